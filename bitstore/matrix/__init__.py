@@ -1,0 +1,7 @@
+"""The lazy matrix of bits that every learner reads."""
+
+from bitstore.matrix.bitmatrix import BitMatrix
+from bitstore.matrix.blocks import cached, load, map_blocks
+from bitstore.matrix.sources import Rows, WordSource, words_for
+
+__all__ = ["BitMatrix", "Rows", "WordSource", "cached", "load", "map_blocks", "words_for"]

@@ -1,0 +1,178 @@
+"""`BitMatrix`: a lazy selection of rows and nodes from a source of packed words."""
+
+from functools import partial
+from typing import TYPE_CHECKING, Any
+from uuid import uuid4
+
+import numpy as np
+
+from bitstore.errors import BitstoreError
+from bitstore.matrix.sources import InMemory, Rows, WordSource, as_array, words_for
+from bitstore.runtime import Memory, Plan, format_size
+
+if TYPE_CHECKING:
+    import dask.array
+
+    from bitstore.layer import Layer
+
+
+class BitMatrix:
+    """A (rows, nodes) matrix of bits. Bit p of word w is node 64·w + p.
+
+    Indexing reads nothing: `X[rows]` takes a slice, row numbers or a mask, and `X[:, a:b]` a range of
+    nodes. `layer` is the layer that made the bits, if that is known.
+    """
+
+    ndim = 2
+    dtype = np.dtype(np.uint8)
+
+    def __init__(self, source: WordSource, rows: Rows, nodes: range, layer: "Layer | None" = None) -> None:
+        self.source = source
+        self.rows = rows
+        self.nodes = nodes
+        self.layer = layer
+
+    @classmethod
+    def from_words(cls, words: Any, n_nodes: int, layer: "Layer | None" = None) -> "BitMatrix":
+        """Wrap a uint64 array of shape (rows, ⌈n_nodes / 64⌉), without copying it."""
+        words = np.asarray(words)
+        if words.dtype != np.uint64 or words.ndim != 2:
+            raise BitstoreError(f"Words must be a 2-D uint64 array, not {words.ndim}-D {words.dtype}.")
+        if n_nodes < 1 or words.shape[1] != words_for(n_nodes):
+            raise BitstoreError(
+                f"{words.shape[1]:,} words a row hold {max(1, 64 * words.shape[1] - 63):,} to "
+                f"{64 * words.shape[1]:,} nodes, not {n_nodes:,}."
+            )
+        return cls(InMemory(words), range(len(words)), range(n_nodes), layer)
+
+    @classmethod
+    def from_bits(cls, bits: Any) -> "BitMatrix":
+        """Pack a (rows, nodes) array of zeros and ones."""
+        bits = np.asarray(bits)
+        if bits.ndim != 2 or not ((bits == 0) | (bits == 1)).all():
+            raise BitstoreError("Bits must be a 2-D array of zeros and ones.")
+        packed = np.zeros((len(bits), 8 * words_for(bits.shape[1])), np.uint8)
+        packed[:, : -(-bits.shape[1] // 8)] = np.packbits(bits != 0, axis=1, bitorder="little")
+        return cls.from_words(packed.view(np.uint64), bits.shape[1])
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.rows), len(self.nodes)
+
+    @property
+    def n_nodes(self) -> int:
+        return len(self.nodes)
+
+    @property
+    def n_words(self) -> int:
+        return words_for(self.n_nodes)
+
+    @property
+    def nbytes(self) -> int:
+        """The size of the packed words."""
+        return len(self) * self.n_words * 8
+
+    @property
+    def in_memory(self) -> bool:
+        return self.source.chunk_rows == 0
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __repr__(self) -> str:
+        place = "in memory" if self.in_memory else "lazy"
+        return f"<BitMatrix: {len(self):,} rows × {self.n_nodes:,} nodes, {format_size(self.nbytes)}, {place}>"
+
+    def __getitem__(self, key: Any) -> "BitMatrix":
+        rows, nodes = (*key, ...)[:2] if isinstance(key, tuple) and len(key) in (1, 2) else (key, ...)
+        return BitMatrix(self.source, self._pick_rows(rows), self._pick_nodes(nodes), self.layer)
+
+    def _pick_rows(self, key: Any) -> Rows:
+        if key is ...:
+            return self.rows
+        if isinstance(key, slice):
+            rows = self.rows[key]
+            if isinstance(rows, range) and rows.step != 1:
+                return np.arange(rows.start, rows.stop, rows.step)
+            return rows if len(rows) else range(0)
+        index = np.atleast_1d(key)
+        if index.dtype == bool and index.shape == (len(self),):
+            index = np.flatnonzero(index)
+        if index.ndim != 1 or (index.size and index.dtype.kind not in "iu"):
+            raise IndexError(f"Pick rows with a slice, row numbers or a mask of {len(self):,} booleans.")
+        index = index.astype(np.int64)
+        if index.size and not -len(self) <= index.min() <= index.max() < len(self):
+            raise IndexError(f"A row number is out of range for {len(self):,} rows.")
+        index[index < 0] += len(self)
+        return index + self.rows.start if isinstance(self.rows, range) else self.rows[index]
+
+    def _pick_nodes(self, key: Any) -> range:
+        if key is ...:
+            return self.nodes
+        if not isinstance(key, slice) or key.step not in (None, 1) or not self.nodes[key]:
+            raise IndexError("Pick nodes with a range that is not empty, such as X[:, :4096].")
+        return self.nodes[key]
+
+    def words(self) -> np.ndarray:
+        """The packed words, C-contiguous uint64 (rows, words), zero past the last node. Do not write to it."""
+        first, shift = divmod(self.nodes.start, 64)
+        words = self.source.read(self.rows, range(first, words_for(self.nodes.stop)))
+        if shift:
+            shifted = words >> np.uint64(shift)
+            shifted[:, :-1] |= words[:, 1:] << np.uint64(64 - shift)
+            words = shifted[:, : self.n_words]
+        tail = np.uint64(2**64 - 1 >> -self.n_nodes % 64)
+        if self.n_nodes % 64 and (words[:, -1] > tail).any():
+            words = words if words.flags.owndata else words.copy()
+            words[:, -1] &= tail
+        return np.ascontiguousarray(words)
+
+    def read(self, rows: Rows, words: range) -> np.ndarray:
+        """With `chunk_rows` and `scratch`, this lets a selection be the source of another matrix."""
+        picked = slice(rows.start, rows.stop) if isinstance(rows, range) else rows
+        return self[picked, 64 * words.start : 64 * words.stop].words()
+
+    @property
+    def chunk_rows(self) -> int:
+        return self.source.chunk_rows
+
+    @property
+    def scratch(self) -> int:
+        return self.source.scratch
+
+    def bits(self, memory: Memory = None) -> np.ndarray:
+        """The bits unpacked to uint8 (rows, nodes), eight times the size of the words."""
+        Plan.of(memory).reserve(
+            9 * self.nbytes, f"unpacking {len(self):,} × {self.n_nodes:,} bits", "take fewer rows or nodes"
+        )
+        return np.unpackbits(self.words().view(np.uint8), axis=1, count=self.n_nodes, bitorder="little")
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        size = len(self) * self.n_nodes * np.dtype(dtype or np.uint8).itemsize
+        Plan.of().reserve(size, f"{self!r} as an array", "take fewer rows or nodes")
+        return self.bits().astype(dtype or np.uint8, copy=False)
+
+    def to_dask(self) -> "dask.array.Array":
+        """The packed words as a lazy Dask array."""
+        import dask.array
+
+        chunks = dask.array.core.normalize_chunks((self.chunk_rows or 4096, 1024), (len(self), self.n_words))
+        name = f"words-{uuid4().hex}"
+        return dask.array.map_blocks(
+            partial(_dask_block, self), chunks=chunks, name=name, dtype=np.uint64, meta=np.empty((0, 0), np.uint64)
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A block of an in-memory matrix travels to a worker without the rest of that matrix.
+        if self.in_memory and self.nodes.start == 0:
+            return BitMatrix.from_words, (self.words(), self.n_nodes, self.layer)
+        return BitMatrix, (self.source, self.rows, self.nodes, self.layer)
+
+    def source_rows(self) -> np.ndarray:
+        """The number that each row has in the store or array that it comes from."""
+        return as_array(self.rows)
+
+
+def _dask_block(matrix: BitMatrix, block_info: Any = None) -> np.ndarray:
+    rows, words = block_info[None]["array-location"]
+    return matrix.read(range(*rows), range(*words))

@@ -1,0 +1,83 @@
+"""The block reader: passes over a `BitMatrix` on Dask, inside a plan."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+import numpy as np
+
+from bitstore.matrix.bitmatrix import BitMatrix
+from bitstore.matrix.sources import InMemory, Stacked
+from bitstore.runtime import Plan, map_tasks, on_cluster, track
+
+Result = TypeVar("Result")
+
+# Large enough to hide the cost of a task, small enough for an allocator to reuse.
+_LOAD_BYTES = 2**22
+
+
+def _run_step(item: tuple[BitMatrix, list[np.ndarray]], step: Callable[..., Result], *shared: Any) -> Result:
+    block, per_row = item
+    return step(block.words(), *per_row, *shared)
+
+
+def map_blocks(
+    step: Callable[..., Result],
+    X: BitMatrix,
+    *shared: Any,
+    plan: Plan,
+    block_rows: int,
+    per_row: tuple[np.ndarray, ...] = (),
+    label: str | None = None,
+    ahead: int = 4,
+) -> Iterator[tuple[slice, Result]]:
+    """Yield `(rows, step(words, *per_row, *shared))` for each block of rows, in order.
+
+    Each task reads its own words, and gets its own rows of the `per_row` arrays. Up to
+    `plan.workers * ahead` results are held at once. A `label` shows a progress bar.
+    """
+    spans = [slice(start, min(start + block_rows, len(X))) for start in range(0, len(X), block_rows)]
+    bare = BitMatrix(X.source, X.rows, X.nodes)  # the layer need not travel with each task
+    items = ((bare[span], [values[span] for values in per_row]) for span in spans)
+    results = map_tasks(_run_step, items, step, *shared, workers=plan.workers, ahead=ahead)
+    with track(label, len(X)) as advance:
+        for span, result in zip(spans, results, strict=True):
+            yield span, result
+            advance(span.stop - span.start)
+
+
+def _read_tile(tile: BitMatrix) -> np.ndarray:
+    return tile.words()
+
+
+def load(X: BitMatrix, plan: Plan) -> np.ndarray:
+    """`X.words()`, read in parallel, and in the order of the source however the rows are shuffled."""
+    if X.in_memory:
+        return X.words()
+    numbers = X.source_rows()
+    order = np.argsort(numbers, kind="stable")
+    groups = np.split(order, np.flatnonzero(np.diff(numbers[order] // X.chunk_rows)) + 1)
+    width = max(128, _LOAD_BYTES // (8 * X.chunk_rows))
+    tiles = [(rows, first) for rows in groups for first in range(0, X.n_words, width)]
+    bare = BitMatrix(X.source, X.rows, X.nodes)
+    parts = (bare[rows, 64 * first : 64 * (first + width)] for rows, first in tiles)
+    words = np.empty((len(X), X.n_words), np.uint64)
+    for (rows, first), part in zip(
+        tiles, map_tasks(_read_tile, parts, workers=plan.workers, ahead=2), strict=True
+    ):
+        words[rows, first : first + width] = part
+    return words
+
+
+def cached(X: BitMatrix, plan: Plan) -> BitMatrix:
+    """The same matrix with as many leading rows held in memory as `plan.spare` allows.
+
+    Reserve everything else first. A fixed head serves repeated scans better than evicting would.
+    On a cluster nothing is cached, so that bits do not flow through the client.
+    """
+    reading = plan.workers * (X.scratch + 2 * _LOAD_BYTES)
+    n_rows = min(len(X), (plan.spare - reading) // (8 * X.n_words + 24))
+    if X.in_memory or on_cluster() or n_rows < 1 or X.nodes.start:
+        return X
+    head = InMemory(load(X[:n_rows], plan))
+    source = head if n_rows == len(X) else Stacked(head, n_rows, X[n_rows:])
+    return BitMatrix(source, range(len(X)), X.nodes, X.layer)
