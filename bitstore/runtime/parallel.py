@@ -1,18 +1,28 @@
 """All parallel work goes through `map_tasks`: Dask's threads, or its cluster when a client is active."""
 
 import sys
-from collections.abc import Callable, Iterable, Iterator
+import warnings
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import cache, partial
 from itertools import islice
 from typing import Any, TypeVar
 from uuid import uuid4
 
+import cloudpickle
 import dask
 import dask.threaded
+from dask.callbacks import Callback
 from dask.system import CPU_COUNT
 from threadpoolctl import ThreadpoolController
 
+from bitstore.errors import BitstoreError
+
 Result = TypeVar("Result")
+
+CONNECT_SECONDS = 10
 
 
 def _client() -> Any:
@@ -28,9 +38,49 @@ def on_cluster() -> bool:
     return _client() is not None
 
 
+@contextmanager
+def connect(address: str) -> Iterator[None]:
+    """Run this block's tasks on the cluster whose scheduler is at `address`."""
+    try:
+        from distributed import Client
+    except ImportError:
+        raise BitstoreError('A cluster needs an extra package: pip install "bitstore[cluster]".') from None
+    try:
+        client = Client(address, timeout=CONNECT_SECONDS)
+    except (OSError, ValueError, TypeError):
+        raise BitstoreError(
+            "No Dask scheduler answers at that address. Start one with `dask scheduler`, and give the "
+            "address that it prints, such as tcp://10.0.0.5:8786."
+        ) from None
+    with client:
+        try:
+            client.wait_for_workers(1, timeout=6 * CONNECT_SECONDS)
+        except TimeoutError:
+            raise BitstoreError("The cluster has no workers. Start some with `dask worker ADDRESS`.") from None
+        yield
+
+
 def worker_count() -> int:
-    """Tasks that run at once: Dask's `num_workers` setting, or one for each core."""
-    return int(dask.config.get("num_workers", None) or CPU_COUNT)
+    """Tasks that run at once: Dask's `num_workers` setting, or else the cluster's threads or our cores."""
+    if chosen := dask.config.get("num_workers", None):
+        return int(chosen)
+    client = _client()
+    return CPU_COUNT if client is None else max(1, sum(client.nthreads().values()))
+
+
+def map_tasks(
+    function: Callable[..., Result], items: Iterable[Any], *shared: Any, workers: int, ahead: int = 4
+) -> Generator[Result, None, None]:
+    """Yield `function(item, *shared)` for each item, in order.
+
+    At most `workers * ahead` items and their results are held at once; a cluster works ahead by its own
+    size, and keeps the results until they are due. Tasks go on while the caller handles a result.
+    `function` must be defined at module level, and must return its result rather than write into
+    `shared`, which a cluster copies. A cluster that loses a worker runs some tasks twice.
+    """
+    if (client := _client()) is not None:
+        return _on_cluster(client, function, iter(items), shared, ahead)
+    return _on_threads(function, iter(items), shared, workers, ahead)
 
 
 @cache
@@ -38,24 +88,61 @@ def _thread_pools() -> ThreadpoolController:
     return ThreadpoolController()
 
 
-def map_tasks(
-    function: Callable[..., Result], items: Iterable[Any], *shared: Any, workers: int, ahead: int = 4
-) -> Iterator[Result]:
-    """Yield `function(item, *shared)` for each item, in order.
+def _on_threads(
+    function: Callable[..., Result], items: Iterator[Any], shared: tuple[Any, ...], workers: int, ahead: int
+) -> Generator[Result, None, None]:
+    # Several small graphs share one pool, so that no thread waits for the last task of a graph.
+    size = max(1, workers * ahead // 4)
+    graphs = workers * ahead // size
+    pool, drivers = ThreadPoolExecutor(workers), ThreadPoolExecutor(graphs)
+    compute = partial(dask.threaded.get, pool=pool, chunksize=1, callbacks=list(Callback.active))
+    running: deque[Any] = deque()
+    with _thread_pools().limit(limits=1, user_api="blas"):
+        try:
+            while True:
+                while len(running) < graphs and (wave := list(islice(items, size))):
+                    name = f"{function.__name__}-{uuid4().hex}"
+                    graph = {(name, at): (partial(function, item, *shared),) for at, item in enumerate(wave)}
+                    running.append(drivers.submit(compute, graph, list(graph)))
+                    del wave, graph
+                if not running:
+                    return
+                yield from running.popleft().result()
+        finally:
+            # No task outlives the call. Queued ones are cancelled; their graphs then end with an error.
+            pool.shutdown(cancel_futures=True)
+            drivers.shutdown()
 
-    At most `workers * ahead` items and their results are held at once. `function` must be defined at
-    module level, and must return its result rather than write into `shared`, which a cluster copies.
-    """
-    client = _client()
-    pending = iter(items)
-    while wave := list(islice(pending, workers * ahead)):
-        name = f"{function.__name__}-{uuid4().hex}"
-        graph = {(name, index): (partial(function, item, *shared),) for index, item in enumerate(wave)}
-        if client is not None:
-            results = client.get(graph, list(graph))
-        else:
-            with _thread_pools().limit(limits=1, user_api="blas"):
-                results = dask.threaded.get(graph, list(graph), num_workers=workers, chunksize=1)
-        del wave, graph
-        yield from results
-        del results
+
+def _call(function: Callable[..., Result], item: Any, shared: tuple[Any, ...]) -> Result:
+    return function(item, *shared)
+
+
+def _on_cluster(
+    client: Any, function: Callable[..., Result], items: Iterator[Any], shared: tuple[Any, ...], ahead: int
+) -> Generator[Result, None, None]:
+    from distributed import KilledWorker
+
+    def submit(task: Callable[..., Any], *futures: Any) -> Any:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Sending large graph")
+            return client.submit(task, *futures, key=f"{function.__name__}-{uuid4().hex}")
+
+    # As the result of a task, the shared arguments travel once and, unlike scattered data, survive the
+    # loss of their worker.
+    common = submit(partial(cloudpickle.loads, cloudpickle.dumps(shared)))
+    window = worker_count() * ahead
+    running: deque[Any] = deque()
+    try:
+        while True:
+            for item in islice(items, window - len(running)):
+                running.append(submit(partial(_call, function, item), common))
+            if not running:
+                return
+            yield running.popleft().result()
+    except KilledWorker:
+        raise BitstoreError(
+            "Several workers died on the same task. Give them more memory, or lower --memory."
+        ) from None
+    finally:
+        running.clear()  # the scheduler drops a task once its future is released
