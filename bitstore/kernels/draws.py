@@ -1,0 +1,67 @@
+"""Counter-based random numbers, made of integer and exactly rounded operations alone.
+
+A draw is a function of its key and counter, so any node can be made without the others, and is the
+same on every platform. These functions are part of the stored format: see docs/layer.md.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from bitstore.kernels.simd import convert, inlined, kernel
+
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+
+
+@kernel
+def mix(x: Any) -> Any:
+    """The SplitMix64 finaliser, a bijection on uint64."""
+    x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    x = (x ^ (x >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return x ^ (x >> np.uint64(31))
+
+
+@kernel
+def draw(key: np.uint64, counter: int) -> np.uint64:
+    return mix(key + (np.uint64(counter) + np.uint64(1)) * _GOLDEN)
+
+
+@kernel
+def node_key(seed: np.uint64, node: int) -> np.uint64:
+    return draw(draw(seed, 0), node)
+
+
+@kernel
+def below(bits: np.uint64, limit: int) -> np.int64:
+    return np.int64(bits % np.uint64(limit))
+
+
+@kernel
+def normal(bits: np.uint64) -> np.float32:
+    """The sum of four uniforms, scaled to mean 0 and variance 1, and never 0."""
+    added = 0
+    for shift in (0, 16, 32, 48):
+        added += np.int64((bits >> np.uint64(shift)) & np.uint64(0xFFFF))
+    return np.float32(added - 131069.5) * np.float32(1 / 37837)
+
+
+@inlined
+def scramble(items: Any, low: Any, high: Any) -> Any:
+    """Lanes of 32 random bits for `items` under a key of two halves. Cheap enough for every cell."""
+    x = (items ^ low) * 0x9E3779B1
+    x = ((x ^ (x >> 15)) + high) * 0x85EBCA6B
+    x = (x ^ (x >> 13)) * 0xC2B2AE35
+    return x ^ (x >> 16)
+
+
+@inlined
+def normal_lanes(bits: Any) -> Any:
+    """The sum of three uniforms, scaled to mean 0 and variance 1."""
+    added = convert((bits >> 21) + ((bits >> 10) & 0x7FF) + ((bits & 0x3FF) << 1), np.int32)
+    return convert(added - 3070, np.float32) * np.float32(1 / 1024)
+
+
+@inlined
+def uniform_lanes(bits: Any) -> Any:
+    """Uniform in [-1, 1)."""
+    return convert(convert(bits, np.int32) >> 8, np.float32) * np.float32(2.0**-23)

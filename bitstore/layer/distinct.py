@@ -1,0 +1,68 @@
+"""A bounded sample of each column's distinct values: those with the smallest hashes.
+
+Samples merge in any order, so the result depends neither on block borders nor on the order of rows.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.sparse
+
+from bitstore.kernels.distinct import union
+from bitstore.kernels.draws import mix
+from bitstore.kernels.simd import read_only
+from bitstore.tables import Block
+
+
+@dataclass(frozen=True)
+class Ragged:
+    """Column c holds `values[offsets[c]:offsets[c + 1]]`, as float64."""
+
+    offsets: np.ndarray
+    values: np.ndarray
+
+    @classmethod
+    def empty(cls, n_columns: int) -> "Ragged":
+        return cls(np.zeros(n_columns + 1, np.int64), np.empty(0))
+
+    @classmethod
+    def of(cls, block: Block) -> "Ragged":
+        """A block's numeric columns and then its category codes."""
+        if isinstance(block.numbers, np.ndarray):
+            values = np.concatenate([block.numbers.T, block.codes.T]).ravel()
+            sizes = np.full(block.numbers.shape[1], len(block))
+        else:
+            columns = scipy.sparse.csc_array(block.numbers)
+            has_zero = np.diff(columns.indptr) < len(block)
+            numbers = np.insert(columns.data, columns.indptr[:-1][has_zero], 0.0)
+            values = np.concatenate([numbers, block.codes.T.ravel()])
+            sizes = np.diff(columns.indptr) + has_zero
+        values += 0.0  # -0 becomes 0
+        values[np.isnan(values)] = np.nan  # one bit pattern for all that is missing
+        offsets = np.cumsum([0, *sizes, *[len(block)] * block.codes.shape[1]], dtype=np.int64)
+        return cls(offsets, values)
+
+    def __iter__(self) -> Iterator[np.ndarray]:
+        return iter(np.split(self.values, self.offsets[1:-1]))
+
+    def merged(self, other: "Ragged", most: int) -> "Ragged":
+        """The sample of the values of both. `self` must be a sample already."""
+        offsets, bits = union(*self._for_kernel(), *other._for_kernel(), most)
+        sizes = np.diff(offsets)
+        keep = np.ones(len(bits), bool)
+        for column in np.flatnonzero(sizes > most):
+            span = slice(offsets[column], offsets[column + 1])
+            hashes = mix.py_func(bits[span])
+            keep[span] = hashes <= np.partition(hashes, most - 1)[most - 1]
+        return Ragged(np.append(0, np.cumsum(np.minimum(sizes, most))), bits[keep].view(np.float64))
+
+    def _for_kernel(self) -> tuple[np.ndarray, np.ndarray]:
+        return read_only(self.offsets, np.int64), read_only(self.values.view(np.uint64), np.uint64)
+
+
+def sample_distinct(blocks: Iterator[Block], n_columns: int, most: int) -> Ragged:
+    sample = Ragged.empty(n_columns)
+    for block in blocks:
+        sample = sample.merged(Ragged.of(block), most)
+    return sample
