@@ -1,0 +1,3 @@
+from bitstore.cli import main
+
+main()

@@ -1,0 +1,42 @@
+"""The list of commands, and the one place where a refusal becomes a message and an exit code."""
+
+import errno
+import sys
+import warnings
+
+import typer
+
+from bitstore.cli import demo, learn, stores
+from bitstore.cli.console import say
+from bitstore.errors import BitstoreError
+
+app = typer.Typer(
+    help="Turn a table into a store of packed random bits, and learn from it inside a memory budget.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+for command in (
+    demo.demo,
+    stores.build,
+    stores.info,
+    learn.train,
+    learn.predict,
+    learn.evaluate,
+):
+    app.command()(command)
+
+
+def main() -> None:
+    warnings.showwarning = lambda message, *_, **__: say(f"Warning: {message}")
+    try:
+        app(prog_name="bitstore")
+    except BitstoreError as error:
+        say(f"Error: {error}")
+        sys.exit(1)
+    except OSError as error:
+        way_out = " Free some space and run the command again." if error.errno == errno.ENOSPC else ""
+        say(f"Error: {error}.{way_out}")
+        sys.exit(1)

@@ -1,0 +1,40 @@
+"""Results go to stdout and messages to stderr. Users' text is never read as markup or escape codes."""
+
+import json
+import sys
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+
+def plain(value: Any) -> str:
+    """Text with its control characters spelled out."""
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in str(value))
+
+
+def _lines(message: str) -> str:
+    return "\n".join(map(plain, message.split("\n")))
+
+
+def say(message: str) -> None:
+    """A remark or a refusal, on stderr."""
+    print(_lines(message), file=sys.stderr)
+
+
+def show(result: str) -> None:
+    print(_lines(result))
+
+
+def show_json(result: Any) -> None:
+    print(json.dumps(result, indent=2, allow_nan=False))
+
+
+def show_table(header: Sequence[str], rows: Iterable[Sequence[Any]], text_columns: int = 1) -> None:
+    """Aligned columns, never cut short: the first `text_columns` to the left, the others to the right."""
+    lines = [[plain(cell) for cell in row] for row in (header, *rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        cells = (
+            cell.ljust(width) if index < text_columns else cell.rjust(width)
+            for index, (cell, width) in enumerate(zip(line, widths, strict=True))
+        )
+        print("  ".join(cells).rstrip())

@@ -1,0 +1,65 @@
+"""Options that several commands share."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from contextlib import nullcontext
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+StoreArgument = Annotated[str, Argument(metavar="STORE", help="A store: a folder, a .zip or s3://.")]
+Nodes = Annotated[int | None, Option(min=1, help="Use only the first N nodes.", metavar="N")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace the output once the new one is whole.")]
+AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
+Seed = Annotated[int, Option(min=0, help="The seed of every random choice.")]
+Labels = Annotated[
+    str | None,
+    Option(metavar="FILE", help="Take the target from this table, which has a row for each stored row."),
+]
+
+
+def _compute_options(
+    memory: Annotated[
+        str | None,
+        Option(
+            metavar="SIZE", help="Peak memory of the process, such as 1GB.  [default: half of what is free]"
+        ),
+    ] = None,
+    workers: Annotated[int | None, Option(min=1, metavar="N", help="Threads.  [default: one a core]")] = None,
+    scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Run on this Dask cluster.")] = None,
+) -> None:
+    """The signature that `computes` adds to a command."""
+
+
+def computes(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command --memory, --workers, --scheduler and progress bars. It receives `memory`."""
+
+    @functools.wraps(command)
+    def run(*, memory: str | None, workers: int | None, scheduler: str | None, **arguments: Any) -> None:
+        import dask
+        from threadpoolctl import threadpool_limits
+
+        from bitstore.cli.display import Display
+        from bitstore.runtime import Plan, listening
+        from bitstore.runtime.parallel import connect
+
+        Plan.of(memory).reserve(2**24, "Python and its libraries")
+        with (
+            dask.config.set(num_workers=workers),
+            threadpool_limits(workers),
+            connect(scheduler) if scheduler else nullcontext(),
+            listening(Display()),
+        ):
+            command(memory=memory, **arguments)
+
+    own = [
+        parameter
+        for parameter in inspect.signature(command).parameters.values()
+        if parameter.name != "memory"
+    ]
+    added = inspect.signature(_compute_options).parameters.values()
+    parameters = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in (*own, *added)]
+    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return run

@@ -1,0 +1,1 @@
+"""scikit-learn estimators that read a `BitMatrix` block by block, inside a memory budget."""

@@ -1,0 +1,91 @@
+"""The layer as a scikit-learn transformer."""
+
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.utils import Tags, check_random_state
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from bitstore.errors import BitstoreError
+from bitstore.layer import Layer, fit_layer
+from bitstore.learners.saveable import Saveable
+from bitstore.matrix import BitMatrix
+from bitstore.runtime import Memory, Plan
+from bitstore.tables import ReadOptions, open_table
+
+
+def seed_from(random_state: Any) -> int:
+    """An integer seed from any of scikit-learn's forms of `random_state`."""
+    if isinstance(random_state, int | np.integer):
+        return int(random_state)
+    return int(check_random_state(random_state).randint(2**31))
+
+
+def _is_plain_array(X: Any) -> bool:
+    named = hasattr(X, "columns") or hasattr(X, "dask")
+    return not named and (hasattr(X, "__array__") or isinstance(X, list | tuple) or scipy.sparse.issparse(X))
+
+
+def checked_table(estimator: BaseEstimator, X: Any, reset: bool) -> Any:
+    """Hold arrays to scikit-learn's contract. Tables with named columns are matched by name instead."""
+    if not _is_plain_array(X):
+        return X
+    if isinstance(X, list | tuple):
+        X = np.array(X, dtype=object)  # keeps numbers from becoming text beside a column of words
+    if getattr(X, "dtype", None) == np.uint64:
+        raise BitstoreError(
+            "A uint64 array looks like packed words: wrap it with BitMatrix.from_words(words, n_nodes). "
+            "If it is a table, convert it to float."
+        )
+    return validate_data(estimator, X, reset=reset, dtype=None, accept_sparse="csr", ensure_all_finite=False)
+
+
+def layer_for(estimator: BaseEstimator, X: Any, memory: Memory, **settings: Any) -> Layer:
+    """Fit a layer on a raw table, and note the table's columns on the estimator."""
+    X = checked_table(estimator, X, reset=True)
+    options = ReadOptions(drop_identifiers=not _is_plain_array(X))
+    table = open_table(X, options=options, memory=memory)
+    if hasattr(X, "columns"):
+        estimator.n_features_in_ = len(X.columns)
+    return fit_layer(table, plan=Plan.of(memory), **settings)
+
+
+class RandomLayer(Saveable, TransformerMixin, BaseEstimator):
+    """Pass a table through random threshold nodes. `transform` gives a `BitMatrix` in memory.
+
+    Numbers, categories, booleans and missing values need no preprocessing. `kind` is "pairs" or
+    "dense"; `scale=False` leaves the numbers of a dense layer as they are. The target is never used.
+    """
+
+    def __init__(
+        self,
+        n_nodes: int = 8192,
+        kind: str = "pairs",
+        random_state: Any = 0,
+        scale: bool = True,
+        memory: Memory = None,
+    ) -> None:
+        self.n_nodes = n_nodes
+        self.kind = kind
+        self.random_state = random_state
+        self.scale = scale
+        self.memory = memory
+
+    def fit(self, X: Any, y: Any = None) -> "RandomLayer":
+        seed = seed_from(self.random_state)
+        self.layer_ = layer_for(
+            self, X, self.memory, n_nodes=self.n_nodes, kind=self.kind, seed=seed, scale=self.scale
+        )
+        return self
+
+    def transform(self, X: Any) -> BitMatrix:
+        check_is_fitted(self)
+        return self.layer_.transform(checked_table(self, X, reset=False), self.memory)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.sparse = tags.input_tags.string = True
+        tags.transformer_tags.preserves_dtype = []
+        return tags

@@ -1,0 +1,1 @@
+"""Whole jobs on stores and models: what the commands do, as Python functions."""

@@ -1,0 +1,74 @@
+"""What the benchmarks share: timing, peak memory, saved results and tables."""
+
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
+RESULTS = Path(__file__).parent / "results"
+
+# Linux starts a child's peak memory at its parent's size, so a bare interpreter stands in between.
+_WATCHER = """
+import resource, subprocess, sys
+code = subprocess.call(sys.argv[2:])
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss, file=open(sys.argv[1], "w"), flush=True)
+sys.exit(code)
+"""
+
+
+@dataclass(frozen=True)
+class Run:
+    seconds: float
+    peak_bytes: int
+    stdout: str
+
+
+def run_python(*arguments: Any) -> Run:
+    """Run Python in a new process, and measure its wall time and peak resident memory."""
+    with tempfile.NamedTemporaryFile("r") as report:
+        command = [sys.executable, "-S", "-c", _WATCHER, report.name, sys.executable, *map(str, arguments)]
+        start = time.perf_counter()
+        stdout = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
+        seconds = time.perf_counter() - start
+        return Run(seconds, int(report.read()) * (1 if sys.platform == "darwin" else 1024), stdout)
+
+
+def run_bitstore(*arguments: Any) -> Run:
+    return run_python("-m", "bitstore", *arguments)
+
+
+def median_seconds(job: Callable[[], Any], repeats: int = 5) -> float:
+    """The median time of a job, after one run that warms caches and compiles kernels."""
+    times = []
+    for _ in range(repeats + 1):
+        start = time.perf_counter()
+        job()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times[1:])
+
+
+def remembered(name: str, compute: Callable[[], Any]) -> Any:
+    """A JSON result saved under `results/`, so that a stopped run goes on. Delete it to measure again."""
+    path = RESULTS / f"{name}.json"
+    if not path.exists():
+        text = json.dumps(compute())
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft = path.with_suffix(f".{os.getpid()}.part")
+        draft.write_text(text)
+        draft.replace(path)
+    return json.loads(path.read_text())
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    """A Markdown table, printed row by row as results arrive."""
+    print(f"| {' | '.join(header)} |\n|{'---|' * len(header)}", flush=True)
+    for row in rows:
+        print(f"| {' | '.join(map(str, row))} |", flush=True)
