@@ -1,0 +1,54 @@
+"""The flags that say how a table is read, shared by every command that reads one."""
+
+import inspect
+from collections.abc import Callable
+from functools import wraps
+from typing import Annotated, Any
+
+import typer
+
+
+def _flag(
+    field: str, kind: Any, spelling: str, explanation: str, metavar: str | None = None
+) -> inspect.Parameter:
+    option = typer.Option(
+        spelling, help=explanation, metavar=metavar, show_default=False, rich_help_panel="Reading the table"
+    )
+    annotation = Annotated[kind | None, option]
+    return inspect.Parameter(field, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+
+
+_FLAGS = (
+    _flag(
+        "id", str, "--id", "Carry this column through to the outputs, and leave it out of the layer.", "COL"
+    ),
+    _flag("drop", list[str], "--drop", "Leave this column out. Repeatable.", "COL"),
+    _flag("keep", list[str], "--keep", "Use this column even if it looks like an identifier.", "COL"),
+    _flag("categorical", list[str], "--categorical", "Read this column as categories.", "COL"),
+    _flag("numeric", list[str], "--numeric", "Read this column as numbers; words count as missing.", "COL"),
+    _flag("task", str, "--task", "What the target is for: classification or regression.", "TASK"),
+    _flag("header", bool, "--header/--no-header", "Whether the first row names the columns."),
+    _flag("skip_rows", int, "--skip-rows", "Lines above the table.", "N"),
+    _flag("sheet", str, "--sheet", "The workbook's sheet, by name or position from 1.", "SHEET"),
+    _flag("separator", str, "--separator", "One character, or comma, semicolon, tab, bar or space.", "SEP"),
+    _flag("decimal", str, "--decimal", "The decimal mark: . or ,", "MARK"),
+    _flag("dayfirst", bool, "--day-first/--month-first", "How to read a date such as 01/02/2024."),
+    _flag("encoding", str, "--encoding", "For text that is not UTF-8, UTF-16 or Windows-1252.", "NAME"),
+)
+
+
+def reads_table(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Give a command the flags. Its `reading` parameter gets the `ReadOptions` fields that the user set."""
+
+    @wraps(command)
+    def with_flags(**arguments: Any) -> Any:
+        given = {flag.name: arguments.pop(flag.name, None) for flag in _FLAGS}
+        return command(
+            **arguments, reading={name: value for name, value in given.items() if value not in (None, [])}
+        )
+
+    own = inspect.signature(command, eval_str=True).parameters.values()
+    parameters = [*(p.replace(kind=p.KEYWORD_ONLY) for p in own if p.name != "reading"), *_FLAGS]
+    with_flags.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    with_flags.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return with_flags

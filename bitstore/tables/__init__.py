@@ -1,0 +1,27 @@
+"""Files and frames to typed blocks of rows, and results back to files."""
+
+from bitstore.tables.fingerprints import fingerprint
+from bitstore.tables.labels import check_labels
+from bitstore.tables.opening import open_table
+from bitstore.tables.options import ReadOptions
+from bitstore.tables.output import check_output, write_table
+from bitstore.tables.parts import Part
+from bitstore.tables.schema import MISSING, UNSEEN, Block, Column, Schema, Target
+from bitstore.tables.table import Table
+
+__all__ = [
+    "MISSING",
+    "UNSEEN",
+    "Block",
+    "Column",
+    "Part",
+    "ReadOptions",
+    "Schema",
+    "Table",
+    "Target",
+    "check_labels",
+    "check_output",
+    "fingerprint",
+    "open_table",
+    "write_table",
+]

@@ -1,0 +1,105 @@
+"""A column's cells as an Arrow array, whatever they came from, and their plain text."""
+
+from collections.abc import Iterable
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from bitstore.errors import TableError
+
+BLANKS = ("", "?")
+"""Missing in any column."""
+NA_WORDS = frozenset({"na", "n/a", "n.a.", "#n/a", "<na>", "nan", "-nan", "nat", "null", "none", "\\n"})
+"""In lower case: missing among numbers, dates and booleans, but words among words."""
+NA_MARKS = frozenset({"-", "--", "–", "—", "."})
+"""Missing among numbers and dates."""
+TRUTH = {"true": 1, "t": 1, "yes": 1, "y": 1, "false": 0, "f": 0, "no": 0, "n": 0}
+
+_BLANKS = pa.array(BLANKS)
+_NA = pa.array(NA_WORDS | NA_MARKS)
+NO_TEXT = pa.scalar(None, pa.string())
+
+
+def as_cells(values: Any) -> pa.Array:
+    """Values of one type keep it; a mixture becomes text."""
+    if isinstance(values, np.ndarray) and not values.dtype.isnative:
+        values = values.astype(values.dtype.newbyteorder("="))
+    try:
+        cells = (
+            values if isinstance(values, pa.Array | pa.ChunkedArray) else pa.array(values, from_pandas=True)
+        )
+    except (pa.ArrowException, OverflowError, TypeError, ValueError):
+        cells = pa.array([None if pd.isna(value) is True else str(value) for value in values], pa.string())
+    if isinstance(cells, pa.ChunkedArray):
+        return cells.chunk(0) if cells.num_chunks == 1 else cells.combine_chunks()
+    return cells
+
+
+def decoded(cells: pa.Array) -> pa.Array:
+    return cells.dictionary_decode() if pa.types.is_dictionary(cells.type) else cells
+
+
+def holds_numbers(cells: pa.Array) -> bool:
+    return pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type)
+
+
+def as_text(cells: pa.Array) -> pa.Array:
+    """Each cell's text with no spaces around it; blanks are null."""
+    cells = decoded(cells)
+    if pa.types.is_floating(cells.type):
+        cells = pa.array(floats(cells) + 0.0, from_pandas=True)
+        whole = pc.and_(pc.equal(pc.floor(cells), cells), pc.less(pc.abs(cells), 2.0**63))
+        return pc.if_else(
+            whole, cells.cast(pa.int64(), safe=False).cast(pa.string()), cells.cast(pa.string())
+        )
+    try:
+        text = pc.utf8_trim_whitespace(cells if cells.type == pa.string() else cells.cast(pa.string()))
+    except pa.ArrowException:
+        text = pa.array(
+            [None if value is None else _one_value(value) for value in cells.to_pylist()], pa.string()
+        )
+    return blanked(text, pc.is_in(text, _BLANKS))
+
+
+def _one_value(value: Any) -> str:
+    if isinstance(value, list | dict):
+        raise TableError(f"holds lists or records, such as {quote(str(value))}")
+    return str(value)
+
+
+def blanked(text: pa.Array, where: pa.Array) -> pa.Array:
+    return pc.if_else(where, NO_TEXT, text) if where.true_count else text
+
+
+def is_na(text: pa.Array) -> pa.Array:
+    return pc.is_in(pc.ascii_lower(text), _NA)
+
+
+def floats(cells: pa.Array) -> np.ndarray:
+    """Cells that hold numbers as float64, with NaN for null."""
+    return cells.to_numpy(zero_copy_only=False).astype(np.float64, copy=False)
+
+
+def flags(cells: pa.Array) -> np.ndarray:
+    return (cells.fill_null(False) if cells.null_count else cells).to_numpy(zero_copy_only=False)
+
+
+def distinct(cells: pa.Array) -> tuple[pa.Array, np.ndarray]:
+    """The distinct cells, null among them, in order of appearance, and each cell's index into them."""
+    encoded = pc.dictionary_encode(cells, null_encoding="encode")
+    return encoded.dictionary, encoded.indices.to_numpy()
+
+
+def quote(value: Any) -> str:
+    """A user's text for a message: short, with control characters spelled out."""
+    text = str(value)
+    return repr(text if len(text) <= 60 else text[:57] + "...")
+
+
+def listing(values: Iterable[Any], most: int = 8) -> str:
+    shown = list(islice(values, most + 1))
+    return ", ".join(map(quote, shown[:most])) + (", ..." if len(shown) > most else "")

@@ -1,0 +1,138 @@
+"""From the profiles of whole columns to their types and styles, or to a refusal that names the way out."""
+
+from dataclasses import dataclass, field
+
+from bitstore.errors import TableError
+from bitstore.tables.cells import quote
+from bitstore.tables.identifiers import FEWEST_ROWS, NEARLY_ALL
+from bitstore.tables.labels import MOST_NUMERIC_CLASSES
+from bitstore.tables.levels import are_booleans, category_levels, number_in
+from bitstore.tables.limits import MAX_LEVEL_BYTES, MAX_LEVELS
+from bitstore.tables.options import ReadOptions
+from bitstore.tables.profile import Profile
+from bitstore.tables.schema import BOOLEAN_LEVELS, DATE_ORDERS, DECIMAL_MARKS, Column, Kind, Schema
+
+
+def numeric_kind(profile: Profile) -> Kind:
+    return "date" if profile.n_dates > profile.n_numbers else "number"
+
+
+def has_few_words(profile: Profile) -> bool:
+    values = max(profile.n_numbers, profile.n_dates)
+    words = profile.n_filled - values
+    return not words or (words < values and words <= max(2, profile.n_filled // 20))
+
+
+def is_numeric(profile: Profile) -> bool:
+    """Whether this is a column of numbers or dates, though perhaps with stray words.
+
+    Codes such as 2, 3, 4, 5more are a category; many different numbers beside a few words are not.
+    """
+    if profile.declared:
+        return False
+    if not profile.n_filled:
+        return len(profile.levels.values) < 2
+    if has_few_words(profile):
+        return True
+    if profile.levels.overflowed or profile.n_dates > profile.n_numbers:
+        return max(profile.n_numbers, profile.n_dates) > 0.8 * profile.n_filled
+    if not profile.n_numbers:
+        return False
+    texts = profile.levels.texts()
+    numbers = sum(number_in(text) is not None for text in texts)
+    return numbers > max(20, 5 * (len(texts) - numbers))
+
+
+def are_coded_classes(profile: Profile) -> bool:
+    """Whether a target such as 1, 2, 3, U has a class that is a word, rather than a slip of the hand."""
+    words = profile.n_filled - profile.n_numbers
+    return words > 2 and 0 < len(profile.levels.values) <= MOST_NUMERIC_CLASSES and not profile.n_dates
+
+
+def is_free_text(profile: Profile, n_rows: int, named_as_id: bool) -> bool:
+    levels = profile.levels
+    enough = levels.overflowed or levels.n_cells >= max(3 if named_as_id else FEWEST_ROWS, n_rows / 2)
+    return enough and levels.share >= NEARLY_ALL
+
+
+def word_column(name: str, profile: Profile) -> Column:
+    if profile.levels.overflowed:
+        raise TableError(
+            f"Column {quote(name)} is past the limit for a category: {MAX_LEVELS:,} different values, or "
+            f"{MAX_LEVEL_BYTES // 10**6} MB of them. Leave it out with --drop {quote(name)}."
+        )
+    texts = profile.levels.texts()
+    if len(texts) < 50 and are_booleans(texts):
+        return Column(name, "boolean", BOOLEAN_LEVELS)
+    return Column(name, "category", category_levels(texts))
+
+
+@dataclass
+class Stylist:
+    """Settles each numeric column's decimal mark or date order: by the option, its own cells, the other
+    columns or the training table, in that order."""
+
+    profiles: dict[str, Profile]
+    options: ReadOptions
+    like: Schema | None
+    semicolons: bool
+    styles: dict[str, str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        clean = [p for p in self.profiles.values() if max(p.n_numbers, p.n_dates) == p.n_filled]
+        self.proven = {p.proven(styles) for p in clean for styles in (DECIMAL_MARKS, DATE_ORDERS)}
+
+    def settle(self, name: str, kind: Kind) -> str:
+        profile, options = self.profiles[name], self.options
+        styles: tuple[str, ...] = DECIMAL_MARKS if kind == "number" else DATE_ORDERS[:2]
+        trained = self.like.styles if self.like else {}
+        order = None if options.dayfirst is None else DATE_ORDERS[not options.dayfirst]
+        style = (options.decimal if kind == "number" else order) or profile.proven(styles)
+        if kind == "date":
+            as_times, as_dates = profile.fits["time of day"], max(profile.fits[style] for style in styles)
+            if as_times > as_dates or (as_times == as_dates and trained.get(name) == "time of day"):
+                style = "time of day"
+        if style is None and kind in profile.ambiguous:
+            for evidence in (self.proven, {trained.get(name)}, set(trained.values())):
+                if style is None and len(found := evidence.intersection(styles)) == 1:
+                    style = found.pop()
+            style = style or self._last_resort(name, kind)
+        if style:
+            self.styles[name] = style
+        return style or styles[0]
+
+    def _last_resort(self, name: str, kind: Kind) -> str:
+        example = self.profiles[name].ambiguous[kind]
+        if kind == "date":
+            raise TableError(
+                f"Column {quote(name)} has dates that could be day first or month first, such as {example}. "
+                "Say which with --day-first or --month-first."
+            )
+        if "." in example.text and not self.semicolons:
+            return "."
+        raise TableError(
+            f"Column {quote(name)} has {example}, where the mark could be a decimal mark or a thousands "
+            "separator. Name the decimal mark with --decimal . or --decimal ,"
+        )
+
+
+def check_values(name: str, profile: Profile, kind: Kind, style: str, way_out: str | None) -> str:
+    """Refuse infinities, and stray words unless there is no `way_out` to name. Returns a remark."""
+    if profile.infinite:
+        raise TableError(
+            f"Column {quote(name)} has an infinite value: {profile.infinite}. "
+            "Replace it, or leave the cell empty."
+        )
+    if style not in profile.misfit:
+        return ""
+    example = profile.misfit[style]
+    if way_out is None:
+        return f"words count as missing, such as {example}"
+    if (profile.n_numbers if kind == "number" else profile.n_dates) == profile.n_filled:
+        written = f"with the decimal mark {style!r}" if kind == "number" else style
+        flags = "--decimal" if kind == "number" else "--day-first or --month-first"
+        raise TableError(
+            f"Column {quote(name)} is read as {kind}s written {written}, but has {example}. "
+            f"Write the whole column in one way, and name it with {flags} if need be."
+        )
+    raise TableError(f"Column {quote(name)} holds {kind}s, but has {example}. Mend that cell, or {way_out}.")

@@ -1,0 +1,55 @@
+"""A digest of a table's content, by which a repeated or resumed job knows its input."""
+
+import hashlib
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import scipy.sparse
+
+from bitstore.tables.cells import as_text, floats, holds_numbers
+from bitstore.tables.sources import find_files
+from bitstore.tables.sources.memory import label_cells, open_object
+
+
+def fingerprint(source: Any, target: Any = None) -> str:
+    """Of the files' bytes, or the names and cells of a table in memory; and of labels given apart from it."""
+    digest = hashlib.sha256()
+    if (files := find_files(source)) is None:
+        _add_object(digest, source)
+    for path in files or ():
+        with path.open("rb") as file:
+            digest.update(hashlib.file_digest(file, "sha256").digest())
+    if (labels := label_cells(target)) is not None:
+        digest.update(str(labels.type).encode())
+        _add_cells(digest, labels)
+    return digest.hexdigest()
+
+
+def _add_object(digest: Any, data: Any) -> None:
+    """Each column has a digest of its own, so that the borders of partitions do not matter."""
+    source = open_object(data)
+    columns: dict[tuple[int, str], Any] = {}
+    for piece in source.pieces():
+        for batch in piece.batches(range(len(source.names))):
+            if batch.matrix is None:
+                for position in range(len(source.names)):
+                    cells = batch.cells(position)
+                    _add_cells(columns.setdefault((position, str(cells.type)), hashlib.sha256()), cells)
+            elif scipy.sparse.issparse(matrix := batch.matrix):
+                for values in (matrix.indptr, matrix.indices, matrix.data):
+                    digest.update(values.astype(np.float64))
+            else:
+                digest.update(np.ascontiguousarray(matrix))
+    digest.update(repr((source.names, [(key, column.digest()) for key, column in columns.items()])).encode())
+
+
+def _add_cells(digest: Any, cells: pa.Array) -> None:
+    if holds_numbers(cells) and not (pa.types.is_integer(cells.type) and cells.type.bit_width == 64):
+        digest.update(np.ascontiguousarray(floats(cells)))
+    elif len(cells):
+        text = as_text(cells) if not pa.types.is_nested(cells.type) else pa.array(map(str, cells.to_pylist()))
+        ended = pc.binary_join_element_wise(text.fill_null(""), "", "\0")
+        _, offsets, data = ended.buffers()
+        digest.update(data[: np.frombuffer(offsets, np.int32)[len(ended)]])

@@ -1,0 +1,23 @@
+"""How large a table may be. Past these, it is refused at once."""
+
+from bitstore.errors import TableError
+
+MAX_COLUMNS = 100_000
+MAX_SPARSE_COLUMNS = 2_000_000
+MAX_CELL = 1_000_000
+"""Characters in one cell of a text file."""
+MAX_LINE = 16_000_000
+"""Characters in one line of a text file."""
+MAX_LEVELS = 100_000
+"""Distinct values of a category or a class label."""
+MAX_LEVEL_BYTES = 16_000_000
+"""The text of one column's distinct values."""
+
+
+def check_width(n_columns: int, origin: str, sparse: bool = False) -> None:
+    limit = MAX_SPARSE_COLUMNS if sparse else MAX_COLUMNS
+    if n_columns > limit:
+        raise TableError(
+            f"There are {n_columns:,} columns in {origin}, and the limit is {limit:,}. "
+            "Keep fewer columns; if rows and columns are swapped, transpose the table."
+        )

@@ -1,0 +1,66 @@
+"""All that a user can say about how a table is read."""
+
+import codecs
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import get_args
+
+from bitstore.errors import TableError
+from bitstore.tables.schema import DECIMAL_MARKS, Task
+
+ColumnRef = str | int
+"""A column's name, or its position from 1."""
+
+_SEPARATORS = {"comma": ",", "semicolon": ";", "tab": "\t", "\\t": "\t", "bar": "|", "space": " "}
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """None means: work it out from the table, and refuse if it can be read in more than one way."""
+
+    header: bool | None = None
+    """Whether the first row names the columns."""
+    skip_rows: int | None = None
+    """Lines above the table."""
+    sheet: str | int | None = None
+    """A workbook's sheet, by name or position from 1; the first that is not empty by default."""
+    separator: str | None = None
+    """One character, or comma, semicolon, tab, bar or space (any run of spaces and tabs)."""
+    encoding: str | None = None
+    decimal: str | None = None
+    """The decimal mark, "." or ","."""
+    dayfirst: bool | None = None
+    """Whether 01/02/2024 is the first of February."""
+    categorical: Sequence[ColumnRef] = ()
+    numeric: Sequence[ColumnRef] = ()
+    """Columns to read as numbers or dates; words in them count as missing."""
+    drop: Sequence[ColumnRef] = ()
+    keep: Sequence[ColumnRef] = ()
+    """Columns that feed the layer even if they look like identifiers, or are the `id`."""
+    id: ColumnRef | None = None
+    """The column that is carried through to every output."""
+    task: Task | None = None
+    drop_identifiers: bool = True
+    """Whether row counters and text that differs in nearly every row are left out."""
+
+    def __post_init__(self) -> None:
+        for name in ("categorical", "numeric", "drop", "keep"):
+            given = getattr(self, name)
+            several = isinstance(given, Iterable) and not isinstance(given, str)
+            object.__setattr__(self, name, tuple(given) if several else () if given is None else (given,))
+        if self.separator is not None:
+            object.__setattr__(self, "separator", _SEPARATORS.get(self.separator, self.separator))
+            if len(self.separator.encode()) != 1 or self.separator in '"\r\n':
+                raise TableError("--separator is one character, or comma, semicolon, tab, bar or space.")
+        if self.header not in (None, True, False) or type(self.header) is int:
+            raise TableError(f"header is True or False, not {self.header!r}. See also skip_rows.")
+        if self.decimal not in (None, *DECIMAL_MARKS):
+            raise TableError(f"--decimal is '.' or ',', not {self.decimal!r}.")
+        if self.task not in (None, *get_args(Task)):
+            raise TableError(f"--task is classification or regression, not {self.task!r}.")
+        if (self.skip_rows or 0) < 0:
+            raise TableError("--skip-rows cannot be negative.")
+        try:
+            codecs.encode("", self.encoding or "utf-8")
+        except (LookupError, TypeError):
+            raise TableError(f"--encoding {self.encoding!r} is unknown. Try utf-8 or cp1250.") from None

@@ -1,0 +1,61 @@
+"""From whatever the user gave to sources of rows."""
+
+import glob
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+from bitstore.errors import TableError
+from bitstore.tables.sources.base import Batch, Source
+from bitstore.tables.sources.binary import Npy, Parquet
+from bitstore.tables.sources.delimited import Delimited
+from bitstore.tables.sources.heading import Hints
+from bitstore.tables.sources.memory import open_object
+from bitstore.tables.sources.streams import first_bytes
+
+__all__ = ["Batch", "Hints", "Source", "find_files", "open_sources"]
+
+
+def find_files(given: Any) -> list[Path] | None:
+    """The files meant by a path, folder or glob, or a list of them; None for a table in memory."""
+    items = given if isinstance(given, list | tuple) else [given]
+    if not items or not all(isinstance(item, str | os.PathLike) for item in items):
+        return None
+    return [path for item in items for path in _expand(Path(item).expanduser())]
+
+
+def _expand(path: Path) -> list[Path]:
+    if path.is_dir():
+        found = [file for file in path.glob("[!._]*") if file.suffix in (".parquet", ".pq")]
+        if not found:
+            raise TableError(
+                f"{path} is a folder with no Parquet files. Name the files, as in '{path}/*.csv'."
+            )
+    else:
+        found = [path] if path.exists() else list(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
+    if not found:
+        raise TableError(f"There is no file {path}.")
+    for file in found:
+        if not file.is_file():
+            raise TableError(
+                f"{file} is not a regular file. A table is read twice, so save it to a file first."
+            )
+        if not os.access(file, os.R_OK):
+            raise TableError(f"There is no permission to read {file}.")
+    # part2 comes before part10.
+    return sorted(found, key=lambda file: re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(file)))
+
+
+def open_sources(given: Any, hints: Hints) -> list[Source]:
+    files = find_files(given)
+    return [open_object(given)] if files is None else [_open_file(path, hints) for path in files]
+
+
+def _open_file(path: Path, hints: Hints) -> Source:
+    magic = first_bytes(path)
+    if magic.startswith(b"PAR1"):
+        return Parquet(path)
+    if magic.startswith(b"\x93NUMPY"):
+        return Npy(path)
+    return Delimited(path, hints)

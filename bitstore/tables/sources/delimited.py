@@ -1,0 +1,199 @@
+"""Delimited text. Arrow parses the chunks that hold one regular row to a line, and `csv` the others."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from bitstore.errors import TableError
+from bitstore.tables.cells import flags, quote
+from bitstore.tables.limits import MAX_CELL, check_width
+from bitstore.tables.sources.base import Batch, Source
+from bitstore.tables.sources.heading import SAMPLE_ROWS, Hints, Row, is_value, read_heading, usual_width
+from bitstore.tables.sources.streams import CHUNK, open_lines
+
+SPACES = " "
+"""As a separator, any run of spaces and tabs."""
+
+csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL))
+
+
+def split_rows(lines: Iterable[str], separator: str) -> Iterator[tuple[Row, list[str]]]:
+    """Each row's cells, and the lines that they came from."""
+    taken: list[str] = []
+
+    def feed() -> Iterator[str]:
+        for line in lines:
+            taken.append(line)
+            yield line.replace("\t", " ").strip() + "\n" if separator == SPACES else line
+
+    for row in csv.reader(feed(), delimiter=separator, skipinitialspace=True):
+        yield [cell.strip() for cell in row], taken.copy()
+        taken.clear()
+
+
+def guess_separator(sample: str) -> str:
+    """The separator that gives the most rows the same number of cells."""
+    lines = [line for line in islice(io.StringIO(sample), 200) if not line.startswith("#")] or [sample]
+    tables, shares = {}, {}
+    for separator in ("\t", ";", "|", ",", SPACES):
+        try:
+            rows = tables[separator] = [row for row, _ in split_rows(lines, separator) if any(row)]
+        except csv.Error:
+            continue
+        if split := [row for row in rows if len(row) > 1]:
+            width = usual_width(split)
+            body = rows[next(i for i, row in enumerate(rows) if len(row) == width) :]
+            even = sum(len(row) == width for row in rows)
+            if 2 * len(split) >= len(body) and (even > 1 or len(rows) <= 2 or len(split) == len(rows)):
+                shares[separator] = (even / len(rows), even / len(body))
+    spaced = shares.pop(SPACES, (0, 0))
+    best = max(shares, key=shares.__getitem__, default=None)
+    if best is None:
+        values = sum(any(map(is_value, row)) and len(row) > 1 for row in tables.get(SPACES, []))
+        return SPACES if spaced[0] > 0.9 or (spaced[1] > 0.5 and values) else ","
+    if best == "\t":
+        return SPACES if spaced[0] > shares[best][0] and spaced[1] == 1 and shares[best][1] < 1 else best
+    if best == "," and spaced >= shares[best]:  # Perhaps these commas are decimal marks.
+        cells = [cell for row in tables[SPACES][1:] for cell in row if "," in cell]
+        if cells and all(re.fullmatch(r"[-+]?[\d.]+,\d+", cell) for cell in cells):
+            return SPACES
+    return best
+
+
+class Delimited(Source):
+    typed = portable = False
+    separator: str
+    working_bytes = 16 * CHUNK
+
+    def __init__(self, path: Path, hints: Hints) -> None:
+        self.path, self.origin, self.encoding = path, path.name, hints.options.encoding
+        with open_lines(path, self.encoding) as lines:
+            self.n_above = sum(1 for _ in islice(lines, hints.options.skip_rows or 0))
+            sample = lines.read(CHUNK // 4) + "".join(islice(lines, 5))
+            self.separator = hints.options.separator or guess_separator(sample)
+            found = self._rows(sample, lines, self.n_above)
+            rows = list(islice((found_row for found_row in found if any(found_row[0])), SAMPLE_ROWS))
+        check_width(max((len(row) for row, _, _ in rows), default=0), self.origin)
+        n_rows_above, self.least = read_heading(self, [row for row, _, _ in rows], hints)
+        if n_rows_above:
+            self.n_above = rows[n_rows_above - 1][2]
+        self.n_cells = usual_width([row for row, _, _ in rows[n_rows_above:]] or [self.names])
+
+    def batches(self, wanted: Sequence[int]) -> Iterator[Batch]:
+        self.n_empty_rows = 0
+        with open_lines(self.path, self.encoding) as lines:
+            before = sum(1 for _ in islice(lines, self.n_above))
+            while text := lines.read():
+                batch = self._regular(text, range(before + 1, lines.count + 1))
+                for part in [batch] if batch else self._irregular(text, lines, before, wanted):
+                    if part.n_rows:
+                        yield part
+                before = lines.count
+
+    def _regular(self, text: str, numbers: range) -> Batch | None:
+        """The rows, if each line is one row of the usual width and its quotes are in the usual places."""
+        separator, data = self.separator, text.encode()
+        if not self.least <= self.n_cells <= len(self.names):
+            return None
+        if b'"' in data:
+            last = text[text.rfind("\n", 0, -1) + 1 :]
+            spaced = ' "' in text and re.search(rf'(?m)(?:^|{re.escape(separator)}) +"', text)
+            if separator == SPACES or spaced or not self._quotes_close(last):
+                return None
+        elif separator == SPACES:
+            data = _single_spaced(data)
+        names = [str(position) for position in range(self.n_cells)]
+        try:
+            table = pyarrow.csv.read_csv(
+                pa.BufferReader(data),
+                pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(data) + 1),
+                pyarrow.csv.ParseOptions(delimiter=separator, ignore_empty_lines=False),
+                pyarrow.csv.ConvertOptions(
+                    column_types=dict.fromkeys(names, pa.string()),
+                    null_values=[""],
+                    strings_can_be_null=True,
+                    check_utf8=False,
+                ),
+            )
+        except pa.ArrowInvalid:
+            return None
+        if table.num_rows != len(numbers) or _has_long_line(data):
+            return None
+        lines: Sequence[int] | np.ndarray = numbers
+        if (empty := _empty_rows(table)).any():
+            self.n_empty_rows += int(empty.sum())
+            table, lines = table.filter(~empty), np.array(numbers)[~empty]
+        padding = [pa.nulls(table.num_rows, pa.string())] * (len(self.names) - self.n_cells)
+        return Batch(table.num_rows, dict(enumerate(table.columns + padding)), lines=lines)
+
+    def _irregular(
+        self, text: str, more: Iterable[str], before: int, wanted: Sequence[int]
+    ) -> Iterator[Batch]:
+        width, found = len(self.names), self._rows(text, more, before)
+        while chunk := list(islice(found, max(16, 2**17 // width))):
+            rows, numbers = [], []
+            for row, line, _ in chunk:
+                if not any(row):
+                    self.n_empty_rows += 1
+                    continue
+                if len(row) < self.least or any(row[width:]):
+                    raise TableError(
+                        f"Line {line:,} of {self.origin} has {len(row)} cell(s) where the table has {width}: "
+                        f"{quote(self.separator.join(row))}. Mend or remove that line; if the table is "
+                        "laid out otherwise, use --separator or --skip-rows."
+                    )
+                rows.append(row + [""] * (width - len(row)))
+                numbers.append(line)
+            columns = {j: pa.array([row[j] or None for row in rows], pa.string()) for j in wanted}
+            yield Batch(len(rows), columns, lines=numbers)
+
+    def _rows(self, text: str, more: Iterable[str], before: int) -> Iterator[tuple[Row, int, int]]:
+        """The rows that start in `text`, each with its first and last line. The last may run into `more`."""
+        stop = before + text.count("\n") + (not text.endswith("\n"))
+        try:
+            for row, lines in split_rows(chain(io.StringIO(text), more), self.separator):
+                if (len(lines) > 1 or before + 1 == stop) and not self._quotes_close("".join(lines)):
+                    raise csv.Error
+                yield row, before + 1, before + len(lines)
+                before += len(lines)
+                if before >= stop:
+                    return
+        except csv.Error:
+            raise TableError(
+                f"Line {before + 1:,} of {self.origin} opens a quote that is not closed, or has a cell past "
+                f'the limit of {MAX_CELL:,} characters. Mend that line: inside quotes, " is written "".'
+            ) from None
+
+    def _quotes_close(self, row: str) -> bool:
+        between = r" \t" if self.separator == SPACES else re.escape(self.separator)
+        cell = rf'(?> *"(?:[^"]++|"")*+"(?:[^{between}\n"]*+)|(?! *")[^{between}\n]*+)'
+        return '"' not in row or bool(re.fullmatch(rf"{cell}(?:[{between}]{cell})*+\n?", row))
+
+
+def _single_spaced(data: bytes) -> bytes:
+    """With one space between cells and none at the ends of lines."""
+    codes = np.frombuffer(data.replace(b"\t", b" "), np.uint8)
+    after_gap = np.concatenate([[True], (codes[:-1] == ord(" ")) | (codes[:-1] == ord("\n"))])
+    return codes[~(after_gap & (codes == ord(" ")))].tobytes().replace(b" \n", b"\n").removesuffix(b" ")
+
+
+def _has_long_line(data: bytes) -> bool:
+    step = MAX_CELL // 2
+    return any(data.find(b"\n", start, start + step) < 0 for start in range(0, len(data) - step, step))
+
+
+def _empty_rows(table: pa.Table) -> np.ndarray:
+    empty = np.ones(table.num_rows, bool)
+    for column in table.columns:
+        empty &= flags(pc.utf8_is_space(column.chunk(0)).fill_null(True))
+        if not empty.any():
+            break
+    return empty
