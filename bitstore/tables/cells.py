@@ -1,6 +1,7 @@
 """A column's cells as an Arrow array, whatever they came from, and their plain text."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from itertools import islice
 from typing import Any
 
@@ -26,17 +27,33 @@ NO_TEXT = pa.scalar(None, pa.string())
 
 def as_cells(values: Any) -> pa.Array:
     """Values of one type keep it; a mixture becomes text."""
-    if isinstance(values, np.ndarray) and not values.dtype.isnative:
-        values = values.astype(values.dtype.newbyteorder("="))
-    try:
-        cells = (
-            values if isinstance(values, pa.Array | pa.ChunkedArray) else pa.array(values, from_pandas=True)
-        )
-    except (pa.ArrowException, OverflowError, TypeError, ValueError):
-        cells = pa.array([None if pd.isna(value) is True else str(value) for value in values], pa.string())
+    cells = values if isinstance(values, pa.Array | pa.ChunkedArray) else _to_arrow(values)
     if isinstance(cells, pa.ChunkedArray):
         return cells.chunk(0) if cells.num_chunks == 1 else cells.combine_chunks()
     return cells
+
+
+def _to_arrow(values: Any) -> pa.Array | pa.ChunkedArray:
+    if isinstance(values, np.ndarray) and not values.dtype.isnative:
+        values = values.astype(values.dtype.newbyteorder("="))
+    dtype = getattr(values, "dtype", None)
+    if isinstance(dtype, pd.SparseDtype):
+        values = np.asarray(values)
+    # Arrow would make True a 1 among numbers, and cut the time off a datetime among dates.
+    objects = dtype is None or (
+        dtype.kind == "O" and not isinstance(dtype, pd.StringDtype | pd.CategoricalDtype)
+    )
+    if not (objects and pd.api.types.infer_dtype(values) in ("mixed", "mixed-integer", "date")):
+        with suppress(pa.ArrowException, OverflowError, TypeError, ValueError):
+            cells = pa.array(values, from_pandas=True)
+            if not isinstance(cells.type, pa.BaseExtensionType) and not isinstance(
+                getattr(cells.type, "value_type", None), pa.BaseExtensionType
+            ):
+                return cells
+    if any(isinstance(value, list | dict | np.ndarray) for value in values):
+        return pa.array([[str(value)] for value in values])
+    text = pa.array([None if pd.isna(value) else str(value) for value in values], pa.string())
+    return text.dictionary_encode() if isinstance(dtype, pd.CategoricalDtype) else text
 
 
 def decoded(cells: pa.Array) -> pa.Array:
@@ -67,7 +84,7 @@ def as_text(cells: pa.Array) -> pa.Array:
 
 def _one_value(value: Any) -> str:
     if isinstance(value, list | dict):
-        raise TableError(f"holds lists or records, such as {quote(str(value))}")
+        raise TableError("holds lists or records")
     return str(value)
 
 

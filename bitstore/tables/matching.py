@@ -69,6 +69,11 @@ def match_schema(source: Source, like: Schema) -> Positions:
     """By name if both tables have names, and otherwise by position."""
     needed = [column.name for column in like.columns]
     layout = list(like.layout or needed)
+    if source.label is not None:
+        features = [name for name in layout if name != like.target]
+        return {name: position for position, name in enumerate(features, 1)} | (
+            {like.target: 0} if like.target else {}
+        )
     if source.named:
         names = Names(source.names)
         found = {name: position for name in layout if (position := names.find(name)) is not None}

@@ -63,12 +63,19 @@ class _Opening:
     ) -> None:
         self.given, self.like, self.like_target, self.options = (given, target), like, like_target, options
         self.labels = label_cells(target)
-        self.sources = open_sources(given, Hints(options, target if isinstance(target, str) else None, like))
+        self.sources = open_sources(
+            given, Hints(options, target if isinstance(target, str) else None, like, memory)
+        )
         self.roles = Roles(self.sources, target, self.labels is not None, like, like_target, options)
         self.scan = Scan(self.sources, self.roles.positions, memory)
         self.profiles = self._profile()
         self.stylist = Stylist(self.profiles, options, like, any(s.separator == ";" for s in self.sources))
         self.numbers: dict[str, str] = {}
+        self.padding = {
+            name
+            for name in self.roles.unnamed
+            if (p := self.profiles.get(name)) and not (p.n_filled or p.levels.n_cells) and not like
+        }
         self.remarks: dict[str, tuple[str, str]] = {}
         self.notes = [note for source in self.sources for note in source.notes]
         if n_empty := sum(source.n_empty_rows for source in self.sources):
@@ -133,6 +140,7 @@ class _Opening:
         row_bytes = 2 * int(number_bytes + 4 * len(coders) + 16) + (100 if id_name else 0)
         unused = ("left out", "not in the layer" if self.like else "as asked")
         remarks = {name: self.remarks.get(name, unused) for name in self.roles.names} | self.remarks
+        remarks = {name: remark for name, remark in remarks.items() if name not in self.padding}
         return Table(
             schema,
             target,
@@ -159,14 +167,8 @@ class _Opening:
 
     def _new_schema(self) -> Schema:
         roles, first = self.roles, self.sources[0]
-        padding = {
-            first.names[j]
-            for j in first.blank
-            if (p := self.profiles.get(first.names[j])) and not (p.n_filled or p.levels.n_cells)
-        }
-        features = [name for name in roles.features if name not in padding]
+        features = [name for name in roles.features if name not in self.padding]
         columns = tuple(column for name in features if (column := self._column(name, len(features) == 1)))
-        self.remarks |= dict.fromkeys(padding, ("left out", "empty, and has no name"))
         if not columns:
             raise TableError(
                 " ".join([f"No column of {first.origin} is left to feed the layer.", *self.notes])
@@ -177,9 +179,9 @@ class _Opening:
                 )
             )
         layout = list(first.names)
-        while layout[-1] in padding:
+        while layout[-1] in self.padding:
             layout.pop()
-        target = roles.target if self.labels is None else None
+        target = roles.label or (roles.target if self.labels is None else None)
         return Schema(
             columns, tuple(layout), target, not first.named, self.stylist.styles, tuple(sorted(roles.numeric))
         )

@@ -99,7 +99,7 @@ class Profile:
     ) -> None:
         missing = np.isnan(values)
         self._add_uniform(cells, missing, styles, locate)
-        self.n_numbers += len(values) - np.count_nonzero(missing)
+        self.n_numbers += len(values) - int(np.count_nonzero(missing))
         self._watch(values, cells, locate)
 
     def _add_dates(self, cells: pa.Array, locate: Locate) -> None:
@@ -109,7 +109,7 @@ class Profile:
     def _add_uniform(
         self, cells: pa.Array, missing: np.ndarray, styles: tuple[str, ...], locate: Locate
     ) -> None:
-        count = len(cells) - np.count_nonzero(missing)
+        count = len(cells) - int(np.count_nonzero(missing))
         self.n_filled += count
         for style in STYLES:
             if style in styles:

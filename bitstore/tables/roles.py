@@ -55,6 +55,8 @@ class Roles:
             if both:
                 raise TableError(f"Column {listing(both)} is {conflict}.")
         unused = drop | {self.target} | ({self.id} - self.keep)
+        self.label = None if first.label is None else self.names[first.label]
+        unused.add(self.label)
         self.features = [name for name in self.names if name not in unused]
 
     def _free(self, name: str) -> str:

@@ -11,8 +11,11 @@ from bitstore.tables.sources.base import Batch, Source
 from bitstore.tables.sources.binary import Npy, Parquet
 from bitstore.tables.sources.delimited import Delimited
 from bitstore.tables.sources.heading import Hints
+from bitstore.tables.sources.libsvm import Libsvm, align, is_libsvm
 from bitstore.tables.sources.memory import open_object
-from bitstore.tables.sources.streams import first_bytes
+from bitstore.tables.sources.records import Arff, JsonLines, is_arff, is_json
+from bitstore.tables.sources.streams import first_bytes, open_lines
+from bitstore.tables.sources.workbook import Sheet, is_workbook
 
 __all__ = ["Batch", "Hints", "Source", "find_files", "open_sources"]
 
@@ -49,13 +52,35 @@ def _expand(path: Path) -> list[Path]:
 
 def open_sources(given: Any, hints: Hints) -> list[Source]:
     files = find_files(given)
-    return [open_object(given)] if files is None else [_open_file(path, hints) for path in files]
+    if files is None:
+        return [open_object(given)]
+    sources = [_open_file(path, hints) for path in files]
+    if sparse := [source for source in sources if isinstance(source, Libsvm)]:
+        align(sparse, hints.like)
+    return sources
 
 
 def _open_file(path: Path, hints: Hints) -> Source:
-    magic = first_bytes(path)
+    """A file's content tells its format, since names such as a1a or data.txt do not."""
+    magic, encoding = first_bytes(path), hints.options.encoding
     if magic.startswith(b"PAR1"):
         return Parquet(path)
     if magic.startswith(b"\x93NUMPY"):
         return Npy(path)
+    if is_workbook(path, magic):
+        return Sheet(path, hints)
+    with open_lines(path, encoding) as lines:
+        head = lines.read(2**18)
+    if len(re.findall(r"[\x00-\x08\x0e-\x19]", head)) > 2 + len(head) // 100:
+        raise TableError(
+            f"{path.name} is not in a format that can be read: delimited text, Parquet, Excel, ARFF, LIBSVM, "
+            ".npy or JSON Lines. Save it as one of these."
+        )
+    first_lines = head.splitlines()
+    if is_arff(first_lines):
+        return Arff(path, encoding)
+    if is_json(first_lines):
+        return JsonLines(path, encoding)
+    if hints.options.separator is None and is_libsvm(first_lines):
+        return Libsvm(path, encoding)
     return Delimited(path, hints)

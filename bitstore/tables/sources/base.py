@@ -13,6 +13,8 @@ from bitstore.tables.cells import as_cells
 # A batch is sized by the table's shape alone, so that no budget can change how a table is read.
 BATCH_CELLS = 2**20
 PIECE_CELLS = 2**23
+PYTHON_CELLS = 2**17
+"""Cells in a batch whose parser makes a Python object of each."""
 
 
 def batch_rows(n_columns: int, cells: int = BATCH_CELLS) -> int:

@@ -15,7 +15,7 @@ import pyarrow.csv
 from bitstore.errors import TableError
 from bitstore.tables.cells import flags, quote
 from bitstore.tables.limits import MAX_CELL, check_width
-from bitstore.tables.sources.base import Batch, Source
+from bitstore.tables.sources.base import PYTHON_CELLS, Batch, Source, batch_rows
 from bitstore.tables.sources.heading import SAMPLE_ROWS, Hints, Row, is_value, read_heading, usual_width
 from bitstore.tables.sources.streams import CHUNK, open_lines
 
@@ -138,7 +138,7 @@ class Delimited(Source):
         self, text: str, more: Iterable[str], before: int, wanted: Sequence[int]
     ) -> Iterator[Batch]:
         width, found = len(self.names), self._rows(text, more, before)
-        while chunk := list(islice(found, max(16, 2**17 // width))):
+        while chunk := list(islice(found, batch_rows(width, PYTHON_CELLS))):
             rows, numbers = [], []
             for row, line, _ in chunk:
                 if not any(row):

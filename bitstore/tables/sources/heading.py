@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from bitstore.errors import TableError
+from bitstore.runtime import Memory
 from bitstore.tables.cells import BLANKS, NA_MARKS, NA_WORDS, TRUTH, listing, quote
 from bitstore.tables.dates import DATE_LIKE
 from bitstore.tables.levels import number_in
@@ -28,6 +29,7 @@ class Hints:
     options: ReadOptions
     target: str | None = None
     like: Schema | None = None
+    memory: Memory = None
 
 
 def is_value(cell: str) -> bool:

@@ -22,11 +22,13 @@ from bitstore.tables.limits import MAX_LINE
 CHUNK = 2**22
 """Characters parsed at a time."""
 
+
+def _as_windows_1252(error: Any) -> tuple[str, int]:
+    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
+
+
 # Bytes that are not UTF-8 are Windows-1252, however late in the file the first one comes.
-codecs.register_error(
-    "windows-1252",
-    lambda error: (error.object[error.start : error.end].decode("cp1252", "replace"), error.end),  # type: ignore[attr-defined]
-)
+codecs.register_error("windows-1252", _as_windows_1252)
 
 
 def _only_member(path: Path) -> IO[bytes]:
