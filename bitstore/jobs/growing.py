@@ -1,0 +1,134 @@
+"""More rows or more nodes for a store."""
+
+from dataclasses import asdict, replace
+from typing import Any
+
+from bitstore import store
+from bitstore.errors import StoreError, TableError
+from bitstore.jobs.encoding import encode
+from bitstore.jobs.inputs import Inputs, read_options
+from bitstore.jobs.layers import recreated, resized, with_layer
+from bitstore.layer import Layer, check_settings
+from bitstore.runtime import Memory, tell
+from bitstore.store import Location, Store
+from bitstore.store.draft import Draft, Writer, writing
+from bitstore.store.locations import for_writing
+from bitstore.store.record import Record, json_checksum
+from bitstore.store.version import Version
+from bitstore.tables import Table, open_table
+
+
+def append(
+    location: Location,
+    table: Any,
+    target: Any = None,
+    *,
+    again: bool = False,
+    memory: Memory = None,
+    **reading: Any,
+) -> Store:
+    """Add a table's rows under the store's layer, all or nothing, and open the result.
+
+    The target and the id are found by their stored names; `target` names another column, or holds the
+    labels. New classes are welcome. A file that the store already holds is refused, unless `again`.
+    """
+    files = for_writing(location)
+    store.open(location)
+    inputs = Inputs([table])
+    with writing(files) as writer:
+        base = writer.version()
+        old = base.record
+        options = read_options({"id": old.id} | reading)
+        batch = inputs.batch(table, target, options)
+        if writer.recovered and old.batches[1:] and replace(old.batches[-1], rows=0) == batch:
+            return store.open(location)
+        if not again:
+            _check_new(inputs, old)
+        layer = base.layer()
+        rows = open_table(
+            table, target=target, like=layer.schema, like_target=old.target, options=options, memory=memory
+        )
+        for note in rows.notes:
+            tell(note)
+        _check_columns(rows, old)
+        record = replace(
+            old,
+            rows=old.rows + rows.n_rows,
+            target=old.target and rows.target and replace(old.target, labels=rows.target.labels),
+            batches=(*old.batches, replace(batch, rows=rows.n_rows)),
+        )
+        if old.target and rows.target and (new := rows.target.labels[len(old.target.labels) :]):
+            tell(f"{len(new):,} new class(es): {str(list(new))[1:-1]:.200}.")
+        encode(_draft(writer, record, base), layer, {len(old.batches): rows}, inputs, memory)
+        return store.open(location)
+
+
+def _check_new(inputs: Inputs, record: Record) -> None:
+    seen = {file for batch in record.batches for file in batch.files}
+    for position, file in enumerate(inputs.fingerprints):
+        if file in seen:
+            raise StoreError(
+                f"{inputs.name(position)} is in the store already, or is given twice. To add the same rows "
+                "again, use --again."
+            )
+        seen.add(file)
+
+
+def _check_columns(table: Table, record: Record) -> None:
+    if record.target and not table.target:
+        raise TableError(
+            f"The new rows lack the store's target, {record.target.name!r}. Add that column, with empty "
+            "cells for rows that have no label, or name another with --target."
+        )
+    for flag, given, stored in (
+        ("--target", table.target, record.target),
+        ("--id", table.id_name, record.id),
+    ):
+        if (given is None) != (stored is None):
+            raise TableError(
+                f"The store was built with{'out' * (stored is None)} {flag}, and new rows must be too."
+            )
+
+
+def widen(
+    location: Location,
+    sources: Any,
+    nodes: int,
+    *,
+    like: Location | Layer | None = None,
+    memory: Memory = None,
+) -> Store:
+    """Add nodes up to `nodes`, all or nothing, and open the result. Only the new nodes are computed.
+
+    `sources` is the table that was built, or a list of it and all that were appended, in any order.
+    A dense store that was built `like` another needs that one again, widened first.
+    """
+    files = for_writing(location)
+    settings = store.open(location).version.record.layer
+    check_settings(nodes, settings.kind, settings.seed)
+    inputs = Inputs.of_several(sources)
+    with writing(files) as writer:
+        base = writer.version()
+        old = base.record
+        inputs.check_stored_in(old)
+        if nodes < old.nodes:
+            raise StoreError(
+                f"{files} has {old.nodes:,} nodes already. For fewer, use --nodes when you train or copy."
+            )
+        if nodes > old.nodes:
+            layer, tables = resized(base.layer(), int(nodes)), dict[int, Table]()
+            if layer is None:
+                layer, tables = recreated(old, int(nodes), inputs, like, memory)
+            for number in set(range(len(old.batches))) - set(tables):
+                tables[number] = inputs.reopen(old, number, layer.schema, memory)
+            # A lender's record of how its table was spelled may differ from the one stored.
+            layer = replace(layer, schema=base.layer().schema)
+            encode(_draft(writer, with_layer(old, layer), base), layer, tables, inputs, memory)
+        return store.open(location)
+
+
+def _draft(writer: Writer, record: Record, base: Version) -> Draft:
+    job = json_checksum([base.commit.checksums, asdict(record)])
+    if draft := writer.resume(job, base):
+        tell(f"Resuming: {draft.share_written():.0%} of the chunks are written.")
+    return draft or writer.start(job, record, base)

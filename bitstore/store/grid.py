@@ -1,0 +1,152 @@
+"""One array of a store: how it is cut into chunks, and how a chunk becomes bytes."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import product
+from typing import Any
+
+import google_crc32c
+import numpy as np
+from numcodecs import VLenUTF8, Zstd
+from xxhash import xxh3_64_intdigest
+
+from bitstore.errors import StoreError
+
+Index = tuple[int, ...]
+
+MAX_CHUNK_BYTES = 2**26
+NUMBER_TYPES = (
+    *("bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
+    *("float32", "float64"),
+)
+_ZSTD = Zstd(level=1)
+
+
+@dataclass(frozen=True)
+class Grid:
+    name: str
+    dtype: str
+    """A Zarr data type: one of NUMBER_TYPES, or "string"."""
+    shape: tuple[int, ...]
+    chunks: tuple[int, ...]
+    spare_bits: int = 0
+    """The high bits of a row's last word that lie past the last node."""
+
+    @property
+    def counts(self) -> Index:
+        """Chunks along each axis."""
+        return tuple(-(-size // chunk) for size, chunk in zip(self.shape, self.chunks, strict=True))
+
+    @property
+    def numpy_type(self) -> np.dtype:
+        return np.dtype(object) if self.dtype == "string" else np.dtype(self.dtype).newbyteorder("<")
+
+    @property
+    def chunk_bytes(self) -> int:
+        """The most that a chunk holds before compression."""
+        return (
+            MAX_CHUNK_BYTES if self.dtype == "string" else math.prod(self.chunks) * self.numpy_type.itemsize
+        )
+
+    def indices(self) -> Iterator[Index]:
+        return product(*map(range, self.counts))
+
+    def key(self, index: Index) -> str:
+        return f"{self.name}/c/{'/'.join(map(str, index))}"
+
+    def region(self, index: Index) -> tuple[slice, ...]:
+        """The part of the array that a chunk holds."""
+        return tuple(
+            slice(at * chunk, min(size, (at + 1) * chunk))
+            for at, chunk, size in zip(index, self.chunks, self.shape, strict=True)
+        )
+
+    def unchanged_from(self, old: "Grid") -> tuple[slice, ...]:
+        """The chunks that hold just what they held before the array grew from `old`."""
+        if self == old:
+            return (slice(None),) * len(self.shape)
+        kept = []
+        for axis, chunk in enumerate(self.chunks):
+            spare, old_spare = (self.spare_bits, old.spare_bits) if axis else (0, 0)
+            same = (self.shape[axis], spare) == (old.shape[axis], old_spare)
+            kept.append(slice(None if same else (old.shape[axis] - (old_spare > 0)) // chunk))
+        return tuple(kept)
+
+    def clip(self, index: Index, values: np.ndarray) -> np.ndarray:
+        """A chunk's values without padding, and without what a later version of the store added."""
+        values = values[tuple(slice(span.stop - span.start) for span in self.region(index))]
+        if self.spare_bits and index[1] == self.counts[1] - 1:
+            values = values.copy()
+            values[:, -1] &= np.uint64(2**64 - 1 >> self.spare_bits)
+        return values
+
+    def blank(self) -> np.ndarray:
+        """A whole chunk of the fill value."""
+        return (
+            np.full(self.chunks, "", object)
+            if self.dtype == "string"
+            else np.zeros(self.chunks, self.numpy_type)
+        )
+
+    def checksum(self, clipped: np.ndarray) -> int:
+        """Never 0, which stands for a chunk that is not written yet."""
+        return xxh3_64_intdigest(self._serialise(clipped)) or 1
+
+    def _serialise(self, values: np.ndarray) -> Any:
+        if self.dtype == "string":
+            return VLenUTF8().encode(values)
+        return np.ascontiguousarray(values, self.numpy_type)
+
+    def encode(self, values: np.ndarray) -> bytes:
+        if values.shape != self.chunks:
+            padded = self.blank()
+            padded[tuple(map(slice, values.shape))] = values
+            values = padded
+        plain = self._serialise(values)
+        if memoryview(plain).nbytes > MAX_CHUNK_BYTES:
+            raise StoreError(
+                f"The --id column is too long: a store holds {MAX_CHUNK_BYTES // self.chunks[0]:,} bytes "
+                "a row on average. Choose a column of short names or numbers."
+            )
+        packed = _ZSTD.encode(plain)
+        return packed + google_crc32c.value(packed).to_bytes(4, "little")
+
+    def decode(self, data: bytes) -> np.ndarray:
+        """The whole chunk. Raises ValueError on damage, and never takes more than `chunk_bytes`."""
+        packed = np.frombuffer(data, np.uint8)[:-4]
+        if not len(packed) or google_crc32c.value(packed) != int.from_bytes(data[-4:], "little"):
+            raise ValueError("its CRC is wrong")
+        plain = np.empty(self.chunk_bytes, np.uint8)
+        try:
+            _ZSTD.decode(packed, plain)
+        except RuntimeError as error:
+            raise ValueError("it does not decompress") from error
+        if self.dtype != "string":
+            return plain.view(self.numpy_type).reshape(self.chunks)
+        if plain[:4].view("<u4")[0] != self.chunks[0]:
+            raise ValueError("it holds the wrong number of items")
+        return VLenUTF8().decode(plain)
+
+    def metadata(self) -> dict[str, Any]:
+        """The array's zarr.json."""
+        text = self.dtype == "string"
+        serialiser = (
+            {"name": "vlen-utf8"} if text else {"name": "bytes", "configuration": {"endian": "little"}}
+        )
+        dimensions = {"bits": ["row", "word"], "target": ["row"], "ids": ["row"]}
+        return {
+            "zarr_format": 3,
+            "node_type": "array",
+            "shape": list(self.shape),
+            "data_type": self.dtype,
+            "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": list(self.chunks)}},
+            "chunk_key_encoding": {"name": "default", "configuration": {"separator": "/"}},
+            "fill_value": "" if text else False if self.dtype == "bool" else 0,
+            "codecs": [
+                {"configuration": {}, **serialiser},
+                {"name": "zstd", "configuration": {"level": _ZSTD.level, "checksum": False}},
+                {"name": "crc32c"},
+            ],
+            "dimension_names": dimensions.get(self.name, [self.name.replace("/", "_")]),
+        }

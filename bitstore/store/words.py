@@ -1,0 +1,48 @@
+"""The bits of a store, as the source of a `BitMatrix`."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from bitstore.matrix import Rows
+from bitstore.store.version import StoredArray
+
+Pick = slice | np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class StoredWords:
+    array: StoredArray
+
+    @property
+    def chunk_rows(self) -> int:
+        return self.array.grid.chunks[0]
+
+    @property
+    def scratch(self) -> int:
+        # A chunk as stored, decoded and clipped, and the rows picked from it.
+        return 4 * self.array.grid.chunk_bytes
+
+    def read(self, rows: Rows, words: range) -> np.ndarray:
+        result = np.empty((len(rows), len(words)), np.uint64)
+        height, width = self.array.grid.chunks
+        for i, to_rows, from_rows in _split(rows, height):
+            for j, to_words, from_words in _split(words, width):
+                result[to_rows, to_words] = self.array.chunk((i, j))[from_rows, from_words]
+        return result
+
+
+def _split(positions: Rows, size: int) -> Iterator[tuple[int, Pick, Pick]]:
+    """For each chunk touched: its number, where its values go, and where in the chunk they lie."""
+    if not len(positions):
+        return
+    if isinstance(positions, range):
+        for edge in range(positions.start - positions.start % size, positions.stop, size):
+            start, stop = max(edge, positions.start), min(edge + size, positions.stop)
+            into = slice(start - positions.start, stop - positions.start)
+            yield edge // size, into, slice(start - edge, stop - edge)
+    else:
+        order = np.argsort(positions, kind="stable")
+        for group in np.split(order, np.flatnonzero(np.diff(positions[order] // size)) + 1):
+            yield int(positions[group[0]]) // size, group, positions[group] % size
