@@ -29,7 +29,9 @@ def as_cells(values: Any) -> pa.Array:
     """Values of one type keep it; a mixture becomes text."""
     cells = values if isinstance(values, pa.Array | pa.ChunkedArray) else _to_arrow(values)
     if isinstance(cells, pa.ChunkedArray):
-        return cells.chunk(0) if cells.num_chunks == 1 else cells.combine_chunks()
+        cells = cells.chunk(0) if cells.num_chunks == 1 else cells.combine_chunks()
+    if pa.types.is_decimal(cells.type):  # Through text, which rounds as a CSV file would.
+        return cells.cast(pa.string()).cast(pa.float64()) if cells.type.scale else cells.cast(pa.string())
     return cells
 
 
@@ -60,7 +62,7 @@ def decoded(cells: pa.Array) -> pa.Array:
     return cells.dictionary_decode() if pa.types.is_dictionary(cells.type) else cells
 
 
-def holds_numbers(cells: pa.Array) -> bool:
+def holds_numbers(cells: pa.Array | pa.Field) -> bool:
     return pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type)
 
 
@@ -106,9 +108,18 @@ def flags(cells: pa.Array) -> np.ndarray:
 
 
 def distinct(cells: pa.Array) -> tuple[pa.Array, np.ndarray]:
-    """The distinct cells, null among them, in order of appearance, and each cell's index into them."""
-    encoded = pc.dictionary_encode(cells, null_encoding="encode")
-    return encoded.dictionary, encoded.indices.to_numpy()
+    """The distinct cells, null among them, and each cell's index into them."""
+    if (
+        not pa.types.is_dictionary(cells.type)
+        or cells.indices.null_count
+        or len(cells.dictionary) > len(cells)
+    ):
+        cells = decoded(cells)
+        cells = pc.dictionary_encode(
+            cells if cells.type == pa.string() or holds_numbers(cells) else as_text(cells),
+            null_encoding="encode",
+        )
+    return cells.dictionary, cells.indices.to_numpy()
 
 
 def quote(value: Any) -> str:

@@ -45,19 +45,19 @@ def typed_seconds(cells: pa.Array) -> np.ndarray:
     return floats(cells.cast(unit, safe=False).cast(pa.int64())) / 1e6
 
 
-def iso_seconds(text: pa.Array) -> np.ndarray | None:
-    """The values, if every cell is a plain ISO 8601 date."""
+def iso_moments(text: pa.Array) -> pa.Array | None:
+    """The timestamps, if every cell is a plain ISO 8601 date."""
     try:
         text[:16].cast(pa.timestamp("us"))  # A cast that fails is slow, so most fail here.
-        return typed_seconds(text.cast(pa.timestamp("us")))
+        return text.cast(pa.timestamp("us"))
     except pa.ArrowInvalid:
         return None
 
 
 def parse_dates(text: pa.Array, order: str) -> np.ndarray:
     """The value of each cell, or NaN where it is not a date in this order."""
-    if order != "time of day" and (values := iso_seconds(text)) is not None:
-        return values
+    if order != "time of day" and (moments := iso_moments(text)) is not None:
+        return typed_seconds(moments)
     values = np.full(len(text), np.nan)
     pending = np.flatnonzero(flags(pc.match_substring_regex(text, DATE_LIKE)))
     for form in _FORMS[order]:

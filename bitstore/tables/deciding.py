@@ -1,138 +1,188 @@
-"""From the profiles of whole columns to their types and styles, or to a refusal that names the way out."""
+"""From the profiles of whole columns to their types, or to a refusal that names the way out."""
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from typing import Any
+
+import pyarrow as pa
 
 from bitstore.errors import TableError
-from bitstore.tables.cells import quote
-from bitstore.tables.identifiers import FEWEST_ROWS, NEARLY_ALL
-from bitstore.tables.labels import MOST_NUMERIC_CLASSES
-from bitstore.tables.levels import are_booleans, category_levels, number_in
-from bitstore.tables.limits import MAX_LEVEL_BYTES, MAX_LEVELS
+from bitstore.tables.cells import listing, quote
+from bitstore.tables.identifiers import is_id_name
+from bitstore.tables.kinds import are_coded_classes, is_free_text, is_numeric, numeric_kind, word_column
+from bitstore.tables.labels import find_labels, guess_task
+from bitstore.tables.levels import Coder, lookalikes
 from bitstore.tables.options import ReadOptions
 from bitstore.tables.profile import Profile
-from bitstore.tables.schema import BOOLEAN_LEVELS, DATE_ORDERS, DECIMAL_MARKS, Column, Kind, Schema
+from bitstore.tables.roles import Roles
+from bitstore.tables.schema import (
+    UNSEEN,
+    Column,
+    Kind,
+    Schema,
+    Target,
+)
+from bitstore.tables.styles import Stylist, check_values
 
 
-def numeric_kind(profile: Profile) -> Kind:
-    return "date" if profile.n_dates > profile.n_numbers else "number"
+class Decisions:
+    """Settles the target and the schema, and keeps what the user should be told about them."""
 
-
-def has_few_words(profile: Profile) -> bool:
-    values = max(profile.n_numbers, profile.n_dates)
-    words = profile.n_filled - values
-    return not words or (words < values and words <= max(2, profile.n_filled // 20))
-
-
-def is_numeric(profile: Profile) -> bool:
-    """Whether this is a column of numbers or dates, though perhaps with stray words.
-
-    Codes such as 2, 3, 4, 5more are a category; many different numbers beside a few words are not.
-    """
-    if profile.declared:
-        return False
-    if not profile.n_filled:
-        return len(profile.levels.values) < 2
-    if has_few_words(profile):
-        return True
-    if profile.levels.overflowed or profile.n_dates > profile.n_numbers:
-        return max(profile.n_numbers, profile.n_dates) > 0.8 * profile.n_filled
-    if not profile.n_numbers:
-        return False
-    texts = profile.levels.texts()
-    numbers = sum(number_in(text) is not None for text in texts)
-    return numbers > max(20, 5 * (len(texts) - numbers))
-
-
-def are_coded_classes(profile: Profile) -> bool:
-    """Whether a target such as 1, 2, 3, U has a class that is a word, rather than a slip of the hand."""
-    words = profile.n_filled - profile.n_numbers
-    return words > 2 and 0 < len(profile.levels.values) <= MOST_NUMERIC_CLASSES and not profile.n_dates
-
-
-def is_free_text(profile: Profile, n_rows: int, named_as_id: bool) -> bool:
-    levels = profile.levels
-    enough = levels.overflowed or levels.n_cells >= max(3 if named_as_id else FEWEST_ROWS, n_rows / 2)
-    return enough and levels.share >= NEARLY_ALL
-
-
-def word_column(name: str, profile: Profile) -> Column:
-    if profile.levels.overflowed:
-        raise TableError(
-            f"Column {quote(name)} is past the limit for a category: {MAX_LEVELS:,} different values, or "
-            f"{MAX_LEVEL_BYTES // 10**6} MB of them. Leave it out with --drop {quote(name)}."
+    def __init__(
+        self,
+        profiles: dict[str, Profile],
+        n_rows: int,
+        roles: Roles,
+        options: ReadOptions,
+        like: Schema | None,
+        notes: list[str],
+    ) -> None:
+        self.profiles, self.n_rows, self.roles, self.options, self.like = (
+            profiles,
+            n_rows,
+            roles,
+            options,
+            like,
         )
-    texts = profile.levels.texts()
-    if len(texts) < 50 and are_booleans(texts):
-        return Column(name, "boolean", BOOLEAN_LEVELS)
-    return Column(name, "category", category_levels(texts))
+        self.stylist = Stylist(profiles, options, like, any(s.separator == ";" for s in roles.sources))
+        self.styles: dict[str, str] = {}
+        self.notes = notes
+        self.remarks = dict.fromkeys(roles.names, ("left out", "not in the layer" if like else "as asked"))
+        if roles.id is not None:
+            self.remarks[roles.id] = ("id", "carried to the outputs")
 
+    def target(self, like: Target | None) -> tuple[Target, Coder | str]:
+        """The target, and the coder of its labels or the style of its numbers."""
+        roles, name = self.roles, str(self.roles.target)
+        profile, forced = self.profiles[name], name in roles.numeric
+        task = like.task if like else self.options.task
+        if task is None and name in roles.categorical:
+            task = "classification"
+        if task is None and not forced and are_coded_classes(profile):
+            task = "classification"
+            self.notes.append(f"The target mixes numbers and words, such as {profile.misfit['.']}.")
+        if task == "regression" or (task is None and (forced or is_numeric(profile))):
+            kind = numeric_kind(profile)
+            style = self._settle(name, kind, forced, "" if like else ", or --task classification")
+            if task or forced or kind == "date" or guess_task(profile, style) == "regression":
+                self.remarks[name] = ("target", "numbers (regression)")
+                return Target(name, "regression"), style
+        target, coder = find_labels(name, profile, roles.apart or roles.sources[0].typed, like)
+        self.remarks[name] = ("target", f"{len(target.labels):,} classes")
+        self._mention_lookalikes(name, target.labels)
+        return target, coder
 
-@dataclass
-class Stylist:
-    """Settles each numeric column's decimal mark or date order: by the option, its own cells, the other
-    columns or the training table, in that order."""
-
-    profiles: dict[str, Profile]
-    options: ReadOptions
-    like: Schema | None
-    semicolons: bool
-    styles: dict[str, str] = field(default_factory=dict)
-
-    def __post_init__(self) -> None:
-        clean = [p for p in self.profiles.values() if max(p.n_numbers, p.n_dates) == p.n_filled]
-        self.proven = {p.proven(styles) for p in clean for styles in (DECIMAL_MARKS, DATE_ORDERS)}
-
-    def settle(self, name: str, kind: Kind) -> str:
-        profile, options = self.profiles[name], self.options
-        styles: tuple[str, ...] = DECIMAL_MARKS if kind == "number" else DATE_ORDERS[:2]
-        trained = self.like.styles if self.like else {}
-        order = None if options.dayfirst is None else DATE_ORDERS[not options.dayfirst]
-        style = (options.decimal if kind == "number" else order) or profile.proven(styles)
-        if kind == "date":
-            as_times, as_dates = profile.fits["time of day"], max(profile.fits[style] for style in styles)
-            if as_times > as_dates or (as_times == as_dates and trained.get(name) == "time of day"):
-                style = "time of day"
-        if style is None and kind in profile.ambiguous:
-            for evidence in (self.proven, {trained.get(name)}, set(trained.values())):
-                if style is None and len(found := evidence.intersection(styles)) == 1:
-                    style = found.pop()
-            style = style or self._last_resort(name, kind)
-        if style:
-            self.styles[name] = style
-        return style or styles[0]
-
-    def _last_resort(self, name: str, kind: Kind) -> str:
-        example = self.profiles[name].ambiguous[kind]
-        if kind == "date":
+    def schema(self) -> Schema:
+        if self.like:
+            for column in self.like.columns:
+                self._check_trained(column, column.name in (*self.like.lenient, *self.roles.numeric))
+            return self.like
+        roles, first = self.roles, self.roles.sources[0]
+        for name in filter(self._is_padding, roles.unnamed):
+            del self.remarks[name]
+        features = [name for name in roles.features if name in self.remarks]
+        columns = tuple(column for name in features if (column := self._column(name, len(features) == 1)))
+        if not columns:
+            single = ["If it has more, name their --separator."] * (len(first.names) == 1 and not first.typed)
             raise TableError(
-                f"Column {quote(name)} has dates that could be day first or month first, such as {example}. "
-                "Say which with --day-first or --month-first."
+                " ".join([f"No column of {first.origin} is left to feed the layer.", *single, *self.notes])
             )
-        if "." in example.text and not self.semicolons:
-            return "."
-        raise TableError(
-            f"Column {quote(name)} has {example}, where the mark could be a decimal mark or a thousands "
-            "separator. Name the decimal mark with --decimal . or --decimal ,"
+        layout = list(first.names)
+        while layout[-1] not in self.remarks:
+            layout.pop()
+        target = roles.label or (None if roles.apart else roles.target)
+        return Schema(
+            columns, tuple(layout), target, not first.named, self.stylist.styles, tuple(sorted(roles.numeric))
         )
 
+    def _is_padding(self, name: str) -> bool:
+        profile = self.profiles.get(name)
+        return (
+            profile is not None
+            and name != self.roles.target
+            and not (profile.n_filled or profile.levels.n_cells)
+        )
 
-def check_values(name: str, profile: Profile, kind: Kind, style: str, way_out: str | None) -> str:
-    """Refuse infinities, and stray words unless there is no `way_out` to name. Returns a remark."""
-    if profile.infinite:
-        raise TableError(
-            f"Column {quote(name)} has an infinite value: {profile.infinite}. "
-            "Replace it, or leave the cell empty."
+    def _check_trained(self, column: Column, lenient: bool) -> None:
+        name, profile = column.name, self.profiles.get(column.name)
+        self.remarks[name] = (column.kind, "")
+        if profile is None:
+            return
+        if not column.is_numeric:
+            coder = Coder.of(column)
+            if new := [text for text in profile.levels.texts() if coder.code(text) == UNSEEN]:
+                self.notes.append(
+                    f"Column {quote(name)} has values that the layer does not know: {listing(new, 4)}."
+                )
+        elif profile.types != {pa.bool_()}:
+            self._settle(name, column.kind, lenient, "")
+
+    def _column(self, name: str, alone: bool) -> Column | None:
+        """The column as it feeds the layer, or None for an identifier."""
+        roles, profile = self.roles, self.profiles.get(name)
+        if profile is None:
+            self.remarks[name] = ("number", "")
+            return Column(name, "number")
+        chosen = name in roles.keep or name in roles.categorical or name in roles.numeric
+        may_drop = self.options.drop_identifiers and not chosen
+        named_as_id = is_id_name(name) or (name in roles.unnamed and roles.sources[0].named)
+        if name in roles.categorical or not (name in roles.numeric or is_numeric(profile)):
+            if may_drop and is_free_text(profile, self.n_rows, named_as_id):
+                self._leave_out(name, "text that differs in nearly every row")
+                return None
+            return self._words(name, profile)
+        kind = numeric_kind(profile)
+        style = self._settle(name, kind, name in roles.numeric, f", or --categorical {quote(name)}")
+        fractional = "number" in profile.ambiguous and style in profile.ambiguous["number"].text
+        if may_drop and kind == "number" and not fractional:
+            if profile.whole.count_rows(self.n_rows, named_as_id) and (named_as_id or not alone):
+                self._leave_out(name, "a row counter")
+                return None
+            if profile.whole.nearly_all_differ(self.n_rows):
+                self.remarks[name] = ("number", "whole numbers that nearly all differ")
+                self.notes.append(
+                    f"Column {quote(name)} holds whole numbers that nearly all differ. "
+                    f"If it is an identifier, leave it out with --drop {quote(name)}."
+                )
+        return Column(name, kind)
+
+    def _words(self, name: str, profile: Profile) -> Column:
+        column = word_column(name, profile)
+        remark = f"{len(column.levels):,} levels" if column.kind == "category" else ""
+        if (
+            profile.n_numbers + profile.n_dates
+            and name not in self.roles.categorical
+            and not profile.declared
+        ):
+            example = profile.misfit.get("day first" if numeric_kind(profile) == "date" else ".")
+            remark += f"; {numeric_kind(profile)}s and words, such as {example}"
+            if 2 * max(profile.n_numbers, profile.n_dates) > profile.n_filled:
+                self.notes.append(
+                    f"Column {quote(name)} is read as categories, since it has many words such as {example}. "
+                    f"--numeric {quote(name)} would read them as missing."
+                )
+        self.remarks[name] = (column.kind, remark)
+        self._mention_lookalikes(name, column.levels)
+        return column
+
+    def _mention_lookalikes(self, name: str, values: Sequence[Any]) -> None:
+        if alike := lookalikes(values):
+            self.notes.append(
+                f"Column {quote(name)} has {listing(alike)}, which look alike but count as different."
+            )
+
+    def _leave_out(self, name: str, reason: str) -> None:
+        self.remarks[name] = ("left out", reason)
+        self.notes.append(
+            f"Column {quote(name)} is left out: it is {reason}. --keep {quote(name)} forces it in."
         )
-    if style not in profile.misfit:
-        return ""
-    example = profile.misfit[style]
-    if way_out is None:
-        return f"words count as missing, such as {example}"
-    if (profile.n_numbers if kind == "number" else profile.n_dates) == profile.n_filled:
-        written = f"with the decimal mark {style!r}" if kind == "number" else style
-        flags = "--decimal" if kind == "number" else "--day-first or --month-first"
-        raise TableError(
-            f"Column {quote(name)} is read as {kind}s written {written}, but has {example}. "
-            f"Write the whole column in one way, and name it with {flags} if need be."
-        )
-    raise TableError(f"Column {quote(name)} holds {kind}s, but has {example}. Mend that cell, or {way_out}.")
+
+    def _settle(self, name: str, kind: Kind, lenient: bool, alternative: str) -> str:
+        """Choose the style of a column of numbers or dates, and refuse cells that do not fit it."""
+        style = self.styles[name] = self.stylist.settle(name, kind)
+        way_out = None if lenient else f"use --numeric {quote(name)} to read words as missing{alternative}"
+        if remark := check_values(name, self.profiles[name], kind, style, way_out):
+            self.notes.append(f"In column {quote(name)}, {remark}.")
+        elif name in self.stylist.styles:
+            remark = {".": "", ",": "decimal comma"}.get(style, style)
+        self.remarks[name] = (kind, remark)
+        return style

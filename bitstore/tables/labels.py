@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from bitstore.errors import TableError
 from bitstore.tables.cells import NA_MARKS, NA_WORDS, TRUTH, listing, quote
-from bitstore.tables.levels import Coder, are_booleans, level_order, number_in
+from bitstore.tables.levels import Coder, are_booleans, bare, canonical, level_order, number_in
 from bitstore.tables.limits import MAX_LEVELS
 from bitstore.tables.numbers import parse_numbers
 from bitstore.tables.profile import Profile
@@ -47,7 +47,9 @@ def find_labels(name: str, profile: Profile, typed: bool, like: Target | None) -
         if (numeric or logical) and (text.lower() in NA_WORDS or text in NA_MARKS):
             codes[text] = MISSING
         else:
-            meaning = number_in(text) if numeric else TRUTH.get(text.lower(), text) if boolean else text
+            meaning = (
+                number_in(text) if numeric else TRUTH.get(text.lower(), text) if boolean else canonical(text)
+            )
             new.setdefault(meaning, []).append(text)
     groups = sorted(new.values(), key=lambda group: group[0].lower()) if boolean else list(new.values())
     for code, spellings in enumerate(groups, len(known)):
@@ -94,11 +96,11 @@ def check_labels(test: Target, training: Target) -> list[Any]:
     """The test labels that training never saw. Refuses those that look like respelled training labels."""
     coder = Coder([str(label) for label in training.labels])
     new = [label for label in test.labels if coder.code(str(label)) == UNSEEN]
-    bare = {_bare(label): label for label in training.labels}
-    if twins := [label for label in new if _bare(label) in bare]:
+    spellings = {bare(label): label for label in training.labels}
+    if twins := [label for label in new if bare(label) in spellings]:
         raise TableError(
             f"The test labels {listing(twins)} match no training label, but resemble "
-            f"{listing(bare[_bare(label)] for label in twins)}. Spell them as in the training table."
+            f"{listing(spellings[bare(label)] for label in twins)}. Spell them as in the training table."
         )
     if new and len(new) >= len(training.labels):
         raise TableError(
@@ -106,8 +108,3 @@ def check_labels(test: Target, training: Target) -> list[Any]:
             "Spell them as in the training table."
         )
     return new
-
-
-def _bare(label: Any) -> str:
-    """Signs stay: A+ and A- are different grades."""
-    return "".join(str(label).casefold().replace("_", " ").split()).strip(".,;'\"")

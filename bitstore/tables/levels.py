@@ -1,29 +1,32 @@
 """The distinct values of a column of words, and how new cells find their place among them."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bitstore.tables.cells import NA_WORDS, TRUTH, as_text, decoded, distinct, holds_numbers
+from bitstore.tables.cells import BLANKS, NA_WORDS, TRUTH, as_text, distinct
 from bitstore.tables.limits import MAX_LEVEL_BYTES, MAX_LEVELS
-from bitstore.tables.schema import MISSING, UNSEEN
+from bitstore.tables.schema import MISSING, UNSEEN, Column
 
 _NUMBER = re.compile(r"[-+]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][-+]?\d{1,3})?", re.ASCII)
 _WHOLE = re.compile(r"(-?\d+)\.0+", re.ASCII)
 # Letters of different pairs, such as f and n, are more likely the codes of a category.
 _BOOLEAN_WORDS = ({"true", "false", "t", "f"}, {"yes", "no", "y", "n"}, {"true", "false", "yes", "no"})
+_NO_VALUES = pa.array([], pa.string())
 
 
 class Distinct:
     """Gathers distinct texts, until there are too many."""
 
     def __init__(self) -> None:
-        self.values = pa.array([], pa.string())
+        self.values = _NO_VALUES
         self.n_cells = 0
         self.overflowed = False
         self.share = 0.0
@@ -36,7 +39,7 @@ class Distinct:
         self.n_cells += n_cells
         self.share = len(self.values) / self.n_cells
         if len(self.values) > MAX_LEVELS or self.values.nbytes > MAX_LEVEL_BYTES:
-            self.overflowed, self.values = True, pa.array([], pa.string())
+            self.overflowed, self.values = True, _NO_VALUES
 
     def texts(self) -> list[str]:
         return self.values.to_pylist()
@@ -52,9 +55,29 @@ def level_order(text: str) -> tuple[bool, Decimal, str]:
     return number is None, number or Decimal(0), text
 
 
+def canonical(text: str) -> str:
+    """One spelling for what looks the same, and `1` for `1.0`, which one missing cell makes pandas write."""
+    if not text.isascii():
+        return unicodedata.normalize("NFC", text).replace("\xa0", " ")
+    return whole[1] if (whole := _WHOLE.fullmatch(text)) else text
+
+
 def category_levels(texts: Iterable[str]) -> tuple[str, ...]:
-    """Sorted, with `1.0` as `1`: one missing cell is enough for pandas to write a column that way."""
-    return tuple(sorted({m[1] if (m := _WHOLE.fullmatch(text)) else text for text in texts}, key=level_order))
+    return tuple(sorted(set(map(canonical, texts)), key=level_order))
+
+
+def bare(value: Any) -> str:
+    """Without case, spacing or a final stop. Signs stay: A+ and A- are different grades."""
+    text = unicodedata.normalize("NFKC", str(value)).casefold()
+    return "".join(text.replace("_", " ").split()).rstrip(".,;").strip("'\"")
+
+
+def lookalikes(values: Sequence[Any]) -> list[Any]:
+    """The first values that are probably one word spelled in several ways."""
+    groups: dict[str, list[Any]] = {}
+    for value in values[:1000]:
+        groups.setdefault(bare(value), []).append(value)
+    return next((group for word, group in groups.items() if len(group) > 1 and len(word) > 1), [])
 
 
 def are_booleans(texts: Iterable[str]) -> bool:
@@ -73,6 +96,14 @@ class Coder:
         self.codes = {level: code for code, level in enumerate(levels)}
         self.na_is_missing = na_is_missing
 
+    @classmethod
+    def of(cls, column: Column) -> "Coder":
+        return cls(column.levels, column.kind == "boolean" or all(map(_NUMBER.fullmatch, column.levels)))
+
+    @cached_property
+    def _canonical(self) -> dict[str, int]:
+        return {canonical(level): code for level, code in self.codes.items()}
+
     @cached_property
     def _by_meaning(self) -> tuple[dict[Decimal | int | None, int], bool]:
         meanings = {level: _meaning(level) for level in self.codes}
@@ -87,14 +118,14 @@ class Coder:
             return self.codes[text]
         if self.na_is_missing and text.lower() in NA_WORDS:
             return MISSING
-        if (whole := _WHOLE.fullmatch(text)) and whole[1] in self.codes:
-            return self.codes[whole[1]]
+        if canonical(text) in self._canonical:
+            return self._canonical[canonical(text)]
         codes, binary = self._by_meaning
         return codes.get(_meaning(text) if binary else number_in(text), UNSEEN)
 
     def __call__(self, cells: pa.Array) -> np.ndarray:
-        cells = decoded(cells)
-        if not (holds_numbers(cells) and cells.type != pa.float16()) and cells.type != pa.string():
-            cells = as_text(cells)
+        if len(cells) <= 32 and cells.type in (pa.string(), pa.large_string()):  # Quicker for one row.
+            texts = ((text or "").strip() for text in cells.to_pylist())
+            return np.array([MISSING if text in BLANKS else self.code(text) for text in texts], np.int32)
         values, indices = distinct(cells)
         return np.array([self.code(text) for text in as_text(values).to_pylist()], np.int32)[indices]

@@ -17,7 +17,7 @@ def _pattern(decimal: str, thousands: str) -> str:
     )
     digits = rf"(?:(?:\d+|[1-9]\d{{0,2}}(?:{groups}))(?:[{decimal}]\d*)?|[{decimal}]\d+)(?:[eE][-+]?\d+)?"
     amount = rf"(?:{_CURRENCY}{_SPACE}?)?{digits}(?:{_SPACE}?(?:{_CURRENCY}|%))?"
-    return rf"^(?:[-+−]?{amount}|{_CURRENCY}{_SPACE}?[-−]{digits}|\({amount}\)|[-+]?(?i:inf|infinity))$"
+    return rf"^(?:[-+−]?{amount}|{_CURRENCY}{_SPACE}?[-−]{digits}|\({amount}\)|{digits}-|[-+]?(?i:inf|infinity))$"
 
 
 PATTERNS = {".": _pattern(".", ","), ",": _pattern(",", ".")}
@@ -49,6 +49,8 @@ def parse_numbers(text: pa.Array, decimal: str) -> np.ndarray:
     if (values := plain_numbers(text, decimal)) is not None:
         return values
     text = pc.if_else(pc.match_substring_regex(text, PATTERNS[decimal]), text, NO_TEXT)
+    if pc.ends_with(text, "-").true_count:
+        text = pc.replace_substring_regex(text, "^(.*)-$", r"-\1")
     text = pc.replace_substring(text, "," if decimal == "." else ".", "")
     for old, new in ((",", "."), ("−", "-"), ("(", "-")):
         if contains(text, old):

@@ -23,7 +23,7 @@ class ReadOptions:
     skip_rows: int | None = None
     """Lines above the table."""
     sheet: str | int | None = None
-    """A workbook's sheet, by name or position from 1; the first that is not empty by default."""
+    """A workbook's sheet, by name or position from 1; by default the first that holds a table."""
     separator: str | None = None
     """One character, or comma, semicolon, tab, bar or space (any run of spaces and tabs)."""
     encoding: str | None = None

@@ -10,7 +10,7 @@ import pyarrow as pa
 import scipy.sparse
 
 from bitstore.errors import TableError
-from bitstore.tables.cells import as_text, decoded, floats, holds_numbers, quote
+from bitstore.tables.cells import as_text, distinct, floats, holds_numbers, quote
 from bitstore.tables.dates import parse_dates, typed_seconds
 from bitstore.tables.levels import Coder
 from bitstore.tables.matching import Positions
@@ -22,7 +22,9 @@ from bitstore.tables.sources import Batch, Source
 
 def as_numbers(cells: pa.Array, style: str) -> np.ndarray:
     """Numbers or dates, with NaN for every other cell; the scan has already objected to those."""
-    cells = decoded(cells)
+    if pa.types.is_dictionary(cells.type):
+        values, indices = distinct(cells)
+        return as_numbers(values, style)[indices]
     if holds_numbers(cells):
         return floats(cells)
     if pa.types.is_boolean(cells.type):
@@ -32,7 +34,7 @@ def as_numbers(cells: pa.Array, style: str) -> np.ndarray:
     if style in DATE_ORDERS:
         return parse_dates(as_text(cells), style)
     if cells.type != pa.string():
-        return parse_numbers(as_text(cells), "." if pa.types.is_decimal(cells.type) else style)
+        cells = as_text(cells)
     values = plain_numbers(cells, style)
     return parse_numbers(as_text(cells), style) if values is None else values
 

@@ -19,7 +19,7 @@ from bitstore.tables.cells import (
     is_na,
     quote,
 )
-from bitstore.tables.dates import DATE_LIKE, iso_seconds, parse_dates
+from bitstore.tables.dates import DATE_LIKE, iso_moments, parse_dates
 from bitstore.tables.identifiers import WholeNumbers
 from bitstore.tables.levels import Distinct
 from bitstore.tables.numbers import contains, parse_numbers, plain_numbers
@@ -29,6 +29,7 @@ Locate = Callable[[int], str]
 """From a row of a batch to its place in the user's table."""
 
 STYLES = (*DECIMAL_MARKS, *DATE_ORDERS)
+_SURELY_POINT = r"^\s*[-+]?(?:\d+\.(?:\d\d?|\d{4,})|0?\.\d+)(?:[eE][-+]?\d+)?\s*$"
 
 
 class Example(NamedTuple):
@@ -56,6 +57,8 @@ class Profile:
         self.levels = Distinct()
         self.has_gaps = False
         """Whether `levels` lacks cells, which were taken for numbers or dates at the time."""
+        self.assumed: set[str] = set()
+        """The decimal marks with which `add` has turned text into numbers."""
         self.whole = WholeNumbers(sample_size)
 
     def proven(self, styles: tuple[str, ...]) -> str | None:
@@ -63,36 +66,51 @@ class Profile:
         first, second = (self.fits[style] for style in styles[:2])
         return None if first == second else styles[second > first]
 
-    def add(self, cells: pa.Array, locate: Locate) -> None:
+    @property
+    def watches_numbers(self) -> bool:
+        """Whether there is anything to learn from cells that are known to be numbers."""
+        return self.gather or self.whole.possible
+
+    def add(self, cells: pa.Array, locate: Locate) -> pa.Array:
+        """Returns the cells in the form that is quickest to read again."""
         if pa.types.is_dictionary(cells.type):
             self.declared = self.gather = True
             cells = decoded(cells)
         if cells.null_count == len(cells):
-            return
+            return cells
         self.types.add(cells.type)
         if holds_numbers(cells):
             self._add_numbers(floats(cells), cells, DECIMAL_MARKS, locate)
-        elif pa.types.is_temporal(cells.type):
+            return cells
+        if pa.types.is_temporal(cells.type):
             self._add_dates(cells, locate)
-        elif self.gather or not self._add_plain(cells, locate):
-            self._add_any(as_text(cells), locate)
-
-    def _add_plain(self, cells: pa.Array, locate: Locate) -> bool:
-        """The quick way, for text that goes on as bare numbers or ISO dates."""
-        if self.n_numbers == self.n_filled and cells.type == pa.string():
-            mark = self.proven(DECIMAL_MARKS)
-            if mark or not contains(cells, "."):
-                values = plain_numbers(cells, mark or ".")
-                if values is None:
-                    text = as_text(cells)
-                    values = plain_numbers(blanked(text, is_na(text)), mark or ".")
-                if values is not None:
-                    self._add_numbers(values, cells, (mark,) if mark else DECIMAL_MARKS, locate)
-                    return True
-        if self.n_dates == self.n_filled and iso_seconds(text := as_text(cells)) is not None:
+            return cells
+        if cells.type != pa.string():
+            cells = as_text(cells)
+        # The quick ways, for text that goes on as bare numbers or ISO dates.
+        if self.n_numbers == self.n_filled and (values := self._add_plain(cells, locate)) is not None:
+            return cells if self.gather else pa.array(values)
+        if self.n_dates == self.n_filled and (moments := iso_moments(text := as_text(cells))) is not None:
             self._add_dates(text, locate)
-            return True
-        return False
+            return cells if self.gather else moments
+        return self._add_any(cells, locate)
+
+    def _add_plain(self, text: pa.Array, locate: Locate) -> np.ndarray | None:
+        mark = self.proven(DECIMAL_MARKS)
+        if not mark and contains(text, "."):
+            head = text[:64]
+            if not (proof := flags(pc.match_substring_regex(head, _SURELY_POINT))).any():
+                return None
+            mark = "."
+            self.misfit.setdefault(",", _first(proof, head, locate))
+        values = plain_numbers(text, mark or ".")
+        if values is None:
+            trimmed = as_text(text)
+            values = plain_numbers(blanked(trimmed, is_na(trimmed)), mark or ".")
+        if values is not None:
+            self._add_numbers(values, text, (mark,) if mark else DECIMAL_MARKS, locate)
+            self.assumed.update(mark or ())
+        return values
 
     def _add_numbers(
         self, values: np.ndarray, cells: pa.Array, styles: tuple[str, ...], locate: Locate
@@ -119,7 +137,7 @@ class Profile:
         if not self.gather:
             self.has_gaps = True
         elif not self.levels.overflowed:
-            self.levels.add(as_text(cells), count)
+            self.levels.add(as_text(distinct(cells)[0]), len(cells) - cells.null_count)
 
     def _watch(self, values: np.ndarray, cells: pa.Array, locate: Locate) -> None:
         if not self.infinite and (infinite := np.isinf(values)).any():
@@ -128,12 +146,13 @@ class Profile:
         if self.whole.possible:
             self.whole.add(values)
 
-    def _add_any(self, text: pa.Array, locate: Locate) -> None:
+    def _add_any(self, text: pa.Array, locate: Locate) -> pa.Array:
         """Try every style on each distinct cell."""
-        words, indices = distinct(text)
-        self.levels.add(words, len(text) - text.null_count)
+        spellings, indices = distinct(text)
+        words, counts = as_text(spellings), np.bincount(indices)
+        self.levels.add(words, int(counts[flags(words.is_valid())].sum()))
         words = blanked(words, is_na(words))
-        filled, counts = flags(words.is_valid()), np.bincount(indices)
+        filled = flags(words.is_valid())
         read = _read_every_way(words)
         fit = {style: ~np.isnan(values) for style, values in read.items()}
         self.n_filled += int(counts[filled].sum())
@@ -147,16 +166,11 @@ class Profile:
             differ = fit[one] & fit[other] & (read[one] != read[other])
             if kind not in self.ambiguous and differ.any():
                 self.ambiguous[kind] = _first(differ[indices], text, locate)
-        # Of the two values of 1,234 the whole one is watched, since only that could be an identifier.
-        self._watch(
-            np.where(
-                np.abs(read[","]) > np.abs(read["."]),
-                read[","],
-                np.fmax(read["."], np.where(fit["."], np.nan, read[","])),
-            )[indices],
-            text,
-            locate,
-        )
+        if self.n_numbers:
+            # Of the two values of 1,234 the whole one is watched, since only that could be an identifier.
+            larger = np.where(fit["."] & ~(np.abs(read[","]) > np.abs(read["."])), read["."], read[","])
+            self._watch(larger[indices], text, locate)
+        return pa.DictionaryArray.from_arrays(indices.astype(np.min_scalar_type(-len(spellings))), spellings)
 
 
 def _read_every_way(words: pa.Array) -> dict[str, np.ndarray]:

@@ -25,7 +25,7 @@ class Roles:
     ) -> None:
         """`apart` says that `target` holds the labels themselves."""
         first = sources[0]
-        self.sources, self.lookup = sources, Names(first.names)
+        self.sources, self.apart, self.lookup = sources, apart, Names(first.names)
         if like:
             self.positions = [match_schema(source, like) for source in sources]
         else:
@@ -58,6 +58,13 @@ class Roles:
         self.label = None if first.label is None else self.names[first.label]
         unused.add(self.label)
         self.features = [name for name in self.names if name not in unused]
+
+    def holds_numbers(self, name: str) -> bool:
+        """Whether every source's types say so."""
+        return all(
+            found.get(name, -1) in source.numeric
+            for source, found in zip(self.sources, self.positions, strict=True)
+        )
 
     def _free(self, name: str) -> str:
         return self._free(f"{name}_") if name in self.positions[0] else name

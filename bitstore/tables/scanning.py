@@ -1,9 +1,12 @@
 """The pass over a whole table that counts its rows and profiles its columns."""
 
+import re
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+import pyarrow as pa
 import scipy.sparse
 
 from bitstore.errors import TableError
@@ -11,8 +14,11 @@ from bitstore.runtime import Memory, Plan, track
 from bitstore.tables.cells import quote
 from bitstore.tables.matching import Positions
 from bitstore.tables.parts import locate
-from bitstore.tables.profile import Profile
+from bitstore.tables.profile import Locate, Profile
 from bitstore.tables.sources import Batch, Source
+from bitstore.tables.sources.spool import Replay, Spool
+
+_TOTAL = re.compile(r"(?i)\s*(?:grand |sub)?(?:totals?|sum|average|mean):?\s*")
 
 
 @dataclass
@@ -20,65 +26,108 @@ class Piece:
     source: Source
     positions: Positions
     n_rows: int = 0
+    replay: Replay | None = None
 
 
 class Scan:
+    """Text is parsed once: the scan spools what it has parsed, and later passes replay that."""
+
     def __init__(self, sources: list[Source], positions: list[Positions], memory: Memory) -> None:
         pairs = zip(sources, positions, strict=True)
         self.pieces = [Piece(piece, found) for source, found in pairs for piece in source.pieces()]
-        self.in_memory = sources[0].in_memory
         self.working_bytes = max(source.working_bytes for source in sources)
-        self.plan = (
-            None if self.in_memory else Plan.of(memory).reserve(self.working_bytes, "reading this table")
-        )
+        self.plan = None
+        if not sources[0].in_memory:
+            self.plan = Plan.of(memory).reserve(self.working_bytes, "reading this table")
+        self.spool = Spool() if any(source.spooled for source in sources) else None
         self.row_cells: float | None = None
         """For a sparse table, the most cells that a batch stores for each row."""
+        self.notes: list[str] = []
 
-    def run(self, profiles: dict[str, Profile]) -> int:
-        """Feed the profiles, and return the number of rows."""
+    def run(self, profiles: dict[str, Profile], verbatim: Collection[str] = ()) -> int:
+        """Feed the profiles, and return the number of rows. `verbatim` columns are spooled as they are."""
         start = 0
         sizes = [piece.source.n_rows for piece in self.pieces]
         total = None if None in sizes else sum(size or 0 for size in sizes)
-        with track(None if self.in_memory else "Scanning", total) as advance:
+        with track("Scanning" if self.plan else None, total) as advance:
             for piece in self.pieces:
-                first = start
-                here = {name: piece.positions[name] for name in profiles if name in piece.positions}
-                for batch in piece.source.batches(sorted(set(here.values()))):
-                    self._add(batch, piece.source, here, profiles, start)
-                    start += batch.n_rows
-                    advance(batch.n_rows, f"{start:,} rows")
-                piece.n_rows = start - first
+                for n_rows in self._scan(piece, profiles, verbatim, start):
+                    start += n_rows
+                    advance(n_rows, f"{start:,} rows")
         return start
 
-    def _add(
-        self, batch: Batch, source: Source, here: Positions, profiles: dict[str, Profile], start: int
-    ) -> None:
-        place = partial(locate, source, batch, start)
-        if scipy.sparse.issparse(batch.matrix):
-            self.row_cells = max(self.row_cells or 0, batch.matrix.nnz / batch.n_rows)
-        infinite = _infinite_columns(batch)
-        for name, position in here.items():
-            profile = profiles[name]
-            if batch.in_matrix(position) and not (
-                profile.gather or profile.whole.possible or position in infinite
-            ):
-                continue
-            try:
-                profile.add(batch.cells(position), place)
-            except TableError as error:
-                raise TableError(
-                    f"Column {quote(name)} {error}. Flatten it, or use --drop {quote(name)}."
-                ) from None
+    def _scan(
+        self, piece: Piece, profiles: dict[str, Profile], verbatim: Collection[str], start: int
+    ) -> Iterator[int]:
+        source = piece.source
+        here = {piece.positions[name]: name for name in profiles if name in piece.positions}
+        plain = {piece.positions[name] for name in verbatim}
+        if not here and source.n_rows is not None and not (source.sparse or source.spooled):
+            piece.n_rows = source.n_rows
+            yield piece.n_rows
+            return
+        piece.n_rows, batch = 0, None
+        piece.replay = Replay(self.spool, source.origin) if self.spool and source.spooled else None
+        for batch in source.batches(sorted({*here, *plain})):
+            place = partial(locate, source, batch, start + piece.n_rows)
+            parsed = {
+                position: _profiled(batch.cells(position), name, profiles[name], place)
+                for position, name in here.items()
+                if position not in source.numeric or profiles[name].watches_numbers
+            }
+            if piece.replay:
+                try:
+                    piece.replay.add(
+                        batch.n_rows,
+                        {j: _narrow(cells) for j, cells in parsed.items()}
+                        | {j: batch.cells(j) for j in plain},
+                    )
+                except OSError:
+                    self.drop_spool()
+            if scipy.sparse.issparse(batch.matrix):
+                self.row_cells = max(self.row_cells or 0, batch.matrix.nnz / batch.n_rows)
+            self._check_levels(profiles)
+            piece.n_rows += batch.n_rows
+            yield batch.n_rows
+        if batch and not source.typed and 0 in batch.columns:
+            self._check_last_row(batch, place)
+
+    def drop_spool(self) -> None:
+        """Later passes parse the text again."""
+        if self.spool:
+            self.spool.close()
+        self.spool = None
+        for piece in self.pieces:
+            piece.replay = None
+
+    def _check_levels(self, profiles: dict[str, Profile]) -> None:
         if self.plan:
-            # The levels are held as Arrow's text now, and as Python's strings in the schema and coders later.
+            # The levels are held as Arrow's text now, and as Python's strings in the schema later.
             gathered = (profile.levels.values for profile in profiles.values())
             size = sum(3 * values.nbytes + 150 * len(values) for values in gathered if len(values))
             self.plan.reserve(size, "this table's categories", "leave columns of free text out with --drop")
 
+    def _check_last_row(self, batch: Batch, place: Locate) -> None:
+        if _TOTAL.fullmatch(cell := str(batch.cells(0)[-1].as_py())):
+            self.notes.append(
+                f"The last {place(batch.n_rows - 1)} starts with {quote(cell)}, and is read as data. "
+                "If it sums up the others, remove it."
+            )
 
-def _infinite_columns(batch: Batch) -> set[int]:
-    if batch.matrix is None or batch.matrix.dtype.kind != "f":
-        return set()
-    if scipy.sparse.issparse(batch.matrix):
-        return set(batch.matrix.indices[np.isinf(batch.matrix.data)] + batch.offset)
-    return set(np.flatnonzero(np.isinf(batch.matrix).any(axis=0)) + batch.offset)
+
+def _profiled(cells: pa.Array, name: str, profile: Profile, place: Locate) -> pa.Array:
+    try:
+        return profile.add(cells, place)
+    except TableError as error:
+        raise TableError(f"Column {quote(name)} {error}. Flatten it, or use --drop {quote(name)}.") from None
+
+
+def _narrow(cells: pa.Array) -> pa.Array:
+    """The same numbers in fewer bytes, so that the spool is no larger than the text."""
+    if cells.type == pa.float64() and not cells.null_count:
+        values = cells.to_numpy()
+        with np.errstate(invalid="ignore", over="ignore"):
+            for dtype in (np.int16, np.float32):
+                if values[0].astype(dtype) == values[0] and ((small := values.astype(dtype)) == values).all():
+                    return pa.array(small)
+    return cells

@@ -3,16 +3,19 @@
 import glob
 import os
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from bitstore.errors import TableError
+from bitstore.tables.schema import Column, Schema
 from bitstore.tables.sources.base import Batch, Source
-from bitstore.tables.sources.binary import Npy, Parquet
 from bitstore.tables.sources.delimited import Delimited
 from bitstore.tables.sources.heading import Hints
 from bitstore.tables.sources.libsvm import Libsvm, align, is_libsvm
 from bitstore.tables.sources.memory import open_object
+from bitstore.tables.sources.npy import Npy
+from bitstore.tables.sources.parquet import Parquet
 from bitstore.tables.sources.records import Arff, JsonLines, is_arff, is_json
 from bitstore.tables.sources.streams import first_bytes, open_lines
 from bitstore.tables.sources.workbook import Sheet, is_workbook
@@ -54,7 +57,12 @@ def open_sources(given: Any, hints: Hints) -> list[Source]:
     files = find_files(given)
     if files is None:
         return [open_object(given)]
-    sources = [_open_file(path, hints) for path in files]
+    first = _open_file(files[0], hints)
+    # The first file shows the others where their header is.
+    like = hints.like or Schema(
+        tuple(Column(name, "number") for name in first.names), headerless=not first.named
+    )
+    sources = [first, *(_open_file(path, replace(hints, like=like)) for path in files[1:])]
     if sparse := [source for source in sources if isinstance(source, Libsvm)]:
         align(sparse, hints.like)
     return sources

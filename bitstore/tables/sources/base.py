@@ -1,5 +1,6 @@
 """What every source of rows offers: column names, and batches of cells that are not yet typed."""
 
+import unicodedata
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -23,7 +24,7 @@ def batch_rows(n_columns: int, cells: int = BATCH_CELLS) -> int:
 
 def name_key(name: Any) -> str:
     """Names match whatever their letter case and spacing."""
-    return " ".join(str(name).split()).casefold()
+    return " ".join(unicodedata.normalize("NFC", str(name)).split()).casefold()
 
 
 def numbered(count: int, first: int = 1) -> list[str]:
@@ -59,6 +60,8 @@ class Source:
     """Whether `names` are the user's, or only stand for positions."""
     blank: Collection[int] = ()
     """Positions of columns that may be no more than padding: with no name, or trailing and empty so far."""
+    numeric: Collection[int] = ()
+    """Positions of columns whose type says that they hold only numbers."""
     typed = True
     """Whether a cell of text was meant as text, as it is in a frame but not in a CSV file."""
     separator: str | None = None
@@ -69,6 +72,8 @@ class Source:
     """Where it is known without reading the rows."""
     in_memory = False
     sparse = False
+    spooled = False
+    """Whether parsing is slow enough to be done only once."""
     portable = True
     """Whether the pieces can be read on their own, by other processes."""
     n_empty_rows = 0

@@ -41,7 +41,8 @@ def split_rows(lines: Iterable[str], separator: str) -> Iterator[tuple[Row, list
 
 def guess_separator(sample: str) -> str:
     """The separator that gives the most rows the same number of cells."""
-    lines = [line for line in islice(io.StringIO(sample), 200) if not line.startswith("#")] or [sample]
+    lines = list(islice((line for line in io.StringIO(sample) if not line.startswith("#")), 200)) or [sample]
+    del lines[max(30, 2**16 // (len(lines[-1]) + 1)) :]
     tables, shares = {}, {}
     for separator in ("\t", ";", "|", ",", SPACES):
         try:
@@ -70,6 +71,7 @@ def guess_separator(sample: str) -> str:
 
 class Delimited(Source):
     typed = portable = False
+    spooled = True
     separator: str
     working_bytes = 16 * CHUNK
 
@@ -78,14 +80,24 @@ class Delimited(Source):
         with open_lines(path, self.encoding) as lines:
             self.n_above = sum(1 for _ in islice(lines, hints.options.skip_rows or 0))
             sample = lines.read(CHUNK // 4) + "".join(islice(lines, 5))
+            if len(sample) < CHUNK // 4:
+                self.working_bytes = 48 * len(sample)
             self.separator = hints.options.separator or guess_separator(sample)
             found = self._rows(sample, lines, self.n_above)
-            rows = list(islice((found_row for found_row in found if any(found_row[0])), SAMPLE_ROWS))
+            rows = list(
+                islice(
+                    (found_row for found_row in found if any(found_row[0])),
+                    min(SAMPLE_ROWS, 20 + PYTHON_CELLS // self._cells_a_line(sample)),
+                )
+            )
         check_width(max((len(row) for row, _, _ in rows), default=0), self.origin)
         n_rows_above, self.least = read_heading(self, [row for row, _, _ in rows], hints)
         if n_rows_above:
             self.n_above = rows[n_rows_above - 1][2]
         self.n_cells = usual_width([row for row, _, _ in rows[n_rows_above:]] or [self.names])
+
+    def _cells_a_line(self, sample: str) -> int:
+        return 1 + sample.count(self.separator) // (1 + sample.count("\n"))
 
     def batches(self, wanted: Sequence[int]) -> Iterator[Batch]:
         self.n_empty_rows = 0
@@ -192,7 +204,7 @@ def _has_long_line(data: bytes) -> bool:
 
 def _empty_rows(table: pa.Table) -> np.ndarray:
     empty = np.ones(table.num_rows, bool)
-    for column in table.columns:
+    for column in table.itercolumns():
         empty &= flags(pc.utf8_is_space(column.chunk(0)).fill_null(True))
         if not empty.any():
             break

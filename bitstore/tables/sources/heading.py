@@ -65,6 +65,11 @@ def read_heading(source: Source, rows: list[Row], hints: Hints) -> tuple[int, in
             f"Skipped {n_titles} line(s) above the table in {source.origin}: {quote(rows[0][0])}."
         ]
     if not has_header:
+        if hints.options.header is None and not hints.like:
+            source.notes = [
+                *source.notes,
+                f"The first row of {source.origin} is read as data; --header makes it names.",
+            ]
         source.names, source.named = numbered(width), False
         least = max(_extent(row[:width]) for row in body)
         source.blank = range(least, width)
@@ -73,6 +78,11 @@ def read_heading(source: Source, rows: list[Row], hints: Hints) -> tuple[int, in
     if _has_row_names(first, body):
         names.insert(0, "")
     source.set_names(names)
+    if len(body) > 1 and not any(map(is_value, body[0])) and sum(map(is_value, body[1])) > 1:
+        source.notes = [
+            *source.notes,
+            f"The row below the header of {source.origin} has no numbers, and is read as data. If it holds units, remove it.",
+        ]
     return n_titles + 1, _extent(names)
 
 
@@ -133,50 +143,37 @@ def _is_header(first: Row, body: list[Row], hints: Hints) -> bool | None:
     """Weigh each cell against those below it. None if they disagree or say nothing."""
     if _has_row_names(first, body):
         body = [row[1:] for row in body]
-    body = body[: max(20, 200_000 // len(first))]
-    like, as_names, as_data, numbers = hints.like, 0, 0, []
-    if like and like.headerless:
-        levels = {level for column in like.columns for level in column.levels}
-        if any(cell in levels or is_value(cell) for cell in first) and len(body) < 20:
+    if hints.like and hints.like.headerless:
+        levels = {level for column in hints.like.columns for level in column.levels}
+        if any(cell in levels or is_value(cell) for cell in first):
             return False
+    as_names = as_data = 0.0
     for position, cell in enumerate(first):
-        below = [row[position] for row in body if position < len(row) and not _is_missing(row[position])]
         if _is_missing(cell):
             continue
-        if is_value(cell):
-            as_data += 1
-            numbers.append(position)
-        elif cell in below:
+        below = [row[position] for row in body if position < len(row) and not _is_missing(row[position])]
+        typed = sum(is_value(other) or other.lower() in TRUTH for other in below[:50]) / (
+            len(below[:50]) or 1
+        )
+        if is_value(cell) or (cell in below and (typed < 0.9 or cell.lower() in TRUTH)):
             as_data += 1
         elif hints.target is not None and name_key(cell) == name_key(hints.target):
             return True
-        elif not below:
-            as_names += not body
-        else:
-            typed = sum(is_value(other) or other.lower() in TRUTH for other in below[:50])
-            if cell.lower() not in TRUTH and 2 * typed > len(below[:50]):
-                as_names += 1
-            elif 2 * len(set(below)) <= len(below):
-                as_names += 0.5  # type: ignore[assignment]
-    if _rises(first, numbers) and 2 * sum(_rises(row, numbers) for row in body[:20]) < len(body[:20]):
-        return True if as_names >= 1 else None  # Years, wavelengths or pandas' 0, 1, 2.
+        elif not body or (typed > 0.5 and (cell.lower() not in TRUTH or any(map(is_value, below[:50])))):
+            as_names += 1
+        elif below and 2 * len(set(below)) <= len(below):
+            as_names += 0.5
+    if _is_scale(first) and 2 * sum(map(_is_scale, body[:20])) < len(body[:20]):
+        return True if as_names >= 1 else None
     if as_names >= max(1, as_data) or (as_names and not as_data):
         return True
-    return False if as_data and (as_names < 1 or (as_data > 4 * as_names and hints.like)) else None
+    return False if as_data and as_names < 1 else None
 
 
-def _rises(row: Row, positions: list[int]) -> bool:
-    values = [number_in(row[position]) for position in positions if position < len(row)]
-    numbers = [value for value in values if value is not None]
-    return (
-        len(numbers) >= 2
-        and all(a < b for a, b in pairwise(numbers))
-        and (
-            len(numbers) > 4
-            or (
-                all(row[p].isdigit() for p in positions if p < len(row))
-                and len({b - a for a, b in pairwise(numbers)}) == 1
-                and (numbers[0] <= 1 or numbers[0] >= 1900)
-            )
-        )
-    )
+def _is_scale(row: Row) -> bool:
+    """Whether a row's numbers could be names: years, wavelengths, or the 0, 1, 2 that pandas writes."""
+    numbers = [number for number in map(number_in, row) if number is not None]
+    if numbers and all(number == int(number) and 1900 <= number <= 2100 for number in numbers):
+        return True
+    counted = numbers in (list(range(len(numbers))), list(range(1, len(numbers) + 1)))
+    return (counted and len(numbers) > 1) or (len(numbers) > 5 and all(a < b for a, b in pairwise(numbers)))

@@ -10,7 +10,7 @@ import scipy.sparse
 
 from bitstore.errors import TableError
 from bitstore.tables.cells import quote
-from bitstore.tables.limits import check_width
+from bitstore.tables.limits import MAX_SPARSE_COLUMNS, check_width
 from bitstore.tables.schema import Schema
 from bitstore.tables.sources.base import Batch, Source, numbered
 from bitstore.tables.sources.streams import CHUNK, open_lines
@@ -31,11 +31,12 @@ class Libsvm(Source):
     named = typed = portable = False
     sparse = True
     label = 0
+    numeric = range(1, MAX_SPARSE_COLUMNS + 2)
     working_bytes = 16 * CHUNK
 
     def __init__(self, path: Path, encoding: str | None) -> None:
         self.path, self.origin, self.encoding = path, path.name, encoding
-        self.first, self.last = 1, 0
+        self.first, self.last, self.names = 1, 0, []
         with open_lines(path, encoding) as lines:
             while text := lines.read():
                 if re.search(r"\s0:", text := re.sub("#.*", "", text)):

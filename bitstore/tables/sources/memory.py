@@ -1,6 +1,6 @@
 """Tables that Python holds: frames, arrays, sparse matrices, and Dask's lazy versions of them."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from copy import copy
 from typing import Any
 
@@ -11,7 +11,7 @@ import scipy.sparse
 from dask.base import is_dask_collection
 
 from bitstore.errors import TableError
-from bitstore.tables.cells import as_cells
+from bitstore.tables.cells import as_cells, holds_numbers
 from bitstore.tables.limits import check_width
 from bitstore.tables.sources.base import BATCH_CELLS, PIECE_CELLS, Batch, Source, batch_rows, numbered
 
@@ -30,10 +30,13 @@ class Held(Source):
         self.working_bytes = 48 * min(BATCH_CELLS, self.n_rows * self.row_cells)
         if isinstance(data, pa.Table):
             self.set_names(data.column_names)
+            self.numeric = {position for position, field in enumerate(data.schema) if holds_numbers(field)}
         elif isinstance(data, pd.DataFrame):
             self.set_names(data.columns.tolist())
+            self.numeric = {j for j, dtype in enumerate(data.dtypes.tolist()) if dtype.kind in "iuf"}
         else:
             self.names, self.named = numbered(width), False
+            self.numeric = range(width if self.sparse or data.dtype.kind in "iuf" else 0)
 
     def _slices(self, cells: int) -> Iterator[Any]:
         step = batch_rows(self.row_cells, cells)
@@ -55,21 +58,23 @@ class Held(Source):
         return piece
 
     def batches(self, wanted: Sequence[int]) -> Iterator[Batch]:
-        return (as_batch(rows, wanted) for rows in self._slices(BATCH_CELLS))
+        return (self._batch(rows, wanted) for rows in self._slices(BATCH_CELLS))
 
-
-def as_batch(rows: Any, wanted: Sequence[int]) -> Batch:
-    n_rows = rows.shape[0]
-    if isinstance(rows, pa.Table):
-        return Batch(n_rows, {position: rows.column(position) for position in wanted})
-    if isinstance(rows, pd.DataFrame):
-        dtype, *others = set(rows.dtypes.tolist())
-        if not others and isinstance(dtype, np.dtype) and dtype.kind in "iuf":
+    def _batch(self, rows: Any, wanted: Sequence[int]) -> Batch:
+        n_rows, all_numeric = rows.shape[0], len(self.numeric) == len(self.names)
+        if isinstance(rows, pa.Table):
+            return Batch(n_rows, {position: rows.column(position) for position in wanted})
+        if not isinstance(rows, pd.DataFrame):
+            return (
+                Batch(n_rows, matrix=rows) if all_numeric else Batch(n_rows, {j: rows[:, j] for j in wanted})
+            )
+        if (
+            all_numeric
+            and len(dtypes := set(rows.dtypes.tolist())) == 1
+            and isinstance(dtypes.pop(), np.dtype)
+        ):
             return Batch(n_rows, matrix=rows.to_numpy())
         return Batch(n_rows, {position: column.array for position, (_, column) in enumerate(rows.items())})
-    if rows.dtype.kind in "iuf" or scipy.sparse.issparse(rows):
-        return Batch(n_rows, matrix=rows)
-    return Batch(n_rows, {position: rows[:, position] for position in wanted})
 
 
 class Lazy(Source):
@@ -84,16 +89,26 @@ class Lazy(Source):
             _check_matrix(data)
             self.data = data.rechunk({1: -1})
             self.names, self.named = numbered(data.shape[1]), False
-        check_width(len(self.names), self.origin)
+            self.numeric = range(data.shape[1] if data.dtype.kind in "iuf" else 0)
+            self.sparse = scipy.sparse.issparse(data._meta)
+        check_width(len(self.names), self.origin, self.sparse)
+        # A partition is computed whole, often through a copy. A frame does not tell the size of its own.
+        rows = np.nan if self.is_frame else max(self.data.chunks[0])
+        self.working_bytes += (
+            0 if np.isnan(rows) or self.sparse else 2 * rows * len(self.names) * data.dtype.itemsize
+        )
 
     def pieces(self) -> Sequence[Source]:
         partitions = self.data.to_delayed()
-        return [_Partition(partition) for partition in (partitions if self.is_frame else partitions.ravel())]
+        return [
+            _Partition(partition, self.numeric)
+            for partition in (partitions if self.is_frame else partitions.ravel())
+        ]
 
 
 class _Partition(Source):
-    def __init__(self, delayed: Any) -> None:
-        self.delayed = delayed
+    def __init__(self, delayed: Any, numeric: Collection[int]) -> None:
+        self.delayed, self.numeric = delayed, numeric
 
     def batches(self, wanted: Sequence[int]) -> Iterator[Batch]:
         return open_object(self.delayed.compute(scheduler="synchronous")).batches(wanted)

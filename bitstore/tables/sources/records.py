@@ -29,6 +29,7 @@ def is_json(lines: list[str]) -> bool:
 
 class Arff(Source):
     typed = portable = False
+    spooled = True
 
     def __init__(self, path: Path, encoding: str | None) -> None:
         self.path, self.origin, self.encoding = path, path.name, encoding
@@ -76,6 +77,7 @@ class JsonLines(Source):
     """One object to a line. Nested objects give columns such as `a.b`; an absent key is a missing cell."""
 
     portable = False
+    spooled = True
 
     def __init__(self, path: Path, encoding: str | None) -> None:
         self.path, self.origin, self.encoding = path, path.name, encoding

@@ -36,7 +36,7 @@ class Sheet(Source):
 
     def __init__(self, path: Path, hints: Hints) -> None:
         self.origin = path.name
-        self.working_bytes += 3 * _unpacked_size(path)
+        self.working_bytes = 2**24 + 3 * _unpacked_size(path)
         Plan.of(hints.memory).reserve(self.working_bytes, "a workbook of this size", "save the sheet as CSV")
         try:
             with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as book:
@@ -68,8 +68,10 @@ class Sheet(Source):
             visible = (
                 about.name for about in book.sheets_metadata if about.visible == SheetVisibleEnum.Visible
             )
-            filled = (sheet for sheet in map(book.get_sheet_by_name, visible) if sheet.height)
-            return next(filled, None) or book.get_sheet_by_index(0)
+            tables = (
+                sheet for sheet in map(book.get_sheet_by_name, visible) if min(sheet.height, sheet.width) > 1
+            )
+            return next(tables, None) or book.get_sheet_by_index(0)
         choices = {str(position): name for position, name in enumerate(names, 1)}
         choices |= {name_key(name): name for name in names}
         if name_key(wanted) not in choices:
