@@ -11,6 +11,16 @@ from bitstore.tables.schema import Task
 # For each name, what makes it for classes and for numbers, as "module.callable" under `learners`.
 MODELS: dict[str, tuple[str | None, str | None]] = {
     "kernel": ("kernel.KernelClassifier", "kernel.KernelRegressor"),
+    "knn": ("neighbors.KNeighborsClassifier", "neighbors.KNeighborsRegressor"),
+    "liblinear": ("adapters.LiblinearClassifier", "adapters.LiblinearRegressor"),
+    "xgboost": ("adapters.XGBClassifier", "adapters.XGBRegressor"),
+    "mlp": ("adapters.named.mlp_classifier", "adapters.named.mlp_regressor"),
+    "tree": ("adapters.named.tree_classifier", "adapters.named.tree_regressor"),
+    "bagging": ("adapters.named.bagging_classifier", "adapters.named.bagging_regressor"),
+    "forest": ("adapters.named.forest_classifier", "adapters.named.forest_regressor"),
+    "adaboost": ("adapters.named.adaboost_classifier", "adapters.named.adaboost_regressor"),
+    "logitboost": ("adapters.named.logitboost_classifier", None),
+    "gbrt": ("adapters.named.gbrt_classifier", "adapters.named.gbrt_regressor"),
 }
 
 

@@ -1,0 +1,10 @@
+"""Exact nearest neighbours by Hamming distance, and the learners that vote with them."""
+
+from bitstore.learners.neighbors.estimators import (
+    KNeighborsClassifier,
+    KNeighborsRegressor,
+    NearestNeighbors,
+)
+from bitstore.learners.neighbors.search import nearest
+
+__all__ = ["KNeighborsClassifier", "KNeighborsRegressor", "NearestNeighbors", "nearest"]

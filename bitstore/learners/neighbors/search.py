@@ -1,0 +1,115 @@
+"""The search: tiles of distances become heaps of keys, which merge in any order."""
+
+from collections.abc import Iterator
+from numbers import Integral
+from typing import NamedTuple
+
+import numpy as np
+
+from bitstore.errors import BitstoreError
+from bitstore.kernels.hamming import hamming
+from bitstore.kernels.nearest import NO_KEY, offer_distances, offer_keys
+from bitstore.learners.tiles import STRIP_WORDS, distances_between, in_source_order, spans, tile_side
+from bitstore.matrix import BitMatrix, cached
+from bitstore.runtime import Plan, map_tasks, track
+
+_PIECE = 512  # rows a side of the distances that stay in cache until they are offered
+_NARROW = 2 * STRIP_WORDS  # up to here a task holds whole rows
+_HEAP_CELLS = 2**19  # keys that a task fills for one side, unless k alone is larger
+_TASK_BYTES = 56 * 2**20
+
+
+class _Side(NamedTuple):
+    bits: BitMatrix
+    numbers: np.ndarray
+    bounds: np.ndarray | None
+    """Each row's worst key so far, if its neighbours are wanted."""
+
+
+def check_neighbor_count(k: int, n_rows: int, of_themselves: bool = False) -> None:
+    if not isinstance(k, Integral) or k < 1:
+        raise BitstoreError(f"The number of neighbours must be a whole number from 1, not {k!r}.")
+    if k > n_rows - of_themselves:
+        raise BitstoreError(
+            f"Cannot find {k:,} neighbours among {n_rows - of_themselves:,} {'other ' * of_themselves}rows "
+            f"(n_samples={n_rows}). Ask for fewer neighbours."
+        )
+
+
+def nearest(X: BitMatrix, queries: BitMatrix | None, k: int, plan: Plan) -> tuple[np.ndarray, np.ndarray]:
+    """The int32 distances and int64 numbers of each query's k nearest rows of X, nearest first.
+
+    Ties go to the lower row. Without `queries`, each row of X gets its nearest other rows.
+    """
+    check_neighbor_count(k, len(X), queries is None)
+    n_queries = len(X if queries is None else queries)
+    purpose = f"{k:,} neighbours of {n_queries:,} rows"
+    plan = plan.reserve(n_queries * (20 * k + 16) + 24 * len(X), purpose, "ask for fewer neighbours")
+    plan = plan.reserve_tasks(_TASK_BYTES + X.scratch + 64 * k, purpose)
+    keys = _search(X, queries, k, plan)
+    keys.sort(axis=1)
+    distances = (keys >> 32).astype(np.int32)
+    keys &= 2**32 - 1
+    return distances, keys
+
+
+def _numbered(X: BitMatrix) -> tuple[BitMatrix, np.ndarray]:
+    X, order = in_source_order(X)
+    return X, np.arange(len(X))[order]
+
+
+def _search(X: BitMatrix, queries: BitMatrix | None, k: int, plan: Plan) -> np.ndarray:
+    mutual = queries is None
+    X, rows = _numbered(X)
+    Q, asking = (X, rows) if queries is None else _numbered(queries)
+    side = tile_side(Q, X, 4096 if X.n_words <= _NARROW else 2048, plan.workers)
+    height = max(1, min(side, _HEAP_CELLS // k))
+    width = height if mutual else side * (1 + (X.n_words <= _NARROW and len(Q) <= 1024))
+    if len(Q) > height:
+        X = cached(X, plan)
+        Q = X if mutual else Q
+    heaps = np.full((len(Q), k), NO_KEY)
+
+    def pairs() -> Iterator[tuple[slice, slice]]:
+        """Between a matrix and itself, one tile serves both of its sides."""
+        for left in spans(len(Q), height):
+            yield from ((left, right) for right in spans(left.stop if mutual else len(X), width))
+
+    tiles = (
+        (
+            _Side(Q[left], asking[left], heaps[asking[left], 0]),
+            _Side(X[right], rows[right], heaps[rows[right], 0] if mutual and left != right else None),
+        )
+        for left, right in pairs()
+    )
+    with track("Finding neighbours", sum(1 for _ in pairs())) as advance:
+        for found in map_tasks(_search_tile, tiles, k, mutual, workers=plan.workers, ahead=2):
+            for numbers, keys in found:
+                merged = heaps[numbers]
+                offer_keys(merged, keys)
+                heaps[numbers] = merged
+            advance()
+    return heaps
+
+
+def _search_tile(tile: tuple[_Side, _Side], k: int, mutual: bool) -> list[tuple[np.ndarray, np.ndarray]]:
+    left, right = tile
+    # A heap starts full of its bound, which the merge drops again: only better keys get in.
+    heaps = [np.repeat(side.bounds[:, None], k, axis=1) for side in tile if side.bounds is not None]
+    for above, beside, distances in _pieces(left.bits, right.bits):
+        if mutual and right.bounds is None and above == beside:
+            np.fill_diagonal(distances, np.iinfo(np.int32).max)
+        offer_distances(heaps[0][above], distances, right.numbers[beside])
+        if right.bounds is not None:
+            offer_distances(heaps[1][beside], np.ascontiguousarray(distances.T), left.numbers[above])
+    return [(side.numbers, keys) for side, keys in zip(tile, heaps, strict=False)]
+
+
+def _pieces(A: BitMatrix, B: BitMatrix) -> Iterator[tuple[slice, slice, np.ndarray]]:
+    if A.n_words > _NARROW:
+        yield slice(len(A)), slice(len(B)), distances_between(A, B)
+        return
+    a, b = A.words(), B.words()
+    for above in spans(len(a), _PIECE):
+        for beside in spans(len(b), _PIECE):
+            yield above, beside, hamming(a[above], b[beside])

@@ -1,0 +1,50 @@
+"""Cutting a `BitMatrix` into pieces that read well and fit in a task."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from bitstore.kernels.hamming import add_hamming
+from bitstore.matrix import BitMatrix
+
+STRIP_WORDS = 128
+"""A store's chunks are this wide, so a strip decodes each of them once."""
+
+
+def spans(size: int, step: int) -> list[slice]:
+    return [slice(start, min(start + step, size)) for start in range(0, size, step)]
+
+
+def bare(X: BitMatrix) -> BitMatrix:
+    """The matrix without its layer, which need not travel with each task."""
+    return BitMatrix(X.source, X.rows, X.nodes)
+
+
+def in_source_order(X: BitMatrix) -> tuple[BitMatrix, slice | np.ndarray]:
+    """`X[order], order`, such that consecutive rows share chunks however X was shuffled."""
+    if isinstance(X.rows, range) or (X.rows[1:] >= X.rows[:-1]).all():
+        return bare(X), slice(None)
+    order = np.argsort(X.rows, kind="stable")
+    return bare(X)[order], order
+
+
+def strips(X: BitMatrix) -> Iterator[tuple[slice, np.ndarray]]:
+    """`(nodes, words)` for each strip of the matrix, read as it is due."""
+    for nodes in spans(X.n_nodes, 64 * STRIP_WORDS):
+        yield nodes, X[:, nodes].words()
+
+
+def distances_between(A: BitMatrix, B: BitMatrix) -> np.ndarray:
+    """The int32 Hamming distances, holding one strip of each side at a time."""
+    distances = np.zeros((len(A), len(B)), np.int32)
+    for (_, a), (_, b) in zip(strips(A), strips(B), strict=True):
+        add_hamming(a, b, distances)
+    return distances
+
+
+def tile_side(A: BitMatrix, B: BitMatrix, most: int, workers: int) -> int:
+    """Rows a side for tiles of distances: `most`, unless that leaves workers idle on a long job."""
+    side = most
+    while side > 256 and len(A) * len(B) < 4 * workers * side**2 and side**2 * A.n_nodes > 2**34:
+        side //= 2
+    return side
