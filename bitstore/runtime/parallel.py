@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache, partial
 from itertools import islice
 from typing import Any, TypeVar
@@ -24,9 +25,11 @@ Result = TypeVar("Result")
 
 CONNECT_SECONDS = 10
 
+_local = ContextVar("local", default=False)
+
 
 def _client() -> Any:
-    if "distributed" not in sys.modules:
+    if _local.get() or "distributed" not in sys.modules:
         return None
     try:
         return sys.modules["distributed"].default_client()
@@ -36,6 +39,16 @@ def _client() -> Any:
 
 def on_cluster() -> bool:
     return _client() is not None
+
+
+@contextmanager
+def locally() -> Iterator[None]:
+    """Run this block's tasks on this process's threads, even if a cluster's client is active."""
+    token = _local.set(True)
+    try:
+        yield
+    finally:
+        _local.reset(token)
 
 
 @contextmanager
@@ -56,7 +69,9 @@ def connect(address: str) -> Iterator[None]:
         try:
             client.wait_for_workers(1, timeout=6 * CONNECT_SECONDS)
         except TimeoutError:
-            raise BitstoreError("The cluster has no workers. Start some with `dask worker ADDRESS`.") from None
+            raise BitstoreError(
+                "The cluster has no workers. Start some with `dask worker ADDRESS`."
+            ) from None
         yield
 
 
@@ -115,7 +130,8 @@ def _on_threads(
 
 
 def _call(function: Callable[..., Result], item: Any, shared: tuple[Any, ...]) -> Result:
-    return function(item, *shared)
+    with locally():  # a task that waited for tasks of its own could block the cluster
+        return function(item, *shared)
 
 
 def _on_cluster(
