@@ -1,7 +1,7 @@
 """Files and frames to typed blocks of rows, and results back to files."""
 
 from bitstore.tables.fingerprints import fingerprint
-from bitstore.tables.labels import check_labels
+from bitstore.tables.labels import check_labels, check_spelling
 from bitstore.tables.opening import open_table
 from bitstore.tables.options import ReadOptions
 from bitstore.tables.output import check_output, write_table
@@ -21,6 +21,7 @@ __all__ = [
     "Target",
     "check_labels",
     "check_output",
+    "check_spelling",
     "fingerprint",
     "open_table",
     "write_table",

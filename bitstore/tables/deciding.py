@@ -50,8 +50,8 @@ class Decisions:
         if roles.id is not None:
             self.remarks[roles.id] = ("id", "carried to the outputs")
 
-    def target(self, like: Target | None) -> tuple[Target, Coder | str]:
-        """The target, and the coder of its labels or the style of its numbers."""
+    def target(self, like: Target | None) -> tuple[Target, dict[str, int]]:
+        """The target, and the code of each spelling of a label."""
         roles, name = self.roles, str(self.roles.target)
         profile, forced = self.profiles[name], name in roles.numeric
         task = like.task if like else self.options.task
@@ -65,11 +65,11 @@ class Decisions:
             style = self._settle(name, kind, forced, "" if like else ", or --task classification")
             if task or forced or kind == "date" or guess_task(profile, style) == "regression":
                 self.remarks[name] = ("target", "numbers (regression)")
-                return Target(name, "regression"), style
-        target, coder = find_labels(name, profile, roles.apart or roles.sources[0].typed, like)
+                return Target(name, "regression"), {}
+        target, codes = find_labels(name, profile, roles.apart or roles.sources[0].typed, like)
         self.remarks[name] = ("target", f"{len(target.labels):,} classes")
         self._mention_lookalikes(name, target.labels)
-        return target, coder
+        return target, codes
 
     def schema(self) -> Schema:
         if self.like:
@@ -80,7 +80,7 @@ class Decisions:
         for name in filter(self._is_padding, roles.unnamed):
             del self.remarks[name]
         features = [name for name in roles.features if name in self.remarks]
-        columns = tuple(column for name in features if (column := self._column(name, len(features) == 1)))
+        columns = tuple(filter(None, (self._column(name, len(features) == 1) for name in features)))
         if not columns:
             single = ["If it has more, name their --separator."] * (len(first.names) == 1 and not first.typed)
             raise TableError(

@@ -7,7 +7,15 @@ import pyarrow as pa
 
 from bitstore.errors import TableError
 from bitstore.tables.cells import NA_MARKS, NA_WORDS, TRUTH, listing, quote
-from bitstore.tables.levels import Coder, are_booleans, bare, canonical, level_order, number_in
+from bitstore.tables.levels import (
+    Coder,
+    are_booleans,
+    bare,
+    canonical,
+    level_order,
+    number_in,
+    numbered_levels,
+)
 from bitstore.tables.limits import MAX_LEVELS
 from bitstore.tables.numbers import parse_numbers
 from bitstore.tables.profile import Profile
@@ -26,8 +34,10 @@ def guess_task(profile: Profile, mark: str) -> Task:
     return "classification" if few and (values == np.floor(values)).all() else "regression"
 
 
-def find_labels(name: str, profile: Profile, typed: bool, like: Target | None) -> tuple[Target, Coder]:
-    """The labels, after those of `like`, and the coder that gives each cell its index among them."""
+def find_labels(
+    name: str, profile: Profile, typed: bool, like: Target | None
+) -> tuple[Target, dict[str, int]]:
+    """The labels, after those of `like`, and each spelling's index among them."""
     if profile.levels.overflowed:
         raise TableError(
             f"The target {quote(name)} has more classes than the limit of {MAX_LEVELS:,}. "
@@ -35,7 +45,7 @@ def find_labels(name: str, profile: Profile, typed: bool, like: Target | None) -
         )
     texts = sorted(profile.levels.texts(), key=level_order)
     known = list(like.labels) if like else []
-    training = Coder([str(label) for label in known])
+    training = Coder(numbered_levels(known))
     # NA is a class among words, but a missing label among numbers, or TRUE and FALSE.
     words = [text for text in (*training.codes, *texts) if text.lower() not in NA_WORDS]
     numeric = all(number_in(word) is not None or word in NA_MARKS for word in words) and set(words) - NA_MARKS
@@ -56,9 +66,7 @@ def find_labels(name: str, profile: Profile, typed: bool, like: Target | None) -
         codes.update(dict.fromkeys(spellings, code))
     added = [min(spellings, key=len) for spellings in groups]
     kind = type(known[0]) if known else _label_type(added, profile, typed)
-    coder = Coder([])
-    coder.codes = codes
-    return Target(name, "classification", (*known, *(_as(kind, text, known) for text in added))), coder
+    return Target(name, "classification", (*known, *(_as(kind, text, known) for text in added))), codes
 
 
 def _label_type(texts: list[str], profile: Profile, typed: bool) -> type:
@@ -92,16 +100,22 @@ def _as(kind: type, text: str, known: list[Any]) -> Any:
     )
 
 
-def check_labels(test: Target, training: Target) -> list[Any]:
-    """The test labels that training never saw. Refuses those that look like respelled training labels."""
-    coder = Coder([str(label) for label in training.labels])
+def check_spelling(test: Target, training: Target) -> list[Any]:
+    """The labels that training never saw. Refuses those that look like respelled training labels."""
+    coder = Coder(numbered_levels(training.labels))
     new = [label for label in test.labels if coder.code(str(label)) == UNSEEN]
     spellings = {bare(label): label for label in training.labels}
     if twins := [label for label in new if bare(label) in spellings]:
         raise TableError(
-            f"The test labels {listing(twins)} match no training label, but resemble "
+            f"The labels {listing(twins)} match no training label, but resemble "
             f"{listing(spellings[bare(label)] for label in twins)}. Spell them as in the training table."
         )
+    return new
+
+
+def check_labels(test: Target, training: Target) -> list[Any]:
+    """As `check_spelling`, and also refuses a test set with as many new labels as training has classes."""
+    new = check_spelling(test, training)
     if new and len(new) >= len(training.labels):
         raise TableError(
             f"The test labels {listing(new)} match no training label ({listing(training.labels)}). "

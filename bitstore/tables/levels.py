@@ -85,6 +85,10 @@ def are_booleans(texts: Iterable[str]) -> bool:
     return bool(words) and any(words <= family for family in _BOOLEAN_WORDS)
 
 
+def numbered_levels(levels: Iterable[Any]) -> dict[str, int]:
+    return {str(level): code for code, level in enumerate(levels)}
+
+
 def _meaning(text: str) -> Decimal | int | None:
     return TRUTH.get(text.lower(), number_in(text))
 
@@ -92,13 +96,16 @@ def _meaning(text: str) -> Decimal | int | None:
 class Coder:
     """Finds cells among levels: by their text, or else by the number or truth value that they spell."""
 
-    def __init__(self, levels: Sequence[str], na_is_missing: bool = False) -> None:
-        self.codes = {level: code for code, level in enumerate(levels)}
+    def __init__(self, codes: dict[str, int], na_is_missing: bool = False) -> None:
+        self.codes = codes
         self.na_is_missing = na_is_missing
 
     @classmethod
     def of(cls, column: Column) -> "Coder":
-        return cls(column.levels, column.kind == "boolean" or all(map(_NUMBER.fullmatch, column.levels)))
+        return cls(
+            numbered_levels(column.levels),
+            column.kind == "boolean" or all(map(_NUMBER.fullmatch, column.levels)),
+        )
 
     @cached_property
     def _canonical(self) -> dict[str, int]:

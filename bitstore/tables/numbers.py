@@ -17,7 +17,8 @@ def _pattern(decimal: str, thousands: str) -> str:
     )
     digits = rf"(?:(?:\d+|[1-9]\d{{0,2}}(?:{groups}))(?:[{decimal}]\d*)?|[{decimal}]\d+)(?:[eE][-+]?\d+)?"
     amount = rf"(?:{_CURRENCY}{_SPACE}?)?{digits}(?:{_SPACE}?(?:{_CURRENCY}|%))?"
-    return rf"^(?:[-+−]?{amount}|{_CURRENCY}{_SPACE}?[-−]{digits}|\({amount}\)|{digits}-|[-+]?(?i:inf|infinity))$"
+    negative = rf"{_CURRENCY}{_SPACE}?[-−]{digits}|\({amount}\)|{digits}-"
+    return rf"^(?:[-+−]?{amount}|{negative}|[-+]?(?i:inf|infinity))$"
 
 
 PATTERNS = {".": _pattern(".", ","), ",": _pattern(",", ".")}

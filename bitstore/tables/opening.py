@@ -8,13 +8,13 @@ from bitstore.errors import TableError
 from bitstore.runtime import Memory
 from bitstore.tables.deciding import Decisions
 from bitstore.tables.kinds import has_few_words
-from bitstore.tables.levels import Coder
 from bitstore.tables.options import ReadOptions
 from bitstore.tables.parts import Part, Recipe
 from bitstore.tables.profile import Profile
 from bitstore.tables.roles import Roles
 from bitstore.tables.scanning import Scan
 from bitstore.tables.schema import Schema, Target
+from bitstore.tables.settled import Settled
 from bitstore.tables.sources import Hints, open_sources
 from bitstore.tables.sources.memory import label_cells
 from bitstore.tables.table import Table
@@ -30,11 +30,13 @@ def open_table(
     like_target: Target | None = None,
     options: ReadOptions = _DEFAULTS,
     memory: Memory = None,
+    settled: dict[str, Any] | None = None,
 ) -> Table:
     """Scan files or a table in memory once, to settle how it is read.
 
     `target` is a column's name, its position from 1, or the labels themselves. With `like`, columns, types
     and levels are those of that schema. With `like_target`, that target is read too if the table has it.
+    `settled`, from `Table.settled` of the same content and arguments, stands in for the scan.
     """
     labels = label_cells(target)
     sources = open_sources(source, Hints(options, target if isinstance(target, str) else None, like, memory))
@@ -45,46 +47,19 @@ def open_table(
         raise TableError(" ".join([str(error), *notes])) from None
 
     scan = Scan(sources, roles.positions, memory)
-    profiles = _trained_profiles(roles, like) if like else _new_profiles(roles, options)
-    n_rows = _fill(profiles, scan, roles, labels, like)
-    if n_empty := sum(each.n_empty_rows for each in sources):
-        notes.append(f"Skipped {n_empty:,} empty row(s).")
-
-    decisions = Decisions(profiles, n_rows, roles, options, like, notes + scan.notes)
-    found, target_reader = decisions.target(like_target) if roles.target is not None else (None, None)
-    schema = decisions.schema()
-    if any(profiles[name].assumed - {style} for name, style in decisions.styles.items()):
-        scan.drop_spool()
-    recipe = Recipe(
-        {
-            column.name: decisions.styles.get(column.name, ".")
-            for column in schema.columns
-            if column.is_numeric
-        },
-        {column.name: Coder.of(column) for column in schema.columns if not column.is_numeric},
-        roles.target,
-        target_reader,
-        roles.id,
-    )
-    number_bytes = 8 * len(recipe.numbers) if scan.row_cells is None else int(16 * scan.row_cells)
-    row_bytes = 2 * (number_bytes + 4 * len(recipe.coders) + 16) + (100 if roles.id else 0)
-    parts = _parts(scan, recipe, labels)
-    return Table(
-        schema,
-        found,
-        roles.id,
-        n_rows,
-        decisions.notes,
-        row_bytes,
-        scan.working_bytes,
-        decisions.remarks,
-        parts,
-        (source, target),
-    )
+    if settled is None:
+        profiles = _trained_profiles(roles, like) if like else _new_profiles(roles, options)
+        n_rows = _fill(profiles, scan, roles, labels, like)
+        decisions = Decisions(profiles, n_rows, roles, options, like, list(dict.fromkeys(notes + scan.notes)))
+        found = _settle(decisions, scan, like_target)
+    else:
+        found = Settled.from_json(settled)
+    parts = _parts(scan, found, found.recipe(roles.id), labels)
+    return Table(found, parts, scan.working_bytes, (source, target))
 
 
 def _new_profiles(roles: Roles, options: ReadOptions) -> dict[str, Profile]:
-    """A column of known numbers needs no profile unless it may be an identifier, as none is in a sparse table."""
+    """Known numbers need a profile only if they may be an identifier, which no sparse column is."""
     watch = options.drop_identifiers and not roles.sources[0].sparse
     sample_size = min(100_000, max(200, 2_000_000 // (len(roles.names) or 1))) if watch else 0
     return {
@@ -95,7 +70,7 @@ def _new_profiles(roles: Roles, options: ReadOptions) -> dict[str, Profile]:
 
 
 def _trained_profiles(roles: Roles, like: Schema) -> dict[str, Profile]:
-    """Numbers and dates in text need their style settled, and a file's categories are checked for new ones."""
+    """Numbers and dates in text need a style, and a file's categories are checked for new ones."""
     return {
         column.name: Profile(gather=not column.is_numeric)
         for column in like.columns
@@ -126,11 +101,24 @@ def _fill(
     return n_rows
 
 
-def _parts(scan: Scan, recipe: Recipe, labels: pa.Array | None) -> list[Part]:
+def _settle(decisions: Decisions, scan: Scan, like_target: Target | None) -> Settled:
+    target, codes = (None, {}) if decisions.roles.target is None else decisions.target(like_target)
+    schema = decisions.schema()
+    if any(decisions.profiles[name].assumed - {style} for name, style in decisions.styles.items()):
+        scan.drop_spool()
+    extents = [(piece.n_rows, piece.marks) for piece in scan.pieces]
+    return Settled(
+        schema, decisions.styles, target, codes, extents, scan.row_cells, decisions.notes, decisions.remarks
+    )
+
+
+def _parts(scan: Scan, settled: Settled, recipe: Recipe, labels: pa.Array | None) -> list[Part]:
+    if len(settled.extents) != len(scan.pieces):
+        raise TableError("The table is not split as it was when it was scanned.")
     parts, start = [], 0
-    for piece in (piece for piece in scan.pieces if piece.n_rows):
+    for piece, (n_rows, marks) in zip(scan.pieces, settled.extents, strict=True):
         # A copy, since a slice would take the whole array along to a worker.
-        own = None if labels is None else pa.concat_arrays([labels[start : start + piece.n_rows]])
-        parts.append(Part(start, piece.n_rows, piece.replay or piece.source, piece.positions, recipe, own))
-        start += piece.n_rows
-    return parts
+        own = None if labels is None else pa.concat_arrays([labels[start : start + n_rows]])
+        parts.append(Part(start, n_rows, piece.replay or piece.source, piece.positions, recipe, own, marks))
+        start += n_rows
+    return [part for part in parts if part.n_rows]

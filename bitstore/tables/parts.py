@@ -1,6 +1,6 @@
 """A run of a table's rows that can be read on its own, and how its cells become typed blocks."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -18,6 +18,9 @@ from bitstore.tables.numbers import parse_numbers, plain_numbers
 from bitstore.tables.profile import Locate
 from bitstore.tables.schema import DATE_ORDERS, Block
 from bitstore.tables.sources import Batch, Source
+
+Mark = tuple[int, int]
+"""A row, and the line of the file on which it starts."""
 
 
 def as_numbers(cells: pa.Array, style: str) -> np.ndarray:
@@ -78,16 +81,22 @@ class Part:
     recipe: Recipe
     labels: pa.Array | None = None
     """The target's cells, if they were given apart from the table."""
+    marks: Sequence[Mark] = ()
 
     def blocks(self, max_rows: int) -> Iterator[Block]:
         return regroup(self.read(), max_rows)
 
-    def read(self) -> Iterator[Block]:
-        recipe, done = self.recipe, 0
+    def read(self, first: int = 0) -> Iterator[Block]:
+        """The part's rows from its row `first` on, in blocks of any size."""
+        recipe, source, done = self.recipe, self.source, 0
+        row, line = max((mark for mark in self.marks if mark[0] <= first), default=(0, 0))
+        if row and (rest := source.from_line(line)):
+            source, done = rest, row
         names = (*recipe.numbers, *recipe.coders, recipe.target_name, recipe.id_name)
-        for batch in self.source.batches(sorted({self.positions[n] for n in names if n in self.positions})):
-            if done + batch.n_rows <= self.n_rows:
-                yield self._block(batch, done)
+        for batch in source.batches(sorted({self.positions[n] for n in names if n in self.positions})):
+            if first < done + batch.n_rows <= self.n_rows:
+                block = self._block(batch, done)
+                yield block.rows(first - done, len(block)) if first > done else block
             done += batch.n_rows
         if done != self.n_rows:
             raise TableError(f"The rows of {self.source.origin} changed while they were read. Try again.")

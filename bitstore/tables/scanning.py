@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
@@ -13,7 +13,7 @@ from bitstore.errors import TableError
 from bitstore.runtime import Memory, Plan, track
 from bitstore.tables.cells import quote
 from bitstore.tables.matching import Positions
-from bitstore.tables.parts import locate
+from bitstore.tables.parts import Mark, locate
 from bitstore.tables.profile import Locate, Profile
 from bitstore.tables.sources import Batch, Source
 from bitstore.tables.sources.spool import Replay, Spool
@@ -26,6 +26,7 @@ class Piece:
     source: Source
     positions: Positions
     n_rows: int = 0
+    marks: list[Mark] = field(default_factory=list)
     replay: Replay | None = None
 
 
@@ -66,7 +67,7 @@ class Scan:
             piece.n_rows = source.n_rows
             yield piece.n_rows
             return
-        piece.n_rows, batch = 0, None
+        piece.n_rows, piece.marks, batch = 0, [], None
         piece.replay = Replay(self.spool, source.origin) if self.spool and source.spooled else None
         for batch in source.batches(sorted({*here, *plain})):
             place = partial(locate, source, batch, start + piece.n_rows)
@@ -87,8 +88,12 @@ class Scan:
             if scipy.sparse.issparse(batch.matrix):
                 self.row_cells = max(self.row_cells or 0, batch.matrix.nnz / batch.n_rows)
             self._check_levels(profiles)
+            if batch.lines is not None:
+                piece.marks.append((piece.n_rows, int(batch.lines[0])))
             piece.n_rows += batch.n_rows
             yield batch.n_rows
+        if source.n_empty_rows:
+            self.notes.append(f"Skipped {source.n_empty_rows:,} empty row(s) of {source.origin}.")
         if batch and not source.typed and 0 in batch.columns:
             self._check_last_row(batch, place)
 
@@ -110,8 +115,8 @@ class Scan:
     def _check_last_row(self, batch: Batch, place: Locate) -> None:
         if _TOTAL.fullmatch(cell := str(batch.cells(0)[-1].as_py())):
             self.notes.append(
-                f"The last {place(batch.n_rows - 1)} starts with {quote(cell)}, and is read as data. "
-                "If it sums up the others, remove it."
+                f"There is {quote(cell)} in {place(batch.n_rows - 1)}, which is read as data. "
+                "If that row sums up the others, remove it."
             )
 
 

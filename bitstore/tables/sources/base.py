@@ -85,6 +85,10 @@ class Source:
         """The rows in order, with at least the columns at the wanted positions."""
         raise NotImplementedError
 
+    def from_line(self, line: int) -> "Source | None":
+        """The rows from this line on, if those above it can be passed over without parsing."""
+        return None
+
     def pieces(self) -> "Sequence[Source]":
         return [self]
 

@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from copy import copy
 from itertools import chain, islice
 from pathlib import Path
 
@@ -78,7 +79,7 @@ class Delimited(Source):
     def __init__(self, path: Path, hints: Hints) -> None:
         self.path, self.origin, self.encoding = path, path.name, hints.options.encoding
         with open_lines(path, self.encoding) as lines:
-            self.n_above = sum(1 for _ in islice(lines, hints.options.skip_rows or 0))
+            self.n_above = lines.skip(hints.options.skip_rows or 0)
             sample = lines.read(CHUNK // 4) + "".join(islice(lines, 5))
             if len(sample) < CHUNK // 4:
                 self.working_bytes = 48 * len(sample)
@@ -99,10 +100,15 @@ class Delimited(Source):
     def _cells_a_line(self, sample: str) -> int:
         return 1 + sample.count(self.separator) // (1 + sample.count("\n"))
 
+    def from_line(self, line: int) -> Source:
+        rest = copy(self)
+        rest.n_above = line - 1
+        return rest
+
     def batches(self, wanted: Sequence[int]) -> Iterator[Batch]:
         self.n_empty_rows = 0
         with open_lines(self.path, self.encoding) as lines:
-            before = sum(1 for _ in islice(lines, self.n_above))
+            before = lines.skip(self.n_above)
             while text := lines.read():
                 batch = self._regular(text, range(before + 1, lines.count + 1))
                 for part in [batch] if batch else self._irregular(text, lines, before, wanted):

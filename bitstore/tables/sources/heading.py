@@ -81,7 +81,8 @@ def read_heading(source: Source, rows: list[Row], hints: Hints) -> tuple[int, in
     if len(body) > 1 and not any(map(is_value, body[0])) and sum(map(is_value, body[1])) > 1:
         source.notes = [
             *source.notes,
-            f"The row below the header of {source.origin} has no numbers, and is read as data. If it holds units, remove it.",
+            f"The row below the header of {source.origin} has no numbers, and is read as data. "
+            "If it holds units, remove it.",
         ]
     return n_titles + 1, _extent(names)
 

@@ -86,12 +86,13 @@ def align(files: list[Libsvm], like: Schema | None) -> None:
         if like.headerless and like.target == "label":
             if first == 0 and features[0] != "column0":
                 raise TableError(
-                    f"{files[0].origin} counts its columns from 0, and the training file from 1. Renumber them."
+                    f"{files[0].origin} counts its columns from 0, and the training file from 1. "
+                    "Renumber them."
                 )
             first = int(features[0] != "column0")
         if last >= first + len(features):
             files[0].notes = [
-                f"Indices past {first + len(features) - 1:,} are not in the layer, and are ignored."
+                f"Indices past {first + len(features) - 1:,} are ignored: the layer lacks them."
             ]
         last = first + len(features) - 1
     for file in files:

@@ -74,7 +74,7 @@ class Held(Source):
             and isinstance(dtypes.pop(), np.dtype)
         ):
             return Batch(n_rows, matrix=rows.to_numpy())
-        return Batch(n_rows, {position: column.array for position, (_, column) in enumerate(rows.items())})
+        return Batch(n_rows, {position: column.values for position, (_, column) in enumerate(rows.items())})
 
 
 class Lazy(Source):

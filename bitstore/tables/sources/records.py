@@ -48,8 +48,8 @@ class Arff(Source):
                 raise
             except (arff.ArffException, ValueError) as error:
                 raise TableError(
-                    f"Line {lines.count:,} of {self.origin} is not valid ARFF ({type(error).__name__}). Check "
-                    "its number of values, and that each is declared in its @attribute line."
+                    f"Line {lines.count:,} of {self.origin} is not valid ARFF ({type(error).__name__}). "
+                    "Check its number of values, and that each is declared in its @attribute line."
                 ) from None
 
     def batches(self, wanted: Sequence[int]) -> Iterator[Batch]:
@@ -97,8 +97,8 @@ class JsonLines(Source):
                     record = dict(_flattened(json.loads(line)))
                 except (ValueError, AttributeError, RecursionError):
                     raise TableError(
-                        f"Line {lines.count:,} of {self.origin} is not one whole JSON object: {quote(line.strip())}. "
-                        "Write JSON Lines, as DataFrame.to_json(orient='records', lines=True) does."
+                        f"Line {lines.count:,} of {self.origin} is not one whole JSON object: "
+                        f"{quote(line.strip())}. Write JSON Lines, with one object to a line."
                     ) from None
                 yield lines.count, record
 

@@ -10,6 +10,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
 from typing import IO, Any
 
@@ -73,6 +74,11 @@ class Lines:
 
     def __iter__(self) -> Iterator[str]:
         return iter(lambda: self.read(0), "")
+
+    def skip(self, n_lines: int) -> int:
+        """Pass over some lines, and return how many have been passed in all."""
+        self.count += sum(1 for _ in islice(self.file, n_lines))
+        return self.count
 
     def read(self, size: int = CHUNK) -> str:
         """About `size` characters, up to the end of a line; empty at the end of the file."""

@@ -1,0 +1,87 @@
+import csv
+import errno
+import sys
+from typing import Any
+
+import pandas as pd
+import pytest
+import typer
+from typer.testing import CliRunner
+
+from bitstore import TableError
+from bitstore.cli.reading import reads_table
+from bitstore.tables import ReadOptions, check_output, write_table
+
+FORMULAS = ["=1+1", "+cmd|x", "-2+3", "@SUM(A1)", " =A1", "\t=A1", "-A1"]
+HARMLESS = [
+    "+",
+    "-",
+    "-1",
+    "+1",
+    "-1.5e-3",
+    "<=50K",
+    "a=b",
+    "++",
+    "007",
+    'say "hi", twice',
+    "a\r=1+1",
+    "a\n=1",
+]
+
+
+def test_csv_escapes_formulas_and_nothing_else(tmp_path):
+    frames = [pd.DataFrame({"=name": cells, "n": -1.5}) for cells in (FORMULAS, pd.Categorical(HARMLESS))]
+    write_table(tmp_path / "out.csv", frames)
+    with (tmp_path / "out.csv").open(newline="") as file:
+        header, *rows = csv.reader(file)
+    assert header == ["'=name", "n"] and frames[0].iloc[0, 0] == "=1+1"
+    assert rows == [[cell, "-1.5"] for cell in [f"'{cell}" for cell in FORMULAS] + HARMLESS]
+
+
+def test_parquet_keeps_text_and_types(tmp_path):
+    frames = [pd.DataFrame({"label": [None], "n": 1}), pd.DataFrame({"label": FORMULAS, "n": 2})]
+    write_table(tmp_path / "out.parquet", frames)
+    written = pd.read_parquet(tmp_path / "out.parquet")
+    assert written["label"].tolist()[1:] == FORMULAS and written["n"].dtype == int
+
+
+def test_a_terminal_gets_no_control_codes(capsys, monkeypatch):
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    write_table("-", [pd.DataFrame({"a": ["\x1b[2Jx"]})])
+    assert capsys.readouterr().out == "a\n\\x1b[2Jx\n"
+
+
+@pytest.mark.parametrize("name", ["out.csv", "out.parquet"])
+def test_an_output_is_replaced_only_when_asked_and_whole(name, file, tmp_path):
+    def until_the_disk_is_full():
+        yield pd.DataFrame({"a": [1]})
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    path = file("precious", name)
+    with pytest.raises(TableError, match="--overwrite"):
+        write_table(path, [pd.DataFrame({"a": [1]})])
+    with pytest.raises(TableError, match="No space"):
+        write_table(path, until_the_disk_is_full(), overwrite=True)
+    assert list(tmp_path.iterdir()) == [path] and path.read_text() == "precious"
+    write_table(path, [pd.DataFrame({"a": [1]})], overwrite=True)
+    assert path.read_bytes() != b"precious"
+
+
+def test_bad_outputs_are_refused_early(tmp_path):
+    for path in (tmp_path, tmp_path / "absent" / "out.csv", tmp_path / "out.xlsx"):
+        with pytest.raises(TableError):
+            check_output(path, overwrite=True)
+
+
+def test_flags_become_read_options():
+    app, seen = typer.Typer(), []
+
+    @app.command()
+    @reads_table
+    def command(name: str, reading: dict[str, Any], nodes: int = 1):
+        seen.append((name, nodes, reading))
+
+    for flags in ([], ["--no-header", "--drop", "a", "--drop", "2", "--month-first", "--skip-rows", "0"]):
+        CliRunner().invoke(app, ["t.csv", *flags], catch_exceptions=False)
+    given = {"header": False, "drop": ["a", "2"], "dayfirst": False, "skip_rows": 0}
+    assert seen == [("t.csv", 1, {}), ("t.csv", 1, given)] and ReadOptions(**given).drop == ("a", "2")
