@@ -1,5 +1,6 @@
 """`BitMatrix`: a lazy selection of rows and nodes from a source of packed words."""
 
+from collections.abc import Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Any
 from uuid import uuid4
@@ -81,7 +82,9 @@ class BitMatrix:
 
     def __repr__(self) -> str:
         place = "in memory" if self.in_memory else "lazy"
-        return f"<BitMatrix: {len(self):,} rows × {self.n_nodes:,} nodes, {format_size(self.nbytes)}, {place}>"
+        return (
+            f"<BitMatrix: {len(self):,} rows × {self.n_nodes:,} nodes, {format_size(self.nbytes)}, {place}>"
+        )
 
     def __getitem__(self, key: Any) -> "BitMatrix":
         rows, nodes = (*key, ...)[:2] if isinstance(key, tuple) and len(key) in (1, 2) else (key, ...)
@@ -152,6 +155,21 @@ class BitMatrix:
         Plan.of().reserve(size, f"{self!r} as an array", "take fewer rows or nodes")
         return self.bits().astype(dtype or np.uint8, copy=False)
 
+    def batches(
+        self,
+        batch_size: int = 256,
+        *,
+        shuffle: bool = True,
+        seed: int | None = 0,
+        encoding: str = "bits",
+        dtype: Any = np.float32,
+        memory: Memory = None,
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """One epoch of `(row numbers, features)`, for a training loop. Give each epoch its own seed."""
+        from bitstore.matrix.batches import batches
+
+        return batches(self, batch_size, shuffle, seed, encoding, dtype, memory)
+
     def to_dask(self) -> "dask.array.Array":
         """The packed words as a lazy Dask array."""
         import dask.array
@@ -159,7 +177,11 @@ class BitMatrix:
         chunks = dask.array.core.normalize_chunks((self.chunk_rows or 4096, 1024), (len(self), self.n_words))
         name = f"words-{uuid4().hex}"
         return dask.array.map_blocks(
-            partial(_dask_block, self), chunks=chunks, name=name, dtype=np.uint64, meta=np.empty((0, 0), np.uint64)
+            partial(_dask_block, self),
+            chunks=chunks,
+            name=name,
+            dtype=np.uint64,
+            meta=np.empty((0, 0), np.uint64),
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
