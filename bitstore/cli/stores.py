@@ -11,8 +11,8 @@ from bitstore.cli.reading import reads_table
 from bitstore.errors import BitstoreError
 
 if TYPE_CHECKING:
-    from bitstore.jobs.building import Build
     from bitstore.store import Store
+    from bitstore.tables import Table
 
 Tables = Annotated[list[str], Argument(metavar="FILE...", help="Table files or patterns.")]
 Sources = Annotated[list[str], Argument(metavar="FILE...", help="Every file that was built and appended.")]
@@ -54,16 +54,15 @@ def build(
         raise BitstoreError("Name the store to write with -o STORE, or look first with --dry-run.")
     job = Build(files, target, nodes, kind, seed, False if unscaled else None, like, memory, reading)
     if output is None or dry_run:
-        _show_reading(job)
+        _show_reading(job.scan(), job.nodes)
     else:
-        _show_size(job.run(output, overwrite, announce=lambda: _show_reading(job)))
+        _show_size(job.run(output, overwrite, announce=lambda table: _show_reading(table, job.nodes)))
 
 
-def _show_reading(job: "Build") -> None:
+def _show_reading(table: "Table", nodes: int) -> None:
     from bitstore.matrix import words_for
     from bitstore.runtime import format_size
 
-    table = job.table
     columns = table.describe()
     if len(columns) > MOST_COLUMNS_SHOWN:
         # Of a wide table, the first columns and those that do not feed the layer.
@@ -72,10 +71,10 @@ def _show_reading(job: "Build") -> None:
         columns += [(f"… {count:,} more", kind, "") for kind, count in hidden.items()]
     show_table(("column", "type", ""), columns, text_columns=3)
     task = f"task: {table.target.task}" if table.target else "no target"
-    size = format_size(8 * table.n_rows * words_for(job.nodes))
+    size = format_size(8 * table.n_rows * words_for(nodes))
     show(
         f"\n{table.n_rows:,} rows, {len(table.schema.columns):,} columns, {task}. "
-        f"{job.nodes:,} nodes make {size} of bits."
+        f"{nodes:,} nodes make {size} of bits."
     )
 
 

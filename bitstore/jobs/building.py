@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import asdict, replace
-from functools import cached_property
 from typing import Any
 
 from bitstore import store
@@ -65,6 +64,8 @@ class Build:
         reading: dict[str, Any],
     ) -> None:
         self.source, self.target, self.memory, self.options = source, target, memory, read_options(reading)
+        lent: Layer | None
+        self.lent_target: Target | None
         lent, self.lent_target = (None, None) if like is None else lender(like)
         given = {"n_nodes": nodes, "kind": kind, "seed": seed, "scale": scale}
         usual = {"n_nodes": DEFAULT_NODES, "kind": "pairs", "seed": 0, "scale": True}
@@ -84,22 +85,21 @@ class Build:
                 f"The layer of --like has {lent.n_nodes:,} nodes. Widen that store first, or ask for fewer."
             )
 
-    @cached_property
-    def table(self) -> Table:
+    def scan(self, settled: Any = None) -> Table:
         """The scanned table. If it has the target of `like`, that is read with the same task and labels."""
         training = self.lent_target
         if training and self.options.task not in (None, training.task):
             training = None
         if training is None or not (self.target is None or str(self.target) == training.name):
-            table = self._open(None)
+            table = self._open(None, settled)
             if training is None or table.target is None or table.target.name != training.name:
                 return table
-        table = self._open(training)
+        table = self._open(training, settled)
         if table.target and (new := check_labels(table.target, training)):
             tell(f"{len(new):,} class(es) are not in the training store: {str(new)[1:-1]:.200}.")
         return table
 
-    def _open(self, like_target: Target | None) -> Table:
+    def _open(self, like_target: Target | None, settled: Any) -> Table:
         table = open_table(
             self.source,
             target=self.target,
@@ -107,12 +107,15 @@ class Build:
             like_target=like_target,
             options=self.options,
             memory=self.memory,
+            settled=settled,
         )
         for note in table.notes:
             tell(note)
         return table
 
-    def run(self, location: Location, overwrite: bool, announce: Callable[[], None] = lambda: None) -> Store:
+    def run(
+        self, location: Location, overwrite: bool, announce: Callable[[Table], None] = lambda _: None
+    ) -> Store:
         """`announce` is called once the table is scanned, if there is work to do."""
         files = for_writing(location)
         check_ours(files)
@@ -130,12 +133,10 @@ class Build:
                 return store.open(location)
             if commit and (commit.record or (not draft and writer.interrupted())):
                 raise taken(files, commit)
-            table = self.table
-            announce()
+            table = self.scan(draft.scans.get(0) if draft else None)
+            announce(table)
             layer = draft and draft.written_layer()
-            if draft and layer and (layer.schema, draft.record.rows) == (table.schema, table.n_rows):
-                tell(f"Resuming: {draft.share_written():.0%} of the chunks are written.")
-            else:
+            if not draft or not layer:
                 layer = self.lent or self._fit(table)
                 record = self._record(table, layer, batch)
                 plan_encoding([table], layer, record.chunks["bits"], self.memory)

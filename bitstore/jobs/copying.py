@@ -131,7 +131,7 @@ def _fill_archive(archive: zipfile.ZipFile, source: Version, record: Record, mem
             checksums[position] = checksum
             archive.writestr(key, data)
             advance()
-    commit = Commit("ready", record, xxh3_64_hexdigest(checksums))
+    commit = Commit("ready", record, xxh3_64_hexdigest(checksums.tobytes()))
     archive.writestr(f"{CHECKSUMS}/{commit.checksums}", checksums.tobytes())
     for key, document in record.metadata().items():
         archive.writestr(key, json.dumps(document, indent=1))

@@ -32,6 +32,11 @@ class Piece:
     offset: int
     rows: range
 
+    def blocks(self, most: int, start: int) -> Iterator[Block]:
+        """From row `start` of the store on, numbered as in the table."""
+        first = max(0, start - self.rows.start)
+        return self.source.read(first) if isinstance(self.source, Part) else self.source.blocks(most, first)
+
 
 @dataclass(frozen=True)
 class Span:
@@ -63,11 +68,11 @@ class Span:
 
     def _cut(self) -> Iterator[Block]:
         for piece in self.pieces:
-            for read in piece.source.blocks(self.step):
+            for read in piece.blocks(self.step, self.rows.start):
                 # A batch whose labels came apart from it is read again without them, and none are written.
                 target = np.zeros(len(read), np.int32) if read.target is None else read.target
                 block = replace(read, start=read.start + piece.offset, target=target)
-                start, end = max(block.start, self.rows.start), min(block.start + len(block), self.rows.stop)
+                start, end = block.start, min(block.start + len(block), self.rows.stop)
                 while start < end:
                     stop = min(end, start - start % self.step + self.step)
                     yield block.rows(start - block.start, stop - block.start)
@@ -172,13 +177,17 @@ def plan_encoding(
 
 def encode(draft: Draft, layer: Layer, tables: dict[int, Table], inputs: Inputs, memory: Memory) -> None:
     """Write every chunk that the draft lacks, from the tables of its batches by number, and commit it."""
+    draft.scans = {number: table.settled() for number, table in tables.items()}
     with draft.committing():
         draft.write_layer(layer)
-        if len(needed := needed_rows(draft)):
-            _encode_rows(draft, layer, tables, range(needed.min(), needed.max()), memory)
-        if inputs.changed():
-            draft.job = "spoilt"
-            raise TableError("A source file changed while it was read, so nothing was committed. Try again.")
+        try:
+            if len(needed := needed_rows(draft)):
+                _encode_rows(draft, layer, tables, range(needed.min(), needed.max()), memory)
+            if inputs.changed():
+                raise TableError("A source file changed while it was read. Nothing was committed: try again.")
+        except TableError:
+            draft.abandon()
+            raise
 
 
 def _encode_rows(draft: Draft, layer: Layer, tables: dict[int, Table], rows: range, memory: Memory) -> None:
@@ -220,10 +229,10 @@ def _pieces(draft: Draft, tables: dict[int, Table]) -> list[Piece]:
     pieces = []
     for number, table in sorted(tables.items()):
         offset = offsets[number]
-        sources: list[Table | Part] = [*(table.parts() or [table])]
-        for source in sources:
-            start = offset + (source.start if isinstance(source, Part) else 0)
-            pieces.append(Piece(source, offset, range(start, start + source.n_rows)))
+        if (parts := table.parts()) is None:
+            pieces.append(Piece(table, offset, range(offset, offset + table.n_rows)))
+        for part in parts or ():
+            pieces.append(Piece(part, offset, range(offset + part.start, offset + part.start + part.n_rows)))
     return pieces
 
 
@@ -236,7 +245,7 @@ def _tasks(
     columns = np.flatnonzero(lacking.any(axis=0))
     group = max(1, size // len(lacking))
     for first in range(0, max(1, len(columns)), group):
-        chunks = [
+        chunks: list[Index] = [
             (top + int(i), int(j))
             for j in columns[first : first + group]
             for i in np.flatnonzero(lacking[:, j])

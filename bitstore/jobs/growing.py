@@ -11,11 +11,11 @@ from bitstore.jobs.layers import recreated, resized, with_layer
 from bitstore.layer import Layer, check_settings
 from bitstore.runtime import Memory, tell
 from bitstore.store import Location, Store
-from bitstore.store.draft import Draft, Writer, writing
+from bitstore.store.draft import Writer, writing
 from bitstore.store.locations import for_writing
 from bitstore.store.record import Record, json_checksum
 from bitstore.store.version import Version
-from bitstore.tables import Table, open_table
+from bitstore.tables import Table, check_spelling, open_table
 
 
 def append(
@@ -44,9 +44,16 @@ def append(
             return store.open(location)
         if not again:
             _check_new(inputs, old)
-        layer = base.layer()
+        layer, number, job = base.layer(), len(old.batches), _job(base, asdict(batch))
+        draft = writer.resume(job, base)
         rows = open_table(
-            table, target=target, like=layer.schema, like_target=old.target, options=options, memory=memory
+            table,
+            target=target,
+            like=layer.schema,
+            like_target=old.target,
+            options=options,
+            memory=memory,
+            settled=draft.scans.get(number) if draft else None,
         )
         for note in rows.notes:
             tell(note)
@@ -57,9 +64,9 @@ def append(
             target=old.target and rows.target and replace(old.target, labels=rows.target.labels),
             batches=(*old.batches, replace(batch, rows=rows.n_rows)),
         )
-        if old.target and rows.target and (new := rows.target.labels[len(old.target.labels) :]):
-            tell(f"{len(new):,} new class(es): {str(list(new))[1:-1]:.200}.")
-        encode(_draft(writer, record, base), layer, {len(old.batches): rows}, inputs, memory)
+        if old.target and rows.target and (new := check_spelling(rows.target, old.target)):
+            tell(f"{len(new):,} new class(es): {str(new)[1:-1]:.200}.")
+        encode(draft or writer.start(job, record, base), layer, {number: rows}, inputs, memory)
         return store.open(location)
 
 
@@ -116,19 +123,23 @@ def widen(
                 f"{files} has {old.nodes:,} nodes already. For fewer, use --nodes when you train or copy."
             )
         if nodes > old.nodes:
-            layer, tables = resized(base.layer(), int(nodes)), dict[int, Table]()
-            if layer is None:
-                layer, tables = recreated(old, int(nodes), inputs, like, memory)
-            for number in set(range(len(old.batches))) - set(tables):
-                tables[number] = inputs.reopen(old, number, layer.schema, memory)
-            # A lender's record of how its table was spelled may differ from the one stored.
-            layer = replace(layer, schema=base.layer().schema)
-            encode(_draft(writer, with_layer(old, layer), base), layer, tables, inputs, memory)
+            _widen(writer, base, int(nodes), inputs, like, memory)
         return store.open(location)
 
 
-def _draft(writer: Writer, record: Record, base: Version) -> Draft:
-    job = json_checksum([base.commit.checksums, asdict(record)])
-    if draft := writer.resume(job, base):
-        tell(f"Resuming: {draft.share_written():.0%} of the chunks are written.")
-    return draft or writer.start(job, record, base)
+def _widen(writer: Writer, base: Version, nodes: int, inputs: Inputs, like: Any, memory: Memory) -> None:
+    job, narrow = _job(base, nodes), base.layer()
+    draft, tables = writer.resume(job, base), dict[int, Table]()
+    layer = (draft and draft.written_layer()) or resized(narrow, nodes)
+    if layer is None:
+        layer, tables = recreated(base.record, nodes, inputs, like, memory)
+        # A lender's record of how its table was spelled may differ from the one stored.
+        layer = replace(layer, schema=narrow.schema)
+    for number in sorted(set(range(len(base.record.batches))) - set(tables)):
+        scan = draft.scans.get(number) if draft else None
+        tables[number] = inputs.reopen(base.record, number, layer.schema, memory, scan)
+    encode(draft or writer.start(job, with_layer(base.record, layer), base), layer, tables, inputs, memory)
+
+
+def _job(base: Version, change: Any) -> str:
+    return json_checksum([asdict(base.commit), change])

@@ -52,7 +52,9 @@ class Inputs:
                     "very files that were built and appended."
                 )
 
-    def reopen(self, record: Record, number: int, schema: Schema | None, memory: Memory) -> Table:
+    def reopen(
+        self, record: Record, number: int, schema: Schema | None, memory: Memory, scan: Any = None
+    ) -> Table:
         """A stored batch, read as it was the first time. `schema` is needed unless the layer came from it."""
         batch, known = record.batches[number], dict(zip(self.fingerprints, self.items, strict=True))
         if not set(batch.files) <= set(known):
@@ -70,6 +72,7 @@ class Inputs:
             like_target=None if own else record.target,
             options=read_options(batch.reading),
             memory=memory,
+            settled=scan,
         )
         if table.n_rows != batch.rows or (schema and table.schema != schema):
             raise StoreError(

@@ -61,7 +61,7 @@ class Bucket:
     def read(self, key: str, limit: int) -> bytes | None:
         try:
             with self._s3() as s3:
-                return s3.cat_file(f"{self.path}/{key}", 0, limit)
+                return s3.cat_file(f"{self.path}/{key}", start=0, end=limit)
         except FileNotFoundError:
             return None
         except EOFError:  # an empty object has no range of bytes

@@ -8,12 +8,14 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from xxhash import xxh3_64_hexdigest
 
 from bitstore.errors import StoreError
 from bitstore.layer import Layer
+from bitstore.runtime import tell
 from bitstore.store.files import CHECKSUMS, LOCK, PROGRESS, RECORD, STAGE, TEMPORARY, Files, WritableFiles
 from bitstore.store.grid import Grid, Index
 from bitstore.store.record import MALFORMED, MAX_CHUNKS, MAX_RECORD_BYTES, Commit, Record, read_commit
@@ -57,6 +59,8 @@ class Draft:
         ends = np.cumsum([math.prod(grid.counts) for grid in record.grids.values()])
         parts = zip(record.grids.values(), np.split(self.all_checksums, ends[:-1]), strict=True)
         self.checksums = {grid.name: part.reshape(grid.counts) for grid, part in parts}
+        self.scans: dict[int, Any] = {}
+        """What scanning each batch's table settled, so that a resumed job need not scan it again."""
         self._next_checkpoint = 0.0
 
     def chunks(self, name: str) -> ChunkWriter:
@@ -68,13 +72,19 @@ class Draft:
         if time.monotonic() > self._next_checkpoint:
             self.checkpoint()
 
-    def share_written(self) -> float:
-        return np.count_nonzero(self.all_checksums) / len(self.all_checksums)
+    def abandon(self) -> None:
+        """No later job goes on from this draft, or has to ask before it clears the chunks away."""
+        self.job = ""
 
     def checkpoint(self) -> None:
         started = time.monotonic()
         self.writer.check_lock()
-        header = {"job": self.job, "prefix": self.prefix, "record": self.record.to_json()}
+        header = {
+            "job": self.job,
+            "prefix": self.prefix,
+            "record": self.record.to_json(),
+            "scans": self.scans,
+        }
         data = json.dumps(header).encode() + b"\n" + self.all_checksums.tobytes()
         self.writer.files.write(PROGRESS, xxh3_64_hexdigest(data).encode() + data)
         # A large or distant store spends at most a twentieth of its time on this.
@@ -153,9 +163,10 @@ class Writer:
             prefix = f"{STAGE}/" if fields["prefix"] else ""
             draft = Draft(self, fields["job"], Record.from_json(fields["record"]), base, prefix)
             draft.all_checksums[:] = np.frombuffer(checksums, "<u8")
+            draft.scans = {int(number): scan for number, scan in fields["scans"].items()}
         except MALFORMED:
             return None
-        return draft
+        return draft if draft.job else None
 
     def resume(self, job: str, base: Version | None = None) -> Draft | None:
         """The draft that an earlier run of the same job left, less the chunks that are gone since."""
@@ -166,6 +177,7 @@ class Writer:
         for name, grid in draft.record.grids.items():
             gone = [draft.prefix + grid.key(index) not in present for index in grid.indices()]
             draft.checksums[name][np.array(gone, bool).reshape(grid.counts)] = 0
+        tell(f"Resuming: {(draft.all_checksums != 0).mean():.0%} of the chunks are written.")
         return draft
 
     def start(self, job: str, record: Record, base: Version | None = None) -> Draft:

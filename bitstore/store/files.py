@@ -87,7 +87,7 @@ class Folder:
             return None
 
     def sizes(self, folder: str = "") -> Iterator[tuple[str, int]]:
-        with suppress(FileNotFoundError), os.scandir(f"{self.root}/{folder}") as entries:
+        with suppress(FileNotFoundError, NotADirectoryError), os.scandir(f"{self.root}/{folder}") as entries:
             for entry in entries:
                 key = f"{folder}/{entry.name}" if folder else entry.name
                 if entry.is_dir(follow_symlinks=False):

@@ -1,0 +1,114 @@
+"""Time and peak memory of whole `bitstore` commands: a build, its resume after a kill, and an append.
+
+python -m pipelines.build [million] [parquet] [csv] [append]
+
+The stores take up to 7 GB in the temporary folder.
+"""
+
+import argparse
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.parquet
+
+import bitstore
+from pipelines.measure import SHARED_DATA, Run, print_table, run_bitstore
+
+GROUP_ROWS = 50_000
+Row = tuple[str, str, str, str]
+
+
+def generate(path: Path, n_rows: int, seed: int = 0) -> Path:
+    """16 columns of numbers, and a target of three classes."""
+    random = np.random.default_rng(seed)
+    schema = pa.schema({f"x{column}": pa.float64() for column in range(16)} | {"target": pa.int64()})
+    kind = pyarrow.csv.CSVWriter if path.suffix == ".csv" else pyarrow.parquet.ParquetWriter
+    with kind(path, schema) as writer:
+        for start in range(0, n_rows, GROUP_ROWS):
+            size = min(GROUP_ROWS, n_rows - start)
+            writer.write(
+                pa.table(
+                    [*random.normal(size=(16, size)).round(5), random.integers(3, size=size)], schema=schema
+                )
+            )
+    return path
+
+
+def build_command(source: Path, store: Path, nodes: int) -> list[Any]:
+    return ["build", source, "--target", "target", "-o", store, "--nodes", nodes, "--memory", "1GB"]
+
+
+def row(name: str, run: Run, full: Run) -> Row:
+    return name, f"{run.seconds:.1f}", f"{run.seconds / full.seconds:.3f}", f"{run.peak_bytes / 1e6:.0f}"
+
+
+def build_and_resume(name: str, source: Path, store: Path, nodes: int = 8192) -> Iterator[Row]:
+    """The second build is killed as soon as nine tenths of the chunks of bits exist."""
+    command = build_command(source, store, nodes)
+    full = run_bitstore(*command)
+    yield row(f"build {name}", full, full)
+    record = (store / "zarr.json").read_bytes()  # it holds the checksum of all the chunks' checksums
+    chunks = sorted(store.glob("bits/c/*/*"), key=lambda path: (int(path.parent.name), int(path.name)))
+    shutil.rmtree(store)
+    arguments = [sys.executable, "-m", "bitstore", *map(str, command)]
+    with subprocess.Popen(arguments, stdout=subprocess.DEVNULL) as process:
+        while process.poll() is None and not chunks[len(chunks) * 9 // 10].exists():
+            time.sleep(0.01)
+        process.kill()
+    share = sum(chunk.exists() for chunk in chunks) / len(chunks)
+    yield row(f"resume it after a kill at {share:.0%}", run_bitstore(*command), full)
+    assert (store / "zarr.json").read_bytes() == record and bitstore.verify(store).ok
+    yield row("the same command once more", run_bitstore(*command), full)
+    yield row("verify it", run_bitstore("verify", store, "--memory", "1GB"), full)
+
+
+def build_and_append(folder: Path, n_rows: int) -> Iterator[Row]:
+    source, more = generate(folder / "first.csv", n_rows), generate(folder / "more.csv", n_rows // 100, 1)
+    full = run_bitstore(*build_command(source, folder / "store", 8192))
+    yield row(f"build {n_rows:,} rows of CSV × 8,192 nodes", full, full)
+    yield row("append 1 % more rows", run_bitstore("append", folder / "store", more, "--memory", "1GB"), full)
+
+
+def measure(case: str, n_rows: int) -> Iterator[Row]:
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        run_bitstore(
+            *build_command(generate(folder / "small.csv", 100), folder / "warm", 64)
+        )  # compiles kernels
+        if case == "million":
+            source = SHARED_DATA / "cohort" / "magic.csv.gz"
+            yield from build_and_resume(
+                "MAGIC, 19,020 rows × 1,000,000 nodes", source, folder / "store", 10**6
+            )
+        elif case == "append":
+            yield from build_and_append(folder, 2 * n_rows)
+        else:
+            source = generate(folder / f"tall.{case}", n_rows)
+            yield from build_and_resume(f"{n_rows:,} rows of .{case} × 8,192 nodes", source, folder / "store")
+
+
+def main() -> None:
+    cases = ["million", "parquet", "csv", "append"]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="*", default=cases)
+    parser.add_argument(
+        "--rows", type=int, default=3_000_000, help="of a tall table; append takes twice as many"
+    )
+    options = parser.parse_args()
+    if unknown := set(options.cases) - set(cases):
+        parser.error(f"there is no case {min(unknown)}")
+    rows = (line for case in options.cases for line in measure(case, options.rows))
+    print_table(("command", "seconds", "share of the build", "peak MB"), rows)
+
+
+if __name__ == "__main__":
+    main()

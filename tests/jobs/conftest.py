@@ -1,0 +1,1 @@
+from tests.store.conftest import path, small_chunks  # noqa: F401
