@@ -30,6 +30,8 @@ def as_cells(values: Any) -> pa.Array:
     cells = values if isinstance(values, pa.Array | pa.ChunkedArray) else _to_arrow(values)
     if isinstance(cells, pa.ChunkedArray):
         cells = cells.chunk(0) if cells.num_chunks == 1 else cells.combine_chunks()
+    if pa.types.is_dictionary(cells.type) and cells.type.value_type == pa.string_view():  # From Polars.
+        return pa.DictionaryArray.from_arrays(cells.indices, cells.dictionary.cast(pa.string()))
     if pa.types.is_decimal(cells.type):  # Through text, which rounds as a CSV file would.
         return cells.cast(pa.string()).cast(pa.float64()) if cells.type.scale else cells.cast(pa.string())
     return cells

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from bitstore.errors import TableError
 from bitstore.tables.cells import listing, quote
-from bitstore.tables.identifiers import is_id_name
+from bitstore.tables.identifiers import is_id_name, is_index_name
 from bitstore.tables.kinds import are_coded_classes, is_free_text, is_numeric, numeric_kind, word_column
 from bitstore.tables.labels import find_labels, guess_task
 from bitstore.tables.levels import Coder, lookalikes
@@ -86,6 +86,11 @@ class Decisions:
             raise TableError(
                 " ".join([f"No column of {first.origin} is left to feed the layer.", *single, *self.notes])
             )
+        for source, positions in zip(roles.sources, roles.positions, strict=True):
+            if absent := [column.name for column in columns if column.name not in positions]:
+                raise TableError(
+                    f"{source.origin} lacks {listing(absent)}. Add it, or leave it out with --drop."
+                )
         layout = list(first.names)
         while layout[-1] not in self.remarks:
             layout.pop()
@@ -124,7 +129,8 @@ class Decisions:
             return Column(name, "number")
         chosen = name in roles.keep or name in roles.categorical or name in roles.numeric
         may_drop = self.options.drop_identifiers and not chosen
-        named_as_id = is_id_name(name) or (name in roles.unnamed and roles.sources[0].named)
+        unnamed = is_index_name(name) or (name in roles.unnamed and roles.sources[0].named)
+        named_as_id = unnamed or is_id_name(name)
         if name in roles.categorical or not (name in roles.numeric or is_numeric(profile)):
             if may_drop and is_free_text(profile, self.n_rows, named_as_id):
                 self._leave_out(name, "text that differs in nearly every row")
@@ -134,7 +140,8 @@ class Decisions:
         style = self._settle(name, kind, name in roles.numeric, f", or --categorical {quote(name)}")
         fractional = "number" in profile.ambiguous and style in profile.ambiguous["number"].text
         if may_drop and kind == "number" and not fractional:
-            if profile.whole.count_rows(self.n_rows, named_as_id) and (named_as_id or not alone):
+            index = unnamed and name == roles.names[0] and not profile.whole.fractional
+            if index or (profile.whole.count_rows(self.n_rows, named_as_id) and (named_as_id or not alone)):
                 self._leave_out(name, "a row counter")
                 return None
             if profile.whole.nearly_all_differ(self.n_rows):

@@ -9,7 +9,7 @@ FEWEST_ROWS = 10
 """In a smaller table, any column may differ in every row."""
 
 _ID_NAME = re.compile(
-    r"(?i:(?:.*[ _.-])?(?:id|idx|index|key|no|nr|uid)\.?|#|row.*|record|serial|unnamed: \d+)"
+    r"(?i:(?:.*[ _.-])?(?:id|idx|index|key|no|nr|uid)\.?|#|row[ _.]?(?:id|n[a-z]*)?|record|serial)"
     r"|.*[a-z](?:Id|ID|No)"
 )
 
@@ -18,34 +18,38 @@ def is_id_name(name: str) -> bool:
     return bool(_ID_NAME.fullmatch(name))
 
 
-class WholeNumbers:
-    """Watches a column for as long as it holds whole numbers that nearly all differ."""
+def is_index_name(name: str) -> bool:
+    """Whether pandas gave this name to an index that it had written with none."""
+    return name.casefold() == "unnamed: 0"
 
-    def __init__(self, sample_size: int) -> None:
+
+class WholeNumbers:
+    """Watches a column for as long as it holds whole numbers that count up, or nearly all differ."""
+
+    def __init__(self, sample_size: int, n_files: int) -> None:
         self.possible = sample_size > 0
-        self.sample_size = sample_size
+        self.sample_size, self.n_files = sample_size, n_files
         self.sample = np.empty(0)
         self.n_sampled = self.count = 0
-        self.low, self.high = np.inf, -np.inf
-        self.consecutive = True
+        self.low, self.high, self.last = np.inf, -np.inf, np.nan
+        self.n_runs = 0
+        """Of values that rise by one. Each file may start a run of its own."""
+        self.fractional = False
 
     def add(self, values: np.ndarray) -> None:
-        values = values[~np.isnan(values)]
+        values = values[np.isfinite(values)]
         if not len(values):
             return
-        steps = np.diff(values, prepend=self.high if self.count else values[0] - 1)
-        self.consecutive &= bool((steps == 1).all())
+        self.n_runs += int(np.count_nonzero(np.diff(values, prepend=self.last) != 1))
         self.count += len(values)
-        self.low, self.high = min(self.low, values.min()), max(self.high, values.max())
-        if len(taken := values[: self.sample_size - self.n_sampled]):
+        self.low, self.high, self.last = min(self.low, values.min()), max(self.high, values.max()), values[-1]
+        self.fractional = bool((values != np.floor(values)).any())
+        if not self.fractional and len(taken := values[: self.sample_size - self.n_sampled]):
             self.sample = np.union1d(self.sample, taken)
             self.n_sampled += len(taken)
-        repeats = self.n_sampled - len(self.sample)
-        if repeats > (1 - NEARLY_ALL) * self.sample_size or (values != np.floor(values)).any():
-            self.give_up()
-
-    def give_up(self) -> None:
-        self.possible, self.sample = False, np.empty(0)
+        repeats = self.n_sampled - len(self.sample) > (1 - NEARLY_ALL) * self.sample_size
+        if self.fractional or (repeats and self.n_runs > self.n_files):
+            self.possible, self.sample = False, np.empty(0)
 
     def nearly_all_differ(self, n_rows: int) -> bool:
         enough = self.count >= max(2 * FEWEST_ROWS, NEARLY_ALL * n_rows)
@@ -55,7 +59,6 @@ class WholeNumbers:
         """A run of years, ages or doses also rises by one, so the name or the length must speak too."""
         if not self.possible or self.count < n_rows:
             return False
-        if named_as_id:
-            gapless = self.high - self.low + 1 == n_rows and len(self.sample) == self.n_sampled
-            return gapless and n_rows >= 3
-        return self.consecutive and n_rows >= (50 if self.low in (0, 1) else 500)
+        shortest = 3 if named_as_id else 50 if self.low in (0, 1) else 500
+        shuffled = self.high - self.low + 1 == n_rows >= shortest and len(self.sample) == self.n_sampled
+        return (named_as_id and shuffled) or self.n_runs <= min(self.n_files, n_rows // shortest)

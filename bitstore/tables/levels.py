@@ -108,6 +108,10 @@ class Coder:
         )
 
     @cached_property
+    def _arrays(self) -> tuple[pa.Array, np.ndarray]:
+        return pa.array(list(self.codes), pa.string()), np.array([*self.codes.values(), UNSEEN], np.int32)
+
+    @cached_property
     def _canonical(self) -> dict[str, int]:
         return {canonical(level): code for level, code in self.codes.items()}
 
@@ -135,4 +139,8 @@ class Coder:
             texts = ((text or "").strip() for text in cells.to_pylist())
             return np.array([MISSING if text in BLANKS else self.code(text) for text in texts], np.int32)
         values, indices = distinct(cells)
-        return np.array([self.code(text) for text in as_text(values).to_pylist()], np.int32)[indices]
+        texts, (known, known_codes) = as_text(values), self._arrays
+        codes = known_codes[pc.index_in(texts, known).fill_null(-1).to_numpy()]
+        others = codes == UNSEEN
+        codes[others] = [self.code(text) for text in texts.filter(others).to_pylist()]
+        return codes[indices]

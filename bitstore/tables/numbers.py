@@ -4,7 +4,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bitstore.tables.cells import NO_TEXT, floats
+from bitstore.tables.cells import NO_TEXT, as_text, distinct, flags, floats, holds_numbers, is_na
+from bitstore.tables.dates import parse_dates, typed_seconds
+from bitstore.tables.schema import DATE_ORDERS
 
 _CURRENCY = "[$€£¥₹]"
 _SPACE = "[ \u00a0\u202f\u2009]"
@@ -31,16 +33,37 @@ def contains(text: pa.Array, mark: str) -> bool:
 
 
 def plain_numbers(text: pa.Array, decimal: str) -> np.ndarray | None:
-    """The values, if every cell is bare digits with this decimal mark."""
-    if decimal == ",":
-        if contains(text, "."):
+    """The values, if every cell is missing or bare digits with this decimal mark.
+
+    This is the hot path of reading text, and a cast that fails is slow, so the bytes are looked at first.
+    """
+    if text.null_count == len(text):
+        return np.full(len(text), np.nan)
+    if text.offset:
+        text = pa.concat_arrays([text])
+    validity, offsets, data = text.buffers()
+    if not data.size:
+        return np.full(len(text), np.nan)
+    ends, codes = np.frombuffer(offsets, np.int32, len(text) + 1), np.frombuffer(data, np.uint8)
+    if contains(text, " "):
+        trimmed = pc.ascii_trim_whitespace(text)
+        return None if contains(trimmed, " ") else plain_numbers(trimmed, decimal)
+    if contains(text, "," if decimal == "." else "."):
+        return None
+    valid = (codes.take(ends[1:] - 1) - ord("0") < 10) & (ends[1:] > ends[:-1])
+    if text.null_count:
+        valid &= flags(text.is_valid())
+    if np.count_nonzero(valid) + text.null_count < len(text):
+        others = as_text(pc.unique(text.filter(~valid)))
+        if is_na(others).true_count + others.null_count < len(others):
             return None
-        validity, offsets, data = text.buffers()
-        points = pa.py_buffer(data.to_pybytes().replace(b",", b"."))
-        text = pa.Array.from_buffers(text.type, len(text), [validity, offsets, points], offset=text.offset)
+        validity = pa.py_buffer(np.packbits(valid, bitorder="little"))
+    if decimal == ",":
+        data = pa.py_buffer(codes + (codes == ord(",")) * np.uint8(ord(".") - ord(",")))
     try:
-        text[:16].cast(pa.float64())  # A cast that fails is slow, so most fail here.
-        return floats(text.cast(pa.float64()))
+        return floats(
+            pa.Array.from_buffers(text.type, len(text), [validity, offsets, data]).cast(pa.float64())
+        )
     except pa.ArrowInvalid:
         return None
 
@@ -49,6 +72,7 @@ def parse_numbers(text: pa.Array, decimal: str) -> np.ndarray:
     """The value of each cell, or NaN where it is not a number with this decimal mark."""
     if (values := plain_numbers(text, decimal)) is not None:
         return values
+    text = as_text(text)
     text = pc.if_else(pc.match_substring_regex(text, PATTERNS[decimal]), text, NO_TEXT)
     if pc.ends_with(text, "-").true_count:
         text = pc.replace_substring_regex(text, "^(.*)-$", r"-\1")
@@ -59,3 +83,19 @@ def parse_numbers(text: pa.Array, decimal: str) -> np.ndarray:
     if (values := plain_numbers(text, ".")) is not None:
         return values
     return floats(pc.replace_substring_regex(text, r"[^-+.\da-zA-Z]", "").cast(pa.float64()))
+
+
+def as_numbers(cells: pa.Array, style: str) -> np.ndarray:
+    """Numbers or dates, with NaN for every other cell; the scan has already objected to those."""
+    if pa.types.is_dictionary(cells.type):
+        values, indices = distinct(cells)
+        return as_numbers(values, style)[indices]
+    if holds_numbers(cells):
+        return floats(cells)
+    if pa.types.is_boolean(cells.type):
+        return floats(cells.cast(pa.float64()))
+    if pa.types.is_temporal(cells.type):
+        return typed_seconds(cells)
+    if style in DATE_ORDERS:
+        return parse_dates(as_text(cells), style)
+    return parse_numbers(cells if cells.type == pa.string() else as_text(cells), style)

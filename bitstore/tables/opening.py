@@ -7,6 +7,7 @@ import pyarrow as pa
 from bitstore.errors import TableError
 from bitstore.runtime import Memory
 from bitstore.tables.deciding import Decisions
+from bitstore.tables.identifiers import WholeNumbers
 from bitstore.tables.kinds import has_few_words
 from bitstore.tables.options import ReadOptions
 from bitstore.tables.parts import Part, Recipe
@@ -63,7 +64,7 @@ def _new_profiles(roles: Roles, options: ReadOptions) -> dict[str, Profile]:
     watch = options.drop_identifiers and not roles.sources[0].sparse
     sample_size = min(100_000, max(200, 2_000_000 // (len(roles.names) or 1))) if watch else 0
     return {
-        name: Profile(name in roles.categorical, sample_size)
+        name: Profile(name in roles.categorical, WholeNumbers(sample_size, len(roles.sources)))
         for name in roles.features
         if watch or name in roles.categorical or not roles.holds_numbers(name)
     }

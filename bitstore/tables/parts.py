@@ -10,36 +10,16 @@ import pyarrow as pa
 import scipy.sparse
 
 from bitstore.errors import TableError
-from bitstore.tables.cells import as_text, distinct, floats, holds_numbers, quote
-from bitstore.tables.dates import parse_dates, typed_seconds
+from bitstore.tables.cells import as_text, quote
 from bitstore.tables.levels import Coder
 from bitstore.tables.matching import Positions
-from bitstore.tables.numbers import parse_numbers, plain_numbers
+from bitstore.tables.numbers import as_numbers
 from bitstore.tables.profile import Locate
-from bitstore.tables.schema import DATE_ORDERS, Block
+from bitstore.tables.schema import Block
 from bitstore.tables.sources import Batch, Source
 
 Mark = tuple[int, int]
 """A row, and the line of the file on which it starts."""
-
-
-def as_numbers(cells: pa.Array, style: str) -> np.ndarray:
-    """Numbers or dates, with NaN for every other cell; the scan has already objected to those."""
-    if pa.types.is_dictionary(cells.type):
-        values, indices = distinct(cells)
-        return as_numbers(values, style)[indices]
-    if holds_numbers(cells):
-        return floats(cells)
-    if pa.types.is_boolean(cells.type):
-        return floats(cells.cast(pa.float64()))
-    if pa.types.is_temporal(cells.type):
-        return typed_seconds(cells)
-    if style in DATE_ORDERS:
-        return parse_dates(as_text(cells), style)
-    if cells.type != pa.string():
-        cells = as_text(cells)
-    values = plain_numbers(cells, style)
-    return parse_numbers(as_text(cells), style) if values is None else values
 
 
 def locate(source: Source, batch: Batch, start: int, row: int) -> str:

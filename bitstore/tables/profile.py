@@ -22,7 +22,7 @@ from bitstore.tables.cells import (
 from bitstore.tables.dates import DATE_LIKE, iso_moments, parse_dates
 from bitstore.tables.identifiers import WholeNumbers
 from bitstore.tables.levels import Distinct
-from bitstore.tables.numbers import contains, parse_numbers, plain_numbers
+from bitstore.tables.numbers import as_numbers, contains, parse_numbers, plain_numbers
 from bitstore.tables.schema import DATE_ORDERS, DECIMAL_MARKS
 
 Locate = Callable[[int], str]
@@ -41,7 +41,7 @@ class Example(NamedTuple):
 
 
 class Profile:
-    def __init__(self, gather: bool = False, sample_size: int = 0) -> None:
+    def __init__(self, gather: bool = False, whole: WholeNumbers | None = None) -> None:
         self.gather = gather
         """Whether to keep the distinct values even of cells that are numbers or dates."""
         self.declared = False
@@ -58,12 +58,12 @@ class Profile:
         self.has_gaps = False
         """Whether `levels` lacks cells, which were taken for numbers or dates at the time."""
         self.assumed: set[str] = set()
-        """The decimal marks with which `add` has turned text into numbers."""
-        self.whole = WholeNumbers(sample_size)
+        """The styles in which `add` has turned text into numbers."""
+        self.whole = whole or WholeNumbers(0, 0)
 
     def proven(self, styles: tuple[str, ...]) -> str | None:
         """The one of two styles that fits more cells."""
-        first, second = (self.fits[style] for style in styles[:2])
+        first, second = self.fits[styles[0]], self.fits[styles[1]]
         return None if first == second else styles[second > first]
 
     @property
@@ -83,17 +83,33 @@ class Profile:
             self._add_numbers(floats(cells), cells, DECIMAL_MARKS, locate)
             return cells
         if pa.types.is_temporal(cells.type):
-            self._add_dates(cells, locate)
+            self._add_dates(cells, DATE_ORDERS, locate)
+            return cells
+        if pa.types.is_boolean(cells.type):
+            self._add_any(as_text(cells), locate)
             return cells
         if cells.type != pa.string():
             cells = as_text(cells)
-        # The quick ways, for text that goes on as bare numbers or ISO dates.
+        # The quick ways, for text that goes on as it began: as bare numbers, dates or free text.
         if self.n_numbers == self.n_filled and (values := self._add_plain(cells, locate)) is not None:
             return cells if self.gather else pa.array(values)
-        if self.n_dates == self.n_filled and (moments := iso_moments(text := as_text(cells))) is not None:
-            self._add_dates(text, locate)
+        if self.n_dates == self.n_filled and (moments := self._add_moments(cells, locate)) is not None:
             return cells if self.gather else moments
+        if self.levels.overflowed and 2 * (self.n_numbers + self.n_dates) < self.n_filled:
+            self.n_filled += len(cells) - cells.null_count
+            return cells
         return self._add_any(cells, locate)
+
+    def _add_moments(self, cells: pa.Array, locate: Locate) -> pa.Array | None:
+        if (moments := iso_moments(cells)) is not None:
+            self._add_dates(cells, DATE_ORDERS[:2], locate)
+        elif order := self.proven(DATE_ORDERS):
+            seconds = as_numbers(cells.dictionary_encode(null_encoding="encode"), order)
+            if np.count_nonzero(np.isnan(seconds)) == cells.null_count:
+                self._add_dates(cells, (order,), locate)
+                self.assumed.add(order)
+                return pa.array(seconds)
+        return moments
 
     def _add_plain(self, text: pa.Array, locate: Locate) -> np.ndarray | None:
         mark = self.proven(DECIMAL_MARKS)
@@ -104,9 +120,6 @@ class Profile:
             mark = "."
             self.misfit.setdefault(",", _first(proof, head, locate))
         values = plain_numbers(text, mark or ".")
-        if values is None:
-            trimmed = as_text(text)
-            values = plain_numbers(blanked(trimmed, is_na(trimmed)), mark or ".")
         if values is not None:
             self._add_numbers(values, text, (mark,) if mark else DECIMAL_MARKS, locate)
             self.assumed.update(mark or ())
@@ -120,8 +133,8 @@ class Profile:
         self.n_numbers += len(values) - int(np.count_nonzero(missing))
         self._watch(values, cells, locate)
 
-    def _add_dates(self, cells: pa.Array, locate: Locate) -> None:
-        self._add_uniform(cells, flags(cells.is_null()), DATE_ORDERS, locate)
+    def _add_dates(self, cells: pa.Array, styles: tuple[str, ...], locate: Locate) -> None:
+        self._add_uniform(cells, flags(cells.is_null()), styles, locate)
         self.n_dates += len(cells) - cells.null_count
 
     def _add_uniform(
@@ -142,7 +155,6 @@ class Profile:
     def _watch(self, values: np.ndarray, cells: pa.Array, locate: Locate) -> None:
         if not self.infinite and (infinite := np.isinf(values)).any():
             self.infinite = _first(infinite, cells, locate)
-            self.whole.give_up()
         if self.whole.possible:
             self.whole.add(values)
 

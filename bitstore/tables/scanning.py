@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -10,7 +11,7 @@ import pyarrow as pa
 import scipy.sparse
 
 from bitstore.errors import TableError
-from bitstore.runtime import Memory, Plan, track
+from bitstore.runtime import Memory, Plan, track, worker_count
 from bitstore.tables.cells import quote
 from bitstore.tables.matching import Positions
 from bitstore.tables.parts import Mark, locate
@@ -37,6 +38,7 @@ class Scan:
         pairs = zip(sources, positions, strict=True)
         self.pieces = [Piece(piece, found) for source, found in pairs for piece in source.pieces()]
         self.working_bytes = max(source.working_bytes for source in sources)
+        self.working_bytes += (1000 if sources[0].sparse else 4000) * len(sources[0].names)
         self.plan = None
         if not sources[0].in_memory:
             self.plan = Plan.of(memory).reserve(self.working_bytes, "reading this table")
@@ -69,7 +71,8 @@ class Scan:
             return
         piece.n_rows, piece.marks, batch = 0, [], None
         piece.replay = Replay(self.spool, source.origin) if self.spool and source.spooled else None
-        for batch in source.batches(sorted({*here, *plain})):
+        batches = source.batches(sorted({*here, *plain}))
+        for batch in _read_ahead(batches) if source.spooled and worker_count() > 1 else batches:
             place = partial(locate, source, batch, start + piece.n_rows)
             parsed = {
                 position: _profiled(batch.cells(position), name, profiles[name], place)
@@ -118,6 +121,15 @@ class Scan:
                 f"There is {quote(cell)} in {place(batch.n_rows - 1)}, which is read as data. "
                 "If that row sums up the others, remove it."
             )
+
+
+def _read_ahead(batches: Iterator[Batch]) -> Iterator[Batch]:
+    """Splits the next chunk of text while this one is profiled: the two cost about the same."""
+    with ThreadPoolExecutor(1) as reader:
+        coming = reader.submit(next, batches, None)
+        while batch := coming.result():
+            coming = reader.submit(next, batches, None)
+            yield batch
 
 
 def _profiled(cells: pa.Array, name: str, profile: Profile, place: Locate) -> pa.Array:

@@ -4,7 +4,7 @@ import pytest
 import scipy.sparse
 
 from bitstore.tables import ReadOptions, open_table
-from bitstore.tables.sources import memory, streams
+from bitstore.tables.sources import delimited, memory, streams
 
 
 class Read:
@@ -65,6 +65,7 @@ def column(file):
 def small_batches(monkeypatch):
     """Makes a table of a hundred rows span many batches and pieces."""
     monkeypatch.setattr(streams.Lines.read, "__defaults__", (200,))
+    monkeypatch.setattr(delimited, "CHUNK", 200)
     monkeypatch.setattr(memory, "BATCH_CELLS", 256)
     monkeypatch.setattr(memory, "PIECE_CELLS", 512)
 

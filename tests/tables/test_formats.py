@@ -203,7 +203,7 @@ def test_what_is_not_a_table(file, tmp_path):
         (tmp_path, "folder"),
         (file("", "empty"), "is empty"),
         (file("a,b\n", "header"), "no rows"),
-        (file(bytes(range(256)) * 9, "binary"), "not in a format"),
+        (file(bytes(range(1, 256)) * 9, "binary"), "not in a format"),
         (pd.DataFrame({"a": []}), "no rows"),
         (np.zeros((3, 0)), "No column"),
         (np.zeros(3), "Reshape"),

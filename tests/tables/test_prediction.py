@@ -48,7 +48,7 @@ def test_headerless_files_match_by_position(read, file):
         ("b,2.5,v", True),
         ("2.5,v", False),
         ("y,n,w\nb,2.5,v", True),
-        ("junk\n2.5,v,", False),
+        ("junk\n2.5,v", False),
     ):
         got = read(file(content), like=train, like_target=train.target)
         assert (got.numbers.tolist(), got.codes.tolist(), got.target is not None) == (

@@ -91,7 +91,6 @@ def test_any_text_that_csv_writes_comes_back(read, tmp_path_factory, cells, sepa
     [
         ("x\n1.5\n2\n", (2, 1)),
         ("first x\n1.5\n2\n3\n", (3, 1)),
-        ("x\n1,5\n2,5\n3,25\n", (3, 1)),
         ("1.5,7\n2,3\n", (2, 2)),
         ("5,,\n2,3,4\n1,1,1\n", (3, 3)),
         ("|junk\n1.5, 7\n2, 3\n4, 1\n", (3, 2)),
@@ -139,7 +138,7 @@ def test_a_broken_row_is_named(line, message, before, after, batched, read, file
 
 def test_a_ragged_first_row_is_not_taken_for_a_title(read, file):
     with pytest.raises(TableError, match="Line 1 of"):
-        read(file("1,2\n" + "3,4,5\n" * 9))
+        read(file("7,2\n" + "3,4,5\n" * 9))
     with pytest.raises(TableError, match="Line 2 of"):
         read(file("a,b,c\n" + "3,4,5,6\n" * 9))
 

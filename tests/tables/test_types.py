@@ -177,6 +177,12 @@ def test_identifiers(name, values, kind, read, small_batches):
     assert read(frame, keep=name).kinds[name] == read(frame, drop_identifiers=False).kinds[name] != "left out"
 
 
+def test_counters_that_restart_in_each_file_and_indexes_with_gaps(read, file):
+    frame = pd.DataFrame({"n": np.arange(60), "hour": np.arange(60) % 24})
+    kinds = read([file(frame.set_axis(frame.index**2).to_csv(), name) for name in "ab"]).kinds
+    assert kinds == {"column1": "left out", "n": "left out", "hour": "number"}
+
+
 def test_other_whole_numbers_that_differ_are_named(read):
     got = read(pd.DataFrame({"account": np.random.default_rng(0).integers(0, 10**6, 50)}))
     assert got.kinds == {"account": "number"} and "--drop 'account'" in got.notes

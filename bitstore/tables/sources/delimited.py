@@ -1,4 +1,4 @@
-"""Delimited text. Arrow parses the chunks that hold one regular row to a line, and `csv` the others."""
+"""Delimited text. Arrow parses the chunks that are regular, and `csv` the others."""
 
 import csv
 import io
@@ -17,72 +17,23 @@ from bitstore.errors import TableError
 from bitstore.tables.cells import flags, quote
 from bitstore.tables.limits import MAX_CELL, check_width
 from bitstore.tables.sources.base import PYTHON_CELLS, Batch, Source, batch_rows
-from bitstore.tables.sources.heading import SAMPLE_ROWS, Hints, Row, is_value, read_heading, usual_width
-from bitstore.tables.sources.streams import CHUNK, open_lines
+from bitstore.tables.sources.dialect import SPACES, guess_separator, split_rows
+from bitstore.tables.sources.heading import SAMPLE_ROWS, Hints, Row, read_heading, usual_width
+from bitstore.tables.sources.streams import CHUNK, Lines, open_lines
 
-SPACES = " "
-"""As a separator, any run of spaces and tabs."""
-
-csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL))
-
-
-def split_rows(lines: Iterable[str], separator: str) -> Iterator[tuple[Row, list[str]]]:
-    """Each row's cells, and the lines that they came from."""
-    taken: list[str] = []
-
-    def feed() -> Iterator[str]:
-        for line in lines:
-            taken.append(line)
-            yield line.replace("\t", " ").strip() + "\n" if separator == SPACES else line
-
-    for row in csv.reader(feed(), delimiter=separator, skipinitialspace=True):
-        yield [cell.strip() for cell in row], taken.copy()
-        taken.clear()
-
-
-def guess_separator(sample: str) -> str:
-    """The separator that gives the most rows the same number of cells."""
-    lines = list(islice((line for line in io.StringIO(sample) if not line.startswith("#")), 200)) or [sample]
-    del lines[max(30, 2**16 // (len(lines[-1]) + 1)) :]
-    tables, shares = {}, {}
-    for separator in ("\t", ";", "|", ",", SPACES):
-        try:
-            rows = tables[separator] = [row for row, _ in split_rows(lines, separator) if any(row)]
-        except csv.Error:
-            continue
-        if split := [row for row in rows if len(row) > 1]:
-            width = usual_width(split)
-            body = rows[next(i for i, row in enumerate(rows) if len(row) == width) :]
-            even = sum(len(row) == width for row in rows)
-            if 2 * len(split) >= len(body) and (even > 1 or len(rows) <= 2 or len(split) == len(rows)):
-                shares[separator] = (even / len(rows), even / len(body))
-    spaced = shares.pop(SPACES, (0, 0))
-    best = max(shares, key=shares.__getitem__, default=None)
-    if best is None:
-        values = sum(any(map(is_value, row)) and len(row) > 1 for row in tables.get(SPACES, []))
-        return SPACES if spaced[0] > 0.9 or (spaced[1] > 0.5 and values) else ","
-    if best == "\t":
-        return SPACES if spaced[0] > shares[best][0] and spaced[1] == 1 and shares[best][1] < 1 else best
-    if best == "," and spaced >= shares[best]:  # Perhaps these commas are decimal marks.
-        cells = [cell for row in tables[SPACES][1:] for cell in row if "," in cell]
-        if cells and all(re.fullmatch(r"[-+]?[\d.]+,\d+", cell) for cell in cells):
-            return SPACES
-    return best
+_SAMPLE = 2**20
 
 
 class Delimited(Source):
     typed = portable = False
     spooled = True
     separator: str
-    working_bytes = 16 * CHUNK
 
     def __init__(self, path: Path, hints: Hints) -> None:
         self.path, self.origin, self.encoding = path, path.name, hints.options.encoding
         with open_lines(path, self.encoding) as lines:
             self.n_above = lines.skip(hints.options.skip_rows or 0)
-            sample = lines.read(CHUNK // 4) + "".join(islice(lines, 5))
-            if len(sample) < CHUNK // 4:
-                self.working_bytes = 48 * len(sample)
+            sample = lines.read(_SAMPLE) + "".join(islice(lines, 5))
             self.separator = hints.options.separator or guess_separator(sample)
             found = self._rows(sample, lines, self.n_above)
             rows = list(
@@ -96,6 +47,9 @@ class Delimited(Source):
         if n_rows_above:
             self.n_above = rows[n_rows_above - 1][2]
         self.n_cells = usual_width([row for row, _, _ in rows[n_rows_above:]] or [self.names])
+        # Each column of a chunk has a fixed cost, so a very wide table takes more lines at a time.
+        self.chunk = CHUNK * min(3, 1 + len(self.names) // 4000)
+        self.working_bytes = 48 * len(sample) if len(sample) < _SAMPLE else 24 * self.chunk
 
     def _cells_a_line(self, sample: str) -> int:
         return 1 + sample.count(self.separator) // (1 + sample.count("\n"))
@@ -109,31 +63,35 @@ class Delimited(Source):
         self.n_empty_rows = 0
         with open_lines(self.path, self.encoding) as lines:
             before = lines.skip(self.n_above)
-            while text := lines.read():
-                batch = self._regular(text, range(before + 1, lines.count + 1))
+            while text := lines.read(self.chunk):
+                if '"' in text and text.count('"') % 2:  # Probably cut inside a quoted cell.
+                    text += _through_next_quote(lines)
+                batch = self._regular(text.encode(), range(before + 1, lines.count + 1))
                 for part in [batch] if batch else self._irregular(text, lines, before, wanted):
                     if part.n_rows:
                         yield part
                 before = lines.count
 
-    def _regular(self, text: str, numbers: range) -> Batch | None:
-        """The rows, if each line is one row of the usual width and its quotes are in the usual places."""
-        separator, data = self.separator, text.encode()
+    def _regular(self, data: bytes, numbers: range) -> Batch | None:
+        """The rows, if each has the usual width and its quotes are in the usual places."""
         if not self.least <= self.n_cells <= len(self.names):
             return None
+        lines = np.arange(numbers.start, numbers.stop)
         if b'"' in data:
-            last = text[text.rfind("\n", 0, -1) + 1 :]
-            spaced = ' "' in text and re.search(rf'(?m)(?:^|{re.escape(separator)}) +"', text)
-            if separator == SPACES or spaced or not self._quotes_close(last):
+            starts = None if self.separator == SPACES else _row_starts(data, self.separator)
+            if starts is None:
                 return None
-        elif separator == SPACES:
+            lines = lines[starts]
+        elif self.separator == SPACES:
             data = _single_spaced(data)
         names = [str(position) for position in range(self.n_cells)]
         try:
             table = pyarrow.csv.read_csv(
                 pa.BufferReader(data),
                 pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(data) + 1),
-                pyarrow.csv.ParseOptions(delimiter=separator, ignore_empty_lines=False),
+                pyarrow.csv.ParseOptions(
+                    delimiter=self.separator, newlines_in_values=True, ignore_empty_lines=False
+                ),
                 pyarrow.csv.ConvertOptions(
                     column_types=dict.fromkeys(names, pa.string()),
                     null_values=[""],
@@ -143,12 +101,11 @@ class Delimited(Source):
             )
         except pa.ArrowInvalid:
             return None
-        if table.num_rows != len(numbers) or _has_long_line(data):
+        if table.num_rows != len(lines) or (_has_long_line(data) and _longest_cell(table) > MAX_CELL):
             return None
-        lines: Sequence[int] | np.ndarray = numbers
         if (empty := _empty_rows(table)).any():
             self.n_empty_rows += int(empty.sum())
-            table, lines = table.filter(~empty), np.array(numbers)[~empty]
+            table, lines = table.filter(~empty), lines[~empty]
         padding = [pa.nulls(table.num_rows, pa.string())] * (len(self.names) - self.n_cells)
         return Batch(table.num_rows, dict(enumerate(table.columns + padding)), lines=lines)
 
@@ -194,6 +151,32 @@ class Delimited(Source):
         between = r" \t" if self.separator == SPACES else re.escape(self.separator)
         cell = rf'(?> *"(?:[^"]++|"")*+"(?:[^{between}\n"]*+)|(?! *")[^{between}\n]*+)'
         return '"' not in row or bool(re.fullmatch(rf"{cell}(?:[{between}]{cell})*+\n?", row))
+
+
+def _through_next_quote(lines: Lines) -> str:
+    text = ""
+    while len(text) < MAX_CELL and (line := lines.read(0)):
+        text += line
+        if line.count('"') % 2:
+            break
+    return text
+
+
+def _row_starts(data: bytes, separator: str) -> np.ndarray | None:
+    """Which lines start a row; None unless quotes only surround whole cells, or are doubled inside them."""
+    codes = np.frombuffer(b"\n" + data.removesuffix(b"\n") + b"\n", np.uint8)
+    quotes, is_border = np.flatnonzero(codes == ord('"')), np.zeros(256, bool)
+    is_border[[ord(separator), ord("\n"), ord('"')]] = True
+    opening, closing = quotes[::2], quotes[1::2]
+    if len(quotes) % 2 or not (is_border[codes[opening - 1]].all() and is_border[codes[closing + 1]].all()):
+        return None
+    if (closing - opening).max() > MAX_CELL:
+        return None
+    return np.searchsorted(quotes, np.flatnonzero(codes == ord("\n"))[:-1]) % 2 == 0
+
+
+def _longest_cell(table: pa.Table) -> int:
+    return max(pc.max(pc.utf8_length(column)).as_py() or 0 for column in table.itercolumns())
 
 
 def _single_spaced(data: bytes) -> bytes:

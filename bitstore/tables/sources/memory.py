@@ -74,7 +74,12 @@ class Held(Source):
             and isinstance(dtypes.pop(), np.dtype)
         ):
             return Batch(n_rows, matrix=rows.to_numpy())
-        return Batch(n_rows, {position: column.values for position, (_, column) in enumerate(rows.items())})
+        return Batch(n_rows, {position: _values(column) for position, (_, column) in enumerate(rows.items())})
+
+
+def _values(column: pd.Series) -> Any:
+    """Arrow takes these much quicker than the Series."""
+    return column.to_numpy() if isinstance(column.dtype, np.dtype) else column.array
 
 
 class Lazy(Source):

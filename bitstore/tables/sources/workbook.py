@@ -2,6 +2,7 @@
 
 import zipfile
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -63,22 +64,20 @@ class Sheet(Source):
             )
 
     def _choose(self, book: CalamineWorkbook, wanted: str | int | None) -> CalamineSheet:
-        names = book.sheet_names
+        names, load = book.sheet_names, partial(book.get_sheet_by_name, load_merged_cells=False)
         if wanted is None:
             visible = (
                 about.name for about in book.sheets_metadata if about.visible == SheetVisibleEnum.Visible
             )
-            tables = (
-                sheet for sheet in map(book.get_sheet_by_name, visible) if min(sheet.height, sheet.width) > 1
-            )
-            return next(tables, None) or book.get_sheet_by_index(0)
+            tables = (sheet for sheet in map(load, visible) if min(sheet.height, sheet.width) > 1)
+            return next(tables, None) or load(names[0])
         choices = {str(position): name for position, name in enumerate(names, 1)}
         choices |= {name_key(name): name for name in names}
         if name_key(wanted) not in choices:
             raise TableError(
                 f"{self.origin} has no sheet {quote(wanted)}. Give --sheet one of {listing(names, 30)}."
             )
-        return book.get_sheet_by_name(choices[name_key(wanted)])
+        return load(choices[name_key(wanted)])
 
     def _rows(self, sheet: CalamineSheet, skip: int) -> Iterator[tuple[int, list[Any]]]:
         for number, row in islice(enumerate(sheet.iter_rows() if sheet.height else (), 1), skip, None):
