@@ -1,0 +1,98 @@
+"""Kernel ridge on every row, with the ridge chosen by closed-form leave-one-out."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.linalg
+
+from bitstore.learners.distances import distances_in_memory
+from bitstore.learners.kernel.objectives import Objective, blended
+from bitstore.learners.saveable import Saveable
+from bitstore.learners.tiles import bare, distances_between
+from bitstore.matrix import BitMatrix, cached
+from bitstore.runtime import Plan
+
+RIDGES = 10.0 ** np.arange(-3, 2.1, 0.5)
+
+
+def decay_for(distances: np.ndarray, sharpness: float) -> float:
+    """The kernel is `exp(-decay * H)`: `sharpness` over the mean distance between two different rows."""
+    return sharpness * len(distances) * (len(distances) - 1) / max(int(distances.sum(dtype=np.int64)), 1)
+
+
+def leave_one_out(
+    kernel: np.ndarray, targets: np.ndarray, weights: np.ndarray, ridges: np.ndarray
+) -> tuple[float, np.ndarray, np.ndarray]:
+    """The best ridge, its coefficients, and each row's score had it been left out. `kernel` is destroyed.
+
+    `targets` is (rows, outputs) and centred. One eigendecomposition serves every ridge.
+    """
+    roots = np.sqrt(weights)[:, None]
+    kernel *= roots
+    kernel *= roots.T
+    values, vectors = scipy.linalg.eigh(kernel.T, overwrite_a=True, check_finite=False, driver="evd")
+    inverses = 1 / (np.maximum(values, 0)[:, None] + ridges)
+    diagonals = np.square(vectors) @ inverses
+    rotated = vectors.T @ (roots * targets)
+
+    def solve(choice: int) -> tuple[np.ndarray, np.ndarray]:
+        solution = vectors @ (inverses[:, [choice]] * rotated)
+        return solution, solution / diagonals[:, [choice]]
+
+    best = int(np.argmin([np.square(solve(choice)[1]).sum() for choice in range(len(ridges))]))
+    solution, residuals = solve(best)
+    return float(ridges[best]), roots * solution, targets - residuals / roots
+
+
+@dataclass
+class ExactReadout(Saveable):
+    objective: Objective
+    centres: BitMatrix
+    decay: float
+    coefficients: np.ndarray
+    means: np.ndarray
+    mix: np.ndarray
+
+    @property
+    def n_nodes(self) -> int:
+        return self.centres.n_nodes
+
+    @property
+    def row_bytes(self) -> int:
+        """What a row takes while it is predicted."""
+        return 20 * len(self.centres) + 80 * len(self.means) + 4096
+
+    @property
+    def nbytes(self) -> int:
+        return self.coefficients.nbytes + self.centres.nbytes * self.centres.in_memory
+
+    def predict(self, X: BitMatrix) -> np.ndarray:
+        kernel = distances_between(X, self.centres) * -self.decay
+        scores = np.exp(kernel, out=kernel) @ self.coefficients + self.means
+        return self.objective.predictions(blended(self.objective.kernel_terms(scores.T), self.mix))
+
+
+def fit_exact(
+    X: BitMatrix, y: np.ndarray, weights: np.ndarray, objective: Objective, ridge: float | None, plan: Plan
+) -> tuple[ExactReadout, float, float]:
+    """The readout, its ridge and its leave-one-out error."""
+    n_rows = len(X)
+    solving = plan.reserve(
+        n_rows * (25 * n_rows + 120 * objective.n_outputs), f"the kernel of {n_rows:,} rows"
+    )
+    centres = cached(bare(X), solving) if X.nbytes < solving.spare // 2 else bare(X)
+    distances = distances_in_memory(
+        centres, plan.reserve(X.nbytes * centres.in_memory * (not X.in_memory), "the bits")
+    ).table
+    decay = decay_for(distances, 1.0)
+    kernel = distances * -decay
+    del distances
+    means = objective.means(y, weights)
+    ridges = RIDGES if ridge is None else np.array([ridge])
+    ridge, coefficients, left_out = leave_one_out(
+        np.exp(kernel, out=kernel), objective.targets(y).T - means, weights, ridges
+    )
+    terms = objective.kernel_terms((left_out + means).T)
+    mix = objective.blend(terms, y, weights)
+    readout = ExactReadout(objective, centres, decay, coefficients, means, mix)
+    return readout, ridge, objective.error(blended(terms, mix), y, weights)
