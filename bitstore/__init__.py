@@ -31,6 +31,7 @@ _MODULES = {
         "XGBClassifier",
         "XGBRegressor",
     ],
+    "learners.lmnn": ["LMNN"],
     "models": ["load", "save"],
     "workflows.evaluation": ["evaluate"],
 }

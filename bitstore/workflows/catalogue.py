@@ -12,6 +12,9 @@ from bitstore.tables.schema import Task
 MODELS: dict[str, tuple[str | None, str | None]] = {
     "kernel": ("kernel.KernelClassifier", "kernel.KernelRegressor"),
     "knn": ("neighbors.KNeighborsClassifier", "neighbors.KNeighborsRegressor"),
+    "svm": ("linear.LinearSVC", None),
+    "logistic": ("linear.LogisticRegression", None),
+    "ridge": ("linear.RidgeClassifier", "linear.Ridge"),
     "liblinear": ("adapters.LiblinearClassifier", "adapters.LiblinearRegressor"),
     "xgboost": ("adapters.XGBClassifier", "adapters.XGBRegressor"),
     "mlp": ("adapters.named.mlp_classifier", "adapters.named.mlp_regressor"),
@@ -21,6 +24,7 @@ MODELS: dict[str, tuple[str | None, str | None]] = {
     "adaboost": ("adapters.named.adaboost_classifier", "adapters.named.adaboost_regressor"),
     "logitboost": ("adapters.named.logitboost_classifier", None),
     "gbrt": ("adapters.named.gbrt_classifier", "adapters.named.gbrt_regressor"),
+    "lmnn": ("lmnn.LMNN", None),
 }
 
 

@@ -10,7 +10,6 @@ from bitstore.learners.adapters.unpacked import Unpacked
 
 TREE_DEPTH = 8
 BAGGED_TREES = 20
-ADABOOST_DEPTH = 5
 
 
 def mlp_classifier() -> Unpacked:
@@ -46,7 +45,7 @@ def forest_regressor() -> Unpacked:
 
 
 def adaboost_classifier() -> Unpacked:
-    member = tree.DecisionTreeClassifier(max_depth=ADABOOST_DEPTH, min_samples_leaf=3, max_features="sqrt")
+    member = tree.DecisionTreeClassifier(max_depth=TREE_DEPTH, min_samples_leaf=3, max_features="sqrt")
     return Unpacked(ensemble.AdaBoostClassifier(member, n_estimators=100))
 
 

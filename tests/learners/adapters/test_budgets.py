@@ -8,7 +8,7 @@ from bitstore import BitMatrix, BudgetError
 from bitstore.learners.adapters import base
 from bitstore.workflows.catalogue import make_model
 
-NAMES = ["liblinear", "xgboost", "mlp", "tree", "bagging", "forest", "adaboost", "logitboost", "gbrt"]
+NAMES = ["liblinear", "xgboost", "mlp", "tree", "bagging", "forest", "adaboost", "logitboost", "gbrt", "lmnn"]
 
 
 class Accepted(Exception):
@@ -24,7 +24,7 @@ def wide():
 @pytest.mark.parametrize("name", NAMES)
 def test_a_refusal_names_the_widest_prefix_that_is_accepted(wide, monkeypatch, name):
     X, y = wide
-    model = make_model(name, "classification", memory="700MB")
+    model = make_model(name, "classification", memory="520MB")
     tracemalloc.start()
     with pytest.raises(BudgetError, match="--memory") as refusal:
         model.fit(X, y)
