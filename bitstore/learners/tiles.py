@@ -28,16 +28,15 @@ def in_source_order(X: BitMatrix) -> tuple[BitMatrix, slice | np.ndarray]:
     return bare(X)[order], order
 
 
-def strips(X: BitMatrix) -> Iterator[tuple[slice, np.ndarray]]:
-    """`(nodes, words)` for each strip of the matrix, read as it is due."""
-    for nodes in spans(X.n_nodes, 64 * STRIP_WORDS):
-        yield nodes, X[:, nodes].words()
+def strips(X: BitMatrix) -> Iterator[np.ndarray]:
+    """The words of each strip of the matrix, read as it is due."""
+    return (X[:, nodes].words() for nodes in spans(X.n_nodes, 64 * STRIP_WORDS))
 
 
 def distances_between(A: BitMatrix, B: BitMatrix) -> np.ndarray:
     """The int32 Hamming distances, holding one strip of each side at a time."""
     distances = np.zeros((len(A), len(B)), np.int32)
-    for (_, a), (_, b) in zip(strips(A), strips(B), strict=True):
+    for a, b in zip(strips(A), strips(B), strict=True):
         add_hamming(a, b, distances)
     return distances
 
@@ -48,3 +47,14 @@ def tile_side(A: BitMatrix, B: BitMatrix, most: int, workers: int) -> int:
     while side > 256 and len(A) * len(B) < 4 * workers * side**2 and side**2 * A.n_nodes > 2**34:
         side //= 2
     return side
+
+
+def sample_rows(weights: np.ndarray, most: int, rng: np.random.Generator) -> np.ndarray:
+    """Ascending rows, repeats allowed, drawn in proportion to their weights from equal slices of the total.
+
+    When all the weights above zero are equal and at most `most`, each of those rows comes once.
+    """
+    size = min(most, np.count_nonzero(weights))
+    edges = np.cumsum(weights, dtype=np.float64)
+    draws = (np.arange(size) + rng.uniform(0.001, 0.999, size)) * (edges[-1] / size)
+    return np.searchsorted(edges, draws)

@@ -1,7 +1,6 @@
 """The search: tiles of distances become heaps of keys, which merge in any order."""
 
 from collections.abc import Iterator
-from numbers import Integral
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +8,7 @@ import numpy as np
 from bitstore.errors import BitstoreError
 from bitstore.kernels.hamming import hamming
 from bitstore.kernels.nearest import NO_KEY, offer_distances, offer_keys
+from bitstore.learners.settings import check_count
 from bitstore.learners.tiles import STRIP_WORDS, distances_between, in_source_order, spans, tile_side
 from bitstore.matrix import BitMatrix, cached
 from bitstore.runtime import Plan, map_tasks, track
@@ -27,8 +27,7 @@ class _Side(NamedTuple):
 
 
 def check_neighbor_count(k: int, n_rows: int, of_themselves: bool = False) -> None:
-    if not isinstance(k, Integral) or k < 1:
-        raise BitstoreError(f"The number of neighbours must be a whole number from 1, not {k!r}.")
+    check_count("n_neighbors", k)
     if k > n_rows - of_themselves:
         raise BitstoreError(
             f"Cannot find {k:,} neighbours among {n_rows - of_themselves:,} {'other ' * of_themselves}rows "

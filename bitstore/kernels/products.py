@@ -1,0 +1,138 @@
+"""Products of packed bits with numbers, and the bit transpose that turns one product into the other.
+
+Four nodes have 16 patterns. A table holds the sum of their weights for each, a cache line of columns at
+a time, so that one vector addition does the work of 4 nodes times 8 or 16 columns.
+"""
+
+from typing import Any
+
+import numpy as np
+from numba.extending import overload
+
+from bitstore.kernels.simd import aligned, element, kernel, load, read_only, store
+
+BAND = 1024  # rows that share one table
+
+
+def _lanes(array: np.ndarray) -> Any:
+    """Elements in 64 bytes, as a constant that the compiler sees."""
+
+
+@overload(_lanes, jit_options={"forceinline": True})
+def _lanes_of(array):  # type: ignore[no-untyped-def]  # Numba compares annotations too
+    lanes = 512 // array.dtype.bitwidth
+    return lambda array: lanes
+
+
+def _line(array: np.ndarray, index: int) -> Any:
+    """The 64 bytes from a flat index on, as a vector."""
+
+
+@overload(_line, jit_options={"forceinline": True})
+def _line_of(array, index):  # type: ignore[no-untyped-def]  # Numba compares annotations too
+    lanes = 512 // array.dtype.bitwidth
+    return lambda array, index: load(array, index, lanes)
+
+
+def times(words: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """`bits @ weights` for float32 or float64 (nodes, columns) weights, in a fixed order of additions."""
+    n_nodes, n_columns = weights.shape
+    if words.shape[1] != -(-n_nodes // 64):
+        raise ValueError(f"Cannot multiply words of shape {words.shape} by weights of {weights.shape}.")
+    dtype = np.dtype(np.float32 if weights.dtype == np.float32 else np.float64)
+    padded = np.zeros((64 * words.shape[1], n_columns + -n_columns % (64 // dtype.itemsize)), dtype)
+    padded[:n_nodes, :n_columns] = weights
+    products = np.empty((len(words), padded.shape[1]), dtype)
+    _times(read_only(words, np.uint64), padded, products)
+    return products[:, :n_columns]
+
+
+@kernel
+def _times(words: np.ndarray, weights: np.ndarray, products: np.ndarray) -> None:
+    n_rows, n_words = words.shape
+    n_columns = weights.shape[1]
+    lanes = _lanes(weights)
+    table = aligned(256 * lanes, weights.dtype)
+    sums = aligned(BAND * lanes, weights.dtype)
+    stride = BAND + 8  # keeps the panel's words in different cache sets
+    panel = np.empty(8 * stride, np.uint64)
+    for top in range(0, n_rows, BAND):
+        height = min(BAND, n_rows - top)
+        for column in range(0, n_columns, lanes):
+            sums[:] = 0
+            for first in range(0, n_words, 8):
+                depth = min(8, n_words - first)
+                for i in range(height):
+                    for w in range(depth):
+                        panel[np.uint64(w * stride + i)] = element(words, (top + i) * n_words + first + w)
+                for w in range(depth):
+                    for node in range(64):
+                        weight = _line(weights, (64 * (first + w) + node) * n_columns + column)
+                        start, known = node // 4 * 16, 1 << node % 4
+                        for at in range(start, start + known):
+                            store(table, (at + known) * lanes, _line(table, at * lanes) + weight)
+                    _add_lookups(panel, w * stride, height, table, sums)
+            for i in range(height):
+                store(products, (top + i) * n_columns + column, _line(sums, i * lanes))
+
+
+@kernel
+def _add_lookups(panel: np.ndarray, start: int, height: int, table: np.ndarray, sums: np.ndarray) -> None:
+    lanes = _lanes(table)
+    for i in range(height):
+        word = np.int64(element(panel, start + i))
+        even = _line(sums, i * lanes) + _line(table, (word & 15) * lanes)
+        odd = _line(table, (16 + (word >> 4 & 15)) * lanes)
+        for nibble in range(2, 16, 2):
+            even = even + _line(table, (16 * nibble + (word >> 4 * nibble & 15)) * lanes)
+            odd = odd + _line(table, (16 * nibble + 16 + (word >> 4 * nibble + 4 & 15)) * lanes)
+        store(sums, i * lanes, even + odd)
+
+
+def transposed(words: np.ndarray) -> np.ndarray:
+    """The packed transpose: a row for each of the 64 nodes of every word, and a bit for each row."""
+    result = np.empty((64 * words.shape[1], -(-len(words) // 64)), np.uint64)
+    _transpose(read_only(words, np.uint64), result)
+    return result
+
+
+@kernel
+def _transpose(words: np.ndarray, result: np.ndarray) -> None:
+    """Squares of 64 × 64 bits swap ever smaller quarters, eight squares to a vector."""
+    n_rows, n_words = words.shape
+    width = result.shape[1]
+    stride = 520
+    squares = aligned(8 * stride, np.uint64)
+    for top in range(0, n_rows, 512):
+        height = min(512, n_rows - top)
+        for first in range(0, n_words, 8):
+            depth = min(8, n_words - first)
+            if height < 512:
+                squares[:] = 0
+            for i in range(height):
+                for w in range(depth):
+                    place = np.uint64(w * stride + (i & 63) * 8 + (i >> 6))
+                    squares[place] = element(words, (top + i) * n_words + first + w)
+            for w in range(depth):
+                _swap_quarters(squares, w * stride)
+                for bit in range(64):
+                    node, at = 64 * (first + w) + bit, w * stride + 8 * bit
+                    if height == 512:
+                        store(result, node * width + top // 64, load(squares, at, 8))
+                    else:
+                        for lane in range(width - top // 64):
+                            result[node, top // 64 + lane] = squares[at + lane]
+
+
+@kernel
+def _swap_quarters(squares: np.ndarray, start: int) -> None:
+    mask = np.uint64(0xFFFFFFFF)
+    for half in (32, 16, 8, 4, 2, 1):
+        for pair in range(32):
+            upper = start + 8 * (2 * pair - (pair & (half - 1)))
+            lower = upper + 8 * half
+            a, b = load(squares, upper, 8), load(squares, lower, 8)
+            swapped = ((a >> half) ^ b) & mask
+            store(squares, upper, a ^ (swapped << half))
+            store(squares, lower, b ^ swapped)
+        mask ^= mask << np.uint64(half // 2)

@@ -1,0 +1,105 @@
+"""The Hamming distances between all rows of a matrix: in memory if they fit, else in a temporary file."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+
+from bitstore.kernels.hamming import add_hamming
+from bitstore.learners.tiles import distances_between, spans, strips, tile_side
+from bitstore.matrix import BitMatrix, cached
+from bitstore.runtime import Plan, format_size, map_tasks, tell, track
+from bitstore.runtime.scratch import Scratch, scratch
+
+_SIDE = 2048
+
+
+class Distances:
+    """A symmetric int32 matrix, read by rows. `ones` counts the set bits of each row."""
+
+    def __init__(self, table: np.ndarray | Scratch, ones: np.ndarray) -> None:
+        self.table = table
+        self.ones = ones
+        self.in_memory = isinstance(table, np.ndarray)
+
+    def __len__(self) -> int:
+        return len(self.ones)
+
+    def pieces(self, rows: np.ndarray, step: int) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
+        """`(span, table, at)`, where `table[at]` holds `rows[span]`. A file is read `step` rows at a time."""
+        if isinstance(self.table, np.ndarray):
+            yield slice(None), self.table, rows
+            return
+        buffer = np.empty((step, len(self)), np.int32)
+        for span in spans(len(rows), step):
+            for line, row in zip(buffer, rows[span].tolist(), strict=False):
+                self.table.read(4 * row * len(self), line)
+            yield span, buffer, np.arange(span.stop - span.start)
+
+    def among(self, rows: np.ndarray) -> "Distances":
+        """The distances between some of the rows, in memory."""
+        result = np.empty((len(rows), len(rows)), np.int32)
+        for span, table, at in self.pieces(rows, 64):
+            for line, row in zip(result[span], at, strict=True):
+                table[row].take(rows, out=line)
+        return Distances(result, self.ones[rows])
+
+    def write(self, top: int, left: int, tile: np.ndarray) -> None:
+        if isinstance(self.table, np.ndarray):
+            for span in spans(tile.shape[1], 128):  # a transposed tile copies best in narrow pieces
+                self.table[top : top + len(tile), left + span.start : left + span.stop] = tile[:, span]
+            return
+        for row, line in enumerate(tile, top):
+            self.table.write(4 * (row * len(self) + left), line)
+
+
+def distances_in_memory(X: BitMatrix, plan: Plan) -> Distances:
+    plan = plan.reserve(4 * len(X) ** 2, f"the distances between {len(X):,} rows")
+    return _filled(np.empty((len(X), len(X)), np.int32), X, plan)
+
+
+@contextmanager
+def all_distances(X: BitMatrix, plan: Plan, later: int) -> Iterator[Distances]:
+    """The distances, kept in memory only if that leaves `later` bytes for the work that uses them."""
+    size = 4 * len(X) ** 2
+    if size + max(later, plan.workers * _task_bytes(X)) <= plan.spare:
+        yield distances_in_memory(X, plan)
+        return
+    with scratch(size, f"the distances between {len(X):,} rows") as file:
+        tell(f"Keeping {format_size(size)} of distances in a temporary file, to stay inside the budget.")
+        yield _filled(file, X, plan)
+
+
+def _task_bytes(X: BitMatrix) -> int:
+    side = min(len(X), _SIDE)
+    return 10 * side**2 + 4096 * side + X.scratch
+
+
+def _filled(table: np.ndarray | Scratch, X: BitMatrix, plan: Plan) -> Distances:
+    plan = plan.reserve_tasks(_task_bytes(X), f"comparing {len(X):,} rows")
+    blocks = spans(len(X), tile_side(X, X, _SIDE, plan.workers))
+    X = cached(X, plan) if len(blocks) > 1 else X
+    pairs = [(above, beside) for above in blocks for beside in blocks if beside.start <= above.start]
+    tiles = ((X[above], None if above == beside else X[beside]) for above, beside in pairs)
+    distances = Distances(table, np.empty(len(X)))
+    with track("Comparing rows", len(pairs)) as advance:
+        results = map_tasks(_tile, tiles, workers=plan.workers, ahead=2)
+        for (above, beside), (tile, ones) in zip(pairs, results, strict=True):
+            distances.write(above.start, beside.start, tile)
+            if ones is None:
+                distances.write(beside.start, above.start, tile.T)
+            else:
+                distances.ones[above] = ones
+            advance()
+    return distances
+
+
+def _tile(sides: tuple[BitMatrix, BitMatrix | None]) -> tuple[np.ndarray, np.ndarray | None]:
+    A, B = sides
+    if B is not None:
+        return distances_between(A, B), None
+    distances, ones = np.zeros((len(A), len(A)), np.int32), np.zeros(len(A))
+    for words in strips(A):
+        add_hamming(words, words, distances)
+        ones += np.bitwise_count(words).sum(axis=1)
+    return distances, ones

@@ -1,0 +1,183 @@
+"""The solver for few rows: a weight for each row, and the distances between rows instead of the bits.
+
+Coordinate descent is cheap and usually enough. Where it is slow (a large C on rows that nearly repeat),
+Newton's method takes over on blocks of rows. The duality gap proves how close the objective is.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import scipy.linalg
+import scipy.optimize
+
+from bitstore.kernels.descent import add_scores, descend
+from bitstore.learners.distances import Distances
+from bitstore.learners.linear.problem import Loss, Problem, Solution
+from bitstore.learners.passes import add_node_sums
+from bitstore.learners.tiles import spans
+from bitstore.matrix import BitMatrix
+from bitstore.runtime import Plan, map_tasks, track
+from bitstore.runtime.parallel import locally
+
+OUTPUTS = 32  # solved together
+DESCENT_EPOCHS = 120
+NEWTON_ROWS = 2048
+_CHECK_EVERY = 4
+_READ_ROWS = 256
+
+
+def working_bytes(n_rows: int, n_models: int) -> int:
+    return 96 * n_rows * n_models + 4 * _READ_ROWS * n_rows + 24 * min(n_rows, NEWTON_ROWS) ** 2
+
+
+@dataclass(frozen=True)
+class Products:
+    """Products of rows, with the intercept folded in: `shift[i] + shift[j] - distance / 2`."""
+
+    distances: Distances
+    shift: np.ndarray
+
+    def add(self, rows: np.ndarray, change: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        for span, table, at in self.distances.pieces(rows, _READ_ROWS):
+            for part in spans(len(at), _READ_ROWS):  # the same order of additions in memory and on disk
+                add_scores(table, at[part], rows[span][part], self.shift, change[span][part], scores)
+        return scores
+
+    def among(self, rows: np.ndarray) -> np.ndarray:
+        products = np.multiply(self.distances.among(rows).table, -0.5)  # type: ignore[arg-type]
+        products += self.shift[rows]
+        products += self.shift[rows, None]
+        return products
+
+    @classmethod
+    def of(cls, distances: Distances, problem: Problem) -> "Products":
+        """A penalised intercept is one more node. A free one, of a squared loss, is a centring."""
+        if problem.penalty:
+            return cls(distances, (distances.ones + 1 / problem.penalty) / 2)
+        shares, zeros = problem.weights / problem.weights.sum(), np.zeros(len(distances))
+        half_means = -cls(distances, zeros).add(np.arange(len(zeros)), shares, zeros.copy())
+        return cls(distances, half_means - shares @ half_means / 2)
+
+
+@dataclass(frozen=True)
+class Models:
+    """Several models on the same rows, each a row of these arrays. A cost of 0 leaves a row out."""
+
+    targets: np.ndarray
+    costs: np.ndarray
+    alpha: np.ndarray
+    scores: np.ndarray
+
+    @classmethod
+    def start(cls, targets: np.ndarray, costs: np.ndarray) -> "Models":
+        costs = np.broadcast_to(costs, targets.shape)
+        return cls(targets.copy(), costs.copy(), np.zeros(targets.shape), np.zeros(targets.shape))
+
+    def __len__(self) -> int:
+        return len(self.targets)
+
+    def __getitem__(self, key: object) -> "Models":
+        return Models(*(array[key] for array in vars(self).values()))
+
+    def open(self, loss: Loss, tol: float) -> np.ndarray:
+        """Whether each objective may still be more than the share `tol` above its minimum."""
+        ratios = np.divide(self.alpha, self.costs, out=np.zeros_like(self.alpha), where=self.costs > 0)
+        half_norms = self.alpha * self.scores / 2
+        primal = (self.costs * loss(self.scores, self.targets)[0] + half_norms).sum(axis=-1)
+        dual = (self.costs * loss.dual(ratios, self.targets) - half_norms).sum(axis=-1)
+        return ~(primal - dual <= tol * primal)
+
+
+def run_descent(products: Products, models: Models, loss: Loss, tol: float, epochs: int, plan: Plan) -> int:
+    """Improve the models in place, and return the epochs taken. No model's path depends on another's."""
+    if len(models) == 1 or not products.distances.in_memory:
+        return _descend(models, products, loss, tol, epochs)
+    groups = [models[span] for span in spans(len(models), -(-len(models) // plan.workers))]
+    with locally():  # the tasks write into these arrays, and the distances are not worth sending
+        return max(map_tasks(_descend, groups, products, loss, tol, epochs, workers=plan.workers))
+
+
+def _descend(models: Models, products: Products, loss: Loss, tol: float, epochs: int) -> int:
+    rng, live, n_rows = np.random.default_rng(0), np.arange(len(models)), len(products.shift)
+    # Long rows cost more to fetch, so more is made of each block.
+    block, sweeps = (64, 1) if n_rows <= 4096 else (_READ_ROWS, 4)
+    for epoch in range(epochs):
+        if epoch % _CHECK_EVERY == 0 and not len(live := live[models[live].open(loss, tol)]):
+            return epoch
+        order = rng.permutation(n_rows)
+        for span, table, at in products.distances.pieces(order, _READ_ROWS):
+            descend(
+                table, at, order[span], products.shift, loss.code, block, sweeps, live, *vars(models).values()
+            )
+    return epochs
+
+
+def _newton_epoch(products: Products, model: Models, loss: Loss, rng: np.random.Generator) -> None:
+    """Solve exactly for random blocks of the rows that have a weight or need one."""
+    needed = (model.alpha != 0) | (model.costs * loss(model.scores, model.targets)[1] != 0)
+    candidates = rng.permutation(np.flatnonzero(needed))
+    for rows in np.array_split(candidates, -(-len(candidates) // NEWTON_ROWS)):
+        rows = np.sort(rows)
+        alpha = _newton(products.among(rows), model[rows], loss)
+        products.add(rows, alpha - model.alpha[rows], model.scores)
+        model.alpha[rows] = alpha
+
+
+def _newton(products: np.ndarray, model: Models, loss: Loss) -> np.ndarray:
+    alpha, scores, costs = model.alpha, model.scores, model.costs
+    largest = products.diagonal().max()
+    for _ in range(50):
+        _, slopes, curvature = loss(scores, model.targets)
+        step, curvature = -(alpha + costs * slopes), costs * curvature
+        if np.abs(step).max() <= 1e-7 * np.abs(alpha).max():
+            break
+        active = np.flatnonzero(curvature * largest > 1e-9)
+        wanted, step[active] = step[active] / curvature[active], 0
+        system = products[np.ix_(active, active)]
+        system[np.diag_indices_from(system)] += np.maximum(1 / curvature[active], 1e-11 * largest)
+        factor = scipy.linalg.cho_factor(system.T, overwrite_a=True, check_finite=False)
+        step[active] = scipy.linalg.cho_solve(factor, wanted - (products @ step)[active], check_finite=False)
+        moved = products @ step
+        line = (replace(model, alpha=alpha, scores=scores), step, moved, loss)
+        stalled = not _slope_along(0, *line) < 0
+        length = 1.0
+        if not stalled and _slope_along(1, *line) > 0:
+            length = scipy.optimize.brentq(_slope_along, 0, 1, line, rtol=1e-6)
+        alpha, scores = alpha + length * step, scores + length * moved
+        if stalled:
+            break
+    return alpha
+
+
+def _slope_along(length: float, model: Models, step: np.ndarray, moved: np.ndarray, loss: Loss) -> float:
+    slopes = loss(model.scores + length * moved, model.targets)[1]
+    return moved @ (model.alpha + length * step + model.costs * slopes)
+
+
+def solve_dual(
+    X: BitMatrix, distances: Distances, problem: Problem, C: float, tol: float, max_iter: int, plan: Plan
+) -> Solution:
+    products, loss = Products.of(distances, problem), problem.loss
+    shares = problem.weights / problem.weights.sum()
+    weights, intercepts = np.zeros((X.n_nodes, problem.n_outputs)), np.empty(problem.n_outputs)
+    n_iter, converged = 0, True
+    for outputs in spans(problem.n_outputs, OUTPUTS):
+        targets = problem.of_outputs(outputs).targets()
+        means = np.zeros(len(targets)) if problem.penalty else targets @ shares
+        models = Models.start(targets - means[:, None], C * problem.weights)
+        with track("Solving", None):
+            descended = run_descent(products, models, loss, tol, min(max_iter, DESCENT_EPOCHS), plan)
+            for model in map(models.__getitem__, range(len(models))):
+                epochs, rng = descended, np.random.default_rng(0)
+                while (unfinished := model.open(loss, tol)) and epochs < max_iter:
+                    _newton_epoch(products, model, loss, rng)
+                    epochs += 1
+                n_iter, converged = max(n_iter, epochs), converged and not unfinished
+        alpha = models.alpha
+        if problem.penalty:
+            intercepts[outputs] = alpha.sum(axis=1) / problem.penalty
+        else:
+            alpha = alpha - alpha.sum(axis=1, keepdims=True) * shares
+            intercepts[outputs] = means - alpha @ (distances.ones / 2 - products.shift)
+        add_node_sums(X, alpha.T, weights[:, outputs], plan)
+    return Solution(weights, intercepts, n_iter, converged)
