@@ -13,6 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 from bitstore.errors import ModelError
 from bitstore.learners.random_layer import RandomLayer
 from bitstore.models.values import Reader, Writer
+from bitstore.runtime import Plan
 
 FORMAT_VERSION = 1
 MANIFEST = "bitstore-model.json"
@@ -44,15 +45,12 @@ def save(model: Any, path: str | os.PathLike[str], overwrite: bool = False) -> N
         model = model[1]  # it carries the layer, and reads raw rows by itself
     check_is_fitted(model)
     check_destination(path, overwrite)
-    write_file(model, Path(path))
-
-
-def write_file(value: Any, path: Path) -> None:
+    path, plan = Path(path), Plan.of(getattr(model, "memory", None))
     draft = path.with_name(f".{path.name}.{uuid4().hex[:8]}.part")
     try:
         with draft.open("wb") as file:
             with ZipFile(file, "w") as archive:
-                manifest = {"format_version": FORMAT_VERSION, "model": Writer(archive)(value)}
+                manifest = {"format_version": FORMAT_VERSION, "model": Writer(archive, plan)(model)}
                 archive.writestr(MANIFEST, json.dumps(manifest))
             file.flush()
             os.fsync(file.fileno())

@@ -2,7 +2,7 @@
 
 import struct
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from zipfile import ZIP_STORED, ZipFile
 
@@ -22,10 +22,10 @@ def _tiles(n_rows: int, n_words: int) -> list[tuple[int, int]]:
     return [(row, word) for row in range(0, n_rows, TILE_ROWS) for word in range(0, n_words, TILE_WORDS)]
 
 
-def write_matrix(archive: ZipFile, folder: str, X: BitMatrix) -> None:
-    plan = Plan.of()
+def write_matrix(archive: ZipFile, folder: str, X: BitMatrix, plan: Plan) -> None:
     # Shuffled rows touch many chunks of their store, so several tiles share one read.
     batch = 8 * TILE_ROWS
+    plan = replace(plan, workers=min(plan.workers, 1 + plan.spare // 2**26))
     for word in range(0, X.n_words, TILE_WORDS):
         for start in range(0, len(X), batch):
             words = load(X[start : start + batch, 64 * word : 64 * (word + TILE_WORDS)], plan)

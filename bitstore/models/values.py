@@ -15,14 +15,16 @@ from bitstore.layer import Layer
 from bitstore.learners.saveable import Saveable
 from bitstore.matrix import BitMatrix
 from bitstore.models.packed import read_matrix, write_matrix
+from bitstore.runtime import Plan
 from bitstore.tables import Target
 
 
 class Writer:
     """Plain values stand for themselves; any other is an object with one key, which names its type."""
 
-    def __init__(self, archive: ZipFile) -> None:
+    def __init__(self, archive: ZipFile, plan: Plan) -> None:
         self.archive = archive
+        self.plan = plan
         self.numbers = count()
 
     def __call__(self, value: Any) -> Any:
@@ -52,7 +54,7 @@ class Writer:
                 return {"array": name}
             case BitMatrix():
                 folder = f"bits/{next(self.numbers)}"
-                write_matrix(self.archive, folder, value)
+                write_matrix(self.archive, folder, value, self.plan)
                 return {"bits": [folder, *value.shape]}
             case Layer():
                 record, arrays = value.to_record()

@@ -1,8 +1,10 @@
 """Models by name."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from importlib import import_module
 from typing import Any
+
+from sklearn.base import clone
 
 from bitstore.errors import BitstoreError
 from bitstore.runtime import Memory
@@ -39,17 +41,36 @@ def _factory(name: str, task: Task) -> Callable[[], Any]:
     return getattr(import_module(f"bitstore.learners.{module}"), attribute)
 
 
-def make_model(name: str, task: Task, memory: Memory = None, seed: int = 0, **parameters: Any) -> Any:
-    """An unfitted learner. A wrapped estimator's parameters may be named without their prefix."""
-    model = _factory(name, task)()
-    paths = list(model.get_params())
+def parameter_paths(model: Any) -> dict[str, str]:
+    """Each name that sets a parameter. A wrapped estimator's parameters may go without their prefix."""
+    paths = [path for path in model.get_params() if not path.endswith("estimator")]
     # Where a wrapper and its estimator share a name, the wrapper's comes last and wins.
-    valid = {path.rsplit("__", 1)[-1]: path for path in sorted(paths, key=lambda path: -path.count("__"))}
-    valid.pop("estimator", None)
-    if unknown := [key for key in parameters if key not in valid and key not in paths]:
+    short = {path.rsplit("__", 1)[-1]: path for path in sorted(paths, key=lambda path: -path.count("__"))}
+    return short | {path: path for path in paths}
+
+
+def make_models(
+    models: Sequence[Any], task: Task, memory: Memory, seed: int, parameters: dict[str, Any]
+) -> list[tuple[str, Any]]:
+    """Named, unfitted learners from names or learners. A parameter goes to each one that has it."""
+    named = [(m, _factory(m, task)()) if isinstance(m, str) else (type(m).__name__, clone(m)) for m in models]
+    valid = {name for _, model in named for name in parameter_paths(model)}
+    if unknown := [name for name in parameters if name not in valid]:
         raise BitstoreError(
-            f"The model {name!r} has no parameter {unknown[0]!r}. Choose from: {', '.join(sorted(valid))}."
+            f"{' and '.join(repr(name) for name, _ in named)} cannot take the parameter {unknown[0]!r}. "
+            f"Choose from: {', '.join(sorted(name for name in valid if '__' not in name))}."
         )
-    seeds = {path: seed for path in paths if path.endswith("random_state")}
-    given = {valid.get(key, key): value for key, value in parameters.items()}
-    return model.set_params(**{"memory": memory, **seeds, **given})
+    for given, (_, model) in zip(models, named, strict=True):
+        paths = parameter_paths(model)
+        settings = {
+            path: seed for path in paths.values() if path.endswith("random_state") and isinstance(given, str)
+        }
+        settings |= {} if memory is None else {"memory": memory}
+        model.set_params(
+            **settings | {paths[name]: value for name, value in parameters.items() if name in paths}
+        )
+    return named
+
+
+def make_model(name: str, /, task: Task, memory: Memory = None, seed: int = 0, **parameters: Any) -> Any:
+    return make_models([name], task, memory, seed, parameters)[0][1]

@@ -135,7 +135,8 @@ def _with_kernel(
     for round_ in rounds:
         gains[round_.nodes] += round_.gains
     if gains.any() and time.monotonic() < deadline:
-        for expansion, ridge, scores in sweep(problem, nodes_by_gain(gains), ridge, deadline, plan):  # noqa: B007
+        sweeps = sweep(problem, nodes_by_gain(gains), ridge, deadline, plan)
+        for expansion, ridge, scores in sweeps:  # noqa: B007
             terms = tree_terms + objective.kernel_terms(scores)
             mix = objective.blend(terms, *validation)
             if not _is_better(blended(terms, mix), best, problem):

@@ -1,0 +1,112 @@
+"""What to learn: a store's own target, or a column of another table with a row for each stored row."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bitstore import tables
+from bitstore.errors import BitstoreError
+from bitstore.matrix import BitMatrix
+from bitstore.runtime import Memory
+from bitstore.store import Store
+from bitstore.store import open as open_store
+from bitstore.tables import MISSING, ReadOptions, Target
+from bitstore.tables.schema import Task
+
+
+def as_store(store: Any) -> Store:
+    return store if isinstance(store, Store) else open_store(store)
+
+
+def first_nodes(store: Store, nodes: int | None) -> BitMatrix:
+    if nodes is not None and not 1 <= nodes <= store.n_nodes:
+        raise BitstoreError(
+            f"The store has {store.n_nodes:,} nodes, so --nodes cannot be {nodes:,}. Take fewer, or add "
+            "some with `bitstore widen`."
+        )
+    return store.bits[:, :nodes]
+
+
+def target_of(
+    store: Store,
+    labels: Any = None,
+    target: str | None = None,
+    task: Task | None = None,
+    memory: Memory = None,
+) -> tuple[np.ndarray, Target]:
+    """Each stored row's label, or its number, and what kind of target they make."""
+    if labels is not None:
+        stored = store.target_info
+        if target is None and stored and stored.name in tables.column_names(labels, ReadOptions()):
+            target = stored.name
+        info, values = column_for(store, labels, target, task, memory)
+        if info.task == "regression":
+            return values, info
+        choices = np.array([*info.labels, None], object)
+        return choices[values], info
+    if target is not None or task is not None:
+        raise BitstoreError("--target and --task describe a column of --labels FILE. Give that file too.")
+    if store.target_info is None or (y := store.target) is None:
+        raise BitstoreError("The store has no target. Give --labels FILE, or build it with --target COL.")
+    return y, store.target_info
+
+
+def groups_of(store: Store, table: Any, column: str, memory: Memory = None) -> np.ndarray:
+    """Each stored row's group, from the store's id column or from a column of the table."""
+    if column == store.id_name:
+        return np.asarray(store.ids)
+    if table is None:
+        raise BitstoreError(
+            f"The store has no id column {column!r}. Give --labels FILE that has this column."
+        )
+    codes = column_for(store, table, column, "classification", memory)[1]
+    return np.where(codes == MISSING, np.nan, codes)
+
+
+def times_of(store: Store, table: Any, column: str | None, memory: Memory = None) -> np.ndarray:
+    """Each stored row's time, from a column of the table; with no column, its place in the store."""
+    if column is None:
+        return np.arange(store.n_rows)
+    if table is None:
+        raise BitstoreError("--time names a column of --labels FILE. Give that file, or use --time-order.")
+    return column_for(store, table, column, "regression", memory)[1]
+
+
+def column_for(
+    store: Store, table: Any, column: str | None, task: Task | None, memory: Memory = None
+) -> tuple[Target, np.ndarray]:
+    """A column as codes or numbers, in the store's order. If both have the id column, rows match by it."""
+    info, values = tables.read_column(table, column, ReadOptions(task=task), memory)
+    if store.id_name is not None and store.id_name in tables.column_names(table, ReadOptions()):
+        rows = _rows_by_id(store, table, memory)
+        return info, np.append(values, np.nan if info.task == "regression" else MISSING).astype(values.dtype)[
+            rows
+        ]
+    if len(values) != store.n_rows:
+        raise BitstoreError(
+            f"The table of labels has {len(values):,} rows, and the store {store.n_rows:,}. Give one row for "
+            "each stored row, in the same order and under a header, with an empty cell where there is no label."
+        )
+    return info, values
+
+
+def _rows_by_id(store: Store, table: Any, memory: Memory) -> np.ndarray:
+    """The table's row for each stored row, or -1 where it has none."""
+    info, codes = tables.read_column(table, store.id_name, ReadOptions(task="classification"), memory)
+    theirs, ours = (
+        pd.Index(np.array([*map(str, info.labels), ""], object)[codes]),
+        pd.Index(store.ids).fillna(""),
+    )
+    if theirs.equals(ours):
+        return np.arange(store.n_rows)
+    if not theirs.is_unique:
+        raise BitstoreError(
+            f"The {store.id_name!r} {theirs[theirs.duplicated()][0]!r} stands twice in the table of labels. "
+            "Give each once, or give the rows in the store's order."
+        )
+    if len(unknown := theirs[~theirs.isin(ours)]):
+        raise BitstoreError(
+            f"The store has no row whose {store.id_name!r} is {unknown[0]!r}. Correct or remove it."
+        )
+    return theirs.get_indexer(ours)
