@@ -13,9 +13,9 @@ from bitstore.jobs.outputs import check_ours, existing, taken
 from bitstore.layer import Layer, check_settings, fit_layer
 from bitstore.runtime import Memory, Plan, tell
 from bitstore.store import Location, Store
-from bitstore.store.draft import writing
 from bitstore.store.locations import for_writing
 from bitstore.store.record import Batch, Commit, LayerSettings, Record, json_checksum
+from bitstore.store.writer import writing
 from bitstore.tables import Table, Target, check_labels, open_table
 
 DEFAULT_NODES = 8192
@@ -129,7 +129,7 @@ class Build:
             return store.open(location)
         with writing(files) as writer:
             commit, draft = existing(files, overwrite), writer.resume(job)
-            if self._made(existing(files, overwrite and not writer.recovered), batch):
+            if writer.recovered == job or self._made(commit, batch):
                 return store.open(location)
             if commit and (commit.record or (not draft and writer.interrupted())):
                 raise taken(files, commit)

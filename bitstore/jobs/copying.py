@@ -19,12 +19,13 @@ from bitstore.jobs.outputs import check_ours, existing, taken
 from bitstore.jobs.verifying import chunk_batches, inspect, plan_chunks
 from bitstore.runtime import Memory, map_tasks, track
 from bitstore.store import Location, Store
-from bitstore.store.draft import ChunkWriter, disk_space, writing
+from bitstore.store.draft import ChunkWriter
 from bitstore.store.files import CHECKSUMS, RECORD, Archive, WritableFiles, make_folder, sync_folder
 from bitstore.store.grid import Grid, Index
 from bitstore.store.locations import for_writing, is_zip, parse
 from bitstore.store.record import Commit, Record, json_checksum
 from bitstore.store.version import StoredArray, Version
+from bitstore.store.writer import disk_space, writing
 
 
 def copy(
@@ -65,7 +66,7 @@ def _copy_to_files(
     plan = plan_chunks(record, memory)
     job = json_checksum([source.commit.checksums, asdict(record)])
     with writing(files) as writer:
-        if writer.recovered and writer.version().record == record:
+        if writer.recovered == job:
             return
         commit, draft = existing(files, overwrite), writer.resume(job)
         if commit and commit.record:

@@ -11,10 +11,10 @@ from bitstore.jobs.layers import recreated, resized, with_layer
 from bitstore.layer import Layer, check_settings
 from bitstore.runtime import Memory, tell
 from bitstore.store import Location, Store
-from bitstore.store.draft import Writer, writing
 from bitstore.store.locations import for_writing
 from bitstore.store.record import Record, json_checksum
 from bitstore.store.version import Version
+from bitstore.store.writer import Writer, writing
 from bitstore.tables import Table, check_spelling, open_table
 
 
@@ -40,11 +40,12 @@ def append(
         old = base.record
         options = read_options({"id": old.id} | reading)
         batch = inputs.batch(table, target, options)
-        if writer.recovered and old.batches[1:] and replace(old.batches[-1], rows=0) == batch:
+        job = json_checksum(["append", asdict(batch)])
+        if writer.recovered == job:
             return store.open(location)
         if not again:
             _check_new(inputs, old)
-        layer, number, job = base.layer(), len(old.batches), _job(base, asdict(batch))
+        layer, number = base.layer(), len(old.batches)
         draft = writer.resume(job, base)
         rows = open_table(
             table,
@@ -128,7 +129,7 @@ def widen(
 
 
 def _widen(writer: Writer, base: Version, nodes: int, inputs: Inputs, like: Any, memory: Memory) -> None:
-    job, narrow = _job(base, nodes), base.layer()
+    job, narrow = json_checksum(["widen", nodes]), base.layer()
     draft, tables = writer.resume(job, base), dict[int, Table]()
     layer = (draft and draft.written_layer()) or resized(narrow, nodes)
     if layer is None:
@@ -139,7 +140,3 @@ def _widen(writer: Writer, base: Version, nodes: int, inputs: Inputs, like: Any,
         scan = draft.scans.get(number) if draft else None
         tables[number] = inputs.reopen(base.record, number, layer.schema, memory, scan)
     encode(draft or writer.start(job, with_layer(base.record, layer), base), layer, tables, inputs, memory)
-
-
-def _job(base: Version, change: Any) -> str:
-    return json_checksum([asdict(base.commit), change])

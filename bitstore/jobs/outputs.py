@@ -1,9 +1,9 @@
 """An output that exists is replaced only on request, and only if it is ours."""
 
 from bitstore.errors import StoreError
-from bitstore.store.draft import is_vacant
 from bitstore.store.files import Files
 from bitstore.store.record import Commit, read_attributes, read_commit
+from bitstore.store.writer import is_vacant
 
 
 def check_ours(files: Files) -> None:

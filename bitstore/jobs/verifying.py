@@ -14,12 +14,12 @@ from bitstore.jobs.layers import recreated, with_layer
 from bitstore.layer import Layer
 from bitstore.runtime import Memory, Plan, map_tasks, track
 from bitstore.store import Location
-from bitstore.store.draft import Writer, writing
 from bitstore.store.files import CHECKSUMS, Files
 from bitstore.store.grid import Index
 from bitstore.store.locations import for_reading, for_writing
 from bitstore.store.record import Record
 from bitstore.store.version import DamageError, StoredArray, Version, latest
+from bitstore.store.writer import Writer, writing
 from bitstore.tables import Table
 
 TASK_CHUNKS = 32

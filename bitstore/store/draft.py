@@ -1,29 +1,27 @@
-"""Changing a store: write chunks, then commit them with one atomic write of the record."""
+"""The next version of a store: its chunks are written first, and one write of the record commits them."""
 
-import errno
 import json
 import math
-import re
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from xxhash import xxh3_64_hexdigest
 
 from bitstore.errors import StoreError
 from bitstore.layer import Layer
-from bitstore.runtime import tell
-from bitstore.store.files import CHECKSUMS, LOCK, PROGRESS, RECORD, STAGE, TEMPORARY, Files, WritableFiles
+from bitstore.store.files import CHECKSUMS, PROGRESS, WritableFiles
 from bitstore.store.grid import Grid, Index
-from bitstore.store.record import MALFORMED, MAX_CHUNKS, MAX_RECORD_BYTES, Commit, Record, read_commit
+from bitstore.store.record import Commit, Record
 from bitstore.store.version import StoredArray, Version, layer_from_arrays, layer_to_arrays, read_chunk
 
+if TYPE_CHECKING:
+    from bitstore.store.writer import Writer
+
 CHECKPOINT_SECONDS = 0.25
-# Tidying up deletes nothing else, so notes that a user keeps beside the arrays are safe.
-_OURS = re.compile(r"(bits|target|ids|layer/\w+)/(zarr\.json|c(/\d+)+)|ledger/(next/.+|checksums/\w+)")
 
 
 @dataclass(frozen=True)
@@ -81,6 +79,7 @@ class Draft:
         self.writer.check_lock()
         header = {
             "job": self.job,
+            "base": self.base and self.base.commit.checksums,
             "prefix": self.prefix,
             "record": self.record.to_json(),
             "scans": self.scans,
@@ -125,130 +124,7 @@ class Draft:
                 "The table gave fewer rows than it had before. Did it change? Nothing was committed."
             )
         data = self.all_checksums.tobytes()
-        commit = Commit("settling", self.record, xxh3_64_hexdigest(data))
+        commit = Commit("settling", self.record, xxh3_64_hexdigest(data), self.job)
         self.writer.files.write(f"{CHECKSUMS}/{commit.checksums}", data)
         self.writer.publish(commit)
         self.writer.settle(commit)
-
-
-class Writer:
-    """The holder of a store's lock."""
-
-    def __init__(self, files: WritableFiles, check_lock: Callable[[], None]) -> None:
-        self.files = files
-        self.check_lock = check_lock
-        self.recovered = False
-        """Whether the last writer had committed, but was interrupted before it could say so."""
-        with suppress(StoreError):  # each job refuses a damaged record in its own way
-            commit = read_commit(files)
-            self.recovered = commit is not None and commit.state == "settling"
-        if self.recovered and commit:
-            self.settle(commit)
-
-    def version(self) -> Version:
-        return Version(self.files, read_commit(self.files))
-
-    def publish(self, commit: Commit) -> None:
-        self.check_lock()
-        self.files.write(RECORD, commit.to_bytes())
-
-    def interrupted(self, base: Version | None = None) -> Draft | None:
-        """The draft that an earlier writer left."""
-        data = self.files.read(PROGRESS, MAX_RECORD_BYTES + 8 * MAX_CHUNKS)
-        if not data or data[:16] != xxh3_64_hexdigest(data[16:]).encode():
-            return None
-        header, _, checksums = data[16:].partition(b"\n")
-        try:
-            fields = json.loads(header)
-            prefix = f"{STAGE}/" if fields["prefix"] else ""
-            draft = Draft(self, fields["job"], Record.from_json(fields["record"]), base, prefix)
-            draft.all_checksums[:] = np.frombuffer(checksums, "<u8")
-            draft.scans = {int(number): scan for number, scan in fields["scans"].items()}
-        except MALFORMED:
-            return None
-        return draft if draft.job else None
-
-    def resume(self, job: str, base: Version | None = None) -> Draft | None:
-        """The draft that an earlier run of the same job left, less the chunks that are gone since."""
-        draft = self.interrupted(base)
-        if draft is None or draft.job != job:
-            return None
-        present = {key for key, size in self.files.sizes() if size}
-        for name, grid in draft.record.grids.items():
-            gone = [draft.prefix + grid.key(index) not in present for index in grid.indices()]
-            draft.checksums[name][np.array(gone, bool).reshape(grid.counts)] = 0
-        tell(f"Resuming: {(draft.all_checksums != 0).mean():.0%} of the chunks are written.")
-        return draft
-
-    def start(self, job: str, record: Record, base: Version | None = None) -> Draft:
-        """A draft that grows `base`, or else makes a new store: beside the old one, if there is one."""
-        record.check_limits()
-        Commit("settling", record).to_bytes()  # refuses a record that is too large before the work, not after
-        try:
-            commit = read_commit(self.files)
-        except StoreError:  # a damaged store, whose files stay until their replacement is whole
-            commit = Commit("ready")
-            self._delete(lambda key: key.startswith(STAGE))
-        if commit is None:
-            self.publish(commit := Commit("building"))
-        elif self.files.read(PROGRESS, 1) is not None and (commit.record or commit.state == "building"):
-            self._sweep(commit.record, lambda key: key.startswith(CHECKSUMS))
-        replacing = base is None and commit.state != "building"
-        draft = Draft(self, job, record, base, f"{STAGE}/" if replacing else "")
-        for name, old in base.arrays.items() if base else ():
-            kept = record.grids[name].unchanged_from(old.grid)
-            draft.checksums[name][kept] = old.checksums[kept]
-        draft.checkpoint()  # from here on, the next writer knows that there may be files to clear away
-        return draft
-
-    def settle(self, commit: Commit) -> None:
-        """Bring the files in line with a commit. This can be interrupted and run again."""
-        assert commit.record
-        metadata = commit.record.metadata()
-        staged = [key for key, _ in self.files.sizes(STAGE)]
-        if staged:
-            # Other Zarr readers must not see the old arrays with some new chunks.
-            self._delete(lambda key: key.endswith("/zarr.json"))
-            self._sweep(commit.record, lambda key: key.startswith(STAGE) or key.endswith(commit.checksums))
-            for key in staged:
-                self.check_lock()
-                self.files.move(key, key.removeprefix(f"{STAGE}/"))
-        for key, document in metadata.items():
-            self.files.write(key, json.dumps(document, indent=1).encode())
-        self.files.delete([PROGRESS])
-        self.publish(replace(commit, state="ready"))
-
-    def _sweep(self, record: Record | None, spare: Callable[[str], bool]) -> None:
-        """Delete the files of ours that neither belong to `record` nor are spared."""
-        keep = set(record.metadata() if record else ())
-        keep.update(
-            grid.key(index) for grid in (record.grids.values() if record else ()) for index in grid.indices()
-        )
-        self._delete(lambda key: key not in keep and not spare(key))
-
-    def _delete(self, unwanted: Callable[[str], bool]) -> None:
-        self.files.delete([key for key, _ in self.files.sizes() if _OURS.fullmatch(key) and unwanted(key)])
-
-
-def is_vacant(files: Files) -> bool:
-    """Whether nothing lies here, except what a writer leaves when it is killed as it begins."""
-    return all(key == LOCK or key.startswith(TEMPORARY) for key, _ in files.sizes())
-
-
-@contextmanager
-def disk_space(place: object) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-            raise
-        raise StoreError(
-            f"The disk of {place} is full ({error.strerror}). Nothing was lost: free some space, then run "
-            "the same command again."
-        ) from None
-
-
-@contextmanager
-def writing(files: WritableFiles) -> Iterator[Writer]:
-    with disk_space(files), files.lock() as check_lock:
-        yield Writer(files, check_lock)

@@ -23,6 +23,10 @@ MAX_LAYER_BYTES = 2**30
 State = Literal["building", "settling", "ready"]
 
 
+class DamagedRecordError(StoreError):
+    """The store is ours, but what it says of itself cannot be trusted."""
+
+
 @dataclass(frozen=True)
 class Batch:
     """The rows of one build or append."""
@@ -182,11 +186,15 @@ class Commit:
     record: Record | None = None
     checksums: str = ""
     """The name, and the hash, of the file with this version's chunk checksums."""
+    job: str = ""
+    """While settling, a digest of the job that committed, by which it knows that it is done."""
 
     def to_bytes(self) -> bytes:
         fields: dict[str, Any] = {"format": FORMAT, "state": self.state}
         if self.record:
             fields |= {**self.record.to_json(), "checksums": self.checksums}
+        if self.job:
+            fields["job"] = self.job
         attributes = {"bitstore": {**fields, "seal": json_checksum(fields)}}
         data = json.dumps(
             {"zarr_format": 3, "node_type": "group", "attributes": attributes}, indent=1
@@ -228,9 +236,10 @@ def read_commit(files: Files) -> Commit | None:
         state = _matching(fields["state"], "building|settling|ready")
         if state == "building":
             return Commit(state)
-        return Commit(state, Record.from_json(fields), _matching(fields["checksums"], "[0-9a-f]{16}"))
+        checksums = _matching(fields["checksums"], "[0-9a-f]{16}")
+        return Commit(state, Record.from_json(fields), checksums, _typed(fields.get("job", ""), str))
     except MALFORMED as error:
-        raise StoreError(
+        raise DamagedRecordError(
             f"The {RECORD} of {files} is damaged ({error}). Restore it from a copy, or build the store "
             "again with --overwrite."
         ) from None

@@ -6,8 +6,8 @@ import pytest
 
 import bitstore
 from bitstore import LayerMismatchError, StoreError, TableError
-from bitstore.store.draft import writing
 from bitstore.store.files import Folder
+from bitstore.store.writer import writing
 from tests.store import kit
 
 

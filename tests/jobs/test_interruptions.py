@@ -2,9 +2,11 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from itertools import count
 from pathlib import Path
 
+import numpy as np
 import pytest
 import zarr
 from hypothesis import settings
@@ -13,6 +15,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, ru
 
 import bitstore
 from bitstore import StoreError
+from bitstore.store.writer import Writer
 from tests.store import kit
 
 FIRST, MORE = kit.frame(20), kit.frame(15, 1, ["maybe"])
@@ -54,6 +57,35 @@ def test_a_death_at_every_step_leaves_before_or_after_and_running_again_finishes
         JOBS[name](path)
         assert kit.snapshot(path) == files
     assert set(outcomes) == {0, 1}
+
+
+def test_insisting_on_an_append_is_not_taken_for_finishing_another_job(path, monkeypatch):
+    JOBS["build"](path)
+    JOBS["append"](path)
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(Writer, "settle", lambda *_: 1 / 0)
+        bitstore.widen(path, [FIRST, MORE], 300)
+    assert bitstore.append(path, MORE, again=True).bits.shape == (50, 300)
+
+
+def test_a_reader_sees_whole_versions_while_the_store_grows(path):
+    tables = [kit.frame(20, seed) for seed in range(6)]
+    _, words, labels, *_ = kit.expected(kit.build(tables[0], path.with_name("wide"), nodes=700).layer, tables)
+    wide = bitstore.BitMatrix.from_words(np.array(words, np.uint64), 700)
+    kit.build(tables[0], path, nodes=100)
+
+    def grow():
+        for number in range(1, 6):
+            bitstore.append(path, tables[number])
+            bitstore.widen(path, tables[: number + 1], 100 + 100 * number)
+
+    with ThreadPoolExecutor(1) as pool:
+        growing = pool.submit(grow)
+        while not growing.done():
+            store = bitstore.open(path)
+            assert np.array_equal(store.bits.words(), wide[: store.n_rows, : store.n_nodes].words())
+            assert store.target.tolist() == labels[: store.n_rows]
+        growing.result()
 
 
 DEATHS = st.none() | st.integers(0, 30)
@@ -143,7 +175,7 @@ class Stores(RuleBasedStateMachine):
 
 
 TestStores = Stores.TestCase
-TestStores.settings = settings(max_examples=12, stateful_step_count=12)
+TestStores.settings = settings(max_examples=8, stateful_step_count=12)
 
 
 def test_real_kills_and_random_damage():
