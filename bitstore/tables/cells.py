@@ -56,7 +56,9 @@ def _to_arrow(values: Any) -> pa.Array | pa.ChunkedArray:
                 return cells
     if any(isinstance(value, list | dict | np.ndarray) for value in values):
         return pa.array([[str(value)] for value in values])
-    text = pa.array([None if pd.isna(value) else str(value) for value in values], pa.string())
+    text = pa.array(
+        [None if pd.isna(value) else str(value).encode(errors="replace") for value in values], pa.string()
+    )
     return text.dictionary_encode() if isinstance(dtype, pd.CategoricalDtype) else text
 
 

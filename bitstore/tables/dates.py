@@ -28,6 +28,7 @@ _FORMS = {
     "month first": (rf"(?P<month>\d\d?)[-/.] ?{_DAY}[-/.] ?{_YEAR}{_TIME}", *_UNAMBIGUOUS),
     "time of day": (_CLOCK,),
 }
+_IP_ADDRESS = r"^\d+\.\d+\.\d+\.\d"
 # Rules out most words at once, and with them decimals such as 12.30 and versions such as 1.2.10.
 DATE_LIKE = r"(?i)\d[-/]\d+[-/]\d|\d\d\.\d\d\.\d\d|\d\. ?\d+\. ?\d{4}|\d{4}\.\d+\.\d|\d:\d\d|" + (
     rf"(?:{'|'.join(name[:3] for name in _MONTHS)}).*\d\d"
@@ -59,7 +60,8 @@ def parse_dates(text: pa.Array, order: str) -> np.ndarray:
     if order != "time of day" and (moments := iso_moments(text)) is not None:
         return typed_seconds(moments)
     values = np.full(len(text), np.nan)
-    pending = np.flatnonzero(flags(pc.match_substring_regex(text, DATE_LIKE)))
+    likely, address = (flags(pc.match_substring_regex(text, form)) for form in (DATE_LIKE, _IP_ADDRESS))
+    pending = np.flatnonzero(likely & ~address)
     for form in _FORMS[order]:
         if len(pending):
             parts = pc.extract_regex(pc.ascii_lower(text.take(pending)), f"^{form}$")

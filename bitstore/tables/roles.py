@@ -86,7 +86,7 @@ class Roles:
         self, target: Any, apart: bool, like: Schema | None, like_target: Target | None
     ) -> str | None:
         if apart:
-            given = getattr(target, "name", None)
+            given = target.name if hasattr(target, "to_frame") else None  # Any library's Series.
             name = (
                 like_target.name if like_target else given if isinstance(given, str) and given else "target"
             )

@@ -15,7 +15,13 @@ def test_one_row_reads_as_it_did_in_training(shop, read, file):
     for row in range(0, 90, 9):
         new = shop[row : row + 1].drop(columns="target").iloc[:, ::-1].assign(extra="?!")
         new = new.rename(columns=lambda name: f" {name.upper()}")
-        for source in (new, new.iloc[0].to_dict(), file(new.to_csv(**style)), file(new.to_csv(), "plain")):
+        for source in (
+            new,
+            new.iloc[0],
+            new.iloc[0].to_dict(),
+            file(new.to_csv(**style)),
+            file(new.to_csv(), "plain"),
+        ):
             got = read(source, like=schema)
             np.testing.assert_array_equal(got.numbers[0], train.numbers[row])
             np.testing.assert_array_equal(got.codes[0], train.codes[row])

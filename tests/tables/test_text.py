@@ -153,6 +153,18 @@ def test_rows_that_may_not_be_data_are_mentioned(read, file):
     assert "2 empty row" in read(file("a,b\n1,2\n,\n\n3,1\n")).notes
 
 
+def test_the_targets_name_shows_the_header_below_rows_as_wide(read, file):
+    assert read(file("Source:,lab\nDate:,today\nx,y\n1,2\n3,4\n5,6\n"), "y").numbers.tolist() == [
+        [1],
+        [3],
+        [5],
+    ]
+
+
+def test_a_first_row_of_missing_cells_is_not_a_title(read, file):
+    assert read(file("New York,,\nLos Angeles,1,2\nSan Jose,4,5\n"), header=False).table.n_rows == 3
+
+
 def test_skip_rows_and_separator(read, file):
     got = read(file("x:y\nu:v\na:b\n1:2\n"), skip_rows=2, separator=":")
     assert list(got.kinds) == ["a", "b"]

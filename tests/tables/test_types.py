@@ -136,6 +136,10 @@ def test_booleans_and_letter_codes(column):
     assert column(["f", "n", "f"]).codes[:, 0].tolist() == [0, 1, 0]
 
 
+def test_ip_addresses_are_not_times(column):
+    assert column(["10.10.10.10", "10.12.11.10"]).kinds["x"] == "category"
+
+
 def test_lookalikes(column):
     assert len(column(["Zu\u0308rich", "Zürich", "a\xa0b", "a b"]).table.schema.columns[0].levels) == 2
     assert "'Red', 'red'" in column(["Red", "red", "red"]).notes

@@ -7,6 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from bitstore.errors import TableError
 from bitstore.tables.schema import Column, Schema
 from bitstore.tables.sources.base import Batch, Source
@@ -56,6 +58,8 @@ def _expand(path: Path) -> list[Path]:
 def open_sources(given: Any, hints: Hints) -> list[Source]:
     files = find_files(given)
     if files is None:
+        if isinstance(given, pd.Series) and hints.like and len(hints.like.columns) > 1:  # A frame's row.
+            given = given.to_frame().T
         return [open_object(given)]
     first = _open_file(files[0], hints)
     # The first file shows the others where their header is.

@@ -48,8 +48,8 @@ class Delimited(Source):
             self.n_above = rows[n_rows_above - 1][2]
         self.n_cells = usual_width([row for row, _, _ in rows[n_rows_above:]] or [self.names])
         # Each column of a chunk has a fixed cost, so a very wide table takes more lines at a time.
-        self.chunk = CHUNK * min(3, 1 + len(self.names) // 4000)
-        self.working_bytes = 48 * len(sample) if len(sample) < _SAMPLE else 24 * self.chunk
+        self.chunk = CHUNK * min(4, 1 + len(self.names) // 500)
+        self.working_bytes = 48 * len(sample) if len(sample) < _SAMPLE else 40 * self.chunk
 
     def _cells_a_line(self, sample: str) -> int:
         return 1 + sample.count(self.separator) // (1 + sample.count("\n"))

@@ -65,7 +65,7 @@ def read_heading(source: Source, rows: list[Row], hints: Hints) -> tuple[int, in
             f"Skipped {n_titles} line(s) above the table in {source.origin}: {quote(rows[0][0])}."
         ]
     if not has_header:
-        if hints.options.header is None and not hints.like:
+        if hints.options.header is None and not (hints.like and hints.like.headerless):
             source.notes = [
                 *source.notes,
                 f"The first row of {source.origin} is read as data; --header makes it names.",
@@ -106,6 +106,14 @@ def _find_start(rows: list[Row], width: int, hints: Hints, origin: str) -> tuple
         found = [len(known.intersection(map(name_key, row))) for row in rows[: most + 1]]
         if 2 * max(found) >= len(known):
             return found.index(max(found)), True
+    if hints.target and not is_value(hints.target) and header is not False:
+        # The target's name shows the header, even below rows that are just as wide.
+        key = name_key(hints.target)
+        row = next(
+            (i for i in range(min(most, 20)) if _extent(rows[i]) > 1 and key in map(name_key, rows[i])), 0
+        )
+        if row and _is_header(rows[row], rows[row + 1 :], Hints(hints.options)):
+            return row, True
     extent = min(width, max(map(_extent, rows)))
     short = next((i for i in range(most) if not _may_be_title(rows[i], extent, width)), most)
     titles = next((i for i in range(short) if not _is_title(rows[i], rows[short:], extent)), short)
@@ -137,7 +145,8 @@ def _is_title(row: Row, body: list[Row], extent: int) -> bool:
     if _extent(row) != 1 or _NUMERIC.fullmatch(row[0]):
         return False
     below = [other[0] for other in body if not _is_missing(other[0])]
-    return row[0] not in below and (len(row) < extent or " " in row[0] or all(map(is_value, below)))
+    prose = " " in row[0] and not any(" " in cell for cell in below)
+    return row[0] not in below and (len(row) < extent or prose or all(map(is_value, below)))
 
 
 def _is_header(first: Row, body: list[Row], hints: Hints) -> bool | None:

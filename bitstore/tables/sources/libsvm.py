@@ -32,7 +32,7 @@ class Libsvm(Source):
     sparse = True
     label = 0
     numeric = range(1, MAX_SPARSE_COLUMNS + 2)
-    working_bytes = 16 * CHUNK
+    working_bytes = 32 * CHUNK
 
     def __init__(self, path: Path, encoding: str | None) -> None:
         self.path, self.origin, self.encoding = path, path.name, encoding
@@ -79,7 +79,7 @@ class Libsvm(Source):
 
 
 def align(files: list[Libsvm], like: Schema | None) -> None:
-    """A file shows neither its width nor whether it counts from 0, so all take the same: the layer's, if any."""
+    """A file may show neither its width nor that it counts from 0, so all follow the others, or the layer."""
     first, last = min(file.first for file in files), max(file.last for file in files)
     if like:
         features = [name for name in like.layout or [c.name for c in like.columns] if name != like.target]

@@ -151,6 +151,8 @@ def open_object(data: Any) -> Source:
     if isinstance(data, np.ma.MaskedArray):
         data = np.where(np.ma.getmaskarray(data), np.nan if data.dtype.kind in "iuf" else None, data.data)  # type: ignore[arg-type]
     array = _as_array(data)
+    if not array.ndim:
+        raise TableError(f"A {type(data).__name__} is not a table. Give a path, a frame or a 2-D array.")
     if array.dtype.names:
         return Held(pd.DataFrame(array))
     _check_matrix(array)

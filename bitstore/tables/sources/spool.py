@@ -1,6 +1,5 @@
 """Parsed columns set aside in a temporary file that has no name, and so goes when the process does."""
 
-import os
 import shutil
 import tempfile
 import threading
@@ -9,6 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import pyarrow as pa
 
+from bitstore.runtime.scratch import scratch_folder
 from bitstore.tables.sources.base import Batch, Source
 
 Ticket = tuple[int, int]
@@ -17,16 +17,9 @@ Ticket = tuple[int, int]
 _IN_MEMORY = 2**22
 
 
-def spool_folder() -> str:
-    """Many systems keep /tmp in memory, and /var/tmp on disk."""
-    return (
-        "/var/tmp" if "TMPDIR" not in os.environ and os.access("/var/tmp", os.W_OK) else tempfile.gettempdir()
-    )
-
-
 class Spool:
     def __init__(self) -> None:
-        self.file = tempfile.SpooledTemporaryFile(_IN_MEMORY, buffering=0, dir=spool_folder())  # noqa: SIM115
+        self.file = tempfile.SpooledTemporaryFile(_IN_MEMORY, buffering=0, dir=scratch_folder())  # noqa: SIM115
         self.close = weakref.finalize(self, self.file.close)
         self.lock = threading.Lock()
         self.size = 0
@@ -38,10 +31,10 @@ class Spool:
             writer.write_batch(rows)
         data, start = sink.getvalue(), self.size
         self.size += len(data)
-        crowded = self.size > _IN_MEMORY and 2 * self.size > shutil.disk_usage(spool_folder()).free
+        crowded = self.size > _IN_MEMORY and 2 * self.size > shutil.disk_usage(scratch_folder()).free
         self.file.seek(start)
         if crowded or self.file.write(data) != len(data):
-            raise OSError(f"too little space in {spool_folder()}; set TMPDIR to a larger folder")
+            raise OSError(f"too little space in {scratch_folder()}; set TMPDIR to a larger folder")
         return start, len(data)
 
     def get(self, ticket: Ticket) -> dict[int, pa.Array]:

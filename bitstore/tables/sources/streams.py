@@ -20,7 +20,7 @@ from bitstore.errors import TableError
 from bitstore.tables.cells import listing
 from bitstore.tables.limits import MAX_LINE
 
-CHUNK = 2**22
+CHUNK = 2**21
 """Characters parsed at a time."""
 
 
