@@ -14,6 +14,7 @@ from bitstore.kernels.simd import WIDE, aligned, inlined, kernel, load, reinterp
 LANES = 64 if WIDE else 32
 UNSEEN = np.int32(-2).view(np.uint32)
 NO_COLUMN = -1
+SINGLE_EVERY = 4  # every fourth node reads one column alone, for targets that jump at one value
 
 TERM = np.dtype(
     [("column", "i4"), ("weight", "f4"), ("missing", "f4"), ("low", "u4"), ("high", "u4")], align=True
@@ -46,13 +47,12 @@ def draw_pairs(
     points: np.ndarray,
     terms: np.ndarray,
     thresholds: np.ndarray,
-    single_every: int,
 ) -> None:
     """Fill in nodes from `first` on. `points[offsets[c]:offsets[c + 1]]` are column c's sorted cells."""
     scratch = np.empty(1, np.float32)
     for n in range(len(thresholds)):
         key = node_key(seed, first + n)
-        single = (first + n) % single_every == single_every - 1 or len(usable) == 1
+        single = (first + n) % SINGLE_EVERY == SINGLE_EVERY - 1 or len(usable) == 1
         pick = below(draw(key, 0), len(usable))
         terms[n, 1].column = NO_COLUMN
         thresholds[n] = 0

@@ -62,7 +62,8 @@ class Layer(ABC):
         Layer.kinds[cls.kind] = cls
 
     def __repr__(self) -> str:
-        return f"<Layer {self.identity[:8]}: {self.n_nodes:,} {self.kind} nodes, {len(self.schema.columns):,} columns>"
+        size = f"{self.n_nodes:,} {self.kind} nodes on {len(self.schema.columns):,} columns"
+        return f"<Layer {self.identity[:8]}: {size}>"
 
     @classmethod
     @abstractmethod
@@ -133,7 +134,7 @@ class Layer(ABC):
         rows = open_table(table, like=self.schema, options=ReadOptions(**reading), memory=memory)
         words_size = 8 * words_for(self.n_nodes)
         plan = Plan.of(memory).reserve(
-            rows.n_rows * words_size,
+            rows.n_rows * words_size + rows.working_bytes,
             f"the bits of {rows.n_rows:,} rows",
             "build a store of them with bitstore.build(table, path, like=store)",
         )

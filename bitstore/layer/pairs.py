@@ -1,6 +1,5 @@
 """The default layer: each node cuts one or two columns at values that they really take."""
 
-import os
 from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar
@@ -15,8 +14,6 @@ from bitstore.layer.survey import mean_and_spread, survey
 from bitstore.matrix import words_for
 from bitstore.runtime import Plan
 from bitstore.tables import Table
-
-SINGLE = int(os.environ.get("SINGLE", 4))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -67,7 +64,7 @@ class PairsLayer(Layer):
         terms, thresholds = np.zeros((len(nodes), 2), TERM), np.empty(len(nodes), np.float32)
         offsets, points = read_only(self.offsets, np.int64), read_only(self.points, np.uint32)
         seed, n_numeric = np.uint64(self.seed), len(self.centres)
-        draw_pairs(seed, nodes.start, self._usable, n_numeric, offsets, points, terms, thresholds, SINGLE)
+        draw_pairs(seed, nodes.start, self._usable, n_numeric, offsets, points, terms, thresholds)
         return terms, thresholds
 
     def _encode(self, cells: Cells, nodes: range) -> np.ndarray:

@@ -14,6 +14,7 @@ Summary = TypeVar("Summary")
 
 def survey(table: Table, plan: Plan, summarise: Callable[..., Summary], *shared: Any) -> Iterator[Summary]:
     """Yield `summarise(blocks, *shared)` for each part of the table, in order."""
+    plan = plan.reserve_tasks(table.working_bytes, "reading the table")
     step = plan.block_rows(3 * table.row_bytes, most=max(1024, 2**24 // table.row_bytes))
     parts = table.parts()
     with track("Surveying the columns", table.n_rows) as advance:

@@ -126,8 +126,8 @@ def _score(
 def _test_store(store: Store, test: Store, n_nodes: int) -> Store:
     if test.layer.identity != store.layer.identity or test.n_nodes < n_nodes:
         raise LayerMismatchError(
-            f"The test store does not hold the {n_nodes:,} nodes of the training store's layer. Build it with "
-            f"--like {store.location}."
+            f"The test store does not hold the {n_nodes:,} nodes of the training store's layer. Build it "
+            f"with --like {store.location}."
         )
     ours, theirs = store.target_info, test.target_info
     if ours is None or theirs is None or ours.task != theirs.task:

@@ -86,7 +86,7 @@ def column_for(
     if len(values) != store.n_rows:
         raise BitstoreError(
             f"The table of labels has {len(values):,} rows, and the store {store.n_rows:,}. Give one row for "
-            "each stored row, in the same order and under a header, with an empty cell where there is no label."
+            "each stored row, in the same order and under a header; an empty cell is a row with no label."
         )
     return info, values
 

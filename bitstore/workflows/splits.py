@@ -1,6 +1,7 @@
-"""Training and test rows for cross-validation. Both come in ascending order, which a store reads fastest."""
+"""Training and test rows for cross-validation."""
 
 from collections.abc import Iterator
+from itertools import pairwise
 
 import numpy as np
 
@@ -42,5 +43,5 @@ def forward_folds(times: np.ndarray, usable: np.ndarray, n_folds: int) -> Iterat
         raise BitstoreError(f"The rows have too few different times for {n_folds} folds. Lower --folds.")
     return (
         (usable & (times < start), usable & (times >= start) & (times < stop))
-        for start, stop in zip(cuts[1:-1], cuts[2:], strict=True)
+        for start, stop in pairwise(cuts[1:])
     )

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
+from threadpoolctl import threadpool_limits
 
 from bitstore.errors import BitstoreError
 from bitstore.learners.base import BitLearner
@@ -57,11 +58,13 @@ class _KernelModel(BitLearner):
         # Only the ratios of weights count. Equal ones stay a view that takes no memory.
         weights = weights / weights.mean() if weights.strides[0] else np.broadcast_to(1.0, len(weights))
         common = (X, y, weights, objective, self.alpha, Plan.of(self.memory))
-        if self.solver == "exact" or (self.solver == "auto" and len(X) <= EXACT_ROWS):
-            self.readout_, self.alpha_, self.validation_error_ = fit_exact(*common)
-        else:
-            settings = (seed_from(self.random_state), self.time_limit, self.checkpoint)
-            self.readout_, self.alpha_, self.validation_error_ = fit_blend(*common, *settings)
+        # BLAS threads gain little at these sizes, stall on a busy machine and change the rounding.
+        with threadpool_limits(1, "blas"):
+            if self.solver == "exact" or (self.solver == "auto" and len(X) <= EXACT_ROWS):
+                fitted = fit_exact(*common)
+            else:
+                fitted = fit_blend(*common, seed_from(self.random_state), self.time_limit, self.checkpoint)
+        self.readout_, self.alpha_, self.validation_error_ = fitted
 
     def _predicted(self, X: BitMatrix, result_bytes: int) -> Iterator[tuple[Any, np.ndarray]]:
         """The rows of each block, and what the readout says of them."""

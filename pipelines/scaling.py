@@ -1,0 +1,85 @@
+"""The default model on generated tables of growing length, under a 1 GB budget."""
+
+import argparse
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from pipelines.large import BUDGET, scores
+from pipelines.measure import print_table, remembered, run_bitstore
+
+PART_ROWS = 100_000
+
+
+def generated(n_rows: int, seed: int) -> pd.DataFrame:
+    """Twelve numbers and two categories. The class is a noisy function with curves, steps and interactions."""
+    rng = np.random.default_rng(seed)
+    x, colour, shop = (
+        rng.standard_normal((12, n_rows)),
+        rng.integers(6, size=n_rows),
+        rng.integers(40, size=n_rows),
+    )
+    logits = (
+        2 * np.sin(2 * x[0] + x[1])
+        + 1.5 * x[2] * x[3]
+        + 2 * (x[4] > 0.5) * np.sign(x[5])
+        + np.cos(colour) * x[6]
+        + np.sin(shop**2 + 2 * x[7])
+        + x[8] * x[9] * x[10]
+    )
+    columns = {f"x{index}": column.astype(np.float32) for index, column in enumerate(x)}
+    words = {"colour": np.char.add("c", colour.astype(str)), "shop": np.char.add("s", shop.astype(str))}
+    return pd.DataFrame(
+        {**columns, **words, "target": (2 * logits + rng.logistic(size=n_rows) > 0).astype(int)}
+    )
+
+
+def measure(n_rows: int) -> dict[str, float]:
+    with TemporaryDirectory() as name:
+        train, test, store, model, out = (
+            Path(name, file) for file in ("a.parquet", "b.parquet", "s.zarr", "m", "c.parquet")
+        )
+        new = generated(PART_ROWS, seed=0)
+        new.to_parquet(test)
+        with pq.ParquetWriter(train, pa.Table.from_pandas(new).schema) as writer:
+            for start in range(0, n_rows, PART_ROWS):
+                writer.write_table(
+                    pa.Table.from_pandas(generated(min(PART_ROWS, n_rows - start), seed=start + 1))
+                )
+        building = run_bitstore("build", train, "--target", "target", "-o", store, *BUDGET)
+        training = run_bitstore("train", store, "-o", model, *BUDGET)
+        predicting = run_bitstore("predict", model, test, "-o", out, "--probabilities", *BUDGET)
+        return {
+            **scores(pd.read_parquet(out), new["target"]),
+            "build s": building.seconds,
+            "train s": training.seconds,
+            "predict 100,000 s": predicting.seconds,
+            "model MB": model.stat().st_size / 1e6,
+            "peak MB": max(run.peak_bytes for run in (building, training, predicting)) / 1e6,
+        }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("rows", nargs="*", type=int, default=[50_000, 500_000, 5_000_000])
+    costs = ["build s", "train s", "predict 100,000 s", "model MB", "peak MB"]
+
+    def row(n_rows: int) -> list[str]:
+        result = remembered(f"scaling/{n_rows}", partial(measure, n_rows))
+        return [
+            f"{n_rows:,}",
+            f"{result['error']:.2f} %",
+            f"{result['log_loss']:.4f}",
+            *(f"{result[key]:.0f}" for key in costs),
+        ]
+
+    print_table(["rows", "error", "log loss", *costs], map(row, parser.parse_args().rows))
+
+
+if __name__ == "__main__":
+    main()
