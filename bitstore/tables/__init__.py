@@ -1,5 +1,6 @@
 """Files and frames to typed blocks of rows, and results back to files."""
 
+from bitstore.tables.column import column_names, read_column
 from bitstore.tables.fingerprints import fingerprint
 from bitstore.tables.labels import check_labels, check_spelling
 from bitstore.tables.opening import open_table
@@ -22,7 +23,9 @@ __all__ = [
     "check_labels",
     "check_output",
     "check_spelling",
+    "column_names",
     "fingerprint",
     "open_table",
+    "read_column",
     "write_table",
 ]

@@ -96,7 +96,13 @@ class Decisions:
             layout.pop()
         target = roles.label or (None if roles.apart else roles.target)
         return Schema(
-            columns, tuple(layout), target, not first.named, self.stylist.styles, tuple(sorted(roles.numeric))
+            columns,
+            tuple(layout),
+            target,
+            not first.named,
+            self.stylist.styles,
+            tuple(sorted(roles.numeric)),
+            roles.id,
         )
 
     def _is_padding(self, name: str) -> bool:

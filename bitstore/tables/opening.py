@@ -20,7 +20,7 @@ from bitstore.tables.sources import Hints, open_sources
 from bitstore.tables.sources.memory import label_cells
 from bitstore.tables.table import Table
 
-_DEFAULTS = ReadOptions()
+DEFAULTS = ReadOptions()
 
 
 def open_table(
@@ -29,7 +29,7 @@ def open_table(
     target: Any = None,
     like: Schema | None = None,
     like_target: Target | None = None,
-    options: ReadOptions = _DEFAULTS,
+    options: ReadOptions = DEFAULTS,
     memory: Memory = None,
     settled: dict[str, Any] | None = None,
 ) -> Table:
@@ -50,7 +50,7 @@ def open_table(
     scan = Scan(sources, roles.positions, memory)
     if settled is None:
         profiles = _trained_profiles(roles, like) if like else _new_profiles(roles, options)
-        n_rows = _fill(profiles, scan, roles, labels, like)
+        n_rows = fill_profiles(profiles, scan, roles, labels, like)
         decisions = Decisions(profiles, n_rows, roles, options, like, list(dict.fromkeys(notes + scan.notes)))
         found = _settle(decisions, scan, like_target)
     else:
@@ -80,7 +80,7 @@ def _trained_profiles(roles: Roles, like: Schema) -> dict[str, Profile]:
     }
 
 
-def _fill(
+def fill_profiles(
     profiles: dict[str, Profile], scan: Scan, roles: Roles, labels: pa.Array | None, like: Schema | None
 ) -> int:
     """Add the target's profile, feed them all, and return the number of rows."""

@@ -1,9 +1,11 @@
 """Results as CSV or Parquet. A file appears only once it is whole."""
 
+import csv
 import os
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
 from typing import IO, Any
@@ -51,31 +53,29 @@ def check_output(path: Destination, overwrite: bool = False) -> None:
         raise TableError(
             f"Results are written as CSV or Parquet, so name the file .csv or .parquet, not {path.name}."
         )
+    check_file(path, overwrite)
+
+
+def check_file(path: Path, overwrite: bool) -> None:
     if path.exists() and not path.is_file():
-        raise TableError(f"{path} is not a regular file. Name a file, or - for standard output.")
+        raise TableError(f"{path} is not a regular file. Name a file to write.")
     if path.exists() and not overwrite:
         raise TableError(f"{path} exists. Choose another name, or replace it with --overwrite.")
     if not path.parent.is_dir() or not os.access(path.parent, os.W_OK):
         raise TableError(f"The folder {path.parent} does not exist, or cannot be written to.")
 
 
-def write_table(path: Destination, frames: Iterable[pd.DataFrame], overwrite: bool = False) -> None:
-    """Write the frames one after another, as Parquet if the name says so and otherwise as CSV."""
-    if path is None or _is_stdout(path):
-        _write_csv(sys.stdout, frames, ",")
-        return
-    check_output(path, overwrite)
-    suffix, final = Path(path).suffix.lower(), Path(path).resolve()
+@contextmanager
+def whole_file(path: Path, overwrite: bool) -> Iterator[Path]:
+    """A draft to write, which takes the place of `path` only if all goes well."""
+    check_file(path, overwrite)
+    final = path.resolve()
     draft = final.with_name(f".{uuid4().hex}.partial")
     try:
-        if suffix in _PARQUET:
-            _write_parquet(draft, frames)
-        else:
-            with draft.open("w", encoding="utf-8", newline="") as file:
-                _write_csv(file, frames, "\t" if suffix == ".tsv" else ",")
+        yield draft
         with draft.open("rb+") as written:
             os.fsync(written.fileno())
-        check_output(path, overwrite)
+        check_file(path, overwrite)
         if final.exists():
             draft.chmod(final.stat().st_mode)
         draft.replace(final)
@@ -87,12 +87,29 @@ def write_table(path: Destination, frames: Iterable[pd.DataFrame], overwrite: bo
         draft.unlink(missing_ok=True)
 
 
+def write_table(path: Destination, frames: Iterable[pd.DataFrame], overwrite: bool = False) -> None:
+    """Write the frames one after another, as Parquet if the name says so and otherwise as CSV."""
+    if path is None or _is_stdout(path):
+        _write_csv(sys.stdout, frames, ",")
+        return
+    check_output(path, overwrite)
+    suffix = Path(path).suffix.lower()
+    with whole_file(Path(path), overwrite) as draft:
+        if suffix in _PARQUET:
+            _write_parquet(draft, frames)
+        else:
+            with draft.open("w", encoding="utf-8", newline="") as file:
+                _write_csv(file, frames, "\t" if suffix == ".tsv" else ",")
+
+
 def _write_parquet(path: Path, frames: Iterable[pd.DataFrame]) -> None:
     tables = (pa.Table.from_pandas(frame, preserve_index=False) for frame in frames)
     first = next(tables, pa.table({}))
-    with pq.ParquetWriter(path, first.schema) as writer:
+    # A column that starts with nothing but None has no type yet.
+    schema = pa.schema(f.with_type(pa.string()) if f.type == pa.null() else f for f in first.schema)
+    with pq.ParquetWriter(path, schema) as writer:
         for table in chain([first], tables):
-            writer.write_table(table.cast(first.schema))
+            writer.write_table(table.cast(schema))
 
 
 def _write_csv(file: IO[str], frames: Iterable[pd.DataFrame], separator: str) -> None:
@@ -106,11 +123,13 @@ def _write_csv(file: IO[str], frames: Iterable[pd.DataFrame], separator: str) ->
         return f"'{cell}" if _FORMULA.match(cell) and not _HARMLESS.fullmatch(cell) else cell
 
     for index, frame in enumerate(frames):
-        safe = frame.rename(columns=inert)
+        safe, texts = frame.rename(columns=inert), list(frame.columns)
         for position, dtype in enumerate(frame.dtypes):
             if dtype.kind not in "biufmM":
                 column = frame.iloc[:, position].astype(object)
-                changed = {cell: inert(cell) for cell in column.unique() if inert(cell) is not cell}
-                if changed:
+                texts += (cells := list(column.unique()))
+                if changed := {cell: inert(cell) for cell in cells if inert(cell) is not cell}:
                     safe.isetitem(position, column.map(changed).fillna(column))
-        safe.to_csv(file, sep=separator, header=index == 0, index=False, lineterminator="\n")
+        # The writer would leave a carriage return bare, and it would start a new row.
+        quoting = csv.QUOTE_ALL if any("\r" in str(text) for text in texts) else csv.QUOTE_MINIMAL
+        safe.to_csv(file, sep=separator, header=index == 0, index=False, lineterminator="\n", quoting=quoting)

@@ -35,6 +35,13 @@ class Roles:
         self.unnamed = {self.names[position] for position in first.blank}
         self.target = self._find_target(target, apart, like, like_target)
         self.id = None if options.id is None else self._find(options.id, "--id")
+        if (
+            like
+            and self.id is None
+            and like.id != self.target
+            and all(like.id in found for found in self.positions)
+        ):
+            self.id = like.id
         self.categorical = self._find_all(() if like else options.categorical, "--categorical")
         self.numeric = self._find_all(options.numeric, "--numeric")
         self.keep = self._find_all(() if like else options.keep, "--keep")

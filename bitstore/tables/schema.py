@@ -52,6 +52,8 @@ class Schema:
     """The decimal mark or date order of a column, for new cells that could be read either way."""
     lenient: tuple[str, ...] = field(default=(), compare=False)
     """Numeric columns in which a word counts as missing."""
+    id: str | None = field(default=None, compare=False)
+    """The column that is carried to the outputs, from any table that has it."""
 
     def to_json(self) -> dict[str, Any]:
         columns = [{"name": c.name, "kind": c.kind, "levels": list(c.levels)} for c in self.columns]
@@ -64,7 +66,8 @@ class Schema:
         try:
             columns = tuple(Column(c["name"], c["kind"], _texts(c["levels"])) for c in record["columns"])
             layout, lenient = _texts(record["layout"]), _texts(record["lenient"])
-            schema = cls(columns, layout, record["target"], record["headerless"], record["styles"], lenient)
+            plain = {name: record[name] for name in ("target", "headerless", "styles", "id")}
+            schema = cls(columns, layout, lenient=lenient, **plain)
             sound = schema._is_sound()
         except (KeyError, TypeError, AttributeError):
             sound = False
@@ -80,7 +83,7 @@ class Schema:
             and not any(column.levels for column in self.columns if column.is_numeric)
             and all(column.levels == BOOLEAN_LEVELS for column in self.columns if column.kind == "boolean")
             and set(names) <= set(self.layout or names)
-            and self.target in (None, *self.layout)
+            and {self.target, self.id} <= {None, *self.layout}
             and isinstance(self.headerless, bool)
             and set(self.styles.values()) <= {*DECIMAL_MARKS, *DATE_ORDERS}
         )

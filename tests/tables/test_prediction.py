@@ -145,3 +145,9 @@ def test_a_damaged_schema_is_refused(damage, read):
     record = read(pd.DataFrame({"a": [0.5]})).table.schema.to_json()
     with pytest.raises(TableError, match="damaged"):
         Schema.from_json(record | damage)
+
+
+def test_the_training_id_is_carried_when_a_new_table_has_it(read, file):
+    train = read(file("key,x\na,1.5\nb,2.5\n"), id="key")
+    assert read(file("x,KEY\n1,c\n"), like=train).block.ids.tolist() == ["c"]
+    assert read(file("x\n1\n"), like=train).block.ids is None

@@ -66,7 +66,13 @@ class Delimited(Source):
             while text := lines.read(self.chunk):
                 if '"' in text and text.count('"') % 2:  # Probably cut inside a quoted cell.
                     text += _through_next_quote(lines)
-                batch = self._regular(text.encode(), range(before + 1, lines.count + 1))
+                last = lines.count
+                if len(self.names) == 1:
+                    text = _without_final_blanks(text, lines)
+                    last = before + text.count("\n")
+                    if not text:
+                        return
+                batch = self._regular(text.encode(), range(before + 1, last + 1))
                 for part in [batch] if batch else self._irregular(text, lines, before, wanted):
                     if part.n_rows:
                         yield part
@@ -103,7 +109,7 @@ class Delimited(Source):
             return None
         if table.num_rows != len(lines) or (_has_long_line(data) and _longest_cell(table) > MAX_CELL):
             return None
-        if (empty := _empty_rows(table)).any():
+        if len(self.names) > 1 and (empty := _empty_rows(table)).any():
             self.n_empty_rows += int(empty.sum())
             table, lines = table.filter(~empty), lines[~empty]
         padding = [pa.nulls(table.num_rows, pa.string())] * (len(self.names) - self.n_cells)
@@ -116,10 +122,10 @@ class Delimited(Source):
         while chunk := list(islice(found, batch_rows(width, PYTHON_CELLS))):
             rows, numbers = [], []
             for row, line, _ in chunk:
-                if not any(row):
+                if not any(row) and width > 1:
                     self.n_empty_rows += 1
                     continue
-                if len(row) < self.least or any(row[width:]):
+                if 0 < len(row) < self.least or any(row[width:]):
                     raise TableError(
                         f"Line {line:,} of {self.origin} has {len(row)} cell(s) where the table has {width}: "
                         f"{quote(self.separator.join(row))}. Mend or remove that line; if the table is "
@@ -160,6 +166,15 @@ def _through_next_quote(lines: Lines) -> str:
         if line.count('"') % 2:
             break
     return text
+
+
+def _without_final_blanks(text: str, lines: Lines) -> str:
+    """In a table of one column an empty line is a missing cell, unless only empty lines follow."""
+    more = [text[text.rfind("\n", 0, -1) + 1 :]]
+    while more[-1].isspace():
+        more.append(lines.read(0))
+    text = (text + "".join(more[1:])).rstrip()
+    return text and text + "\n"
 
 
 def _row_starts(data: bytes, separator: str) -> np.ndarray | None:

@@ -4,7 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Iterable, Iterator
-from itertools import islice
+from itertools import chain, islice
 
 from bitstore.tables.limits import MAX_CELL
 from bitstore.tables.sources.heading import Row, is_value, usual_width
@@ -48,8 +48,11 @@ def guess_separator(sample: str) -> str:
     spaced = shares.pop(SPACES, (0, 0))
     best = max(shares, key=shares.__getitem__, default=None)
     if best is None:
-        values = sum(any(map(is_value, row)) and len(row) > 1 for row in tables.get(SPACES, []))
-        return SPACES if spaced[0] > 0.9 or (spaced[1] > 0.5 and values) else ","
+        # One column may hold several words, or a date and a time, below a name of one word.
+        rows = tables.get(SPACES) or [[""]]
+        values = any(map(is_value, chain(*rows)))
+        single = (usual_width(rows) < 3) + (len(rows[0]) == 1) + (not values) >= 2
+        return SPACES if not single and (spaced[0] > 0.9 or (spaced[1] > 0.5 and values)) else ","
     if best == "\t":
         return SPACES if spaced[0] > shares[best][0] and spaced[1] == 1 and shares[best][1] < 1 else best
     if best == "," and spaced >= shares[best]:  # Perhaps these commas are decimal marks.

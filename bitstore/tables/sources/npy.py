@@ -46,6 +46,6 @@ class Npy(Source):
             with self.path.open("rb") as file:
                 for index, run in enumerate(rows.T if self.by_column else [rows]):
                     file.seek(self.offset + start * self.strides[0] + index * self.strides[-1])
-                    if file.readinto(run.view(np.uint8)) < run.nbytes:
+                    if file.readinto(run.view(np.uint8).data) < run.nbytes:
                         raise TableError(f"{self.origin} was cut off while it was read.")
             yield from open_object(rows).batches(wanted)

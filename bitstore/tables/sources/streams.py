@@ -14,6 +14,7 @@ from itertools import islice
 from pathlib import Path
 from typing import IO, Any
 
+import numpy as np
 import pyarrow as pa
 
 from bitstore.errors import TableError
@@ -84,7 +85,8 @@ class Lines:
         """About `size` characters, up to the end of a line; empty at the end of the file."""
         text = self.file.read(size)
         rest = self.file.readline(MAX_LINE)
-        self.count += text.count("\n")
+        # Several times quicker than str.count.
+        self.count += int(np.count_nonzero(np.frombuffer(text.encode(), np.uint8) == ord("\n")))
         if len(rest) == MAX_LINE:
             raise TableError(
                 f"Line {self.count + 1:,} of {self.origin} is longer than the limit of {MAX_LINE:,} "
