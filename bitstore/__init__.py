@@ -34,6 +34,9 @@ _MODULES = {
     "learners.lmnn": ["LMNN"],
     "models": ["load", "save"],
     "workflows.evaluation": ["evaluate"],
+    "workflows.explanation": ["rules", "tree_rules"],
+    "workflows.importance": ["column_importance", "plot_importance"],
+    "workflows.export": ["export"],
 }
 _HOME = {name: module for module, names in _MODULES.items() for name in names}
 

@@ -6,7 +6,7 @@ import warnings
 
 import typer
 
-from bitstore.cli import demo, learn, stores
+from bitstore.cli import demo, explain, explore, learn, stores
 from bitstore.cli.console import say
 from bitstore.errors import BitstoreError
 
@@ -22,9 +22,18 @@ for command in (
     demo.demo,
     stores.build,
     stores.info,
+    stores.append,
+    stores.widen,
+    stores.verify,
+    stores.copy,
     learn.train,
     learn.predict,
     learn.evaluate,
+    explore.cluster,
+    explore.propagate,
+    explore.neighbors,
+    explain.explain,
+    explain.export,
 ):
     app.command()(command)
 

@@ -8,12 +8,14 @@ from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
+from scipy.sparse import issparse
 from sklearn import config_context
 from sklearn.base import is_classifier
 
 from bitstore.errors import BitstoreError
 from bitstore.learners.adapters.predictors import Predictor
 from bitstore.learners.base import BitLearner
+from bitstore.learners.tiles import spans
 from bitstore.matrix import BitMatrix, map_blocks, words_for
 from bitstore.matrix.batches import reading_bytes
 from bitstore.matrix.encodings import as_numbers, count_features
@@ -99,15 +101,16 @@ class Adapter(BitLearner):
         X = self._bits(X)
         shared = getattr(self._predictor(), method), self._unpacker()
         slab = slab_rows(count_features(X.n_nodes, self.encoding))
-        blank = _apply(np.zeros((1, X.n_words), np.uint64), *shared, slab)
+        # One row's result gives the shape and type of all.
+        first = _apply(X[:1].words() if len(X) else np.zeros((1, X.n_words), np.uint64), *shared, slab)
         plan = Plan.of(self.memory).reserve(
-            2 * len(X) * blank.nbytes, f"the results of {len(X):,} rows", "predict fewer rows at once"
+            2 * len(X) * first.nbytes, f"the results of {len(X):,} rows", "predict fewer rows at once"
         )
         plan = plan.reserve_tasks(
             X.scratch + slab_bytes(X.n_nodes, self.encoding) + WORKING_MEMORY * 2**20, "predicting"
         )
-        fitting = plan.block_rows(16 * X.n_words + 8 * blank.nbytes, most=max(X.chunk_rows, 4 * slab))
-        results = np.empty((len(X), *blank.shape[1:]), blank.dtype)
+        fitting = plan.block_rows(16 * X.n_words + 8 * first.nbytes, most=max(X.chunk_rows, 4 * slab))
+        results = np.empty((len(X), *first.shape[1:]), first.dtype)
         step = slab * max(1, fitting // slab)
         for rows, part in map_blocks(
             _apply, X, *shared, slab, plan=plan, block_rows=step, label="Predicting"
@@ -134,4 +137,5 @@ def _apply(
     words: np.ndarray, method: Callable[..., Any], unpack: Callable[..., np.ndarray], slab: int
 ) -> np.ndarray:
     with config_context(working_memory=WORKING_MEMORY):
-        return np.concatenate([method(unpack(words[at : at + slab])) for at in range(0, len(words), slab)])
+        parts = (method(unpack(words[rows])) for rows in spans(len(words), slab))
+        return np.concatenate([part.toarray() if issparse(part) else part for part in parts])

@@ -24,6 +24,7 @@ from bitstore.learners.random_layer import seed_from
 from bitstore.matrix import BitMatrix, words_for
 from bitstore.matrix.encodings import as_numbers, count_features
 from bitstore.runtime import Memory, Plan, map_tasks, tell, track
+from bitstore.runtime.parallel import locally
 
 POWERS_OF_TEN = tuple(10.0**power for power in range(-6, 3))
 # liblinear's primal solvers: they are deterministic, and start warm from the solution for a smaller C.
@@ -67,8 +68,9 @@ class _Liblinear(Adapter):
                 rows, y, options, grid, n_classes, Plan(plan.budget, workers)
             )
             self.C_ = grid[int(self.cv_errors_.argmin())]
-        with track("Fitting liblinear", None):
-            solution = next(api.solve(rows, np.arange(len(X)), y, options, [self.C_]))
+        # In a task, since a Ctrl-C that came while this thread ran liblinear's log callback would be lost.
+        with track("Fitting liblinear", None), locally():
+            (solution,) = map_tasks(_fit_all_rows, [self.C_], rows, y, options, workers=1)
         if not solution.converged:
             tell(
                 f"liblinear stopped before it converged at C = {self.C_:g}. Try a smaller C or a larger tol."
@@ -86,7 +88,7 @@ class _Liblinear(Adapter):
         costs = self._mistake_costs(y)
         shared = (folds, rows, y, costs, options, grid, bool(n_classes))
         n_folds, errors = min(self.cv, len(y)), np.zeros(len(grid))
-        with track("Choosing C", n_folds) as advance:
+        with track("Choosing C", n_folds) as advance, locally():
             for part in map_tasks(_fold_errors, range(n_folds), *shared, workers=plan.workers):
                 errors += part
                 advance()
@@ -106,6 +108,10 @@ class _Liblinear(Adapter):
 
     def _unpacker(self) -> Any:
         return partial(as_numbers, n_nodes=len(self.nodes_), encoding=self.encoding, dtype=np.float64)
+
+
+def _fit_all_rows(C: float, rows: api.SparseRows, y: np.ndarray, options: str) -> api.Solution:
+    return next(api.solve(rows, np.arange(len(y)), y, options, [C]))
 
 
 def _fold_errors(

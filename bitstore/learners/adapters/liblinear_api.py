@@ -31,7 +31,7 @@ def library() -> Any:
         from liblinear import liblinear
     except ImportError:
         raise BitstoreError(
-            'liblinear needs an extra package and a C++ compiler: pip install "bitstore[liblinear]". '
+            "liblinear needs an extra package and a C++ compiler: pip install liblinear-official. "
             "The model `svm` solves the same problem without them."
         ) from None
     return liblinear
@@ -129,8 +129,8 @@ def solve(
     problem.x = addresses.ctypes.data_as(ctypes.POINTER(ctypes.POINTER(api.feature_node)))
     settings = api.parameter(options + " -q")
     api.liblinear.set_print_string_function(_listen)
-    for settings.C in grid:
-        _heard.converged = True
+    for C in grid:
+        settings.C, _heard.converged = C, True
         solution = Solution(api.toPyModel(api.liblinear.train(problem, settings)), _heard.converged)
         settings.init_sol = solution.model.w  # it lives until the next solution replaces it
         yield solution

@@ -1,7 +1,6 @@
 """One run of XGBoost: its data iterator, the memory that it takes, and its trees as plain arrays."""
 
 import json
-import shutil
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +10,6 @@ from typing import Any
 import numpy as np
 import xgboost
 
-from bitstore.errors import BitstoreError
 from bitstore.learners.adapters.base import plan_width, slab_bytes, slab_rows
 from bitstore.learners.adapters.predictors import Tree, Trees
 from bitstore.learners.adapters.xgboost import Labelled
@@ -20,6 +18,7 @@ from bitstore.matrix.batches import word_batches
 from bitstore.matrix.encodings import as_integers, as_numbers, count_features
 from bitstore.runtime import Memory, Plan, format_size, tell, track
 from bitstore.runtime.progress import Advance
+from bitstore.runtime.scratch import scratch, scratch_folder
 
 # XGBoost's sketch of a feature grows with the rows, so the bins of words come from this many.
 SKETCH_ROWS = 2048
@@ -111,13 +110,15 @@ class Job:
         plan = plan.reserve((threads - 1) * per_thread, "XGBoost's threads")
         # Each cell's bin is kept twice, by rows and by columns.
         binned = cells * (2 if self._bins <= 256 else 4)
-        on_disk = 1.1 * binned > plan.spare
-        with TemporaryDirectory(prefix="bitstore-xgboost-") as folder:
-            if on_disk:
-                _check_disk(Path(folder), binned)
-            else:
-                plan = plan.reserve(1.1 * binned, "XGBoost's bins")
-            return *self._train(plan, threads, Path(folder) if on_disk else None), on_disk
+        if 1.1 * binned <= plan.spare:
+            return *self._train(plan.reserve(1.1 * binned, "XGBoost's bins"), threads, None), False
+        # XGBoost names its own files, so `scratch` only refuses a disk that is too small for them.
+        with (
+            scratch(binned, "XGBoost's cache"),
+            TemporaryDirectory(prefix="bitstore-", dir=scratch_folder()) as folder,
+        ):
+            tell(f"The rows exceed the budget: XGBoost keeps {format_size(binned)} in {scratch_folder()}.")
+            return *self._train(plan, threads, Path(folder)), True
 
     def _train(self, plan: Plan, threads: int, folder: Path | None) -> tuple[Trees, np.ndarray | None]:
         options = {"max_bin": self.settings["max_bin"], "nthread": threads}
@@ -153,15 +154,6 @@ class Job:
         rows = np.sort(generator.choice(len(X), min(len(X), SKETCH_ROWS), replace=False))
         features = as_numbers(load(X[rows], Plan(plan.budget, 1)), X.n_nodes, self.encoding)
         return xgboost.QuantileDMatrix(features, weight=weights[rows], **options)
-
-
-def _check_disk(folder: Path, size: int) -> None:
-    if size > (free := shutil.disk_usage(folder).free):
-        raise BitstoreError(
-            f"XGBoost's cache needs {format_size(size)} in {folder.parent}, which has only "
-            f"{format_size(free)} free. Set TMPDIR to a larger disk, or use fewer --nodes."
-        )
-    tell(f"The rows do not fit the memory budget, so XGBoost keeps {format_size(size)} in {folder.parent}.")
 
 
 def _plain_trees(booster: xgboost.Booster, rounds: int) -> Trees:

@@ -13,6 +13,7 @@ from bitstore.learners.random_layer import seed_from
 from bitstore.matrix import BitMatrix, load
 from bitstore.matrix.encodings import count_features
 from bitstore.runtime import Memory, Plan
+from bitstore.runtime.parallel import locally
 
 
 class LMNN(KNeighborsClassifier):
@@ -58,16 +59,18 @@ class LMNN(KNeighborsClassifier):
         ranks = stratified_ranks(self.targets_, seed_from(self.random_state))
         sample = (ranks + 1) * n_rows // len(X) > ranks * n_rows // len(X)
         n_features = count_features(X.n_nodes, self.encoding)
-        weights, self.loss_curve_ = learning.learn_weights(
-            BitMatrix.from_words(load(X[sample], plan), X.n_nodes),
-            self.targets_[sample],
-            np.ones(n_features),
-            encoding=self.encoding,
-            n_targets=self.n_targets,
-            margin=self.margin,
-            steps=self.max_iter,
-            plan=plan,
-        )
+        held = BitMatrix.from_words(load(X[sample], plan), X.n_nodes)
+        with locally():
+            weights, self.loss_curve_ = learning.learn_weights(
+                held,
+                self.targets_[sample],
+                np.ones(n_features),
+                encoding=self.encoding,
+                n_targets=self.n_targets,
+                margin=self.margin,
+                steps=self.max_iter,
+                plan=plan,
+            )
         self.weights_ = whole_weights(weights, learning.search_width(n_features, self.encoding))
         self.n_iter_, self.bits_ = self.max_iter, as_rungs(X, self.encoding, self.weights_)
         return self

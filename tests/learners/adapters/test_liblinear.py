@@ -96,7 +96,7 @@ def test_the_log_reveals_that_it_did_not_converge():
 def test_without_the_extra_the_message_has_the_command(problem, monkeypatch):
     monkeypatch.setitem(sys.modules, "liblinear", None)
     liblinear_api.library.cache_clear()
-    with pytest.raises(BitstoreError, match=r'pip install "bitstore\[liblinear\]"'):
+    with pytest.raises(BitstoreError, match="pip install liblinear-official"):
         LiblinearClassifier().fit(problem.train, problem.y("two"))
 
 

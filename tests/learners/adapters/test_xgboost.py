@@ -1,5 +1,3 @@
-import tempfile
-
 import numpy as np
 import pytest
 import xgboost
@@ -40,7 +38,7 @@ def test_targets_that_float32_would_blur(problem, offset, unit):
 @pytest.mark.parametrize("encoding", ["bits", "words16"])
 def test_the_cache_on_disk_gives_the_same_model(problem, monkeypatch, tmp_path, encoding):
     monkeypatch.setattr(base, "SLAB_CELLS", 1024)
-    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    monkeypatch.setattr(xgboost_api, "scratch_folder", lambda: str(tmp_path))
     model = XGBClassifier(encoding=encoding, early_stopping_rounds=3, **SETTINGS | {"n_estimators": 4})
     expected = model.fit(problem.train, problem.y("three")).decision_function(problem.test)
     assert not model.external_memory_
@@ -49,11 +47,6 @@ def test_the_cache_on_disk_gives_the_same_model(problem, monkeypatch, tmp_path, 
         model.fit(problem.train, problem.y("three")).decision_function(problem.test), expected
     )
     assert model.external_memory_ and not list(tmp_path.iterdir())
-
-
-def test_a_small_disk_is_refused(tmp_path):
-    with pytest.raises(BitstoreError, match="TMPDIR"):
-        xgboost_api._check_disk(tmp_path, 2**62)
 
 
 def test_early_stopping_keeps_the_best_round(problem):

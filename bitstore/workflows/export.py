@@ -1,0 +1,178 @@
+"""A store's bits or words as LIBSVM, Parquet or .npy, for other tools."""
+
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from bitstore.errors import BitstoreError
+from bitstore.learners.adapters.base import plan_width, slab_bytes, slab_rows
+from bitstore.learners.base import encode_classes
+from bitstore.matrix import BitMatrix, words_for
+from bitstore.matrix.batches import word_batches
+from bitstore.matrix.encodings import as_integers, as_numbers, count_features, nodes_per_feature
+from bitstore.runtime import Memory, Plan, tell, track
+from bitstore.store import Store
+from bitstore.tables.output import check_file, whole_file
+from bitstore.workflows.labels import as_store, first_nodes
+
+FORMATS = {".libsvm": "libsvm", ".svm": "libsvm", ".parquet": "parquet", ".pq": "parquet", ".npy": "npy"}
+GROUP_BYTES = 2**24  # of words, in one row group of a Parquet file
+# Parquet's writer keeps a record of each column, and of each column in each row group, until it closes.
+COLUMN_BYTES, COLUMN_CHUNK_BYTES = 6000, 2000
+LABELS_TOLD = 20
+
+
+def export(
+    store: Any,
+    path: str | os.PathLike[str],
+    *,
+    encoding: str = "bits",
+    nodes: int | None = None,
+    integers: bool = False,
+    overwrite: bool = False,
+    memory: Memory = None,
+) -> list[Path]:
+    """Write the first `nodes` nodes in the format that the file's name ends in, and return the files.
+
+    Words are scaled to [0, 1), or with `integers` stay exact. The target goes into the file or, beside
+    `NAME.npy`, into `NAME.target.npy`. Parquet holds the labels and ids; the other two number the classes
+    from 0 in sorted order, with -1 for an empty one.
+    """
+    path, store = Path(path), as_store(store)
+    if (form := FORMATS.get(path.suffix.lower())) is None:
+        raise BitstoreError(f"Name the file with one of the endings {', '.join(FORMATS)}, not {path.name}.")
+    files = [path, *([path.with_suffix(".target.npy")] if form == "npy" and store.target_info else [])]
+    for file in files:
+        check_file(file, overwrite)
+    X, features = first_nodes(store, nodes), _Features(encoding, integers)
+    plan = plan_width(memory, X, partial(_need, store, form, encoding), f"exporting {form}")
+    with ExitStack() as stack:
+        drafts = [stack.enter_context(whole_file(file, overwrite)) for file in files]
+        {"libsvm": _write_libsvm, "parquet": _write_parquet, "npy": _write_npy}[form](
+            store, X, features, plan, *drafts
+        )
+    return files
+
+
+@dataclass(frozen=True)
+class _Features:
+    encoding: str
+    integers: bool
+
+    def __call__(self, words: np.ndarray, n_nodes: int) -> np.ndarray:
+        """In the narrowest type that keeps them."""
+        size = nodes_per_feature(self.encoding)
+        if size == 1 or self.integers:
+            return as_integers(words, n_nodes, self.encoding)
+        return as_numbers(words, n_nodes, self.encoding, np.float32 if size <= 16 else np.float64)
+
+
+def _group_rows(n_nodes: int) -> int:
+    return max(1024, min(2**17, GROUP_BYTES // (8 * words_for(n_nodes))))
+
+
+def _need(store: Store, form: str, encoding: str, n_nodes: int) -> float:
+    n_features, beside = count_features(n_nodes, encoding), len(store) * (140 if store.id_name else 40)
+    if form != "parquet":
+        return beside + 2 * slab_bytes(n_nodes, encoding) + (200 * n_features if form == "libsvm" else 0)
+    n_groups = -(-len(store) // _group_rows(n_nodes))
+    group = min(len(store) * 8 * words_for(n_nodes), max(GROUP_BYTES, 1024 * 8 * words_for(n_nodes)))
+    return beside + 12 * group + 2**25 + n_features * (COLUMN_BYTES + n_groups * COLUMN_CHUNK_BYTES)
+
+
+def _blocks(X: BitMatrix, size: int, plan: Plan) -> Iterator[tuple[slice, np.ndarray]]:
+    with track("Exporting", len(X)) as advance:
+        for rows, words in word_batches(X, size, plan):
+            yield rows, words
+            advance(len(words))
+
+
+def _numbered_target(store: Store) -> np.ndarray:
+    if store.target_info is None:
+        return np.zeros(len(store), np.int32)
+    if store.target_info.task == "regression":
+        return np.asarray(store.target)
+    classes, codes = encode_classes(store.target, len(store))
+    listed = ", ".join(f"{code} = {label!r}" for code, label in enumerate(classes[:LABELS_TOLD].tolist()))
+    more, empty = (
+        ", and so on in sorted order" * (len(classes) > LABELS_TOLD),
+        "; -1 = empty" * int(codes.min() < 0),
+    )
+    tell(f"The classes are numbered: {listed}{more}{empty}.")
+    return codes
+
+
+def _write_npy(
+    store: Store, X: BitMatrix, features: _Features, plan: Plan, path: Path, beside: Path | None = None
+) -> None:
+    blank = features(np.zeros((1, X.n_words), np.uint64), X.n_nodes)
+    with path.open("wb") as file:
+        header = {"descr": blank.dtype.str, "fortran_order": False, "shape": (len(X), blank.shape[1])}
+        np.lib.format.write_array_header_1_0(file, header)
+        for _, words in _blocks(X, slab_rows(blank.shape[1]), plan):
+            file.write(features(words, X.n_nodes).tobytes())
+    if beside:
+        with beside.open("wb") as file:
+            np.save(file, _numbered_target(store))
+
+
+def _write_libsvm(store: Store, X: BitMatrix, features: _Features, plan: Plan, path: Path) -> None:
+    target, n_features = _numbered_target(store), count_features(X.n_nodes, features.encoding)
+    ones = np.array([b" %d:1" % index for index in range(1, n_features + 1)])
+
+    def entries(row: np.ndarray) -> bytes:
+        if features.encoding == "bits":
+            return ones[row.view(bool)].tobytes().replace(b"\0", b"")
+        filled = np.flatnonzero(row)
+        return "".join(map(" {}:{!r}".format, (filled + 1).tolist(), row[filled].tolist())).encode()
+
+    with path.open("wb") as file:
+        for rows, words in _blocks(X, slab_rows(n_features), plan):
+            for label, row in zip(target[rows].tolist(), features(words, X.n_nodes), strict=True):
+                # Readers take the width from the largest index, so the last feature is always there.
+                last = b"" if row[-1] else b" %d:0" % n_features
+                file.write(b"%a%b%b\n" % (label, entries(row), last))
+
+
+def _write_parquet(store: Store, X: BitMatrix, features: _Features, plan: Plan, path: Path) -> None:
+    is_bits = features.encoding == "bits"
+    names = [
+        f"{'node' if is_bits else 'word'}_{i}" for i in range(count_features(X.n_nodes, features.encoding))
+    ]
+    beside = {store.id_name: store.ids} if store.id_name else {}
+    if store.target_info:
+        beside[store.target_info.name] = store.target
+    if clash := beside.keys() & names:
+        raise BitstoreError(f"The column {clash.pop()!r} has the name of a feature. Export to .npy instead.")
+    carried = [_arrow(values) for values in beside.values()]
+
+    def columns(words: np.ndarray) -> Iterator[pa.Array]:
+        for word in range(words.shape[1]):
+            values = features(words[:, word : word + 1], min(64, X.n_nodes - 64 * word))
+            yield from map(pa.array, np.ascontiguousarray(values.view(bool).T if is_bits else values.T))
+
+    kind = next(columns(np.zeros((1, 1), np.uint64))).type
+    fields = [pa.field(name, kind, nullable=False) for name in names]
+    schema = pa.schema([*zip(beside, (column.type for column in carried), strict=True), *fields])
+    with pq.ParquetWriter(
+        path, schema, compression="zstd", use_dictionary=list(beside), write_statistics=False
+    ) as writer:
+        for rows, words in _blocks(X, _group_rows(X.n_nodes), plan):
+            writer.write_table(
+                pa.table([*(column[rows] for column in carried), *columns(words)], schema=schema)
+            )
+
+
+def _arrow(values: Any) -> pa.Array:
+    try:
+        return pa.array(values, from_pandas=True)
+    except (pa.ArrowException, OverflowError):  # labels that no one Arrow type holds
+        return pa.array([None if value is None else str(value) for value in values])
