@@ -21,7 +21,12 @@ import pandas as pd
 import bitstore
 from pipelines.measure import SHARED_DATA, print_table, remembered, run_python
 
-STORES = {"wide": (19_020, 1_000_000), "tall": (4_200_000, 8192), "tenth": (420_000, 8192)}
+STORES = {
+    "wide": (19_020, 1_000_000),
+    "tall": (4_200_000, 8192),
+    "tenth": (420_000, 8192),
+    "slim": (19_020, 100_000),
+}
 LEARNERS = {
     "svm": ("LinearSVC", {}),
     "logistic": ("LogisticRegression", {}),
@@ -84,7 +89,7 @@ def table_rows(
     for store in stores:
         path = built(folder, store)
         for learner in learners:
-            if learner == "propagation" and store != "wide":
+            if learner == "propagation" and STORES[store][0] > 100_000:
                 continue  # its graph compares every pair of rows
             digests = []
             for budget in budgets:

@@ -1,7 +1,8 @@
 """Products of packed bits with numbers, and the bit transpose that turns one product into the other.
 
 Four nodes have 16 patterns. A table holds the sum of their weights for each, a cache line of columns at
-a time, so that one vector addition does the work of 4 nodes times 8 or 16 columns.
+a time, so that one vector addition does the work of 4 nodes times 8 or 16 columns. For one or two
+columns, the bits serve as the masks of additions instead.
 """
 
 from typing import Any
@@ -9,9 +10,10 @@ from typing import Any
 import numpy as np
 from numba.extending import overload
 
-from bitstore.kernels.simd import aligned, element, kernel, load, read_only, store
+from bitstore.kernels.simd import aligned, element, kernel, load, read_only, splat, store, unpack, where
 
 BAND = 1024  # rows that share one table
+_FEW_COLUMNS = 2
 
 
 def _lanes(array: np.ndarray) -> Any:
@@ -39,12 +41,76 @@ def times(words: np.ndarray, weights: np.ndarray) -> np.ndarray:
     n_nodes, n_columns = weights.shape
     if words.shape[1] != -(-n_nodes // 64):
         raise ValueError(f"Cannot multiply words of shape {words.shape} by weights of {weights.shape}.")
+    if n_columns <= _FEW_COLUMNS and weights.dtype != np.float32:
+        lines, results = np.zeros((n_columns, 64 * words.shape[1])), np.empty((n_columns, len(words)))
+        lines[:, :n_nodes] = weights.T
+        for line, result in zip(lines, results, strict=True):
+            _masked_times(read_only(words, np.uint64).view(np.uint32), line, result)
+        return results.T
     dtype = np.dtype(np.float32 if weights.dtype == np.float32 else np.float64)
     padded = np.zeros((64 * words.shape[1], n_columns + -n_columns % (64 // dtype.itemsize)), dtype)
     padded[:n_nodes, :n_columns] = weights
     products = np.empty((len(words), padded.shape[1]), dtype)
     _times(read_only(words, np.uint64), padded, products)
     return products[:, :n_columns]
+
+
+def transposed_times(words: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """`bits.T @ values`, with a row for each of the 64 nodes of every word."""
+    if len(values) != len(words):
+        raise ValueError(f"Cannot multiply words of shape {words.shape} by values of {values.shape}.")
+    if values.shape[1] > _FEW_COLUMNS:
+        return times(transposed(words), values)
+    results = np.zeros((values.shape[1], 64 * words.shape[1]))
+    for line, result in zip(values.T, results, strict=True):
+        _masked_sums(read_only(words, np.uint64), read_only(line, np.float64), result)
+    return results.T
+
+
+@kernel
+def _masked_times(halves: np.ndarray, weights: np.ndarray, products: np.ndarray) -> None:
+    n_rows, width = halves.shape
+    lanes, own = np.empty(32), aligned(len(weights), np.float64)
+    own[:] = weights
+    for i in range(0, n_rows, 4):
+        # A short last tile repeats the last row.
+        last = (n_rows - 1) * width
+        r0, r1, r2, r3 = (
+            i * width,
+            min((i + 1) * width, last),
+            min((i + 2) * width, last),
+            min((i + 3) * width, last),
+        )
+        s0 = s1 = s2 = s3 = splat(0.0, 32)
+        for h in range(width):
+            part = load(own, 32 * h, 32)
+            s0 = where(unpack(element(halves, r0 + h), 32), s0 + part, s0)
+            s1 = where(unpack(element(halves, r1 + h), 32), s1 + part, s1)
+            s2 = where(unpack(element(halves, r2 + h), 32), s2 + part, s2)
+            s3 = where(unpack(element(halves, r3 + h), 32), s3 + part, s3)
+        sums = s0, s1, s2, s3
+        for r in range(min(4, n_rows - i)):
+            store(lanes, 0, sums[r])
+            store(
+                lanes, 0, (load(lanes, 0, 8) + load(lanes, 8, 8)) + (load(lanes, 16, 8) + load(lanes, 24, 8))
+            )
+            total = 0.0
+            for lane in range(8):
+                total += lanes[lane]
+            products[i + r] = total
+
+
+@kernel
+def _masked_sums(words: np.ndarray, values: np.ndarray, sums: np.ndarray) -> None:
+    n_rows, n_words = words.shape
+    own = aligned(len(sums), np.float64)
+    for top in range(0, n_rows, 16):
+        for w in range(n_words):
+            part = load(own, 64 * w, 64)
+            for i in range(top, min(top + 16, n_rows)):
+                part = where(unpack(element(words, i * n_words + w), 64), part + element(values, i), part)
+            store(own, 64 * w, part)
+    sums[:] = own
 
 
 @kernel

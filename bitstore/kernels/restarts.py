@@ -69,7 +69,8 @@ def move_rows(distances: np.ndarray, weights: np.ndarray, labels: np.ndarray, k:
             if new == old:
                 continue
             labels[i], moved = new, True
-            for cluster, sign in ((np.int64(old), -1), (np.int64(new), 1)):
+            for sign in (-1, 1):
+                cluster = old if sign < 0 else new
                 pairs[cluster] += sign * weight * sums[cluster, i]
                 mass[cluster] += sign * weight
                 sizes[cluster] += sign

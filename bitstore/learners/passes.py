@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from bitstore.kernels.products import times, transposed
+from bitstore.kernels.products import times, transposed_times
 from bitstore.learners.tiles import STRIP_WORDS, in_source_order, spans
 from bitstore.matrix import BitMatrix
 from bitstore.runtime import Plan, map_tasks, track
@@ -76,7 +76,7 @@ def _whole_rows(item: _Item, weights: np.ndarray | None, step: Step, shared: tup
     if values is None or not (used := values.any(axis=1)).any():
         return [], result
     words, values = (words, values) if used.all() else (words[used], values[used])
-    return [(slice(None), times(transposed(words), values)[: block.n_nodes])], result
+    return [(slice(None), transposed_times(words, values)[: block.n_nodes])], result
 
 
 def _by_strips(
@@ -103,7 +103,7 @@ def _strip_scores(tile: tuple[BitMatrix, np.ndarray]) -> np.ndarray:
 
 
 def _strip_sums(strip: BitMatrix, values: np.ndarray) -> np.ndarray:
-    return times(transposed(strip.words()), values)[: strip.n_nodes]
+    return transposed_times(strip.words(), values)[: strip.n_nodes]
 
 
 def _given(_: None, values: np.ndarray) -> tuple[np.ndarray, None]:

@@ -54,7 +54,7 @@ def sample_rows(weights: np.ndarray, most: int, rng: np.random.Generator) -> np.
 
     When all the weights above zero are equal and at most `most`, each of those rows comes once.
     """
-    size = min(most, np.count_nonzero(weights))
+    size = min(most, int(np.count_nonzero(weights)))
     edges = np.cumsum(weights, dtype=np.float64)
     draws = (np.arange(size) + rng.uniform(0.001, 0.999, size)) * (edges[-1] / size)
     return np.searchsorted(edges, draws)

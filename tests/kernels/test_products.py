@@ -4,18 +4,23 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bitstore import BitMatrix
-from bitstore.kernels.products import times, transposed
+from bitstore.kernels.products import times, transposed, transposed_times
 
 shapes = st.tuples(st.sampled_from([1, 63, 64, 511, 513, 1100]), st.sampled_from([1, 63, 64, 65, 600]))
 
 
-@given(shapes, st.integers(1, 20), st.sampled_from([np.float32, np.float64]), st.integers(0, 99))
+@given(
+    shapes, st.sampled_from([1, 2, 3, 8, 17]), st.sampled_from([np.float32, np.float64]), st.integers(0, 99)
+)
 def test_products_equal_numpys(shape, n_columns, dtype, seed):
     rng = np.random.default_rng(seed)
     bits, weights = rng.integers(0, 2, shape), rng.integers(-999, 999, (shape[1], n_columns))
     products = times(BitMatrix.from_bits(bits).words(), weights.astype(dtype))
     assert products.dtype == dtype
     np.testing.assert_array_equal(products, bits @ weights)
+    values = rng.integers(-999, 999, (shape[0], n_columns))
+    sums = transposed_times(BitMatrix.from_bits(bits).words(), values.astype(dtype))
+    np.testing.assert_array_equal(sums[: shape[1]], bits.T @ values)
 
 
 @given(shapes, st.integers(0, 99))

@@ -76,6 +76,14 @@ def test_a_node_prefix_of_shuffled_rows_serves_the_whole_store(store, learner):
     np.testing.assert_array_equal(model.predict(store.bits)[rows], model.predict(store.bits[rows, :100]))
 
 
+def test_a_cluster_gives_what_threads_give(store):
+    distributed = pytest.importorskip("distributed")
+    X, y, learners = store.bits, store.target, [LEARNERS[0], *LEARNERS[-2:]]
+    expected = [outputs(fitted(learner, X, y), X[::9]) for learner in learners]
+    with distributed.Client(processes=False, n_workers=1, dashboard_address="127.0.0.1:0"):
+        np.testing.assert_equal([outputs(fitted(learner, X, y), X[::9]) for learner in learners], expected)
+
+
 _REPEATS = {
     f"check_sample_weight_equivalence_on_{kind}_data": "it needs given folds, and the same draws"
     for kind in ("dense", "sparse")

@@ -91,7 +91,7 @@ def refine(
                 labels[rows] = new
             mass = np.array([np.bincount(run, weights, k) for run in labels.T])
             # A bit is its own square, so the sums give the inertia at these centres and at the new means.
-            ones, full = sums.sum(axis=(0, 2)), mass.all(axis=1)
+            ones, full = sums.sum(axis=(0, 2)), mass.min(axis=1) > 0
             inertia = ones + (mass * norms - 2 * np.einsum("nrc,nrc->rc", sums, centres)).sum(axis=1)
             lowered = ones - (squared_norms(sums) / np.where(mass > 0, mass, 1)).sum(axis=1)
             converged = ~moved | (inertia - lowered <= tol * inertia)
@@ -105,7 +105,7 @@ def refine(
             if best and not going.any():
                 return best
             advance(note=f"pass {n_iter}, inertia {inertia.min():.6g}")
-            np.divide(sums, mass, out=centres, where=full[:, None] & ~done[:, None], casting="same_kind")
+            np.divide(sums, mass, out=centres, where=(full & ~done)[:, None], casting="same_kind")
             for run in np.flatnonzero(~full & going):
                 _fill(X, weights, centres[:, run], mass[run] == 0, plan)
             if not going.all():

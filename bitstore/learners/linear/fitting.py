@@ -3,15 +3,16 @@
 from dataclasses import dataclass
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from bitstore.learners.distances import all_distances
 from bitstore.learners.linear import dual, hessian
-from bitstore.learners.linear.primal import reserve_primal, solve_primal
+from bitstore.learners.linear.primal import plan_primal, solve_primal
 from bitstore.learners.linear.problem import Problem, Solution
 from bitstore.learners.linear.tuning import held_out_losses, tuning_rows
 from bitstore.learners.passes import reserve_pass
 from bitstore.learners.tiles import in_source_order
-from bitstore.matrix import BitMatrix
+from bitstore.matrix import BitMatrix, cached
 from bitstore.runtime import Plan
 
 MOST_DUAL_ROWS = 32_768  # their distances take 4.3 GB
@@ -32,6 +33,8 @@ def uses_dual(X: BitMatrix) -> bool:
     return len(X) <= min(4096, 2 * X.n_nodes)
 
 
+# Dask owns the cores, and with one BLAS thread no sum depends on their number.
+@threadpool_limits.wrap(limits=1, user_api="blas")
 def fit_linear(
     X: BitMatrix, problem: Problem, search: Search, tol: float, max_iter: int, plan: Plan
 ) -> tuple[Solution, int, np.ndarray]:
@@ -52,14 +55,18 @@ def fit_linear(
         losses[:] = held_out_losses(distances, problem.of_rows(rows), search.values, folds, rng, plan)
 
     if not uses_dual(X):
-        solving = reserve_primal(plan, X, problem, purpose)
+        caching, solving = plan_primal(plan, X, problem, purpose)
         if tuned:
             plan.reserve(tuning_bytes, "cross-validation", "give C")
             with all_distances(X[rows], plan, tuning_bytes) as distances:
                 choose(distances)
             del distances
         best = _best(losses)
-        return solve_primal(X, problem, search.values[best], tol, max_iter, solving), best, losses
+        return (
+            solve_primal(cached(X, caching), problem, search.values[best], tol, max_iter, solving),
+            best,
+            losses,
+        )
     sampled = 0 < len(rows) < len(X)
     later = max(tuning_bytes + 4 * len(rows) ** 2 * sampled, dual.working_bytes(len(X), together))
     solving = reserve_pass(plan.reserve(later, purpose), X, together, purpose)

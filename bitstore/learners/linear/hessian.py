@@ -12,8 +12,9 @@ from bitstore.kernels.products import transposed
 from bitstore.learners.distances import distances_in_memory
 from bitstore.learners.passes import add_node_sums, from_scores
 from bitstore.learners.tiles import sample_rows, spans
-from bitstore.matrix import BitMatrix, map_blocks, words_for
+from bitstore.matrix import BitMatrix, cached, map_blocks, words_for
 from bitstore.runtime import Plan, map_tasks
+from bitstore.runtime.parallel import locally
 
 MOST_NODES = 8192
 _NODE_SAMPLE, _ROW_SAMPLE = 65_536, 4096
@@ -23,15 +24,18 @@ _BAND = 512
 class _Cholesky:
     """A factor kept as bands of rows that end at the diagonal: half the memory of a square. In place."""
 
-    def __init__(self, bands: list[np.ndarray]) -> None:
+    def __init__(self, bands: list[np.ndarray], plan: Plan) -> None:
         self.bands = [(slice(band.shape[1] - len(band), band.shape[1]), band) for band in bands]
         self.corners: list[np.ndarray] = []
-        for own, band in self.bands:
-            for (span, above), corner in zip(self.bands, self.corners, strict=False):
-                rest = band[:, span] - band[:, : span.start] @ above[:, : span.start].T
-                band[:, span] = solve_triangular(corner, rest.T, lower=True, check_finite=False).T
-            left = band[:, : own.start]
-            self.corners.append(cholesky(band[:, own] - left @ left.T, lower=True, check_finite=False))
+        with locally():  # the tasks write into the bands
+            for index, (own, band) in enumerate(self.bands):
+                left = band[:, : own.start]
+                self.corners.append(cholesky(band[:, own] - left @ left.T, lower=True, check_finite=False))
+                list(
+                    map_tasks(
+                        _eliminate, bands[index + 1 :], own, left, self.corners[-1], workers=plan.workers
+                    )
+                )
 
     def solve(self, right: np.ndarray) -> np.ndarray:
         x = right.astype(self.corners[0].dtype, order="C")
@@ -45,11 +49,21 @@ class _Cholesky:
         return x
 
 
+def _eliminate(band: np.ndarray, span: slice, above: np.ndarray, corner: np.ndarray) -> None:
+    rest = band[:, span] - band[:, : span.start] @ above.T
+    band[:, span] = solve_triangular(corner, rest.T, lower=True, check_finite=False).T
+
+
 def working_bytes(X: BitMatrix) -> int:
     """The factor, and what it is made from."""
     if X.n_nodes <= MOST_NODES:
         return 2 * X.n_nodes * (X.n_nodes + 3 * _BAND) + min(len(X), _NODE_SAMPLE) * 8 * X.n_words
     return 4 * _ROW_SAMPLE * (_ROW_SAMPLE + 3 * _BAND) + 6 * _ROW_SAMPLE**2
+
+
+def sample_bytes(X: BitMatrix) -> int:
+    """Room to load and keep the sampled rows, which saves reading them twice at every step."""
+    return 0 if X.n_nodes <= MOST_NODES or X.in_memory else 8 * _ROW_SAMPLE * X.n_words + 2**25
 
 
 def cost_in_passes(X: BitMatrix) -> float:
@@ -100,7 +114,7 @@ class _ByNodes:
                 map_tasks(_node_band, spans(sample.n_nodes, _BAND), *shared, workers=plan.workers, ahead=1)
             )
             try:
-                self.solve = _Cholesky(bands).solve
+                self.solve = _Cholesky(bands, plan).solve
                 return
             except np.linalg.LinAlgError:
                 del bands
@@ -123,6 +137,9 @@ class _ByRows:
     """Woodbury's identity, on the sampled rows less a share of their mean."""
 
     def __init__(self, sample: BitMatrix, scale: float, centring: float, unseen: float, plan: Plan) -> None:
+        room = min(sample_bytes(sample), max(0, plan.spare - working_bytes(sample)))
+        sample = cached(sample, plan.reserve(plan.spare - room, "the Hessian"))
+        plan = plan.reserve(room, "the Hessian")
         self.sample, self.plan, self.pull = sample, plan, 1 - np.sqrt(1 - centring)
         size = len(sample)
         self.mean = (
@@ -140,7 +157,7 @@ class _ByRows:
             bands.append(shift[rows, None] + shift[: rows.stop] - table[rows, : rows.stop] / 2)
             corner = bands[-1][:, rows]
             np.fill_diagonal(corner, corner.diagonal() * (1 + 1e-9) + self.floor / scale)
-        self.factor = _Cholesky(bands)
+        self.factor = _Cholesky(bands, plan)
 
     def solve(self, right: np.ndarray) -> np.ndarray:
         along = from_scores(self.sample, right, np.asarray, plan=self.plan)

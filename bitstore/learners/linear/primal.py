@@ -5,6 +5,7 @@ kept for each row.
 """
 
 from collections import deque
+from dataclasses import replace
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from bitstore.learners.linear import hessian
 from bitstore.learners.linear.problem import Loss, Problem, Solution, targets_of
 from bitstore.learners.passes import reserve_pass, sweep
 from bitstore.learners.tiles import spans
-from bitstore.matrix import BitMatrix, cached
+from bitstore.matrix import BitMatrix
 from bitstore.runtime import Plan, track
 
 _HISTORY = 8
@@ -22,17 +23,17 @@ def _group_size(X: BitMatrix, problem: Problem) -> int:
     return max(1, min(problem.n_outputs, 32, 2**18 // X.n_nodes))
 
 
-def reserve_primal(plan: Plan, X: BitMatrix, problem: Problem, purpose: str) -> Plan:
-    """The plan for the passes, after the vectors of L-BFGS and the Hessian."""
+def plan_primal(plan: Plan, X: BitMatrix, problem: Problem, purpose: str) -> tuple[Plan, Plan]:
+    """The plan for caching the bits, and the one for the work beside that cache."""
     vectors = 8 * (2 * _HISTORY + 10) * X.n_nodes * _group_size(X, problem)
-    plan = plan.reserve(vectors + 16 * len(X) + hessian.working_bytes(X), purpose, "use fewer --nodes")
-    return reserve_pass(plan, X, _group_size(X, problem), purpose, "use fewer --nodes")
+    plan = plan.reserve(vectors + 16 * len(X), purpose, "use fewer --nodes")
+    caching = plan.reserve(hessian.working_bytes(X), purpose, "use fewer --nodes")
+    caching = reserve_pass(caching, X, 2 * _group_size(X, problem), purpose, "use fewer --nodes")
+    caching = caching.reserve(min(caching.spare, hessian.sample_bytes(X)), purpose)
+    return caching, replace(plan, workers=caching.workers).reserve(caching.spare, purpose)
 
 
 def solve_primal(X: BitMatrix, problem: Problem, C: float, tol: float, max_iter: int, plan: Plan) -> Solution:
-    """`plan` comes from `reserve_primal`."""
-    X = cached(X, plan)
-    plan = Plan(plan.budget, plan.workers, crowding=plan.budget)  # all is reserved: nothing more is cached
     points = np.zeros((problem.n_outputs, X.n_nodes + 1))
     n_iter, converged = 0, True
     for outputs in spans(problem.n_outputs, _group_size(X, problem)):

@@ -1,7 +1,5 @@
 """Cross-validation of C. Every fold, value and class reads one matrix of distances."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from bitstore.learners.distances import Distances
@@ -28,7 +26,7 @@ def tuning_rows(problem: Problem, most: int, rng: np.random.Generator) -> np.nda
 def held_out_losses(
     distances: Distances,
     problem: Problem,
-    values: Sequence[float],
+    values: np.ndarray,
     n_folds: int,
     rng: np.random.Generator,
     plan: Plan,
