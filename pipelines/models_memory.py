@@ -1,6 +1,6 @@
-"""Peak memory of the adapters: at the widest that each accepts, and on a store far above the budget.
+"""Peak memory of the adapters and of `export`: at the widest accepted, and on a store far above the budget.
 
-    python -m pipelines.models_memory FOLDER [--memory 1GB] [--only tree mlp]
+    python -m pipelines.models_memory FOLDER [--memory 1GB] [--only tree mlp export]
 
 The stores are built in FOLDER once, from the MAGIC data set. The widest is the `--nodes` that `train` names
 when it refuses the whole store. Where more trees or epochs would not raise the peak, there are few; that
@@ -36,6 +36,14 @@ CASES = [
     ("tall", "xgboost", "--param n_estimators=3"),
     ("tall", "mlp", "--param max_epochs=1"),
 ]
+EXPORTS = [("wide", "bits.parquet"), ("tall", "bits.parquet"), ("tall", "bits.npy")]
+
+
+def built(folder: Path, store: str) -> Path:
+    path, (n_rows, n_nodes) = folder / f"{store}.zarr", STORES[store]
+    if not path.exists():
+        bitstore.build(magic(n_rows), path, target="target", nodes=n_nodes)
+    return path
 
 
 def widest(command: list[Any]) -> list[str]:
@@ -51,10 +59,7 @@ def widest(command: list[Any]) -> list[str]:
 
 
 def measure(folder: Path, store: str, model: str, flags: str, memory: str) -> dict[str, int]:
-    path, saved, rows = folder / f"{store}.zarr", folder / "measured.model", folder / "rows.csv"
-    n_rows, n_nodes = STORES[store]
-    if not path.exists():
-        bitstore.build(magic(n_rows), path, target="target", nodes=n_nodes)
+    path, saved, rows = built(folder, store), folder / "measured.model", folder / "rows.csv"
     magic(PREDICTED_ROWS).to_csv(rows, index=False)
     command = [
         "train",
@@ -70,10 +75,19 @@ def measure(folder: Path, store: str, model: str, flags: str, memory: str) -> di
     ]
     narrowed = widest(command) if store == "wide" else []
     return {
-        "nodes": int(narrowed[1]) if narrowed else n_nodes,
+        "nodes": int(narrowed[1]) if narrowed else STORES[store][1],
         "train": run_bitstore(*command, *narrowed).peak_bytes,
         "predict": run_bitstore("predict", saved, rows, "--memory", memory).peak_bytes,
     }
+
+
+def measure_export(folder: Path, store: str, name: str, memory: str) -> dict[str, int]:
+    command = ["export", built(folder, store), "-o", folder / name, "--overwrite", "--memory", memory]
+    narrowed = widest(command) if store == "wide" else []
+    peak = run_bitstore(*command, *narrowed).peak_bytes
+    size = (folder / name).stat().st_size
+    (folder / name).unlink()
+    return {"nodes": int(narrowed[1]) if narrowed else STORES[store][1], "peak": peak, "size": size}
 
 
 def main() -> None:
@@ -96,6 +110,17 @@ def main() -> None:
         ["model", "settings", "rows", "nodes", "bits as float32", "peak of `train`", "peak of `predict`"],
         (row(number, *case) for number, case in enumerate(CASES) if not given.only or case[1] in given.only),
     )
+
+    def export_row(store: str, name: str) -> list[str]:
+        key = f"models_memory/{given.memory}-{store}-{name}"
+        result = remembered(key, partial(measure_export, given.folder, store, name, given.memory))
+        sizes = [f"{result[what] / 1e6:,.0f} MB" for what in ("size", "peak")]
+        return [f"`{name}`", f"{STORES[store][0]:,}", f"{result['nodes']:,}", *sizes]
+
+    if not given.only or "export" in given.only:
+        print_table(
+            ["file", "rows", "nodes", "size", "peak of `export`"], (export_row(*case) for case in EXPORTS)
+        )
 
 
 if __name__ == "__main__":

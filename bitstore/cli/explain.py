@@ -55,8 +55,9 @@ def explain(
         node = _telling_nodes(model, top)
     found = explanation.rules(model, node) if node else []
     if files:
-        options = {"repeats": repeats, "max_rows": max_rows, "seed": seed, "memory": memory}
-        ranking = importance.column_importance(model, files, target, **options, **reading)
+        ranking = importance.column_importance(
+            model, files, target, repeats=repeats, max_rows=max_rows, seed=seed, memory=memory, **reading
+        )
         report |= ranking.attrs | {"columns": ranking.to_dict("records")}
         if plot:
             importance.plot_importance(ranking, plot, top, overwrite)

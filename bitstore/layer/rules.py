@@ -67,7 +67,8 @@ def rule_of(layer: Layer, node: int) -> Rule:
         case [], [category]:
             text = category.among(category.values > threshold)
         case _:
-            text = _staircase(*sorted(categories, key=lambda category: len(category.values)), threshold)
+            few, many = sorted(categories, key=lambda category: len(category.values))
+            text = _staircase(few, many, threshold)
     return Rule(node, text, {number.name: number.stand_in for number in numbers})
 
 
@@ -133,7 +134,7 @@ class _Category(_Term):
     @cached_property
     def values(self) -> np.ndarray:
         """The projection of each level, of an empty cell and, last, of a level that training never saw."""
-        codes = np.int32([*range(len(self.column.levels)), MISSING, UNSEEN]).view(np.uint32)
+        codes = np.array([*range(len(self.column.levels)), MISSING, UNSEEN], np.int32).view(np.uint32)
         scratch, n_numeric = np.empty(1, np.float32), len(self.layer.centres)
         return np.array([project_cell(code, self.term, n_numeric, scratch) for code in codes])
 

@@ -26,7 +26,7 @@ from bitstore.workflows.labels import as_store, first_nodes
 FORMATS = {".libsvm": "libsvm", ".svm": "libsvm", ".parquet": "parquet", ".pq": "parquet", ".npy": "npy"}
 GROUP_BYTES = 2**24  # of words, in one row group of a Parquet file
 # Parquet's writer keeps a record of each column, and of each column in each row group, until it closes.
-COLUMN_BYTES, COLUMN_CHUNK_BYTES = 6000, 2000
+COLUMN_BYTES, COLUMN_CHUNK_BYTES = 4000, 1100
 LABELS_TOLD = 20
 
 

@@ -38,25 +38,20 @@ def evaluate(line, frame):
     text, _, remark = line.partition("  # ")
 
     def python(code):
-        return re.sub("`(.+?)`", lambda name: "_" + re.sub(r"\W", "_", name[1]), code)
+        return re.sub("`(.+?)`", lambda name: "_" + name[1].encode().hex(), code)
 
     stand_ins = eval(f"dict({python(remark.partition('if empty: ')[2])})")
     code = compile(re.sub(r"'\d{4}-\d\d-[^']+'", r"time(\g<0>)", python(text)), "rule", "eval")
+    columns = {python(f"`{c}`") if f"`{c}`" in text else c: c for c in frame.columns}
+    used = {name: frame[columns[name]].tolist() for name in code.co_names if name in columns}
     truths = []
-    for row in frame.to_dict("records"):
+    for row in range(len(frame)):
         names = {"days": days, "time": pd.Timestamp}
-        for column, value in row.items():
-            name = (
-                column
-                if column in ("job", "age", "city", "amount", "dose", "joined")
-                else python(f"`{column}`")
-            )
-            value = stand_ins.get(name, "") if pd.isna(value) else value
-            names[name] = (
-                pd.Timestamp(value) if name == "joined" and isinstance(value, str) and value else value
-            )
+        for name, values in used.items():
+            value = stand_ins.get(name, "") if pd.isna(values[row]) else values[row]
+            names[name] = pd.Timestamp(value) if name in stand_ins and isinstance(value, str) else value
         truths.append(eval(code, names))
-    return np.array(truths)
+    return np.array(truths, bool)
 
 
 @pytest.fixture(scope="module")
@@ -87,6 +82,22 @@ def test_every_printed_rule_gives_its_nodes_bits(frame, bits):
         "not in",
     ):
         assert any(re.search(form, line) for line in printed), form
+
+
+def test_printed_rules_give_the_bits_of_real_tables(shared_data):
+    wrong = total = 0
+    for path in sorted((shared_data / "cohort").glob("*.csv.gz")):
+        rows = pd.read_csv(path, keep_default_na=False, na_values=[""], nrows=150).drop(columns="target")
+        X = RandomLayer(64).fit_transform(rows)
+        for name in (column.name for column in X.layer.schema.columns if column.kind == "boolean"):
+            spelled = rows[name].map(
+                lambda cell: str(str(cell).lower()[0] in "ty").lower(), na_action="ignore"
+            )
+            rows[name] = spelled
+        printed = np.transpose([evaluate(str(rule), rows) for rule in bitstore.rules(X.layer, range(64))])
+        wrong, total = wrong + (printed != X.bits()).sum(), total + printed.size
+    print(f"{wrong} of {total:,} bits differ")
+    assert wrong < 1e-4 * total
 
 
 def run_tree(text, frame):

@@ -46,7 +46,7 @@ def plan_width(
     `need` must not fall as nodes are added. `way_out` is the advice when even one node is too many.
     """
     plan, reading = Plan.of(memory), reading_bytes(X)
-    widest = bisect_right(range(1, X.n_nodes + 1), plan.room, key=lambda n_nodes: reading + need(n_nodes))
+    widest = bisect_right(range(1, X.n_nodes + 1), float(plan.room - reading), key=need)
     return plan.reserve(
         reading + need(X.n_nodes),
         f"{learner} on {len(X):,} rows and {X.n_nodes:,} nodes",

@@ -47,7 +47,7 @@ class Footprint:
     """Bytes for each row that one more thread takes; infinite where one thread must do."""
     way_out: str = "take fewer rows"
 
-    def size(self, n_rows: int, n_features: int) -> float:
+    def size(self, n_rows: float, n_features: int) -> float:
         # The rows are freed before the model is saved, which copies it once.
         fitting = n_features * (n_rows * self.cell + self.feature) + n_rows * self.row
         return self.model + max(fitting, self.model)

@@ -175,9 +175,7 @@ class Unpacked(Adapter):
 
     def _labelled(self, codes: np.ndarray) -> np.ndarray:
         """The user's labels, with None for a row that the estimator left without one."""
-        return (
-            self.classes_[codes] if codes.min() >= 0 else np.append(self.classes_.astype(object), None)[codes]
-        )
+        return self.classes_[codes] if codes.min() >= 0 else np.array([*self.classes_, None], object)[codes]
 
     @_delegated("predict")
     def predict(self, X: Any) -> np.ndarray:

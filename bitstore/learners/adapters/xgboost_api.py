@@ -30,7 +30,7 @@ THREAD_CELLS = 2**22
 
 class _Pages(xgboost.DataIter):
     def __init__(self, rows: Labelled, encoding: str, plan: Plan, cache: Path | None) -> None:
-        super().__init__(cache_prefix=cache and str(cache))
+        super().__init__(cache_prefix=str(cache) if cache else None)
         self.rows, self.encoding, self.plan = rows, encoding, plan
         self.reset()
 
@@ -149,7 +149,9 @@ class Job:
         """A small matrix whose bins serve for all the rows."""
         X, _, weights = self.training
         if self.encoding == "bits":
-            return xgboost.QuantileDMatrix(np.repeat(np.uint8([[0], [1]]), X.n_nodes, axis=1), **options)
+            return xgboost.QuantileDMatrix(
+                np.repeat(np.array([[0], [1]], np.uint8), X.n_nodes, axis=1), **options
+            )
         generator = np.random.default_rng(self.settings["seed"])
         rows = np.sort(generator.choice(len(X), min(len(X), SKETCH_ROWS), replace=False))
         features = as_numbers(load(X[rows], Plan(plan.budget, 1)), X.n_nodes, self.encoding)
@@ -157,7 +159,7 @@ class Job:
 
 
 def _plain_trees(booster: xgboost.Booster, rounds: int) -> Trees:
-    trees = []
+    trees: list[Tree] = []
     for number in range(rounds):  # the whole model as JSON would take many times its size
         record = json.loads(booster[number].save_raw("json"))
         stage = record["learner"]["gradient_booster"]["model"]
@@ -171,13 +173,13 @@ def _plain_trees(booster: xgboost.Booster, rounds: int) -> Trees:
 
 
 def _plain_tree(record: dict[str, Any], position: int) -> Tree:
-    left, right = np.int32(record["left_children"]), np.int32(record["right_children"])
-    numbers = np.float32(record["split_conditions"])  # a fork's cut, or a leaf's value
+    left, right = (np.array(record[f"{side}_children"], np.int32) for side in ("left", "right"))
+    numbers = np.array(record["split_conditions"], np.float32)  # a fork's cut, or a leaf's value
     return Tree(
         tests=np.where(left < 0, -1, record["split_indices"]).astype(np.int32),
         cuts=np.nextafter(numbers, np.float32(-np.inf)),  # XGBoost's test is <, and ours is <=
         children=(left, right),
         values=np.where(left < 0, numbers, 0)[:, None],
-        masses=np.float32(record["sum_hessian"]),
+        masses=np.array(record["sum_hessian"], np.float32),
         first_score=position,
     )
