@@ -46,6 +46,8 @@ class Roles:
         self.numeric = self._find_all(options.numeric, "--numeric")
         self.keep = self._find_all(() if like else options.keep, "--keep")
         drop = self._find_all(options.drop, "--drop")
+        if target is None and like_target and self.target in drop:
+            self.target = None
         needed = {column.name for column in like.columns} if like else set()
         for both, conflict in (
             (self.categorical & self.numeric, "both --categorical and --numeric"),

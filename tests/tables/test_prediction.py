@@ -151,3 +151,8 @@ def test_the_training_id_is_carried_when_a_new_table_has_it(read, file):
     train = read(file("key,x\na,1.5\nb,2.5\n"), id="key")
     assert read(file("x,KEY\n1,c\n"), like=train).block.ids.tolist() == ["c"]
     assert read(file("x\n1\n"), like=train).block.ids is None
+
+
+def test_dropping_the_training_target_reads_rows_without_labels(shop, read):
+    train = read(shop, "target")
+    assert read(shop, like=train, like_target=train.target, drop="target").target is None

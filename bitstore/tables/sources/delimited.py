@@ -49,7 +49,9 @@ class Delimited(Source):
         self.n_cells = usual_width([row for row, _, _ in rows[n_rows_above:]] or [self.names])
         # Each column of a chunk has a fixed cost, so a very wide table takes more lines at a time.
         self.chunk = CHUNK * min(4, 1 + len(self.names) // 500)
-        self.working_bytes = 48 * len(sample) if len(sample) < _SAMPLE else 40 * self.chunk
+        size = self.chunk if len(sample) >= _SAMPLE else len(sample)
+        cells = size * sample.count(self.separator) // len(sample)
+        self.working_bytes = 16 * size + 32 * cells + 4000 * len(self.names)
 
     def _cells_a_line(self, sample: str) -> int:
         return 1 + sample.count(self.separator) // (1 + sample.count("\n"))
