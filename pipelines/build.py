@@ -57,14 +57,16 @@ def build_and_resume(name: str, source: Path, store: Path, nodes: int = 8192) ->
     full = run_bitstore(*command)
     yield row(f"build {name}", full, full)
     record = (store / "zarr.json").read_bytes()  # it holds the checksum of all the chunks' checksums
-    chunks = sorted(store.glob("bits/c/*/*"), key=lambda path: (int(path.parent.name), int(path.name)))
+    absent = list(store.glob("bits/c/*/*"))
+    n_chunks = len(absent)
     shutil.rmtree(store)
     arguments = [sys.executable, "-m", "bitstore", *map(str, command)]
     with subprocess.Popen(arguments, stdout=subprocess.DEVNULL) as process:
-        while process.poll() is None and not chunks[len(chunks) * 9 // 10].exists():
-            time.sleep(0.01)
+        while process.poll() is None and len(absent) > n_chunks / 10:
+            time.sleep(len(absent) / 5000)  # rarely at first, so as not to slow the build
+            absent = [chunk for chunk in absent if not chunk.exists()]
         process.kill()
-    share = sum(chunk.exists() for chunk in chunks) / len(chunks)
+    share = 1 - sum(not chunk.exists() for chunk in absent) / n_chunks
     yield row(f"resume it after a kill at {share:.0%}", run_bitstore(*command), full)
     assert (store / "zarr.json").read_bytes() == record and bitstore.verify(store).ok
     yield row("the same command once more", run_bitstore(*command), full)

@@ -57,7 +57,9 @@ def connect(address: str) -> Iterator[None]:
     try:
         from distributed import Client
     except ImportError:
-        raise BitstoreError('A cluster needs an extra package: pip install "bitstore[cluster]".') from None
+        raise BitstoreError(
+            'A cluster needs an extra package. In a clone of bitstore: pip install ".[cluster]"'
+        ) from None
     try:
         client = Client(address, timeout=CONNECT_SECONDS)
     except (OSError, ValueError, TypeError):

@@ -36,7 +36,9 @@ class Bucket:
         try:
             return fsspec.filesystem("s3", use_listings_cache=False)
         except ImportError:
-            raise StoreError('S3 needs an extra package: pip install "bitstore[s3]".') from None
+            raise StoreError(
+                'S3 needs an extra package. In a clone of bitstore: pip install ".[s3]"'
+            ) from None
 
     @contextmanager
     def _s3(self) -> Iterator[Any]:
@@ -76,6 +78,9 @@ class Bucket:
     def write(self, key: str, data: bytes, **condition: str) -> Any:
         with self._s3() as s3:
             return s3.pipe_file(f"{self.path}/{key}", data, **condition)
+
+    def flush(self, keys: list[str]) -> None:
+        """An object is durable once it is written."""
 
     def move(self, key: str, new_key: str) -> None:
         with self._s3() as s3:

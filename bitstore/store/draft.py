@@ -59,6 +59,7 @@ class Draft:
         self.checksums = {grid.name: part.reshape(grid.counts) for grid, part in parts}
         self.scans: dict[int, Any] = {}
         """What scanning each batch's table settled, so that a resumed job need not scan it again."""
+        self._unflushed: list[str] = []
         self._next_checkpoint = 0.0
 
     def chunks(self, name: str) -> ChunkWriter:
@@ -66,6 +67,7 @@ class Draft:
         return ChunkWriter(self.writer.files, self.prefix, self.record.grids[name], old)
 
     def written(self, name: str, index: Index, checksum: int) -> None:
+        self._unflushed.append(self.prefix + self.record.grids[name].key(index))
         self.checksums[name][index] = checksum
         if time.monotonic() > self._next_checkpoint:
             self.checkpoint()
@@ -74,9 +76,14 @@ class Draft:
         """No later job goes on from this draft, or has to ask before it clears the chunks away."""
         self.job = ""
 
+    def _flush(self, *others: str) -> None:
+        self.writer.files.flush([*self._unflushed, *others])
+        self._unflushed = []
+
     def checkpoint(self) -> None:
-        started = time.monotonic()
         self.writer.check_lock()
+        self._flush()
+        started = time.monotonic()
         header = {
             "job": self.job,
             "base": self.base and self.base.commit.checksums,
@@ -86,15 +93,16 @@ class Draft:
         }
         data = json.dumps(header).encode() + b"\n" + self.all_checksums.tobytes()
         self.writer.files.write(PROGRESS, xxh3_64_hexdigest(data).encode() + data)
-        # A large or distant store spends at most a twentieth of its time on this.
-        self._next_checkpoint = started + max(CHECKPOINT_SECONDS, 20 * (time.monotonic() - started))
+        self._flush(PROGRESS)
+        # A large or distant store spends at most a tenth of its time on this.
+        self._next_checkpoint = started + max(CHECKPOINT_SECONDS, 10 * (time.monotonic() - started))
 
     def write_layer(self, layer: Layer) -> None:
         for part, values in layer_to_arrays(layer).items():
             chunks = self.chunks(name := f"layer/{part}")
             for index in chunks.grid.indices():
                 if not self.checksums[name][index]:
-                    self.checksums[name][index] = chunks.write(index, values[chunks.grid.region(index)])
+                    self.written(name, index, chunks.write(index, values[chunks.grid.region(index)]))
         self.checkpoint()
 
     def written_layer(self) -> Layer | None:
@@ -125,6 +133,7 @@ class Draft:
             )
         data = self.all_checksums.tobytes()
         commit = Commit("settling", self.record, xxh3_64_hexdigest(data), self.job)
-        self.writer.files.write(f"{CHECKSUMS}/{commit.checksums}", data)
+        self.writer.files.write(key := f"{CHECKSUMS}/{commit.checksums}", data)
+        self._flush(key)
         self.writer.publish(commit)
         self.writer.settle(commit)

@@ -38,7 +38,10 @@ class Files(Protocol):
 @runtime_checkable
 class WritableFiles(Files, Protocol):
     def write(self, key: str, data: bytes) -> None:
-        """Replace a file atomically and durably."""
+        """Replace a file atomically. After a power cut it is whole or as before, until `flush`."""
+
+    def flush(self, keys: list[str]) -> None:
+        """Make these files' names survive a power cut. It costs little more for many than for one."""
 
     def move(self, key: str, new_key: str) -> None: ...
 
@@ -113,15 +116,18 @@ class Folder:
             (self.root / temporary).unlink(missing_ok=True)
             raise
 
+    def flush(self, keys: list[str]) -> None:
+        for folder in {folder for key in keys for folder in Path(key).parents}:
+            sync_folder(self.root / folder)
+
     def move(self, key: str, new_key: str) -> None:
         self._rename(key, new_key)
         self._prune([key])
 
     def _rename(self, key: str, new_key: str) -> None:
         path = self._inside(new_key)
-        make_folder(path.parent)
+        path.parent.mkdir(parents=True, exist_ok=True)
         self._inside(key).replace(path)
-        sync_folder(path.parent)
 
     def delete(self, keys: list[str]) -> None:
         for key in keys:

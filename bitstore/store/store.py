@@ -18,7 +18,7 @@ from bitstore.store.files import LEDGER, RECORD
 from bitstore.store.locations import Location, for_reading
 from bitstore.store.record import FORMAT
 from bitstore.store.version import Version, latest
-from bitstore.store.words import StoredWords
+from bitstore.store.words import StoredWords, split_by_chunk
 from bitstore.tables.schema import MISSING, Target
 
 
@@ -80,6 +80,15 @@ class Store:
         """The text of the id column, as an array of objects."""
         return None if self.id_name is None else self.version.arrays["ids"].read()
 
+    def ids_of(self, rows: slice) -> np.ndarray:
+        """`ids[rows]`, without holding the others: ten million short ids take 700 MB."""
+        array = self.version.arrays["ids"]
+        picked = np.arange(*rows.indices(self.n_rows))
+        ids = np.empty(len(picked), object)
+        for number, into, within in split_by_chunk(picked, array.grid.chunks[0]):
+            ids[into] = array.chunk((number,))[within]
+        return ids
+
     def n_bytes(self) -> int:
         """The size of the store's files."""
         return sum(size for _, size in self.version.files.sizes())
@@ -119,7 +128,7 @@ class Store:
             "target": "none",
         }
         if target:
-            values = f"classes {_some(target.labels)}" if target.task == "classification" else "numbers"
+            values = _some(target.labels, " classes") if target.task == "classification" else "numbers"
             lines["target"] = f"{target.name!r:.60}, {values}"
         if self.id_name is not None:
             lines["id"] = f"{self.id_name!r:.60}"
@@ -137,9 +146,9 @@ class Store:
         return f"<table><caption>Store {html.escape(self.location)}</caption>{rows}</table>"
 
 
-def _some(values: Any, most: int = 6) -> str:
+def _some(values: Any, unit: str = "", most: int = 6) -> str:
     shown = [f"{value!r:.40}" for value in values[:most]] + ["…"] * (len(values) > most)
-    return f"{len(values):,} ({', '.join(shown)})"
+    return f"{len(values):,}{unit} ({', '.join(shown)})"
 
 
 def open(location: Location) -> Store:

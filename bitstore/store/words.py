@@ -27,13 +27,13 @@ class StoredWords:
     def read(self, rows: Rows, words: range) -> np.ndarray:
         result = np.empty((len(rows), len(words)), np.uint64)
         height, width = self.array.grid.chunks
-        for i, to_rows, from_rows in _split(rows, height):
-            for j, to_words, from_words in _split(words, width):
+        for i, to_rows, from_rows in split_by_chunk(rows, height):
+            for j, to_words, from_words in split_by_chunk(words, width):
                 result[to_rows, to_words] = self.array.chunk((i, j))[from_rows, from_words]
         return result
 
 
-def _split(positions: Rows, size: int) -> Iterator[tuple[int, Pick, Pick]]:
+def split_by_chunk(positions: Rows, size: int) -> Iterator[tuple[int, Pick, Pick]]:
     """For each chunk touched: its number, where its values go, and where in the chunk they lie."""
     if not len(positions):
         return

@@ -55,6 +55,7 @@ class Writer:
     def publish(self, commit: Commit) -> None:
         self.check_lock()
         self.files.write(RECORD, commit.to_bytes())
+        self.files.flush([RECORD])
 
     def interrupted(self, base: Version | None = None) -> Draft | None:
         """The draft that an earlier writer left."""
@@ -118,6 +119,7 @@ class Writer:
         for key, document in metadata.items():
             self.files.write(key, json.dumps(document, indent=1).encode())
         self.files.delete([PROGRESS])
+        self.files.flush([PROGRESS, *metadata, *(key.removeprefix(f"{STAGE}/") for key in staged)])
         self.publish(replace(commit, state="ready", job=""))
 
     def _sweep(self, record: Record | None, spare: Callable[[str], bool]) -> None:

@@ -15,6 +15,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, ru
 
 import bitstore
 from bitstore import StoreError
+from bitstore.store.files import Folder
 from bitstore.store.writer import Writer
 from tests.store import kit
 
@@ -183,3 +184,20 @@ def test_real_kills_and_random_damage():
     result = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr
     assert "finished: 6" in result.stdout and "reported: 30" in result.stdout
+
+
+@pytest.mark.parametrize("name", ["build", "overwrite", "append"])
+def test_every_file_is_flushed_before_the_record_refers_to_it(path, monkeypatch, name):
+    if name != "build":
+        JOBS["build"](path)
+    unflushed, rename = set(), Folder._rename
+
+    def renaming(self, key, new_key):
+        assert new_key != "zarr.json" or not unflushed
+        rename(self, key, new_key)
+        unflushed.add((path / new_key).parent)
+
+    monkeypatch.setattr(Folder, "_rename", renaming)
+    monkeypatch.setattr("bitstore.store.files.sync_folder", unflushed.discard)
+    JOBS[name](path)
+    assert not unflushed

@@ -36,6 +36,11 @@ def test_any_selection_gives_the_layers_bits(wide, rows, nodes):
     assert np.array_equal(store.bits[rows, nodes].bits(), bits[rows, nodes])
 
 
+@given(rows=st.slices(70))
+def test_some_ids_are_read_without_the_others(wide, rows):
+    assert wide[0].ids_of(rows).tolist() == kit.frame(70).name.tolist()[rows]
+
+
 def test_a_selection_reads_only_its_own_chunks_and_only_when_asked(wide, monkeypatch):
     keys, read = [], Folder.read
     monkeypatch.setattr(Folder, "read", lambda self, key, limit: keys.append(key) or read(self, key, limit))
