@@ -20,7 +20,7 @@ BUDGET = ("--memory", "1GB")
 
 
 def split(path: Path, rule: str) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """The official split, or else a seeded fifth to test; where most rows repeat, equal rows stay together."""
+    """The official split, or a seeded fifth to test; where most rows repeat, equal rows stay together."""
     frame = pd.read_parquet(path)
     if rule.startswith("last"):
         tested = np.arange(len(frame)) >= len(frame) - int(rule.split()[1])

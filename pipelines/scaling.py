@@ -17,7 +17,7 @@ PART_ROWS = 100_000
 
 
 def generated(n_rows: int, seed: int) -> pd.DataFrame:
-    """Twelve numbers and two categories. The class is a noisy function with curves, steps and interactions."""
+    """Twelve numbers and two categories. The class is noisy, with curves, steps and interactions."""
     rng = np.random.default_rng(seed)
     x, colour, shop = (
         rng.standard_normal((12, n_rows)),

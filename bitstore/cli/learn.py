@@ -23,7 +23,7 @@ Encoding = Annotated[
     str | None,
     Option(metavar="bits|words8..64", help="How a library's learner reads the words.  [default: bits]"),
 ]
-_MODEL_HELP = (
+MODEL_HELP = (
     "kernel, svm, logistic, ridge, knn, lmnn, liblinear, xgboost, mlp, tree, bagging, forest, adaboost, "
     "logitboost or gbrt."
 )
@@ -64,7 +64,7 @@ def _seconds(duration: str | None) -> float | None:
 def train(
     location: StoreArgument,
     output: Annotated[str, Option("--output", "-o", metavar="MODEL", help="The model file to write.")],
-    model: Annotated[str, Option(metavar="NAME", help=_MODEL_HELP)] = "kernel",
+    model: Annotated[str, Option(metavar="NAME", help=MODEL_HELP)] = "kernel",
     nodes: Nodes = None,
     labels: Labels = None,
     target: LabelColumn = None,
@@ -134,7 +134,7 @@ def predict(
 def evaluate(
     location: StoreArgument,
     model: Annotated[
-        list[str] | None, Option(metavar="NAME", help=f"{_MODEL_HELP} Repeatable.  [default: kernel]")
+        list[str] | None, Option(metavar="NAME", help=f"{MODEL_HELP} Repeatable.  [default: kernel]")
     ] = None,
     nodes: Nodes = None,
     folds: Annotated[int, Option(metavar="N", help="The number of folds.")] = 5,
@@ -172,9 +172,10 @@ def evaluate(
     figure = plot and plots.new_figure(plot, overwrite)
     store = as_store(location)
     width = first_nodes(store, nodes).n_nodes
-    y, info = target_of(store, labels, target, task, memory)  # type: ignore[arg-type]
-    given = {} if labels is None else {"y": y, "task": info.task}
-    del y
+    given: dict[str, Any] = {}
+    if labels or target or task:
+        given["y"], info = target_of(store, labels, target, task, memory)  # type: ignore[arg-type]
+        given["task"] = info.task
     if groups is not None:
         given["groups"] = groups_of(store, labels, groups, memory)
     if time_order or time_column is not None:

@@ -12,6 +12,7 @@ from bitstore.kernels.draws import node_key, scramble, uniform_lanes
 from bitstore.kernels.simd import WIDE, aligned, element, fma, inlined, kernel, load, pack, splat, store
 
 LANES = 64 if WIDE else 16  # six rows of these fill the registers
+PIECE = np.uint64 if WIDE else np.uint16  # holds one bit for each lane
 BAND = 768  # rows whose output stays in the cache while the nodes pass
 
 
@@ -46,52 +47,56 @@ def project_rows(
         store(result, n, value)
 
 
+@inlined
+def _category_sum(features: np.ndarray, keys: np.ndarray, node: int) -> Any:
+    low, high = load(keys, node, LANES), load(keys, keys.shape[1] + node, LANES)
+    value = splat(np.float32(0), LANES)
+    for feature in features:
+        if feature >= 0:
+            value = value + _weights(feature, low, high)
+    return value
+
+
 @kernel
 def encode_dense(
-    numbers: np.ndarray, features: np.ndarray, keys: np.ndarray, thresholds: np.ndarray, words: np.ndarray
+    numbers: np.ndarray, features: np.ndarray, keys: np.ndarray, thresholds: np.ndarray, pieces: np.ndarray
 ) -> None:
-    """Set bits in zeroed `words`. `features` numbers each row's one-hot levels, with -1 for none."""
+    """Fill `pieces`, the words seen as PIECE. `features` numbers each row's one-hot levels; -1 is none."""
     n_rows, width = numbers.shape
-    weights = aligned(width * LANES, np.float32)
-    starts = aligned(6 * LANES, np.float32)
+    # As many nodes at a time as keep their weights in the first-level cache.
+    span = LANES * max(1, min(8, 4096 // (LANES * max(width, 1))))
+    weights, starts = aligned(width * span, np.float32), aligned(6 * LANES, np.float32)
     for top in range(0, n_rows, BAND):
-        for node in range(0, len(thresholds), LANES):
-            low, high = load(keys, node, LANES), load(keys, keys.shape[1] + node, LANES)
-            for column in range(width):
-                store(weights, column * LANES, _weights(column, low, high))
-            word, shift = np.uint64(node // 64), np.uint64(node % 64)
-            for i in range(top, min(top + BAND, n_rows), 6):
-                # A short last tile repeats the last row.
-                last = n_rows - 1
-                r = (
-                    i,
-                    min(i + 1, last),
-                    min(i + 2, last),
-                    min(i + 3, last),
-                    min(i + 4, last),
-                    min(i + 5, last),
-                )
-                for k in range(6 if features.shape[1] else 0):
-                    start = splat(np.float32(0), LANES)
-                    for feature in features[r[k]]:
-                        if feature >= 0:
-                            start = start + _weights(feature, low, high)
-                    store(starts, k * LANES, start)
-                p0, p1 = load(starts, 0, LANES), load(starts, LANES, LANES)
-                p2, p3 = load(starts, 2 * LANES, LANES), load(starts, 3 * LANES, LANES)
-                p4, p5 = load(starts, 4 * LANES, LANES), load(starts, 5 * LANES, LANES)
+        for first in range(0, len(thresholds), span):
+            nodes = range(first, min(first + span, len(thresholds)), LANES)
+            for node in nodes:
+                low, high = load(keys, node, LANES), load(keys, keys.shape[1] + node, LANES)
                 for column in range(width):
-                    weight = load(weights, column * LANES, LANES)
-                    p0 = fma(weight, element(numbers, r[0] * width + column), p0)
-                    p1 = fma(weight, element(numbers, r[1] * width + column), p1)
-                    p2 = fma(weight, element(numbers, r[2] * width + column), p2)
-                    p3 = fma(weight, element(numbers, r[3] * width + column), p3)
-                    p4 = fma(weight, element(numbers, r[4] * width + column), p4)
-                    p5 = fma(weight, element(numbers, r[5] * width + column), p5)
-                cut = load(thresholds, node, LANES)
-                words[np.uint64(r[0]), word] |= pack(p0 > cut) << shift
-                words[np.uint64(r[1]), word] |= pack(p1 > cut) << shift
-                words[np.uint64(r[2]), word] |= pack(p2 > cut) << shift
-                words[np.uint64(r[3]), word] |= pack(p3 > cut) << shift
-                words[np.uint64(r[4]), word] |= pack(p4 > cut) << shift
-                words[np.uint64(r[5]), word] |= pack(p5 > cut) << shift
+                    store(weights, (node - first) * width + column * LANES, _weights(column, low, high))
+            for i in range(top, min(top + BAND, n_rows), 6):
+                last = n_rows - 1  # a short last tile repeats the last row
+                r0, r1, r2 = i, min(i + 1, last), min(i + 2, last)
+                r3, r4, r5 = min(i + 3, last), min(i + 4, last), min(i + 5, last)
+                for node in nodes:
+                    p0 = p1 = p2 = p3 = p4 = p5 = splat(np.float32(0), LANES)
+                    if features.shape[1]:
+                        for k in range(6):
+                            store(starts, k * LANES, _category_sum(features[min(i + k, last)], keys, node))
+                        p0, p1 = load(starts, 0, LANES), load(starts, LANES, LANES)
+                        p2, p3 = load(starts, 2 * LANES, LANES), load(starts, 3 * LANES, LANES)
+                        p4, p5 = load(starts, 4 * LANES, LANES), load(starts, 5 * LANES, LANES)
+                    for column in range(width):
+                        weight = load(weights, (node - first) * width + column * LANES, LANES)
+                        p0 = fma(weight, element(numbers, r0 * width + column), p0)
+                        p1 = fma(weight, element(numbers, r1 * width + column), p1)
+                        p2 = fma(weight, element(numbers, r2 * width + column), p2)
+                        p3 = fma(weight, element(numbers, r3 * width + column), p3)
+                        p4 = fma(weight, element(numbers, r4 * width + column), p4)
+                        p5 = fma(weight, element(numbers, r5 * width + column), p5)
+                    cut, piece = load(thresholds, node, LANES), np.uint64(node) // np.uint64(LANES)
+                    pieces[np.uint64(r0), piece] = pack(p0 > cut)
+                    pieces[np.uint64(r1), piece] = pack(p1 > cut)
+                    pieces[np.uint64(r2), piece] = pack(p2 > cut)
+                    pieces[np.uint64(r3), piece] = pack(p3 > cut)
+                    pieces[np.uint64(r4), piece] = pack(p4 > cut)
+                    pieces[np.uint64(r5), piece] = pack(p5 > cut)

@@ -8,7 +8,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from bitstore.kernels.dense import draw_keys, encode_dense, project_rows
+from bitstore.kernels.dense import PIECE, draw_keys, encode_dense, project_rows
 from bitstore.kernels.draws import mix
 from bitstore.kernels.simd import read_only
 from bitstore.layer.base import NODE_BATCH, Cells, Layer, standardise
@@ -76,10 +76,10 @@ class DenseLayer(Layer):
         keys = draw_keys(np.uint64(self.seed), nodes.start, len(nodes))
         thresholds = np.full(keys.shape[1], np.inf, np.float32)
         thresholds[: len(nodes)] = self.thresholds[nodes.start : nodes.stop]
-        words = np.zeros((len(cells), words_for(len(nodes))), np.uint64)
+        words = np.empty((len(cells), words_for(len(nodes))), np.uint64)
         for rows, numbers in self._slabs(cells, np.arange(len(self.centres))):
             filled = read_only(np.where(np.isnan(numbers), np.float32(0), numbers), np.float32)
-            encode_dense(filled, self._features(cells.codes[rows]), keys, thresholds, words[rows])
+            encode_dense(filled, self._features(cells.codes[rows]), keys, thresholds, words[rows].view(PIECE))
         return words
 
     def _is_consistent(self) -> bool:

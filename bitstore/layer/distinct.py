@@ -43,8 +43,8 @@ class Ragged:
         offsets = np.cumsum([0, *sizes, *[len(block)] * block.codes.shape[1]], dtype=np.int64)
         return cls(offsets, values)
 
-    def __iter__(self) -> Iterator[np.ndarray]:
-        return iter(np.split(self.values, self.offsets[1:-1]))
+    def column(self, index: int) -> np.ndarray:
+        return self.values[self.offsets[index] : self.offsets[index + 1]]
 
     def merged(self, other: "Ragged", most: int) -> "Ragged":
         """The sample of the values of both. `self` must be a sample already."""

@@ -44,7 +44,7 @@ class PairsLayer(Layer):
         points = [np.empty(0, np.uint32)] * n_columns
         # If nothing varies, the first column still gives the nodes something to read.
         for column in np.flatnonzero(varies) if varies.any() else [0]:
-            values = np.sort(sample.values[sample.offsets[column] : sample.offsets[column + 1]])
+            values = np.sort(sample.column(column))
             if column >= n_numeric:
                 points[column] = values.astype(np.int32).view(np.uint32)
                 continue

@@ -55,6 +55,10 @@ def save(model: Any, path: str | os.PathLike[str], overwrite: bool = False) -> N
             file.flush()
             os.fsync(file.fileno())
         draft.replace(path)
+    except OSError as error:
+        raise ModelError(
+            f"Could not write {path}: {error.strerror or error}. Nothing was replaced."
+        ) from None
     finally:
         draft.unlink(missing_ok=True)
 
@@ -84,6 +88,7 @@ def load(path: str | os.PathLike[str]) -> Any:
         AttributeError,
         RuntimeError,
         EOFError,
+        OSError,
         MemoryError,
     ) as error:
         raise ModelError(

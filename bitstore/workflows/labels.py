@@ -15,6 +15,11 @@ from bitstore.tables import MISSING, ReadOptions, Target
 from bitstore.tables.schema import Task
 
 
+def _options(task: Task | None = None) -> ReadOptions:
+    """A table of labels always has a header; without one it would be a row short, and be refused."""
+    return ReadOptions(header=True, task=task)
+
+
 def as_store(store: Any) -> Store:
     return store if isinstance(store, Store) else open_store(store)
 
@@ -38,7 +43,7 @@ def target_of(
     """Each stored row's label, or its number, and what kind of target they make."""
     if labels is not None:
         stored = store.target_info
-        if target is None and stored and stored.name in tables.column_names(labels, ReadOptions()):
+        if target is None and stored and stored.name in tables.column_names(labels, _options()):
             target = stored.name
         info, values = column_for(store, labels, target, task, memory)
         if info.task == "regression":
@@ -77,8 +82,8 @@ def column_for(
     store: Store, table: Any, column: str | None, task: Task | None, memory: Memory = None
 ) -> tuple[Target, np.ndarray]:
     """A column as codes or numbers, in the store's order. If both have the id column, rows match by it."""
-    info, values = tables.read_column(table, column, ReadOptions(task=task), memory)
-    if store.id_name is not None and store.id_name in tables.column_names(table, ReadOptions()):
+    info, values = tables.read_column(table, column, _options(task), memory)
+    if store.id_name is not None and store.id_name in tables.column_names(table, _options()):
         rows = _rows_by_id(store, table, memory)
         return info, np.append(values, np.nan if info.task == "regression" else MISSING).astype(values.dtype)[
             rows
@@ -93,7 +98,7 @@ def column_for(
 
 def _rows_by_id(store: Store, table: Any, memory: Memory) -> np.ndarray:
     """The table's row for each stored row, or -1 where it has none."""
-    info, codes = tables.read_column(table, store.id_name, ReadOptions(task="classification"), memory)
+    info, codes = tables.read_column(table, store.id_name, _options("classification"), memory)
     theirs, ours = (
         pd.Index(np.array([*map(str, info.labels), ""], object)[codes]),
         pd.Index(store.ids).fillna(""),

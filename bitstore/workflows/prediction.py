@@ -26,9 +26,8 @@ def batches(source: Any, layer: Layer, memory: Memory = None, **reading: Any) ->
         if reading:
             raise BitstoreError("The options for reading a table do not apply to a store. Leave them out.")
         store = as_store(only)
-        ids = {} if store.id_name is None else {store.id_name: np.asarray(store.ids)}
         return store.n_rows, (
-            (store.bits[rows], {name: values[rows] for name, values in ids.items()})
+            (store.bits[rows], {} if store.id_name is None else {store.id_name: store.ids_of(rows)})
             for rows in spans(store.n_rows, 2**16)
         )
     table = open_table(source, like=layer.schema, options=ReadOptions(**reading), memory=memory)

@@ -21,12 +21,13 @@ def decay_for(distances: np.ndarray, sharpness: float) -> float:
 
 
 def leave_one_out(
-    kernel: np.ndarray, targets: np.ndarray, weights: np.ndarray, ridges: np.ndarray
+    kernel: np.ndarray, targets: np.ndarray, weights: np.ndarray, ridge: float | None
 ) -> tuple[float, np.ndarray, np.ndarray]:
-    """The best ridge, its coefficients, and each row's score had it been left out. `kernel` is destroyed.
+    """The ridge (unless given, the best), its coefficients, and each row's score had it been left out.
 
-    `targets` is (rows, outputs) and centred. One eigendecomposition serves every ridge.
+    `targets` is (rows, outputs) and centred; `kernel` is destroyed. One eigendecomposition serves every ridge.
     """
+    ridges = RIDGES if ridge is None else np.array([ridge])
     roots = np.sqrt(weights)[:, None]
     kernel *= roots
     kernel *= roots.T
@@ -88,9 +89,8 @@ def fit_exact(
     kernel = distances * -decay
     del distances
     means = objective.means(y, weights)
-    ridges = RIDGES if ridge is None else np.array([ridge])
     ridge, coefficients, left_out = leave_one_out(
-        np.exp(kernel, out=kernel), objective.targets(y).T - means, weights, ridges
+        np.exp(kernel, out=kernel), objective.targets(y).T - means, weights, ridge
     )
     terms = objective.kernel_terms((left_out + means).T)
     mix = objective.blend(terms, y, weights)

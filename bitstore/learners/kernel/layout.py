@@ -62,6 +62,11 @@ class Layout:
     def n_centres(self) -> int:
         return min(self.n_rows, self._fewer_for_many_outputs(2**16, 2**23 // self.n_members))
 
+    @property
+    def max_sweeps(self) -> int:
+        """A sweep costs the square of the centres, so few centres can afford more."""
+        return int(np.clip(2**17 // self.n_centres, 3, 12))
+
     def random(self, *purpose: int) -> np.random.Generator:
         """A generator for each step, so that a resumed run draws what an unbroken one would."""
         return np.random.default_rng([len(purpose), *purpose, self.seed])

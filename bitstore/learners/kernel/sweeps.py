@@ -17,15 +17,14 @@ from bitstore.kernels.hamming import hamming
 from bitstore.kernels.picking import pick_nodes
 from bitstore.kernels.simd import read_only
 from bitstore.learners.kernel.boosting import Problem
-from bitstore.learners.kernel.exact import RIDGES, decay_for, leave_one_out
+from bitstore.learners.kernel.exact import decay_for, leave_one_out
 from bitstore.learners.kernel.layout import GROUP_WORDS, Layout
 from bitstore.learners.saveable import Saveable
 from bitstore.learners.tiles import spans
 from bitstore.runtime import Plan, map_tasks, track
 
 N_PICKED = 4096
-SHARPNESS = 2.0
-MAX_SWEEPS = 3
+SHARPNESS = (0.7, 2.0)
 BLOCK = 1536
 TILE = 384
 # Below this, rounding in float32 would outweigh the ridge where rows repeat.
@@ -87,6 +86,18 @@ def _factor(words: np.ndarray, decay: float, ridges: np.ndarray) -> np.ndarray:
     return np.linalg.cholesky(system)
 
 
+def _tuned(
+    words: np.ndarray, targets: np.ndarray, weights: np.ndarray, ridge: float | None
+) -> tuple[float, float]:
+    """The decay and the ridge with the least leave-one-out error on a sample."""
+    distances, trials = hamming(words, words), []
+    for sharpness in SHARPNESS:
+        decay = decay_for(distances, sharpness)
+        chosen, _, left_out = leave_one_out(np.exp(-decay * distances), targets, weights, ridge)
+        trials.append((weights @ np.square(left_out - targets).sum(axis=1), decay, chosen))
+    return min(trials)[1:]
+
+
 def solver_bytes(layout: Layout) -> int:
     rows = layout.n_centres + layout.n_members * layout.n_held_out
     arrays = layout.n_centres * (N_PICKED // 8 + 4 * layout.n_outputs * (layout.n_members + 4))
@@ -107,11 +118,7 @@ def sweep(
     held_out = [_picked(page.tile, len(page.rows), nodes) for page in problem.pages.held_out]
 
     sample = rng.permutation(len(rows))[:BLOCK]
-    distances = hamming(centres[sample], centres[sample])
-    decay = decay_for(distances, SHARPNESS)
-    if ridge is None:
-        ridge = leave_one_out(np.exp(-decay * distances), targets[sample], weights[sample], RIDGES)[0]
-    del distances
+    decay, ridge = _tuned(centres[sample], targets[sample], weights[sample], ridge)
     ridges = np.maximum(ridge / weights, LEAST_RIDGE)
     coefficients = np.zeros((len(rows), layout.n_members, layout.n_outputs), np.float32)
 
@@ -130,9 +137,9 @@ def sweep(
         )
         coefficients[block] += step.reshape(residuals.shape)
 
-    for index in range(MAX_SWEEPS):
+    for index in range(layout.max_sweeps):
         n_active = len(rows) if index else 0  # the first sweep meets zeros in the blocks ahead
-        with track(f"Kernel sweep {index + 1} of at most {MAX_SWEEPS}", len(rows)) as advance:
+        with track(f"Kernel sweep {index + 1} of at most {layout.max_sweeps}", len(rows)) as advance:
             for holder in np.unique(holders):
                 same = np.flatnonzero(holders == holder)
                 for block in np.array_split(rng.permutation(same) if index else same, -(-len(same) // BLOCK)):

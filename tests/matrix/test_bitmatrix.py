@@ -1,0 +1,116 @@
+import pickle
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from bitstore import BitMatrix, BitstoreError, BudgetError
+from bitstore.matrix import cached, load, map_blocks
+from bitstore.matrix.sources import InMemory, Stacked
+from bitstore.runtime import Plan
+
+BITS = np.random.default_rng(0).integers(2, size=(40, 300), dtype=np.uint8)
+
+
+class Counting:
+    """A lazy source that counts its reads."""
+
+    chunk_rows, scratch = 16, 0
+
+    def __init__(self):
+        self.words, self.reads = InMemory(BitMatrix.from_bits(BITS).words()), 0
+
+    def read(self, rows, words):
+        self.reads += 1
+        return self.words.read(rows, words)
+
+
+def lazy():
+    return BitMatrix(Counting(), range(40), range(300))
+
+
+row_keys = st.slices(40) | st.lists(st.integers(-40, 39)) | st.lists(st.booleans(), min_size=40, max_size=40)
+node_keys = st.integers(0, 299).flatmap(
+    lambda start: st.builds(slice, st.just(start), st.integers(start + 1, 300))
+)
+
+
+def test_bit_p_of_word_w_is_node_64w_plus_p():
+    bits = np.zeros((1, 70))
+    bits[0, [0, 2, 65]] = 1
+    assert BitMatrix.from_bits(bits).words().tolist() == [[5, 2]]
+
+
+@given(row_keys, node_keys, st.slices(10))
+def test_indexing_is_lazy_and_equals_numpy(rows, nodes, again):
+    X = lazy()
+    picked, expected = X[rows, ...][:, nodes][again], BITS[rows][:, nodes][again]
+    assert X.source.reads == 0
+    assert picked.shape == expected.shape
+    words = BitMatrix.from_bits(expected).words()
+    np.testing.assert_array_equal(np.asarray(picked), expected)
+    np.testing.assert_array_equal(picked.words(), words)
+    np.testing.assert_array_equal(load(picked, Plan.of()), words)
+    np.testing.assert_array_equal(cached(picked, Plan.of()).words(), words)
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(picked)).words(), words)
+
+
+def test_to_dask_is_lazy_and_gives_the_words():
+    X = lazy()[3:, :200]
+    array = X.to_dask()
+    assert X.source.reads == 0
+    np.testing.assert_array_equal(array.compute(), BitMatrix.from_bits(BITS[3:, :200]).words())
+
+
+def test_stray_tail_bits_are_masked_and_the_callers_array_is_untouched():
+    words = np.full((2, 1), 2**64 - 1, np.uint64)
+    assert BitMatrix.from_words(words, 3).words().tolist() == [[7], [7]]
+    assert BitMatrix.from_words(words, 3)[[0]].words().tolist() == [[7]]
+    assert (words == 2**64 - 1).all()
+
+
+@given(row_keys, st.integers(1, 39))
+def test_a_cached_head_and_a_lazy_tail_read_as_one(rows, n_head):
+    X = lazy()
+    both = BitMatrix(Stacked(InMemory(X[:n_head].words()), n_head, X[n_head:]), range(40), range(300))
+    np.testing.assert_array_equal(both[rows, 64:].bits(), BITS[rows][:, 64:])
+
+
+def test_a_cache_is_read_once_and_only_when_the_budget_allows():
+    X = lazy()
+    held = cached(X, Plan.of())
+    reads = X.source.reads
+    held.words()
+    assert X.source.reads == reads
+    assert not cached(X, Plan(budget=331_000_000, workers=2)).in_memory
+
+
+def weighted_ones(words, weights, offset):
+    return np.bitwise_count(words).sum(axis=1) * weights + offset
+
+
+def test_blocks_come_in_order_with_their_own_rows():
+    weights = np.arange(40)
+    blocks = map_blocks(weighted_ones, lazy(), 5, plan=Plan.of(), block_rows=7, per_row=(weights,))
+    np.testing.assert_array_equal(
+        np.concatenate([part for _, part in blocks]), BITS.sum(axis=1) * weights + 5
+    )
+
+
+@pytest.mark.parametrize("key", [[40], [0.5], [True], (..., 3), (..., slice(5, 5)), (..., slice(0, 9, 2))])
+def test_bad_indices_are_refused(key):
+    with pytest.raises(IndexError):
+        lazy()[key]
+
+
+def test_bad_words_are_refused():
+    with pytest.raises(BitstoreError, match="uint64"):
+        BitMatrix.from_words(np.zeros((2, 2)), 100)
+    with pytest.raises(BitstoreError, match="65 to 128 nodes"):
+        BitMatrix.from_words(np.zeros((2, 2), np.uint64), 64)
+
+
+def test_unpacking_more_than_fits_is_refused_before_any_read():
+    with pytest.raises(BudgetError, match="fewer rows or nodes"):
+        np.asarray(BitMatrix(Counting(), range(10**8), range(10**6)))
