@@ -1,6 +1,8 @@
 """The list of commands, and the one place where a refusal becomes a message and an exit code."""
 
+import atexit
 import errno
+import gc
 import sys
 import warnings
 
@@ -39,6 +41,9 @@ for command in (
 
 
 def main() -> None:
+    # The libraries make a great many objects as they load; collecting among them costs half a second.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     warnings.showwarning = lambda message, *_, **__: say(f"Warning: {message}")
     try:
         app(prog_name="bitstore")

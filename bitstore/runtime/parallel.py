@@ -1,16 +1,19 @@
 """All parallel work goes through `map_tasks`: Dask's threads, or its cluster when a client is active."""
 
+import os
 import sys
 import warnings
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import CancelledError, Executor, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache, partial
 from itertools import islice
+from threading import Lock
 from typing import Any, TypeVar
 from uuid import uuid4
+from weakref import WeakSet
 
 import cloudpickle
 import dask
@@ -26,6 +29,7 @@ Result = TypeVar("Result")
 CONNECT_SECONDS = 10
 
 _local = ContextVar("local", default=False)
+_inside_task = ContextVar("inside_task", default=False)
 
 
 def _client() -> Any:
@@ -95,6 +99,8 @@ def map_tasks(
     `function` must be defined at module level, and must return its result rather than write into
     `shared`, which a cluster copies. A cluster that loses a worker runs some tasks twice.
     """
+    if _inside_task.get():  # waiting here for the other threads could leave none to do the work
+        return (function(item, *shared) for item in items)
     if (client := _client()) is not None:
         return _on_cluster(client, function, iter(items), shared, ahead)
     return _on_threads(function, iter(items), shared, workers, ahead)
@@ -105,13 +111,45 @@ def _thread_pools() -> ThreadpoolController:
     return ThreadpoolController()
 
 
+@cache
+def _lasting_threads(workers: int) -> ThreadPoolExecutor:
+    """The allocator keeps freed memory for each thread, so new threads on every call would add up."""
+    return ThreadPoolExecutor(workers, initializer=_inside_task.set, initargs=(True,))
+
+
+if hasattr(os, "register_at_fork"):  # a forked process has none of the threads
+    os.register_at_fork(after_in_child=_lasting_threads.cache_clear)
+
+
+class _Share(Executor):
+    """One call's use of the lasting threads. No task of the call outlives it."""
+
+    def __init__(self, workers: int) -> None:
+        self._max_workers = workers  # Dask reads this
+        self.futures: WeakSet[Future[Any]] = WeakSet()
+        self.lock, self.closed = Lock(), False
+
+    def submit(self, task: Callable[..., Any], /, *arguments: Any, **named: Any) -> Future[Any]:
+        with self.lock:
+            if self.closed:
+                raise CancelledError
+            future = _lasting_threads(self._max_workers).submit(task, *arguments, **named)
+            self.futures.add(future)
+        return future
+
+    def close(self) -> None:
+        with self.lock:
+            self.closed = True
+        wait([future for future in list(self.futures) if not future.cancel()])
+
+
 def _on_threads(
     function: Callable[..., Result], items: Iterator[Any], shared: tuple[Any, ...], workers: int, ahead: int
 ) -> Generator[Result, None, None]:
     # Several small graphs share one pool, so that no thread waits for the last task of a graph.
     size = max(1, workers * ahead // 4)
     graphs = workers * ahead // size
-    pool, drivers = ThreadPoolExecutor(workers), ThreadPoolExecutor(graphs)
+    pool, drivers = _Share(workers), ThreadPoolExecutor(graphs)
     compute = partial(dask.threaded.get, pool=pool, chunksize=1, callbacks=list(Callback.active))
     running: deque[Any] = deque()
     with _thread_pools().limit(limits=1, user_api="blas"):
@@ -126,8 +164,7 @@ def _on_threads(
                     return
                 yield from running.popleft().result()
         finally:
-            # No task outlives the call. Queued ones are cancelled; their graphs then end with an error.
-            pool.shutdown(cancel_futures=True)
+            pool.close()  # queued tasks are cancelled; their graphs then end with an error
             drivers.shutdown()
 
 

@@ -92,6 +92,12 @@ def test_rows_without_a_target_are_left_out_and_a_class_of_one_row_works():
     np.testing.assert_array_equal(model.predict_proba(X), clone(model).fit(X[:100], y[:100]).predict_proba(X))
 
 
+@pytest.mark.parametrize("solver", ["exact", "blend"])
+def test_a_class_of_weight_zero_is_never_predicted(solver):
+    model = KernelClassifier(solver=solver, class_weight={"low": 0}, time_limit=1e-9)
+    assert set(model.fit(X, classes_of(TABLE)).predict(X)) == {"middle", "high"}
+
+
 def test_the_budget_and_the_workers_do_not_change_the_model():
     y = classes_of(TABLE)
     with dask.config.set(num_workers=1):

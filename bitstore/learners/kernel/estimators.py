@@ -55,6 +55,8 @@ class _KernelModel(BitLearner):
         for name in ("alpha", "time_limit"):
             if getattr(self, name) is not None:
                 check_positive(name, getattr(self, name))
+        if not weights.all():  # a class of weight 0
+            X, y, weights = X[weights > 0], y[weights > 0], weights[weights > 0]
         # Only the ratios of weights count. Equal ones stay a view that takes no memory.
         weights = weights / weights.mean() if weights.strides[0] else np.broadcast_to(1.0, len(weights))
         common = (X, y, weights, objective, self.alpha, Plan.of(self.memory))

@@ -25,7 +25,7 @@ def leave_one_out(
 ) -> tuple[float, np.ndarray, np.ndarray]:
     """The ridge (unless given, the best), its coefficients, and each row's score had it been left out.
 
-    `targets` is (rows, outputs) and centred; `kernel` is destroyed. One eigendecomposition serves every ridge.
+    `targets` is (rows, outputs) and centred; `kernel` is destroyed. One eigendecomposition serves all ridges.
     """
     ridges = RIDGES if ridge is None else np.array([ridge])
     roots = np.sqrt(weights)[:, None]

@@ -37,7 +37,8 @@ class Classes(Saveable):
         return (np.bincount(y, weights, self.n_classes) / weights.sum())[-self.n_outputs :]
 
     def constant_scores(self, means: np.ndarray) -> np.ndarray:
-        return np.log(means / (1 - means) if self.n_outputs == 1 else means).clip(-30, 30)
+        means = means.clip(1e-12, 1 - 1e-12)
+        return np.log(means / (1 - means) if self.n_outputs == 1 else means)
 
     def derivatives(self, scores: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The slope downhill and the curvature, for each output and row."""
