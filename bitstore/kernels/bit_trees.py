@@ -60,7 +60,7 @@ def _best_split(sums: np.ndarray, totals: np.ndarray, ridge: float, scratch: np.
 
 
 @inlined
-def _partition(words: np.ndarray, bit: int, rows: np.ndarray, spare: np.ndarray) -> int:
+def _partition(words: np.ndarray, bit: int, rows: np.ndarray, spare: np.ndarray) -> np.int64:
     """Move the rows whose bit is clear to the front, keeping their order, and count them."""
     word, shift, width = bit >> 6, np.uint64(bit & 63), words.shape[1]
     n_clear = n_set = np.uint64(0)

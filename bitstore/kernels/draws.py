@@ -39,7 +39,7 @@ def below(bits: np.uint64, limit: int) -> np.int64:
 @kernel
 def normal(bits: np.uint64) -> np.float32:
     """The sum of four uniforms, scaled to mean 0 and variance 1, and never 0."""
-    added = 0
+    added = np.int64(0)
     for shift in (0, 16, 32, 48):
         added += np.int64((bits >> np.uint64(shift)) & np.uint64(0xFFFF))
     return np.float32(added - 131069.5) * np.float32(1 / 37837)

@@ -13,12 +13,15 @@ import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, types
 from numba.core.codegen import get_host_cpu_features
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import models, overload, register_model
 
-kernel = numba.njit(nogil=True, cache=True, error_model="numpy")
-inlined = numba.njit(forceinline=True, error_model="numpy")
+# Numba calls what it decorates with other arguments and types than Python would.
+intrinsic: Any = numba.extending.intrinsic
+kernel: Any = numba.njit(nogil=True, cache=True, error_model="numpy")
+inlined: Any = numba.njit(forceinline=True, error_model="numpy")
 
-_FEATURES = get_host_cpu_features() if numba.config.CPU_FEATURES is None else numba.config.CPU_FEATURES
+_CONFIG: Any = numba.config
+_FEATURES = get_host_cpu_features() if _CONFIG.CPU_FEATURES is None else _CONFIG.CPU_FEATURES
 WIDE = "+avx512f" in _FEATURES
 """Whether there are 32 registers of 512 bits. It sets tile sizes, never results."""
 
@@ -105,7 +108,9 @@ def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
         return None
 
     def generate(context: Any, builder: Any, _: Any, arguments: Any) -> None:
-        builder.store(arguments[2], _address(context, builder, array, *arguments[:2], vector), align=1)
+        builder.store(
+            arguments[2], _address(context, builder, array, arguments[0], arguments[1], vector), align=1
+        )
 
     return types.none(array, types.intp, vector), generate
 

@@ -43,7 +43,7 @@ class PairsLayer(Layer):
         centres, scales = np.zeros(n_numeric), np.ones(n_numeric)
         points = [np.empty(0, np.uint32)] * n_columns
         # If nothing varies, the first column still gives the nodes something to read.
-        for column in np.flatnonzero(varies) if varies.any() else [0]:
+        for column in np.flatnonzero(varies).tolist() if varies.any() else [0]:
             values = np.sort(sample.column(column))
             if column >= n_numeric:
                 points[column] = values.astype(np.int32).view(np.uint32)

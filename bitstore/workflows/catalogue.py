@@ -62,7 +62,7 @@ def make_models(
         )
     for given, (_, model) in zip(models, named, strict=True):
         paths = parameter_paths(model)
-        settings = {
+        settings: dict[str, Any] = {
             path: seed for path in paths.values() if path.endswith("random_state") and isinstance(given, str)
         }
         settings |= {} if memory is None else {"memory": memory}

@@ -19,6 +19,11 @@ Batch = tuple[BitMatrix, dict[str, np.ndarray]]
 """Some rows' bits, and their id column if there is one."""
 
 
+def after_ids(ids: dict[str, np.ndarray], columns: dict[str, Any]) -> pd.DataFrame:
+    """The id column, renamed if a result has its name, and then the results."""
+    return pd.DataFrame({f"id_{name}" if name in columns else name: v for name, v in ids.items()} | columns)
+
+
 def batches(source: Any, layer: Layer, memory: Memory = None, **reading: Any) -> tuple[int, Iterator[Batch]]:
     """The number of rows in a store or a raw table, and the rows in order, a bounded batch at a time."""
     only = source[0] if isinstance(source, list) and len(source) == 1 else source
@@ -65,7 +70,5 @@ def predict(model: Any, source: Any, probabilities: bool = False, **reading: Any
                 }
             else:
                 columns = {"prediction": model.predict(X)}
-            yield pd.DataFrame(
-                {f"id_{name}" if name in columns else name: v for name, v in ids.items()} | columns
-            )
+            yield after_ids(ids, columns)
             advance(len(X))

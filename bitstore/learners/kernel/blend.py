@@ -136,8 +136,8 @@ def _with_kernel(
         gains[round_.nodes] += round_.gains
     if gains.any() and time.monotonic() < deadline:
         sweeps = sweep(problem, nodes_by_gain(gains), ridge, deadline, plan)
-        for expansion, ridge, scores in sweeps:  # noqa: B007
-            terms = tree_terms + objective.kernel_terms(scores)
+        for expansion, ridge, kernel_scores in sweeps:  # noqa: B007
+            terms = tree_terms + objective.kernel_terms(kernel_scores)
             mix = objective.blend(terms, *validation)
             if not _is_better(blended(terms, mix), best, problem):
                 break

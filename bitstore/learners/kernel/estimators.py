@@ -60,6 +60,7 @@ class _KernelModel(BitLearner):
         # Only the ratios of weights count. Equal ones stay a view that takes no memory.
         weights = weights / weights.mean() if weights.strides[0] else np.broadcast_to(1.0, len(weights))
         common = (X, y, weights, objective, self.alpha, Plan.of(self.memory))
+        fitted: tuple[Readout, float | None, float]
         # BLAS threads gain little at these sizes, stall on a busy machine and change the rounding.
         with threadpool_limits(1, "blas"):
             if self.solver == "exact" or (self.solver == "auto" and len(X) <= EXACT_ROWS):

@@ -82,9 +82,9 @@ def fit_exact(
         n_rows * (25 * n_rows + 120 * objective.n_outputs), f"the kernel of {n_rows:,} rows"
     )
     centres = cached(bare(X), solving) if X.nbytes < solving.spare // 2 else bare(X)
-    distances = distances_in_memory(
-        centres, plan.reserve(X.nbytes * centres.in_memory * (not X.in_memory), "the bits")
-    ).table
+    if centres.in_memory and not X.in_memory:
+        plan = plan.reserve(X.nbytes, "the bits")
+    distances = np.asarray(distances_in_memory(centres, plan).table)
     decay = decay_for(distances, 1.0)
     kernel = distances * -decay
     del distances

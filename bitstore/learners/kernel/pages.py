@@ -85,10 +85,10 @@ def paged(X: BitMatrix, layout: Layout, plan: Plan) -> Iterator[Pages]:
         checksum = 0
         step = 4096 * max(1, 256 // layout.n_words)
         plan = plan.reserve_tasks(3 * 8 * step * layout.n_words + X.scratch, "reading the bits")
-        for rows, words in map_blocks(
+        for span, words in map_blocks(
             _unchanged, X, plan=plan, block_rows=step, ahead=2, label="Reading the bits"
         ):
             checksum = zlib.crc32(words.data, checksum)
             for page in pages:
-                page.take(words, rows.start)
+                page.take(words, span.start)
         yield Pages(pages[: layout.n_pages], pages[layout.n_pages : -1], pages[-1], checksum)
