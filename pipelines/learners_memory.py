@@ -26,6 +26,7 @@ STORES = {
     "tall": (4_200_000, 8192),
     "tenth": (420_000, 8192),
     "slim": (19_020, 100_000),
+    "square": (80_000, 65_536),
 }
 LEARNERS = {
     "svm": ("LinearSVC", {}),
@@ -89,7 +90,7 @@ def table_rows(
     for store in stores:
         path = built(folder, store)
         for learner in learners:
-            if learner == "propagation" and STORES[store][0] > 100_000:
+            if learner == "propagation" and STORES[store][0] > 20_000:
                 continue  # its graph compares every pair of rows
             digests = []
             for budget in budgets:

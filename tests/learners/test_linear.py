@@ -146,6 +146,20 @@ def test_a_solver_that_has_not_converged_says_so(shape):
         assert not LinearSVC(1.0, max_iter=2).fit(X, y).converged_
 
 
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize("shape", [(60, 500), (300, 20)])
+def test_extreme_penalties_end_soon_with_the_limiting_model(shape):
+    X, bits, _, values, _ = problem(*shape)
+    np.testing.assert_allclose(Ridge(1e15).fit(X, values).predict(X), values.mean(), atol=1e-6)
+    free = Ridge(1e-12).fit(X, values)
+    np.testing.assert_allclose(
+        free.predict(X), linear_model.Ridge(1e-6).fit(bits, values).predict(bits), atol=1e-3
+    )
+    assert free.n_iter_ < 200
+    with pytest.raises(BitstoreError, match="must lie between"):
+        Ridge(1e-300).fit(X, values)
+
+
 def test_a_constant_target_is_its_own_prediction(solver):
     X = problem()[0]
     np.testing.assert_array_equal(Ridge().fit(X, np.full(300, 2.5)).predict(X), 2.5)

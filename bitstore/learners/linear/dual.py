@@ -10,7 +10,7 @@ import numpy as np
 import scipy.linalg
 import scipy.optimize
 
-from bitstore.kernels.descent import add_scores, descend
+from bitstore.kernels.descent import SQUARED, add_scores, descend
 from bitstore.learners.distances import Distances
 from bitstore.learners.linear.problem import Loss, Problem, Solution
 from bitstore.learners.passes import add_node_sums
@@ -79,12 +79,17 @@ class Models:
     def __getitem__(self, key: object) -> "Models":
         return Models(*(array[key] for array in vars(self).values()))
 
-    def open(self, loss: Loss, tol: float) -> np.ndarray:
-        """Whether each objective may still be more than the share `tol` above its minimum."""
+    def bounds(self, loss: Loss) -> tuple[np.ndarray, np.ndarray]:
+        """The dual and primal objectives, between which each minimum lies."""
         ratios = np.divide(self.alpha, self.costs, out=np.zeros_like(self.alpha), where=self.costs > 0)
         half_norms = self.alpha * self.scores / 2
         primal = (self.costs * loss(self.scores, self.targets)[0] + half_norms).sum(axis=-1)
         dual = (self.costs * loss.dual(ratios, self.targets) - half_norms).sum(axis=-1)
+        return dual, primal
+
+    def open(self, loss: Loss, tol: float) -> np.ndarray:
+        """Whether each objective may still be more than the share `tol` above its minimum."""
+        dual, primal = self.bounds(loss)
         return ~(primal - dual <= tol * primal)
 
 
@@ -112,6 +117,18 @@ def _descend(models: Models, products: Products, loss: Loss, tol: float, epochs:
     return epochs
 
 
+def _finish(products: Products, model: Models, loss: Loss, tol: float, most: int) -> int:
+    """Epochs of Newton's method, until the model is done or only rounding is left. Returns how many."""
+    rng, highest, stalls = np.random.default_rng(0), -np.inf, 0
+    for epoch in range(most):
+        dual = float(model.bounds(loss)[0])
+        highest, stalls = max(highest, dual), 0 if dual > highest else stalls + 1
+        if stalls == 3 or not model.open(loss, tol):
+            return epoch
+        _newton_epoch(products, model, loss, rng)
+    return most
+
+
 def _newton_epoch(products: Products, model: Models, loss: Loss, rng: np.random.Generator) -> None:
     """Solve exactly for random blocks of the rows that have a weight or need one."""
     needed = (model.alpha != 0) | (model.costs * loss(model.scores, model.targets)[1] != 0)
@@ -119,6 +136,8 @@ def _newton_epoch(products: Products, model: Models, loss: Loss, rng: np.random.
     for rows in np.array_split(candidates, -(-len(candidates) // NEWTON_ROWS)):
         rows = np.sort(rows)
         alpha = _newton(products.among(rows), model[rows], loss)
+        if loss.code != SQUARED:
+            alpha[alpha * model.targets[rows] < 0] = 0  # rounding must not spoil the dual bound
         products.add(rows, alpha - model.alpha[rows], model.scores)
         model.alpha[rows] = alpha
 
@@ -167,12 +186,10 @@ def solve_dual(
         models = Models.start(targets - means[:, None], C * problem.weights)
         with track("Solving", None):
             descended = run_descent(products, models, loss, tol, min(max_iter, DESCENT_EPOCHS), plan)
-            for model in map(models.__getitem__, range(len(models))):
-                epochs, rng = descended, np.random.default_rng(0)
-                while (unfinished := model.open(loss, tol)) and epochs < max_iter:
-                    _newton_epoch(products, model, loss, rng)
-                    epochs += 1
-                n_iter, converged = max(n_iter, epochs), converged and not unfinished
+            for index in range(len(models)):
+                epochs = descended + _finish(products, models[index], loss, tol, max_iter - descended)
+                n_iter = max(n_iter, epochs)
+        converged = converged and not models.open(loss, tol).any()
         alpha = models.alpha
         if problem.penalty:
             intercepts[outputs] = alpha.sum(axis=1) / problem.penalty

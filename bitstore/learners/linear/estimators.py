@@ -8,6 +8,7 @@ from scipy.special import log_expit, log_softmax
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.exceptions import ConvergenceWarning
 
+from bitstore.errors import BitstoreError
 from bitstore.learners.base import BitLearner
 from bitstore.learners.linear.fitting import Search, fit_linear
 from bitstore.learners.linear.problem import Logistic, Loss, Problem, Squared, SquaredHinge
@@ -37,6 +38,11 @@ class _Linear(BitLearner):
         # The logistic loss bends an eighth as much as the squares, or less.
         scale = (10 if isinstance(self._loss, Logistic) else 1) / (X.n_nodes * problem.weights.mean())
         values = GRID * scale if given is None else np.unique(given)
+        if not 1e-15 * scale <= values[0] <= values[-1] <= 1e18 * scale:
+            raise BitstoreError(
+                f"C (for a ridge, 1 / (2·alpha)) must lie between {1e-15 * scale:.0e} and "
+                f"{1e18 * scale:.0e} for these nodes and weights. Leave it out to have it chosen."
+            )
         search = Search(values, self.cv, self.cv_rows, seed_from(self.random_state))
         solution, best, self.cv_losses_ = fit_linear(
             X, problem, search, self.tol, self.max_iter, Plan.of(self.memory)

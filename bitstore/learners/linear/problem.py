@@ -30,16 +30,12 @@ class Squared:
         return ratios * (targets - ratios / 4)
 
 
-class SquaredHinge:
+class SquaredHinge(Squared):
     code = descent.SQUARED_HINGE
 
     def __call__(self, scores: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         short = np.maximum(1 - targets * scores, 0)
         return short**2, -2 * targets * short, 2.0 * (short > 0)
-
-    def dual(self, ratios: np.ndarray, targets: np.ndarray) -> np.ndarray:
-        signed = ratios * targets
-        return np.where(signed < 0, -np.inf, signed * (1 - signed / 4))
 
 
 class Logistic:
