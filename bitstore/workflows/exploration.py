@@ -17,7 +17,7 @@ from bitstore.learners.tiles import spans
 from bitstore.matrix import BitMatrix
 from bitstore.runtime import Memory, Plan, track
 from bitstore.store import Store
-from bitstore.workflows.prediction import batches
+from bitstore.workflows.prediction import after_ids, batches
 
 SILHOUETTE_ROWS = 2000
 _FRAME_ROWS = 2**16
@@ -61,19 +61,22 @@ def compare_clusterings(
     return [record | {"chosen": record is best} for record in records], labels
 
 
-def _frame(ids: dict[str, np.ndarray], columns: dict[str, Any]) -> pd.DataFrame:
-    return pd.DataFrame({f"id_{name}" if name in columns else name: v for name, v in ids.items()} | columns)
-
-
-def _ids_of(store: Store) -> dict[str, np.ndarray]:
-    return {} if store.id_name is None else {store.id_name: np.asarray(store.ids)}
+def _ids_at(store: Store, rows: np.ndarray) -> dict[str, np.ndarray]:
+    """The id column of some rows, if the store has one, without holding the ids of all."""
+    if store.id_name is None:
+        return {}
+    ids, (pages, within) = np.empty(len(rows), object), np.divmod(rows, _FRAME_ROWS)
+    for page in np.unique(pages).tolist():
+        here = pages == page
+        ids[here] = store.ids_of(slice(page * _FRAME_ROWS, (page + 1) * _FRAME_ROWS))[within[here]]
+    return {store.id_name: ids}
 
 
 def row_frames(store: Store, columns: dict[str, np.ndarray]) -> Iterator[pd.DataFrame]:
     """Columns with a value for each stored row, after the store's id column if it has one."""
-    parts = _ids_of(store), columns
     for rows in spans(store.n_rows, _FRAME_ROWS):
-        yield _frame(*({name: values[rows] for name, values in part.items()} for part in parts))
+        ids = _ids_at(store, np.arange(rows.start, rows.stop))
+        yield after_ids(ids, {name: values[rows] for name, values in columns.items()})
 
 
 def neighbor_frames(
@@ -88,7 +91,7 @@ def neighbor_frames(
         raise BitstoreError(
             "The options for reading a table need a FILE of rows. Give one, or leave them out."
         )
-    model, described = NearestNeighbors(k, memory).fit(X), _ids_of(store)
+    model, targets = NearestNeighbors(k, memory).fit(X), store.target
     found: Iterator[tuple[Any, ...]]
     if source:
         n_rows, queries = batches(source, store.layer.prefix(X.n_nodes), memory, **reading)
@@ -98,21 +101,25 @@ def neighbor_frames(
             for rows in spans(len(bits), max(1, 2**20 // k))
         )
     else:
-        n_rows, found = len(X), iter([(*model.kneighbors(), dict(described))])
-    if store.target_info:
-        described[store.target_info.name] = np.asarray(store.target)
+        n_rows, found = len(X), iter([(*model.kneighbors(), None)])
     first = 0
     with track("Writing neighbours", n_rows) as advance:
         for distances, neighbours, ids in found:
             for rows in spans(len(distances), max(1, _FRAME_ROWS // k)):
-                size, near = rows.stop - rows.start, neighbours[rows].ravel()
+                numbers = np.repeat(np.arange(rows.start, rows.stop), k)
+                near = neighbours[rows].ravel()
+                described = _ids_at(store, near)
+                if store.target_info and targets is not None:
+                    described[store.target_info.name] = targets[near]
                 columns = {
-                    "row": np.repeat(np.arange(first, first + size), k),
-                    "rank": np.tile(np.arange(1, k + 1), size),
+                    "row": first + numbers,
+                    "rank": np.arange(len(near)) % k + 1,
                     "neighbor": near,
                     "distance": distances[rows].ravel(),
-                }
-                columns |= {f"neighbor_{name}": values[near] for name, values in described.items()}
-                yield _frame({name: np.repeat(values[rows], k) for name, values in ids.items()}, columns)
-                first += size
-                advance(size)
+                } | {f"neighbor_{name}": values for name, values in described.items()}
+                own = (
+                    _ids_at(store, numbers) if ids is None else {name: v[numbers] for name, v in ids.items()}
+                )
+                yield after_ids(own, columns)
+                advance(rows.stop - rows.start)
+            first += len(distances)

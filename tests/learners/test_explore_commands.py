@@ -81,6 +81,8 @@ def test_neighbors_of_a_file_of_a_store_and_of_the_stored_rows(made, monkeypatch
     )
     others = pd.read_csv(StringIO(run("neighbors", store, "-k", 2, "--nodes", 700).stdout))
     assert others["neighbor"].tolist() == of_file["neighbor"][of_file["rank"] > 1].tolist()
+    assert others["key"].tolist() == np.repeat(frame["key"], 2).tolist()
+    assert others["neighbor_key"].tolist() == frame["key"][others["neighbor"]].tolist()
 
 
 @pytest.mark.parametrize(

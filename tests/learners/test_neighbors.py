@@ -62,6 +62,21 @@ def test_votes_equal_scikit_learns(weights):
     )
 
 
+def test_lazy_queries_are_read_once(monkeypatch):
+    monkeypatch.setattr(search, "tile_side", lambda *_: 8)
+    X, reads = BitMatrix.from_bits(random_bits(0, 100, 64)), []
+
+    class Counted:
+        chunk_rows, scratch = 1024, 0
+
+        def read(self, rows, words):
+            reads.append(rows)
+            return X.read(rows, words)
+
+    _, found = nearest(X, BitMatrix(Counted(), range(100), range(64))[::20], 1, Plan.of())
+    assert found.ravel().tolist() == [0, 20, 40, 60, 80] and len(reads) == 1
+
+
 def test_row_numbers_count_the_unlabelled_rows_too():
     X = BitMatrix.from_bits(random_bits(0, 6, 200))
     model = KNeighborsClassifier(1).fit(X, [None, "a", None, "b", "a", "b"])

@@ -64,6 +64,9 @@ def _search(X: BitMatrix, queries: BitMatrix | None, k: int, plan: Plan) -> np.n
     side = tile_side(Q, X, 4096 if X.n_words <= _NARROW else 2048, plan.workers)
     height = max(1, min(side, _HEAP_CELLS // k))
     width = height if mutual else side * (1 + (X.n_words <= _NARROW and len(Q) <= 1024))
+    if not mutual and not Q.in_memory and len(X) > width:
+        # Every tile needs its queries again, and scattered ones cost a chunk each.
+        Q, plan = cached(Q, plan), plan.reserve(min(Q.nbytes, plan.spare), "the queries")
     if len(Q) > height:
         X = cached(X, plan)
         Q = X if mutual else Q
