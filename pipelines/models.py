@@ -1,6 +1,6 @@
 """Every named model on the cohort, with its defaults: mean error and processor time.
 
-    python -m pipelines.models [FOLDER] [--models knn lmnn] [--rows 600] [--nodes 1024] [--folds 3]
+    python -m pipelines.models [FOLDER] [--models knn lmnn] [--rows 500] [--nodes 512] [--folds 3]
 
 The layer is fitted inside each fold. Each model runs on one thread; encoding is not in its time.
 """
@@ -25,10 +25,11 @@ Fold = tuple[bitstore.BitMatrix, np.ndarray, np.ndarray]
 
 
 def encoded_folds(frame: pd.DataFrame, y: np.ndarray, n_nodes: int, n_folds: int) -> list[Fold]:
-    return [
-        (bitstore.RandomLayer(n_nodes).fit(frame.iloc[train]).transform(frame), train, test)
-        for train, test in folds(y, n_folds)
-    ]
+    encoded = []
+    for train, test in folds(y, n_folds):
+        training = frame.iloc[train].dropna(axis="columns", how="all")
+        encoded.append((bitstore.RandomLayer(n_nodes).fit(training).transform(frame), train, test))
+    return encoded
 
 
 def measure(model: str, encoded: Callable[[], list[Fold]], y: np.ndarray) -> dict[str, float]:
@@ -53,7 +54,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("folder", nargs="?", type=Path, default=SHARED_DATA / "cohort")
     parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS), metavar="NAME")
-    for name, default in (("rows", 600), ("nodes", 1024), ("folds", 3)):
+    for name, default in (("rows", 500), ("nodes", 512), ("folds", 3)):
         parser.add_argument(f"--{name}", type=int, default=default)
     given, results = parser.parse_args(), {}
     protocol = f"models/{given.rows}-{given.nodes}-{given.folds}"
@@ -69,7 +70,7 @@ def main() -> None:
     def row(model: str) -> list[str]:
         own, lead = table.loc[model], table.loc[first, "error"] - table.loc[model, "error"]
         against = f"{(lead > 0).sum()} / {(lead < 0).sum()}" if model != first else ""
-        return [f"`{model}`", f"{own['error'].mean():.2f}", f"{own['seconds'].mean():.2f}", against]
+        return [f"`{model}`", f"{own['error'].mean():.2f}", f"{own['seconds'].mean():.3f}", against]
 
     print_table(
         ["model", "mean error, %", "seconds a fold", f"wins / losses against `{first}`"],

@@ -11,7 +11,7 @@ from sklearn.base import is_classifier, is_regressor
 
 from bitstore.errors import BitstoreError
 from bitstore.layer import Cells
-from bitstore.learners.adapters.base import check_count
+from bitstore.learners.settings import check_count
 from bitstore.matrix import BitMatrix, words_for
 from bitstore.runtime import Memory, Plan, listening, tell, track
 from bitstore.runtime.progress import Listener

@@ -4,7 +4,6 @@ from bisect import bisect_right
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -52,17 +51,6 @@ def plan_width(
         f"{learner} on {len(X):,} rows and {X.n_nodes:,} nodes",
         f"--nodes {widest}, the most that fits" if widest else way_out,
     )
-
-
-def check_count(name: str, value: Any, least: int = 1) -> None:
-    if not isinstance(value, Integral) or int(value) < least:
-        raise BitstoreError(f"{name} must be a whole number from {least} up, not {value!r}.")
-
-
-def check_positive(name: str, value: Any, below: float = np.inf) -> None:
-    if not isinstance(value, Real) or not 0 < float(value) < below:
-        limit = f" and below {below:g}" if below < np.inf else ""
-        raise BitstoreError(f"{name} must be a number above 0{limit}, not {value!r}.")
 
 
 def stratified_ranks(y: np.ndarray, seed: int) -> np.ndarray:

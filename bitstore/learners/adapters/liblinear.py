@@ -12,8 +12,6 @@ from bitstore.errors import BitstoreError
 from bitstore.learners.adapters import liblinear_api as api
 from bitstore.learners.adapters.base import (
     Adapter,
-    check_count,
-    check_positive,
     plan_width,
     slab_bytes,
     stratified_ranks,
@@ -21,6 +19,7 @@ from bitstore.learners.adapters.base import (
 from bitstore.learners.adapters.predictors import Network
 from bitstore.learners.base import class_factors
 from bitstore.learners.random_layer import seed_from
+from bitstore.learners.settings import check_count, check_positive
 from bitstore.matrix import BitMatrix, words_for
 from bitstore.matrix.encodings import as_numbers, count_features
 from bitstore.runtime import Memory, Plan, map_tasks, tell, track
@@ -41,12 +40,10 @@ class _Liblinear(Adapter):
     def _solve(self, X: BitMatrix, y: np.ndarray, options: str, n_classes: int) -> np.ndarray:
         """The (features + 1, scores) weights, with the bias last. Sets `C_` and `cv_errors_`."""
         api.library()
-        grid = POWERS_OF_TEN if self.C is None else np.ravel(self.C).tolist()
-        for value in grid or [self.C]:
-            check_positive("C", value)
+        values = check_positive("C", POWERS_OF_TEN if self.C is None else self.C, several=True)
         check_positive("tol", self.tol)
         check_count("cv", self.cv, least=2)
-        grid, options = sorted(grid), f"{options} -e {self.tol}"
+        grid, options = np.unique(values).tolist(), f"{options} -e {self.tol}"
 
         filled = api.count_filled(X, self.encoding, self.memory)
         solving = partial(self._solver_bytes, len(X), n_classes)
@@ -219,8 +216,7 @@ class LiblinearRegressor(RegressorMixin, _Liblinear):
         self.memory = memory
 
     def fit(self, X: Any, y: Any) -> "LiblinearRegressor":
-        if self.epsilon != 0:
-            check_positive("epsilon", self.epsilon)
+        check_positive("epsilon", self.epsilon, zero=True)
         X, values, _ = self._training_numbers(X, y)
         centre, scale = values.mean(), values.std() or 1.0
         weights = scale * self._solve(X, (values - centre) / scale, f"-s {REGRESSOR} -p {self.epsilon}", 0)

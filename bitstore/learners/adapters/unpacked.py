@@ -18,7 +18,6 @@ from bitstore.learners.adapters import streaming
 from bitstore.learners.adapters.base import (
     WORKING_MEMORY,
     Adapter,
-    check_count,
     plan_width,
     refusals_of,
     slab_bytes,
@@ -28,6 +27,7 @@ from bitstore.learners.adapters.conversion import from_recipe, predictor_of, rec
 from bitstore.learners.adapters.footprints import Footprint, footprint_of
 from bitstore.learners.base import class_factors, encode_classes, row_weights
 from bitstore.learners.random_layer import seed_from
+from bitstore.learners.settings import check_count
 from bitstore.matrix import BitMatrix, words_for
 from bitstore.matrix.batches import word_batches
 from bitstore.matrix.encodings import as_numbers, count_features

@@ -1,7 +1,6 @@
 """Gradient boosting by XGBoost, with early stopping."""
 
 from dataclasses import dataclass, replace
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -11,14 +10,13 @@ from sklearn.base import ClassifierMixin, RegressorMixin
 from bitstore.errors import BitstoreError
 from bitstore.learners.adapters.base import (
     Adapter,
-    check_count,
-    check_positive,
     refusals_of,
     stratified_ranks,
 )
 from bitstore.learners.adapters.predictors import Trees
 from bitstore.learners.base import encode_classes, encode_numbers
 from bitstore.learners.random_layer import seed_from
+from bitstore.learners.settings import check_count, check_positive
 from bitstore.matrix import BitMatrix
 from bitstore.runtime import Memory
 
@@ -73,8 +71,7 @@ class _XGBoost(Adapter):
         check_count("max_depth", self.max_depth)
         check_count("max_bin", self.max_bin, least=2)
         for name in PASSED_ON:
-            if not isinstance(getattr(self, name), Real):
-                raise BitstoreError(f"{name} must be a number, not {getattr(self, name)!r}.")
+            check_positive(name, getattr(self, name), zero=True)
         if patience and validation is None:
             training, validation = self._split(training, seed)
         bins = 2 if self.encoding == "bits" else self.max_bin
@@ -96,14 +93,14 @@ class _XGBoost(Adapter):
         return int(self.early_stopping_rounds)
 
     def _split(self, rows: Labelled, seed: int) -> tuple[Labelled, Labelled]:
-        check_positive("validation_fraction", self.validation_fraction, below=1)
+        check_positive("validation_fraction", self.validation_fraction)
         X, y, weights = rows
         ranks = stratified_ranks(y, seed)
         held = np.floor((ranks + 1) * self.validation_fraction) > np.floor(ranks * self.validation_fraction)
-        if not held.any():
+        if held.all() or not held.any():
             raise BitstoreError(
-                f"{len(X):,} rows leave none to stop early by. Raise validation_fraction, or set "
-                "early_stopping_rounds=None."
+                f"A validation_fraction of {self.validation_fraction} does not split {len(X):,} rows in two. "
+                "Change it, or set early_stopping_rounds=None."
             )
         return (X[~held], y[~held], weights[~held]), (X[held], y[held], weights[held])
 

@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from bitstore.learners.adapters.base import check_count, check_positive, plan_width, stratified_ranks
+from bitstore.learners.adapters.base import plan_width, stratified_ranks
 from bitstore.learners.lmnn import learning
 from bitstore.learners.lmnn.rungs import READING_BYTES, as_rungs, whole_weights
 from bitstore.learners.neighbors import KNeighborsClassifier
 from bitstore.learners.random_layer import seed_from
+from bitstore.learners.settings import check_count, check_positive
 from bitstore.matrix import BitMatrix, load
 from bitstore.matrix.encodings import count_features
 from bitstore.runtime import Memory, Plan
