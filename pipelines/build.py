@@ -2,7 +2,7 @@
 
 python -m pipelines.build [million] [parquet] [csv] [append]
 
-The stores take up to 7 GB in the temporary folder.
+The stores take up to 13 GB in the temporary folder.
 """
 
 import argparse
@@ -75,8 +75,8 @@ def build_and_resume(name: str, source: Path, store: Path, nodes: int = 8192) ->
 
 def build_and_append(folder: Path, n_rows: int) -> Iterator[Row]:
     source, more = generate(folder / "first.csv", n_rows), generate(folder / "more.csv", n_rows // 100, 1)
-    full = run_bitstore(*build_command(source, folder / "store", 8192))
-    yield row(f"build {n_rows:,} rows of CSV × 8,192 nodes", full, full)
+    full = run_bitstore(*build_command(source, folder / "store", 32768))
+    yield row(f"build {n_rows:,} rows of .csv × 32,768 nodes", full, full)
     yield row("append 1 % more rows", run_bitstore("append", folder / "store", more, "--memory", "1GB"), full)
 
 
@@ -92,7 +92,7 @@ def measure(case: str, n_rows: int) -> Iterator[Row]:
                 "MAGIC, 19,020 rows × 1,000,000 nodes", source, folder / "store", 10**6
             )
         elif case == "append":
-            yield from build_and_append(folder, 2 * n_rows)
+            yield from build_and_append(folder, n_rows)
         else:
             source = generate(folder / f"tall.{case}", n_rows)
             yield from build_and_resume(f"{n_rows:,} rows of .{case} × 8,192 nodes", source, folder / "store")
@@ -102,9 +102,7 @@ def main() -> None:
     cases = ["million", "parquet", "csv", "append"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", default=cases)
-    parser.add_argument(
-        "--rows", type=int, default=3_000_000, help="of a tall table; append takes twice as many"
-    )
+    parser.add_argument("--rows", type=int, default=3_000_000, help="of a tall table")
     options = parser.parse_args()
     if unknown := set(options.cases) - set(cases):
         parser.error(f"there is no case {min(unknown)}")

@@ -156,9 +156,10 @@ class Build:
         )
 
     def _fit(self, table: Table) -> Layer:
-        plan = Plan.of(self.memory).reserve(table.working_bytes, "reading this table")
         settings = self.settings
-        return fit_layer(table, self.nodes, settings.kind, settings.seed, settings.scale, plan=plan)
+        return fit_layer(
+            table, self.nodes, settings.kind, settings.seed, settings.scale, plan=Plan.of(self.memory)
+        )
 
     def _record(self, table: Table, layer: Layer, batch: Batch) -> Record:
         height, width = CHUNKS["bits"]

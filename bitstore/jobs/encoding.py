@@ -168,7 +168,8 @@ def plan_encoding(
     """The plan and the rows of a block, or a refusal."""
     working_bytes, row_bytes = np.max([(table.working_bytes, table.row_bytes) for table in tables], axis=0)
     height, width = chunk
-    row_size = (AHEAD + 1) * int(row_bytes) + layer.cell_bytes + 8 * width
+    cell_bytes = min(layer.cell_bytes, 2 * int(row_bytes))  # sparse rows stay sparse
+    row_size = (AHEAD + 1) * int(row_bytes) + cell_bytes + 8 * width
     layer_size = sum(array.nbytes for array in layer.to_record()[1].values())
     plan = Plan.of(memory).reserve(int(working_bytes) + layer_size, "reading this table")
     plan = plan.reserve_tasks(LAYER_SCRATCH + height * (row_size + 4 * 8 * width), "encoding this table")

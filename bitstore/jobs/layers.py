@@ -43,8 +43,7 @@ def recreated(
         layer = None
     else:
         tables[0] = table = inputs.reopen(record, 0, None, memory)
-        plan = Plan.of(memory).reserve(table.working_bytes, "reading this table")
-        layer = fit_layer(table, n_nodes, settings.kind, settings.seed, settings.scale, plan=plan)
+        layer = fit_layer(table, n_nodes, settings.kind, settings.seed, settings.scale, plan=Plan.of(memory))
     if layer is None:
         raise LayerMismatchError(
             f"This store has its layer from another one. Give that store with --like, widened to {n_nodes:,} "

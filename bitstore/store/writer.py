@@ -117,7 +117,9 @@ class Writer:
                 self.check_lock()
                 self.files.move(key, key.removeprefix(f"{STAGE}/"))
         for key, document in metadata.items():
-            self.files.write(key, json.dumps(document, indent=1).encode())
+            data = json.dumps(document, indent=1).encode()
+            if self.files.read(key, len(data) + 1) != data:
+                self.files.write(key, data)
         self.files.delete([PROGRESS])
         self.files.flush([PROGRESS, *metadata, *(key.removeprefix(f"{STAGE}/") for key in staged)])
         self.publish(replace(commit, state="ready", job=""))

@@ -65,6 +65,15 @@ def test_every_kind_of_source_gives_the_same_store(tmp_path):
     assert all(store.target.tolist() == table.y.tolist() for store in built)
 
 
+@pytest.mark.parametrize("sparse", [False, True])
+def test_a_table_of_many_columns_builds_in_a_small_budget(path, monkeypatch, sparse):
+    monkeypatch.setitem(building.CHUNKS, "bits", (1024, 128))
+    X = scipy.sparse.random_array((40, 20_000), density=1e-3, format="csr", rng=0)
+    store = bitstore.build(X if sparse else X.toarray(), path, nodes=70, memory="600MB")
+    assert store.bits.chunk_rows == (1024 if sparse else 32)
+    assert np.array_equal(store.bits.words(), store.layer.transform(X).words())
+
+
 def test_shuffling_the_target_changes_no_bit(path, tmp_path):
     shuffled = kit.frame().assign(y=np.random.default_rng(1).permutation(kit.frame().y.to_numpy()))
     one, other = kit.build(kit.frame(), path), kit.build(shuffled, tmp_path / "shuffled")
