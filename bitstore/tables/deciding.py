@@ -142,6 +142,10 @@ class Decisions:
                 self._leave_out(name, "text that differs in nearly every row")
                 return None
             return self._words(name, profile)
+        if not (profile.n_filled or profile.infinite or name in roles.numeric):
+            # Nothing tells its type, so whatever new rows hold there must count as unseen.
+            self.remarks[name] = ("category", "empty")
+            return Column(name, "category")
         kind = numeric_kind(profile)
         style = self._settle(name, kind, name in roles.numeric, f", or --categorical {quote(name)}")
         fractional = "number" in profile.ambiguous and style in profile.ambiguous["number"].text

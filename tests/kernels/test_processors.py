@@ -25,7 +25,7 @@ print(hashlib.sha256(b"".join(array.tobytes() for array in (*words, hamming(*wor
 """
 
 # Stored bits rest on this value: it changes only with the format's version.
-DIGEST = "95cf9fc42e58c705187d336a87b3024a210b9e9ec043cdbd2aca09f19217ff33"
+DIGEST = "74ca0cbe03e01c96a5ca46e292dd38f53194f5fbc30371180dc79929a9ccd5c7"
 
 x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86-64 processor")
 PROCESSORS = [

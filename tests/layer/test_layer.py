@@ -112,6 +112,14 @@ def test_numbers_of_any_size_keep_their_differences(kind, shift, unit):
     assert len(np.unique(fitted(table, 4096, kind=kind).transform(table).words(), axis=0)) > 20
 
 
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_column_that_was_empty_in_training_may_hold_anything(kind):
+    layer = fitted(mixed_table(), kind=kind)
+    words = [layer.transform(mixed_table().assign(empty=value)).words() for value in ("Y", 1e6, "1,234")]
+    assert (words[0] == words[1]).all()
+    assert (words[0] == words[2]).all()
+
+
 def test_one_far_outlier_does_not_blur_the_other_values():
     table = np.append(np.arange(20) / 100, 1e15)[:, None]
     assert len(np.unique(fitted(table, 1024).transform(table).words(), axis=0)) == 21

@@ -155,7 +155,7 @@ def test_infinite_values_name_column_and_row(column, read):
 
 
 def test_constant_and_empty_columns_are_kept(read, file):
-    assert read(file("a,b,c\n1,,x\n1,,x\n")).kinds == {"a": "number", "b": "number", "c": "category"}
+    assert read(file("a,b,c\n1,,x\n1,,x\n")).kinds == {"a": "number", "b": "category", "c": "category"}
 
 
 @pytest.mark.parametrize(
