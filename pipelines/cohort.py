@@ -32,6 +32,9 @@ def folds(y: np.ndarray, n_folds: int = 5) -> Iterator[tuple[np.ndarray, np.ndar
 
 
 def with_categories(frame: pd.DataFrame) -> pd.DataFrame:
+    frame = frame.set_axis(
+        [f"x{index}" for index in range(frame.shape[1])], axis=1
+    )  # XGBoost bans some names
     return frame.astype(dict.fromkeys(frame.select_dtypes(exclude=["number", "bool"]).columns, "category"))
 
 

@@ -41,8 +41,8 @@ def hamming_row(n_nodes: int) -> list[str]:
     )
 
 
-def dense_row(n_columns: int, n_rows: int = 4096, n_nodes: int = 8192) -> list[str]:
-    """NumPy gets its float32 weights ready-made, and works in blocks that stay in the cache."""
+def dense_row(n_columns: int, blocked: bool, n_rows: int = 4096, n_nodes: int = 8192) -> list[str]:
+    """NumPy gets its float32 weights ready-made, and if `blocked` its best size of block for the cache."""
     rng = np.random.default_rng(0)
     table = rng.standard_normal((n_rows, n_columns))
     layer = bitstore.RandomLayer(n_nodes, kind="dense").fit(table).layer_
@@ -55,8 +55,10 @@ def dense_row(n_columns: int, n_rows: int = 4096, n_nodes: int = 8192) -> list[s
             np.packbits(block @ weights > layer.thresholds, axis=1, bitorder="little") for block in blocks
         ]
 
-    step = min((16, 64, 256, 1024, n_rows), key=lambda step: median_seconds(lambda: peer(step), 1))
-    job = f"dense, {n_columns} columns, against matmul and `packbits`"
+    step = n_rows
+    if blocked:
+        step = min((16, 64, 256, 1024), key=lambda step: median_seconds(lambda: peer(step), 1))
+    job = f"dense, {n_columns} columns, against matmul and `packbits`{' in cache-sized blocks' * blocked}"
     return row(job, n_rows * n_nodes, lambda: layer.encode(cells, range(n_nodes)), lambda: peer(step))
 
 
@@ -64,7 +66,8 @@ def main() -> None:
     argparse.ArgumentParser(description=__doc__).parse_args()
     faiss.omp_set_num_threads(1)
     with threadpool_limits(1):
-        rows = [*map(hamming_row, (16_384, 100_000)), *map(dense_row, (16, 784))]
+        rows = [hamming_row(16_384), hamming_row(100_000)]
+        rows += [dense_row(16, False), dense_row(16, True), dense_row(784, True)]
     print_table(["job", "bitstore, Gbit/s", "peer, Gbit/s", "ratio"], rows)
 
 

@@ -67,7 +67,7 @@ def cluster(
     check_output(output, overwrite)
     store, y = as_store(location), None
     if labels or target:
-        y = target_of(store, labels, target, "classification", memory)[0]
+        y = target_of(store, labels, target, "classification", memory, to_learn=False)[0]
     elif store.target_info and store.target_info.task == "classification":
         y = store.target
     X = first_nodes(store, nodes)

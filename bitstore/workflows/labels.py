@@ -39,13 +39,22 @@ def target_of(
     target: str | None = None,
     task: Task | None = None,
     memory: Memory = None,
+    to_learn: bool = True,
 ) -> tuple[np.ndarray, Target]:
-    """Each stored row's label, or its number, and what kind of target they make."""
+    """Each stored row's label, or its number, and what kind of target they make.
+
+    A target `to_learn` may not be a column that fed the layer, since the bits would give it away.
+    """
     if labels is not None:
         stored = store.target_info
         if target is None and stored and stored.name in tables.column_names(labels, _options()):
             target = stored.name
         info, values = column_for(store, labels, target, task, memory)
+        if to_learn and any(column.name == info.name for column in store.layer.schema.columns):
+            raise BitstoreError(
+                f"The column {info.name!r} fed this store's layer, so the bits give it away. To predict it, "
+                f"build a store with --drop {info.name!r}. If the labels only share its name, rename them."
+            )
         if info.task == "regression":
             return values, info
         choices = np.array([*info.labels, None], object)

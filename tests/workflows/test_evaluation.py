@@ -87,7 +87,12 @@ def test_labels_match_by_id_where_the_file_has_it_and_else_by_position(store, tm
     LABELLED[["key", "flag", "count"]].assign(day=pd.date_range("2020-01-01", periods=200))[:0:-1].to_csv(
         tmp_path / "a.csv", index=False
     )
-    assert target_of(store, tmp_path / "a.csv", "count")[0].tolist() == [None, *TABLE["count"][1:]]
+    with pytest.raises(BitstoreError, match="fed this store's layer"):
+        target_of(store, tmp_path / "a.csv", "count")
+    assert target_of(store, tmp_path / "a.csv", "count", to_learn=False)[0].tolist() == [
+        None,
+        *TABLE["count"][1:],
+    ]
     assert (np.diff(times_of(store, tmp_path / "a.csv", "day")[1:]) > 0).all()
     np.testing.assert_array_equal(groups_of(store, tmp_path / "a.csv", "flag")[1:], TABLE["flag"][1:])
     (tmp_path / "b.csv").write_text("kind\n" + "a\n\nb\nb\n" * 50)

@@ -81,7 +81,7 @@ def boost(problem: Problem, rounds: list[Round], deadline: float, plan: Plan) ->
     # A tree that follows a few directions of many outputs moves each of them less.
     top_rate = min(0.15, 0.05 * max(1, layout.n_outputs / SKETCH) ** 0.5)
     rounds_seen: dict[Page, int] = {}
-    with track("Boosting trees", max_rounds) as advance:
+    with track(f"Boosting, at most {max_rounds} rounds", max_rounds) as advance:
         advance(len(rounds))
         while len(rounds) < max_rounds and (stalls := Schedule.after(rounds).stalls) < STALLS:
             if rounds and time.monotonic() > deadline:
