@@ -29,7 +29,7 @@ def main(train: str, test: str, target: str, task: str, out: str, stopping: str)
         held_out = np.random.default_rng(0).permutation(len(X)) < len(X) // 10
         rows = matrix(~held_out)
         watch = {
-            "evals": [(matrix(held_out, rows), "held out")],
+            "evals": [(matrix(held_out, rows), "held_out")],
             "early_stopping_rounds": 20,
             "verbose_eval": False,
         }

@@ -14,7 +14,7 @@ from bitstore.learners.kernel import sweeps
 from bitstore.learners.kernel.boosting import Problem
 from bitstore.learners.kernel.layout import Layout
 from bitstore.learners.kernel.objectives import Numbers
-from bitstore.learners.kernel.pages import paged
+from bitstore.learners.kernel.pages import lone_nodes, paged, with_lone_group
 from bitstore.runtime import Plan, listening
 from bitstore.runtime.progress import Listener
 from tests.samples import mixed_table, signal
@@ -58,12 +58,12 @@ def test_sweeps_converge_to_each_members_exact_kernel_ridge(monkeypatch):
     monkeypatch.setattr(Layout, "max_sweeps", 25)
     monkeypatch.setattr(sweeps, "BLOCK", 150)
     monkeypatch.setattr(Layout, "n_members", 2)
-    layout, weights = Layout(400, X.n_words, 1, 0), np.linspace(0.5, 1.5, 400)
-    nodes = sweeps.nodes_by_gain(np.arange(2100.0) % 3)
+    layout, weights = Layout(400, 32 + X.n_words, 1, 0), np.linspace(0.5, 1.5, 400)
+    nodes = sweeps.nodes_by_gain(np.append(np.zeros(2048), np.arange(2100) % 3))
     with paged(X[:400], layout, Plan.of()) as pages:
         problem = Problem(layout, pages, Numbers(0.0, 1.0), Y[:400], weights, np.zeros(1))
         *_, (expansion, _, held_out) = sweeps.sweep(problem, nodes, 5.0, np.inf, Plan.of())
-    bits = X[:500].bits()[:, nodes]
+    bits = X[:500].bits()[:, nodes - 2048]
     kernel, members = np.exp(-expansion.decay * cdist(bits, bits[:400], "cityblock")), []
     for member in range(2):
         own = np.flatnonzero(layout.holders != member)
@@ -72,16 +72,22 @@ def test_sweeps_converge_to_each_members_exact_kernel_ridge(monkeypatch):
             .fit(kernel[own][:, own], Y[own], weights[own])
             .predict(kernel[:, own])
         )
-    np.testing.assert_allclose(expansion.scores(X[:500].words())[0], np.mean(members, axis=0), atol=2e-3)
+    np.testing.assert_allclose(
+        expansion.scores(with_lone_group(X[:500].words(), lone_nodes(X)))[0],
+        np.mean(members, axis=0),
+        atol=2e-3,
+    )
     expected = np.concatenate([scores[rows] for scores, rows in zip(members, layout.held_out, strict=True)])
     np.testing.assert_allclose(held_out[0], expected, atol=2e-3)
 
 
 def test_pages_hold_every_row_once(several_pages):
-    layout = Layout(1500, X.n_words, 1, 0)
+    layout = Layout(1500, 32 + X.n_words, 1, 0)
     with paged(X, layout, Plan.of()) as pages:
         for page in (*pages.training, *pages.held_out, pages.centres):
-            np.testing.assert_array_equal(np.hstack([page.tile(0), page.tile(1)]), X[page.rows].words())
+            np.testing.assert_array_equal(np.hstack([page.tile(1), page.tile(2)]), X[page.rows].words())
+            lone = BitMatrix.from_words(page.tile(0), 2048)[:, :525]
+            np.testing.assert_array_equal(lone.bits(), X[page.rows].bits()[:, 3::4])
     assert sorted(np.concatenate(layout.pages)) == list(range(1500))
 
 

@@ -21,9 +21,9 @@ from bitstore.learners.kernel.boosting import (
 )
 from bitstore.learners.kernel.checkpoint import Checkpoint
 from bitstore.learners.kernel.forest import Forest
-from bitstore.learners.kernel.layout import MAX_NODES, Layout
+from bitstore.learners.kernel.layout import GROUP_WORDS, MAX_NODES, Layout
 from bitstore.learners.kernel.objectives import Objective, blended
-from bitstore.learners.kernel.pages import paged
+from bitstore.learners.kernel.pages import lone_nodes, paged, with_lone_group
 from bitstore.learners.kernel.sweeps import Expansion, nodes_by_gain, solver_bytes, sweep
 from bitstore.learners.saveable import Saveable
 from bitstore.learners.tiles import in_source_order
@@ -41,6 +41,7 @@ class BlendedReadout(Saveable):
 
     objective: Objective
     n_nodes: int
+    lone: np.ndarray
     start: np.ndarray
     forests: list[Forest]
     expansion: Expansion | None
@@ -49,7 +50,7 @@ class BlendedReadout(Saveable):
     @property
     def row_bytes(self) -> int:
         """What a row takes while it is predicted."""
-        return self.n_nodes // 4 + 80 * len(self.start) + 2048
+        return self.n_nodes // 3 + 80 * len(self.start) + 2560
 
     @property
     def nbytes(self) -> int:
@@ -59,7 +60,7 @@ class BlendedReadout(Saveable):
         )
 
     def predict(self, X: BitMatrix) -> np.ndarray:
-        words = X.words()
+        words = with_lone_group(X.words(), self.lone)
         scores = np.repeat(self.start, len(words), axis=1)
         for forest in self.forests:
             forest.add_to(scores, words[:, forest.words])
@@ -86,7 +87,7 @@ def fit_blend(
         tell(f"On this many rows the default model reads the first {MAX_NODES:,} nodes.")
     X, order = in_source_order(X[:, :MAX_NODES])
     y, weights = y[order], weights[order]
-    layout = Layout(len(X), X.n_words, objective.n_outputs, seed)
+    layout = Layout(len(X), GROUP_WORDS + X.n_words, objective.n_outputs, seed)
     plan = plan.reserve(_kept_bytes(layout, X, y, weights), f"training on {len(X):,} rows")
     plan.reserve(max(task_bytes(layout), solver_bytes(layout)), f"training on {len(X):,} rows")
 
@@ -99,8 +100,8 @@ def fit_blend(
         for round_ in boost(problem, rounds, began + TREES_TIME * seconds, trees_plan):
             if checkpoint:
                 checkpoint.add(round_)
-        del rounds[Schedule.after(rounds).best + 1 :]
-        result = _with_kernel(problem, rounds, X.n_nodes, ridge, began + KERNEL_TIME * seconds, plan)
+        del rounds[Schedule.after(rounds, layout).best + 1 :]
+        result = _with_kernel(problem, rounds, X, ridge, began + KERNEL_TIME * seconds, plan)
     if checkpoint:
         checkpoint.path.unlink()
     return result
@@ -114,7 +115,7 @@ def _kept_bytes(layout: Layout, X: BitMatrix, y: np.ndarray, weights: np.ndarray
 
 
 def _with_kernel(
-    problem: Problem, rounds: list[Round], n_nodes: int, ridge: float | None, deadline: float, plan: Plan
+    problem: Problem, rounds: list[Round], X: BitMatrix, ridge: float | None, deadline: float, plan: Plan
 ) -> tuple[BlendedReadout, float | None, float]:
     layout, objective, validation = problem.layout, problem.objective, problem.validation
     members = [forests_of(member, rounds) for member in range(layout.n_members)]
@@ -127,11 +128,17 @@ def _with_kernel(
         forest.leaves /= layout.n_members
     tree_terms = objective.tree_terms(np.hstack(scores))
     readout = BlendedReadout(
-        objective, n_nodes, problem.start, forests, None, objective.blend(tree_terms, *validation)
+        objective,
+        X.n_nodes,
+        lone_nodes(X),
+        problem.start,
+        forests,
+        None,
+        objective.blend(tree_terms, *validation),
     )
     best = blended(tree_terms, readout.mix)
 
-    gains = np.zeros(n_nodes)
+    gains = np.zeros(64 * layout.n_words)
     for round_ in rounds:
         gains[round_.nodes] += round_.gains
     if gains.any() and time.monotonic() < deadline:

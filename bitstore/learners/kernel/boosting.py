@@ -14,6 +14,8 @@ from bitstore.runtime import Plan, map_tasks, track
 
 TREES_A_TILE = 8
 TILES_A_ROUND = 4
+SIMPLE_LEAVES = 10
+"""Boosting starts with small trees on lone nodes, which find each column's own effect with less noise."""
 STALLS = 3
 """The rate is halved at each stall, and boosting ends at this one."""
 
@@ -55,17 +57,25 @@ class Schedule:
 
     best: int
     stalls: int
+    simple: bool
 
     @classmethod
-    def after(cls, rounds: list[Round]) -> "Schedule":
-        stalls, mark, since = 0, np.inf, 0
+    def after(cls, rounds: list[Round], layout: Layout) -> "Schedule":
+        stalls, mark, since, simple = 0, np.inf, 0, max_rounds(layout) >= 8
         for index, round_ in enumerate(rounds):
             since += 1
             if round_.loss < mark * (1 - 5e-4) - 2e-5:
                 mark, since = round_.loss, 0
+            elif simple:
+                simple, since = False, 0
             elif since > max(1, index // 16):
                 stalls, since = stalls + 1, 0
-        return cls(int(np.argmin([round_.loss for round_ in rounds] or [0])), stalls)
+            simple = simple and index + 1 < max_rounds(layout) // 8
+        return cls(int(np.argmin([round_.loss for round_ in rounds] or [0])), stalls, simple)
+
+
+def max_rounds(layout: Layout) -> int:
+    return layout.max_trees // (TREES_A_TILE * TILES_A_ROUND)
 
 
 def task_bytes(layout: Layout) -> int:
@@ -77,19 +87,21 @@ def task_bytes(layout: Layout) -> int:
 def boost(problem: Problem, rounds: list[Round], deadline: float, plan: Plan) -> Iterator[Round]:
     """Extend `rounds`, which is empty or comes from a checkpoint, and yield each new one."""
     layout, objective, (y, weights) = problem.layout, problem.objective, problem.validation
-    max_rounds = layout.max_trees // (TREES_A_TILE * TILES_A_ROUND)
+    most = max_rounds(layout)
     # A tree that follows a few directions of many outputs moves each of them less.
     top_rate = min(0.15, 0.05 * max(1, layout.n_outputs / SKETCH) ** 0.5)
     rounds_seen: dict[Page, int] = {}
-    with track(f"Boosting, at most {max_rounds} rounds", max_rounds) as advance:
+    with track(f"Boosting, at most {most} rounds", most) as advance:
         advance(len(rounds))
-        while len(rounds) < max_rounds and (stalls := Schedule.after(rounds).stalls) < STALLS:
+        while len(rounds) < most and (schedule := Schedule.after(rounds, layout)).stalls < STALLS:
             if rounds and time.monotonic() > deadline:
                 break
             # A run that never stalls still ends on small steps, which averages over its pages.
-            rate = top_rate * min(0.5**stalls, 4 * (1 - len(rounds) / max_rounds))
+            rate = top_rate * (
+                2 if schedule.simple else min(0.5**schedule.stalls, 4 * (1 - len(rounds) / most))
+            )
             page = problem.pages.training[len(rounds) % layout.n_pages]
-            shared = (problem, page, rounds, rounds_seen, rate)
+            shared = (problem, page, rounds, rounds_seen, rate, schedule.simple)
             results = list(map_tasks(_member_round, range(layout.n_members), *shared, workers=plan.workers))
             forests, gains, scores = zip(*results, strict=True)
             logits = blended(objective.tree_terms(np.hstack(scores)), np.ones(1))
@@ -118,6 +130,7 @@ def _member_round(
     rounds: list[Round],
     rounds_seen: dict[Page, int],
     rate: float,
+    simple: bool,
 ) -> tuple[list[Forest], np.ndarray, np.ndarray]:
     """One member's new trees, what each node gained, and the scores of its held-out rows."""
     layout, rng = problem.layout, problem.layout.random(member, len(rounds))
@@ -129,13 +142,14 @@ def _member_round(
     scores = caught_up(page, [])
     targets = problem.objective.targets(problem.y[page.rows])
     weights = (problem.weights[page.rows] * (layout.holders[page.rows] != member)).astype(np.float32)
+    n_leaves = SIMPLE_LEAVES if simple else layout.n_leaves
     forests, gains = [], np.zeros(64 * layout.n_words)
     for turn in range(TILES_A_ROUND):
-        group = (TILES_A_ROUND * len(rounds) + turn + member) % layout.n_groups
+        group = 0 if simple else 1 + (TILES_A_ROUND * len(rounds) + turn + member) % (layout.n_groups - 1)
         tile, trees = page.tile(group), []
         for _ in range(TREES_A_TILE):
             tree, gain = boost_once(
-                tile, group, scores, targets, weights, problem.objective, layout.n_leaves, rate, rng
+                tile, group, scores, targets, weights, problem.objective, n_leaves, rate, rng
             )
             np.add.at(gains[64 * GROUP_WORDS * group :], tree.splits[:, 0], gain)
             trees.append(tree)

@@ -21,6 +21,7 @@ class Layout:
 
     n_rows: int
     n_words: int
+    """The group of lone nodes included."""
     n_outputs: int
     seed: int
 

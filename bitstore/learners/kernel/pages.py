@@ -11,6 +11,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from bitstore.kernels.pairs import SINGLE_EVERY
+from bitstore.kernels.picking import pick_nodes
 from bitstore.kernels.simd import read_only
 from bitstore.learners.kernel.layout import GROUP_WORDS, Layout
 from bitstore.learners.tiles import spans
@@ -70,8 +72,20 @@ class Pages:
     checksum: int
 
 
-def _unchanged(words: np.ndarray) -> np.ndarray:
-    return words
+def lone_nodes(X: BitMatrix) -> np.ndarray:
+    """A group's worth of the nodes that, in the default layer, read one column alone."""
+    first = (SINGLE_EVERY - 1 - X.nodes.start) % SINGLE_EVERY
+    return np.arange(first, X.n_nodes, SINGLE_EVERY)[: 64 * GROUP_WORDS]
+
+
+def with_lone_group(words: np.ndarray, lone: np.ndarray) -> np.ndarray:
+    """The words after a group 0 that repeats the `lone` nodes."""
+    if len(lone) > 64 * GROUP_WORDS or not ((lone >= 0) & (lone < 64 * words.shape[1])).all():
+        raise ValueError("The lone nodes do not fit these bits.")
+    extended = np.zeros((len(words), GROUP_WORDS + words.shape[1]), np.uint64)
+    extended[:, GROUP_WORDS:] = words
+    pick_nodes(read_only(words, np.uint64), lone, 0, extended)
+    return extended
 
 
 @contextmanager
@@ -83,10 +97,10 @@ def paged(X: BitMatrix, layout: Layout, plan: Plan) -> Iterator[Pages]:
         for rows in samples:
             pages.append(Page(file, pages[-1].end if pages else 0, rows, layout))
         checksum = 0
-        step = 4096 * max(1, 256 // layout.n_words)
-        plan = plan.reserve_tasks(3 * 8 * step * layout.n_words + X.scratch, "reading the bits")
+        step = 4096 * max(1, 256 // X.n_words)
+        plan = plan.reserve_tasks(4 * 8 * step * layout.n_words + X.scratch, "reading the bits")
         for span, words in map_blocks(
-            _unchanged, X, plan=plan, block_rows=step, ahead=2, label="Reading the bits"
+            with_lone_group, X, lone_nodes(X), plan=plan, block_rows=step, ahead=2, label="Reading the bits"
         ):
             checksum = zlib.crc32(words.data, checksum)
             for page in pages:
