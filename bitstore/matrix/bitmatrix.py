@@ -117,7 +117,7 @@ class BitMatrix:
         return self.nodes[key]
 
     def words(self) -> np.ndarray:
-        """The packed words, C-contiguous uint64 (rows, words), zero past the last node. Do not write to it."""
+        """The words, C-contiguous uint64 (rows, words), zero past the last node. Do not write to them."""
         first, shift = divmod(self.nodes.start, 64)
         words = self.source.read(self.rows, range(first, words_for(self.nodes.stop)))
         if shift:
