@@ -15,7 +15,7 @@ from pipelines.measure import median_seconds, print_table
 
 def row(job: str, n_bits: float, ours: Any, peer: Any) -> list[str]:
     rates = [n_bits / median_seconds(side) / 1e9 for side in (ours, peer)]
-    return [job, *(f"{rate:,.1f}" for rate in rates), f"{rates[0] / rates[1]:.1f}×"]
+    return [job, *(f"{rate:,.4g}" for rate in rates), f"{rates[0] / rates[1]:.1f}×"]
 
 
 def hamming_row(n_nodes: int) -> list[str]:

@@ -13,7 +13,6 @@ from bitstore.kernels.simd import WIDE, aligned, element, fma, inlined, kernel, 
 
 LANES = 64 if WIDE else 16  # six rows of these fill the registers
 PIECE = np.uint64 if WIDE else np.uint16  # holds one bit for each lane
-BAND = 768  # rows whose output stays in the cache while the nodes pass
 
 
 @inlined
@@ -66,14 +65,15 @@ def encode_dense(
     # As many nodes at a time as keep their weights in the first-level cache.
     span = LANES * max(1, min(8, 4096 // (LANES * max(width, 1))))
     weights, starts = aligned(width * span, np.float32), aligned(6 * LANES, np.float32)
-    for top in range(0, n_rows, BAND):
+    band = 6 * max(32, min(128, 2**14 // max(width, 1)))  # rows that stay in the second-level cache
+    for top in range(0, n_rows, band):
         for first in range(0, len(thresholds), span):
             nodes = range(first, min(first + span, len(thresholds)), LANES)
             for node in nodes:
                 low, high = load(keys, node, LANES), load(keys, keys.shape[1] + node, LANES)
                 for column in range(width):
                     store(weights, (node - first) * width + column * LANES, _weights(column, low, high))
-            for i in range(top, min(top + BAND, n_rows), 6):
+            for i in range(top, min(top + band, n_rows), 6):
                 last = n_rows - 1  # a short last tile repeats the last row
                 r0, r1, r2 = i, min(i + 1, last), min(i + 2, last)
                 r3, r4, r5 = min(i + 3, last), min(i + 4, last), min(i + 5, last)

@@ -88,16 +88,19 @@ def fit_blend(
     X, order = in_source_order(X[:, :MAX_NODES])
     y, weights = y[order], weights[order]
     layout = Layout(len(X), GROUP_WORDS + X.n_words, objective.n_outputs, seed)
-    plan = plan.reserve(_kept_bytes(layout, X, y, weights), f"training on {len(X):,} rows")
-    plan.reserve(max(task_bytes(layout), solver_bytes(layout)), f"training on {len(X):,} rows")
+    purpose = f"training on {len(X):,} rows"
+    # The allocator keeps much of what the trees free, so the kernel cannot count on it.
+    kept = _kept_bytes(layout, X, y, weights) + solver_bytes(layout)
+    plan.reserve(kept + task_bytes(layout), purpose)
+    reading = plan.reserve(kept - solver_bytes(layout), purpose)
+    plan = plan.reserve(kept, purpose).reserve_tasks(task_bytes(layout), purpose)
 
     # The workers of a cluster read the store. The steps that follow are short and wait on each other.
-    with paged(X, layout, plan) as pages, locally():
+    with paged(X, layout, reading) as pages, locally():
         problem = Problem(layout, pages, objective, y, weights, objective.means(y, weights))
         checkpoint = None if checkpoint_path is None else Checkpoint(checkpoint_path, problem)
         rounds = checkpoint.resume() if checkpoint else []
-        trees_plan = plan.reserve_tasks(task_bytes(layout), "growing trees")
-        for round_ in boost(problem, rounds, began + TREES_TIME * seconds, trees_plan):
+        for round_ in boost(problem, rounds, began + TREES_TIME * seconds, plan):
             if checkpoint:
                 checkpoint.add(round_)
         del rounds[Schedule.after(rounds, layout).best + 1 :]

@@ -29,6 +29,13 @@ def _predict_block(block: BitMatrix, readout: Readout) -> np.ndarray:
     return readout.predict(block)
 
 
+def _relative(X: BitMatrix, y: np.ndarray, weights: np.ndarray) -> tuple[BitMatrix, np.ndarray, np.ndarray]:
+    """The rows that have a weight, scaled to a mean of 1. Equal weights stay a view that takes no memory."""
+    if not weights.all():
+        X, y, weights = X[weights > 0], y[weights > 0], weights[weights > 0]
+    return X, y, weights / weights.mean() if weights.strides[0] else np.broadcast_to(1.0, len(weights))
+
+
 class _KernelModel(BitLearner):
     readout_: Readout
     alpha_: float | None
@@ -55,10 +62,6 @@ class _KernelModel(BitLearner):
         for name in ("alpha", "time_limit"):
             if getattr(self, name) is not None:
                 check_positive(name, getattr(self, name))
-        if not weights.all():  # a class of weight 0
-            X, y, weights = X[weights > 0], y[weights > 0], weights[weights > 0]
-        # Only the ratios of weights count. Equal ones stay a view that takes no memory.
-        weights = weights / weights.mean() if weights.strides[0] else np.broadcast_to(1.0, len(weights))
         common = (X, y, weights, objective, self.alpha, Plan.of(self.memory))
         fitted: tuple[Readout, float | None, float]
         # BLAS threads gain little at these sizes, stall on a busy machine and change the rounding.
@@ -115,7 +118,7 @@ class KernelClassifier(ClassifierMixin, _KernelModel):
         self.class_weight = class_weight
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> "KernelClassifier":
-        X, codes, weights = self._training_classes(X, y, sample_weight, self.class_weight)
+        X, codes, weights = _relative(*self._training_classes(X, y, sample_weight, self.class_weight))
         self._fit(X, codes, weights, Classes(len(self.classes_)))
         return self
 
@@ -141,7 +144,7 @@ class KernelRegressor(RegressorMixin, _KernelModel):
     """
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> "KernelRegressor":
-        X, values, weights = self._training_numbers(X, y, sample_weight)
+        X, values, weights = _relative(*self._training_numbers(X, y, sample_weight))
         centre = float(np.average(values, weights=weights))
         self._fit(X, values, weights, Numbers(centre, float(values.std()) or 1.0))
         return self

@@ -101,7 +101,7 @@ def _tuned(
 def solver_bytes(layout: Layout) -> int:
     rows = layout.n_centres + layout.n_members * layout.n_held_out
     arrays = layout.n_centres * (N_PICKED // 8 + 4 * layout.n_outputs * (layout.n_members + 4))
-    return rows * N_PICKED // 8 + arrays + 32 * min(BLOCK, layout.n_centres) ** 2
+    return rows * N_PICKED // 8 + arrays + 40 * min(BLOCK, layout.n_centres) ** 2
 
 
 def sweep(
