@@ -7,13 +7,10 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from bitstore.cli.console import say, show_json, show_table
-from bitstore.cli.options import AsJson, Labels, Nodes, Overwrite, Seed, StoreArgument, computes
+from bitstore.cli.options import AsJson, Labels, Nodes, Output, Overwrite, Seed, StoreArgument, computes
 from bitstore.cli.reading import reads_table
 from bitstore.errors import BitstoreError
 
-Output = Annotated[
-    str | None, Option("--output", "-o", metavar="OUT", help="A .csv or .parquet file.  [default: stdout]")
-]
 Column = Annotated[str | None, Option(metavar="COL", help="The column of --labels to use.")]
 Neighbors = Annotated[int, Option("--neighbors", "-k", min=1, metavar="K", help="Neighbours of each row.")]
 

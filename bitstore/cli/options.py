@@ -10,6 +10,9 @@ from typer import Argument, Option
 
 StoreArgument = Annotated[str, Argument(metavar="STORE", help="A store: a folder, a .zip or s3://.")]
 Nodes = Annotated[int | None, Option(min=1, help="Use only the first N nodes.", metavar="N")]
+Output = Annotated[
+    str | None, Option("--output", "-o", metavar="OUT", help="A .csv or .parquet file.  [default: stdout]")
+]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace the output once the new one is whole.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 Seed = Annotated[int, Option(min=0, help="The seed of every random choice.")]
