@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from bitstore.cli.console import show, show_json, show_table
-from bitstore.cli.options import AsJson, Labels, Nodes, Overwrite, Seed, StoreArgument, computes
+from bitstore.cli.options import AsJson, Labels, Nodes, Output, Overwrite, Seed, StoreArgument, computes
 from bitstore.cli.reading import reads_table
 from bitstore.errors import BitstoreError
 
@@ -110,10 +110,7 @@ def predict(
     sources: Annotated[
         list[str], Argument(metavar="FILE...|STORE", help="Raw rows, or a store of the same layer.")
     ],
-    output: Annotated[
-        str | None,
-        Option("--output", "-o", metavar="OUT", help="A .csv or .parquet file.  [default: stdout]"),
-    ] = None,
+    output: Output = None,
     probabilities: Annotated[bool, Option("--probabilities", help="Add a column for each class.")] = False,
     overwrite: Overwrite = False,
     *,

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
 from functools import cached_property
@@ -96,15 +97,18 @@ def _meaning(text: str) -> Decimal | int | None:
 class Coder:
     """Finds cells among levels: by their text, or else by the number or truth value that they spell."""
 
-    def __init__(self, codes: dict[str, int], na_is_missing: bool = False) -> None:
+    def __init__(self, codes: dict[str, int], na_is_missing: bool = False, loose: bool = False) -> None:
         self.codes = codes
         self.na_is_missing = na_is_missing
+        self.loose = loose
+        """Whether a new spelling of a level, such as its capitals, counts as that level."""
 
     @classmethod
     def of(cls, column: Column) -> "Coder":
         return cls(
             numbered_levels(column.levels),
             column.kind == "boolean" or all(map(_NUMBER.fullmatch, column.levels)),
+            loose=True,
         )
 
     @cached_property
@@ -114,6 +118,16 @@ class Coder:
     @cached_property
     def _canonical(self) -> dict[str, int]:
         return {canonical(level): code for level, code in self.codes.items()}
+
+    @cached_property
+    def _by_bare(self) -> dict[str, int]:
+        """Not single letters, whose case often matters, nor words that several levels share."""
+        words = Counter(map(bare, self.codes))
+        return {
+            word: code
+            for level, code in self.codes.items()
+            if len(word := bare(level)) > 1 and words[word] == 1
+        }
 
     @cached_property
     def _by_meaning(self) -> tuple[dict[Decimal | int | None, int], bool]:
@@ -131,6 +145,8 @@ class Coder:
             return MISSING
         if canonical(text) in self._canonical:
             return self._canonical[canonical(text)]
+        if self.loose and number_in(text) is None and bare(text) in self._by_bare:
+            return self._by_bare[bare(text)]
         codes, binary = self._by_meaning
         return codes.get(_meaning(text) if binary else number_in(text), UNSEEN)
 

@@ -120,6 +120,13 @@ def test_a_column_that_was_empty_in_training_may_hold_anything(kind):
     assert (words[0] == words[2]).all()
 
 
+def test_a_level_in_other_capitals_is_that_level_unless_that_is_ambiguous():
+    layer = fitted(pd.DataFrame({"word": ["dark red", "us", "US", "a"] * 3}))
+    new = ["dark red", "Dark  Red.", "never seen", "Us", "A"]
+    words = layer.transform(pd.DataFrame({"word": new})).words().tolist()
+    assert words[0] == words[1] != words[2] == words[3] == words[4]
+
+
 def test_one_far_outlier_does_not_blur_the_other_values():
     table = np.append(np.arange(20) / 100, 1e15)[:, None]
     assert len(np.unique(fitted(table, 1024).transform(table).words(), axis=0)) == 21
