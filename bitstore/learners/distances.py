@@ -6,8 +6,8 @@ from contextlib import contextmanager
 import numpy as np
 
 from bitstore.kernels.hamming import add_hamming
-from bitstore.learners.tiles import distances_between, spans, strips, tile_side
-from bitstore.matrix import BitMatrix, cached
+from bitstore.learners.tiles import distances_between, strips, tile_side
+from bitstore.matrix import BitMatrix, cached, spans
 from bitstore.runtime import Plan, format_size, map_tasks, tell, track
 from bitstore.runtime.scratch import Scratch, scratch
 

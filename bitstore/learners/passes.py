@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from bitstore.kernels.products import times, transposed_times
-from bitstore.learners.tiles import STRIP_WORDS, in_source_order, spans
-from bitstore.matrix import BitMatrix
+from bitstore.learners.tiles import STRIP_WORDS, in_source_order
+from bitstore.matrix import BitMatrix, spans
 from bitstore.runtime import Plan, map_tasks, track
 
 Step = Callable[..., tuple[np.ndarray | None, Any]]

@@ -15,7 +15,7 @@ from bitstore.learners.base import BitLearner, encode_classes
 from bitstore.learners.neighbors.estimators import neighbor_batches
 from bitstore.learners.neighbors.search import check_neighbor_count, nearest
 from bitstore.learners.settings import check_count, check_positive
-from bitstore.learners.tiles import bare
+from bitstore.matrix import bare
 from bitstore.runtime import Memory, Plan, tell
 
 

@@ -5,19 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from bitstore.kernels.hamming import add_hamming
-from bitstore.matrix import BitMatrix
+from bitstore.matrix import BitMatrix, bare, spans
 
 STRIP_WORDS = 128
 """A store's chunks are this wide, so a strip decodes each of them once."""
-
-
-def spans(size: int, step: int) -> list[slice]:
-    return [slice(start, min(start + step, size)) for start in range(0, size, step)]
-
-
-def bare(X: BitMatrix) -> BitMatrix:
-    """The matrix without its layer, which need not travel with each task."""
-    return BitMatrix(X.source, X.rows, X.nodes)
 
 
 def in_source_order(X: BitMatrix) -> tuple[BitMatrix, slice | np.ndarray]:

@@ -1,7 +1,7 @@
 """The lazy matrix of bits that every learner reads."""
 
 from bitstore.matrix.bitmatrix import BitMatrix
-from bitstore.matrix.blocks import cached, load, map_blocks
+from bitstore.matrix.blocks import bare, cached, load, map_blocks, spans
 from bitstore.matrix.sources import Rows, WordSource, words_for
 
-__all__ = ["BitMatrix", "Rows", "WordSource", "cached", "load", "map_blocks", "words_for"]
+__all__ = ["BitMatrix", "Rows", "WordSource", "bare", "cached", "load", "map_blocks", "spans", "words_for"]

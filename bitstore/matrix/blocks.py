@@ -15,6 +15,15 @@ Result = TypeVar("Result")
 _LOAD_BYTES = 2**22
 
 
+def spans(size: int, step: int) -> list[slice]:
+    return [slice(start, min(start + step, size)) for start in range(0, size, step)]
+
+
+def bare(X: BitMatrix) -> BitMatrix:
+    """The matrix without its layer, which need not travel with each task."""
+    return BitMatrix(X.source, X.rows, X.nodes)
+
+
 def _run_step(item: tuple[BitMatrix, list[np.ndarray]], step: Callable[..., Result], *shared: Any) -> Result:
     block, per_row = item
     return step(block.words(), *per_row, *shared)
@@ -35,12 +44,11 @@ def map_blocks(
     Each task reads its own words, and gets its own rows of the `per_row` arrays. Up to
     `plan.workers * ahead` results are held at once. A `label` shows a progress bar.
     """
-    spans = [slice(start, min(start + block_rows, len(X))) for start in range(0, len(X), block_rows)]
-    bare = BitMatrix(X.source, X.rows, X.nodes)  # the layer need not travel with each task
-    items = ((bare[span], [values[span] for values in per_row]) for span in spans)
+    blocks = spans(len(X), block_rows)
+    items = ((bare(X)[span], [values[span] for values in per_row]) for span in blocks)
     results = map_tasks(_run_step, items, step, *shared, workers=plan.workers, ahead=ahead)
     with track(label, len(X)) as advance:
-        for span, result in zip(spans, results, strict=True):
+        for span, result in zip(blocks, results, strict=True):
             yield span, result
             advance(span.stop - span.start)
 
@@ -58,8 +66,7 @@ def load(X: BitMatrix, plan: Plan) -> np.ndarray:
     groups = np.split(order, np.flatnonzero(np.diff(numbers[order] // X.chunk_rows)) + 1)
     width = max(128, _LOAD_BYTES // (8 * X.chunk_rows))
     tiles = [(rows, first) for rows in groups for first in range(0, X.n_words, width)]
-    bare = BitMatrix(X.source, X.rows, X.nodes)
-    parts = (bare[rows, 64 * first : 64 * (first + width)] for rows, first in tiles)
+    parts = (bare(X)[rows, 64 * first : 64 * (first + width)] for rows, first in tiles)
     words = np.empty((len(X), X.n_words), np.uint64)
     for (rows, first), part in zip(
         tiles, map_tasks(_read_tile, parts, workers=plan.workers, ahead=2), strict=True

@@ -13,8 +13,7 @@ from bitstore.learners.distances import distances_in_memory
 from bitstore.learners.kmeans import KMeans
 from bitstore.learners.neighbors import NearestNeighbors
 from bitstore.learners.neighbors.search import check_neighbor_count
-from bitstore.learners.tiles import spans
-from bitstore.matrix import BitMatrix
+from bitstore.matrix import BitMatrix, spans
 from bitstore.runtime import Memory, Plan, track
 from bitstore.store import Store
 from bitstore.workflows.prediction import after_ids, batches

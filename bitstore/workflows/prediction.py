@@ -8,8 +8,7 @@ import pandas as pd
 
 from bitstore.errors import BitstoreError
 from bitstore.layer import Layer
-from bitstore.learners.tiles import spans
-from bitstore.matrix import BitMatrix, words_for
+from bitstore.matrix import BitMatrix, spans, words_for
 from bitstore.runtime import Memory, Plan, tell, track
 from bitstore.store import is_store
 from bitstore.tables import ReadOptions, open_table

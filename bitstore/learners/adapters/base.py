@@ -14,8 +14,7 @@ from sklearn.base import is_classifier
 from bitstore.errors import BitstoreError
 from bitstore.learners.adapters.predictors import Predictor
 from bitstore.learners.base import BitLearner
-from bitstore.learners.tiles import spans
-from bitstore.matrix import BitMatrix, map_blocks, words_for
+from bitstore.matrix import BitMatrix, map_blocks, spans, words_for
 from bitstore.matrix.batches import reading_bytes
 from bitstore.matrix.encodings import as_numbers, count_features
 from bitstore.runtime import Memory, Plan

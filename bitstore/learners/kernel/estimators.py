@@ -15,8 +15,8 @@ from bitstore.learners.kernel.exact import ExactReadout, fit_exact
 from bitstore.learners.kernel.objectives import Classes, Numbers, Objective
 from bitstore.learners.random_layer import seed_from
 from bitstore.learners.settings import check_positive
-from bitstore.learners.tiles import in_source_order, spans
-from bitstore.matrix import BitMatrix
+from bitstore.learners.tiles import in_source_order
+from bitstore.matrix import BitMatrix, spans
 from bitstore.runtime import Memory, Plan, map_tasks, track
 
 EXACT_ROWS = 3000

@@ -8,8 +8,8 @@ import scipy.linalg
 from bitstore.learners.distances import distances_in_memory
 from bitstore.learners.kernel.objectives import Objective, blended
 from bitstore.learners.saveable import Saveable
-from bitstore.learners.tiles import bare, distances_between
-from bitstore.matrix import BitMatrix, cached
+from bitstore.learners.tiles import distances_between
+from bitstore.matrix import BitMatrix, bare, cached
 from bitstore.runtime import Plan
 
 RIDGES = 10.0 ** np.arange(-3, 2.1, 0.5)

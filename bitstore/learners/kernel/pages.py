@@ -15,8 +15,7 @@ from bitstore.kernels.pairs import SINGLE_EVERY
 from bitstore.kernels.picking import pick_nodes
 from bitstore.kernels.simd import read_only
 from bitstore.learners.kernel.layout import GROUP_WORDS, Layout
-from bitstore.learners.tiles import spans
-from bitstore.matrix import BitMatrix, map_blocks
+from bitstore.matrix import BitMatrix, map_blocks, spans
 from bitstore.runtime import Plan
 from bitstore.runtime.scratch import Scratch, scratch
 

@@ -20,7 +20,7 @@ from bitstore.learners.kernel.boosting import Problem
 from bitstore.learners.kernel.exact import decay_for, leave_one_out
 from bitstore.learners.kernel.layout import GROUP_WORDS, Layout
 from bitstore.learners.saveable import Saveable
-from bitstore.learners.tiles import spans
+from bitstore.matrix import spans
 from bitstore.runtime import Plan, map_tasks, track
 
 N_PICKED = 4096

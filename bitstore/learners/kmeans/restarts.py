@@ -6,8 +6,8 @@ from bitstore.errors import BitstoreError
 from bitstore.kernels.restarts import move_rows, seed_labels
 from bitstore.learners.distances import distances_in_memory
 from bitstore.learners.passes import from_scores
-from bitstore.learners.tiles import sample_rows, spans
-from bitstore.matrix import BitMatrix
+from bitstore.learners.tiles import sample_rows
+from bitstore.matrix import BitMatrix, spans
 from bitstore.runtime import Plan, map_tasks, track
 
 SAMPLE_ROWS = 4096

@@ -14,8 +14,7 @@ from bitstore.kernels.descent import SQUARED, add_scores, descend
 from bitstore.learners.distances import Distances
 from bitstore.learners.linear.problem import Loss, Problem, Solution
 from bitstore.learners.passes import add_node_sums
-from bitstore.learners.tiles import spans
-from bitstore.matrix import BitMatrix
+from bitstore.matrix import BitMatrix, spans
 from bitstore.runtime import Plan, map_tasks, track
 from bitstore.runtime.parallel import locally
 

@@ -11,8 +11,8 @@ from bitstore.kernels.hamming import hamming
 from bitstore.kernels.products import transposed
 from bitstore.learners.distances import distances_in_memory
 from bitstore.learners.passes import add_node_sums, from_scores
-from bitstore.learners.tiles import sample_rows, spans
-from bitstore.matrix import BitMatrix, cached, map_blocks, words_for
+from bitstore.learners.tiles import sample_rows
+from bitstore.matrix import BitMatrix, cached, map_blocks, spans, words_for
 from bitstore.runtime import Plan, map_tasks
 from bitstore.runtime.parallel import locally
 

@@ -12,8 +12,7 @@ import numpy as np
 from bitstore.learners.linear import hessian
 from bitstore.learners.linear.problem import Loss, Problem, Solution, targets_of
 from bitstore.learners.passes import reserve_pass, sweep
-from bitstore.learners.tiles import spans
-from bitstore.matrix import BitMatrix
+from bitstore.matrix import BitMatrix, spans
 from bitstore.runtime import Plan, track
 
 _HISTORY = 8

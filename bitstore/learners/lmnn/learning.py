@@ -13,8 +13,7 @@ from bitstore.kernels.hamming import hamming
 from bitstore.kernels.metric import differing_sums, weighted_distances
 from bitstore.kernels.simd import read_only
 from bitstore.learners.lmnn.rungs import as_rungs, whole_weights
-from bitstore.learners.tiles import spans
-from bitstore.matrix import BitMatrix, load
+from bitstore.matrix import BitMatrix, load, spans
 from bitstore.runtime import Plan, map_tasks, track
 
 IMPOSTORS = 15

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from bitstore.kernels.products import transposed
-from bitstore.learners.tiles import STRIP_WORDS, bare, spans
-from bitstore.matrix import BitMatrix, Rows, words_for
+from bitstore.learners.tiles import STRIP_WORDS
+from bitstore.matrix import BitMatrix, Rows, bare, spans, words_for
 from bitstore.matrix.encodings import as_integers, nodes_per_feature
 
 STRIP_NODES = 64 * STRIP_WORDS

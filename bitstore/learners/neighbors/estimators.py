@@ -10,8 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 from bitstore.errors import BitstoreError
 from bitstore.learners.base import BitLearner, encode_classes, encode_numbers
 from bitstore.learners.neighbors.search import check_neighbor_count, nearest
-from bitstore.learners.tiles import bare, spans
-from bitstore.matrix import BitMatrix
+from bitstore.matrix import BitMatrix, bare, spans
 from bitstore.runtime import Memory, Plan
 
 _BATCH_CELLS = 2**20  # neighbours, or votes, held at once while predicting

@@ -9,8 +9,8 @@ from bitstore.errors import BitstoreError
 from bitstore.kernels.hamming import hamming
 from bitstore.kernels.nearest import NO_KEY, offer_distances, offer_keys
 from bitstore.learners.settings import check_count
-from bitstore.learners.tiles import STRIP_WORDS, distances_between, in_source_order, spans, tile_side
-from bitstore.matrix import BitMatrix, cached
+from bitstore.learners.tiles import STRIP_WORDS, distances_between, in_source_order, tile_side
+from bitstore.matrix import BitMatrix, cached, spans
 from bitstore.runtime import Plan, map_tasks, track
 
 _PIECE = 512  # rows a side of the distances that stay in cache until they are offered
