@@ -1,0 +1,1 @@
+"""bitstore beside the fastest peers and this machine's limits."""
