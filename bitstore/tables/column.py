@@ -12,6 +12,7 @@ from bitstore.runtime import Memory, Plan, tell
 from bitstore.tables.cells import as_text, listing
 from bitstore.tables.deciding import Decisions
 from bitstore.tables.levels import Coder
+from bitstore.tables.matching import Names
 from bitstore.tables.opening import DEFAULTS, fill_profiles
 from bitstore.tables.options import ColumnRef, ReadOptions
 from bitstore.tables.parts import Part, Recipe
@@ -22,16 +23,22 @@ from bitstore.tables.schema import MISSING, Target
 from bitstore.tables.sources import Hints, open_sources
 
 
-def column_names(source: Any, options: ReadOptions = DEFAULTS) -> list[str]:
-    return list(open_sources(source, Hints(options))[0].names)
+def has_column(source: Any, name: str, options: ReadOptions = DEFAULTS) -> bool:
+    """Whatever its letter case and spacing."""
+    return Names(open_sources(source, Hints(options))[0].names).find(name) is not None
 
 
 def read_column(
-    source: Any, column: ColumnRef | None, options: ReadOptions = DEFAULTS, memory: Memory = None
+    source: Any,
+    column: ColumnRef | None,
+    options: ReadOptions = DEFAULTS,
+    memory: Memory = None,
+    verbatim: bool = False,
 ) -> tuple[Target, np.ndarray]:
     """A column, or with None the only one, read as a target is: int32 codes of its labels, or float64.
 
-    With `options.task` set to classification, there is no limit on the number of labels.
+    With `options.task` set to classification, there is no limit on the number of labels. `verbatim` labels
+    are the cells' text, as a store's ids are: 7 is not 07.
     """
     sources = open_sources(source, Hints(options, column if isinstance(column, str) else None, None, memory))
     if column is None and len(names := sources[0].names) > 1:
@@ -42,7 +49,7 @@ def read_column(
     n_rows = fill_profiles(profiles, scan, roles, None, None)
     for note in (*(note for each in sources for note in each.notes), *scan.notes):
         tell(note)
-    many = profiles[name].levels.overflowed and options.task == "classification"
+    many = verbatim or (profiles[name].levels.overflowed and options.task == "classification")
     Plan.of(memory).reserve(scan.working_bytes + n_rows * (150 if many else 16), f"column {listing([name])}")
     if many:
         return _many_labels(name, scan)

@@ -11,7 +11,7 @@ from bitstore.matrix import BitMatrix
 from bitstore.runtime import Memory
 from bitstore.store import Store
 from bitstore.store import open as open_store
-from bitstore.tables import MISSING, ReadOptions, Target
+from bitstore.tables import MISSING, ReadOptions, Target, name_key
 from bitstore.tables.schema import Task
 
 
@@ -47,10 +47,12 @@ def target_of(
     """
     if labels is not None:
         stored = store.target_info
-        if target is None and stored and stored.name in tables.column_names(labels, _options()):
+        if target is None and stored and tables.has_column(labels, stored.name, _options()):
             target = stored.name
         info, values = column_for(store, labels, target, task, memory)
-        if to_learn and any(column.name == info.name for column in store.layer.schema.columns):
+        if to_learn and name_key(info.name) in (
+            name_key(column.name) for column in store.layer.schema.columns
+        ):
             raise BitstoreError(
                 f"The column {info.name!r} fed this store's layer, so the bits give it away. To predict it, "
                 f"build a store with --drop {info.name!r}. If the labels only share its name, rename them."
@@ -68,7 +70,7 @@ def target_of(
 
 def groups_of(store: Store, table: Any, column: str, memory: Memory = None) -> np.ndarray:
     """Each stored row's group, from the store's id column or from a column of the table."""
-    if column == store.id_name:
+    if store.id_name is not None and name_key(column) == name_key(store.id_name):
         return np.asarray(store.ids)
     if table is None:
         raise BitstoreError(
@@ -92,11 +94,9 @@ def column_for(
 ) -> tuple[Target, np.ndarray]:
     """A column as codes or numbers, in the store's order. If both have the id column, rows match by it."""
     info, values = tables.read_column(table, column, _options(task), memory)
-    if store.id_name is not None and store.id_name in tables.column_names(table, _options()):
-        rows = _rows_by_id(store, table, memory)
-        return info, np.append(values, np.nan if info.task == "regression" else MISSING).astype(values.dtype)[
-            rows
-        ]
+    if store.id_name is not None and tables.has_column(table, store.id_name, _options()):
+        absent = np.array(np.nan if info.task == "regression" else MISSING, values.dtype)
+        return info, np.append(values, absent)[_rows_by_id(store, table, memory)]
     if len(values) != store.n_rows:
         raise BitstoreError(
             f"The table of labels has {len(values):,} rows, and the store {store.n_rows:,}. Give one row for "
@@ -107,13 +107,15 @@ def column_for(
 
 def _rows_by_id(store: Store, table: Any, memory: Memory) -> np.ndarray:
     """The table's row for each stored row, or -1 where it has none."""
-    info, codes = tables.read_column(table, store.id_name, _options("classification"), memory)
-    theirs, ours = (
-        pd.Index(np.array([*map(str, info.labels), ""], object)[codes]),
-        pd.Index(store.ids).fillna(""),
-    )
+    info, codes = tables.read_column(table, store.id_name, _options(), memory, verbatim=True)
+    theirs, ours = pd.Index(np.array([*info.labels, ""], object)[codes]), pd.Index(store.ids)
     if theirs.equals(ours):
         return np.arange(store.n_rows)
+    if codes.min() == MISSING:
+        raise BitstoreError(
+            f"Row {codes.argmin() + 1:,} of the table of labels has no {store.id_name!r}. Fill it in, "
+            "remove it, or give the rows in the store's order."
+        )
     if not theirs.is_unique:
         raise BitstoreError(
             f"The {store.id_name!r} {theirs[theirs.duplicated()][0]!r} stands twice in the table of labels. "

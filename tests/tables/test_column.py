@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from bitstore import TableError
-from bitstore.tables import ReadOptions, column_names, levels, read_column
+from bitstore.tables import ReadOptions, has_column, levels, read_column
 
 
 def labels(*arguments, **options):
@@ -19,7 +19,8 @@ def test_an_empty_line_of_a_single_column_is_a_missing_label(gap, word, file, sm
 
 def test_one_column_of_several(shop, file):
     path = file(shop.to_csv(index=False))
-    assert column_names(path) == list(shop) and labels(path, "TARGET") == list(shop["target"])
+    assert has_column(path, " Day") and not has_column(path, "night")
+    assert labels(path, "TARGET") == list(shop["target"])
     target, seconds = read_column(path, "day", ReadOptions(task="regression"))
     assert target.task == "regression"
     np.testing.assert_array_equal(seconds, shop["day"].to_numpy("M8[s]").astype(float))
