@@ -5,9 +5,7 @@ import os
 import zipfile
 from contextlib import closing
 from dataclasses import asdict
-from glob import escape
 from pathlib import Path
-from uuid import uuid4
 
 import numpy as np
 from xxhash import xxh3_64_hexdigest
@@ -18,6 +16,7 @@ from bitstore.jobs.layers import with_layer
 from bitstore.jobs.outputs import check_ours, existing, taken
 from bitstore.jobs.verifying import chunk_batches, inspect, plan_chunks
 from bitstore.runtime import Memory, map_tasks, track
+from bitstore.runtime.outputs import whole_file
 from bitstore.store import Location, Store
 from bitstore.store.draft import ChunkWriter
 from bitstore.store.files import CHECKSUMS, RECORD, Archive, WritableFiles, make_folder, sync_folder
@@ -55,10 +54,6 @@ def copy(
     return store.open(destination)
 
 
-def _exists(place: object) -> StoreError:
-    return StoreError(f"{place} exists. Choose another name, or replace it with --overwrite.")
-
-
 def _copy_to_files(
     source: Version, record: Record, files: WritableFiles, overwrite: bool, memory: Memory
 ) -> None:
@@ -70,7 +65,7 @@ def _copy_to_files(
             return
         commit, draft = existing(files, overwrite), writer.resume(job)
         if commit and commit.record:
-            raise _exists(files)
+            raise StoreError(f"{files} exists. Choose another name, or replace it with --overwrite.")
         if commit and not draft and writer.interrupted():
             raise taken(files, commit)
         draft = draft or writer.start(job, record)
@@ -101,24 +96,13 @@ def _copy_to_zip(source: Version, record: Record, path: Path, overwrite: bool, m
     """The archive gets its name only once it is whole and checked."""
     if path.exists():
         check_ours(Archive(path))
-        if not overwrite:
-            raise _exists(path)
     make_folder(path.parent)
-    for abandoned in path.parent.glob(f".{escape(path.name)}.{'?' * 32}.partial"):
-        abandoned.unlink()
-    partial = path.with_name(f".{path.name}.{uuid4().hex}.partial")
-    try:
-        with disk_space(path), partial.open("xb") as file:
-            with zipfile.ZipFile(file, "w") as archive:
-                _fill_archive(archive, source, record, memory)
-            file.flush()
-            os.fsync(file.fileno())
-        if not inspect(Archive(partial), memory).ok:
+    with whole_file(path, overwrite, StoreError) as draft:
+        with disk_space(path), zipfile.ZipFile(draft, "w") as archive:
+            _fill_archive(archive, source, record, memory)
+        if not inspect(Archive(draft), memory).ok:
             raise StoreError(f"The copy in {path} did not read back as it was written. Check that disk.")
-        partial.replace(path)
-        sync_folder(path.parent)
-    finally:
-        partial.unlink(missing_ok=True)
+    sync_folder(path.parent)
 
 
 def _fill_archive(archive: zipfile.ZipFile, source: Version, record: Record, memory: Memory) -> None:

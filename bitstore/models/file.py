@@ -4,7 +4,6 @@ import json
 import os
 from pathlib import Path
 from typing import Any
-from uuid import uuid4
 from zipfile import BadZipFile, ZipFile, is_zipfile
 
 from sklearn.pipeline import Pipeline
@@ -14,6 +13,7 @@ from bitstore.errors import ModelError
 from bitstore.learners.random_layer import RandomLayer
 from bitstore.models.values import Reader, Writer
 from bitstore.runtime import Plan
+from bitstore.runtime.outputs import check_file, whole_file
 
 FORMAT_VERSION = 1
 MANIFEST = "bitstore-model.json"
@@ -29,14 +29,9 @@ def _is_model(path: Path) -> bool:
 def check_destination(path: str | os.PathLike[str], overwrite: bool) -> None:
     """Refuse, before any work is done, a path that `save` would refuse."""
     path = Path(path)
-    if not path.parent.is_dir():
-        raise ModelError(f"The folder {path.parent} does not exist. Create it, or choose another path.")
     if path.exists() and not _is_model(path):
         raise ModelError(f"{path} exists and is not a bitstore model, so it is kept. Choose another path.")
-    if path.exists() and not overwrite:
-        raise ModelError(
-            f"{path} exists. Choose another path, or replace it with --overwrite (overwrite=True)."
-        )
+    check_file(path, overwrite, ModelError)
 
 
 def save(model: Any, path: str | os.PathLike[str], overwrite: bool = False) -> None:
@@ -45,22 +40,10 @@ def save(model: Any, path: str | os.PathLike[str], overwrite: bool = False) -> N
         model = model[1]  # it carries the layer, and reads raw rows by itself
     check_is_fitted(model)
     check_destination(path, overwrite)
-    path, plan = Path(path), Plan.of(getattr(model, "memory", None))
-    draft = path.with_name(f".{path.name}.{uuid4().hex[:8]}.part")
-    try:
-        with draft.open("wb") as file:
-            with ZipFile(file, "w") as archive:
-                manifest = {"format_version": FORMAT_VERSION, "model": Writer(archive, plan)(model)}
-                archive.writestr(MANIFEST, json.dumps(manifest))
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
-    except OSError as error:
-        raise ModelError(
-            f"Could not write {path}: {error.strerror or error}. Nothing was replaced."
-        ) from None
-    finally:
-        draft.unlink(missing_ok=True)
+    plan = Plan.of(getattr(model, "memory", None))
+    with whole_file(Path(path), overwrite, ModelError) as draft, ZipFile(draft, "w") as archive:
+        manifest = {"format_version": FORMAT_VERSION, "model": Writer(archive, plan)(model)}
+        archive.writestr(MANIFEST, json.dumps(manifest))
 
 
 def load(path: str | os.PathLike[str]) -> Any:

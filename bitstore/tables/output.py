@@ -4,18 +4,17 @@ import csv
 import os
 import re
 import sys
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from itertools import chain
 from pathlib import Path
 from typing import IO, Any
-from uuid import uuid4
 
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from bitstore.errors import TableError
+from bitstore.runtime.outputs import check_file, whole_file
 
 Destination = str | os.PathLike[str] | None
 """A path; None or "-" for CSV on standard output."""
@@ -53,38 +52,7 @@ def check_output(path: Destination, overwrite: bool = False) -> None:
         raise TableError(
             f"Results are written as CSV or Parquet, so name the file .csv or .parquet, not {path.name}."
         )
-    check_file(path, overwrite)
-
-
-def check_file(path: Path, overwrite: bool) -> None:
-    if path.exists() and not path.is_file():
-        raise TableError(f"{path} is not a regular file. Name a file to write.")
-    if path.exists() and not overwrite:
-        raise TableError(f"{path} exists. Choose another name, or replace it with --overwrite.")
-    if not path.parent.is_dir() or not os.access(path.parent, os.W_OK):
-        raise TableError(f"The folder {path.parent} does not exist, or cannot be written to.")
-
-
-@contextmanager
-def whole_file(path: Path, overwrite: bool) -> Iterator[Path]:
-    """A draft to write, which takes the place of `path` only if all goes well."""
-    check_file(path, overwrite)
-    final = path.resolve()
-    draft = final.with_name(f".{uuid4().hex}.partial")
-    try:
-        yield draft
-        with draft.open("rb+") as written:
-            os.fsync(written.fileno())
-        check_file(path, overwrite)
-        if final.exists():
-            draft.chmod(final.stat().st_mode)
-        draft.replace(final)
-    except OSError as error:
-        raise TableError(
-            f"Could not write {path}: {error.strerror or error}. Nothing was replaced."
-        ) from None
-    finally:
-        draft.unlink(missing_ok=True)
+    check_file(path, overwrite, TableError)
 
 
 def write_table(path: Destination, frames: Iterable[pd.DataFrame], overwrite: bool = False) -> None:
@@ -94,7 +62,7 @@ def write_table(path: Destination, frames: Iterable[pd.DataFrame], overwrite: bo
         return
     check_output(path, overwrite)
     suffix = Path(path).suffix.lower()
-    with whole_file(Path(path), overwrite) as draft:
+    with whole_file(Path(path), overwrite, TableError) as draft:
         if suffix in _PARQUET:
             _write_parquet(draft, frames)
         else:

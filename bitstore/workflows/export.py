@@ -19,8 +19,8 @@ from bitstore.matrix import BitMatrix, words_for
 from bitstore.matrix.batches import word_batches
 from bitstore.matrix.encodings import as_integers, as_numbers, count_features, nodes_per_feature
 from bitstore.runtime import Memory, Plan, tell, track
+from bitstore.runtime.outputs import check_file, whole_file
 from bitstore.store import Store
-from bitstore.tables.output import check_file, whole_file
 from bitstore.workflows.labels import as_store, first_nodes
 
 FORMATS = {".libsvm": "libsvm", ".svm": "libsvm", ".parquet": "parquet", ".pq": "parquet", ".npy": "npy"}
