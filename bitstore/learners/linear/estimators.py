@@ -1,6 +1,7 @@
 """The linear estimators. With more than two classes, each stands against the rest, as in liblinear."""
 
 import warnings
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -22,13 +23,16 @@ GRID = np.logspace(-1, 3, 9)
 """The candidates for C times the number of nodes: products of rows grow in step with the nodes."""
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class _Linear(BitLearner):
     _loss: ClassVar[Loss]
-    tol: float
-    max_iter: int
-    cv: int
-    cv_rows: int
-    random_state: Any
+    fit_intercept: bool = True
+    tol: float = 1e-7
+    max_iter: int = 1000
+    cv: int = 5
+    cv_rows: int = 4096
+    random_state: Any = 0
+    memory: Memory = None
 
     def _solve(self, X: BitMatrix, problem: Problem, given: np.ndarray | None) -> tuple[np.ndarray, int]:
         """Fit, and return the candidates for C with the index of the best."""
@@ -80,8 +84,9 @@ def _log_probabilities(scores: np.ndarray, intercepts: np.ndarray) -> np.ndarray
     return log_softmax(log_expit(scores), axis=1)
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class _Classifier(ClassifierMixin, _Linear):
-    class_weight: Any
+    class_weight: Any = None
 
     def _problem(self, X: Any, y: Any, sample_weight: Any, penalty: float) -> tuple[BitMatrix, Problem]:
         X, codes, weights = self._training_classes(X, y, sample_weight, self.class_weight)
@@ -96,31 +101,11 @@ class _Classifier(ClassifierMixin, _Linear):
         return self.classes_[codes]
 
 
+@dataclass(eq=False, repr=False)
 class _Liblinear(_Classifier):
-    def __init__(
-        self,
-        C: Any = None,
-        *,
-        fit_intercept: bool = True,
-        intercept_scaling: float = 1.0,
-        class_weight: Any = None,
-        tol: float = 1e-7,
-        max_iter: int = 1000,
-        cv: int = 5,
-        cv_rows: int = 4096,
-        random_state: Any = 0,
-        memory: Memory = None,
-    ) -> None:
-        self.C = C
-        self.fit_intercept = fit_intercept
-        self.intercept_scaling = intercept_scaling
-        self.class_weight = class_weight
-        self.tol = tol
-        self.max_iter = max_iter
-        self.cv = cv
-        self.cv_rows = cv_rows
-        self.random_state = random_state
-        self.memory = memory
+    C: Any = None
+    _: KW_ONLY
+    intercept_scaling: float = 1.0
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         given = None if self.C is None else check_positive("C", self.C, several=True)
@@ -153,29 +138,12 @@ class LogisticRegression(_Liblinear):
         return np.exp(logs, out=logs)
 
 
+@dataclass(eq=False, repr=False)
 class _Ridge(_Linear):
     _loss = Squared()
-
-    def __init__(
-        self,
-        alpha: Any = None,
-        *,
-        fit_intercept: bool = True,
-        tol: float = 1e-10,
-        max_iter: int = 1000,
-        cv: int = 5,
-        cv_rows: int = 4096,
-        random_state: Any = 0,
-        memory: Memory = None,
-    ) -> None:
-        self.alpha = alpha
-        self.fit_intercept = fit_intercept
-        self.tol = tol
-        self.max_iter = max_iter
-        self.cv = cv
-        self.cv_rows = cv_rows
-        self.random_state = random_state
-        self.memory = memory
+    alpha: Any = None
+    _: KW_ONLY
+    tol: float = 1e-10
 
     @property
     def _penalty(self) -> float:
@@ -207,33 +175,9 @@ class Ridge(RegressorMixin, _Ridge):
         return self._from_scores(X, _decisions)
 
 
-class RidgeClassifier(_Classifier, _Ridge):
+@dataclass(eq=False, repr=False)
+class RidgeClassifier(_Ridge, _Classifier):
     """`Ridge` on targets of +1 and −1."""
-
-    def __init__(
-        self,
-        alpha: Any = None,
-        *,
-        fit_intercept: bool = True,
-        class_weight: Any = None,
-        tol: float = 1e-10,
-        max_iter: int = 1000,
-        cv: int = 5,
-        cv_rows: int = 4096,
-        random_state: Any = 0,
-        memory: Memory = None,
-    ) -> None:
-        super().__init__(
-            alpha,
-            fit_intercept=fit_intercept,
-            tol=tol,
-            max_iter=max_iter,
-            cv=cv,
-            cv_rows=cv_rows,
-            random_state=random_state,
-            memory=memory,
-        )
-        self.class_weight = class_weight
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         self._solve_ridge(*self._problem(X, y, sample_weight, self._penalty))
