@@ -75,12 +75,15 @@ class Bucket:
                 if not path.endswith("/"):
                     yield path.removeprefix(f"{self.path}/"), entry["size"]
 
-    def write(self, key: str, data: bytes, **condition: str) -> Any:
+    def write(self, key: str, data: bytes, synced: bool = True, **condition: str) -> Any:
         with self._s3() as s3:
             return s3.pipe_file(f"{self.path}/{key}", data, **condition)
 
-    def flush(self, keys: list[str]) -> None:
+    def sync(self, key: str) -> None:
         """An object is durable once it is written."""
+
+    def flush(self, keys: list[str]) -> None:
+        """So is its name."""
 
     def move(self, key: str, new_key: str) -> None:
         with self._s3() as s3:

@@ -13,6 +13,7 @@ from xxhash import xxh3_64_hexdigest
 
 from bitstore.errors import StoreError
 from bitstore.layer import Layer
+from bitstore.runtime import on_cluster
 from bitstore.store.files import CHECKSUMS, PROGRESS, WritableFiles
 from bitstore.store.grid import Grid, Index
 from bitstore.store.record import Commit, Record
@@ -32,6 +33,12 @@ class ChunkWriter:
     prefix: str
     grid: Grid
     old: StoredArray | None
+    local: bool
+    """Whether the chunks are written on the draft's machine."""
+
+    def syncs_later(self, index: Index) -> bool:
+        """The draft waits for the disk while the workers go on, unless committed values are at stake."""
+        return self.local and not (self.old and self.old.has(index))
 
     def write(self, index: Index, values: np.ndarray) -> int:
         """Write a chunk and give its checksum. Committed values can only be replaced by themselves."""
@@ -41,7 +48,7 @@ class ChunkWriter:
                 f"{key} in {self.files} came out differently from when it was committed, and was left as it "
                 "is. Check that the source files are the ones stored."
             )
-        self.files.write(key, self.grid.encode(values))
+        self.files.write(key, self.grid.encode(values), not self.syncs_later(index))
         return self.grid.checksum(values)
 
     def read(self, index: Index, checksum: int) -> np.ndarray:
@@ -59,15 +66,19 @@ class Draft:
         self.checksums = {grid.name: part.reshape(grid.counts) for grid, part in parts}
         self.scans: dict[int, Any] = {}
         """What scanning each batch's table settled, so that a resumed job need not scan it again."""
+        self._local = not on_cluster()
         self._unflushed: list[str] = []
         self._next_checkpoint = 0.0
 
     def chunks(self, name: str) -> ChunkWriter:
         old = self.base.arrays[name] if self.base else None
-        return ChunkWriter(self.writer.files, self.prefix, self.record.grids[name], old)
+        return ChunkWriter(self.writer.files, self.prefix, self.record.grids[name], old, self._local)
 
     def written(self, name: str, index: Index, checksum: int) -> None:
-        self._unflushed.append(self.prefix + self.record.grids[name].key(index))
+        key = self.prefix + self.record.grids[name].key(index)
+        if self.chunks(name).syncs_later(index):
+            self.writer.files.sync(key)
+        self._unflushed.append(key)
         self.checksums[name][index] = checksum
         if time.monotonic() > self._next_checkpoint:
             self.checkpoint()

@@ -37,8 +37,14 @@ class Files(Protocol):
 
 @runtime_checkable
 class WritableFiles(Files, Protocol):
-    def write(self, key: str, data: bytes) -> None:
-        """Replace a file atomically. After a power cut it is whole or as before, until `flush`."""
+    def write(self, key: str, data: bytes, synced: bool = True) -> None:
+        """Replace a file atomically. After a power cut it is whole or as before, until `flush`.
+
+        Unless `synced`, this does not wait for the disk, and a power cut may tear the file until `sync`.
+        """
+
+    def sync(self, key: str) -> None:
+        """Wait until the content of a file that this machine wrote is on the disk."""
 
     def flush(self, keys: list[str]) -> None:
         """Make these files' names survive a power cut. It costs little more for many than for one."""
@@ -63,6 +69,15 @@ def sync_folder(path: Path) -> None:
             os.fsync(descriptor)
         finally:
             os.close(descriptor)
+
+
+def _release(descriptor: int) -> None:
+    """Start writing a file's pages to disk, and free those that are there already.
+
+    A large build then reuses a few pages, and leaves the rest of the system's cache as it was.
+    """
+    if hasattr(os, "posix_fadvise"):
+        os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def make_folder(path: Path) -> None:
@@ -99,7 +114,7 @@ class Folder:
                     with suppress(FileNotFoundError):  # a writer may be at work
                         yield key, entry.stat(follow_symlinks=False).st_size
 
-    def write(self, key: str, data: bytes) -> None:
+    def write(self, key: str, data: bytes, synced: bool = True) -> None:
         temporary = f"{self.desk}/{uuid4().hex}"
         if not (self.root / self.desk).is_dir():
             raise StoreError(
@@ -110,11 +125,16 @@ class Folder:
             with (self.root / temporary).open("xb") as file:
                 file.write(data)
                 file.flush()
-                os.fsync(file.fileno())
+                (os.fsync if synced else _release)(file.fileno())
             self._rename(temporary, key)
         except BaseException:
             (self.root / temporary).unlink(missing_ok=True)
             raise
+
+    def sync(self, key: str) -> None:
+        with (self.root / key).open("r+b", buffering=0) as file:
+            os.fsync(file.fileno())
+            _release(file.fileno())
 
     def flush(self, keys: list[str]) -> None:
         for folder in {folder for key in keys for folder in Path(key).parents}:

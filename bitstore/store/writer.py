@@ -79,9 +79,12 @@ class Writer:
         if draft is None or draft.job != job:
             return None
         present = {key for key, size in self.files.sizes() if size}
+        listed = np.count_nonzero(draft.all_checksums)
         for name, grid in draft.record.grids.items():
             gone = [draft.prefix + grid.key(index) not in present for index in grid.indices()]
             draft.checksums[name][np.array(gone, bool).reshape(grid.counts)] = 0
+        if np.count_nonzero(draft.all_checksums) < listed:
+            draft.checkpoint()  # no chunk may be listed as done while it is on its way to the disk
         tell(f"Resuming: {(draft.all_checksums != 0).mean():.0%} of the chunks are written.")
         return draft
 

@@ -189,10 +189,10 @@ def test_after_a_full_disk_or_ctrl_c_only_the_rest_is_computed(path, tmp_path, m
     table, write = kit.csv(tmp_path / "a.csv", kit.frame(1600)), Folder.write
     whole = kit.contents(kit.build(table, tmp_path / "whole"))
 
-    def failing(self, key, data):
+    def failing(self, key, *rest):
         if key == "bits/c/90/0":
             raise stop
-        write(self, key, data)
+        write(self, key, *rest)
 
     with monkeypatch.context() as patch, pytest.raises((StoreError, KeyboardInterrupt), match=r"is full|^$"):
         patch.setattr(Folder, "write", failing)

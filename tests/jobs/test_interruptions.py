@@ -1,3 +1,4 @@
+import os
 import shutil
 import subprocess
 import sys
@@ -15,6 +16,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, ru
 
 import bitstore
 from bitstore import StoreError
+from bitstore.store.draft import Draft
 from bitstore.store.files import Folder
 from bitstore.store.writer import Writer
 from tests.store import kit
@@ -201,3 +203,34 @@ def test_every_file_is_flushed_before_the_record_refers_to_it(path, monkeypatch,
     monkeypatch.setattr("bitstore.store.files.sync_folder", unflushed.discard)
     JOBS[name](path)
     assert not unflushed
+
+
+@pytest.mark.parametrize("name", ["build", "overwrite", "append", "widen"])
+def test_no_power_cut_can_tear_a_file_that_is_in_use_or_listed_as_done(path, monkeypatch, name):
+    if name != "build":
+        JOBS["build"](path)
+    in_use, synced, rename, checkpoint = set(kit.snapshot(path)), set(), Folder._rename, Draft.checkpoint
+
+    def on_disk(file):
+        return (file.stat().st_ino, file.stat().st_mtime_ns) in synced
+
+    def renaming(self, key, new_key):
+        assert on_disk(path / key) or not (new_key in in_use or new_key == "zarr.json")
+        if new_key == "zarr.json":
+            assert all(on_disk(path / key) for key in kit.snapshot(path).keys() - in_use - {"ledger/lock"})
+        rename(self, key, new_key)
+
+    def checking(draft):
+        for array, grid in draft.record.grids.items():
+            done = {draft.prefix + grid.key(at) for at in grid.indices() if draft.checksums[array][at]}
+            assert all(on_disk(path / key) for key in done - in_use)
+        checkpoint(draft)
+
+    monkeypatch.setattr(
+        os, "fsync", lambda file: synced.add((os.fstat(file).st_ino, os.fstat(file).st_mtime_ns))
+    )
+    monkeypatch.setattr("bitstore.store.draft.CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr(Draft, "checkpoint", checking)
+    monkeypatch.setattr(Folder, "_rename", renaming)
+    JOBS[name](path)
+    assert synced

@@ -194,11 +194,11 @@ def test_a_build_survives_the_loss_of_a_worker(scheduler, path, tmp_path):
 
         write = Folder.write
 
-        def mortal(self, key, data):
+        def mortal(self, key, *rest):
             if key == "bits/c/6/1" and not marker.exists():
                 marker.touch()
                 os.kill(os.getpid(), signal.SIGKILL)
-            write(self, key, data)
+            write(self, key, *rest)
 
         Folder.write = mortal
 
