@@ -29,6 +29,8 @@ _FLAGS = (
     _flag("task", str, "--task", "What the target is for: classification or regression.", "TASK"),
     _flag("header", bool, "--header/--no-header", "Whether the first row names the columns."),
     _flag("skip_rows", int, "--skip-rows", "Lines above the table.", "N"),
+    _flag("skip_footer", int, "--skip-footer", "Rows below the table, such as totals.", "N"),
+    _flag("units", bool, "--units/--no-units", "Whether the row below the header holds units."),
     _flag("sheet", str, "--sheet", "The workbook's sheet, by name or position from 1.", "SHEET"),
     _flag("separator", str, "--separator", "One character, or comma, semicolon, tab, bar or space.", "SEP"),
     _flag("decimal", str, "--decimal", "The decimal mark: . or ,", "MARK"),

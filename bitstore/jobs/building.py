@@ -100,7 +100,7 @@ class Build:
         return table
 
     def _open(self, like_target: Target | None, settled: Any) -> Table:
-        table = open_table(
+        return open_table(
             self.source,
             target=self.target,
             like=self.lent.schema if self.lent else None,
@@ -109,9 +109,6 @@ class Build:
             memory=self.memory,
             settled=settled,
         )
-        for note in table.notes:
-            tell(note)
-        return table
 
     def run(
         self, location: Location, overwrite: bool, announce: Callable[[Table], None] = lambda _: None

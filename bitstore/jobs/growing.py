@@ -56,8 +56,6 @@ def append(
             memory=memory,
             settled=draft.scans.get(number) if draft else None,
         )
-        for note in rows.notes:
-            tell(note)
         _check_columns(rows, old)
         record = replace(
             old,

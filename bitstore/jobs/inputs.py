@@ -12,6 +12,9 @@ from bitstore.store.record import Batch, Record
 from bitstore.tables import ReadOptions, Schema, Table, fingerprint, open_table
 from bitstore.tables.sources import find_files
 
+# Rows that a store holds were taken as data, whatever they look like.
+ALL_ROWS_ARE_DATA = {"skip_footer": 0, "units": False}
+
 
 class Inputs:
     """Files, or tables in memory, with a fingerprint each."""
@@ -70,9 +73,10 @@ class Inputs:
             target=batch.target,
             like=None if own else schema,
             like_target=None if own else record.target,
-            options=read_options(batch.reading),
+            options=read_options(ALL_ROWS_ARE_DATA | batch.reading),
             memory=memory,
             settled=scan,
+            quiet=True,
         )
         if table.n_rows != batch.rows or (schema and table.schema != schema):
             raise StoreError(

@@ -12,7 +12,7 @@ from bitstore.errors import BitstoreError
 from bitstore.layer import Layer, fit_layer
 from bitstore.learners.saveable import Saveable
 from bitstore.matrix import BitMatrix
-from bitstore.runtime import Memory, Plan, tell
+from bitstore.runtime import Memory, Plan
 from bitstore.tables import ReadOptions, open_table
 
 
@@ -47,8 +47,6 @@ def layer_for(estimator: BaseEstimator, X: Any, memory: Memory, **settings: Any)
     X = checked_table(estimator, X, reset=True)
     options = ReadOptions(drop_identifiers=not _is_plain_array(X))
     table = open_table(X, options=options, memory=memory)
-    for note in table.notes:
-        tell(note)
     if hasattr(X, "columns"):
         estimator.n_features_in_ = len(X.columns)
         if all(isinstance(name, str) for name in X.columns):

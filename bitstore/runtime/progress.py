@@ -1,5 +1,6 @@
-"""Long jobs report here. Nothing is shown unless a listener, such as the CLI's, is installed."""
+"""Long jobs report here. Unless a listener such as the CLI's is installed, remarks are logged."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
@@ -20,8 +21,14 @@ class Listener:
         pass
 
 
-_SILENT = Listener()
-_listener: ContextVar[Listener] = ContextVar("listener", default=_SILENT)
+class _Logger(Listener):
+    def tell(self, message: str) -> None:
+        # As a warning, so that it shows in a program that never set up logging.
+        logging.getLogger("bitstore").warning(message)
+
+
+_SILENT, _LOGGER = Listener(), _Logger()
+_listener: ContextVar[Listener] = ContextVar("listener", default=_LOGGER)
 
 
 @contextmanager

@@ -5,7 +5,7 @@ from typing import Any
 import pyarrow as pa
 
 from bitstore.errors import TableError
-from bitstore.runtime import Memory
+from bitstore.runtime import Memory, tell
 from bitstore.tables.deciding import Decisions
 from bitstore.tables.identifiers import WholeNumbers
 from bitstore.tables.kinds import has_few_words
@@ -32,8 +32,9 @@ def open_table(
     options: ReadOptions = DEFAULTS,
     memory: Memory = None,
     settled: dict[str, Any] | None = None,
+    quiet: bool = False,
 ) -> Table:
-    """Scan files or a table in memory once, to settle how it is read.
+    """Scan files or a table in memory once, to settle how it is read; and unless `quiet`, say how.
 
     `target` is a column's name, its position from 1, or the labels themselves. With `like`, columns, types
     and levels are those of that schema. With `like_target`, that target is read too if the table has it.
@@ -55,6 +56,8 @@ def open_table(
         found = _settle(decisions, scan, like_target)
     else:
         found = Settled.from_json(settled)
+    for note in () if quiet else found.notes:
+        tell(note)
     parts = _parts(scan, found, found.recipe(roles.id), labels)
     return Table(found, parts, scan.working_bytes, (source, target))
 

@@ -22,6 +22,10 @@ class ReadOptions:
     """Whether the first row names the columns."""
     skip_rows: int | None = None
     """Lines above the table."""
+    skip_footer: int | None = None
+    """Rows below the table, such as totals; empty ones do not count."""
+    units: bool | None = None
+    """Whether the row below the header holds units."""
     sheet: str | int | None = None
     """A workbook's sheet, by name or position from 1; by default the first that holds a table."""
     separator: str | None = None
@@ -58,8 +62,8 @@ class ReadOptions:
             raise TableError(f"--decimal is '.' or ',', not {self.decimal!r}.")
         if self.task not in (None, *get_args(Task)):
             raise TableError(f"--task is classification or regression, not {self.task!r}.")
-        if (self.skip_rows or 0) < 0:
-            raise TableError("--skip-rows cannot be negative.")
+        if min(self.skip_rows or 0, self.skip_footer or 0) < 0:
+            raise TableError("--skip-rows and --skip-footer cannot be negative.")
         try:
             codecs.encode("", self.encoding or "utf-8")
         except (LookupError, TypeError):

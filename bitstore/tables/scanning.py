@@ -1,6 +1,5 @@
 """The pass over a whole table that counts its rows and profiles its columns."""
 
-import re
 from collections.abc import Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -18,8 +17,6 @@ from bitstore.tables.parts import Mark, locate
 from bitstore.tables.profile import Locate, Profile
 from bitstore.tables.sources import Batch, Source
 from bitstore.tables.sources.spool import Replay, Spool
-
-_TOTAL = re.compile(r"(?i)\s*(?:grand |sub)?(?:totals?|sum|average|mean):?\s*")
 
 
 @dataclass
@@ -69,7 +66,7 @@ class Scan:
             piece.n_rows = source.n_rows
             yield piece.n_rows
             return
-        piece.n_rows, piece.marks, batch = 0, [], None
+        piece.n_rows, piece.marks = 0, []
         piece.replay = Replay(self.spool, source.origin) if self.spool and source.spooled else None
         batches = source.batches(sorted({*here, *plain}))
         for batch in _read_ahead(batches) if source.spooled and worker_count() > 1 else batches:
@@ -97,8 +94,6 @@ class Scan:
             yield batch.n_rows
         if source.n_empty_rows:
             self.notes.append(f"Skipped {source.n_empty_rows:,} empty row(s) of {source.origin}.")
-        if batch and not source.typed and 0 in batch.columns:
-            self._check_last_row(batch, place)
 
     def drop_spool(self) -> None:
         """Later passes parse the text again."""
@@ -114,13 +109,6 @@ class Scan:
             gathered = (profile.levels.values for profile in profiles.values())
             size = sum(3 * values.nbytes + 150 * len(values) for values in gathered if len(values))
             self.plan.reserve(size, "this table's categories", "leave columns of free text out with --drop")
-
-    def _check_last_row(self, batch: Batch, place: Locate) -> None:
-        if _TOTAL.fullmatch(cell := str(batch.cells(0)[-1].as_py())):
-            self.notes.append(
-                f"There is {quote(cell)} in {place(batch.n_rows - 1)}, which is read as data. "
-                "If that row sums up the others, remove it."
-            )
 
 
 def _read_ahead(batches: Iterator[Batch]) -> Iterator[Batch]:

@@ -16,8 +16,8 @@ from bitstore.tables.schema import Task
 
 
 def _options(task: Task | None = None) -> ReadOptions:
-    """A table of labels always has a header; without one it would be a row short, and be refused."""
-    return ReadOptions(header=True, task=task)
+    """A header and then data. Any other layout would not match the store's rows, and be refused for that."""
+    return ReadOptions(header=True, units=False, skip_footer=0, task=task)
 
 
 def as_store(store: Any) -> Store:

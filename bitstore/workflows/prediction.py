@@ -9,7 +9,7 @@ import pandas as pd
 from bitstore.errors import BitstoreError
 from bitstore.layer import Layer
 from bitstore.matrix import BitMatrix, spans, words_for
-from bitstore.runtime import Memory, Plan, tell, track
+from bitstore.runtime import Memory, Plan, track
 from bitstore.store import is_store
 from bitstore.tables import ReadOptions, open_table
 from bitstore.workflows.labels import as_store
@@ -35,8 +35,6 @@ def batches(source: Any, layer: Layer, memory: Memory = None, **reading: Any) ->
             for rows in spans(store.n_rows, 2**16)
         )
     table = open_table(source, like=layer.schema, options=ReadOptions(**reading), memory=memory)
-    for note in table.notes:
-        tell(note)
     plan = Plan.of(memory).reserve(table.working_bytes, "reading the table")
     step = plan.block_rows(
         table.row_bytes + layer.cell_bytes + 8 * words_for(layer.n_nodes), most=2**15, share=0.2

@@ -167,6 +167,23 @@ def test_json_lines_with_absent_and_nested_keys(read, file):
         read(file('{"a": 1, "v": [1, 2]}\n'))
 
 
+def test_json_lines_with_comments(read, file):
+    assert read(file('// exported, today\n# more\n{"a": 0.5}\n  // and\n{"a": 2}\n')).numbers.tolist() == [
+        [0.5],
+        [2],
+    ]
+
+
+def test_a_sheet_with_units_and_totals(read, tmp_path):
+    rows = [["", "kg", "m"], ["x", 1.5, 2], ["y", 2.5, 7], ["x", 0.5, 3], [None] * 3, ["Total", 4.5, 12]]
+    pd.DataFrame(rows, columns=["k", "a", "b"]).to_excel(path := tmp_path / "t.xlsx", index=False)
+    with pytest.raises(TableError, match="'kg', 'm'"):
+        read(path)
+    with pytest.raises(TableError, match=r"line 7\) .*--skip-footer"):
+        read(path, units=True)
+    assert read(path, units=True, skip_footer=1).numbers.tolist() == [[1.5, 2], [2.5, 7], [0.5, 3]]
+
+
 def test_sheets_by_name_and_position(shop, read, tmp_path):
     workbook(shop, path := tmp_path / "shop.xlsx")
     assert read(path, sheet="DATA").table.n_rows == read(path, sheet=2).table.n_rows == len(shop)

@@ -147,10 +147,53 @@ def test_a_quote_inside_a_cell_is_text(read, file):
     assert read(file('n,size\n1,5" nail\n2,6" nail\n'), "size").labels == ['5" nail', '6" nail']
 
 
-def test_rows_that_may_not_be_data_are_mentioned(read, file):
-    assert "'Total' in row 3" in read(file("k,a\nx,1\ny,2\nTotal,3\n")).notes
-    assert "units" in read(file("a,b\n-,-\n1,2\n3,1\n")).notes
+def test_empty_rows_are_mentioned(read, file):
     assert "2 empty row" in read(file("a,b\n1,2\n,\n\n3,1\n")).notes
+
+
+@pytest.mark.parametrize("batched", [False, True])
+@pytest.mark.parametrize(
+    "totals", ["Total,9.5,,,,,", ",Grand total:,9,,,,", "Average (n=90),1.5,2,,,,\n,,,,,,\n"]
+)
+def test_a_row_of_totals_is_refused_until_it_is_skipped(totals, batched, shop, read, file, request):
+    if batched:
+        request.getfixturevalue("small_batches")
+    path = file(text(shop) + totals)
+    with pytest.raises(TableError, match=r"line 92\) .*--skip-footer 1"):
+        read(path, "target")
+    read(path, "target", skip_footer=1).assert_same(read(shop, "target"))
+
+
+@given(st.integers(0, 3), st.sampled_from(["", "\n", "\n\n;\n"]))
+def test_a_footer_may_have_any_shape(read, tmp_path_factory, n_more, end):
+    path = tmp_path_factory.mktemp("text") / "table"
+    path.write_text('a;b\n1.5;2\n2.5;7\n0.5;3\n\nSource: "the shop\n\n' + "1;2;3;4\n" * n_more + "end" + end)
+    assert read(path, skip_footer=2 + n_more).numbers.tolist() == [[1.5, 2], [2.5, 7], [0.5, 3]]
+    with pytest.raises(TableError, match="empty"):
+        read(path, skip_footer=99)
+
+
+def test_a_category_that_looks_like_totals_is_data(read, file):
+    training = read(file("grade,a\nAverage,1.5\nGood,2\nAverage,3\n"))
+    assert training.table.n_rows == 3
+    assert read(file("grade,a\nGood,2\nAverage,3\n"), like=training).table.n_rows == 2
+    assert read(file("k,a\nx,1.5\ny,2\nTotal,3\n"), skip_footer=0).table.n_rows == 3
+
+
+@pytest.mark.parametrize("units", ["-,-,-,-,-,-,-", ",€,pieces,,,1/s,", "date,[kg],(1),text,bool,%,class"])
+def test_a_row_of_units_is_refused_until_it_is_skipped(units, shop, read, file):
+    path = file(text(shop[:0]) + units + "\n" + text(shop, header=False))
+    with pytest.raises(TableError, match=r"--units, .* --no-units"):
+        read(path, "target")
+    read(path, "target", units=True).assert_same(read(shop, "target"))
+
+
+@pytest.mark.parametrize(
+    ("rows", "options"),
+    [("?,?\n1,2", {}), ("NA,\n1,2", {}), ("-,-\n-,-", {}), ("-,-\n1,2", {"units": False})],
+)
+def test_a_first_row_of_missing_numbers_is_data(rows, options, read, file):
+    assert read(file(f"a,b\n{rows}\n3.5,1\n"), **options).table.n_rows == 3
 
 
 def test_the_targets_name_shows_the_header_below_rows_as_wide(read, file):

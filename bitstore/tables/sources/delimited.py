@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from copy import copy
 from itertools import chain, islice
@@ -20,6 +21,7 @@ from bitstore.tables.sources.base import PYTHON_CELLS, Batch, Source, batch_rows
 from bitstore.tables.sources.dialect import SPACES, guess_separator, split_rows
 from bitstore.tables.sources.heading import SAMPLE_ROWS, Hints, Row, read_heading, usual_width
 from bitstore.tables.sources.streams import CHUNK, Lines, open_lines
+from bitstore.tables.sources.totals import TotalsGuard
 
 _SAMPLE = 2**20
 
@@ -31,7 +33,11 @@ class Delimited(Source):
 
     def __init__(self, path: Path, hints: Hints) -> None:
         self.path, self.origin, self.encoding = path, path.name, hints.options.encoding
-        with open_lines(path, self.encoding) as lines:
+        self.last_line = sys.maxsize
+        if hints.options.skip_footer:
+            with open_lines(path, self.encoding) as lines:
+                self.last_line = lines.last_before(hints.options.skip_footer)
+        with open_lines(path, self.encoding, self.last_line) as lines:
             self.n_above = lines.skip(hints.options.skip_rows or 0)
             sample = lines.read(_SAMPLE) + "".join(islice(lines, 5))
             self.separator = hints.options.separator or guess_separator(sample)
@@ -42,11 +48,13 @@ class Delimited(Source):
                     min(SAMPLE_ROWS, 20 + PYTHON_CELLS // self._cells_a_line(sample)),
                 )
             )
-        check_width(max((len(row) for row, _, _ in rows), default=0), self.origin)
-        n_rows_above, self.least = read_heading(self, [row for row, _, _ in rows], hints)
+        first_rows = [row for row, _, _ in rows]
+        check_width(max(map(len, first_rows), default=0), self.origin)
+        n_rows_above, self.least = read_heading(self, first_rows, hints)
         if n_rows_above:
             self.n_above = rows[n_rows_above - 1][2]
-        self.n_cells = usual_width([row for row, _, _ in rows[n_rows_above:]] or [self.names])
+        self.n_cells = usual_width(first_rows[n_rows_above:] or [self.names])
+        self.totals = TotalsGuard.of(self.origin, first_rows[n_rows_above:], hints)
         # Each column of a chunk has a fixed cost, so a very wide table takes more lines at a time.
         self.chunk = CHUNK * min(4, 1 + len(self.names) // 500)
         size = self.chunk if len(sample) >= _SAMPLE else len(sample)
@@ -62,8 +70,11 @@ class Delimited(Source):
         return rest
 
     def batches(self, wanted: Sequence[int]) -> Iterator[Batch]:
+        return self.totals.watch(self._batches(sorted({0, *wanted})))
+
+    def _batches(self, wanted: Sequence[int]) -> Iterator[Batch]:
         self.n_empty_rows = 0
-        with open_lines(self.path, self.encoding) as lines:
+        with open_lines(self.path, self.encoding, self.last_line) as lines:
             before = lines.skip(self.n_above)
             while text := lines.read(self.chunk):
                 if '"' in text and text.count('"') % 2:  # Probably cut inside a quoted cell.
@@ -131,7 +142,7 @@ class Delimited(Source):
                     raise TableError(
                         f"Line {line:,} of {self.origin} has {len(row)} cell(s) where the table has {width}: "
                         f"{quote(self.separator.join(row))}. Mend or remove that line; if the table is "
-                        "laid out otherwise, use --separator or --skip-rows."
+                        "laid out otherwise, use --separator, --skip-rows or --skip-footer."
                     )
                 rows.append(row + [""] * (width - len(row)))
                 numbers.append(line)

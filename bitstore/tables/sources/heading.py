@@ -2,8 +2,9 @@
 
 import re
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import pairwise, zip_longest
 
 from bitstore.errors import TableError
 from bitstore.runtime import Memory
@@ -78,13 +79,31 @@ def read_heading(source: Source, rows: list[Row], hints: Hints) -> tuple[int, in
     if _has_row_names(first, body):
         names.insert(0, "")
     source.set_names(names)
-    if len(body) > 1 and not any(map(is_value, body[0])) and sum(map(is_value, body[1])) > 1:
-        source.notes = [
-            *source.notes,
-            f"The row below the header of {source.origin} has no numbers, and is read as data. "
-            "If it holds units, remove it.",
-        ]
-    return n_titles + 1, _extent(names)
+    if hints.options.units is None and (units := _units_in(body)):
+        raise TableError(
+            f"The row below the header of {source.origin} may hold units: {listing(units)}. Leave it out "
+            "with --units, or read it as data with --no-units."
+        )
+    return n_titles + 1 + bool(hints.options.units and body), _extent(names)
+
+
+def _units_in(body: list[Row]) -> Row:
+    """The first row's cells above columns of numbers, if most are words or dashes that no other row has."""
+    if not body or 2 * sum(map(is_value, body[0])) > len(body[0]):
+        return []
+    columns = (cells for cells in zip_longest(*body[:50], fillvalue="") if _are_values(cells[1:]))
+    tops = [(cells[0], cells[0] in cells[1:]) for cells in columns]
+    units = [
+        cell
+        for cell, recurs in tops
+        if not (recurs or is_value(cell) or cell in BLANKS or cell.lower() in NA_WORDS)
+    ]
+    return units if len(units) > max(1, sum(is_value(cell) for cell, _ in tops)) else []
+
+
+def _are_values(cells: Sequence[str]) -> bool:
+    filled = [cell for cell in cells if not _is_missing(cell)]
+    return bool(filled) and all(map(is_value, filled))
 
 
 def _has_row_names(header: Row, body: list[Row]) -> bool:

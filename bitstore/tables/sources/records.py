@@ -23,8 +23,12 @@ def is_arff(lines: list[str]) -> bool:
     return first.lower().startswith("@relation")
 
 
+def _has_record(line: str) -> bool:
+    return not line.lstrip().startswith(("//", "#")) and bool(line.strip())
+
+
 def is_json(lines: list[str]) -> bool:
-    return bool(re.match(r'\s*(?:\[\s*)?\{\s*["}]', "".join(lines)))
+    return bool(re.match(r'\s*(?:\[\s*)?\{\s*["}]', "".join(filter(_has_record, lines))))
 
 
 class Arff(Source):
@@ -92,7 +96,7 @@ class JsonLines(Source):
 
     def _records(self) -> Iterator[tuple[int, dict[str, Any]]]:
         with open_lines(self.path, self.encoding) as lines:
-            for line in filter(str.strip, lines):
+            for line in filter(_has_record, lines):
                 try:
                     record = dict(_flattened(json.loads(line)))
                 except (ValueError, AttributeError, RecursionError):

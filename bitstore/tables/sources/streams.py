@@ -6,8 +6,10 @@ import gzip
 import io
 import json
 import lzma
+import sys
 import zipfile
 import zlib
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import islice
@@ -69,8 +71,8 @@ def open_bytes(path: Path) -> Iterator[IO[bytes]]:
 class Lines:
     """Text in whole lines, which are counted and cannot outgrow the limit."""
 
-    def __init__(self, file: IO[str], origin: str) -> None:
-        self.file, self.origin = file, origin
+    def __init__(self, file: IO[str], origin: str, last: int) -> None:
+        self.file, self.origin, self.last = file, origin, last
         self.count = 0
 
     def __iter__(self) -> Iterator[str]:
@@ -82,7 +84,9 @@ class Lines:
         return self.count
 
     def read(self, size: int = CHUNK) -> str:
-        """About `size` characters, up to the end of a line; empty at the end of the file."""
+        """About `size` characters, up to the end of a line; empty once line `last` has been read."""
+        if (room := self.last - self.count) <= 0:
+            return ""
         text = self.file.read(size)
         rest = self.file.readline(MAX_LINE)
         # Several times quicker than str.count.
@@ -93,18 +97,27 @@ class Lines:
                 "characters. Check that the file is a table with one row to a line."
             )
         self.count += bool(rest or (text and not text.endswith("\n")))
+        if self.count > self.last:
+            self.count = self.last
+            return "\n".join((text + rest).split("\n")[:room]) + "\n"
         return text + rest
+
+    def last_before(self, n_filled: int) -> int:
+        """Read to the end, and give the number of the line above the last few that hold a cell."""
+        filled = (above for above, line in enumerate(self.file, self.count) if line.strip(' \t\n,;|"'))
+        final = deque(filled, maxlen=n_filled)
+        return final[0] if final else 0
 
 
 @contextmanager
-def open_lines(path: Path, encoding: str | None) -> Iterator[Lines]:
+def open_lines(path: Path, encoding: str | None, last: int = sys.maxsize) -> Iterator[Lines]:
     with open_bytes(path) as file:
         found = encoding or json.detect_encoding(file.read(4))
     if codecs.lookup(found).name == "utf-8":
         found = "utf-8-sig"
     errors = "windows-1252" if found == "utf-8-sig" and not encoding else "strict"
     with open_bytes(path) as file:
-        lines = Lines(io.TextIOWrapper(file, found, errors), path.name)
+        lines = Lines(io.TextIOWrapper(file, found, errors), path.name, last)
         try:
             yield lines
         except UnicodeError:

@@ -3,7 +3,7 @@
 import zipfile
 from collections.abc import Iterator, Sequence
 from functools import partial
-from itertools import chain, islice
+from itertools import chain, islice, tee
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from bitstore.runtime import Plan
 from bitstore.tables.cells import as_cells, listing, quote
 from bitstore.tables.sources.base import PYTHON_CELLS, Batch, Source, batch_rows, name_key
 from bitstore.tables.sources.heading import SAMPLE_ROWS, Hints, read_heading
+from bitstore.tables.sources.totals import TotalsGuard
 
 _MARKERS = {"[Content_Types].xml", "content.xml"}
 
@@ -47,10 +48,11 @@ class Sheet(Source):
             raise TableError(
                 f"{self.origin} is damaged, or has a password ({quote(error)}). Save it again, or as CSV."
             ) from None
-        rows = self._rows(sheet, hints.options.skip_rows or 0)
+        rows = _but_last(self._rows(sheet, hints.options.skip_rows or 0), hints.options.skip_footer or 0)
         first = list(islice(rows, SAMPLE_ROWS))
         texts = [["" if cell is None else str(cell).strip() for cell in row] for _, row in first]
         n_above, _ = read_heading(self, texts, hints)
+        self.totals = TotalsGuard.of(self.origin, texts[n_above:], hints)
         if others and hints.options.sheet is None:
             self.notes = [
                 *self.notes,
@@ -88,7 +90,12 @@ class Sheet(Source):
                 self.n_empty_rows += 1
 
     def batches(self, wanted: Sequence[int]) -> Iterator[Batch]:
-        return iter(self.held)
+        return self.totals.watch(self.held)
+
+
+def _but_last(rows: Iterator[Any], count: int) -> Iterator[Any]:
+    rows, ahead = tee(rows)
+    return (row for _, row in zip(islice(ahead, count, None), rows, strict=False))
 
 
 def _cell(value: Any) -> Any:
