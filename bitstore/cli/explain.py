@@ -46,7 +46,7 @@ def explain(
     if not files and (plot or target or reading):
         raise BitstoreError("Ranking the columns takes rows to shuffle: bitstore explain MODEL FILE.")
     if plot:
-        plots.new_figure(str(plot), overwrite)  # refuses now what could not be saved later
+        plots.check_plot(plot, overwrite)
     model, report = bitstore.load(path).set_params(memory=memory), {}
     unasked = not files and not node
     if tree is not None or depth is not None or (unasked and explanation.count_trees(model) == 1):
@@ -60,7 +60,7 @@ def explain(
         )
         report |= ranking.attrs | {"columns": ranking.to_dict("records")}
         if plot:
-            importance.plot_importance(ranking, plot, top, overwrite)
+            plots.plot_importance(ranking, plot, top, overwrite)
 
     if as_json:
         show_json(report | ({"rules": list(map(vars, found))} if found else {}))

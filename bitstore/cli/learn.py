@@ -166,7 +166,8 @@ def evaluate(
     from bitstore.workflows import evaluation, plots
     from bitstore.workflows.labels import as_store, first_nodes, groups_of, target_of, times_of
 
-    figure = plot and plots.new_figure(plot, overwrite)
+    if plot:
+        plots.check_plot(plot, overwrite)
     store = as_store(location)
     width = first_nodes(store, nodes).n_nodes
     given: dict[str, Any] = {}
@@ -180,7 +181,7 @@ def evaluate(
     results = evaluation.evaluate(
         store,
         model or "kernel",
-        nodes=plots.widths_up_to(width) if figure else width,
+        nodes=plots.widths_up_to(width) if plot else width,
         folds=folds,
         test=test,
         seed=seed,
@@ -188,9 +189,8 @@ def evaluate(
         parameters=_parameters(param, encoding=encoding),
         **given,
     )
-    if figure:
-        plots.draw_widths(figure, results)
-        figure.savefig(plot)
+    if plot:
+        plots.plot_widths(results, plot, overwrite)
     show_json(results) if as_json else show_scores(results)
 
 

@@ -1,6 +1,5 @@
 """The columns that matter to a model, found by shuffling each of them in rows that the user gives."""
 
-import os
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -18,9 +17,7 @@ from bitstore.runtime.progress import Listener
 from bitstore.store import is_store
 from bitstore.tables import Block, ReadOptions, Table, Target, check_labels, open_table
 from bitstore.workflows.explanation import layer_of, learner_of
-from bitstore.workflows.plots import new_figure
-
-LABEL_LENGTH = 40
+from bitstore.workflows.plots import plot_importance as plot_importance
 
 
 def column_importance(
@@ -150,25 +147,3 @@ def _shuffled_losses(cells: Cells, orders: list[np.ndarray], measure: Callable[[
             column[:] = original
             advance()
     return losses
-
-
-def plot_importance(
-    importance: pd.DataFrame, path: str | os.PathLike[str], top: int = 20, overwrite: bool = False
-) -> None:
-    """Draw the `top` columns of `column_importance` as bars, to a PNG, SVG or PDF file."""
-    shown, measure = importance.head(top), importance.attrs["measure"]
-    names = [
-        name if len(name) <= LABEL_LENGTH else name[: LABEL_LENGTH - 1] + "…" for name in shown["column"]
-    ]
-    figure = new_figure(os.fspath(path), overwrite, height=min(100, 1.3 + 0.28 * len(shown)))
-    axes = figure.subplots()
-    axes.barh(range(len(shown)), shown["importance"], xerr=shown["spread"], color="#4878a8", ecolor="#333333")
-    printable = ["".join(char if char.isprintable() else " " for char in name) for name in names]
-    axes.set_yticks(range(len(shown)), printable, parse_math=False)
-    axes.set_ylim(len(shown) - 0.4, -0.6)
-    axes.set_xlabel(f"{measure[0].upper()}{measure[1:]} when the column is shuffled")
-    axes.set_title(f"The columns that matter most, on {importance.attrs['rows']:,} rows", loc="left")
-    if "RMS" not in measure:
-        axes.xaxis.set_major_formatter(lambda share, _: f"{100 * share:.3g}%")
-    axes.spines[["top", "right"]].set_visible(False)
-    figure.savefig(path)
