@@ -172,6 +172,9 @@ def test_json_lines_with_comments(read, file):
         [0.5],
         [2],
     ]
+    with pytest.raises(TableError, match=r"Line 1 of .* not one whole JSON object"):
+        read(file('Export\n{"a": 0.5, "b": 1}\n{"a": 2, "b": 3}\n'))
+    assert read(file('note\ta\n{"k": 1}\t0.5\n{"k": 2}\t2\n')).numbers.tolist() == [[0.5], [2]]
 
 
 def test_a_sheet_with_units_and_totals(read, tmp_path):

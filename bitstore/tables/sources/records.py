@@ -28,7 +28,16 @@ def _has_record(line: str) -> bool:
 
 
 def is_json(lines: list[str]) -> bool:
-    return bool(re.match(r'\s*(?:\[\s*)?\{\s*["}]', "".join(filter(_has_record, lines))))
+    """Also below a title, which is then refused for what it is."""
+    lines = list(filter(_has_record, lines))
+    return bool(re.match(r'\s*(?:\[\s*)?\{\s*["}]', "".join(lines))) or any(map(_is_object, lines[:5]))
+
+
+def _is_object(line: str) -> bool:
+    try:
+        return line.startswith('{"') and bool(json.loads(line))
+    except (ValueError, RecursionError):
+        return False
 
 
 class Arff(Source):
