@@ -22,6 +22,7 @@ _MODULES = {
     "learners.kernel": ["KernelClassifier", "KernelRegressor"],
     "learners.linear": ["LinearSVC", "LogisticRegression", "Ridge", "RidgeClassifier"],
     "learners.neighbors": ["KNeighborsClassifier", "KNeighborsRegressor", "NearestNeighbors"],
+    "learners.distances": ["hamming_distances"],
     "learners.kmeans": ["KMeans"],
     "learners.propagation": ["LabelPropagation"],
     "learners.adapters": [
@@ -35,7 +36,9 @@ _MODULES = {
     "models": ["load", "save"],
     "workflows.evaluation": ["evaluate"],
     "workflows.explanation": ["rules", "tree_rules"],
-    "workflows.importance": ["column_importance", "plot_importance"],
+    "workflows.importance": ["column_importance"],
+    "workflows.plots": ["plot_importance"],
+    "workflows.catalogue": ["make_model"],
     "workflows.export": ["export"],
 }
 _HOME = {name: module for module, names in _MODULES.items() for name in names}

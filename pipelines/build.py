@@ -1,8 +1,7 @@
 """Time and peak memory of whole `bitstore` commands: a build, its resume after a kill, and an append.
 
-python -m pipelines.build [million] [parquet] [csv] [append]
 
-The stores take up to 13 GB in the temporary folder.
+The stores take up to 25 GB in the temporary folder.
 """
 
 import argparse
@@ -16,31 +15,24 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.csv
-import pyarrow.parquet
+import pandas as pd
 
 import bitstore
-from pipelines.measure import SHARED_DATA, Run, print_table, run_bitstore
+from pipelines.measure import Run, print_table, run_bitstore
+from pipelines.samples import MAGIC, write_in_parts
 
-GROUP_ROWS = 50_000
 Row = tuple[str, str, str, str]
 
 
-def generate(path: Path, n_rows: int, seed: int = 0) -> Path:
+def noise(n_rows: int, seed: int) -> pd.DataFrame:
     """16 columns of numbers, and a target of three classes."""
     random = np.random.default_rng(seed)
-    schema = pa.schema({f"x{column}": pa.float64() for column in range(16)} | {"target": pa.int64()})
-    kind = pyarrow.csv.CSVWriter if path.suffix == ".csv" else pyarrow.parquet.ParquetWriter
-    with kind(path, schema) as writer:
-        for start in range(0, n_rows, GROUP_ROWS):
-            size = min(GROUP_ROWS, n_rows - start)
-            writer.write(
-                pa.table(
-                    [*random.normal(size=(16, size)).round(5), random.integers(3, size=size)], schema=schema
-                )
-            )
-    return path
+    frame = pd.DataFrame(random.normal(size=(n_rows, 16)).round(5)).add_prefix("x")
+    return frame.assign(target=random.integers(3, size=n_rows))
+
+
+def generate(path: Path, n_rows: int) -> Path:
+    return write_in_parts(path, noise, n_rows, 50_000)
 
 
 def build_command(source: Path, store: Path, nodes: int) -> list[Any]:
@@ -74,7 +66,7 @@ def build_and_resume(name: str, source: Path, store: Path, nodes: int = 8192) ->
 
 
 def build_and_append(folder: Path, n_rows: int) -> Iterator[Row]:
-    source, more = generate(folder / "first.csv", n_rows), generate(folder / "more.csv", n_rows // 100, 1)
+    source, more = generate(folder / "first.csv", n_rows), generate(folder / "more.csv", n_rows // 100)
     full = run_bitstore(*build_command(source, folder / "store", 32768))
     yield row(f"build {n_rows:,} rows of .csv × 32,768 nodes", full, full)
     yield row("append 1 % more rows", run_bitstore("append", folder / "store", more, "--memory", "1GB"), full)
@@ -83,13 +75,11 @@ def build_and_append(folder: Path, n_rows: int) -> Iterator[Row]:
 def measure(case: str, n_rows: int) -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        run_bitstore(
-            *build_command(generate(folder / "small.csv", 100), folder / "warm", 64)
-        )  # compiles kernels
+        compile_kernels = build_command(generate(folder / "small.csv", 100), folder / "warm", 64)
+        run_bitstore(*compile_kernels)
         if case == "million":
-            source = SHARED_DATA / "cohort" / "magic.csv.gz"
             yield from build_and_resume(
-                "MAGIC, 19,020 rows × 1,000,000 nodes", source, folder / "store", 10**6
+                "MAGIC, 19,020 rows × 1,000,000 nodes", MAGIC, folder / "store", 10**6
             )
         elif case == "append":
             yield from build_and_append(folder, n_rows)
@@ -99,13 +89,10 @@ def measure(case: str, n_rows: int) -> Iterator[Row]:
 
 
 def main() -> None:
-    cases = ["million", "parquet", "csv", "append"]
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", nargs="*", default=cases)
+    parser.add_argument("cases", nargs="+", choices=["million", "parquet", "csv", "append"])
     parser.add_argument("--rows", type=int, default=3_000_000, help="of a tall table")
     options = parser.parse_args()
-    if unknown := set(options.cases) - set(cases):
-        parser.error(f"there is no case {min(unknown)}")
     rows = (line for case in options.cases for line in measure(case, options.rows))
     print_table(("command", "seconds", "share of the build", "peak MB"), rows)
 

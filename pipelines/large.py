@@ -14,9 +14,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pipelines.measure import SHARED_DATA, print_table, remembered, run_bitstore, run_python
-
-BUDGET = ("--memory", "1GB")
+from pipelines.measure import SHARED_DATA, Run, print_table, remembered, run_bitstore, run_python
 
 
 def split(path: Path, rule: str) -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -44,16 +42,20 @@ def scores(predicted: pd.DataFrame, truth: pd.Series) -> dict[str, float]:
     return {"error": 100 * float(wrong.mean()), "log_loss": float(-np.log(shares.clip(1e-15)).mean())}
 
 
-def run_ours(train: Path, test: Path, target: str, task: str, out: Path) -> tuple[float, int]:
+def main_job(train: Path, test: Path, target: str, task: str, out: Path) -> dict[str, Run]:
+    """Build, train and predict. The store and the model lie beside `out`."""
     store, model = out.with_suffix(".zarr"), out.with_suffix(".model")
-    fitting = [
-        run_bitstore("build", train, "--target", target, "--task", task, "-o", store, *BUDGET),
-        run_bitstore("train", store, "-o", model, *BUDGET),
-    ]
-    predicting = run_bitstore(
-        "predict", model, test, "-o", out, *BUDGET, *["--probabilities"] * (task != "regression")
-    )
-    return sum(run.seconds for run in fitting), max(run.peak_bytes for run in (*fitting, predicting))
+    commands = {
+        "build": [train, "--target", target, "--task", task, "-o", store],
+        "train": [store, "-o", model],
+        "predict": [model, test, "-o", out, *["--probabilities"] * (task != "regression")],
+    }
+    return {name: run_bitstore(name, *arguments, "--memory", "1GB") for name, arguments in commands.items()}
+
+
+def run_ours(*arguments: Any) -> tuple[float, int]:
+    runs = main_job(*arguments)
+    return runs["build"].seconds + runs["train"].seconds, max(run.peak_bytes for run in runs.values())
 
 
 def run_xgboost(

@@ -19,7 +19,8 @@ import numpy as np
 import pandas as pd
 
 import bitstore
-from pipelines.measure import SHARED_DATA, print_table, remembered, run_python
+from pipelines.measure import print_table, remembered, run_python
+from pipelines.samples import magic_store
 
 STORES = {
     "wide": (19_020, 1_000_000),
@@ -37,24 +38,6 @@ LEARNERS = {
     "propagation": ("LabelPropagation", {}),
 }
 QUERIES = 1000  # for the learners that search the whole store for each prediction
-
-
-def magic(n_rows: int) -> pd.DataFrame:
-    frame = pd.read_csv(SHARED_DATA / "cohort" / "magic.csv.gz")
-    if n_rows <= len(frame):
-        return frame if n_rows == len(frame) else frame.sample(n_rows, random_state=0)
-    rng, frame = np.random.default_rng(0), frame.sample(n_rows, replace=True, random_state=0)
-    for name in frame.columns.drop("target"):
-        frame[name] += rng.normal(0, 0.2 * frame[name].std(), n_rows)
-    return frame.reset_index(drop=True)
-
-
-def built(folder: Path, name: str) -> Path:
-    path = folder / f"{name}.zarr"
-    if not path.exists():
-        n_rows, n_nodes = STORES[name]
-        bitstore.build(magic(n_rows), path, target="target", nodes=n_nodes)
-    return path
 
 
 def fit_and_predict(path: str, learner: str, budget: str) -> None:
@@ -88,7 +71,7 @@ def table_rows(
     folder: Path, stores: list[str], learners: list[str], budgets: list[str]
 ) -> Iterator[list[Any]]:
     for store in stores:
-        path = built(folder, store)
+        path = magic_store(folder, *STORES[store])
         for learner in learners:
             if learner == "propagation" and STORES[store][0] > 20_000:
                 continue  # its graph compares every pair of rows
@@ -111,17 +94,9 @@ def main() -> None:
     parser.add_argument("stores", nargs="*", default=list(STORES))
     parser.add_argument("--learners", nargs="*", choices=LEARNERS, default=list(LEARNERS))
     parser.add_argument("--budgets", nargs="+", default=["1GB"])
-    header = [
-        "store",
-        "learner",
-        "budget",
-        "peak MB",
-        "fit CPU s",
-        "predict CPU s",
-        "passes",
-        "training error",
-    ]
-    print_table([*header, "predictions"], table_rows(**vars(parser.parse_args())))
+    costs = ["peak MB", "fit CPU s", "predict CPU s", "passes"]
+    header = ["store", "learner", "budget", *costs, "training error", "predictions"]
+    print_table(header, table_rows(**vars(parser.parse_args())))
 
 
 if __name__ == "__main__":

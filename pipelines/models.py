@@ -17,19 +17,23 @@ import pandas as pd
 from threadpoolctl import threadpool_limits
 
 import bitstore
-from bitstore.workflows.catalogue import MODELS, make_model
-from pipelines.cohort import cohort_sets, folds
+from bitstore import make_model
 from pipelines.measure import SHARED_DATA, print_table, remembered
+from pipelines.paper.datasets import DataSet, folder_sets, folds
+
+MODELS = (
+    *("kernel", "svm", "logistic", "ridge", "knn", "lmnn", "liblinear", "xgboost", "mlp"),
+    *("tree", "bagging", "forest", "adaboost", "logitboost", "gbrt"),
+)
 
 Fold = tuple[bitstore.BitMatrix, np.ndarray, np.ndarray]
 
 
-def encoded_folds(frame: pd.DataFrame, y: np.ndarray, n_nodes: int, n_folds: int) -> list[Fold]:
-    encoded = []
-    for train, test in folds(y, n_folds):
-        training = frame.iloc[train].dropna(axis="columns", how="all")
-        encoded.append((bitstore.RandomLayer(n_nodes).fit(training).transform(frame), train, test))
-    return encoded
+def encoded_folds(data: DataSet, n_nodes: int, n_folds: int) -> list[Fold]:
+    return [
+        (bitstore.RandomLayer(n_nodes).fit(data.frame.iloc[train]).transform(data.frame), train, test)
+        for train, test in folds(data.y, n_folds)
+    ]
 
 
 def measure(model: str, encoded: Callable[[], list[Fold]], y: np.ndarray) -> dict[str, float]:
@@ -59,12 +63,11 @@ def main() -> None:
     given, results = parser.parse_args(), {}
     protocol = f"models/{given.rows}-{given.nodes}-{given.folds}"
     with dask.config.set(num_workers=1), threadpool_limits(1):
-        for name, frame, y in cohort_sets(given.folder, given.rows):
-            encoded = cache(partial(encoded_folds, frame, y, given.nodes, given.folds))
+        for data in folder_sets(given.folder, given.rows):
+            encoded = cache(partial(encoded_folds, data, given.nodes, given.folds))
             for model in given.models:
-                results[model, name] = remembered(
-                    f"{protocol}/{model}/{name}", partial(measure, model, encoded, y)
-                )
+                job = partial(measure, model, encoded, data.y)
+                results[model, data.name] = remembered(f"{protocol}/{model}/{data.name}", job)
     table, first = pd.DataFrame(results).T, given.models[0]
 
     def row(model: str) -> list[str]:

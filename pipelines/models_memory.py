@@ -15,9 +15,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import bitstore
-from pipelines.learners_memory import magic
 from pipelines.measure import print_table, remembered, run_bitstore
+from pipelines.samples import magic, magic_store
 
 STORES = {"wide": (8192, 2**18), "tall": (250_000, 8192)}
 PREDICTED_ROWS = 500
@@ -39,55 +38,29 @@ CASES = [
 EXPORTS = [("wide", "bits.parquet"), ("tall", "bits.parquet"), ("tall", "bits.npy")]
 
 
-def built(folder: Path, store: str) -> Path:
-    path, (n_rows, n_nodes) = folder / f"{store}.zarr", STORES[store]
-    if not path.exists():
-        bitstore.build(magic(n_rows), path, target="target", nodes=n_nodes)
-    return path
-
-
-def widest(command: list[Any]) -> list[str]:
-    """The flag that a refusal of this command names."""
-    attempt = subprocess.run(
-        [sys.executable, "-m", "bitstore", *map(str, command)], capture_output=True, text=True
-    )
-    if not (named := re.search(r"--nodes (\d+)", attempt.stderr)):
-        raise SystemExit(
-            f"Expected a refusal that names --nodes, and got: {attempt.stderr or attempt.stdout}"
-        )
-    return ["--nodes", named[1]]
+def at_the_widest(command: str, folder: Path, store: str, *flags: Any) -> dict[str, int]:
+    """The nodes and the peak of a command: on the wide store, with the `--nodes` that its refusal names."""
+    line, nodes = [command, magic_store(folder, *STORES[store]), "--overwrite", *flags], STORES[store][1]
+    if store == "wide":
+        attempt = subprocess.run([sys.executable, "-m", "bitstore", *line], capture_output=True, text=True)
+        if not (named := re.search(r"--nodes (\d+)", attempt.stderr)):
+            raise SystemExit(f"Expected a refusal that names --nodes, and got: {attempt.stderr}")
+        nodes = int(named[1])
+    return {"nodes": nodes, command: run_bitstore(*line, "--nodes", nodes).peak_bytes}
 
 
 def measure(folder: Path, store: str, model: str, flags: str, memory: str) -> dict[str, int]:
-    path, saved, rows = built(folder, store), folder / "measured.model", folder / "rows.csv"
+    saved, rows, budget = folder / "measured.model", folder / "rows.csv", ("--memory", memory)
     magic(PREDICTED_ROWS).to_csv(rows, index=False)
-    command = [
-        "train",
-        path,
-        "-o",
-        saved,
-        "--overwrite",
-        "--model",
-        model,
-        "--memory",
-        memory,
-        *flags.split(),
-    ]
-    narrowed = widest(command) if store == "wide" else []
-    return {
-        "nodes": int(narrowed[1]) if narrowed else STORES[store][1],
-        "train": run_bitstore(*command, *narrowed).peak_bytes,
-        "predict": run_bitstore("predict", saved, rows, "--memory", memory).peak_bytes,
-    }
+    result = at_the_widest("train", folder, store, "-o", saved, "--model", model, *flags.split(), *budget)
+    return result | {"predict": run_bitstore("predict", saved, rows, *budget).peak_bytes}
 
 
 def measure_export(folder: Path, store: str, name: str, memory: str) -> dict[str, int]:
-    command = ["export", built(folder, store), "-o", folder / name, "--overwrite", "--memory", memory]
-    narrowed = widest(command) if store == "wide" else []
-    peak = run_bitstore(*command, *narrowed).peak_bytes
+    result = at_the_widest("export", folder, store, "-o", folder / name, "--memory", memory)
     size = (folder / name).stat().st_size
     (folder / name).unlink()
-    return {"nodes": int(narrowed[1]) if narrowed else STORES[store][1], "peak": peak, "size": size}
+    return result | {"size": size}
 
 
 def main() -> None:
@@ -114,7 +87,7 @@ def main() -> None:
     def export_row(store: str, name: str) -> list[str]:
         key = f"models_memory/{given.memory}-{store}-{name}"
         result = remembered(key, partial(measure_export, given.folder, store, name, given.memory))
-        sizes = [f"{result[what] / 1e6:,.0f} MB" for what in ("size", "peak")]
+        sizes = [f"{result[what] / 1e6:,.0f} MB" for what in ("size", "export")]
         return [f"`{name}`", f"{STORES[store][0]:,}", f"{result['nodes']:,}", *sizes]
 
     if not given.only or "export" in given.only:

@@ -1,18 +1,14 @@
-"""What reading costs: time against `pandas.read_csv`, growth with the rows, and a build's peak memory."""
+"""What reading text costs: a build of 64 nodes, which is nearly all reading, beside `pandas.read_csv`."""
 
 import argparse
-import tempfile
-import time
-from collections.abc import Callable
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
-import pyarrow.csv
 
-from bitstore.tables import open_table
-from pipelines.measure import print_table, run_bitstore
+from pipelines.measure import print_table, run_bitstore, run_python
+from pipelines.samples import write_in_parts
 
 Columns = dict[str, np.ndarray]
 
@@ -34,55 +30,34 @@ def pixels(random: np.random.Generator, n_rows: int) -> Columns:
     return {f"pixel{j}": random.integers(-700, 256, n_rows).clip(0) for j in range(784)}
 
 
-def write_csv(path: Path, make: Callable[[np.random.Generator, int], Columns], size: float) -> None:
-    """One run of random rows, repeated up to the size."""
-    random, sink = np.random.default_rng(0), pa.BufferOutputStream()
-    n_rows = 1_000_000 // len(make(random, 1))
-    table = pa.table(make(random, n_rows) | {"target": random.integers(0, 2, n_rows)})
-    pyarrow.csv.write_csv(table, sink, pyarrow.csv.WriteOptions(quoting_style="none"))
-    header, rows = sink.getvalue().to_pybytes().split(b"\n", 1)
-    with path.open("wb") as file:
-        file.write(header + b"\n")
-        file.writelines([rows] * max(1, round(size / len(rows))))
+SHAPES = {"mixed": (mixed, 1_000_000), "long_floats": (long_floats, 500_000), "pixels": (pixels, 100_000)}
 
 
-def read_as_a_build_does(path: Path) -> None:
-    """The fingerprint, the scan, one pass for the layer and one for the bits."""
-    table = open_table(path, target="target", memory="1GB")
-    table.fingerprint()
-    for _ in range(2):
-        assert sum(map(len, table.blocks(4096))) == table.n_rows
+def measure(shape: str, scale: float) -> list[str]:
+    columns, n_rows = SHAPES[shape]
 
+    def make(n_rows: int, seed: int) -> pd.DataFrame:
+        random = np.random.default_rng(seed)
+        return pd.DataFrame(columns(random, n_rows) | {"target": random.integers(0, 2, n_rows)})
 
-def seconds(job: Callable[[Path], object], path: Path) -> float:
-    start = time.perf_counter()
-    job(path)
-    return time.perf_counter() - start
+    with TemporaryDirectory() as folder:
+        path = write_in_parts(Path(folder, "table.csv"), make, int(scale * n_rows), 20_000)
+        flags = ["--target", "target", "--nodes", 64, "--memory", "1GB"]
+        runs = (
+            run_bitstore("build", path, "-o", Path(folder, "table.zarr"), *flags),
+            run_python("-c", "import sys, pandas; pandas.read_csv(sys.argv[1])", path),
+        )
+        costs = (f"{run.seconds:.1f} s, {run.peak_bytes / 1e6:,.0f} MB" for run in runs)
+        return [f"`{shape}`", f"{path.stat().st_size / 1e6:,.0f} MB", *costs]
 
 
 def main() -> None:
-    shapes = {make.__name__: make for make in (mixed, long_floats, pixels)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("measure", choices=["time", "memory"])
-    parser.add_argument("--shape", choices=shapes, default="mixed")
-    parser.add_argument("--gigabytes", type=float, default=2)
-    parser.add_argument("--nodes", type=int, default=256)
-    arguments = parser.parse_args()
-
-    def measure(size: float) -> list[str]:
-        with tempfile.TemporaryDirectory() as folder:
-            path = Path(folder) / "table.csv"
-            write_csv(path, shapes[arguments.shape], size)
-            megabytes = f"{path.stat().st_size / 1e6:,.0f}"
-            if arguments.measure == "time":
-                ours, theirs = seconds(read_as_a_build_does, path), seconds(pd.read_csv, path)
-                return [megabytes, f"{ours:.1f}", f"{theirs:.1f}", f"{ours / theirs:.2f}"]
-            flags = ["--target", "target", "--nodes", arguments.nodes, "--memory", "1GB"]
-            run = run_bitstore("build", path, "-o", Path(folder) / "table.zarr", *flags)
-            return [megabytes, f"{run.seconds:.1f}", f"{run.peak_bytes / 1e6:.0f}"]
-
-    timed = ["bitstore s", "read_csv s", "ratio"] if arguments.measure == "time" else ["build s", "peak MB"]
-    print_table(["file MB", *timed], map(measure, (arguments.gigabytes * 1e8, arguments.gigabytes * 1e9)))
+    parser.add_argument("--shapes", nargs="+", choices=SHAPES, default=list(SHAPES))
+    parser.add_argument("--scale", type=float, default=1, help="1 makes files of about 200 MB")
+    options = parser.parse_args()
+    rows = (measure(shape, options.scale) for shape in options.shapes)
+    print_table(["table", "CSV", "`build`", "`read_csv`"], rows)
 
 
 if __name__ == "__main__":

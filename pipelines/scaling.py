@@ -7,11 +7,10 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
-import pyarrow.parquet as pq
 
-from pipelines.large import BUDGET, scores
-from pipelines.measure import print_table, remembered, run_bitstore
+from pipelines.large import main_job, scores
+from pipelines.measure import print_table, remembered
+from pipelines.samples import write_in_parts
 
 PART_ROWS = 100_000
 
@@ -40,34 +39,24 @@ def generated(n_rows: int, seed: int) -> pd.DataFrame:
 
 
 def measure(n_rows: int) -> dict[str, float]:
-    with TemporaryDirectory() as name:
-        train, test, store, model, out = (
-            Path(name, file) for file in ("a.parquet", "b.parquet", "s.zarr", "m", "c.parquet")
-        )
+    with TemporaryDirectory() as folder:
+        train, test, out = (Path(folder, f"{name}.parquet") for name in ("train", "test", "out"))
+        write_in_parts(train, generated, n_rows, PART_ROWS)
         new = generated(PART_ROWS, seed=0)
         new.to_parquet(test)
-        with pq.ParquetWriter(train, pa.Table.from_pandas(new).schema) as writer:
-            for start in range(0, n_rows, PART_ROWS):
-                writer.write_table(
-                    pa.Table.from_pandas(generated(min(PART_ROWS, n_rows - start), seed=start + 1))
-                )
-        building = run_bitstore("build", train, "--target", "target", "-o", store, *BUDGET)
-        training = run_bitstore("train", store, "-o", model, *BUDGET)
-        predicting = run_bitstore("predict", model, test, "-o", out, "--probabilities", *BUDGET)
+        runs = main_job(train, test, "target", "classification", out)
         return {
             **scores(pd.read_parquet(out), new["target"]),
-            "build s": building.seconds,
-            "train s": training.seconds,
-            "predict 100,000 s": predicting.seconds,
-            "model MB": model.stat().st_size / 1e6,
-            "peak MB": max(run.peak_bytes for run in (building, training, predicting)) / 1e6,
+            **{f"{name} s": run.seconds for name, run in runs.items()},
+            "model MB": out.with_suffix(".model").stat().st_size / 1e6,
+            "peak MB": max(run.peak_bytes for run in runs.values()) / 1e6,
         }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("rows", nargs="*", type=int, default=[50_000, 500_000, 5_000_000])
-    costs = ["build s", "train s", "predict 100,000 s", "model MB", "peak MB"]
+    costs = ["build s", "train s", "predict s", "model MB", "peak MB"]
 
     def row(n_rows: int) -> list[str]:
         result = remembered(f"scaling/{n_rows}", partial(measure, n_rows))

@@ -17,7 +17,6 @@ from bitstore.runtime.progress import Listener
 from bitstore.store import is_store
 from bitstore.tables import Block, ReadOptions, Table, Target, check_labels, open_table
 from bitstore.workflows.explanation import layer_of, learner_of
-from bitstore.workflows.plots import plot_importance as plot_importance
 
 
 def column_importance(
