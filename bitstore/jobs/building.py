@@ -7,7 +7,7 @@ from typing import Any
 from bitstore import store
 from bitstore.errors import LayerMismatchError
 from bitstore.jobs.encoding import encode, plan_encoding
-from bitstore.jobs.inputs import Inputs, read_options
+from bitstore.jobs.inputs import Inputs
 from bitstore.jobs.layers import lender, resized, with_layer
 from bitstore.jobs.outputs import check_ours, existing, taken
 from bitstore.layer import Layer, check_settings, fit_layer
@@ -16,7 +16,7 @@ from bitstore.store import Location, Store
 from bitstore.store.locations import for_writing
 from bitstore.store.record import Batch, Commit, LayerSettings, Record, json_checksum
 from bitstore.store.writer import writing
-from bitstore.tables import Table, Target, check_labels, open_table
+from bitstore.tables import ReadOptions, Table, Target, check_labels, open_table
 
 DEFAULT_NODES = 8192
 CHUNKS = {"bits": (1024, 128), "target": (2**16,), "ids": (2**14,), "layer": (2**18,)}
@@ -63,7 +63,7 @@ class Build:
         memory: Memory,
         reading: dict[str, Any],
     ) -> None:
-        self.source, self.target, self.memory, self.options = source, target, memory, read_options(reading)
+        self.source, self.target, self.memory, self.options = source, target, memory, ReadOptions.of(reading)
         lent: Layer | None
         self.lent_target: Target | None
         lent, self.lent_target = (None, None) if like is None else lender(like)

@@ -6,7 +6,7 @@ from typing import Any
 from bitstore import store
 from bitstore.errors import StoreError, TableError
 from bitstore.jobs.encoding import encode
-from bitstore.jobs.inputs import Inputs, read_options
+from bitstore.jobs.inputs import Inputs
 from bitstore.jobs.layers import recreated, resized, with_layer
 from bitstore.layer import Layer, check_settings
 from bitstore.runtime import Memory, tell
@@ -15,7 +15,7 @@ from bitstore.store.locations import for_writing
 from bitstore.store.record import Record, json_checksum
 from bitstore.store.version import Version
 from bitstore.store.writer import Writer, writing
-from bitstore.tables import Table, check_spelling, open_table
+from bitstore.tables import ReadOptions, Table, check_spelling, open_table
 
 
 def append(
@@ -38,7 +38,7 @@ def append(
     with writing(files) as writer:
         base = writer.version()
         old = base.record
-        options = read_options({"id": old.id} | reading)
+        options = ReadOptions.of({"id": old.id} | reading)
         batch = inputs.batch(table, target, options)
         job = json_checksum(["append", asdict(batch)])
         if writer.recovered == job:

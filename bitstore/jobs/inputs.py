@@ -2,11 +2,10 @@
 
 import json
 import os
-from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from bitstore.errors import BitstoreError, StoreError
+from bitstore.errors import StoreError
 from bitstore.runtime import Memory, track
 from bitstore.store.record import Batch, Record
 from bitstore.tables import ReadOptions, Schema, Table, fingerprint, open_table
@@ -73,7 +72,7 @@ class Inputs:
             target=batch.target,
             like=None if own else schema,
             like_target=None if own else record.target,
-            options=read_options(ALL_ROWS_ARE_DATA | batch.reading),
+            options=ReadOptions.of(ALL_ROWS_ARE_DATA | batch.reading),
             memory=memory,
             settled=scan,
             quiet=True,
@@ -84,24 +83,16 @@ class Inputs:
             )
         return table
 
-    def batch(self, table: Any, target: Any, options: ReadOptions, rows: int = 0) -> Batch:
-        """What the store keeps, in order to know these rows again."""
-        given = {field.name: getattr(options, field.name) for field in fields(options)}
-        reading = {name: value for name, value in given.items() if value != getattr(ReadOptions(), name)}
+    def batch(self, table: Any, target: Any, options: ReadOptions) -> Batch:
+        """What the store keeps, in order to know these rows again. They are not counted yet."""
+        reading = {
+            name: value for name, value in vars(options).items() if value != getattr(ReadOptions, name)
+        }
         apart = hasattr(target, "__len__") and not isinstance(target, str)
         column, reading = json.loads(json.dumps([None if apart else target, reading], default=int))
         labels = fingerprint(table, target) if apart else None
-        return Batch(rows, tuple(self.fingerprints), reading, column, labels)
+        return Batch(0, tuple(self.fingerprints), reading, column, labels)
 
 
 def _is_table(item: Any) -> bool:
     return isinstance(item, str | os.PathLike) or getattr(item, "ndim", 0) == 2 or hasattr(item, "columns")
-
-
-def read_options(reading: dict[str, Any]) -> ReadOptions:
-    known = [field.name for field in fields(ReadOptions)]
-    if unknown := set(reading) - set(known):
-        raise BitstoreError(
-            f"There is no option {min(unknown)!r}. The reading options are: {', '.join(known)}."
-        )
-    return ReadOptions(**reading)

@@ -2,8 +2,8 @@
 
 import codecs
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from typing import get_args
+from dataclasses import dataclass, fields
+from typing import Any, get_args
 
 from bitstore.errors import TableError
 from bitstore.tables.schema import DECIMAL_MARKS, Task
@@ -46,6 +46,16 @@ class ReadOptions:
     task: Task | None = None
     drop_identifiers: bool = True
     """Whether row counters and text that differs in nearly every row are left out."""
+
+    @classmethod
+    def of(cls, reading: dict[str, Any]) -> "ReadOptions":
+        """From a user's keyword arguments."""
+        known = [field.name for field in fields(cls)]
+        if unknown := set(reading) - set(known):
+            raise TableError(
+                f"There is no option {min(unknown)!r}. The reading options are: {', '.join(known)}."
+            )
+        return cls(**reading)
 
     def __post_init__(self) -> None:
         for name in ("categorical", "numeric", "drop", "keep"):

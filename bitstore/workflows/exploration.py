@@ -1,4 +1,4 @@
-"""Clusters, spread labels and neighbours of a store's rows, as tables."""
+"""Clusters and neighbours of a store's rows, as tables."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -74,7 +74,7 @@ def _ids_at(store: Store, rows: np.ndarray) -> dict[str, np.ndarray]:
 def row_frames(store: Store, columns: dict[str, np.ndarray]) -> Iterator[pd.DataFrame]:
     """Columns with a value for each stored row, after the store's id column if it has one."""
     for rows in spans(store.n_rows, _FRAME_ROWS):
-        ids = _ids_at(store, np.arange(rows.start, rows.stop))
+        ids = {} if store.id_name is None else {store.id_name: store.ids_of(rows)}
         yield after_ids(ids, {name: values[rows] for name, values in columns.items()})
 
 

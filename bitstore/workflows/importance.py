@@ -44,7 +44,7 @@ def column_importance(
     if any(map(is_store, rows[:1] if isinstance(rows, list) else [rows])):
         raise BitstoreError("A store holds no raw rows to shuffle. Give the table itself.")
     trained = _trained_target(learner, layer.schema.target, target is not None)
-    options = ReadOptions(**reading)
+    options = ReadOptions.of(reading)
     table = open_table(
         rows, target=target, like=layer.schema, like_target=trained, options=options, memory=memory
     )

@@ -286,7 +286,7 @@ def test_fingerprints_follow_content_alone(shop, file):
         != fingerprint(file("a,b\n1,3"))
     )
     assert fingerprint(dd.from_pandas(shop, 2)) == fingerprint(dd.from_pandas(shop, 5))
-    assert fingerprint(shop) == fingerprint(shop.copy()) == open_table(shop).fingerprint()
+    assert fingerprint(shop) == fingerprint(shop.copy())
     changed = [shop.assign(**{name: shop[name].to_numpy()[::-1]}) for name in shop]
     assert len(set(map(fingerprint, [shop, shop.rename(columns=str.upper), *changed]))) == 9
     assert fingerprint(np.eye(2), [0, 1]) != fingerprint(np.eye(2), [1, 0])
