@@ -1,4 +1,4 @@
-"""What reading text costs: a build of 64 nodes, which is nearly all reading, beside `pandas.read_csv`."""
+"""What text costs: a whole build of only 64 nodes, beside a program that calls `pandas.read_csv`."""
 
 import argparse
 from pathlib import Path

@@ -1,23 +1,225 @@
+"""The manual is run as it is written. What cannot run here must at least parse."""
+
+import argparse
+import os
 import re
+import runpy
+import shlex
+import shutil
+import subprocess
+import sys
+import tomllib
+from contextlib import ExitStack, chdir
+from importlib import import_module
+from importlib.util import find_spec
+from itertools import dropwhile
 from pathlib import Path
 
 import pytest
+from typer.main import get_command
+
+import bitstore
+from bitstore.cli.app import app
+from pipelines import services
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), ROOT / "data/README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
+FENCE = re.compile(r"^ *(`{3,}|~{3,})(.*)\n((?s:.*?))^ *\1$", re.M)
+PROGRAM = re.compile(r"(?:\$ |\w+=\S+ )*(?:bitstore|python|uv|pip|pytest|dask) [-\w\".]")
+LARGE_PART, SMALL_PART = "customers(50_000,", "customers(60,"
+
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 
 
-def test_the_snippets_of_the_api_page_run(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    names = {}
-    exec("\n".join(re.findall(r"```python\n(.*?)```", (ROOT / "docs/api.md").read_text(), re.S)), names)
-    assert names["search"].best_score_ > 0.9
-    assert len(names["scores"]) == 4
+def blocks(text):
+    return [(kind, body) for _, kind, body in FENCE.findall(text)]
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def spans(page):
+    """The code in the prose."""
+    return [" ".join(span.split()) for span in re.findall(r"`([^`]+)`", FENCE.sub("", page.read_text()))]
+
+
+def commands(kind, body):
+    """Each command line of a block, with the lines of output that are shown for it."""
+    body = body.replace("\\\n", " ")
+    if kind == "console":
+        return [(line, shown) for line, *shown in map(str.splitlines, re.split(r"(?m)^\$ ", body)[1:])]
+    return [(line, []) for line in body.splitlines() if kind == "sh" and shlex.split(line, comments=True)]
+
+
+def programs(line):
+    """The words of a command, without its settings; for `uv run`, also those of the command that it runs."""
+    words = list(dropwhile(re.compile(r"\w+=").match, shlex.split(line, comments=True)))
+    if words[:2] != ["uv", "run"]:
+        return [words]
+    inner = list(dropwhile(lambda word: word not in ("bitstore", *PARSERS), words[2:]))
+    return [words[: len(words) - len(inner)], inner]
+
+
+def run_bitstore(arguments):
+    """In this process, with patterns expanded as a shell would. Whether it succeeded."""
+    expanded = [
+        str(path) for word in arguments for path in (sorted(Path().glob(word)) if "*" in word else [word])
+    ]
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(SystemExit) as stop:
+        patch.setattr(sys, "argv", ["bitstore", *expanded])
+        import_module("bitstore.cli").main()
+    return not stop.value.code
+
+
+def run_command(line, shown, capsys):
+    program, *arguments = programs(line)[-1]
+    if program == "rm":
+        Path(*arguments).unlink()
+    elif program == "bitstore":
+        capsys.readouterr()
+        succeeded, output = run_bitstore(arguments), "".join(capsys.readouterr())
+        assert succeeded != any(text.startswith("Error:") for text in shown), f"{line}\n{output}"
+        for text in filter(str.strip, shown):
+            pattern = ".*".join(map(re.escape, outline(text).split("…")))
+            assert any(re.fullmatch(pattern, outline(real)) for real in output.splitlines()), (text, output)
+    else:
+        assert program in PARSERS, f"nothing checks {line}"
+
+
+def outline(line):
+    """Figures depend on the size of the table."""
+    return re.sub(r"-?\d[\d.,]*(?: [kMGT]?B\b)?", "0", " ".join(line.split()))
+
+
+@pytest.fixture(scope="module")
+def samples(tmp_path_factory):
+    """A folder with the sample tables and their store, as the page of examples makes them."""
+    (_, script), (_, command), *_ = blocks((ROOT / "docs/examples.md").read_text())
+    with chdir(folder := tmp_path_factory.mktemp("samples")):
+        exec(script, {})
+        assert run_bitstore(shlex.split(command)[1:])
+    return folder
+
+
+@each_page
+def test_every_block_runs(page, samples, tmp_path, monkeypatch, capsys):
+    text, names = page.read_text().replace(LARGE_PART, SMALL_PART), {}
+    code = "".join(body for kind, body in blocks(text) if kind != "text")
+    builds_its_own = shutil.ignore_patterns(*re.findall(r"-o (customers\.zarr)", code))
+    monkeypatch.chdir(shutil.copytree(samples, tmp_path / "work", ignore=builds_its_own))
+    with ExitStack() as stack:
+        if "s3://" in code:
+            text = re.sub(r"s3://[\w.-]+", stack.enter_context(services.s3_server()), text)
+        if "tcp://" in code:
+            text = re.sub(r"tcp://[\w.:-]+", stack.enter_context(services.cluster(1)), text)
+        for kind, body in blocks(text):
+            if kind == "python":
+                exec(compile(body, page.name, "exec"), names)
+            for line, shown in commands(kind, body):
+                run_command(line, shown, capsys)
+
+
+@each_page
+def test_no_block_escapes(page):
+    for kind, body in blocks(page.read_text()):
+        assert kind in ("sh", "console", "python", "text"), f"label this block:\n{body}"
+        assert kind != "console" or body.startswith("$ ")
+        assert kind != "text" or not any(PROGRAM.match(line.strip()) for line in body.splitlines()), body
+    prose = FENCE.sub("", page.read_text())
+    assert not re.search(r"```|~~~|<pre|\n\n(?: {4}|\t)", prose), "fence this code, and close the fence"
+
+
+class Parsed(BaseException):
+    """Stops a script once it has accepted its arguments."""
+
+
+def parse_python(arguments):
+    flag, module, *own = arguments
+    assert flag == "-m" and module.startswith("pipelines.")
+    source = Path(find_spec(module).origin)
+    source = source.with_name("__main__.py") if source.name == "__init__.py" else source
+    assert "parse_args(" in source.read_text(), "nothing would stop it from running"
+    parse_args = argparse.ArgumentParser.parse_args
+
+    def parse_and_stop(parser, *_):
+        parse_args(parser, own)
+        raise Parsed
+
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(Parsed):
+        patch.setattr(argparse.ArgumentParser, "parse_args", parse_and_stop)
+        runpy.run_path(str(source), run_name="__main__")
+
+
+def parse_uv(arguments):
+    uv = os.environ.get("UV") or shutil.which("uv") or pytest.skip("uv is not installed")
+    subprocess.run([uv, *arguments, "--help"], check=True, stdout=subprocess.DEVNULL)
+    for flag, known in (("group", "dependency-groups"), ("extra", "optional-dependencies")):
+        named = re.findall(rf"--{flag}[ =](\S+)", " ".join(arguments))
+        assert set(named) <= set((PROJECT | PROJECT["project"])[known])
+
+
+def parse_pip(arguments):
+    extras = re.fullmatch(r"install \.(?:\[(.+)\])?", " ".join(arguments))[1]
+    assert not extras or set(extras.split(",")) <= set(PROJECT["project"]["optional-dependencies"])
+
+
+def parse_pytest(arguments):
+    # An unknown flag is an error even with --markers, which collects nothing.
+    command = [sys.executable, "-m", "pytest", *arguments, "--markers"]
+    subprocess.run(command, check=True, cwd=ROOT, stdout=subprocess.DEVNULL)
+    assert all((ROOT / word).exists() for word in arguments if word.startswith("tests"))
+
+
+def parse_dask(arguments):
+    import_module(f"distributed.cli.dask_{arguments[0]}").main.make_context("dask", arguments[1:])
+
+
+PARSERS = {
+    "python": parse_python,
+    "uv": parse_uv,
+    "pip": parse_pip,
+    "pytest": parse_pytest,
+    "dask": parse_dask,
+}
+
+
+def commands_that_are_not_run():
+    fenced = [line for page in PAGES for block in blocks(page.read_text()) for line, _ in commands(*block)]
+    inline = [span for page in PAGES for span in spans(page) if PROGRAM.match(span)]
+    found = [words for line in (*fenced, *inline) for words in programs(line)]
+    return sorted({shlex.join(words) for words in found if words and words[0] in PARSERS})
+
+
+@pytest.mark.parametrize("line", commands_that_are_not_run())
+def test_every_other_command_parses(line):
+    program, *arguments = shlex.split(line)
+    PARSERS[program](arguments)
+
+
+def test_the_manual_has_every_name_and_flag_and_no_other():
+    subcommands = get_command(app).commands
+    spellings = [
+        {*option.opts, *option.secondary_opts}
+        for command in subcommands.values()
+        for option in command.params
+        if option.param_type_name == "option"
+    ]
+    code = [
+        span for page in PAGES for span in (*spans(page), *(body for _, body in blocks(page.read_text())))
+    ]
+    words = set(re.findall(r"[-\w]+", " ".join(code)))
+    assert {*bitstore.__all__, *subcommands} <= words
+    assert [option for option in spellings if not option & words] == []
+
+    scripts = "".join(path.read_text() for path in ROOT.glob("pipelines/**/*.py"))
+    real = {"--help", *re.findall(r'"(--[-\w]+)"', scripts)}.union(*spellings)
+    ours = [
+        span for page in PAGES for span in spans(page) if span.startswith(("--", "bitstore ", *subcommands))
+    ]
+    assert set(re.findall(r"--[-\w]+", " ".join(ours))) <= real
+
+
+@each_page
 def test_links_lead_somewhere(page):
-    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", FENCE.sub("", page.read_text())):
         target = page.parent / file if file else page
         assert target.exists()
         if anchor:
