@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 
 import psutil
@@ -42,8 +43,13 @@ def format_size(size: float) -> str:
 
 
 def _available() -> int:
-    limits = [path.read_text().strip() for path in map(Path, _CGROUP_LIMITS) if path.is_file()]
-    return min([psutil.virtual_memory().available, *(int(limit) for limit in limits if limit.isdigit())])
+    return min([psutil.virtual_memory().available, *_container_limits(_CGROUP_LIMITS)])
+
+
+@cache
+def _container_limits(files: tuple[str, ...]) -> list[int]:
+    limits = [path.read_text().strip() for path in map(Path, files) if path.is_file()]
+    return [int(limit) for limit in limits if limit.isdigit()]
 
 
 @dataclass(frozen=True)
@@ -61,9 +67,9 @@ class Plan:
 
     @classmethod
     def of(cls, memory: Memory = None) -> "Plan":
-        crowding = max(0, psutil.Process().memory_info().rss - BASELINE)
         # The default is a share of free memory, which already excludes what this process holds.
-        return cls(parse_size(memory), worker_count(), crowding=0 if memory is None else crowding)
+        crowding = 0 if memory is None else max(0, psutil.Process().memory_info().rss - BASELINE)
+        return cls(parse_size(memory), worker_count(), crowding=crowding)
 
     @property
     def room(self) -> int:

@@ -7,9 +7,9 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import CancelledError, Executor, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
-from contextvars import ContextVar
-from functools import cache, partial
-from itertools import islice
+from contextvars import Context, ContextVar
+from functools import cache, lru_cache, partial
+from itertools import chain, islice
 from threading import Lock
 from typing import Any, TypeVar
 from uuid import uuid4
@@ -103,11 +103,12 @@ def map_tasks(
         return (function(item, *shared) for item in items)
     if (client := _client()) is not None:
         return _on_cluster(client, function, iter(items), shared, ahead)
-    return _on_threads(function, iter(items), shared, workers, ahead)
+    return _in_this_process(function, iter(items), shared, workers, ahead)
 
 
-@cache
-def _thread_pools() -> ThreadpoolController:
+@lru_cache(1)
+def _thread_pools(n_modules: int) -> ThreadpoolController:
+    """Looking for the libraries is slow, and is needed again only once an import may have loaded another."""
     return ThreadpoolController()
 
 
@@ -143,6 +144,20 @@ class _Share(Executor):
         wait([future for future in list(self.futures) if not future.cancel()])
 
 
+def _in_this_process(
+    function: Callable[..., Result], items: Iterator[Any], shared: tuple[Any, ...], workers: int, ahead: int
+) -> Generator[Result, None, None]:
+    with _thread_pools(len(sys.modules)).limit(limits=1, user_api="blas"):
+        first = deque(islice(items, 2 if workers * ahead > 1 else 0))
+        if len(first) == 1:  # handing one task to a thread would take longer than predicting a row
+            context = Context()
+            context.run(_inside_task.set, True)
+            yield context.run(function, first.pop(), *shared)
+        else:
+            early = (first.popleft() for _ in range(len(first)))
+            yield from _on_threads(function, chain(early, items), shared, workers, ahead)
+
+
 def _on_threads(
     function: Callable[..., Result], items: Iterator[Any], shared: tuple[Any, ...], workers: int, ahead: int
 ) -> Generator[Result, None, None]:
@@ -152,20 +167,19 @@ def _on_threads(
     pool, drivers = _Share(workers), ThreadPoolExecutor(graphs)
     compute = partial(dask.threaded.get, pool=pool, chunksize=1, callbacks=list(Callback.active))
     running: deque[Any] = deque()
-    with _thread_pools().limit(limits=1, user_api="blas"):
-        try:
-            while True:
-                while len(running) < graphs and (wave := list(islice(items, size))):
-                    name = f"{function.__name__}-{uuid4().hex}"
-                    graph = {(name, at): (partial(function, item, *shared),) for at, item in enumerate(wave)}
-                    running.append(drivers.submit(compute, graph, list(graph)))
-                    del wave, graph
-                if not running:
-                    return
-                yield from running.popleft().result()
-        finally:
-            pool.close()  # queued tasks are cancelled; their graphs then end with an error
-            drivers.shutdown()
+    try:
+        while True:
+            while len(running) < graphs and (wave := list(islice(items, size))):
+                name = f"{function.__name__}-{uuid4().hex}"
+                graph = {(name, at): (partial(function, item, *shared),) for at, item in enumerate(wave)}
+                running.append(drivers.submit(compute, graph, list(graph)))
+                del wave, graph
+            if not running:
+                return
+            yield from running.popleft().result()
+    finally:
+        pool.close()  # queued tasks are cancelled; their graphs then end with an error
+        drivers.shutdown()
 
 
 def _call(function: Callable[..., Result], item: Any, shared: tuple[Any, ...]) -> Result:

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from decimal import Decimal
 from functools import cached_property
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pyarrow as pa
@@ -21,6 +22,7 @@ _WHOLE = re.compile(r"(-?\d+)\.0+", re.ASCII)
 # Letters of different pairs, such as f and n, are more likely the codes of a category.
 _BOOLEAN_WORDS = ({"true", "false", "t", "f"}, {"yes", "no", "y", "n"}, {"true", "false", "yes", "no"})
 _NO_VALUES = pa.array([], pa.string())
+_CODERS: "WeakKeyDictionary[Column, Coder]" = WeakKeyDictionary()
 
 
 class Distinct:
@@ -94,6 +96,12 @@ def _meaning(text: str) -> Decimal | int | None:
     return TRUTH.get(text.lower(), number_in(text))
 
 
+def _spelled_alike(kind: pa.DataType) -> bool:
+    """Whether Python writes these cells as Arrow does."""
+    kind = kind.value_type if pa.types.is_dictionary(kind) else kind
+    return pa.types.is_integer(kind) or kind in (pa.string(), pa.large_string())
+
+
 class Coder:
     """Finds cells among levels: by their text, or else by the number or truth value that they spell."""
 
@@ -105,11 +113,11 @@ class Coder:
 
     @classmethod
     def of(cls, column: Column) -> "Coder":
-        return cls(
-            numbered_levels(column.levels),
-            column.kind == "boolean" or all(map(_NUMBER.fullmatch, column.levels)),
-            loose=True,
-        )
+        """Kept as long as the column, so that a model indexes its levels once and not for each row."""
+        if (coder := _CODERS.get(column)) is None:
+            numbers = column.kind == "boolean" or all(map(_NUMBER.fullmatch, column.levels))
+            coder = _CODERS[column] = cls(numbered_levels(column.levels), numbers, loose=True)
+        return coder
 
     @cached_property
     def _arrays(self) -> tuple[pa.Array, np.ndarray]:
@@ -151,8 +159,8 @@ class Coder:
         return codes.get(_meaning(text) if binary else number_in(text), UNSEEN)
 
     def __call__(self, cells: pa.Array) -> np.ndarray:
-        if len(cells) <= 32 and cells.type in (pa.string(), pa.large_string()):  # Quicker for one row.
-            texts = ((text or "").strip() for text in cells.to_pylist())
+        if len(cells) <= 32 and _spelled_alike(cells.type):  # Quicker for one row.
+            texts = ("" if cell is None else str(cell).strip() for cell in cells.to_pylist())
             return np.array([MISSING if text in BLANKS else self.code(text) for text in texts], np.int32)
         values, indices = distinct(cells)
         texts, (known, known_codes) = as_text(values), self._arrays

@@ -1,5 +1,8 @@
 import threading
 
+import numpy  # noqa: F401 (loads a BLAS)
+from threadpoolctl import threadpool_info
+
 from bitstore.runtime import map_tasks
 
 
@@ -17,3 +20,15 @@ def test_calls_share_their_threads():
 
 def test_a_task_may_map_tasks_of_its_own():
     assert list(map_tasks(nested_sum, [3, 4], workers=1)) == [3, 6]
+
+
+def blas_threads(_):
+    return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
+
+
+def test_a_lone_task_runs_in_the_callers_thread_as_it_would_in_another():
+    assert list(map_tasks(thread_of, [0], workers=2)) == [threading.current_thread()]
+    assert list(map_tasks(nested_sum, [4], workers=2)) == [6]
+    assert list(map_tasks(blas_threads, [0], workers=2)) == [{1}]
+    assert list(map_tasks(abs, [], workers=2)) == []
+    assert threading.current_thread() not in map_tasks(thread_of, range(2), workers=2)
