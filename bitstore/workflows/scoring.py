@@ -3,9 +3,15 @@
 from typing import Any
 
 import numpy as np
-from sklearn.metrics import roc_auc_score
+from scipy.stats import rankdata
 
 from bitstore.matrix import BitMatrix
+
+
+def _area(positive: np.ndarray, scores: np.ndarray) -> float:
+    """The AUC, from the ranks. `roc_auc_score` spends 3 ms on its checks, for every class and fold."""
+    n_positive = int(positive.sum())
+    return (rankdata(scores)[positive].mean() - (n_positive + 1) / 2) / (len(scores) - n_positive)
 
 
 class ClassScores:
@@ -31,7 +37,7 @@ class ClassScores:
         scores = np.column_stack([-scores, scores]) if scores.ndim == 1 else scores
         self._add(test, codes[scores.argmax(axis=1)])
         areas = [
-            roc_auc_score(test == code, column)
+            _area(test == code, column)
             for code, column in zip(codes, scores.T, strict=True)
             if 0 < (test == code).sum() < len(test)
         ]

@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 
 import numpy as np
-import scipy.linalg
+from scipy.linalg import lapack
 
+from bitstore.kernels.tridiagonal import inverse_diagonals
 from bitstore.learners.distances import distances_in_memory
 from bitstore.learners.kernel.objectives import Objective, blended
 from bitstore.learners.saveable import Saveable
@@ -25,24 +26,37 @@ def leave_one_out(
 ) -> tuple[float, np.ndarray, np.ndarray]:
     """The ridge (unless given, the best), its coefficients, and each row's score had it been left out.
 
-    `targets` is (rows, outputs) and centred; `kernel` is destroyed. One eigendecomposition serves all ridges.
+    `targets` is (rows, outputs) and centred; `kernel` is destroyed. One reduction to a tridiagonal matrix
+    serves all ridges, at half the cost of an eigendecomposition.
     """
     ridges = RIDGES if ridge is None else np.array([ridge])
+    if len(kernel) == 1:  # LAPACK's wrappers take no empty off-diagonal
+        return float(ridges[0]), targets / (kernel + ridges[0] / weights), np.zeros(targets.shape)
     roots = np.sqrt(weights)[:, None]
     kernel *= roots
     kernel *= roots.T
-    values, vectors = scipy.linalg.eigh(kernel.T, overwrite_a=True, check_finite=False, driver="evd")
-    inverses = 1 / (np.maximum(values, 0)[:, None] + ridges)
-    diagonals = np.square(vectors) @ inverses
-    rotated = vectors.T @ (roots * targets)
+    # A ridge below the rounding errors would leave the matrix singular where rows repeat.
+    least = np.finfo(np.float64).eps * len(kernel) * kernel.trace()
+    basis, diagonal, beside = _tridiagonal(kernel)
+    factors = [lapack.dpttrf(diagonal + max(each, least), beside)[:2] for each in ridges]
+    pivots, multipliers = map(np.array, zip(*factors, strict=True))
+    diagonals = inverse_diagonals(basis, pivots, np.pad(multipliers, ((0, 0), (1, 0))))
+    rotated = basis @ (roots * targets)
 
     def solve(choice: int) -> tuple[np.ndarray, np.ndarray]:
-        solution = vectors @ (inverses[:, [choice]] * rotated)
-        return solution, solution / diagonals[:, [choice]]
+        solution = basis.T @ lapack.dpttrs(*factors[choice], rotated)[0]
+        return solution, solution / diagonals[choice, :, None]
 
     best = int(np.argmin([np.square(solve(choice)[1]).sum() for choice in range(len(ridges))]))
     solution, residuals = solve(best)
     return float(ridges[best]), roots * solution, targets - residuals / roots
+
+
+def _tridiagonal(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """An orthogonal `basis`, in the place of the matrix, and the two diagonals of `basis matrix basisᵀ`."""
+    work = 64 * len(matrix)
+    reflectors, diagonal, beside, scales, _ = lapack.dsytrd(matrix.T, lower=1, lwork=work, overwrite_a=1)
+    return lapack.dorghr(reflectors, scales, lwork=work, overwrite_a=1)[0].T, diagonal, beside
 
 
 @dataclass
@@ -79,7 +93,7 @@ def fit_exact(
     """The readout, its ridge and its leave-one-out error."""
     n_rows = len(X)
     solving = plan.reserve(
-        n_rows * (25 * n_rows + 120 * objective.n_outputs), f"the kernel of {n_rows:,} rows"
+        n_rows * (13 * n_rows + 120 * objective.n_outputs), f"the kernel of {n_rows:,} rows"
     )
     centres = cached(bare(X), solving) if X.nbytes < solving.spare // 2 else bare(X)
     if centres.in_memory and not X.in_memory:
