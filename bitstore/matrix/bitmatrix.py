@@ -8,7 +8,7 @@ from uuid import uuid4
 import numpy as np
 
 from bitstore.errors import BitstoreError
-from bitstore.matrix.sources import InMemory, Rows, WordSource, as_array, words_for
+from bitstore.matrix.sources import InMemory, Rows, WordSource, as_array, expect, words_for
 from bitstore.runtime import Memory, Plan, format_size
 
 if TYPE_CHECKING:
@@ -132,8 +132,15 @@ class BitMatrix:
 
     def read(self, rows: Rows, words: range) -> np.ndarray:
         """With `chunk_rows` and `scratch`, this lets a selection be the source of another matrix."""
+        return self._part(rows, words).words()
+
+    def expect(self, rows: Rows, words: range) -> None:
+        part = self._part(rows, words)
+        expect(self.source, part.rows, range(part.nodes.start // 64, words_for(part.nodes.stop)))
+
+    def _part(self, rows: Rows, words: range) -> "BitMatrix":
         picked = slice(rows.start, rows.stop) if isinstance(rows, range) else rows
-        return self[picked, 64 * words.start : 64 * words.stop].words()
+        return self[picked, 64 * words.start : 64 * words.stop]
 
     @property
     def chunk_rows(self) -> int:

@@ -24,6 +24,13 @@ def bare(X: BitMatrix) -> BitMatrix:
     return BitMatrix(X.source, X.rows, X.nodes)
 
 
+def queued(X: BitMatrix) -> BitMatrix:
+    """`bare(X)` for a task that is about to be queued. The disk fetches it while earlier tasks compute."""
+    if not (X.in_memory or on_cluster()):
+        X.expect(range(len(X)), range(X.n_words))
+    return bare(X)
+
+
 def _run_step(item: tuple[BitMatrix, list[np.ndarray]], step: Callable[..., Result], *shared: Any) -> Result:
     block, per_row = item
     return step(block.words(), *per_row, *shared)
@@ -45,7 +52,7 @@ def map_blocks(
     `plan.workers * ahead` results are held at once. A `label` shows a progress bar.
     """
     blocks = spans(len(X), block_rows)
-    items = ((bare(X)[span], [values[span] for values in per_row]) for span in blocks)
+    items = ((queued(X[span]), [values[span] for values in per_row]) for span in blocks)
     results = map_tasks(_run_step, items, step, *shared, workers=plan.workers, ahead=ahead)
     with track(label, len(X)) as advance:
         for span, result in zip(blocks, results, strict=True):
@@ -66,7 +73,7 @@ def load(X: BitMatrix, plan: Plan) -> np.ndarray:
     groups = np.split(order, np.flatnonzero(np.diff(numbers[order] // X.chunk_rows)) + 1)
     width = max(128, _LOAD_BYTES // (8 * X.chunk_rows))
     tiles = [(rows, first) for rows in groups for first in range(0, X.n_words, width)]
-    parts = (bare(X)[rows, 64 * first : 64 * (first + width)] for rows, first in tiles)
+    parts = (queued(X[rows, 64 * first : 64 * (first + width)]) for rows, first in tiles)
     words = np.empty((len(X), X.n_words), np.uint64)
     for (rows, first), part in zip(
         tiles, map_tasks(_read_tile, parts, workers=plan.workers, ahead=2), strict=True

@@ -32,6 +32,12 @@ class WordSource(Protocol):
         """The (rows, words) matrix. It may be a view, so callers never write to it."""
 
 
+def expect(source: WordSource, rows: Rows, words: range) -> None:
+    """Let a source that has an `expect` method start to fetch what will be read soon."""
+    if hasattr(source, "expect"):
+        source.expect(rows, words)
+
+
 @dataclass(frozen=True, eq=False)
 class InMemory:
     array: np.ndarray
@@ -70,3 +76,7 @@ class Stacked:
         result[in_head] = self.head.read(rows[in_head], words)
         result[~in_head] = self.tail.read(rows[~in_head] - self.head_rows, words)
         return result
+
+    def expect(self, rows: Rows, words: range) -> None:
+        rows = as_array(rows)
+        expect(self.tail, rows[rows >= self.head_rows] - self.head_rows, words)

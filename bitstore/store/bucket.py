@@ -75,6 +75,9 @@ class Bucket:
                 if not path.endswith("/"):
                     yield path.removeprefix(f"{self.path}/"), entry["size"]
 
+    def expect(self, key: str) -> None:
+        """An object has nowhere to wait but in our memory."""
+
     def write(self, key: str, data: bytes, synced: bool = True, **condition: str) -> Any:
         with self._s3() as s3:
             return s3.pipe_file(f"{self.path}/{key}", data, **condition)

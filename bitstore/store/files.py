@@ -34,6 +34,9 @@ class Files(Protocol):
     def sizes(self, folder: str = "") -> Iterator[tuple[str, int]]:
         """The key and size of every file below a folder."""
 
+    def expect(self, key: str) -> None:
+        """A hint that a file will be read soon. It returns at once, and takes none of our memory."""
+
 
 @runtime_checkable
 class WritableFiles(Files, Protocol):
@@ -71,13 +74,18 @@ def sync_folder(path: Path) -> None:
             os.close(descriptor)
 
 
+def _advise(descriptor: int, advice: str) -> None:
+    """Tell the system's cache how a file will be used. macOS and Windows have no such call."""
+    if hasattr(os, "posix_fadvise"):
+        os.posix_fadvise(descriptor, 0, 0, getattr(os, f"POSIX_FADV_{advice}"))
+
+
 def _release(descriptor: int) -> None:
     """Start writing a file's pages to disk, and free those that are there already.
 
     A large build then reuses a few pages, and leaves the rest of the system's cache as it was.
     """
-    if hasattr(os, "posix_fadvise"):
-        os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
+    _advise(descriptor, "DONTNEED")
 
 
 def make_folder(path: Path) -> None:
@@ -113,6 +121,10 @@ class Folder:
                 else:
                     with suppress(FileNotFoundError):  # a writer may be at work
                         yield key, entry.stat(follow_symlinks=False).st_size
+
+    def expect(self, key: str) -> None:
+        with suppress(OSError), (self.root / key).open("rb", buffering=0) as file:
+            _advise(file.fileno(), "WILLNEED")
 
     def write(self, key: str, data: bytes, synced: bool = True) -> None:
         temporary = f"{self.desk}/{uuid4().hex}"
@@ -191,7 +203,7 @@ class Folder:
             lock.release()
 
 
-class Archive:
+class Archive(Files):
     """A zip file, read in place. The store may be the whole archive or its one top folder."""
 
     def __init__(self, path: Path) -> None:
@@ -234,7 +246,7 @@ def _reopen(path: Path, modified: int) -> Archive:
 
 
 @dataclass(frozen=True)
-class Settling:
+class Settling(Files):
     """A store whose replacement is committed, but whose files are still moving into place."""
 
     files: Files

@@ -21,6 +21,12 @@ NUMBER_TYPES = (
     *("float32", "float64"),
 )
 _ZSTD = Zstd(level=1)
+_AS_IT_IS = Zstd(level=-(2**17))  # the fastest level, which only frames the bytes
+
+
+def _compresses_well(sample: np.ndarray) -> bool:
+    """Saving less than a fifth of the space is not worth slowing every read several times over."""
+    return len(_ZSTD.encode(sample)) < 0.8 * sample.nbytes
 
 
 @dataclass(frozen=True)
@@ -99,25 +105,28 @@ class Grid:
         return np.ascontiguousarray(values, self.numpy_type)
 
     def encode(self, values: np.ndarray) -> bytes:
+        codec = _ZSTD
         if values.shape != self.chunks:
             padded = self.blank()
             padded[tuple(map(slice, values.shape))] = values
             values = padded
+        elif self.name == "bits" and not _compresses_well(self._serialise(values[: len(values) // 8 + 1])):
+            codec = _AS_IT_IS
         plain = self._serialise(values)
         if memoryview(plain).nbytes > MAX_CHUNK_BYTES:
             raise StoreError(
                 f"The --id column is too long: a store holds {MAX_CHUNK_BYTES // self.chunks[0]:,} bytes "
                 "a row on average. Choose a column of short names or numbers."
             )
-        packed = _ZSTD.encode(plain)
+        packed = codec.encode(plain)
         return packed + google_crc32c.value(packed).to_bytes(4, "little")
 
-    def decode(self, data: bytes) -> np.ndarray:
+    def decode(self, data: bytes, into: np.ndarray | None = None) -> np.ndarray:
         """The whole chunk. Raises ValueError on damage, and never takes more than `chunk_bytes`."""
         packed = np.frombuffer(data, np.uint8)[:-4]
         if not len(packed) or google_crc32c.value(packed) != int.from_bytes(data[-4:], "little"):
             raise ValueError("its CRC is wrong")
-        plain = np.empty(self.chunk_bytes, np.uint8)
+        plain = np.empty(self.chunk_bytes, np.uint8) if into is None else into.reshape(-1).view(np.uint8)
         try:
             _ZSTD.decode(packed, plain)
         except RuntimeError as error:

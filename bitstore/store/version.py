@@ -55,12 +55,14 @@ def _shared_checksums(files: Files, name: str, count: int) -> Checksums:
     return Checksums(files, name, count)
 
 
-def read_chunk(files: Files, key: str, grid: Grid, index: Index, checksum: int) -> np.ndarray:
+def read_chunk(
+    files: Files, key: str, grid: Grid, index: Index, checksum: int, into: np.ndarray | None = None
+) -> np.ndarray:
     data = files.read(key, grid.chunk_bytes + grid.chunk_bytes // 64 + 1024)
     if data is None:
         raise DamageError(str(files), key, "is missing")
     try:
-        values = grid.clip(index, grid.decode(data))
+        values = grid.clip(index, grid.decode(data, into))
     except ValueError:
         raise DamageError(str(files), key, "is damaged") from None
     if grid.checksum(values) != checksum:
@@ -85,8 +87,11 @@ class StoredArray:
     def has(self, index: Index) -> bool:
         return all(at < count for at, count in zip(index, self.grid.counts, strict=True))
 
-    def chunk(self, index: Index) -> np.ndarray:
-        return read_chunk(self.files, self.grid.key(index), self.grid, index, int(self.checksums[index]))
+    def chunk(self, index: Index, into: np.ndarray | None = None) -> np.ndarray:
+        """The clipped values. `into` is contiguous room for a whole chunk, in which to decode them."""
+        return read_chunk(
+            self.files, self.grid.key(index), self.grid, index, int(self.checksums[index]), into
+        )
 
     def read(self) -> np.ndarray:
         values = np.empty(self.grid.shape, self.grid.numpy_type)

@@ -29,8 +29,18 @@ class StoredWords:
         height, width = self.array.grid.chunks
         for i, to_rows, from_rows in split_by_chunk(rows, height):
             for j, to_words, from_words in split_by_chunk(words, width):
-                result[to_rows, to_words] = self.array.chunk((i, j))[from_rows, from_words]
+                # Where a chunk is a run of the result, it is decoded in place and NumPy skips the copy.
+                whole = isinstance(rows, range) and result[to_rows].shape == (height, width)
+                into = result[to_rows] if whole and words.start % width == 0 else None
+                result[to_rows, to_words] = self.array.chunk((i, j), into)[from_rows, from_words]
         return result
+
+    def expect(self, rows: Rows, words: range) -> None:
+        grid = self.array.grid
+        columns = [j for j, *_ in split_by_chunk(words, grid.chunks[1])]
+        for i, *_ in split_by_chunk(rows, grid.chunks[0]):
+            for j in columns:
+                self.array.files.expect(grid.key((i, j)))
 
 
 def split_by_chunk(positions: Rows, size: int) -> Iterator[tuple[int, Pick, Pick]]:

@@ -2,6 +2,7 @@ import pickle
 import shutil
 import warnings
 import zipfile
+from itertools import product
 
 import dask.array
 import numpy as np
@@ -10,11 +11,16 @@ import pytest
 import zarr
 from hypothesis import given
 from hypothesis import strategies as st
+from numcodecs import Zstd
 
 import bitstore
 from bitstore import StoreError
+from bitstore.matrix import BitMatrix, map_blocks
+from bitstore.matrix.sources import InMemory, Stacked
+from bitstore.runtime import Plan
 from bitstore.store import is_store
 from bitstore.store.files import Folder
+from bitstore.store.grid import Grid
 from tests.store import kit
 
 
@@ -168,3 +174,40 @@ def test_an_address_with_a_secret_is_refused_without_repeating_it(address):
     with pytest.raises(StoreError) as refusal:
         bitstore.open(address)
     assert "hunter2" not in str(refusal.value)
+
+
+@pytest.mark.parametrize("nodes", [128, 250, 256])
+def test_every_window_of_rows_and_words_reads_as_in_memory(path, nodes):
+    table = kit.frame(50)
+    store = kit.build(table, path, nodes=nodes)
+    X, expected = store.bits, store.layer.transform(table)
+    for top, bottom, first, last in product([0, 5, 16], [21, 32, 50], [0, 64, 128], [128, 192, 256]):
+        if first < min(last, nodes):
+            window = np.s_[top:bottom, first:last]
+            np.testing.assert_array_equal(X[window].words(), expected[window].words())
+
+
+def test_bits_are_compressed_only_where_that_saves_a_fifth():
+    grid = Grid("bits", "uint64", (1024, 128), (1024, 128))
+    for zeros, stored_as_it_is in ((13, True), (64, False)):
+        words = np.random.default_rng(0).integers(0, 2**64, grid.chunks, np.uint64)
+        words[:, :zeros] = 0
+        data = grid.encode(words)
+        assert (len(data) >= words.nbytes) == stored_as_it_is
+        assert Zstd().decode(data[:-4]) == words.tobytes()
+
+
+def test_a_pass_asks_for_each_chunk_before_it_reads_it_and_for_no_other(path, monkeypatch):
+    X = kit.build(kit.frame(200), path, nodes=400).bits[40:, :200]
+    X = BitMatrix(Stacked(InMemory(X[:30].words()), 30, X[30:]), range(len(X)), X.nodes)
+    expected, seen, read = set(), set(), Folder.read
+
+    def reading(self, key, limit):
+        assert key in expected
+        seen.add(key)
+        return read(self, key, limit)
+
+    monkeypatch.setattr(Folder, "expect", lambda self, key: expected.add(key))
+    monkeypatch.setattr(Folder, "read", reading)
+    list(map_blocks(len, X, plan=Plan.of(), block_rows=25))
+    assert seen == expected == {f"bits/c/{i}/{j}" for i in range(4, 13) for j in range(2)}

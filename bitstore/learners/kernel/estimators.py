@@ -16,7 +16,7 @@ from bitstore.learners.kernel.objectives import Classes, Numbers, Objective
 from bitstore.learners.random_layer import seed_from
 from bitstore.learners.settings import check_positive
 from bitstore.learners.tiles import in_source_order
-from bitstore.matrix import BitMatrix, spans
+from bitstore.matrix import BitMatrix, queued, spans
 from bitstore.runtime import Memory, Plan, map_tasks, track
 
 EXACT_ROWS = 3000
@@ -82,7 +82,7 @@ class _KernelModel(BitLearner):
         step = plan.block_rows(readout.row_bytes, most=max(512, min(4096, -(-len(X) // plan.workers))))
         blocks = spans(len(X), step)
         results = map_tasks(
-            _predict_block, (X[rows] for rows in blocks), readout, workers=plan.workers, ahead=2
+            _predict_block, (queued(X[rows]) for rows in blocks), readout, workers=plan.workers, ahead=2
         )
         with track("Predicting", len(X)) as advance:
             for rows, result in zip(blocks, results, strict=True):
