@@ -1,0 +1,177 @@
+"""What the paper finds and what bitstore aims at, each judged by a rule on the scores.
+
+A difference that the paper calls significant must be so here, by its test: a paired t-test at p < 0.01.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import pandas as pd
+from dask.utils import parse_bytes
+
+from pipelines.paper.comparing import HIGHER_IS_BETTER, Scores, compare
+from pipelines.paper.experiments import (
+    DEFAULT,
+    EVERY_BIT,
+    FEW,
+    HALF,
+    KERNEL,
+    KNN,
+    MEANS,
+    RAW,
+    STANDARDISED,
+    SVM,
+    WORDS,
+)
+from pipelines.paper.settings import Settings
+
+FLAT_FROM = 10  # the paper's curves are flat from a tenth of its 100,000 nodes
+
+
+class Verdict(NamedTuple):
+    claim: str
+    holds: bool
+    evidence: str
+
+
+def probability(p: float) -> str:
+    return "–" if pd.isna(p) else "< 0.001" if p < 0.001 else f"{p:.3f}" if p < 0.1 else f"{p:.2f}"
+
+
+def _against(first: pd.Series, second: pd.Series) -> str:
+    p = probability(compare(first, second).t_test)
+    return f"{first.mean():.2f} against {second.mean():.2f}, p {p if p.startswith('<') else f'= {p}'}"
+
+
+def _better(claim: str, first: pd.Series, second: pd.Series, by: float = 0) -> Verdict:
+    return Verdict(claim, compare(first, second).lead > by, _against(first, second))
+
+
+def _no_worse(claim: str, first: pd.Series, second: pd.Series) -> Verdict:
+    return Verdict(claim, compare(first, second).lead >= 0, _against(first, second))
+
+
+def _significant(claim: str, first: pd.Series, second: pd.Series, expected: bool = True) -> Verdict:
+    found = compare(first, second)
+    return Verdict(claim, (found.lead > 0 and found.significant) == expected, _against(first, second))
+
+
+Rules = Callable[[Scores, Settings], Iterator[Verdict]]
+
+
+def _encodings(scores: Scores, _: Settings) -> Iterator[Verdict]:
+    bits, words = scores.arm(SVM, EVERY_BIT), scores.arm(SVM, WORDS)
+    yield _better("Every bit is better than 64-bit words", bits, words)
+    yield _significant("but not significantly", bits, words, expected=False)
+
+
+def _width(scores: Scores, s: Settings) -> Iterator[Verdict]:
+    knee = min(range(len(s.widths)), key=lambda at: abs(s.widths[at] * FLAT_FROM - s.widths[-1]))
+    for name in (EVERY_BIT, WORDS):
+        claim = f"No significant gain past {s.widths[knee]:,} nodes, with {name.removeprefix('paper: ')}"
+        yield _significant(
+            claim, scores.arm(SVM, name, at=-1), scores.arm(SVM, name, at=knee), expected=False
+        )
+
+
+def _million(scores: Scores, s: Settings) -> Iterator[Verdict]:
+    for group in (SVM, KNN):
+        claim = f"{group} on words is better at {s.nodes:,} nodes than at {s.most_nodes:,}"
+        yield _better(claim, scores.arm(group, WORDS), scores.arm(group, WORDS, at=1))
+
+
+def _clustering(scores: Scores, _: Settings) -> Iterator[Verdict]:
+    for score in HIGHER_IS_BETTER:
+        words, columns = scores.arm(MEANS, WORDS, score), scores.arm(MEANS, RAW, score)
+        yield Verdict(
+            f"The median {score} is about 2 points higher on words, or more",
+            words.median() - columns.median() >= 1,
+            f"medians {words.median():.2f} against {columns.median():.2f}",
+        )
+        expected = score == "purity"
+        yield _significant(
+            f"The gain in {score} is {'not ' * (not expected)}significant", words, columns, expected
+        )
+
+
+def _few_labels(scores: Scores, _: Settings) -> Iterator[Verdict]:
+    for group, expected in ((FEW, True), (HALF, False)):
+        claim = f"With {group}, words are {'not ' * (not expected)}significantly better than the columns"
+        yield _significant(claim, scores.arm(group, WORDS), scores.arm(group, RAW), expected)
+
+
+def _classifiers(scores: Scores, _: Settings) -> Iterator[Verdict]:
+    for group in (SVM, "MLP", KNN):
+        yield _better(f"{group} is better on words than on the columns", *_words_and_columns(scores, group))
+    yield _no_worse("XGBoost is not", *reversed(_words_and_columns(scores, "XGBoost")))
+    rivals = {
+        f"{group} on {view}": scores.arm(group, name)
+        for group in (SVM, "XGBoost", "MLP", KNN)
+        for view, name in (("words", WORDS), ("the columns", RAW))
+    }
+    svm = rivals.pop("SVM on words")
+    best = min(rivals, key=lambda name: rivals[name].mean())
+    verdict = _better("The SVM on words is the best of the eight", svm, rivals[best])
+    yield verdict._replace(evidence=f"{verdict.evidence} ({best})")
+
+
+def _words_and_columns(scores: Scores, group: str) -> tuple[pd.Series, pd.Series]:
+    return scores.arm(group, WORDS), scores.arm(group, RAW)
+
+
+PAPER: dict[str, Rules] = {
+    "encodings": _encodings,
+    "width": _width,
+    "million": _million,
+    "clustering": _clustering,
+    "few-labels": _few_labels,
+    "classifiers": _classifiers,
+}
+
+
+def _million_aims(scores: Scores, s: Settings) -> Iterator[Verdict]:
+    peak = scores.lines.query("score == 'peak MB' and nodes == @s.most_nodes")["value"].max()
+    yield Verdict(
+        f"The process stays under {s.memory}", 1e6 * peak <= parse_bytes(s.memory), f"{peak:,.0f} MB"
+    )
+    for group, name in (
+        (SVM, EVERY_BIT),
+        (KNN, EVERY_BIT),
+        (SVM, DEFAULT),
+        (KNN, DEFAULT),
+        (KERNEL, DEFAULT),
+    ):
+        layer = "pairs" if name == DEFAULT else "dense"
+        claim = (
+            f"No more error at {s.most_nodes:,} nodes than at {s.nodes:,}: {group}, every bit of `{layer}`"
+        )
+        yield _no_worse(claim, scores.arm(group, name, at=1), scores.arm(group, name))
+
+
+def _distance_aims(scores: Scores, _: Settings) -> Iterator[Verdict]:
+    for group in (group for group in scores.groups() if group in (KNN, MEANS, FEW, HALF)):
+        for score in HIGHER_IS_BETTER if group == MEANS else ["error"]:
+            claim = f"As good as standardised columns: {group}, {score}"
+            yield _no_worse(claim, scores.arm(group, DEFAULT, score), scores.arm(group, STANDARDISED, score))
+
+
+def _classifier_aims(scores: Scores, s: Settings) -> Iterator[Verdict]:
+    claim = "The default model has 2 points less error than the paper's SVM on words"
+    yield _better(claim, scores.arm(KERNEL, DEFAULT), scores.arm(SVM, WORDS), by=2)
+    yield from _distance_aims(scores, s)
+
+
+def _peer_aims(scores: Scores, _: Settings) -> Iterator[Verdict]:
+    for peer in scores.of(KERNEL).columns.get_level_values(0).drop(DEFAULT):
+        claim = f"The default model has less error than {peer}"
+        yield _better(claim, scores.arm(KERNEL, DEFAULT), scores.arm(KERNEL, peer))
+
+
+AIMS: dict[str, Rules] = {
+    "million": _million_aims,
+    "clustering": _distance_aims,
+    "few-labels": _distance_aims,
+    "classifiers": _classifier_aims,
+    "peers": _peer_aims,
+    "learners": _distance_aims,
+}
