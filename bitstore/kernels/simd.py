@@ -24,6 +24,8 @@ _CONFIG: Any = numba.config
 _FEATURES = get_host_cpu_features() if _CONFIG.CPU_FEATURES is None else _CONFIG.CPU_FEATURES
 WIDE = "+avx512f" in _FEATURES
 """Whether there are 32 registers of 512 bits. It sets tile sizes, never results."""
+COUNTS_BITS = "+avx512vpopcntdq" in _FEATURES
+"""Whether one instruction counts the bits of such a register. It picks a method, never a result."""
 
 
 def read_only(array: np.ndarray, dtype: Any) -> np.ndarray:
@@ -68,11 +70,14 @@ def _address(context: Any, builder: Any, array_type: Any, array: Any, index: Any
     return builder.bitcast(builder.gep(data, [index]), context.get_value_type(vector).as_pointer())
 
 
+def _call(builder: Any, name: str, result: Any, arguments: list[Any]) -> Any:
+    signature = ir.FunctionType(result, [argument.type for argument in arguments])
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)
+
+
 def _call_llvm(builder: Any, name: str, vector: Vector, arguments: list[Any], result: Any = None) -> Any:
     suffix = f"v{vector.lanes}{'f' if vector.dtype in types.real_domain else 'i'}{vector.dtype.bitwidth}"
-    signature = ir.FunctionType(result or arguments[0].type, [argument.type for argument in arguments])
-    function = cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}.{suffix}")
-    return builder.call(function, arguments)
+    return _call(builder, f"llvm.{name}.{suffix}", result or arguments[0].type, arguments)
 
 
 @intrinsic(prefer_literal=True)
@@ -99,6 +104,19 @@ def element(_: Any, array: Any, index: Any) -> Any:
         return builder.load(builder.gep(data, [arguments[1]]))
 
     return array.dtype(array, types.intp), generate
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, index: Any) -> Any:
+    """Start to bring the element at a flat index into the cache. Any index is safe."""
+
+    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> None:
+        data = context.make_array(array)(context, builder, arguments[0]).data
+        address = builder.bitcast(builder.gep(data, [arguments[1]]), cgutils.voidptr_t)
+        read, keep, not_code = (cgutils.int32_t(value) for value in (0, 3, 1))
+        _call(builder, "llvm.prefetch.p0", ir.VoidType(), [address, read, keep, not_code])
+
+    return types.none(array, types.intp), generate
 
 
 @intrinsic
@@ -155,6 +173,29 @@ def popcount(_: Any, value: Any) -> Any:
     if isinstance(value, Vector):
         return value(value), lambda _, builder, __, arguments: _call_llvm(builder, "ctpop", value, arguments)
     return value(value), lambda _, builder, __, arguments: builder.ctpop(arguments[0])
+
+
+@intrinsic(prefer_literal=True)
+def ternary(_: Any, a: Any, b: Any, c: Any, table: Any) -> Any:
+    """Bit 4a + 2b + c of `table`, for each bit of three vectors of 16 words. For AVX-512 alone.
+
+    LLVM does not always find this one instruction in the same function written with operators.
+    """
+    if not isinstance(table, types.IntegerLiteral) or a != Vector(types.uint64, 16):
+        return None
+
+    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        def lanes(one: Any, other: Any, chosen: range) -> Any:
+            return builder.shuffle_vector(one, other, ir.VectorType(cgutils.int32_t, len(chosen))([*chosen]))
+
+        def apply(chosen: range) -> Any:
+            parts = [lanes(vector, vector, chosen) for vector in arguments[:3]]
+            code = cgutils.int32_t(table.literal_value)
+            return _call(builder, "llvm.x86.avx512.pternlog.q.512", parts[0].type, [*parts, code])
+
+        return lanes(apply(range(8)), apply(range(8, 16)), range(16))
+
+    return a(a, b, c, table), generate
 
 
 @intrinsic

@@ -3,8 +3,9 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from bitstore.kernels.hamming import add_hamming, hamming
+from bitstore.kernels.hamming import add_hamming, hamming, lookups, parities, rows
 from bitstore.kernels.picking import pick_nodes
+from bitstore.kernels.simd import COUNTS_BITS, read_only
 
 
 def random_words(rng, *shape):
@@ -17,6 +18,28 @@ def test_distances_equal_numpy(n_a, n_b, n_words):
     rng = np.random.default_rng(0)
     a, b = random_words(rng, n_a, n_words), random_words(rng, n_b, 2 * n_words)[:, ::2]
     np.testing.assert_array_equal(hamming(a, b), np.bitwise_count(a[:, None] ^ b).sum(axis=2))
+
+
+METHODS = [
+    rows,
+    lookups,
+    pytest.param(parities, marks=pytest.mark.skipif(not COUNTS_BITS, reason="needs AVX-512's popcount")),
+]
+
+
+@pytest.mark.parametrize("method", METHODS)
+@given(st.integers(1, 70), st.integers(1, 140), st.integers(1, 300), st.sampled_from(["random", "opposite"]))
+@example(1030, 129, 131, "random")
+@example(5, 129, 1100, "opposite")  # every count at its largest
+def test_each_method_adds_what_numpy_counts(method, n_a, n_b, n_words, bits):
+    rng = np.random.default_rng(0)
+    a, b = random_words(rng, n_a, n_words), random_words(rng, n_b, n_words)
+    if bits == "opposite":
+        a[:], b[:] = a[0], ~a[0]
+    fenced = np.full((n_a + 2, n_b), 7, np.int32)
+    method.add_distances(read_only(a, np.uint64), read_only(b, np.uint64), fenced[1:-1])
+    np.testing.assert_array_equal(fenced[1:-1] - 7, [np.bitwise_count(row ^ b).sum(axis=1) for row in a])
+    assert (fenced[[0, -1]] == 7).all()
 
 
 def test_distances_add_up_over_a_million_nodes():

@@ -1,0 +1,27 @@
+"""Hamming distances between all pairs of packed rows.
+
+The two methods for many rows are laid out as a matrix product is: each vector lane counts for one row of
+`b`, so no sum across lanes is ever needed.
+"""
+
+import numpy as np
+
+from bitstore.kernels.hamming import lookups, parities, rows
+from bitstore.kernels.simd import COUNTS_BITS, read_only
+
+_PANELS = parities if COUNTS_BITS else lookups
+
+
+def hamming(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """The int32 (len(a), len(b)) distances between the rows of two uint64 matrices."""
+    distances = np.zeros((len(a), len(b)), np.int32)
+    add_hamming(a, b, distances)
+    return distances
+
+
+def add_hamming(a: np.ndarray, b: np.ndarray, distances: np.ndarray) -> None:
+    """Add the distances to a C-contiguous int32 matrix, so that wide rows can come in pieces."""
+    if a.shape[1] != b.shape[1] or distances.shape != (len(a), len(b)):
+        raise ValueError(f"Cannot compare words of shapes {a.shape} and {b.shape} into {distances.shape}.")
+    method = _PANELS if min(len(a), len(b)) >= _PANELS.FEWEST_ROWS else rows
+    method.add_distances(read_only(a, np.uint64), read_only(b, np.uint64), distances)
