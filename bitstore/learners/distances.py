@@ -1,14 +1,15 @@
-"""The Hamming distances between all rows of a matrix: in memory if they fit, else in a temporary file."""
+"""Hamming distances between all rows. A learner keeps them in memory if they fit, else in a temporary file."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import numpy as np
 
+from bitstore.errors import BitstoreError, LayerMismatchError
 from bitstore.kernels.hamming import add_hamming
 from bitstore.learners.tiles import distances_between, strips, tile_side
-from bitstore.matrix import BitMatrix, cached, spans
-from bitstore.runtime import Plan, format_size, map_tasks, tell, track
+from bitstore.matrix import BitMatrix, bare, cached, spans
+from bitstore.runtime import Memory, Plan, format_size, map_tasks, tell, track
 from bitstore.runtime.scratch import Scratch, scratch
 
 _SIDE = 2048
@@ -51,6 +52,36 @@ class Distances:
             return
         for row, line in enumerate(tile, top):
             self.table.write(4 * (row * len(self) + left), line)
+
+
+def hamming_distances(X: BitMatrix, Y: BitMatrix | None = None, memory: Memory = None) -> np.ndarray:
+    """The number of nodes that differ between each row of X and each row of Y, or of X itself, as int32."""
+    other = X if Y is None else Y
+    if not isinstance(X, BitMatrix) or not isinstance(other, BitMatrix):
+        raise BitstoreError("Distances are between bits: give store.bits, or store.layer.transform(table).")
+    if X.n_nodes != other.n_nodes or (
+        X.layer and other.layer and (X.layer.identity, X.nodes) != (other.layer.identity, other.nodes)
+    ):
+        raise LayerMismatchError(
+            "The two sides do not hold the same nodes of one layer. Encode both with one layer, and take "
+            "the same range of nodes from each."
+        )
+    shape, purpose = (len(X), len(other)), f"{len(X):,} × {len(other):,} distances"
+    plan = Plan.of(memory).reserve(4 * shape[0] * shape[1], purpose, "take fewer rows at a time")
+    distances = np.empty(shape, np.int32)
+    if Y is None:
+        _filled(distances, X, plan)
+        return distances
+    plan = plan.reserve_tasks(max(_task_bytes(X), _task_bytes(Y)), purpose)
+    side = tile_side(X, Y, _SIDE, plan.workers)
+    pairs = [(above, beside) for above in spans(len(X), side) for beside in spans(len(Y), side)]
+    X, Y = bare(X), bare(cached(Y, plan) if len(X) > side else Y)
+    tiles = map_tasks(
+        _tile, ((X[above], Y[beside]) for above, beside in pairs), workers=plan.workers, ahead=2
+    )
+    for place, (tile, _) in zip(pairs, tiles, strict=True):
+        distances[place] = tile
+    return distances
 
 
 def distances_in_memory(X: BitMatrix, plan: Plan) -> Distances:

@@ -35,7 +35,7 @@ def distances_between(A: BitMatrix, B: BitMatrix) -> np.ndarray:
 def tile_side(A: BitMatrix, B: BitMatrix, most: int, workers: int) -> int:
     """Rows a side for tiles of distances: `most`, unless that leaves workers idle on a long job."""
     side = most
-    while side > 256 and len(A) * len(B) < 4 * workers * side**2 and side**2 * A.n_nodes > 2**34:
+    while side > 256 and len(A) * len(B) < 4 * (workers - 1) * side**2 and side**2 * A.n_nodes > 2**34:
         side //= 2
     return side
 
