@@ -9,7 +9,19 @@ from typing import Any
 import numpy as np
 
 from bitstore.kernels.draws import node_key, scramble, uniform_lanes
-from bitstore.kernels.simd import WIDE, aligned, element, fma, inlined, kernel, load, pack, splat, store
+from bitstore.kernels.simd import (
+    WIDE,
+    aligned,
+    element,
+    fma,
+    inlined,
+    kernel,
+    load,
+    pack,
+    prefetch,
+    splat,
+    store,
+)
 
 LANES = 64 if WIDE else 16  # six rows of these fill the registers
 PIECE = np.uint64 if WIDE else np.uint16  # holds one bit for each lane
@@ -58,9 +70,17 @@ def _category_sum(features: np.ndarray, keys: np.ndarray, node: int) -> Any:
 
 @kernel
 def encode_dense(
-    numbers: np.ndarray, features: np.ndarray, keys: np.ndarray, thresholds: np.ndarray, pieces: np.ndarray
+    numbers: np.ndarray,
+    features: np.ndarray,
+    keys: np.ndarray,
+    thresholds: np.ndarray,
+    pieces: np.ndarray,
+    left: int,
 ) -> None:
-    """Fill `pieces`, the words seen as PIECE. `features` numbers each row's one-hot levels; -1 is none."""
+    """Write the bits from column `left` of `pieces`, the words seen as PIECE.
+
+    `features` numbers each row's one-hot levels; -1 is none.
+    """
     n_rows, width = numbers.shape
     # As many nodes at a time as keep their weights in the first-level cache.
     span = LANES * max(1, min(8, 4096 // (LANES * max(width, 1))))
@@ -77,6 +97,8 @@ def encode_dense(
                 last = n_rows - 1  # a short last tile repeats the last row
                 r0, r1, r2 = i, min(i + 1, last), min(i + 2, last)
                 r3, r4, r5 = min(i + 3, last), min(i + 4, last), min(i + 5, last)
+                for row in range(i + 6, i + 12):
+                    prefetch(pieces, row * pieces.shape[1] + left + first // LANES + len(nodes) - 1)
                 for node in nodes:
                     p0 = p1 = p2 = p3 = p4 = p5 = splat(np.float32(0), LANES)
                     if features.shape[1]:
@@ -93,7 +115,10 @@ def encode_dense(
                         p3 = fma(weight, element(numbers, r3 * width + column), p3)
                         p4 = fma(weight, element(numbers, r4 * width + column), p4)
                         p5 = fma(weight, element(numbers, r5 * width + column), p5)
-                    cut, piece = load(thresholds, node, LANES), np.uint64(node) // np.uint64(LANES)
+                    cut, piece = (
+                        load(thresholds, node, LANES),
+                        np.uint64(left) + np.uint64(node) // np.uint64(LANES),
+                    )
                     pieces[np.uint64(r0), piece] = pack(p0 > cut)
                     pieces[np.uint64(r1), piece] = pack(p1 > cut)
                     pieces[np.uint64(r2), piece] = pack(p2 > cut)

@@ -9,9 +9,23 @@ from typing import Any
 import numpy as np
 
 from bitstore.kernels.draws import below, draw, node_key, normal, normal_lanes, scramble
-from bitstore.kernels.simd import WIDE, aligned, inlined, kernel, load, reinterpret, splat, store, where
+from bitstore.kernels.simd import (
+    WIDE,
+    aligned,
+    element,
+    inlined,
+    kernel,
+    load,
+    prefetch,
+    reinterpret,
+    splat,
+    store,
+    where,
+)
 
 LANES = 64 if WIDE else 32
+RUN = 16  # half words that a row gets at a time: a cache line
+INFINITY = 0x7F800000  # as a float32's bits; NaN is above it
 UNSEEN = np.int32(-2).view(np.uint32)
 NO_COLUMN = -1
 SINGLE_EVERY = 4  # every fourth node reads one column alone, for targets that jump at one value
@@ -75,32 +89,68 @@ def draw_pairs(
             thresholds[n] += value
 
 
+@inlined
+def _term(tiles: np.ndarray, start: int, term: Any, n_numeric: int, plain: bool) -> Any:
+    cells = load(tiles, start + term.column * LANES, LANES)
+    return reinterpret(cells, np.float32) * term.weight if plain else _project(cells, term, n_numeric)
+
+
+@inlined
+def _half_word(
+    tiles: np.ndarray, start: int, terms: Any, thresholds: Any, first: int, n_numeric: int, plain: bool
+) -> Any:
+    """The outputs of 32 nodes for the tile of rows at `start`. `plain` cells are numbers, none missing."""
+    bits = splat(np.uint32(0), LANES)
+    for n in range(first, min(first + 32, len(thresholds))):
+        one, other = terms[np.uint64(n), 0], terms[np.uint64(n), 1]
+        value = _term(tiles, start, one, n_numeric, plain)
+        if other.column != NO_COLUMN:
+            value = value + _term(tiles, start, other, n_numeric, plain)
+        bits = where(value > thresholds[np.uint64(n)], bits | (1 << (n - first)), bits)
+    return bits
+
+
+@inlined
+def _fill_tiles(cells: np.ndarray, tiles: np.ndarray) -> bool:
+    """Turn rows into tiles of (columns, LANES), and tell whether any cell, as a number, is missing."""
+    n_columns, largest = cells.shape[1], 0
+    for left in range(0, n_columns, 16):  # a cache line of each row at a time
+        for row in range(len(cells)):
+            start = row // LANES * n_columns * LANES + row % LANES
+            for column in range(left, min(left + 16, n_columns)):
+                cell = element(cells, row * n_columns + column)
+                tiles[np.uint64(start + column * LANES)] = cell
+                largest = max(largest, cell & 0x7FFFFFFF)
+    return largest > INFINITY
+
+
 @kernel
 def encode_pairs(
-    cells: np.ndarray, n_numeric: int, terms: np.ndarray, thresholds: np.ndarray, halves: np.ndarray
+    cells: np.ndarray, n_numeric: int, terms: Any, thresholds: np.ndarray, halves: np.ndarray, left: int
 ) -> None:
-    """Write the bits of (rows, columns) cells into `halves`, the result's words seen as uint32."""
+    """Write the bits of (rows, columns) cells from column `left` of `halves`, the words seen as uint32."""
     n_rows, n_columns = cells.shape
+    n_halves = (len(thresholds) + 63) // 64 * 2
     # Several tiles share each run of nodes, which teaches the processor that run's branches.
     n_tiles = max(1, min(8, 2**16 // (n_columns * LANES)))
-    tiles = aligned(n_tiles * n_columns * LANES, np.uint32)
-    lanes = np.empty(LANES, np.uint32)
+    tiles, run = aligned(n_tiles * n_columns * LANES, np.uint32), aligned(RUN * LANES, np.uint32)
     for top in range(0, n_rows, n_tiles * LANES):
         height = min(n_tiles * LANES, n_rows - top)
-        for row in range(height):
-            start = row // LANES * n_columns * LANES + row % LANES
-            for column in range(n_columns):
-                tiles[np.uint64(start + column * LANES)] = cells[top + row, column]
-        for first in range(0, len(thresholds), 32):
+        plain = not _fill_tiles(cells[top : top + height], tiles) and n_numeric == n_columns
+        for first in range(0, n_halves, RUN):
+            length = min(RUN, n_halves - first)
             for row in range(0, height, LANES):
-                bits = splat(np.uint32(0), LANES)
-                for n in range(first, min(first + 32, len(thresholds))):
-                    one, other = terms[np.uint64(n), 0], terms[np.uint64(n), 1]
-                    value = _project(load(tiles, row * n_columns + one.column * LANES, LANES), one, n_numeric)
-                    if other.column != NO_COLUMN:
-                        second = load(tiles, row * n_columns + other.column * LANES, LANES)
-                        value = value + _project(second, other, n_numeric)
-                    bits = where(value > thresholds[np.uint64(n)], bits | (1 << (n - first)), bits)
-                store(lanes, 0, bits)
+                at = (top + row) * halves.shape[1] + left + first
+                for half in range(length):
+                    node = 32 * (first + half)
+                    if plain:  # twice over, so that each loop is compiled for its own case
+                        bits = _half_word(tiles, row * n_columns, terms, thresholds, node, n_numeric, True)
+                    else:
+                        bits = _half_word(tiles, row * n_columns, terms, thresholds, node, n_numeric, False)
+                    store(run, half * LANES, bits)
+                    for lane in range(half * LANES // RUN, (half + 1) * LANES // RUN):
+                        prefetch(halves, at + lane * halves.shape[1])
+                        prefetch(halves, at + lane * halves.shape[1] + RUN - 1)
                 for lane in range(min(LANES, height - row)):
-                    halves[top + row + lane, first // 32] = lanes[lane]
+                    for half in range(length):
+                        store(halves, at + lane * halves.shape[1] + half, load(run, half * LANES + lane, 1))

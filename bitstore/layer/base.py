@@ -14,6 +14,7 @@ import scipy.sparse
 from bitstore.errors import BitstoreError
 from bitstore.matrix import BitMatrix, words_for
 from bitstore.runtime import Memory, Plan, map_tasks
+from bitstore.runtime.parallel import locally
 from bitstore.tables import Block, ReadOptions, Schema, Table, open_table
 
 MAX_NODES = 2**27
@@ -70,7 +71,8 @@ class Layer(ABC):
     def fit(cls, table: Table, n_nodes: int, seed: int, scale: bool, plan: Plan) -> "Layer": ...
 
     @abstractmethod
-    def _encode(self, cells: Cells, nodes: range) -> np.ndarray: ...
+    def _encode(self, cells: Cells, nodes: range, words: np.ndarray, left: int) -> None:
+        """Write the nodes' outputs into C-contiguous `words`, from word `left` of each row on."""
 
     @abstractmethod
     def _is_consistent(self) -> bool:
@@ -110,13 +112,13 @@ class Layer(ABC):
         """The uint64 (rows, words) outputs of a range of nodes that starts on a word."""
         if nodes.start % 64 or not 0 <= nodes.start < nodes.stop <= self.n_nodes:
             raise ValueError(f"{nodes} does not start on a word of this layer's {self.n_nodes} nodes.")
-        if len(nodes) <= NODE_BATCH:
-            return self._encode(cells, nodes)
         words = np.empty((len(cells), words_for(len(nodes))), np.uint64)
-        for start in range(0, len(nodes), NODE_BATCH):
-            batch = nodes[start : start + NODE_BATCH]
-            words[:, start // 64 : (start + NODE_BATCH) // 64] = self._encode(cells, batch)
+        self._fill(cells, nodes, words)
         return words
+
+    def _fill(self, cells: Cells, nodes: range, words: np.ndarray) -> None:
+        for start in range(0, len(nodes), NODE_BATCH):
+            self._encode(cells, nodes[start : start + NODE_BATCH], words, start // 64)
 
     def _slabs(self, cells: Cells, columns: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
         """Standardised rows. Sparse ones are filled out a few at a time, and in `columns` alone."""
@@ -138,10 +140,10 @@ class Layer(ABC):
             f"the bits of {rows.n_rows:,} rows",
             "build a store of them with bitstore.build(table, path, like=store)",
         )
-        step = plan.block_rows(rows.row_bytes + self.cell_bytes + words_size, most=4096, share=0.25)
+        step = plan.block_rows(rows.row_bytes + self.cell_bytes, most=4096, share=0.25)
         words = np.empty((rows.n_rows, words_for(self.n_nodes)), np.uint64)
-        for start, part in map_tasks(_encode_block, rows.blocks(step), self, workers=plan.workers, ahead=2):
-            words[start : start + len(part)] = part
+        with locally():  # the rows are read here and the words are wanted here, so tasks write them in place
+            list(map_tasks(_encode_block, rows.blocks(step), self, words, workers=plan.workers, ahead=2))
         return BitMatrix.from_words(words, self.n_nodes, self)
 
     def to_record(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
@@ -176,5 +178,5 @@ class Layer(ABC):
         return layer
 
 
-def _encode_block(block: Block, layer: Layer) -> tuple[int, np.ndarray]:
-    return block.start, layer.encode(layer.prepare(block), range(layer.n_nodes))
+def _encode_block(block: Block, layer: Layer, words: np.ndarray) -> None:
+    layer._fill(layer.prepare(block), range(layer.n_nodes), words[block.start : block.start + len(block)])

@@ -13,7 +13,6 @@ from bitstore.kernels.draws import mix
 from bitstore.kernels.simd import read_only
 from bitstore.layer.base import NODE_BATCH, Cells, Layer, standardise
 from bitstore.layer.survey import mean_and_spread, survey
-from bitstore.matrix import words_for
 from bitstore.runtime import Plan, map_tasks
 from bitstore.tables import UNSEEN, Block, Table
 
@@ -72,15 +71,14 @@ class DenseLayer(Layer):
             self if narrow is self else replace(self, n_nodes=n_nodes, thresholds=self.thresholds[:n_nodes])
         )
 
-    def _encode(self, cells: Cells, nodes: range) -> np.ndarray:
+    def _encode(self, cells: Cells, nodes: range, words: np.ndarray, left: int) -> None:
         keys = draw_keys(np.uint64(self.seed), nodes.start, len(nodes))
         thresholds = np.full(keys.shape[1], np.inf, np.float32)
         thresholds[: len(nodes)] = self.thresholds[nodes.start : nodes.stop]
-        words = np.empty((len(cells), words_for(len(nodes))), np.uint64)
         for rows, numbers in self._slabs(cells, np.arange(len(self.centres))):
             filled = read_only(np.where(np.isnan(numbers), np.float32(0), numbers), np.float32)
-            encode_dense(filled, self._features(cells.codes[rows]), keys, thresholds, words[rows].view(PIECE))
-        return words
+            features, pieces = self._features(cells.codes[rows]), words[rows].view(PIECE)
+            encode_dense(filled, features, keys, thresholds, pieces, left * 8 // pieces.itemsize)
 
     def _is_consistent(self) -> bool:
         return len(self.thresholds) == self.n_nodes

@@ -1,7 +1,7 @@
 """The default layer: each node cuts one or two columns at values that they really take."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import ClassVar
 
 import numpy as np
@@ -11,7 +11,6 @@ from bitstore.kernels.simd import read_only
 from bitstore.layer.base import Cells, Layer, standardise
 from bitstore.layer.distinct import Ragged, sample_distinct
 from bitstore.layer.survey import mean_and_spread, survey
-from bitstore.matrix import words_for
 from bitstore.runtime import Plan
 from bitstore.tables import Table
 
@@ -67,20 +66,18 @@ class PairsLayer(Layer):
         draw_pairs(seed, nodes.start, self._usable, n_numeric, offsets, points, terms, thresholds)
         return terms, thresholds
 
-    def _encode(self, cells: Cells, nodes: range) -> np.ndarray:
-        terms, thresholds = self.draw(nodes)
+    def _encode(self, cells: Cells, nodes: range, words: np.ndarray, left: int) -> None:
+        terms, thresholds = _recently_drawn(self, nodes)
         columns = np.arange(len(self.centres))
         if not isinstance(cells.numbers, np.ndarray):
+            terms = terms.copy()
             columns = _keep_used_columns(terms["column"], len(self.centres))
-        words = np.zeros((len(cells), words_for(len(nodes))), np.uint64)
         for rows, numbers in self._slabs(cells, columns):
             joined = numbers.view(np.uint32)
             if cells.codes.shape[1]:
                 joined = np.concatenate([joined, cells.codes[rows].view(np.uint32)], axis=1)
-            encode_pairs(
-                read_only(joined, np.uint32), len(columns), terms, thresholds, words[rows].view(np.uint32)
-            )
-        return words
+            halves = words[rows].view(np.uint32)
+            encode_pairs(read_only(joined, np.uint32), len(columns), terms, thresholds, halves, 2 * left)
 
     def _is_consistent(self) -> bool:
         return (
@@ -92,6 +89,10 @@ class PairsLayer(Layer):
 
     def _signature(self) -> list[np.ndarray]:
         return [self.offsets, self.points]
+
+
+# Drawing the nodes takes ten times as long as passing a few rows through them.
+_recently_drawn = lru_cache(maxsize=2)(PairsLayer.draw)
 
 
 def _keep_used_columns(columns: np.ndarray, n_numeric: int) -> np.ndarray:

@@ -33,6 +33,16 @@ def test_pair_bits_equal_the_oracle(n_rows, n_nodes, seed):
         )
 
 
+@pytest.mark.parametrize("n_columns, n_nodes", [(1, 33), (3, 1100), (37, 513)])
+def test_pair_bits_of_numbers_equal_the_oracle_where_few_rows_lack_one(n_columns, n_nodes):
+    table = pd.DataFrame(np.random.default_rng(0).integers(9, size=(1100, n_columns)) / 7).add_prefix("x")
+    table.iloc[600, -1] = np.nan
+    layer = fitted(table, n_nodes)
+    np.testing.assert_array_equal(
+        layer.transform(table).bits(), oracle.pair_bits(layer, table, range(n_nodes))
+    )
+
+
 @given(st.integers(2, 150), st.sampled_from([1, 63, 64, 65, 700]), st.integers(0, 2**64 - 1), st.booleans())
 def test_dense_bits_equal_the_oracle(n_rows, n_nodes, seed, scale):
     layer = fitted(mixed_table(), n_nodes, kind="dense", random_state=seed, scale=scale)
