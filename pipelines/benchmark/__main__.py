@@ -8,11 +8,11 @@ from importlib import import_module
 from pipelines.benchmark.contest import Contest, hold
 from pipelines.measure import print_table
 
-GROUPS = ["hamming", "encoding", "building", "learners", "streaming", "latency"]
+GROUPS = ["hamming", "encoding", "building", "learners", "workers", "streaming", "latency"]
 
 
 def rows(contest: Contest) -> Iterator[list[str]]:
-    timings, _ = hold(contest)
+    timings = hold(contest)
     ours = next(iter(timings.values()))
     for name, timing in timings.items():
         ratio = timing.median / ours.median
@@ -20,6 +20,7 @@ def rows(contest: Contest) -> Iterator[list[str]]:
             contest.name,
             name,
             f"{timing.median:.3g}",
+            f"{contest.work[0] / timing.median:.4g}" if contest.work else "",
             f"{timing.spread:.0%}",
             f"{ratio:.2f}",
             f"{timing.peak_bytes / 1e6:,.0f}",

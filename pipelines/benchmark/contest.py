@@ -15,10 +15,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 Job = Callable[[], Any]
 Side = Callable[[Path], Job]
-"""Reads the contest's folder and gets ready, untimed. The job that it gives is timed, and gives the answer."""
+"""Reads the folder and gets ready, untimed. The job that it gives is timed, and returns an answer."""
 
 _THREAD_SETTINGS = ("DASK_NUM_WORKERS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 
@@ -45,6 +46,8 @@ class Contest:
     """Jobs that do only the work that no program could avoid. They have no answer."""
     work: tuple[float, str] | None = None
     """An amount and its unit, for a rate."""
+    tidy: Callable[[Path], Any] = id
+    """Clears what a run leaves in the folder, untimed."""
     threads: int = 1
     rounds: int = 5
 
@@ -64,58 +67,54 @@ class Timing:
         return (max(self.seconds) - min(self.seconds)) / self.median
 
 
-def hold(contest: Contest) -> tuple[dict[str, Timing], Any]:
-    """Each side's timing, and our answer.
+def hold(contest: Contest) -> dict[str, Timing]:
+    """Each side's timing, once the answers are found to agree.
 
     A side has a process of its own, so that its peak memory is its own. A first, untimed run fills the
-    caches and gives the answer. Then the sides take turns, so that a slow minute slows them all.
+    caches. Then the sides take turns, so that a slow minute slows them all.
     """
-    os.environ.update(dict.fromkeys(_THREAD_SETTINGS, str(contest.threads)))
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        with _process() as helper:
+        with _process(contest.threads) as helper:
             helper.submit(contest.prepare, folder).result()
         sides = contest.sides | contest.limits
-        processes = {name: stack.enter_context(_process()) for name in sides}
-        answers = {name: processes[name].submit(_enter, sides[name], folder).result() for name in sides}
-        ours, *peers = (answers[name] for name in contest.sides)
-        for theirs in peers:
-            contest.agree(ours, theirs)
-        runs: dict[str, list[tuple[float, int]]] = {name: [] for name in sides}
-        for _ in range(contest.rounds):
-            for name, process in processes.items():
-                runs[name].append(process.submit(_run).result())
-    return {name: Timing([seconds for seconds, _ in run], run[-1][1]) for name, run in runs.items()}, ours
+        processes = {name: stack.enter_context(_process(contest.threads)) for name in sides}
+        runs: dict[str, list[tuple[float, int, Any]]] = {name: [] for name in sides}
+        for turn in range(contest.rounds + 1):
+            for name, side in sides.items():
+                runs[name].append(processes[name].submit(_run, side, folder, turn == contest.rounds).result())
+                contest.tidy(folder)
+    ours, *peers = (runs[name][-1][2] for name in contest.sides)
+    for theirs in peers:
+        contest.agree(ours, theirs)
+    return {name: Timing([seconds for seconds, *_ in run[1:]], run[-1][1]) for name, run in runs.items()}
 
 
-def _process() -> ProcessPoolExecutor:
+def _process(threads: int) -> ProcessPoolExecutor:
     # The child of a small server, since Linux starts a child's peak memory at its parent's size.
     context = get_context("forkserver")
     context.set_forkserver_preload([])
-    return ProcessPoolExecutor(1, context, initializer=_adopt, initargs=(dict(os.environ),))
+    return ProcessPoolExecutor(1, context, initializer=_hold_to, initargs=(threads,))
 
 
-def _adopt(environment: dict[str, str]) -> None:
-    from threadpoolctl import threadpool_limits
-
-    os.environ.update(environment)
-    threadpool_limits(int(environment["OMP_NUM_THREADS"]))  # for the libraries that are loaded already
-
-
-_job: Job
+def _hold_to(threads: int) -> None:
+    os.environ.update(dict.fromkeys(_THREAD_SETTINGS, str(threads)))
+    threadpool_limits(threads)  # for the libraries that are loaded already
+    if sys.platform == "linux":  # so that no side gains by a thread that only reads or copies
+        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:threads])
 
 
-def _enter(side: Side, folder: Path) -> Any:
+_job: Job | None = None
+
+
+def _run(side: Side, folder: Path, last: bool) -> tuple[float, int, Any]:
+    """The job's seconds, the peak memory of this process or of its commands, and the last run's answer."""
     global _job
-    _job = side(folder)
-    answer = _job()
-    return answer.collect() if isinstance(answer, Later) else answer
-
-
-def _run() -> tuple[float, int]:
-    """The job's seconds, and the peak memory of this process, or of the commands that it ran."""
+    _job = _job or side(folder)
     start = time.perf_counter()
-    _job()
+    answer = _job()
     seconds = time.perf_counter() - start
     peak = max(resource.getrusage(who).ru_maxrss for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
-    return seconds, peak * (1 if sys.platform == "darwin" else 1024)
+    if last and isinstance(answer, Later):
+        answer = answer.collect()
+    return seconds, peak * (1 if sys.platform == "darwin" else 1024), answer if last else None

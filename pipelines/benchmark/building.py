@@ -1,0 +1,130 @@
+"""A whole build from a CSV file to a store, beside plain Dask and beside only writing the same bytes."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import bitstore
+from pipelines.benchmark.contest import Contest, Job, Later
+from pipelines.benchmark.data import table
+from pipelines.benchmark.limits import disk_writes, multiply_adds
+from pipelines.benchmark.nodes import cells, dense_nodes, nearly_equal_bits
+
+THREADS = 2
+ROWS, WORDS = 1024, 128  # of a chunk
+
+
+def write_csv(n_rows: int, n_nodes: int, folder: Path) -> None:
+    import pandas as pd
+
+    pd.DataFrame(table(n_rows)[0]).add_prefix("x").to_csv(folder / "table.csv", index=False)
+    np.savez(
+        folder / "nodes", **dense_nodes(bitstore.RandomLayer(n_nodes, "dense").fit(_frame(folder)).layer_)
+    )
+
+
+def _frame(folder: Path) -> Any:
+    import pandas as pd
+
+    return pd.read_csv(folder / "table.csv", float_precision="round_trip")
+
+
+def clear(folder: Path) -> None:
+    shutil.rmtree(folder / "out", ignore_errors=True)
+    os.sync()
+
+
+def _some_rows(path: Path) -> np.ndarray:
+    import zarr
+
+    return zarr.open_array(path, mode="r")[::97]
+
+
+def ours(kind: str, n_nodes: int, folder: Path) -> Job:
+    def job() -> Later:
+        bitstore.build(folder / "table.csv", folder / "out", nodes=n_nodes, kind=kind, memory="1GB")
+        return Later(partial(_some_rows, folder / "out" / "bits"))
+
+    return job
+
+
+def _pack(above: np.ndarray) -> np.ndarray:
+    return np.packbits(above, axis=1, bitorder="little").view(np.uint64)
+
+
+def plain_dask(folder: Path) -> Job:
+    """It gets the nodes ready-made, and does not wait for the disk."""
+    import dask.array as da
+
+    nodes = dict(np.load(folder / "nodes.npz"))
+
+    def job() -> Later:
+        rows = da.from_array(cells(np.asarray(_frame(folder)), nodes), (ROWS, -1))
+        weights = da.from_array(nodes["weights"], (-1, 64 * WORDS))
+        above = rows @ weights > da.from_array(nodes["thresholds"], 64 * WORDS)
+        chunks = above.chunks[0], tuple(size // 64 for size in above.chunks[1])
+        above.map_blocks(_pack, chunks=chunks, dtype=np.uint64).to_zarr(folder / "out")
+        return Later(partial(_some_rows, folder / "out"))
+
+    return job
+
+
+def compress_and_write(n_nodes: int, folder: Path) -> Job:
+    """The store's chunks, ready in memory, with its codec and its way to sync them."""
+    from numcodecs import Zstd
+
+    frame = _frame(folder)
+    layer, chunks = bitstore.RandomLayer(n_nodes).fit(frame).layer_, []
+    for top in range(0, len(frame), ROWS):
+        words = layer.transform(frame[top : top + ROWS]).words()
+        chunks += [words[:, left : left + WORDS].copy() for left in range(0, words.shape[1], WORDS)]
+
+    def release(descriptor: int) -> None:
+        if hasattr(os, "posix_fadvise"):
+            os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
+
+    def write(number: int) -> Path:
+        with (path := folder / "out" / str(number)).open("wb", buffering=0) as file:
+            file.write(Zstd(1).encode(chunks[number]))
+            release(file.fileno())
+        return path
+
+    def job() -> None:
+        (folder / "out").mkdir()
+        with ThreadPoolExecutor(THREADS) as pool:
+            for path in pool.map(write, range(len(chunks))):
+                with path.open("r+b") as file:
+                    os.fsync(file.fileno())
+                    release(file.fileno())
+
+    return job
+
+
+def contests(quick: bool) -> Iterator[Contest]:
+    n_rows, n_nodes = (1500, 9984) if quick else (20_000, 1_000_000)
+    disk = {"the disk alone": partial(disk_writes, n_rows * n_nodes // 8)}
+    contest = partial(
+        Contest,
+        prepare=partial(write_csv, n_rows, n_nodes),
+        work=(n_rows * n_nodes / 8e9, "GB"),
+        tidy=clear,
+        threads=THREADS,
+        rounds=3,
+    )
+    yield contest(
+        f"`dense` build, {n_rows:,} × {n_nodes:,}",
+        sides={"bitstore": partial(ours, "dense", n_nodes), "plain Dask": plain_dask},
+        agree=nearly_equal_bits,
+        limits=disk | {"FMAs alone": partial(multiply_adds, n_rows * n_nodes * 10 / THREADS)},
+    )
+    yield contest(
+        f"`pairs` build, {n_rows:,} × {n_nodes:,}",
+        sides={"bitstore": partial(ours, "pairs", n_nodes)},
+        limits=disk | {"compressing and writing alone": partial(compress_and_write, n_nodes)},
+    )
