@@ -1,6 +1,7 @@
 """Label propagation on a sparse graph of nearest neighbours."""
 
 import warnings
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,7 @@ def link_weights(distances: np.ndarray) -> np.ndarray:
     return np.exp(-3.0 * distances / np.maximum(distances[:, -1:], 1))
 
 
+@dataclass(eq=False, repr=False)
 class LabelPropagation(ClassifierMixin, BitLearner):
     """Each unlabelled row takes the mean of its neighbours' class distributions; given labels never change.
 
@@ -33,20 +35,12 @@ class LabelPropagation(ClassifierMixin, BitLearner):
     confidence of 0.
     """
 
-    def __init__(
-        self,
-        n_neighbors: int = 7,
-        *,
-        unlabelled: int | None = -1,
-        tol: float = 1e-8,
-        max_iter: int = 10_000,
-        memory: Memory = None,
-    ) -> None:
-        self.n_neighbors = n_neighbors
-        self.unlabelled = unlabelled
-        self.tol = tol
-        self.max_iter = max_iter
-        self.memory = memory
+    n_neighbors: int = 7
+    _: KW_ONLY
+    unlabelled: int | None = -1
+    tol: float = 1e-8
+    max_iter: int = 10_000
+    memory: Memory = None
 
     def _codes(self, y: Any, n_rows: int) -> np.ndarray:
         classes, codes = encode_classes(y, n_rows)

@@ -1,5 +1,6 @@
 """Linear models by liblinear-official, with C chosen by cross-validation."""
 
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -128,6 +129,7 @@ def _fold_errors(
     return np.array(errors)
 
 
+@dataclass(eq=False, repr=False)
 class LiblinearClassifier(ClassifierMixin, _Liblinear):
     """liblinear's linear SVM, or with `loss="logistic"` its logistic regression, one class against the rest.
 
@@ -135,25 +137,14 @@ class LiblinearClassifier(ClassifierMixin, _Liblinear):
     errors the smallest C wins. liblinear holds 16 bytes for each set bit; `LinearSVC` has no such limit.
     """
 
-    def __init__(
-        self,
-        C: Any = None,
-        loss: str = "squared_hinge",
-        cv: int = 5,
-        tol: float = 0.01,
-        class_weight: Any = None,
-        encoding: str = "bits",
-        random_state: Any = 0,
-        memory: Memory = None,
-    ) -> None:
-        self.C = C
-        self.loss = loss
-        self.cv = cv
-        self.tol = tol
-        self.class_weight = class_weight
-        self.encoding = encoding
-        self.random_state = random_state
-        self.memory = memory
+    C: Any = None
+    loss: str = "squared_hinge"
+    cv: int = 5
+    tol: float = 0.01
+    class_weight: Any = None
+    encoding: str = "bits"
+    random_state: Any = 0
+    memory: Memory = None
 
     def fit(self, X: Any, y: Any) -> "LiblinearClassifier":
         if self.loss not in list(CLASSIFIERS):
@@ -190,6 +181,7 @@ class LiblinearClassifier(ClassifierMixin, _Liblinear):
         return softmax(log_expit(scores), axis=1)
 
 
+@dataclass(eq=False, repr=False)
 class LiblinearRegressor(RegressorMixin, _Liblinear):
     """liblinear's support vector regression with a squared loss, and `C` as in `LiblinearClassifier`.
 
@@ -197,23 +189,13 @@ class LiblinearRegressor(RegressorMixin, _Liblinear):
     deviations.
     """
 
-    def __init__(
-        self,
-        C: Any = None,
-        epsilon: float = 0.0,
-        cv: int = 5,
-        tol: float = 1e-4,
-        encoding: str = "bits",
-        random_state: Any = 0,
-        memory: Memory = None,
-    ) -> None:
-        self.C = C
-        self.epsilon = epsilon
-        self.cv = cv
-        self.tol = tol
-        self.encoding = encoding
-        self.random_state = random_state
-        self.memory = memory
+    C: Any = None
+    epsilon: float = 0.0
+    cv: int = 5
+    tol: float = 1e-4
+    encoding: str = "bits"
+    random_state: Any = 0
+    memory: Memory = None
 
     def fit(self, X: Any, y: Any) -> "LiblinearRegressor":
         check_positive("epsilon", self.epsilon, zero=True)

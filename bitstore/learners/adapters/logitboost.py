@@ -1,5 +1,6 @@
 """LogitBoost, which scikit-learn lacks, on scikit-learn's regression trees."""
 
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
@@ -17,6 +18,7 @@ LARGEST_RESPONSE = 4.0
 SMALLEST_WEIGHT = 1e-12
 
 
+@dataclass(eq=False, repr=False)
 class LogitBoost(ClassifierMixin, BaseEstimator):
     """Additive logistic regression by Newton steps, on arrays. Wrap it in `Unpacked` for bits.
 
@@ -25,21 +27,12 @@ class LogitBoost(ClassifierMixin, BaseEstimator):
 
     _parameter_constraints: ClassVar = GradientBoostingClassifier._parameter_constraints
 
-    def __init__(
-        self,
-        n_estimators: int = 100,
-        learning_rate: float = 0.1,
-        max_depth: int | None = 3,
-        min_samples_leaf: int = 1,
-        max_features: Any = None,
-        random_state: Any = None,
-    ) -> None:
-        self.n_estimators = n_estimators
-        self.learning_rate = learning_rate
-        self.max_depth = max_depth
-        self.min_samples_leaf = min_samples_leaf
-        self.max_features = max_features
-        self.random_state = random_state
+    n_estimators: int = 100
+    learning_rate: float = 0.1
+    max_depth: int | None = 3
+    min_samples_leaf: int = 1
+    max_features: Any = None
+    random_state: Any = None
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> "LogitBoost":
         self._validate_params()

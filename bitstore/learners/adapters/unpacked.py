@@ -1,6 +1,7 @@
 """`Unpacked`: any scikit-learn estimator on a `BitMatrix`."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -41,6 +42,7 @@ def _delegated(method: str) -> Callable[..., Any]:
     return available_if(lambda self: hasattr(self.estimator, method))
 
 
+@dataclass(eq=False, repr=False)
 class Unpacked(Adapter):
     """Fit a scikit-learn estimator on every bit, or on words as numbers, and predict block by block.
 
@@ -52,21 +54,12 @@ class Unpacked(Adapter):
     `estimator_` is the fitted estimator. It knows classes by their positions in `classes_`.
     """
 
-    def __init__(
-        self,
-        estimator: Any,
-        encoding: str = "bits",
-        standardize: bool = False,
-        max_epochs: int | None = None,
-        random_state: Any = 0,
-        memory: Memory = None,
-    ) -> None:
-        self.estimator = estimator
-        self.encoding = encoding
-        self.standardize = standardize
-        self.max_epochs = max_epochs
-        self.random_state = random_state
-        self.memory = memory
+    estimator: Any
+    encoding: str = "bits"
+    standardize: bool = False
+    max_epochs: int | None = None
+    random_state: Any = 0
+    memory: Memory = None
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> "Unpacked":
         if not hasattr(self.estimator, "get_params"):

@@ -1,6 +1,7 @@
 """`KMeans`: restarts on a sample, then the best of them on every row."""
 
 import warnings
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,7 @@ FINAL_ROWS = 65_536  # past twice this, the finalists meet on a sample and the w
 _FINAL_CELLS = 2**21  # nodes × clusters, over all finalists
 
 
+@dataclass(eq=False, repr=False)
 class KMeans(ClusterMixin, TransformerMixin, BitLearner):
     """k-means with the squared Euclidean distance between the bits and real-valued centres.
 
@@ -30,24 +32,14 @@ class KMeans(ClusterMixin, TransformerMixin, BitLearner):
     the share `tol`.
     """
 
-    def __init__(
-        self,
-        n_clusters: int = 8,
-        *,
-        init: Any = "k-means++",
-        n_init: int = 10,
-        max_iter: int = 300,
-        tol: float = 1e-5,
-        random_state: Any = 0,
-        memory: Memory = None,
-    ) -> None:
-        self.n_clusters = n_clusters
-        self.init = init
-        self.n_init = n_init
-        self.max_iter = max_iter
-        self.tol = tol
-        self.random_state = random_state
-        self.memory = memory
+    n_clusters: int = 8
+    _: KW_ONLY
+    init: Any = "k-means++"
+    n_init: int = 10
+    max_iter: int = 300
+    tol: float = 1e-5
+    random_state: Any = 0
+    memory: Memory = None
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> "KMeans":
         for name in ("n_clusters", "n_init", "max_iter"):
