@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import nullcontext
 from typing import Annotated, Any
 
@@ -56,13 +56,13 @@ def computes(command: Callable[..., None]) -> Callable[..., None]:
         ):
             command(memory=memory, **arguments)
 
-    own = [
-        parameter
-        for parameter in inspect.signature(command).parameters.values()
-        if parameter.name != "memory"
-    ]
-    added = inspect.signature(_compute_options).parameters.values()
-    parameters = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in (*own, *added)]
-    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    return run
+    return with_options(run, "memory", inspect.signature(_compute_options).parameters.values())
+
+
+def with_options(wrapper: Any, replaced: str, options: Iterable[inspect.Parameter]) -> Callable[..., None]:
+    """Show Typer these options in the place of one parameter of the wrapped command."""
+    own = (each for each in inspect.signature(wrapper).parameters.values() if each.name != replaced)
+    parameters = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in (*own, *options)]
+    wrapper.__signature__ = inspect.Signature(parameters)
+    wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return wrapper

@@ -7,6 +7,8 @@ from typing import Annotated, Any
 
 import typer
 
+from bitstore.cli.options import with_options
+
 
 def _flag(
     field: str, kind: Any, spelling: str, explanation: str, metavar: str | None = None
@@ -49,8 +51,4 @@ def reads_table(command: Callable[..., Any]) -> Callable[..., Any]:
             **arguments, reading={name: value for name, value in given.items() if value not in (None, [])}
         )
 
-    own = inspect.signature(command, eval_str=True).parameters.values()
-    parameters = [*(p.replace(kind=p.KEYWORD_ONLY) for p in own if p.name != "reading"), *_FLAGS]
-    with_flags.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    with_flags.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    return with_flags
+    return with_options(with_flags, "reading", _FLAGS)

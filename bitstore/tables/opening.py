@@ -59,7 +59,7 @@ def open_table(
     for note in () if quiet else found.notes:
         tell(note)
     parts = _parts(scan, found, found.recipe(roles.id), labels)
-    return Table(found, parts, scan.working_bytes, (source, target))
+    return Table(found, parts, scan.working_bytes)
 
 
 def _new_profiles(roles: Roles, options: ReadOptions) -> dict[str, Profile]:

@@ -4,17 +4,14 @@ from collections.abc import Iterator
 from itertools import chain
 from typing import Any
 
-from bitstore.tables.fingerprints import fingerprint
 from bitstore.tables.parts import Part, regroup
 from bitstore.tables.schema import Block
 from bitstore.tables.settled import Settled
 
 
 class Table:
-    def __init__(
-        self, settled: Settled, parts: list[Part], working_bytes: int, given: tuple[Any, Any]
-    ) -> None:
-        self._settled, self._parts, self._given = settled, parts, given
+    def __init__(self, settled: Settled, parts: list[Part], working_bytes: int) -> None:
+        self._settled, self._parts = settled, parts
         recipe, sparse_cells = parts[0].recipe, settled.row_cells
         self.schema, self.target, self.id_name = settled.schema, settled.target, recipe.id_name
         self.n_rows = sum(part.n_rows for part in parts)
@@ -38,9 +35,6 @@ class Table:
     def parts(self) -> list[Part] | None:
         """Runs of rows that other processes can read on their own; None if the source only streams."""
         return self._parts if all(part.source.portable for part in self._parts) else None
-
-    def fingerprint(self) -> str:
-        return fingerprint(*self._given)
 
     def settled(self) -> dict[str, Any]:
         """JSON with which `open_table` opens the same content, with the same options, without a scan."""

@@ -34,7 +34,7 @@ def batches(source: Any, layer: Layer, memory: Memory = None, **reading: Any) ->
             (store.bits[rows], {} if store.id_name is None else {store.id_name: store.ids_of(rows)})
             for rows in spans(store.n_rows, 2**16)
         )
-    table = open_table(source, like=layer.schema, options=ReadOptions(**reading), memory=memory)
+    table = open_table(source, like=layer.schema, options=ReadOptions.of(reading), memory=memory)
     plan = Plan.of(memory).reserve(table.working_bytes, "reading the table")
     step = plan.block_rows(
         table.row_bytes + layer.cell_bytes + 8 * words_for(layer.n_nodes), most=2**15, share=0.2
