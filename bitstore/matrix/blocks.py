@@ -13,6 +13,7 @@ Result = TypeVar("Result")
 
 # Large enough to hide the cost of a task, small enough for an allocator to reuse.
 _LOAD_BYTES = 2**22
+_LOAD_CHUNKS = 32
 
 
 def spans(size: int, step: int) -> list[slice]:
@@ -64,14 +65,24 @@ def _read_tile(tile: BitMatrix) -> np.ndarray:
     return tile.words()
 
 
+def _by_chunks(X: BitMatrix, most_rows: int) -> list[np.ndarray]:
+    """The rows in the source's order, in groups that split no chunk, and share several if they fit."""
+    numbers = X.source_rows()
+    order = np.argsort(numbers, kind="stable")
+    starts = np.flatnonzero(np.diff(numbers[order] // X.chunk_rows, prepend=-1))
+    # A group takes chunks until it has `step` rows, or so many chunks that its task is worth its cost.
+    step = max(1, most_rows - X.chunk_rows + 1)
+    sizes = np.maximum(np.diff(starts, append=len(order)), step // _LOAD_CHUNKS)
+    groups = (np.cumsum(sizes) - sizes) // step
+    return np.split(order, starts[1:][np.diff(groups) > 0])
+
+
 def load(X: BitMatrix, plan: Plan) -> np.ndarray:
     """`X.words()`, read in parallel, and in the order of the source however the rows are shuffled."""
     if X.in_memory:
         return X.words()
-    numbers = X.source_rows()
-    order = np.argsort(numbers, kind="stable")
-    groups = np.split(order, np.flatnonzero(np.diff(numbers[order] // X.chunk_rows)) + 1)
     width = max(128, _LOAD_BYTES // (8 * X.chunk_rows))
+    groups = _by_chunks(X, _LOAD_BYTES // (8 * min(width, X.n_words)))
     tiles = [(rows, first) for rows in groups for first in range(0, X.n_words, width)]
     parts = (queued(X[rows, 64 * first : 64 * (first + width)]) for rows, first in tiles)
     words = np.empty((len(X), X.n_words), np.uint64)

@@ -135,8 +135,9 @@ def contests(quick: bool) -> Iterator[Contest]:
         },
         both_read_digits,
         threads=2,
+        rounds=3,
     )
-    for n_rows in (3000, 20_000):
-        for categories in (False, True):
-            yield one_row(n_rows, categories)
-    yield one_row(3000, False, as_pipeline=True)
+    yield one_row(3000, False)
+    yield one_row(3000, True, as_pipeline=True)
+    yield one_row(20_000, False)
+    yield one_row(20_000, True)

@@ -1,6 +1,5 @@
 """Learners on a store four times their budget, beside the same learners with the words in memory."""
 
-import os
 import tempfile
 import warnings
 from collections.abc import Callable, Iterator
@@ -12,14 +11,14 @@ import numpy as np
 
 from pipelines.benchmark.contest import Contest, Job
 
-BUDGET = 800_000_000
+BUDGET = 900_000_000
 NODES = 8192
 Learner = Callable[[Any, np.ndarray, int | None], Job]
 """From the bits, the target and the budget. Passes are capped on both sides, to keep the run short."""
 
 
 def build(path: Path, n_rows: int, coarse: bool, _: Path) -> None:
-    """Columns of few values give bits that compress to half, and so take the longest to decode."""
+    """Columns of few values give bits that compress, and so take the longest to decode."""
     import bitstore
 
     if not path.exists():
@@ -64,26 +63,17 @@ def side(learner: Learner, path: Path, in_memory: bool, _: Path) -> Job:
     return learner(X, store.target, None if in_memory else BUDGET)
 
 
-def evict(path: Path, _: Path) -> None:
-    """Drop the store from the system's cache, so that the next run reads the disk."""
-    for chunk in path.glob("bits/c/*/*"):
-        with chunk.open("rb") as file:
-            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-
-
 def contests(quick: bool) -> Iterator[Contest]:
     n_rows = 5000 if quick else 4 * BUDGET // (NODES // 8)
-    jobs: list[tuple[str, Learner, bool, bool]] = [("LinearSVC.predict", scoring, False, False)]
-    if not quick:
-        jobs += [
-            ("LinearSVC.fit", svm, False, False),
-            ("KMeans.fit", kmeans, False, False),
-            ("256 queries for neighbours", neighbours, False, False),
-            *[("LinearSVC.predict, from the disk", scoring, False, True)] * hasattr(os, "posix_fadvise"),
-            ("LinearSVC.fit, bits that compress", svm, True, False),
-        ]
+    jobs: list[tuple[str, Learner, bool]] = [
+        ("LinearSVC.predict", scoring, False),
+        ("LinearSVC.fit", svm, False),
+        ("256 queries for neighbours", neighbours, False),
+        ("KMeans.fit", kmeans, False),
+        ("KMeans.fit, bits that compress", kmeans, True),
+    ]
     with tempfile.TemporaryDirectory() as folder:
-        for name, learner, coarse, cold in jobs:
+        for name, learner, coarse in jobs[:1] if quick else jobs:
             path = Path(folder, "coarse" if coarse else "fine")
             yield Contest(
                 f"{name}, {n_rows * NODES / 8e9:.2g} GB under {BUDGET / 1e9:.2g} GB",
@@ -92,7 +82,6 @@ def contests(quick: bool) -> Iterator[Contest]:
                     "from the store": partial(side, learner, path, False),
                     "words in memory": partial(side, learner, path, True),
                 },
-                tidy=partial(evict, path) if cold else id,
                 threads=2,
-                rounds=1 if quick else 2,
+                rounds=1 if quick or learner in (svm, kmeans) else 3,
             )

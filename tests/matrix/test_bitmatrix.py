@@ -1,4 +1,5 @@
 import pickle
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -7,6 +8,7 @@ from hypothesis import strategies as st
 
 from bitstore import BitMatrix, BitstoreError, BudgetError
 from bitstore.matrix import cached, load, map_blocks
+from bitstore.matrix.blocks import _by_chunks
 from bitstore.matrix.sources import InMemory, Stacked
 from bitstore.runtime import Plan
 
@@ -114,3 +116,12 @@ def test_bad_words_are_refused():
 def test_unpacking_more_than_fits_is_refused_before_any_read():
     with pytest.raises(BudgetError, match="fewer rows or nodes"):
         np.asarray(BitMatrix(Counting(), range(10**8), range(10**6)))
+
+
+@given(st.lists(st.integers(0, 499), unique=True), st.integers(1, 100))
+def test_loading_takes_each_chunk_in_one_task_of_bounded_size(rows, most):
+    X = BitMatrix(SimpleNamespace(chunk_rows=8), np.array(rows, np.int64), range(64))
+    groups = [X.rows[group] for group in _by_chunks(X, most)]
+    assert np.concatenate(groups).tolist() == sorted(rows)
+    assert sum(len(set(group // 8)) for group in groups) == len(set(X.rows // 8))
+    assert max(map(len, groups)) <= max(most, 8)
