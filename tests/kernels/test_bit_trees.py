@@ -7,6 +7,7 @@ from sklearn.tree import DecisionTreeRegressor
 from bitstore import BitMatrix
 from bitstore.kernels.bit_trees import add_trees, grow, route, sum_by_leaf
 from bitstore.kernels.simd import read_only
+from bitstore.kernels.walks import add_walks
 
 
 def problem(seed, n_rows, n_outputs):
@@ -38,7 +39,8 @@ def test_a_tree_fits_as_well_as_scikit_learns_best_first_tree(seed, n_outputs, n
     assert gains.sum() == pytest.approx(np.square(ours - kept.mean(axis=1)[:, None]).sum(), rel=1e-3)
 
 
-def test_many_trees_add_up_as_walking_each_row_does():
+@pytest.mark.parametrize("add", [add_trees, add_walks])
+def test_many_trees_add_up_as_walking_each_row_does(add):
     bits, words, _, channels = problem(0, 2100, 1)
     trees = [grow(words, np.arange(n, dtype=np.int32), channels, 9, 1.0)[0] for n in (2100, 1, 40)]
     assert [len(tree) for tree in trees[:2]] == [8, 0]
@@ -46,7 +48,7 @@ def test_many_trees_add_up_as_walking_each_row_does():
         np.random.default_rng(0).integers(99, size=(len(tree) + 1, 2)).astype(np.float32) for tree in trees
     ]
     scores = np.zeros((2, 2100), np.float32)
-    add_trees(words, np.vstack(trees), np.cumsum([0, *map(len, trees)]), np.vstack(values), scores)
+    add(words, np.vstack(trees), np.cumsum([0, *map(len, trees)]), np.vstack(values), scores)
     expected = sum(
         own[[walk(row.astype(int), tree) for row in bits]] for tree, own in zip(trees, values, strict=True)
     )

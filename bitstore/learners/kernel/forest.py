@@ -8,6 +8,7 @@ import numpy as np
 
 from bitstore.kernels.bit_trees import add_leaves, add_trees, grow, route, sum_by_leaf
 from bitstore.kernels.simd import read_only
+from bitstore.kernels.walks import add_walks
 from bitstore.learners.kernel.layout import GROUP_WORDS
 from bitstore.learners.kernel.objectives import Objective
 from bitstore.learners.saveable import Saveable
@@ -16,6 +17,7 @@ SKETCH = 3
 """Splits are judged on this many directions of the gradient, however many classes there are."""
 RIDGE = 1.0
 SAMPLED_SHARE = 0.5
+FEW_ROWS = 8
 
 
 def on_grid(values: np.ndarray) -> np.ndarray:
@@ -54,7 +56,8 @@ class Forest(Saveable):
     def add_to(self, scores: np.ndarray, tile: np.ndarray) -> None:
         if self.leaves.shape[1] != len(scores) or self.splits[:, 0].max(initial=-1) >= 64 * tile.shape[1]:
             raise ValueError("The trees do not fit these bits.")
-        add_trees(read_only(tile, np.uint64), self.splits, self.offsets, self.leaves, scores)
+        add = add_walks if len(tile) <= FEW_ROWS else add_trees
+        add(read_only(tile, np.uint64), self.splits, self.offsets, self.leaves, scores)
 
     def restore_state(self, state: dict[str, Any]) -> None:
         super().restore_state(state)
