@@ -133,7 +133,7 @@ class Layer(ABC):
 
     def transform(self, table: Any, memory: Memory = None, **reading: Any) -> BitMatrix:
         """Encode raw rows, from anything that `build` reads, into a `BitMatrix` in memory."""
-        rows = open_table(table, like=self.schema, options=ReadOptions(**reading), memory=memory)
+        rows = open_table(table, like=self.schema, options=ReadOptions.of(reading), memory=memory)
         words_size = 8 * words_for(self.n_nodes)
         plan = Plan.of(memory).reserve(
             rows.n_rows * words_size + rows.working_bytes,

@@ -1,4 +1,4 @@
-"""Hamming distances between all rows. A learner keeps them in memory if they fit, else in a temporary file."""
+"""Hamming distances between all rows. Learners keep them in memory if they fit, else in a file."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import numpy as np
 
 from bitstore.errors import BitstoreError, LayerMismatchError
-from bitstore.kernels.hamming import add_hamming
+from bitstore.kernels.hamming import add_lower_hamming, mirror
 from bitstore.learners.tiles import distances_between, strips, tile_side
 from bitstore.matrix import BitMatrix, bare, cached, spans
 from bitstore.runtime import Memory, Plan, format_size, map_tasks, tell, track
@@ -131,6 +131,7 @@ def _tile(sides: tuple[BitMatrix, BitMatrix | None]) -> tuple[np.ndarray, np.nda
         return distances_between(A, B), None
     distances, ones = np.zeros((len(A), len(A)), np.int32), np.zeros(len(A))
     for words in strips(A):
-        add_hamming(words, words, distances)
+        add_lower_hamming(words, distances)
         ones += np.bitwise_count(words).sum(axis=1)
+    mirror(distances)
     return distances, ones

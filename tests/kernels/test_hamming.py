@@ -3,7 +3,7 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from bitstore.kernels.hamming import add_hamming, hamming, lookups, parities, rows
+from bitstore.kernels.hamming import add_hamming, add_lower_hamming, hamming, lookups, mirror, parities, rows
 from bitstore.kernels.picking import pick_nodes
 from bitstore.kernels.simd import COUNTS_BITS, read_only
 
@@ -40,6 +40,15 @@ def test_each_method_adds_what_numpy_counts(method, n_a, n_b, n_words, bits):
     method.add_distances(read_only(a, np.uint64), read_only(b, np.uint64), fenced[1:-1])
     np.testing.assert_array_equal(fenced[1:-1] - 7, [np.bitwise_count(row ^ b).sum(axis=1) for row in a])
     assert (fenced[[0, -1]] == 7).all()
+
+
+@pytest.mark.parametrize("n_rows", [0, 1, 256, 257, 600])
+def test_a_mirrored_triangle_of_pieces_equals_numpy(n_rows):
+    a, distances = random_words(np.random.default_rng(0), n_rows, 5), np.zeros((n_rows, n_rows), np.int32)
+    add_lower_hamming(a[:, :2], distances)
+    add_lower_hamming(a[:, 2:], distances)
+    mirror(distances)
+    np.testing.assert_array_equal(distances, np.bitwise_count(a[:, None] ^ a).sum(axis=2))
 
 
 def test_distances_add_up_over_a_million_nodes():
