@@ -33,13 +33,40 @@ PROCESSORS = [
     pytest.param(
         {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2,+fma,+popcnt"}, id="avx2", marks=x86
     ),
-    pytest.param({"NUMBA_CPU_NAME": "x86-64", "NUMBA_CPU_FEATURES": "+sse2"}, id="sse2", marks=x86),
 ]
+
+
+# Numba compiles for its own machine alone, so this hands LLVM the code that it made for plain x86-64.
+FOR_ARM = r"""
+import re
+import llvmlite.binding as llvm
+from bitstore.kernels import bit_trees, dense, pairs
+from bitstore.kernels.hamming import lookups
+
+llvm.initialize_all_targets()
+llvm.initialize_all_asmprinters()
+machine = llvm.Target.from_triple("aarch64-unknown-linux-gnu").create_target_machine(features="+neon")
+for kernel in (pairs.encode_pairs, dense.encode_dense, lookups.add_distances, bit_trees.grow):
+    code = kernel.inspect_llvm(kernel.signatures[0]).replace("llvm.x86.atomic", "reference_count")
+    code = re.sub(r'^target .*|immarg|"target-(cpu|features)"="[^"]*"', "", code, flags=re.M)
+    module = llvm.parse_assembly(code)
+    print(len(re.findall(r"\bv\d+\.(?:4s|8h)\b", machine.emit_assembly(module))))
+"""
+
+
+def run(script, settings):
+    command, root = [sys.executable, "-c", script], Path(__file__).parents[2]
+    return subprocess.check_output(command, env=os.environ | settings, cwd=root, text=True).split()
 
 
 @pytest.mark.parametrize("processor", PROCESSORS)
 def test_every_processor_gives_the_same_bits(processor):
-    output = subprocess.check_output(
-        [sys.executable, "-c", SCRIPT], env=os.environ | processor, cwd=Path(__file__).parents[2], text=True
-    )
-    assert output.strip() == DIGEST
+    assert run(SCRIPT, processor) == [DIGEST]
+
+
+@x86
+def test_the_code_for_sse2_gives_the_same_bits_and_compiles_to_neon(tmp_path):
+    settings = {"NUMBA_CPU_NAME": "x86-64", "NUMBA_CPU_FEATURES": "+sse2", "NUMBA_CACHE_DIR": str(tmp_path)}
+    digest, *vector_operands = run(SCRIPT + FOR_ARM, settings)
+    assert digest == DIGEST
+    assert len(vector_operands) == 4 and min(map(int, vector_operands)) > 20
