@@ -13,7 +13,7 @@ import numpy as np
 import bitstore
 from pipelines.benchmark.contest import Contest, Job, Later
 from pipelines.benchmark.data import table
-from pipelines.benchmark.limits import disk_writes, multiply_adds
+from pipelines.benchmark.limits import disk_writes, multiply_adds, release
 from pipelines.benchmark.nodes import cells, dense_nodes, nearly_equal_bits
 
 THREADS = 2
@@ -54,12 +54,12 @@ def ours(kind: str, n_nodes: int, folder: Path) -> Job:
     return job
 
 
-def _pack(above: np.ndarray) -> np.ndarray:
-    return np.packbits(above, axis=1, bitorder="little").view(np.uint64)
+def _words(rows: np.ndarray, weights: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
+    return np.packbits(rows @ weights > thresholds, axis=1, bitorder="little").view(np.uint64)
 
 
 def plain_dask(folder: Path) -> Job:
-    """It gets the nodes ready-made, and does not wait for the disk."""
+    """One task for each chunk. It gets the nodes ready-made, and does not wait for the disk."""
     import dask.array as da
 
     nodes = dict(np.load(folder / "nodes.npz"))
@@ -67,9 +67,16 @@ def plain_dask(folder: Path) -> Job:
     def job() -> Later:
         rows = da.from_array(cells(np.asarray(_frame(folder)), nodes), (ROWS, -1))
         weights = da.from_array(nodes["weights"], (-1, 64 * WORDS))
-        above = rows @ weights > da.from_array(nodes["thresholds"], 64 * WORDS)
-        chunks = above.chunks[0], tuple(size // 64 for size in above.chunks[1])
-        above.map_blocks(_pack, chunks=chunks, dtype=np.uint64).to_zarr(folder / "out")
+        thresholds = da.from_array(nodes["thresholds"], 64 * WORDS)
+        shape = {
+            "concatenate": True,
+            "align_arrays": False,
+            "adjust_chunks": {"n": lambda size: size // 64},
+            "dtype": np.uint64,
+        }
+        da.blockwise(_words, "rn", rows, "rc", weights, "cn", thresholds, "n", **shape).to_zarr(
+            folder / "out"
+        )
         return Later(partial(_some_rows, folder / "out"))
 
     return job
@@ -84,10 +91,6 @@ def compress_and_write(n_nodes: int, folder: Path) -> Job:
     for top in range(0, len(frame), ROWS):
         words = layer.transform(frame[top : top + ROWS]).words()
         chunks += [words[:, left : left + WORDS].copy() for left in range(0, words.shape[1], WORDS)]
-
-    def release(descriptor: int) -> None:
-        if hasattr(os, "posix_fadvise"):
-            os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
 
     def write(number: int) -> Path:
         with (path := folder / "out" / str(number)).open("wb", buffering=0) as file:

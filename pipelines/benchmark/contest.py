@@ -2,7 +2,6 @@
 
 import os
 import resource
-import statistics
 import sys
 import tempfile
 import time
@@ -12,7 +11,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from multiprocessing import get_context
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -52,23 +51,13 @@ class Contest:
     rounds: int = 5
 
 
-@dataclass(frozen=True)
-class Timing:
+class Timing(NamedTuple):
     seconds: list[float]
     peak_bytes: int
 
-    @property
-    def median(self) -> float:
-        return statistics.median(self.seconds)
 
-    @property
-    def spread(self) -> float:
-        """From the fastest run to the slowest, as a share of the median."""
-        return (max(self.seconds) - min(self.seconds)) / self.median
-
-
-def hold(contest: Contest) -> dict[str, Timing]:
-    """Each side's timing, once the answers are found to agree.
+def hold(contest: Contest) -> tuple[dict[str, Timing], Any]:
+    """Each side's timing, and our answer once the peers' are found to agree with it.
 
     A side has a process of its own, so that its peak memory is its own. A first, untimed run fills the
     caches. Then the sides take turns, so that a slow minute slows them all.
@@ -87,7 +76,8 @@ def hold(contest: Contest) -> dict[str, Timing]:
     ours, *peers = (runs[name][-1][2] for name in contest.sides)
     for theirs in peers:
         contest.agree(ours, theirs)
-    return {name: Timing([seconds for seconds, *_ in run[1:]], run[-1][1]) for name, run in runs.items()}
+    timings = {name: Timing([seconds for seconds, *_ in run[1:]], run[-1][1]) for name, run in runs.items()}
+    return timings, ours
 
 
 def _process(threads: int) -> ProcessPoolExecutor:

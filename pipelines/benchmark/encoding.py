@@ -81,20 +81,24 @@ def _encode(
     return words
 
 
-def numpy_whole(folder: Path) -> Job:
+def read_table(folder: Path) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    """The table and the nodes, whose `matrix` has a weight for every column."""
     table, nodes = np.load(folder / "table.npy"), dict(np.load(folder / "nodes.npz"))
-    return partial(_encode, _matmul, 4096, 8192, table, nodes | {"matrix": nodes["weights"]})
+    nodes["matrix"] = nodes["weights"]
+    if "columns" in nodes:
+        nodes["matrix"] = np.zeros((table.shape[1], len(nodes["thresholds"])), np.float32)
+        np.put_along_axis(nodes["matrix"], nodes["columns"], nodes["weights"], axis=0)
+    return table, nodes
+
+
+def numpy_whole(folder: Path) -> Job:
+    return partial(_encode, _matmul, 4096, 8192, *read_table(folder))
 
 
 def numpy_best(folder: Path) -> Job:
     """The fastest on a part of the job, of each way to compute the nodes in each shape of block."""
-    table, nodes = np.load(folder / "table.npy"), dict(np.load(folder / "nodes.npz"))
-    forms: list[Form] = [_matmul]
-    nodes["matrix"] = nodes["weights"]
-    if "columns" in nodes:
-        forms += [_gather_columns, _gather_rows]
-        nodes["matrix"] = np.zeros((table.shape[1], len(nodes["thresholds"])), np.float32)
-        np.put_along_axis(nodes["matrix"], nodes["columns"], nodes["weights"], axis=0)
+    table, nodes = read_table(folder)
+    forms = [_matmul, _gather_columns, _gather_rows] if "columns" in nodes else [_matmul]
     shapes = [(16, 8192), (128, 1024), (1024, 128), (1024, 1024), (4096, 32)]
     sample = (
         table[:4096],

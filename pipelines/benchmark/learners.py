@@ -1,4 +1,4 @@
-"""LinearSVC beside liblinear, and KMeans beside scikit-learn. A peer gets the bits in its own form, untimed."""
+"""LinearSVC beside liblinear, and KMeans beside scikit-learn. A peer's conversion of bits is untimed."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -36,7 +36,8 @@ def our_svm(folder: Path) -> Job:
     return job
 
 
-def liblinear_svm(solver: int, folder: Path) -> Job:
+def liblinear_svm(folder: Path) -> Job:
+    """Its default, dual solver. The primal one, `-s 2`, takes two to four times as long on these data."""
     import scipy.sparse
     from liblinear.liblinearutil import parameter, problem, train
 
@@ -48,7 +49,7 @@ def liblinear_svm(solver: int, folder: Path) -> Job:
         weights, intercept = model.get_decfun()
         return _objective(X, (2 * y - 1) * model.get_labels()[0], np.array(weights), intercept)
 
-    settings = parameter(f"-q -s {solver} -B 1 -c {C_TIMES_NODES / X.n_nodes}")
+    settings = parameter(f"-q -s 1 -B 1 -c {C_TIMES_NODES / X.n_nodes}")
     return lambda: Later(partial(objective, train(data, settings)))
 
 
@@ -79,7 +80,7 @@ def contests(quick: bool) -> Iterator[Contest]:
         yield Contest(
             f"`LinearSVC`, {n_rows:,} × {n_nodes:,}",
             partial(write_bits, n_rows, n_nodes),
-            {"bitstore": our_svm} | {f"liblinear `-s {s}`": partial(liblinear_svm, s) for s in (1, 2)},
+            {"bitstore": our_svm, "liblinear": liblinear_svm},
             partial(no_higher, 1e-4),
             rounds=3,
         )

@@ -1,4 +1,4 @@
-"""Jobs that do nothing but count bits, multiply and add, or write to the disk, as fast as this machine can."""
+"""Jobs that only count bits, multiply and add, or write to the disk, as fast as this machine can."""
 
 import ctypes
 import os
@@ -74,15 +74,22 @@ def multiply_adds(count: float, _: Path) -> Job:
     return _fastest("fma", 3, _FMAS, count)
 
 
+def release(descriptor: int) -> None:
+    """Start writing a file's pages and free those that are written, as a build does. Fresh pages are slow."""
+    if hasattr(os, "posix_fadvise"):
+        os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
+
+
 def disk_writes(n_bytes: int, folder: Path) -> Job:
     """One file of bytes that no file system can compress, in the scratch folder `out`, synced."""
-    block = os.urandom(2**20)
+    block = os.urandom(2**22)
 
     def write() -> None:
         (folder / "out").mkdir()
         with (folder / "out" / "bytes").open("wb", buffering=0) as file:
             for _ in range(max(1, n_bytes // len(block))):
                 file.write(block)
+                release(file.fileno())
             os.fsync(file.fileno())
 
     return write
