@@ -79,10 +79,13 @@ class KMeans(ClusterMixin, TransformerMixin, BitLearner):
                 raise BitstoreError(f'init must be "k-means++" or finite centres of shape {(k, X.n_nodes)}.')
             distinct_rows(X, weights, k, plan)
             return given.T.astype(np.float32, order="C")[:, None]
-        rows, shares, labels = best_restarts(X, weights, k, self.n_init, n_runs, self.max_iter, seed, plan)
+        rows, sample, shares, labels = best_restarts(
+            X, weights, k, self.n_init, n_runs, self.max_iter, seed, plan, passes.spare
+        )
         if len(rows) == np.count_nonzero(weights):
             labels = labels[:, :1]  # the sample was everything, so the best is known
-        centres = lloyd.means_of(X[rows], shares, labels, k, passes)
+        centres = lloyd.means_of(sample, shares, labels, k, passes)
+        del sample
         if len(X) <= 2 * FINAL_ROWS or 16 * k > FINAL_ROWS:
             return centres
         more, shares = weighted_sample(weights, FINAL_ROWS, np.random.default_rng([seed, 0, 1]))

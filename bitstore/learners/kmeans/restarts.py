@@ -7,7 +7,7 @@ from bitstore.kernels.restarts import move_rows, seed_labels
 from bitstore.learners.distances import distances_in_memory
 from bitstore.learners.passes import from_scores
 from bitstore.learners.tiles import sample_rows
-from bitstore.matrix import BitMatrix, spans
+from bitstore.matrix import BitMatrix, cached, spans
 from bitstore.runtime import Plan, map_tasks, track
 
 SAMPLE_ROWS = 4096
@@ -41,19 +41,33 @@ def _as_complex(pairs: np.ndarray) -> np.ndarray:
 
 
 def best_restarts(
-    X: BitMatrix, weights: np.ndarray, k: int, n_init: int, n_kept: int, max_iter: int, seed: int, plan: Plan
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The sampled rows, their weights, and their (rows, n_kept) labels in the best restarts, best first."""
+    X: BitMatrix,
+    weights: np.ndarray,
+    k: int,
+    n_init: int,
+    n_kept: int,
+    max_iter: int,
+    seed: int,
+    plan: Plan,
+    room: int,
+) -> tuple[np.ndarray, BitMatrix, np.ndarray, np.ndarray]:
+    """The sampled rows, their bits, weights and (rows, n_kept) labels in the best restarts, best first.
+
+    Scattered rows cost a pass over the store, so the bits come back in memory if they fit well in `room`.
+    """
     rows, shares = weighted_sample(weights, max(SAMPLE_ROWS, 2 * k), np.random.default_rng(seed))
     size = len(rows) + k
     plan = plan.reserve_tasks(8 * k * size, f"{k:,} clusters", "ask for fewer")
-    table = np.asarray(distances_in_memory(X[rows], plan).table)
+    sample = X[rows]
+    if not X.in_memory and 2 * sample.nbytes < min(room, plan.spare - 4 * size**2):
+        sample, plan = cached(sample, plan), plan.reserve(sample.nbytes, "the sample")
+    table = np.asarray(distances_in_memory(sample, plan).table)
     if np.count_nonzero(table.argmin(axis=1) == np.arange(len(rows))) < k:
         del table
         added = np.setdiff1d(distinct_rows(X, weights, k, plan), rows)
         order = np.argsort(rows := np.concatenate([rows, added]))
         rows, shares = rows[order], np.concatenate([shares, np.full(len(added), shares.min())])[order]
-        table = np.asarray(distances_in_memory(X[rows], plan).table)
+        table = np.asarray(distances_in_memory(sample := X[rows], plan).table)
     # Tasks of several restarts each, if they are small.
     batches = spans(n_init, max(1, min(2**25 // table.size, n_init // plan.workers)))
     results = map_tasks(_restarts, batches, table, shares, k, max_iter, seed, workers=plan.workers)
@@ -62,7 +76,7 @@ def best_restarts(
         for runs in results:
             best = sorted(best + runs, key=lambda run: run[0])[:n_kept]
             advance(len(runs))
-    return rows, shares, np.column_stack([labels for _, labels in best])
+    return rows, sample, shares, np.column_stack([labels for _, labels in best])
 
 
 def _restarts(
