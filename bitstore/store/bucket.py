@@ -78,7 +78,7 @@ class Bucket:
     def expect(self, key: str) -> None:
         """An object has nowhere to wait but in our memory."""
 
-    def write(self, key: str, data: bytes, synced: bool = True, **condition: str) -> Any:
+    def write(self, key: str, data: bytes, synced: bool = True, **condition: Any) -> Any:
         with self._s3() as s3:
             return s3.pipe_file(f"{self.path}/{key}", data, **condition)
 
@@ -153,7 +153,7 @@ class _Lease:
             started = time.time()  # unlike the monotonic clock, this one runs while a laptop sleeps
             condition = {"IfNoneMatch": "*"} if self.tag is None else {"IfMatch": self.tag}
             try:
-                self.tag = self.bucket.write(LOCK, uuid4().hex.encode(), **condition)["ETag"]
+                self.tag = self.bucket.write(LOCK, uuid4().hex.encode(), True, **condition)["ETag"]
             except FileNotFoundError:
                 raise busy(self.bucket) from None
             self.renewed = started

@@ -203,7 +203,7 @@ class Folder:
             lock.release()
 
 
-class Archive(Files):
+class Archive:
     """A zip file, read in place. The store may be the whole archive or its one top folder."""
 
     def __init__(self, path: Path) -> None:
@@ -238,6 +238,9 @@ class Archive(Files):
             if entry.filename.startswith(start) and not entry.is_dir():
                 yield entry.filename.removeprefix(self.prefix), entry.file_size
 
+    def expect(self, key: str) -> None:
+        """The system reads ahead in one file by itself."""
+
 
 @lru_cache(4)
 def _reopen(path: Path, modified: int) -> Archive:
@@ -246,7 +249,7 @@ def _reopen(path: Path, modified: int) -> Archive:
 
 
 @dataclass(frozen=True)
-class Settling(Files):
+class Settling:
     """A store whose replacement is committed, but whose files are still moving into place."""
 
     files: Files
@@ -260,3 +263,6 @@ class Settling(Files):
 
     def sizes(self, folder: str = "") -> Iterator[tuple[str, int]]:
         return self.files.sizes(folder)
+
+    def expect(self, key: str) -> None:
+        self.files.expect(key)
