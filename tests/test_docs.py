@@ -169,7 +169,8 @@ def parse_pytest(arguments):
 
 
 def parse_dask(arguments):
-    import_module(f"distributed.cli.dask_{arguments[0]}").main.make_context("dask", arguments[1:])
+    parsed = import_module(f"distributed.cli.dask_{arguments[0]}").main.make_context("dask", arguments[1:])
+    assert not str(parsed.params.get("scheduler")).startswith("-")  # it takes an unknown flag for an address
 
 
 PARSERS = {
