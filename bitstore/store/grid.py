@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import product
 from typing import Any
 
@@ -39,16 +40,16 @@ class Grid:
     spare_bits: int = 0
     """The high bits of a row's last word that lie past the last node."""
 
-    @property
+    @cached_property
     def counts(self) -> Index:
         """Chunks along each axis."""
         return tuple(-(-size // chunk) for size, chunk in zip(self.shape, self.chunks, strict=True))
 
-    @property
+    @cached_property
     def numpy_type(self) -> np.dtype:
         return np.dtype(object) if self.dtype == "string" else np.dtype(self.dtype).newbyteorder("<")
 
-    @property
+    @cached_property
     def chunk_bytes(self) -> int:
         """The most that a chunk holds before compression."""
         return (
@@ -122,7 +123,7 @@ class Grid:
         return packed + google_crc32c.value(packed).to_bytes(4, "little")
 
     def decode(self, data: bytes, into: np.ndarray | None = None) -> np.ndarray:
-        """The whole chunk. Raises ValueError on damage, and never takes more than `chunk_bytes`."""
+        """The whole chunk, in `into` if given. Damage is a ValueError; takes at most `chunk_bytes`."""
         packed = np.frombuffer(data, np.uint8)[:-4]
         if not len(packed) or google_crc32c.value(packed) != int.from_bytes(data[-4:], "little"):
             raise ValueError("its CRC is wrong")
