@@ -59,7 +59,8 @@ def best_restarts(
     size = len(rows) + k
     plan = plan.reserve_tasks(8 * k * size, f"{k:,} clusters", "ask for fewer")
     sample = X[rows]
-    if not X.in_memory and 2 * sample.nbytes < min(room, plan.spare - 4 * size**2):
+    room = min(room, plan.spare - 4 * size**2 - 2**26)  # the distances and a task of theirs come first
+    if not X.in_memory and 2 * sample.nbytes < room:
         sample, plan = cached(sample, plan), plan.reserve(sample.nbytes, "the sample")
     table = np.asarray(distances_in_memory(sample, plan).table)
     if np.count_nonzero(table.argmin(axis=1) == np.arange(len(rows))) < k:
