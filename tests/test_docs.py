@@ -27,6 +27,7 @@ PAGES = [*sorted(ROOT.glob("*.md")), ROOT / "data/README.md", *sorted(ROOT.glob(
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
 FENCE = re.compile(r"^ *(`{3,}|~{3,})(.*)\n((?s:.*?))^ *\1$", re.M)
 PROGRAM = re.compile(r"(?:\$ |\w+=\S+ )*(?:bitstore|python|uv|pip|pytest|dask) [-\w\".]")
+FLAG = re.compile(r"--[-\w]+")
 LARGE_PART, SMALL_PART = "customers(50_000,", "customers(60,"
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
@@ -93,6 +94,7 @@ def outline(line):
 def samples(tmp_path_factory):
     """A folder with the sample tables and their store, as the page of examples makes them."""
     (_, script), (_, command), *_ = blocks((ROOT / "docs/examples.md").read_text())
+    assert LARGE_PART in (ROOT / "docs/examples.md").read_text()
     with chdir(folder := tmp_path_factory.mktemp("samples")):
         exec(script, {})
         assert run_bitstore(shlex.split(command)[1:])
@@ -127,25 +129,28 @@ def test_no_block_escapes(page):
     assert not re.search(r"```|~~~|<pre|\n\n(?: {4}|\t)", prose), "fence this code, and close the fence"
 
 
-class Parsed(BaseException):
-    """Stops a script once it has accepted its arguments."""
+class Stopped(BaseException):
+    """Ends a script as it is about to parse its arguments."""
+
+
+def parser_of(module):
+    source = Path(find_spec(module).origin)
+    source = source.with_name("__main__.py") if source.name == "__init__.py" else source
+    assert "parse_args(" in source.read_text(), "nothing would stop it from running"
+
+    def stop(parser, *_):
+        raise Stopped(parser)
+
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(Stopped) as stopped:
+        patch.setattr(argparse.ArgumentParser, "parse_args", stop)
+        runpy.run_path(str(source), run_name="__main__")
+    return stopped.value.args[0]
 
 
 def parse_python(arguments):
     flag, module, *own = arguments
     assert flag == "-m" and module.startswith("pipelines.")
-    source = Path(find_spec(module).origin)
-    source = source.with_name("__main__.py") if source.name == "__init__.py" else source
-    assert "parse_args(" in source.read_text(), "nothing would stop it from running"
-    parse_args = argparse.ArgumentParser.parse_args
-
-    def parse_and_stop(parser, *_):
-        parse_args(parser, own)
-        raise Parsed
-
-    with pytest.MonkeyPatch.context() as patch, pytest.raises(Parsed):
-        patch.setattr(argparse.ArgumentParser, "parse_args", parse_and_stop)
-        runpy.run_path(str(source), run_name="__main__")
+    parser_of(module).parse_args(own)
 
 
 def parse_uv(arguments):
@@ -210,12 +215,14 @@ def test_the_manual_has_every_name_and_flag_and_no_other():
     assert {*bitstore.__all__, *subcommands} <= words
     assert [option for option in spellings if not option & words] == []
 
-    scripts = "".join(path.read_text() for path in ROOT.glob("pipelines/**/*.py"))
-    real = {"--help", *re.findall(r'"(--[-\w]+)"', scripts)}.union(*spellings)
+    scripts = set(re.findall(r"python -m (\S+)", " ".join(code)))
+    real = set(FLAG.findall(" ".join(parser_of(script).format_help() for script in scripts))).union(
+        *spellings
+    )
     ours = [
         span for page in PAGES for span in spans(page) if span.startswith(("--", "bitstore ", *subcommands))
     ]
-    assert set(re.findall(r"--[-\w]+", " ".join(ours))) <= real
+    assert set(FLAG.findall(" ".join(ours))) <= real
 
 
 @each_page
