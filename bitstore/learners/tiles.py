@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from bitstore.kernels.hamming import add_hamming
-from bitstore.matrix import BitMatrix, bare, spans
+from bitstore.matrix import BitMatrix, bare, queued, spans
 
 STRIP_WORDS = 128
 """A store's chunks are this wide, so a strip decodes each of them once."""
@@ -20,8 +20,12 @@ def in_source_order(X: BitMatrix) -> tuple[BitMatrix, slice | np.ndarray]:
 
 
 def strips(X: BitMatrix) -> Iterator[np.ndarray]:
-    """The words of each strip of the matrix, read as it is due."""
-    return (X[:, nodes].words() for nodes in spans(X.n_nodes, 64 * STRIP_WORDS))
+    """The words of each strip of the matrix, read as it is due, while the disk fetches the next."""
+    step = 64 * STRIP_WORDS
+    for nodes in spans(X.n_nodes, step):
+        if nodes.stop < X.n_nodes:
+            queued(X[:, nodes.stop : nodes.stop + step])
+        yield X[:, nodes].words()
 
 
 def distances_between(A: BitMatrix, B: BitMatrix) -> np.ndarray:

@@ -10,7 +10,7 @@ from bitstore.kernels.hamming import hamming
 from bitstore.kernels.nearest import NO_KEY, offer_distances, offer_keys
 from bitstore.learners.settings import check_count
 from bitstore.learners.tiles import STRIP_WORDS, distances_between, in_source_order, tile_side
-from bitstore.matrix import BitMatrix, cached, spans
+from bitstore.matrix import BitMatrix, cached, queued, spans
 from bitstore.runtime import Plan, map_tasks, track
 
 _PIECE = 512  # rows a side of the distances that stay in cache until they are offered
@@ -77,10 +77,13 @@ def _search(X: BitMatrix, queries: BitMatrix | None, k: int, plan: Plan) -> np.n
         for left in spans(len(Q), height):
             yield from ((left, right) for right in spans(left.stop if mutual else len(X), width))
 
+    def block(span: slice) -> BitMatrix:
+        return queued(X[span]) if X.n_words <= _NARROW else X[span]  # wide rows are fetched strip by strip
+
     tiles = (
         (
             _Side(Q[left], asking[left], heaps[asking[left], 0]),
-            _Side(X[right], rows[right], heaps[rows[right], 0] if mutual and left != right else None),
+            _Side(block(right), rows[right], heaps[rows[right], 0] if mutual and left != right else None),
         )
         for left, right in pairs()
     )
