@@ -11,7 +11,7 @@ import numpy as np
 
 from pipelines.benchmark.contest import Contest, Job
 
-BUDGET = 900_000_000
+BUDGET = 10**9
 NODES = 8192
 Learner = Callable[[Any, np.ndarray, int | None], Job]
 """From the bits, the target and the budget. Passes are capped on both sides, to keep the run short."""
