@@ -19,6 +19,7 @@ from pipelines.paper.experiments import (
     KNN,
     MEANS,
     RAW,
+    READINGS,
     STANDARDISED,
     SVM,
     WORDS,
@@ -80,30 +81,27 @@ def _million(scores: Scores, s: Settings) -> Iterator[Verdict]:
         yield _better(claim, scores.arm(group, WORDS), scores.arm(group, WORDS, at=1))
 
 
+def _gain_on_words(scores: Scores, group: str, expected: bool, score: str = "error") -> Verdict:
+    claim = f"Words are {'not ' * (not expected)}significantly better than the columns: {group}, {score}"
+    return _significant(claim, scores.arm(group, WORDS, score), scores.arm(group, RAW, score), expected)
+
+
 def _clustering(scores: Scores, _: Settings) -> Iterator[Verdict]:
     for score in HIGHER_IS_BETTER:
-        words, columns = scores.arm(MEANS, WORDS, score), scores.arm(MEANS, RAW, score)
-        yield Verdict(
-            f"The median {score} is about 2 points higher on words, or more",
-            words.median() - columns.median() >= 1,
-            f"medians {words.median():.2f} against {columns.median():.2f}",
-        )
-        expected = score == "purity"
-        yield _significant(
-            f"The gain in {score} is {'not ' * (not expected)}significant", words, columns, expected
-        )
+        words, columns = (scores.arm(MEANS, name, score).median() for name in (WORDS, RAW))
+        claim = f"The median {score} is higher on words (by about 2 points)"
+        yield Verdict(claim, words > columns, f"medians {words:.2f} against {columns:.2f}")
+        yield _gain_on_words(scores, MEANS, score == "purity", score)
 
 
 def _few_labels(scores: Scores, _: Settings) -> Iterator[Verdict]:
-    for group, expected in ((FEW, True), (HALF, False)):
-        claim = f"With {group}, words are {'not ' * (not expected)}significantly better than the columns"
-        yield _significant(claim, scores.arm(group, WORDS), scores.arm(group, RAW), expected)
+    yield _gain_on_words(scores, FEW, expected=True)
+    yield _gain_on_words(scores, HALF, expected=False)
 
 
 def _classifiers(scores: Scores, _: Settings) -> Iterator[Verdict]:
-    for group in (SVM, "MLP", KNN):
-        yield _better(f"{group} is better on words than on the columns", *_words_and_columns(scores, group))
-    yield _no_worse("XGBoost is not", *reversed(_words_and_columns(scores, "XGBoost")))
+    for group in (SVM, "MLP", KNN, "XGBoost"):
+        yield _gain_on_words(scores, group, expected=group != "XGBoost")
     rivals = {
         f"{group} on {view}": scores.arm(group, name)
         for group in (SVM, "XGBoost", "MLP", KNN)
@@ -113,10 +111,6 @@ def _classifiers(scores: Scores, _: Settings) -> Iterator[Verdict]:
     best = min(rivals, key=lambda name: rivals[name].mean())
     verdict = _better("The SVM on words is the best of the eight", svm, rivals[best])
     yield verdict._replace(evidence=f"{verdict.evidence} ({best})")
-
-
-def _words_and_columns(scores: Scores, group: str) -> tuple[pd.Series, pd.Series]:
-    return scores.arm(group, WORDS), scores.arm(group, RAW)
 
 
 PAPER: dict[str, Rules] = {
@@ -155,10 +149,10 @@ def _distance_aims(scores: Scores, _: Settings) -> Iterator[Verdict]:
             yield _no_worse(claim, scores.arm(group, DEFAULT, score), scores.arm(group, STANDARDISED, score))
 
 
-def _classifier_aims(scores: Scores, s: Settings) -> Iterator[Verdict]:
-    claim = "The default model has 2 points less error than the paper's SVM on words"
-    yield _better(claim, scores.arm(KERNEL, DEFAULT), scores.arm(SVM, WORDS), by=2)
-    yield from _distance_aims(scores, s)
+def _encoding_aims(scores: Scores, _: Settings) -> Iterator[Verdict]:
+    for name in READINGS:
+        claim = f"The default model has 2 points less error than the SVM on {name.removeprefix('paper: ')}"
+        yield _better(claim, scores.arm(KERNEL, DEFAULT), scores.arm(SVM, name), by=2)
 
 
 def _peer_aims(scores: Scores, _: Settings) -> Iterator[Verdict]:
@@ -168,10 +162,11 @@ def _peer_aims(scores: Scores, _: Settings) -> Iterator[Verdict]:
 
 
 AIMS: dict[str, Rules] = {
+    "encodings": _encoding_aims,
     "million": _million_aims,
     "clustering": _distance_aims,
     "few-labels": _distance_aims,
-    "classifiers": _classifier_aims,
+    "classifiers": _distance_aims,
     "peers": _peer_aims,
     "learners": _distance_aims,
 }

@@ -18,10 +18,17 @@ from pipelines.paper.trials import Classify, Cluster, Propagate, Trial
 from pipelines.paper.views import DENSE, PAIRS, UNSCALED, Bits, Categories, Columns, LayerKind, Table, Words
 
 RAW, STANDARDISED = "columns as they are", "columns, standardised"
-WORDS, EVERY_BIT, UNSCALED_WORDS = "paper: 64-bit words", "paper: every bit", "paper: 64-bit words, unscaled"
-DEFAULT = "bitstore"
+WORDS, EVERY_BIT, DEFAULT = "paper: 64-bit words", "paper: every bit", "bitstore"
 SVM, KNN, KERNEL = "SVM", "5-NN", "default model"
-MEANS, FEW, HALF = "k-means", "90 % hidden", "50 % hidden"
+MEANS, FEW, HALF = "k-means", "propagation, 90 % hidden", "propagation, 50 % hidden"
+
+READINGS = {
+    WORDS: (DENSE, False),
+    f"{WORDS}, unscaled layer": (UNSCALED, False),
+    f"{WORDS} as integers": (DENSE, True),
+    f"{WORDS} as integers, unscaled layer": (UNSCALED, True),
+}
+"""The paper does not say that it scales the columns, or the words: (the layer, whether words stay whole)."""
 
 COLUMNS = {RAW: Columns(standardised=False), STANDARDISED: Columns(standardised=True)}
 DEFAULT_BITS = Bits(PAIRS, bitstore.RandomLayer().n_nodes)
@@ -56,9 +63,12 @@ def _svm_on_columns() -> list[Arm]:
 
 
 def _svm_on_words(
-    s: Settings, nodes: int, name: str = WORDS, size: int = 64, layer: LayerKind = DENSE
+    s: Settings, nodes: int, name: str = WORDS, layer: LayerKind = DENSE, whole: bool = False, size: int = 64
 ) -> Arm:
-    learner = bitstore.LiblinearClassifier(encoding=f"words{size}", random_state=s.seed, memory=s.memory)
+    # Words come divided by 2^size, which a C that is 4^size times as large undoes. Even the smallest C of the
+    # grid then leaves no regularisation, so there is nothing to search.
+    C = POWERS_OF_TEN[0] * 4.0**size if whole else None
+    learner = bitstore.LiblinearClassifier(C, encoding=f"words{size}", random_state=s.seed, memory=s.memory)
     return _svm(name, Bits(layer, nodes), learner)
 
 
@@ -93,9 +103,10 @@ def encodings(s: Settings) -> list[Arm]:
     return [
         *_svm_on_columns(),
         _svm_on_every_bit(s, s.nodes),
-        *(_svm_on_words(s, s.nodes, f"paper: {size}-bit words", size) for size in (8, 16, 32, 64)),
-        _svm_on_words(s, s.nodes, UNSCALED_WORDS, layer=UNSCALED),
+        *(_svm_on_words(s, s.nodes, f"paper: {size}-bit words", size=size) for size in (8, 16, 32)),
+        *(_svm_on_words(s, s.nodes, name, *reading) for name, reading in READINGS.items()),
         _default_svm(s),
+        _default_model(s),
     ]
 
 
@@ -195,7 +206,7 @@ def learners(s: Settings) -> list[Arm]:
 
 
 EXPERIMENTS = {
-    "encodings": Experiment("Encodings of the dense layer, under a linear SVM", encodings),
+    "encodings": Experiment("Encodings", encodings),
     "width": Experiment("Width, under a linear SVM", width),
     "million": Experiment("A million nodes", million),
     "clustering": Experiment("Clustering, at the best k", clustering, first_split_only=True),

@@ -16,7 +16,8 @@ GREY, ORANGE, GREEN, BLUE = "#6b6b6b", "#d55e00", "#009e73", "#0072b2"
 
 
 def _colour(arm: str) -> str:
-    return {DEFAULT: BLUE, EVERY_BIT: GREEN}.get(arm, ORANGE if arm.startswith("paper") else GREY)
+    families = {DEFAULT: BLUE, EVERY_BIT: GREEN, "paper": ORANGE}
+    return next((colour for start, colour in families.items() if arm.startswith(start)), GREY)
 
 
 def _axis_label(score: str) -> str:
@@ -44,6 +45,7 @@ def rainclouds(panels: list[tuple[str, str, pd.DataFrame]], title: str, path: Pa
             side.spines[["top", "left", "right"]].set_visible(False)
         axes.set_title(heading, loc="left", fontsize=11, fontweight="bold")
         axes.grid(axis="x", color="0.9")
+        axes.tick_params(labelbottom=True)
         axes.set_axisbelow(True)
         if not same_score or axes is column[-1]:
             axes.set_xlabel(_axis_label(score))

@@ -10,11 +10,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from matplotlib.image import imread
 from sklearn.dummy import DummyClassifier
+from sklearn.svm import LinearSVC
 
 import bitstore
 from pipelines.paper.comparing import collect
 from pipelines.paper.datasets import BUNDLED, DataSet, folder_sets, tenths
-from pipelines.paper.experiments import DEFAULT, EXPERIMENTS, RAW, STANDARDISED
+from pipelines.paper.experiments import DEFAULT, EXPERIMENTS, RAW, STANDARDISED, _svm_on_words
 from pipelines.paper.results import measurements
 from pipelines.paper.running import measure_table
 from pipelines.paper.settings import QUICK
@@ -197,3 +198,14 @@ def test_folders_that_are_refused(tmp_path, files, message):
         (tmp_path / name).write_text(text)
     with pytest.raises(bitstore.TableError, match=message):
         folder_sets(tmp_path, 1000)
+
+
+def test_a_larger_c_is_the_svm_on_words_as_integers(tmp_path):
+    """With 8 bits, where the smallest C still regularises, and so the solution is unique."""
+    split = split_of(data_set(table(120)).as_in_the_paper(), tmp_path)
+    trial = _svm_on_words(replace(QUICK, memory="4GB"), 256, whole=True, size=8).trial
+    X, y = trial.view.of(split)[0], split.y_train
+    whole = X.words().view(np.uint8).astype(float)
+    theirs = LinearSVC(C=1e-6, intercept_scaling=256, tol=1e-8).fit(whole, y).decision_function(whole)
+    ours = trial.learner.set_params(tol=1e-8).fit(X, y).decision_function(X)
+    np.testing.assert_allclose(ours, theirs, atol=1e-4)

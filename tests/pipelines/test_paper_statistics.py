@@ -79,10 +79,11 @@ def test_claims_and_aims_about_width_follow_the_scores():
     assert verdicts(claims.AIMS, "million", falling) == [True] * 6
 
 
-@pytest.mark.parametrize(("lead", "expected"), [(-1, [False, False]), (1, [False, True]), (3, [True, True])])
-def test_the_aims_follow_the_scores(lead, expected):
+@pytest.mark.parametrize("lead", [-1, 1, 3])
+def test_the_aims_follow_the_scores(lead):
     def value(arm):
         return 20 - lead * (arm.name == "bitstore")
 
-    assert verdicts(claims.AIMS, "classifiers", value) == expected
+    assert verdicts(claims.AIMS, "encodings", value) == [lead > 2] * 4
+    assert verdicts(claims.AIMS, "learners", value) == [lead > 0, lead < 0, lead < 0, lead > 0]
     assert verdicts(claims.AIMS, "peers", value) == [lead > 0] * 4
