@@ -10,6 +10,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from dask.system import CPU_COUNT
+from dask.utils import parse_bytes
 
 from bitstore import BitstoreError
 from pipelines.measure import RESULTS, SHARED_DATA
@@ -35,6 +36,11 @@ def positive(text: str) -> int:
     return int(text)
 
 
+def size(text: str) -> str:
+    parse_bytes(text)
+    return text
+
+
 def experiment(name: str) -> str:
     if name not in EXPERIMENTS:
         raise argparse.ArgumentTypeError(f"there is no {name!r}; choose from {', '.join(EXPERIMENTS)}")
@@ -56,7 +62,7 @@ def arguments() -> argparse.Namespace:
     add("--out", type=Path, metavar="FOLDER", help="for saved results and the report")
     add("--report-only", action="store_true", help="compute nothing, and report the tables that are done")
     add("--workers", type=positive, default=CPU_COUNT, help="processes, of one thread each")
-    add("--memory", help="the budget of each process (1GB)")
+    add("--memory", type=size, help="the budget of each process (1GB)")
     add("--seed", type=int, help="of the samples, splits, layers and learners (0)")
     for name, meaning in SIZES.items():
         add(

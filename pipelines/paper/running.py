@@ -8,7 +8,7 @@ import shutil
 import sys
 import time
 import warnings
-from concurrent.futures import ProcessPoolExecutor, as_completed
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor, as_completed
 from contextlib import ExitStack
 
 from pipelines.paper.results import Measurement
@@ -27,17 +27,21 @@ def run(wanted: list[Measurement], workers: int) -> list[str]:
             jobs.setdefault(measurement.data.name, {}).setdefault(measurement.path, measurement)
     os.environ.update(dict.fromkeys(ONE_THREAD, "1"))
     failures: list[str] = []
-    pool = ProcessPoolExecutor(
-        workers, multiprocessing.get_context("spawn"), _keep_quiet, max_tasks_per_child=1
-    )
+    pool = ThreadPoolExecutor(workers)
     try:
-        futures = {pool.submit(measure_table, list(job.values())): name for name, job in jobs.items()}
+        futures = {pool.submit(_in_a_process, list(job.values())): name for name, job in jobs.items()}
         for done, future in enumerate(as_completed(futures), 1):
             failures += future.result()
             print(f"{done} of {len(jobs)} tables: {futures[future]}", file=sys.stderr)
     finally:
         pool.shutdown(cancel_futures=True)
     return failures
+
+
+def _in_a_process(pending: list[Measurement]) -> list[str]:
+    """A shared pool would have the next table queued, and go on with it after Ctrl-C."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _keep_quiet) as process:
+        return process.submit(measure_table, pending).result()
 
 
 def _keep_quiet() -> None:
