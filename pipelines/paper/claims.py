@@ -40,8 +40,9 @@ def probability(p: float) -> str:
 
 
 def _against(first: pd.Series, second: pd.Series) -> str:
-    p = probability(compare(first, second).t_test)
-    return f"{first.mean():.2f} against {second.mean():.2f}, p {p if p.startswith('<') else f'= {p}'}"
+    found = compare(first, second)
+    means = f"{first.mean():.2f} against {second.mean():.2f}"
+    return f"{means}; {found.wins} / {found.losses}; {probability(found.t_test)}"
 
 
 def _better(claim: str, first: pd.Series, second: pd.Series, by: float = 0) -> Verdict:

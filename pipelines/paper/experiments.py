@@ -150,11 +150,11 @@ def _propagation(s: Settings) -> tuple[tuple[Any, Any], tuple[Any, Any]]:
 
 def few_labels(s: Settings) -> list[Arm]:
     theirs, ours = _propagation(s)
-    sides = {name: (view, *theirs) for name, view in _numbers(s).items()} | {DEFAULT: (DEFAULT_BITS, *ours)}
+    sides = {name: (view, theirs) for name, view in _numbers(s).items()} | {DEFAULT: (DEFAULT_BITS, ours)}
     return [
-        Arm(group, name, Propagate(*side, s.neighbor_counts, hidden))
+        Arm(group, name, Propagate(view, *pair, s.neighbor_counts, hidden))
         for group, hidden in ((FEW, 0.9), (HALF, 0.5))
-        for name, side in sides.items()
+        for name, (view, pair) in sides.items()
     ]
 
 

@@ -51,7 +51,7 @@ class TunedRbfSVM(_Searched):
 class CatBoost(BaseEstimator):
     """CatBoost's defaults, but for one-hot categories where there are more than two classes.
 
-    There its target statistics, one for each class, take up to ten minutes a fit.
+    There its target statistics, one for each class, can take minutes a fit.
     """
 
     def __init__(self, random_state: int = 0) -> None:

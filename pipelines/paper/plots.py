@@ -23,7 +23,7 @@ def _colour(arm: str) -> str:
 def _axis_label(score: str) -> str:
     if score in HIGHER_IS_BETTER:
         return f"{score} × 100 (higher is better)"
-    return "test error, % (lower is better)"
+    return "points (above 0, bitstore is better)" if score == "lead" else "test error, % (lower is better)"
 
 
 def rainclouds(panels: list[tuple[str, str, pd.DataFrame]], title: str, path: Path) -> None:
@@ -47,6 +47,8 @@ def rainclouds(panels: list[tuple[str, str, pd.DataFrame]], title: str, path: Pa
         axes.grid(axis="x", color="0.9")
         axes.tick_params(labelbottom=True)
         axes.set_axisbelow(True)
+        if score == "lead":
+            axes.axvline(0, color=BLUE, lw=1, zorder=1)
         if not same_score or axes is column[-1]:
             axes.set_xlabel(_axis_label(score))
     figure.suptitle(title)
@@ -69,7 +71,7 @@ def _raincloud(axes: Axes, y: float, values: np.ndarray, colour: str) -> None:
     axes.hlines(y, values.min(), values.max(), color=colour, lw=0.8, zorder=1)
     axes.fill_between([low, high], y - 0.08, y + 0.08, facecolor="white", edgecolor=colour, zorder=2)
     axes.vlines(median, y - 0.08, y + 0.08, color=colour, lw=2, zorder=3)
-    axes.scatter(values.mean(), y, 16, "black", "D", zorder=4, lw=0)
+    axes.scatter(values.mean(), y, 16, "black", marker="D", zorder=4, lw=0)
     jitter = np.random.default_rng(0).uniform(0.15, 0.33, len(values))
     axes.scatter(values, y - jitter, 9, colour, alpha=0.7, lw=0)
 

@@ -31,7 +31,8 @@ def write_report(lines: pd.DataFrame, settings: Settings, folder: Path) -> Path:
         if name == "width":
             plots.width_curves(scores, title, folder / f"{name}.png")
         else:
-            plots.rainclouds(list(_panels(scores)), title, folder / f"{name}.png")
+            panels = _peer_panels(scores) if name == "peers" else list(_panels(scores))
+            plots.rainclouds(panels, title, folder / f"{name}.png")
         parts += [f"![{title}]({name}.png)", {"width": _widths, "million": _growth}.get(name, _arms)(scores)]
     lines.to_csv(folder / "scores.csv", index=False)
     path = folder / "report.md"
@@ -53,7 +54,11 @@ def _verdicts(
         if name in rules
         for claim, holds, evidence in rules[name](scores, settings)
     ]
-    return [f"## {title}", _table(["experiment", "claim", "holds", "means"], rows)] if rows else []
+    return (
+        [f"## {title}", _table(["experiment", "claim", "holds", "means; wins / losses; t-test p"], rows)]
+        if rows
+        else []
+    )
 
 
 def _panels(scores: Scores) -> Iterator[tuple[str, str, pd.DataFrame]]:
@@ -66,6 +71,13 @@ def _panels(scores: Scores) -> Iterator[tuple[str, str, pd.DataFrame]]:
                 for (arm, nodes), several in zip(table.columns, repeated, strict=True)
             ]
             yield f"{group}: {score}" if group == MEANS else group, score, table.set_axis(labels, axis=1)
+
+
+def _peer_panels(scores: Scores) -> list[tuple[str, str, pd.DataFrame]]:
+    """The sets differ far more than the models do, so the differences get a panel of their own."""
+    ((_, score, errors),) = _panels(scores)
+    leads = errors.drop(columns=DEFAULT).sub(errors[DEFAULT], axis=0)
+    return [("Error", score, errors), ("Each peer's error minus bitstore's, set by set", "lead", leads)]
 
 
 def _tests(found: Comparison) -> list[str]:

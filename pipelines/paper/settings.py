@@ -9,7 +9,7 @@ class Settings:
 
     rows: int = 1000
     """The most rows taken from a table."""
-    tested_rows: int = 50
+    tested_rows: int = 100
     """A table gets as many of its ten 90/10 splits as it takes to test this many rows."""
     nodes: int = 100_000
     most_nodes: int = 1_000_000
