@@ -140,7 +140,8 @@ class Layer(ABC):
             f"the bits of {rows.n_rows:,} rows",
             "build a store of them with bitstore.build(table, path, like=store)",
         )
-        step = plan.block_rows(rows.row_bytes + self.cell_bytes, most=4096, share=0.25)
+        most = max(1024, min(4096, 2**23 // rows.row_bytes))  # the allocator reuses blocks of this size
+        step = plan.block_rows(rows.row_bytes + self.cell_bytes, most, share=0.25)
         words = np.empty((rows.n_rows, words_for(self.n_nodes)), np.uint64)
         with locally():  # the rows are read here and the words are wanted here, so tasks write them in place
             list(map_tasks(_encode_block, rows.blocks(step), self, words, workers=plan.workers, ahead=2))

@@ -2,14 +2,16 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import product
 
 import numpy as np
 
 from bitstore.errors import BitstoreError, LayerMismatchError
-from bitstore.kernels.hamming import add_lower_hamming, mirror
+from bitstore.kernels.hamming import add_hamming, add_lower_hamming, mirror
 from bitstore.learners.tiles import distances_between, strips, tile_side
-from bitstore.matrix import BitMatrix, bare, cached, spans
+from bitstore.matrix import BitMatrix, cached, spans
 from bitstore.runtime import Memory, Plan, format_size, map_tasks, tell, track
+from bitstore.runtime.parallel import locally
 from bitstore.runtime.scratch import Scratch, scratch
 
 _SIDE = 2048
@@ -68,20 +70,23 @@ def hamming_distances(X: BitMatrix, Y: BitMatrix | None = None, memory: Memory =
         )
     shape, purpose = (len(X), len(other)), f"{len(X):,} × {len(other):,} distances"
     plan = Plan.of(memory).reserve(4 * shape[0] * shape[1], purpose, "take fewer rows at a time")
-    distances = np.empty(shape, np.int32)
+    distances = np.zeros(shape, np.int32)
     if Y is None:
         _filled(distances, X, plan)
         return distances
-    plan = plan.reserve_tasks(max(_task_bytes(X), _task_bytes(Y)), purpose)
+    plan = plan.reserve_tasks(4096 * _SIDE + X.scratch + Y.scratch, purpose)
     side = tile_side(X, Y, _SIDE, plan.workers)
-    pairs = [(above, beside) for above in spans(len(X), side) for beside in spans(len(Y), side)]
-    X, Y = bare(X), bare(cached(Y, plan) if len(X) > side else Y)
-    tiles = map_tasks(
-        _tile, ((X[above], Y[beside]) for above, beside in pairs), workers=plan.workers, ahead=2
-    )
-    for place, (tile, _) in zip(pairs, tiles, strict=True):
-        distances[place] = tile
+    tiles = product(spans(len(X), side), spans(len(Y), side))
+    with locally():  # the tasks write into the result
+        Y = cached(Y, plan) if len(X) > side else Y
+        list(map_tasks(_add_tile, tiles, X, Y, distances, workers=plan.workers))
     return distances
+
+
+def _add_tile(place: tuple[slice, slice], X: BitMatrix, Y: BitMatrix, distances: np.ndarray) -> None:
+    above, beside = place
+    for a, b in zip(strips(X[above]), strips(Y[beside]), strict=True):
+        add_hamming(a, b, distances[above], beside.start)
 
 
 def distances_in_memory(X: BitMatrix, plan: Plan) -> Distances:

@@ -20,27 +20,20 @@ def hamming(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return distances
 
 
-def add_hamming(a: np.ndarray, b: np.ndarray, distances: np.ndarray) -> None:
-    """Add the distances to a C-contiguous int32 matrix, so that wide rows can come in pieces."""
-    if a.shape[1] != b.shape[1] or distances.shape != (len(a), len(b)):
+def add_hamming(a: np.ndarray, b: np.ndarray, distances: np.ndarray, left: int = 0) -> None:
+    """Add the distances to a C-contiguous int32 matrix from column `left` on, piece by piece."""
+    if a.shape[1] != b.shape[1] or len(distances) != len(a) or not 0 <= left <= distances.shape[1] - len(b):
         raise ValueError(f"Cannot compare words of shapes {a.shape} and {b.shape} into {distances.shape}.")
-    _add(a, b, distances)
+    method = _PANELS if min(len(a), len(b)) >= _PANELS.FEWEST_ROWS else rows
+    method.add_distances(read_only(a, np.uint64), read_only(b, np.uint64), distances, left)
 
 
 def add_lower_hamming(a: np.ndarray, distances: np.ndarray) -> None:
     """Half the work of `add_hamming(a, a, distances)`: the rest is left to `mirror`, after the last piece."""
-    if distances.shape != (len(a), len(a)):
-        raise ValueError(f"Cannot compare words of shape {a.shape} into {distances.shape}.")
     for top in range(0, len(a), _STAIR):
-        _add(a[top : top + _STAIR], a[: top + _STAIR], distances[top : top + _STAIR])
+        add_hamming(a[top : top + _STAIR], a[: top + _STAIR], distances[top : top + _STAIR])
 
 
 def mirror(distances: np.ndarray) -> None:
     for top in range(_STAIR, len(distances), _STAIR):
         distances[:top, top : top + _STAIR] = distances[top : top + _STAIR, :top].T
-
-
-def _add(a: np.ndarray, b: np.ndarray, distances: np.ndarray) -> None:
-    """Into the first len(b) columns."""
-    method = _PANELS if min(len(a), len(b)) >= _PANELS.FEWEST_ROWS else rows
-    method.add_distances(read_only(a, np.uint64), read_only(b, np.uint64), distances)

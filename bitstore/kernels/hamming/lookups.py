@@ -55,7 +55,7 @@ def _add_word(table: np.ndarray, word: int, sums: np.ndarray, at: int) -> None:
 
 
 @kernel
-def add_distances(a: np.ndarray, b: np.ndarray, distances: np.ndarray) -> None:
+def add_distances(a: np.ndarray, b: np.ndarray, distances: np.ndarray, left: int) -> None:
     n_b, n_words = b.shape
     band, sums = np.empty(DEPTH * PITCH, np.int64), aligned(min(BAND, len(a)) * PANEL, np.uint16)
     panel, table = aligned(DEPTH * PANEL, np.uint64), aligned(256 * LANES, np.uint16)
@@ -84,6 +84,6 @@ def add_distances(a: np.ndarray, b: np.ndarray, distances: np.ndarray) -> None:
                     for i in range(height):
                         _add_word(table, element(band, w * PITCH + i), sums, i * PANEL)
                 for i in range(height):
-                    row = distances[top + i, j : j + lanes]
+                    row = distances[top + i, left + j : left + j + lanes]
                     for lane in range(lanes):
                         row[lane] += element(sums, i * PANEL + lane)

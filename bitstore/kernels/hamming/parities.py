@@ -50,7 +50,7 @@ def _advance(falls: Any, before: Any, panel: np.ndarray, w: int, band: np.ndarra
 
 
 @kernel
-def add_distances(a: np.ndarray, b: np.ndarray, distances: np.ndarray) -> None:
+def add_distances(a: np.ndarray, b: np.ndarray, distances: np.ndarray, left: int) -> None:
     n_b, n_words = b.shape
     panel, band = aligned(DEPTH * PANEL, np.uint64), np.empty(DEPTH * min(BAND, len(a) + 3), np.uint64)
     tile = aligned(4 * PANEL, np.int32)
@@ -64,7 +64,7 @@ def add_distances(a: np.ndarray, b: np.ndarray, distances: np.ndarray) -> None:
                 _interleave(b, j, PANEL, first, depth, panel)
                 for i in range(0, height, 4):
                     for r in range(4):  # this tile's results, and a part of the next panel's rows
-                        prefetch(distances, (top + i + r) * distances.shape[1] + j + PANEL - 1)
+                        prefetch(distances, (top + i + r) * distances.shape[1] + left + j + PANEL - 1)
                         prefetch(b, (j + PANEL + (i + r) // 16 % PANEL) * n_words + first + (i + r) % 16 * 8)
                     f0 = f1 = f2 = f3 = p0 = p1 = p2 = p3 = splat(np.uint64(0), PANEL)
                     for w in range(0, depth, 4):
@@ -78,9 +78,9 @@ def add_distances(a: np.ndarray, b: np.ndarray, distances: np.ndarray) -> None:
                     store(tile, 2 * PANEL, convert(f2 + f2 + popcount(p2), np.int32))
                     store(tile, 3 * PANEL, convert(f3 + f3 + popcount(p3), np.int32))
                     for r in range(min(4, height - i)):
-                        at = (top + i + r) * distances.shape[1] + j
+                        at = (top + i + r) * distances.shape[1] + left + j
                         if j + PANEL <= n_b:
                             store(distances, at, load(distances, at, PANEL) + load(tile, r * PANEL, PANEL))
                         else:
                             for lane in range(n_b - j):
-                                distances[top + i + r, j + lane] += tile[r * PANEL + lane]
+                                distances[top + i + r, left + j + lane] += tile[r * PANEL + lane]

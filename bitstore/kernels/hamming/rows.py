@@ -6,7 +6,7 @@ from bitstore.kernels.simd import kernel, load, popcount, splat, total
 
 
 @kernel
-def add_distances(a: np.ndarray, b: np.ndarray, distances: np.ndarray) -> None:
+def add_distances(a: np.ndarray, b: np.ndarray, distances: np.ndarray, left: int) -> None:
     n_words = a.shape[1]
     whole = n_words - n_words % 16
     for j in range(len(b)):
@@ -17,4 +17,4 @@ def add_distances(a: np.ndarray, b: np.ndarray, distances: np.ndarray) -> None:
             distance = total(counts)
             for w in range(whole, n_words):
                 distance += popcount(a[i, w] ^ b[j, w])
-            distances[i, j] += distance
+            distances[i, left + j] += distance
