@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -58,7 +58,11 @@ def _words(rows: np.ndarray, weights: np.ndarray, thresholds: np.ndarray) -> np.
     return np.packbits(rows @ weights > thresholds, axis=1, bitorder="little").view(np.uint64)
 
 
-def plain_dask(folder: Path) -> Job:
+def _words_in_cache(rows: np.ndarray, *nodes: np.ndarray) -> np.ndarray:
+    return np.vstack([_words(rows[top : top + 16], *nodes) for top in range(0, len(rows), 16)])
+
+
+def with_dask(task: Callable[..., np.ndarray], folder: Path) -> Job:
     """One task for each chunk. It gets the nodes ready-made, and does not wait for the disk."""
     import dask.array as da
 
@@ -74,16 +78,14 @@ def plain_dask(folder: Path) -> Job:
             "adjust_chunks": {"n": lambda size: size // 64},
             "dtype": np.uint64,
         }
-        da.blockwise(_words, "rn", rows, "rc", weights, "cn", thresholds, "n", **shape).to_zarr(
-            folder / "out"
-        )
+        da.blockwise(task, "rn", rows, "rc", weights, "cn", thresholds, "n", **shape).to_zarr(folder / "out")
         return Later(partial(_some_rows, folder / "out"))
 
     return job
 
 
 def compress_and_write(n_nodes: int, folder: Path) -> Job:
-    """The store's chunks, ready in memory, with its codec and its way to sync them."""
+    """The store's chunks, ready in memory, through zstd at level 1 and synced as a build syncs them."""
     from numcodecs import Zstd
 
     frame = _frame(folder)
@@ -122,7 +124,11 @@ def contests(quick: bool) -> Iterator[Contest]:
     )
     yield contest(
         f"`dense` build, {n_rows:,} × {n_nodes:,}",
-        sides={"bitstore": partial(ours, "dense", n_nodes), "plain Dask": plain_dask},
+        sides={
+            "bitstore": partial(ours, "dense", n_nodes),
+            "plain Dask": partial(with_dask, _words),
+            "Dask in cache-sized blocks": partial(with_dask, _words_in_cache),
+        },
         agree=nearly_equal_bits,
         limits=disk | {"FMAs alone": partial(multiply_adds, n_rows * n_nodes * 10 / THREADS)},
     )

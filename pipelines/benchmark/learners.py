@@ -12,6 +12,7 @@ from pipelines.benchmark.contest import Contest, Job, Later
 from pipelines.benchmark.data import read_bits, write_bits
 
 C_TIMES_NODES = 10
+TOL = 1e-4  # liblinear stops farther than this share from the minimum
 CLUSTERS = RESTARTS = 10
 
 
@@ -26,11 +27,11 @@ def _objective(X: Any, signs: np.ndarray, weights: np.ndarray, intercept: float)
     return (weights @ weights + intercept**2) / 2 + C_TIMES_NODES / X.n_nodes * losses.sum()
 
 
-def our_svm(folder: Path) -> Job:
+def our_svm(folder: Path, **settings: float) -> Job:
     X, y = read_bits(folder)
 
     def job() -> Later:
-        model = bitstore.LinearSVC(C_TIMES_NODES / X.n_nodes).fit(X, y)
+        model = bitstore.LinearSVC(C_TIMES_NODES / X.n_nodes, **settings).fit(X, y)
         return Later(partial(_objective, X, 2 * y - 1, model.coef_[0], model.intercept_[0]))
 
     return job
@@ -80,11 +81,15 @@ def contests(quick: bool) -> Iterator[Contest]:
         yield Contest(
             f"`LinearSVC`, {n_rows:,} × {n_nodes:,}",
             partial(write_bits, n_rows, n_nodes),
-            {"bitstore": our_svm, "liblinear": liblinear_svm},
-            partial(no_higher, 1e-4),
+            {
+                "bitstore": partial(our_svm, tol=TOL),
+                "liblinear": liblinear_svm,
+                "bitstore at its default `tol`": our_svm,
+            },
+            partial(no_higher, TOL),
             rounds=3,
         )
-    n_rows, n_nodes = (1000, 256) if quick else (10_000, 8192)
+    n_rows, n_nodes = (1000, 256) if quick else (5000, 8192)
     yield Contest(
         f"`KMeans`, {n_rows:,} × {n_nodes:,}",
         partial(write_bits, n_rows, n_nodes),

@@ -11,21 +11,21 @@ JOBS = {
     "nearest 10, 8,192 nodes": "10 nearest rows, 8,192 nodes",
     "nearest 10, 1,000,000 nodes": "10 nearest rows, 1,000,000 nodes",
     "`pairs` encoding, 100 columns": "Encoding 100 columns, default layer",
-    "`dense` build, 20,000 × 1,000,000": "Building a store of 1,000,000 dense nodes",
+    "`dense` build, 20,000 × 1,000,000": "Whole build, 1,000,000 dense nodes",
     "`LinearSVC`, 2,000 × 100,000": "Linear SVM, 2,000 × 100,000",
     "`LinearSVC`, 50,000 × 4,096": "Linear SVM, 50,000 × 4,096",
-    "`KMeans`, 10,000 × 8,192": "k-means, 10,000 × 8,192",
+    "`KMeans`, 5,000 × 8,192": "k-means, 5,000 × 8,192",
 }
 
 
 def draw(folder: Path, path: Path) -> None:
     saved = Saved(folder, avx2=False)
     bars = [
-        (label, side["by"].split("'")[0], ratio(result, side))
+        (label, side["by"].removesuffix("'s best form and block"), ratio(result, side))
         for name, label in JOBS.items()
         if (result := saved.read(name))
         for side in result["sides"][1:]
-        if not side["limit"]
+        if not side["limit"] and not side["by"].startswith("bitstore")
     ]
     if not bars:
         raise SystemExit(f"{folder} holds no results to draw. Run the benchmark at full size first.")
@@ -36,9 +36,7 @@ def draw(folder: Path, path: Path) -> None:
     axes.bar_label(
         drawn, [f"{value:.1f}× {peer}" for peer, value in zip(peers, ratios, strict=True)], padding=4
     )
-    axes.set_yticks(
-        range(len(bars)), ["" if label in labels[:at] else label for at, label in enumerate(labels)]
-    )
+    axes.set_yticks(range(len(bars)), labels)
     axes.set(xscale="log", xlim=(min(1, *ratios), 4 * max(ratios)), ylim=(len(bars) - 0.5, -0.5))
     ticks = [tick for tick in (1, 2, 5, 10, 20, 50, 100) if tick < 2 * max(ratios)]
     axes.set_xticks(ticks, [f"{tick}×" for tick in ticks])

@@ -18,7 +18,7 @@ _bits, _table = cache(read_bits), cache(table)
 
 def build(folder: Path, copy: int) -> np.ndarray:
     n_rows, n_nodes = _bits(folder)[0].shape
-    store = bitstore.build(_table(n_rows)[0], folder / "out" / str(copy), nodes=16 * n_nodes, kind="dense")
+    store = bitstore.build(_table(n_rows)[0], folder / "out" / str(copy), nodes=64 * n_nodes, kind="dense")
     return store.bits[:10, :640].words()
 
 
