@@ -1,5 +1,6 @@
 """How work runs: inside a memory budget, on Dask, with progress."""
 
+from bitstore.runtime.blas import one_blas_thread
 from bitstore.runtime.memory import Memory, Plan, format_size, parse_size
 from bitstore.runtime.parallel import map_tasks, on_cluster, worker_count
 from bitstore.runtime.progress import listening, tell, track
@@ -11,6 +12,7 @@ __all__ = [
     "listening",
     "map_tasks",
     "on_cluster",
+    "one_blas_thread",
     "parse_size",
     "tell",
     "track",

@@ -8,7 +8,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import CancelledError, Executor, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from contextvars import Context, ContextVar
-from functools import cache, lru_cache, partial
+from functools import cache, partial
 from itertools import chain, islice
 from threading import Lock
 from typing import Any, TypeVar
@@ -20,9 +20,9 @@ import dask
 import dask.threaded
 from dask.callbacks import Callback
 from dask.system import CPU_COUNT
-from threadpoolctl import ThreadpoolController
 
 from bitstore.errors import BitstoreError
+from bitstore.runtime.blas import one_blas_thread
 
 Result = TypeVar("Result")
 
@@ -106,12 +106,6 @@ def map_tasks(
     return _in_this_process(function, iter(items), shared, workers, ahead)
 
 
-@lru_cache(1)
-def _thread_pools(n_modules: int) -> ThreadpoolController:
-    """Looking for the libraries is slow, and is needed again only once an import may have loaded another."""
-    return ThreadpoolController()
-
-
 @cache
 def _lasting_threads(workers: int) -> ThreadPoolExecutor:
     """The allocator keeps freed memory for each thread, so new threads on every call would add up."""
@@ -147,7 +141,7 @@ class _Share(Executor):
 def _in_this_process(
     function: Callable[..., Result], items: Iterator[Any], shared: tuple[Any, ...], workers: int, ahead: int
 ) -> Generator[Result, None, None]:
-    with _thread_pools(len(sys.modules)).limit(limits=1, user_api="blas"):
+    with one_blas_thread():
         first = deque(islice(items, 2 if workers * ahead > 1 else 0))
         if len(first) == 1:  # handing one task to a thread would take longer than predicting a row
             context = Context()

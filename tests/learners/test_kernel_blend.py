@@ -128,6 +128,20 @@ def test_workers_budget_interruptions_and_saving_do_not_change_the_model(several
     assert str(tmp_path).encode() not in (tmp_path / "model").read_bytes()
 
 
+@pytest.mark.parametrize("solver", ["exact", "blend"])
+@pytest.mark.parametrize("n_classes", [2, 11])
+def test_a_rows_probabilities_do_not_depend_on_the_rows_beside_it(solver, n_classes):
+    rng = np.random.default_rng(0)
+    table = rng.normal(size=(1700, 12))
+    bits = RandomLayer(2100).fit_transform(table)
+    y = (table @ rng.normal(size=(12, n_classes))).argmax(axis=1)  # smooth, so a blend keeps its kernel
+    model = KernelClassifier(solver=solver).fit(bits, y)
+    assert solver == "exact" or model.readout_.expansion
+    whole = model.predict_proba(bits)
+    for rows in [*(slice(at, at + 1) for at in range(20)), slice(3, 10), slice(101, 900)]:
+        np.testing.assert_array_equal(model.predict_proba(bits[rows]), whole[rows])
+
+
 def test_a_checkpoint_of_other_data_is_not_used_and_another_file_is_kept(several_pages, tmp_path):
     path, watcher = tmp_path / "checkpoint", Watcher(most=1)
     with pytest.raises(KeyboardInterrupt):

@@ -1,7 +1,8 @@
+import gc
 import threading
 
 import numpy  # noqa: F401 (loads a BLAS)
-from threadpoolctl import threadpool_info
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from bitstore.runtime import map_tasks
 
@@ -32,3 +33,15 @@ def test_a_lone_task_runs_in_the_callers_thread_as_it_would_in_another():
     assert list(map_tasks(blas_threads, [0], workers=2)) == [{1}]
     assert list(map_tasks(abs, [], workers=2)) == []
     assert threading.current_thread() not in map_tasks(thread_of, range(2), workers=2)
+
+
+def test_blas_keeps_one_thread_until_the_last_pass_ends_and_then_gets_its_own_back():
+    gc.collect()  # passes that other tests left unfinished
+    with threadpool_limits(2, "blas"):
+        before = blas_threads(0)
+        first, second = (map_tasks(abs, range(9), workers=2) for _ in range(2))
+        assert next(first) == next(second) == 0
+        first.close()
+        assert blas_threads(0) == {1}
+        second.close()
+        assert blas_threads(0) == before != {1}

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
-from threadpoolctl import threadpool_limits
 
 from bitstore.errors import BitstoreError
 from bitstore.learners.base import BitLearner
@@ -17,7 +16,7 @@ from bitstore.learners.random_layer import seed_from
 from bitstore.learners.settings import check_positive
 from bitstore.learners.tiles import in_source_order
 from bitstore.matrix import BitMatrix, queued, spans
-from bitstore.runtime import Memory, Plan, map_tasks, track
+from bitstore.runtime import Memory, Plan, map_tasks, one_blas_thread, track
 
 EXACT_ROWS = 3000
 SOLVERS = ("auto", "exact", "blend")
@@ -65,7 +64,7 @@ class _KernelModel(BitLearner):
         common = (X, y, weights, objective, self.alpha, Plan.of(self.memory))
         fitted: tuple[Readout, float | None, float]
         # BLAS threads gain little at these sizes, stall on a busy machine and change the rounding.
-        with threadpool_limits(1, "blas"):
+        with one_blas_thread():
             if self.solver == "exact" or (self.solver == "auto" and len(X) <= EXACT_ROWS):
                 fitted = fit_exact(*common)
             else:

@@ -21,6 +21,11 @@ def decay_for(distances: np.ndarray, sharpness: float) -> float:
     return sharpness * len(distances) * (len(distances) - 1) / max(int(distances.sum(dtype=np.int64)), 1)
 
 
+def times_by_rows(kernel: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
+    """`kernel @ coefficients`, without a matrix product's rounding, which depends on the other rows."""
+    return np.vecdot(kernel[:, None], np.ascontiguousarray(coefficients.T))
+
+
 def leave_one_out(
     kernel: np.ndarray, targets: np.ndarray, weights: np.ndarray, ridge: float | None
 ) -> tuple[float, np.ndarray, np.ndarray]:
@@ -83,7 +88,7 @@ class ExactReadout(Saveable):
 
     def predict(self, X: BitMatrix) -> np.ndarray:
         kernel = distances_between(X, self.centres) * -self.decay
-        scores = np.exp(kernel, out=kernel) @ self.coefficients + self.means
+        scores = times_by_rows(np.exp(kernel, out=kernel), self.coefficients) + self.means
         return self.objective.predictions(blended(self.objective.kernel_terms(scores.T), self.mix))
 
 

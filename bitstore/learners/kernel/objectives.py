@@ -16,7 +16,7 @@ Terms = list[np.ndarray]
 
 def _softmax(logits: np.ndarray) -> np.ndarray:
     shares = np.exp(logits - logits.max(axis=0))
-    shares /= shares.sum(axis=0)
+    shares /= shares.cumsum(axis=0)[-1]  # `sum` would add a lone row's classes in another order
     return shares
 
 

@@ -17,7 +17,7 @@ from bitstore.kernels.hamming import hamming
 from bitstore.kernels.picking import pick_nodes
 from bitstore.kernels.simd import read_only
 from bitstore.learners.kernel.boosting import Problem
-from bitstore.learners.kernel.exact import decay_for, leave_one_out
+from bitstore.learners.kernel.exact import decay_for, leave_one_out, times_by_rows
 from bitstore.learners.kernel.layout import GROUP_WORDS, Layout
 from bitstore.learners.saveable import Saveable
 from bitstore.matrix import spans
@@ -45,7 +45,12 @@ class Expansion(Saveable):
         picked = _picked(
             lambda group: words[:, GROUP_WORDS * group : GROUP_WORDS * (group + 1)], len(words), self.nodes
         )
-        return (_kernel_times(picked, self.centres, self.decay, self.coefficients) + self.means).T
+        scores = np.zeros((len(words), len(self.means)))
+        for some in spans(len(self.centres), BLOCK):
+            centres, coefficients = self.centres[some], self.coefficients[some]
+            for rows in spans(len(words), TILE // 2):
+                scores[rows] += times_by_rows(_kernel(picked[rows], centres, self.decay), coefficients)
+        return (scores + self.means).T
 
 
 def nodes_by_gain(gains: np.ndarray) -> np.ndarray:

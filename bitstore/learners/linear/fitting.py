@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from bitstore.learners.distances import all_distances
 from bitstore.learners.linear import dual, hessian
@@ -13,7 +12,7 @@ from bitstore.learners.linear.tuning import held_out_losses, tuning_rows
 from bitstore.learners.passes import reserve_pass
 from bitstore.learners.tiles import in_source_order
 from bitstore.matrix import BitMatrix, cached
-from bitstore.runtime import Plan
+from bitstore.runtime import Plan, one_blas_thread
 
 MOST_DUAL_ROWS = 32_768  # their distances take 4.3 GB
 
@@ -34,7 +33,7 @@ def uses_dual(X: BitMatrix) -> bool:
 
 
 # Dask owns the cores, and with one BLAS thread no sum depends on their number.
-@threadpool_limits.wrap(limits=1, user_api="blas")
+@one_blas_thread()
 def fit_linear(
     X: BitMatrix, problem: Problem, search: Search, tol: float, max_iter: int, plan: Plan
 ) -> tuple[Solution, int, np.ndarray]:
