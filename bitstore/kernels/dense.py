@@ -69,6 +69,19 @@ def _category_sum(features: np.ndarray, keys: np.ndarray, node: int) -> Any:
 
 
 @kernel
+def _interleave(numbers: np.ndarray, top: int, bottom: int, tiles: np.ndarray) -> None:
+    """Tiles of six rows in column order, to be read through one pointer. A short one repeats its last row."""
+    width = numbers.shape[1]
+    for i in range(top, bottom, 6):
+        for k in range(6):
+            for column in range(width):
+                cell = element(numbers, min(i + k, bottom - 1) * width + column)
+                tiles[np.uint64((i - top) * width + 6 * column + k)] = (
+                    np.float32(0) if np.isnan(cell) else cell
+                )
+
+
+@kernel
 def encode_dense(
     numbers: np.ndarray,
     features: np.ndarray,
@@ -79,14 +92,16 @@ def encode_dense(
 ) -> None:
     """Write the bits from column `left` of `pieces`, the words seen as PIECE.
 
-    `features` numbers each row's one-hot levels; -1 is none.
+    A missing number counts as 0. `features` numbers each row's one-hot levels; -1 is none.
     """
     n_rows, width = numbers.shape
     # As many nodes at a time as keep their weights in the first-level cache.
     span = LANES * max(1, min(8, 4096 // (LANES * max(width, 1))))
     weights, starts = aligned(width * span, np.float32), aligned(6 * LANES, np.float32)
-    band = 6 * max(32, min(128, 2**14 // max(width, 1)))  # rows that stay in the second-level cache
+    band = 6 * max(32, min(128, 2**17 // max(width, 1)))  # rows that share the making of those weights
+    tiles, last = np.empty(min(band, n_rows + 5) * width, np.float32), n_rows - 1
     for top in range(0, n_rows, band):
+        _interleave(numbers, top, min(top + band, n_rows), tiles)
         for first in range(0, len(thresholds), span):
             nodes = range(first, min(first + span, len(thresholds)), LANES)
             for node in nodes:
@@ -94,7 +109,6 @@ def encode_dense(
                 for column in range(width):
                     store(weights, (node - first) * width + column * LANES, _weights(column, low, high))
             for i in range(top, min(top + band, n_rows), 6):
-                last = n_rows - 1  # a short last tile repeats the last row
                 r0, r1, r2 = i, min(i + 1, last), min(i + 2, last)
                 r3, r4, r5 = min(i + 3, last), min(i + 4, last), min(i + 5, last)
                 for row in range(i + 6, i + 12):
@@ -109,12 +123,13 @@ def encode_dense(
                         p4, p5 = load(starts, 4 * LANES, LANES), load(starts, 5 * LANES, LANES)
                     for column in range(width):
                         weight = load(weights, (node - first) * width + column * LANES, LANES)
-                        p0 = fma(weight, element(numbers, r0 * width + column), p0)
-                        p1 = fma(weight, element(numbers, r1 * width + column), p1)
-                        p2 = fma(weight, element(numbers, r2 * width + column), p2)
-                        p3 = fma(weight, element(numbers, r3 * width + column), p3)
-                        p4 = fma(weight, element(numbers, r4 * width + column), p4)
-                        p5 = fma(weight, element(numbers, r5 * width + column), p5)
+                        at = (i - top) * width + 6 * column
+                        p0 = fma(weight, element(tiles, at), p0)
+                        p1 = fma(weight, element(tiles, at + 1), p1)
+                        p2 = fma(weight, element(tiles, at + 2), p2)
+                        p3 = fma(weight, element(tiles, at + 3), p3)
+                        p4 = fma(weight, element(tiles, at + 4), p4)
+                        p5 = fma(weight, element(tiles, at + 5), p5)
                     cut, piece = (
                         load(thresholds, node, LANES),
                         np.uint64(left) + np.uint64(node) // np.uint64(LANES),

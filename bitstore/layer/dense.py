@@ -76,9 +76,9 @@ class DenseLayer(Layer):
         thresholds = np.full(keys.shape[1], np.inf, np.float32)
         thresholds[: len(nodes)] = self.thresholds[nodes.start : nodes.stop]
         for rows, numbers in self._slabs(cells, np.arange(len(self.centres))):
-            filled = read_only(np.where(np.isnan(numbers), np.float32(0), numbers), np.float32)
             features, pieces = self._features(cells.codes[rows]), words[rows].view(PIECE)
-            encode_dense(filled, features, keys, thresholds, pieces, left * 8 // pieces.itemsize)
+            first_piece = left * 8 // pieces.itemsize
+            encode_dense(read_only(numbers, np.float32), features, keys, thresholds, pieces, first_piece)
 
     def _is_consistent(self) -> bool:
         return len(self.thresholds) == self.n_nodes
