@@ -23,6 +23,8 @@ NUMBER_TYPES = (
 )
 _ZSTD = Zstd(level=1)
 _AS_IT_IS = Zstd(level=-(2**17))  # the fastest level, which only frames the bytes
+# Of any bytes that end in their own CRC. Whole bytes, unlike a view of them, are checked without the GIL.
+_CRC_OF_SOUND_DATA = 0x48674BC7
 
 
 def _compresses_well(sample: np.ndarray) -> bool:
@@ -125,7 +127,7 @@ class Grid:
     def decode(self, data: bytes, into: np.ndarray | None = None) -> np.ndarray:
         """The whole chunk, in `into` if given. Damage is a ValueError; takes at most `chunk_bytes`."""
         packed = np.frombuffer(data, np.uint8)[:-4]
-        if not len(packed) or google_crc32c.value(packed) != int.from_bytes(data[-4:], "little"):
+        if not len(packed) or google_crc32c.value(data) != _CRC_OF_SOUND_DATA:
             raise ValueError("its CRC is wrong")
         plain = np.empty(self.chunk_bytes, np.uint8) if into is None else into.reshape(-1).view(np.uint8)
         try:
