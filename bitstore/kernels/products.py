@@ -13,7 +13,7 @@ from numba.extending import overload
 from bitstore.kernels.simd import aligned, element, kernel, load, read_only, splat, store, unpack, where
 
 BAND = 1024  # rows that share one table
-_FEW_COLUMNS = 2
+FEW_COLUMNS = 2
 
 
 def _lanes(array: np.ndarray) -> Any:
@@ -41,7 +41,7 @@ def times(words: np.ndarray, weights: np.ndarray) -> np.ndarray:
     n_nodes, n_columns = weights.shape
     if words.shape[1] != -(-n_nodes // 64):
         raise ValueError(f"Cannot multiply words of shape {words.shape} by weights of {weights.shape}.")
-    if n_columns <= _FEW_COLUMNS and weights.dtype != np.float32:
+    if n_columns <= FEW_COLUMNS and weights.dtype != np.float32:
         lines, results = np.zeros((n_columns, 64 * words.shape[1])), np.empty((n_columns, len(words)))
         lines[:, :n_nodes] = weights.T
         for line, result in zip(lines, results, strict=True):
@@ -59,7 +59,7 @@ def transposed_times(words: np.ndarray, values: np.ndarray) -> np.ndarray:
     """`bits.T @ values`, with a row for each of the 64 nodes of every word."""
     if len(values) != len(words):
         raise ValueError(f"Cannot multiply words of shape {words.shape} by values of {values.shape}.")
-    if values.shape[1] > _FEW_COLUMNS:
+    if values.shape[1] > FEW_COLUMNS:
         return times(transposed(words), values)
     results = np.zeros((values.shape[1], 64 * words.shape[1]))
     for line, result in zip(values.T, results, strict=True):

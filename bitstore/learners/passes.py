@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from bitstore.kernels.products import times, transposed_times
+from bitstore.kernels.products import FEW_COLUMNS, times, transposed_times
 from bitstore.learners.tiles import STRIP_WORDS, in_source_order
 from bitstore.matrix import BitMatrix, queued, spans
 from bitstore.runtime import Plan, map_tasks, track
@@ -38,8 +38,10 @@ def _block_rows(X: BitMatrix, n_columns: int) -> int:
 def reserve_pass(plan: Plan, X: BitMatrix, n_columns: int, purpose: str, way_out: str = "") -> Plan:
     """Set aside what the tasks of a pass take."""
     nodes = X.n_nodes if X.n_nodes <= _WHOLE_ROWS else _STRIP
-    rows, columns = min(len(X), 8192), n_columns + 16
-    size = 3 * rows * nodes // 8 + 32 * nodes * columns + 64 * min(rows * columns, _BLOCK_CELLS)
+    # The words, those of the rows that count and, for the tables of many columns, a transpose and padding.
+    copies, columns = (2, 2 * FEW_COLUMNS) if n_columns <= FEW_COLUMNS else (3, n_columns + 16)
+    rows = min(len(X), 8192)
+    size = copies * rows * nodes // 8 + 32 * nodes * columns + 64 * min(rows * columns, _BLOCK_CELLS)
     return plan.reserve_tasks(size + X.scratch, purpose, way_out)
 
 

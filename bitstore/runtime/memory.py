@@ -1,6 +1,8 @@
 """The one place that turns a memory budget into block sizes, worker counts and cache sizes."""
 
+import ctypes
 import math
+import sys
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -20,6 +22,9 @@ BASELINE = 330_000_000
 USABLE_SHARE = 0.85
 
 _CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+# glibc keeps freed pages, hundreds of megabytes of them, until it is asked for them.
+_trim = getattr(ctypes.CDLL(None), "malloc_trim", None) if sys.platform == "linux" else None
+_settled = 0
 
 
 def parse_size(memory: Memory) -> int:
@@ -52,6 +57,18 @@ def _container_limits(files: tuple[str, ...]) -> list[int]:
     return [int(limit) for limit in limits if limit.isdigit()]
 
 
+def _crowding() -> int:
+    """What the process holds beyond the baseline, without the pages that earlier jobs have freed."""
+    global _settled
+    resident = psutil.Process().memory_info().rss
+    # Only after growth, so that small jobs in a row do not wait for it.
+    if _trim and resident > max(BASELINE, _settled + 2**24):
+        _trim(0)
+        _settled = resident = psutil.Process().memory_info().rss
+    _settled = min(_settled, resident)
+    return max(0, resident - BASELINE)
+
+
 @dataclass(frozen=True)
 class Plan:
     """A budget and what has been set aside from it. Every method is a pure formula of the fields.
@@ -68,8 +85,7 @@ class Plan:
     @classmethod
     def of(cls, memory: Memory = None) -> "Plan":
         # The default is a share of free memory, which already excludes what this process holds.
-        crowding = 0 if memory is None else max(0, psutil.Process().memory_info().rss - BASELINE)
-        return cls(parse_size(memory), worker_count(), crowding=crowding)
+        return cls(parse_size(memory), worker_count(), crowding=0 if memory is None else _crowding())
 
     @property
     def room(self) -> int:

@@ -1,5 +1,6 @@
 import re
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -46,3 +47,12 @@ def test_a_tight_budget_takes_fewer_workers_and_smaller_blocks():
 def test_too_little_disk_is_refused_before_the_work():
     with pytest.raises(BudgetError, match="TMPDIR"), scratch(10**18, "a test"):
         pass
+
+
+@pytest.mark.skipif(not memory._trim, reason="only glibc gives freed pages back on request")
+def test_what_a_program_holds_crowds_a_plan_and_what_it_has_freed_does_not(monkeypatch):
+    monkeypatch.setattr(memory, "BASELINE", 0)
+    monkeypatch.setattr(memory, "_settled", 0)
+    before = Plan.of("9GB").crowding
+    arrays = [np.ones(8000) for _ in range(4000)][::4]  # 256 MB, of which a scattered quarter stays
+    assert 0.5 < (Plan.of("9GB").crowding - before) / sum(array.nbytes for array in arrays) < 2

@@ -58,7 +58,8 @@ def working_bytes(X: BitMatrix) -> int:
     """The factor, and what it is made from."""
     if X.n_nodes <= MOST_NODES:
         return 2 * X.n_nodes * (X.n_nodes + 3 * _BAND) + min(len(X), _NODE_SAMPLE) * 8 * X.n_words
-    return 4 * _ROW_SAMPLE * (_ROW_SAMPLE + 3 * _BAND) + 6 * _ROW_SAMPLE**2
+    strips = 4096 * _ROW_SAMPLE  # of words, while their distances are counted
+    return 4 * _ROW_SAMPLE * (_ROW_SAMPLE + 3 * _BAND) + 6 * _ROW_SAMPLE**2 + strips
 
 
 def sample_bytes(X: BitMatrix) -> int:
