@@ -132,9 +132,9 @@ def test_workers_budget_interruptions_and_saving_do_not_change_the_model(several
 @pytest.mark.parametrize("n_classes", [2, 11])
 def test_a_rows_probabilities_do_not_depend_on_the_rows_beside_it(solver, n_classes):
     rng = np.random.default_rng(0)
-    table = rng.normal(size=(1700, 12))
+    table = rng.normal(size=(1700, 40))
     bits = RandomLayer(2100).fit_transform(table)
-    y = (table @ rng.normal(size=(12, n_classes))).argmax(axis=1)  # smooth, so a blend keeps its kernel
+    y = (table @ rng.normal(size=(40, n_classes))).argmax(axis=1)  # oblique, so a blend needs its kernel
     model = KernelClassifier(solver=solver).fit(bits, y)
     assert solver == "exact" or model.readout_.expansion
     whole = model.predict_proba(bits)
