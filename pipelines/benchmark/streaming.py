@@ -83,5 +83,5 @@ def contests(quick: bool) -> Iterator[Contest]:
                     "words in memory": partial(side, learner, path, True),
                 },
                 threads=2,
-                rounds=1 if quick or learner in (svm, kmeans) else 3,
+                rounds=1 if quick else 3,
             )
