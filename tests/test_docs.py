@@ -20,7 +20,7 @@ from typer.main import get_command
 
 import bitstore
 from bitstore.cli.app import app
-from pipelines import services
+from pipelines.reliability import services
 
 ROOT = Path(__file__).parents[1]
 PAGES = [*sorted(ROOT.glob("*.md")), ROOT / "data/README.md", *sorted(ROOT.glob("docs/**/*.md"))]

@@ -108,7 +108,7 @@ def propagate(
     import numpy as np
     import pandas as pd
 
-    from bitstore.learners.propagation import LabelPropagation
+    from bitstore.learners.neighbors.propagation import LabelPropagation
     from bitstore.tables import check_output, write_table
     from bitstore.workflows.exploration import row_frames
     from bitstore.workflows.labels import as_store, first_nodes, target_of

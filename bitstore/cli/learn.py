@@ -83,7 +83,7 @@ def train(
     """Train a model on a store. Run it again to go on after an interruption."""
     from pathlib import Path
 
-    from bitstore.models import check_destination, save
+    from bitstore.model_file import check_destination, save
     from bitstore.runtime import format_size
     from bitstore.workflows.catalogue import make_model
     from bitstore.workflows.labels import as_store, first_nodes, target_of
@@ -118,7 +118,7 @@ def predict(
     memory: str | None,
 ) -> None:
     """Predict each row, in the input's order."""
-    from bitstore.models import load
+    from bitstore.model_file import load
     from bitstore.tables import check_output, write_table
     from bitstore.workflows import prediction
 

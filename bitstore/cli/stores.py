@@ -48,7 +48,7 @@ def build(
     memory: str | None,
 ) -> None:
     """Encode a table into a store of packed bits. Run it again to resume."""
-    from bitstore.jobs.building import Build
+    from bitstore.store.operations.building import Build
 
     if output is None and not dry_run:
         raise BitstoreError("Name the store to write with -o STORE, or look first with --dry-run.")
@@ -114,9 +114,9 @@ def append(
     memory: str | None,
 ) -> None:
     """Add rows to a store, under its layer."""
-    from bitstore import jobs
+    from bitstore.store import operations
 
-    _show_size(jobs.append(location, files, target, again=again, memory=memory, **reading))
+    _show_size(operations.append(location, files, target, again=again, memory=memory, **reading))
 
 
 @computes
@@ -129,9 +129,9 @@ def widen(
     memory: str | None,
 ) -> None:
     """Add nodes to a store. Models trained on it keep working."""
-    from bitstore import jobs
+    from bitstore.store import operations
 
-    _show_size(jobs.widen(location, files, nodes, like=like, memory=memory))
+    _show_size(operations.widen(location, files, nodes, like=like, memory=memory))
 
 
 @computes
@@ -145,9 +145,9 @@ def verify(
     memory: str | None,
 ) -> None:
     """Check every chunk of a store. Given the source files, repair it."""
-    from bitstore import jobs
+    from bitstore.store import operations
 
-    report = jobs.verify(location, files or None, like=like, memory=memory)
+    report = operations.verify(location, files or None, like=like, memory=memory)
     for key, problem in report.repaired.items():
         show(f"{key} {problem}: repaired")
     for key, problem in report.damaged.items():
@@ -170,6 +170,6 @@ def copy(
     memory: str | None,
 ) -> None:
     """Copy a store, or its first nodes, and check the copy."""
-    from bitstore import jobs
+    from bitstore.store import operations
 
-    _show_size(jobs.copy(location, destination, nodes=nodes, overwrite=overwrite, memory=memory))
+    _show_size(operations.copy(location, destination, nodes=nodes, overwrite=overwrite, memory=memory))

@@ -11,7 +11,7 @@ import numpy as np
 
 from bitstore.kernels.products import FEW_COLUMNS, times, transposed_times
 from bitstore.learners.tiles import STRIP_WORDS, in_source_order
-from bitstore.matrix import BitMatrix, queued, spans
+from bitstore.matrix import BitMatrix, prefetched, spans
 from bitstore.runtime import Plan, map_tasks, track
 
 Step = Callable[..., tuple[np.ndarray | None, Any]]
@@ -60,7 +60,7 @@ def sweep(
     blocks = spans(len(X), block_rows)
     items = ((X[rows], [array[rows] for array in per_row]) for rows in blocks)
     if X.n_nodes <= _WHOLE_ROWS:
-        items = ((queued(block), own) for block, own in items)
+        items = ((prefetched(block), own) for block, own in items)
         results = map_tasks(_whole_rows, items, weights, step, shared, workers=plan.workers, ahead=2)
     else:
         results = (_by_strips(item, weights, step, shared, plan) for item in items)
@@ -89,14 +89,14 @@ def _by_strips(
     block, per_row = item
     strips, scores = spans(block.n_nodes, _STRIP), None
     if weights is not None:
-        tiles = ((queued(block[:, nodes]), weights[nodes]) for nodes in strips)
+        tiles = ((prefetched(block[:, nodes]), weights[nodes]) for nodes in strips)
         parts = map_tasks(_strip_scores, tiles, workers=plan.workers, ahead=2)
         scores = sum(parts, np.zeros((len(block), weights.shape[1])))
     values, result = step(scores, *per_row, *shared)
     if values is None or not (used := values.any(axis=1)).any():
         return [], result
     block = block[used]
-    pieces = (queued(block[:, nodes]) for nodes in strips)
+    pieces = (prefetched(block[:, nodes]) for nodes in strips)
     parts = map_tasks(_strip_sums, pieces, values[used], workers=plan.workers, ahead=2)
     return zip(strips, parts, strict=True), result
 

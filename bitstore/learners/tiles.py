@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from bitstore.kernels.hamming import add_hamming
-from bitstore.matrix import BitMatrix, bare, queued, spans
+from bitstore.matrix import BitMatrix, prefetched, spans, without_layer
 
 STRIP_WORDS = 128
 """A store's chunks are this wide, so a strip decodes each of them once."""
@@ -14,9 +14,9 @@ STRIP_WORDS = 128
 def in_source_order(X: BitMatrix) -> tuple[BitMatrix, slice | np.ndarray]:
     """`X[order], order`, such that consecutive rows share chunks however X was shuffled."""
     if isinstance(X.rows, range) or (X.rows[1:] >= X.rows[:-1]).all():
-        return bare(X), slice(None)
+        return without_layer(X), slice(None)
     order = np.argsort(X.rows, kind="stable")
-    return bare(X)[order], order
+    return without_layer(X)[order], order
 
 
 def strips(X: BitMatrix) -> Iterator[np.ndarray]:
@@ -24,7 +24,7 @@ def strips(X: BitMatrix) -> Iterator[np.ndarray]:
     step = 64 * STRIP_WORDS
     for nodes in spans(X.n_nodes, step):
         if nodes.stop < X.n_nodes:
-            queued(X[:, nodes.stop : nodes.stop + step])
+            prefetched(X[:, nodes.stop : nodes.stop + step])
         yield X[:, nodes].words()
 
 

@@ -20,16 +20,16 @@ def spans(size: int, step: int) -> list[slice]:
     return [slice(start, min(start + step, size)) for start in range(0, size, step)]
 
 
-def bare(X: BitMatrix) -> BitMatrix:
+def without_layer(X: BitMatrix) -> BitMatrix:
     """The matrix without its layer, which need not travel with each task."""
     return BitMatrix(X.source, X.rows, X.nodes)
 
 
-def queued(X: BitMatrix) -> BitMatrix:
-    """`bare(X)` for a task that is about to be queued. The disk fetches it while earlier tasks compute."""
+def prefetched(X: BitMatrix) -> BitMatrix:
+    """`without_layer(X)` for a task that is about to be queued. The disk reads ahead for it."""
     if not (X.in_memory or on_cluster()):
         X.expect(range(len(X)), range(X.n_words))
-    return bare(X)
+    return without_layer(X)
 
 
 def _run_step(item: tuple[BitMatrix, list[np.ndarray]], step: Callable[..., Result], *shared: Any) -> Result:
@@ -53,7 +53,7 @@ def map_blocks(
     `plan.workers * ahead` results are held at once. A `label` shows a progress bar.
     """
     blocks = spans(len(X), block_rows)
-    items = ((queued(X[span]), [values[span] for values in per_row]) for span in blocks)
+    items = ((prefetched(X[span]), [values[span] for values in per_row]) for span in blocks)
     results = map_tasks(_run_step, items, step, *shared, workers=plan.workers, ahead=ahead)
     with track(label, len(X)) as advance:
         for span, result in zip(blocks, results, strict=True):
@@ -84,7 +84,7 @@ def load(X: BitMatrix, plan: Plan) -> np.ndarray:
     width = max(128, _LOAD_BYTES // (8 * X.chunk_rows))
     groups = _by_chunks(X, _LOAD_BYTES // (8 * min(width, X.n_words)))
     tiles = [(rows, first) for rows in groups for first in range(0, X.n_words, width)]
-    parts = (queued(X[rows, 64 * first : 64 * (first + width)]) for rows, first in tiles)
+    parts = (prefetched(X[rows, 64 * first : 64 * (first + width)]) for rows, first in tiles)
     words = np.empty((len(X), X.n_words), np.uint64)
     for (rows, first), part in zip(
         tiles, map_tasks(_read_tile, parts, workers=plan.workers, ahead=2), strict=True

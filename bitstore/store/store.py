@@ -14,11 +14,11 @@ from bitstore.errors import StoreError
 from bitstore.layer import Layer
 from bitstore.matrix import BitMatrix
 from bitstore.runtime import format_size
-from bitstore.store.files import LEDGER, RECORD
-from bitstore.store.locations import Location, for_reading
-from bitstore.store.record import FORMAT
-from bitstore.store.version import Version, latest
-from bitstore.store.words import StoredWords, split_by_chunk
+from bitstore.store.backends.files import LEDGER, RECORD
+from bitstore.store.backends.locations import Location, for_reading
+from bitstore.store.format.record import FORMAT
+from bitstore.store.format.version import Version, latest
+from bitstore.store.format.words import StoredWords, split_by_chunk
 from bitstore.tables.schema import MISSING, Target
 
 

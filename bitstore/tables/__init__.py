@@ -7,8 +7,8 @@ from bitstore.tables.opening import open_table
 from bitstore.tables.options import ReadOptions
 from bitstore.tables.output import check_output, write_table
 from bitstore.tables.parts import Part
+from bitstore.tables.readers.base import name_key
 from bitstore.tables.schema import MISSING, UNSEEN, Block, Column, Schema, Target
-from bitstore.tables.sources.base import name_key
 from bitstore.tables.table import Table
 
 __all__ = [

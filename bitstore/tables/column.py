@@ -10,17 +10,17 @@ import pyarrow as pa
 from bitstore.errors import TableError
 from bitstore.runtime import Memory, Plan, tell
 from bitstore.tables.cells import as_text, listing
-from bitstore.tables.deciding import Decisions
+from bitstore.tables.inference.deciding import Decisions
+from bitstore.tables.inference.profile import Profile
+from bitstore.tables.inference.roles import Roles
 from bitstore.tables.levels import Coder
 from bitstore.tables.matching import Names
 from bitstore.tables.opening import DEFAULTS, fill_profiles
 from bitstore.tables.options import ColumnRef, ReadOptions
 from bitstore.tables.parts import Part, Recipe
-from bitstore.tables.profile import Profile
-from bitstore.tables.roles import Roles
+from bitstore.tables.readers import Hints, open_sources
 from bitstore.tables.scanning import Scan
 from bitstore.tables.schema import MISSING, Target
-from bitstore.tables.sources import Hints, open_sources
 
 
 def has_column(source: Any, name: str, options: ReadOptions = DEFAULTS) -> bool:

@@ -9,8 +9,8 @@ import pyarrow.compute as pc
 import scipy.sparse
 
 from bitstore.tables.cells import as_text, floats, holds_numbers
-from bitstore.tables.sources import find_files
-from bitstore.tables.sources.memory import label_cells, open_object
+from bitstore.tables.readers import find_files
+from bitstore.tables.readers.memory import label_cells, open_object
 
 
 def fingerprint(source: Any, target: Any = None) -> str:

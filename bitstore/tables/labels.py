@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from bitstore.errors import TableError
 from bitstore.tables.cells import NA_MARKS, NA_WORDS, TRUTH, listing, quote
+from bitstore.tables.inference.profile import Profile
 from bitstore.tables.levels import (
     Coder,
     are_booleans,
@@ -18,7 +19,6 @@ from bitstore.tables.levels import (
 )
 from bitstore.tables.limits import MAX_LEVELS
 from bitstore.tables.numbers import parse_numbers
-from bitstore.tables.profile import Profile
 from bitstore.tables.schema import MISSING, UNSEEN, Target, Task
 
 MOST_NUMERIC_CLASSES = 30

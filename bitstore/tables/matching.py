@@ -6,8 +6,8 @@ from functools import cached_property
 from bitstore.errors import TableError
 from bitstore.tables.cells import listing, quote
 from bitstore.tables.options import ColumnRef
+from bitstore.tables.readers.base import Source, name_key
 from bitstore.tables.schema import Schema
-from bitstore.tables.sources.base import Source, name_key
 
 Positions = dict[str, int]
 """Where a source has each of the table's columns."""

@@ -6,18 +6,18 @@ import pyarrow as pa
 
 from bitstore.errors import TableError
 from bitstore.runtime import Memory, tell
-from bitstore.tables.deciding import Decisions
-from bitstore.tables.identifiers import WholeNumbers
-from bitstore.tables.kinds import has_few_words
+from bitstore.tables.inference.deciding import Decisions
+from bitstore.tables.inference.identifiers import WholeNumbers
+from bitstore.tables.inference.kinds import has_few_words
+from bitstore.tables.inference.profile import Profile
+from bitstore.tables.inference.roles import Roles
 from bitstore.tables.options import ReadOptions
 from bitstore.tables.parts import Part, Recipe
-from bitstore.tables.profile import Profile
-from bitstore.tables.roles import Roles
+from bitstore.tables.readers import Hints, open_sources
+from bitstore.tables.readers.memory import label_cells
 from bitstore.tables.scanning import Scan
 from bitstore.tables.schema import Schema, Target
 from bitstore.tables.settled import Settled
-from bitstore.tables.sources import Hints, open_sources
-from bitstore.tables.sources.memory import label_cells
 from bitstore.tables.table import Table
 
 DEFAULTS = ReadOptions()

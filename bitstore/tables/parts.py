@@ -11,12 +11,12 @@ import scipy.sparse
 
 from bitstore.errors import TableError
 from bitstore.tables.cells import as_text, quote
+from bitstore.tables.inference.profile import Locate
 from bitstore.tables.levels import Coder
 from bitstore.tables.matching import Positions
 from bitstore.tables.numbers import as_numbers
-from bitstore.tables.profile import Locate
+from bitstore.tables.readers import Batch, Source
 from bitstore.tables.schema import Block
-from bitstore.tables.sources import Batch, Source
 
 Mark = tuple[int, int]
 """A row, and the line of the file on which it starts."""

@@ -12,11 +12,11 @@ import scipy.sparse
 from bitstore.errors import TableError
 from bitstore.runtime import Memory, Plan, track, worker_count
 from bitstore.tables.cells import quote
+from bitstore.tables.inference.profile import Locate, Profile
 from bitstore.tables.matching import Positions
 from bitstore.tables.parts import Mark, locate
-from bitstore.tables.profile import Locate, Profile
-from bitstore.tables.sources import Batch, Source
-from bitstore.tables.sources.spool import Replay, Spool
+from bitstore.tables.readers import Batch, Source
+from bitstore.tables.readers.spool import Replay, Spool
 
 
 @dataclass

@@ -12,21 +12,21 @@ from bitstore.tables.schema import Task
 
 # For each name, what makes it for classes and for numbers, as "module.callable" under `learners`.
 MODELS: dict[str, tuple[str | None, str | None]] = {
-    "kernel": ("kernel.KernelClassifier", "kernel.KernelRegressor"),
+    "kernel": ("default.KernelClassifier", "default.KernelRegressor"),
     "knn": ("neighbors.KNeighborsClassifier", "neighbors.KNeighborsRegressor"),
     "svm": ("linear.LinearSVC", None),
     "logistic": ("linear.LogisticRegression", None),
     "ridge": ("linear.RidgeClassifier", "linear.Ridge"),
-    "liblinear": ("adapters.LiblinearClassifier", "adapters.LiblinearRegressor"),
-    "xgboost": ("adapters.XGBClassifier", "adapters.XGBRegressor"),
-    "mlp": ("adapters.named.mlp_classifier", "adapters.named.mlp_regressor"),
-    "tree": ("adapters.named.tree_classifier", "adapters.named.tree_regressor"),
-    "bagging": ("adapters.named.bagging_classifier", "adapters.named.bagging_regressor"),
-    "forest": ("adapters.named.forest_classifier", "adapters.named.forest_regressor"),
-    "adaboost": ("adapters.named.adaboost_classifier", "adapters.named.adaboost_regressor"),
-    "logitboost": ("adapters.named.logitboost_classifier", None),
-    "gbrt": ("adapters.named.gbrt_classifier", "adapters.named.gbrt_regressor"),
-    "lmnn": ("lmnn.LMNN", None),
+    "liblinear": ("external.LiblinearClassifier", "external.LiblinearRegressor"),
+    "xgboost": ("external.XGBClassifier", "external.XGBRegressor"),
+    "mlp": ("external.named.mlp_classifier", "external.named.mlp_regressor"),
+    "tree": ("external.named.tree_classifier", "external.named.tree_regressor"),
+    "bagging": ("external.named.bagging_classifier", "external.named.bagging_regressor"),
+    "forest": ("external.named.forest_classifier", "external.named.forest_regressor"),
+    "adaboost": ("external.named.adaboost_classifier", "external.named.adaboost_regressor"),
+    "logitboost": ("external.named.logitboost_classifier", None),
+    "gbrt": ("external.named.gbrt_classifier", "external.named.gbrt_regressor"),
+    "lmnn": ("neighbors.lmnn.LMNN", None),
 }
 
 

@@ -11,10 +11,10 @@ from sklearn.utils.validation import check_is_fitted
 from bitstore.errors import BitstoreError, ModelError
 from bitstore.layer import Layer, PairsLayer
 from bitstore.layer.rules import Rule, rule_of
-from bitstore.learners.adapters import Unpacked
-from bitstore.learners.adapters.conversion import predictor_of
-from bitstore.learners.adapters.predictors import Network, Trees
-from bitstore.learners.lmnn import LMNN
+from bitstore.learners.external import Unpacked
+from bitstore.learners.external.conversion import predictor_of
+from bitstore.learners.external.predictors import Network, Trees
+from bitstore.learners.neighbors.lmnn import LMNN
 from bitstore.matrix.encodings import nodes_per_feature
 
 

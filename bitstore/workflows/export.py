@@ -13,8 +13,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from bitstore.errors import BitstoreError
-from bitstore.learners.adapters.base import plan_width, slab_bytes, slab_rows
 from bitstore.learners.base import encode_classes
+from bitstore.learners.external.base import plan_width, slab_bytes, slab_rows
 from bitstore.matrix import BitMatrix, words_for
 from bitstore.matrix.batches import word_batches
 from bitstore.matrix.encodings import as_integers, as_numbers, count_features, nodes_per_feature

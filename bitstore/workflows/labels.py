@@ -9,8 +9,7 @@ from bitstore import tables
 from bitstore.errors import BitstoreError
 from bitstore.matrix import BitMatrix
 from bitstore.runtime import Memory
-from bitstore.store import Store
-from bitstore.store import open as open_store
+from bitstore.store import Store, open as open_store
 from bitstore.tables import MISSING, ReadOptions, Target, name_key
 from bitstore.tables.schema import Task
 

@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
-from hypothesis import example, given
-from hypothesis import strategies as st
+from hypothesis import example, given, strategies as st
 
 from bitstore.kernels.hamming import add_hamming, add_lower_hamming, hamming, lookups, mirror, parities, rows
 from bitstore.kernels.picking import pick_nodes

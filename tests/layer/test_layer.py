@@ -3,8 +3,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from bitstore import BitstoreError, BudgetError, Layer, RandomLayer
 from bitstore.layer.distinct import Ragged, sample_distinct

@@ -2,8 +2,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from bitstore import BitMatrix, BitstoreError, BudgetError
 from bitstore.matrix import batches

@@ -3,8 +3,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from bitstore import BitMatrix, BitstoreError, BudgetError
 from bitstore.matrix import cached, load, map_blocks

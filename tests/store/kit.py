@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 import bitstore
-from bitstore.jobs import building
-from bitstore.store.files import Folder
+from bitstore.store.backends.files import Folder
+from bitstore.store.operations import building
 
 # Sizes that divide neither each other nor the tables, so that small tables meet every kind of edge.
 SMALL_CHUNKS = {"bits": (16, 2), "target": (24,), "ids": (20,), "layer": (500,)}

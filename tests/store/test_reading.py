@@ -9,8 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import zarr
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from numcodecs import Zstd
 
 import bitstore
@@ -19,8 +18,8 @@ from bitstore.matrix import BitMatrix, map_blocks
 from bitstore.matrix.sources import InMemory, Stacked
 from bitstore.runtime import Plan
 from bitstore.store import is_store
-from bitstore.store.files import Folder
-from bitstore.store.grid import Grid
+from bitstore.store.backends.files import Folder
+from bitstore.store.format.grid import Grid
 from tests.store import kit
 
 

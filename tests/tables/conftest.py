@@ -4,7 +4,7 @@ import pytest
 import scipy.sparse
 
 from bitstore.tables import ReadOptions, open_table
-from bitstore.tables.sources import delimited, memory, streams
+from bitstore.tables.readers import delimited, memory, streams
 
 
 class Read:

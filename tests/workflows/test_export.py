@@ -5,7 +5,7 @@ from sklearn.datasets import load_svmlight_file
 
 import bitstore
 from bitstore import BitstoreError
-from bitstore.learners.adapters import base
+from bitstore.learners.external import base
 from bitstore.workflows import export as exporting
 
 LABELS = ["b", "a", None, "c"] * 25

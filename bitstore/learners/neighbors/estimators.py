@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 from bitstore.errors import BitstoreError
 from bitstore.learners.base import BitLearner, encode_classes, encode_numbers
 from bitstore.learners.neighbors.search import check_neighbor_count, nearest
-from bitstore.matrix import BitMatrix, bare, spans
+from bitstore.matrix import BitMatrix, spans, without_layer
 from bitstore.runtime import Memory, Plan
 
 _BATCH_CELLS = 2**20  # neighbours, or votes, held at once while predicting
@@ -46,7 +46,7 @@ class NearestNeighbors(BitLearner):
 
     def _keep(self, X: BitMatrix, used: np.ndarray | None) -> None:
         check_neighbor_count(self.n_neighbors, len(X))
-        self.bits_ = bare(X)
+        self.bits_ = without_layer(X)
         self.rows_ = None if used is None or used.all() else np.flatnonzero(used)
 
     def kneighbors(self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True) -> Any:

@@ -10,7 +10,7 @@ from bitstore.kernels.hamming import hamming
 from bitstore.kernels.nearest import NO_KEY, offer_distances, offer_keys
 from bitstore.learners.settings import check_count
 from bitstore.learners.tiles import STRIP_WORDS, distances_between, in_source_order, tile_side
-from bitstore.matrix import BitMatrix, cached, queued, spans
+from bitstore.matrix import BitMatrix, cached, prefetched, spans
 from bitstore.runtime import Plan, map_tasks, track
 
 _PIECE = 512  # rows a side of the distances that stay in cache until they are offered
@@ -78,7 +78,7 @@ def _search(X: BitMatrix, queries: BitMatrix | None, k: int, plan: Plan) -> np.n
             yield from ((left, right) for right in spans(left.stop if mutual else len(X), width))
 
     def block(span: slice) -> BitMatrix:
-        return queued(X[span]) if X.n_words <= _NARROW else X[span]  # wide rows are fetched strip by strip
+        return prefetched(X[span]) if X.n_words <= _NARROW else X[span]  # wide rows are fetched by strips
 
     tiles = (
         (

@@ -1,0 +1,44 @@
+from .errors import (
+    BitstoreError as BitstoreError,
+    BudgetError as BudgetError,
+    LayerMismatchError as LayerMismatchError,
+    ModelError as ModelError,
+    StoreError as StoreError,
+    TableError as TableError,
+)
+from .layer import Layer as Layer
+from .learners.default import KernelClassifier as KernelClassifier, KernelRegressor as KernelRegressor
+from .learners.distances import hamming_distances as hamming_distances
+from .learners.external import (
+    LiblinearClassifier as LiblinearClassifier,
+    LiblinearRegressor as LiblinearRegressor,
+    Unpacked as Unpacked,
+    XGBClassifier as XGBClassifier,
+    XGBRegressor as XGBRegressor,
+)
+from .learners.kmeans import KMeans as KMeans
+from .learners.linear import (
+    LinearSVC as LinearSVC,
+    LogisticRegression as LogisticRegression,
+    Ridge as Ridge,
+    RidgeClassifier as RidgeClassifier,
+)
+from .learners.neighbors import (
+    KNeighborsClassifier as KNeighborsClassifier,
+    KNeighborsRegressor as KNeighborsRegressor,
+    NearestNeighbors as NearestNeighbors,
+)
+from .learners.neighbors.lmnn import LMNN as LMNN
+from .learners.neighbors.propagation import LabelPropagation as LabelPropagation
+from .learners.random_layer import RandomLayer as RandomLayer
+from .matrix import BitMatrix as BitMatrix
+from .model_file import load as load, save as save
+from .store import Store as Store, open as open
+from .store.operations import append as append, build as build, copy as copy, verify as verify, widen as widen
+from .tables import ReadOptions as ReadOptions
+from .workflows.catalogue import make_model as make_model
+from .workflows.evaluation import evaluate as evaluate
+from .workflows.explanation import rules as rules, tree_rules as tree_rules
+from .workflows.export import export as export
+from .workflows.importance import column_importance as column_importance
+from .workflows.plots import plot_importance as plot_importance

@@ -1,0 +1,239 @@
+"""`Unpacked`: any scikit-learn estimator on a `BitMatrix`."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+from joblib import parallel_config
+from sklearn import config_context
+from sklearn.base import clone, is_classifier, is_clusterer, is_regressor
+from sklearn.metrics import accuracy_score, r2_score
+from sklearn.utils import Tags, get_tags
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import has_fit_parameter
+
+from bitstore.errors import BitstoreError
+from bitstore.learners.base import class_factors, encode_classes, row_weights
+from bitstore.learners.external import streaming
+from bitstore.learners.external.base import (
+    WORKING_MEMORY,
+    Adapter,
+    plan_width,
+    refusals_of,
+    slab_bytes,
+    slab_rows,
+)
+from bitstore.learners.external.conversion import from_recipe, predictor_of, recipe_of
+from bitstore.learners.external.footprints import Footprint, footprint_of
+from bitstore.learners.random_layer import seed_from
+from bitstore.learners.settings import check_count
+from bitstore.matrix import BitMatrix, words_for
+from bitstore.matrix.batches import word_batches
+from bitstore.matrix.encodings import as_numbers, count_features
+from bitstore.runtime import Memory, Plan, track
+
+# Standardised rows are scaled to the absolute sum that this many centred bits have.
+NORM_FEATURES = 256
+
+
+def _delegated(method: str) -> Callable[..., Any]:
+    return available_if(lambda self: hasattr(self.estimator, method))
+
+
+@dataclass(eq=False, repr=False)
+class Unpacked(Adapter):
+    """Fit a scikit-learn estimator on every bit, or on words as numbers, and predict block by block.
+
+    An estimator with `partial_fit` is streamed in shuffled blocks, for `max_epochs` passes at most; any
+    other gets the whole matrix, if it fits. Classifiers, regressors, clusterers, transformers and the
+    estimators of `sklearn.semi_supervised` all work. `standardize` centres the features, scales them so that
+    a step of gradient descent does as much at any width, and standardises a numeric target.
+
+    `estimator_` is the fitted estimator. It knows classes by their positions in `classes_`.
+    """
+
+    estimator: Any
+    encoding: str = "bits"
+    standardize: bool = False
+    max_epochs: int | None = None
+    random_state: Any = 0
+    memory: Memory = None
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> "Unpacked":
+        if not hasattr(self.estimator, "get_params"):
+            raise BitstoreError(f"Unpacked takes a scikit-learn estimator, not {self.estimator!r}.")
+        if self.max_epochs is not None:
+            check_count("max_epochs", self.max_epochs)
+        estimator, name = clone(self.estimator), type(self.estimator).__name__
+        X, per_row = self._training_rows(X, y, sample_weight)
+        with refusals_of(name), config_context(working_memory=WORKING_MEMORY):
+            for part in (estimator, *estimator.get_params().values()):
+                if hasattr(part, "_parameter_constraints"):
+                    part._validate_params()
+            streams = hasattr(estimator, "partial_fit")
+            n_classes = len(self.classes_) if is_classifier(estimator) else 1
+            footprint = footprint_of(estimator, len(X), n_classes)
+            need = partial(self._need, footprint, len(X), streams)
+            plan = plan_width(self.memory, X, need, name, footprint.way_out)
+
+            self.dtype_ = np.dtype(footprint.dtype).name
+            self._fit_scaling(X, per_row, plan)
+            self._number_class_weights(estimator, per_row, streams)
+            if streams:
+                self._fit_streamed(estimator, X, per_row, plan)
+            else:
+                threads = min(plan.workers, 1 + int(plan.spare / (footprint.thread * len(X))))
+                with track(f"Fitting {name}", None), parallel_config("threading", n_jobs=threads):
+                    estimator.fit(self._whole(X, footprint, plan), **per_row)
+        self.estimator_ = estimator
+        if is_clusterer(estimator):
+            self.labels_ = self.predict(X) if streams else estimator.labels_
+        if hasattr(estimator, "transduction_"):
+            self.transduction_ = self._labelled(estimator.transduction_)
+        return self
+
+    def _training_rows(self, X: Any, y: Any, sample_weight: Any) -> tuple[BitMatrix, dict[str, np.ndarray]]:
+        """The rows to fit, and what the estimator's `fit` takes for each of them."""
+        if sample_weight is not None and not has_fit_parameter(self.estimator, "sample_weight"):
+            raise BitstoreError(f"{type(self.estimator).__name__} takes no sample weights. Leave them out.")
+        if type(self.estimator).__module__.startswith("sklearn.semi_supervised"):
+            X = self._training_bits(X)
+            self.classes_, codes = _partial_labels(y, len(X))
+            return X, {"y": codes}
+        if is_classifier(self.estimator):
+            X, y, weights = self._training_classes(X, y, sample_weight)
+        elif is_regressor(self.estimator):
+            X, y, weights = self._training_numbers(X, y, sample_weight)
+        else:
+            X = self._training_bits(X)
+            weights = row_weights(sample_weight, len(X))
+        given = {"y": y, "sample_weight": None if sample_weight is None else weights}
+        return X, {name: np.array(values) for name, values in given.items() if values is not None}
+
+    def _need(self, footprint: Footprint, n_rows: int, streams: bool, n_nodes: int) -> float:
+        n_features = count_features(n_nodes, self.encoding)
+        held = min(n_rows, streaming.most_block_rows(n_features)) if streams else n_rows
+        unpacking = held * (n_features + 24 * words_for(n_nodes)) if streams else 0
+        return footprint.size(held, n_features) + unpacking + slab_bytes(n_nodes, self.encoding) + 48 * n_rows
+
+    def _fit_scaling(self, X: BitMatrix, per_row: dict[str, np.ndarray], plan: Plan) -> None:
+        self.centres_, self.target_centre_, self.target_scale_ = None, 0.0, 1.0
+        if not self.standardize:
+            return
+        unpack, step = self._unpacker(), slab_rows(count_features(X.n_nodes, self.encoding))
+        total = sum(unpack(words).sum(0, np.float64) for _, words in word_batches(X, step, plan))
+        self.centres_ = np.asarray(total / len(X), self.dtype_)
+        if is_regressor(self.estimator):
+            self.target_centre_, self.target_scale_ = (
+                float(per_row["y"].mean()),
+                float(per_row["y"].std()) or 1.0,
+            )
+            per_row["y"] = ((per_row["y"] - self.target_centre_) / self.target_scale_).astype(self.dtype_)
+
+    def _number_class_weights(self, estimator: Any, per_row: dict[str, np.ndarray], streams: bool) -> None:
+        """The estimator sees numbered classes, and in `partial_fit` too few rows to balance them."""
+        for name, given in estimator.get_params().items():
+            if name.endswith("class_weight") and (isinstance(given, dict) or (streams and given)):
+                weights = row_weights(per_row.get("sample_weight"), len(per_row["y"]))
+                factors = class_factors(given, self.classes_, per_row["y"], weights)
+                estimator.set_params(**{name: dict(enumerate(factors))})
+
+    def _fit_streamed(self, estimator: Any, X: BitMatrix, per_row: dict[str, np.ndarray], plan: Plan) -> None:
+        self.n_epochs_ = streaming.fit_by_blocks(
+            estimator,
+            X,
+            self._unpacker(),
+            per_row,
+            {"classes": np.arange(len(self.classes_))} if is_classifier(estimator) else {},
+            n_features=count_features(X.n_nodes, self.encoding),
+            epochs=self.max_epochs or streaming.default_epochs(estimator, len(X)),
+            seed=seed_from(self.random_state),
+            plan=plan,
+        )
+
+    def _whole(self, X: BitMatrix, footprint: Footprint, plan: Plan) -> np.ndarray:
+        unpack, n_features = self._unpacker(), count_features(X.n_nodes, self.encoding)
+        features = np.empty((len(X), n_features), footprint.dtype, footprint.order)
+        for rows, words in word_batches(X, slab_rows(n_features), plan):
+            features[rows] = unpack(words)
+        return features
+
+    def _unpacker(self) -> Callable[[np.ndarray], np.ndarray]:
+        return partial(_features, len(self.nodes_), self.encoding, self.dtype_, self.centres_)
+
+    def _predictor(self) -> Any:
+        return self.estimator_
+
+    def _labelled(self, codes: np.ndarray) -> np.ndarray:
+        """The user's labels, with None for a row that the estimator left without one."""
+        return self.classes_[codes] if codes.min() >= 0 else np.array([*self.classes_, None], object)[codes]
+
+    @_delegated("predict")
+    def predict(self, X: Any) -> np.ndarray:
+        predictions = super().predict(X)
+        if is_regressor(self) and self.centres_ is not None:
+            return predictions.astype(np.float64) * self.target_scale_ + self.target_centre_
+        return predictions
+
+    @_delegated("predict_proba")
+    def predict_proba(self, X: Any) -> np.ndarray:
+        return self._streamed("predict_proba", X)
+
+    @_delegated("decision_function")
+    def decision_function(self, X: Any) -> np.ndarray:
+        return self._streamed("decision_function", X)
+
+    @_delegated("transform")
+    def transform(self, X: Any) -> np.ndarray:
+        return self._streamed("transform", X)
+
+    @_delegated("transform")
+    def fit_transform(self, X: Any, y: Any = None) -> np.ndarray:
+        return self.fit(X, y).transform(X)
+
+    @available_if(is_clusterer)
+    def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> np.ndarray:
+        return self.fit(X, sample_weight=sample_weight).labels_
+
+    @available_if(lambda self: is_classifier(self) or is_regressor(self))
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        metric = accuracy_score if is_classifier(self) else r2_score
+        return float(metric(y, self.predict(X), sample_weight=sample_weight))
+
+    def __sklearn_tags__(self) -> Tags:
+        tags, inner = super().__sklearn_tags__(), get_tags(self.estimator)
+        tags.estimator_type, tags.target_tags.required = inner.estimator_type, inner.target_tags.required
+        tags.classifier_tags, tags.regressor_tags = inner.classifier_tags, inner.regressor_tags
+        tags.transformer_tags = inner.transformer_tags
+        if tags.classifier_tags:
+            tags.classifier_tags.multi_label = False
+        return tags
+
+    def saved_state(self) -> dict[str, Any]:
+        plain = {"estimator": recipe_of(self.estimator), "estimator_": predictor_of(self.estimator_)}
+        return super().saved_state() | plain
+
+    def restore_state(self, state: dict[str, Any]) -> None:
+        super().restore_state(state | {"estimator": from_recipe(state["estimator"])})
+        centres_fit = self.centres_ is None or self.centres_.shape == (self.estimator_.n_features,)
+        if self.dtype_ != "float32" or not centres_fit:
+            raise ValueError("its scaling does not fit its features")
+
+
+def _features(n_nodes: int, encoding: str, dtype: str, centres: np.ndarray | None, words: np.ndarray) -> Any:
+    features = as_numbers(words, n_nodes, encoding, dtype)
+    if centres is not None:
+        features -= centres
+        features *= min(1.0, NORM_FEATURES / len(centres))
+    return features
+
+
+def _partial_labels(y: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
+    """Classes and codes, where None, NaN and scikit-learn's -1 all mean that a row has no label."""
+    classes, codes = encode_classes(y, n_rows)
+    real = np.array([label != -1 for label in classes.tolist()], bool)
+    if not real.any():
+        raise BitstoreError("No row has a label, so there is nothing to spread. Label a few rows.")
+    return classes[real], np.append(np.where(real, np.cumsum(real) - 1, -1), -1)[codes]

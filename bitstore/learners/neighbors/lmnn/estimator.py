@@ -1,0 +1,99 @@
+"""`LMNN`, the estimator."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from bitstore.learners.external.base import plan_width, stratified_ranks
+from bitstore.learners.neighbors import KNeighborsClassifier
+from bitstore.learners.neighbors.lmnn import learning
+from bitstore.learners.neighbors.lmnn.rungs import READING_BYTES, as_rungs, whole_weights
+from bitstore.learners.random_layer import seed_from
+from bitstore.learners.settings import check_count, check_positive
+from bitstore.matrix import BitMatrix, load
+from bitstore.matrix.encodings import count_features
+from bitstore.runtime import Memory, Plan
+from bitstore.runtime.parallel import locally
+
+
+class LMNN(KNeighborsClassifier):
+    """k-NN under node weights that pull a row's `n_targets` same-class neighbours in, and push rows of other
+    classes past a `margin`, which is in units of the mean distance to those neighbours.
+
+    The weights are learned in `max_iter` steps on at most `max_rows` rows; the search is exact, over all
+    rows. `weights_` are whole numbers, and a distance is their sum over the nodes that differ. With words
+    as numbers there is a weight for each word, and it multiplies the absolute difference.
+    """
+
+    def __init__(
+        self,
+        n_neighbors: int = 5,
+        weights: str = "uniform",
+        n_targets: int = 3,
+        margin: float = 2.0,
+        max_iter: int = 40,
+        max_rows: int = 8192,
+        encoding: str = "bits",
+        random_state: Any = 0,
+        memory: Memory = None,
+    ) -> None:
+        super().__init__(n_neighbors, weights, memory)
+        self.n_targets = n_targets
+        self.margin = margin
+        self.max_iter = max_iter
+        self.max_rows = max_rows
+        self.encoding = encoding
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any = None) -> "LMNN":
+        check_count("n_targets", self.n_targets)
+        check_count("max_iter", self.max_iter)
+        check_count("max_rows", self.max_rows, least=2)
+        check_positive("margin", self.margin)
+        super().fit(X, y)
+        X, n_rows = self.bits_, min(len(self.bits_), self.max_rows)
+        plan = plan_width(self.memory, X, partial(self._need, n_rows), "LMNN", "lower --param max_rows=N")
+        workers = min(plan.workers, 1 + plan.spare // (X.scratch + self._task_bytes(n_rows)))
+        plan = Plan(plan.budget, workers)
+
+        ranks = stratified_ranks(self.targets_, seed_from(self.random_state))
+        sample = (ranks + 1) * n_rows // len(X) > ranks * n_rows // len(X)
+        n_features = count_features(X.n_nodes, self.encoding)
+        held = BitMatrix.from_words(load(X[sample], plan), X.n_nodes)
+        with locally():
+            weights, self.loss_curve_ = learning.learn_weights(
+                held,
+                self.targets_[sample],
+                np.ones(n_features),
+                encoding=self.encoding,
+                n_targets=self.n_targets,
+                margin=self.margin,
+                steps=self.max_iter,
+                plan=plan,
+            )
+        self.weights_ = whole_weights(weights, learning.search_width(n_features, self.encoding))
+        self.n_iter_, self.bits_ = self.max_iter, as_rungs(X, self.encoding, self.weights_)
+        return self
+
+    def _task_bytes(self, n_rows: int) -> int:
+        return max(READING_BYTES, 32 * learning.SEARCH_ROWS * n_rows)
+
+    def _need(self, n_rows: int, n_nodes: int) -> float:
+        width = learning.search_width(count_features(n_nodes, self.encoding), self.encoding)
+        rungs = width * (1 if self.encoding == "bits" else 1.5)
+        triples = 16 * learning.IMPOSTORS * (min(self.n_targets, n_rows) + 4)
+        return n_rows * ((n_nodes + rungs) / 8 + triples) + 48 * width + self._task_bytes(n_rows)
+
+    def _bits(self, X: Any) -> BitMatrix:
+        return as_rungs(super()._bits(X), self.encoding, self.weights_)
+
+    def restore_state(self, state: dict[str, Any]) -> None:
+        super().restore_state(state)
+        weights, total = self.weights_, self.bits_.n_nodes
+        if not (
+            weights.dtype == np.int64
+            and weights.shape == (count_features(len(self.nodes_), self.encoding),)
+            and 0 <= weights.min() <= weights.max() <= total == weights.sum()
+        ):
+            raise ValueError("its weights do not fit its bits")

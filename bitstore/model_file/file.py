@@ -1,0 +1,79 @@
+"""`save` and `load`."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+from zipfile import BadZipFile, ZipFile, is_zipfile
+
+from sklearn.pipeline import Pipeline
+from sklearn.utils.validation import check_is_fitted
+
+from bitstore.errors import ModelError
+from bitstore.learners.random_layer import RandomLayer
+from bitstore.model_file.values import Reader, Writer
+from bitstore.runtime import Plan
+from bitstore.runtime.outputs import check_file, whole_file
+
+FORMAT_VERSION = 1
+MANIFEST = "bitstore-model.json"
+
+
+def _is_model(path: Path) -> bool:
+    if not path.is_file() or not is_zipfile(path):
+        return False
+    with ZipFile(path) as archive:
+        return MANIFEST in archive.namelist()
+
+
+def check_destination(path: str | os.PathLike[str], overwrite: bool) -> None:
+    """Refuse, before any work is done, a path that `save` would refuse."""
+    path = Path(path)
+    if path.exists() and not _is_model(path):
+        raise ModelError(f"{path} exists and is not a bitstore model, so it is kept. Choose another path.")
+    check_file(path, overwrite, ModelError)
+
+
+def save(model: Any, path: str | os.PathLike[str], overwrite: bool = False) -> None:
+    """Write a fitted learner with its layer. An older file is replaced only once the new one is whole."""
+    if isinstance(model, Pipeline) and len(model) == 2 and isinstance(model[0], RandomLayer):
+        model = model[1]  # it carries the layer, and reads raw rows by itself
+    check_is_fitted(model)
+    check_destination(path, overwrite)
+    plan = Plan.of(getattr(model, "memory", None))
+    with whole_file(Path(path), overwrite, ModelError) as draft, ZipFile(draft, "w") as archive:
+        manifest = {"format_version": FORMAT_VERSION, "model": Writer(archive, plan)(model)}
+        archive.writestr(MANIFEST, json.dumps(manifest))
+
+
+def load(path: str | os.PathLike[str]) -> Any:
+    """Read a model. Bits that it holds beyond 64 MiB stay in the file, and are read as they are needed."""
+    path = Path(path)
+    if not path.is_file():
+        raise ModelError(f"There is no model file at {path}. `bitstore train` writes one.")
+    try:
+        with ZipFile(path) as archive:
+            read = Reader(archive)
+            manifest = json.load(read.open(MANIFEST))
+            if manifest["format_version"] > FORMAT_VERSION:
+                raise ModelError(
+                    f"{path} has model format {manifest['format_version']}, and this bitstore reads up to "
+                    f"{FORMAT_VERSION}. Upgrade bitstore."
+                )
+            return read(manifest["model"])
+    except ModelError:
+        raise
+    except (
+        BadZipFile,
+        ValueError,
+        LookupError,
+        TypeError,
+        AttributeError,
+        RuntimeError,
+        EOFError,
+        OSError,
+        MemoryError,
+    ) as error:
+        raise ModelError(
+            f"{path} is damaged or is not a bitstore model ({error}). Restore it from a copy, or train again."
+        ) from None

@@ -1,5 +1,0 @@
-"""Model files: a zip of JSON and plain arrays, which runs no code when it is opened."""
-
-from bitstore.models.file import check_destination, load, save
-
-__all__ = ["check_destination", "load", "save"]

@@ -1,0 +1,1 @@
+"""The store on disk: its record, chunks, checksums and commits. docs/format.md specifies it."""

@@ -1,0 +1,1 @@
+"""Every guess about a table's header and the types of its columns."""

@@ -1,0 +1,208 @@
+"""Where the table starts in the first rows of a text file or sheet, and whether it has a header."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise, zip_longest
+
+from bitstore.errors import TableError
+from bitstore.runtime import Memory
+from bitstore.tables.cells import BLANKS, NA_MARKS, NA_WORDS, TRUTH, listing, quote
+from bitstore.tables.dates import DATE_LIKE
+from bitstore.tables.levels import number_in
+from bitstore.tables.options import ReadOptions
+from bitstore.tables.readers.base import Source, name_key, numbered
+from bitstore.tables.schema import Schema
+
+Row = list[str]
+
+SAMPLE_ROWS = 1000
+_MOST_TITLE_ROWS = 100
+_NUMERIC = re.compile(r"[-+−($€£¥₹ ]*[.,]?\d[-\d.,:/'’\s]*(?:[eE][-+]?\d+)?[%)$€£¥₹ ]*|[-+]?inf")
+_DATE = re.compile(DATE_LIKE)
+
+
+@dataclass(frozen=True)
+class Hints:
+    """What is known about a table before it is opened."""
+
+    options: ReadOptions
+    target: str | None = None
+    like: Schema | None = None
+    memory: Memory = None
+
+
+def is_value(cell: str) -> bool:
+    """Whether a cell looks like a number or a date."""
+    return bool(_NUMERIC.fullmatch(cell) or (len(cell) < 40 and _DATE.search(cell)))
+
+
+def _is_missing(cell: str) -> bool:
+    return cell in BLANKS or cell in NA_MARKS or cell.lower() in NA_WORDS
+
+
+def _extent(row: Row) -> int:
+    return next((len(row) - back for back, cell in enumerate(reversed(row)) if cell), 0)
+
+
+def usual_width(rows: list[Row]) -> int:
+    """The commonest number of cells; among equals that of the latest row, since titles come first."""
+    return Counter(map(len, reversed(rows))).most_common(1)[0][0]
+
+
+def read_heading(source: Source, rows: list[Row], hints: Hints) -> tuple[int, int]:
+    """Name the source's columns from its first rows, none of them empty.
+
+    Returns how many of these rows come before the data, and how many cells a row must have.
+    """
+    if not rows:
+        raise TableError(f"{source.origin} is empty.")
+    width = usual_width(rows)
+    n_titles, has_header = _find_start(rows, width, hints, source.origin)
+    first, body = rows[n_titles], rows[n_titles + has_header :]
+    if n_titles:
+        source.notes = [
+            f"Skipped {n_titles} line(s) above the table in {source.origin}: {quote(rows[0][0])}."
+        ]
+    if not has_header:
+        if hints.options.header is None and not (hints.like and hints.like.headerless):
+            source.notes = [
+                *source.notes,
+                f"The first row of {source.origin} is read as data; --header makes it names.",
+            ]
+        source.names, source.named = numbered(width), False
+        least = max(_extent(row[:width]) for row in body)
+        source.blank = range(least, width)
+        return n_titles, least
+    names = [first[0].removeprefix("# "), *first[1:]]
+    if _has_row_names(first, body):
+        names.insert(0, "")
+    source.set_names(names)
+    if hints.options.units is None and (units := _units_in(body)):
+        raise TableError(
+            f"The row below the header of {source.origin} may hold units: {listing(units)}. Leave it out "
+            "with --units, or read it as data with --no-units."
+        )
+    return n_titles + 1 + bool(hints.options.units and body), _extent(names)
+
+
+def _units_in(body: list[Row]) -> Row:
+    """The first row's cells above columns of numbers, if most are words or dashes that no other row has."""
+    if not body or 2 * sum(map(is_value, body[0])) > len(body[0]):
+        return []
+    columns = (cells for cells in zip_longest(*body[:50], fillvalue="") if _are_values(cells[1:]))
+    tops = [(cells[0], cells[0] in cells[1:]) for cells in columns]
+    units = [
+        cell
+        for cell, recurs in tops
+        if not (recurs or is_value(cell) or cell in BLANKS or cell.lower() in NA_WORDS)
+    ]
+    return units if len(units) > max(1, sum(is_value(cell) for cell, _ in tops)) else []
+
+
+def _are_values(cells: Sequence[str]) -> bool:
+    filled = [cell for cell in cells if not _is_missing(cell)]
+    return bool(filled) and all(map(is_value, filled))
+
+
+def _has_row_names(header: Row, body: list[Row]) -> bool:
+    """R writes no name above its row names."""
+    longer = all(len(row) == len(header) + 1 for row in body) and any(row[-1] for row in body)
+    counted = [row[0] for row in body] == [str(number + 1) for number in range(len(body))]
+    return (
+        longer
+        and len(body) > 1
+        and (counted or len({row[0] for row in body if not is_value(row[0])}) == len(body))
+    )
+
+
+def _find_start(rows: list[Row], width: int, hints: Hints, origin: str) -> tuple[int, bool]:
+    header, like = hints.options.header, hints.like
+    most = 0 if hints.options.skip_rows is not None else min(_MOST_TITLE_ROWS, len(rows) - 1)
+    if like and not like.headerless and header is not False:
+        known = {name_key(column.name) for column in like.columns}
+        found = [len(known.intersection(map(name_key, row))) for row in rows[: most + 1]]
+        if 2 * max(found) >= len(known):
+            return found.index(max(found)), True
+    if hints.target and not is_value(hints.target) and header is not False:
+        # The target's name shows the header, even below rows that are just as wide.
+        key = name_key(hints.target)
+        row = next(
+            (i for i in range(min(most, 20)) if _extent(rows[i]) > 1 and key in map(name_key, rows[i])), 0
+        )
+        if row and _is_header(rows[row], rows[row + 1 :], Hints(hints.options)):
+            return row, True
+    extent = min(width, max(map(_extent, rows)))
+    short = next((i for i in range(most) if not _may_be_title(rows[i], extent, width)), most)
+    titles = next((i for i in range(short) if not _is_title(rows[i], rows[short:], extent)), short)
+    if header is False:
+        return titles, False
+    verdict = _is_header(rows[titles], rows[titles + 1 :], hints)
+    # Rows of a few cells are titles only if a header follows them.
+    if short > titles and _is_header(rows[short], rows[short + 1 :], hints):
+        return short, True
+    if header or verdict is not None:
+        return titles, bool(header or verdict)
+    if like:
+        return titles, not like.headerless
+    raise TableError(
+        f"The first row of {origin} could be column names or data: {listing(rows[titles])}. "
+        "Say which with --header or --no-header."
+    )
+
+
+def _may_be_title(row: Row, extent: int, width: int) -> bool:
+    filled = sum(map(bool, row))
+    return len(row) < extent or _extent(row) > width or (2 * filled <= extent and _extent(row) < extent)
+
+
+def _is_title(row: Row, body: list[Row], extent: int) -> bool:
+    """Whether a row is surely no data: a comment, or a lone text where a row would have more."""
+    if row[0].startswith("#") and len(row) != extent:
+        return True
+    if _extent(row) != 1 or _NUMERIC.fullmatch(row[0]):
+        return False
+    below = [other[0] for other in body if not _is_missing(other[0])]
+    prose = " " in row[0] and not any(" " in cell for cell in below)
+    return row[0] not in below and (len(row) < extent or prose or all(map(is_value, below)))
+
+
+def _is_header(first: Row, body: list[Row], hints: Hints) -> bool | None:
+    """Weigh each cell against those below it. None if they disagree or say nothing."""
+    if _has_row_names(first, body):
+        body = [row[1:] for row in body]
+    if hints.like and hints.like.headerless:
+        levels = {level for column in hints.like.columns for level in column.levels}
+        if any(cell in levels or is_value(cell) for cell in first):
+            return False
+    as_names = as_data = 0.0
+    for position, cell in enumerate(first):
+        if _is_missing(cell):
+            continue
+        below = [row[position] for row in body if position < len(row) and not _is_missing(row[position])]
+        typed = sum(is_value(other) or other.lower() in TRUTH for other in below[:50]) / (
+            len(below[:50]) or 1
+        )
+        if is_value(cell) or (cell in below and (typed < 0.9 or cell.lower() in TRUTH)):
+            as_data += 1
+        elif hints.target is not None and name_key(cell) == name_key(hints.target):
+            return True
+        elif not body or (typed > 0.5 and (cell.lower() not in TRUTH or any(map(is_value, below[:50])))):
+            as_names += 1
+        elif below and 2 * len(set(below)) <= len(below):
+            as_names += 0.5
+    if _is_scale(first) and 2 * sum(map(_is_scale, body[:20])) < len(body[:20]):
+        return True if as_names >= 1 else None
+    if as_names >= max(1, as_data) or (as_names and not as_data):
+        return True
+    return False if as_data and as_names < 1 else None
+
+
+def _is_scale(row: Row) -> bool:
+    """Whether a row's numbers could be names: years, wavelengths, or the 0, 1, 2 that pandas writes."""
+    numbers = [number for number in map(number_in, row) if number is not None]
+    if numbers and all(number == int(number) and 1900 <= number <= 2100 for number in numbers):
+        return True
+    counted = numbers in (list(range(len(numbers))), list(range(1, len(numbers) + 1)))
+    return (counted and len(numbers) > 1) or (len(numbers) > 5 and all(a < b for a, b in pairwise(numbers)))

@@ -1,0 +1,228 @@
+"""Delimited text. Arrow parses the chunks that are regular, and `csv` the others."""
+
+import csv
+import io
+import re
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from copy import copy
+from itertools import chain, islice
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from bitstore.errors import TableError
+from bitstore.tables.cells import flags, quote
+from bitstore.tables.inference.dialect import SPACES, guess_separator, split_rows
+from bitstore.tables.inference.heading import SAMPLE_ROWS, Hints, Row, read_heading, usual_width
+from bitstore.tables.inference.totals import TotalsGuard
+from bitstore.tables.limits import MAX_CELL, check_width
+from bitstore.tables.readers.base import PYTHON_CELLS, Batch, Source, batch_rows
+from bitstore.tables.readers.streams import CHUNK, Lines, open_lines
+
+_SAMPLE = 2**20
+
+
+class Delimited(Source):
+    typed = portable = False
+    spooled = True
+    separator: str
+
+    def __init__(self, path: Path, hints: Hints) -> None:
+        self.path, self.origin, self.encoding = path, path.name, hints.options.encoding
+        self.last_line = sys.maxsize
+        if hints.options.skip_footer:
+            with open_lines(path, self.encoding) as lines:
+                self.last_line = lines.last_before(hints.options.skip_footer)
+        with open_lines(path, self.encoding, self.last_line) as lines:
+            self.n_above = lines.skip(hints.options.skip_rows or 0)
+            sample = lines.read(_SAMPLE) + "".join(islice(lines, 5))
+            self.separator = hints.options.separator or guess_separator(sample)
+            found = self._rows(sample, lines, self.n_above)
+            rows = list(
+                islice(
+                    (found_row for found_row in found if any(found_row[0])),
+                    min(SAMPLE_ROWS, 20 + PYTHON_CELLS // self._cells_a_line(sample)),
+                )
+            )
+        first_rows = [row for row, _, _ in rows]
+        check_width(max(map(len, first_rows), default=0), self.origin)
+        n_rows_above, self.least = read_heading(self, first_rows, hints)
+        if n_rows_above:
+            self.n_above = rows[n_rows_above - 1][2]
+        self.n_cells = usual_width(first_rows[n_rows_above:] or [self.names])
+        self.totals = TotalsGuard.of(self.origin, first_rows[n_rows_above:], hints)
+        # Each column of a chunk has a fixed cost, so a very wide table takes more lines at a time.
+        self.chunk = CHUNK * min(4, 1 + len(self.names) // 500)
+        size = self.chunk if len(sample) >= _SAMPLE else len(sample)
+        cells = size * sample.count(self.separator) // len(sample)
+        self.working_bytes = 16 * size + 32 * cells + 4000 * len(self.names)
+
+    def _cells_a_line(self, sample: str) -> int:
+        return 1 + sample.count(self.separator) // (1 + sample.count("\n"))
+
+    def from_line(self, line: int) -> Source:
+        rest = copy(self)
+        rest.n_above = line - 1
+        return rest
+
+    def batches(self, wanted: Sequence[int]) -> Iterator[Batch]:
+        return self.totals.watch(self._batches(sorted({0, *wanted})))
+
+    def _batches(self, wanted: Sequence[int]) -> Iterator[Batch]:
+        self.n_empty_rows = 0
+        with open_lines(self.path, self.encoding, self.last_line) as lines:
+            before = lines.skip(self.n_above)
+            while text := lines.read(self.chunk):
+                if '"' in text and text.count('"') % 2:  # Probably cut inside a quoted cell.
+                    text += _through_next_quote(lines)
+                last = lines.count
+                if len(self.names) == 1:
+                    text = _without_final_blanks(text, lines)
+                    last = before + text.count("\n")
+                    if not text:
+                        return
+                batch = self._regular(text.encode(), range(before + 1, last + 1))
+                for part in [batch] if batch else self._irregular(text, lines, before, wanted):
+                    if part.n_rows:
+                        yield part
+                before = lines.count
+
+    def _regular(self, data: bytes, numbers: range) -> Batch | None:
+        """The rows, if each has the usual width and its quotes are in the usual places."""
+        if not self.least <= self.n_cells <= len(self.names):
+            return None
+        lines = np.arange(numbers.start, numbers.stop)
+        if b'"' in data:
+            starts = None if self.separator == SPACES else _row_starts(data, self.separator)
+            if starts is None:
+                return None
+            lines = lines[starts]
+        elif self.separator == SPACES:
+            data = _single_spaced(data)
+        names = [str(position) for position in range(self.n_cells)]
+        try:
+            table = pyarrow.csv.read_csv(
+                pa.BufferReader(data),
+                pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(data) + 1),
+                pyarrow.csv.ParseOptions(
+                    delimiter=self.separator, newlines_in_values=True, ignore_empty_lines=False
+                ),
+                pyarrow.csv.ConvertOptions(
+                    column_types=dict.fromkeys(names, pa.string()),
+                    null_values=[""],
+                    strings_can_be_null=True,
+                    check_utf8=False,
+                ),
+            )
+        except pa.ArrowInvalid:
+            return None
+        if table.num_rows != len(lines) or (_has_long_line(data) and _longest_cell(table) > MAX_CELL):
+            return None
+        if len(self.names) > 1 and (empty := _empty_rows(table)).any():
+            self.n_empty_rows += int(empty.sum())
+            table, lines = table.filter(~empty), lines[~empty]
+        padding = [pa.nulls(table.num_rows, pa.string())] * (len(self.names) - self.n_cells)
+        return Batch(table.num_rows, dict(enumerate(table.columns + padding)), lines=lines)
+
+    def _irregular(
+        self, text: str, more: Iterable[str], before: int, wanted: Sequence[int]
+    ) -> Iterator[Batch]:
+        width, found = len(self.names), self._rows(text, more, before)
+        while chunk := list(islice(found, batch_rows(width, PYTHON_CELLS))):
+            rows, numbers = [], []
+            for row, line, _ in chunk:
+                if not any(row) and width > 1:
+                    self.n_empty_rows += 1
+                    continue
+                if 0 < len(row) < self.least or any(row[width:]):
+                    raise TableError(
+                        f"Line {line:,} of {self.origin} has {len(row)} cell(s) where the table has {width}: "
+                        f"{quote(self.separator.join(row))}. Mend or remove that line; if the table is "
+                        "laid out otherwise, use --separator, --skip-rows or --skip-footer."
+                    )
+                rows.append(row + [""] * (width - len(row)))
+                numbers.append(line)
+            columns = {j: pa.array([row[j] or None for row in rows], pa.string()) for j in wanted}
+            yield Batch(len(rows), columns, lines=numbers)
+
+    def _rows(self, text: str, more: Iterable[str], before: int) -> Iterator[tuple[Row, int, int]]:
+        """The rows that start in `text`, each with its first and last line. The last may run into `more`."""
+        stop = before + text.count("\n") + (not text.endswith("\n"))
+        try:
+            for row, lines in split_rows(chain(io.StringIO(text), more), self.separator):
+                if (len(lines) > 1 or before + 1 == stop) and not self._quotes_close("".join(lines)):
+                    raise csv.Error
+                yield row, before + 1, before + len(lines)
+                before += len(lines)
+                if before >= stop:
+                    return
+        except csv.Error:
+            raise TableError(
+                f"Line {before + 1:,} of {self.origin} opens a quote that is not closed, or has a cell past "
+                f'the limit of {MAX_CELL:,} characters. Mend that line: inside quotes, " is written "".'
+            ) from None
+
+    def _quotes_close(self, row: str) -> bool:
+        between = r" \t" if self.separator == SPACES else re.escape(self.separator)
+        cell = rf'(?> *"(?:[^"]++|"")*+"(?:[^{between}\n"]*+)|(?! *")[^{between}\n]*+)'
+        return '"' not in row or bool(re.fullmatch(rf"{cell}(?:[{between}]{cell})*+\n?", row))
+
+
+def _through_next_quote(lines: Lines) -> str:
+    text = ""
+    while len(text) < MAX_CELL and (line := lines.read(0)):
+        text += line
+        if line.count('"') % 2:
+            break
+    return text
+
+
+def _without_final_blanks(text: str, lines: Lines) -> str:
+    """In a table of one column an empty line is a missing cell, unless only empty lines follow."""
+    more = [text[text.rfind("\n", 0, -1) + 1 :]]
+    while more[-1].isspace():
+        more.append(lines.read(0))
+    text = (text + "".join(more[1:])).rstrip()
+    return text and text + "\n"
+
+
+def _row_starts(data: bytes, separator: str) -> np.ndarray | None:
+    """Which lines start a row; None unless quotes only surround whole cells, or are doubled inside them."""
+    codes = np.frombuffer(b"\n" + data.removesuffix(b"\n") + b"\n", np.uint8)
+    quotes, is_border = np.flatnonzero(codes == ord('"')), np.zeros(256, bool)
+    is_border[[ord(separator), ord("\n"), ord('"')]] = True
+    opening, closing = quotes[::2], quotes[1::2]
+    if len(quotes) % 2 or not (is_border[codes[opening - 1]].all() and is_border[codes[closing + 1]].all()):
+        return None
+    if (closing - opening).max() > MAX_CELL:
+        return None
+    return np.searchsorted(quotes, np.flatnonzero(codes == ord("\n"))[:-1]) % 2 == 0
+
+
+def _longest_cell(table: pa.Table) -> int:
+    return max(pc.max(pc.utf8_length(column)).as_py() or 0 for column in table.itercolumns())
+
+
+def _single_spaced(data: bytes) -> bytes:
+    """With one space between cells and none at the ends of lines."""
+    codes = np.frombuffer(data.replace(b"\t", b" "), np.uint8)
+    after_gap = np.concatenate([[True], (codes[:-1] == ord(" ")) | (codes[:-1] == ord("\n"))])
+    return codes[~(after_gap & (codes == ord(" ")))].tobytes().replace(b" \n", b"\n").removesuffix(b" ")
+
+
+def _has_long_line(data: bytes) -> bool:
+    step = MAX_CELL // 2
+    return any(data.find(b"\n", start, start + step) < 0 for start in range(0, len(data) - step, step))
+
+
+def _empty_rows(table: pa.Table) -> np.ndarray:
+    empty = np.ones(table.num_rows, bool)
+    for column in table.itercolumns():
+        empty &= flags(pc.utf8_is_space(column.chunk(0)).fill_null(True))
+        if not empty.any():
+            break
+    return empty

@@ -1,0 +1,61 @@
+"""Parsed columns set aside in a temporary file that has no name, and so goes when the process does."""
+
+import shutil
+import tempfile
+import threading
+import weakref
+from collections.abc import Iterator, Mapping, Sequence
+
+import pyarrow as pa
+
+from bitstore.runtime.scratch import scratch_folder
+from bitstore.tables.readers.base import Batch, Source
+
+Ticket = tuple[int, int]
+"""Where some columns lie in the spool."""
+
+_IN_MEMORY = 2**22
+
+
+class Spool:
+    def __init__(self) -> None:
+        self.file = tempfile.SpooledTemporaryFile(_IN_MEMORY, buffering=0, dir=scratch_folder())  # noqa: SIM115
+        self.close = weakref.finalize(self, self.file.close)
+        self.lock = threading.Lock()
+        self.size = 0
+
+    def put(self, columns: Mapping[int, pa.Array]) -> Ticket:
+        """Raises OSError rather than take more than a third of the free space."""
+        rows, sink = pa.record_batch({str(j): cells for j, cells in columns.items()}), pa.BufferOutputStream()
+        with pa.ipc.new_stream(sink, rows.schema) as writer:
+            writer.write_batch(rows)
+        data, start = sink.getvalue(), self.size
+        self.size += len(data)
+        crowded = self.size > _IN_MEMORY and 2 * self.size > shutil.disk_usage(scratch_folder()).free
+        self.file.seek(start)
+        if crowded or self.file.write(data) != len(data):
+            raise OSError(f"too little space in {scratch_folder()}; set TMPDIR to a larger folder")
+        return start, len(data)
+
+    def get(self, ticket: Ticket) -> dict[int, pa.Array]:
+        with self.lock:
+            self.file.seek(ticket[0])
+            data = self.file.read(ticket[1])
+        rows = pa.ipc.open_stream(data).read_next_batch()
+        return dict(zip(map(int, rows.schema.names), rows.columns, strict=True))
+
+
+class Replay(Source):
+    """The batches of a source that is slow to parse, as the scan left them."""
+
+    portable = False
+
+    def __init__(self, spool: Spool, origin: str) -> None:
+        self.spool, self.origin = spool, origin
+        self.tickets: list[tuple[int, Ticket]] = []
+
+    def add(self, n_rows: int, columns: Mapping[int, pa.Array]) -> None:
+        self.tickets.append((n_rows, self.spool.put(columns)))
+
+    def batches(self, wanted: Sequence[int]) -> Iterator[Batch]:
+        return (Batch(n_rows, self.spool.get(ticket)) for n_rows, ticket in self.tickets)

@@ -1,0 +1,1 @@
+"""The learners' accuracy beside that of their peers."""

@@ -1,0 +1,1 @@
+"""Durability under kills and damage, and peak memory under a budget."""

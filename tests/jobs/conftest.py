@@ -1,1 +1,0 @@
-from tests.store.conftest import path, small_chunks  # noqa: F401

@@ -1,0 +1,180 @@
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import bitstore
+from bitstore import LayerMismatchError, StoreError, TableError
+from bitstore.store.backends.files import Folder
+from bitstore.store.format.writer import writing
+from tests.store import kit
+
+
+def test_append_adds_rows_and_classes_and_computes_only_those(path):
+    tables = [kit.frame(), kit.frame(1, 1, ["maybe"]), kit.frame(45, 2, ["yes", "always"])]
+    layer = kit.build(tables[0], path).layer
+    with kit.counting_bits() as counts:
+        for table in tables[1:]:
+            store = bitstore.append(path, table[table.columns[::-1]])
+    assert sum(counts) == 46 * 200
+    assert kit.contents(store) == kit.expected(layer, tables)
+    assert store.target_info.labels == ("always", "maybe", "no", "yes")
+
+
+def test_a_second_class_can_follow_the_first(path):
+    kit.build(kit.frame(classes=["a"]), path)
+    assert bitstore.append(path, kit.frame(5, 1, ["b"])).target_info.labels == ("a", "b")
+
+
+def test_a_respelled_label_is_no_new_class(path):
+    kit.build(kit.frame(), path)
+    with pytest.raises(TableError, match="resemble 'yes'"):
+        bitstore.append(path, kit.frame(5, 1, ["yes."]))
+
+
+def test_arrays_are_appended_and_widened_with_their_labels_apart(path):
+    X, y = np.random.default_rng(0).normal(size=(60, 3)), np.arange(60) / 7
+    bitstore.build(X[:41], path, y[:41], nodes=70, kind="dense")
+    bitstore.append(path, X[41:], y[41:])
+    store = bitstore.widen(path, [X[:41], X[41:]], 200)
+    assert np.array_equal(store.target, y)
+    assert np.array_equal(store.bits.words(), store.layer.transform(X).words())
+
+
+def test_the_same_file_twice_is_refused_unless_the_user_insists(path, tmp_path):
+    files = [kit.csv(tmp_path / f"{seed}.csv", kit.frame(20, seed)) for seed in range(3)]
+    kit.build(files[:2], path)
+    renamed = files[1].rename(tmp_path / "renamed.csv")
+    for again in (renamed, [files[2], files[2]]):
+        with pytest.raises(StoreError, match="--again"):
+            bitstore.append(path, again)
+    assert bitstore.append(path, renamed, again=True).n_rows == 60
+    store = bitstore.widen(path, [renamed, files[0]], 300)
+    assert kit.contents(store) == kit.expected(store.layer, [kit.frame(20, seed) for seed in (0, 1, 1)])
+
+
+@pytest.mark.parametrize("column", ["a", "y", "name"])
+def test_rows_that_lack_a_column_are_refused(path, column):
+    kit.build(kit.frame(), path)
+    before = kit.snapshot(path)
+    with pytest.raises(TableError, match=f"'{column}'"):
+        bitstore.append(path, kit.frame(5, 1).drop(columns=column))
+    assert kit.snapshot(path) == before
+
+
+@pytest.mark.parametrize("kind", ["pairs", "dense"])
+@pytest.mark.parametrize(("narrow", "wide"), [(1, 2), (63, 64), (64, 65), (100, 128), (128, 129), (130, 700)])
+def test_widening_equals_building_that_wide_at_first(path, tmp_path, kind, narrow, wide):
+    tables, direct = [kit.frame(), kit.frame(21, 1, ["maybe"])], tmp_path / "direct"
+    for location, nodes in ((path, narrow), (direct, wide)):
+        kit.build(tables[0], location, nodes=nodes, kind=kind)
+        bitstore.append(location, tables[1])
+    with kit.counting_bits() as counts:
+        bitstore.widen(path, tables[::-1], wide)
+    assert sum(counts) == 71 * (wide - narrow // 64 * 64)
+    one, other = (
+        {key: data for key, data in kit.snapshot(location).items() if "checksums" not in key}
+        for location in (path, direct)
+    )
+    assert one == other
+
+
+def test_widen_reads_each_file_as_it_was_read_before(path, tmp_path):
+    first, second = tmp_path / "first.csv", tmp_path / "second.csv"
+    first.write_text("title\n" + kit.frame().to_csv(index=False, sep=";", decimal=","))
+    kit.csv(second, kit.frame(9, 1).rename(columns={"y": "label"}))
+    kit.build(first, path, kind="dense", skip_rows=1, drop="b")
+    bitstore.append(path, second, "label")
+    store = bitstore.widen(path, tmp_path / "*.csv", 300)
+    assert kit.contents(store) == kit.expected(store.layer, [kit.frame(), kit.frame(9, 1)])
+
+
+def test_widen_refuses_other_or_too_few_files_and_fewer_nodes(path):
+    tables = [kit.frame(), kit.frame(5, 1)]
+    kit.build(tables[0], path)
+    bitstore.append(path, tables[1])
+    before = kit.snapshot(path)
+    for sources, nodes, words in (
+        ([tables[0], kit.frame(5, 2)], 300, "not among the store's sources"),
+        (tables[0], 300, "append number 1"),
+        (tables, 199, "200 nodes already"),
+    ):
+        with pytest.raises(StoreError, match=words):
+            bitstore.widen(path, sources, nodes)
+    assert bitstore.widen(path, tables, 200).n_nodes == 200
+    assert kit.snapshot(path) == before
+
+
+def test_a_borrowed_dense_layer_widens_from_its_lender(path, tmp_path):
+    test = kit.frame(20, 1)
+    kit.build(kit.frame(), tmp_path / "training", kind="dense")
+    kit.build(test, path, like=tmp_path / "training")
+    stranger = kit.build(test, tmp_path / "stranger", nodes=300, kind="dense")
+    for like in (None, tmp_path / "training", stranger):
+        with pytest.raises(LayerMismatchError, match="--like"):
+            bitstore.widen(path, test, 300, like=like)
+    training = bitstore.widen(tmp_path / "training", kit.frame(), 400)
+    store = bitstore.widen(path, test, 300, like=training)
+    assert kit.contents(store) == kit.expected(training.layer.prefix(300), [test])
+
+
+@pytest.mark.parametrize("kind", ["pairs", "dense"])
+def test_older_readers_and_models_keep_working(path, kind):
+    whole = kit.contents(kit.build(kit.frame(), path, nodes=100, kind=kind))
+    old = bitstore.open(path)
+    model = bitstore.KernelClassifier().fit(bitstore.open(path).bits, old.target)
+    chances = model.predict_proba(kit.frame())
+    bitstore.append(path, kit.frame(30, 1, ["maybe"]))
+    new = bitstore.widen(path, [kit.frame(), kit.frame(30, 1, ["maybe"])], 700)
+    assert kit.contents(old) == whole
+    assert np.array_equal(model.predict_proba(new.bits[:50]), chances)
+
+
+def test_a_reader_of_a_replaced_store_gets_an_error_and_no_new_bits(path):
+    bits = kit.build(kit.frame(), path).bits
+    kit.build(kit.frame(seed=1), path, overwrite=True)
+    with pytest.raises(StoreError, match="another place, store or version"):
+        bits.words()
+
+
+def test_growing_does_not_bless_a_damaged_edge(path):
+    kit.build(kit.frame(), path)
+    (path / "bits/c/3/1").write_bytes((path / "bits/c/2/1").read_bytes())
+    for job in (
+        lambda: bitstore.append(path, kit.frame(5, 1)),
+        lambda: bitstore.widen(path, kit.frame(), 300),
+    ):
+        with pytest.raises(StoreError, match="bits/c/3/1"):
+            job()
+    assert bitstore.verify(path, kit.frame()).ok
+    assert bitstore.open(path).bits.shape == (50, 200)
+
+
+def test_committed_bits_are_not_overwritten_by_different_ones(path, monkeypatch):
+    whole, encode = kit.contents(kit.build(kit.frame(), path)), bitstore.Layer.encode
+    monkeypatch.setattr(bitstore.Layer, "encode", lambda *arguments: ~encode(*arguments))
+    with pytest.raises(StoreError, match="came out differently"):
+        bitstore.widen(path, kit.frame(), 300)
+    assert kit.contents(path) == whole
+
+
+def test_a_second_writer_is_refused_until_the_first_is_dead(path):
+    whole = kit.contents(kit.build(kit.frame(), path))
+    hold = "import filelock, sys\nwith filelock.FileLock(sys.argv[1]): print(flush=True); input()"
+    command = [sys.executable, "-c", hold, path / "ledger/lock"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
+        holder.stdout.readline()
+        with pytest.raises(StoreError, match="Another process is writing"):
+            bitstore.append(path, kit.frame(5, 1))
+        assert kit.contents(path) == whole
+        holder.kill()
+    assert bitstore.append(path, kit.frame(5, 1)).n_rows == 55
+
+
+def test_the_workers_of_an_earlier_writer_cannot_write(path):
+    kit.build(kit.frame(), path)
+    with writing(earlier := Folder(path)), pytest.raises(StoreError, match="Another process"):
+        bitstore.append(path, kit.frame(5, 1))
+    with writing(Folder(path)), pytest.raises(StoreError, match="worker cannot see it"):
+        earlier.write("bits/c/0/0", b"late")

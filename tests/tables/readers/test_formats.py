@@ -1,0 +1,292 @@
+import bz2
+import gzip
+import json
+import lzma
+import pickle
+import zipfile
+
+import dask.array as da
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+import scipy.sparse
+from sklearn.datasets import dump_svmlight_file
+
+from bitstore import TableError
+from bitstore.tables import Block, fingerprint, open_table
+from bitstore.tables.readers import parquet, spool
+
+
+def zipped(frame, path):
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("shop.csv", frame.to_csv(index=False))
+
+
+def compressed(compress):
+    return lambda frame, path: path.write_bytes(compress(frame.to_csv(index=False).encode()))
+
+
+def workbook(frame, path):
+    with path.open("wb") as file, pd.ExcelWriter(file, engine="openpyxl") as book:
+        pd.DataFrame({"About this file": ["Sales"]}).to_excel(book, sheet_name="notes", index=False)
+        frame.to_excel(book, sheet_name="data", index=False, startrow=2, startcol=1)
+
+
+WRITERS = {
+    "csv": lambda frame, path: frame.to_csv(path, index=False),
+    "csv with pandas' index": lambda frame, path: frame.to_csv(path),
+    "gzip": compressed(gzip.compress),
+    "bzip2": compressed(bz2.compress),
+    "xz": compressed(lzma.compress),
+    "zstd": compressed(lambda data: pa.compress(data, "zstd", asbytes=True)),
+    "zip": zipped,
+    "parquet": lambda frame, path: frame.set_axis(frame.index * 3 % 7).to_parquet(path, row_group_size=25),
+    "excel": workbook,
+    "json lines": lambda frame, path: frame.to_json(path, orient="records", lines=True, date_format="iso"),
+}
+
+OBJECTS = {
+    "nullable": pd.DataFrame.convert_dtypes,
+    "arrow-backed": lambda frame: frame.convert_dtypes(dtype_backend="pyarrow"),
+    "objects": lambda frame: frame.astype(object),
+    "categorical": lambda frame: frame.astype({"city": "category", "target": "category"}),
+    "arrow": pa.Table.from_pandas,
+    "polars": pl.from_pandas,
+    "lazy polars": lambda frame: pl.from_pandas(frame).lazy(),
+    "polars categorical": lambda frame: pl.from_pandas(frame).cast({"city": pl.Categorical}),
+    "dask": lambda frame: dd.from_pandas(frame, npartitions=4),
+    "records": lambda frame: frame.to_dict("records"),
+    "dict": lambda frame: frame.to_dict("list"),
+}
+
+
+@pytest.mark.parametrize("form", WRITERS)
+def test_every_file_format_gives_the_same_blocks(form, shop, read, tmp_path, small_batches):
+    WRITERS[form](shop, path := tmp_path / "no_extension")
+    read(path, "target").assert_same(read(shop, "target"))
+
+
+@pytest.mark.parametrize("form", OBJECTS)
+def test_every_frame_gives_the_same_blocks(form, shop, read, small_batches):
+    read(OBJECTS[form](shop), "target").assert_same(read(shop, "target"))
+
+
+def test_blocks_hold_the_frames_values(shop, read):
+    got = read(shop, "target")
+    seconds = (shop["day"] - pd.Timestamp(0)).dt.total_seconds()
+    np.testing.assert_array_equal(got.numbers, np.c_[seconds, shop[["amount", "count", "rate"]]])
+    assert [got.table.schema.columns[3].levels[code] for code in got.codes[:, 0]] == list(shop["city"])
+    assert list(got.codes[:, 1]) == list(shop["member"])
+    assert got.labels == list(shop["target"])
+
+
+def test_lists_and_object_arrays_with_labels_apart(shop, read):
+    features = shop.drop(columns="target")
+    for rows in (features.to_numpy(), features.to_numpy().tolist()):
+        read(rows, shop["target"].to_numpy()).assert_same(read(shop, "target"))
+
+
+@pytest.mark.parametrize("dtype", ["f2", "f4", ">f8", "i1", "u8"])
+def test_arrays_in_every_form(dtype, read, tmp_path, small_batches):
+    array = np.random.default_rng(0).integers(0, 3, (100, 5)).astype(dtype)
+    np.save(tmp_path / "c.npy", array)
+    np.save(tmp_path / "f.npy", np.asfortranarray(array))
+    sparse = scipy.sparse.coo_matrix(array.astype(float))
+    for source in (array, tmp_path / "c.npy", tmp_path / "f.npy", da.from_array(array, (30, 2)), sparse):
+        got = read(source, 5)
+        np.testing.assert_array_equal(got.numbers, array[:, :4].astype(float), strict=True)
+        assert got.labels == list(array[:, 4])
+
+
+def test_sparse_stays_sparse_and_is_not_changed(read):
+    matrix = scipy.sparse.csr_array(([1.0, 2.0, -0.0], [7, 7, 3], [0, 2, 3]), shape=(2, 150_000))
+    block = next(open_table(matrix).blocks(5))
+    assert (block.numbers.nnz, block.numbers[0, 7], matrix.nnz) == (1, 3.0, 3)
+
+
+def test_npy_never_unpickles(tmp_path):
+    np.save(tmp_path / "objects.npy", np.array([[{}, 1]], object))
+    with pytest.raises(TableError, match="Python objects"):
+        open_table(tmp_path / "objects.npy")
+
+
+@pytest.mark.parametrize("zero_based", [False, True])
+def test_libsvm_keeps_its_width_and_origin_at_prediction(zero_based, read, tmp_path, small_batches):
+    rows = np.random.default_rng(0).integers(0, 3, (60, 6)) / 4
+    rows[0, [0, -1]] = 0
+    for name, n_rows in (("train", 60), ("one", 1)):
+        labels = np.arange(n_rows) % 2
+        dump_svmlight_file(rows[:n_rows], labels, str(tmp_path / name), zero_based=zero_based, comment="hi")
+    train = read(tmp_path / "train")
+    assert scipy.sparse.issparse(train.block.numbers) and train.target.labels == (0, 1)
+    np.testing.assert_array_equal(train.numbers, rows)
+    np.testing.assert_array_equal(read(tmp_path / "one", like=train).numbers, rows[:1])
+
+
+def test_libsvm_labels_extra_indices_and_bad_lines(read, file):
+    train = read(file("+1 1:0.5 3:2 \n-1 2:1\n+1\n"))
+    assert train.labels == ["+1", "-1", "+1"]
+    test = read(file("1 2:4 9:1\n"), like=train, like_target=train.target)
+    assert (test.numbers.tolist(), test.labels) == ([[0, 4, 0]], ["+1"]) and "ignored" in test.notes
+    with pytest.raises(TableError, match="Line 4 of"):
+        read(file("1 1:1\n1 2:1\n0 1:1\n1 3:1 2:1\n0 1:2\n"))
+
+
+ARFF = """% comment
+@RELATION r
+@attribute\t'a b' integer
+@attribute grade {1, 2, 'x y'}
+@attribute day date "yyyy-MM-dd"
+@attribute class {+,-}
+@data
+1.5,1,1970-01-02,+
+% another
+?,'x y',?,-
+{0 4, 1 2, 2 1970-01-01}
+"""
+
+
+def test_arff(read, file):
+    got = read(file(ARFF), "class")
+    np.testing.assert_array_equal(got.numbers, [[1.5, 86400], [np.nan, np.nan], [4, 0]])
+    assert got.codes[:, 0].tolist() == [0, 2, 1] and got.labels == ["+", "-", "+"]
+    with pytest.raises(TableError, match="Line 12 of"):
+        read(file(ARFF + "1,1\n"))
+
+
+def test_json_lines_with_absent_and_nested_keys(read, file):
+    got = read(file('{"a": 0.1}\n\n{"b": {"c": 2}, "a": null}\n'))
+    assert list(got.kinds) == ["a", "b.c"]
+    np.testing.assert_array_equal(got.numbers, [[0.1, np.nan], [np.nan, 2]])
+    with pytest.raises(TableError, match="Line 2 of"):
+        read(file('{"a": 1}\n{"a": '))
+    with pytest.raises(TableError, match="--drop 'v'"):
+        read(file('{"a": 1, "v": [1, 2]}\n'))
+
+
+def test_json_lines_with_comments(read, file):
+    assert read(file('// exported, today\n# more\n{"a": 0.5}\n  // and\n{"a": 2}\n')).numbers.tolist() == [
+        [0.5],
+        [2],
+    ]
+    with pytest.raises(TableError, match=r"Line 1 of .* not one whole JSON object"):
+        read(file('Export\n{"a": 0.5, "b": 1}\n{"a": 2, "b": 3}\n'))
+    assert read(file('note\ta\n{"k": 1}\t0.5\n{"k": 2}\t2\n')).numbers.tolist() == [[0.5], [2]]
+
+
+def test_a_sheet_with_units_and_totals(read, tmp_path):
+    rows = [["", "kg", "m"], ["x", 1.5, 2], ["y", 2.5, 7], ["x", 0.5, 3], [None] * 3, ["Total", 4.5, 12]]
+    pd.DataFrame(rows, columns=["k", "a", "b"]).to_excel(path := tmp_path / "t.xlsx", index=False)
+    with pytest.raises(TableError, match="'kg', 'm'"):
+        read(path)
+    with pytest.raises(TableError, match=r"line 7\) .*--skip-footer"):
+        read(path, units=True)
+    assert read(path, units=True, skip_footer=1).numbers.tolist() == [[1.5, 2], [2.5, 7], [0.5, 3]]
+
+
+def test_sheets_by_name_and_position(shop, read, tmp_path):
+    workbook(shop, path := tmp_path / "shop.xlsx")
+    assert read(path, sheet="DATA").table.n_rows == read(path, sheet=2).table.n_rows == len(shop)
+    with pytest.raises(TableError, match="'notes', 'data'"):
+        read(path, sheet="other")
+    shop.loc[4, "count"], shop["rate"] = 0, [0.5] * 4 + ["oops"] + [0.5] * 85
+    workbook(shop, path)
+    with pytest.raises(TableError, match=r"'oops' in row 5 \(line 8 "):
+        read(path)
+
+
+def test_several_files_match_by_name(shop, read, tmp_path):
+    shop[:40].to_csv(tmp_path / "part2.csv", index=False)
+    shop[40:41].iloc[:, ::-1].rename(columns=str.upper).to_csv(tmp_path / "part10.csv", index=False, sep=";")
+    shop[:0].to_csv(tmp_path / "part11.csv", index=False)
+    shop[41:].to_parquet(tmp_path / "part12.parquet")
+    read(tmp_path / "part*", "target").assert_same(read(shop, "target"))
+    shop.drop(columns="rate").to_csv(tmp_path / "part13.csv", index=False)
+    with pytest.raises(TableError, match=r"part13\.csv .* lacks 'rate'"):
+        read(tmp_path / "part*")
+
+
+@pytest.mark.parametrize("form", ["gzip", "bzip2", "xz", "zstd", "zip", "parquet", "excel"])
+def test_a_cut_off_file_is_refused(form, shop, tmp_path):
+    WRITERS[form](shop, path := tmp_path / "cut")
+    path.write_bytes(path.read_bytes()[:-40])
+    with pytest.raises(TableError, match="cut is cut off"):
+        open_table(path)
+
+
+def test_what_is_not_a_table(file, tmp_path):
+    for source, message in (
+        (tmp_path / "absent.csv", "no file"),
+        (tmp_path, "folder"),
+        (file("", "empty"), "is empty"),
+        (file("a,b\n", "header"), "no rows"),
+        (file(bytes(range(1, 256)) * 9, "binary"), "not in a format"),
+        (pd.DataFrame({"a": []}), "no rows"),
+        (np.zeros((3, 0)), "No column"),
+        (np.zeros(3), "Reshape"),
+        ([[1, 2], [3]], "different lengths"),
+        (np.zeros((1, 100_001)), "limit is 100,000"),
+    ):
+        with pytest.raises(TableError, match=message):
+            open_table(source)
+
+
+def test_wide_row_groups_are_staged_in_strips(shop, read, tmp_path, monkeypatch):
+    monkeypatch.setattr(parquet, "_COLUMN_BYTES", 100)
+    monkeypatch.setattr(parquet, "_MOST_PAGE_BYTES", 300)
+    monkeypatch.setattr(parquet, "batch_rows", lambda *_: 16)
+    shop.to_parquet(tmp_path / "shop.parquet")
+    read(tmp_path / "shop.parquet", "target").assert_same(read(shop, "target"))
+
+
+def test_text_is_parsed_again_when_the_spool_has_no_room(shop, read, file, monkeypatch, small_batches):
+    monkeypatch.setattr(spool, "_IN_MEMORY", 3000)
+    monkeypatch.setattr(spool.shutil, "disk_usage", lambda _: type("Usage", (), {"free": 0}))
+    got = read(path := file(shop.to_csv(index=False)), "target")
+    got.assert_same(read(shop, "target"))
+    path.write_text(shop[:50].to_csv(index=False))
+    with pytest.raises(TableError, match="changed"):
+        list(got.table.blocks(10))
+
+
+@pytest.mark.parametrize("max_rows", [1, 7, 90])
+def test_blocks_and_parts_cover_the_rows(max_rows, shop, read, small_batches):
+    whole = read(shop.drop(columns="target"), shop["target"])
+    blocks = list(whole.table.blocks(max_rows))
+    assert [(b.start, len(b)) for b in blocks] == [(i, min(max_rows, 90 - i)) for i in range(0, 90, max_rows)]
+    parts = pickle.loads(pickle.dumps(whole.table.parts()))
+    assert len(parts) > 1
+    for joined in (Block.join(blocks), Block.join([b for part in parts for b in part.blocks(max_rows)])):
+        for field in ("numbers", "codes", "target"):
+            np.testing.assert_array_equal(getattr(joined, field), getattr(whole.block, field))
+
+
+@pytest.mark.parametrize("start", [0, 1, 44, 89])
+def test_a_settled_table_resumes_without_a_scan(start, shop, read, file, small_batches, monkeypatch):
+    shop["city"] = shop["city"].str.replace(" ", "\n")
+    whole = read(path := file(shop.to_csv(index=False, sep=";", decimal=",")), "target")
+    monkeypatch.delattr("bitstore.tables.scanning.Scan.run")
+    record = json.loads(json.dumps(whole.table.settled()))
+    table = open_table(path, target="target", settled=record)
+    (rest,) = table.blocks(100, start)
+    assert rest.start == start and table.describe() == whole.table.describe()
+    for field in ("numbers", "codes", "target"):
+        np.testing.assert_array_equal(getattr(rest, field), getattr(whole.block, field)[start:])
+    with pytest.raises(TableError, match="damaged"):
+        open_table(path, target="target", settled=record | {"label_codes": {"good": 9}})
+
+
+def test_fingerprints_follow_content_alone(shop, file):
+    assert (
+        fingerprint(file("a,b\n1,2", "x"))
+        == fingerprint(file("a,b\n1,2", "y"))
+        != fingerprint(file("a,b\n1,3"))
+    )
+    assert fingerprint(dd.from_pandas(shop, 2)) == fingerprint(dd.from_pandas(shop, 5))
+    assert fingerprint(shop) == fingerprint(shop.copy())
+    changed = [shop.assign(**{name: shop[name].to_numpy()[::-1]}) for name in shop]
+    assert len(set(map(fingerprint, [shop, shop.rename(columns=str.upper), *changed]))) == 9
+    assert fingerprint(np.eye(2), [0, 1]) != fingerprint(np.eye(2), [1, 0])
