@@ -2,13 +2,29 @@
 
 import functools
 import inspect
+import re
 from collections.abc import Callable, Iterable
 from contextlib import nullcontext
+from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
-StoreArgument = Annotated[str, Argument(metavar="STORE", help="A store: a folder, a .zip or s3://.")]
+from bitstore.errors import BitstoreError
+
+
+def must_exist(given: Any) -> Any:
+    """A callback that refuses a mistyped local path at once, before the heavy libraries are loaded."""
+    for name in given if isinstance(given, list) else [given] if given else []:
+        is_plain = name != "-" and not name.startswith("~") and not re.search(r":/|[*?[]", name)
+        if is_plain and not Path(name).exists():
+            raise BitstoreError(f"There is no file or folder {name}. Check the path.")
+    return given
+
+
+StoreArgument = Annotated[
+    str, Argument(metavar="STORE", help="A store: a folder, a .zip file or a URL.", callback=must_exist)
+]
 Nodes = Annotated[int | None, Option(min=1, help="Use only the first N nodes.", metavar="N")]
 Output = Annotated[
     str | None, Option("--output", "-o", metavar="OUT", help="A .csv or .parquet file.  [default: stdout]")
