@@ -28,16 +28,32 @@ _FLAGS = (
     _flag("keep", list[str], "--keep", "Use this column even if it looks like an identifier.", "COL"),
     _flag("categorical", list[str], "--categorical", "Read this column as categories.", "COL"),
     _flag("numeric", list[str], "--numeric", "Read this column as numbers; words count as missing.", "COL"),
+    _flag("text", list[str], "--text", "Read this column as free text, word by word.", "COL"),
+    _flag("carry", list[str], "--carry", "Keep this column in the store, but out of the layer.", "COL"),
     _flag("task", str, "--task", "What the target is for: classification or regression.", "TASK"),
     _flag("header", bool, "--header/--no-header", "Whether the first row names the columns."),
     _flag("skip_rows", int, "--skip-rows", "Lines above the table.", "N"),
     _flag("skip_footer", int, "--skip-footer", "Rows below the table, such as totals.", "N"),
-    _flag("units", bool, "--units/--no-units", "Whether the row below the header holds units."),
+    _flag(
+        "units",
+        bool,
+        "--units/--no-units",
+        "Whether the row below the header holds units or a second header.",
+    ),
     _flag("sheet", str, "--sheet", "The workbook's sheet, by name or position from 1.", "SHEET"),
     _flag("separator", str, "--separator", "One character, or comma, semicolon, tab, bar or space.", "SEP"),
     _flag("decimal", str, "--decimal", "The decimal mark: . or ,", "MARK"),
     _flag("dayfirst", bool, "--day-first/--month-first", "How to read a date such as 01/02/2024."),
-    _flag("encoding", str, "--encoding", "For text that is not UTF-8, UTF-16 or Windows-1252.", "NAME"),
+    _flag(
+        "encoding",
+        str,
+        "--encoding",
+        "For text that is not UTF-8 and has no byte-order mark, such as cp1252.",
+        "NAME",
+    ),
+    _flag(
+        "zero_based", bool, "--zero-based/--one-based", "Whether a LIBSVM file's indices count from 0 or 1."
+    ),
 )
 
 

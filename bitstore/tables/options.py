@@ -25,7 +25,7 @@ class ReadOptions:
     skip_footer: int | None = None
     """Rows below the table, such as totals; empty ones do not count."""
     units: bool | None = None
-    """Whether the row below the header holds units."""
+    """Whether the row below the header holds units or a second header."""
     sheet: str | int | None = None
     """A workbook's sheet, by name or position from 1; by default the first that holds a table."""
     separator: str | None = None
@@ -35,9 +35,15 @@ class ReadOptions:
     """The decimal mark, "." or ","."""
     dayfirst: bool | None = None
     """Whether 01/02/2024 is the first of February."""
+    zero_based: bool | None = None
+    """Whether the indices of a LIBSVM file count from 0."""
     categorical: Sequence[ColumnRef] = ()
     numeric: Sequence[ColumnRef] = ()
     """Columns to read as numbers or dates; words in them count as missing."""
+    text: Sequence[ColumnRef] = ()
+    """Columns to read as free text, whose words feed the layer."""
+    carry: Sequence[ColumnRef] = ()
+    """Columns that a store keeps although they feed no node, such as a second target."""
     drop: Sequence[ColumnRef] = ()
     keep: Sequence[ColumnRef] = ()
     """Columns that feed the layer even if they look like identifiers, or are the `id`."""
@@ -58,7 +64,7 @@ class ReadOptions:
         return cls(**reading)
 
     def __post_init__(self) -> None:
-        for name in ("categorical", "numeric", "drop", "keep"):
+        for name in ("categorical", "numeric", "text", "carry", "drop", "keep"):
             given = getattr(self, name)
             several = isinstance(given, Iterable) and not isinstance(given, str)
             object.__setattr__(self, name, tuple(given) if several else () if given is None else (given,))
