@@ -4,74 +4,42 @@ import ctypes
 import math
 import sys
 from dataclasses import dataclass, replace
-from functools import cache
-from pathlib import Path
 
 import psutil
-from dask.utils import parse_bytes
 
-from bitstore.errors import BudgetError
 from bitstore.runtime.parallel import worker_count
+from bitstore.runtime.shortfall import Shortfall, report
+from bitstore.runtime.sizes import Memory, format_size, parse_size
 
-Memory = int | str | None
-"""Bytes, a size such as "1GB" (10⁹ bytes), or None for half of what is available."""
+__all__ = ["Memory", "Plan", "format_size"]
 
-# The interpreter, the libraries and Numba's compiler on a first run.
 BASELINE = 330_000_000
-# Allocators keep freed pages for a while, so only this share of the rest is handed out.
+"""The interpreter and the libraries, with the kernels loaded."""
+COMPILER = 120_000_000
+"""What compiling the kernels on a first run, or drawing a plot, adds to the baseline."""
 USABLE_SHARE = 0.85
+"""Allocators keep freed pages for a while, so at most this share of the rest is handed out."""
 
-_CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 # glibc keeps freed pages, hundreds of megabytes of them, until it is asked for them.
 _trim = getattr(ctypes.CDLL(None), "malloc_trim", None) if sys.platform == "linux" else None
-_settled = 0
-
-
-def parse_size(memory: Memory) -> int:
-    """The budget in bytes."""
-    if memory is None:
-        return _available() // 2
-    try:
-        size = parse_bytes(memory)
-    except (ValueError, AttributeError, OverflowError):
-        size = 0
-    if size <= 0:
-        raise BudgetError(f"{memory!r} is not an amount of memory. Write it like 1GB or 750MB.")
-    return size
-
-
-def format_size(size: float) -> str:
-    for unit, scale in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
-        if size >= scale:
-            return f"{size / scale:,.1f} {unit}"
-    return f"{size:.0f} B"
-
-
-def _available() -> int:
-    return min([psutil.virtual_memory().available, *_container_limits(_CGROUP_LIMITS)])
-
-
-@cache
-def _container_limits(files: tuple[str, ...]) -> list[int]:
-    limits = [path.read_text().strip() for path in map(Path, files) if path.is_file()]
-    return [int(limit) for limit in limits if limit.isdigit()]
+_resident_after_trim = 0
 
 
 def _crowding() -> int:
     """What the process holds beyond the baseline, without the pages that earlier jobs have freed."""
-    global _settled
+    global _resident_after_trim
     resident = psutil.Process().memory_info().rss
-    # Only after growth, so that small jobs in a row do not wait for it.
-    if _trim and resident > max(BASELINE, _settled + 2**24):
+    # Trimming takes time, so small jobs in a row do it only once the process has grown.
+    if _trim and resident > max(BASELINE, _resident_after_trim + 2**24):
         _trim(0)
-        _settled = resident = psutil.Process().memory_info().rss
-    _settled = min(_settled, resident)
+        _resident_after_trim = resident = psutil.Process().memory_info().rss
+    _resident_after_trim = min(_resident_after_trim, resident)
     return max(0, resident - BASELINE)
 
 
 @dataclass(frozen=True)
 class Plan:
-    """A budget and what has been set aside from it. Every method is a pure formula of the fields.
+    """A budget and what has been set aside from it.
 
     Refusals follow from the budget and the job alone. Memory that the calling program holds beyond
     the baseline (`crowding`) shrinks the elastic parts: blocks and caches.
@@ -87,10 +55,16 @@ class Plan:
         # The default is a share of free memory, which already excludes what this process holds.
         return cls(parse_size(memory), worker_count(), crowding=0 if memory is None else _crowding())
 
+    @staticmethod
+    def smallest_budget(room: float) -> int:
+        """The least budget from which `room` bytes can be reserved."""
+        return BASELINE + math.ceil(max(room + COMPILER, room / USABLE_SHARE + 1))
+
     @property
     def room(self) -> int:
         """The most that `reserve` would still grant."""
-        return int((self.budget - BASELINE) * USABLE_SHARE) - self.reserved
+        rest = self.budget - BASELINE
+        return min(rest - COMPILER, int(rest * USABLE_SHARE)) - self.reserved
 
     @property
     def spare(self) -> int:
@@ -98,13 +72,9 @@ class Plan:
         return max(0, self.room - self.crowding)
 
     def reserve(self, size: float, purpose: str, way_out: str = "") -> "Plan":
-        """Set `size` bytes aside, or refuse and name the budget that would do."""
+        """Set `size` bytes aside, or refuse and name a budget that would do. See also `whole_job`."""
         if size > self.room:
-            enough = math.ceil((BASELINE + (self.reserved + size) / USABLE_SHARE) / 1e7) * 10
-            raise BudgetError(
-                f"A memory budget of {format_size(self.budget)} is too small for {purpose}. "
-                f"Use --memory {enough}MB or more{f', or {way_out}' if way_out else ''}."
-            )
+            report(Shortfall(self.smallest_budget(self.reserved + size), self.budget, purpose, way_out))
         return replace(self, reserved=self.reserved + int(size))
 
     def reserve_tasks(self, task_size: float, purpose: str, way_out: str = "") -> "Plan":

@@ -1,11 +1,14 @@
-"""All parallel work goes through `map_tasks`: Dask's threads, or its cluster when a client is active."""
+"""All parallel work goes through `map_tasks`: Dask's threads, or its cluster when a client is active.
+
+Dask is imported on first use, so that commands which compute nothing start quickly.
+"""
 
 import os
 import sys
 import warnings
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import CancelledError, Executor, Future, ThreadPoolExecutor, wait
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from contextvars import Context, ContextVar
 from functools import cache, partial
@@ -15,14 +18,9 @@ from typing import Any, TypeVar
 from uuid import uuid4
 from weakref import WeakSet
 
-import cloudpickle
-import dask
-import dask.threaded
-from dask.callbacks import Callback
-from dask.system import CPU_COUNT
-
 from bitstore.errors import BitstoreError
 from bitstore.runtime.blas import one_blas_thread
+from bitstore.runtime.shortfall import MARGIN, refuse_if_short
 
 Result = TypeVar("Result")
 
@@ -83,6 +81,9 @@ def connect(address: str) -> Iterator[None]:
 
 def worker_count() -> int:
     """Tasks that run at once: Dask's `num_workers` setting, or else the cluster's threads or our cores."""
+    import dask
+    from dask.system import CPU_COUNT
+
     if chosen := dask.config.get("num_workers", None):
         return int(chosen)
     client = _client()
@@ -99,6 +100,7 @@ def map_tasks(
     `function` must be defined at module level, and must return its result rather than write into
     `shared`, which a cluster copies. A cluster that loses a worker runs some tasks twice.
     """
+    refuse_if_short(MARGIN)  # Small steps go ahead, so that the refusal can count the ones after them.
     if _inside_task.get():  # waiting here for the other threads could leave none to do the work
         return (function(item, *shared) for item in items)
     if (client := _client()) is not None:
@@ -107,20 +109,20 @@ def map_tasks(
 
 
 @cache
-def _lasting_threads(workers: int) -> ThreadPoolExecutor:
+def _shared_threads(workers: int) -> ThreadPoolExecutor:
     """The allocator keeps freed memory for each thread, so new threads on every call would add up."""
     return ThreadPoolExecutor(workers, initializer=_inside_task.set, initargs=(True,))
 
 
 if hasattr(os, "register_at_fork"):  # a forked process has none of the threads
-    os.register_at_fork(after_in_child=_lasting_threads.cache_clear)
+    os.register_at_fork(after_in_child=_shared_threads.cache_clear)
 
 
-class _Share(Executor):
-    """One call's use of the lasting threads. No task of the call outlives it."""
+class _Submitter:
+    """Hands one call's tasks to the shared threads. After `close`, none of them is running or will start."""
 
     def __init__(self, workers: int) -> None:
-        self._max_workers = workers  # Dask reads this
+        self.workers = workers
         self.futures: WeakSet[Future[Any]] = WeakSet()
         self.lock, self.closed = Lock(), False
 
@@ -128,7 +130,7 @@ class _Share(Executor):
         with self.lock:
             if self.closed:
                 raise CancelledError
-            future = _lasting_threads(self._max_workers).submit(task, *arguments, **named)
+            future = _shared_threads(self.workers).submit(task, *arguments, **named)
             self.futures.add(future)
         return future
 
@@ -155,11 +157,14 @@ def _in_this_process(
 def _on_threads(
     function: Callable[..., Result], items: Iterator[Any], shared: tuple[Any, ...], workers: int, ahead: int
 ) -> Generator[Result, None, None]:
+    from dask.callbacks import Callback
+    from dask.local import get_async
+
     # Several small graphs share one pool, so that no thread waits for the last task of a graph.
     size = max(1, workers * ahead // 4)
     graphs = workers * ahead // size
-    pool, drivers = _Share(workers), ThreadPoolExecutor(graphs)
-    compute = partial(dask.threaded.get, pool=pool, chunksize=1, callbacks=list(Callback.active))
+    pool, drivers = _Submitter(workers), ThreadPoolExecutor(graphs)
+    compute = partial(get_async, pool.submit, workers, chunksize=1, callbacks=list(Callback.active))
     running: deque[Any] = deque()
     try:
         while True:
@@ -184,6 +189,7 @@ def _call(function: Callable[..., Result], item: Any, shared: tuple[Any, ...]) -
 def _on_cluster(
     client: Any, function: Callable[..., Result], items: Iterator[Any], shared: tuple[Any, ...], ahead: int
 ) -> Generator[Result, None, None]:
+    import cloudpickle
     from distributed import KilledWorker
 
     def submit(task: Callable[..., Any], *futures: Any) -> Any:

@@ -1,10 +1,12 @@
-"""Long jobs report here. Unless a listener such as the CLI's is installed, remarks are logged."""
+"""Progress bars and remarks. Unless a listener such as the CLI's is installed, remarks are logged."""
 
 import logging
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from typing import Protocol
+
+from bitstore.runtime.shortfall import refuse_if_short
 
 
 class Advance(Protocol):
@@ -42,6 +44,8 @@ def listening(listener: Listener) -> Iterator[None]:
 
 def track(label: str | None, total: float | None) -> AbstractContextManager[Advance]:
     """`with track("Encoding", n) as advance:` shows a bar, if labelled; call `advance(k)` as work is done."""
+    if label:  # Long work is about to start.
+        refuse_if_short()
     return (_listener.get() if label else _SILENT).track(label or "", total)
 
 

@@ -1,11 +1,14 @@
 import re
+import subprocess
+import sys
+from unittest.mock import patch
 
 import numpy as np
 import pytest
 from hypothesis import given, strategies as st
 
 from bitstore import BudgetError
-from bitstore.runtime import Plan, memory, parse_size
+from bitstore.runtime import Plan, map_tasks, memory, parse_size, shortfall, sizes, track, whole_job
 from bitstore.runtime.scratch import scratch
 
 
@@ -20,26 +23,86 @@ def test_what_is_no_size_is_refused(text):
         parse_size(text)
 
 
-def test_the_default_respects_a_containers_limit(tmp_path, monkeypatch):
-    (tmp_path / "limit").write_text("1000000\n")
-    (tmp_path / "none").write_text("max\n")
-    monkeypatch.setattr(
-        memory, "_CGROUP_LIMITS", (tmp_path / "limit", tmp_path / "none", tmp_path / "absent")
-    )
-    assert parse_size(None) == 500_000
+@pytest.mark.parametrize(
+    ("membership", "limits"),
+    [
+        ("0::/", {"memory.max": 1000}),
+        ("0::/slurm/job_7/step_0", {"slurm/job_7/memory.max": 1000, "slurm/job_7/step_0/memory.max": "max"}),
+        (
+            "0::/user.slice/run.scope",
+            {"user.slice/memory.max": 9000, "user.slice/run.scope/memory.high": 1000},
+        ),
+        ("0::/a", {"a/memory.max": 1000, "b/memory.max": 10, "a/below/memory.max": 10}),
+        ("5:cpu:/other\n4:blkio,memory:/slurm/job_7", {"memory/slurm/memory.limit_in_bytes": 1000}),
+        ("4:memory:/docker/seen_from_outside", {"memory/memory.limit_in_bytes": 1000}),
+    ],
+)
+def test_the_default_is_half_of_the_tightest_limit_above_the_process(
+    membership, limits, tmp_path, monkeypatch
+):
+    files = {f"sys/fs/cgroup/{name}": limit for name, limit in limits.items()}
+    for name, content in (files | {"proc/self/cgroup": membership}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(f"{content}\n")
+    monkeypatch.setattr(sizes, "_ROOT", tmp_path)
+    assert parse_size(None) == 500
 
 
-@given(st.integers(10**9, 10**12))
-def test_the_budget_that_a_refusal_names_is_enough_and_not_much_more(size):
+@given(st.integers(0, 10**13))
+def test_the_smallest_budget_has_just_the_room(size):
+    assert size <= Plan(Plan.smallest_budget(size), 1).room <= size + 2
+
+
+def named_budget(job, budget):
     with pytest.raises(BudgetError) as refusal:
-        Plan(10**9, 2).reserve(10**8, "a").reserve(size, "b")
-    enough = parse_size(re.search(r"--memory (\S+)", str(refusal.value))[1])
-    assert Plan(enough, 2).reserve(10**8, "a").reserve(size, "b").room < 10**7
+        job(budget)
+    return parse_size(re.search(r"--memory (\w+)", str(refusal.value))[1])
+
+
+@given(st.lists(st.integers(1, 10**9), min_size=1, max_size=4), st.integers(0, 2 * 10**8))
+def test_one_refusal_names_a_budget_for_all_the_steps_of_a_job(steps, later):
+    started = []
+
+    @whole_job()
+    def job(budget):
+        plan = Plan(budget, 2)
+        for size in steps:
+            plan = plan.reserve(size, "a step")
+        with track("Working", 1):
+            started.append(budget)
+        plan.reserve(later, "a step that depends on the work")
+
+    with patch.object(shortfall, "parse_size", lambda _: 10**11):
+        enough = named_budget(job, 10**8)
+    job(enough)
+    assert started == [enough] and enough < 2 * Plan.smallest_budget(sum(steps))
+
+
+def test_a_refusal_waits_for_small_tasks_only_and_is_never_lost(monkeypatch):
+    monkeypatch.setattr(shortfall, "parse_size", lambda _: 10**11)
+    done = []
+
+    @whole_job()
+    def job(size):
+        Plan(Plan.smallest_budget(0), 1).reserve(size, "a step")
+        done.append("reserved")
+        done.extend(map_tasks(str, ["mapped"], workers=1))
+
+    for size, expected in ((1, ["reserved", "mapped"]), (10**9, ["reserved"]), (10**12, [])):
+        done.clear()
+        assert named_budget(job, size) > size and done == expected
+    with pytest.raises(BudgetError, match="a step"):
+        Plan(10**9, 1).reserve(10**9, "a step")
+
+
+def test_the_runtime_loads_no_heavy_library():
+    program = "import sys, bitstore.runtime; sys.exit(bool({'dask', 'numpy'} & set(sys.modules)))"
+    subprocess.run([sys.executable, "-c", program], check=True)
 
 
 def test_a_tight_budget_takes_fewer_workers_and_smaller_blocks():
     assert Plan(10**9, 64).reserve_tasks(10**8, "tasks").workers == 5
-    assert Plan(10**9, 2).block_rows(10**6, most=4096) == 142
+    assert Plan(10**9, 2).block_rows(10**6, most=4096) == 137
     assert Plan(10**11, 2).block_rows(10**6, most=4096) == 4096
 
 
@@ -51,7 +114,7 @@ def test_too_little_disk_is_refused_before_the_work():
 @pytest.mark.skipif(not memory._trim, reason="only glibc gives freed pages back on request")
 def test_what_a_program_holds_crowds_a_plan_and_what_it_has_freed_does_not(monkeypatch):
     monkeypatch.setattr(memory, "BASELINE", 0)
-    monkeypatch.setattr(memory, "_settled", 0)
+    monkeypatch.setattr(memory, "_resident_after_trim", 0)
     before = Plan.of("9GB").crowding
     arrays = [np.ones(8000) for _ in range(4000)][::4]  # 256 MB, of which a scattered quarter stays
     assert 0.5 < (Plan.of("9GB").crowding - before) / sum(array.nbytes for array in arrays) < 2
