@@ -41,4 +41,5 @@ from .workflows.evaluation import evaluate as evaluate
 from .workflows.explanation import rules as rules, tree_rules as tree_rules
 from .workflows.export import export as export
 from .workflows.importance import column_importance as column_importance
+from .workflows.model_info import model_info as model_info
 from .workflows.plots import plot_importance as plot_importance

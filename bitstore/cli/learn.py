@@ -215,3 +215,11 @@ def show_scores(results: list[dict[str, Any]]) -> None:
         for result in [*results, {"model": "trivial guess", **results[0]["trivial"]}]
     ]
     show_table(["model", *(title for title, _ in columns.values())], rows)
+
+
+def show_model(path: str, as_json: bool) -> None:
+    """What `info` prints for a model file."""
+    from bitstore.workflows.model_info import model_info
+
+    info = model_info(path)
+    show_json(info) if as_json else show_table(("model", path), info.items(), text_columns=2)

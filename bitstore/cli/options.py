@@ -60,16 +60,17 @@ def computes(command: Callable[..., None]) -> Callable[..., None]:
         from threadpoolctl import threadpool_limits
 
         from bitstore.cli.display import Display
-        from bitstore.runtime import Plan, listening
+        from bitstore.runtime import Plan, listening, whole_job
         from bitstore.runtime.parallel import connect
 
-        Plan.of(memory).reserve(2**24, "Python and its libraries")
         with (
+            whole_job(),
             dask.config.set(num_workers=workers),
             threadpool_limits(workers),
             connect(scheduler) if scheduler else nullcontext(),
             listening(Display()),
         ):
+            Plan.of(memory).reserve(2**24, "Python and its libraries")
             command(memory=memory, **arguments)
 
     return with_options(run, "memory", inspect.signature(_compute_options).parameters.values())
