@@ -34,7 +34,7 @@ class Inputs:
         return cls(list(sources) if several else [sources])
 
     def _current_stamps(self) -> list[tuple[int, int]]:
-        stats = (item.stat() for item in self.items if isinstance(item, Path))
+        stats = (Path(item).stat() for item in self.items if isinstance(item, os.PathLike))
         return [(stat.st_size, stat.st_mtime_ns) for stat in stats]
 
     def changed(self) -> bool:
@@ -43,7 +43,7 @@ class Inputs:
 
     def name(self, position: int) -> str:
         item = self.items[position]
-        return str(item) if isinstance(item, Path) else "The table"
+        return str(item) if isinstance(item, os.PathLike) else "The table"
 
     def check_stored_in(self, record: Record) -> None:
         stored = {file for batch in record.batches for file in batch.files}
@@ -68,7 +68,7 @@ class Inputs:
         items = [known[file] for file in batch.files]
         own = number == 0 and not record.layer.borrowed
         table = open_table(
-            items if isinstance(items[0], Path) else items[0],
+            items if isinstance(items[0], os.PathLike) else items[0],
             target=batch.target,
             like=None if own else schema,
             like_target=None if own else record.target,

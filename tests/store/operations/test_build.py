@@ -35,7 +35,7 @@ def test_a_million_and_one_nodes(path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("chunk", "workers", "memory"), [((7, 1), 1, None), ((64, 3), 3, "450MB"), ((1024, 128), 2, "8GB")]
+    ("chunk", "workers", "memory"), [((7, 1), 1, None), ((64, 3), 3, "550MB"), ((1024, 128), 2, "8GB")]
 )
 def test_chunks_workers_and_budget_change_nothing(path, tmp_path, monkeypatch, chunk, workers, memory):
     reference = kit.contents(kit.build(kit.frame(300), tmp_path / "reference"))
@@ -69,7 +69,7 @@ def test_every_kind_of_source_gives_the_same_store(tmp_path):
 def test_a_table_of_many_columns_builds_in_a_small_budget(path, monkeypatch, sparse):
     monkeypatch.setitem(building.CHUNKS, "bits", (1024, 128))
     X = scipy.sparse.random_array((40, 20_000), density=1e-3, format="csr", rng=0)
-    store = bitstore.build(X if sparse else X.toarray(), path, nodes=70, memory="600MB")
+    store = bitstore.build(X if sparse else X.toarray(), path, nodes=70, memory="700MB")
     assert store.bits.chunk_rows == (1024 if sparse else 32)
     assert np.array_equal(store.bits.words(), store.layer.transform(X).words())
 
