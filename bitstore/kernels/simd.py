@@ -6,6 +6,7 @@ reordered or fused behind the caller's back, so results are the same on every pr
 
 import operator
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numba
@@ -17,8 +18,10 @@ from numba.extending import models, overload, register_model
 
 # Numba calls what it decorates with other arguments and types than Python would.
 intrinsic: Any = numba.extending.intrinsic
-kernel: Any = numba.njit(nogil=True, cache=True, error_model="numpy")
-inlined: Any = numba.njit(forceinline=True, error_model="numpy")
+# Only kernels call these, so they need no entry point for Python, which takes time to compile.
+inlined: Any = numba.njit(
+    forceinline=True, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True
+)
 
 _CONFIG: Any = numba.config
 _FEATURES = get_host_cpu_features() if _CONFIG.CPU_FEATURES is None else _CONFIG.CPU_FEATURES
@@ -26,6 +29,14 @@ WIDE = "+avx512f" in _FEATURES
 """Whether there are 32 registers of 512 bits. It sets tile sizes, never results."""
 COUNTS_BITS = "+avx512vpopcntdq" in _FEATURES
 """Whether one instruction counts the bits of such a register. It picks a method, never a result."""
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """Compile a function on its first call, and keep the code on disk if there is a folder to write to."""
+    compiled = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True)(function)
+    with suppress(RuntimeError):
+        compiled.enable_caching()
+    return compiled
 
 
 def read_only(array: np.ndarray, dtype: Any) -> np.ndarray:
@@ -107,6 +118,19 @@ def element(_: Any, array: Any, index: Any) -> Any:
 
 
 @intrinsic
+def put(_: Any, array: Any, index: Any, value: Any) -> Any:
+    """Write the element at a flat index, as `element` reads it."""
+    if array.layout != "C":
+        return None
+
+    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> None:
+        data = context.make_array(array)(context, builder, arguments[0]).data
+        builder.store(arguments[2], builder.gep(data, [arguments[1]]))
+
+    return types.none(array, types.intp, array.dtype), generate
+
+
+@intrinsic
 def prefetch(_: Any, array: Any, index: Any) -> Any:
     """Start to bring the element at a flat index into the cache. Any index is safe."""
 
@@ -145,11 +169,13 @@ def splat(_: Any, value: Any, lanes: Any) -> Any:
 
 @intrinsic
 def convert(_: Any, vector: Any, dtype: Any) -> Any:
-    """Integer lanes as another integer type or as floats."""
+    """Integer lanes as another integer type or as floats, or floats as integers, rounded toward zero."""
     result = Vector(dtype.instance_type, vector.lanes)
 
     def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-        if result.dtype in types.real_domain:
+        if vector.dtype in types.real_domain:
+            change = builder.fptosi
+        elif result.dtype in types.real_domain:
             change = builder.sitofp if vector.dtype.signed else builder.uitofp
         elif result.dtype.bitwidth < vector.dtype.bitwidth:
             change = builder.trunc
@@ -198,14 +224,49 @@ def ternary(_: Any, a: Any, b: Any, c: Any, table: Any) -> Any:
     return a(a, b, c, table), generate
 
 
+def _lanes(builder: Any, vector: Any, chosen: range) -> Any:
+    return builder.shuffle_vector(vector, vector, ir.VectorType(cgutils.int32_t, len(chosen))([*chosen]))
+
+
+def _fold(builder: Any, vector: Any, combine: Callable[[Any, Any], Any]) -> Any:
+    """Combine the two halves of a vector until one lane is left. The order is fixed."""
+    while (half := vector.type.count // 2) > 0:
+        vector = combine(_lanes(builder, vector, range(half)), _lanes(builder, vector, range(half, 2 * half)))
+    return builder.extract_element(vector, cgutils.int32_t(0))
+
+
 @intrinsic
 def total(_: Any, vector: Any) -> Any:
-    """The sum of integer lanes."""
+    """The sum of the lanes. For floats, their number must be a power of two."""
 
     def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        if vector.dtype in types.real_domain:
+            return _fold(builder, arguments[0], builder.fadd)
         return _call_llvm(builder, "vector.reduce.add", vector, arguments, arguments[0].type.element)
 
     return vector.dtype(vector), generate
+
+
+@intrinsic
+def largest(_: Any, vector: Any) -> Any:
+    """The largest of the lanes, whose number must be a power of two."""
+
+    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        def larger(one: Any, other: Any) -> Any:
+            return builder.select(_comparison(">")(builder, vector.dtype, one, other), one, other)
+
+        return _fold(builder, arguments[0], larger)
+
+    return vector.dtype(vector), generate
+
+
+@intrinsic(prefer_literal=True)
+def lane_numbers(_: Any, lanes: Any) -> Any:
+    """The int32 lanes 0, 1, 2 and so on."""
+    if not isinstance(lanes, types.IntegerLiteral):
+        return None
+    vector = Vector(types.int32, lanes.literal_value)
+    return vector(lanes), lambda context, *_: context.get_value_type(vector)([*range(vector.lanes)])
 
 
 @intrinsic
@@ -256,6 +317,51 @@ def unpack(_: Any, word: Any, lanes: Any) -> Any:
     return mask(word, lanes), generate
 
 
+# For each mask of 8 lanes, the numbers of its set lanes first.
+_SET_LANES = np.argsort(
+    ~np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], 1, bitorder="little"), stable=True
+)
+
+
+def _permute(builder: Any, vector: Any, lanes: Any) -> Any:
+    """`vector[lanes]`, written lane by lane in the form that LLVM turns into one instruction."""
+    result = ir.VectorType(vector.type.element, lanes.type.count)(ir.Undefined)
+    for lane in map(cgutils.int32_t, range(lanes.type.count)):
+        value = builder.extract_element(vector, builder.extract_element(lanes, lane))
+        result = builder.insert_element(result, value, lane)
+    return result
+
+
+@intrinsic
+def append(_: Any, array: Any, index: Any, vector: Any, mask: Any) -> Any:
+    """Write the lanes that the mask picks of 16 int32 lanes from `index` on, and return where they end.
+
+    Up to 16 elements are overwritten, however few are picked.
+    """
+    if vector != Vector(types.int32, 16) or array.dtype != types.int32:
+        return None
+
+    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        target, end, values, picked = arguments
+        size = 16 if WIDE else 8
+        for first in range(0, 16, size):
+            part, flags = (_lanes(builder, whole, range(first, first + size)) for whole in (values, picked))
+            bits = builder.zext(builder.bitcast(flags, ir.IntType(size)), end.type)
+            if WIDE:
+                part = _call(builder, "llvm.x86.avx512.mask.compress.v16i32", part.type, [part, part, flags])
+            else:
+                rows = ir.ArrayType(part.type, 256)([part.type(row) for row in _SET_LANES.tolist()])
+                table = context.insert_unique_const(builder.module, "set_lanes", rows)
+                part = _permute(builder, part, builder.load(builder.gep(table, [bits.type(0), bits])))
+            builder.store(
+                part, _address(context, builder, array, target, end, Vector(types.int32, size)), align=1
+            )
+            end = builder.add(end, builder.ctpop(bits))
+        return end
+
+    return types.intp(array, types.intp, vector, mask), generate
+
+
 def _define_operator(symbol: Callable[..., Any], emit: Callable[..., Any], compares: bool = False) -> None:
     @intrinsic
     def apply(_: Any, left: Any, right: Any) -> Any:
@@ -289,6 +395,7 @@ def _comparison(sign: str) -> Callable[..., Any]:
 
 for _name in ("add", "sub", "mul", "xor", "and_", "or_"):
     _define_operator(getattr(operator, _name), _arithmetic(_name))
+_define_operator(operator.truediv, lambda builder, _, a, b: builder.fdiv(a, b))
 _define_operator(operator.lshift, _arithmetic("shl"))
 _define_operator(operator.rshift, lambda builder, t, a, b: (builder.ashr if t.signed else builder.lshr)(a, b))
 for _name, _sign in (("gt", ">"), ("lt", "<"), ("eq", "=="), ("ne", "!=")):

@@ -1,0 +1,7 @@
+"""Gradient-boosted trees on packed bits. docs/boosting.md describes the method."""
+
+from bitstore.learners.boosting.ensemble import TreeEnsemble
+from bitstore.learners.boosting.gradient_boosting import Boosted, Pages, boost, paged
+from bitstore.learners.boosting.settings import Settings
+
+__all__ = ["Boosted", "Pages", "Settings", "TreeEnsemble", "boost", "paged"]

@@ -1,0 +1,106 @@
+"""The rounds so far, in a file from which an interrupted fit goes on."""
+
+import io
+import os
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import fields
+from pathlib import Path
+
+import numpy as np
+from filelock import FileLock, Timeout
+
+from bitstore.errors import ModelError
+from bitstore.learners.boosting.ensemble import TreeEnsemble
+from bitstore.runtime import tell
+
+_MARK = b"bitstore checkpoint 2\n"
+_ANY_VERSION = b"bitstore checkpoint "
+_DIGEST_BYTES = 16
+
+_held: ContextVar[frozenset[Path]] = ContextVar("held", default=frozenset())
+
+
+@contextmanager
+def hold(path: str | os.PathLike[str] | None) -> Iterator[None]:
+    """Keep other runs away from a checkpoint, and delete it if the block ends without an error.
+
+    Only the outermost block does either, so one that also saves the model keeps the checkpoint until then.
+    """
+    if path is None or (path := Path(path).resolve()) in _held.get():
+        yield
+        return
+    if not path.parent.is_dir():
+        raise ModelError(f"There is no folder {path.parent} for the checkpoint.")
+    lock = FileLock(f"{path}.lock", blocking=False)
+    try:
+        lock.acquire()
+    except Timeout:
+        raise ModelError(
+            f"Another run is using {path}. Wait for it to end, or choose another path."
+        ) from None
+    token = _held.set(_held.get() | {path})
+    try:
+        _check_is_ours(path)
+        yield
+        path.unlink(missing_ok=True)
+    finally:
+        _held.reset(token)
+        lock.release()
+
+
+def _check_is_ours(path: Path) -> None:
+    if path.is_file():
+        with path.open("rb") as file:
+            if _ANY_VERSION.startswith(file.read(len(_ANY_VERSION))):
+                return
+    if path.exists():
+        raise ModelError(f"{path} exists and is not a checkpoint, so it is kept. Move it away.")
+
+
+class Checkpoint:
+    """A mark, and then a record for each round: its size, its CRC-32, the digest of its fit, and its arrays.
+
+    A fit takes only the records that have its own digest, so several fits can share a file.
+    """
+
+    def __init__(self, path: str | os.PathLike[str], digest: bytes) -> None:
+        self.path, self.digest = Path(path), digest
+
+    def resume(self) -> list[tuple[TreeEnsemble, float, float]]:
+        """Each whole round's trees, and the held-out loss before and after it."""
+        self.path.touch()
+        rounds, end = [], len(_MARK)
+        with self.path.open("r+b") as file:
+            known = file.read(len(_MARK)) == _MARK
+            while known:
+                size, checksum = (int.from_bytes(file.read(4), "little") for _ in range(2))
+                record = file.read(min(size, self.path.stat().st_size))
+                if not record or zlib.crc32(record) != checksum:
+                    break
+                if record.startswith(self.digest):
+                    rounds.append(_decoded(io.BytesIO(record[_DIGEST_BYTES:])))
+                end = file.tell()
+            file.seek(0)
+            file.write(_MARK)
+            file.truncate(end)
+        if rounds:
+            tell(f"Going on from tree {sum(len(trees) for trees, *_ in rounds):,} in {self.path}.")
+        return rounds
+
+    def add(self, trees: TreeEnsemble, before: float, after: float) -> None:
+        record = io.BytesIO()
+        record.write(self.digest)
+        for array in (*(getattr(trees, field.name) for field in fields(trees)), [before, after]):
+            np.save(record, array, allow_pickle=False)
+        with self.path.open("ab") as file:
+            header = (record.tell(), zlib.crc32(record.getvalue()))
+            file.write(b"".join(number.to_bytes(4, "little") for number in header) + record.getvalue())
+
+
+def _decoded(record: io.BytesIO) -> tuple[TreeEnsemble, float, float]:
+    trees = TreeEnsemble(*(np.load(record) for _ in fields(TreeEnsemble)))
+    before, after = np.load(record).tolist()
+    return trees, before, after

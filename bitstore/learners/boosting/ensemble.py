@@ -1,0 +1,140 @@
+"""`TreeEnsemble`: the trees as plain arrays, and their predictions."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from bitstore.kernels.boosting import BLOCK
+from bitstore.kernels.boosting.predictor import add_trees, add_walks
+from bitstore.kernels.simd import read_only
+from bitstore.learners.boosting.arrays import aligned_zeros, mask_space, padded_width, transposed
+from bitstore.learners.saveable import Saveable
+
+FEW_ROWS = 16
+"""Up to this many rows walk down the trees one by one."""
+
+
+@dataclass(eq=False)
+class TreeEnsemble(Saveable):
+    """Tree t has the splits from `offsets[t]` to `offsets[t + 1]`, and one more leaf than splits.
+
+    A split is a node, the child where its bit is clear, and the child where it is set. A child is a later
+    split of the same tree, or the complement of one of its leaves. A row's raw scores are the baseline
+    plus its leaf of each tree.
+    """
+
+    splits: np.ndarray
+    offsets: np.ndarray
+    leaves: np.ndarray
+    gains: np.ndarray
+    baseline: np.ndarray
+
+    def __post_init__(self) -> None:
+        self.splits = np.ascontiguousarray(self.splits, np.int32)
+        self.offsets = np.ascontiguousarray(self.offsets, np.int64)
+        self.leaves = np.ascontiguousarray(self.leaves, np.float32)
+        self.gains = np.ascontiguousarray(self.gains, np.float32)
+        self.baseline = np.ascontiguousarray(self.baseline, np.float32)
+
+    @classmethod
+    def constant(cls, baseline: np.ndarray) -> "TreeEnsemble":
+        return cls(np.empty((0, 3)), np.zeros(1), np.empty((0, len(baseline))), np.empty(0), baseline)
+
+    @classmethod
+    def concatenate(cls, parts: Sequence["TreeEnsemble"]) -> "TreeEnsemble":
+        """The ensemble whose scores are the sum of theirs."""
+        sizes = np.concatenate([[0], *(part.offsets[1:] - part.offsets[:-1] for part in parts)])
+        return cls(
+            np.concatenate([part.splits for part in parts]),
+            sizes.cumsum(),
+            np.concatenate([part.leaves for part in parts]),
+            np.concatenate([part.gains for part in parts]),
+            np.sum([part.baseline for part in parts], axis=0),
+        )
+
+    def scaled(self, factor: float) -> "TreeEnsemble":
+        return replace(
+            self, leaves=self.leaves * np.float32(factor), baseline=self.baseline * np.float32(factor)
+        )
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def __getitem__(self, trees: slice) -> "TreeEnsemble":
+        """Consecutive trees. The baseline goes with the first of the ensemble."""
+        first, last, _ = trees.indices(len(self))
+        offsets = self.offsets[first : max(first, last) + 1]
+        splits, leaves = (
+            slice(offsets[0], offsets[-1]),
+            slice(offsets[0] + first, offsets[-1] + max(first, last)),
+        )
+        baseline = self.baseline * (first == 0)
+        return TreeEnsemble(
+            self.splits[splits], offsets - offsets[0], self.leaves[leaves], self.gains[splits], baseline
+        )
+
+    @property
+    def n_outputs(self) -> int:
+        return len(self.baseline)
+
+    @property
+    def nbytes(self) -> int:
+        return self.splits.nbytes + self.offsets.nbytes + self.leaves.nbytes + self.gains.nbytes
+
+    @property
+    def nodes(self) -> np.ndarray:
+        """The nodes that the trees split on, in ascending order."""
+        return np.flatnonzero(np.bincount(self.splits[:, 0]))
+
+    def compact(self) -> "TreeEnsemble":
+        """The same trees on the bits `X[:, self.nodes]`."""
+        splits = self.splits.copy()
+        splits[:, 0] = (np.cumsum(np.bincount(splits[:, 0]) > 0) - 1)[splits[:, 0]]
+        return replace(self, splits=splits)
+
+    def node_gains(self, n_nodes: int) -> np.ndarray:
+        """How much the splits on each node lowered the training loss."""
+        return np.bincount(self.splits[:, 0], self.gains, n_nodes).astype(np.float64)
+
+    def batches(self, n_splits: int) -> Iterator["TreeEnsemble"]:
+        """The trees in order, in parts of about this many splits."""
+        step = max(1, n_splits * len(self) // max(1, len(self.splits)))
+        return (self[first : first + step] for first in range(0, len(self), step))
+
+    def raw_scores(self, words: np.ndarray) -> np.ndarray:
+        """The float32 (rows, outputs) scores of packed rows. A row's are the same in any block."""
+        if self.splits[:, 0].max(initial=-1) >= 64 * words.shape[1]:
+            raise ValueError("The trees split on nodes that these bits do not have.")
+        if len(words) <= FEW_ROWS:
+            scores = np.tile(self.baseline, (len(words), 1))
+            add_walks(read_only(words, np.uint64), *self._kernel_arrays(), scores)
+            return scores
+        columns = transposed(words)
+        scores = aligned_zeros((64 * columns.shape[1], padded_width(self.n_outputs)), np.float32)
+        scores[:, : self.n_outputs] = self.baseline
+        self.add_to(scores, columns, np.arange(len(columns), dtype=np.int32))
+        return scores[: len(words), : self.n_outputs]
+
+    def add_to(self, scores: np.ndarray, columns: np.ndarray, lines: np.ndarray, first_row: int = 0) -> None:
+        """Add to the padded scores of the rows from `first_row` on. Node i is `columns[lines[i]]`."""
+        n_leaves = int((self.offsets[1:] - self.offsets[:-1]).max(initial=0)) + 1
+        masks, values = mask_space(n_leaves), aligned_zeros((n_leaves, scores.shape[1]), np.float32)
+        # The scores of so many rows stay in the cache from tree to tree.
+        step = BLOCK * max(1, 128 // scores.shape[1])
+        leaf_of = aligned_zeros(min(step, len(scores)), np.uint16)
+        for start in range(0, len(scores), step):
+            part = scores[start : start + step]
+            add_trees(
+                columns,
+                lines,
+                first_row + start,
+                *self._kernel_arrays(),
+                masks,
+                leaf_of[: len(part)],
+                values,
+                part,
+            )
+
+    def _kernel_arrays(self) -> list[np.ndarray]:
+        return [np.require(array, requirements="CAW") for array in (self.splits, self.offsets, self.leaves)]

@@ -1,0 +1,208 @@
+"""The boosting loop.
+
+In a round, several tasks start from the same scores, and each grows a few trees with a step that is as many
+times too long. The mean of their trees is the round's. The tasks follow from the table and the settings
+alone, so the model is the same on any number of threads or processes.
+"""
+
+import math
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import xxhash
+
+from bitstore.learners.boosting.checkpoint import Checkpoint, hold
+from bitstore.learners.boosting.ensemble import TreeEnsemble
+from bitstore.learners.boosting.grower import Task
+from bitstore.learners.boosting.losses import SAMPLE_ROWS, Loss
+from bitstore.learners.boosting.pages import Layout
+from bitstore.learners.boosting.sampling import NodeSampler
+from bitstore.learners.boosting.schedule import Schedule
+from bitstore.learners.boosting.settings import MAX_TASKS, Resolved, Settings
+from bitstore.learners.boosting.shard import Problem, Shard, reserve_shard
+from bitstore.learners.tiles import in_source_order
+from bitstore.matrix import BitMatrix, spans, without_layer
+from bitstore.runtime import Plan, track
+from bitstore.runtime.residents import Call, residents
+
+
+@dataclass(frozen=True, eq=False)
+class Pages:
+    """Bits that are ready for boosting, wherever they are held."""
+
+    layout: Layout
+    order: slice | np.ndarray
+    """The caller's rows in the order of their source, in which the pages were dealt."""
+    node_weights: np.ndarray
+    digest: bytes
+    shards: Call
+
+    def call(self, method: Any, *arguments: Any) -> list[Any]:
+        """Run a method that gives results by page or by turn on the shards, and list them in that order."""
+        return _merged(self.shards(method, *arguments))
+
+
+@dataclass(frozen=True, eq=False)
+class Boosted:
+    trees: TreeEnsemble
+    rates: tuple[float, ...]
+    """The learning rate of each round that was kept."""
+    losses: tuple[float, ...]
+    """The held-out loss after each round, kept or not."""
+    held_out: np.ndarray
+    """The held-out rows, ascending. Of a table with many pages, those of the pages that were last in use."""
+    held_out_scores: np.ndarray
+
+
+def _merged(results: list[dict[int, Any]]) -> list[Any]:
+    merged = {key: value for result in results for key, value in result.items()}
+    return [merged[key] for key in sorted(merged)]
+
+
+@contextmanager
+def paged(X: BitMatrix, n_outputs: int, plan: Plan, extra: BitMatrix | None = None) -> Iterator[Pages]:
+    """Read the bits once, for any number of fits. Node j of `extra` becomes node `64 * X.n_words + j`."""
+    ordered, order = in_source_order(X)
+    parts = [ordered] if extra is None else [ordered, without_layer(extra)[order]]
+    weights = np.concatenate([np.arange(64 * part.n_words) < part.n_nodes for part in parts]).astype(
+        np.float64
+    )
+    layout = Layout(len(X), len(weights), n_outputs)
+    plan = reserve_shard(plan, layout, X)
+    with residents(Shard, layout, plan, workers=plan.workers, most=MAX_TASKS) as shards:
+        digests = _merged(shards(Shard.read, parts))
+        yield Pages(layout, order, weights, np.array(digests, np.uint64).tobytes(), shards)
+
+
+def boost(
+    pages: Pages,
+    y: np.ndarray,
+    weights: np.ndarray,
+    loss: Loss,
+    settings: Settings,
+    *,
+    held_out: np.ndarray | None = None,
+    start: np.ndarray | None = None,
+    node_weights: np.ndarray | None = None,
+    deadline: float = math.inf,
+    checkpoint: str | os.PathLike[str] | None = None,
+) -> Boosted:
+    """Fit trees until the `held_out` rows stop gaining, `max_iter` is reached or the `deadline` has passed.
+
+    With `start`, the raw scores of each row before any tree, the trees hold only what they add to those.
+    `node_weights` says how often each node is offered to the trees. The deadline is by `time.monotonic`.
+    """
+    layout = pages.layout
+    problem = _problem(
+        pages, y, weights, loss, settings.resolved(layout.n_rows, loss.n_outputs), held_out, start
+    )
+    prior = pages.node_weights.copy()
+    if node_weights is not None:
+        prior[: len(node_weights)] *= node_weights
+    pages.shards(Shard.begin, problem)
+    with hold(checkpoint):
+        saved = None if checkpoint is None else Checkpoint(checkpoint, _digest(pages, problem, prior))
+        rounds, schedule = _run_rounds(pages, problem, NodeSampler(prior), deadline, saved)
+    rows, scores = map(np.concatenate, zip(*pages.call(Shard.held_out_scores, schedule.best), strict=True))
+    rows = rows if isinstance(pages.order, slice) else pages.order[rows]
+    ascending = np.argsort(rows)
+    baseline = TreeEnsemble.constant(problem.start[0] if start is None else np.zeros(loss.n_outputs))
+    trees = TreeEnsemble.concatenate([baseline, *rounds[: schedule.best]])
+    return Boosted(
+        trees,
+        tuple(schedule.rates[: schedule.best]),
+        tuple(schedule.losses),
+        rows[ascending],
+        scores[ascending],
+    )
+
+
+def _problem(
+    pages: Pages,
+    y: np.ndarray,
+    weights: np.ndarray,
+    loss: Loss,
+    settings: Resolved,
+    held_out: np.ndarray | None,
+    start: np.ndarray | None,
+) -> Problem:
+    mask = np.zeros(len(y), bool)
+    if held_out is not None:
+        mask[held_out] = True
+    y, weights, mask = y[pages.order], weights[pages.order], mask[pages.order]
+    mean_weight = sum(float((weights[rows] / len(y)).sum()) for rows in spans(len(y), SAMPLE_ROWS))
+    if start is None:
+        rows = (
+            np.arange(len(y))
+            if len(y) <= SAMPLE_ROWS
+            else np.random.default_rng(0).integers(len(y), size=SAMPLE_ROWS)
+        )
+        rows = rows[~mask[rows]]
+        baseline = loss.baseline(loss.targets(y[rows]), weights[rows] / mean_weight)
+        start = np.broadcast_to(baseline.astype(np.float32), (len(y), loss.n_outputs))
+    else:
+        start = np.reshape(start, (len(y), loss.n_outputs))[pages.order]
+    return Problem(y, weights, mean_weight, mask, start, loss, settings)
+
+
+def _digest(pages: Pages, problem: Problem, prior: np.ndarray) -> bytes:
+    digest = xxhash.xxh3_128(pages.digest + repr((pages.layout, problem.loss, problem.settings)).encode())
+    for array in (problem.y, problem.weights, problem.held_out, problem.start, prior):
+        for rows in spans(len(array), 2**14 if array.strides[0] else len(array)):
+            digest.update(array[rows if array.strides[0] else slice(1)].tobytes())
+    return digest.digest()
+
+
+def _turns(layout: Layout, settings: Resolved, round_: int) -> range:
+    """The turns of a round's tasks. With many pages, a task stays on one long enough to repay its load."""
+    n_tasks = settings.n_tasks
+    if layout.n_pages <= n_tasks:
+        return range(n_tasks)
+    stay = int(np.clip(layout.n_pages // MAX_TASKS, 1, 4))
+    return range(round_ // stay * n_tasks, (round_ // stay + 1) * n_tasks)
+
+
+def _tasks(
+    turns: range, n_trees: int, rate: float, sampler: NodeSampler, rng: np.random.Generator
+) -> list[Task]:
+    turns = turns[:n_trees]
+    sizes = [len(range(at, n_trees, len(turns))) for at in range(len(turns))]
+    nodes, seeds = sampler.draw(len(turns), rng), rng.integers(2**63, size=len(turns)).tolist()
+    return [Task(turn, nodes[at], sizes[at], rate * len(turns), seeds[at]) for at, turn in enumerate(turns)]
+
+
+def _run_rounds(
+    pages: Pages, problem: Problem, sampler: NodeSampler, deadline: float, checkpoint: Checkpoint | None
+) -> tuple[list[TreeEnsemble], Schedule]:
+    settings = problem.settings
+    schedule, rounds = Schedule(settings, bool(problem.held_out.any())), []
+
+    def record(trees: TreeEnsemble, before: float, after: float) -> None:
+        rounds.append(trees)
+        sampler.record(trees)
+        schedule.record(before, after)
+
+    for saved in checkpoint.resume() if checkpoint else ():
+        record(*saved)
+    turns = _turns(pages.layout, settings, len(rounds))
+    pages.call(Shard.add, list(rounds), turns)
+    with track(f"Boosting, at most {settings.max_iter:,} trees", settings.max_iter) as advance:
+        advance(sum(map(len, rounds)))
+        while not (schedule.done or (rounds and time.monotonic() > deadline)):
+            n_trees = min(settings.trees_a_round, settings.max_iter - len(rounds) * settings.trees_a_round)
+            rng = np.random.default_rng([len(rounds), settings.given.seed])
+            grown = pages.call(Shard.grow, _tasks(turns, n_trees, schedule.rate, sampler, rng))
+            trees = TreeEnsemble.concatenate(grown).scaled(1 / len(grown))
+            turns = _turns(pages.layout, settings, len(rounds) + 1)
+            before, after, weight = np.sum(pages.call(Shard.add, [trees], turns), axis=0).tolist()
+            losses = before / (weight or 1), after / (weight or 1)
+            record(trees, *losses)
+            if checkpoint:
+                checkpoint.add(trees, *losses)
+            advance(n_trees, f"held-out loss {schedule.losses[-1]:.4g}" if schedule.validates else "")
+    return rounds, schedule

@@ -1,0 +1,307 @@
+"""The losses: their derivatives, the best value of a leaf, and what raw scores stand for."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from bitstore.errors import BitstoreError
+from bitstore.kernels.boosting.gradients import (
+    COPIES,
+    logistic,
+    poisson,
+    softmax,
+    sum_by_leaf,
+    sum_classes_by_leaf,
+)
+from bitstore.learners.boosting.arrays import padded_width
+from bitstore.learners.saveable import Saveable
+from bitstore.matrix import spans
+
+REGRESSION_LOSSES = ("squared_error", "absolute_error", "huber", "quantile", "poisson")
+SAMPLE_ROWS = 2**18
+
+
+@dataclass(eq=False)
+class Derivatives:
+    """A page's rows, as one task sees them. All are float32, and a gradient points downhill."""
+
+    y: np.ndarray
+    weights: np.ndarray
+    scores: np.ndarray
+    gradients: np.ndarray
+    hessians: np.ndarray
+    scratch: np.ndarray
+    """Of the shape of the scores: the probabilities of many classes, or the residuals of numbers."""
+
+
+class Loss(ABC):
+    """A loss of raw scores, which are float32 of shape (rows, outputs)."""
+
+    largest_step: ClassVar[float] = np.inf
+    """Newton's step overshoots where there is almost no curvature."""
+
+    @property
+    def n_outputs(self) -> int:
+        return 1
+
+    @abstractmethod
+    def targets(self, y: np.ndarray) -> np.ndarray:
+        """The targets as float32, in the units that the other methods take."""
+
+    @abstractmethod
+    def baseline(self, targets: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """The best constant scores."""
+
+    @abstractmethod
+    def differentiate(self, rows: Derivatives, rng: np.random.Generator) -> None:
+        """Fill in the weighted gradients and hessians by which a tree is split."""
+
+    @abstractmethod
+    def pointwise(self, raw: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        """Each row's loss, which is not negative."""
+
+    @abstractmethod
+    def predict(self, raw: np.ndarray) -> np.ndarray:
+        """Probabilities or values, as float64."""
+
+    def leaf_values(self, rows: Derivatives, leaf_of: np.ndarray, n_leaves: int, l2: float) -> np.ndarray:
+        """The step that each leaf would take at a learning rate of 1, with the padded width of the scores."""
+        sums = np.zeros((n_leaves, COPIES, 2), np.float32)
+        sum_by_leaf(leaf_of, rows.gradients, rows.hessians, sums)
+        return self._newton_step(sums.sum(axis=1)[:, :, None], l2)
+
+    def _newton_step(self, sums: np.ndarray, l2: float) -> np.ndarray:
+        steps = sums[:, 0] / (sums[:, 1] + np.float32(max(l2, 1e-6)))
+        return np.minimum(np.maximum(steps, -self.largest_step), self.largest_step)
+
+
+@dataclass
+class LogLoss(Loss, Saveable):
+    """Targets are the numbers of classes. Two classes have one output, the log-odds of the second."""
+
+    n_classes: int
+    largest_step = 4.0
+
+    @property
+    def n_outputs(self) -> int:
+        return 1 if self.n_classes == 2 else self.n_classes
+
+    def targets(self, y: np.ndarray) -> np.ndarray:
+        return y.astype(np.float32)
+
+    def baseline(self, targets: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        mass = np.bincount(targets.astype(np.int64), weights, self.n_classes)
+        logs = np.log(np.where(mass > 0, mass, weights.mean() / 2) / mass.sum())
+        return logs[1:] - logs[0] if self.n_outputs == 1 else logs
+
+    def differentiate(self, rows: Derivatives, rng: np.random.Generator) -> None:
+        if self.n_outputs == 1:
+            logistic(rows.scores, rows.y, rows.weights, rows.gradients, rows.hessians)
+            return
+        # A tree is split to tell one random half of the classes from the other. Its leaves move them all.
+        direction = np.zeros(padded_width(self.n_classes), np.float32)
+        direction[rng.permutation(self.n_classes)[: self.n_classes // 2]] = 1
+        softmax(
+            rows.scores,
+            rows.y,
+            rows.weights,
+            self.n_classes,
+            direction,
+            rows.scratch,
+            rows.gradients,
+            rows.hessians,
+        )
+
+    def leaf_values(self, rows: Derivatives, leaf_of: np.ndarray, n_leaves: int, l2: float) -> np.ndarray:
+        if self.n_outputs == 1:
+            return super().leaf_values(rows, leaf_of, n_leaves, l2)
+        sums = np.zeros((n_leaves, 2, rows.scores.shape[1]), np.float32)
+        sum_classes_by_leaf(leaf_of, rows.scratch, rows.y, rows.weights, sums)
+        return self._newton_step(sums, l2)
+
+    def pointwise(self, raw: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        if self.n_outputs == 1:
+            margins = raw[:, 0] * (2.0 * targets.astype(np.float64) - 1)
+            return np.log1p(np.exp(-np.abs(margins))) - np.minimum(margins, 0)
+        return -np.log(self.predict(raw)[np.arange(len(raw)), targets.astype(np.int64)] + 1e-15)
+
+    def predict(self, raw: np.ndarray) -> np.ndarray:
+        logits = np.zeros((len(raw), self.n_classes))
+        logits[:, -self.n_outputs :] = raw
+        odds = np.exp(logits - logits.max(axis=1, keepdims=True))
+        return odds / odds.sum(axis=1, keepdims=True)
+
+
+@dataclass
+class SquaredError(Loss, Saveable):
+    """Raw scores are `(value - center) / scale`, so that float32 holds targets of any magnitude."""
+
+    center: float
+    scale: float
+
+    def targets(self, y: np.ndarray) -> np.ndarray:
+        with np.errstate(over="ignore"):
+            return ((y / 2 - self.center / 2) / self.scale * 2).clip(-1e18, 1e18).astype(np.float32)
+
+    def baseline(self, targets: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        return np.average(targets, weights=weights.astype(np.float64), keepdims=True)
+
+    def differentiate(self, rows: Derivatives, rng: np.random.Generator) -> None:
+        self._gradients(np.subtract(rows.y, rows.scores[:, 0], rows.scratch[:, 0]), rows)
+        rows.hessians = rows.weights
+
+    def _gradients(self, residuals: np.ndarray, rows: Derivatives) -> None:
+        np.multiply(residuals, rows.weights, rows.gradients)
+
+    def pointwise(self, raw: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        return np.square(targets - raw[:, 0], dtype=np.float64)
+
+    def predict(self, raw: np.ndarray) -> np.ndarray:
+        return 2 * (self.center / 2 + self.scale / 2 * raw[:, 0].astype(np.float64))
+
+
+@dataclass
+class PinballLoss(SquaredError):
+    """The loss of a quantile. At 0.5 it is half the absolute error."""
+
+    quantile: float
+
+    def baseline(self, targets: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        return quantiles_by_leaf(np.zeros(len(targets), np.uint16), 1, targets, weights, self.quantile)
+
+    def _gradients(self, residuals: np.ndarray, rows: Derivatives) -> None:
+        slopes = np.float32(self.quantile) * (residuals > 0) - np.float32(1 - self.quantile) * (residuals < 0)
+        super()._gradients(slopes, rows)
+
+    def leaf_values(self, rows: Derivatives, leaf_of: np.ndarray, n_leaves: int, l2: float) -> np.ndarray:
+        return quantiles_by_leaf(leaf_of, n_leaves, rows.scratch[:, 0], rows.weights, self.quantile)[:, None]
+
+    def pointwise(self, raw: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        residuals = np.subtract(targets, raw[:, 0], dtype=np.float64)
+        return np.maximum(self.quantile * residuals, (self.quantile - 1) * residuals)
+
+
+@dataclass
+class HuberLoss(SquaredError):
+    """Squared for the share `quantile` of the residuals that are smallest, and absolute for the rest.
+
+    That bound moves from tree to tree, so held-out rows are judged by their absolute error.
+    """
+
+    quantile: float
+
+    def baseline(self, targets: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        return quantiles_by_leaf(np.zeros(len(targets), np.uint16), 1, targets, weights, 0.5)
+
+    def _bound(self, rows: Derivatives) -> np.float32:
+        step = len(rows.y) // 4096 + 1
+        sizes, weights = np.abs(rows.scratch[::step, 0]), rows.weights[::step]
+        return quantiles_by_leaf(
+            np.zeros(len(sizes), np.uint16), 1, sizes, weights * (sizes > 0), self.quantile
+        )[0]
+
+    def _gradients(self, residuals: np.ndarray, rows: Derivatives) -> None:
+        bound = self._bound(rows)
+        super()._gradients(residuals.clip(-bound, bound), rows)
+
+    def leaf_values(self, rows: Derivatives, leaf_of: np.ndarray, n_leaves: int, l2: float) -> np.ndarray:
+        """Friedman's step: the median, and from there the mean of the clipped residuals."""
+        residuals, bound = rows.scratch[:, 0], self._bound(rows)
+        medians = quantiles_by_leaf(leaf_of, n_leaves, residuals, rows.weights, 0.5)
+        super()._gradients((residuals - medians[leaf_of]).clip(-bound, bound), rows)
+        return medians[:, None] + super().leaf_values(rows, leaf_of, n_leaves, l2)
+
+    def pointwise(self, raw: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        return np.abs(targets - raw[:, 0], dtype=np.float64)
+
+
+@dataclass
+class PoissonLoss(Loss, Saveable):
+    """Half the Poisson deviance. Raw scores are `log(value / scale)`."""
+
+    scale: float
+    largest_step = 2.0
+
+    def targets(self, y: np.ndarray) -> np.ndarray:
+        return (y / self.scale).astype(np.float32)
+
+    def baseline(self, targets: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        return np.log(np.average(targets, weights=weights.astype(np.float64), keepdims=True).clip(1e-9))
+
+    def differentiate(self, rows: Derivatives, rng: np.random.Generator) -> None:
+        poisson(rows.scores, rows.y, rows.weights, rows.gradients, rows.hessians)
+
+    def pointwise(self, raw: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        logs, y = raw[:, 0].astype(np.float64), targets.astype(np.float64)
+        return y * (np.log(y + 1e-300) - logs) - y + np.exp(logs)
+
+    def predict(self, raw: np.ndarray) -> np.ndarray:
+        return self.scale * np.exp(raw[:, 0].astype(np.float64).clip(-25, 25))
+
+
+def quantiles_by_leaf(
+    leaf_of: np.ndarray, n_leaves: int, values: np.ndarray, weights: np.ndarray, quantile: float
+) -> np.ndarray:
+    """The weighted quantile of at most 2²⁰ float32 values in each leaf, or 0 where they weigh nothing."""
+    # One sort of whole numbers orders by leaf and then by value, and carries each row's number along.
+    bits = np.ascontiguousarray(values).view(np.int32)
+    ordered = (bits ^ (bits >> 31 | np.int32(-(2**31)))).view(np.uint32)
+    keys = (
+        leaf_of.astype(np.uint64) << 52
+        | ordered.astype(np.uint64) << 20
+        | np.arange(len(values), dtype=np.uint64)
+    )
+    keys.sort()
+    order = (keys & (2**20 - 1)).view(np.int64)
+    mass = np.append(0, weights[order].cumsum(dtype=np.float64))
+    bounds = mass[np.append(keys.searchsorted(np.arange(n_leaves, dtype=np.uint64) << 52), len(keys))]
+    chosen = mass.searchsorted(bounds[:-1] + quantile * np.diff(bounds)) - 1
+    return np.where(np.diff(bounds) > 0, values[order[chosen.clip(0, len(order) - 1)]], np.float32(0))
+
+
+def regression_loss(
+    name: str, y: np.ndarray, weights: np.ndarray, quantile: float | None = None
+) -> SquaredError | PoissonLoss:
+    """The loss of this name, in units that suit these targets."""
+    if name not in REGRESSION_LOSSES:
+        raise BitstoreError(f"There is no loss {name!r}. Choose from: {', '.join(REGRESSION_LOSSES)}.")
+    if name == "quantile" or (name == "huber" and quantile is not None):
+        if not (isinstance(quantile, float | np.floating) and 0 < quantile < 1):
+            raise BitstoreError(f"The {name} loss needs a quantile between 0 and 1, not {quantile!r}.")
+    elif quantile is not None:
+        raise BitstoreError(
+            f'quantile has no meaning for the loss {name!r}. Add loss="quantile", or leave it out.'
+        )
+    if name == "poisson":
+        if y.min() < 0 or not y.any():
+            raise BitstoreError("The Poisson loss needs targets that are not negative, and not all zero.")
+        return PoissonLoss(_power_mean(y, 0.0, weights, 1))
+    sample = np.sort(y[:: len(y) // SAMPLE_ROWS + 1])
+    center = float(sample[len(sample) // 2])
+    if name == "squared_error":
+        return SquaredError(center, _power_mean(y, center, weights, 2))
+    # A far outlier must not set the unit, or float32 would lose the other rows.
+    distances = np.sort(np.abs(sample[sample != center] / 2 - center / 2))
+    scale = float(distances[len(distances) // 2]) if len(distances) else _power_mean(y, center, weights, 1)
+    if name == "huber":
+        return HuberLoss(center, scale, float(quantile or 0.9))
+    return PinballLoss(center, scale, float(quantile or 0.5))
+
+
+def _power_mean(y: np.ndarray, center: float, weights: np.ndarray, power: int) -> float:
+    """The weighted power mean of `|y - center|`, without overflow and without a copy of `y`. Never zero."""
+    unit = max(float(y.max()) / 2 - center / 2, center / 2 - float(y.min()) / 2)
+    if not unit:
+        return abs(center) * 1e-9 or 1.0
+    top = weights.max()
+    parts = [
+        (
+            (np.abs((y[rows] / 2 - center / 2) / unit) ** power * (weights[rows] / top)).sum(),
+            (weights[rows] / top).sum(),
+        )
+        for rows in spans(len(y), SAMPLE_ROWS)
+    ]
+    moment, mass = np.sum(parts, axis=0)
+    return min(unit * max(float(moment / mass) ** (1 / power), 1e-9) * 2, 1e308)

@@ -1,0 +1,94 @@
+"""The parameters of boosting, and the defaults that follow from a table's shape."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from bitstore.errors import BitstoreError
+from bitstore.learners.settings import check_count, check_positive
+
+MAX_LEAVES = 4096
+MAX_TASKS = 8
+"""The most tasks that grow trees side by side in a round."""
+TREES_A_TASK = 4
+DEFAULT_MODEL_BYTES = 2**26
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The names are scikit-learn's, and None is a default that `resolved` fills in.
+
+    `rates` gives the learning rate of each round, in place of the schedule and of `max_iter`.
+    """
+
+    learning_rate: float | None = None
+    max_iter: int | None = None
+    max_leaf_nodes: int | None = None
+    max_depth: int | None = None
+    min_samples_leaf: int = 5
+    l2_regularization: float = 1.0
+    subsample: float = 0.5
+    n_iter_no_change: int | None = None
+    tol: float = 5e-4
+    seed: int = 0
+    rates: tuple[float, ...] | None = None
+
+    def __post_init__(self) -> None:
+        for name, least in (
+            ("max_iter", 1),
+            ("max_leaf_nodes", 2),
+            ("max_depth", 1),
+            ("n_iter_no_change", 1),
+        ):
+            if getattr(self, name) is not None:
+                check_count(name, getattr(self, name), least)
+        check_count("min_samples_leaf", self.min_samples_leaf)
+        check_positive("l2_regularization", self.l2_regularization, zero=True)
+        check_positive("tol", self.tol, zero=True)
+        check_positive("subsample", self.subsample)
+        if self.learning_rate is not None:
+            check_positive("learning_rate", self.learning_rate)
+        for name, most in (("learning_rate", 1), ("subsample", 4), ("max_leaf_nodes", MAX_LEAVES)):
+            if (getattr(self, name) or 0) > most:
+                raise BitstoreError(f"{name} can be at most {most:,}, not {getattr(self, name)!r}.")
+
+    def resolved(self, n_rows: int, n_outputs: int) -> "Resolved":
+        n_leaves = self.max_leaf_nodes or int(np.clip(n_rows**0.5 / 5, 12, 128))
+        if self.max_depth is not None:
+            n_leaves = min(n_leaves, 2 ** min(self.max_depth, 12))
+        rate = self.learning_rate or 0.075
+        max_iter = self.max_iter or int(
+            np.clip(DEFAULT_MODEL_BYTES // _tree_bytes(n_leaves, n_outputs), 64, 2048)
+        )
+        # The tasks' trees are averaged, so each takes a step of `n_tasks * rate`, which must not overshoot.
+        n_tasks = int(np.clip(LOCAL / rate, 1, MAX_TASKS))
+        if self.rates is not None:
+            max_iter = min(max_iter, len(self.rates) * n_tasks * TREES_A_TASK)
+        return Resolved(self, rate, max_iter, n_leaves, n_tasks, max_iter * _tree_bytes(n_leaves, n_outputs))
+
+
+LOCAL = 0.6
+
+
+def _tree_bytes(n_leaves: int, n_outputs: int) -> int:
+    return n_leaves * (16 + 4 * n_outputs)
+
+
+@dataclass(frozen=True)
+class Resolved:
+    """Settings for a table of a known shape."""
+
+    given: Settings
+    learning_rate: float
+    max_iter: int
+    n_leaves: int
+    n_tasks: int
+    model_bytes: int
+
+    @property
+    def trees_a_round(self) -> int:
+        return self.n_tasks * TREES_A_TASK
+
+    @property
+    def max_rounds(self) -> int:
+        return -(-self.max_iter // self.trees_a_round)
