@@ -1,14 +1,57 @@
-"""An output file appears only once it is whole, and replaces another only on request."""
+"""Writing files safely: an output appears only once it is whole, and replaces another only on request."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import TypeVar
 from uuid import uuid4
 
+from filelock import FileLock
 from xxhash import xxh3_64_hexdigest
 
 from bitstore.errors import BitstoreError
+
+Result = TypeVar("Result")
+
+SHARING_SECONDS = 5.0
+
+
+def sync_file(descriptor: int) -> None:
+    """Wait until a file's content would survive a power cut."""
+    os.fsync(descriptor)
+    if sys.platform == "darwin":  # there, fsync leaves the data in the drive's own cache
+        import fcntl
+
+        with suppress(OSError):  # network drives lack this call
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+
+
+def sync_folder(path: Path) -> None:
+    """Make the names in a folder survive a power cut. Windows has no such call."""
+    if sys.platform != "win32":
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            sync_file(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def when_unshared(action: Callable[[], Result]) -> Result:
+    """Run an action on a file. Windows refuses it for as long as another program has the file open."""
+    deadline = time.monotonic() + SHARING_SECONDS
+    while sys.platform == "win32" and time.monotonic() < deadline:
+        try:
+            return action()
+        except PermissionError:
+            time.sleep(0.01)
+    return action()
+
+
+def replace_file(source: Path, target: Path) -> None:
+    when_unshared(lambda: source.replace(target))
 
 
 def check_file(path: Path, overwrite: bool, refusal: type[BitstoreError] = BitstoreError) -> None:
@@ -23,22 +66,54 @@ def check_file(path: Path, overwrite: bool, refusal: type[BitstoreError] = Bitst
 
 @contextmanager
 def whole_file(path: Path, overwrite: bool, refusal: type[BitstoreError] = BitstoreError) -> Iterator[Path]:
-    """A draft to write, which takes the place of `path` only if all goes well."""
+    """Give an empty draft to write, which takes the place of `path` if the block ends without an error."""
     check_file(path, overwrite, refusal)
     final = path.resolve()
-    stem = f".{xxh3_64_hexdigest(os.fsencode(final.name))}"  # the name itself may be too long to extend
-    draft = final.with_name(f"{stem}.{uuid4().hex}.partial")
     try:
-        for killed in final.parent.glob(f"{stem}.*.partial"):
-            killed.unlink(missing_ok=True)
-        yield draft
-        with draft.open("rb+") as written:
-            os.fsync(written.fileno())
-        check_file(path, overwrite, refusal)
-        if final.exists():
-            draft.chmod(final.stat().st_mode)
-        draft.replace(final)
+        with _draft_of(final) as draft:
+            yield draft
+            with draft.open("rb+") as written:
+                sync_file(written.fileno())
+            if not overwrite:
+                with suppress(OSError):  # unlike a rename, a link fails if another save has just ended
+                    final.hardlink_to(draft)
+            if not (final.exists() and final.samefile(draft)):
+                check_file(path, overwrite, refusal)
+                if final.exists():
+                    draft.chmod(final.stat().st_mode)
+                replace_file(draft, final)
     except OSError as error:
         raise refusal(f"Could not write {path}: {error.strerror or error}. Nothing was replaced.") from None
+    with suppress(OSError):  # not every file system can
+        sync_folder(final.parent)
+
+
+@contextmanager
+def _draft_of(final: Path) -> Iterator[Path]:
+    """A hidden file beside `final`. Its lock tells it from the drafts of killed runs, which are deleted."""
+    stem = f".{xxh3_64_hexdigest(os.fsencode(final.name))}"  # the name itself may be too long to extend
+    for other in final.parent.glob(f"{stem}.*.partial"):
+        with suppress(OSError, NotImplementedError):  # it is in use, or this file system has no locks
+            with _lock_of(other):
+                other.unlink()
+            _discard(other)
+    draft = final.with_name(f"{stem}.{uuid4().hex}.partial")
+    lock = _lock_of(draft)
+    try:
+        with suppress(OSError, NotImplementedError):
+            lock.acquire()
+        draft.touch()
+        yield draft
     finally:
-        draft.unlink(missing_ok=True)
+        lock.release()
+        _discard(draft)
+
+
+def _lock_of(draft: Path) -> FileLock:
+    return FileLock(draft.with_suffix(".lock"), blocking=False, thread_local=False)
+
+
+def _discard(draft: Path) -> None:
+    for file in (draft, draft.with_suffix(".lock")):
+        with suppress(OSError):
+            file.unlink()

@@ -6,7 +6,7 @@ import tempfile
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from io import BufferedRandom
 
 import numpy as np
 
@@ -16,15 +16,25 @@ from bitstore.runtime.memory import format_size
 
 def scratch_folder() -> str:
     """TMPDIR if it is set. Otherwise /var/tmp, since many systems keep /tmp in memory."""
-    return (
-        "/var/tmp" if "TMPDIR" not in os.environ and os.access("/var/tmp", os.W_OK) else tempfile.gettempdir()
-    )
+    if os.name == "posix" and "TMPDIR" not in os.environ and os.access("/var/tmp", os.W_OK):
+        return "/var/tmp"
+    return tempfile.gettempdir()
+
+
+def check_room(size: int, purpose: str) -> None:
+    """Refuse a job whose temporary files would not fit."""
+    folder = scratch_folder()
+    if size > (free := shutil.disk_usage(folder).free):
+        raise BudgetError(
+            f"{format_size(size)} of temporary disk space is needed for {purpose}, and {folder} has "
+            f"{format_size(free)}. Set TMPDIR to a folder with more room."
+        )
 
 
 class Scratch:
-    """Contiguous arrays at byte offsets of a file, for any number of threads."""
+    """A file in which any number of threads read and write contiguous arrays at byte offsets."""
 
-    def __init__(self, file: Any) -> None:
+    def __init__(self, file: BufferedRandom) -> None:
         self.file = file
         self.lock = threading.Lock()
 
@@ -42,13 +52,8 @@ class Scratch:
 
 @contextmanager
 def scratch(size: int, purpose: str) -> Iterator[Scratch]:
-    """`size` bytes of zeros in a file with no name, which goes even if the process is killed."""
-    folder = scratch_folder()
-    if size > (free := shutil.disk_usage(folder).free):
-        raise BudgetError(
-            f"{format_size(size)} of temporary disk space is needed for {purpose}, and {folder} has "
-            f"{format_size(free)}. Set TMPDIR to a folder with more room."
-        )
-    with tempfile.TemporaryFile(dir=folder) as file:
+    """A temporary file of `size` zero bytes. The system deletes it even if the process is killed."""
+    check_room(size, purpose)
+    with tempfile.TemporaryFile(dir=scratch_folder()) as file:
         file.truncate(size)
         yield Scratch(file)

@@ -1,22 +1,101 @@
-"""An S3 server and a Dask cluster on 127.0.0.1, for checks that need the real parts."""
+"""A web server, an S3 server and a Dask cluster on 127.0.0.1, for checks that need the real parts."""
 
 import logging
 import os
+import random
+import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from typing import Any
 from unittest import mock
 
-import s3fs
-from distributed import Client, LocalCluster
-from moto.server import ThreadedMotoServer
+import psutil
 
 SECRET = "dummy-secret-key"
+FAILURES = ("error", "drop", "cut")
+
+
+class WebServer(ThreadingHTTPServer):
+    """A static server without listings. It can be slow, and can fail a share of the requests."""
+
+    request_queue_size = 128
+
+    def __init__(self, folder: Path, delay: float, failure_rate: float) -> None:
+        super().__init__(("127.0.0.1", 0), partial(_Handler, directory=folder))
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.delay, self.failure_rate = delay, failure_rate
+        self.required = ""
+        """Text that the address or the Authorization header of a request must hold."""
+        self.requests: list[str] = []
+        self.failures: list[str] = []
+        self.waiting = self.most_waiting = 0
+        self.random, self.lock = random.Random(0), threading.Lock()
+
+    def admit(self, path: str) -> str | None:
+        """Count and delay a request, and say how it is to fail."""
+        with self.lock:
+            self.requests.append(path)
+            self.waiting += 1
+            self.most_waiting = max(self.most_waiting, self.waiting)
+            failure = self.random.choice(FAILURES) if self.random.random() < self.failure_rate else None
+            self.failures += [failure] if failure else []
+        time.sleep(self.delay)
+        with self.lock:
+            self.waiting -= 1
+        return failure
+
+    def handle_error(self, request: Any, client_address: Any) -> None:
+        """Clients hang up once they have read enough."""
+
+
+class _Handler(SimpleHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+    server: WebServer
+
+    def do_GET(self) -> None:
+        failure = self.server.admit(self.path)
+        if self.server.required not in self.path + self.headers.get("Authorization", ""):
+            self.send_error(403)
+        elif failure == "error":
+            self.send_error(503)
+        elif failure:
+            self.close_connection = True
+            if failure == "cut" and (file := self.send_head()):
+                with file:
+                    data = file.read()
+                self.wfile.write(data[: len(data) // 2])
+        else:
+            super().do_GET()
+
+    def list_directory(self, path: Any) -> None:
+        self.send_error(404)
+
+    def log_message(self, *_: Any) -> None:
+        pass
+
+
+@contextmanager
+def http_server(folder: Path, delay: float = 0, failure_rate: float = 0) -> Iterator[WebServer]:
+    """Serve a folder at the server's `url`, with `delay` seconds added to each request."""
+    with WebServer(folder, delay, failure_rate) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        try:
+            yield server
+        finally:
+            server.shutdown()
 
 
 @contextmanager
 def s3_server() -> Iterator[str]:
     """The address of an empty bucket. Processes started inside this block reach it too."""
+    from botocore.session import Session
+    from moto.server import ThreadedMotoServer
+
     logging.getLogger("werkzeug").setLevel(logging.ERROR)
     server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
     server.start()
@@ -30,20 +109,20 @@ def s3_server() -> Iterator[str]:
         "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
         "NO_PROXY": "127.0.0.1",
     }
-    others = {name: value for name, value in os.environ.items() if not name.startswith(("AWS_", "FSSPEC_"))}
+    others = {name: value for name, value in os.environ.items() if not name.startswith("AWS_")}
     try:
         with mock.patch.dict(os.environ, others | settings, clear=True):
-            s3fs.S3FileSystem.clear_instance_cache()
-            s3fs.S3FileSystem().mkdirs("stores", exist_ok=True)
+            Session().create_client("s3").create_bucket(Bucket="stores")
             yield "s3://stores"
     finally:
-        s3fs.S3FileSystem.clear_instance_cache()
         server.stop()
 
 
 @contextmanager
 def cluster(n_workers: int = 2) -> Iterator[Any]:
     """The address of a scheduler with worker processes of one thread each."""
+    from distributed import LocalCluster
+
     with LocalCluster(
         n_workers=n_workers,
         threads_per_worker=1,
@@ -55,6 +134,6 @@ def cluster(n_workers: int = 2) -> Iterator[Any]:
         yield local.scheduler_address
 
 
-def kill_a_worker(client: Client) -> None:
+def kill_a_worker(client: Any) -> None:
     """End one of the cluster's worker processes with no warning. Its nanny starts another."""
-    os.kill(min(client.run(os.getpid).values()), 9)
+    psutil.Process(min(client.run(os.getpid).values())).kill()

@@ -1,86 +1,56 @@
-"""A store in S3. Credentials and the endpoint come from s3fs's usual sources, and are never kept or shown."""
+"""A store in S3, where a writer can lose its lease at any moment: even between a check and a request.
 
-import errno
-import threading
-import time
+So a change is a copy, made by the service, of one of the writer's drafts. The writer uploads the draft and
+then confirms its lease, and a successor deletes all drafts before it does anything else. A copy that comes
+too late therefore finds no source. To delete an object, the writer copies an empty draft over it and deletes
+it only if it is still empty. No file of a store is empty, so an empty object counts as absent.
+"""
+
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+from dataclasses import dataclass, field
 from uuid import uuid4
 
-import fsspec
-
 from bitstore.errors import StoreError
-from bitstore.runtime import tell
-from bitstore.store.backends.files import LOCK, busy
+from bitstore.runtime import remote
+from bitstore.runtime.remote import s3
+from bitstore.store.backends.files import LEDGER, TEMPORARY, WritableFiles, concurrently
+from bitstore.store.backends.lease import Lease, delete_if, put_if
+from bitstore.store.backends.url import Url, store_errors
 
-RENEW_SECONDS = 2.0
-EXPIRE_SECONDS = 20.0
+FORBIDDEN = 403
 
 
-@dataclass(frozen=True)
-class Bucket:
-    path: str
-    """bucket/prefix"""
+def _is_data(key: str) -> bool:
+    """Whether a file means nothing until a record lists it, so that creating it can do no harm."""
+    return not key.startswith(f"{LEDGER}/") and ("/c/" in key or key.startswith("table/"))
 
-    def __str__(self) -> str:
-        return f"s3://{self.path}"
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Bucket, (self.path,)
-
-    @cached_property
-    def _filesystem(self) -> Any:
-        try:
-            return fsspec.filesystem("s3", use_listings_cache=False)
-        except ImportError:
-            raise StoreError(
-                'S3 needs an extra package. In a clone of bitstore: pip install ".[s3]"'
-            ) from None
-
-    @contextmanager
-    def _s3(self) -> Iterator[Any]:
-        """The file system, with errors reworded: a client's own text may quote keys or signed URLs."""
-        filesystem = self._filesystem
-        try:
-            yield filesystem
-        except Exception as error:
-            reply = getattr(error.__cause__ or error, "response", None) or {}
-            code = reply.get("Error", {}).get("Code", type(error).__name__)
-            if code in ("PreconditionFailed", "ConditionalRequestConflict", "FileExistsError"):
-                raise busy(self) from None
-            if code in ("NoSuchKey", "404", "FileNotFoundError"):
-                raise FileNotFoundError(errno.ENOENT, "No such object", str(self)) from None
-            if code == "InvalidRange":
-                raise EOFError from None
-            raise StoreError(
-                f"Cannot reach {self} ({code}). Check the bucket's name, your AWS credentials and "
-                "AWS_ENDPOINT_URL, then run the command again."
-            ) from None
+@dataclass(frozen=True, repr=False)
+class Bucket(Url, WritableFiles):
+    writer: str = field(default_factory=lambda: uuid4().hex, compare=False)
+    """The name under which this object, and its copies in tasks, hold the lease."""
 
     def read(self, key: str, limit: int) -> bytes | None:
-        try:
-            with self._s3() as s3:
-                return s3.cat_file(f"{self.path}/{key}", start=0, end=limit)
-        except FileNotFoundError:
-            return None
-        except EOFError:  # an empty object has no range of bytes
-            return b""
+        return super().read(key, limit) or None
 
     def sizes(self, folder: str = "") -> Iterator[tuple[str, int]]:
-        with suppress(FileNotFoundError), self._s3() as s3:
-            for path, entry in s3.find(f"{self.path}/{folder}", detail=True).items():
-                if not path.endswith("/"):
-                    yield path.removeprefix(f"{self.path}/"), entry["size"]
+        with store_errors():
+            try:
+                for name, size in remote.listing(self.url(folder)):
+                    if size:
+                        yield f"{folder}/{name}" if folder else name, size
+            except s3.RefusedError as error:
+                if error.status != FORBIDDEN:  # readers need no listing, and `lock` insists on one
+                    raise
 
-    def expect(self, key: str) -> None:
-        """An object has nowhere to wait but in our memory."""
-
-    def write(self, key: str, data: bytes, synced: bool = True, **condition: Any) -> Any:
-        with self._s3() as s3:
-            return s3.pipe_file(f"{self.path}/{key}", data, **condition)
+    def write(self, key: str, data: bytes, synced: bool = True) -> None:
+        with store_errors():
+            if _is_data(key) and put_if(self.url(key), data, None):  # most chunks are new: one request
+                return
+            draft = self._draft(uuid4().hex)
+            s3.call("put_object", self.url(draft), Body=data)
+            self._publish(draft, key)
 
     def sync(self, key: str) -> None:
         """An object is durable once it is written."""
@@ -89,75 +59,78 @@ class Bucket:
         """So is its name."""
 
     def move(self, key: str, new_key: str) -> None:
-        with self._s3() as s3:
-            s3.cp_file(f"{self.path}/{key}", f"{self.path}/{new_key}")
-        self.delete([key])
+        with store_errors():
+            draft = self._draft(uuid4().hex)
+            self._copy(key, draft)
+            self._publish(draft, new_key)
+            self._delete(key)
 
     def delete(self, keys: list[str]) -> None:
-        with self._s3() as s3:
-            for key in keys:
-                s3.rm_file(f"{self.path}/{key}")
+        with store_errors():
+            concurrently(self, self._delete, keys)
 
-    def tag(self, key: str) -> str | None:
-        """An object's ETag, which changes with its content."""
-        with suppress(FileNotFoundError), self._s3() as s3:
-            return s3.info(f"{self.path}/{key}", refresh=True)["ETag"]
-        return None
+    def _lease(self) -> Lease:
+        return Lease(str(self), self.writer)
+
+    def _draft(self, name: str) -> str:
+        return f"{TEMPORARY}/{self.writer}/{name}"
+
+    def _copy(self, key: str, new_key: str) -> str:
+        """Gives the copy's ETag."""
+        try:
+            reply = s3.call("copy_object", self.url(new_key), CopySource=s3.bucket_and_key(self.url(key)))
+        except FileNotFoundError:
+            self._lease().confirm()
+            raise StoreError(f"{key} has vanished from {self}. Run the command again.") from None
+        return reply["CopyObjectResult"]["ETag"]
+
+    def _publish(self, draft: str, key: str) -> None:
+        try:
+            self._lease().confirm()
+            self._copy(draft, key)
+        finally:
+            self._discard(draft)
+
+    def _delete(self, key: str) -> None:
+        delete_if(self.url(key), self._copy(self._draft("empty"), key))
+
+    def _discard(self, draft: str) -> None:
+        with suppress(FileNotFoundError):
+            s3.call("delete_object", self.url(draft))
+
+    def _drafts(self) -> list[str]:
+        return [f"{TEMPORARY}/{name}" for name, _ in remote.listing(self.url(TEMPORARY))]
 
     @contextmanager
     def lock(self) -> Iterator[Callable[[], None]]:
-        lease = _Lease(self)
-        lease.take()
-        ended = threading.Event()
+        lease, empty = self._lease(), self._draft("empty")
 
-        def keep() -> None:
-            while not ended.wait(RENEW_SECONDS):
-                with suppress(StoreError):  # the writer finds out at its next check
-                    lease.renew()
+        def check() -> None:
+            with store_errors():
+                lease.check()
 
-        keeper = threading.Thread(target=keep, daemon=True)
-        keeper.start()
-        try:
-            yield lease.check
-        finally:
-            ended.set()
-            keeper.join()
-            with suppress(StoreError):  # a lease that stays behind expires
-                lease.renew()
-                self.delete([LOCK])
-
-
-class _Lease:
-    """An object that its holder keeps rewriting. Others watch it rather than trust any clock."""
-
-    def __init__(self, bucket: Bucket) -> None:
-        self.bucket = bucket
-        self.tag: str | None = None
-        self.renewed = 0.0
-        self.mutex = threading.Lock()
-
-    def take(self) -> None:
-        self.tag = self.bucket.tag(LOCK)
-        if self.tag is not None:
-            tell(f"{self.bucket} is locked. Waiting up to {EXPIRE_SECONDS:.0f} s for a sign of its writer.")
-            deadline = time.monotonic() + EXPIRE_SECONDS
-            while self.tag is not None and time.monotonic() < deadline:
-                time.sleep(RENEW_SECONDS / 4)
-                seen, self.tag = self.tag, self.bucket.tag(LOCK)
-                if self.tag not in (seen, None):
-                    raise busy(self.bucket)
-        self.renew()
-
-    def renew(self) -> None:
-        with self.mutex:
-            started = time.time()  # unlike the monotonic clock, this one runs while a laptop sleeps
-            condition = {"IfNoneMatch": "*"} if self.tag is None else {"IfMatch": self.tag}
+        with store_errors(), self._needing_rights(), lease.held():
             try:
-                self.tag = self.bucket.write(LOCK, uuid4().hex.encode(), True, **condition)["ETag"]
-            except FileNotFoundError:
-                raise busy(self.bucket) from None
-            self.renewed = started
+                s3.call("put_object", self.url(empty), Body=b"")
+                earlier = [draft for draft in self._drafts() if draft != empty]
+                # If it is still ours, the list has no successor's drafts, and any successor will find ours.
+                lease.confirm()
+                concurrently(self, self._discard, earlier)
+                yield check
+            finally:
+                with suppress(remote.RemoteError):
+                    self._discard(empty)
 
-    def check(self) -> None:
-        if time.time() - self.renewed > EXPIRE_SECONDS / 2:
-            self.renew()
+    @contextmanager
+    def _needing_rights(self) -> Iterator[None]:
+        read_only = StoreError(
+            f"{self} is read-only to you: writing needs AWS credentials that may list, read, write and "
+            "delete there. Set AWS_PROFILE or AWS_ACCESS_KEY_ID (for an EC2 instance's role, "
+            "AWS_EC2_METADATA_DISABLED=false), or work on a copy: `bitstore copy STORE DEST`."
+        )
+        if not s3.has_credentials(self.address):
+            raise read_only
+        try:
+            yield
+        except s3.RefusedError as error:
+            raise read_only if error.status == FORBIDDEN else error from None

@@ -1,13 +1,20 @@
-"""From what the user typed to a folder, a zip file or a place in S3."""
+"""From what the user typed to a folder, a zip file or a URL."""
 
 import os
 import re
 from pathlib import Path
-from typing import Protocol, runtime_checkable
+from typing import Any, Protocol, runtime_checkable
+from zipfile import is_zipfile
 
 from bitstore.errors import StoreError
+from bitstore.runtime.remote import s3
+from bitstore.runtime.urls import is_url, local_path, scheme_of
+from bitstore.store.backends.archive import Archive
 from bitstore.store.backends.bucket import Bucket
-from bitstore.store.backends.files import Archive, Files, Folder, WritableFiles
+from bitstore.store.backends.files import LOCK, RECORD, Files, WritableFiles
+from bitstore.store.backends.folder import Folder
+from bitstore.store.backends.read_ahead import ReadAhead
+from bitstore.store.backends.url import Url, store_errors
 
 
 @runtime_checkable
@@ -17,49 +24,55 @@ class Located(Protocol):
 
 
 Location = str | os.PathLike[str] | Located
-"""A folder, a .zip file, s3://bucket/prefix, or a `Store`."""
+"""A folder, a .zip file, a URL such as https://host/path or s3://bucket/prefix, or a `Store`."""
+
+_addresses: dict[str, str] = {}
+"""The full address of each URL that was opened, by its name. A `Store` shows only the name."""
 
 
-def parse(location: Location) -> Path | Bucket:
-    if not isinstance(location, str | os.PathLike | Located):
-        raise StoreError(f"A store is named by a path or an s3:// address, not a {type(location).__name__}.")
-    text = location.location if isinstance(location, Located) else os.fspath(location)
-    # A pathlib path has lost the second slash.
-    url = re.match(r"([A-Za-z][\w+.-]+)://(.*)|(s3):/(.*)", text, re.DOTALL)
-    if not url:
-        if not text:
-            raise StoreError("The store's name is empty. Give a folder, a .zip file or s3://bucket/prefix.")
+def parse(location: Location) -> Path | Url:
+    if isinstance(location, Located):
+        text = _addresses.get(location.location, location.location)
+    elif isinstance(location, str | os.PathLike):
+        text = os.fspath(location)
+    else:
+        raise StoreError(f"A store is named by a path or a URL, not a {type(location).__name__}.")
+    if not text:
+        raise StoreError("The store's name is empty. Give a folder, a .zip file or a URL.")
+    if mangled := re.match(r"(s3|https?|gs|hf):[/\\](?![/\\])(.*)", text, re.DOTALL):  # by pathlib
+        text = f"{mangled[1]}://" + mangled[2].replace("\\", "/")
+    if not is_url(text):
         return Path(text).expanduser().resolve()
-    scheme, path = (group for group in url.groups() if group is not None)
-    # The address may hold a secret, so these messages do not repeat it.
-    if scheme != "s3":
-        raise StoreError(f"A store lies in a folder, a .zip file or s3://, not at a {scheme}:// address.")
-    if not re.fullmatch(r"[\w.-]+(/[^@?*\[\]/]+)*", path.rstrip("/")):
-        raise StoreError(
-            "Write an S3 address as s3://bucket/prefix, without @ ? * or brackets. Credentials go in "
-            "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or in ~/.aws."
-        )
-    if path.lower().endswith(".zip"):
-        raise StoreError(
-            "A store in S3 is a prefix, not a .zip file. Leave the ending out, or download the file."
-        )
-    return Bucket(path.rstrip("/"))
+    if path := local_path(text):
+        return path.resolve()
+    if scheme_of(text) not in ("s3", "s3a"):
+        return Url(text)
+    with store_errors():
+        return Bucket("s3://{Bucket}/{Key}".format(**s3.bucket_and_key(text)).rstrip("/"))
 
 
-def is_zip(place: Path | Bucket) -> bool:
-    return isinstance(place, Path) and place.suffix.lower() == ".zip" and not place.is_dir()
+def is_zip(place: Path | Url) -> bool:
+    return str(place).lower().endswith(".zip") and not (isinstance(place, Path) and place.is_dir())
 
 
 def for_reading(location: Location) -> Files:
     place = parse(location)
-    if isinstance(place, Bucket):
-        return place
-    return Archive(place) if is_zip(place) and place.exists() else Folder(place)
+    if isinstance(place, Path):
+        return Archive(place) if is_zip(place) and place.exists() else Folder(place)
+    _addresses[str(place)] = place.address
+    return Archive.downloaded(place.address) if is_zip(place) else ReadAhead(place)
 
 
 def for_writing(location: Location) -> WritableFiles:
     place = parse(location)
-    if isinstance(place, Bucket):
+    if isinstance(place, Url):
+        if not isinstance(place, Bucket):
+            raise StoreError(
+                f"{place} is read-only: stores are written to folders and to s3://. Work on a copy "
+                "(`bitstore copy STORE DEST`), and upload that folder."
+            )
+        if is_zip(place):
+            raise StoreError("A store is written to S3 as a prefix, not a .zip file. Leave the ending out.")
         return place
     if is_zip(place):
         raise StoreError(
@@ -69,3 +82,19 @@ def for_writing(location: Location) -> WritableFiles:
     if place.is_file():
         raise StoreError(f"{place} exists and is not a store, so it is never replaced. Choose another name.")
     return Folder(place)
+
+
+def holds_store(location: Any) -> bool:
+    """Whether a path or URL names a store rather than a table. The store may be unfinished or damaged."""
+    if not isinstance(location, str | os.PathLike) or not os.fspath(location):
+        return False
+    place = parse(location)
+    if str(place).endswith(".zarr"):
+        return True
+    if isinstance(place, Path) and not (is_zip(place) and is_zipfile(place)):
+        return os.path.exists(place / RECORD) or os.path.exists(place / LOCK)  # noqa: PTH110 (never raises)
+    try:
+        # Some servers answer every address with a page, so the mere presence of a file proves nothing.
+        return b'"zarr_format"' in (for_reading(location).read(RECORD, 2**24) or b"")
+    except StoreError:
+        return False  # reading it as a table reports the cause

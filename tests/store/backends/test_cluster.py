@@ -1,21 +1,15 @@
 import os
-import pickle
-import signal
 import socket
 from contextlib import nullcontext
-from uuid import uuid4
 
 import numpy as np
 import pytest
-import s3fs
 from distributed import Client
 
 import bitstore
 from bitstore import BitstoreError, StoreError
 from bitstore.runtime import listening, map_tasks, parallel, worker_count
 from bitstore.runtime.progress import Listener
-from bitstore.store.backends import bucket
-from bitstore.store.backends.bucket import Bucket
 from bitstore.store.format.version import StoredArray
 from bitstore.store.operations import building
 from bitstore.tables import Part
@@ -26,86 +20,9 @@ TABLES = [kit.frame(20), kit.frame(15, 1, ["maybe"])]
 
 
 @pytest.fixture(scope="module")
-def s3():
-    with services.s3_server() as address:
-        yield address
-
-
-@pytest.fixture
-def url(s3):
-    return f"{s3}/{uuid4().hex}/store.zarr"
-
-
-@pytest.fixture(scope="module")
 def scheduler(s3):
     with services.cluster() as address:
         yield address
-
-
-@pytest.fixture
-def quick_lease(monkeypatch):
-    monkeypatch.setattr(bucket, "RENEW_SECONDS", 0.1)
-    monkeypatch.setattr(bucket, "EXPIRE_SECONDS", 0.3)
-
-
-def test_every_job_works_in_s3(url, path):
-    kit.build(TABLES[0], url, nodes=70)
-    bitstore.append(url, TABLES[1])
-    store = bitstore.widen(url, TABLES, 130)
-    whole = kit.expected(store.layer, TABLES)
-    files = Bucket(url.removeprefix("s3://"))
-    files.delete(["bits/c/1/0"])
-    files.write("target/c/0", b"")
-    assert bitstore.verify(url, TABLES).repaired == {"bits/c/1/0": "is missing", "target/c/0": "is damaged"}
-    assert kit.contents(store) == kit.contents(bitstore.copy(url, path)) == whole
-    assert kit.contents(bitstore.copy(path, f"{url}2")) == whole
-    everything = [pickle.dumps(store), *(files.read(key, 10**6) for key, _ in files.sizes())]
-    assert not [data for data in everything if b"dummy" in data or b"127.0.0.1" in data]
-
-
-def test_an_interrupted_overwrite_in_s3_is_before_or_after(url, path):
-    before = kit.contents(kit.build(TABLES[0], url, nodes=130))
-    after = kit.contents(kit.build(TABLES[1], path, nodes=10))
-    for steps, version in ((5, before), (25, after)):
-        assert kit.dies(steps, lambda: kit.build(TABLES[1], url, nodes=10, overwrite=True), Bucket)
-        assert kit.contents(url) == version
-    kit.build(TABLES[1], url, nodes=10, overwrite=True)
-    keys = {key for key, _ in Bucket(url.removeprefix("s3://")).sizes()}
-    assert keys == kit.snapshot(path).keys() - {"ledger/lock"}
-
-
-def test_in_s3_a_live_writer_is_respected(url, monkeypatch):
-    monkeypatch.setattr(bucket, "RENEW_SECONDS", 0.1)
-    kit.build(TABLES[0], url, nodes=10)
-    with Bucket(url.removeprefix("s3://")).lock(), pytest.raises(StoreError, match="Another process"):
-        bitstore.append(url, TABLES[1])
-
-
-def test_in_s3_a_silent_writer_is_succeeded_and_cannot_commit(url, quick_lease):
-    kit.build(TABLES[0], url, nodes=10)
-    silent = bucket._Lease(Bucket(url.removeprefix("s3://")))
-    silent.take()
-    assert bitstore.append(url, TABLES[1]).n_rows == 35
-    with pytest.raises(StoreError, match="Another process"):
-        silent.check()
-
-
-def test_s3_refusals(s3, url, monkeypatch):
-    s3fs.S3FileSystem().pipe_file(f"{url}/theirs", b"mine")
-    with pytest.raises(StoreError, match="never replaced"):
-        kit.build(TABLES[0], url, overwrite=True)
-    with pytest.raises(StoreError, match="no store"):
-        bitstore.open(f"{s3}/typo")
-    with pytest.raises(StoreError, match="NoSuchBucket"):
-        kit.build(TABLES[0], "s3://absent/store")
-
-    def quoting(*_, **__):
-        raise PermissionError(f"bad signature from {services.SECRET}")
-
-    monkeypatch.setattr(Bucket("stores")._filesystem, "cat_file", quoting)
-    with pytest.raises(StoreError, match="credentials") as refusal:
-        bitstore.open(url)
-    assert services.SECRET not in str(refusal.value) and refusal.value.__suppress_context__
 
 
 class Progress(Listener):
@@ -190,14 +107,14 @@ def test_a_build_survives_the_loss_of_a_worker(scheduler, path, tmp_path):
     source, marker = parts(tmp_path, [40] * 6), tmp_path / "killed"
 
     def die_in_the_middle():
-        from bitstore.store.backends.files import Folder
+        from bitstore.store.backends.folder import Folder
 
         write = Folder.write
 
         def mortal(self, key, *rest):
             if key == "bits/c/6/1" and not marker.exists():
                 marker.touch()
-                os.kill(os.getpid(), signal.SIGKILL)
+                os._exit(1)
             write(self, key, *rest)
 
         Folder.write = mortal

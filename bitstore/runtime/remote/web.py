@@ -1,0 +1,84 @@
+"""The client for http:// and https://. It asks only for whole files, which any static server gives."""
+
+import errno
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+from http.client import responses
+
+import requests
+from requests.adapters import HTTPAdapter
+
+from bitstore.runtime.remote.transfer import (
+    CONCURRENCY,
+    CONNECT_SECONDS,
+    PIECE_BYTES,
+    SILENCE_SECONDS,
+    RemoteError,
+    Stream,
+    TransientError,
+    is_transient,
+)
+from bitstore.runtime.urls import redact
+
+
+@lru_cache(1)
+def _session(process: int) -> requests.Session:
+    """A forked process must not share its parent's connections."""
+    session = requests.Session()
+    for prefix in ("http://", "https://"):
+        session.mount(prefix, HTTPAdapter(pool_maxsize=4 * CONCURRENCY))
+    return session
+
+
+@contextmanager
+def _own_errors(url: str) -> Iterator[None]:
+    try:
+        yield
+    except (requests.ConnectionError, requests.Timeout, requests.exceptions.ChunkedEncodingError) as error:
+        if "CERTIFICATE_VERIFY_FAILED" in str(error):
+            raise RemoteError(
+                f"The certificate of {redact(url)} is not trusted. If the server has a private authority, "
+                "name its certificate file in REQUESTS_CA_BUNDLE."
+            ) from None
+        raise TransientError("no answer, or half of one") from None
+    except (requests.RequestException, ValueError) as error:
+        raise RemoteError(f"Cannot read {redact(url)} ({type(error).__name__}). Check the address.") from None
+
+
+def _check_status(url: str, response: requests.Response) -> None:
+    code = response.status_code
+    status = f"HTTP {code} {responses.get(code, '')}".strip()
+    if code in (404, 410):
+        raise FileNotFoundError(errno.ENOENT, status, redact(url))
+    if is_transient(code):
+        pause = response.headers.get("Retry-After", "")
+        raise TransientError(status, int(pause) if pause.isdecimal() else 0)
+    if code in (401, 403):
+        raise RemoteError(
+            f"The server refuses to give {redact(url)} ({status}). Either the file is not there, or it needs "
+            "a valid password or token, in the address or in ~/.netrc."
+        )
+    if code != 200:
+        raise RemoteError(f"Cannot read {redact(url)} ({status}). Check the address.")
+
+
+@contextmanager
+def stream(url: str, limit: int | None) -> Iterator[Stream]:
+    with _own_errors(url):
+        response = _session(os.getpid()).get(url, stream=True, timeout=(CONNECT_SECONDS, SILENCE_SECONDS))
+
+    def pieces() -> Iterator[bytes]:
+        with _own_errors(url):
+            yield from response.iter_content(PIECE_BYTES)
+
+    with response:
+        _check_status(url, response)
+        headers = response.headers
+        size = "" if "Content-Encoding" in headers else headers.get("Content-Length", "")
+        yield Stream(pieces(), int(size) if size.isdecimal() else None, headers.get("ETag"))
+
+
+def listing(url: str) -> Iterator[tuple[str, int]]:
+    return iter(())

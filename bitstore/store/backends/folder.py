@@ -1,0 +1,191 @@
+"""A store in a folder."""
+
+import os
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from uuid import uuid4
+
+import filelock
+
+from bitstore.errors import StoreError
+from bitstore.runtime.outputs import replace_file, sync_file, sync_folder, when_unshared
+from bitstore.store.backends.files import LOCK, RECORD, TEMPORARY, WritableFiles, busy
+
+
+def make_folder(path: Path) -> None:
+    """Create a folder and its parents, so that they survive a power cut."""
+    if not path.is_dir():
+        make_folder(path.parent)
+        path.mkdir(exist_ok=True)
+        sync_folder(path.parent)
+
+
+def _advise(descriptor: int, advice: str) -> None:
+    """Tell the system's cache how a file will be used. macOS and Windows have no such call."""
+    if hasattr(os, "posix_fadvise"):
+        os.posix_fadvise(descriptor, 0, 0, getattr(os, f"POSIX_FADV_{advice}"))
+
+
+def _release(descriptor: int) -> None:
+    """Start writing a file's pages to disk, and free those that are there already.
+
+    A large build then reuses a few pages, and leaves the rest of the system's cache as it was.
+    """
+    _advise(descriptor, "DONTNEED")
+
+
+@dataclass(frozen=True)
+class Folder(WritableFiles):
+    """Every change goes through the writer's own folder of drafts, which the next writer removes.
+
+    That stops the tasks of a dead client, and a writer whose lock was deleted or expired on a network drive.
+    """
+
+    root: Path
+    drafts: str = field(default_factory=lambda: f"{TEMPORARY}/{uuid4().hex}", compare=False)
+
+    def __str__(self) -> str:
+        return str(self.root)
+
+    def read(self, key: str, limit: int) -> bytes | None:
+        path = self.root / key
+
+        def content() -> bytes | None:
+            try:
+                with path.open("rb", buffering=0) as file:
+                    return file.read(min(limit, os.fstat(file.fileno()).st_size))
+            except OSError as error:
+                if isinstance(error, FileNotFoundError | NotADirectoryError) or path.is_dir():
+                    return None
+                raise
+
+        return when_unshared(content)
+
+    def sizes(self, folder: str = "") -> Iterator[tuple[str, int]]:
+        with suppress(FileNotFoundError, NotADirectoryError), os.scandir(f"{self.root}/{folder}") as entries:
+            for entry in entries:
+                key = f"{folder}/{entry.name}" if folder else entry.name
+                if entry.is_dir(follow_symlinks=False):
+                    yield from self.sizes(key)
+                else:
+                    with suppress(FileNotFoundError):  # a writer may be at work
+                        yield key, entry.stat(follow_symlinks=False).st_size
+
+    def expect(self, key: str) -> None:
+        with suppress(OSError), (self.root / key).open("rb", buffering=0) as file:
+            _advise(file.fileno(), "WILLNEED")
+
+    def write(self, key: str, data: bytes, synced: bool = True) -> None:
+        draft = f"{self.drafts}/{uuid4().hex}"
+        try:
+            with self._as_writer():
+                with (self.root / draft).open("xb") as file:
+                    file.write(data)
+                    file.flush()
+                    (sync_file if synced else _release)(file.fileno())
+                self._rename(draft, key)
+        except BaseException:
+            (self.root / draft).unlink(missing_ok=True)
+            raise
+
+    def sync(self, key: str) -> None:
+        with self._as_writer(), when_unshared(lambda: (self.root / key).open("r+b", buffering=0)) as file:
+            os.fsync(file.fileno())
+            _release(file.fileno())
+
+    def flush(self, keys: list[str]) -> None:
+        for folder in {folder for key in keys for folder in Path(key).parents}:
+            with suppress(FileNotFoundError):  # it went with its last file
+                sync_folder(self.root / folder)
+
+    def move(self, key: str, new_key: str) -> None:
+        with self._as_writer():
+            self._rename(key, new_key)
+        self._prune([key])
+
+    def _rename(self, key: str, new_key: str) -> None:
+        source, target = self._fenced(key), self._fenced(new_key)
+        (self.root / new_key).parent.mkdir(parents=True, exist_ok=True)
+        replace_file(source, target)
+
+    def delete(self, keys: list[str]) -> None:
+        self._check_lock()
+        for key in keys:
+            with suppress(FileNotFoundError):
+                when_unshared(self._fenced(key).unlink)
+        self._prune(keys)
+
+    def _prune(self, keys: list[str]) -> None:
+        """Remove the folders that held these keys, where they are empty now."""
+        folders = {folder for key in keys for folder in Path(key).parents[:-1]}
+        for folder in sorted(folders, reverse=True):
+            with suppress(OSError):
+                self._fenced(folder.as_posix()).rmdir()
+
+    def _fenced(self, key: str) -> Path:
+        """A path that passes through the folder of drafts, and so leads nowhere once that is gone.
+
+        Windows shortens such a path before it follows it, but there a held lock cannot be deleted.
+        """
+        self._refuse_links(key)
+        return self.root.joinpath(self.drafts, *(".." for _ in self.drafts.split("/")), key)
+
+    def _refuse_links(self, key: str) -> None:
+        """A store from someone else may hold links, and writing must not follow them."""
+        if any((self.root / folder).is_symlink() for folder in Path(key).parents[:-1]):
+            raise StoreError(f"{self} has a link on the way to {key}. Copy the store, and change the copy.")
+
+    def _check_lock(self) -> None:
+        if not (self.root / self.drafts).is_dir():
+            raise StoreError(
+                f"Another process has taken over {self}, or it is gone, or a worker cannot see it. On a "
+                "cluster, use S3 or a folder that every worker has under the same path."
+            )
+
+    @contextmanager
+    def _as_writer(self) -> Iterator[None]:
+        try:
+            yield
+        except FileNotFoundError:
+            self._check_lock()
+            raise
+
+    @contextmanager
+    def lock(self) -> Iterator[Callable[[], None]]:
+        existed = self.root.exists()
+        self._refuse_links(self.drafts)
+        make_folder((self.root / LOCK).parent)
+        lock = filelock.FileLock(self.root / LOCK, blocking=False)  # freed by the system if we die
+        try:
+            lock.acquire()
+        except filelock.Timeout:
+            raise busy(self) from None
+        try:
+            self._take_over()
+            yield self._check_lock
+        finally:
+            unused = (self.root / self.drafts).is_dir() and not (self.root / RECORD).exists()
+            shutil.rmtree(self.root / self.drafts, ignore_errors=True)
+            with suppress(OSError):
+                (self.root / TEMPORARY).rmdir()
+            lock.release()  # Windows cannot delete the file before this
+            if unused:  # the job was refused before it wrote anything
+                with suppress(OSError):
+                    (self.root / LOCK).unlink(missing_ok=True)
+                    (self.root / LOCK).parent.rmdir()
+                    if not existed:
+                        self.root.rmdir()
+
+    def _take_over(self) -> None:
+        """Delete earlier writers' drafts. Moving a folder first shuts its writer out in one step."""
+        ours = self.root / self.drafts
+        ours.mkdir(parents=True, exist_ok=True)
+        (trash := ours / "earlier").mkdir(exist_ok=True)
+        for earlier in set(ours.parent.iterdir()) - {ours}:
+            with suppress(FileNotFoundError):
+                replace_file(earlier, trash / earlier.name)
+        shutil.rmtree(trash, ignore_errors=True)
+        self._check_lock()

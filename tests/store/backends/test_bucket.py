@@ -1,0 +1,216 @@
+import os
+import pickle
+import time
+from contextlib import contextmanager
+
+import pytest
+from botocore.credentials import InstanceMetadataProvider
+from botocore.exceptions import ClientError, ConnectionClosedError
+
+import bitstore
+from bitstore import StoreError
+from bitstore.runtime.remote import s3 as client
+from bitstore.store.backends import lease
+from bitstore.store.backends.bucket import Bucket
+from pipelines.reliability import services
+from tests.store import kit
+
+TABLES = [kit.frame(20), kit.frame(15, 1, ["maybe"])]
+
+
+@pytest.fixture
+def quick_lease(monkeypatch):
+    monkeypatch.setattr(lease, "RENEW_SECONDS", 0.05)
+    monkeypatch.setattr(lease, "EXPIRE_SECONDS", 0.02)
+
+
+@contextmanager
+def intercepted(monkeypatch, intercept):
+    """Each request goes through `intercept(send, operation, key)`."""
+    connection = client._connection()[0]
+    real = connection._make_api_call
+
+    def call(operation, parameters):
+        return intercept(lambda: real(operation, parameters), operation, parameters.get("Key", ""))
+
+    with monkeypatch.context() as patch:
+        patch.setattr(connection, "_make_api_call", call)
+        yield
+
+
+def refusal(status, code, message=""):
+    reply = {"Error": {"Code": code, "Message": message}, "ResponseMetadata": {"HTTPStatusCode": status}}
+    return ClientError(reply, "operation")
+
+
+def objects(url):
+    return {key: Bucket(url).read(key, 10**7) for key, _ in client.listing(url)}
+
+
+def test_every_job_works_in_s3(url, path):
+    kit.build(TABLES[0], url, nodes=70)
+    bitstore.append(url, TABLES[1])
+    store = bitstore.widen(url, TABLES, 130)
+    whole = kit.expected(store.layer, TABLES)
+    client.call("delete_object", f"{url}/bits/c/1/0")
+    client.call("put_object", f"{url}/target/c/0", Body=b"other")
+    assert bitstore.verify(url, TABLES).repaired == {"bits/c/1/0": "is missing", "target/c/0": "is damaged"}
+    assert kit.contents(store) == kit.contents(bitstore.copy(url, path)) == whole
+    assert kit.contents(bitstore.copy(path, f"{url}2")) == whole
+    everything = [pickle.dumps(store), *objects(url).values()]
+    assert not [data for data in everything if b"dummy" in data or b"127.0.0.1" in data]
+
+
+def test_an_interrupted_overwrite_is_before_or_after(url, path):
+    before = kit.contents(kit.build(TABLES[0], url, nodes=10))
+    after = kit.contents(kit.build(TABLES[1], path, nodes=10))
+    seen = []
+    while kit.dies(8, lambda: kit.build(TABLES[1], url, nodes=10, overwrite=True), Bucket):
+        seen.append(kit.contents(url))
+        if seen[-1] == after:
+            break
+    assert seen[0] == before and seen[-1] == after and all(one in (before, after) for one in seen)
+    kit.build(TABLES[1], url, nodes=10, overwrite=True)
+    assert objects(url).keys() == kit.snapshot(path).keys() - {"ledger/lock"}
+
+
+def test_a_live_writer_is_respected(url, monkeypatch):
+    monkeypatch.setattr(lease, "RENEW_SECONDS", 0.1)
+    with Bucket(url).lock(), pytest.raises(StoreError, match="Another process is writing"):
+        Bucket(url).lock().__enter__()
+
+
+CHANGES = {
+    "write a record": lambda files: files.write("zarr.json", b"stale"),
+    "write a chunk": lambda files: files.write("bits/c/0/0", b"stale"),
+    "move": lambda files: files.move("ledger/next/bits/c/0/0", "bits/c/0/0"),
+    "delete": lambda files: files.delete(["bits/c/0/0"]),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_a_writer_that_loses_its_lease_before_any_request_changes_nothing(url, monkeypatch, change):
+    """The successor writes the very bytes that were there before, so no ETag tells the two apart."""
+    monkeypatch.setattr(lease, "RENEW_SECONDS", 1000)
+    monkeypatch.setattr(lease, "EXPIRE_SECONDS", 0)
+    committed = {"zarr.json": b"record", "bits/c/0/0": b"chunk", "ledger/next/bits/c/0/0": b"staged"}
+
+    def commit():
+        for key, data in committed.items():
+            client.call("put_object", f"{url}/{key}", Body=data)
+
+    def suspend(send, *_):
+        nonlocal requests
+        requests += 1
+        if requests == moment:
+            with Bucket(url).lock():
+                commit()
+        return send()
+
+    for moment in range(1, 20):
+        commit()
+        requests, stale = 0, Bucket(url)
+        with stale.lock(), intercepted(monkeypatch, suspend):
+            try:
+                CHANGES[change](pickle.loads(pickle.dumps(stale)))
+            except StoreError as error:
+                assert "taken over" in str(error)
+        if requests < moment:
+            break
+        assert objects(url) == committed
+    assert moment > 2 and objects(url) != committed
+
+
+def test_a_silent_writer_is_succeeded_and_told_so(url, quick_lease):
+    silent = lease.Lease(url, "silent")
+    silent.take()
+    assert kit.build(TABLES[0], url, nodes=10).n_rows == 20
+    with pytest.raises(StoreError, match="taken over"):
+        silent.check()
+
+
+def test_lost_answers_and_conflicts_are_survived(url, path, monkeypatch, quick_lease):
+    """Every other request either arrives and loses its answer, or is answered with 409."""
+    counts = {}
+
+    def unreliable(send, operation, key):
+        counts[operation, key] = count = counts.get((operation, key), 0) + 1
+        if count % 4 == 1:
+            send()
+            raise ConnectionClosedError(endpoint_url="")
+        if count % 4 == 2:
+            raise refusal(409, "ConditionalRequestConflict")
+        return send()
+
+    with intercepted(monkeypatch, unreliable):
+        with Bucket(url).lock() as check:
+            time.sleep(0.2)
+            check()
+        kit.build(TABLES[0], url, nodes=10)
+    assert counts["PutObject", f"{url.split('/', 3)[3]}/ledger/lock"] > 8
+    assert kit.contents(url) == kit.contents(kit.build(TABLES[0], path, nodes=10))
+    assert not [key for key in objects(url) if key.startswith(("ledger/tmp", "ledger/lock"))]
+
+
+def test_a_public_bucket_is_read_with_no_keys_and_no_search_for_an_instance_role(url, monkeypatch):
+    expected = kit.contents(kit.build(TABLES[0], url, nodes=10))
+    kit.build(TABLES[0], f"{url}-private", nodes=10)
+    for key in objects(url):
+        client.call("put_object_acl", f"{url}/{key}", ACL="public-read")
+    asked = []
+    monkeypatch.setattr(InstanceMetadataProvider, "load", lambda self: asked.append(self))
+    for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_EC2_METADATA_DISABLED"):
+        monkeypatch.delenv(name)
+    assert kit.contents(url) == expected and not asked
+    with pytest.raises(StoreError, match="read-only"):
+        bitstore.append(url, TABLES[1])
+    with pytest.raises(StoreError, match="not public, and no AWS credentials"):
+        bitstore.open(f"{url}-private")
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "false")
+    assert not client.has_credentials(url) and asked
+
+
+def test_refusals(s3, url, monkeypatch):
+    client.call("put_object", f"{url}/theirs", Body=b"mine")
+    with pytest.raises(StoreError, match="never replaced"):
+        kit.build(TABLES[0], url, overwrite=True)
+    with pytest.raises(StoreError, match="no store"):
+        bitstore.open(f"{s3}/typo")
+    with pytest.raises(StoreError, match="NoSuchBucket"):
+        kit.build(TABLES[0], "s3://absent/store")
+
+    def quoting(*_):
+        raise refusal(403, "SignatureDoesNotMatch", f"bad signature from {services.SECRET}")
+
+    with intercepted(monkeypatch, quoting), pytest.raises(StoreError, match="credentials") as error:
+        bitstore.open(url)
+    assert services.SECRET not in str(error.value) and error.value.__suppress_context__
+
+    def no_writing(send, operation, _):
+        if operation == "PutObject":
+            raise refusal(403, "AccessDenied")
+        return send()
+
+    with intercepted(monkeypatch, no_writing), pytest.raises(StoreError, match="read-only"):
+        kit.build(TABLES[0], f"{url}2")
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="this system cannot fork")
+@pytest.mark.parametrize("place", ["zip", "s3", "http"])
+def test_a_store_that_was_opened_before_a_fork_is_read_on_both_sides(url, path, place):
+    expected = kit.build(kit.frame(200), url if place == "s3" else path, nodes=100).bits.words()
+    with services.http_server(path) as server:
+        zipped = place == "zip" and bitstore.copy(path, path.with_suffix(".zip"))
+        store = bitstore.open({"zip": zipped, "s3": url, "http": server.url}[place])
+        store.bits[:1].words()
+
+        def reads_rightly():
+            return all((store.bits.words() == expected).all() for _ in range(30 if zipped else 1))
+
+        if not (child := os.fork()):
+            try:
+                os._exit(not reads_rightly())
+            finally:
+                os._exit(2)
+        assert reads_rightly()
+        assert os.waitpid(child, 0)[1] == 0
