@@ -33,7 +33,7 @@ def put_if(url: str, data: bytes, etag: str | None) -> str | None:
 
 
 def delete_if(url: str, etag: str) -> None:
-    """Delete an object if it has this ETag. A service that cannot promise that leaves it there."""
+    """Delete an object if it has this ETag. A service without that condition leaves it there."""
     try:
         s3.call("delete_object", url, IfMatch=etag)
     except s3.RefusedError as error:
@@ -95,15 +95,18 @@ class Lease:
         while content and time.monotonic() < deadline:
             time.sleep(RENEW_SECONDS / 4)
             content, self.etag = self._look()
-            if content not in (first, b""):
+            if content and content != first:
                 raise busy(self.store)
         if not self.renew():
             raise busy(self.store)
 
     def release(self) -> None:
         content, etag = self._look()
-        if content.startswith(self.holder) and (emptied := put_if(self.url, b"", etag)):
-            delete_if(self.url, emptied)
+        if content.startswith(self.holder):
+            put_if(self.url, b"", etag)
+            content, etag = self._look()
+            if etag and not content:
+                delete_if(self.url, etag)
 
     @contextmanager
     def held(self) -> Iterator[None]:
