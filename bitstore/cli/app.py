@@ -9,7 +9,7 @@ import warnings
 import typer
 
 from bitstore.cli import demo, explain, explore, learn, stores
-from bitstore.cli.console import say
+from bitstore.cli.console import say, use_utf8
 from bitstore.errors import BitstoreError
 
 app = typer.Typer(
@@ -44,6 +44,7 @@ def main() -> None:
     # The libraries make a great many objects as they load; collecting among them costs half a second.
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
+    use_utf8()
     warnings.showwarning = lambda message, *_, **__: say(f"Warning: {message}")
     try:
         app(prog_name="bitstore")

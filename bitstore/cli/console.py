@@ -1,9 +1,17 @@
 """Results go to stdout and messages to stderr. Users' text is never read as markup or escape codes."""
 
+import io
 import json
 import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
+
+
+def use_utf8() -> None:
+    """Write UTF-8 to files and pipes, where Windows would use a code page that lacks most letters."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding=None if stream.isatty() else "utf-8", errors="backslashreplace")
 
 
 def plain(value: Any) -> str:

@@ -1,4 +1,4 @@
-"""Holding BLAS to one thread while Dask owns the cores."""
+"""Limiting BLAS to one thread while our own threads use the cores. Apple's Accelerate cannot be limited."""
 
 import sys
 from collections.abc import Iterator
@@ -21,9 +21,10 @@ def _libraries(n_modules: int) -> ThreadpoolController:
 
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
-    """The setting is the whole process's, and the blocks of threads and generators end in any order.
+    """Limit BLAS to one thread inside this block.
 
-    So the last one to end restores it.
+    The limit holds for the whole process, and blocks in different threads or generators may end in any
+    order, so it is lifted when the last of them ends.
     """
     global _blocks
     with _lock:

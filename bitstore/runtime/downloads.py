@@ -51,7 +51,12 @@ def is_download(path: Path) -> bool:
 @cache
 def _folder(process: int) -> Path:
     folder = tempfile.mkdtemp(prefix=_PREFIX, dir=scratch_folder())
-    atexit.register(lambda: os.getpid() == process and shutil.rmtree(folder, ignore_errors=True))
+
+    @atexit.register
+    def remove() -> None:
+        if os.getpid() == process:  # and not a fork of it
+            shutil.rmtree(folder, ignore_errors=True)
+
     return Path(folder)
 
 

@@ -2,6 +2,7 @@ import gc
 import threading
 
 import numpy  # noqa: F401 (loads a BLAS)
+import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from bitstore.runtime import map_tasks
@@ -30,11 +31,12 @@ def blas_threads(_):
 def test_a_lone_task_runs_in_the_callers_thread_as_it_would_in_another():
     assert list(map_tasks(thread_of, [0], workers=2)) == [threading.current_thread()]
     assert list(map_tasks(nested_sum, [4], workers=2)) == [6]
-    assert list(map_tasks(blas_threads, [0], workers=2)) == [{1}]
+    assert next(map_tasks(blas_threads, [0], workers=2)) <= {1}
     assert list(map_tasks(abs, [], workers=2)) == []
     assert threading.current_thread() not in map_tasks(thread_of, range(2), workers=2)
 
 
+@pytest.mark.skipif(not blas_threads(0), reason="threadpoolctl cannot limit this BLAS, such as Accelerate")
 def test_blas_keeps_one_thread_until_the_last_pass_ends_and_then_gets_its_own_back():
     gc.collect()  # passes that other tests left unfinished
     with threadpool_limits(2, "blas"):

@@ -3,7 +3,6 @@
 import errno
 import os
 import re
-import threading
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from functools import lru_cache
@@ -24,7 +23,6 @@ from bitstore.runtime.urls import redact
 
 # S3 answers 409 when two conditional requests overlap, and asks for the request to be repeated.
 _TRANSIENT_CODES = ("ConditionalRequestConflict", "OperationAborted", "RequestTimeout", "InternalError")
-_creating = threading.Lock()
 
 
 class RefusedError(RemoteError):
@@ -57,8 +55,7 @@ def _connect(process: int, settings: tuple[tuple[str, str], ...]) -> tuple[Any, 
 
 def _connection() -> tuple[Any, bool]:
     settings = tuple((name, os.environ[name]) for name in list(os.environ) if name.startswith("AWS_"))
-    with _creating:
-        return _connect(os.getpid(), settings)
+    return _connect(os.getpid(), settings)
 
 
 def has_credentials(url: str) -> bool:

@@ -64,6 +64,9 @@ def retrying(url: str, attempt: Callable[[], Result], attempts: int = ATTEMPTS) 
     while True:
         try:
             result = attempt()
+        except FileNotFoundError:
+            _answered.add(server)
+            raise
         except TransientError as error:
             count, waited_since = count + 1, waited_since or time.monotonic()
             most = attempts if server in _answered else min(attempts, FIRST_CONTACT_ATTEMPTS)

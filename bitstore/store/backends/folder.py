@@ -12,7 +12,7 @@ import filelock
 
 from bitstore.errors import StoreError
 from bitstore.runtime.outputs import replace_file, sync_file, sync_folder, when_unshared
-from bitstore.store.backends.files import LOCK, RECORD, TEMPORARY, WritableFiles, busy
+from bitstore.store.backends.files import LOCK, RECORD, TEMPORARY, WritableFiles, busy, is_clutter
 
 
 def make_folder(path: Path) -> None:
@@ -70,7 +70,7 @@ class Folder(WritableFiles):
                 key = f"{folder}/{entry.name}" if folder else entry.name
                 if entry.is_dir(follow_symlinks=False):
                     yield from self.sizes(key)
-                else:
+                elif not is_clutter(key):
                     with suppress(FileNotFoundError):  # a writer may be at work
                         yield key, entry.stat(follow_symlinks=False).st_size
 
