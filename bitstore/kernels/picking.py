@@ -2,7 +2,84 @@
 
 import numpy as np
 
-from bitstore.kernels.simd import element, kernel
+from bitstore.kernels.products import transposed
+from bitstore.kernels.simd import element, kernel, read_only
+
+FEW_ROWS = 8
+BAND = 1024  # rows whose transpose stays in the cache
+
+
+def is_ascending(nodes: np.ndarray) -> bool:
+    return bool((nodes[1:] > nodes[:-1]).all())
+
+
+def pick(words: np.ndarray, nodes: np.ndarray) -> np.ndarray:
+    """The packed matrix whose bit i is the bit `nodes[i]` of `words`. Nodes may repeat, in any order."""
+    if len(nodes) and not 0 <= nodes.min() <= nodes.max() < 64 * words.shape[1]:
+        raise ValueError(f"A node is out of range for {words.shape[1]:,} words.")
+    picked = np.zeros((len(words), -(-len(nodes) // 64)), np.uint64)
+    if len(words) <= FEW_ROWS:
+        bits = np.unpackbits(np.ascontiguousarray(words).view(np.uint8), axis=1, bitorder="little")
+        packed = np.packbits(bits.take(nodes, axis=1), axis=1, bitorder="little")
+        picked.view(np.uint8)[:, : packed.shape[1]] = packed
+    elif is_ascending(nodes):
+        add_ascending(words, nodes, picked, 0)
+    else:  # after a transpose, a node is a row
+        for top in range(0, len(words), BAND):
+            band = words[top : top + BAND]
+            picked[top : top + BAND] = transposed(transposed(band)[nodes])[: len(band)]
+    return picked
+
+
+def add_ascending(words: np.ndarray, nodes: np.ndarray, picked: np.ndarray, first: int) -> None:
+    """Write the bits of ascending `nodes` into `picked` from bit `first` on, where it must hold zeros."""
+    if len(picked) != len(words) or not 0 <= first <= 64 * picked.shape[1] - len(nodes):
+        raise ValueError(f"{len(nodes):,} nodes do not fit words of shape {picked.shape}.")
+    chosen = np.zeros(64 * words.shape[1], bool)
+    chosen[nodes] = True
+    masks = np.packbits(chosen, bitorder="little").view(np.uint64)
+    _compress(read_only(words, np.uint64), _moves(masks), np.bitwise_count(masks), picked, first)
+
+
+def _moves(masks: np.ndarray) -> np.ndarray:
+    """The masks, and then the bits that move right by 1, 2, 4, ... 32 places to close the gaps in each.
+
+    This is the `compress` of Warren's Hacker's Delight, which needs no special instruction.
+    """
+    moves, gaps = [masks], ~masks << 1
+    for step in range(6):
+        odd = gaps
+        for distance in (1, 2, 4, 8, 16, 32):
+            odd = odd ^ (odd << distance)
+        moves.append(odd & masks)
+        masks, gaps = (masks ^ moves[-1]) | (moves[-1] >> 2**step), gaps & ~odd
+    return np.array(moves)
+
+
+@kernel
+def _compress(
+    words: np.ndarray, moves: np.ndarray, counts: np.ndarray, picked: np.ndarray, first: int
+) -> None:
+    n_words, one = words.shape[1], np.uint64(1)
+    closed = np.empty(n_words, np.uint64)
+    for row in range(len(words)):
+        for w in range(n_words):
+            bits = element(words, row * n_words + w) & element(moves, w)
+            for step in range(6):
+                moving = bits & element(moves, (step + 1) * n_words + w)
+                bits = (bits ^ moving) | (moving >> np.uint64(1 << step))
+            closed[np.uint64(w)] = bits
+        at, filled, pending = np.uint64(first // 64), np.uint64(first % 64), np.uint64(0)
+        for w in range(n_words):
+            bits = element(closed, w)
+            pending |= bits << filled
+            total = filled + np.uint64(element(counts, w))
+            if total >= 64:
+                picked[row, at] |= pending
+                at, pending = at + one, bits >> one >> (np.uint64(63) - filled)
+            filled = total & np.uint64(63)
+        if pending:
+            picked[row, at] |= pending
 
 
 @kernel

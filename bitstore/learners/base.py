@@ -1,46 +1,86 @@
-"""What every learner shares: which bits it accepts, and how targets and weights are read."""
+"""What every learner shares: which bits it accepts, its training rows, and how classes are decided."""
 
-from typing import Any
+from dataclasses import dataclass, replace
+from functools import cache
+from importlib.metadata import version
+from typing import Annotated, Any
 
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, is_classifier
+from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import Tags
-from sklearn.utils.validation import check_is_fitted, column_or_1d
+from sklearn.utils.validation import check_is_fitted
 
 from bitstore.errors import BitstoreError, LayerMismatchError
 from bitstore.layer import Layer
+from bitstore.learners.folds import Splitter, one_for_each_row
+from bitstore.learners.leaks import check_no_leak
 from bitstore.learners.random_layer import checked_table, layer_for
-from bitstore.learners.saveable import Saveable
-from bitstore.matrix import BitMatrix
+from bitstore.learners.saveable import IF_SET, Array, Saveable, require
+from bitstore.learners.targets import class_factors, codes_among, encode_classes, encode_numbers, row_weights
+from bitstore.matrix import BitMatrix, Nodes, spans
+from bitstore.matrix.selection import positions_among, stop_of
 from bitstore.runtime import Memory, tell
+from bitstore.runtime.shortfall import whole_job
+from bitstore.tables import Target
 
-MAX_CLASSES = 100_000
+_PROBABILITY_CELLS = 2**21  # held at once while only the classes are wanted
+
+
+@dataclass(frozen=True)
+class TrainingData:
+    """The rows that have a target and a weight. `y` holds float64 numbers or int32 indices of classes."""
+
+    X: BitMatrix
+    y: np.ndarray
+    weights: np.ndarray
+    splitter: Splitter
+    rows: np.ndarray | None = None
+    """The number of each row among those given to `fit`, or None if they are all here, in order."""
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    def __getitem__(self, rows: slice | np.ndarray) -> "TrainingData":
+        numbers = np.arange(len(self)) if self.rows is None else self.rows
+        return TrainingData(
+            self.X[rows], self.y[rows], self.weights[rows], self.splitter[rows], numbers[rows]
+        )
 
 
 class BitLearner(Saveable, BaseEstimator):
     """A learner on a `BitMatrix`. Any other input is a raw table, and goes through the layer.
 
-    Fitted on a raw table, a learner makes the default layer for it. `layer_` is None when the
-    training bits came from no known layer, and `nodes_` is the range of its nodes that were used.
+    Fitted on a raw table, a learner makes the default layer for it. `layer_` is None when the training
+    bits came from no known layer, and `nodes_` holds the numbers of the nodes that were used.
     """
 
     memory: Memory
     layer_: Layer | None
-    nodes_: range
+    nodes_: Annotated[Nodes, Array("i8", "nodes")]
+    classes_: Annotated[np.ndarray, Array(None, "classes"), IF_SET]
+    class_counts_: Annotated[np.ndarray | None, Array("f8", "classes")] = None
+    """The weighted training rows of each class, before `class_weight`."""
+    thresholds_: Annotated[np.ndarray | None, Array("f8", "classes")] = None
+    """If set, `predict` gives the class whose probability is the largest multiple of its threshold."""
+    target_: Target | None = None
+    training_: dict[str, Any] | None = None
+    """Facts about the training, as JSON: the library's version, the rows and the store's identity."""
+    validation_error_: Annotated[float | None, IF_SET]
 
-    def _training_bits(self, X: Any) -> BitMatrix:
-        if isinstance(X, BitMatrix):
-            self.n_features_in_ = X.n_nodes
-        else:
-            X = layer_for(self, X, self.memory).transform(checked_table(self, X, reset=False), self.memory)
-        if not len(X):
-            raise BitstoreError("There are no rows to train on.")
-        self.layer_ = X.layer and X.layer.prefix(X.nodes.stop)
-        self.nodes_ = X.nodes
-        return X
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if "fit" in vars(cls):  # so that a refusal names a budget for the whole fit
+            cls.fit = whole_job()(cls.fit)
 
-    def _bits(self, X: Any) -> BitMatrix:
+    @property
+    def columns_(self) -> list[str] | None:
+        """The raw columns that the model reads, or None if its bits came from no known layer."""
+        check_is_fitted(self, "nodes_")
+        return None if self.layer_ is None else [column.name for column in self.layer_.schema.columns]
+
+    def encode(self, X: Any) -> BitMatrix:
         """The nodes that this model was trained on, from bits of its layer or from raw rows."""
         check_is_fitted(self, "nodes_")
         if not isinstance(X, BitMatrix):
@@ -58,38 +98,155 @@ class BitLearner(Saveable, BaseEstimator):
                 "These bits come from another layer than the model's. Give the raw rows instead, or "
                 "build their store with --like TRAINING_STORE."
             )
-        if X.nodes.start > self.nodes_.start or X.nodes.stop < self.nodes_.stop:
+        if (positions := positions_among(X.nodes, self.nodes_)) is None:
             raise LayerMismatchError(
-                f"The model takes nodes {self.nodes_.start:,} to {self.nodes_.stop:,}, and these bits hold "
-                f"{X.nodes.start:,} to {X.nodes.stop:,}. Give the raw rows, or a store that is wide enough."
+                f"The model takes {len(self.nodes_):,} of the first {stop_of(self.nodes_):,} nodes, and the "
+                f"{X.n_nodes:,} given lack some of them. Give the raw rows, or all the bits of a store that "
+                "is wide enough."
             )
-        return X[:, self.nodes_.start - X.nodes.start : self.nodes_.stop - X.nodes.start]
+        return X[:, positions]
 
-    def _training_classes(
-        self, X: Any, y: Any, sample_weight: Any = None, class_weight: Any = None
-    ) -> tuple[BitMatrix, np.ndarray, np.ndarray]:
-        """The labelled rows, their indices into `classes_` (which this sets) and their weights."""
+    _bits = encode
+
+    def _training_bits(self, X: Any) -> BitMatrix:
+        """Forget any earlier fit, and note the layer and the nodes of this one."""
+        for name in [name for name in vars(self) if name.endswith("_") and not name.startswith("_")]:
+            delattr(self, name)
+        if isinstance(X, BitMatrix):
+            self.n_features_in_ = X.n_nodes
+        else:
+            X = layer_for(self, X, self.memory).transform(checked_table(self, X, reset=False), self.memory)
+        if not len(X):
+            raise BitstoreError("There are no rows to train on.")
+        self.layer_, self.nodes_ = X.layer and X.layer.prefix(stop_of(X.nodes)), X.nodes
+        self.training_ = {"version": _version(), "rows": len(X), "store": X.origin and X.origin.store}
+        return X
+
+    def _class_data(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        groups: Any = None,
+        times: Any = None,
+        class_weight: Any = None,
+    ) -> TrainingData:
+        """The labelled rows. This sets `classes_` and `class_counts_`."""
+        y, *per_row = in_order_of_rows(X, y, sample_weight, groups, times)
         X = self._training_bits(X)
         classes, codes = encode_classes(y, len(X))
-        X, codes, weights = _usable_rows(X, codes, codes >= 0, sample_weight)
-        present = np.bincount(codes, minlength=len(classes)) > 0
-        self.classes_, codes = classes[present], (np.cumsum(present, dtype=np.int32) - 1)[codes]
+        data = self._usable_rows(X, codes, codes >= 0, classes, *per_row)
+        counts = np.bincount(data.y, data.weights, len(classes))
+        self.classes_, self.class_counts_ = classes[counts > 0], counts[counts > 0]
         if len(self.classes_) < 2:
             raise BitstoreError(
                 f"The target has one class only, {self.classes_.tolist()[0]!r}, and training needs two or "
                 "more. Check --target, or add rows of other classes."
             )
-        if class_weight is not None:
-            weights = weights * class_factors(class_weight, self.classes_, codes, weights)[codes]
-        return X, codes, weights
+        data.y[:] = (np.cumsum(counts > 0, dtype=np.int32) - 1)[data.y]
+        if class_weight is None:
+            return data
+        factors = class_factors(class_weight, self.classes_, data.y, data.weights)
+        return replace(data, weights=data.weights * factors[data.y])
+
+    def _number_data(
+        self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, times: Any = None
+    ) -> TrainingData:
+        """The rows that have a numeric target."""
+        y, *per_row = in_order_of_rows(X, y, sample_weight, groups, times)
+        X = self._training_bits(X)
+        values = encode_numbers(y, len(X))
+        return self._usable_rows(X, values, ~np.isnan(values), None, *per_row)
+
+    def _usable_rows(
+        self, X: BitMatrix, y: np.ndarray, known: np.ndarray, classes: np.ndarray | None, *per_row: Any
+    ) -> TrainingData:
+        weights = row_weights(per_row[0], len(X))
+        usable = known & (weights > 0)
+        if not usable.any():
+            raise BitstoreError("No row has a target, so there is nothing to learn from. Check --target.")
+        if not known.all():
+            tell(f"Left out {len(X) - known.sum():,} of {len(X):,} rows, whose target is empty.")
+        rows = None if usable.all() else np.flatnonzero(usable)
+        kept = slice(None) if rows is None else rows
+        order = {
+            name: one_for_each_row(values, len(X), name).iloc[kept]
+            for name, values in zip(("groups", "times"), per_row[1:], strict=True)
+            if values is not None
+        }
+        X, y = X[kept], y[kept]
+        check_no_leak(X, self.columns_ or [], y, classes)
+        self.training_ = {**(self.training_ or {}), "rows": len(X)}
+        return TrainingData(X, y, weights[kept], Splitter(y, **order).splittable(), rows)
+
+    def _training_classes(
+        self, X: Any, y: Any, sample_weight: Any = None, class_weight: Any = None
+    ) -> tuple[BitMatrix, np.ndarray, np.ndarray]:
+        data = self._class_data(X, y, sample_weight, class_weight=class_weight)
+        return data.X, data.y, data.weights
 
     def _training_numbers(
         self, X: Any, y: Any, sample_weight: Any = None
     ) -> tuple[BitMatrix, np.ndarray, np.ndarray]:
-        """The rows that have a target, its float64 values and their weights."""
-        X = self._training_bits(X)
-        values = encode_numbers(y, len(X))
-        return _usable_rows(X, values, ~np.isnan(values), sample_weight)
+        data = self._number_data(X, y, sample_weight)
+        return data.X, data.y, data.weights
+
+    def decide(self, probabilities: np.ndarray) -> np.ndarray:
+        """The labels that `predict` gives for rows with these probabilities."""
+        return self.classes_[self._decided(probabilities)]
+
+    def _decided(self, probabilities: np.ndarray) -> np.ndarray:
+        return (probabilities if self.thresholds_ is None else probabilities / self.thresholds_).argmax(
+            axis=1
+        )
+
+    def _predict_labels(self, X: Any) -> np.ndarray:
+        X = self.encode(X)
+        if self.thresholds_ is None:
+            return self.classes_[self._predict_codes(X)]
+        if not hasattr(self, "predict_proba"):
+            raise BitstoreError("This model gives no probabilities, so it cannot use thresholds_.")
+        return self.classes_[self._codes_from_probabilities(X)]
+
+    def _codes_from_probabilities(self, X: BitMatrix) -> np.ndarray:
+        codes = np.empty(len(X), np.int32)
+        for rows in spans(len(X), max(1, _PROBABILITY_CELLS // len(self.classes_))):
+            codes[rows] = self._decided(self.predict_proba(X[rows]))
+        return codes
+
+    def _predict_codes(self, X: BitMatrix) -> np.ndarray:
+        """The index of each row's most likely class. Override this where it needs no probabilities."""
+        return self._codes_from_probabilities(X)
+
+    def _score(self, X: Any, y: Any, sample_weight: Any) -> float:
+        """Accuracy or R² over the rows that have a target, which is read as `fit` reads it."""
+        y, sample_weight = in_order_of_rows(X, y, sample_weight)
+        predicted = self.predict(X)
+        weights = row_weights(sample_weight, len(predicted))
+        if is_classifier(self):
+            metric, (classes, codes) = accuracy_score, encode_classes(y, len(predicted))
+            known, actual = codes >= 0, codes_among(self.classes_, classes, codes)
+            predicted = pd.Index(self.classes_).get_indexer(predicted)
+        else:
+            metric, actual = r2_score, encode_numbers(y, len(predicted))
+            known = ~np.isnan(actual)
+        if not known.any():
+            raise BitstoreError("No row has a target, so there is nothing to score.")
+        return float(metric(actual[known], predicted[known], sample_weight=weights[known]))
+
+    def check_state(self) -> None:
+        nodes = self.nodes_
+        is_sound = nodes.step == 1 and nodes.start >= 0 if isinstance(nodes, range) else (nodes >= 0).all()
+        require(len(nodes) and is_sound, "its nodes are malformed")
+        require(
+            self.layer_ is None or stop_of(nodes) <= self.layer_.n_nodes, "its layer lacks some of its nodes"
+        )
+        require(hasattr(self, "n_features_in_"), "it does not say how many inputs it takes")
+        require(isinstance(self.memory, int | float | str | None), "its memory budget is malformed")
+        require(not is_classifier(self) or len(getattr(self, "classes_", ())), "it has no classes")
+        if self.thresholds_ is not None:
+            usable = hasattr(self, "predict_proba") and (self.thresholds_ > 0).all()
+            require(usable, "its thresholds are malformed")
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -97,88 +254,30 @@ class BitLearner(Saveable, BaseEstimator):
         return tags
 
 
-def _target_column(y: Any, n_rows: int) -> np.ndarray:
-    if y is None:
-        raise BitstoreError(
-            "This learner requires y to be passed, but the target y is None. Build the store with "
-            "--target, or give --labels."
-        )
-    y = np.asarray(y)
-    y = y if y.ndim == 1 else column_or_1d(y, warn=True)
-    if len(y) != n_rows:
-        raise BitstoreError(f"There are {len(y):,} labels for {n_rows:,} rows. Give one label a row.")
-    if y.dtype.kind == "c":
-        raise BitstoreError("Complex data not supported: give labels or real numbers as the target.")
-    if y.dtype.kind == "f" and np.isinf(y).any():
-        raise BitstoreError(
-            f"The target is infinite in row {np.isinf(y).argmax() + 1:,}. Correct or empty it."
-        )
-    return y
+class BitClassifier(ClassifierMixin, BitLearner):
+    """A subclass defines `fit`, and `predict_proba` or `_predict_codes`."""
+
+    def predict(self, X: Any) -> np.ndarray:
+        return self._predict_labels(X)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The accuracy on the rows that have a label."""
+        return self._score(X, y, sample_weight)
 
 
-def encode_classes(y: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
-    """The sorted labels, and each row's int32 index among them: -1 where None or NaN stands."""
-    y = _target_column(y, n_rows)
-    codes, classes = pd.factorize(y, sort=True)
-    classes = np.asarray(classes, y.dtype)
-    if classes.dtype == object and pd.api.types.infer_dtype(classes) in ("integer", "floating", "boolean"):
-        classes = np.array(classes.tolist())
-    fractional = classes.dtype.kind == "f" and (classes % 1 != 0).any()
-    if len(classes) > MAX_CLASSES or (fractional and len(classes) > n_rows / 2):
-        raise BitstoreError(
-            f"Unknown label type: the target has {len(classes):,} different values, which looks continuous "
-            "rather than classes. Use a regressor (--task regression)."
-        )
-    return classes, codes.astype(np.int32)
+class BitRegressor(RegressorMixin, BitLearner):
+    """A subclass defines `fit` and `predict`."""
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R² on the rows that have a target."""
+        return self._score(X, y, sample_weight)
 
 
-def encode_numbers(y: Any, n_rows: int) -> np.ndarray:
-    """The target as float64, with NaN where it is missing."""
-    y = _target_column(y, n_rows)
-    try:
-        values = np.asarray(pd.to_numeric(y), np.float64)
-    except (ValueError, TypeError) as error:
-        raise BitstoreError(f"Regression needs numbers ({error}). For classes, use a classifier.") from None
-    return _target_column(values, n_rows)
+def in_order_of_rows(X: Any, *per_row: Any) -> list[Any]:
+    """The values for each row. A Series whose index is that of the frame behind X is matched by it."""
+    return list(per_row)
 
 
-def row_weights(sample_weight: Any, n_rows: int) -> np.ndarray:
-    """float64 weights, checked. The default is a read-only view of ones that takes no memory."""
-    weights = np.asarray(1.0 if sample_weight is None else sample_weight, np.float64)
-    if weights.shape not in ((), (n_rows,)):
-        raise BitstoreError(
-            f"sample_weight has shape {weights.shape}. Give one weight for each of {n_rows:,} rows."
-        )
-    if not np.isfinite(weights).all() or (weights < 0).any() or not weights.any():
-        raise BitstoreError(
-            "Sample weights must be finite and not negative, and not all weights can be zero."
-        )
-    return np.broadcast_to(weights, n_rows)
-
-
-def class_factors(
-    class_weight: Any, classes: np.ndarray, codes: np.ndarray, weights: np.ndarray
-) -> np.ndarray:
-    """The weight of each class, from "balanced" or a dict by label."""
-    if isinstance(class_weight, str) and class_weight == "balanced":
-        mass = np.bincount(codes, weights, len(classes))
-        return mass.sum() / (len(classes) * mass)
-    if not isinstance(class_weight, dict):
-        raise BitstoreError(f'class_weight must be "balanced" or a dict by label, not {class_weight!r}.')
-    labels = classes.tolist()
-    unknown = [label for label in class_weight if label not in labels]
-    if unknown and any(label not in class_weight for label in labels):
-        raise BitstoreError(f"class_weight names {unknown}, but the classes are {labels[:20]}.")
-    return row_weights([class_weight.get(label, 1.0) for label in labels], len(labels))
-
-
-def _usable_rows(
-    X: BitMatrix, target: np.ndarray, known: np.ndarray, sample_weight: Any
-) -> tuple[BitMatrix, np.ndarray, np.ndarray]:
-    weights = row_weights(sample_weight, len(X))
-    usable = known & (weights > 0)
-    if not usable.any():
-        raise BitstoreError("No row has a target, so there is nothing to learn from. Check --target.")
-    if not known.all():
-        tell(f"Left out {len(X) - known.sum():,} of {len(X):,} rows, whose target is empty.")
-    return (X, target, weights) if usable.all() else (X[usable], target[usable], weights[usable])
+@cache
+def _version() -> str:
+    return version("bitstore")

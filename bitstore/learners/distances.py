@@ -10,6 +10,7 @@ from bitstore.errors import BitstoreError, LayerMismatchError
 from bitstore.kernels.hamming import add_hamming, add_lower_hamming, mirror
 from bitstore.learners.tiles import distances_between, strips, tile_side
 from bitstore.matrix import BitMatrix, cached, spans
+from bitstore.matrix.selection import same_nodes
 from bitstore.runtime import Memory, Plan, format_size, map_tasks, tell, track
 from bitstore.runtime.parallel import locally
 from bitstore.runtime.scratch import Scratch, scratch
@@ -62,11 +63,13 @@ def hamming_distances(X: BitMatrix, Y: BitMatrix | None = None, memory: Memory =
     if not isinstance(X, BitMatrix) or not isinstance(other, BitMatrix):
         raise BitstoreError("Distances are between bits: give store.bits, or store.layer.transform(table).")
     if X.n_nodes != other.n_nodes or (
-        X.layer and other.layer and (X.layer.identity, X.nodes) != (other.layer.identity, other.nodes)
+        X.layer
+        and other.layer
+        and not (X.layer.identity == other.layer.identity and same_nodes(X.nodes, other.nodes))
     ):
         raise LayerMismatchError(
             "The two sides do not hold the same nodes of one layer. Encode both with one layer, and take "
-            "the same range of nodes from each."
+            "the same nodes from each."
         )
     shape, purpose = (len(X), len(other)), f"{len(X):,} × {len(other):,} distances"
     plan = Plan.of(memory).reserve(4 * shape[0] * shape[1], purpose, "take fewer rows at a time")

@@ -10,8 +10,10 @@ from typing import Any
 import numpy as np
 
 from bitstore.kernels.products import FEW_COLUMNS, times, transposed_times
-from bitstore.learners.tiles import STRIP_WORDS, in_source_order
+from bitstore.learners.prediction import predict_blocks
+from bitstore.learners.tiles import strips
 from bitstore.matrix import BitMatrix, prefetched, spans
+from bitstore.matrix.selection import STRIP_WORDS
 from bitstore.runtime import Plan, map_tasks, track
 
 Step = Callable[..., tuple[np.ndarray | None, Any]]
@@ -87,18 +89,18 @@ def _by_strips(
 ) -> tuple[_Parts, Any]:
     """Wide rows are read twice, a strip to a task, so that no task holds a sum for every node."""
     block, per_row = item
-    strips, scores = spans(block.n_nodes, _STRIP), None
+    pieces, scores = spans(block.n_nodes, _STRIP), None
     if weights is not None:
-        tiles = ((prefetched(block[:, nodes]), weights[nodes]) for nodes in strips)
+        tiles = ((prefetched(block[:, nodes]), weights[nodes]) for nodes in pieces)
         parts = map_tasks(_strip_scores, tiles, workers=plan.workers, ahead=2)
         scores = sum(parts, np.zeros((len(block), weights.shape[1])))
     values, result = step(scores, *per_row, *shared)
     if values is None or not (used := values.any(axis=1)).any():
         return [], result
     block = block[used]
-    pieces = (prefetched(block[:, nodes]) for nodes in strips)
-    parts = map_tasks(_strip_sums, pieces, values[used], workers=plan.workers, ahead=2)
-    return zip(strips, parts, strict=True), result
+    used_strips = (prefetched(block[:, nodes]) for nodes in pieces)
+    parts = map_tasks(_strip_sums, used_strips, values[used], workers=plan.workers, ahead=2)
+    return zip(pieces, parts, strict=True), result
 
 
 def _strip_scores(tile: tuple[BitMatrix, np.ndarray]) -> np.ndarray:
@@ -120,8 +122,13 @@ def add_node_sums(X: BitMatrix, values: np.ndarray, sums: np.ndarray, plan: Plan
     return sums
 
 
-def _finished(scores: np.ndarray, finish: Callable[..., np.ndarray], *shared: Any) -> tuple[None, np.ndarray]:
-    return None, finish(scores, *shared)
+def _finished_scores(
+    block: BitMatrix, weights: np.ndarray, finish: Callable[..., np.ndarray], shared: tuple
+) -> np.ndarray:
+    if block.n_nodes <= _WHOLE_ROWS:
+        return finish(times(block.words(), weights), *shared)
+    parts = map(times, strips(block), (weights[nodes] for nodes in spans(block.n_nodes, _STRIP)))
+    return finish(sum(parts, np.zeros((len(block), weights.shape[1]))), *shared)
 
 
 def from_scores(
@@ -133,13 +140,18 @@ def from_scores(
     label: str | None = None,
 ) -> np.ndarray:
     """`finish(X @ weights, *shared)`, block by block, so that only what it gives is kept for each row."""
-    like = finish(np.zeros((0, weights.shape[1])), *shared)
-    purpose = f"the results for {len(X):,} rows"
-    row_bytes = like.itemsize * math.prod(like.shape[1:]) + 16 * isinstance(X.rows, np.ndarray)
-    plan = plan.reserve(len(X) * row_bytes, purpose, "take fewer rows at a time")
-    plan = reserve_pass(plan, X, weights.shape[1], purpose)
-    X, order = in_source_order(X)
-    results = np.empty((len(X), *like.shape[1:]), like.dtype)
-    for rows, part in sweep(X, weights, _finished, finish, *shared, plan=plan, label=label):
-        results[rows if isinstance(order, slice) else order[rows]] = part
-    return results
+    like, n_columns = finish(np.zeros((0, weights.shape[1])), *shared), weights.shape[1]
+    nodes = X.n_nodes if X.n_nodes <= _WHOLE_ROWS else _STRIP
+    return predict_blocks(
+        _finished_scores,
+        X,
+        weights,
+        finish,
+        shared,
+        plan=plan,
+        result_bytes=like.itemsize * math.prod(like.shape[1:]),
+        row_bytes=nodes // 4 + 48 * (n_columns + 16),
+        task_bytes=16 * nodes * (n_columns + 16),
+        block_rows=max(64, min(8192, _BLOCK_CELLS // n_columns)),
+        label=label,
+    )

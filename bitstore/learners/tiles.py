@@ -6,9 +6,7 @@ import numpy as np
 
 from bitstore.kernels.hamming import add_hamming
 from bitstore.matrix import BitMatrix, prefetched, spans, without_layer
-
-STRIP_WORDS = 128
-"""A store's chunks are this wide, so a strip decodes each of them once."""
+from bitstore.matrix.selection import STRIP_WORDS
 
 
 def in_source_order(X: BitMatrix) -> tuple[BitMatrix, slice | np.ndarray]:

@@ -2,12 +2,16 @@
 
 from bitstore.matrix.bitmatrix import BitMatrix
 from bitstore.matrix.blocks import cached, load, map_blocks, prefetched, spans, without_layer
-from bitstore.matrix.sources import Rows, WordSource, words_for
+from bitstore.matrix.origin import Origin
+from bitstore.matrix.sources import Nodes, Rows, WordSource, as_array, words_for
 
 __all__ = [
     "BitMatrix",
+    "Nodes",
+    "Origin",
     "Rows",
     "WordSource",
+    "as_array",
     "cached",
     "load",
     "map_blocks",

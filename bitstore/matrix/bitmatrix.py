@@ -8,33 +8,37 @@ from uuid import uuid4
 import numpy as np
 
 from bitstore.errors import BitstoreError
-from bitstore.matrix.sources import InMemory, Rows, WordSource, as_array, expect, words_for
+from bitstore.matrix.origin import Origin
+from bitstore.matrix.selection import read_nodes, select, selecting_bytes, stop_of, word_ranges
+from bitstore.matrix.sources import InMemory, Nodes, Rows, WordSource, as_array, expect, words_for
 from bitstore.runtime import Memory, Plan, format_size
 
 if TYPE_CHECKING:
     import dask.array
 
-    from bitstore.layer import Layer
-
 
 class BitMatrix:
     """A (rows, nodes) matrix of bits. Bit p of word w is node 64·w + p.
 
-    Indexing reads nothing: `X[rows]` takes a slice, row numbers or a mask, and `X[:, a:b]` a range of
-    nodes. `layer` is the layer that made the bits, if that is known.
+    Indexing reads nothing: `X[rows]` and `X[:, nodes]` take a slice, a list of numbers or a mask.
+    `rows` and `nodes` are the numbers that the chosen ones have in the source. `layer` is the `Layer` that
+    made the bits and `origin` gives the cells that they were made from, where these are known.
     """
 
     ndim = 2
     dtype = np.dtype(np.uint8)
 
-    def __init__(self, source: WordSource, rows: Rows, nodes: range, layer: "Layer | None" = None) -> None:
+    def __init__(
+        self, source: WordSource, rows: Rows, nodes: Nodes, layer: Any = None, origin: Origin | None = None
+    ) -> None:
         self.source = source
         self.rows = rows
         self.nodes = nodes
         self.layer = layer
+        self.origin = origin
 
     @classmethod
-    def from_words(cls, words: Any, n_nodes: int, layer: "Layer | None" = None) -> "BitMatrix":
+    def from_words(cls, words: Any, n_nodes: int, layer: Any = None) -> "BitMatrix":
         """Wrap a uint64 array of shape (rows, ⌈n_nodes / 64⌉), without copying it."""
         words = np.asarray(words)
         if words.dtype != np.uint64 or words.ndim != 2:
@@ -88,47 +92,14 @@ class BitMatrix:
 
     def __getitem__(self, key: Any) -> "BitMatrix":
         rows, nodes = (*key, ...)[:2] if isinstance(key, tuple) and len(key) in (1, 2) else (key, ...)
-        return BitMatrix(self.source, self._pick_rows(rows), self._pick_nodes(nodes), self.layer)
-
-    def _pick_rows(self, key: Any) -> Rows:
-        if key is ...:
-            return self.rows
-        if isinstance(key, slice):
-            rows = self.rows[key]
-            if isinstance(rows, range) and rows.step != 1:
-                return np.arange(rows.start, rows.stop, rows.step)
-            return rows if len(rows) else range(0)
-        index = np.atleast_1d(key)
-        if index.dtype == bool and index.shape == (len(self),):
-            index = np.flatnonzero(index)
-        if index.ndim != 1 or (index.size and index.dtype.kind not in "iu"):
-            raise IndexError(f"Pick rows with a slice, row numbers or a mask of {len(self):,} booleans.")
-        index = index.astype(np.int64)
-        if index.size and not -len(self) <= index.min() <= index.max() < len(self):
-            raise IndexError(f"A row number is out of range for {len(self):,} rows.")
-        index[index < 0] += len(self)
-        return index + self.rows.start if isinstance(self.rows, range) else self.rows[index]
-
-    def _pick_nodes(self, key: Any) -> range:
-        if key is ...:
-            return self.nodes
-        if not isinstance(key, slice) or key.step not in (None, 1) or not self.nodes[key]:
-            raise IndexError("Pick nodes with a range that is not empty, such as X[:, :4096].")
-        return self.nodes[key]
+        rows, nodes = select(self.rows, rows, "row"), select(self.nodes, nodes, "node")
+        if not len(nodes):
+            raise IndexError("Pick at least one node.")
+        return BitMatrix(self.source, rows, nodes, self.layer, self.origin)
 
     def words(self) -> np.ndarray:
         """The words, C-contiguous uint64 (rows, words), zero past the last node. Do not write to them."""
-        first, shift = divmod(self.nodes.start, 64)
-        words = self.source.read(self.rows, range(first, words_for(self.nodes.stop)))
-        if shift:
-            shifted = words >> np.uint64(shift)
-            shifted[:, :-1] |= words[:, 1:] << np.uint64(64 - shift)
-            words = shifted[:, : self.n_words]
-        tail = np.uint64(2**64 - 1 >> -self.n_nodes % 64)
-        if self.n_nodes % 64 and (words[:, -1] > tail).any():
-            words = words if words.flags.owndata else words.copy()
-            words[:, -1] &= tail
-        return np.ascontiguousarray(words)
+        return read_nodes(self.source, self.rows, self.nodes)
 
     def read(self, rows: Rows, words: range) -> np.ndarray:
         """With `chunk_rows` and `scratch`, this lets a selection be the source of another matrix."""
@@ -136,7 +107,8 @@ class BitMatrix:
 
     def expect(self, rows: Rows, words: range) -> None:
         part = self._part(rows, words)
-        expect(self.source, part.rows, range(part.nodes.start // 64, words_for(part.nodes.stop)))
+        for needed in word_ranges(part.nodes):
+            expect(self.source, part.rows, needed)
 
     def _part(self, rows: Rows, words: range) -> "BitMatrix":
         picked = slice(rows.start, rows.stop) if isinstance(rows, range) else rows
@@ -148,7 +120,8 @@ class BitMatrix:
 
     @property
     def scratch(self) -> int:
-        return self.source.scratch
+        """The bytes that one read takes beside its result."""
+        return self.source.scratch + selecting_bytes(self.source, self.nodes)
 
     def bits(self, memory: Memory = None) -> np.ndarray:
         """The bits unpacked to uint8 (rows, nodes), eight times the size of the words."""
@@ -192,10 +165,13 @@ class BitMatrix:
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
+        if not self.in_memory:
+            return BitMatrix, (self.source, self.rows, self.nodes, self.layer, self.origin)
         # A block of an in-memory matrix travels to a worker without the rest of that matrix.
-        if self.in_memory and self.nodes.start == 0:
-            return BitMatrix.from_words, (self.words(), self.n_nodes, self.layer)
-        return BitMatrix, (self.source, self.rows, self.nodes, self.layer)
+        if self.layer is None:
+            return BitMatrix.from_words, (self.words(), self.n_nodes)
+        words = self.source.read(self.rows, range(words_for(stop_of(self.nodes))))
+        return BitMatrix, (InMemory(words), range(len(self)), self.nodes, self.layer)
 
     def source_rows(self) -> np.ndarray:
         """The number that each row has in the store or array that it comes from."""

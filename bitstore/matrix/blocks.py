@@ -97,12 +97,14 @@ def cached(X: BitMatrix, plan: Plan) -> BitMatrix:
     """The same matrix with as many leading rows held in memory as `plan.spare` allows.
 
     Reserve everything else first. A fixed head serves repeated scans better than evicting would.
-    On a cluster nothing is cached, so that bits do not flow through the client.
+    On a cluster nothing is cached, so that bits do not flow through the client. Chosen nodes are held
+    side by side and numbered from 0, so the result keeps the layer only if they are its first nodes.
     """
     reading = plan.workers * (X.scratch + 2 * _LOAD_BYTES)
     n_rows = min(len(X), (plan.spare - reading) // (8 * X.n_words + 24))
-    if X.in_memory or on_cluster() or n_rows < 1 or X.nodes.start:
+    is_prefix = isinstance(X.nodes, range) and X.nodes.start == 0
+    if on_cluster() or n_rows < 1 or (X.in_memory and (is_prefix or n_rows < len(X))):
         return X
     head = InMemory(load(X[:n_rows], plan))
     source = head if n_rows == len(X) else Stacked(head, n_rows, X[n_rows:])
-    return BitMatrix(source, range(len(X)), X.nodes, X.layer)
+    return BitMatrix(source, range(len(X)), range(X.n_nodes), X.layer if is_prefix else None)

@@ -7,6 +7,8 @@ import numpy as np
 
 Rows = range | np.ndarray
 """A range of step 1, or int64 row numbers in any order, repeats allowed."""
+Nodes = range | np.ndarray
+"""The same for nodes."""
 
 
 def words_for(n_nodes: int) -> int:

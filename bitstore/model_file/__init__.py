@@ -1,5 +1,6 @@
 """Model files: a zip of JSON and plain arrays, which runs no code when it is opened."""
 
-from bitstore.model_file.file import check_destination, load, save
+import lazy_loader
 
-__all__ = ["check_destination", "load", "save"]
+# The names in __init__.pyi load on first use, so that reading a description needs no heavy library.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

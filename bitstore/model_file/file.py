@@ -4,26 +4,40 @@ import json
 import os
 from pathlib import Path
 from typing import Any
-from zipfile import BadZipFile, ZipFile, is_zipfile
+from zipfile import BadZipFile, ZipFile
 
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 from bitstore.errors import ModelError
 from bitstore.learners.random_layer import RandomLayer
+from bitstore.model_file.description import DESCRIPTION, describe
+from bitstore.model_file.migrations import migrate
+from bitstore.model_file.objects import restore
 from bitstore.model_file.values import Reader, Writer
 from bitstore.runtime import Plan
 from bitstore.runtime.outputs import check_file, whole_file
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "bitstore-model.json"
+_FIRST_ENTRIES = (b"arrays/0.npy", b"bits/0/")
+_EDGE_BYTES = 1024
 
 
 def _is_model(path: Path) -> bool:
-    if not path.is_file() or not is_zipfile(path):
+    """Whether this is a model, however damaged. Its name, its first entry or its last one shows it."""
+    if not path.is_file():
         return False
-    with ZipFile(path) as archive:
-        return MANIFEST in archive.namelist()
+    with path.open("rb") as file:
+        head = file.read(_EDGE_BYTES)
+        file.seek(max(0, path.stat().st_size - _EDGE_BYTES))
+        tail = file.read()
+    return (
+        path.suffix == ".model"
+        or not head
+        or head[30:].startswith(_FIRST_ENTRIES)
+        or MANIFEST.encode() + b"PK" in tail
+    )
 
 
 def check_destination(path: str | os.PathLike[str], overwrite: bool) -> None:
@@ -43,6 +57,7 @@ def save(model: Any, path: str | os.PathLike[str], overwrite: bool = False) -> N
     plan = Plan.of(getattr(model, "memory", None))
     with whole_file(Path(path), overwrite, ModelError) as draft, ZipFile(draft, "w") as archive:
         manifest = {"format_version": FORMAT_VERSION, "model": Writer(archive, plan)(model)}
+        archive.writestr(DESCRIPTION, json.dumps(describe(model)))
         archive.writestr(MANIFEST, json.dumps(manifest))
 
 
@@ -60,7 +75,9 @@ def load(path: str | os.PathLike[str]) -> Any:
                     f"{path} has model format {manifest['format_version']}, and this bitstore reads up to "
                     f"{FORMAT_VERSION}. Upgrade bitstore."
                 )
-            return read(manifest["model"])
+            saved = read(manifest["model"])
+            migrate(saved, manifest["format_version"])
+            return restore(saved)
     except ModelError:
         raise
     except (
@@ -70,6 +87,7 @@ def load(path: str | os.PathLike[str]) -> Any:
         TypeError,
         AttributeError,
         RuntimeError,
+        ArithmeticError,
         EOFError,
         OSError,
         MemoryError,

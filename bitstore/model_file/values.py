@@ -1,22 +1,21 @@
 """A model's attributes as JSON, with arrays and bits as entries of the archive beside it."""
 
 import math
-import pkgutil
-from importlib import import_module
 from itertools import count
-from typing import Any
+from typing import Any, get_args
 from zipfile import ZIP_STORED, ZipFile
 
 import numpy as np
 
-import bitstore.learners
 from bitstore.errors import ModelError
 from bitstore.layer import Layer
-from bitstore.learners.saveable import Saveable
+from bitstore.learners.saveable import Saveable, require
 from bitstore.matrix import BitMatrix
+from bitstore.model_file.objects import Saved
 from bitstore.model_file.packed import read_matrix, write_matrix
 from bitstore.runtime import Plan
 from bitstore.tables import Target
+from bitstore.tables.schema import Task
 
 
 class Writer:
@@ -71,6 +70,8 @@ class Writer:
 
 
 class Reader:
+    """The reverse of `Writer`, except that an object comes as a `Saved`, for migrations to edit."""
+
     def __init__(self, archive: ZipFile) -> None:
         self.archive = archive
 
@@ -100,11 +101,9 @@ class Reader:
             case {"layer": [layer, arrays]}:
                 return Layer.from_record(layer, self(arrays))
             case {"target": fields}:
-                return Target(**self(fields))
+                return _checked_target(Target(**self(fields)))
             case {"object": [name, state]}:
-                instance = object.__new__(_saveable_class(name))
-                instance.restore_state(self(state))
-                return instance
+                return Saved(name, {**self(state)})
         raise ValueError("it holds a value of an unknown type")
 
     def open(self, name: str) -> Any:
@@ -114,10 +113,9 @@ class Reader:
         return self.archive.open(name)
 
 
-def _saveable_class(name: str) -> type[Saveable]:
-    """Classes register when their module is imported, and only bitstore's own modules are."""
-    for module in pkgutil.walk_packages(bitstore.learners.__path__, "bitstore.learners."):
-        if name in Saveable.classes:
-            break
-        import_module(module.name)
-    return Saveable.classes[name]
+def _checked_target(target: Target) -> Target:
+    is_sound = (
+        isinstance(target.name, str) and isinstance(target.labels, tuple) and target.task in get_args(Task)
+    )
+    require(is_sound, "its target is malformed")
+    return target

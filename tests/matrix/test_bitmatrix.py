@@ -1,17 +1,19 @@
 import pickle
 from types import SimpleNamespace
+from unittest.mock import patch
 
 import numpy as np
 import pytest
 from hypothesis import given, strategies as st
 
 from bitstore import BitMatrix, BitstoreError, BudgetError
-from bitstore.matrix import cached, load, map_blocks
+from bitstore.matrix import cached, load, map_blocks, selection
 from bitstore.matrix.blocks import _by_chunks
 from bitstore.matrix.sources import InMemory, Stacked
 from bitstore.runtime import Plan
 
 BITS = np.random.default_rng(0).integers(2, size=(40, 300), dtype=np.uint8)
+WIDE = np.random.default_rng(0).integers(2, size=(50, 20_000), dtype=np.uint8)
 
 
 class Counting:
@@ -19,8 +21,8 @@ class Counting:
 
     chunk_rows, scratch = 16, 0
 
-    def __init__(self):
-        self.words, self.reads = InMemory(BitMatrix.from_bits(BITS).words()), 0
+    def __init__(self, bits=BITS):
+        self.words, self.reads = InMemory(BitMatrix.from_bits(bits).words()), 0
 
     def read(self, rows, words):
         self.reads += 1
@@ -32,8 +34,11 @@ def lazy():
 
 
 row_keys = st.slices(40) | st.lists(st.integers(-40, 39)) | st.lists(st.booleans(), min_size=40, max_size=40)
-node_keys = st.integers(0, 299).flatmap(
-    lambda start: st.builds(slice, st.just(start), st.integers(start + 1, 300))
+node_keys = (
+    st.integers(0, 299).flatmap(lambda start: st.builds(slice, st.just(start), st.integers(start + 1, 300)))
+    | st.builds(slice, st.none(), st.none(), st.sampled_from([-1, 2, 67]))
+    | st.lists(st.integers(-300, 299), min_size=1)
+    | st.floats(0.02, 1).map(lambda share: np.random.default_rng(0).random(300) <= share)
 )
 
 
@@ -55,6 +60,25 @@ def test_indexing_is_lazy_and_equals_numpy(rows, nodes, again):
     np.testing.assert_array_equal(load(picked, Plan.of()), words)
     np.testing.assert_array_equal(cached(picked, Plan.of()).words(), words)
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(picked)).words(), words)
+
+
+@given(st.integers(0, 99), st.sampled_from([0, 16, 5000]), st.floats(0.0005, 1), st.booleans(), st.booleans())
+def test_nodes_chosen_across_strips_and_chunks_equal_numpy(seed, chunk_rows, share, any_order, shuffled):
+    rng = np.random.default_rng(seed)
+    source = Counting(WIDE)
+    source.chunk_rows = chunk_rows
+    nodes = rng.integers(20_000, size=700) if any_order else np.flatnonzero(rng.random(20_000) <= share)
+    rows = rng.integers(50, size=60) if shuffled else slice(3, 47)
+    X, expected = BitMatrix(source, range(50), range(20_000))[rows, nodes], WIDE[rows][:, nodes]
+    with patch.object(selection, "GROUP_ROWS", 16):
+        np.testing.assert_array_equal(X.words(), BitMatrix.from_bits(expected).words())
+    np.testing.assert_array_equal(X[:, 1:][:, ::-2].bits(), expected[:, 1:][:, ::-2])
+
+
+def test_strips_that_hold_no_chosen_node_are_not_read():
+    X = BitMatrix(Counting(WIDE), range(10), range(20_000))
+    X[:, [1, 19_000]].words()
+    assert X.source.reads == 2
 
 
 def test_to_dask_is_lazy_and_gives_the_words():
@@ -99,7 +123,7 @@ def test_blocks_come_in_order_with_their_own_rows():
     )
 
 
-@pytest.mark.parametrize("key", [[40], [0.5], [True], (..., 3), (..., slice(5, 5)), (..., slice(0, 9, 2))])
+@pytest.mark.parametrize("key", [[40], [0.5], [True], (..., [300]), (..., slice(5, 5)), (..., [True])])
 def test_bad_indices_are_refused(key):
     with pytest.raises(IndexError):
         lazy()[key]

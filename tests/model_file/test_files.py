@@ -33,7 +33,7 @@ def rewrite(path, name, change):
 
 
 @pytest.mark.parametrize("kind", ["pairs", "dense"])
-@pytest.mark.parametrize("y", [classes_of(TABLE), TABLE["flag"], TABLE["count"] * 10, signal(TABLE)])
+@pytest.mark.parametrize("y", [classes_of(TABLE), signal(TABLE) > 0, TABLE["count"] * 10 + 1, signal(TABLE)])
 def test_a_loaded_model_predicts_raw_rows_in_the_users_labels(tmp_path, kind, y):
     learner = KernelRegressor() if y.dtype == float else KernelClassifier()
     pipeline = make_pipeline(RandomLayer(200, kind), learner).fit(TABLE, y)
@@ -93,7 +93,7 @@ def test_no_code_in_a_file_runs(path, tmp_path):
 
 
 def test_a_newer_format_is_refused(path):
-    rewrite(path, MANIFEST, lambda data: json.dumps({**json.loads(data), "format_version": 2}))
+    rewrite(path, MANIFEST, lambda data: json.dumps({**json.loads(data), "format_version": 3}))
     with pytest.raises(ModelError, match="Upgrade bitstore"):
         bitstore.load(path)
 

@@ -14,10 +14,13 @@ from sklearn.base import is_classifier
 from bitstore.errors import BitstoreError
 from bitstore.learners.base import BitLearner
 from bitstore.learners.external.predictors import Predictor
-from bitstore.matrix import BitMatrix, map_blocks, spans, words_for
+from bitstore.learners.prediction import predict_blocks
+from bitstore.learners.saveable import require
+from bitstore.matrix import BitMatrix, spans, words_for
 from bitstore.matrix.batches import reading_bytes
 from bitstore.matrix.encodings import as_numbers, count_features
 from bitstore.runtime import Memory, Plan
+from bitstore.runtime.shortfall import refuse_if_short
 
 SLAB_CELLS = 2**21
 # For the chunks in which scikit-learn computes distances, in MiB.
@@ -45,18 +48,13 @@ def plan_width(
     """
     plan, reading = Plan.of(memory), reading_bytes(X)
     widest = bisect_right(range(1, X.n_nodes + 1), float(plan.room - reading), key=need)
-    return plan.reserve(
+    plan = plan.reserve(
         reading + need(X.n_nodes),
         f"{learner} on {len(X):,} rows and {X.n_nodes:,} nodes",
         f"--nodes {widest}, the most that fits" if widest else way_out,
     )
-
-
-def stratified_ranks(y: np.ndarray, seed: int) -> np.ndarray:
-    """Each row's place in the order of the target, ties at random. Every k-th place is a stratified share."""
-    shuffled, ranks = np.random.default_rng(seed).permutation(len(y)), np.empty(len(y), np.int64)
-    ranks[shuffled[np.argsort(y[shuffled], kind="stable")]] = np.arange(len(y))
-    return ranks
+    refuse_if_short()  # this is the whole need, and the library would allocate it at once
+    return plan
 
 
 @contextmanager
@@ -85,44 +83,44 @@ class Adapter(BitLearner):
         return partial(as_numbers, n_nodes=len(self.nodes_), encoding=self.encoding)
 
     def _streamed(self, method: str, X: Any) -> np.ndarray:
-        X = self._bits(X)
-        shared = getattr(self._predictor(), method), self._unpacker()
+        X = self.encode(X)
         slab = slab_rows(count_features(X.n_nodes, self.encoding))
-        # One row's result gives the shape and type of all.
-        first = _apply(X[:1].words() if len(X) else np.zeros((1, X.n_words), np.uint64), *shared, slab)
-        plan = Plan.of(self.memory).reserve(
-            2 * len(X) * first.nbytes, f"the results of {len(X):,} rows", "predict fewer rows at once"
+        shared = getattr(self._predictor(), method), self._unpacker(), slab
+        # One row shows the size of a result, which for a transformer may be anything.
+        first = _apply(BitMatrix.from_words(np.zeros((1, X.n_words), np.uint64), X.n_nodes), *shared)
+        return predict_blocks(
+            _apply,
+            X,
+            *shared,
+            plan=Plan.of(self.memory),
+            result_bytes=2 * first.nbytes,
+            row_bytes=16 * X.n_words,
+            task_bytes=slab_bytes(X.n_nodes, self.encoding) + WORKING_MEMORY * 2**20,
+            block_rows=max(X.chunk_rows, 4 * slab),
+            multiple_of=slab,
         )
-        plan = plan.reserve_tasks(
-            X.scratch + slab_bytes(X.n_nodes, self.encoding) + WORKING_MEMORY * 2**20, "predicting"
-        )
-        fitting = plan.block_rows(16 * X.n_words + 8 * first.nbytes, most=max(X.chunk_rows, 4 * slab))
-        results = np.empty((len(X), *first.shape[1:]), first.dtype)
-        step = slab * max(1, fitting // slab)
-        for rows, part in map_blocks(
-            _apply, X, *shared, slab, plan=plan, block_rows=step, label="Predicting"
-        ):
-            results[rows] = part
-        return results
+
+    def _predict_codes(self, X: BitMatrix) -> np.ndarray:
+        return self._streamed("predict", X)
 
     def predict(self, X: Any) -> np.ndarray:
-        predictions = self._streamed("predict", X)
-        return self.classes_[predictions] if is_classifier(self) else predictions
+        return self._predict_labels(X) if is_classifier(self) else self._streamed("predict", X)
 
-    def restore_state(self, state: dict[str, Any]) -> None:
-        super().restore_state(state)
+    def check_state(self) -> None:
+        super().check_state()
         predictor = self._predictor()
-        if not (
+        require(
             isinstance(predictor, Predictor)
             and predictor.n_features == count_features(len(self.nodes_), self.encoding)
-            and predictor.n_classes == (len(self.classes_) if is_classifier(self) else 0)
-        ):
-            raise ValueError("its predictor does not fit its nodes and classes")
+            and predictor.n_classes == (len(self.classes_) if is_classifier(self) else 0),
+            "its predictor does not fit its nodes and classes",
+        )
 
 
 def _apply(
-    words: np.ndarray, method: Callable[..., Any], unpack: Callable[..., np.ndarray], slab: int
+    block: BitMatrix, method: Callable[..., Any], unpack: Callable[..., np.ndarray], slab: int
 ) -> np.ndarray:
+    words = block.words()
     with config_context(working_memory=WORKING_MEMORY):
         parts = (method(unpack(words[rows])) for rows in spans(len(words), slab))
         return np.concatenate([part.toarray() if issparse(part) else part for part in parts])

@@ -10,6 +10,7 @@ from sklearn.base import BaseEstimator, is_classifier
 from bitstore.errors import ModelError
 from bitstore.learners.external.logitboost import LogitBoost
 from bitstore.learners.external.predictors import Network, Predictor, Tree, Trees
+from bitstore.learners.external.private_apis import starting_scores
 
 SINGLE_TREES = (tree.DecisionTreeClassifier, tree.DecisionTreeRegressor)
 FORESTS = (
@@ -129,7 +130,7 @@ def _gradient_boosting(fitted: Any) -> Trees:
     ]
     return Trees.of(
         trees,
-        fitted._raw_predict_init(np.zeros((1, fitted.n_features_in_), np.float32))[0],
+        starting_scores(fitted),
         output="logit" if is_classifier(fitted) else "number",
         n_features=fitted.n_features_in_,
         temperature=0.5 if fitted.loss == "exponential" else 1.0,

@@ -1,27 +1,24 @@
 """Linear models by liblinear-official, with C chosen by cross-validation."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 from scipy.special import log_expit, softmax
-from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils.metaestimators import available_if
 
 from bitstore.errors import BitstoreError
-from bitstore.learners.base import class_factors
+from bitstore.learners.base import BitClassifier, BitRegressor, TrainingData
 from bitstore.learners.external import liblinear_api as api
-from bitstore.learners.external.base import (
-    Adapter,
-    plan_width,
-    slab_bytes,
-    stratified_ranks,
-)
+from bitstore.learners.external.base import Adapter, plan_width, slab_bytes
 from bitstore.learners.external.predictors import Network
+from bitstore.learners.folds import Split
 from bitstore.learners.random_layer import seed_from
+from bitstore.learners.saveable import Array
 from bitstore.learners.settings import check_count, check_positive
-from bitstore.matrix import BitMatrix, words_for
+from bitstore.learners.targets import class_factors
+from bitstore.matrix import words_for
 from bitstore.matrix.encodings import as_numbers, count_features
 from bitstore.runtime import Memory, Plan, map_tasks, tell, track
 from bitstore.runtime.parallel import locally
@@ -38,9 +35,14 @@ class _Liblinear(Adapter):
     tol: float
     random_state: Any
 
-    def _solve(self, X: BitMatrix, y: np.ndarray, options: str, n_classes: int) -> np.ndarray:
+    predictor_: Network
+    C_: float
+    cv_errors_: Annotated[np.ndarray | None, Array("f8", "candidates", finite=False)]
+
+    def _solve(self, data: TrainingData, options: str, n_classes: int) -> np.ndarray:
         """The (features + 1, scores) weights, with the bias last. Sets `C_` and `cv_errors_`."""
         api.library()
+        X, y = data.X, data.y
         values = check_positive("C", POWERS_OF_TEN if self.C is None else self.C, several=True)
         check_positive("tol", self.tol)
         check_count("cv", self.cv, least=2)
@@ -63,7 +65,7 @@ class _Liblinear(Adapter):
         if len(grid) > 1 and len(X) > 1:
             workers = min(plan.workers, 1 + plan.spare // solving(X.n_nodes))
             self.cv_errors_ = self._cross_validate(
-                rows, y, options, grid, n_classes, Plan(plan.budget, workers)
+                rows, data, options, grid, n_classes, Plan(plan.budget, workers)
             )
             self.C_ = grid[int(self.cv_errors_.argmin())]
         # In a task, since a Ctrl-C that came while this thread ran liblinear's log callback would be lost.
@@ -80,17 +82,22 @@ class _Liblinear(Adapter):
         return 8 * (count_features(n_nodes, self.encoding) * (12 + 4 * n_classes) + 24 * n_rows)
 
     def _cross_validate(
-        self, rows: api.SparseRows, y: np.ndarray, options: str, grid: list[float], n_classes: int, plan: Plan
+        self,
+        rows: api.SparseRows,
+        data: TrainingData,
+        options: str,
+        grid: list[float],
+        n_classes: int,
+        plan: Plan,
     ) -> np.ndarray:
-        folds = stratified_ranks(y, seed_from(self.random_state)) % self.cv
-        costs = self._mistake_costs(y)
-        shared = (folds, rows, y, costs, options, grid, bool(n_classes))
-        n_folds, errors = min(self.cv, len(y)), np.zeros(len(grid))
-        with track("Choosing C", n_folds) as advance, locally():
-            for part in map_tasks(_fold_errors, range(n_folds), *shared, workers=plan.workers):
+        splits = list(data.splitter.splits(self.cv, seed_from(self.random_state)))
+        costs, errors = self._mistake_costs(data.y), np.zeros(len(grid))
+        shared = (rows, data.y, costs, options, grid, bool(n_classes))
+        with track("Choosing C", len(splits)) as advance, locally():
+            for part in map_tasks(_fold_errors, splits, *shared, workers=plan.workers):
                 errors += part
                 advance()
-        return errors / costs.sum()
+        return errors / sum(costs[test].sum() for _, test in splits)
 
     def _mistake_costs(self, y: np.ndarray) -> np.ndarray:
         return np.ones(len(y))
@@ -113,8 +120,7 @@ def _fit_all_rows(C: float, rows: api.SparseRows, y: np.ndarray, options: str) -
 
 
 def _fold_errors(
-    fold: int,
-    folds: np.ndarray,
+    split: Split,
     rows: api.SparseRows,
     y: np.ndarray,
     costs: np.ndarray,
@@ -122,15 +128,15 @@ def _fold_errors(
     grid: list[float],
     classifies: bool,
 ) -> np.ndarray:
-    held, errors = np.flatnonzero(folds == fold), []
-    for solution in api.solve(rows, np.flatnonzero(folds != fold), y, options, grid):
+    held, errors = np.flatnonzero(split[1]), []
+    for solution in api.solve(rows, np.flatnonzero(split[0]), y, options, grid):
         misses = solution.predict(rows, held) - y[held]
         errors.append(costs[held] @ (misses != 0 if classifies else misses**2))
     return np.array(errors)
 
 
 @dataclass(eq=False, repr=False)
-class LiblinearClassifier(ClassifierMixin, _Liblinear):
+class LiblinearClassifier(BitClassifier, _Liblinear):
     """liblinear's linear SVM, or with `loss="logistic"` its logistic regression, one class against the rest.
 
     `C` is a number, or a list to cross-validate: by default the powers of ten from 1e-6 to 100. Of equal
@@ -146,14 +152,14 @@ class LiblinearClassifier(ClassifierMixin, _Liblinear):
     random_state: Any = 0
     memory: Memory = None
 
-    def fit(self, X: Any, y: Any) -> "LiblinearClassifier":
+    def fit(self, X: Any, y: Any, *, groups: Any = None, times: Any = None) -> "LiblinearClassifier":
         if self.loss not in list(CLASSIFIERS):
             raise BitstoreError(f"There is no loss {self.loss!r}. Choose from: {', '.join(CLASSIFIERS)}.")
-        X, codes, _ = self._training_classes(X, y)
+        data = self._class_data(X, y, None, groups, times)
         options = f"-s {CLASSIFIERS[self.loss]}"
         if self.class_weight is not None:
-            options += "".join(f" -w{code} {factor}" for code, factor in enumerate(self._factors(codes)))
-        self._keep(self._solve(X, codes, options, len(self.classes_)), "margin")
+            options += "".join(f" -w{code} {factor}" for code, factor in enumerate(self._factors(data.y)))
+        self._keep(self._solve(data, options, len(self.classes_)), "margin")
         return self
 
     def _factors(self, codes: np.ndarray) -> np.ndarray:
@@ -182,7 +188,7 @@ class LiblinearClassifier(ClassifierMixin, _Liblinear):
 
 
 @dataclass(eq=False, repr=False)
-class LiblinearRegressor(RegressorMixin, _Liblinear):
+class LiblinearRegressor(BitRegressor, _Liblinear):
     """liblinear's support vector regression with a squared loss, and `C` as in `LiblinearClassifier`.
 
     The target is standardised for the solver, so `epsilon`, the error that costs nothing, is in standard
@@ -197,11 +203,12 @@ class LiblinearRegressor(RegressorMixin, _Liblinear):
     random_state: Any = 0
     memory: Memory = None
 
-    def fit(self, X: Any, y: Any) -> "LiblinearRegressor":
+    def fit(self, X: Any, y: Any, *, groups: Any = None, times: Any = None) -> "LiblinearRegressor":
         check_positive("epsilon", self.epsilon, zero=True)
-        X, values, _ = self._training_numbers(X, y)
-        centre, scale = values.mean(), values.std() or 1.0
-        weights = scale * self._solve(X, (values - centre) / scale, f"-s {REGRESSOR} -p {self.epsilon}", 0)
+        data = self._number_data(X, y, None, groups, times)
+        centre, scale = data.y.mean(), data.y.std() or 1.0
+        data = replace(data, y=(data.y - centre) / scale)
+        weights = scale * self._solve(data, f"-s {REGRESSOR} -p {self.epsilon}", 0)
         weights[-1] += centre
         self._keep(weights, "number")
         return self

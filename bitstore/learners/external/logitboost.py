@@ -1,7 +1,7 @@
 """LogitBoost, which scikit-learn lacks, on scikit-learn's regression trees."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 from scipy.special import softmax
@@ -12,6 +12,7 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from bitstore.learners.external.predictors import Tree, Trees
+from bitstore.learners.external.private_apis import check_parameters
 
 # Friedman, Hastie and Tibshirani bound the working response, which explodes on a confident mistake.
 LARGEST_RESPONSE = 4.0
@@ -25,8 +26,6 @@ class LogitBoost(ClassifierMixin, BaseEstimator):
     Each round fits a weighted least-squares tree to each class's working response; two classes share one.
     """
 
-    _parameter_constraints: ClassVar = GradientBoostingClassifier._parameter_constraints
-
     n_estimators: int = 100
     learning_rate: float = 0.1
     max_depth: int | None = 3
@@ -34,8 +33,12 @@ class LogitBoost(ClassifierMixin, BaseEstimator):
     max_features: Any = None
     random_state: Any = None
 
+    def as_gradient_boosting(self) -> GradientBoostingClassifier:
+        """scikit-learn's booster with these parameters, whose rules for them hold here too."""
+        return GradientBoostingClassifier(**self.get_params())
+
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> "LogitBoost":
-        self._validate_params()
+        check_parameters(self.as_gradient_boosting())
         X, y = validate_data(self, X, y, dtype=np.float32)
         self.classes_, codes = np.unique(y, return_inverse=True)
         n_classes = len(self.classes_)

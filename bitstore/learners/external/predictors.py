@@ -5,14 +5,14 @@ They predict as the libraries do, in the same order of operations, and classes a
 
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 from scipy.special import expit, softmax
 
 from bitstore.kernels.simd import read_only
 from bitstore.kernels.trees import find_leaves
-from bitstore.learners.saveable import Saveable
+from bitstore.learners.saveable import Array, Saveable, require
 
 NUMERIC_OUTPUTS = ("number", "log number")
 OUTPUTS = (*NUMERIC_OUTPUTS, "margin", "logit", "probability")
@@ -26,10 +26,6 @@ ACTIVATIONS: dict[str, Any] = {
 TREE_BATCH = 256
 
 
-def _holds(array: Any, ndim: int, *dtypes: str) -> bool:
-    return isinstance(array, np.ndarray) and array.ndim == ndim and any(array.dtype == d for d in dtypes)
-
-
 @dataclass(eq=False, repr=False, kw_only=True)
 class Predictor(Saveable):
     """`output` says what a score is. Two classes may share one score: above `tie`, it means the second."""
@@ -41,9 +37,6 @@ class Predictor(Saveable):
     tie: float = 0.0
 
     def scores(self, features: np.ndarray) -> np.ndarray:
-        raise NotImplementedError
-
-    def _is_sound(self) -> bool:
         raise NotImplementedError
 
     @property
@@ -69,17 +62,15 @@ class Predictor(Saveable):
         scores = scores.astype(np.float64) / self.temperature
         return np.c_[expit(-scores), expit(scores)] if scores.ndim == 1 else softmax(scores, axis=1)
 
-    def restore_state(self, state: dict[str, Any]) -> None:
-        type(self).__init__(self, **state)
-        sizes = (self.n_features, self.n_scores)
-        if not (
+    def check_state(self) -> None:
+        require(
             self.output in OUTPUTS
-            and all(type(size) is int and size > 0 for size in sizes)
-            and self.temperature > 0
-            and np.isfinite(self.tie)
-            and self._is_sound()
-        ):
-            raise ValueError(f"the arrays of its {type(self).__name__.lower()} do not fit together")
+            and min(self.n_features, self.n_scores, self.temperature) > 0
+            and np.isfinite([self.tie, self.temperature]).all()
+            and (self.n_classes or self.n_scores == 1)
+            and (self.output != "probability" or self.n_scores > 1),
+            "its predictor is malformed",
+        )
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -95,15 +86,17 @@ class Network(Predictor):
             features = (ACTIVATIONS[self.activation](features) if depth else features) @ weights + biases
         return features
 
-    def _is_sound(self) -> bool:
-        sizes = [self.n_features, *map(len, self.biases)]
-        return (
+    def check_state(self) -> None:
+        super().check_state()
+        sizes = [self.n_features, *(biases.size for biases in self.biases)]
+        require(
             self.activation in ACTIVATIONS
-            and all(_holds(biases, 1, "f4", "f8") for biases in self.biases)
-            and all(_holds(weights, 2, "f4", "f8") for weights in self.weights)
+            and all(array.dtype in ("f4", "f8") for array in self.weights + self.biases)
+            and all(biases.ndim == 1 for biases in self.biases)
             and [weights.shape for weights in self.weights] == list(pairwise(sizes))
             and len(sizes) > 1
-            and sizes[-1] == self.n_scores
+            and sizes[-1] == self.n_scores,
+            "the layers of its network do not fit together",
         )
 
 
@@ -134,16 +127,16 @@ class Trees(Predictor):
     of the trees under those weights. `masses` is the training weight that reached each fork or leaf.
     """
 
-    roots: np.ndarray
-    tests: np.ndarray
-    cuts: np.ndarray
-    children: np.ndarray
-    values: np.ndarray
-    masses: np.ndarray
-    first_scores: np.ndarray
-    start: np.ndarray
+    roots: Annotated[np.ndarray, Array("i4", "trees")]
+    tests: Annotated[np.ndarray, Array("i4", "forks and leaves")]
+    cuts: Annotated[np.ndarray, Array("f8", "forks and leaves", finite=False)]
+    children: Annotated[np.ndarray, Array("i4", "forks and leaves", 2)]
+    values: Annotated[np.ndarray, Array("f4 f8", "forks and leaves", "scores of a tree")]
+    masses: Annotated[np.ndarray, Array("f4", "forks and leaves", finite=False)]
+    first_scores: Annotated[np.ndarray, Array("i4", "trees")]
+    start: Annotated[np.ndarray, Array("f4 f8", "scores")]
     divisor: float = 1.0
-    votes: np.ndarray | None = None
+    votes: Annotated[np.ndarray | None, Array("f8", "trees")] = None
 
     @classmethod
     def of(cls, trees: list[Tree], start: np.ndarray, **settings: Any) -> "Trees":
@@ -181,33 +174,24 @@ class Trees(Predictor):
                 scores[:, first : first + width] += self.values[leaves]
         return scores / self.divisor
 
-    def _is_sound(self) -> bool:
-        size = len(self.tests)
-        if not (
-            all(_holds(array, 1, "i4") for array in (self.roots, self.tests, self.first_scores))
-            and _holds(self.children, 2, "i4")
-            and _holds(self.cuts, 1, "f8")
-            and _holds(self.masses, 1, "f4")
-            and _holds(self.start, 1, "f4", "f8")
-            and _holds(self.values, 2, self.start.dtype.str)
-            and self.children.shape == (size, 2)
-            and len(self.cuts) == len(self.values) == len(self.masses) == size
-            and len(self.first_scores) == len(self.roots) > 0
-            and len(self.start) == self.n_scores
-            and (self.votes is None or (_holds(self.votes, 1, "f8") and len(self.votes) == len(self.roots)))
-        ):
-            return False
+    def check_state(self) -> None:
+        super().check_state()
         forks = np.flatnonzero(self.tests >= 0)
         reached = np.concatenate([self.roots, self.children[forks].ravel()])
         # Children come after their fork, and nothing has two parents: every walk ends, inside the arrays.
-        return bool(
-            self.tests.max() < self.n_features
+        require(
+            len(self.roots)
+            and 0 <= reached.min() <= reached.max() < len(self.tests)
             and (self.children[forks] > forks[:, None]).all()
-            and 0 <= reached.min() <= reached.max() < size
             and np.bincount(reached).max() == 1
+            and self.tests.max() < self.n_features
+            and self.values.dtype == self.start.dtype
+            and len(self.start) == self.n_scores
             and self.first_scores.min() >= 0
             and 1 <= self.values.shape[1] <= self.n_scores - int(self.first_scores.max())
-            and self.divisor > 0
+            and (self.votes is None or self.n_scores == 1)
+            and self.divisor > 0,
+            "its trees are malformed",
         )
 
 

@@ -1,21 +1,20 @@
 """`Unpacked`: any scikit-learn estimator on a `BitMatrix`."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 from joblib import parallel_config
 from sklearn import config_context
 from sklearn.base import clone, is_classifier, is_clusterer, is_regressor
-from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import has_fit_parameter
 
 from bitstore.errors import BitstoreError
-from bitstore.learners.base import class_factors, encode_classes, row_weights
+from bitstore.learners.base import in_order_of_rows
 from bitstore.learners.external import streaming
 from bitstore.learners.external.base import (
     WORKING_MEMORY,
@@ -27,8 +26,12 @@ from bitstore.learners.external.base import (
 )
 from bitstore.learners.external.conversion import from_recipe, predictor_of, recipe_of
 from bitstore.learners.external.footprints import Footprint, footprint_of
+from bitstore.learners.external.logitboost import LogitBoost
+from bitstore.learners.external.private_apis import check_parameters
 from bitstore.learners.random_layer import seed_from
+from bitstore.learners.saveable import IF_SET, Array, require
 from bitstore.learners.settings import check_count
+from bitstore.learners.targets import class_factors, encode_partial_classes, row_weights
 from bitstore.matrix import BitMatrix, words_for
 from bitstore.matrix.batches import word_batches
 from bitstore.matrix.encodings import as_numbers, count_features
@@ -61,17 +64,25 @@ class Unpacked(Adapter):
     random_state: Any = 0
     memory: Memory = None
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> "Unpacked":
+    estimator_: Any = field(init=False)
+    dtype_: str = field(init=False)
+    centres_: Annotated[np.ndarray | None, Array("f4 f8", "features")] = field(init=False)
+    target_centre_: float = field(init=False)
+    target_scale_: float = field(init=False)
+    n_epochs_: Annotated[int, IF_SET] = field(init=False)
+
+    def fit(
+        self, X: Any, y: Any = None, sample_weight: Any = None, *, groups: Any = None, times: Any = None
+    ) -> "Unpacked":
         if not hasattr(self.estimator, "get_params"):
             raise BitstoreError(f"Unpacked takes a scikit-learn estimator, not {self.estimator!r}.")
         if self.max_epochs is not None:
             check_count("max_epochs", self.max_epochs)
         estimator, name = clone(self.estimator), type(self.estimator).__name__
-        X, per_row = self._training_rows(X, y, sample_weight)
+        X, per_row = self._training_rows(X, y, sample_weight, groups, times)
         with refusals_of(name), config_context(working_memory=WORKING_MEMORY):
             for part in (estimator, *estimator.get_params().values()):
-                if hasattr(part, "_parameter_constraints"):
-                    part._validate_params()
+                check_parameters(part.as_gradient_boosting() if isinstance(part, LogitBoost) else part)
             streams = hasattr(estimator, "partial_fit")
             n_classes = len(self.classes_) if is_classifier(estimator) else 1
             footprint = footprint_of(estimator, len(X), n_classes)
@@ -94,19 +105,23 @@ class Unpacked(Adapter):
             self.transduction_ = self._labelled(estimator.transduction_)
         return self
 
-    def _training_rows(self, X: Any, y: Any, sample_weight: Any) -> tuple[BitMatrix, dict[str, np.ndarray]]:
+    def _training_rows(
+        self, X: Any, y: Any, sample_weight: Any, groups: Any, times: Any
+    ) -> tuple[BitMatrix, dict[str, np.ndarray]]:
         """The rows to fit, and what the estimator's `fit` takes for each of them."""
         if sample_weight is not None and not has_fit_parameter(self.estimator, "sample_weight"):
             raise BitstoreError(f"{type(self.estimator).__name__} takes no sample weights. Leave them out.")
         if type(self.estimator).__module__.startswith("sklearn.semi_supervised"):
+            (y,) = in_order_of_rows(X, y)
             X = self._training_bits(X)
-            self.classes_, codes = _partial_labels(y, len(X))
+            self.classes_, codes = encode_partial_classes(y, len(X))
             return X, {"y": codes}
-        if is_classifier(self.estimator):
-            X, y, weights = self._training_classes(X, y, sample_weight)
-        elif is_regressor(self.estimator):
-            X, y, weights = self._training_numbers(X, y, sample_weight)
+        if is_classifier(self.estimator) or is_regressor(self.estimator):
+            read = self._class_data if is_classifier(self.estimator) else self._number_data
+            data = read(X, y, sample_weight, groups, times)
+            X, y, weights = data.X, data.y, data.weights
         else:
+            y, sample_weight = in_order_of_rows(X, y, sample_weight)
             X = self._training_bits(X)
             weights = row_weights(sample_weight, len(X))
         given = {"y": y, "sample_weight": None if sample_weight is None else weights}
@@ -199,8 +214,7 @@ class Unpacked(Adapter):
 
     @available_if(lambda self: is_classifier(self) or is_regressor(self))
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        metric = accuracy_score if is_classifier(self) else r2_score
-        return float(metric(y, self.predict(X), sample_weight=sample_weight))
+        return self._score(X, y, sample_weight)
 
     def __sklearn_tags__(self) -> Tags:
         tags, inner = super().__sklearn_tags__(), get_tags(self.estimator)
@@ -217,9 +231,11 @@ class Unpacked(Adapter):
 
     def restore_state(self, state: dict[str, Any]) -> None:
         super().restore_state(state | {"estimator": from_recipe(state["estimator"])})
-        centres_fit = self.centres_ is None or self.centres_.shape == (self.estimator_.n_features,)
-        if self.dtype_ != "float32" or not centres_fit:
-            raise ValueError("its scaling does not fit its features")
+
+    def check_state(self) -> None:
+        super().check_state()
+        centres_fit = self.centres_ is None or len(self.centres_) == self.estimator_.n_features
+        require(self.dtype_ == "float32" and centres_fit, "its scaling does not fit its features")
 
 
 def _features(n_nodes: int, encoding: str, dtype: str, centres: np.ndarray | None, words: np.ndarray) -> Any:
@@ -228,12 +244,3 @@ def _features(n_nodes: int, encoding: str, dtype: str, centres: np.ndarray | Non
         features -= centres
         features *= min(1.0, NORM_FEATURES / len(centres))
     return features
-
-
-def _partial_labels(y: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
-    """Classes and codes, where None, NaN and scikit-learn's -1 all mean that a row has no label."""
-    classes, codes = encode_classes(y, n_rows)
-    real = np.array([label != -1 for label in classes.tolist()], bool)
-    if not real.any():
-        raise BitstoreError("No row has a label, so there is nothing to spread. Label a few rows.")
-    return classes[real], np.append(np.where(real, np.cumsum(real) - 1, -1), -1)[codes]

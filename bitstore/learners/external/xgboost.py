@@ -1,22 +1,20 @@
 """Gradient boosting by XGBoost, with early stopping."""
 
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass, field, replace
+from importlib import import_module
+from typing import Annotated, Any
 
 import numpy as np
-import pandas as pd
-from sklearn.base import ClassifierMixin, RegressorMixin
 
 from bitstore.errors import BitstoreError
-from bitstore.learners.base import encode_classes, encode_numbers
-from bitstore.learners.external.base import (
-    Adapter,
-    refusals_of,
-    stratified_ranks,
-)
+from bitstore.learners.base import BitClassifier, BitRegressor, TrainingData, in_order_of_rows
+from bitstore.learners.external.base import Adapter, refusals_of
 from bitstore.learners.external.predictors import Trees
+from bitstore.learners.folds import Splitter
 from bitstore.learners.random_layer import seed_from
+from bitstore.learners.saveable import Array
 from bitstore.learners.settings import check_count, check_positive
+from bitstore.learners.targets import codes_among, encode_classes, encode_numbers
 from bitstore.matrix import BitMatrix
 from bitstore.runtime import Memory
 
@@ -36,8 +34,22 @@ PASSED_ON = (
     "reg_lambda",
 )
 
-Labelled = tuple[BitMatrix, np.ndarray, np.ndarray]
-"""Rows, their targets and their weights."""
+
+def _import_xgboost() -> None:
+    """Only training needs the library. A saved model holds plain arrays, and predicts without it."""
+    try:
+        import_module("xgboost")
+    except ImportError:
+        raise BitstoreError(
+            "XGBoost is not installed. Install it with: pip install xgboost. The model `boost` grows "
+            "boosted trees without it."
+        ) from None
+    except (ValueError, OSError) as error:  # XGBoostError is a ValueError
+        raise BitstoreError(
+            "XGBoost is installed, but its library does not load, most likely because OpenMP is missing. On "
+            "macOS, install it with: brew install libomp. Elsewhere: pip install --force-reinstall xgboost. "
+            "The model `boost` grows boosted trees without it."
+        ) from error
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -59,13 +71,18 @@ class _XGBoost(Adapter):
     random_state: Any = 0
     memory: Memory = None
 
-    def _boost(self, training: Labelled, validation: Labelled | None, objective: dict[str, Any]) -> Trees:
+    predictor_: Trees = field(init=False)
+    n_estimators_: int = field(init=False)
+    validation_losses_: Annotated[np.ndarray | None, Array("f8", "rounds", finite=False)] = field(init=False)
+    external_memory_: bool = field(init=False)
+
+    def _boost(
+        self, training: TrainingData, validation: TrainingData | None, objective: dict[str, Any]
+    ) -> Trees:
+        _import_xgboost()
         from bitstore.learners.external.xgboost_api import Job
 
-        seed, patience = (
-            seed_from(self.random_state),
-            self._patience(len(training[0]), validation is not None),
-        )
+        seed, patience = seed_from(self.random_state), self._patience(len(training), validation is not None)
         rounds = (MOST_ROUNDS if patience else ROUNDS) if self.n_estimators is None else self.n_estimators
         check_count("n_estimators", rounds)
         check_count("max_depth", self.max_depth)
@@ -92,32 +109,30 @@ class _XGBoost(Adapter):
         check_count('early_stopping_rounds, if not "auto" or None,', self.early_stopping_rounds)
         return int(self.early_stopping_rounds)
 
-    def _split(self, rows: Labelled, seed: int) -> tuple[Labelled, Labelled]:
+    def _split(self, data: TrainingData, seed: int) -> tuple[TrainingData, TrainingData]:
         check_positive("validation_fraction", self.validation_fraction)
-        X, y, weights = rows
-        ranks = stratified_ranks(y, seed)
-        held = np.floor((ranks + 1) * self.validation_fraction) > np.floor(ranks * self.validation_fraction)
-        if held.all() or not held.any():
+        if not 1 <= self.validation_fraction * len(data) <= len(data) - 1:
             raise BitstoreError(
-                f"A validation_fraction of {self.validation_fraction} does not split {len(X):,} rows in two. "
-                "Change it, or set early_stopping_rounds=None."
+                f"A validation_fraction of {self.validation_fraction} does not split {len(data):,} rows in "
+                "two. Change it, or set early_stopping_rounds=None."
             )
-        return (X[~held], y[~held], weights[~held]), (X[held], y[held], weights[held])
+        held = data.splitter.holdout(self.validation_fraction, seed)
+        return data[~held], data[held]
 
     def _evaluation_rows(self, eval_set: Any) -> tuple[BitMatrix, Any]:
         """As in XGBoost, the last pair of a list is the one that stops training."""
         X, y = eval_set[-1] if isinstance(eval_set, list) else eval_set
-        return self._bits(X), y
+        return self.encode(X), in_order_of_rows(X, y)[0]
 
 
-def _known(X: BitMatrix, y: np.ndarray, known: np.ndarray) -> Labelled:
+def _known(X: BitMatrix, y: np.ndarray, known: np.ndarray) -> TrainingData:
     if not known.any():
         raise BitstoreError("No row of eval_set has a target that training knows. Check its labels.")
-    return X[known], y[known], np.ones(known.sum())
+    return TrainingData(X, y, np.ones(len(y)), Splitter(y))[known]
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class XGBClassifier(ClassifierMixin, _XGBoost):
+class XGBClassifier(BitClassifier, _XGBoost):
     """XGBoost's trees on every bit or on words. Its parameters keep their names and defaults.
 
     From 10,000 rows on, or given an `eval_set`, training stops once 10 rounds have not lowered the loss on
@@ -128,12 +143,20 @@ class XGBClassifier(ClassifierMixin, _XGBoost):
 
     class_weight: Any = None
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, eval_set: Any = None) -> "XGBClassifier":
-        training, validation = self._training_classes(X, y, sample_weight, self.class_weight), None
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        eval_set: Any = None,
+        *,
+        groups: Any = None,
+        times: Any = None,
+    ) -> "XGBClassifier":
+        training, validation = self._class_data(X, y, sample_weight, groups, times, self.class_weight), None
         if eval_set is not None:
             X, y = self._evaluation_rows(eval_set)
-            classes, codes = encode_classes(y, len(X))
-            codes = np.append(pd.Index(self.classes_).get_indexer(classes), -1)[codes]
+            codes = codes_among(self.classes_, *encode_classes(y, len(X)))
             validation = _known(X, codes, codes >= 0)
         many = {"objective": "multi:softprob", "num_class": len(self.classes_)}
         objective = many if len(self.classes_) > 2 else {"objective": "binary:logistic"}
@@ -148,11 +171,21 @@ class XGBClassifier(ClassifierMixin, _XGBoost):
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class XGBRegressor(RegressorMixin, _XGBoost):
+class XGBRegressor(BitRegressor, _XGBoost):
     """`XGBClassifier`'s counterpart for numbers, with a squared loss."""
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, eval_set: Any = None) -> "XGBRegressor":
-        (X, y, weights), validation = self._training_numbers(X, y, sample_weight), None
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        eval_set: Any = None,
+        *,
+        groups: Any = None,
+        times: Any = None,
+    ) -> "XGBRegressor":
+        data, validation = self._number_data(X, y, sample_weight, groups, times), None
+        y = data.y
         # XGBoost works in float32 and ignores gains below 1e-6. A target that they would blur is rescaled.
         spread = y.std() or 1.0
         suits = 1e-2 <= spread <= 1e9 and abs(y.mean()) <= 1e3 * spread
@@ -161,7 +194,9 @@ class XGBRegressor(RegressorMixin, _XGBoost):
             rows, given = self._evaluation_rows(eval_set)
             values = (encode_numbers(given, len(rows)) - centre) / scale
             validation = _known(rows, values, ~np.isnan(values))
-        trees = self._boost((X, (y - centre) / scale, weights), validation, {"objective": "reg:squarederror"})
+        trees = self._boost(
+            replace(data, y=(y - centre) / scale), validation, {"objective": "reg:squarederror"}
+        )
         if not suits:
             trees.values, trees.start = (
                 trees.values * np.float64(scale),

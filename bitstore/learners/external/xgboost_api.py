@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 import xgboost
 
+from bitstore.learners.base import TrainingData
 from bitstore.learners.external.base import plan_width, slab_bytes, slab_rows
 from bitstore.learners.external.predictors import Tree, Trees
-from bitstore.learners.external.xgboost import Labelled
 from bitstore.matrix import load
 from bitstore.matrix.batches import word_batches
 from bitstore.matrix.encodings import as_integers, as_numbers, count_features
@@ -29,20 +29,20 @@ THREAD_CELLS = 2**22
 
 
 class _Pages(xgboost.DataIter):
-    def __init__(self, rows: Labelled, encoding: str, plan: Plan, cache: Path | None) -> None:
+    def __init__(self, rows: TrainingData, encoding: str, plan: Plan, cache: Path | None) -> None:
         super().__init__(cache_prefix=str(cache) if cache else None)
         self.rows, self.encoding, self.plan = rows, encoding, plan
         self.reset()
 
     def reset(self) -> None:
-        X = self.rows[0]
+        X = self.rows.X
         size = slab_rows(count_features(X.n_nodes, self.encoding)) * (
             PAGE_SLABS if self.encoding == "bits" else 1
         )
         self.pages: Iterator[tuple[slice, np.ndarray]] = word_batches(X, size, self.plan)
 
     def next(self, input_data: Callable[..., None]) -> bool:
-        X, y, weights = self.rows
+        X, y, weights = self.rows.X, self.rows.y, self.rows.weights
         for rows, words in self.pages:
             unpack = as_integers if self.encoding == "bits" else as_numbers
             input_data(
@@ -63,8 +63,8 @@ class _Progress(xgboost.callback.TrainingCallback):
 
 @dataclass(frozen=True)
 class Job:
-    training: Labelled
-    validation: Labelled | None
+    training: TrainingData
+    validation: TrainingData | None
     encoding: str
     settings: dict[str, Any]
     rounds: int
@@ -72,7 +72,7 @@ class Job:
 
     @property
     def n_rows(self) -> int:
-        return len(self.training[0]) + (len(self.validation[0]) if self.validation else 0)
+        return len(self.training) + (len(self.validation) if self.validation else 0)
 
     def need(self, n_nodes: int) -> float:
         """Bytes on one thread, with the rows on disk."""
@@ -100,7 +100,7 @@ class Job:
 
     def run(self, memory: Memory) -> tuple[Trees, np.ndarray | None, bool]:
         """The trees, the validation loss of each round, and whether the rows went to disk."""
-        X = self.training[0]
+        X = self.training.X
         plan = plan_width(memory, X, self.need, "XGBoost", "lower --param max_depth=N or n_estimators=N")
         cells, per_thread = (
             self.n_rows * count_features(X.n_nodes, self.encoding),
@@ -124,7 +124,7 @@ class Job:
         options = {"max_bin": self.settings["max_bin"], "nthread": threads}
         kind = xgboost.ExtMemQuantileDMatrix if folder else xgboost.QuantileDMatrix
 
-        def matrix(name: str, rows: Labelled, bins: xgboost.DMatrix) -> xgboost.DMatrix:
+        def matrix(name: str, rows: TrainingData, bins: xgboost.DMatrix) -> xgboost.DMatrix:
             return kind(_Pages(rows, self.encoding, plan, folder and folder / name), ref=bins, **options)
 
         with track("Binning", None):
@@ -147,7 +147,7 @@ class Job:
 
     def _binning(self, plan: Plan, options: dict[str, int]) -> xgboost.DMatrix:
         """A small matrix whose bins serve for all the rows."""
-        X, _, weights = self.training
+        X, weights = self.training.X, self.training.weights
         if self.encoding == "bits":
             return xgboost.QuantileDMatrix(
                 np.repeat(np.array([[0], [1]], np.uint8), X.n_nodes, axis=1), **options

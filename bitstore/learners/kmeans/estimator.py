@@ -1,20 +1,22 @@
 """`KMeans`: restarts on a sample, then the best of them on every row."""
 
 import warnings
-from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Annotated, Any
 
 import numpy as np
 from sklearn.base import ClusterMixin, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
 
 from bitstore.errors import BitstoreError
-from bitstore.learners.base import BitLearner, row_weights
+from bitstore.learners.base import BitLearner, in_order_of_rows
 from bitstore.learners.kmeans import lloyd
 from bitstore.learners.kmeans.restarts import best_restarts, distinct_rows, weighted_sample
 from bitstore.learners.passes import from_scores, reserve_pass
 from bitstore.learners.random_layer import seed_from
+from bitstore.learners.saveable import Array, require
 from bitstore.learners.settings import check_count, check_positive
+from bitstore.learners.targets import row_weights
 from bitstore.learners.tiles import in_source_order
 from bitstore.matrix import BitMatrix, cached
 from bitstore.runtime import Memory, Plan
@@ -41,10 +43,16 @@ class KMeans(ClusterMixin, TransformerMixin, BitLearner):
     random_state: Any = 0
     memory: Memory = None
 
+    cluster_centers_: Annotated[np.ndarray, Array("f4", "clusters", "nodes")] = field(init=False)
+    labels_: Annotated[np.ndarray, Array("i4", "rows")] = field(init=False)
+    inertia_: float = field(init=False)
+    n_iter_: int = field(init=False)
+
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> "KMeans":
         for name in ("n_clusters", "n_init", "max_iter"):
             check_count(name, getattr(self, name))
         check_positive("tol", self.tol, zero=True)
+        (sample_weight,) = in_order_of_rows(X, sample_weight)
         X, order = in_source_order(self._training_bits(X))
         k, weights = self.n_clusters, row_weights(sample_weight, len(X))[order]
         if k > len(X):
@@ -64,7 +72,7 @@ class KMeans(ClusterMixin, TransformerMixin, BitLearner):
         self.labels_[order] = best.labels
         if not best.converged:
             message = f"KMeans has not converged after {best.n_iter:,} passes. Raise max_iter or tol."
-            warnings.warn(message, ConvergenceWarning, stacklevel=2)
+            warnings.warn(message, ConvergenceWarning, stacklevel=3)
         return self
 
     def _start(self, X: BitMatrix, weights: np.ndarray, n_runs: int, plan: Plan, passes: Plan) -> np.ndarray:
@@ -96,7 +104,7 @@ class KMeans(ClusterMixin, TransformerMixin, BitLearner):
         return lloyd.refine(sample, shares[order], centres, self.tol, self.max_iter, passes).centres[:, None]
 
     def _from_scores(self, X: Any, finish: Any, with_ones: bool) -> np.ndarray:
-        X, centres = self._bits(X), self.cluster_centers_.T
+        X, centres = self.encode(X), self.cluster_centers_.T
         plan = Plan.of(self.memory).reserve(2 * centres.nbytes, "this model")
         weights = lloyd.with_ones(centres) if with_ones else centres
         return from_scores(
@@ -115,3 +123,7 @@ class KMeans(ClusterMixin, TransformerMixin, BitLearner):
         """Minus the inertia of these rows."""
         squares = self._from_scores(X, lloyd.smallest_distance, with_ones=True)
         return -float((squares * row_weights(sample_weight, len(squares))).sum())
+
+    def check_state(self) -> None:
+        super().check_state()
+        require(len(self.cluster_centers_), "it has no centres")

@@ -1,26 +1,37 @@
 """The linear estimators. With more than two classes, each stands against the rest, as in liblinear."""
 
 import warnings
-from dataclasses import KW_ONLY, dataclass
-from typing import Any, ClassVar, Self
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
 from scipy.special import log_expit, log_softmax
-from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.exceptions import ConvergenceWarning
 
 from bitstore.errors import BitstoreError
-from bitstore.learners.base import BitLearner
+from bitstore.learners.base import BitClassifier, BitLearner, BitRegressor, TrainingData
+from bitstore.learners.folds import Splitter
 from bitstore.learners.linear.fitting import Search, fit_linear
 from bitstore.learners.linear.problem import Logistic, Loss, Problem, Squared, SquaredHinge
 from bitstore.learners.passes import from_scores
 from bitstore.learners.random_layer import seed_from
+from bitstore.learners.saveable import Array, require
 from bitstore.learners.settings import check_count, check_positive
 from bitstore.matrix import BitMatrix
 from bitstore.runtime import Memory, Plan
 
-GRID = np.logspace(-1, 3, 9)
-"""The candidates for C times the number of nodes: products of rows grow in step with the nodes."""
+PerCandidate = Annotated[np.ndarray, Array("f8", "candidates", finite=False)]
+
+
+def _grid(splitter: Splitter) -> np.ndarray:
+    """The candidates for C times the number of nodes, since products of rows grow in step with the nodes.
+
+    The rows of a group or of a stretch of time may all say the same, which calls for a smaller C.
+    """
+    repeats = 100 if splitter.times is not None else 1
+    if splitter.groups is not None:
+        repeats = max(repeats, len(splitter) // splitter.n_units)
+    return 10.0 ** np.arange(-1 - np.ceil(2 * np.log10(repeats)) / 2, 3.1, 0.5)
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -34,20 +45,29 @@ class _Linear(BitLearner):
     random_state: Any = 0
     memory: Memory = None
 
-    def _solve(self, X: BitMatrix, problem: Problem, given: np.ndarray | None) -> tuple[np.ndarray, int]:
+    coef_: Annotated[np.ndarray, Array("f8", "outputs", "nodes")] = field(init=False)
+    intercept_: Annotated[np.ndarray, Array("f8", "outputs")] = field(init=False)
+    cv_losses_: PerCandidate = field(init=False)
+    n_iter_: int = field(init=False)
+    converged_: bool = field(init=False)
+
+    def _solve(
+        self, data: TrainingData, problem: Problem, given: np.ndarray | None
+    ) -> tuple[np.ndarray, int]:
         """Fit, and return the candidates for C with the index of the best."""
+        X = data.X
         check_positive("tol", self.tol)
         for name, least in (("max_iter", 1), ("cv", 2), ("cv_rows", 2)):
             check_count(name, getattr(self, name), least)
         # The logistic loss bends an eighth as much as the squares, or less.
         scale = (10 if isinstance(self._loss, Logistic) else 1) / (X.n_nodes * problem.weights.mean())
-        values = GRID * scale if given is None else np.unique(given)
+        values = _grid(data.splitter) * scale if given is None else np.unique(given)
         if not 1e-15 * scale <= values[0] <= values[-1] <= 1e18 * scale:
             raise BitstoreError(
                 f"C (for a ridge, 1 / (2·alpha)) must lie between {1e-15 * scale:.0e} and "
                 f"{1e18 * scale:.0e} for these nodes and weights. Leave it out to have it chosen."
             )
-        search = Search(values, self.cv, self.cv_rows, seed_from(self.random_state))
+        search = Search(values, data.splitter, self.cv, self.cv_rows, seed_from(self.random_state))
         solution, best, self.cv_losses_ = fit_linear(
             X, problem, search, self.tol, self.max_iter, Plan.of(self.memory)
         )
@@ -58,12 +78,12 @@ class _Linear(BitLearner):
                 f"{type(self).__name__} has not converged after {solution.n_iter:,} passes. Raise max_iter, "
                 "or regularise more (a smaller C or a larger alpha).",
                 ConvergenceWarning,
-                stacklevel=4,
+                stacklevel=5,
             )
         return values, best
 
     def _from_scores(self, X: Any, finish: Any) -> np.ndarray:
-        X, weights = self._bits(X), np.atleast_2d(self.coef_).T
+        X, weights = self.encode(X), np.atleast_2d(self.coef_).T
         plan = Plan.of(self.memory).reserve(weights.nbytes, "this model")
         return from_scores(X, weights, finish, self.intercept_, plan=plan, label="Predicting")
 
@@ -85,20 +105,26 @@ def _log_probabilities(scores: np.ndarray, intercepts: np.ndarray) -> np.ndarray
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class _Classifier(ClassifierMixin, _Linear):
+class _Classifier(BitClassifier, _Linear):
     class_weight: Any = None
 
-    def _problem(self, X: Any, y: Any, sample_weight: Any, penalty: float) -> tuple[BitMatrix, Problem]:
-        X, codes, weights = self._training_classes(X, y, sample_weight, self.class_weight)
+    def _problem(self, data: TrainingData, penalty: float) -> Problem:
         positives = np.arange(len(self.classes_) == 2, len(self.classes_))
-        return X, Problem(self._loss, penalty, codes, weights, positives)
+        return Problem(self._loss, penalty, data.y, data.weights, positives)
 
     def decision_function(self, X: Any) -> np.ndarray:
         return self._from_scores(X, _decisions)
 
-    def predict(self, X: Any) -> np.ndarray:
-        codes = self._from_scores(X, _codes)
-        return self.classes_[codes]
+    def _predict_codes(self, X: BitMatrix) -> np.ndarray:
+        return self._from_scores(X, _codes)
+
+    def check_state(self) -> None:
+        super().check_state()
+        n_classes = len(self.classes_)
+        require(
+            n_classes > 1 and len(self.coef_) == n_classes - (n_classes == 2),
+            "its weights do not fit its classes",
+        )
 
 
 @dataclass(eq=False, repr=False)
@@ -107,11 +133,17 @@ class _Liblinear(_Classifier):
     _: KW_ONLY
     intercept_scaling: float = 1.0
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+    Cs_: PerCandidate = field(init=False)
+    C_: float = field(init=False)
+
+    def fit(
+        self, X: Any, y: Any = None, sample_weight: Any = None, *, groups: Any = None, times: Any = None
+    ) -> Self:
         given = None if self.C is None else check_positive("C", self.C, several=True)
         scaling = float(check_positive("intercept_scaling", self.intercept_scaling))
-        X, problem = self._problem(X, y, sample_weight, scaling**-2 if self.fit_intercept else np.inf)
-        self.Cs_, best = self._solve(X, problem, given)
+        data = self._class_data(X, y, sample_weight, groups, times, self.class_weight)
+        problem = self._problem(data, scaling**-2 if self.fit_intercept else np.inf)
+        self.Cs_, best = self._solve(data, problem, given)
         self.C_ = self.Cs_[best]
         return self
 
@@ -145,29 +177,38 @@ class _Ridge(_Linear):
     _: KW_ONLY
     tol: float = 1e-10
 
+    alphas_: PerCandidate = field(init=False)
+    alpha_: float = field(init=False)
+
     @property
     def _penalty(self) -> float:
         return 0.0 if self.fit_intercept else np.inf
 
-    def _solve_ridge(self, X: BitMatrix, problem: Problem) -> None:
+    def _solve_ridge(self, data: TrainingData, problem: Problem) -> None:
         given = None if self.alpha is None else 0.5 / check_positive("alpha", self.alpha, several=True)
-        values, best = self._solve(X, problem, given)
+        values, best = self._solve(data, problem, given)
         self.alphas_ = 0.5 / values
         self.alpha_ = self.alphas_[best]
 
 
-class Ridge(RegressorMixin, _Ridge):
+@dataclass(eq=False, repr=False)
+class Ridge(BitRegressor, _Ridge):
     """Least squares with the penalty `alpha·|w|²`. `alpha` is a number, candidates, or None for a grid."""
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        X, values, weights = self._training_numbers(X, y, sample_weight)
+    coef_: Annotated[np.ndarray, Array("f8", "nodes")] = field(init=False)
+    intercept_: float = field(init=False)  # type: ignore[assignment]
+
+    def fit(
+        self, X: Any, y: Any = None, sample_weight: Any = None, *, groups: Any = None, times: Any = None
+    ) -> Self:
+        data = self._number_data(X, y, sample_weight, groups, times)
         # The solution is linear in y, so standardising it only guards against overflow and rounding.
-        centre = np.average(values, weights=weights) if self.fit_intercept else 0.0
-        values = values - centre
+        centre = np.average(data.y, weights=data.weights) if self.fit_intercept else 0.0
+        values = data.y - centre
         scale = np.abs(values).max() or 1.0
         values /= scale
-        self._solve_ridge(X, Problem(self._loss, self._penalty, values, weights, None))
-        self.coef_, self.intercept_ = self.coef_[0] * scale, self.intercept_[0] * scale + centre
+        self._solve_ridge(data, Problem(self._loss, self._penalty, values, data.weights, None))
+        self.coef_, self.intercept_ = self.coef_[0] * scale, np.ravel(self.intercept_)[0] * scale + centre
         self.cv_losses_ = self.cv_losses_ * scale * scale
         return self
 
@@ -179,6 +220,9 @@ class Ridge(RegressorMixin, _Ridge):
 class RidgeClassifier(_Ridge, _Classifier):
     """`Ridge` on targets of +1 and −1."""
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        self._solve_ridge(*self._problem(X, y, sample_weight, self._penalty))
+    def fit(
+        self, X: Any, y: Any = None, sample_weight: Any = None, *, groups: Any = None, times: Any = None
+    ) -> Self:
+        data = self._class_data(X, y, sample_weight, groups, times, self.class_weight)
+        self._solve_ridge(data, self._problem(data, self._penalty))
         return self

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bitstore.learners.distances import all_distances
+from bitstore.learners.folds import Splitter
 from bitstore.learners.linear import dual, hessian
 from bitstore.learners.linear.primal import plan_primal, solve_primal
 from bitstore.learners.linear.problem import Problem, Solution
@@ -21,6 +22,7 @@ MOST_DUAL_ROWS = 32_768  # their distances take 4.3 GB
 class Search:
     values: np.ndarray
     """The candidates for C, ascending."""
+    splitter: Splitter
     folds: int
     most_rows: int
     seed: int
@@ -46,12 +48,14 @@ def fit_linear(
     rng, together = np.random.default_rng(search.seed), min(problem.n_outputs, dual.OUTPUTS)
     losses = np.full(len(search.values), np.nan)
     tuned = len(search.values) > 1 and len(X) > 1
-    rows = tuning_rows(problem, search.most_rows, rng) if tuned else np.arange(0)
+    splitter = search.splitter[order]
+    rows, repeats = tuning_rows(problem, splitter, search.most_rows, rng) if tuned else (np.arange(0), 1.0)
     folds = min(search.folds, len(rows))
     tuning_bytes = dual.working_bytes(len(rows), folds * together)
 
     def choose(distances: dual.Distances) -> None:
-        losses[:] = held_out_losses(distances, problem.of_rows(rows), search.values, folds, rng, plan)
+        splits = splitter[rows].splittable().splits(folds, search.seed)
+        losses[:] = held_out_losses(distances, problem.of_rows(rows), search.values * repeats, splits, plan)
 
     if not uses_dual(X):
         caching, solving = plan_primal(plan, X, problem, purpose)

@@ -1,15 +1,15 @@
 """k-NN estimators. Fitting keeps the bits as they are given, lazy or not; `save` copies them."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
-from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
 from bitstore.errors import BitstoreError
-from bitstore.learners.base import BitLearner, encode_classes, encode_numbers
+from bitstore.learners.base import BitClassifier, BitLearner, BitRegressor, TrainingData
 from bitstore.learners.neighbors.search import check_neighbor_count, nearest
+from bitstore.learners.saveable import Array, require
 from bitstore.matrix import BitMatrix, spans, without_layer
 from bitstore.runtime import Memory, Plan
 
@@ -36,6 +36,10 @@ def neighbor_batches(
 class NearestNeighbors(BitLearner):
     """Exact search by Hamming distance, the number of nodes that differ. Ties go to the lower row."""
 
+    bits_: Annotated[BitMatrix, Array(None, "rows", "searched nodes")]
+    rows_: Annotated[np.ndarray | None, Array("i8", "rows")]
+    """The number that each row of `bits_` had in training, if some rows were left out."""
+
     def __init__(self, n_neighbors: int = 5, memory: Memory = None) -> None:
         self.n_neighbors = n_neighbors
         self.memory = memory
@@ -44,18 +48,31 @@ class NearestNeighbors(BitLearner):
         self._keep(self._training_bits(X), None)
         return self
 
-    def _keep(self, X: BitMatrix, used: np.ndarray | None) -> None:
+    def _keep(self, X: BitMatrix, rows: np.ndarray | None) -> None:
         check_neighbor_count(self.n_neighbors, len(X))
-        self.bits_ = without_layer(X)
-        self.rows_ = None if used is None or used.all() else np.flatnonzero(used)
+        self.bits_, self.rows_ = without_layer(X), rows
+
+    def _queries(self, X: Any) -> BitMatrix:
+        """The rows in the form of `bits_`."""
+        return self.encode(X)
 
     def kneighbors(self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True) -> Any:
         """Distances and row numbers, nearest first. Without X, each training row's nearest other rows."""
         check_is_fitted(self)
         k = self.n_neighbors if n_neighbors is None else n_neighbors
-        distances, rows = nearest(self.bits_, None if X is None else self._bits(X), k, Plan.of(self.memory))
+        distances, rows = nearest(
+            self.bits_, None if X is None else self._queries(X), k, Plan.of(self.memory)
+        )
         rows = rows if self.rows_ is None else self.rows_[rows]
         return (distances, rows) if return_distance else rows
+
+    def _searched_width(self) -> int:
+        return len(self.nodes_)
+
+    def check_state(self) -> None:
+        super().check_state()
+        check_neighbor_count(self.n_neighbors, len(self.bits_))
+        require(self.bits_.n_nodes == self._searched_width(), "its bits do not fit its nodes")
 
 
 class _Voter(NearestNeighbors):
@@ -66,64 +83,62 @@ class _Voter(NearestNeighbors):
         self.weights = weights
         self.memory = memory
 
-    def _keep(self, X: BitMatrix, used: np.ndarray | None) -> None:
+    def _keep_data(self, data: TrainingData) -> None:
+        self._check_weights()
+        self._keep(data.X, data.rows)
+        self.targets_ = data.y
+
+    def _check_weights(self) -> None:
         if self.weights not in ("uniform", "distance"):
             raise BitstoreError(f'weights must be "uniform" or "distance", not {self.weights!r}.')
-        super()._keep(X, used)
 
-    def _votes(
-        self, X: BitMatrix, n_outputs: int, kept: int
-    ) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
-        """`(rows, targets of their neighbours, shares)`, with room for `kept` numbers a row."""
-        plan = Plan.of(self.memory).reserve(
-            8 * kept * len(X) + self.targets_.nbytes, f"predicting {len(X):,} rows", "take fewer at a time"
-        )
+    def _votes(self, X: BitMatrix, n_outputs: int) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
+        """`(rows, targets of their neighbours, shares)`, with room for `n_outputs` numbers a row."""
+        size = 8 * n_outputs * len(X) + self.targets_.nbytes
+        plan = Plan.of(self.memory).reserve(size, f"predicting {len(X):,} rows", "take fewer at a time")
         for rows, distances, found in neighbor_batches(self.bits_, X, self.n_neighbors, n_outputs, plan):
             yield rows, self.targets_[found], neighbor_shares(distances, self.weights)
 
+    def check_state(self) -> None:
+        super().check_state()
+        self._check_weights()
 
-class KNeighborsClassifier(ClassifierMixin, _Voter):
+
+class KNeighborsClassifier(BitClassifier, _Voter):
     """The vote of the nearest rows, with "uniform" or "distance" `weights`."""
 
-    def fit(self, X: Any, y: Any = None) -> "KNeighborsClassifier":
-        X, self.targets_, _ = self._training_classes(X, y)
-        n_rows = len(np.asarray(y))
-        self._keep(X, None if len(X) == n_rows else encode_classes(y, n_rows)[1] >= 0)
-        return self
+    targets_: Annotated[np.ndarray, Array("i4", "rows")]
 
-    def _tallies(self, X: BitMatrix, kept: int) -> Iterator[tuple[slice, np.ndarray]]:
-        for rows, codes, shares in self._votes(X, len(self.classes_), kept):
-            tally = np.zeros((len(codes), len(self.classes_)))
-            np.add.at(tally, (np.arange(len(codes))[:, None], codes), shares)
-            yield rows, tally
+    def fit(self, X: Any, y: Any = None, *, groups: Any = None, times: Any = None) -> "KNeighborsClassifier":
+        self._keep_data(self._class_data(X, y, None, groups, times))
+        return self
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        X = self._bits(X)
-        probabilities = np.empty((len(X), len(self.classes_)))
-        for rows, tally in self._tallies(X, len(self.classes_)):
-            probabilities[rows] = tally
+        X = self._queries(X)
+        probabilities = np.zeros((len(X), len(self.classes_)))
+        for rows, codes, shares in self._votes(X, len(self.classes_)):
+            np.add.at(probabilities[rows], (np.arange(len(codes))[:, None], codes), shares)
         return probabilities
 
-    def predict(self, X: Any) -> np.ndarray:
-        X = self._bits(X)
-        codes = np.empty(len(X), np.int32)
-        for rows, tally in self._tallies(X, 2):
-            codes[rows] = tally.argmax(axis=1)
-        return self.classes_[codes]
+    def check_state(self) -> None:
+        super().check_state()
+        require(
+            0 <= self.targets_.min() <= self.targets_.max() < len(self.classes_), "a label is of no class"
+        )
 
 
-class KNeighborsRegressor(RegressorMixin, _Voter):
+class KNeighborsRegressor(BitRegressor, _Voter):
     """The mean target of the nearest rows, with "uniform" or "distance" `weights`."""
 
-    def fit(self, X: Any, y: Any = None) -> "KNeighborsRegressor":
-        X, self.targets_, _ = self._training_numbers(X, y)
-        n_rows = len(np.asarray(y))
-        self._keep(X, None if len(X) == n_rows else ~np.isnan(encode_numbers(y, n_rows)))
+    targets_: Annotated[np.ndarray, Array("f8", "rows")]
+
+    def fit(self, X: Any, y: Any = None, *, groups: Any = None, times: Any = None) -> "KNeighborsRegressor":
+        self._keep_data(self._number_data(X, y, None, groups, times))
         return self
 
     def predict(self, X: Any) -> np.ndarray:
-        X = self._bits(X)
+        X = self._queries(X)
         means = np.empty(len(X))
-        for rows, values, shares in self._votes(X, 1, 1):
+        for rows, values, shares in self._votes(X, 1):
             means[rows] = (values * shares).sum(axis=1)
         return means

@@ -1,22 +1,23 @@
 """Label propagation on a sparse graph of nearest neighbours."""
 
 import warnings
-from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Annotated, Any
 
 import numpy as np
 import scipy.sparse
 from scipy.sparse.csgraph import connected_components
 from scipy.sparse.linalg import cg
-from sklearn.base import ClassifierMixin
 from sklearn.exceptions import ConvergenceWarning
 
-from bitstore.errors import BitstoreError
-from bitstore.learners.base import BitLearner, encode_classes
+from bitstore.learners.base import BitClassifier, in_order_of_rows
+from bitstore.learners.leaks import check_no_leak
 from bitstore.learners.neighbors.estimators import neighbor_batches
 from bitstore.learners.neighbors.search import check_neighbor_count, nearest
+from bitstore.learners.saveable import Array
 from bitstore.learners.settings import check_count, check_positive
-from bitstore.matrix import without_layer
+from bitstore.learners.targets import encode_partial_classes
+from bitstore.matrix import BitMatrix, without_layer
 from bitstore.runtime import Memory, Plan, tell
 
 
@@ -26,10 +27,12 @@ def link_weights(distances: np.ndarray) -> np.ndarray:
 
 
 @dataclass(eq=False, repr=False)
-class LabelPropagation(ClassifierMixin, BitLearner):
+class LabelPropagation(BitClassifier):
     """Each unlabelled row takes the mean of its neighbours' class distributions; given labels never change.
 
-    None and NaN mean unlabelled. Where y has neither, the number `unlabelled` does, as in scikit-learn.
+    None and NaN mean unlabelled. Where y has neither, the number `unlabelled` does, as in scikit-learn,
+    unless the labels are just −1 and +1.
+
     After `fit`, `transduction_` holds every row's label and `confidence_` its share of the distribution.
     Where `reached_` is False no path leads to a label: the row has that of its nearest labelled row, and a
     confidence of 0.
@@ -42,24 +45,22 @@ class LabelPropagation(ClassifierMixin, BitLearner):
     max_iter: int = 10_000
     memory: Memory = None
 
-    def _codes(self, y: Any, n_rows: int) -> np.ndarray:
-        classes, codes = encode_classes(y, n_rows)
-        if codes.min() >= 0 and self.unlabelled is not None and self.unlabelled in classes.tolist():
-            marker = classes.tolist().index(self.unlabelled)
-            classes, codes = (
-                np.delete(classes, marker),
-                np.where(codes == marker, -1, codes - (codes > marker)),
-            )
-        if not len(classes):
-            raise BitstoreError("No row has a label, so there is nothing to spread. Label at least one row.")
-        self.classes_ = classes
-        return codes
+    bits_: Annotated[BitMatrix, Array(None, "rows", "nodes")] = field(init=False)
+    label_distributions_: Annotated[np.ndarray, Array("f8", "rows", "classes")] = field(init=False)
+    transduction_: Annotated[np.ndarray, Array(None, "rows")] = field(init=False)
+    confidence_: Annotated[np.ndarray, Array("f8", "rows")] = field(init=False)
+    reached_: Annotated[np.ndarray, Array("?", "rows")] = field(init=False)
+    n_iter_: int = field(init=False)
 
     def fit(self, X: Any, y: Any) -> "LabelPropagation":
         check_count("max_iter", self.max_iter)
         check_positive("tol", self.tol)
-        X = self.bits_ = without_layer(self._training_bits(X))
-        codes = self._codes(y, len(X))
+        (y,) = in_order_of_rows(X, y)
+        X = self._training_bits(X)
+        self.classes_, codes = encode_partial_classes(y, len(X), self.unlabelled)
+        check_no_leak(X[codes >= 0], self.columns_ or [], codes[codes >= 0], self.classes_)
+        self.class_counts_ = np.bincount(codes[codes >= 0]).astype(np.float64)
+        X = self.bits_ = without_layer(X)
         check_neighbor_count(self.n_neighbors, len(X), of_themselves=True)
         n_classes, labelled = len(self.classes_), codes >= 0
         purpose = f"a graph of {len(X):,} rows and {n_classes:,} classes"
@@ -103,11 +104,11 @@ class LabelPropagation(ClassifierMixin, BitLearner):
         self.reached_ = totals[:, 0] > 0  # a solver that was stopped early leaves the farthest rows empty
         if not converged:
             message = f"LabelPropagation has not converged after {self.n_iter_:,} steps. Raise max_iter."
-            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+            warnings.warn(message, ConvergenceWarning, stacklevel=4)
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """The weighted mean of the distributions of each row's nearest training rows."""
-        X, known = self._bits(X), self.label_distributions_
+        X, known = self.encode(X), self.label_distributions_
         size = known.nbytes + 8 * len(X) * known.shape[1]
         plan = Plan.of(self.memory).reserve(size, f"predicting {len(X):,} rows", "take fewer at a time")
         probabilities = np.zeros((len(X), known.shape[1]))
@@ -119,9 +120,9 @@ class LabelPropagation(ClassifierMixin, BitLearner):
                 probabilities[rows] += weight[:, None] * known[neighbour]
         return probabilities
 
-    def predict(self, X: Any) -> np.ndarray:
-        codes = self.predict_proba(X).argmax(axis=1)
-        return self.classes_[codes]
+    def check_state(self) -> None:
+        super().check_state()
+        check_neighbor_count(self.n_neighbors, len(self.bits_))
 
 
 def _graph(distances: np.ndarray, neighbours: np.ndarray) -> scipy.sparse.csr_array:

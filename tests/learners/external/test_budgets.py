@@ -7,7 +7,7 @@ import pytest
 import bitstore
 from bitstore import BitMatrix, BudgetError
 from bitstore.learners.external import base
-from bitstore.workflows.catalogue import make_model, parameter_paths
+from bitstore.learners.factory import make_model, parameter_paths
 
 NAMES = ["liblinear", "xgboost", "mlp", "tree", "bagging", "forest", "adaboost", "logitboost", "gbrt", "lmnn"]
 

@@ -7,7 +7,7 @@ from liblinear import liblinearutil
 
 from bitstore import BitMatrix, BitstoreError, LiblinearClassifier, LiblinearRegressor
 from bitstore.learners.external import liblinear_api
-from bitstore.learners.external.base import stratified_ranks
+from bitstore.learners.folds import Splitter
 
 
 def direct(train, y, test, options):
@@ -62,7 +62,7 @@ def test_logistic_probabilities_and_class_weights(problem):
 def test_cross_validation_matches_separate_fits(problem):
     codes = np.unique(problem.y("three"), return_inverse=True)[1]
     model = LiblinearClassifier(tol=1e-7, cv=3).fit(problem.train, codes)
-    features, folds = problem.features("bits")[0], stratified_ranks(codes, 0) % 3
+    features, folds = problem.features("bits")[0], Splitter(codes).folds(3, 0)
     assert len(model.cv_errors_) == 9 and 10.0 ** (model.cv_errors_.argmin() - 6) == model.C_
     for position in (0, 3, 5):
         options = f"-s 2 -e 1e-7 -c {10.0 ** (position - 6)}"

@@ -8,7 +8,7 @@ import bitstore
 from bitstore import ModelError
 from bitstore.learners.external.conversion import predictor_of
 from bitstore.learners.external.predictors import Trees
-from bitstore.workflows.catalogue import make_model
+from bitstore.learners.factory import make_model
 
 
 @pytest.fixture(scope="module")
@@ -36,7 +36,6 @@ DAMAGES = {
     "another width": lambda t: {"n_features": t.n_features + 1},
     "an unknown output": lambda t: {"output": "eval"},
     "numbers for classes": lambda t: {"output": "number"},
-    "a new attribute": lambda t: {"scores": 1},
 }
 
 

@@ -13,7 +13,7 @@ from sklearn.pipeline import make_pipeline
 from bitstore import BitMatrix, BitstoreError, ModelError, RandomLayer, Unpacked
 from bitstore.learners.external import streaming
 from bitstore.learners.external.logitboost import LogitBoost
-from bitstore.workflows.catalogue import make_model
+from bitstore.learners.factory import make_model
 
 TREE_MODELS = ["tree", "bagging", "forest", "adaboost", "logitboost", "gbrt"]
 METHODS = ["predict", "predict_proba", "decision_function"]

@@ -15,6 +15,7 @@ from bitstore import (
     Ridge,
     RidgeClassifier,
 )
+from bitstore.learners.folds import Splitter
 from bitstore.learners.linear import dual, fitting, hessian, primal
 from bitstore.learners.linear.problem import Problem, Squared
 from bitstore.learners.linear.tuning import tuning_rows
@@ -112,7 +113,7 @@ def test_a_large_c_converges_on_repeated_rows_that_disagree(learner):
 def test_held_out_losses_are_those_of_separate_fits():
     X, bits, _, values, _ = problem()
     model = Ridge([10.0, 100.0, 3000.0]).fit(X, values)
-    folds = values.argsort().argsort() % 5
+    folds = Splitter(values).folds(5, 0)
     splits = [(np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)) for fold in range(5)]
     expected = [
         np.mean((cross_val_predict(linear_model.Ridge(alpha), bits, values, cv=splits) - values) ** 2)
@@ -132,8 +133,8 @@ def test_the_grid_scales_with_the_nodes_and_follows_the_noise():
 
 def test_rare_classes_are_in_the_rows_that_choose_c():
     y = (np.arange(100_000) < 40).astype(np.int32)
-    rows = tuning_rows(
-        Problem(Squared(), 0, y, np.ones(len(y)), np.array([1])), 1000, np.random.default_rng(0)
+    rows, _ = tuning_rows(
+        Problem(Squared(), 0, y, np.ones(len(y)), np.array([1])), Splitter(y), 1000, np.random.default_rng(0)
     )
     assert len(np.unique(rows)) == 1000 and y[rows].sum() == 40
 

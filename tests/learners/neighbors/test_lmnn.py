@@ -6,7 +6,7 @@ import bitstore
 from bitstore import LMNN, BitMatrix, BitstoreError, KNeighborsClassifier, ModelError
 from bitstore.kernels.metric import differing_sums, weighted_distances
 from bitstore.learners.neighbors.lmnn import learning
-from bitstore.learners.neighbors.lmnn.rungs import as_rungs, whole_weights
+from bitstore.learners.neighbors.lmnn.thermometer import thermometer_code, whole_weights
 from bitstore.matrix.encodings import ENCODINGS, as_numbers
 
 
@@ -38,10 +38,10 @@ def test_rungs_count_each_features_weighted_value(n_nodes, encoding, seed):
     X = BitMatrix.from_bits(rng.random((5, n_nodes)) < 0.5)
     values = as_numbers(X.words(), n_nodes, encoding, np.float64)
     weights = whole_weights(rng.random(values.shape[1]) ** 4, 3 * values.shape[1])
-    rungs, ends = as_rungs(X, encoding, weights), np.cumsum(weights)
-    running = np.pad(rungs.bits().cumsum(axis=1), ((0, 0), (1, 0)))
+    levels, ends = thermometer_code(X, encoding, weights), np.cumsum(weights)
+    running = np.pad(levels.bits().cumsum(axis=1), ((0, 0), (1, 0)))
     assert np.abs(running[:, ends] - running[:, ends - weights] - values * weights).max() <= 0.5
-    assert np.array_equal(rungs[[4, 1], 2:].bits(), rungs.bits()[[4, 1], 2:])
+    assert np.array_equal(levels[[4, 1], 2:].bits(), levels.bits()[[4, 1], 2:])
 
 
 def test_the_weights_find_the_nodes_that_matter(noisy):

@@ -1,15 +1,17 @@
 """`LMNN`, the estimator."""
 
 from functools import partial
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
-from bitstore.learners.external.base import plan_width, stratified_ranks
+from bitstore.learners.external.base import plan_width
+from bitstore.learners.folds import stratified_order
 from bitstore.learners.neighbors import KNeighborsClassifier
 from bitstore.learners.neighbors.lmnn import learning
-from bitstore.learners.neighbors.lmnn.rungs import READING_BYTES, as_rungs, whole_weights
+from bitstore.learners.neighbors.lmnn.thermometer import READING_BYTES, thermometer_code, whole_weights
 from bitstore.learners.random_layer import seed_from
+from bitstore.learners.saveable import Array, require
 from bitstore.learners.settings import check_count, check_positive
 from bitstore.matrix import BitMatrix, load
 from bitstore.matrix.encodings import count_features
@@ -25,6 +27,10 @@ class LMNN(KNeighborsClassifier):
     rows. `weights_` are whole numbers, and a distance is their sum over the nodes that differ. With words
     as numbers there is a weight for each word, and it multiplies the absolute difference.
     """
+
+    weights_: Annotated[np.ndarray, Array("i8", "features")]
+    loss_curve_: Annotated[np.ndarray, Array("f8", "steps")]
+    n_iter_: int
 
     def __init__(
         self,
@@ -46,19 +52,19 @@ class LMNN(KNeighborsClassifier):
         self.encoding = encoding
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any = None) -> "LMNN":
+    def fit(self, X: Any, y: Any = None, *, groups: Any = None, times: Any = None) -> "LMNN":
         check_count("n_targets", self.n_targets)
         check_count("max_iter", self.max_iter)
         check_count("max_rows", self.max_rows, least=2)
         check_positive("margin", self.margin)
-        super().fit(X, y)
+        super().fit(X, y, groups=groups, times=times)
         X, n_rows = self.bits_, min(len(self.bits_), self.max_rows)
         plan = plan_width(self.memory, X, partial(self._need, n_rows), "LMNN", "lower --param max_rows=N")
         workers = min(plan.workers, 1 + plan.spare // (X.scratch + self._task_bytes(n_rows)))
         plan = Plan(plan.budget, workers)
 
-        ranks = stratified_ranks(self.targets_, seed_from(self.random_state))
-        sample = (ranks + 1) * n_rows // len(X) > ranks * n_rows // len(X)
+        order = stratified_order(self.targets_, seed_from(self.random_state))
+        sample = np.sort(order[np.arange(n_rows) * len(X) // n_rows])
         n_features = count_features(X.n_nodes, self.encoding)
         held = BitMatrix.from_words(load(X[sample], plan), X.n_nodes)
         with locally():
@@ -73,7 +79,7 @@ class LMNN(KNeighborsClassifier):
                 plan=plan,
             )
         self.weights_ = whole_weights(weights, learning.search_width(n_features, self.encoding))
-        self.n_iter_, self.bits_ = self.max_iter, as_rungs(X, self.encoding, self.weights_)
+        self.n_iter_, self.bits_ = self.max_iter, thermometer_code(X, self.encoding, self.weights_)
         return self
 
     def _task_bytes(self, n_rows: int) -> int:
@@ -81,19 +87,18 @@ class LMNN(KNeighborsClassifier):
 
     def _need(self, n_rows: int, n_nodes: int) -> float:
         width = learning.search_width(count_features(n_nodes, self.encoding), self.encoding)
-        rungs = width * (1 if self.encoding == "bits" else 1.5)
+        levels = width * (1 if self.encoding == "bits" else 1.5)
         triples = 16 * learning.IMPOSTORS * (min(self.n_targets, n_rows) + 4)
-        return n_rows * ((n_nodes + rungs) / 8 + triples) + 48 * width + self._task_bytes(n_rows)
+        return n_rows * ((n_nodes + levels) / 8 + triples) + 48 * width + self._task_bytes(n_rows)
 
-    def _bits(self, X: Any) -> BitMatrix:
-        return as_rungs(super()._bits(X), self.encoding, self.weights_)
+    def _queries(self, X: Any) -> BitMatrix:
+        return thermometer_code(self.encode(X), self.encoding, self.weights_)
 
-    def restore_state(self, state: dict[str, Any]) -> None:
-        super().restore_state(state)
-        weights, total = self.weights_, self.bits_.n_nodes
-        if not (
-            weights.dtype == np.int64
-            and weights.shape == (count_features(len(self.nodes_), self.encoding),)
-            and 0 <= weights.min() <= weights.max() <= total == weights.sum()
-        ):
-            raise ValueError("its weights do not fit its bits")
+    def _searched_width(self) -> int:
+        return int(self.weights_.sum())
+
+    def check_state(self) -> None:
+        super().check_state()
+        weights, n_features = self.weights_, count_features(len(self.nodes_), self.encoding)
+        in_range = 0 <= weights.min() <= weights.max() <= self.bits_.n_nodes
+        require(len(weights) == n_features and in_range, "its weights do not fit its bits")

@@ -12,7 +12,7 @@ import numpy as np
 from bitstore.kernels.hamming import hamming
 from bitstore.kernels.metric import differing_sums, weighted_distances
 from bitstore.kernels.simd import read_only
-from bitstore.learners.neighbors.lmnn.rungs import as_rungs, whole_weights
+from bitstore.learners.neighbors.lmnn.thermometer import thermometer_code, whole_weights
 from bitstore.matrix import BitMatrix, load, spans
 from bitstore.runtime import Plan, map_tasks, track
 
@@ -25,14 +25,14 @@ DAMPING = 0.5
 FAR = np.iinfo(np.int32).max
 
 
-def rungs_per_feature(encoding: str) -> int:
+def levels_per_feature(encoding: str) -> int:
     """How finely a feature is compared while learning."""
     return 1 if encoding == "bits" else 32
 
 
 def search_width(n_features: int, encoding: str) -> int:
     """The sum of the whole-number weights."""
-    return max(8192, 2 * n_features * rungs_per_feature(encoding))
+    return max(8192, 2 * n_features * levels_per_feature(encoding))
 
 
 @dataclass(frozen=True)
@@ -58,8 +58,8 @@ def learn_weights(
 
     `margin` is in units of the mean distance to a same-class neighbour at the start.
     """
-    fineness, width = rungs_per_feature(encoding), search_width(len(weights), encoding)
-    even = X if fineness == 1 else as_rungs(X, encoding, np.full(len(weights), fineness))
+    fineness, width = levels_per_feature(encoding), search_width(len(weights), encoding)
+    even = X if fineness == 1 else thermometer_code(X, encoding, np.full(len(weights), fineness))
     words, losses, unit = read_only(load(even, plan), np.uint64), np.zeros(steps), 0.0
 
     def by_feature(pairs: Pairs, amounts: np.ndarray) -> np.ndarray:
@@ -69,10 +69,10 @@ def learn_weights(
     with track("Learning the weights", steps) as advance:
         for step in range(steps):
             if step % STEPS_PER_SEARCH == 0:
-                weighted = as_rungs(X, encoding, whole_weights(weights, width))
+                weighted = thermometer_code(X, encoding, whole_weights(weights, width))
                 targets, impostors = _find_pairs(load(weighted, plan), codes, n_targets, plan)
-            by_rung = np.pad(np.repeat(weights, fineness), (0, -even.n_nodes % 64)).astype(np.float32)
-            near, far = (weighted_distances(words, pairs.others, by_rung) for pairs in (targets, impostors))
+            by_level = np.pad(np.repeat(weights, fineness), (0, -even.n_nodes % 64)).astype(np.float32)
+            near, far = (weighted_distances(words, pairs.others, by_level) for pairs in (targets, impostors))
             # Where rows of a class are mostly equal, the other classes set the scale.
             unit = unit or max(_mean(near, targets.real), 0.1 * _mean(far, impostors.real), 1.0)
             intrusions = np.maximum(margin * unit + near[:, :, None] - far[:, None, :], 0)

@@ -1,7 +1,8 @@
 """Whole-number weights as plain bits, so that the ordinary Hamming search serves a weighted distance.
 
-A feature of weight c becomes c rungs, evenly spaced in (0, 1), and sets those that lie below its value.
-Two rows then differ in c·|a − b| rungs: exactly for a bit, and to within one for a word.
+In this thermometer code, a feature of weight c has c levels, evenly spaced in (0, 1), and sets a bit for
+each level below its value. Two rows then differ in c·|a − b| bits: exactly for a bit, and to within
+one for a word.
 """
 
 from dataclasses import dataclass
@@ -9,9 +10,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from bitstore.kernels.products import transposed
-from bitstore.learners.tiles import STRIP_WORDS
 from bitstore.matrix import BitMatrix, Rows, spans, without_layer, words_for
 from bitstore.matrix.encodings import as_integers, nodes_per_feature
+from bitstore.matrix.selection import STRIP_WORDS
 
 STRIP_NODES = 64 * STRIP_WORDS
 READING_BYTES = 2**26
@@ -23,14 +24,14 @@ def whole_weights(weights: np.ndarray, total: int) -> np.ndarray:
     return np.diff(np.rint(ends * (total / ends[-1])).astype(np.int64), prepend=0)
 
 
-def as_rungs(X: BitMatrix, encoding: str, weights: np.ndarray) -> BitMatrix:
+def thermometer_code(X: BitMatrix, encoding: str, weights: np.ndarray) -> BitMatrix:
     """A lazy matrix with `weights[f]` bits for feature f."""
     ends = np.cumsum(weights)
-    return BitMatrix(_Rungs(without_layer(X), encoding, weights, ends), range(len(X)), range(ends[-1]))
+    return BitMatrix(_Thermometer(without_layer(X), encoding, weights, ends), range(len(X)), range(ends[-1]))
 
 
 @dataclass(frozen=True, eq=False)
-class _Rungs:
+class _Thermometer:
     X: BitMatrix
     encoding: str
     weights: np.ndarray
@@ -45,10 +46,10 @@ class _Rungs:
         return self.X.scratch + READING_BYTES
 
     def read(self, rows: Rows, words: range) -> np.ndarray:
-        X, size = self.X[slice(rows.start, rows.stop) if isinstance(rows, range) else rows], self._size
-        rungs = np.arange(64 * words.start, min(64 * words.stop, self.ends[-1]))
-        features = np.searchsorted(self.ends, rungs, side="right")
-        heights = (self.ends[features] - rungs - 0.5) / self.weights[features]
+        X, size = self.X[rows], self._size
+        levels = np.arange(64 * words.start, min(64 * words.stop, self.ends[-1]))
+        features = np.searchsorted(self.ends, levels, side="right")
+        heights = (self.ends[features] - levels - 0.5) / self.weights[features]
         strips, places = np.divmod(features, STRIP_NODES // size)
         columns = np.zeros((64 * len(words), words_for(len(X))), np.uint64)
         for strip in np.unique(strips):
@@ -62,13 +63,13 @@ class _Rungs:
         return nodes_per_feature(self.encoding)
 
     def _columns(self, words: np.ndarray, features: np.ndarray, heights: np.ndarray) -> np.ndarray:
-        """For each rung, whether each row's feature is above it, packed along the rows."""
+        """For each level, whether each row's feature is above it, packed along the rows."""
         if self.encoding == "bits":
             return transposed(words)[features]
         values = np.ascontiguousarray(as_integers(words, 64 * words.shape[1], self.encoding).T)
-        levels = (heights * 2.0**self._size).astype(values.dtype)
+        cuts = (heights * 2.0**self._size).astype(values.dtype)
         packed = np.zeros((len(features), 8 * words_for(len(words))), np.uint8)
         for some in spans(len(features), 64):
-            above = values[features[some]] > levels[some, None]
+            above = values[features[some]] > cuts[some, None]
             packed[some, : -(-len(words) // 8)] = np.packbits(above, axis=1, bitorder="little")
         return packed.view(np.uint64)

@@ -1,0 +1,149 @@
+"""Training and held-out rows, for cross-validation and early stopping."""
+
+from collections.abc import Iterator
+from copy import copy
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bitstore.errors import BitstoreError
+
+Split = tuple[np.ndarray, np.ndarray]
+"""Masks of the training rows and of the test rows."""
+
+_STRATUM = 20  # neighbouring values of a numeric target that are shuffled as one class
+
+
+class Splitter:
+    """Splits rows so that every part has its share of each class, or of each range of a numeric target.
+
+    Rows with equal `groups` stay on one side, and a row with no group is a group of its own. With `times`,
+    later rows are tested on earlier ones, and equal times stay together. With both, whole groups are put
+    in the order of their mean time. `y` holds integer class codes or floats.
+    """
+
+    def __init__(
+        self, y: np.ndarray | None = None, groups: Any = None, times: Any = None, n_rows: int | None = None
+    ) -> None:
+        if n_rows is None:
+            n_rows = next(len(values) for values in (y, groups, times) if values is not None)
+        self.y = np.broadcast_to(np.int8(0), n_rows) if y is None else y
+        self.groups = None if groups is None else _group_codes(one_for_each_row(groups, n_rows, "groups"))
+        self.times = None if times is None else _time_ranks(one_for_each_row(times, n_rows, "times"))
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    def __getitem__(self, rows: slice | np.ndarray) -> "Splitter":
+        part = copy(self)
+        vars(part).update({name: values[rows] for name, values in vars(self).items() if values is not None})
+        return part
+
+    @property
+    def n_units(self) -> int:
+        """How many parts the rows could be split into: their groups, their different times, or themselves."""
+        units = self.times if self.groups is None else self.groups
+        return len(self) if units is None else len(pd.unique(units))
+
+    def splittable(self) -> "Splitter":
+        """The same, without groups or times that are alike in every row and so would allow no split."""
+        loose = copy(self)
+        for name in ("groups", "times"):
+            if (keys := getattr(self, name)) is not None and not np.ptp(keys):
+                setattr(loose, name, None)
+        return loose
+
+    def folds(self, n_folds: int, seed: int) -> np.ndarray:
+        """The int32 fold of each row, numbered from 0 with no gap. Too few units give fewer folds."""
+        units, order, places = self._arranged(seed)
+        dealt = np.empty(len(order), np.int32)
+        if places is None:
+            dealt[order] = np.resize(np.arange(n_folds, dtype=np.int32), len(order))
+        else:
+            dealt[order] = np.unique(np.floor(places * n_folds), return_inverse=True)[1]
+        return dealt if units is None else dealt[units]
+
+    def splits(self, n_folds: int, seed: int) -> Iterator[Split]:
+        """Each fold against the others. In time, each stretch but the first against all before it."""
+        if self.times is None:
+            folds = self.folds(n_folds, seed)
+            return ((folds != fold, folds == fold) for fold in range(folds.max() + 1))
+        folds = self.folds(n_folds + 1, seed)
+        return ((folds < fold, folds == fold) for fold in range(1, folds.max() + 1))
+
+    def holdout(self, share: float, seed: int) -> np.ndarray:
+        """A mask of about `share` of the rows. With two units or more, neither side is empty."""
+        units, order, places = self._arranged(seed)
+        held = np.zeros(len(order), bool)
+        if places is None:
+            count = max(1, min(round(share * len(order)), len(order) - 1))
+            offset = np.random.default_rng([seed, 1]).random()
+            held[order[((np.arange(count) + offset) * (len(order) / count)).astype(np.int64)]] = True
+        else:
+            held[order] = places > 1 - share
+            held[order[0]], held[order[-1]] = False, True
+        return held if units is None else held[units]
+
+    def _arranged(self, seed: int) -> tuple[np.ndarray | None, np.ndarray, np.ndarray | None]:
+        """Each row's unit (None if it is its own), the units in the order of dealing, and their places.
+
+        Units have places only in time: the share of the rows that lies before the middle of each.
+        """
+        keys = self.times if self.groups is None else self.groups
+        if keys is None:
+            return None, stratified_order(self.y, seed), None
+        _, units, sizes = np.unique(keys, return_inverse=True, return_counts=True)
+        if self.times is None:
+            means = np.bincount(units, self.y) / sizes
+            is_class = self.y.dtype.kind != "f" and not (means % 1).any()
+            return units, stratified_order(means.astype(np.int64) if is_class else means, seed), None
+        order = np.argsort(np.bincount(units, self.times) / sizes, kind="stable")
+        return units, order, (np.cumsum(sizes[order]) - sizes[order] / 2) / len(self)
+
+
+def stratified_order(y: np.ndarray, seed: int) -> np.ndarray:
+    """The rows, one class after another and shuffled within each. Every k-th of them is a fair sample."""
+    order = np.random.default_rng(seed).permutation(len(y))
+    strata = y[order]
+    if y.dtype.kind == "f":
+        strata = np.searchsorted(np.sort(y)[::_STRATUM], strata, side="right")
+    return order[np.argsort(strata, kind="stable")]
+
+
+def one_for_each_row(values: Any, n_rows: int, name: str) -> pd.Series:
+    if isinstance(values, str) or not hasattr(values, "__len__"):
+        raise BitstoreError(f"`{name}` takes a value for each row, such as frame[column], not {values!r}.")
+    if isinstance(values, pd.DataFrame) and values.shape[1] == 1:
+        values = values.iloc[:, 0]
+    elif not isinstance(values, pd.Series | pd.Index | list):
+        values = np.asarray(values).ravel()
+    if len(values) != n_rows:
+        raise BitstoreError(f"There are {len(values):,} {name} for {n_rows:,} rows. Give one for each row.")
+    return pd.Series(values, copy=False)
+
+
+def _group_codes(groups: pd.Series) -> np.ndarray:
+    codes, names = pd.factorize(groups)
+    missing = np.flatnonzero(codes < 0)
+    codes[missing] = len(names) + np.arange(len(missing))
+    return codes
+
+
+def _time_ranks(times: pd.Series) -> np.ndarray:
+    if isinstance(times.dtype, pd.CategoricalDtype) and not times.cat.ordered:
+        times = times.astype(object)
+    if pd.api.types.infer_dtype(times) == "string":  # the order of texts is not that of their times
+        try:
+            times = pd.to_datetime(times, format="ISO8601", utc=True)
+        except ValueError:
+            raise BitstoreError(
+                "The times are text, and not all of it is like 2024-12-31. Convert them with pd.to_datetime."
+            ) from None
+    ranks = pd.factorize(times, sort=True)[0]
+    if len(ranks) and ranks.min() < 0:
+        raise BitstoreError(
+            f"Row {ranks.argmin() + 1:,} has no time, counting the rows that have a target. Fill it in, or "
+            "leave such rows out."
+        )
+    return ranks

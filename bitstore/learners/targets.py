@@ -1,0 +1,128 @@
+"""Labels, numbers and weights, from the forms in which a Python program gives them."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.utils.validation import column_or_1d
+
+from bitstore.errors import BitstoreError
+
+MAX_CLASSES = 100_000
+
+
+def _target_column(y: Any, n_rows: int) -> np.ndarray:
+    if y is None:
+        raise BitstoreError(
+            "This learner requires y to be passed, but the target y is None. Build the store with "
+            "--target, or give --labels."
+        )
+    y = np.asarray(y.astype(object).filled(np.nan) if np.ma.is_masked(y) else y)
+    y = y if y.ndim == 1 else column_or_1d(y, warn=True)
+    if len(y) != n_rows:
+        raise BitstoreError(f"There are {len(y):,} labels for {n_rows:,} rows. Give one label a row.")
+    if y.dtype.kind == "c":
+        raise BitstoreError("Complex data not supported: give labels or real numbers as the target.")
+    if y.dtype.kind == "f" and np.isinf(y).any():
+        raise BitstoreError(
+            f"The target is infinite in row {np.isinf(y).argmax() + 1:,}. Correct or empty it."
+        )
+    return y
+
+
+def _label_column(y: Any, n_rows: int) -> np.ndarray:
+    """The labels in their own type. Beside a missing one, NumPy would make integers floats and NaN a word."""
+    labels = _target_column(y, n_rows)
+    column = y.iloc[:, 0] if isinstance(y, pd.DataFrame) else y
+    is_numpy = isinstance(getattr(column, "dtype", None), np.dtype)
+    if is_numpy or labels.dtype.kind not in "fUS" or not hasattr(column, "__iter__"):
+        return labels
+    if labels.dtype.kind == "f" and not np.isnan(labels).any() and np.abs(labels).max(initial=0) < 2**53:
+        return labels
+    objects = np.array(column.to_pylist() if hasattr(column, "to_pylist") else list(column), object).ravel()
+    return objects if labels.dtype.kind == "f" or pd.isna(objects).any() else labels
+
+
+def encode_classes(y: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
+    """The sorted labels, and each row's int32 index among them, which is -1 where the label is missing."""
+    y = _label_column(y, n_rows)
+    codes, classes = pd.factorize(y, sort=True)
+    classes = np.asarray(classes, y.dtype)
+    if classes.dtype == object and not any(isinstance(label, str) for label in classes):
+        natural = np.array(classes.tolist())
+        if natural.dtype.kind in "biuf" and natural.tolist() == classes.tolist():  # nothing was rounded
+            classes = natural
+    fractional = classes.dtype.kind == "f" and (classes % 1 != 0).any()
+    if len(classes) > MAX_CLASSES or (fractional and len(classes) > n_rows / 2):
+        raise BitstoreError(
+            f"Unknown label type: the target has {len(classes):,} different values, which looks continuous "
+            "rather than classes. Use a regressor (--task regression)."
+        )
+    return classes, codes.astype(np.int32)
+
+
+def encode_partial_classes(y: Any, n_rows: int, unlabelled: int | None = -1) -> tuple[np.ndarray, np.ndarray]:
+    """`encode_classes` for semi-supervised learners, where the number `unlabelled` also marks a row.
+
+    It is a class like any other if missing labels mark the rows, or if the labels are −1 and +1.
+    """
+    classes, codes = encode_classes(y, n_rows)
+    labels = classes.tolist()
+    if codes.min() >= 0 and unlabelled in labels and not (unlabelled == -1 and labels == [-1, 1]):
+        marker = labels.index(unlabelled)
+        classes, codes = np.delete(classes, marker), np.where(codes == marker, -1, codes - (codes > marker))
+    if not len(classes):
+        raise BitstoreError("No row has a label, so there is nothing to spread. Label at least one row.")
+    return classes, codes
+
+
+def codes_among(known: np.ndarray, classes: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    """Indices into `classes` as indices into a model's `known` classes, with -1 for any that it lacks."""
+    places = {label: place for place, label in enumerate(known.tolist())}
+    found = [places.get(label, -1) for label in classes.tolist()]
+    if found and max(found) < 0 and isinstance(classes[0], str) != isinstance(known[0], str):
+        raise BitstoreError(
+            f"The label {classes.tolist()[0]!r} is not of the same type as the model's, such as "
+            f"{known.tolist()[0]!r}. Give the labels as in training."
+        )
+    return np.array([*found, -1], np.int32)[codes]
+
+
+def encode_numbers(y: Any, n_rows: int) -> np.ndarray:
+    """The target as float64, with NaN where it is missing."""
+    y = _target_column(y, n_rows)
+    try:
+        values = np.asarray(pd.to_numeric(y), np.float64)
+    except (ValueError, TypeError) as error:
+        raise BitstoreError(f"Regression needs numbers ({error}). For classes, use a classifier.") from None
+    return _target_column(values, n_rows)
+
+
+def row_weights(sample_weight: Any, n_rows: int) -> np.ndarray:
+    """float64 weights, checked. The default is a read-only view of ones that takes no memory."""
+    weights = np.asarray(1.0 if sample_weight is None else sample_weight, np.float64)
+    if weights.shape not in ((), (n_rows,)):
+        raise BitstoreError(
+            f"sample_weight has shape {weights.shape}. Give one weight for each of {n_rows:,} rows."
+        )
+    if not np.isfinite(weights).all() or (weights < 0).any() or not weights.any():
+        raise BitstoreError(
+            "Sample weights must be finite and not negative, and not all weights can be zero."
+        )
+    return np.broadcast_to(weights, n_rows)
+
+
+def class_factors(
+    class_weight: Any, classes: np.ndarray, codes: np.ndarray, weights: np.ndarray
+) -> np.ndarray:
+    """The weight of each class, from "balanced" or a dict by label."""
+    if isinstance(class_weight, str) and class_weight == "balanced":
+        mass = np.bincount(codes, weights, len(classes))
+        return mass.sum() / (len(classes) * mass)
+    if not isinstance(class_weight, dict):
+        raise BitstoreError(f'class_weight must be "balanced" or a dict by label, not {class_weight!r}.')
+    labels = classes.tolist()
+    unknown = [label for label in class_weight if label not in labels]
+    if unknown and any(label not in class_weight for label in labels):
+        raise BitstoreError(f"class_weight names {unknown}, but the classes are {labels[:20]}.")
+    return row_weights([class_weight.get(label, 1.0) for label in labels], len(labels))

@@ -1,0 +1,1 @@
+from .file import check_destination as check_destination, load as load, save as save

@@ -1,0 +1,24 @@
+"""Bringing the objects of an older model format up to date, so that classes and fields can change freely.
+
+A step edits one `Saved` object in place, after the objects that it holds. The models in
+`tests/fixtures/models` go through every step.
+"""
+
+from collections.abc import Callable
+
+from bitstore.learners.saveable import parameters_of, require
+from bitstore.model_file.migrations import default_model
+from bitstore.model_file.objects import Saved, learner_class, objects_in
+
+STEPS: dict[int, dict[str, Callable[[Saved], None]]] = {1: default_model.FORMAT_1}
+"""For each older format, the step to the next one for each class whose name or fields changed."""
+
+
+def migrate(model: Saved, version: int) -> None:
+    require(type(version) is int and version >= 1, "its format has no number")
+    for steps in (steps for older, steps in STEPS.items() if older >= version):
+        for saved in objects_in(model):
+            if saved.name in steps:
+                steps[saved.name](saved)
+    if version in STEPS:  # a parameter that was added since has its default
+        model.fields = parameters_of(learner_class(model)) | model.fields
