@@ -18,9 +18,11 @@ def fingerprint(source: Any, target: Any = None) -> str:
     digest = hashlib.sha256()
     if (files := find_files(source)) is None:
         _add_object(digest, source)
-    for path in files or ():
-        with path.open("rb") as file:
-            digest.update(hashlib.file_digest(file, "sha256").digest())
+    for file in files or ():
+        with file.path.open("rb") as content:
+            digest.update(hashlib.file_digest(content, "sha256").digest())
+        if file.partition:
+            digest.update(repr(file.partition).encode())
     if (labels := label_cells(target)) is not None:
         digest.update(str(labels.type).encode())
         _add_cells(digest, labels)
@@ -35,14 +37,21 @@ def _add_object(digest: Any, data: Any) -> None:
         for batch in piece.batches(range(len(source.names))):
             if batch.matrix is None:
                 for position in range(len(source.names)):
-                    cells = batch.cells(position)
-                    _add_cells(columns.setdefault((position, str(cells.type)), hashlib.sha256()), cells)
+                    for part, cells in _flat_parts(batch.cells(position)):
+                        _add_cells(columns.setdefault((position, part), hashlib.sha256()), cells)
             elif scipy.sparse.issparse(matrix := batch.matrix):
                 for values in (matrix.indptr, matrix.indices, matrix.data):
                     digest.update(values.astype(np.float64))
             else:
                 digest.update(np.ascontiguousarray(matrix))
     digest.update(repr((source.names, [(key, column.digest()) for key, column in columns.items()])).encode())
+
+
+def _flat_parts(cells: pa.Array) -> list[tuple[str, pa.Array]]:
+    """Lists count as their lengths and their items, since the text of a vector would be slow to make."""
+    if isinstance(cells, pa.ListArray | pa.LargeListArray | pa.FixedSizeListArray):
+        return [("lengths", pc.list_value_length(cells)), (f"items {cells.type.value_type}", cells.flatten())]
+    return [(str(cells.type), cells)]
 
 
 def _add_cells(digest: Any, cells: pa.Array) -> None:

@@ -7,13 +7,11 @@ from dataclasses import dataclass
 from itertools import pairwise, zip_longest
 
 from bitstore.errors import TableError
-from bitstore.runtime import Memory
 from bitstore.tables.cells import BLANKS, NA_MARKS, NA_WORDS, TRUTH, listing, quote
 from bitstore.tables.dates import DATE_LIKE
+from bitstore.tables.hints import Hints
 from bitstore.tables.levels import number_in
-from bitstore.tables.options import ReadOptions
-from bitstore.tables.readers.base import Source, name_key, numbered
-from bitstore.tables.schema import Schema
+from bitstore.tables.names import name_key
 
 Row = list[str]
 
@@ -21,16 +19,20 @@ SAMPLE_ROWS = 1000
 _MOST_TITLE_ROWS = 100
 _NUMERIC = re.compile(r"[-+−($€£¥₹ ]*[.,]?\d[-\d.,:/'’\s]*(?:[eE][-+]?\d+)?[%)$€£¥₹ ]*|[-+]?inf")
 _DATE = re.compile(DATE_LIKE)
+# What SurveyMonkey and Qualtrics write below each question.
+_SURVEY_MARK = re.compile(r"(?:Open-Ended )?Response|\{.ImportId.:.*", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
-class Hints:
-    """What is known about a table before it is opened."""
-
-    options: ReadOptions
-    target: str | None = None
-    like: Schema | None = None
-    memory: Memory = None
+class Heading:
+    n_rows: int
+    """How many rows come before the data."""
+    names: Row | None
+    """None if the table has no header."""
+    width: int
+    least: int
+    """How many cells a row must have."""
+    notes: list[str]
 
 
 def is_value(cell: str) -> bool:
@@ -51,40 +53,76 @@ def usual_width(rows: list[Row]) -> int:
     return Counter(map(len, reversed(rows))).most_common(1)[0][0]
 
 
-def read_heading(source: Source, rows: list[Row], hints: Hints) -> tuple[int, int]:
-    """Name the source's columns from its first rows, none of them empty.
-
-    Returns how many of these rows come before the data, and how many cells a row must have.
-    """
+def read_heading(rows: list[Row], hints: Hints, origin: str) -> Heading:
+    """Find the titles and the header in a table's first rows, none of which is empty."""
     if not rows:
-        raise TableError(f"{source.origin} is empty.")
+        raise TableError(f"{origin} is empty.")
     width = usual_width(rows)
-    n_titles, has_header = _find_start(rows, width, hints, source.origin)
+    n_titles, has_header = _find_start(rows, width, hints, origin)
     first, body = rows[n_titles], rows[n_titles + has_header :]
-    if n_titles:
-        source.notes = [
-            f"Skipped {n_titles} line(s) above the table in {source.origin}: {quote(rows[0][0])}."
-        ]
+    notes = [f"Skipped {n_titles} line(s) above the table in {origin}: {quote(rows[0][0])}."] * bool(n_titles)
     if not has_header:
         if hints.options.header is None and not (hints.like and hints.like.headerless):
-            source.notes = [
-                *source.notes,
-                f"The first row of {source.origin} is read as data; --header makes it names.",
-            ]
-        source.names, source.named = numbered(width), False
-        least = max(_extent(row[:width]) for row in body)
-        source.blank = range(least, width)
-        return n_titles, least
+            notes.append(f"The first row of {origin} is read as data; --header makes it names.")
+        return Heading(n_titles, None, width, max(_extent(row[:width]) for row in body), notes)
     names = [first[0].removeprefix("# "), *first[1:]]
     if _has_row_names(first, body):
         names.insert(0, "")
-    source.set_names(names)
-    if hints.options.units is None and (units := _units_in(body)):
-        raise TableError(
-            f"The row below the header of {source.origin} may hold units: {listing(units)}. Leave it out "
-            "with --units, or read it as data with --no-units."
+    units = hints.options.units
+    n_more = 0 if units is False else _survey_rows(body)
+    if n_more:
+        # The options of a multiple choice are named in the second row only.
+        names = [name or below for name, below in zip_longest(names, body[0][: len(names)], fillvalue="")]
+        notes.append(
+            f"Skipped {n_more} more header row(s) of {origin}: {listing(filter(None, body[0]), 3)}. "
+            "--no-units reads them as data."
         )
-    return n_titles + 1 + bool(hints.options.units and body), _extent(names)
+    elif units is None and (cells := _units_in(body) or _foreign_cells(body)):
+        raise TableError(
+            f"The row below the header of {origin} may hold units or a second header: {listing(cells)}. "
+            "Leave it out with --units, or read it as data with --no-units."
+        )
+    return Heading(n_titles + 1 + (n_more or bool(units and body)), names, len(names), _extent(names), notes)
+
+
+def _survey_rows(body: list[Row]) -> int:
+    """How many rows below the header surely belong to it, as in the exports of survey tools."""
+    if len(body) > 1 and _survey_marks(body[1], body[2:]) and any("ImportId" in cell for cell in body[1]):
+        return 2
+    if body and _survey_marks(body[0], body[1:]):
+        return 1
+    foreign = _foreign_cells(body)
+    return int(2 * sum(cell.endswith("?") or len(cell.split()) > 3 for cell in foreign) > len(foreign))
+
+
+def _survey_marks(row: Row, below: list[Row]) -> Row:
+    """The cells that a survey tool writes into its second header, unless the row could be an answer."""
+    if not any(map(_SURVEY_MARK.fullmatch, row)):
+        return []
+    marks = []
+    for cell, *others in zip_longest(row, *below, fillvalue=""):
+        if is_value(cell) and len({*others, cell} - {""}) > 1:
+            return []
+        if _SURVEY_MARK.fullmatch(cell) and cell not in others:
+            marks.append(cell)
+    return marks if len(below) > 1 or len(marks) > 1 else []
+
+
+def _foreign_cells(body: list[Row]) -> Row:
+    """The first row's words, if none of its cells is like those below and several columns show that."""
+    if len(body) < 20 or any(map(is_value, body[0])):
+        return []
+    foreign = []
+    for cell, *others in zip_longest(*body, fillvalue=""):
+        if _is_missing(cell):
+            continue
+        if cell in others:
+            return []
+        counts = Counter(filter(None, others))
+        rare = sum(count == 1 for count in counts.values())
+        if _are_values(others[:50]) or counts.total() >= 15 + 20 * rare:
+            foreign.append(cell)
+    return foreign if len(foreign) > 1 else []
 
 
 def _units_in(body: list[Row]) -> Row:
@@ -120,6 +158,8 @@ def _has_row_names(header: Row, body: list[Row]) -> bool:
 def _find_start(rows: list[Row], width: int, hints: Hints, origin: str) -> tuple[int, bool]:
     header, like = hints.options.header, hints.like
     most = 0 if hints.options.skip_rows is not None else min(_MOST_TITLE_ROWS, len(rows) - 1)
+    if header is not False and (row := _survey_header(rows, min(most, 20), hints)) is not None:
+        return row, True
     if like and not like.headerless and header is not False:
         known = {name_key(column.name) for column in like.columns}
         found = [len(known.intersection(map(name_key, row))) for row in rows[: most + 1]]
@@ -150,6 +190,17 @@ def _find_start(rows: list[Row], width: int, hints: Hints, origin: str) -> tuple
         f"The first row of {origin} could be column names or data: {listing(rows[titles])}. "
         "Say which with --header or --no-header."
     )
+
+
+def _survey_header(rows: list[Row], last: int, hints: Hints) -> int | None:
+    """The row above a survey's second header. With its many empty cells, it could pass for a title."""
+    for row in range(min(last + 1, len(rows) - 1)):
+        marks = _survey_marks(rows[row + 1], rows[row + 2 :])
+        # A lone Response may be a column's name, unless the row begins as a second header does.
+        second = all(rows[row][:2]) and len(rows[row]) == len(rows[row + 1]) and not rows[row + 1][0]
+        if len(marks) > 1 or (marks and second and not hints.asks_for(marks[0])):
+            return row - (row > 0 and "ImportId" in marks[0])
+    return None
 
 
 def _may_be_title(row: Row, extent: int, width: int) -> bool:

@@ -1,54 +1,136 @@
-"""A last row that sums up the others. Read as data, it would be an outlier in every column."""
+"""Whether the last rows of a file sum up the others. Read as data, they would be outliers in every column."""
 
 import re
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from itertools import chain
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache
+from typing import Literal, NamedTuple
 
-from bitstore.errors import TableError
-from bitstore.tables.cells import as_text, quote
-from bitstore.tables.inference.heading import Hints, Row, is_value
-from bitstore.tables.readers.base import Batch
+import numpy as np
+import pyarrow as pa
 
-_TOTAL = re.compile(
+from bitstore.tables.inference.heading import Row, is_value
+from bitstore.tables.numbers import parse_numbers
+
+TAIL_ROWS = 1000
+"""How many of the last rows `find_totals` should be given."""
+MOST_SUMMARY_ROWS = 4
+
+_SUMMARY_WORD = re.compile(
     r"(?i)(?:grand |sub-? ?|overall )?"
     r"(?:totals?|sum|average|mean|totale|totaal|totalt|summe|gesamt|suma|razem|итого|合计|合計)"
     r"(?: ?\(.*\))? ?:?"
 )
+_MOST_COLUMNS = 32
 
 
-@dataclass(frozen=True)
-class TotalsGuard:
-    origin: str
-    active: bool
-    levels: frozenset[str]
-    """Words such as Average that are a category here: the first rows or the training table have them."""
+class Totals(NamedTuple):
+    n_rows: int
+    """The row in question and those below it."""
+    verdict: Literal["sums", "perhaps", "subtotals"]
 
-    @classmethod
-    def of(cls, origin: str, first_rows: list[Row], hints: Hints) -> "TotalsGuard":
-        if hints.options.skip_footer is not None:
-            return cls(origin, False, frozenset())
-        trained = (column.levels for column in hints.like.columns) if hints.like else ()
-        words = set(chain(*first_rows[:-1], *trained))
-        return cls(origin, True, frozenset(filter(_TOTAL.fullmatch, words)))
 
-    def watch(self, batches: Iterable[Batch]) -> Iterator[Batch]:
-        """The same batches, and after the last a refusal if it ends in totals."""
-        batch = None
-        for batch in batches:
-            yield batch
-        if self.active and batch and batch.lines is not None and (word := self._heading_of_totals(batch)):
-            raise TableError(
-                f"The last row of {self.origin} (line {batch.lines[-1]:,}) starts with {quote(word)}, so "
-                "it may sum up the others. Leave it out with --skip-footer 1, or read it as data with "
-                "--skip-footer 0."
-            )
+def is_summary_word(cell: str) -> bool:
+    return bool(_SUMMARY_WORD.fullmatch(cell))
 
-    def _heading_of_totals(self, batch: Batch) -> str | None:
-        last_row = ((j, as_text(batch.cells(j)[-1:])[0].as_py()) for j in sorted(batch.columns))
-        filled = ((position, cell) for position, cell in last_row if cell)
-        position, word = next(filled, (0, ""))
-        if not _TOTAL.fullmatch(word) or word in self.levels:
-            return None
-        alone = as_text(batch.cells(position)).to_pylist().count(word) == 1
-        return word if alone and any(is_value(cell) for _, cell in filled) else None
+
+def find_totals(
+    tail: Sequence[Row],
+    whole_columns: Callable[[list[int]], Iterable[list[pa.Array]]] | None,
+    is_level: Callable[[str], bool],
+) -> Totals | None:
+    """Judge the last rows of a table. `tail` holds the text of each column's last cells.
+
+    Unless the tail is the whole table, `whole_columns` reads some columns again in batches. That is done only
+    if a row stands out from those above it. `is_level` knows words of the first rows or the training table.
+    """
+    rows = list(zip(*(column[-MOST_SUMMARY_ROWS:] for column in tail), strict=True))
+    numeric = [j for j in range(len(tail)) if any(is_value(row[j]) for row in rows)][:_MOST_COLUMNS]
+    if not numeric or len(tail[0]) < 2:
+        return None
+    values = _both_ways([pa.array(tail[j], pa.string()) for j in numeric])
+
+    @cache
+    def sums_and_counts() -> np.ndarray:
+        batches = map(_both_ways, whole_columns(numeric)) if whole_columns else [values]
+        return sum((_sums_and_counts(batch) for batch in batches), np.zeros(()))
+
+    found = None
+    for back, row in enumerate(reversed(rows), 1):
+        words = [(cell, tail[j]) for j, cell in enumerate(row) if cell and not is_value(cell)]
+        new = [cell for cell, column in words if column.count(cell) == 1 and not is_level(cell)]
+        titled = next(filter(None, row), "") in filter(is_summary_word, new)
+        above, last = values[..., :-back], values[..., -back]
+        if np.isnan(last).all():  # A footnote.
+            continue
+        verdict = None
+        if above.size and (whole_columns is None or titled or _stands_out(last, above)):
+            sums, counts = sums_and_counts() - _sums_and_counts(values[..., -back:])
+            verdict = _judge(last, above, sums, counts, titled, labelled=bool(new))
+        if verdict:
+            return Totals(back, verdict)
+        if not titled:
+            break
+        found = Totals(back, "perhaps")
+    return found
+
+
+def _both_ways(columns: list[pa.Array]) -> np.ndarray:
+    """The numbers by decimal mark, column and row. The mark is not known yet, so both are tried."""
+    cells = pa.concat_arrays(columns)
+    values = np.array([parse_numbers(cells, mark) for mark in ".,"]).reshape(2, len(columns), -1)
+    return np.where(np.abs(values) < 1e100, values, np.nan)
+
+
+def _sums_and_counts(values: np.ndarray) -> np.ndarray:
+    return np.array([np.nansum(values, -1), np.sum(~np.isnan(values), -1)])
+
+
+def _largest(values: np.ndarray) -> np.ndarray:
+    return np.abs(np.nan_to_num(values)).max(-1)
+
+
+def _stands_out(last: np.ndarray, above: np.ndarray) -> bool:
+    """Whether a cell is large enough to be the sum of a long column that ends in `above`."""
+    largest, magnitude = _largest(above), np.nansum(np.abs(above), -1)
+    return bool((np.abs(last) > np.minimum(2 * largest, magnitude))[largest > 0].any())
+
+
+def _step(values: np.ndarray) -> np.ndarray:
+    """The power of ten of the last digit that each run of values uses, such as 0.01 for prices."""
+    values = np.nan_to_num(values)
+    steps = np.zeros(values.shape[:-1])
+    for digits in range(8, -7, -1):
+        steps[(np.round(values, digits) == values).all(-1)] = 10.0**-digits
+    return steps
+
+
+def _judge(
+    last: np.ndarray, above: np.ndarray, sums: np.ndarray, counts: np.ndarray, titled: bool, labelled: bool
+) -> Literal["sums", "perhaps", "subtotals"] | None:
+    """Small whole numbers often add up by chance, so those need a label or several columns to count."""
+    size, terms = np.abs(last), np.count_nonzero(np.nan_to_num(above), axis=-1)
+    close = 1e-9 * size
+    if not (np.abs(last - [sums, sums / 2]) <= 0.01 * size)[:, size > 0].any():
+        return None
+    # A spreadsheet adds up the true values and exports rounded ones.
+    step = np.maximum(_step(above), np.minimum(_step(last[..., None]), 1))
+    rounding = close + np.minimum(0.01 * size, np.minimum(step, 1) * np.sqrt(counts))
+    outlier = (terms >= 8) & (size > 2 * _largest(above))
+    many_digits = (terms >= 3) & (size >= 1000 * _step(last[..., None]))
+
+    def compare(expected: np.ndarray) -> tuple[np.ndarray, bool]:
+        error = np.abs(last - expected)
+        equal = (error <= rounding) & (terms >= 2) & (size > 0)
+        return equal.any(0), bool((equal & (outlier | (many_digits & (error <= close)))).any())
+
+    summed, beyond_chance = compare(sums)
+    averaged = (np.abs(last - sums / np.maximum(counts, 1)) <= step).any(0)
+    others = np.count_nonzero((size > 0).any(0) & ~summed & ~averaged)
+    all_add_up = summed.any() and not others and terms.max(0)[summed].min() >= 3
+    if titled and summed.any():
+        return "sums"
+    if beyond_chance or (all_add_up and summed.sum() >= (2 if labelled else 3)):
+        return "sums" if summed.sum() >= others else "perhaps"
+    if all_add_up and labelled:
+        return "perhaps"
+    return "subtotals" if compare(sums / 2)[1] and (titled or labelled) else None

@@ -1,6 +1,5 @@
 """What every source of rows offers: column names, and batches of cells that are not yet typed."""
 
-import unicodedata
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,6 +9,8 @@ import pyarrow as pa
 import scipy.sparse
 
 from bitstore.tables.cells import as_cells
+from bitstore.tables.inference.heading import Heading
+from bitstore.tables.names import name_key as name_key, numbered
 
 # A batch is sized by the table's shape alone, so that no budget can change how a table is read.
 BATCH_CELLS = 2**20
@@ -22,17 +23,10 @@ def batch_rows(n_columns: int, cells: int = BATCH_CELLS) -> int:
     return max(16, cells // max(n_columns, 16))
 
 
-def name_key(name: Any) -> str:
-    """Names match whatever their letter case and spacing."""
-    return " ".join(unicodedata.normalize("NFC", str(name)).split()).casefold()
-
-
-def numbered(count: int, first: int = 1) -> list[str]:
-    return [f"column{position}" for position in range(first, first + count)]
-
-
 @dataclass
-class Batch:
+class RawBatch:
+    """Consecutive rows as the source holds them, before their columns are typed."""
+
     n_rows: int
     columns: Mapping[int, Any] = field(default_factory=dict)
     """Anything that `as_cells` takes, by position."""
@@ -51,8 +45,15 @@ class Batch:
         column = self.matrix[:, position - self.offset]
         return as_cells(column.toarray().ravel() if scipy.sparse.issparse(column) else column)
 
+    def head(self, n_rows: int) -> "RawBatch":
+        columns = {position: cells[:n_rows] for position, cells in self.columns.items()}
+        matrix, lines = (None if part is None else part[:n_rows] for part in (self.matrix, self.lines))
+        return RawBatch(n_rows, columns, matrix, self.offset, lines)
+
 
 class Source:
+    """One file, or one table in memory. A reader sets the attributes that apply and gives `batches`."""
+
     names: list[str]
     origin = "the table"
     """The file's name, for messages."""
@@ -81,7 +82,7 @@ class Source:
     working_bytes = 48 * BATCH_CELLS
     """What reading holds at most, however small the blocks."""
 
-    def batches(self, wanted: Sequence[int]) -> Iterator[Batch]:
+    def batches(self, wanted: Sequence[int]) -> Iterator[RawBatch]:
         """The rows in order, with at least the columns at the wanted positions."""
         raise NotImplementedError
 
@@ -90,7 +91,20 @@ class Source:
         return None
 
     def pieces(self) -> "Sequence[Source]":
+        """Runs of rows that can be read independently of one another."""
         return [self]
+
+    def skipped(self) -> list[str]:
+        """Remarks on the rows that the latest pass left out."""
+        return [f"Skipped {self.n_empty_rows:,} empty row(s) of {self.origin}."] if self.n_empty_rows else []
+
+    def set_heading(self, heading: Heading) -> None:
+        self.notes = heading.notes
+        if heading.names is None:
+            self.names, self.named = numbered(heading.width), False
+            self.blank = range(heading.least, heading.width)
+        else:
+            self.set_names(heading.names)
 
     def set_names(self, given: Sequence[Any]) -> None:
         """Blank names stand for their position, and repeated ones are numbered."""

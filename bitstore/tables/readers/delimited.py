@@ -16,11 +16,12 @@ import pyarrow.csv
 
 from bitstore.errors import TableError
 from bitstore.tables.cells import flags, quote
+from bitstore.tables.hints import Hints
 from bitstore.tables.inference.dialect import SPACES, guess_separator, split_rows
-from bitstore.tables.inference.heading import SAMPLE_ROWS, Hints, Row, read_heading, usual_width
-from bitstore.tables.inference.totals import TotalsGuard
+from bitstore.tables.inference.heading import SAMPLE_ROWS, Row, read_heading, usual_width
 from bitstore.tables.limits import MAX_CELL, check_width
-from bitstore.tables.readers.base import PYTHON_CELLS, Batch, Source, batch_rows
+from bitstore.tables.readers.base import PYTHON_CELLS, RawBatch, Source, batch_rows
+from bitstore.tables.readers.footer import Footer
 from bitstore.tables.readers.streams import CHUNK, Lines, open_lines
 
 _SAMPLE = 2**20
@@ -50,11 +51,14 @@ class Delimited(Source):
             )
         first_rows = [row for row, _, _ in rows]
         check_width(max(map(len, first_rows), default=0), self.origin)
-        n_rows_above, self.least = read_heading(self, first_rows, hints)
+        heading = read_heading(first_rows, hints, self.origin)
+        self.set_heading(heading)
+        n_rows_above, self.least = heading.n_rows, heading.least
         if n_rows_above:
             self.n_above = rows[n_rows_above - 1][2]
         self.n_cells = usual_width(first_rows[n_rows_above:] or [self.names])
-        self.totals = TotalsGuard.of(self.origin, first_rows[n_rows_above:], hints)
+        self.footer = Footer(self.origin, first_rows[n_rows_above:], hints)
+        self.n_above_data = self.n_above
         # Each column of a chunk has a fixed cost, so a very wide table takes more lines at a time.
         self.chunk = CHUNK * min(4, 1 + len(self.names) // 500)
         size = self.chunk if len(sample) >= _SAMPLE else len(sample)
@@ -69,13 +73,21 @@ class Delimited(Source):
         rest.n_above = line - 1
         return rest
 
-    def batches(self, wanted: Sequence[int]) -> Iterator[Batch]:
-        return self.totals.watch(self._batches(sorted({0, *wanted})))
+    def batches(self, wanted: Sequence[int]) -> Iterator[RawBatch]:
+        def from_the_start() -> Iterator[RawBatch]:
+            return copy(self)._batches(self.n_above_data)
 
-    def _batches(self, wanted: Sequence[int]) -> Iterator[Batch]:
+        return self.footer.trim(
+            self._batches(self.n_above), from_the_start, self.n_above == self.n_above_data
+        )
+
+    def skipped(self) -> list[str]:
+        return [*super().skipped(), *self.footer.notes]
+
+    def _batches(self, n_above: int) -> Iterator[RawBatch]:
         self.n_empty_rows = 0
         with open_lines(self.path, self.encoding, self.last_line) as lines:
-            before = lines.skip(self.n_above)
+            before = lines.skip(n_above)
             while text := lines.read(self.chunk):
                 if '"' in text and text.count('"') % 2:  # Probably cut inside a quoted cell.
                     text += _through_next_quote(lines)
@@ -86,12 +98,12 @@ class Delimited(Source):
                     if not text:
                         return
                 batch = self._regular(text.encode(), range(before + 1, last + 1))
-                for part in [batch] if batch else self._irregular(text, lines, before, wanted):
+                for part in [batch] if batch else self._irregular(text, lines, before):
                     if part.n_rows:
                         yield part
                 before = lines.count
 
-    def _regular(self, data: bytes, numbers: range) -> Batch | None:
+    def _regular(self, data: bytes, numbers: range) -> RawBatch | None:
         """The rows, if each has the usual width and its quotes are in the usual places."""
         if not self.least <= self.n_cells <= len(self.names):
             return None
@@ -126,11 +138,9 @@ class Delimited(Source):
             self.n_empty_rows += int(empty.sum())
             table, lines = table.filter(~empty), lines[~empty]
         padding = [pa.nulls(table.num_rows, pa.string())] * (len(self.names) - self.n_cells)
-        return Batch(table.num_rows, dict(enumerate(table.columns + padding)), lines=lines)
+        return RawBatch(table.num_rows, dict(enumerate(table.columns + padding)), lines=lines)
 
-    def _irregular(
-        self, text: str, more: Iterable[str], before: int, wanted: Sequence[int]
-    ) -> Iterator[Batch]:
+    def _irregular(self, text: str, more: Iterable[str], before: int) -> Iterator[RawBatch]:
         width, found = len(self.names), self._rows(text, more, before)
         while chunk := list(islice(found, batch_rows(width, PYTHON_CELLS))):
             rows, numbers = [], []
@@ -146,8 +156,8 @@ class Delimited(Source):
                     )
                 rows.append(row + [""] * (width - len(row)))
                 numbers.append(line)
-            columns = {j: pa.array([row[j] or None for row in rows], pa.string()) for j in wanted}
-            yield Batch(len(rows), columns, lines=numbers)
+            columns = {j: pa.array([row[j] or None for row in rows], pa.string()) for j in range(width)}
+            yield RawBatch(len(rows), columns, lines=numbers)
 
     def _rows(self, text: str, more: Iterable[str], before: int) -> Iterator[tuple[Row, int, int]]:
         """The rows that start in `text`, each with its first and last line. The last may run into `more`."""

@@ -10,21 +10,32 @@ import scipy.sparse
 
 from bitstore.errors import TableError
 from bitstore.tables.cells import quote
+from bitstore.tables.hints import Hints
 from bitstore.tables.limits import MAX_SPARSE_COLUMNS, check_width
-from bitstore.tables.readers.base import Batch, Source, numbered
+from bitstore.tables.names import numbered
+from bitstore.tables.readers.base import RawBatch, Source
 from bitstore.tables.readers.streams import CHUNK, open_lines
 from bitstore.tables.schema import Schema
 
-_ROW = re.compile(r"\s*[-+]?\d+(?:\.\d*)?(?:[eE][-+]?\d+)?(?:\s+(?:qid|\d+):[-+.\w]+)*\s*")
+_LABEL = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
+_PAIR = r"(?:qid|\d+):[-+.\w]+"
+_ROW = re.compile(rf"\s*(?:{_LABEL}(?:,{_LABEL})*+)(?:\s+{_PAIR})*+\s*")
+_NO_LABEL = re.compile(rf"(?:\s+{_PAIR})++\s*")
+_DECLARED_START = re.compile(r"# Column indices are (zero|one)-based")
+"""scikit-learn writes this above the rows when it is given a comment."""
 
 
 def _content(line: str) -> str:
     return line.partition("#")[0]
 
 
-def is_libsvm(lines: list[str]) -> bool:
+def is_libsvm(lines: list[str], cut: bool) -> bool:
+    """`cut` says that the last of these lines may end in the middle of a pair."""
+    if cut:
+        lines = [*lines[:-1], lines[-1].rpartition(" ")[0]]
     rows = [row for row in map(_content, lines) if row.strip()]
-    return any(":" in row for row in rows) and all(map(_ROW.fullmatch, rows[:2]))
+    labelled = [row for row in rows if not _NO_LABEL.fullmatch(row)]
+    return any(":" in row for row in labelled) and all(map(_ROW.fullmatch, labelled[:2]))
 
 
 class Libsvm(Source):
@@ -36,9 +47,13 @@ class Libsvm(Source):
 
     def __init__(self, path: Path, encoding: str | None) -> None:
         self.path, self.origin, self.encoding = path, path.name, encoding
-        self.first, self.last, self.names = 1, 0, []
+        self.first: int | None = None
+        """The index of the first column, 0 or 1, once it is known."""
+        self.last, self.names = 0, []
         with open_lines(path, encoding) as lines:
             while text := lines.read():
+                if declared := _DECLARED_START.search(text, endpos=1000):
+                    self.first = int(declared[1] == "one")
                 if re.search(r"\s0:", text := re.sub("#.*", "", text)):
                     self.first = 0
                 # Indices rise along a line, which the parser checks.
@@ -48,14 +63,14 @@ class Libsvm(Source):
                 self.last = max([self.last, *(int(index[:18]) for index in indices if index.isdecimal())])
         check_width(self.last, self.origin, sparse=True)
 
-    def batches(self, wanted: Sequence[int]) -> Iterator[Batch]:
+    def batches(self, wanted: Sequence[int]) -> Iterator[RawBatch]:
         with open_lines(self.path, self.encoding) as lines:
             before = 0
             while text := lines.read():
                 split = enumerate(map(_content, text.split("\n")), before + 1)
                 if rows := {number: row for number, row in split if row.strip()}:
                     labels = pa.array([row.split(None, 1)[0] for row in rows.values()])
-                    yield Batch(len(rows), {0: labels}, self._matrix(rows), offset=1, lines=list(rows))
+                    yield RawBatch(len(rows), {0: labels}, self._matrix(rows), offset=1, lines=list(rows))
                 before = lines.count
 
     def _matrix(self, rows: dict[int, str]) -> scipy.sparse.csr_array:
@@ -69,6 +84,11 @@ class Libsvm(Source):
                 self._matrix(dict(numbered_rows[: len(rows) // 2]))
                 self._matrix(dict(numbered_rows[len(rows) // 2 :]))
             number, row = numbered_rows[0]
+            if {",", ":"} & set(row.split()[0]):
+                raise TableError(
+                    f"{self.origin} is multi-label LIBSVM: line {number:,} has several labels or none "
+                    f"({quote(row)}). A target is one label for each row, so write a file for each label."
+                ) from None
             raise TableError(
                 f"Line {number:,} of {self.origin} is not LIBSVM ({quote(error)}): {quote(row)}. "
                 "Write a label, then index:value pairs with rising indices."
@@ -78,22 +98,55 @@ class Libsvm(Source):
         return matrix[:, 1:] if self.first else matrix
 
 
-def align(files: list[Libsvm], like: Schema | None) -> None:
-    """A file may show neither its width nor that it counts from 0, so all follow the others, or the layer."""
-    first, last = min(file.first for file in files), max(file.last for file in files)
+def align(files: list[Libsvm], hints: Hints) -> None:
+    """Give all files the same columns. One file may show neither its width nor that it counts from 0."""
+    like, zero_based = hints.like, hints.options.zero_based
+    first = min((file.first for file in files if file.first is not None), default=None)
+    last, origin = max(file.last for file in files), files[0].origin
+    if zero_based is not None:
+        if first == 0 and not zero_based:
+            raise TableError(f"{origin} has an index 0, so it counts from 0. Leave out --one-based.")
+        first = int(not zero_based)
     if like:
         features = [name for name in like.layout or [c.name for c in like.columns] if name != like.target]
-        if like.headerless and like.target == "label":
-            if first == 0 and features[0] != "column0":
-                raise TableError(
-                    f"{files[0].origin} counts its columns from 0, and the training file from 1. "
-                    "Renumber them."
-                )
-            first = int(features[0] != "column0")
+        if first is None or (zero_based is None and _came_from_libsvm(like)):
+            first = _first_index(like, len(features), first, last, origin)
         if last >= first + len(features):
             files[0].notes = [
                 f"Indices past {first + len(features) - 1:,} are ignored: the layer lacks them."
             ]
         last = first + len(features) - 1
+    first = 1 if first is None else first
     for file in files:
         file.first, file.last, file.names = first, last, ["label", *numbered(last + 1 - first, first)]
+
+
+def check_matrix_width(source: Source, like: Schema | None) -> None:
+    """If a sparse matrix is one column too wide, matching by position would take its first for the label."""
+    if like and source.sparse and _came_from_libsvm(like) and len(source.names) == len(like.layout):
+        raise TableError(
+            f"The matrix has {len(source.names):,} columns, and the LIBSVM file of the training table had "
+            f"{len(like.layout) - 1:,}: {like.layout[1]} to {like.layout[-1]}. Give just those."
+        )
+
+
+def _came_from_libsvm(like: Schema) -> bool:
+    return like.headerless and like.layout[:1] == ("label",)
+
+
+def _first_index(like: Schema, n_features: int, shown: int | None, last: int, origin: str) -> int:
+    if _came_from_libsvm(like):
+        trained = int("column0" not in like.layout[1:2])
+        if shown not in (None, trained):
+            raise TableError(
+                f"{origin} counts its columns from {shown}, and the training file was read as counting from "
+                f"{trained}. If they really differ, use {'--one-based' if shown else '--zero-based'}; "
+                "otherwise build the store again with that flag."
+            )
+        return trained
+    if last in (0, n_features):  # The rows are empty, or the last index is only possible from 1.
+        return 1
+    raise TableError(
+        f"{origin} does not show whether its indices count from 0, as scikit-learn writes them, or from 1, "
+        "as LIBSVM does. Say which with --zero-based or --one-based."
+    )

@@ -1,23 +1,29 @@
 """Tables that Python holds: frames, arrays, sparse matrices, and Dask's lazy versions of them."""
 
+import sys
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from copy import copy
+from itertools import starmap
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import scipy.sparse
-from dask.base import is_dask_collection
+from pandas.api.types import is_list_like
 
 from bitstore.errors import TableError
-from bitstore.tables.cells import as_cells, holds_numbers
+from bitstore.tables.cells import as_cells
+from bitstore.tables.hints import Hints
 from bitstore.tables.limits import check_width
-from bitstore.tables.readers.base import BATCH_CELLS, PIECE_CELLS, Batch, Source, batch_rows, numbered
+from bitstore.tables.names import numbered
+from bitstore.tables.readers.arrow import ArrowTable
+from bitstore.tables.readers.base import BATCH_CELLS, PIECE_CELLS, RawBatch, Source, batch_rows
+from bitstore.tables.readers.json_records import column_keys, flattened, gather_keys
 
 
-class Held(Source):
-    """A pandas frame, an Arrow table, a NumPy array or a CSR matrix."""
+class InMemory(Source):
+    """A pandas frame, a NumPy array or a CSR matrix."""
 
     in_memory = True
     n_rows: int
@@ -26,12 +32,9 @@ class Held(Source):
         self.data, (self.n_rows, width) = data, data.shape
         self.sparse = scipy.sparse.issparse(data)
         check_width(width, self.origin, self.sparse)
-        self.row_cells = data.nnz // max(self.n_rows, 1) if self.sparse else width
+        self.row_cells = data.nnz // max(self.n_rows, 1) if self.sparse else width + _extra_cells(data)
         self.working_bytes = 48 * min(BATCH_CELLS, self.n_rows * self.row_cells)
-        if isinstance(data, pa.Table):
-            self.set_names(data.column_names)
-            self.numeric = {position for position, field in enumerate(data.schema) if holds_numbers(field)}
-        elif isinstance(data, pd.DataFrame):
+        if isinstance(data, pd.DataFrame):
             self.set_names(data.columns.tolist())
             self.numeric = {j for j, dtype in enumerate(data.dtypes.tolist()) if dtype.kind in "iuf"}
         else:
@@ -47,34 +50,50 @@ class Held(Source):
             yield from (rows[start : start + step] for start in range(0, self.n_rows, step))
 
     def pieces(self) -> Sequence[Source]:
-        # A slice of a sparse matrix is a copy, and a slice of an Arrow table pickles the whole.
-        if not isinstance(self.data, pd.DataFrame | np.ndarray):
+        if self.sparse:  # Its slices are copies.
             return [self]
         return [self._with(rows) for rows in self._slices(PIECE_CELLS)]
 
-    def _with(self, rows: Any) -> "Held":
+    def _with(self, rows: Any) -> "InMemory":
         piece = copy(self)
         piece.data, piece.n_rows = rows, rows.shape[0]
         return piece
 
-    def batches(self, wanted: Sequence[int]) -> Iterator[Batch]:
+    def batches(self, wanted: Sequence[int]) -> Iterator[RawBatch]:
         return (self._batch(rows, wanted) for rows in self._slices(BATCH_CELLS))
 
-    def _batch(self, rows: Any, wanted: Sequence[int]) -> Batch:
+    def _batch(self, rows: Any, wanted: Sequence[int]) -> RawBatch:
         n_rows, all_numeric = rows.shape[0], len(self.numeric) == len(self.names)
-        if isinstance(rows, pa.Table):
-            return Batch(n_rows, {position: rows.column(position) for position in wanted})
         if not isinstance(rows, pd.DataFrame):
             return (
-                Batch(n_rows, matrix=rows) if all_numeric else Batch(n_rows, {j: rows[:, j] for j in wanted})
+                RawBatch(n_rows, matrix=rows)
+                if all_numeric
+                else RawBatch(n_rows, {j: rows[:, j] for j in wanted})
             )
         if (
             all_numeric
             and len(dtypes := set(rows.dtypes.tolist())) == 1
             and isinstance(dtypes.pop(), np.dtype)
         ):
-            return Batch(n_rows, matrix=rows.to_numpy())
-        return Batch(n_rows, {position: _values(column) for position, (_, column) in enumerate(rows.items())})
+            return RawBatch(n_rows, matrix=rows.to_numpy())
+        return RawBatch(
+            n_rows, {position: _values(column) for position, (_, column) in enumerate(rows.items())}
+        )
+
+
+def _extra_cells(data: Any) -> int:
+    """Vectors and long texts count as several cells. A few rows show how many."""
+    if len(data) < 1000:
+        return 0
+    sample = slice(None, None, len(data) // 16)
+    if isinstance(data, pd.DataFrame):
+        cells = data.iloc[sample, [j for j, dtype in enumerate(data.dtypes) if dtype.kind in "OU"]].to_numpy()
+    else:
+        cells = data[sample] if data.dtype == object else np.empty(0)
+    lists = sum(len(cell) for cell in cells.flat if isinstance(cell, list | tuple)) + sum(
+        cell.size for cell in cells.flat if isinstance(cell, np.ndarray)
+    )
+    return (lists + sum(len(cell) // 32 for cell in cells.flat if isinstance(cell, str))) // 16
 
 
 def _values(column: pd.Series) -> Any:
@@ -82,7 +101,7 @@ def _values(column: pd.Series) -> Any:
     return column.to_numpy() if isinstance(column.dtype, np.dtype) else column.array
 
 
-class Lazy(Source):
+class DaskCollection(Source):
     """A Dask frame or array, computed one partition at a time."""
 
     def __init__(self, data: Any) -> None:
@@ -91,11 +110,13 @@ class Lazy(Source):
             self.data = data
             self.set_names(data.columns.tolist())
         else:
+            from dask.array.utils import meta_from_array
+
             _check_matrix(data)
             self.data = data.rechunk({1: -1})
             self.names, self.named = numbered(data.shape[1]), False
             self.numeric = range(data.shape[1] if data.dtype.kind in "iuf" else 0)
-            self.sparse = scipy.sparse.issparse(data._meta)
+            self.sparse = scipy.sparse.issparse(meta_from_array(data))
         check_width(len(self.names), self.origin, self.sparse)
         # A partition is computed whole, often through a copy. A frame does not tell the size of its own.
         rows = np.nan if self.is_frame else max(self.data.chunks[0])
@@ -115,7 +136,7 @@ class _Partition(Source):
     def __init__(self, delayed: Any, numeric: Collection[int]) -> None:
         self.delayed, self.numeric = delayed, numeric
 
-    def batches(self, wanted: Sequence[int]) -> Iterator[Batch]:
+    def batches(self, wanted: Sequence[int]) -> Iterator[RawBatch]:
         return open_object(self.delayed.compute(scheduler="synchronous")).batches(wanted)
 
 
@@ -129,50 +150,122 @@ def _check_matrix(data: Any) -> None:
         raise TableError("Complex data not supported: give the real and imaginary parts as columns.")
 
 
-def open_object(data: Any) -> Source:
-    if isinstance(data, pd.DataFrame | pa.Table):
-        return Held(data)
-    if isinstance(data, pd.Series):
-        return Held(data.to_frame())
-    if is_dask_collection(data):
-        return Lazy(data.to_frame() if data.ndim == 1 and hasattr(data, "to_frame") else data)
+def _is_dask(data: Any) -> bool:
+    return "dask" in sys.modules and sys.modules["dask"].is_dask_collection(data)
+
+
+def open_object(data: Any, hints: Hints | None = None) -> Source:
+    hints = hints or Hints()
+    if isinstance(data, pd.Series):  # With a layer of several columns, it is one of a frame's rows.
+        data = data.to_frame().T if hints.like and len(hints.like.columns) > 1 else data.to_frame()
+    if isinstance(data, pd.DataFrame):
+        return InMemory(_with_index(data, hints))
+    if _is_dask(data):
+        data = data.to_frame() if data.ndim == 1 and hasattr(data, "to_frame") else data
+        asked = hasattr(data, "columns") and _index_to_keep(data, [data.index.name], hints)
+        return DaskCollection(data.assign(**{asked[0]: data.index}) if asked else data)
     if scipy.sparse.issparse(data):
         _check_matrix(data)
-        return Held(scipy.sparse.csr_array(data))
+        return InMemory(scipy.sparse.csr_array(data))
     if hasattr(data, "collect_schema") and hasattr(data, "collect"):  # A Polars LazyFrame.
         data = data.collect()
     if hasattr(data, "__arrow_c_stream__"):
-        return Held(pa.table(data))
+        return ArrowTable(data if isinstance(data, pa.Table) else pa.table(data), hints)
     if isinstance(data, Mapping):
-        one_row = not any(map(pd.api.types.is_list_like, data.values()))
-        return Held(pd.DataFrame([data] if one_row else data))
+        return InMemory(_frame_of_records([data]) if _is_one_row(data, hints) else _frame_of_columns(data))
     if isinstance(data, list | tuple) and data and isinstance(data[0], Mapping):
-        return Held(pd.DataFrame(data))
+        return InMemory(_frame_of_records(data))
     if isinstance(data, np.ma.MaskedArray):
         data = np.where(np.ma.getmaskarray(data), np.nan if data.dtype.kind in "iuf" else None, data.data)  # type: ignore[arg-type]
     array = _as_array(data)
     if not array.ndim:
         raise TableError(f"A {type(data).__name__} is not a table. Give a path, a frame or a 2-D array.")
     if array.dtype.names:
-        return Held(pd.DataFrame(array))
+        fields = {name: array[name] for name in array.dtype.names}
+        return InMemory(_frame_of_columns(fields))
     _check_matrix(array)
-    return Held(array)
+    return InMemory(array)
+
+
+def _index_to_keep(frame: Any, levels: Sequence[Any], hints: Hints) -> list[str]:
+    return [
+        name
+        for name in levels
+        if isinstance(name, str) and name not in frame.columns and hints.asks_for(name)
+    ]
+
+
+def _with_index(frame: pd.DataFrame, hints: Hints) -> pd.DataFrame:
+    """As in its Parquet file, a frame's index is a column only if it is asked for by name."""
+    asked = _index_to_keep(frame, frame.index.names, hints)
+    return (
+        frame.assign(**{name: frame.index.get_level_values(name).array for name in asked}) if asked else frame
+    )
+
+
+def _is_one_row(data: Mapping[Any, Any], hints: Hints) -> bool:
+    """Whether a dict maps names to cells and not to columns. A cell may be a vector or a list of words."""
+    listed = {c.name for c in hints.like.columns if c.kind in ("vector", "set")} if hints.like else set()
+
+    def is_cell(name: Any, value: Any) -> bool:
+        return not is_list_like(value) or (name in listed and not any(map(is_list_like, value)))
+
+    if listed and all(starmap(is_cell, data.items())):
+        return True
+    return not any(map(is_list_like, data.values()))
+
+
+def _frame_of_records(records: Sequence[Mapping[Any, Any]]) -> pd.DataFrame:
+    if not all(isinstance(record, Mapping) for record in records):
+        raise TableError("Some rows are dicts and others are not. Give every row as a dict.")
+    rows, keys = list(map(flattened, records)), dict[Any, Any]()
+    for row in rows:
+        gather_keys(keys, row)
+    return _frame_of_columns({key: [row.get(key) for row in rows] for key in column_keys(keys)})
+
+
+def _frame_of_columns(columns: Mapping[Any, Any]) -> pd.DataFrame:
+    try:
+        return pd.DataFrame({name: _column(values) for name, values in columns.items()})
+    except ValueError:
+        raise TableError(
+            "The columns have different lengths. Give each column a cell for every row."
+        ) from None
+
+
+def _column(values: Any) -> Any:
+    if isinstance(values, np.ndarray) and values.ndim == 2:  # Vectors.
+        return list(values)
+    if not isinstance(values, list | tuple):
+        return values
+    typed = pd.Series(values)
+    return np.array(values, object) if _may_be_rounded(typed.to_numpy()) else typed.array
+
+
+def _may_be_rounded(array: np.ndarray) -> bool:
+    """Among floats or None, pandas and NumPy turn integers into floats, which end at 2⁵³."""
+    return array.dtype.kind == "f" and bool((np.abs(array) >= 2.0**53).any())
 
 
 def _as_array(data: Any) -> np.ndarray:
     try:
         array = np.asarray(data)
     except ValueError:
-        raise TableError("The rows have different lengths. Give each row a cell for every column.") from None
+        if len({len(row) if is_list_like(row) else None for row in data}) > 1:
+            raise TableError(
+                "The rows have different lengths. Give each row a cell for every column."
+            ) from None
+        return np.stack([np.fromiter(row, object) for row in data])  # Some cells are lists.
     # Among words, NumPy would turn NaN and True into words too.
-    return np.array(data, object) if array.dtype.kind == "U" and array is not data else array
+    inexact = isinstance(data, list | tuple) and (array.dtype.kind == "U" or _may_be_rounded(array))
+    return np.array(data, object) if inexact else array
 
 
 def label_cells(target: Any) -> pa.Array | None:
     """The labels, if `target` holds them instead of naming a column."""
     if target is None or isinstance(target, str | int | np.integer):
         return None
-    if is_dask_collection(target):
+    if _is_dask(target):
         target = target.compute()
     if np.ndim(target) == 2 and np.shape(target)[1] == 1:
         target = np.asarray(target)[:, 0]

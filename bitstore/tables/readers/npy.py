@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from bitstore.errors import TableError
-from bitstore.tables.readers.base import PIECE_CELLS, Batch, Source, batch_rows
+from bitstore.tables.readers.base import PIECE_CELLS, RawBatch, Source, batch_rows
 from bitstore.tables.readers.memory import open_object
 
 
@@ -38,7 +38,7 @@ class Npy(Source):
             piece.first, piece.n_rows = index * step, min(step, self.n_rows - index * step)
         return pieces
 
-    def batches(self, wanted: Sequence[int]) -> Iterator[Batch]:
+    def batches(self, wanted: Sequence[int]) -> Iterator[RawBatch]:
         step, stop = batch_rows(len(self.names)), self.first + self.n_rows
         for start in range(self.first, stop, step):
             shape = (min(step, stop - start), *self.row_shape)

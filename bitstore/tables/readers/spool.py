@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import pyarrow as pa
 
 from bitstore.runtime.scratch import scratch_folder
-from bitstore.tables.readers.base import Batch, Source
+from bitstore.tables.readers.base import RawBatch, Source
 
 Ticket = tuple[int, int]
 """Where some columns lie in the spool."""
@@ -57,5 +57,5 @@ class Replay(Source):
     def add(self, n_rows: int, columns: Mapping[int, pa.Array]) -> None:
         self.tickets.append((n_rows, self.spool.put(columns)))
 
-    def batches(self, wanted: Sequence[int]) -> Iterator[Batch]:
-        return (Batch(n_rows, self.spool.get(ticket)) for n_rows, ticket in self.tickets)
+    def batches(self, wanted: Sequence[int]) -> Iterator[RawBatch]:
+        return (RawBatch(n_rows, self.spool.get(ticket)) for n_rows, ticket in self.tickets)

@@ -1,23 +1,19 @@
 """A file's bytes and text, whatever its compression, encoding and line ends."""
 
-import bz2
 import codecs
-import gzip
 import io
-import json
-import lzma
+import re
 import sys
 import zipfile
-import zlib
 from collections import deque
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import islice
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 import numpy as np
-import pyarrow as pa
+from xopen import xopen
 
 from bitstore.errors import TableError
 from bitstore.tables.cells import listing
@@ -26,13 +22,22 @@ from bitstore.tables.limits import MAX_LINE
 CHUNK = 2**21
 """Characters parsed at a time."""
 
+_BYTE_ORDER_MARKS = {
+    codecs.BOM_UTF8: "utf-8-sig",
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
+_DECOMPRESSORS = re.compile("(?i)zip|zlib|isal|lzma|zstd")
+_UNDECODED = "\udfff"
+"""No valid text holds a lone surrogate, so one can mark the place of an error."""
+codecs.register_error("bitstore.mark", lambda error: (_UNDECODED, error.end))  # type: ignore[attr-defined]
 
-def _as_windows_1252(error: Any) -> tuple[str, int]:
-    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
 
-
-# Bytes that are not UTF-8 are Windows-1252, however late in the file the first one comes.
-codecs.register_error("windows-1252", _as_windows_1252)
+def first_bytes(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(8)
 
 
 def _only_member(path: Path) -> IO[bytes]:
@@ -43,29 +48,22 @@ def _only_member(path: Path) -> IO[bytes]:
         return archive.open(names[0])
 
 
-_OPENERS: dict[bytes, Any] = {
-    b"\x1f\x8b": gzip.open,
-    **{b"BZh%d1AY" % level: bz2.open for level in range(1, 10)},
-    b"\xfd7zXZ": lzma.open,
-    b"\x28\xb5\x2f\xfd": lambda path: pa.input_stream(path, "zstd"),
-    b"PK\x03\x04": _only_member,
-}
-
-
-def first_bytes(path: Path) -> bytes:
-    with path.open("rb") as file:
-        return file.read(8)
+@contextmanager
+def _open_bytes(path: Path) -> Iterator[IO[bytes]]:
+    with path.open("rb") as stored:
+        stored.raw.name = ""  # xopen would go by the name's suffix, and only without one by the content.
+        zipped = stored.peek().startswith(b"PK\x03\x04")
+        with _only_member(path) if zipped else xopen(stored, "rb", threads=0) as file:
+            yield file
 
 
 @contextmanager
-def open_bytes(path: Path) -> Iterator[IO[bytes]]:
-    magic = first_bytes(path)
-    opener = next((opener for prefix, opener in _OPENERS.items() if magic.startswith(prefix)), None)
-    try:
-        with opener(path) if opener else path.open("rb") as file:
-            yield file
-    except (EOFError, OSError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, RuntimeError) as error:
-        raise TableError(f"{path.name} is cut off or damaged ({error}). Fetch or write it again.") from None
+def _open_text(path: Path, encoding: str | None, errors: str) -> Iterator[io.TextIOWrapper]:
+    with _open_bytes(path) as file:
+        start = file.read(4)
+    marked = (name for mark, name in _BYTE_ORDER_MARKS.items() if start.startswith(mark))
+    with _open_bytes(path) as file:
+        yield io.TextIOWrapper(file, next(marked, encoding or "utf-8"), errors)
 
 
 class Lines:
@@ -110,20 +108,38 @@ class Lines:
 
 
 @contextmanager
-def open_lines(path: Path, encoding: str | None, last: int = sys.maxsize) -> Iterator[Lines]:
-    with open_bytes(path) as file:
-        found = encoding or json.detect_encoding(file.read(4))
-    if codecs.lookup(found).name == "utf-8":
-        found = "utf-8-sig"
-    errors = "windows-1252" if found == "utf-8-sig" and not encoding else "strict"
-    with open_bytes(path) as file:
-        lines = Lines(io.TextIOWrapper(file, found, errors), path.name, last)
-        try:
-            yield lines
-        except UnicodeError:
-            raise TableError(
-                f"{path.name} is cut off, or is not {found} text, after line {lines.count:,}. "
-                "Name its encoding with --encoding."
-            ) from None
-        except EOFError as error:
-            raise EOFError(f"it ends early, some way after line {lines.count:,}") from error
+def open_lines(
+    path: Path, encoding: str | None, last: int = sys.maxsize, errors: str = "strict"
+) -> Iterator[Lines]:
+    """The text is what its byte-order mark says, or else in `encoding`, or else UTF-8."""
+    try:
+        with _open_text(path, encoding, errors) as file:
+            yield Lines(file, path.name, last)
+    except UnicodeError:
+        raise _wrong_encoding(path, encoding) from None
+    except Exception as error:
+        if not _is_damage(error):
+            raise
+        raise TableError(f"{path.name} is cut off or damaged ({error}). Fetch or write it again.") from None
+
+
+def _is_damage(error: Exception) -> bool:
+    """Each decompressor has an error class of its own, and zipfile's for a password is RuntimeError."""
+    library = type(error).__module__ + type(error).__name__
+    return isinstance(error, EOFError | OSError | RuntimeError) or bool(_DECOMPRESSORS.search(library))
+
+
+def _wrong_encoding(path: Path, encoding: str | None) -> TableError:
+    line = 1
+    with suppress(UnicodeError, EOFError), _open_text(path, encoding, "bitstore.mark") as file:
+        encoding = file.encoding.removesuffix("-sig")
+        while text := file.read(CHUNK):
+            good, mark, _ = text.partition(_UNDECODED)
+            line += good.count("\n")
+            if mark:
+                break
+    return TableError(
+        f"Line {line:,} of {path.name} is not {encoding} text. Name the file's encoding. From Windows or "
+        "Excel it is most likely --encoding cp1252 (cp1250 in Central Europe, "
+        "cp1251 for Cyrillic, shift_jis for Japanese)."
+    )

@@ -10,11 +10,13 @@ from typing import Any
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetVisibleEnum
 
 from bitstore.errors import TableError
-from bitstore.runtime import Plan
+from bitstore.runtime import Plan, track
 from bitstore.tables.cells import as_cells, listing, quote
-from bitstore.tables.inference.heading import SAMPLE_ROWS, Hints, read_heading
-from bitstore.tables.inference.totals import TotalsGuard
-from bitstore.tables.readers.base import PYTHON_CELLS, Batch, Source, batch_rows, name_key
+from bitstore.tables.hints import Hints
+from bitstore.tables.inference.heading import SAMPLE_ROWS, read_heading
+from bitstore.tables.names import name_key
+from bitstore.tables.readers.base import PYTHON_CELLS, RawBatch, Source, batch_rows
+from bitstore.tables.readers.footer import Footer
 
 _MARKERS = {"[Content_Types].xml", "content.xml"}
 
@@ -41,7 +43,11 @@ class Sheet(Source):
         self.working_bytes = 2**24 + 3 * _unpacked_size(path)
         Plan.of(hints.memory).reserve(self.working_bytes, "a workbook of this size", "save the sheet as CSV")
         try:
-            with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as book:
+            with (
+                track("Opening", None),
+                path.open("rb") as file,
+                CalamineWorkbook.from_filelike(file) as book,
+            ):
                 sheet = self._choose(book, hints.options.sheet)
                 others = [name for name in book.sheet_names if name != sheet.name]
         except CalamineError as error:
@@ -51,19 +57,22 @@ class Sheet(Source):
         rows = _but_last(self._rows(sheet, hints.options.skip_rows or 0), hints.options.skip_footer or 0)
         first = list(islice(rows, SAMPLE_ROWS))
         texts = [["" if cell is None else str(cell).strip() for cell in row] for _, row in first]
-        n_above, _ = read_heading(self, texts, hints)
-        self.totals = TotalsGuard.of(self.origin, texts[n_above:], hints)
+        heading = read_heading(texts, hints, self.origin)
+        self.set_heading(heading)
+        footer = Footer(self.origin, texts[heading.n_rows :], hints)
         if others and hints.options.sheet is None:
             self.notes = [
                 *self.notes,
                 f"Read sheet {quote(sheet.name)}; --sheet can choose {listing(others)}.",
             ]
-        self.held, rows = [], chain(first[n_above:], rows)
+        held, rows = [], chain(first[heading.n_rows :], rows)
         while chunk := list(islice(rows, batch_rows(len(self.names), PYTHON_CELLS))):
-            columns = map(as_cells, zip(*(row for _, row in chunk), strict=True))
-            self.held.append(
-                Batch(len(chunk), dict(enumerate(columns)), lines=[number for number, _ in chunk])
-            )
+            columns = dict(enumerate(zip(*(row for _, row in chunk), strict=True)))
+            held.append(RawBatch(len(chunk), columns, lines=[number for number, _ in chunk]))
+            if len(held) > 2:  # The last rows keep their own types until the footer is cut off.
+                _convert(held[-3])
+        self.held = list(map(_convert, footer.trim(held, lambda: held)))
+        self.notes = [*self.notes, *footer.notes]
 
     def _choose(self, book: CalamineWorkbook, wanted: str | int | None) -> CalamineSheet:
         names, load = book.sheet_names, partial(book.get_sheet_by_name, load_merged_cells=False)
@@ -89,8 +98,13 @@ class Sheet(Source):
             else:
                 self.n_empty_rows += 1
 
-    def batches(self, wanted: Sequence[int]) -> Iterator[Batch]:
-        return self.totals.watch(self.held)
+    def batches(self, wanted: Sequence[int]) -> Iterator[RawBatch]:
+        return iter(self.held)
+
+
+def _convert(batch: RawBatch) -> RawBatch:
+    batch.columns = {position: as_cells(cells) for position, cells in batch.columns.items()}
+    return batch
 
 
 def _but_last(rows: Iterator[Any], count: int) -> Iterator[Any]:

@@ -1,10 +1,7 @@
 import subprocess
 import sys
 
-import pytest
-
 import bitstore
-from bitstore.tables.inference import heading, totals
 from tests.samples import mixed_table
 
 
@@ -25,10 +22,7 @@ def test_python_logs_how_a_table_was_read_once(tmp_path, caplog):
     assert "'id' is left out" in left_out and "'mauve'" in unseen
 
 
-def test_stored_rows_that_look_like_units_or_totals_are_read_again(tmp_path):
-    (source := tmp_path / "table.csv").write_text("k,a,b\nx,-,-\nx,1.5,2\ny,2.5,7\nx,1,1\nTotal,5,10\n")
-    with pytest.MonkeyPatch.context() as before_the_checks:
-        before_the_checks.setattr(heading, "_units_in", lambda _: [])
-        before_the_checks.setattr(totals.TotalsGuard, "watch", lambda _, batches: batches)
-        store = bitstore.build(source, tmp_path / "store", nodes=64)
-    assert bitstore.widen(store, source, 128).bits.shape == (5, 128)
+def test_a_store_is_built_and_widened_without_the_totals(tmp_path, caplog):
+    (source := tmp_path / "table.csv").write_text("k,a,b\nx,1.5,2\ny,2.5,7\nx,1,1\nAll,5,10\n")
+    store = bitstore.build(source, tmp_path / "store", nodes=64)
+    assert "line 5" in caplog.text and bitstore.widen(store, source, 128).bits.shape == (3, 128)

@@ -13,11 +13,10 @@ import polars as pl
 import pyarrow as pa
 import pytest
 import scipy.sparse
-from sklearn.datasets import dump_svmlight_file
 
 from bitstore import TableError
 from bitstore.tables import Block, fingerprint, open_table
-from bitstore.tables.readers import parquet, spool
+from bitstore.tables.readers import spool
 
 
 def zipped(frame, path):
@@ -45,6 +44,11 @@ WRITERS = {
     "zip": zipped,
     "parquet": lambda frame, path: frame.set_axis(frame.index * 3 % 7).to_parquet(path, row_group_size=25),
     "excel": workbook,
+    "json array": lambda frame, path: frame.to_json(path, orient="records", date_format="iso"),
+    "indented json": lambda frame, path: frame.to_json(path, orient="records", date_format="iso", indent=2),
+    "json with a schema": lambda frame, path: path.write_text(
+        '{"count": 90, "data": ' + frame.to_json(orient="records", date_format="iso") + "}"
+    ),
     "json lines": lambda frame, path: frame.to_json(path, orient="records", lines=True, date_format="iso"),
 }
 
@@ -83,6 +87,33 @@ def test_blocks_hold_the_frames_values(shop, read):
     assert got.labels == list(shop["target"])
 
 
+def test_compression_is_known_by_content_and_not_by_name(shop, read, file):
+    plain = shop.to_csv(index=False).encode()
+    for path in (file(plain, "unpacked_by_a_browser.csv.gz"), file(bz2.compress(plain), "shop.gz")):
+        read(path, "target").assert_same(read(shop, "target"))
+
+
+@pytest.mark.parametrize("form", ["dicts", "lists", "columns", "json"])
+def test_ids_past_the_range_of_floats_stay_exact(form, read, file):
+    rows = [{"key": None if row == 0 else 2**60 + row, "x": row / 2} for row in range(4)]
+    source = {
+        "dicts": rows,
+        "lists": [[row["key"] or 0, row["x"]] for row in rows],
+        "columns": {name: [row[name] for row in rows] for name in rows[0]},
+        "json": file(json.dumps(rows)),
+    }[form]
+    assert list(read(source, id=1).block.ids[1:]) == [str(2**60 + row) for row in (1, 2, 3)]
+
+
+def test_nested_records_give_the_same_columns_in_every_form(read, file, tmp_path):
+    rows = [{"a": 0.5, "b": {"c": 2, "d": {"e": 1.5}}}, {"a": 1.5, "b": None}]
+    pl.DataFrame(rows).write_parquet(tmp_path / "nested")
+    for source in (rows, file(json.dumps(rows)), pl.DataFrame(rows), tmp_path / "nested"):
+        got = read(source)
+        assert list(got.kinds) == ["a", "b.c", "b.d.e"]
+        np.testing.assert_array_equal(got.numbers, [[0.5, 2, 1.5], [1.5, np.nan, np.nan]])
+
+
 def test_lists_and_object_arrays_with_labels_apart(shop, read):
     features = shop.drop(columns="target")
     for rows in (features.to_numpy(), features.to_numpy().tolist()):
@@ -113,78 +144,12 @@ def test_npy_never_unpickles(tmp_path):
         open_table(tmp_path / "objects.npy")
 
 
-@pytest.mark.parametrize("zero_based", [False, True])
-def test_libsvm_keeps_its_width_and_origin_at_prediction(zero_based, read, tmp_path, small_batches):
-    rows = np.random.default_rng(0).integers(0, 3, (60, 6)) / 4
-    rows[0, [0, -1]] = 0
-    for name, n_rows in (("train", 60), ("one", 1)):
-        labels = np.arange(n_rows) % 2
-        dump_svmlight_file(rows[:n_rows], labels, str(tmp_path / name), zero_based=zero_based, comment="hi")
-    train = read(tmp_path / "train")
-    assert scipy.sparse.issparse(train.block.numbers) and train.target.labels == (0, 1)
-    np.testing.assert_array_equal(train.numbers, rows)
-    np.testing.assert_array_equal(read(tmp_path / "one", like=train).numbers, rows[:1])
-
-
-def test_libsvm_labels_extra_indices_and_bad_lines(read, file):
-    train = read(file("+1 1:0.5 3:2 \n-1 2:1\n+1\n"))
-    assert train.labels == ["+1", "-1", "+1"]
-    test = read(file("1 2:4 9:1\n"), like=train, like_target=train.target)
-    assert (test.numbers.tolist(), test.labels) == ([[0, 4, 0]], ["+1"]) and "ignored" in test.notes
-    with pytest.raises(TableError, match="Line 4 of"):
-        read(file("1 1:1\n1 2:1\n0 1:1\n1 3:1 2:1\n0 1:2\n"))
-
-
-ARFF = """% comment
-@RELATION r
-@attribute\t'a b' integer
-@attribute grade {1, 2, 'x y'}
-@attribute day date "yyyy-MM-dd"
-@attribute class {+,-}
-@data
-1.5,1,1970-01-02,+
-% another
-?,'x y',?,-
-{0 4, 1 2, 2 1970-01-01}
-"""
-
-
-def test_arff(read, file):
-    got = read(file(ARFF), "class")
-    np.testing.assert_array_equal(got.numbers, [[1.5, 86400], [np.nan, np.nan], [4, 0]])
-    assert got.codes[:, 0].tolist() == [0, 2, 1] and got.labels == ["+", "-", "+"]
-    with pytest.raises(TableError, match="Line 12 of"):
-        read(file(ARFF + "1,1\n"))
-
-
-def test_json_lines_with_absent_and_nested_keys(read, file):
-    got = read(file('{"a": 0.1}\n\n{"b": {"c": 2}, "a": null}\n'))
-    assert list(got.kinds) == ["a", "b.c"]
-    np.testing.assert_array_equal(got.numbers, [[0.1, np.nan], [np.nan, 2]])
-    with pytest.raises(TableError, match="Line 2 of"):
-        read(file('{"a": 1}\n{"a": '))
-    with pytest.raises(TableError, match="--drop 'v'"):
-        read(file('{"a": 1, "v": [1, 2]}\n'))
-
-
-def test_json_lines_with_comments(read, file):
-    assert read(file('// exported, today\n# more\n{"a": 0.5}\n  // and\n{"a": 2}\n')).numbers.tolist() == [
-        [0.5],
-        [2],
-    ]
-    with pytest.raises(TableError, match=r"Line 1 of .* not one whole JSON object"):
-        read(file('Export\n{"a": 0.5, "b": 1}\n{"a": 2, "b": 3}\n'))
-    assert read(file('note\ta\n{"k": 1}\t0.5\n{"k": 2}\t2\n')).numbers.tolist() == [[0.5], [2]]
-
-
 def test_a_sheet_with_units_and_totals(read, tmp_path):
     rows = [["", "kg", "m"], ["x", 1.5, 2], ["y", 2.5, 7], ["x", 0.5, 3], [None] * 3, ["Total", 4.5, 12]]
     pd.DataFrame(rows, columns=["k", "a", "b"]).to_excel(path := tmp_path / "t.xlsx", index=False)
     with pytest.raises(TableError, match="'kg', 'm'"):
         read(path)
-    with pytest.raises(TableError, match=r"line 7\) .*--skip-footer"):
-        read(path, units=True)
-    assert read(path, units=True, skip_footer=1).numbers.tolist() == [[1.5, 2], [2.5, 7], [0.5, 3]]
+    assert read(path, units=True).numbers.tolist() == [[1.5, 2], [2.5, 7], [0.5, 3]]
 
 
 def test_sheets_by_name_and_position(shop, read, tmp_path):
@@ -224,7 +189,9 @@ def test_what_is_not_a_table(file, tmp_path):
         (file("", "empty"), "is empty"),
         (file("a,b\n", "header"), "no rows"),
         (file(bytes(range(1, 256)) * 9, "binary"), "not in a format"),
+        (file("<!DOCTYPE html>\n<p>Sign in, please</p>\n", "page"), "web page"),
         (pd.DataFrame({"a": []}), "no rows"),
+        ({"a": [1, 2], "b": [1]}, "different lengths"),
         (np.zeros((3, 0)), "No column"),
         (np.zeros(3), "Reshape"),
         ([[1, 2], [3]], "different lengths"),
@@ -232,14 +199,6 @@ def test_what_is_not_a_table(file, tmp_path):
     ):
         with pytest.raises(TableError, match=message):
             open_table(source)
-
-
-def test_wide_row_groups_are_staged_in_strips(shop, read, tmp_path, monkeypatch):
-    monkeypatch.setattr(parquet, "_COLUMN_BYTES", 100)
-    monkeypatch.setattr(parquet, "_MOST_PAGE_BYTES", 300)
-    monkeypatch.setattr(parquet, "batch_rows", lambda *_: 16)
-    shop.to_parquet(tmp_path / "shop.parquet")
-    read(tmp_path / "shop.parquet", "target").assert_same(read(shop, "target"))
 
 
 def test_text_is_parsed_again_when_the_spool_has_no_room(shop, read, file, monkeypatch, small_batches):

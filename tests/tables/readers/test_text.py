@@ -2,6 +2,7 @@ import csv
 import io
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, strategies as st
 
@@ -25,8 +26,7 @@ def grouped(frame, marks):
 FORMS = {
     "bom": lambda f: text(f).encode("utf-8-sig"),
     "utf-16": lambda f: text(f, sep="\t").encode("utf-16"),
-    "utf-16 with no bom": lambda f: text(f).encode("utf-16-be"),
-    "windows-1252": lambda f: text(f).encode("cp1252"),
+    "utf-32": lambda f: text(f).encode("utf-32"),
     "crlf": lambda f: text(f, lineterminator="\r\n"),
     "cr": lambda f: text(f, lineterminator="\r"),
     "bars": lambda f: text(f, sep="|"),
@@ -66,12 +66,24 @@ def test_resaved_forms_give_the_same_blocks(form, batched, shop, read, file, req
     read(file(FORMS[form](shop)), "target").assert_same(read(shop, "target"))
 
 
-def test_windows_1252_is_found_late_in_the_file(read, file):
-    got = read(file(("a,b\n" + "1,x\n" * 300_000 + "2,café€\n").encode("cp1252")))
-    assert got.table.schema.columns[1].levels == ("café€", "x")
-    assert read(file("a,b\n1,Łódź".encode("cp1250")), encoding="cp1250").table.schema.columns[1].levels == (
-        "Łódź",
-    )
+@pytest.mark.parametrize(
+    ("word", "encoding"),
+    [("café€", "cp1252"), ("Łódź", "cp1250"), ("Москва", "cp1251"), ("東京", "shift_jis")],
+)
+@pytest.mark.parametrize("before", [0, 100_000])
+def test_other_encodings_are_refused_until_they_are_named(word, encoding, before, read, file):
+    path = file(("a,b\r\n" + "1,x\r\n" * before + f"2,{word}\r\n1,x\r\n").encode(encoding))
+    with pytest.raises(TableError, match=f"Line {before + 2:,} of .* not utf-8 .*--encoding cp1252"):
+        read(path)
+    assert set(read(path, "b", encoding=encoding).target.labels) == {word, "x"}
+
+
+def test_a_byte_order_mark_decides_and_without_one_utf_16_must_be_named(read, file):
+    table = "a,b\n1,é\n2,x\n"
+    assert read(file(table.encode("utf-8-sig")), "b", encoding="cp1252").labels == ["é", "x"]
+    with pytest.raises(TableError, match="--encoding utf-16-le or utf-16-be"):
+        read(file(table.encode("utf-16-be")))
+    assert read(file(table.encode("utf-16-be")), "b", encoding="utf-16-be").labels == ["é", "x"]
 
 
 @given(
@@ -154,13 +166,85 @@ def test_empty_rows_are_mentioned(read, file):
 @pytest.mark.parametrize(
     "totals", ["Total,9.5,,,,,", ",Grand total:,9,,,,", "Average (n=90),1.5,2,,,,\n,,,,,,\n"]
 )
-def test_a_row_of_totals_is_refused_until_it_is_skipped(totals, batched, shop, read, file, request):
+def test_a_row_titled_total_that_does_not_add_up_is_refused_until_it_is_skipped(
+    totals, batched, shop, read, file, request
+):
     if batched:
         request.getfixturevalue("small_batches")
     path = file(text(shop) + totals)
     with pytest.raises(TableError, match=r"line 92\) .*--skip-footer 1"):
         read(path, "target")
     read(path, "target", skip_footer=1).assert_same(read(shop, "target"))
+
+
+@pytest.mark.parametrize(("style", "batched"), [({}, False), ({"sep": ";", "decimal": ","}, True)])
+@pytest.mark.parametrize("label", ["Yhteensä", "Total", "Zürich", None])
+def test_a_row_of_sums_is_left_out_whatever_its_label(label, style, batched, shop, read, file, request):
+    if batched:
+        request.getfixturevalue("small_batches")
+    sums = {"city": label, "amount": round(shop["amount"].sum(), 2), "count": shop["count"].sum()}
+    below = pd.DataFrame(
+        [sums | {"rate": shop["rate"].mean()}, {"city": "Source: the shop"}], columns=shop.columns
+    )
+    for n_rows in (1, 2):
+        path = file(text(shop, **style) + text(below[:n_rows], header=False, **style))
+        got = read(path, "target")
+        got.assert_same(read(shop, "target"))
+        assert "line 92" in got.notes and "sums" in got.notes
+        assert read(path, "target", skip_footer=0).table.n_rows == 90 + n_rows
+
+
+@pytest.mark.parametrize("mean", [0, 50])
+def test_sums_of_a_long_table_whose_cells_were_rounded(mean, read, file):
+    values = np.random.default_rng(0).normal(mean, 9, (3000, 2))
+    rows = [f'w{i % 7},"{a:,.1f}","{b:,.0f}"\n' for i, (a, b) in enumerate([*values, values.sum(0)])]
+    assert read(file("k,a,b\n" + "".join(rows))).table.n_rows == 3000
+    assert read(file("k,a,b\n" + "".join(rows[1500:]))).table.n_rows == 1501
+
+
+@given(st.integers(0, 10**6), st.integers(2, 40), st.integers(1, 4), st.sampled_from([2, 10, 1000]))
+def test_ordinary_rows_are_not_taken_for_sums(read, tmp_path_factory, seed, n_rows, width, most):
+    values = np.random.default_rng(seed).integers(-most * (seed % 2), most, (n_rows, width))
+    pd.DataFrame(values).add_prefix("x").to_csv(path := tmp_path_factory.mktemp("text") / "t", index=False)
+    assert read(path, drop_identifiers=False).table.n_rows == n_rows
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        ("a,1\nb,2\nc,4\nAll,7", "may sum up"),
+        ("a,10.25\nb,21.5\nNorth,31.75\nc,4.01\nd,1\nSouth,5.01\nAll,36.76", "subtotals"),
+    ],
+)
+def test_doubtful_sums_are_refused(rows, message, read, file):
+    with pytest.raises(TableError, match=f"{message}.*--skip-footer 0"):
+        read(file(f"k,x\n{rows}\n"))
+
+
+ANSWERS = "".join(
+    f"{900 + 7 * i},{'Yes' if i % 2 else 'No'},{'Tea' * (i % 3 > 0)},{i % 5}\n" for i in range(40)
+)
+
+
+@pytest.mark.parametrize(
+    "heading",
+    [
+        "Respondent,Cycles?,Drinks,Age\n,Response,Tea,Open-Ended Response",
+        "Respondent,Cycles?,,\n,Response,Tea,Age",
+        "Id,Cycles?,Q2,Q3\nResponse ID,Do you cycle?,What do you drink?,How old are you?",
+        "Id,Cycles?,Q2,Q3\nId,Cycle,Drink,Age\n" + ",".join(['"{""ImportId"":""QID1""}"'] * 4),
+    ],
+)
+def test_a_surveys_second_header_is_left_out(heading, read, file):
+    got = read(file(f"{heading}\n{ANSWERS}"), "Cycles?")
+    assert got.labels == ["No", "Yes"] * 20 and "more header row" in got.notes
+    assert read(file(f"{heading}\n{ANSWERS}")).table.n_rows == 40
+
+
+def test_a_doubtful_second_header_is_refused_and_an_answer_is_kept(read, file):
+    with pytest.raises(TableError, match=r"second header: 'Antwort', 'Alter'\..*--units"):
+        read(file(f"Nummer,Rad,Tee,Q\n,Antwort,,Alter\n{ANSWERS}"))
+    assert read(file(f"n,a,b,c\n5,Response,Tea,3\n{ANSWERS}")).table.n_rows == 41
 
 
 @given(st.integers(0, 3), st.sampled_from(["", "\n", "\n\n;\n"]))

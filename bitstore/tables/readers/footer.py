@@ -1,0 +1,92 @@
+"""Keeps a row of totals at the end of a text file or sheet out of the data."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
+
+import pyarrow as pa
+
+from bitstore.errors import TableError
+from bitstore.tables.cells import as_cells, as_text, listing
+from bitstore.tables.hints import Hints
+from bitstore.tables.inference.heading import Row
+from bitstore.tables.inference.totals import MOST_SUMMARY_ROWS, TAIL_ROWS, find_totals
+from bitstore.tables.readers.base import RawBatch
+
+_MOST_COLUMNS = 100
+
+
+class Footer:
+    def __init__(self, origin: str, first_rows: list[Row], hints: Hints) -> None:
+        self.origin, self.skip_footer, self.like = origin, hints.options.skip_footer, hints.like
+        self.first_words = {cell for row in first_rows[:-MOST_SUMMARY_ROWS] for cell in row[:_MOST_COLUMNS]}
+        self.n_rows = 0 if self.skip_footer == 0 else None
+        """How many rows to leave out. The first pass finds out, and later passes agree with it."""
+        self.notes: list[str] = []
+
+    def trim(
+        self,
+        batches: Iterable[RawBatch],
+        from_the_start: Callable[[], Iterable[RawBatch]],
+        whole: bool = True,
+    ) -> Iterator[RawBatch]:
+        """The same rows without the totals. `whole` says that `batches` begin at the table's first row."""
+        if self.n_rows is None and not whole:
+            deque(self.trim(from_the_start(), from_the_start), maxlen=0)
+        held: deque[RawBatch] = deque()
+        n_held = 0
+        for batch in batches:
+            held.append(batch)
+            n_held += batch.n_rows
+            while n_held - held[0].n_rows >= self._rows_to_hold(batch):
+                n_held -= held[0].n_rows
+                whole = False
+                yield held.popleft()
+                if not held:
+                    break
+        if self.n_rows is None:
+            self.n_rows = (
+                self._count(list(held), from_the_start, whole and n_held <= TAIL_ROWS) if held else 0
+            )
+        n_left = n_held - self.n_rows
+        for batch in held:
+            if n_left > 0:
+                yield batch if batch.n_rows <= n_left else batch.head(n_left)
+            n_left -= batch.n_rows
+
+    def _rows_to_hold(self, batch: RawBatch) -> int:
+        return max(20, min(TAIL_ROWS, 2**17 // len(batch.columns))) if self.n_rows is None else self.n_rows
+
+    def _count(self, held: list[RawBatch], again: Callable[[], Iterable[RawBatch]], whole: bool) -> int:
+        def whole_columns(positions: list[int]) -> Iterator[list[pa.Array]]:
+            return ([as_text(batch.cells(position)) for position in positions] for batch in again())
+
+        def last_cells(position: int) -> Row:
+            parts = [as_text(as_cells(batch.columns[position][-TAIL_ROWS:])) for batch in held]
+            return pa.concat_arrays(parts)[-TAIL_ROWS:].fill_null("").to_pylist()
+
+        tail = [last_cells(position) for position in range(min(len(held[0].columns), _MOST_COLUMNS))]
+        totals = find_totals(tail, None if whole else whole_columns, self._is_level)
+        if totals is None or (totals.verdict != "sums" and self.skip_footer is not None):
+            return 0
+        line = list(chain.from_iterable(batch.lines[-MOST_SUMMARY_ROWS:] for batch in held))[-totals.n_rows]  # type: ignore[index]
+        cells = listing(filter(None, (column[-totals.n_rows] for column in tail)), 3)
+        row = f"row at the end of {self.origin} (line {line:,}) that starts with {cells}"
+        if totals.verdict == "subtotals":
+            raise TableError(
+                f"The {row} holds half of the columns' sums, so the table also has rows of subtotals. Take "
+                "them all out, or read them as data with --skip-footer 0."
+            )
+        if totals.verdict == "perhaps":
+            raise TableError(
+                f"The {row} may sum up the others. Leave it out with --skip-footer {totals.n_rows}, or read "
+                "it as data with --skip-footer 0."
+            )
+        below = f", and the {totals.n_rows - 1} below it" if totals.n_rows > 1 else ""
+        self.notes = [f"Skipped the {row}{below}: it holds the columns' sums. --skip-footer 0 keeps it."]
+        return totals.n_rows
+
+    def _is_level(self, word: str) -> bool:
+        return word in self.first_words or bool(
+            self.like and any(word in c.levels for c in self.like.columns)
+        )

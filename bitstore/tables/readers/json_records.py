@@ -1,0 +1,157 @@
+"""JSON records: one object after another, as in JSON Lines, or an array of objects."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+from bitstore.errors import TableError
+from bitstore.tables.cells import quote
+from bitstore.tables.limits import MAX_LINE, check_width
+from bitstore.tables.readers.base import PYTHON_CELLS, RawBatch, Source, batch_rows
+from bitstore.tables.readers.streams import CHUNK, open_lines
+
+Record = dict[str, Any]
+
+_GAP = re.compile(r"(?:\s++|(?://|#)[^\n]*+)*+")
+"""Spaces and comments."""
+_START = re.compile(r'(?:\[\s*)?\{\s*["}]|\[\s*\[|\[\s*\]\s*$')
+_decode = json.JSONDecoder().raw_decode
+
+
+def is_json(head: str) -> bool:
+    """Also true for records below a title, which is then refused for what it is."""
+    start = _GAP.match(head).end()  # type: ignore[union-attr]
+    return bool(_START.match(head, start)) or any(map(_is_object, head[start:].split("\n", 5)[:5]))
+
+
+def _is_object(line: str) -> bool:
+    with suppress(ValueError, RecursionError):
+        return line.startswith('{"') and bool(json.loads(line))
+    return False
+
+
+def flattened(record: Mapping[Any, Any]) -> Mapping[Any, Any]:
+    """Nested objects give keys such as `a.b`."""
+    if dict not in map(type, record.values()):
+        return record
+    flat: dict[Any, Any] = {}
+    for key, value in record.items():
+        if isinstance(value, dict):
+            flat |= {f"{key}.{inner}": cell for inner, cell in flattened(value).items()}
+        else:
+            flat[key] = value
+    return flat
+
+
+def column_keys(keys: Mapping[Any, Any]) -> list[Any]:
+    """From every key with one of its values. A null where other records have an object is no column."""
+    parents = {key[: dot.start()] for key in keys if isinstance(key, str) for dot in re.finditer(r"\.", key)}
+    return [key for key, value in keys.items() if value is not None or key not in parents]
+
+
+def gather_keys(keys: dict[Any, Any], record: Mapping[Any, Any]) -> None:
+    keys.update({key: value for key, value in record.items() if keys.get(key) is None})
+
+
+class JsonRecords(Source):
+    """A key that a record lacks is a missing cell."""
+
+    portable = False
+    spooled = True
+
+    def __init__(self, path: Path, encoding: str | None) -> None:
+        self.path, self.origin, self.encoding = path, path.name, encoding
+        keys: Record = {}
+        self.n_rows = 0
+        for _, _, record in self._records():
+            gather_keys(keys, record)
+            self.n_rows += 1
+            check_width(len(keys), self.origin)
+        if not self.n_rows:
+            raise TableError(f"There are no rows in {self.origin}.")
+        self.keys = column_keys(keys)
+        self.set_names(self.keys)
+
+    def batches(self, wanted: Sequence[int]) -> Iterator[RawBatch]:
+        records, most = self._records(), batch_rows(len(self.keys), PYTHON_CELLS)
+        while True:
+            lines, rows, size = [], [], 0
+            for line, length, record in islice(records, most):
+                lines.append(line)
+                rows.append(record)
+                if (size := size + length) > CHUNK:  # Vectors and long texts.
+                    break
+            if not rows:
+                return
+            yield RawBatch(
+                len(rows), {j: [row.get(self.keys[j]) for row in rows] for j in wanted}, lines=lines
+            )
+
+    def _records(self) -> Iterator[tuple[int, int, Mapping[str, Any]]]:
+        """Each record's line, the length of its text, and its cells."""
+        values = self._objects()
+        first = list(islice(values, 2))
+        if len(first) == 1:
+            line, length, only = first[0]
+            records = self._unwrap(only)
+            first = [(line, length // len(records), record) for record in records]
+        return ((line, length, flattened(record)) for line, length, record in chain(first, values))
+
+    def _unwrap(self, only: Record) -> list[Record]:
+        """A file of one object holds one row, or else a whole table, as in `{"data": [...]}`."""
+        lists = [
+            v for v in only.values() if isinstance(v, list) and v and all(isinstance(x, dict) for x in v)
+        ]
+        if len(lists) == 1:
+            return lists[0]
+        sizes = {len(value) if isinstance(value, dict | list) else 0 for value in only.values()}
+        if (
+            lists
+            or {"columns", "data"} <= only.keys()
+            or (len(only) > 1 and len(sizes) == 1 and min(sizes) > 1)
+        ):
+            raise TableError(
+                f"{self.origin} is one JSON object and not a list of records. Write one object for each row, "
+                'as pandas does with to_json(orient="records").'
+            )
+        return [only]
+
+    def _objects(self) -> Iterator[tuple[int, int, Record]]:
+        """Read in chunks and not in lines, since an array is often one long line."""
+        with open_lines(self.path, self.encoding) as lines:
+            text, at, line, in_array, ended = "", 0, 1, False, False
+            while True:
+                start = _GAP.match(text, at).end()  # type: ignore[union-attr]
+                mark, value, end = text[start : start + 1], None, start + 1
+                if mark == "{":
+                    with suppress(ValueError, RecursionError):
+                        value, end = _decode(text, start)
+                cut = value is None and (mark == "{" or end >= len(text))
+                if cut and not ended and len(text) - at < MAX_LINE:
+                    more = lines.file.read(max(CHUNK, len(text) - at))
+                    text, at, ended = text[at:] + more, 0, not more
+                    continue
+                line += text.count("\n", at, start)
+                if value is not None:
+                    yield line, end - start, value
+                    line += text.count("\n", start, end)
+                elif mark == ("]" if in_array else "["):
+                    in_array = not in_array
+                elif not mark and not in_array and ended:
+                    return
+                elif mark != ",":
+                    raise self._invalid(line, text[start : start + 100], ended)
+                at = end
+
+    def _invalid(self, line: int, text: str, ended: bool) -> TableError:
+        if not text:
+            return TableError(f"{self.origin} is cut off: its array is not closed. Fetch or write it again.")
+        limit = "" if ended or text[0] != "{" else f" of at most {MAX_LINE:,} characters"
+        return TableError(
+            f"Line {line:,} of {self.origin} is not one whole JSON object{limit}: "
+            f"{quote(text.splitlines()[0])}. Write one object for each row, in an array or one to a line."
+        )
