@@ -25,10 +25,11 @@ _PREFIX = "bitstore-downloads-"
 _etags: dict[Path, str | None] = {}
 
 
-def download(url: str, refusal: type[BitstoreError] = BitstoreError) -> Path:
+def download(url: str, refusal: type[BitstoreError] = BitstoreError, also: str | None = None) -> Path:
     """A copy of a file, which lasts until the process ends and is fetched again only if the file changes.
 
-    Where files can be listed, the URL may also be a folder or a glob, and then so is the result.
+    Where files can be listed, the URL may also be a folder or a glob, and then so is the result. Beside the
+    matches of a glob, the files are copied whose path below its folder holds the regular expression `also`.
     """
     if path := local_path(url):
         return path
@@ -36,7 +37,7 @@ def download(url: str, refusal: type[BitstoreError] = BitstoreError) -> Path:
     try:
         if scheme_of(url) in ("http", "https"):
             return _copy(url, home / _safe(unquote(redact(url).rpartition("/")[2])))
-        return _copy_any(url, home)
+        return _copy_any(url, home, also)
     except FileNotFoundError:
         raise refusal(f"There is no file {redact(url)}. Check the address.") from None
     except remote.RemoteError as error:
@@ -65,12 +66,13 @@ def _safe(name: str) -> str:
     return re.sub(r'[\x00-\x1f<>:"/\\|?*]|^\.*$', "_", name)[-200:]
 
 
-def _copy_any(url: str, home: Path) -> Path:
+def _copy_any(url: str, home: Path, also: str | None) -> Path:
     base, star, rest = url.rstrip("/").partition("*")
     if star:
         base, _, start = base.rpartition("/")
         pattern = start + star + rest
-        return _copy_folder(base, home, glob_translate(pattern)) / pattern
+        wanted = glob_translate(pattern) + (f"|.*(?:{also})" if also else "")
+        return _copy_folder(base, home, wanted) / pattern
     path = home / _safe(redact(base).rpartition("/")[2])
     if base.count("/") > 2 and not url.endswith("/"):
         try:

@@ -37,5 +37,6 @@ def test_folders_and_globs_are_copied_where_files_can_be_listed():
     memory.rm(f"{root}/b.csv")
     assert "b.csv" not in names(download(root))
     assert download(f"{root}/*.csv").name == "*.csv" and names(download(f"{root}/*.csv").parent) == {"a.csv"}
+    assert names(download(f"{root}/*.csv", also="(^|/)year=").parent) == {"a.csv", "year=1/c.parquet"}
     with pytest.raises(TableError, match="There is no file"):
         download(f"{root}/*.xlsx", TableError)
