@@ -3,7 +3,6 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import pairwise, zip_longest
 
 from bitstore.errors import TableError
@@ -12,6 +11,7 @@ from bitstore.tables.dates import DATE_LIKE
 from bitstore.tables.hints import Hints
 from bitstore.tables.levels import number_in
 from bitstore.tables.names import name_key
+from bitstore.tables.source import Heading
 
 Row = list[str]
 
@@ -21,18 +21,6 @@ _NUMERIC = re.compile(r"[-+−($€£¥₹ ]*[.,]?\d[-\d.,:/'’\s]*(?:[eE][-+]?
 _DATE = re.compile(DATE_LIKE)
 # What SurveyMonkey and Qualtrics write below each question.
 _SURVEY_MARK = re.compile(r"(?:Open-Ended )?Response|\{.ImportId.:.*", re.IGNORECASE)
-
-
-@dataclass(frozen=True)
-class Heading:
-    n_rows: int
-    """How many rows come before the data."""
-    names: Row | None
-    """None if the table has no header."""
-    width: int
-    least: int
-    """How many cells a row must have."""
-    notes: list[str]
 
 
 def is_value(cell: str) -> bool:
@@ -109,7 +97,7 @@ def _survey_marks(row: Row, below: list[Row]) -> Row:
 
 
 def _foreign_cells(body: list[Row]) -> Row:
-    """The first row's words, if none of its cells is like those below and several columns show that."""
+    """The first row's words, if none of its cells is like those below and enough columns show that."""
     if len(body) < 20 or any(map(is_value, body[0])):
         return []
     foreign = []
@@ -122,7 +110,8 @@ def _foreign_cells(body: list[Row]) -> Row:
         rare = sum(count == 1 for count in counts.values())
         if _are_values(others[:50]) or counts.total() >= 15 + 20 * rare:
             foreign.append(cell)
-    return foreign if len(foreign) > 1 else []
+    alone = len(body[0]) > 1 and sum(map(bool, body[0])) == 1
+    return foreign if len(foreign) > 1 or alone else []
 
 
 def _units_in(body: list[Row]) -> Row:

@@ -20,17 +20,14 @@ _SUMMARY_WORD = re.compile(
     r"(?:totals?|sum|average|mean|totale|totaal|totalt|summe|gesamt|suma|razem|итого|合计|合計)"
     r"(?: ?\(.*\))? ?:?"
 )
+_PROSE = re.compile(r"^[*©#]|\w: |\S+(?: \S+){3}")
 _MOST_COLUMNS = 32
 
 
 class Totals(NamedTuple):
     n_rows: int
     """The row in question and those below it."""
-    verdict: Literal["sums", "perhaps", "subtotals"]
-
-
-def is_summary_word(cell: str) -> bool:
-    return bool(_SUMMARY_WORD.fullmatch(cell))
+    verdict: Literal["sums", "perhaps", "subtotals", "footnote"]
 
 
 def find_totals(
@@ -45,8 +42,9 @@ def find_totals(
     """
     rows = list(zip(*(column[-MOST_SUMMARY_ROWS:] for column in tail), strict=True))
     numeric = [j for j in range(len(tail)) if any(is_value(row[j]) for row in rows)][:_MOST_COLUMNS]
+    found = Totals(n_notes, "footnote") if (n_notes := _count_footnotes(tail)) else None
     if not numeric or len(tail[0]) < 2:
-        return None
+        return found
     values = _both_ways([pa.array(tail[j], pa.string()) for j in numeric])
 
     @cache
@@ -54,13 +52,12 @@ def find_totals(
         batches = map(_both_ways, whole_columns(numeric)) if whole_columns else [values]
         return sum((_sums_and_counts(batch) for batch in batches), np.zeros(()))
 
-    found = None
     for back, row in enumerate(reversed(rows), 1):
         words = [(cell, tail[j]) for j, cell in enumerate(row) if cell and not is_value(cell)]
         new = [cell for cell, column in words if column.count(cell) == 1 and not is_level(cell)]
-        titled = next(filter(None, row), "") in filter(is_summary_word, new)
+        titled = next(filter(None, row), "") in filter(_SUMMARY_WORD.fullmatch, new)
         above, last = values[..., :-back], values[..., -back]
-        if np.isnan(last).all():  # A footnote.
+        if np.isnan(last).all():
             continue
         verdict = None
         if above.size and (whole_columns is None or titled or _stands_out(last, above)):
@@ -72,6 +69,19 @@ def find_totals(
             break
         found = Totals(back, "perhaps")
     return found
+
+
+def _count_footnotes(tail: Sequence[Row]) -> int:
+    """Last rows that hold a sentence in their first cell and nothing else, unlike any row above them."""
+    first, *others = tail
+    if len(others) < 2:
+        return 0
+    alone = [not any(cells) for cells in zip(*others, strict=True)]
+    count = sum(alone)
+    if not 0 < count <= MOST_SUMMARY_ROWS or not all(alone[-count:]):
+        return 0
+    prose = [bool(_PROSE.search(cell)) and not is_value(cell) for cell in first]
+    return count if all(prose[-count:]) and 10 * sum(prose[:-count]) < len(first) - count else 0
 
 
 def _both_ways(columns: list[pa.Array]) -> np.ndarray:

@@ -8,7 +8,6 @@ from bitstore.errors import TableError
 from bitstore.runtime.downloads import is_download
 from bitstore.tables.hints import Hints
 from bitstore.tables.readers.arff import Arff, is_arff
-from bitstore.tables.readers.base import RawBatch, Source
 from bitstore.tables.readers.delimited import Delimited
 from bitstore.tables.readers.files import TableFile, find_files
 from bitstore.tables.readers.json_records import JsonRecords, is_json
@@ -19,6 +18,7 @@ from bitstore.tables.readers.parquet import Parquet
 from bitstore.tables.readers.streams import first_bytes, open_lines
 from bitstore.tables.readers.workbook import Sheet, is_workbook
 from bitstore.tables.schema import Column, Schema
+from bitstore.tables.source import RawBatch, Source
 
 __all__ = ["Batch", "Hints", "RawBatch", "Source", "TableFile", "find_files", "open_sources"]
 

@@ -12,8 +12,8 @@ import pyarrow.compute as pc
 from bitstore.errors import TableError
 from bitstore.tables.cells import quote
 from bitstore.tables.limits import check_width
-from bitstore.tables.readers.base import PYTHON_CELLS, RawBatch, Source, batch_rows
 from bitstore.tables.readers.streams import open_lines
+from bitstore.tables.source import PYTHON_CELLS, RawBatch, Source, batch_rows
 
 _QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
 _ATTRIBUTE = re.compile(

@@ -18,11 +18,11 @@ from bitstore.errors import TableError
 from bitstore.tables.cells import flags, quote
 from bitstore.tables.hints import Hints
 from bitstore.tables.inference.dialect import SPACES, guess_separator, split_rows
-from bitstore.tables.inference.heading import SAMPLE_ROWS, Row, read_heading, usual_width
+from bitstore.tables.inference.heading import SAMPLE_ROWS, Row, is_value, read_heading, usual_width
 from bitstore.tables.limits import MAX_CELL, check_width
-from bitstore.tables.readers.base import PYTHON_CELLS, RawBatch, Source, batch_rows
 from bitstore.tables.readers.footer import Footer
 from bitstore.tables.readers.streams import CHUNK, Lines, open_lines
+from bitstore.tables.source import PYTHON_CELLS, RawBatch, Source, batch_rows
 
 _SAMPLE = 2**20
 
@@ -59,6 +59,9 @@ class Delimited(Source):
         self.n_cells = usual_width(first_rows[n_rows_above:] or [self.names])
         self.footer = Footer(self.origin, first_rows[n_rows_above:], hints)
         self.n_above_data = self.n_above
+        header = {j: name for j, name in enumerate(heading.names or ()) if name and not is_value(name)}
+        self.header = header if len(header) > 1 and hints.options.units is not False else {}
+        self.n_repeated_headers = 0
         # Each column of a chunk has a fixed cost, so a very wide table takes more lines at a time.
         self.chunk = CHUNK * min(4, 1 + len(self.names) // 500)
         size = self.chunk if len(sample) >= _SAMPLE else len(sample)
@@ -82,10 +85,11 @@ class Delimited(Source):
         )
 
     def skipped(self) -> list[str]:
-        return [*super().skipped(), *self.footer.notes]
+        repeats = [f"Skipped {self.n_repeated_headers:,} more copies of the header in {self.origin}."]
+        return [*super().skipped(), *repeats[: self.n_repeated_headers], *self.footer.notes]
 
     def _batches(self, n_above: int) -> Iterator[RawBatch]:
-        self.n_empty_rows = 0
+        self.n_empty_rows = self.n_repeated_headers = 0
         with open_lines(self.path, self.encoding, self.last_line) as lines:
             before = lines.skip(n_above)
             while text := lines.read(self.chunk):
@@ -98,10 +102,24 @@ class Delimited(Source):
                     if not text:
                         return
                 batch = self._regular(text.encode(), range(before + 1, last + 1))
-                for part in [batch] if batch else self._irregular(text, lines, before):
+                parts = [batch] if batch else self._irregular(text, lines, before)
+                for part in map(self._without_headers, parts):
                     if part.n_rows:
                         yield part
                 before = lines.count
+
+    def _without_headers(self, batch: RawBatch) -> RawBatch:
+        """Files that were joined end to end repeat their header, perhaps with its byte-order mark."""
+        repeated = np.full(batch.n_rows, bool(self.header))
+        for position, name in islice(reversed(self.header.items()), 8):
+            repeated &= flags(pc.equal(pc.utf8_trim(batch.cells(position), " \ufeff"), name))
+            if not repeated.any():
+                break
+        if not repeated.any():
+            return batch
+        self.n_repeated_headers += int(repeated.sum())
+        columns = {position: cells.filter(~repeated) for position, cells in batch.columns.items()}
+        return RawBatch(int((~repeated).sum()), columns, lines=np.asarray(batch.lines)[~repeated])
 
     def _regular(self, data: bytes, numbers: range) -> RawBatch | None:
         """The rows, if each has the usual width and its quotes are in the usual places."""

@@ -27,6 +27,8 @@ _LAKES = {
     "Iceberg": ("metadata/*.metadata.json*", "polars.scan_iceberg(table)"),
     "Hudi": (".hoodie", "the hudi package"),
 }
+_LAKE_FILES = r"(^|/)(_delta_log/(_last_checkpoint|0+\.json)|\.hoodie/hoodie|metadata/.*\.metadata\.json)"
+"""Enough of a remote table's log to know it by, even if a glob asks only for its data."""
 
 
 @dataclass(frozen=True)
@@ -60,7 +62,7 @@ def find_files(given: Any) -> list[TableFile] | None:
 
 def _expand(item: Any) -> list[TableFile]:
     url = redact(item) if is_url(item) else None
-    path = download(item, TableError) if url else Path(item).expanduser()
+    path = download(item, TableError, also=_LAKE_FILES) if url else Path(item).expanduser()
     if path.exists() and not path.is_dir():
         return [TableFile(_readable(path), url=url)]
     if path.is_dir():

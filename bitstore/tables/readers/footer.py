@@ -1,4 +1,4 @@
-"""Keeps a row of totals at the end of a text file or sheet out of the data."""
+"""Keeps totals and footnotes at the end of a text file or sheet out of the data."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -11,7 +11,7 @@ from bitstore.tables.cells import as_cells, as_text, listing
 from bitstore.tables.hints import Hints
 from bitstore.tables.inference.heading import Row
 from bitstore.tables.inference.totals import MOST_SUMMARY_ROWS, TAIL_ROWS, find_totals
-from bitstore.tables.readers.base import RawBatch
+from bitstore.tables.source import RawBatch
 
 _MOST_COLUMNS = 100
 
@@ -72,6 +72,9 @@ class Footer:
         line = list(chain.from_iterable(batch.lines[-MOST_SUMMARY_ROWS:] for batch in held))[-totals.n_rows]  # type: ignore[index]
         cells = listing(filter(None, (column[-totals.n_rows] for column in tail)), 3)
         row = f"row at the end of {self.origin} (line {line:,}) that starts with {cells}"
+        if totals.verdict == "footnote":
+            self.notes = [f"Skipped {totals.n_rows} line(s) below the table in {self.origin}: {cells}."]
+            return totals.n_rows
         if totals.verdict == "subtotals":
             raise TableError(
                 f"The {row} holds half of the columns' sums, so the table also has rows of subtotals. Take "

@@ -11,21 +11,23 @@ from typing import Any
 from bitstore.errors import TableError
 from bitstore.tables.cells import quote
 from bitstore.tables.limits import MAX_LINE, check_width
-from bitstore.tables.readers.base import PYTHON_CELLS, RawBatch, Source, batch_rows
 from bitstore.tables.readers.streams import CHUNK, open_lines
+from bitstore.tables.source import PYTHON_CELLS, RawBatch, Source, batch_rows
 
 Record = dict[str, Any]
 
 _GAP = re.compile(r"(?:\s++|(?://|#)[^\n]*+)*+")
 """Spaces and comments."""
 _START = re.compile(r'(?:\[\s*)?\{\s*["}]|\[\s*\[|\[\s*\]\s*$')
+_OPENING = re.compile(r'[\[{]\s*$|\[\{"')
 _decode = json.JSONDecoder().raw_decode
 
 
 def is_json(head: str) -> bool:
     """Also true for records below a title, which is then refused for what it is."""
     start = _GAP.match(head).end()  # type: ignore[union-attr]
-    return bool(_START.match(head, start)) or any(map(_is_object, head[start:].split("\n", 5)[:5]))
+    lines = head[start:].split("\n", 5)[:5]
+    return bool(_START.match(head, start) or any(map(_OPENING.match, lines)) or any(map(_is_object, lines)))
 
 
 def _is_object(line: str) -> bool:

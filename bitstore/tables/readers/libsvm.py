@@ -13,9 +13,9 @@ from bitstore.tables.cells import quote
 from bitstore.tables.hints import Hints
 from bitstore.tables.limits import MAX_SPARSE_COLUMNS, check_width
 from bitstore.tables.names import numbered
-from bitstore.tables.readers.base import RawBatch, Source
 from bitstore.tables.readers.streams import CHUNK, open_lines
 from bitstore.tables.schema import Schema
+from bitstore.tables.source import RawBatch, Source
 
 _LABEL = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 _PAIR = r"(?:qid|\d+):[-+.\w]+"

@@ -18,8 +18,8 @@ from bitstore.tables.hints import Hints
 from bitstore.tables.limits import check_width
 from bitstore.tables.names import numbered
 from bitstore.tables.readers.arrow import ArrowTable
-from bitstore.tables.readers.base import BATCH_CELLS, PIECE_CELLS, RawBatch, Source, batch_rows
 from bitstore.tables.readers.json_records import column_keys, flattened, gather_keys
+from bitstore.tables.source import BATCH_CELLS, PIECE_CELLS, RawBatch, Source, batch_rows
 
 
 class InMemory(Source):

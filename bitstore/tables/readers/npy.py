@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from bitstore.errors import TableError
-from bitstore.tables.readers.base import PIECE_CELLS, RawBatch, Source, batch_rows
 from bitstore.tables.readers.memory import open_object
+from bitstore.tables.source import PIECE_CELLS, RawBatch, Source, batch_rows
 
 
 class Npy(Source):

@@ -13,9 +13,9 @@ from bitstore.errors import TableError
 from bitstore.tables.cells import quote
 from bitstore.tables.hints import Hints
 from bitstore.tables.readers.arrow import ArrowSource, register_pandas_types
-from bitstore.tables.readers.base import BATCH_CELLS, PIECE_CELLS, RawBatch, Source, batch_rows
 from bitstore.tables.readers.files import TableFile, partition_of
 from bitstore.tables.readers.spool import Spool, Ticket
+from bitstore.tables.source import BATCH_CELLS, PIECE_CELLS, RawBatch, Source, batch_rows
 
 # For each column a reader holds a dictionary, and a page both packed and unpacked, of up to 1 MB each.
 _COLUMN_BYTES = 3 * 2**20

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import pyarrow as pa
 
 from bitstore.runtime.scratch import scratch_folder
-from bitstore.tables.readers.base import RawBatch, Source
+from bitstore.tables.source import RawBatch, Source
 
 Ticket = tuple[int, int]
 """Where some columns lie in the spool."""

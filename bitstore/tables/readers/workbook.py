@@ -15,8 +15,8 @@ from bitstore.tables.cells import as_cells, listing, quote
 from bitstore.tables.hints import Hints
 from bitstore.tables.inference.heading import SAMPLE_ROWS, read_heading
 from bitstore.tables.names import name_key
-from bitstore.tables.readers.base import PYTHON_CELLS, RawBatch, Source, batch_rows
 from bitstore.tables.readers.footer import Footer
+from bitstore.tables.source import PYTHON_CELLS, RawBatch, Source, batch_rows
 
 _MARKERS = {"[Content_Types].xml", "content.xml"}
 

@@ -38,6 +38,8 @@ FORMS = {
     "comments": lambda f: "# one\n# two; three\n" + text(f),
     "excel's hint": lambda f: "sep=;\n" + text(f, sep=";"),
     "empty rows": lambda f: text(f).replace("good\n", "good\n\n,,,,,,\n  \n"),
+    "files joined end to end": lambda f: text(f[:40]) + "\ufeff" + text(f[40:41]) + text(f[41:]),
+    "padded footnotes": lambda f: text(f) + ",,,,,,\nSource: the shop,,,,,,\n* in euros,,,,,,\n",
     "trailing columns": lambda f: text(f, lineterminator=",,\n"),
     "trailing separator below the header": lambda f: (
         text(f[:0]) + text(f, header=False, lineterminator=",\n")
@@ -263,7 +265,9 @@ def test_a_category_that_looks_like_totals_is_data(read, file):
     assert read(file("k,a\nx,1.5\ny,2\nTotal,3\n"), skip_footer=0).table.n_rows == 3
 
 
-@pytest.mark.parametrize("units", ["-,-,-,-,-,-,-", ",€,pieces,,,1/s,", "date,[kg],(1),text,bool,%,class"])
+@pytest.mark.parametrize(
+    "units", ["-,-,-,-,-,-,-", ",€,,,,,", ",€,pieces,,,1/s,", "date,[kg],(1),text,bool,%,class"]
+)
 def test_a_row_of_units_is_refused_until_it_is_skipped(units, shop, read, file):
     path = file(text(shop[:0]) + units + "\n" + text(shop, header=False))
     with pytest.raises(TableError, match=r"--units, .* --no-units"):
