@@ -7,6 +7,7 @@ from .errors import (
     TableError as TableError,
 )
 from .layer import Layer as Layer
+from .learners.boosting import BoostClassifier as BoostClassifier, BoostRegressor as BoostRegressor
 from .learners.default import KernelClassifier as KernelClassifier, KernelRegressor as KernelRegressor
 from .learners.distances import hamming_distances as hamming_distances
 from .learners.external import (
@@ -16,6 +17,7 @@ from .learners.external import (
     XGBClassifier as XGBClassifier,
     XGBRegressor as XGBRegressor,
 )
+from .learners.factory import make_model as make_model
 from .learners.kmeans import KMeans as KMeans
 from .learners.linear import (
     LinearSVC as LinearSVC,
@@ -36,7 +38,6 @@ from .model_file import load as load, save as save
 from .store import Store as Store, open as open
 from .store.operations import append as append, build as build, copy as copy, verify as verify, widen as widen
 from .tables import ReadOptions as ReadOptions
-from .workflows.catalogue import make_model as make_model
 from .workflows.evaluation import evaluate as evaluate
 from .workflows.explanation import rules as rules, tree_rules as tree_rules
 from .workflows.export import export as export
