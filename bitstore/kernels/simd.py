@@ -333,6 +333,27 @@ def _permute(builder: Any, vector: Any, lanes: Any) -> Any:
 
 
 @intrinsic
+def gather(_: Any, array: Any, first: Any, index: Any) -> Any:
+    """From the flat index `first` on, the array's memory as int32 at each of 16 indices.
+
+    Plain loads are as fast as the processors' own gathers, which some microcode makes much slower.
+    """
+    if index != Vector(types.int32, 16):
+        return None
+
+    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        start = _address(context, builder, array, arguments[0], arguments[1], index)
+        indices = arguments[2]
+        start, result = builder.bitcast(start, cgutils.int32_t.as_pointer()), indices.type(ir.Undefined)
+        for lane in map(cgutils.int32_t, range(16)):
+            value = builder.load(builder.gep(start, [builder.extract_element(indices, lane)]))
+            result = builder.insert_element(result, value, lane)
+        return result
+
+    return index(array, types.intp, index), generate
+
+
+@intrinsic
 def append(_: Any, array: Any, index: Any, vector: Any, mask: Any) -> Any:
     """Write the lanes that the mask picks of 16 int32 lanes from `index` on, and return where they end.
 

@@ -4,7 +4,9 @@ import numpy as np
 
 from bitstore.kernels.boosting import CLASS_LANES
 from bitstore.kernels.simd import (
+    convert,
     element,
+    gather,
     inlined,
     kernel,
     lane_numbers,
@@ -61,31 +63,43 @@ def softmax(
     y: np.ndarray,
     weights: np.ndarray,
     n_classes: int,
-    direction: np.ndarray,
+    side: np.ndarray,
     probabilities: np.ndarray,
     gradients: np.ndarray,
     hessians: np.ndarray,
 ) -> None:
-    """Each row's probabilities, and the derivatives of its log loss along one direction of its scores."""
+    """Each row's probabilities, and its derivatives if the scores of the classes on one `side` move together."""
     width, zero = scores.shape[1], splat(np.float32(0), CLASS_LANES)
-    for row in range(len(y)):
-        first, top = row * width, zero - np.inf
-        for k in range(0, width, CLASS_LANES):
-            score = load(scores, first + k, CLASS_LANES)
-            top = where((score > top) & (lane_numbers(CLASS_LANES) < n_classes - k), score, top)
-        highest, sums, means, squares = largest(top), zero, zero, zero
-        for k in range(0, width, CLASS_LANES):
-            odds = _exp(load(scores, first + k, CLASS_LANES) - highest)
-            odds = where(lane_numbers(CLASS_LANES) < n_classes - k, odds, zero)
-            along = load(direction, k, CLASS_LANES)
-            store(probabilities, first + k, odds)
-            sums, means, squares = sums + odds, means + odds * along, squares + odds * along * along
-        scale, weight = np.float32(1) / total(sums), element(weights, row)
-        for at in range(first, first + width, CLASS_LANES):
-            store(probabilities, at, load(probabilities, at, CLASS_LANES) * scale)
-        mean = total(means) * scale
-        put(gradients, row, (element(direction, np.int64(element(y, row))) - mean) * weight)
-        put(hessians, row, max(total(squares) * scale - mean * mean, np.float32(0)) * weight)
+    # Three short loops over a few rows overlap far better than one long chain of steps for each row.
+    for start in range(0, len(y), 16):
+        for first in range(start * width, (start + 16) * width, width):
+            top = zero - np.inf
+            for k in range(0, width, CLASS_LANES):
+                score = where(lane_numbers(CLASS_LANES) < n_classes - k, load(scores, first + k, CLASS_LANES), zero - np.inf)
+                store(probabilities, first + k, score)
+                top = where(score > top, score, top)
+            highest = largest(top)
+            for at in range(first, first + width, CLASS_LANES):
+                store(probabilities, at, load(probabilities, at, CLASS_LANES) - highest)
+        for at in range(start * width, (start + 16) * width, 16):
+            store(probabilities, at, _exp(load(probabilities, at, 16)))
+        for row in range(start, start + 16):
+            first, sums, inside = row * width, zero, zero
+            for k in range(0, width, CLASS_LANES):
+                odds = load(probabilities, first + k, CLASS_LANES)
+                sums, inside = sums + odds, inside + odds * load(side, k, CLASS_LANES)
+            put(hessians, row, total(sums))
+            put(gradients, row, total(inside))
+        scale = splat(np.float32(1), 16) / load(hessians, start, 16)
+        store(hessians, start, scale)
+        for row in range(start, start + 16):
+            for at in range(row * width, (row + 1) * width, CLASS_LANES):
+                store(probabilities, at, load(probabilities, at, CLASS_LANES) * element(hessians, row))
+        share, weight = load(gradients, start, 16) * scale, load(weights, start, 16)
+        share = where(share > 1, 1, share)
+        own = reinterpret(gather(side, 0, convert(load(y, start, 16), np.int32)), np.float32)
+        store(gradients, start, (own - share) * weight)
+        store(hessians, start, (share - share * share) * weight)
 
 
 @kernel

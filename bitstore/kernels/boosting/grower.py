@@ -5,8 +5,10 @@ import numpy as np
 from bitstore.kernels.boosting import BLOCK
 from bitstore.kernels.boosting.histogram import count
 from bitstore.kernels.simd import (
+    append,
     convert,
     element,
+    gather,
     inlined,
     kernel,
     lane_numbers,
@@ -45,7 +47,13 @@ def _partition(
 ) -> int:
     """Move the entries whose rows are set in the column to the end, in order, and return where they start."""
     kept, moved = start, 0
-    for at in range(start, stop):
+    whole = stop - (stop - start) % 16
+    for at in range(start, whole, 16):
+        some = load(entries, at, 16)
+        bits = (gather(columns, column, some >> 6) >> ((some >> 1) & 31)) & 1
+        kept = append(entries, kept, some, bits == 0)
+        moved = append(spare, moved, some, bits != 0)
+    for at in range(whole, stop):
         entry = element(entries, at)
         is_set = np.int64(element(columns, column + (entry >> 7)) >> np.uint64((entry >> 1) & 63)) & 1
         put(entries, kept, entry)

@@ -7,7 +7,7 @@ or the complement of a leaf's number.
 import numpy as np
 
 from bitstore.kernels.boosting import BLOCK, CLASS_LANES
-from bitstore.kernels.simd import element, kernel, load, prefetch, put, splat, store, unpack, where
+from bitstore.kernels.simd import convert, gather, reinterpret, element, kernel, load, prefetch, put, splat, store, unpack, where
 
 
 @kernel
@@ -60,8 +60,9 @@ def add_leaves(leaf_of: np.ndarray, values: np.ndarray, scores: np.ndarray) -> N
     """`scores += values[leaf_of]`, where both have the same padded width."""
     width = scores.shape[1]
     if width == 1:
-        for row in range(len(leaf_of)):
-            put(scores, row, element(scores, row) + element(values, element(leaf_of, row)))
+        for row in range(0, len(leaf_of), 16):
+            steps = gather(values, 0, convert(load(leaf_of, row, 16), np.int32))
+            store(scores, row, load(scores, row, 16) + reinterpret(steps, np.float32))
         return
     for row in range(len(leaf_of)):
         leaf = element(leaf_of, row)

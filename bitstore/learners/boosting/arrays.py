@@ -1,5 +1,6 @@
 """Arrays in the shapes that the boosting kernels take."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -18,10 +19,15 @@ def padded_width(n_outputs: int) -> int:
 
 def aligned_zeros(shape: int | tuple[int, ...], dtype: Any) -> np.ndarray:
     """Zeros that start on a cache line, so that no vector straddles two."""
-    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    size = (shape if isinstance(shape, int) else math.prod(shape)) * np.dtype(dtype).itemsize
     buffer = np.zeros(size + 64, np.uint8)
     skip = -buffer.ctypes.data % 64
     return buffer[skip : skip + size].view(dtype).reshape(shape)
+
+
+def kernel_input(array: np.ndarray) -> np.ndarray:
+    """The array, or else a copy that is contiguous and writable. Numba would compile again for other kinds."""
+    return array if array.flags.carray else array.copy()
 
 
 def mask_space(n_leaves: int) -> np.ndarray:
@@ -37,5 +43,5 @@ def transposed(words: np.ndarray, rows: np.ndarray | None = None) -> np.ndarray:
     lines = np.full(rounded_up(len(rows), BLOCK), rows[-1], np.int32)
     lines[: len(rows)] = rows
     columns = aligned_zeros((64 * words.shape[1], len(lines) // 64), np.uint64)
-    transpose(np.require(words, requirements="CAW"), lines, columns, 0, aligned_zeros(8 * BLOCK, np.uint64))
+    transpose(kernel_input(words), lines, columns, 0, aligned_zeros(8 * BLOCK, np.uint64))
     return columns

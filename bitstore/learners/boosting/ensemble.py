@@ -8,7 +8,7 @@ import numpy as np
 from bitstore.kernels.boosting import BLOCK
 from bitstore.kernels.boosting.predictor import add_trees, add_walks
 from bitstore.kernels.simd import read_only
-from bitstore.learners.boosting.arrays import aligned_zeros, mask_space, padded_width, transposed
+from bitstore.learners.boosting.arrays import aligned_zeros, kernel_input, mask_space, padded_width, transposed
 from bitstore.learners.saveable import Saveable
 
 FEW_ROWS = 16
@@ -137,4 +137,4 @@ class TreeEnsemble(Saveable):
             )
 
     def _kernel_arrays(self) -> list[np.ndarray]:
-        return [np.require(array, requirements="CAW") for array in (self.splits, self.offsets, self.leaves)]
+        return [kernel_input(array) for array in (self.splits, self.offsets, self.leaves)]

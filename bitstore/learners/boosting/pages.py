@@ -13,7 +13,7 @@ import numpy as np
 import xxhash
 
 from bitstore.kernels.boosting import BLOCK
-from bitstore.learners.boosting.arrays import aligned_zeros, padded_width, rounded_up, transposed
+from bitstore.learners.boosting.arrays import aligned_zeros, kernel_input, padded_width, rounded_up, transposed
 from bitstore.learners.boosting.settings import MAX_TASKS
 from bitstore.matrix import BitMatrix, spans
 from bitstore.runtime import track
@@ -124,7 +124,7 @@ class PageStore:
     def _deal(self, segment: slice, strip: BitMatrix, first_node: int) -> dict[int, int]:
         layout, hashes = self.layout, {}
         first_row = segment.start * layout.n_pages
-        words = np.require(strip[first_row : segment.stop * layout.n_pages].words(), requirements="CAW")
+        words = kernel_input(strip[first_row : segment.stop * layout.n_pages].words())
         if words.shape[1] % 8:
             words = np.pad(words, ((0, 0), (0, -words.shape[1] % 8)))
         for page in self.pages:
