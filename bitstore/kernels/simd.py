@@ -7,6 +7,7 @@ reordered or fused behind the caller's back, so results are the same on every pr
 import operator
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numba
@@ -18,10 +19,9 @@ from numba.extending import models, overload, register_model
 
 # Numba calls what it decorates with other arguments and types than Python would.
 intrinsic: Any = numba.extending.intrinsic
+_compile: Any = partial(numba.njit, error_model="numpy", no_cfunc_wrapper=True)
 # Only kernels call these, so they need no entry point for Python, which takes time to compile.
-inlined: Any = numba.njit(
-    forceinline=True, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True
-)
+inlined = _compile(forceinline=True, no_cpython_wrapper=True)
 
 _CONFIG: Any = numba.config
 _FEATURES = get_host_cpu_features() if _CONFIG.CPU_FEATURES is None else _CONFIG.CPU_FEATURES
@@ -33,7 +33,7 @@ COUNTS_BITS = "+avx512vpopcntdq" in _FEATURES
 
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile a function on its first call, and keep the code on disk if there is a folder to write to."""
-    compiled = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True)(function)
+    compiled = _compile(nogil=True)(function)
     with suppress(RuntimeError):
         compiled.enable_caching()
     return compiled

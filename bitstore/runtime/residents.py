@@ -1,25 +1,28 @@
 """Objects that stay where the work is done: one in this process, or one on each worker of a cluster.
 
-`map_tasks` sends data to stateless tasks. A job of many short steps on the same data keeps it in residents
-instead, so that only each step's arguments and results travel.
+`map_tasks` sends data to stateless tasks. A job of many short steps on the same data keeps that data in
+residents instead, so that only each step's arguments and results travel.
 """
 
+import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
+from dataclasses import replace
 from typing import Any, Protocol, TypeVar
 
+from bitstore.errors import BitstoreError
+from bitstore.runtime.memory import Plan
 from bitstore.runtime.parallel import locally, on_cluster
+from bitstore.runtime.progress import tell
+from bitstore.runtime.shortfall import refuse_if_short
 
 Result = TypeVar("Result")
 
-
-class Resident(Protocol):
-    def close(self) -> None: ...
-
-
-Call = Callable[..., list[Any]]
-"""`call(method, *arguments)` runs a method of every resident at once, and returns their results in order."""
+ATTEMPTS = 4
+POLL_SECONDS = 2
+WORKER_SHARE = 0.7
+"""Dask pauses a worker that holds much more than this share of its memory limit."""
 
 
 class Threads:
@@ -36,51 +39,118 @@ class Threads:
             self.pool.shutdown(cancel_futures=True)
 
 
+class Residents(Protocol):
+    def call(self, method: Callable[..., Result], *arguments: Any, changes: bool = True) -> list[Result]:
+        """Run a method of every resident at once. One that `changes` nothing is not repeated after a loss."""
+
+
 @contextmanager
-def residents(make: Callable[..., Resident], *shared: Any, workers: int, most: int) -> Iterator[Call]:
-    """Hold `make(index, count, threads, *shared)` in each of at most `most` processes."""
-    if on_cluster():
-        yield from _on_cluster(make, shared, most)
-        return
-    resident = make(0, 1, workers, *shared)
-    try:
-        yield lambda method, *arguments: [method(resident, *arguments)]
-    finally:
-        resident.close()
+def residents(kind: Any, *shared: Any, plan: Plan, most: int) -> Iterator[Residents]:
+    """Hold `kind(index, count, plan, *shared)` in at most `most` processes, and `close` each at the end.
+
+    Each gets the plan with its own number of threads. If a cluster loses a worker, all are made again on the
+    workers that are left, and the calls so far are repeated.
+    """
+    refuse_if_short()
+    group = _OnCluster(kind, shared, plan, most) if on_cluster() else _Local(kind(0, 1, plan, *shared))
+    with closing(group):
+        yield group
+
+
+class _Local:
+    def __init__(self, resident: Any) -> None:
+        self.resident = resident
+
+    def call(self, method: Callable[..., Result], *arguments: Any, changes: bool = True) -> list[Result]:
+        return [method(self.resident, *arguments)]
+
+    def close(self) -> None:
+        self.resident.close()
 
 
 class _Actor:
-    """What Dask holds on a worker. It talks to the client directly, without the scheduler."""
+    """What Dask holds on a worker."""
 
-    def __init__(self, make: Callable[..., Resident], *arguments: Any) -> None:
-        with locally():
-            self.resident = make(*arguments)
+    def __init__(self, kind: Any, index: int, count: int, plan: Plan, shared: tuple[Any, ...]) -> None:
+        from distributed import get_worker
+
+        limit = get_worker().memory_manager.memory_limit
+        budget = min(plan.budget, int(WORKER_SHARE * limit)) if limit else plan.budget
+        self.resident = kind(index, count, replace(plan, budget=budget, crowding=0), *shared)
 
     def call(self, method: Callable[..., Result], arguments: tuple[Any, ...]) -> Result:
         with locally():
             return method(self.resident, *arguments)
 
 
-def _on_cluster(make: Callable[..., Resident], shared: tuple[Any, ...], most: int) -> Iterator[Call]:
-    from distributed import default_client
+class _WorkerLost(Exception):
+    pass
 
-    client = default_client()
-    client.wait_for_workers(1)
-    threads = dict(sorted(client.nthreads().items())[:most])
-    futures = [
-        client.submit(
-            _Actor, make, index, len(threads), count, *shared, actor=True, workers=[address], pure=False
+
+class _OnCluster:
+    def __init__(self, kind: Any, shared: tuple[Any, ...], plan: Plan, most: int) -> None:
+        from distributed import default_client
+
+        self.client, self.kind, self.shared, self.plan, self.most = default_client(), kind, shared, plan, most
+        self.actors: dict[str, Any] = {}
+        self.history: list[tuple[Callable[..., Any], tuple[Any, ...]]] = []
+
+    def call(self, method: Callable[..., Result], *arguments: Any, changes: bool = True) -> list[Result]:
+        for _ in range(ATTEMPTS):
+            try:
+                if not self.actors:
+                    self._start()
+                results = self._run(method, arguments)
+            except _WorkerLost:
+                tell("The cluster lost a worker, so its part of the job is being set up again.")
+                self.close()
+                continue
+            self.history += [(method, arguments)] * changes
+            return results
+        raise BitstoreError(
+            "Several workers died on the same task. Give them more memory, or lower --memory."
         )
-        for index, (address, count) in enumerate(threads.items())
-    ]
-    actors = [future.result() for future in futures]
 
-    def call(method: Callable[..., Any], *arguments: Any) -> list[Any]:
-        return [answer.result() for answer in [actor.call(method, arguments) for actor in actors]]
+    def close(self) -> None:
+        actors, self.actors = self.actors, {}
+        for address in actors.keys() & self.client.nthreads().keys():
+            with suppress(OSError, RuntimeError):  # This worker has just gone too, and holds nothing.
+                actors[address].call(self.kind.close, ()).result(POLL_SECONDS)
 
-    try:
-        yield call
-    finally:
-        with suppress(Exception):  # a worker that is gone has nothing left to release
-            call(make.close)
-        client.cancel(futures)
+    def _start(self) -> None:
+        self.client.wait_for_workers(1)
+        threads = dict(sorted(self.client.nthreads().items())[: self.most])
+        futures = {}
+        for index, (address, count) in enumerate(threads.items()):
+            arguments = (
+                index,
+                len(threads),
+                replace(self.plan, workers=min(count, self.plan.workers)),
+                self.shared,
+            )
+            futures[address] = self.client.submit(
+                _Actor, self.kind, *arguments, actor=True, workers=[address], pure=False
+            )
+        self.actors = {address: self._result(future, address) for address, future in futures.items()}
+        for method, arguments in self.history:
+            self._run(method, arguments)
+
+    def _run(self, method: Callable[..., Result], arguments: tuple[Any, ...]) -> list[Result]:
+        try:
+            answers = {address: actor.call(method, arguments) for address, actor in self.actors.items()}
+        except RuntimeError:  # This is how Dask says that an actor's worker is gone.
+            raise _WorkerLost from None
+        return [self._result(answer, address) for address, answer in answers.items()]
+
+    def _result(self, answer: Any, address: str) -> Any:
+        """Wait for a worker's answer for as long as the scheduler knows the worker."""
+        while True:
+            try:
+                return answer.result(POLL_SECONDS)
+            except OSError as error:  # A timeout, a broken connection, or the method's own error.
+                if not isinstance(error, TimeoutError):
+                    time.sleep(POLL_SECONDS)  # The scheduler may hear of a death after we do.
+                if address not in self.client.nthreads():
+                    raise _WorkerLost from None
+                if answer.done():
+                    return answer.result()

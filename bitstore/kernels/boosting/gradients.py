@@ -68,14 +68,18 @@ def softmax(
     gradients: np.ndarray,
     hessians: np.ndarray,
 ) -> None:
-    """Each row's probabilities, and its derivatives if the scores of the classes on one `side` move together."""
+    """Each row's probabilities, and its derivatives if the classes on one `side` move together."""
     width, zero = scores.shape[1], splat(np.float32(0), CLASS_LANES)
     # Three short loops over a few rows overlap far better than one long chain of steps for each row.
     for start in range(0, len(y), 16):
         for first in range(start * width, (start + 16) * width, width):
             top = zero - np.inf
             for k in range(0, width, CLASS_LANES):
-                score = where(lane_numbers(CLASS_LANES) < n_classes - k, load(scores, first + k, CLASS_LANES), zero - np.inf)
+                score = where(
+                    lane_numbers(CLASS_LANES) < n_classes - k,
+                    load(scores, first + k, CLASS_LANES),
+                    zero - np.inf,
+                )
                 store(probabilities, first + k, score)
                 top = where(score > top, score, top)
             highest = largest(top)

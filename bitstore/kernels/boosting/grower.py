@@ -55,7 +55,7 @@ def _partition(
         moved = append(spare, moved, some, bits != 0)
     for at in range(whole, stop):
         entry = element(entries, at)
-        is_set = np.int64(element(columns, column + (entry >> 7)) >> np.uint64((entry >> 1) & 63)) & 1
+        is_set = 1 if element(columns, column + (entry >> 7)) >> np.uint64((entry >> 1) & 63) & 1 else 0
         put(entries, kept, entry)
         put(spare, moved, entry)
         kept += 1 - is_set

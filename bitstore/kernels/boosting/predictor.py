@@ -7,7 +7,20 @@ or the complement of a leaf's number.
 import numpy as np
 
 from bitstore.kernels.boosting import BLOCK, CLASS_LANES
-from bitstore.kernels.simd import convert, gather, reinterpret, element, kernel, load, prefetch, put, splat, store, unpack, where
+from bitstore.kernels.simd import (
+    convert,
+    element,
+    gather,
+    kernel,
+    load,
+    prefetch,
+    put,
+    reinterpret,
+    splat,
+    store,
+    unpack,
+    where,
+)
 
 
 @kernel

@@ -1,7 +1,17 @@
 """Gradient-boosted trees on packed bits. docs/boosting.md describes the method."""
 
 from bitstore.learners.boosting.ensemble import TreeEnsemble
+from bitstore.learners.boosting.estimators import BoostClassifier, BoostRegressor
 from bitstore.learners.boosting.gradient_boosting import Boosted, Pages, boost, paged
 from bitstore.learners.boosting.settings import Settings
 
-__all__ = ["Boosted", "Pages", "Settings", "TreeEnsemble", "boost", "paged"]
+__all__ = [
+    "BoostClassifier",
+    "BoostRegressor",
+    "Boosted",
+    "Pages",
+    "Settings",
+    "TreeEnsemble",
+    "boost",
+    "paged",
+]

@@ -26,7 +26,7 @@ def aligned_zeros(shape: int | tuple[int, ...], dtype: Any) -> np.ndarray:
 
 
 def kernel_input(array: np.ndarray) -> np.ndarray:
-    """The array, or else a copy that is contiguous and writable. Numba would compile again for other kinds."""
+    """The array, or a copy that is contiguous and writable. Numba would compile again for other kinds."""
     return array if array.flags.carray else array.copy()
 
 

@@ -24,12 +24,12 @@ _held: ContextVar[frozenset[Path]] = ContextVar("held", default=frozenset())
 
 
 @contextmanager
-def hold(path: str | os.PathLike[str] | None) -> Iterator[None]:
+def hold(checkpoint: str | os.PathLike[str] | None) -> Iterator[None]:
     """Keep other runs away from a checkpoint, and delete it if the block ends without an error.
 
     Only the outermost block does either, so one that also saves the model keeps the checkpoint until then.
     """
-    if path is None or (path := Path(path).resolve()) in _held.get():
+    if checkpoint is None or (path := Path(checkpoint).resolve()) in _held.get():
         yield
         return
     if not path.parent.is_dir():

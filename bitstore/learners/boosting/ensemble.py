@@ -2,14 +2,21 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Annotated
 
 import numpy as np
 
 from bitstore.kernels.boosting import BLOCK
 from bitstore.kernels.boosting.predictor import add_trees, add_walks
 from bitstore.kernels.simd import read_only
-from bitstore.learners.boosting.arrays import aligned_zeros, kernel_input, mask_space, padded_width, transposed
-from bitstore.learners.saveable import Saveable
+from bitstore.learners.boosting.arrays import (
+    aligned_zeros,
+    kernel_input,
+    mask_space,
+    padded_width,
+    transposed,
+)
+from bitstore.learners.saveable import Array, Saveable, require
 
 FEW_ROWS = 16
 """Up to this many rows walk down the trees one by one."""
@@ -24,11 +31,11 @@ class TreeEnsemble(Saveable):
     plus its leaf of each tree.
     """
 
-    splits: np.ndarray
-    offsets: np.ndarray
-    leaves: np.ndarray
-    gains: np.ndarray
-    baseline: np.ndarray
+    splits: Annotated[np.ndarray, Array("i4", "splits", 3)]
+    offsets: Annotated[np.ndarray, Array("i8", "offsets")]
+    leaves: Annotated[np.ndarray, Array("f4", "leaves", "outputs")]
+    gains: Annotated[np.ndarray, Array("f4", "splits")]
+    baseline: Annotated[np.ndarray, Array("f4", "outputs")]
 
     def __post_init__(self) -> None:
         self.splits = np.ascontiguousarray(self.splits, np.int32)
@@ -135,6 +142,18 @@ class TreeEnsemble(Saveable):
                 values,
                 part,
             )
+
+    def check_state(self) -> None:
+        """The kernels check no bounds, so each split and leaf must be the child of one earlier split."""
+        fault, sizes = "its trees are malformed", np.diff(self.offsets)
+        require(len(self.offsets) and self.offsets[0] == 0 and self.offsets[-1] == len(self.splits), fault)
+        require(((sizes >= 0) & (sizes < 2**16)).all() and (self.splits[:, 0] >= 0).all(), fault)
+        require(self.n_outputs and len(self.leaves) == len(self.splits) + len(self), fault)
+        children, size, first = self.splits[:, 1:].T, sizes.repeat(sizes), self.offsets[:-1].repeat(sizes)
+        later = (children > np.arange(len(size)) - first) & (children < size)
+        require(np.where(children < 0, ~children <= size, later).all(), fault)
+        slots = 2 * first + children + size + 1 - (children > 0)
+        require((np.bincount(slots.ravel()) == 1).all(), fault)
 
     def _kernel_arrays(self) -> list[np.ndarray]:
         return [kernel_input(array) for array in (self.splits, self.offsets, self.leaves)]

@@ -28,7 +28,7 @@ from bitstore.learners.boosting.shard import Problem, Shard, reserve_shard
 from bitstore.learners.tiles import in_source_order
 from bitstore.matrix import BitMatrix, spans, without_layer
 from bitstore.runtime import Plan, track
-from bitstore.runtime.residents import Call, residents
+from bitstore.runtime.residents import Residents, residents
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,11 +40,11 @@ class Pages:
     """The caller's rows in the order of their source, in which the pages were dealt."""
     node_weights: np.ndarray
     digest: bytes
-    shards: Call
+    shards: Residents
 
-    def call(self, method: Any, *arguments: Any) -> list[Any]:
+    def call(self, method: Any, *arguments: Any, changes: bool = True) -> list[Any]:
         """Run a method that gives results by page or by turn on the shards, and list them in that order."""
-        return _merged(self.shards(method, *arguments))
+        return _merged(self.shards.call(method, *arguments, changes=changes))
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,8 +74,8 @@ def paged(X: BitMatrix, n_outputs: int, plan: Plan, extra: BitMatrix | None = No
     )
     layout = Layout(len(X), len(weights), n_outputs)
     plan = reserve_shard(plan, layout, X)
-    with residents(Shard, layout, plan, workers=plan.workers, most=MAX_TASKS) as shards:
-        digests = _merged(shards(Shard.read, parts))
+    with residents(Shard, layout, plan=plan, most=MAX_TASKS) as shards:
+        digests = _merged(shards.call(Shard.read, parts))
         yield Pages(layout, order, weights, np.array(digests, np.uint64).tobytes(), shards)
 
 
@@ -104,7 +104,7 @@ def boost(
     prior = pages.node_weights.copy()
     if node_weights is not None:
         prior[: len(node_weights)] *= node_weights
-    pages.shards(Shard.begin, problem)
+    pages.shards.call(Shard.begin, problem)
     with hold(checkpoint):
         saved = None if checkpoint is None else Checkpoint(checkpoint, _digest(pages, problem, prior))
         rounds, schedule = _run_rounds(pages, problem, NodeSampler(prior), deadline, saved)
@@ -196,7 +196,7 @@ def _run_rounds(
         while not (schedule.done or (rounds and time.monotonic() > deadline)):
             n_trees = min(settings.trees_a_round, settings.max_iter - len(rounds) * settings.trees_a_round)
             rng = np.random.default_rng([len(rounds), settings.given.seed])
-            grown = pages.call(Shard.grow, _tasks(turns, n_trees, schedule.rate, sampler, rng))
+            grown = pages.call(Shard.grow, _tasks(turns, n_trees, schedule.rate, sampler, rng), changes=False)
             trees = TreeEnsemble.concatenate(grown).scaled(1 / len(grown))
             turns = _turns(pages.layout, settings, len(rounds) + 1)
             before, after, weight = np.sum(pages.call(Shard.add, [trees], turns), axis=0).tolist()

@@ -67,7 +67,7 @@ class TreeGrower:
         transpose(columns, lines, self.tile, 0, self.square)
         rows = Derivatives(y, weights, self.scores, self.gradients, self.hessians, self.scratch)
         rows.scores[:] = scores
-        n_weighted, trees = np.count_nonzero(weights), []
+        n_weighted, trees = int(np.count_nonzero(weights)), []
         for left in reversed(range(task.n_trees)):
             loss.differentiate(rows, rng)
             splits, gains = self._splits(rows, n_weighted, columns, lines, int(rng.integers(2**31)))

@@ -277,20 +277,20 @@ def regression_loss(
     if name == "poisson":
         if y.min() < 0 or not y.any():
             raise BitstoreError("The Poisson loss needs targets that are not negative, and not all zero.")
-        return PoissonLoss(_power_mean(y, 0.0, weights, 1))
+        return PoissonLoss(power_mean(y, 0.0, weights, 1))
     sample = np.sort(y[:: len(y) // SAMPLE_ROWS + 1])
     center = float(sample[len(sample) // 2])
     if name == "squared_error":
-        return SquaredError(center, _power_mean(y, center, weights, 2))
+        return SquaredError(center, power_mean(y, center, weights, 2))
     # A far outlier must not set the unit, or float32 would lose the other rows.
     distances = np.sort(np.abs(sample[sample != center] / 2 - center / 2))
-    scale = float(distances[len(distances) // 2]) if len(distances) else _power_mean(y, center, weights, 1)
+    scale = float(distances[len(distances) // 2]) if len(distances) else power_mean(y, center, weights, 1)
     if name == "huber":
         return HuberLoss(center, scale, float(quantile or 0.9))
     return PinballLoss(center, scale, float(quantile or 0.5))
 
 
-def _power_mean(y: np.ndarray, center: float, weights: np.ndarray, power: int) -> float:
+def power_mean(y: np.ndarray, center: float, weights: np.ndarray, power: int) -> float:
     """The weighted power mean of `|y - center|`, without overflow and without a copy of `y`. Never zero."""
     unit = max(float(y.max()) / 2 - center / 2, center / 2 - float(y.min()) / 2)
     if not unit:

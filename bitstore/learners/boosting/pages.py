@@ -13,7 +13,13 @@ import numpy as np
 import xxhash
 
 from bitstore.kernels.boosting import BLOCK
-from bitstore.learners.boosting.arrays import aligned_zeros, kernel_input, padded_width, rounded_up, transposed
+from bitstore.learners.boosting.arrays import (
+    aligned_zeros,
+    kernel_input,
+    padded_width,
+    rounded_up,
+    transposed,
+)
 from bitstore.learners.boosting.settings import MAX_TASKS
 from bitstore.matrix import BitMatrix, spans
 from bitstore.runtime import track

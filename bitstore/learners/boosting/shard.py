@@ -76,10 +76,9 @@ def reserve_shard(plan: Plan, layout: Layout, X: BitMatrix) -> Plan:
 class Shard:
     """Process `index` of `count` runs the tasks whose turns fall to it, and holds their pages."""
 
-    def __init__(self, index: int, count: int, n_threads: int, layout: Layout, plan: Plan) -> None:
+    def __init__(self, index: int, count: int, plan: Plan, layout: Layout) -> None:
         self.index, self.count, self.layout = index, count, layout
-        n_threads = min(n_threads, plan.workers)
-        self.threads = Threads(n_threads if layout.page_rows * layout.n_outputs >= THREADED_CELLS else 1)
+        self.threads = Threads(plan.workers if layout.page_rows * layout.n_outputs >= THREADED_CELLS else 1)
         self.store = PageStore(layout, self._pages(range(max(MAX_TASKS, layout.n_pages))), plan.spare)
         self.exits = ExitStack()
 

@@ -1,0 +1,192 @@
+"""`BoostClassifier` and `BoostRegressor`."""
+
+import math
+import os
+import time
+from dataclasses import dataclass, field, fields, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from bitstore.errors import BitstoreError
+from bitstore.learners.base import BitClassifier, BitLearner, BitRegressor, TrainingData
+from bitstore.learners.boosting.arrays import padded_width
+from bitstore.learners.boosting.checkpoint import hold
+from bitstore.learners.boosting.ensemble import TreeEnsemble
+from bitstore.learners.boosting.gradient_boosting import Boosted, boost, paged
+from bitstore.learners.boosting.losses import (
+    LogLoss,
+    Loss,
+    PoissonLoss,
+    SquaredError,
+    power_mean,
+    regression_loss,
+)
+from bitstore.learners.boosting.settings import Settings
+from bitstore.learners.prediction import predict_blocks
+from bitstore.learners.random_layer import seed_from
+from bitstore.learners.saveable import require
+from bitstore.learners.settings import check_positive
+from bitstore.matrix import BitMatrix
+from bitstore.runtime import Memory, Plan
+
+FEWEST_TO_HOLD_OUT = 50
+TREES_WITHOUT_STOPPING = 256
+STRATIFIED_ROWS = 2**19
+"""Past this, rows are held out by chance alone, which is as fair and needs no sort."""
+
+
+def _predict_block(block: BitMatrix, trees: TreeEnsemble, loss: Loss) -> np.ndarray:
+    return loss.predict(trees.raw_scores(block.words()))
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class _Boost(BitLearner):
+    learning_rate: float | None = Settings.learning_rate
+    max_iter: int | None = Settings.max_iter
+    max_leaf_nodes: int | None = Settings.max_leaf_nodes
+    max_depth: int | None = Settings.max_depth
+    min_samples_leaf: int = Settings.min_samples_leaf
+    l2_regularization: float = Settings.l2_regularization
+    subsample: float = Settings.subsample
+    early_stopping: bool = True
+    validation_fraction: float | None = None
+    n_iter_no_change: int | None = Settings.n_iter_no_change
+    tol: float = Settings.tol
+    time_limit: float | None = None
+    checkpoint: str | os.PathLike[str] | None = None
+    random_state: Any = 0
+    memory: Memory = None
+    trees_: TreeEnsemble = field(init=False)
+
+    @property
+    def n_iter_(self) -> int:
+        return len(self.trees_)
+
+    def _held_out(self, data: TrainingData, seed: int) -> np.ndarray | None:
+        share, splitter = self.validation_fraction, data.splitter
+        if share is not None and check_positive("validation_fraction", share) >= 1:
+            raise BitstoreError(f"validation_fraction must be below 1, not {share!r}.")
+        if not self.early_stopping or len(data) < FEWEST_TO_HOLD_OUT:
+            return None
+        share = share or float(np.clip(25_000 / len(data), 0.05, 0.1))
+        if len(data) > STRATIFIED_ROWS and splitter.groups is None and splitter.times is None:
+            return np.random.default_rng(seed).integers(len(data), size=math.ceil(share * len(data)))
+        return np.flatnonzero(splitter.holdout(share, seed))
+
+    def _fit(self, data: TrainingData, loss: Loss) -> Boosted:
+        deadline = math.inf
+        if self.time_limit is not None:
+            deadline = time.monotonic() + float(check_positive("time_limit", self.time_limit))
+        given = {
+            name: getattr(self, name)
+            for name in self.get_params().keys() & {f.name for f in fields(Settings)}
+        }
+        settings = Settings(**given, seed=seed_from(self.random_state))
+        held_out = self._held_out(data, settings.seed)
+        if held_out is None:
+            settings = replace(settings, max_iter=settings.max_iter or TREES_WITHOUT_STOPPING)
+        size = 2 * settings.resolved(len(data), loss.n_outputs).model_bytes
+        plan = Plan.of(self.memory).reserve(size, "the trees", "lower max_iter or max_leaf_nodes")
+        with hold(self.checkpoint), paged(data.X, loss.n_outputs, plan) as pages:
+            run = partial(
+                boost, pages, data.y, data.weights, loss, deadline=deadline, checkpoint=self.checkpoint
+            )
+            fit = run(settings, held_out=held_out)
+            self.trees_ = fit.trees
+        return fit
+
+    def _predict(self, X: BitMatrix, loss: Loss) -> np.ndarray:
+        trees = self.trees_
+        plan = Plan.of(self.memory).reserve(trees.nbytes, "this model")
+        result_bytes, row_bytes = (
+            16 * loss.n_outputs,
+            24 * X.n_words + 32 * padded_width(loss.n_outputs) + 192,
+        )
+        return predict_blocks(
+            _predict_block,
+            X,
+            trees,
+            loss,
+            plan=plan,
+            result_bytes=result_bytes,
+            row_bytes=row_bytes,
+            task_bytes=512 * row_bytes,
+            block_rows=8192,
+        )
+
+    def saved_state(self) -> dict[str, Any]:
+        return {**super().saved_state(), "checkpoint": None}  # A model holds no local path.
+
+    def _check_trees(self, loss: Loss) -> None:
+        require(self.trees_.n_outputs == loss.n_outputs, "its trees do not fit its loss")
+        require(self.trees_.splits[:, 0].max(initial=0) < len(self.nodes_), "its trees do not fit its nodes")
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class BoostClassifier(_Boost, BitClassifier):
+    """Gradient-boosted trees on packed bits, under the log loss.
+
+    The parameters mean what they do in scikit-learn's `HistGradientBoostingClassifier`, and None is a default
+    that follows the size of the table. `max_iter` counts trees, since one tree serves all the classes.
+    `validation_error_` is the error on the rows that were held out to stop the boosting.
+
+    A long fit returns its best model so far after about `time_limit` seconds, and with a `checkpoint` path
+    goes on where it was interrupted.
+    """
+
+    class_weight: Any = None
+    loss_: LogLoss = field(init=False)
+
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None, times: Any = None
+    ) -> "BoostClassifier":
+        data = self._class_data(X, y, sample_weight, groups, times, self.class_weight)
+        self.loss_ = LogLoss(len(self.classes_))
+        fit = self._fit(data, self.loss_)
+        self.validation_error_ = None
+        if len(rows := fit.held_out):
+            wrong = self.loss_.predict(fit.held_out_scores).argmax(axis=1) != data.y[rows]
+            self.validation_error_ = float(np.average(wrong, weights=data.weights[rows]))
+        return self
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        return self._predict(self.encode(X), self.loss_)
+
+    def check_state(self) -> None:
+        super().check_state()
+        require(self.loss_.n_classes == len(self.classes_) > 1, "its loss does not fit its classes")
+        self._check_trees(self.loss_)
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class BoostRegressor(_Boost, BitRegressor):
+    """`BoostClassifier`'s method for numbers. `validation_error_` is the RMSE on the held-out rows.
+
+    `loss` is "squared_error", "absolute_error", "huber", "quantile" or "poisson". `quantile` is the one to
+    predict, or for the Huber loss the share of the residuals that are squared (0.9 by default).
+    """
+
+    loss: str = "squared_error"
+    quantile: float | None = None
+    loss_: SquaredError | PoissonLoss = field(init=False)
+
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None, times: Any = None
+    ) -> "BoostRegressor":
+        data = self._number_data(X, y, sample_weight, groups, times)
+        self.loss_ = regression_loss(self.loss, data.y, data.weights, self.quantile)
+        fit = self._fit(data, self.loss_)
+        self.validation_error_ = None
+        if len(rows := fit.held_out):
+            residuals = self.loss_.predict(fit.held_out_scores) - data.y[rows]
+            self.validation_error_ = power_mean(residuals, 0.0, data.weights[rows], 2)
+        return self
+
+    def predict(self, X: Any) -> np.ndarray:
+        return self._predict(self.encode(X), self.loss_)
+
+    def check_state(self) -> None:
+        super().check_state()
+        self._check_trees(self.loss_)
