@@ -8,6 +8,7 @@ import numpy as np
 from bitstore.kernels.simd import inlined, kernel, load, pack, popcount
 
 NO_KEY = np.iinfo(np.int64).max
+ROW_MASK = 2**32 - 1
 
 
 @inlined

@@ -8,6 +8,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from bitstore.errors import BitstoreError
 from bitstore.learners.base import BitClassifier, BitLearner, BitRegressor, TrainingData
+from bitstore.learners.neighbors.approximate import approximate_nearest
+from bitstore.learners.neighbors.index import InvertedIndex
 from bitstore.learners.neighbors.search import check_neighbor_count, nearest
 from bitstore.learners.saveable import Array, require
 from bitstore.matrix import BitMatrix, spans, without_layer
@@ -34,18 +36,26 @@ def neighbor_batches(
 
 
 class NearestNeighbors(BitLearner):
-    """Exact search by Hamming distance, the number of nodes that differ. Ties go to the lower row."""
+    """Search by Hamming distance, the number of nodes that differ. Ties go to the lower row.
+
+    The search is exact. With `approximate=True`, `fit` builds an index, and a search finds at least 95 % of
+    the nearest rows in a part of the time. The distances of those that it finds are still exact.
+    """
 
     bits_: Annotated[BitMatrix, Array(None, "rows", "searched nodes")]
     rows_: Annotated[np.ndarray | None, Array("i8", "rows")]
     """The number that each row of `bits_` had in training, if some rows were left out."""
+    index_: InvertedIndex | None = None
 
-    def __init__(self, n_neighbors: int = 5, memory: Memory = None) -> None:
+    def __init__(self, n_neighbors: int = 5, memory: Memory = None, *, approximate: bool = False) -> None:
         self.n_neighbors = n_neighbors
         self.memory = memory
+        self.approximate = approximate
 
     def fit(self, X: Any, y: Any = None) -> "NearestNeighbors":
         self._keep(self._training_bits(X), None)
+        if self.approximate:
+            self.index_ = InvertedIndex.fit(self.bits_, Plan.of(self.memory))
         return self
 
     def _keep(self, X: BitMatrix, rows: np.ndarray | None) -> None:
@@ -60,9 +70,11 @@ class NearestNeighbors(BitLearner):
         """Distances and row numbers, nearest first. Without X, each training row's nearest other rows."""
         check_is_fitted(self)
         k = self.n_neighbors if n_neighbors is None else n_neighbors
-        distances, rows = nearest(
-            self.bits_, None if X is None else self._queries(X), k, Plan.of(self.memory)
-        )
+        queries, plan = None if X is None else self._queries(X), Plan.of(self.memory)
+        if self.index_ is None:
+            distances, rows = nearest(self.bits_, queries, k, plan)
+        else:
+            distances, rows = approximate_nearest(self.bits_, self.index_, queries, k, plan)
         rows = rows if self.rows_ is None else self.rows_[rows]
         return (distances, rows) if return_distance else rows
 
@@ -73,6 +85,9 @@ class NearestNeighbors(BitLearner):
         super().check_state()
         check_neighbor_count(self.n_neighbors, len(self.bits_))
         require(self.bits_.n_nodes == self._searched_width(), "its bits do not fit its nodes")
+        if self.index_ is not None:
+            fits = len(self.index_.lists) == len(self.bits_) and self.index_.sketch.max() < self.bits_.n_nodes
+            require(fits, "its index does not fit its bits")
 
 
 class _Voter(NearestNeighbors):

@@ -5,25 +5,26 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import Annotated, Any
 
 import numpy as np
-import scipy.sparse
-from scipy.sparse.csgraph import connected_components
-from scipy.sparse.linalg import cg
 from sklearn.exceptions import ConvergenceWarning
 
+from bitstore.errors import BitstoreError
 from bitstore.learners.base import BitClassifier, in_order_of_rows
 from bitstore.learners.leaks import check_no_leak
+from bitstore.learners.neighbors.approximate import approximate_nearest
 from bitstore.learners.neighbors.estimators import neighbor_batches
+from bitstore.learners.neighbors.graph import SOLVER_BYTES, Graph, link_weights
+from bitstore.learners.neighbors.index import InvertedIndex
 from bitstore.learners.neighbors.search import check_neighbor_count, nearest
 from bitstore.learners.saveable import Array
 from bitstore.learners.settings import check_count, check_positive
 from bitstore.learners.targets import encode_partial_classes
 from bitstore.matrix import BitMatrix, without_layer
-from bitstore.runtime import Memory, Plan, tell
+from bitstore.runtime import Memory, Plan, map_tasks, tell, track
+from bitstore.runtime.parallel import locally
 
-
-def link_weights(distances: np.ndarray) -> np.ndarray:
-    """Links weaken with distance, on the scale of each row's own farthest neighbour."""
-    return np.exp(-3.0 * distances / np.maximum(distances[:, -1:], 1))
+EXACT_ROWS = 50_000
+MOST_PROBES = 48
+"""Where rows are spread so evenly that a search must read many lists, the next nearest serve as well."""
 
 
 @dataclass(eq=False, repr=False)
@@ -35,12 +36,14 @@ class LabelPropagation(BitClassifier):
 
     After `fit`, `transduction_` holds every row's label and `confidence_` its share of the distribution.
     Where `reached_` is False no path leads to a label: the row has that of its nearest labelled row, and a
-    confidence of 0.
+    confidence of 0. With `approximate="auto"`, a graph of more than 50,000 rows comes from an approximate
+    search, so that its time does not grow with the square of the rows.
     """
 
     n_neighbors: int = 7
     _: KW_ONLY
     unlabelled: int | None = -1
+    approximate: bool | str = "auto"
     tol: float = 1e-8
     max_iter: int = 10_000
     memory: Memory = None
@@ -62,49 +65,57 @@ class LabelPropagation(BitClassifier):
         self.class_counts_ = np.bincount(codes[codes >= 0]).astype(np.float64)
         X = self.bits_ = without_layer(X)
         check_neighbor_count(self.n_neighbors, len(X), of_themselves=True)
-        n_classes, labelled = len(self.classes_), codes >= 0
+        if self.approximate not in ("auto", True, False):
+            raise BitstoreError(f'approximate must be "auto", True or False, not {self.approximate!r}.')
+        n_classes, labelled, k = len(self.classes_), codes >= 0, self.n_neighbors
         purpose = f"a graph of {len(X):,} rows and {n_classes:,} classes"
-        plan = Plan.of(self.memory).reserve(len(X) * (8 * n_classes + 32), purpose)
-        plan.reserve(len(X) * (100 * self.n_neighbors + 80), purpose)
-        shares, self.reached_, self.n_iter_ = np.zeros((len(X), n_classes)), labelled, 1
-        shares[labelled, codes[labelled]] = 1
-        if not labelled.all():
-            graph = _graph(*nearest(X, None, self.n_neighbors, plan))
-            components = connected_components(graph, directed=False)[1]
-            self.reached_ = np.isin(components, components[labelled])
-            self._spread(graph, np.flatnonzero(self.reached_ & ~labelled), shares)
-            del graph
+        plan = Plan.of(self.memory).reserve(16 * len(X), purpose)
+        plan.reserve(len(X) * 28 * (k + 1), purpose)
+        solving = plan.reserve(len(X) * (12 * k + 8 * n_classes + 24), purpose)
+        solving = solving.reserve_tasks(len(X) * SOLVER_BYTES, purpose)
+        if labelled.all():
+            shares, self.n_iter_ = (codes[:, None] == np.arange(n_classes)).astype(np.float64), 1
+        else:
+            shares = self._spread(Graph.of(*self._nearest(X, None, k, plan)), codes, solving)
+        self.reached_ = shares.any(axis=1)  # a solver that was stopped early leaves the farthest rows empty
         if len(lost := np.flatnonzero(~self.reached_)):
             tell(f"No label reaches {len(lost):,} rows. Each takes the label of its nearest labelled row.")
-            shares[lost, codes[labelled][nearest(X[labelled], X[lost], 1, plan)[1][:, 0]]] = 1
+            _, found = self._nearest(X[labelled], X[lost], 1, plan.reserve(shares.nbytes, purpose))
+            shares[lost, codes[labelled][found[:, 0]]] = 1
         self.label_distributions_, self.transduction_ = shares, self.classes_[shares.argmax(axis=1)]
         self.confidence_ = shares.max(axis=1) * self.reached_
         return self
 
-    def _spread(self, graph: scipy.sparse.csr_array, free: np.ndarray, shares: np.ndarray) -> None:
-        """The fixed point of averaging, by conjugate gradients on the graph's Laplacian."""
-        links = graph[free]
-        degrees = links.sum(axis=1)
-        laplacian = scipy.sparse.diags_array(degrees) - links[:, free]
-        scaling, converged = scipy.sparse.diags_array(1 / degrees), True
-        for column in shares.T if len(free) else ():
-            steps: list[None] = []
-            column[free], unfinished = cg(
-                laplacian,
-                links @ column,
-                rtol=self.tol,
-                maxiter=self.max_iter,
-                M=scaling,
-                callback=lambda _, steps=steps: steps.append(None),
-            )
-            self.n_iter_, converged = max(self.n_iter_, len(steps)), converged and not unfinished
-        np.maximum(shares, 0, out=shares)
-        totals = shares.sum(axis=1, keepdims=True)
-        np.divide(shares, totals, out=shares, where=totals > 0)
-        self.reached_ = totals[:, 0] > 0  # a solver that was stopped early leaves the farthest rows empty
+    def _nearest(
+        self, X: BitMatrix, queries: BitMatrix | None, k: int, plan: Plan
+    ) -> tuple[np.ndarray, np.ndarray]:
+        is_large = min(len(X), len(X if queries is None else queries)) > EXACT_ROWS
+        if is_large if self.approximate == "auto" else self.approximate:
+            return approximate_nearest(X, InvertedIndex.fit(X, plan), queries, k, plan, MOST_PROBES)
+        return nearest(X, queries, k, plan)
+
+    def _spread(self, graph: Graph, codes: np.ndarray, plan: Plan) -> np.ndarray:
+        """Each row's class distribution, or zeros where no label reaches."""
+        n_classes, converged, self.n_iter_ = len(self.classes_), True, 1
+        shared = (
+            codes,
+            graph,
+            graph.scaling(graph.reached_from(codes >= 0) & (codes < 0)),
+            self.tol,
+            self.max_iter,
+        )
+        shares = np.empty((len(codes), n_classes))
+        with track("Spreading the labels", n_classes) as advance, locally():
+            columns = map_tasks(_class_shares, range(n_classes), *shared, workers=plan.workers, ahead=1)
+            for code, (column, n_iter, finished) in enumerate(columns):
+                shares[:, code] = np.maximum(column, 0)
+                self.n_iter_, converged = max(self.n_iter_, n_iter), converged and finished
+                advance()
         if not converged:
             message = f"LabelPropagation has not converged after {self.n_iter_:,} steps. Raise max_iter."
             warnings.warn(message, ConvergenceWarning, stacklevel=4)
+        totals = shares.sum(axis=1, keepdims=True)
+        return np.divide(shares, totals, out=shares, where=totals > 0)
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """The weighted mean of the distributions of each row's nearest training rows."""
@@ -125,11 +136,7 @@ class LabelPropagation(BitClassifier):
         check_neighbor_count(self.n_neighbors, len(self.bits_))
 
 
-def _graph(distances: np.ndarray, neighbours: np.ndarray) -> scipy.sparse.csr_array:
-    """Each row is linked to its neighbours and they to it, so a mutual pair counts twice."""
-    n_rows, k = neighbours.shape
-    starts = np.arange(0, neighbours.size + 1, k)
-    links = scipy.sparse.csr_array(
-        (link_weights(distances).ravel(), neighbours.ravel(), starts), (n_rows, n_rows)
-    )
-    return links + links.T
+def _class_shares(
+    code: int, codes: np.ndarray, graph: Graph, scaling: np.ndarray, tol: float, max_iter: int
+) -> tuple[np.ndarray, int, bool]:
+    return graph.harmonic(codes == code, scaling, tol, max_iter)

@@ -7,10 +7,11 @@ import numpy as np
 
 from bitstore.errors import BitstoreError
 from bitstore.kernels.hamming import hamming
-from bitstore.kernels.nearest import NO_KEY, offer_distances, offer_keys
+from bitstore.kernels.nearest import NO_KEY, ROW_MASK, offer_distances, offer_keys
 from bitstore.learners.settings import check_count
-from bitstore.learners.tiles import STRIP_WORDS, distances_between, in_source_order, tile_side
+from bitstore.learners.tiles import distances_between, in_source_order, tile_side
 from bitstore.matrix import BitMatrix, cached, prefetched, spans
+from bitstore.matrix.selection import STRIP_WORDS
 from bitstore.runtime import Plan, map_tasks, track
 
 _PIECE = 512  # rows a side of the distances that stay in cache until they are offered
@@ -45,11 +46,24 @@ def nearest(X: BitMatrix, queries: BitMatrix | None, k: int, plan: Plan) -> tupl
     purpose = f"{k:,} neighbours of {n_queries:,} rows"
     plan = plan.reserve(n_queries * (20 * k + 16) + 24 * len(X), purpose, "ask for fewer neighbours")
     plan = plan.reserve_tasks(_TASK_BYTES + X.scratch + 64 * k, purpose)
-    keys = _search(X, queries, k, plan)
-    keys.sort(axis=1)
-    distances = (keys >> 32).astype(np.int32)
-    keys &= 2**32 - 1
-    return distances, keys
+    return split_keys(_search(X, queries, k, plan))
+
+
+def split_keys(heaps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The distances and the rows in heaps of keys, nearest first. The rows take the place of the heaps."""
+    heaps.sort(axis=1)
+    distances = np.right_shift(heaps, 32, out=np.empty(heaps.shape, np.int32), casting="unsafe")
+    heaps &= ROW_MASK
+    return distances, heaps
+
+
+def without_own_rows(
+    distances: np.ndarray, rows: np.ndarray, own: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The neighbours of the rows `own`, less each row itself or, where copies crowded it out, the last."""
+    others = rows != own[:, None]
+    others[others.all(axis=1), -1] = False
+    return distances[others].reshape(len(own), -1), rows[others].reshape(len(own), -1)
 
 
 def _numbered(X: BitMatrix) -> tuple[BitMatrix, np.ndarray]:
