@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from bitstore.errors import BitstoreError
-from bitstore.matrix.bitmatrix import BitMatrix
 from bitstore.matrix.blocks import load
 from bitstore.matrix.encodings import as_numbers, count_features
+from bitstore.matrix.lazy import LazyWords
 from bitstore.runtime import Memory, Plan
 
 # Up to POOL rows are shuffled as one. A taller matrix is dealt into pools in stretches, so that a pool
@@ -28,12 +28,12 @@ def shuffled_rows(n_rows: int, generator: np.random.Generator) -> np.ndarray:
     return rows
 
 
-def reading_bytes(X: BitMatrix) -> int:
+def reading_bytes(X: LazyWords) -> int:
     """What one worker takes to read for `word_batches`, beside the batch itself."""
     return ORDER_BYTES * len(X) + (0 if X.in_memory else X.scratch + 2**24)
 
 
-def word_batches(X: BitMatrix, batch_rows: int, plan: Plan) -> Iterator[tuple[slice, np.ndarray]]:
+def word_batches(X: LazyWords, batch_rows: int, plan: Plan) -> Iterator[tuple[slice, np.ndarray]]:
     """Yield `(rows, words)` in the order of `X`. The caller has reserved `reading_bytes` and a batch.
 
     As many batches as fit in what is spare are read at once, since each read decodes whole chunks.
@@ -53,7 +53,7 @@ def word_batches(X: BitMatrix, batch_rows: int, plan: Plan) -> Iterator[tuple[sl
 
 
 def batches(
-    X: BitMatrix, batch_size: int, shuffle: bool, seed: int | None, encoding: str, dtype: Any, memory: Memory
+    X: LazyWords, batch_size: int, shuffle: bool, seed: int | None, encoding: str, dtype: Any, memory: Memory
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     if not isinstance(batch_size, Integral) or batch_size < 1:
         raise BitstoreError(f"batch_size must be a whole number from 1 up, not {batch_size!r}.")

@@ -1,4 +1,4 @@
-"""`BitMatrix`: a lazy selection of rows and nodes from a source of packed words."""
+"""`BitMatrix`: the lazy matrix of bits that users hold, and its conversions to and from arrays."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -8,16 +8,17 @@ from uuid import uuid4
 import numpy as np
 
 from bitstore.errors import BitstoreError
-from bitstore.matrix.origin import Origin
-from bitstore.matrix.selection import read_nodes, select, selecting_bytes, stop_of, word_ranges
-from bitstore.matrix.sources import InMemory, Nodes, Rows, WordSource, as_array, expect, words_for
+from bitstore.matrix.batches import batches
+from bitstore.matrix.lazy import LazyWords
+from bitstore.matrix.selection import stop_of
+from bitstore.matrix.sources import InMemory, words_for
 from bitstore.runtime import Memory, Plan, format_size
 
 if TYPE_CHECKING:
     import dask.array
 
 
-class BitMatrix:
+class BitMatrix(LazyWords):
     """A (rows, nodes) matrix of bits. Bit p of word w is node 64·w + p.
 
     Indexing reads nothing: `X[rows]` and `X[:, nodes]` take a slice, a list of numbers or a mask.
@@ -27,15 +28,6 @@ class BitMatrix:
 
     ndim = 2
     dtype = np.dtype(np.uint8)
-
-    def __init__(
-        self, source: WordSource, rows: Rows, nodes: Nodes, layer: Any = None, origin: Origin | None = None
-    ) -> None:
-        self.source = source
-        self.rows = rows
-        self.nodes = nodes
-        self.layer = layer
-        self.origin = origin
 
     @classmethod
     def from_words(cls, words: Any, n_nodes: int, layer: Any = None) -> "BitMatrix":
@@ -60,68 +52,11 @@ class BitMatrix:
         packed[:, : -(-bits.shape[1] // 8)] = np.packbits(bits != 0, axis=1, bitorder="little")
         return cls.from_words(packed.view(np.uint64), bits.shape[1])
 
-    @property
-    def shape(self) -> tuple[int, int]:
-        return len(self.rows), len(self.nodes)
-
-    @property
-    def n_nodes(self) -> int:
-        return len(self.nodes)
-
-    @property
-    def n_words(self) -> int:
-        return words_for(self.n_nodes)
-
-    @property
-    def nbytes(self) -> int:
-        """The size of the packed words."""
-        return len(self) * self.n_words * 8
-
-    @property
-    def in_memory(self) -> bool:
-        return self.source.chunk_rows == 0
-
-    def __len__(self) -> int:
-        return len(self.rows)
-
     def __repr__(self) -> str:
         place = "in memory" if self.in_memory else "lazy"
         return (
             f"<BitMatrix: {len(self):,} rows × {self.n_nodes:,} nodes, {format_size(self.nbytes)}, {place}>"
         )
-
-    def __getitem__(self, key: Any) -> "BitMatrix":
-        rows, nodes = (*key, ...)[:2] if isinstance(key, tuple) and len(key) in (1, 2) else (key, ...)
-        rows, nodes = select(self.rows, rows, "row"), select(self.nodes, nodes, "node")
-        if not len(nodes):
-            raise IndexError("Pick at least one node.")
-        return BitMatrix(self.source, rows, nodes, self.layer, self.origin)
-
-    def words(self) -> np.ndarray:
-        """The words, C-contiguous uint64 (rows, words), zero past the last node. Do not write to them."""
-        return read_nodes(self.source, self.rows, self.nodes)
-
-    def read(self, rows: Rows, words: range) -> np.ndarray:
-        """With `chunk_rows` and `scratch`, this lets a selection be the source of another matrix."""
-        return self._part(rows, words).words()
-
-    def expect(self, rows: Rows, words: range) -> None:
-        part = self._part(rows, words)
-        for needed in word_ranges(part.nodes):
-            expect(self.source, part.rows, needed)
-
-    def _part(self, rows: Rows, words: range) -> "BitMatrix":
-        picked = slice(rows.start, rows.stop) if isinstance(rows, range) else rows
-        return self[picked, 64 * words.start : 64 * words.stop]
-
-    @property
-    def chunk_rows(self) -> int:
-        return self.source.chunk_rows
-
-    @property
-    def scratch(self) -> int:
-        """The bytes that one read takes beside its result."""
-        return self.source.scratch + selecting_bytes(self.source, self.nodes)
 
     def bits(self, memory: Memory = None) -> np.ndarray:
         """The bits unpacked to uint8 (rows, nodes), eight times the size of the words."""
@@ -146,8 +81,6 @@ class BitMatrix:
         memory: Memory = None,
     ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """One epoch of `(row numbers, features)`, for a training loop. Give each epoch its own seed."""
-        from bitstore.matrix.batches import batches
-
         return batches(self, batch_size, shuffle, seed, encoding, dtype, memory)
 
     def to_dask(self) -> "dask.array.Array":
@@ -172,10 +105,6 @@ class BitMatrix:
             return BitMatrix.from_words, (self.words(), self.n_nodes)
         words = self.source.read(self.rows, range(words_for(stop_of(self.nodes))))
         return BitMatrix, (InMemory(words), range(len(self)), self.nodes, self.layer)
-
-    def source_rows(self) -> np.ndarray:
-        """The number that each row has in the store or array that it comes from."""
-        return as_array(self.rows)
 
 
 def _dask_block(matrix: BitMatrix, block_info: Any = None) -> np.ndarray:

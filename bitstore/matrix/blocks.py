@@ -1,15 +1,16 @@
-"""The block reader: passes over a `BitMatrix` on Dask, inside a plan."""
+"""The block reader: passes over a matrix on Dask, inside a plan."""
 
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import numpy as np
 
-from bitstore.matrix.bitmatrix import BitMatrix
+from bitstore.matrix.lazy import LazyWords
 from bitstore.matrix.sources import InMemory, Stacked
 from bitstore.runtime import Plan, map_tasks, on_cluster, track
 
 Result = TypeVar("Result")
+Matrix = TypeVar("Matrix", bound=LazyWords)
 
 # Large enough to hide the cost of a task, small enough for an allocator to reuse.
 _LOAD_BYTES = 2**22
@@ -20,26 +21,26 @@ def spans(size: int, step: int) -> list[slice]:
     return [slice(start, min(start + step, size)) for start in range(0, size, step)]
 
 
-def without_layer(X: BitMatrix) -> BitMatrix:
+def without_layer(X: Matrix) -> Matrix:
     """The matrix without its layer, which need not travel with each task."""
-    return BitMatrix(X.source, X.rows, X.nodes)
+    return type(X)(X.source, X.rows, X.nodes)
 
 
-def prefetched(X: BitMatrix) -> BitMatrix:
+def prefetched(X: Matrix) -> Matrix:
     """`without_layer(X)` for a task that is about to be queued. The disk reads ahead for it."""
     if not (X.in_memory or on_cluster()):
         X.expect(range(len(X)), range(X.n_words))
     return without_layer(X)
 
 
-def _run_step(item: tuple[BitMatrix, list[np.ndarray]], step: Callable[..., Result], *shared: Any) -> Result:
+def _run_step(item: tuple[LazyWords, list[np.ndarray]], step: Callable[..., Result], *shared: Any) -> Result:
     block, per_row = item
     return step(block.words(), *per_row, *shared)
 
 
 def map_blocks(
     step: Callable[..., Result],
-    X: BitMatrix,
+    X: LazyWords,
     *shared: Any,
     plan: Plan,
     block_rows: int,
@@ -61,11 +62,11 @@ def map_blocks(
             advance(span.stop - span.start)
 
 
-def _read_tile(tile: BitMatrix) -> np.ndarray:
+def _read_tile(tile: LazyWords) -> np.ndarray:
     return tile.words()
 
 
-def _by_chunks(X: BitMatrix, most_rows: int) -> list[np.ndarray]:
+def _by_chunks(X: LazyWords, most_rows: int) -> list[np.ndarray]:
     """The rows in the source's order, in groups that split no chunk, and share several if they fit."""
     numbers = X.source_rows()
     order = np.argsort(numbers, kind="stable")
@@ -77,7 +78,7 @@ def _by_chunks(X: BitMatrix, most_rows: int) -> list[np.ndarray]:
     return np.split(order, starts[1:][np.diff(groups) > 0])
 
 
-def load(X: BitMatrix, plan: Plan) -> np.ndarray:
+def load(X: LazyWords, plan: Plan) -> np.ndarray:
     """`X.words()`, read in parallel, and in the order of the source however the rows are shuffled."""
     if X.in_memory:
         return X.words()
@@ -93,7 +94,7 @@ def load(X: BitMatrix, plan: Plan) -> np.ndarray:
     return words
 
 
-def cached(X: BitMatrix, plan: Plan) -> BitMatrix:
+def cached(X: Matrix, plan: Plan) -> Matrix:
     """The same matrix with as many leading rows held in memory as `plan.spare` allows.
 
     Reserve everything else first. A fixed head serves repeated scans better than evicting would.
@@ -107,4 +108,4 @@ def cached(X: BitMatrix, plan: Plan) -> BitMatrix:
         return X
     head = InMemory(load(X[:n_rows], plan))
     source = head if n_rows == len(X) else Stacked(head, n_rows, X[n_rows:])
-    return BitMatrix(source, range(len(X)), range(X.n_nodes), X.layer if is_prefix else None)
+    return type(X)(source, range(len(X)), range(X.n_nodes), X.layer if is_prefix else None)
