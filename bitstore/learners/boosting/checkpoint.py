@@ -4,9 +4,9 @@ import io
 import os
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from dataclasses import fields
+from dataclasses import dataclass, fields
 from pathlib import Path
 
 import numpy as np
@@ -48,6 +48,8 @@ def hold(checkpoint: str | os.PathLike[str] | None) -> Iterator[None]:
         path.unlink(missing_ok=True)
     finally:
         _held.reset(token)
+        with suppress(OSError):  # Windows cannot delete the file while it is open, and does so on release.
+            Path(lock.lock_file).unlink()
         lock.release()
 
 
@@ -60,6 +62,17 @@ def _check_is_ours(path: Path) -> None:
         raise ModelError(f"{path} exists and is not a checkpoint, so it is kept. Move it away.")
 
 
+@dataclass(frozen=True, eq=False)
+class Round:
+    """All that a round adds to the state of a fit."""
+
+    trees: TreeEnsemble
+    screened: np.ndarray
+    """Rows of a node and its gain, from the screening that came before the trees, if there was one."""
+    losses: np.ndarray
+    """The held-out loss before and after the trees."""
+
+
 class Checkpoint:
     """A mark, and then a record for each round: its size, its CRC-32, the digest of its fit, and its arrays.
 
@@ -69,8 +82,8 @@ class Checkpoint:
     def __init__(self, path: str | os.PathLike[str], digest: bytes) -> None:
         self.path, self.digest = Path(path), digest
 
-    def resume(self) -> list[tuple[TreeEnsemble, float, float]]:
-        """Each whole round's trees, and the held-out loss before and after it."""
+    def resume(self) -> list[Round]:
+        """This fit's rounds. A record that a kill cut short is dropped."""
         self.path.touch()
         rounds, end = [], len(_MARK)
         with self.path.open("r+b") as file:
@@ -87,20 +100,20 @@ class Checkpoint:
             file.write(_MARK)
             file.truncate(end)
         if rounds:
-            tell(f"Going on from tree {sum(len(trees) for trees, *_ in rounds):,} in {self.path}.")
+            tell(f"Going on from tree {sum(len(round_.trees) for round_ in rounds):,} in {self.path}.")
         return rounds
 
-    def add(self, trees: TreeEnsemble, before: float, after: float) -> None:
+    def add(self, round_: Round) -> None:
         record = io.BytesIO()
         record.write(self.digest)
-        for array in (*(getattr(trees, field.name) for field in fields(trees)), [before, after]):
+        trees = [getattr(round_.trees, field.name) for field in fields(TreeEnsemble)]
+        for array in (*trees, round_.screened, round_.losses):
             np.save(record, array, allow_pickle=False)
         with self.path.open("ab") as file:
             header = (record.tell(), zlib.crc32(record.getvalue()))
             file.write(b"".join(number.to_bytes(4, "little") for number in header) + record.getvalue())
 
 
-def _decoded(record: io.BytesIO) -> tuple[TreeEnsemble, float, float]:
+def _decoded(record: io.BytesIO) -> Round:
     trees = TreeEnsemble(*(np.load(record) for _ in fields(TreeEnsemble)))
-    before, after = np.load(record).tolist()
-    return trees, before, after
+    return Round(trees, np.load(record), np.load(record))

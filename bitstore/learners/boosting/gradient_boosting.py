@@ -16,12 +16,12 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from bitstore.learners.boosting.checkpoint import Checkpoint, hold
+from bitstore.learners.boosting.checkpoint import Checkpoint, Round, hold
 from bitstore.learners.boosting.ensemble import TreeEnsemble
 from bitstore.learners.boosting.grower import Task
 from bitstore.learners.boosting.losses import SAMPLE_ROWS, Loss
 from bitstore.learners.boosting.pages import Layout
-from bitstore.learners.boosting.sampling import NodeSampler
+from bitstore.learners.boosting.sampling import NodeSampler, best_nodes
 from bitstore.learners.boosting.schedule import Schedule
 from bitstore.learners.boosting.settings import MAX_TASKS, Resolved, Settings
 from bitstore.learners.boosting.shard import Problem, Shard, reserve_shard
@@ -176,33 +176,48 @@ def _tasks(
     return [Task(turn, nodes[at], sizes[at], rate * len(turns), seeds[at]) for at, turn in enumerate(turns)]
 
 
+def _screen(pages: Pages, turns: range, sampler: NodeSampler, rng: np.random.Generator) -> np.ndarray:
+    """The nodes that would gain most as the first split of a tree, as rows of a node and its gain."""
+    parts = np.array_split(np.flatnonzero(sampler.prior).astype(np.int32), len(turns))
+    tasks = [
+        Task(turn, nodes, 0, 0.0, int(rng.integers(2**63))) for turn, nodes in zip(turns, parts, strict=True)
+    ]
+    return best_nodes(np.vstack(pages.call(Shard.screen, tasks, changes=False)))
+
+
 def _run_rounds(
     pages: Pages, problem: Problem, sampler: NodeSampler, deadline: float, checkpoint: Checkpoint | None
 ) -> tuple[list[TreeEnsemble], Schedule]:
     settings = problem.settings
     schedule, rounds = Schedule(settings, bool(problem.held_out.any())), []
 
-    def record(trees: TreeEnsemble, before: float, after: float) -> None:
-        rounds.append(trees)
-        sampler.record(trees)
-        schedule.record(before, after)
+    def record(round_: Round) -> None:
+        rounds.append(round_.trees)
+        sampler.record(round_.trees)
+        schedule.record(*round_.losses.tolist())
 
-    for saved in checkpoint.resume() if checkpoint else ():
-        record(*saved)
+    for round_ in checkpoint.resume() if checkpoint else ():
+        sampler.add_screened(round_.screened)
+        record(round_)
     turns = _turns(pages.layout, settings, len(rounds))
     pages.call(Shard.add, list(rounds), turns)
     with track(f"Boosting, at most {settings.max_iter:,} trees", settings.max_iter) as advance:
         advance(sum(map(len, rounds)))
         while not (schedule.done or (rounds and time.monotonic() > deadline)):
-            n_trees = min(settings.trees_a_round, settings.max_iter - len(rounds) * settings.trees_a_round)
             rng = np.random.default_rng([len(rounds), settings.given.seed])
+            screened = (
+                _screen(pages, turns, sampler, rng)
+                if sampler.needs_screening(schedule.just_stalled)
+                else np.empty((0, 2))
+            )
+            sampler.add_screened(screened)
+            n_trees = min(settings.trees_a_round, settings.max_iter - len(rounds) * settings.trees_a_round)
             grown = pages.call(Shard.grow, _tasks(turns, n_trees, schedule.rate, sampler, rng), changes=False)
             trees = TreeEnsemble.concatenate(grown).scaled(1 / len(grown))
             turns = _turns(pages.layout, settings, len(rounds) + 1)
-            before, after, weight = np.sum(pages.call(Shard.add, [trees], turns), axis=0).tolist()
-            losses = before / (weight or 1), after / (weight or 1)
-            record(trees, *losses)
+            totals = np.sum(pages.call(Shard.add, [trees], turns), axis=0)
+            record(round_ := Round(trees, screened, totals[:2] / (totals[2] or 1)))
             if checkpoint:
-                checkpoint.add(trees, *losses)
+                checkpoint.add(round_)
             advance(n_trees, f"held-out loss {schedule.losses[-1]:.4g}" if schedule.validates else "")
     return rounds, schedule

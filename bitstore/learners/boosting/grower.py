@@ -1,18 +1,20 @@
 """One task of a round: a few trees in a row, on one page and on 512 of its nodes."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from bitstore.kernels.boosting import BLOCK
-from bitstore.kernels.boosting.grower import LEAF_FIELDS, START, STOP, SUM, grow
-from bitstore.kernels.boosting.histogram import PLANES, list_rows
+from bitstore.kernels.boosting.grower import DEPTH, LEAF_FIELDS, START, STOP, SUM, grow
+from bitstore.kernels.boosting.histogram import PLANES, count, list_rows
 from bitstore.kernels.boosting.predictor import add_leaves, route
 from bitstore.kernels.boosting.transpose import transpose
-from bitstore.learners.boosting.arrays import aligned_zeros, mask_space, padded_width
+from bitstore.learners.boosting.arrays import aligned_zeros, mask_space, padded_width, rounded_up
 from bitstore.learners.boosting.ensemble import TreeEnsemble
 from bitstore.learners.boosting.losses import Derivatives, Loss
 from bitstore.learners.boosting.settings import Resolved
+from bitstore.matrix import spans
 
 LEAST_ENTRIES = 2048
 """A list is at least this long, since sampling a small page saves no time and only adds noise."""
@@ -70,7 +72,8 @@ class TreeGrower:
         n_weighted, trees = int(np.count_nonzero(weights)), []
         for left in reversed(range(task.n_trees)):
             loss.differentiate(rows, rng)
-            splits, gains = self._splits(rows, n_weighted, columns, lines, int(rng.integers(2**31)))
+            l2, least, unit = self._list_rows(rows, n_weighted, rng)
+            splits, gains = self._splits(columns, lines, l2, least)
             route(columns, lines, 0, splits, self.masks, self.leaf_of)
             # The sample chose the splits, and every row of the page has a say in the leaves.
             values = loss.leaf_values(
@@ -79,29 +82,63 @@ class TreeGrower:
             values *= np.float32(task.rate)
             if left:
                 add_leaves(self.leaf_of, values, rows.scores)
-            trees.append((splits, values[:, : loss.n_outputs], gains))
+            trees.append((splits, values[:, : loss.n_outputs], gains * unit))
         offsets = np.cumsum([0] + [len(tree[0]) for tree in trees])
         splits, values, gains = map(np.concatenate, zip(*trees, strict=True))
         splits[:, 0] = task.nodes[splits[:, 0]]
         return TreeEnsemble(splits, offsets, values, gains, np.zeros(loss.n_outputs))
 
-    def _splits(
-        self, rows: Derivatives, n_weighted: int, columns: np.ndarray, lines: np.ndarray, seed: int
-    ) -> tuple[np.ndarray, np.ndarray]:
-        given, root = self.settings.given, self.leaves[0]
+    def screen(
+        self,
+        task: Task,
+        columns_of: Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]],
+        y: np.ndarray,
+        weights: np.ndarray,
+        scores: np.ndarray,
+    ) -> np.ndarray:
+        """The gain of each of the task's nodes as the first split of a tree, however many they are."""
+        rows, rng = (
+            Derivatives(y, weights, scores, self.gradients, self.hessians, self.scratch),
+            np.random.default_rng(task.seed),
+        )
+        self.loss.differentiate(rows, rng)
+        l2, least, unit = self._list_rows(rows, int(np.count_nonzero(weights)), rng)
+        root, counts = (
+            self.leaves[0].tolist(),
+            np.empty((rounded_up(len(task.nodes), BLOCK) // BLOCK, 2, BLOCK), np.int32),
+        )
+        for group, span in enumerate(spans(len(task.nodes), BLOCK)):
+            transpose(*columns_of(np.resize(task.nodes[span], BLOCK)), self.tile, 0, self.square)
+            for kind in range(2):
+                listed = root[START + kind], root[STOP + kind], root[SUM + kind]
+                count(self.tile, self.entries, *listed, self.planes, counts, (2 * group + kind) * BLOCK)
+        g, h = (counts[:, kind].ravel()[: len(task.nodes)].astype(np.float64) for kind in range(2))
+        all_g, all_h = root[SUM : SUM + 2]
+        gains = g**2 / (h + l2) + (all_g - g) ** 2 / (all_h - h + l2) - all_g**2 / (all_h + l2)
+        return np.where(np.minimum(h, all_h - h) > least, gains.clip(0) * unit, 0)
+
+    def _list_rows(
+        self, rows: Derivatives, n_weighted: int, rng: np.random.Generator
+    ) -> tuple[float, float, float]:
+        """Make the root's lists. Returns the L2 penalty and the least leaf in entries, and a gain's unit."""
+        given, seed = self.settings.given, int(rng.random() * 2**31)
         length = float(max(LEAST_ENTRIES, given.subsample * n_weighted))
         n_gradients, balance, gradient_unit = list_rows(rows.gradients, length, seed, self.entries)
         n_hessians, _, hessian_unit = list_rows(rows.hessians, length, seed, self.entries[n_gradients:])
-        root[:] = 0
+        root = self.leaves[0]
+        root[START] = root[DEPTH] = 0
         root[START + 1] = root[STOP] = n_gradients
         root[STOP + 1], root[SUM], root[SUM + 1] = n_gradients + n_hessians, balance, n_hessians
-        splits, gains = (
-            np.empty((len(self.leaves) - 1, 3), np.int32),
-            np.empty(len(self.leaves) - 1, np.int32),
-        )
         l2 = min(given.l2_regularization / hessian_unit, 1e9) + 1e-3
         least = (given.min_samples_leaf - 0.5) * length / max(n_weighted, 1)
-        limits = l2, least, given.max_depth or len(self.leaves)
+        return l2, least, gradient_unit**2 / hessian_unit
+
+    def _splits(
+        self, columns: np.ndarray, lines: np.ndarray, l2: float, least: float
+    ) -> tuple[np.ndarray, np.ndarray]:
+        most = len(self.leaves) - 1
+        splits, gains = np.empty((most, 3), np.int32), np.empty(most, np.int32)
+        limits = l2, least, self.settings.given.max_depth or most
         buffers = self.leaves, self.histograms, self.planes, self.spare
         n_splits = grow(self.tile, columns, lines, self.entries, *limits, *buffers, splits, gains)
-        return splits[:n_splits], gains[:n_splits].view(np.float32) * (gradient_unit**2 / hessian_unit)
+        return splits[:n_splits], gains[:n_splits].view(np.float32)

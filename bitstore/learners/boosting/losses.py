@@ -100,19 +100,23 @@ class LogLoss(Loss, Saveable):
         if self.n_outputs == 1:
             logistic(rows.scores, rows.y, rows.weights, rows.gradients, rows.hessians)
             return
-        # A tree is split to tell one random half of the classes from the other. Its leaves move them all.
-        direction = np.zeros(padded_width(self.n_classes), np.float32)
-        direction[rng.permutation(self.n_classes)[: self.n_classes // 2]] = 1
+        side = self.side(rng)
         softmax(
             rows.scores,
             rows.y,
             rows.weights,
             self.n_classes,
-            direction,
+            side,
             rows.scratch,
             rows.gradients,
             rows.hessians,
         )
+
+    def side(self, rng: np.random.Generator) -> np.ndarray:
+        """A tree is split to tell these random classes from the others, and then its leaves move them all."""
+        side = np.zeros(padded_width(self.n_classes), np.float32)
+        side[rng.permutation(self.n_classes)[: self.n_classes // 2]] = 1
+        return side
 
     def leaf_values(self, rows: Derivatives, leaf_of: np.ndarray, n_leaves: int, l2: float) -> np.ndarray:
         if self.n_outputs == 1:

@@ -24,14 +24,16 @@ from bitstore.learners.boosting.settings import MAX_TASKS
 from bitstore.matrix import BitMatrix, spans
 from bitstore.runtime import track
 from bitstore.runtime.residents import Threads
-from bitstore.runtime.scratch import Scratch, scratch
+from bitstore.runtime.scratch import Scratch, check_room, scratch
 
 PAGE_ROWS = 2**16
 PAGE_SCORES = 2**21
 STRIP_NODES = 8192
 """A store's chunks are this wide, so reading a strip decodes each of them once."""
+READ_BYTES = 2**22
 GAP_BYTES = 2**15
 """Reading through a gap of this size costs less than another read."""
+_PURPOSE = "a shuffled copy of the bits"
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,7 @@ class Layout:
     @cached_property
     def n_pages(self) -> int:
         """A divisor or a multiple of `MAX_TASKS`, so that a page's tasks always fall to one process."""
-        least = -(-self.n_rows // int(np.clip(PAGE_SCORES // padded_width(self.n_outputs), 4096, PAGE_ROWS)))
+        least = -(-self.n_rows // min(PAGE_ROWS, max(4096, PAGE_SCORES // padded_width(self.n_outputs))))
         return 1 << (least - 1).bit_length() if least <= MAX_TASKS else rounded_up(least, MAX_TASKS)
 
     @cached_property
@@ -57,6 +59,10 @@ class Layout:
     def page_bytes(self) -> int:
         return self.n_nodes * self.page_rows // 8
 
+    @property
+    def score_bytes(self) -> int:
+        return 4 * self.page_rows * padded_width(self.n_outputs)
+
     @cached_property
     def strip_nodes(self) -> int:
         return min(self.n_nodes, int(np.clip(2**20 // self.n_pages // BLOCK * BLOCK, BLOCK, STRIP_NODES)))
@@ -64,7 +70,7 @@ class Layout:
     @cached_property
     def segment_rows(self) -> int:
         """The rows that a page gets from one read. Wide pages get more, for longer runs on disk."""
-        size = 2**22 if self.n_nodes <= STRIP_NODES else 2**24
+        size = READ_BYTES if self.n_nodes <= STRIP_NODES else 4 * READ_BYTES
         return min(self.page_rows, BLOCK * max(1, size // (64 * self.strip_nodes * self.n_pages)))
 
     @property
@@ -94,8 +100,9 @@ class PageStore:
 
     def __init__(self, layout: Layout, pages: list[int], cache_bytes: int) -> None:
         self.layout, self.pages = layout, pages
-        self.capacity = cache_bytes // layout.page_bytes
+        self.cache_bytes = cache_bytes
         self.in_memory: dict[int, np.ndarray] = {}
+        self.scores: dict[int, np.ndarray] = {}
         self.files: dict[int, tuple[Scratch, int]] = {}
         self.all_nodes = np.arange(layout.n_nodes, dtype=np.int32)
         self.exits = ExitStack()
@@ -106,13 +113,15 @@ class PageStore:
     def read(self, parts: list[BitMatrix], threads: Threads) -> dict[int, int]:
         """Fill the pages from matrices that lie side by side, and return a digest of each page."""
         layout = self.layout
-        if self.capacity >= len(self.pages):
+        size = layout.page_bytes + layout.score_bytes * (layout.n_pages > 1)
+        if len(self.pages) * size <= self.cache_bytes:
             self.in_memory = {page: self._empty_page() for page in self.pages}
         else:
-            file = self.exits.enter_context(
-                scratch(len(self.pages) * layout.page_bytes, "a shuffled copy of the bits")
-            )
-            self.files = {page: (file, at * layout.page_bytes) for at, page in enumerate(self.pages)}
+            check_room(len(self.pages) * size, _PURPOSE)
+            # Threads take turns at a file, so the pages that are in use together get different ones.
+            for pages in filter(None, (self.pages[first::MAX_TASKS] for first in range(MAX_TASKS))):
+                file = self.exits.enter_context(scratch(len(pages) * size, _PURPOSE))
+                self.files |= {page: (file, at * size) for at, page in enumerate(pages)}
         strips, first = [], 0
         for part in parts:
             strips += [
@@ -155,7 +164,7 @@ class PageStore:
         """Hold as many of these pages in memory as fit, in place of those before."""
         if not self.files:
             return
-        kept = pages[: self.capacity]
+        kept = pages[: self.cache_bytes // self.layout.page_bytes]
         free = [self.in_memory.pop(page) for page in list(self.in_memory) if page not in kept]
         missing = [page for page in kept if page not in self.in_memory]
         self.in_memory |= {page: free.pop() if free else self._empty_page() for page in missing}
@@ -185,6 +194,21 @@ class PageStore:
                 run = file.read(offset, np.empty((size, (segment.stop - segment.start) // 64), np.uint64))
                 columns[start:stop, segment.start // 64 : segment.stop // 64] = run[wanted]
 
+    def put_scores(self, page: int, scores: np.ndarray) -> None:
+        """Keep the scores of a page that goes out of use, beside its bits."""
+        if self.files:
+            file, offset = self.files[page]
+            file.write(offset + self.layout.page_bytes, scores)
+        else:
+            self.scores[page] = scores
+
+    def take_scores(self, page: int, into: np.ndarray) -> None:
+        if self.files:
+            file, offset = self.files[page]
+            file.read(offset + self.layout.page_bytes, into)
+        else:
+            into[:] = self.scores.pop(page)
+
     def close(self) -> None:
-        self.in_memory = {}
+        self.in_memory, self.scores = {}, {}
         self.exits.close()

@@ -16,7 +16,7 @@ class Schedule:
         self.rates: list[float] = []
         self.losses: list[float] = []
         self.stalls = self.waited = 0
-        self.mark = math.inf
+        self.mark, self.just_stalled = math.inf, False
 
     @property
     def done(self) -> bool:
@@ -51,5 +51,6 @@ class Schedule:
             patience = -(-given.n_iter_no_change // self.settings.trees_a_round)
         if loss < self.mark * (1 - given.tol):
             self.mark, self.waited = loss, 0
-        elif self.waited >= patience:
+        self.just_stalled = self.waited >= patience
+        if self.just_stalled:
             self.stalls, self.waited = self.stalls + 1, 0

@@ -1,9 +1,11 @@
 """What one process holds during boosting: its pages, and the scores of their rows."""
 
-from contextlib import ExitStack
+import threading
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from itertools import product
-from queue import Empty, SimpleQueue
+from typing import TypeVar
 
 import numpy as np
 
@@ -13,11 +15,13 @@ from bitstore.learners.boosting.ensemble import TreeEnsemble
 from bitstore.learners.boosting.grower import Task, TreeGrower
 from bitstore.learners.boosting.losses import Loss
 from bitstore.learners.boosting.pages import Layout, PageStore
+from bitstore.learners.boosting.sampling import best_nodes
 from bitstore.learners.boosting.settings import MAX_TASKS, Resolved
 from bitstore.matrix import BitMatrix, spans
 from bitstore.runtime import Plan
 from bitstore.runtime.residents import Threads
-from bitstore.runtime.scratch import Scratch, scratch
+
+Result = TypeVar("Result")
 
 THREADED_CELLS = 4096
 """With fewer scores in a page, a tree takes less time than waking a thread."""
@@ -80,7 +84,6 @@ class Shard:
         self.index, self.count, self.layout = index, count, layout
         self.threads = Threads(plan.workers if layout.page_rows * layout.n_outputs >= THREADED_CELLS else 1)
         self.store = PageStore(layout, self._pages(range(max(MAX_TASKS, layout.n_pages))), plan.spare)
-        self.exits = ExitStack()
 
     def _is_mine(self, turn: int) -> bool:
         return turn % MAX_TASKS % self.count == self.index
@@ -93,13 +96,11 @@ class Shard:
 
     def begin(self, problem: Problem) -> None:
         """Forget the fit before, and start another on the same pages."""
-        self.exits.close()
         self.problem = problem
         self.rounds: list[TreeEnsemble] = []
         self.in_use: dict[int, PageRows] = {}
         self.rounds_seen = dict.fromkeys(self.store.pages, 0)
-        self.growers: SimpleQueue[TreeGrower] = SimpleQueue()
-        self.resting: Scratch | None = None
+        self.of_thread = threading.local()
 
     def add(self, rounds: list[TreeEnsemble], turns: range) -> dict[int, tuple[float, float, float]]:
         """Take in new rounds, and return what they did to the held-out loss of the pages of these turns."""
@@ -113,8 +114,22 @@ class Shard:
 
     def grow(self, tasks: list[Task]) -> dict[int, TreeEnsemble]:
         """The trees of this process's tasks, by turn. Their pages are those that `add` was last given."""
-        mine = [task for task in tasks if self._is_mine(task.turn)]
-        return dict(zip([task.turn for task in mine], self.threads.map(self._grow, mine), strict=True))
+
+        def grow(grower: TreeGrower, task: Task, page: int) -> TreeEnsemble:
+            rows = self.in_use[page]
+            return grower.grow(task, *self.store.columns(page, task.nodes), rows.y, rows.weights, rows.scores)
+
+        return self._run(grow, tasks)
+
+    def screen(self, tasks: list[Task]) -> dict[int, np.ndarray]:
+        """The best of each task's nodes, by turn, as rows of a node and its gain."""
+
+        def screen(grower: TreeGrower, task: Task, page: int) -> np.ndarray:
+            rows = self.in_use[page]
+            gains = grower.screen(task, partial(self.store.columns, page), rows.y, rows.weights, rows.scores)
+            return best_nodes(np.column_stack([task.nodes, gains]))
+
+        return self._run(screen, tasks)
 
     def held_out_scores(self, n_rounds: int) -> dict[int, tuple[np.ndarray, np.ndarray]]:
         """The held-out rows of the pages in use, and their scores after so many rounds. This ends the fit."""
@@ -127,17 +142,12 @@ class Shard:
 
     def close(self) -> None:
         self.threads.close()
-        self.exits.close()
         self.store.close()
 
     def _use(self, pages: list[int]) -> list[int]:
-        """Put the other pages' scores away on disk, and return the pages that were not in use before."""
+        """Put the other pages' scores away, and return the pages that were not in use before."""
         for page in [page for page in self.in_use if page not in pages]:
-            scores = self.in_use.pop(page).scores
-            if self.resting is None:
-                size = len(self.store.pages) * scores.nbytes
-                self.resting = self.exits.enter_context(scratch(size, "the scores of the rows"))
-            self.resting.write(self.store.pages.index(page) * scores.nbytes, scores)
+            self.store.put_scores(page, self.in_use.pop(page).scores)
         arrived = [page for page in pages if page not in self.in_use]
         self.in_use |= zip(arrived, self.threads.map(self._page_rows, arrived), strict=True)
         self.store.keep(pages, self.threads)
@@ -145,8 +155,8 @@ class Shard:
 
     def _page_rows(self, page: int) -> PageRows:
         rows = PageRows(self.layout.rows(page), self.problem)
-        if self.resting is not None and self.rounds_seen[page]:
-            self.resting.read(self.store.pages.index(page) * rows.scores.nbytes, rows.scores)
+        if self.rounds_seen[page]:
+            self.store.take_scores(page, rows.scores)
         return rows
 
     def _catch_up(self, pages: list[int]) -> None:
@@ -167,13 +177,14 @@ class Shard:
                 for batch in trees.batches(2 * BLOCK):
                     batch.compact().add_to(scores, *self.store.columns(page, batch.nodes), rows.start)
 
-    def _grow(self, task: Task) -> TreeEnsemble:
-        page = task.turn % self.layout.n_pages
-        rows = self.in_use[page]
-        try:
-            grower = self.growers.get_nowait()
-        except Empty:
-            grower = TreeGrower(self.layout.page_rows, self.problem.loss, self.problem.settings)
-        trees = grower.grow(task, *self.store.columns(page, task.nodes), rows.y, rows.weights, rows.scores)
-        self.growers.put(grower)
-        return trees
+    def _run(self, step: Callable[[TreeGrower, Task, int], Result], tasks: list[Task]) -> dict[int, Result]:
+        """`step(grower, task, page)` for each task of this process, by turn."""
+
+        def run(task: Task) -> tuple[int, Result]:
+            if not hasattr(self.of_thread, "grower"):
+                self.of_thread.grower = TreeGrower(
+                    self.layout.page_rows, self.problem.loss, self.problem.settings
+                )
+            return task.turn, step(self.of_thread.grower, task, task.turn % self.layout.n_pages)
+
+        return dict(self.threads.map(run, [task for task in tasks if self._is_mine(task.turn)]))

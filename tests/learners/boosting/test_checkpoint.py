@@ -1,0 +1,74 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from bitstore.errors import ModelError
+from bitstore.learners.boosting import Settings, pages
+from bitstore.learners.boosting.checkpoint import Checkpoint, hold
+from tests.learners.boosting.kit import assert_same, fitted, problem
+
+X, _, Y = problem(9000)
+OPTIONS = {"X": X, "y": Y, "settings": Settings(max_iter=160), "held_out": np.arange(900)}
+
+
+@pytest.fixture
+def interrupted(tmp_path, monkeypatch):
+    """The checkpoint of a fit on many pages that was stopped after three rounds."""
+    monkeypatch.setattr(pages, "PAGE_ROWS", 1024)
+    add, rounds = Checkpoint.add, []
+
+    def add_three(checkpoint, *round_):
+        add(checkpoint, *round_)
+        rounds.append(round_)
+        if len(rounds) == 3:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(Checkpoint, "add", add_three)
+    with pytest.raises(KeyboardInterrupt):
+        fitted(**OPTIONS, checkpoint=tmp_path / "run")
+    return tmp_path / "run"
+
+
+@pytest.mark.parametrize("cut", [0, 10])
+def test_a_resumed_fit_ends_as_an_unbroken_one_and_leaves_nothing(interrupted, caplog, cut):
+    interrupted.write_bytes(interrupted.read_bytes()[: -cut or None])
+    resumed, unbroken = fitted(**OPTIONS, checkpoint=interrupted)[0], fitted(**OPTIONS)[0]
+    assert "Going on from tree" in caplog.text and not list(interrupted.parent.iterdir())
+    assert_same(resumed.trees, unbroken.trees)
+    np.testing.assert_array_equal(resumed.held_out_scores, unbroken.held_out_scores)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"X": X[np.r_[1, 1:9000]]},
+        {"y": np.r_[Y[1], Y[0], Y[2:]]},
+        {"weights": np.r_[2, np.ones(8999)]},
+        {"held_out": np.arange(901)},
+        {"settings": Settings(max_iter=160, seed=1)},
+        {"node_weights": np.r_[0.5]},
+        {"start": np.zeros((9000, 1))},
+    ],
+    ids=lambda change: next(iter(change)),
+)
+def test_other_data_or_settings_never_resume(interrupted, caplog, change):
+    fitted(**OPTIONS | change, checkpoint=interrupted, deadline=0)
+    assert "Going on" not in caplog.text
+
+
+def test_a_held_checkpoint_outlives_its_fits_and_keeps_other_runs_out(tmp_path):
+    path = tmp_path / "run"
+    with hold(path), ThreadPoolExecutor(1) as other_run:
+        fitted(**OPTIONS, checkpoint=path, deadline=0)
+        with pytest.raises(ModelError, match="Another run is using"):
+            other_run.submit(fitted, **OPTIONS, checkpoint=path).result()
+        assert path.stat().st_size > 1000
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_file_that_is_no_checkpoint_is_kept(tmp_path):
+    (tmp_path / "notes").write_text("my notes")
+    with pytest.raises(ModelError, match="not a checkpoint"):
+        fitted(**OPTIONS, checkpoint=tmp_path / "notes")
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["my notes"]

@@ -1,0 +1,69 @@
+"""Trees against an oracle that works with exact gradients."""
+
+import numpy as np
+import pytest
+from hypothesis import given, strategies as st
+
+from bitstore.learners.boosting import Settings
+from bitstore.learners.boosting.arrays import transposed
+from bitstore.learners.boosting.grower import Task, TreeGrower
+from bitstore.learners.boosting.losses import SquaredError
+from bitstore.matrix import BitMatrix
+from tests.learners.boosting.kit import leaves_of, problem
+
+
+def one_tree(bits, y, **settings):
+    grower = TreeGrower(len(y), SquaredError(0.0, 1.0), Settings(**settings).resolved(len(y), 1))
+    nodes = np.arange(512, dtype=np.int32) % bits.shape[1]
+    columns, y = transposed(BitMatrix.from_bits(bits).words()), y.astype(np.float32)
+    return grower.grow(Task(0, nodes, 1, 1.0, 0), columns, nodes, y, np.ones_like(y), np.zeros((len(y), 1)))
+
+
+def exact_gains(bits, y, l2, least):
+    g, h = y @ bits, bits.sum(axis=0, dtype=float)
+    gains = g**2 / (h + l2) + (y.sum() - g) ** 2 / (len(y) - h + l2) - y.sum() ** 2 / (len(y) + l2)
+    return np.where(np.minimum(h, len(y) - h) >= least, gains, 0)
+
+
+@given(st.integers(2, 40), st.sampled_from([None, 2, 4]), st.sampled_from([1, 5, 60]), st.integers(0, 99))
+def test_each_split_is_the_best_that_exact_gradients_allow(n_leaves, depth, least, seed):
+    X, _, noisy = problem(1024, seed)
+    # These sizes are whole multiples of a quarter of their mean, so that rounding changes nothing.
+    bits, y = X.bits(), np.sign(noisy) * np.where(np.abs(noisy).argsort().argsort() < 512, 1.0, 3.0)
+    tree = one_tree(
+        bits,
+        y,
+        max_leaf_nodes=n_leaves,
+        max_depth=depth,
+        min_samples_leaf=least,
+        subsample=4,
+        l2_regularization=2,
+    )
+    waiting = {0 if len(tree.splits) else -1: (np.arange(1024), 0)}
+
+    def best_gain():
+        allowed = [rows for rows, level in waiting.values() if level < (depth or np.inf)]
+        return max([0, *(exact_gains(bits[rows], y[rows], 2, least).max() for rows in allowed)])
+
+    for number, (node, clear, is_set) in enumerate(tree.splits):
+        best, (rows, level) = best_gain(), waiting.pop(number)
+        assert level < (depth or np.inf)
+        assert exact_gains(bits[rows], y[rows], 2, least)[node] == pytest.approx(best, rel=1e-3, abs=0.01)
+        assert tree.gains[number] == pytest.approx(best, rel=1e-3, abs=0.01)
+        waiting |= {
+            clear: (rows[bits[rows, node] == 0], level + 1),
+            is_set: (rows[bits[rows, node] == 1], level + 1),
+        }
+    assert len(waiting) == n_leaves or best_gain() < 0.01
+    for leaf, (rows, _) in waiting.items():
+        assert tree.leaves[~leaf, 0] == pytest.approx(y[rows].sum() / (len(rows) + 2), abs=1e-5)
+
+
+def test_a_sampled_tree_gains_nearly_as_much_as_one_from_long_lists():
+    X, _, y = problem(8192)
+
+    def error(subsample):
+        tree = one_tree(X.bits(), y, max_leaf_nodes=16, subsample=subsample)
+        return np.mean((y - tree.leaves[leaves_of(tree, 0, X.bits()), 0]) ** 2)
+
+    assert y.var() - error(0.5) > 0.9 * (y.var() - error(4)) > 0.3
