@@ -9,21 +9,33 @@ it only if it is still empty. No file of a store is empty, so an empty object co
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import cached_property
+from http import HTTPStatus
 from uuid import uuid4
 
 from bitstore.errors import StoreError
 from bitstore.runtime import remote
 from bitstore.runtime.remote import s3
 from bitstore.store.backends.files import LEDGER, TEMPORARY, WritableFiles, concurrently
-from bitstore.store.backends.lease import Lease, delete_if, put_if
+from bitstore.store.backends.lease import Lease, put_if
 from bitstore.store.backends.url import Url, store_errors
 
-FORBIDDEN = 403
+_NO_ETAG = f'"{"0" * 32}"'
 
 
 def _is_data(key: str) -> bool:
     """Whether a file means nothing until a record lists it, so that creating it can do no harm."""
     return not key.startswith(f"{LEDGER}/") and ("/c/" in key or key.startswith("table/"))
+
+
+def _delete_if(url: str, etag: str) -> None:
+    try:
+        s3.call("delete_object", url, IfMatch=etag)
+    except s3.RefusedError as error:
+        if error.status not in (HTTPStatus.PRECONDITION_FAILED, HTTPStatus.NOT_IMPLEMENTED):
+            raise
+    except FileNotFoundError:
+        pass
 
 
 @dataclass(frozen=True, repr=False)
@@ -41,7 +53,7 @@ class Bucket(Url, WritableFiles):
                     if size:
                         yield f"{folder}/{name}" if folder else name, size
             except s3.RefusedError as error:
-                if error.status != FORBIDDEN:  # readers need no listing, and `lock` insists on one
+                if error.status != HTTPStatus.FORBIDDEN:  # readers need no listing; `lock` insists on one
                     raise
 
     def write(self, key: str, data: bytes, synced: bool = True) -> None:
@@ -92,7 +104,19 @@ class Bucket(Url, WritableFiles):
             self._discard(draft)
 
     def _delete(self, key: str) -> None:
-        delete_if(self.url(key), self._copy(self._draft("empty"), key))
+        etag = self._copy(self._draft("empty"), key)
+        if self._deletes_conditionally:
+            _delete_if(self.url(key), etag)
+
+    @cached_property
+    def _deletes_conditionally(self) -> bool:
+        """Some services ignore the condition. There, a late request could delete a successor's object."""
+        s3.call("put_object", self.url(draft := self._draft(uuid4().hex)), Body=b"test")
+        try:
+            _delete_if(self.url(draft), _NO_ETAG)
+            return self.read(draft, 1) is not None
+        finally:
+            self._discard(draft)
 
     def _discard(self, draft: str) -> None:
         with suppress(FileNotFoundError):
@@ -112,9 +136,15 @@ class Bucket(Url, WritableFiles):
         with store_errors(), self._needing_rights(), lease.held():
             try:
                 s3.call("put_object", self.url(empty), Body=b"")
+                careless = any(put_if(self.url(empty), b"", etag) for etag in (None, _NO_ETAG))
                 earlier = [draft for draft in self._drafts() if draft != empty]
                 # If it is still ours, the list has no successor's drafts, and any successor will find ours.
                 lease.confirm()
+                if careless:
+                    raise StoreError(
+                        f"The service of {self} ignores conditional writes, so two writers could damage a "
+                        "store. Write to a folder, and upload that with the service's own tool."
+                    )
                 concurrently(self, self._discard, earlier)
                 yield check
             finally:
@@ -133,4 +163,4 @@ class Bucket(Url, WritableFiles):
         try:
             yield
         except s3.RefusedError as error:
-            raise read_only if error.status == FORBIDDEN else error from None
+            raise read_only if error.status == HTTPStatus.FORBIDDEN else error from None

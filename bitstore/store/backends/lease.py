@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from http import HTTPStatus
 from uuid import uuid4
 
 from bitstore.errors import StoreError
@@ -16,7 +17,6 @@ from bitstore.store.backends.files import LOCK, busy
 
 RENEW_SECONDS = 2.0
 EXPIRE_SECONDS = 20.0
-PRECONDITION_FAILED, NOT_IMPLEMENTED = 412, 501
 
 
 def put_if(url: str, data: bytes, etag: str | None) -> str | None:
@@ -25,22 +25,11 @@ def put_if(url: str, data: bytes, etag: str | None) -> str | None:
         condition = {"IfMatch": etag} if etag else {"IfNoneMatch": "*"}
         return s3.call("put_object", url, Body=data, **condition)["ETag"]
     except s3.RefusedError as error:
-        if error.status != PRECONDITION_FAILED:
+        if error.status != HTTPStatus.PRECONDITION_FAILED:
             raise
     except FileNotFoundError:
         pass
     return None
-
-
-def delete_if(url: str, etag: str) -> None:
-    """Delete an object if it has this ETag. A service without that condition leaves it there."""
-    try:
-        s3.call("delete_object", url, IfMatch=etag)
-    except s3.RefusedError as error:
-        if error.status not in (PRECONDITION_FAILED, NOT_IMPLEMENTED):
-            raise
-    except FileNotFoundError:
-        pass
 
 
 class Lease:
@@ -101,12 +90,10 @@ class Lease:
             raise busy(self.store)
 
     def release(self) -> None:
+        """The object stays, because MinIO would let an earlier holder renew one that is absent."""
         content, etag = self._look()
         if content.startswith(self.holder):
             put_if(self.url, b"", etag)
-            content, etag = self._look()
-            if etag and not content:
-                delete_if(self.url, etag)
 
     @contextmanager
     def held(self) -> Iterator[None]:

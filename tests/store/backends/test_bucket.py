@@ -44,7 +44,7 @@ def refusal(status, code, message=""):
 
 
 def objects(url):
-    return {key: Bucket(url).read(key, 10**7) for key, _ in client.listing(url)}
+    return {key: Bucket(url).read(key, 10**7) for key, _ in Bucket(url).sizes()}
 
 
 def test_every_job_works_in_s3(url, path):
@@ -71,7 +71,7 @@ def test_an_interrupted_overwrite_is_before_or_after(url, path):
             break
     assert seen[0] == before and seen[-1] == after and all(one in (before, after) for one in seen)
     kit.build(TABLES[1], url, nodes=10, overwrite=True)
-    assert objects(url).keys() == kit.snapshot(path).keys() - {"ledger/lock"}
+    assert {key for key, _ in client.listing(url)} == kit.snapshot(path).keys() | {"ledger/lock"}
 
 
 def test_a_live_writer_is_respected(url, monkeypatch):
@@ -88,11 +88,24 @@ CHANGES = {
 }
 
 
-@pytest.mark.parametrize("change", CHANGES)
-def test_a_writer_that_loses_its_lease_before_any_request_changes_nothing(url, monkeypatch, change):
+def ignore_conditions(monkeypatch, ignored):
+    request = client._request
+
+    def careless(url, operation, parameters):
+        plain = {name: value for name, value in parameters.items() if not name.startswith("If")}
+        return request(url, operation, plain if operation == ignored else parameters)
+
+    monkeypatch.setattr(client, "_request", careless)
+
+
+@pytest.mark.parametrize(
+    ("change", "ignored"), [*((name, "") for name in CHANGES), ("delete", "delete_object")]
+)
+def test_a_writer_that_loses_its_lease_before_any_request_changes_nothing(url, monkeypatch, change, ignored):
     """The successor writes the very bytes that were there before, so no ETag tells the two apart."""
     monkeypatch.setattr(lease, "RENEW_SECONDS", 1000)
     monkeypatch.setattr(lease, "EXPIRE_SECONDS", 0)
+    ignore_conditions(monkeypatch, ignored)
     committed = {"zarr.json": b"record", "bits/c/0/0": b"chunk", "ledger/next/bits/c/0/0": b"staged"}
 
     def commit():
@@ -185,6 +198,10 @@ def test_refusals(s3, url, monkeypatch):
     with intercepted(monkeypatch, quoting), pytest.raises(StoreError, match="credentials") as error:
         bitstore.open(url)
     assert services.SECRET not in str(error.value) and error.value.__suppress_context__
+
+    with monkeypatch.context() as patch, pytest.raises(StoreError, match="ignores conditional writes"):
+        ignore_conditions(patch, "put_object")
+        kit.build(TABLES[0], f"{url}3")
 
     def no_writing(send, operation, _):
         if operation == "PutObject":
