@@ -1,20 +1,21 @@
 """Results as CSV or Parquet. A file appears only once it is whole."""
 
-import csv
 import os
 import re
 import sys
 from collections.abc import Iterable
 from itertools import chain
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from bitstore.errors import TableError
 from bitstore.runtime.outputs import check_file, whole_file
+from bitstore.tables.cells import as_cells
 
 Destination = str | os.PathLike[str] | None
 """A path; None or "-" for CSV on standard output."""
@@ -34,6 +35,7 @@ _UNWRITTEN = (
     ".zst",
     ".zip",
 )
+_CELLS_AT_ONCE = 2**17
 _FORMULA = re.compile(r"\s*[-+=@]")
 _HARMLESS = re.compile(r"\s*(?:[-+=@]+|[-+](?:\d[\d.,]*|[.,]\d+)(?:[eE][-+]?\d+)?%?)\s*")
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
@@ -81,23 +83,48 @@ def _write_parquet(path: Path, frames: Iterable[pd.DataFrame]) -> None:
 
 
 def _write_csv(file: IO[str], frames: Iterable[pd.DataFrame], separator: str) -> None:
+    """Arrow formats the cells, several times faster than pandas. Its own writer would quote all text."""
     terminal = file.isatty()
 
-    def inert(cell: Any) -> Any:
-        if not isinstance(cell, str):
-            return cell
-        if terminal:
-            cell = _CONTROL.sub(lambda control: repr(control[0])[1:-1], cell)
-        return f"'{cell}" if _FORMULA.match(cell) and not _HARMLESS.fullmatch(cell) else cell
+    def write(columns: list[pa.Array]) -> None:
+        rows = pc.binary_join_element_wise(*columns, separator, null_handling="replace").to_pylist()
+        # A row of one missing cell must not look like an empty line.
+        file.write("".join(f"{row}\n" if row else '""\n' for row in rows))
 
     for index, frame in enumerate(frames):
-        safe, texts = frame.rename(columns=inert), list(frame.columns)
-        for position, dtype in enumerate(frame.dtypes):
-            if dtype.kind not in "biufmM":
-                column = frame.iloc[:, position].astype(object)
-                texts += (cells := list(column.unique()))
-                if changed := {cell: inert(cell) for cell in cells if inert(cell) is not cell}:
-                    safe.isetitem(position, column.map(changed).fillna(column))
-        # The writer would leave a carriage return bare, and it would start a new row.
-        quoting = csv.QUOTE_ALL if any("\r" in str(text) for text in texts) else csv.QUOTE_MINIMAL
-        safe.to_csv(file, sep=separator, header=index == 0, index=False, lineterminator="\n", quoting=quoting)
+        if index == 0:
+            write([_inert(pa.array([str(name)]), separator, terminal) for name in frame.columns])
+        step = max(1, _CELLS_AT_ONCE // frame.shape[1])
+        for start in range(0, len(frame), step):
+            write(
+                [_as_text(column, separator, terminal) for _, column in frame[start : start + step].items()]
+            )
+
+
+def _as_text(column: pd.Series, separator: str, terminal: bool) -> pa.Array:
+    if column.dtype.kind in "iuf":
+        text = as_cells(column).cast(pa.string())
+        if column.dtype.kind == "f":  # Whole floats keep their point, so that they are read back as floats.
+            whole = pc.ascii_is_decimal(pc.ascii_ltrim(text, "-"))
+            text = pc.if_else(whole, pc.binary_join_element_wise(text, ".0", ""), text)
+        return text
+    text = pa.array(column.astype(str), pa.string(), from_pandas=True)
+    text = pc.if_else(column.notna().to_numpy(), text, pa.scalar(None, pa.string()))
+    return text if column.dtype.kind in "bmM" else _inert(as_cells(text), separator, terminal)
+
+
+def _inert(text: pa.Array, separator: str, terminal: bool) -> pa.Array:
+    """The cells as CSV, such that neither a spreadsheet nor a terminal takes any for a command."""
+    special = re.compile(f'["\r\n{separator}]')
+
+    def escape(cell: str) -> str:
+        if terminal:
+            cell = _CONTROL.sub(lambda control: repr(control[0])[1:-1], cell)
+        if _FORMULA.match(cell) and not _HARMLESS.fullmatch(cell):
+            cell = f"'{cell}"
+        return '"' + cell.replace('"', '""') + '"' if special.search(cell) else cell
+
+    suspect = pc.match_substring_regex(text, rf'^[\pZ\pC]*[-+=@]|[\p{{Cc}}"{separator}]').fill_null(False)
+    if not suspect.true_count:
+        return text
+    return pc.replace_with_mask(text, suspect, pa.array(map(escape, text.filter(suspect).to_pylist())))

@@ -12,7 +12,7 @@ from bitstore import TableError
 from bitstore.cli.reading import reads_table
 from bitstore.tables import ReadOptions, check_output, write_table
 
-FORMULAS = ["=1+1", "+cmd|x", "-2+3", "@SUM(A1)", " =A1", "\t=A1", "-A1"]
+FORMULAS = ["=1+1", "+cmd|x", "-2+3", "@SUM(A1)", " =A1", "\t=A1", "-A1", "\u00a0=A1"]
 HARMLESS = [
     "+",
     "-",
@@ -32,10 +32,29 @@ HARMLESS = [
 def test_csv_escapes_formulas_and_nothing_else(tmp_path):
     frames = [pd.DataFrame({"=name": cells, "n": -1.5}) for cells in (FORMULAS, pd.Categorical(HARMLESS))]
     write_table(tmp_path / "out.csv", frames)
-    with (tmp_path / "out.csv").open(newline="") as file:
+    with (tmp_path / "out.csv").open(newline="", encoding="utf-8") as file:
         header, *rows = csv.reader(file)
     assert header == ["'=name", "n"] and frames[0].iloc[0, 0] == "=1+1"
     assert rows == [[cell, "-1.5"] for cell in [f"'{cell}" for cell in FORMULAS] + HARMLESS]
+
+
+@pytest.mark.parametrize("name", ["out.csv", "out.tsv"])
+def test_cells_are_written_as_pandas_writes_them(name, tmp_path):
+    frame = pd.DataFrame(
+        {
+            "float": [1.0, -3.0, 0.1 + 0.2, None, 1e22],
+            "float32": pd.array([0.1, 2, None, -0.25, float("inf")], "float32"),
+            "integer": pd.array([2**60 + 1, None, 0, -1, 5], "Int64"),
+            "bool": [True, False, True, True, False],
+            7: [1, "a\tb", None, 'é, "x"', -2.5],
+            "level": pd.Categorical(["a", None, "", "b", "a"]),
+            "time": pd.to_datetime(["2024-01-01 10:00", None, *["2024-03-01 00:30"] * 3]),
+        }
+    )
+    for columns in (frame, frame[["level"]], frame[:0]):
+        write_table(tmp_path / name, [columns], overwrite=True)
+        expected = columns.to_csv(index=False, sep="\t" if name.endswith("tsv") else ",", lineterminator="\n")
+        assert (tmp_path / name).read_text(encoding="utf-8") == expected
 
 
 def test_parquet_keeps_text_and_types(tmp_path):

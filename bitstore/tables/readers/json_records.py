@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import chain, islice
 from pathlib import Path
@@ -49,14 +49,21 @@ def flattened(record: Mapping[Any, Any]) -> Mapping[Any, Any]:
     return flat
 
 
-def column_keys(keys: Mapping[Any, Any]) -> list[Any]:
-    """From every key with one of its values. A null where other records have an object is no column."""
+def column_keys(records: Iterable[Mapping[Any, Any]], origin: str) -> list[Any]:
+    """Every key, in order of appearance. A null where other records have an object is no column."""
+    keys: dict[Any, Any] = {}
+    filled: set[Any] = set()
+    for record in records:
+        if not filled.issuperset(record):
+            keys.update(record)
+            filled.update(key for key, value in record.items() if value is not None)
+            check_width(len(keys), origin)
     parents = {key[: dot.start()] for key in keys if isinstance(key, str) for dot in re.finditer(r"\.", key)}
-    return [key for key, value in keys.items() if value is not None or key not in parents]
+    return [key for key in keys if key in filled or key not in parents]
 
 
-def gather_keys(keys: dict[Any, Any], record: Mapping[Any, Any]) -> None:
-    keys.update({key: value for key, value in record.items() if keys.get(key) is None})
+def columns_of(records: Sequence[Mapping[Any, Any]], keys: Sequence[Any]) -> list[list[Any]]:
+    return list(map(list, zip(*(map(record.get, keys) for record in records), strict=True)))
 
 
 class JsonRecords(Source):
@@ -67,15 +74,9 @@ class JsonRecords(Source):
 
     def __init__(self, path: Path, encoding: str | None) -> None:
         self.path, self.origin, self.encoding = path, path.name, encoding
-        keys: Record = {}
-        self.n_rows = 0
-        for _, _, record in self._records():
-            gather_keys(keys, record)
-            self.n_rows += 1
-            check_width(len(keys), self.origin)
-        if not self.n_rows:
+        self.keys = column_keys((record for _, _, record in self._records()), self.origin)
+        if not self.keys:
             raise TableError(f"There are no rows in {self.origin}.")
-        self.keys = column_keys(keys)
         self.set_names(self.keys)
 
     def batches(self, wanted: Sequence[int]) -> Iterator[RawBatch]:
@@ -89,9 +90,7 @@ class JsonRecords(Source):
                     break
             if not rows:
                 return
-            yield RawBatch(
-                len(rows), {j: [row.get(self.keys[j]) for row in rows] for j in wanted}, lines=lines
-            )
+            yield RawBatch(len(rows), dict(enumerate(columns_of(rows, self.keys))), lines=lines)
 
     def _records(self) -> Iterator[tuple[int, int, Mapping[str, Any]]]:
         """Each record's line, the length of its text, and its cells."""

@@ -1,0 +1,109 @@
+"""The peak memory of every command at the smallest budget that it accepts.
+
+    python -m pipelines.reliability.budgets [--rows N] [--first-run] [--only build train]
+
+Each command starts at 100 MB and moves to the least that each refusal asks for. The budget that its first
+refusal names must be at least the one that is accepted in the end.
+"""
+
+import argparse
+import io
+import json
+import os
+import re
+import shlex
+import sys
+from contextlib import chdir, redirect_stderr, redirect_stdout, suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import NamedTuple
+from unittest import mock
+
+from pipelines.measure import print_table, run_python
+
+# In an order in which each finds what it needs.
+COMMANDS = {
+    "build": "build table.csv -o store --target label --id key",
+    "copy": "copy store other",
+    "add": "add other columns.csv",
+    "widen": "widen other --nodes 16384",
+    "append": "append store more.csv",
+    "verify": "verify store",
+    "train": "train store -o model",
+    "predict": "predict model more.csv -o predictions.csv --probabilities --reasons 2",
+    "score": "score model more.csv --plot score.png",
+    "explain": "explain model more.csv --plot explain.png",
+    "evaluate": "evaluate store --model ridge --nodes 1024 --plot evaluate.png",
+    "cluster": "cluster store -k 8 -o clusters.csv",
+    "propagate": "propagate store -o labels.csv",
+    "neighbors": "neighbors store -o neighbors.csv",
+    "export": "export store -o bits.npy",
+}
+
+
+class Measured(NamedTuple):
+    """In megabytes."""
+
+    named: int
+    smallest: int
+    peak: int
+
+
+def write_tables(folder: Path, n_rows: int) -> None:
+    import numpy as np
+    import pandas as pd
+
+    random, n = np.random.default_rng(0), n_rows + n_rows // 10
+    table = pd.DataFrame(random.normal(size=(n, 12)).round(4)).add_prefix("x")
+    table = table.assign(
+        key=np.arange(n),
+        shop=random.choice([f"shop {number}" for number in range(40)], n),
+        day=np.datetime64("2024-01-01") + random.integers(0, 700, n),
+        label=np.where(table["x0"] * table["x1"] + random.normal(0, 0.3, n) > 0, "yes", "no"),
+    )
+    table.loc[(table.index % 5 == 0) & (table.index < n_rows), "label"] = None
+    table[:n_rows].to_csv(folder / "table.csv", index=False)
+    table[n_rows:].to_csv(folder / "more.csv", index=False)
+    table[:n_rows][["key"]].assign(extra=random.random(n_rows)).to_csv(folder / "columns.csv", index=False)
+
+
+def climb(folder: str, line: str) -> None:
+    """Runs in a process of its own, and prints the budget that was named first and the one that worked."""
+    from bitstore.cli import main
+
+    named, budget = None, 100
+    while True:
+        sys.argv, said = ["bitstore", *shlex.split(line), "--memory", f"{budget}MB"], io.StringIO()
+        with chdir(folder), redirect_stdout(io.StringIO()), redirect_stderr(said), suppress(SystemExit):
+            main()
+        if "Error" not in said.getvalue():
+            return print(json.dumps([named, budget]))
+        if not (refusal := re.search(r"at least (\d+) MB\. Use --memory (\d+)MB", said.getvalue())):
+            sys.exit(f"{line} --memory {budget}MB: {said.getvalue()}")
+        named, budget = named or int(refusal[2]), int(refusal[1])
+
+
+def measure(folder: Path, line: str, first_run: bool = False) -> Measured:
+    code = "import sys, pipelines.reliability.budgets as budgets; budgets.climb(*sys.argv[1:])"
+    with (
+        TemporaryDirectory() as empty,
+        mock.patch.dict(os.environ, {"NUMBA_CACHE_DIR": empty} if first_run else {}),
+    ):
+        run = run_python("-c", code, folder, line)
+    return Measured(*json.loads(run.stdout), round(run.peak_bytes / 1e6))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--rows", type=int, default=100_000)
+    parser.add_argument("--first-run", action="store_true", help="compile the kernels anew for each command")
+    parser.add_argument("--only", nargs="+", choices=COMMANDS, default=list(COMMANDS))
+    given = parser.parse_args()
+    with TemporaryDirectory() as folder:
+        write_tables(Path(folder), given.rows)
+        rows = ([f"`{name}`", *measure(Path(folder), COMMANDS[name], given.first_run)] for name in given.only)
+        print_table(["command", "budget named, MB", "smallest accepted, MB", "peak there, MB"], rows)
+
+
+if __name__ == "__main__":
+    main()
