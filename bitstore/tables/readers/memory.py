@@ -18,7 +18,7 @@ from bitstore.tables.hints import Hints
 from bitstore.tables.limits import check_width
 from bitstore.tables.names import numbered
 from bitstore.tables.readers.arrow import ArrowTable
-from bitstore.tables.readers.json_records import column_keys, flattened
+from bitstore.tables.readers.json_records import column_keys, columns_of, flattened
 from bitstore.tables.source import BATCH_CELLS, PIECE_CELLS, RawBatch, Source, batch_rows
 
 
@@ -219,9 +219,8 @@ def _frame_of_records(records: Sequence[Mapping[Any, Any]]) -> pd.DataFrame:
     if not all(isinstance(record, Mapping) for record in records):
         raise TableError("Some rows are dicts and others are not. Give every row as a dict.")
     rows = list(map(flattened, records))
-    return _frame_of_columns(
-        {key: [row.get(key) for row in rows] for key in column_keys(rows, Source.origin)}
-    )
+    keys = column_keys(rows, Source.origin)
+    return _frame_of_columns(dict(zip(keys, columns_of(rows, keys), strict=True)))
 
 
 def _frame_of_columns(columns: Mapping[Any, Any]) -> pd.DataFrame:
