@@ -20,6 +20,19 @@ from bitstore.runtime.outputs import check_file, whole_file
 
 FORMAT_VERSION = 2
 MANIFEST = "bitstore-model.json"
+DAMAGE = (
+    BadZipFile,
+    ValueError,
+    LookupError,
+    TypeError,
+    AttributeError,
+    RuntimeError,
+    ArithmeticError,
+    EOFError,
+    OSError,
+    MemoryError,
+)
+"""What reading and checking a file may raise when it holds anything but a sound model."""
 _FIRST_ENTRIES = (b"arrays/0.npy", b"bits/0/")
 _EDGE_BYTES = 1024
 
@@ -80,18 +93,7 @@ def load(path: str | os.PathLike[str]) -> Any:
             return restore(saved)
     except ModelError:
         raise
-    except (
-        BadZipFile,
-        ValueError,
-        LookupError,
-        TypeError,
-        AttributeError,
-        RuntimeError,
-        ArithmeticError,
-        EOFError,
-        OSError,
-        MemoryError,
-    ) as error:
+    except DAMAGE as error:
         raise ModelError(
             f"{path} is damaged or is not a bitstore model ({error}). Restore it from a copy, or train again."
         ) from None

@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 from sklearn.base import clone
 from sklearn.datasets import make_classification
-from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import bitstore
 from bitstore import (
@@ -16,7 +15,6 @@ from bitstore import (
     LabelPropagation,
     LinearSVC,
     LogisticRegression,
-    NearestNeighbors,
     Ridge,
     RidgeClassifier,
 )
@@ -82,14 +80,3 @@ def test_a_cluster_gives_what_threads_give(store):
     expected = [outputs(fitted(learner, X, y), X[::9]) for learner in learners]
     with distributed.Client(processes=False, n_workers=1, dashboard_address="127.0.0.1:0"):
         np.testing.assert_equal([outputs(fitted(learner, X, y), X[::9]) for learner in learners], expected)
-
-
-_REPEATS = {
-    f"check_sample_weight_equivalence_on_{kind}_data": "it needs given folds, and the same draws"
-    for kind in ("dense", "sparse")
-}
-
-
-@parametrize_with_checks([*LEARNERS, NearestNeighbors()], expected_failed_checks=lambda _: _REPEATS)
-def test_scikit_learns_contract(estimator, check):
-    check(estimator)

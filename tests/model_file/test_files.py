@@ -124,3 +124,20 @@ def test_nothing_is_replaced_unasked_or_by_half_a_file(path, tmp_path, monkeypat
         bitstore.save(model, path, overwrite=True)
     assert path.read_bytes() == before
     assert sorted(file.name for file in tmp_path.iterdir()) == ["a.model", "notes"]
+
+
+@pytest.mark.parametrize("damage", ["cut", "start", "end", "directory", "empty"])
+def test_a_damaged_model_is_replaced_on_request(path, damage):
+    model, whole, path = bitstore.load(path), path.read_bytes(), path.with_suffix("")
+    damaged = {
+        "cut": whole[: len(whole) // 2],
+        "start": bytes(500) + whole[500:],
+        "end": whole[:-500] + bytes(500),
+        "directory": whole.replace(b"PK\1\2", b"PK\0\0"),
+        "empty": b"",
+    }
+    path.write_bytes(damaged[damage])
+    with pytest.raises(ModelError, match="--overwrite"):
+        bitstore.save(model, path)
+    bitstore.save(model, path, overwrite=True)
+    np.testing.assert_array_equal(bitstore.load(path).predict(TABLE), model.predict(TABLE))

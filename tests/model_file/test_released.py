@@ -10,7 +10,7 @@ import bitstore
 
 FOLDER = Path(__file__).parents[1] / "fixtures" / "models" / "format1"
 ROWS = FOLDER / "rows.csv"
-RECORDED = json.loads((FOLDER / "recorded.json").read_text())
+RECORDED = json.loads((FOLDER / "recorded.json").read_text(encoding="utf-8"))
 
 
 @pytest.mark.parametrize("name", RECORDED)

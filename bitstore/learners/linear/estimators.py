@@ -28,9 +28,9 @@ def _grid(splitter: Splitter) -> np.ndarray:
 
     The rows of a group or of a stretch of time may all say the same, which calls for a smaller C.
     """
-    repeats = 100 if splitter.times is not None else 1
+    repeats = 1000 if splitter.times is not None else 1
     if splitter.groups is not None:
-        repeats = max(repeats, len(splitter) // splitter.n_units)
+        repeats = max(repeats, 100 * (len(splitter) // splitter.n_units))
     return 10.0 ** np.arange(-1 - np.ceil(2 * np.log10(repeats)) / 2, 3.1, 0.5)
 
 

@@ -12,6 +12,7 @@ from bitstore.runtime import Plan, track
 
 # Ranking values needs less precision than the final fit.
 _TOL, _EPOCHS = 1e-3, 60
+_LAST = 7  # only these values may be skipped: at a very small C the loss is flat, and rises by chance
 _GROUPS = 256  # the fewest groups in a sample
 
 
@@ -69,7 +70,7 @@ def held_out_losses(
             np.multiply(training, C, out=models.costs)
             run_descent(products, models, problem.loss, _TOL, _EPOCHS, plan)
             losses[index] = np.average(problem.loss(models.scores, targets)[0], weights=testing)
-            if index >= 2 and losses[index - 2] < losses[index - 1] < losses[index]:
+            if index >= max(2, len(values) - _LAST) and losses[index - 2] < losses[index - 1] < losses[index]:
                 break
             advance()
     return losses

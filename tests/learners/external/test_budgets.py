@@ -8,8 +8,16 @@ import bitstore
 from bitstore import BitMatrix, BudgetError
 from bitstore.learners.external import base
 from bitstore.learners.factory import make_model, parameter_paths
+from bitstore.learners.registry import MODELS
 
-NAMES = ["liblinear", "xgboost", "mlp", "tree", "bagging", "forest", "adaboost", "logitboost", "gbrt", "lmnn"]
+NAMES = [name for name, model in MODELS.items() if model.classifier.startswith("external.")] + ["lmnn"]
+
+
+@pytest.fixture(params=NAMES)
+def name(request):
+    if library := MODELS[request.param].requires:
+        pytest.importorskip(library)
+    return request.param
 
 
 class Accepted(Exception):
@@ -22,10 +30,9 @@ def wide():
     return BitMatrix.from_words(words, 64 * 8192), np.arange(400) % 2
 
 
-@pytest.mark.parametrize("name", NAMES)
 def test_a_refusal_names_the_widest_prefix_that_is_accepted(wide, monkeypatch, name):
     X, y = wide
-    model = make_model(name, "classification", memory="520MB")
+    model = make_model(name, "classification", memory="640MB")
     tracemalloc.start()
     with pytest.raises(BudgetError, match="--memory") as refusal:
         model.fit(X, y)
@@ -56,7 +63,6 @@ def store(tmp_path_factory):
     return bitstore.build(rows, path, target=np.digitize(rows[:, 0] * rows[:, 1], [-0.2, 0.2]), nodes=300)
 
 
-@pytest.mark.parametrize("name", NAMES)
 def test_a_store_with_no_memory_to_spare_gives_the_same_model(store, monkeypatch, name):
     model = make_model(name, "classification")
     quick = {"n_estimators": 3, "max_epochs": 2, "C": [0.01, 0.1]}

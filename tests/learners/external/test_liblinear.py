@@ -3,11 +3,12 @@ import sys
 import numpy as np
 import pytest
 import scipy.sparse
-from liblinear import liblinearutil
 
 from bitstore import BitMatrix, BitstoreError, LiblinearClassifier, LiblinearRegressor
 from bitstore.learners.external import liblinear_api
 from bitstore.learners.folds import Splitter
+
+liblinearutil = pytest.importorskip("liblinear.liblinearutil")
 
 
 def direct(train, y, test, options):

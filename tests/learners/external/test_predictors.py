@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-from hypothesis import given, strategies as st
 
 import bitstore
 from bitstore import ModelError
@@ -49,19 +48,32 @@ def test_damaged_trees_are_refused(problem, reloaded, damage):
         reloaded(model)
 
 
-@given(st.sampled_from(["roots", "tests", "children"]), st.integers(0, 10**6), st.integers(-3, 200))
-def test_whatever_is_accepted_can_be_walked(trees, name, place, value):
-    array = getattr(trees, name)
-    restored = object.__new__(Trees)
-    try:
-        restored.restore_state(vars(trees) | {name: changed(array, place % array.size, value)})
-    except ValueError:
-        return
-    level = restored.roots
-    for _ in restored.tests:
-        assert (level >= 0).all() and (restored.tests[level] < restored.n_features).all()
-        level = restored.children[level[restored.tests[level] >= 0]].ravel()
-    assert not len(level)
+def can_be_walked(trees):
+    """Whether all walks end at a leaf inside the arrays, and no fork or leaf is reached twice."""
+    seen, waiting = set(), trees["roots"].tolist()
+    forks = [at for at, test in enumerate(trees["tests"]) if test >= 0]
+    if any(trees["tests"][at] >= trees["n_features"] or trees["children"][at].min() <= at for at in forks):
+        return False
+    for at in waiting + trees["children"][forks].ravel().tolist():
+        if at in seen or not 0 <= at < len(trees["tests"]):
+            return False
+        seen.add(at)
+    return True
+
+
+def test_trees_are_accepted_exactly_if_they_can_be_walked(trees):
+    rng, verdicts = np.random.default_rng(0), []
+    for name in ["roots", "tests", "children"] * 100:
+        array = getattr(trees, name)
+        state = vars(trees) | {name: changed(array, rng.integers(array.size), rng.integers(-3, 200))}
+        try:
+            object.__new__(Trees).restore_state(state)
+        except ValueError:
+            verdicts.append(False)
+        else:
+            verdicts.append(True)
+        assert verdicts[-1] == can_be_walked(state)
+    assert 30 < sum(verdicts) < 270
 
 
 def test_a_network_of_the_wrong_shape_is_refused(problem, reloaded):

@@ -1,10 +1,12 @@
 import numpy as np
 import pytest
-import xgboost
 
 from bitstore import BitMatrix, BitstoreError, XGBClassifier, XGBRegressor
-from bitstore.learners.external import base, xgboost_api
+from bitstore.learners.external import base
 from bitstore.runtime import Plan
+
+xgboost = pytest.importorskip("xgboost")
+xgboost_api = pytest.importorskip("bitstore.learners.external.xgboost_api")
 
 SETTINGS = {"n_estimators": 12, "subsample": 0.8, "colsample_bynode": 0.5, "random_state": 3}
 
