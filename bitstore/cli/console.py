@@ -24,7 +24,11 @@ def _lines(message: str) -> str:
 
 
 def say(message: str) -> None:
-    """A remark or a refusal, on stderr."""
+    """Print a remark or a refusal on stderr, without the tokens that a URL in it may hold."""
+    if ":/" in message:
+        from bitstore.runtime.urls import redact_all  # its package is slow to load
+
+        message = redact_all(message)
     print(_lines(message), file=sys.stderr)
 
 

@@ -8,6 +8,7 @@ from typing import Any
 _URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+)://(.*)", re.DOTALL)
 # The second form is a password that holds a / ? or # which should have been escaped.
 _USER = re.compile(r"[^/?#]*@|[^/?#:\[]*:(?!\d*(?:[/?#]|$)).*@", re.DOTALL)
+_IN_TEXT = re.compile(r"\b(?:([a-z][a-z0-9+]+)://|(https?|s3):/)(\S*[^\s.,:;)'\"])", re.IGNORECASE)
 
 
 def is_url(value: Any) -> bool:
@@ -24,6 +25,11 @@ def redact(url: str) -> str:
     if user := _USER.match(rest):
         rest = rest[user.end() :]
     return f"{scheme_of(url)}://{re.split('[?#]', rest)[0]}"
+
+
+def redact_all(text: str) -> str:
+    """Redact each URL in a text, even one that has lost a slash by being taken for a path."""
+    return _IN_TEXT.sub(lambda url: redact(f"{url[1] or url[2]}://{url[3]}"), text)
 
 
 def local_path(url: str) -> Path | None:

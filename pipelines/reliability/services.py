@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from ssl import SSLContext
 from typing import Any
 from unittest import mock
 
@@ -80,9 +81,14 @@ class _Handler(SimpleHTTPRequestHandler):
 
 
 @contextmanager
-def http_server(folder: Path, delay: float = 0, failure_rate: float = 0) -> Iterator[WebServer]:
+def http_server(
+    folder: Path, delay: float = 0, failure_rate: float = 0, tls: SSLContext | None = None
+) -> Iterator[WebServer]:
     """Serve a folder at the server's `url`, with `delay` seconds added to each request."""
     with WebServer(folder, delay, failure_rate) as server:
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
+            server.url = server.url.replace("http", "https")
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         try:
             yield server

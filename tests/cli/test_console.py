@@ -1,6 +1,9 @@
 import os
 import subprocess
 import sys
+from pathlib import PurePosixPath
+
+from bitstore.cli.console import say
 
 
 def test_redirected_output_is_utf8_whatever_the_code_page():
@@ -13,3 +16,8 @@ def test_redirected_output_is_utf8_whatever_the_code_page():
         capture_output=True,
     )
     assert result.stdout.decode().strip() == "ł" and "Łódź" in result.stderr.decode()
+
+
+def test_a_message_never_shows_the_token_of_a_url(capsys):
+    say(f"The folder {PurePosixPath('https://me:hunter2@host/out?token=hunter2')} does not exist.")
+    assert capsys.readouterr().err == "The folder https://host/out does not exist.\n"

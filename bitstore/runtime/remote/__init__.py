@@ -27,7 +27,7 @@ def fetch(
     """Pass a file, or its first `limit` bytes, to `consume`, which is called again if the transfer breaks."""
 
     def attempt() -> Result:
-        with _client(url).stream(url, limit) as stream:
+        with _client(url).stream(url) as stream:
             return consume(stream if limit is None else stream.head(limit))
 
     return retrying(url, attempt, attempts)

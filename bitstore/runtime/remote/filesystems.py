@@ -61,7 +61,7 @@ def _locate(url: str) -> tuple[Any, str]:
 
 
 @contextmanager
-def stream(url: str, limit: int | None) -> Iterator[Stream]:
+def stream(url: str) -> Iterator[Stream]:
     filesystem, path = _locate(url)
 
     def pieces() -> Iterator[bytes]:

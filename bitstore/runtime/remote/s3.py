@@ -129,7 +129,7 @@ def call(operation: str, url: str, **parameters: Any) -> Any:
 
 
 @contextmanager
-def stream(url: str, limit: int | None) -> Iterator[Stream]:
+def stream(url: str) -> Iterator[Stream]:
     reply = _request(url, "get_object", bucket_and_key(url))
 
     def pieces() -> Iterator[bytes]:

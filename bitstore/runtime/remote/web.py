@@ -2,8 +2,10 @@
 
 import errno
 import os
-from collections.abc import Iterator
+from calendar import timegm
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from email.utils import parsedate
 from functools import lru_cache
 from http.client import responses
 
@@ -64,8 +66,16 @@ def _check_status(url: str, response: requests.Response) -> None:
         raise RemoteError(f"Cannot read {redact(url)} ({status}). Check the address.")
 
 
+def _dated(headers: Mapping[str, str]) -> str | None:
+    """A file's date and size can stand in for an ETag once the second of its last change is over."""
+    modified, now = (parsedate(headers.get(name, "")) for name in ("Last-Modified", "Date"))
+    if modified and now and timegm(now) - timegm(modified) > 2:
+        return f"{headers['Last-Modified']} {headers.get('Content-Length')}"
+    return None
+
+
 @contextmanager
-def stream(url: str, limit: int | None) -> Iterator[Stream]:
+def stream(url: str) -> Iterator[Stream]:
     with _own_errors(url):
         response = _session(os.getpid()).get(url, stream=True, timeout=(CONNECT_SECONDS, SILENCE_SECONDS))
 
@@ -77,7 +87,9 @@ def stream(url: str, limit: int | None) -> Iterator[Stream]:
         _check_status(url, response)
         headers = response.headers
         size = "" if "Content-Encoding" in headers else headers.get("Content-Length", "")
-        yield Stream(pieces(), int(size) if size.isdecimal() else None, headers.get("ETag"))
+        yield Stream(
+            pieces(), int(size) if size.isdecimal() else None, headers.get("ETag") or _dated(headers)
+        )
 
 
 def listing(url: str) -> Iterator[tuple[str, int]]:
