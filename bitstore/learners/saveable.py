@@ -135,5 +135,5 @@ def _fits(value: Any, hint: Any, sizes: dict[str, int]) -> bool:
     if origin in (list, tuple):
         return all(_fits(item, parts[0], sizes) for item in value)
     if hint in (int, float):
-        return type(value) in (int, hint)
+        return isinstance(value, (int, hint)) and not isinstance(value, bool)
     return origin is not None or hint is Any or isinstance(value, NoneType if hint is None else hint)
