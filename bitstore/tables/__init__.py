@@ -1,18 +1,34 @@
 """Files and frames to typed blocks of rows, and results back to files."""
 
+from bitstore.tables.block import Block, regroup
 from bitstore.tables.column import has_column, read_column
 from bitstore.tables.fingerprints import fingerprint
-from bitstore.tables.labels import check_labels, check_spelling
+from bitstore.tables.inference.labels import (
+    check_labels,
+    check_spelling,
+    in_order_of,
+    label_codes,
+    merge_labels,
+)
+from bitstore.tables.names import name_key
 from bitstore.tables.opening import open_table
 from bitstore.tables.options import ReadOptions
 from bitstore.tables.output import check_output, write_table
-from bitstore.tables.parts import Part
-from bitstore.tables.readers.base import name_key
-from bitstore.tables.schema import MISSING, UNSEEN, Block, Column, Schema, Target
-from bitstore.tables.table import Table
+from bitstore.tables.recipe import SPARSE
+from bitstore.tables.schema import MISSING, UNSEEN, Column, Schema, Target, Types
+from bitstore.tables.stored import (
+    from_values,
+    open_stored,
+    stored_column,
+    stored_names,
+    stored_target,
+    to_frame,
+)
+from bitstore.tables.table import Part, Table
 
 __all__ = [
     "MISSING",
+    "SPARSE",
     "UNSEEN",
     "Block",
     "Column",
@@ -21,13 +37,24 @@ __all__ = [
     "Schema",
     "Table",
     "Target",
+    "Types",
     "check_labels",
     "check_output",
     "check_spelling",
     "fingerprint",
+    "from_values",
     "has_column",
+    "in_order_of",
+    "label_codes",
+    "merge_labels",
     "name_key",
+    "open_stored",
     "open_table",
     "read_column",
+    "regroup",
+    "stored_column",
+    "stored_names",
+    "stored_target",
+    "to_frame",
     "write_table",
 ]

@@ -1,10 +1,11 @@
-"""What a table is once it has been read: its columns, its target and blocks of typed cells."""
+"""The description of a table: its columns, their types and its target."""
 
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import MISSING as NO_DEFAULT, dataclass, field, fields, replace
+from functools import cached_property
 from typing import Any, Literal, get_args
 
-import numpy as np
-import scipy.sparse
+import pandas as pd
 
 from bitstore.errors import TableError
 
@@ -16,22 +17,118 @@ UNSEEN = -2
 BOOLEAN_LEVELS = ("false", "true")
 DECIMAL_MARKS = (".", ",")
 DATE_ORDERS = ("day first", "month first", "time of day")
+STYLES = (*DECIMAL_MARKS, *DATE_ORDERS)
+"""The ways in which a column of numbers or dates can be written."""
+FIRST_YEAR = 1969
+"""The earliest year that two digits stand for, unless a column's own years say otherwise."""
 
-Kind = Literal["number", "date", "category", "boolean"]
+BasicKind = Literal["number", "date", "category", "boolean"]
+Kind = Literal[BasicKind, "text", "vector", "set"]
+DateForm = Literal["moment", "time of day", "duration"]
+ValueType = Literal["int", "float", "bool", "str"]
 Task = Literal["classification", "regression"]
+Types = Literal["full", "basic", "format 1"]
+"""The rules by which cells are read.
+
+"full" knows every kind of column. "basic" knows only the kinds that `pairs` and `dense` layers read.
+"format 1" is "basic" with the spellings of release 0.1, for the layers that it wrote: there `12%` is 12.
+"""
 
 
 @dataclass(frozen=True)
 class Column:
-    """Numbers and dates are read as float64; categories and booleans as indices into `levels`."""
+    """A typed column. Its cells reach a block as numbers, as codes, as an array, or as several of these."""
 
     name: str
     kind: Kind
     levels: tuple[str, ...] = ()
+    """The values of a category, or the words that stand among numbers or dates."""
+    size: int = 0
+    """The length of a vector."""
+    form: DateForm = "moment"
+    zone: str | None = None
+    """The time zone of a date. Under a fixed one such as +01:00, a cell with another offset keeps that."""
+    with_numbers: bool = False
+    """Whether a category's cells are also read as numbers, where they spell one."""
+    with_text: bool = False
+    """Whether a category's cells are also read as text."""
+    first_year: int = field(default=FIRST_YEAR, compare=False)
+    """The earliest year that two digits stand for."""
+    null_means: tuple[str, ...] = field(default=(), compare=False)
+    """The levels that pandas would read as null, such as None, and "" if the category had missing cells."""
+    value_type: ValueType = field(default="str", compare=False)
+    """The type in which the user had the values."""
+    cell_bytes: int = field(default=0, compare=False)
+    """The usual size of a cell of text or of a list, for planning memory."""
 
     @property
     def is_numeric(self) -> bool:
         return self.kind in ("number", "date")
+
+    @property
+    def has_numbers(self) -> bool:
+        return self.is_numeric or self.with_numbers
+
+    @property
+    def has_codes(self) -> bool:
+        return self.kind in ("category", "boolean") or bool(self.levels)
+
+    @property
+    def has_text(self) -> bool:
+        return self.kind == "text" or self.with_text
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether no cell was filled in training, so that the column's real type is unknown."""
+        return self.kind == "category" and not self.levels
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Leaves out the index of the levels that `Coder.of` keeps here."""
+        return {name: getattr(self, name) for name in _DEFAULTS}
+
+    def identity(self) -> list[Any]:
+        """All that decides what the column's cells mean, as JSON."""
+        return [getattr(self, each.name) for each in fields(self) if each.compare]
+
+    def to_json(self) -> dict[str, Any]:
+        given = {name: value for name, usual in _DEFAULTS.items() if (value := getattr(self, name)) != usual}
+        lists = {name: list(value) for name, value in given.items() if isinstance(value, tuple)}
+        return {"levels": []} | given | lists
+
+    @classmethod
+    def from_json(cls, record: dict[str, Any]) -> "Column":
+        """Raises TypeError, KeyError or ValueError if the record is not that of a column."""
+        lists = {name: _texts(record[name]) for name in ("levels", "null_means") if name in record}
+        column = cls(**record | lists)
+        if not column._is_sound():
+            raise ValueError("the fields do not fit together")
+        if column.zone is not None:
+            pd.DatetimeTZDtype(tz=column.zone)
+        return column
+
+    def _is_sound(self) -> bool:
+        return (
+            self.kind in get_args(Kind)
+            and self.form in get_args(DateForm)
+            and self.value_type in get_args(ValueType)
+            and type(self.size) is type(self.first_year) is type(self.cell_bytes) is int
+            and min(self.size, self.cell_bytes) >= 0
+            and 1800 <= self.first_year <= 2000
+            and (self.size > 0) == (self.kind == "vector")
+            and (self.kind != "boolean" or self.levels == BOOLEAN_LEVELS)
+            and (self.kind in get_args(BasicKind) or not self.levels)
+            and (self.kind == "category" or not (self.with_numbers or self.with_text))
+            and (self.zone is None or (self.kind == "date" and isinstance(self.zone, str)))
+            # pandas takes such a name for the path of a file.
+            and not (self.zone or "").startswith("dateutil/")
+            and (not self.null_means or set(self.null_means) <= {"", *self.levels})
+        )
+
+    def _is_basic(self) -> bool:
+        return self.kind in get_args(BasicKind) and self.has_numbers != self.has_codes and not self.has_text
+
+
+_DEFAULTS = {each.name: None if each.default is NO_DEFAULT else each.default for each in fields(Column)}
 
 
 @dataclass(frozen=True)
@@ -39,7 +136,7 @@ class Schema:
     """The columns that feed a layer, and all that is needed to read new rows the same way.
 
     Only `columns` decides what the cells mean, so only it counts in comparisons. The other fields
-    record how the training table was spelled.
+    record how the training table was written.
     """
 
     columns: tuple[Column, ...]
@@ -54,39 +151,98 @@ class Schema:
     """Numeric columns in which a word counts as missing."""
     id: str | None = field(default=None, compare=False)
     """The column that is carried to the outputs, from any table that has it."""
+    carried: tuple[Column, ...] = field(default=(), compare=False)
+    """Columns that a store keeps although they feed no node."""
+    types: Types = field(default="full", compare=False)
+    row_cells: float | None = field(default=None, compare=False)
+    """For a sparse table, how many cells a row stores, for planning memory."""
+
+    @property
+    def stored(self) -> tuple[Column, ...]:
+        return self.columns + self.carried
+
+    @cached_property
+    def number_index(self) -> dict[str, int]:
+        """The place of each column in `Block.numbers`."""
+        return _numbered(column for column in self.columns if column.has_numbers)
+
+    @cached_property
+    def code_index(self) -> dict[str, int]:
+        """The place of each column in `Block.codes`."""
+        return _numbered(column for column in self.columns if column.has_codes)
+
+    @cached_property
+    def _by_name(self) -> dict[str, Column]:
+        return {column.name: column for column in self.stored}
+
+    def column(self, name: str) -> Column:
+        return self._by_name[name]
+
+    def select(self, names: Iterable[str]) -> "Schema":
+        """Only these columns, in the schema's order. A table that is read like it needs no others."""
+        wanted = set(names)
+        return replace(self, columns=tuple(c for c in self.columns if c.name in wanted), carried=())
+
+    def joined(self, other: "Schema") -> "Schema":
+        """This schema's columns and then the other's, so that ours keep their places in a block."""
+        ours = {*self._by_name, self.target, self.id}
+        if taken := [column.name for column in other.stored if column.name in ours]:
+            raise TableError(f"There is a column {taken[0]!r} already. Rename the new one, or use --drop.")
+        layout = dict.fromkeys([*(self.layout or self._by_name), *other._by_name])
+        return replace(
+            self,
+            columns=self.columns + other.columns,
+            layout=tuple(layout),
+            styles=self.styles | other.styles,
+            lenient=tuple(sorted({*self.lenient, *other.lenient})),
+            carried=self.carried + other.carried,
+            row_cells=self.row_cells and self.row_cells + (other.row_cells or len(other.columns)),
+        )
 
     def to_json(self) -> dict[str, Any]:
-        columns = [{"name": c.name, "kind": c.kind, "levels": list(c.levels)} for c in self.columns]
-        lists = {"columns": columns, "layout": list(self.layout), "lenient": list(self.lenient)}
-        return vars(self) | lists | {"styles": dict(self.styles)}
+        return {each.name: getattr(self, each.name) for each in fields(self)} | {
+            "columns": [column.to_json() for column in self.columns],
+            "carried": [column.to_json() for column in self.carried],
+            "layout": list(self.layout),
+            "lenient": list(self.lenient),
+            "styles": dict(self.styles),
+        }
 
     @classmethod
     def from_json(cls, record: Any) -> "Schema":
         """The schema in a record that came from a file, and so may hold anything."""
         try:
-            columns = tuple(Column(c["name"], c["kind"], _texts(c["levels"])) for c in record["columns"])
-            layout, lenient = _texts(record["layout"]), _texts(record["lenient"])
-            plain = {name: record[name] for name in ("target", "headerless", "styles", "id")}
-            schema = cls(columns, layout, lenient=lenient, **plain)
+            schema = cls(
+                columns=tuple(map(Column.from_json, record["columns"])),
+                layout=_texts(record["layout"]),
+                lenient=_texts(record["lenient"]),
+                carried=tuple(map(Column.from_json, record.get("carried", ()))),
+                types=record.get("types", "format 1"),
+                row_cells=record.get("row_cells") and float(record["row_cells"]),
+                **{name: record[name] for name in ("target", "headerless", "styles", "id")},
+            )
             sound = schema._is_sound()
-        except (KeyError, TypeError, AttributeError):
+        except (KeyError, TypeError, ValueError, AttributeError):
             sound = False
         if not sound:
             raise TableError("The record of the table's columns is damaged.")
         return schema
 
     def _is_sound(self) -> bool:
-        names = _texts([column.name for column in self.columns])
+        names = _texts([column.name for column in self.stored])
         return (
-            bool(names)
-            and all(column.kind in get_args(Kind) for column in self.columns)
-            and not any(column.levels for column in self.columns if column.is_numeric)
-            and all(column.levels == BOOLEAN_LEVELS for column in self.columns if column.kind == "boolean")
+            bool(self.columns)
+            and self.types in get_args(Types)
+            and (self.types == "full" or all(column._is_basic() for column in self.columns))
             and set(names) <= set(self.layout or names)
             and {self.target, self.id} <= {None, *self.layout}
             and isinstance(self.headerless, bool)
-            and set(self.styles.values()) <= {*DECIMAL_MARKS, *DATE_ORDERS}
+            and set(self.styles.values()) <= set(STYLES)
         )
+
+
+def _numbered(columns: Iterable[Column]) -> dict[str, int]:
+    return {column.name: place for place, column in enumerate(columns)}
 
 
 def _texts(values: Any) -> tuple[str, ...]:
@@ -102,39 +258,3 @@ class Target:
     name: str
     task: Task
     labels: tuple[Any, ...] = ()
-
-
-@dataclass(frozen=True)
-class Block:
-    """Consecutive rows of a table, from row `start` on."""
-
-    start: int
-    numbers: np.ndarray | scipy.sparse.csr_array
-    """float64 (rows, numeric columns in schema order); NaN is missing, and nothing is infinite."""
-    codes: np.ndarray
-    """int32 (rows, other columns in schema order): an index into the levels, MISSING or UNSEEN."""
-    target: np.ndarray | None = None
-    """int32 indices into the labels or MISSING; for regression float64, with NaN for missing."""
-    ids: np.ndarray | None = None
-    """The text of the `--id` column."""
-
-    def __len__(self) -> int:
-        return len(self.codes)
-
-    def rows(self, first: int, stop: int) -> "Block":
-        """The rows from `first` to `stop`, counted inside this block."""
-        target, ids = (None if values is None else values[first:stop] for values in (self.target, self.ids))
-        return Block(self.start + first, self.numbers[first:stop], self.codes[first:stop], target, ids)
-
-    @staticmethod
-    def join(blocks: "list[Block]") -> "Block":
-        if len(blocks) == 1:
-            return blocks[0]
-        fields = zip(*((b.numbers, b.codes, b.target, b.ids) for b in blocks), strict=True)
-        return Block(blocks[0].start, *map(_stack, fields))
-
-
-def _stack(pieces: tuple[Any, ...]) -> Any:
-    if any(map(scipy.sparse.issparse, pieces)):
-        return scipy.sparse.vstack([scipy.sparse.csr_array(piece) for piece in pieces], format="csr")
-    return None if pieces[0] is None else np.concatenate(pieces)

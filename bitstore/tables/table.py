@@ -1,41 +1,156 @@
-"""A table whose types are settled, ready to be read as often as needed."""
+"""A table whose types are known, which can be read as often as needed, and the parts that it is read in."""
 
-from collections.abc import Iterator
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import chain
 from typing import Any
 
-from bitstore.tables.parts import Part, regroup
-from bitstore.tables.schema import Block
-from bitstore.tables.settled import Settled
+import numpy as np
+import pyarrow as pa
+
+from bitstore.errors import TableError
+from bitstore.tables.block import Block, regroup
+from bitstore.tables.cells.arrays import as_text
+from bitstore.tables.cells.columns import ColumnReader
+from bitstore.tables.cells.levels import Coder
+from bitstore.tables.recipe import Recipe
+from bitstore.tables.schema import Schema, Target
+from bitstore.tables.source import RawBatch, Source
+
+Mark = tuple[int, int]
+"""A row, and the line of the file on which it starts."""
 
 
+def locate(source: Source, batch: RawBatch, start: int, row: int) -> str:
+    """The place of a batch's row in the user's table, for a message."""
+    place = f"row {start + row + 1:,}"
+    if batch.lines is not None:
+        return f"{place} (line {batch.lines[row]:,} of {source.origin})"
+    return place if source.origin == Source.origin else f"{place} (in {source.origin})"
+
+
+@dataclass(frozen=True)
+class Part(ABC):
+    """A run of a table's rows that can be read on its own."""
+
+    start: int
+    n_rows: int
+    recipe: Recipe
+
+    @property
+    def portable(self) -> bool:
+        """Whether another process can read it."""
+        return True
+
+    @abstractmethod
+    def read(self, first: int = 0) -> Iterator[Block]:
+        """The part's rows from its row `first` on, in blocks of any size."""
+
+    def blocks(self, max_rows: int) -> Iterator[Block]:
+        return regroup(self.read(), max_rows, -self.start)
+
+
+@dataclass(frozen=True)
+class TargetReader:
+    name: str
+    reader: Coder | ColumnReader
+
+    def __call__(self, cells: pa.Array) -> np.ndarray:
+        return self.reader(cells) if isinstance(self.reader, Coder) else self.reader.read(cells).numbers + 0.0
+
+
+@dataclass(frozen=True)
+class SourcePart(Part):
+    """Rows of a file or a frame."""
+
+    source: Source
+    positions: dict[str, int]
+    target: TargetReader | None = None
+    id_name: str | None = None
+    labels: pa.Array | None = None
+    """The target's cells, if they were given apart from the table."""
+    marks: Sequence[Mark] = ()
+
+    @property
+    def portable(self) -> bool:
+        return self.source.portable
+
+    def read(self, first: int = 0) -> Iterator[Block]:
+        source, done = self.source, 0
+        row, line = max((mark for mark in self.marks if mark[0] <= first), default=(0, 0))
+        if row and (rest := source.from_line(line)):
+            source, done = rest, row
+        names = (*self.recipe.names, self.target and self.target.name, self.id_name)
+        plain = np.array([self.positions[name] for name in self.recipe.plain], np.intp)
+        for batch in source.batches(sorted({self.positions[n] for n in names if n in self.positions})):
+            if first < done + batch.n_rows <= self.n_rows:
+                block = self._block(batch, done, _matrix(batch, plain))
+                yield block.rows(first - done, len(block)) if first > done else block
+            done += batch.n_rows
+        if done != self.n_rows:
+            raise TableError(f"The rows of {self.source.origin} changed while they were read. Try again.")
+
+    def _block(self, batch: RawBatch, done: int, matrix: Any) -> Block:
+        def cells_of(name: str) -> pa.Array | None:
+            return batch.cells(self.positions[name]) if name in self.positions else None
+
+        start, target, ids = self.start + done, None, None
+        block = self.recipe.block(
+            start, batch.n_rows, cells_of, matrix, partial(locate, self.source, batch, start)
+        )
+        if self.target is not None:
+            apart = self.labels is not None
+            target = self.target(
+                self.labels[done : done + batch.n_rows] if apart else cells_of(self.target.name)
+            )
+        if self.id_name is not None:
+            ids = as_text(cells_of(self.id_name)).fill_null("").to_numpy(zero_copy_only=False)
+        return block if target is None and ids is None else replace(block, target=target, ids=ids)
+
+
+def _matrix(batch: RawBatch, positions: np.ndarray) -> Any:
+    """The columns at these positions, if the batch holds them all as one matrix."""
+    if batch.matrix is None or not len(positions) or positions.min() < batch.offset:
+        return None
+    chosen = positions - batch.offset
+    return (
+        batch.matrix if np.array_equal(chosen, np.arange(batch.matrix.shape[1])) else batch.matrix[:, chosen]
+    )
+
+
+@dataclass(eq=False, repr=False)
 class Table:
-    def __init__(self, settled: Settled, parts: list[Part], working_bytes: int) -> None:
-        self._settled, self._parts = settled, parts
-        recipe, sparse_cells = parts[0].recipe, settled.row_cells
-        self.schema, self.target, self.id_name = settled.schema, settled.target, recipe.id_name
-        self.n_rows = sum(part.n_rows for part in parts)
-        self.notes = settled.notes
-        """What the user should know about how it was read."""
-        number_bytes = 8 * len(recipe.numbers) if sparse_cells is None else int(16 * sparse_cells)
-        self.row_bytes = 2 * (number_bytes + 4 * len(recipe.coders) + 16) + (100 if self.id_name else 0)
-        """What each row of a block costs at the peak."""
-        self.working_bytes = working_bytes
-        """What reading costs besides, however small the blocks."""
+    schema: Schema
+    _parts: Sequence[Part]
+    row_bytes: int
+    """What each row of a block costs at the peak."""
+    working_bytes: int
+    """What reading costs besides, however small the blocks."""
+    target: Target | None = None
+    id_name: str | None = None
+    notes: list[str] = field(default_factory=list)
+    """What the user should know about how it was read."""
+    remarks: dict[str, tuple[str, str]] = field(default_factory=dict)
+    summary: Callable[[], dict[str, Any]] = dict
+    """Gives JSON with which `open_table` opens the same content, with the same arguments, without a scan."""
+
+    def __post_init__(self) -> None:
+        self.n_rows = sum(part.n_rows for part in self._parts)
 
     def describe(self) -> list[tuple[str, str, str]]:
         """Each column's name, type and a remark, in the table's order; those left out too."""
-        return [(name, *remark) for name, remark in self._settled.remarks.items()]
+        return [(name, *remark) for name, remark in self.remarks.items()]
 
     def blocks(self, max_rows: int, start: int = 0) -> Iterator[Block]:
         """The rows in order from row `start` on, in blocks of exactly `max_rows` but for the last."""
         later = (part for part in self._parts if part.start + part.n_rows > start)
-        return regroup(chain.from_iterable(part.read(start - part.start) for part in later), max_rows)
+        return regroup(chain.from_iterable(part.read(start - part.start) for part in later), max_rows, -start)
 
     def parts(self) -> list[Part] | None:
         """Runs of rows that other processes can read on their own; None if the source only streams."""
-        return self._parts if all(part.source.portable for part in self._parts) else None
+        return list(self._parts) if all(part.portable for part in self._parts) else None
 
     def settled(self) -> dict[str, Any]:
-        """JSON with which `open_table` opens the same content, with the same options, without a scan."""
-        return self._settled.to_json()
+        return self.summary()

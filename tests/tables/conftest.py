@@ -10,10 +10,15 @@ from bitstore.tables.readers import delimited, memory, streams
 class Read:
     """A table and all its rows."""
 
-    def __init__(self, source, target=None, like=None, like_target=None, **options):
+    def __init__(self, source, target=None, like=None, like_target=None, types="full", **options):
         like_schema = like.table.schema if isinstance(like, Read) else like
         self.table = open_table(
-            source, target=target, like=like_schema, like_target=like_target, options=ReadOptions(**options)
+            source,
+            target=target,
+            like=like_schema,
+            like_target=like_target,
+            types=types,
+            options=ReadOptions(**options),
         )
         (self.block,) = self.table.blocks(10**9)
         numbers = self.block.numbers

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from bitstore import TableError
-from bitstore.tables import ReadOptions, has_column, levels, read_column
+from bitstore.tables import ReadOptions, has_column, limits, read_column
 
 
 def labels(*arguments, **options):
@@ -29,6 +29,6 @@ def test_one_column_of_several(shop, file):
 
 
 def test_groups_may_be_past_the_limit_on_classes(file, monkeypatch, small_batches):
-    monkeypatch.setattr(levels, "MAX_LEVELS", 10)
+    monkeypatch.setattr(limits, "MAX_CLASSES", 10)
     for groups in ([f"g{n // 2}" for n in range(200)], [str(n // 2) for n in range(200)]):
         assert labels(file("\n".join(["g", "?", *groups])), "g", task="classification") == [None, *groups]

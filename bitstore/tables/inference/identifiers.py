@@ -3,6 +3,10 @@
 import re
 
 import numpy as np
+import pandas as pd
+
+from bitstore.tables.inference.distinct import Distinct
+from bitstore.tables.inference.wording import Wording
 
 NEARLY_ALL = 0.9
 FEWEST_ROWS = 10
@@ -23,6 +27,19 @@ def is_index_name(name: str) -> bool:
     return name.casefold() == "unnamed: 0"
 
 
+def nearly_all_differ(levels: Distinct, n_rows: int, named_as_id: bool) -> bool:
+    enough = levels.overflowed or levels.n_cells >= max(3 if named_as_id else FEWEST_ROWS, n_rows / 2)
+    return enough and levels.share >= NEARLY_ALL
+
+
+def is_identifier(levels: Distinct, n_rows: int, named_as_id: bool) -> bool:
+    """Whether text differs in nearly every row, and has no words that say something about the row."""
+    if not nearly_all_differ(levels, n_rows, named_as_id):
+        return False
+    wording = Wording.of(levels.sample)
+    return not wording.is_wordy or (named_as_id and not wording.is_prose)
+
+
 class WholeNumbers:
     """Watches a column for as long as it holds whole numbers that count up, or nearly all differ."""
 
@@ -40,15 +57,18 @@ class WholeNumbers:
         values = values[np.isfinite(values)]
         if not len(values):
             return
+        self.fractional = bool((values != np.floor(values)).any())
+        if self.fractional:
+            self.possible, self.sample = False, np.empty(0)
+            return
         self.n_runs += int(np.count_nonzero(np.diff(values, prepend=self.last) != 1))
         self.count += len(values)
         self.low, self.high, self.last = min(self.low, values.min()), max(self.high, values.max()), values[-1]
-        self.fractional = bool((values != np.floor(values)).any())
-        if not self.fractional and len(taken := values[: self.sample_size - self.n_sampled]):
-            self.sample = np.union1d(self.sample, taken)
+        if len(taken := values[: self.sample_size - self.n_sampled]):
+            self.sample = pd.unique(np.concatenate([self.sample, taken]))
             self.n_sampled += len(taken)
         repeats = self.n_sampled - len(self.sample) > (1 - NEARLY_ALL) * self.sample_size
-        if self.fractional or (repeats and self.n_runs > self.n_files):
+        if repeats and self.n_runs > self.n_files:
             self.possible, self.sample = False, np.empty(0)
 
     def nearly_all_differ(self, n_rows: int) -> bool:

@@ -1,69 +1,97 @@
-"""What a whole column holds, judged from its profile."""
+"""Which kind of values a whole column holds, judged from its profile."""
+
+import re
+
+import numpy as np
 
 from bitstore.errors import TableError
-from bitstore.tables.cells import NA_WORDS, quote
-from bitstore.tables.inference.identifiers import FEWEST_ROWS, NEARLY_ALL
+from bitstore.tables.cells.arrays import quote
+from bitstore.tables.cells.numbers import number_in
+from bitstore.tables.inference.identifiers import NEARLY_ALL
 from bitstore.tables.inference.profile import Profile
-from bitstore.tables.labels import MOST_NUMERIC_CLASSES
-from bitstore.tables.levels import are_booleans, category_levels, number_in
-from bitstore.tables.limits import MAX_LEVEL_BYTES, MAX_LEVELS
-from bitstore.tables.schema import BOOLEAN_LEVELS, Column, Kind
+from bitstore.tables.schema import Column, Kind
+
+FEW = 20
+"""This many distinct numbers may be codes, and this many distinct words may be remarks among numbers."""
 
 
 def numeric_kind(profile: Profile) -> Kind:
     return "date" if profile.n_dates > profile.n_numbers else "number"
 
 
-def has_few_words(profile: Profile) -> bool:
-    values = max(profile.n_numbers, profile.n_dates)
-    words = profile.n_filled - values
-    return not words or (words < values and words <= max(2, profile.n_filled // 20))
+def count_words(profile: Profile) -> int:
+    """The filled cells that are not of the column's numeric kind."""
+    return profile.n_filled - max(profile.n_numbers, profile.n_dates)
 
 
-def is_numeric(profile: Profile) -> bool:
-    """Whether this is a column of numbers or dates, though perhaps with stray words.
+def is_nearly_numeric(profile: Profile) -> bool:
+    """Whether this is a column of numbers or dates, in which any word is probably a slip.
 
     Codes such as 2, 3, 4, 5more are a category; many different numbers beside a few words are not.
     """
     if profile.declared:
         return False
-    if has_few_words(profile):
+    values, words = max(profile.n_numbers, profile.n_dates), count_words(profile)
+    if not words or (words < values and words <= max(2, profile.n_filled // 20)):
         return True
     if profile.levels.overflowed or profile.n_dates > profile.n_numbers:
-        return max(profile.n_numbers, profile.n_dates) > 0.8 * profile.n_filled
+        return values > 0.8 * profile.n_filled
     if not profile.n_numbers:
         return False
     texts = profile.levels.texts()
     numbers = sum(number_in(text) is not None for text in texts)
-    return numbers > max(20, 5 * (len(texts) - numbers))
+    return numbers > max(FEW, 5 * (len(texts) - numbers))
 
 
-def are_coded_classes(profile: Profile) -> bool:
-    """Whether a target such as 1, 2, 3, U has a class that is a word, rather than a slip of the hand."""
-    words = profile.n_filled - profile.n_numbers
-    return (
-        profile.n_numbers > 0
-        and words > 2
-        and 0 < len(profile.levels.values) <= MOST_NUMERIC_CLASSES
-        and not profile.n_dates
-    )
-
-
-def is_free_text(profile: Profile, n_rows: int, named_as_id: bool) -> bool:
-    levels = profile.levels
-    enough = levels.overflowed or levels.n_cells >= max(3 if named_as_id else FEWEST_ROWS, n_rows / 2)
-    return enough and levels.share >= NEARLY_ALL
-
-
-def word_column(name: str, profile: Profile) -> Column:
-    if profile.levels.overflowed:
-        raise TableError(
-            f"Column {quote(name)} is past the limit for a category: {MAX_LEVELS:,} different values, or "
-            f"{MAX_LEVEL_BYTES // 10**6} MB of them. Leave it out with --drop {quote(name)}."
+def is_numeric(profile: Profile, typed: bool) -> bool:
+    """Whether a feature is read as numbers or dates. `typed` says that its source meant text as text."""
+    if profile.declared:
+        return False
+    if not count_words(profile):
+        return not (
+            profile.shortened and len(profile.values) <= FEW and 2 * len(profile.values) <= profile.n_filled
         )
-    texts = profile.levels.texts()
-    if profile.n_numbers == profile.n_filled > 0:  # Codes that are numbers: NA among them is missing.
-        texts = [text for text in texts if text.lower() not in NA_WORDS]
-    if len(texts) < 50 and are_booleans(texts):
-        return Column(name, "boolean", BOOLEAN_LEVELS)
-    return Column(name, "category", category_levels(texts))
+    if profile.types == "full" and "word" in profile.first:
+        return _has_words_among_values(profile)
+    return not typed and is_nearly_numeric(profile)
+
+
+def _has_words_among_values(profile: Profile) -> bool:
+    values, words = max(profile.n_numbers, profile.n_dates), profile.words
+    if words.overflowed or not (profile.has_many_values or len(profile.values) > len(words)):
+        return False
+    if len(words) > FEW and values < 0.8 * profile.n_filled:
+        return False
+    if numeric_kind(profile) == "date":  # In 2010-11, 2011-12, 2012-13 none is a month.
+        return profile.times.has_days or not any(re.search(r"\d", word) for word in words.sample)
+    if (profile.values % 1 > 0).any():
+        return True
+    are_serials = len(words) > FEW and words.share >= NEARLY_ALL  # As invoices 536365 and C536379 are.
+    are_codes = not profile.has_many_values and len(profile.values) <= max(FEW, values // 2)
+    return not (are_serials or are_codes)
+
+
+def is_mostly_numbers(profile: Profile) -> bool:
+    """Whether the numbers among a category's levels are worth ordering, as in 2, 3, 4, 5more."""
+    if profile.declared and not count_words(profile) and not profile.shortened:
+        return False
+    n_values = int(np.isfinite(profile.values).sum())
+    mostly = 2 * profile.n_numbers > profile.n_filled or n_values > len(profile.words)
+    return n_values > 1 and profile.n_numbers > profile.n_dates and mostly
+
+
+def holds_only_lists(profile: Profile) -> bool:
+    return 0 < profile.lists.count == profile.n_filled
+
+
+def list_column(name: str, profile: Profile) -> Column:
+    """Lists of numbers of one length are vectors. Other lists of words or whole numbers are sets."""
+    lists = profile.lists
+    if not lists.has_words and lists.shortest == lists.longest:
+        return Column(name, "vector", size=lists.longest, value_type="float")
+    if lists.has_fractions and not lists.has_words:
+        raise TableError(
+            f"Column {quote(name)} has lists of {lists.shortest:,} to {lists.longest:,} numbers, "
+            f"and a vector needs one length. Pad or summarise them, or use --drop {quote(name)}."
+        )
+    return Column(name, "set", value_type="str" if lists.has_words else "int")

@@ -5,10 +5,11 @@ from typing import Any
 
 from bitstore.errors import TableError
 from bitstore.tables.cells import listing, quote
-from bitstore.tables.matching import Names, match_file, match_schema
+from bitstore.tables.inference.identifiers import is_id_name, is_index_name
 from bitstore.tables.options import ColumnRef, ReadOptions
-from bitstore.tables.readers import Source
+from bitstore.tables.scanning.matching import Names, match_file, match_schema
 from bitstore.tables.schema import Schema, Target
+from bitstore.tables.source import Source
 
 
 class Roles:
@@ -42,31 +43,45 @@ class Roles:
             and all(like.id in found for found in self.positions)
         ):
             self.id = like.id
+        self.carry = self._find_all(options.carry, "--carry")
         self.categorical = self._find_all(() if like else options.categorical, "--categorical")
+        self.text = self._find_all(() if like else options.text, "--text")
         self.numeric = self._find_all(options.numeric, "--numeric")
         self.keep = self._find_all(() if like else options.keep, "--keep")
         drop = self._find_all(options.drop, "--drop")
         if target is None and like_target and self.target in drop:
             self.target = None
-        needed = {column.name for column in like.columns} if like else set()
+        self._check_conflicts(drop, {column.name for column in like.columns} if like else set())
+        self.label = None if first.label is None else self.names[first.label]
+        unused = drop | self.carry | {self.target, self.label} | ({self.id} - self.keep)
+        self.features = [name for name in self.names if name not in unused]
+
+    def _check_conflicts(self, drop: set[str], trained: set[str]) -> None:
+        target, id_name = {self.target} - {None}, {self.id} - {None}
         for both, conflict in (
             (self.categorical & self.numeric, "both --categorical and --numeric"),
+            (self.text & (self.categorical | self.numeric), "both --text and --categorical or --numeric"),
             (self.keep & drop, "both --keep and --drop"),
+            (self.carry & (drop | self.keep | id_name), "both --carry and --drop, --keep or --id"),
+            (target & (drop | self.keep | id_name), "both the target and --drop, --keep or --id"),
+            (target & (self.carry | self.text), "both the target and --carry or --text"),
             (
-                {self.target} & (drop | self.keep | {self.id}) - {None},
-                "both the target and --drop, --keep or --id",
-            ),
-            (
-                needed & (drop | {self.target}),
-                "in the layer already, so it cannot be dropped or be the target",
+                trained & (drop | target | self.carry),
+                "in the layer already, so it cannot be dropped, be carried or be the target",
             ),
         ):
             if both:
                 raise TableError(f"Column {listing(both)} is {conflict}.")
-        unused = drop | {self.target} | ({self.id} - self.keep)
-        self.label = None if first.label is None else self.names[first.label]
-        unused.add(self.label)
-        self.features = [name for name in self.names if name not in unused]
+
+    def is_present(self, name: str) -> bool:
+        return any(name in positions for positions in self.positions)
+
+    def is_index(self, name: str) -> bool:
+        """Whether the column has no name, as the index that pandas and R write has none."""
+        return is_index_name(name) or (name in self.unnamed and self.sources[0].named)
+
+    def is_named_as_id(self, name: str) -> bool:
+        return self.is_index(name) or is_id_name(name)
 
     def holds_numbers(self, name: str) -> bool:
         """Whether every source's types say so."""

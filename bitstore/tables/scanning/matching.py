@@ -5,9 +5,10 @@ from functools import cached_property
 
 from bitstore.errors import TableError
 from bitstore.tables.cells import listing, quote
+from bitstore.tables.names import name_key
 from bitstore.tables.options import ColumnRef
-from bitstore.tables.readers.base import Source, name_key
 from bitstore.tables.schema import Schema
+from bitstore.tables.source import Source
 
 Positions = dict[str, int]
 """Where a source has each of the table's columns."""

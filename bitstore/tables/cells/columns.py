@@ -1,0 +1,238 @@
+"""One reader for each kind of column. It turns cells into the parts of a block, and into the values to store.
+
+A reader takes the values that it stored as it takes any other cells, so a store never guesses a type again.
+"""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from bitstore.errors import TableError
+from bitstore.tables.cells.arrays import (
+    as_text,
+    blanked,
+    distinct,
+    flags,
+    floats,
+    holds_numbers,
+    is_na,
+)
+from bitstore.tables.cells.dates import compact_dates, parse_dates
+from bitstore.tables.cells.levels import Coder
+from bitstore.tables.cells.lists import as_lists, as_sets, as_vectors, lengths
+from bitstore.tables.cells.moments import NO_TIME, WITH_OFFSETS, Moments, is_fixed
+from bitstore.tables.cells.numbers import parse_numbers
+from bitstore.tables.schema import DATE_ORDERS, MISSING, Column, Types
+
+WITH_WORDS = ("value", "word")
+"""The fields of the stored values of numbers or dates that have words among them."""
+
+
+class Parts(NamedTuple):
+    """What one column adds to a block."""
+
+    numbers: np.ndarray | None = None
+    codes: np.ndarray | None = None
+    array: Any = None
+    values: pa.Array | None = None
+
+
+class CellError(TableError):
+    """A cell that does not fit its column. The caller adds the column's name and the row's place."""
+
+    def __init__(self, problem: str, row: int = 0) -> None:
+        super().__init__(problem)
+        self.row = row
+
+
+@dataclass(frozen=True)
+class ColumnReader:
+    column: Column
+    types: Types
+    style: str = "."
+    """The decimal mark or date order."""
+    from_pandas: bool = False
+    """Whether a null may have been a word such as None, before pandas read it."""
+
+    def read(self, cells: pa.Array, values: bool = False) -> Parts:
+        raise NotImplementedError
+
+    @property
+    def coder(self) -> Coder:
+        return Coder.of(self.column, self.types)
+
+
+def has_words(cells: pa.Array) -> bool:
+    return pa.types.is_struct(cells.type) and tuple(cells.type.names) == WITH_WORDS
+
+
+class NumericReader(ColumnReader):
+    """Numbers or dates, and the words among them."""
+
+    def _read(self, cells: pa.Array, values: bool) -> Parts:
+        raise NotImplementedError
+
+    def read(self, cells: pa.Array, values: bool = False) -> Parts:
+        words = None
+        if has_words(cells):
+            cells, words = cells.flatten()
+        parts = self._read(cells, values)
+        if not self.column.levels:
+            return parts
+        if words is None:
+            words = _words(cells, np.isnan(parts.numbers))
+        stored = pa.StructArray.from_arrays([parts.values, words], WITH_WORDS) if values else None
+        return parts._replace(codes=self.coder(words), values=stored)
+
+
+def _words(cells: pa.Array, unread: np.ndarray) -> pa.Array:
+    """The text of the cells that gave no number and are not missing."""
+    text = as_text(cells.take(pa.array(np.arange(len(cells)), mask=~unread)))
+    return blanked(text, is_na(text))
+
+
+class NumberReader(NumericReader):
+    def _read(self, cells: pa.Array, values: bool) -> Parts:
+        numbers = self._numbers(cells)
+        return Parts(numbers, values=stored_numbers(numbers) if values else None)
+
+    def _numbers(self, cells: pa.Array) -> np.ndarray:
+        if holds_numbers(cells):
+            return floats(cells)
+        if pa.types.is_dictionary(cells.type):
+            spellings, indices = distinct(cells)
+            return self._numbers(spellings)[indices]
+        if pa.types.is_boolean(cells.type):
+            return floats(cells.cast(pa.float64()))
+        return parse_numbers(cells if cells.type == pa.string() else as_text(cells), self.style, self.types)
+
+
+def stored_numbers(numbers: np.ndarray) -> pa.Array:
+    return pa.array(numbers, pa.float64(), from_pandas=bool(np.isnan(numbers).any()))
+
+
+class DateReader(NumericReader):
+    def _read(self, cells: pa.Array, values: bool) -> Parts:
+        moments, zone, local = self._moments(cells), self.column.zone, None
+        if zone:
+            moments = moments.in_zone(zone)
+            local = moments.local().seconds
+        elif self.types == "full":  # The training times had no zone, so they were on the local clock.
+            moments = moments.local()
+        return Parts(moments.seconds, None, local, moments.as_type(self._stored_type) if values else None)
+
+    @property
+    def _stored_type(self) -> pa.DataType:
+        zone = self.column.zone
+        if self.column.form != "moment":
+            return pa.duration("us")
+        return WITH_OFFSETS if zone and is_fixed(zone) else pa.timestamp("us", zone)
+
+    def _moments(self, cells: pa.Array) -> Moments:
+        if pa.types.is_temporal(cells.type) or cells.type == WITH_OFFSETS:
+            return Moments.of(cells)
+        if pa.types.is_dictionary(cells.type):
+            spellings, indices = distinct(cells)
+            return self._moments(spellings).take(indices)
+        if cells.null_count == len(cells):
+            return Moments(np.full(len(cells), NO_TIME))
+        if holds_numbers(cells):
+            return Moments(compact_dates(floats(cells)))
+        text, order = as_text(cells), self.style if self.style in DATE_ORDERS else DATE_ORDERS[0]
+        moments = parse_dates(text, order, self.types, self.column.first_year).moments
+        unread = np.isnat(moments.times) & flags(text.is_valid())
+        if self.types != "format 1" and unread.any():
+            moments.times[unread] = compact_dates(parse_numbers(text.filter(unread), "."))
+        return moments
+
+
+class LevelReader(ColumnReader):
+    """Categories and booleans."""
+
+    def read(self, cells: pa.Array, values: bool = False) -> Parts:
+        column = self.column
+        null = column.null_means[0] if self.from_pandas and len(column.null_means) == 1 else ""
+        if not (values or column.with_numbers or column.with_text or (null and cells.null_count)):
+            return Parts(codes=self.coder(cells))
+        spellings, indices = distinct(cells)
+        texts = as_text(spellings)
+        if null:
+            texts = pc.if_else(spellings.is_null(), null, texts)
+        codes = self.coder.of_distinct(texts)
+        text = None
+        if values or column.with_text:
+            text = blanked(texts, pa.array(codes == MISSING)).take(indices)
+        return Parts(
+            parse_finite(texts)[indices] if column.with_numbers else None,
+            codes[indices],
+            text if column.with_text else None,
+            text if values else None,
+        )
+
+
+def parse_finite(texts: pa.Array) -> np.ndarray:
+    numbers = parse_numbers(texts, ".")
+    return np.where(np.isinf(numbers), np.nan, numbers)
+
+
+class TextReader(ColumnReader):
+    def read(self, cells: pa.Array, values: bool = False) -> Parts:
+        text = as_text(cells)
+        # pandas would have made these null, and a table must give the same bits through it.
+        return Parts(array=blanked(text, is_na(text)), values=text if values else None)
+
+
+def _lists(cells: pa.Array) -> pa.ListArray:
+    if (lists := as_lists(cells)) is None:
+        # Halve the cells until one is left.
+        first, stop = 0, len(cells)
+        while stop - first > 1:
+            middle = (first + stop) // 2
+            first, stop = (first, middle) if as_lists(cells[first:middle]) is None else (middle, stop)
+        raise CellError("a cell that is not a list like the others", first)
+    return lists
+
+
+class SetReader(ColumnReader):
+    def read(self, cells: pa.Array, values: bool = False) -> Parts:
+        sets = as_sets(_lists(cells))
+        return Parts(array=sets, values=sets if values else None)
+
+
+class VectorReader(ColumnReader):
+    def read(self, cells: pa.Array, values: bool = False) -> Parts:
+        lists, size = _lists(cells), self.column.size
+        sizes = lengths(lists)
+        if (odd := (sizes != size) & (sizes > 0)).any():
+            row = int(odd.argmax())
+            raise CellError(f"a list of {sizes[row]:,} values, where its vectors have {size:,}", row)
+        if not holds_numbers(lists.values):
+            if sizes.any():
+                raise CellError("a list of words, where its vectors have numbers", int(sizes.argmax()))
+            lists = pa.nulls(len(lists), pa.list_(pa.float32()))
+        vectors = as_vectors(lists, size)
+        stored = None
+        if values:
+            offsets = np.concatenate([[0], np.cumsum(sizes)]).astype(np.int32)
+            items = (vectors if sizes.all() else vectors[sizes > 0]).ravel()
+            stored = pa.ListArray.from_arrays(offsets, items, mask=pa.array(sizes == 0))
+        if not np.isfinite(vectors).all():
+            if (infinite := np.isinf(vectors).any(axis=1)).any():
+                raise CellError("an infinite value", int(infinite.argmax()))
+            gaps = np.isnan(vectors)
+            vectors = np.where(gaps & ~gaps.all(axis=1, keepdims=True), np.float32(0), vectors)
+        return Parts(array=vectors, values=stored)
+
+
+READERS: dict[str, type[ColumnReader]] = {
+    "number": NumberReader,
+    "date": DateReader,
+    "category": LevelReader,
+    "boolean": LevelReader,
+    "text": TextReader,
+    "set": SetReader,
+    "vector": VectorReader,
+}

@@ -1,0 +1,242 @@
+"""The grammar of dates, times of day and durations.
+
+Cells that differ only in their digits have one shape, such as `00/00/0000 0:00 pm`. A column has few, so
+each is matched once, and the digits are then read from their places for all its cells together.
+"""
+
+import re
+from dataclasses import dataclass
+from functools import cache, lru_cache
+from itertools import pairwise
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from bitstore.tables.cells.arrays import flags, half_width, text_bytes
+from bitstore.tables.cells.moments import NO_TIME, Moments
+from bitstore.tables.schema import FIRST_YEAR, Types
+
+_MONTHS = "january february march april may june july august september october november december".split()  # noqa: SIM905
+_MONTH_NUMBERS = {name[:size]: n for n, name in enumerate(_MONTHS, 1) for size in (3, 4, 9)}
+_MONTH = f"(?P<month_name>{'|'.join(_MONTH_NUMBERS)})"
+_WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? +)?"
+_DAY = r"(?P<day>\d\d?)(?:st|nd|rd|th)?"
+_YEAR = r"(?P<year>\d{4}|\d\d)"
+_LONG_YEAR = r"(?P<year>\d{4})"
+_CLOCK = (
+    r"(?P<hour>\d\d?)[:.](?P<minute>\d\d)(?:[:.](?P<second>\d\d)(?:[.,](?P<fraction>\d{1,6})\d*)?)?"
+    "(?: |\u202f)?"
+    r"(?:(?P<half>[ap])\.?m\.?)? ?"
+    r"(?P<utc>z|utc|gmt)?(?:(?P<sign>[-+])(?P<zone_hour>\d\d):?(?P<zone_minute>\d\d)?)?"
+)
+_TIME = rf"(?:(?:t|,? +){_CLOCK})?"
+_UNAMBIGUOUS = (
+    rf"{_LONG_YEAR}[-/.](?P<month>\d\d?)[-/.]{_DAY}{_TIME}",
+    rf"{_WEEKDAY}{_DAY}\.?[- /]?{_MONTH}\.?,?[- /]?{_YEAR}{_TIME}",
+    rf"{_WEEKDAY}{_MONTH}\.?[- /]{_DAY},?[- /]{_YEAR}{_TIME}",
+)
+_FORMS = {
+    "day first": (rf"{_DAY}[-/.] ?(?P<month>\d\d?)[-/.] ?{_YEAR}{_TIME}", *_UNAMBIGUOUS),
+    "month first": (rf"(?P<month>\d\d?)[-/.] ?{_DAY}[-/.] ?{_YEAR}{_TIME}", *_UNAMBIGUOUS),
+    "time of day": (_CLOCK,),
+}
+# These stand for their first day.
+_PERIODS = (
+    rf"{_LONG_YEAR}[-/m](?P<month>\d\d)",
+    rf"(?P<month>\d\d?)[-/]{_LONG_YEAR}",
+    rf"{_MONTH}\.?,?[- /]?{_LONG_YEAR}",
+    rf"{_LONG_YEAR}[- /]{_MONTH}",
+    rf"{_LONG_YEAR}[- ]?q(?P<quarter>\d)",
+    rf"q(?P<quarter>\d)[- /]{_LONG_YEAR}",
+)
+_DURATION = rf"(?P<minus>-)?(?P<days>\d{{1,6}}) days?(?:,? \+?{_CLOCK})?"
+
+_IP_ADDRESS = r"^\d+\.\d+\.\d+\.\d"
+DATE_LIKE = r"(?i)\d[-/]\d+[-/]\d|\d\d\.\d\d\.\d\d|\d\. ?\d+\. ?\d{4}|\d{4}\.\d+\.\d|\d:\d\d|" + (
+    rf"(?:{'|'.join(name[:3] for name in _MONTHS)}).*\d\d"
+)
+"""Rules out most words at once, and with them decimals such as 12.30 and versions such as 1.2.10."""
+
+_LONGEST = 100
+_TO_SHAPE = bytes.maketrans(b"123456789", b"0" * 9).lower()
+_NUMBERS = ("year", "quarter", "month", "day", "days", "hour", "minute", "second", "fraction")
+_NUMBERS += ("zone_hour", "zone_minute")
+_RECENT_YEARS = (1800, 2199)
+"""Outside these, 1234-05 or 12340506 is more likely a code."""
+
+
+@dataclass(frozen=True)
+class Dates:
+    """Parsed cells, with what their spelling tells about the column."""
+
+    moments: Moments
+    short_years: frozenset[int] = frozenset()
+    """The years that were written with two digits, as written."""
+    has_days: bool = True
+    """Whether any cell was more exact than a month."""
+    has_durations: bool = False
+
+
+@cache
+def _patterns(order: str, types: Types, date_like: bool) -> list[re.Pattern[bytes]]:
+    forms = list(_FORMS[order]) if date_like else []
+    if types == "full":
+        forms += [_DURATION] if order == "time of day" else _PERIODS
+    return [re.compile(form.encode()) for form in forms]
+
+
+@lru_cache(4096)
+def _match(shape: bytes, order: str, types: Types) -> re.Match[bytes] | None:
+    date_like = bool(re.search(DATE_LIKE.encode(), shape) and not re.match(_IP_ADDRESS.encode(), shape))
+    return next(filter(None, (form.fullmatch(shape) for form in _patterns(order, types, date_like))), None)
+
+
+@cache
+def _any_form(order: str, types: Types) -> str:
+    forms = "|".join(form.pattern.decode() for form in _patterns(order, types, True))
+    return f"^(?:{re.sub(r'[(][?]P<[a-z_]+>', '(?:', forms)})$"
+
+
+def may_be_date(text: str, order: str, types: Types) -> bool:
+    """Whether one cell has the shape of a date."""
+    return len(text) <= _LONGEST and bool(_match(text.encode().translate(_TO_SHAPE), order, types))
+
+
+def _iso(text: pa.Array) -> pa.Array | None:
+    """The timestamps, if every cell is a plain ISO 8601 date."""
+    try:
+        if len(text) > 256:  # A cast that fails is slow.
+            text[:16].cast(pa.timestamp("us"))
+        return text.cast(pa.timestamp("us"))
+    except pa.ArrowInvalid:
+        return None
+
+
+def parse_dates(text: pa.Array, order: str, types: Types = "full", first_year: int = FIRST_YEAR) -> Dates:
+    """Read trimmed text. A cell that is no date in this order has no time."""
+    if order != "time of day" and (stamps := _iso(text)) is not None:
+        return Dates(Moments.of(stamps))
+    text = text if types == "format 1" else half_width(text)
+    times, offsets = np.full(len(text), NO_TIME), np.full(len(text), NO_TIME)
+    short_years: set[int] = set()
+    found: set[str] = set()
+    for match, rows in _by_shape(text, order, types):
+        digits = np.frombuffer(text_bytes(text.take(rows))[1], np.uint8).reshape(len(rows), -1)
+        words = {name: value.decode() for name, value in match.groupdict().items() if value}
+        numbers = {name: _number(digits, *match.span(name)) for name in _NUMBERS if name in words}
+        times[rows], offsets[rows] = _times(numbers, words, first_year)
+        if (valid := ~np.isnat(times[rows])).any():
+            found.update(words)
+            if len(words.get("year", "")) == 2:
+                short_years.update(np.flatnonzero(np.bincount(numbers["year"][valid])).tolist())
+    moments = Moments(times, offsets if found & {"utc", "sign"} and order != "time of day" else None)
+    return Dates(moments, frozenset(short_years), bool(found & {"day", "hour", "days"}), "days" in found)
+
+
+def _by_shape(text: pa.Array, order: str, types: Types) -> list[tuple[re.Match[bytes], np.ndarray]]:
+    """For each shape that is a date's, its match and the rows that have it."""
+    ends, data = text_bytes(text)
+    shapes = pa.StringArray.from_buffers(
+        len(text), pa.py_buffer(ends), pa.py_buffer(data.translate(_TO_SHAPE))
+    )
+    lengths = np.diff(ends)
+    rows = np.flatnonzero(flags(text.is_valid()) & (lengths > 3) & (lengths <= _LONGEST))
+    encoded = (shapes if len(rows) == len(text) else shapes.take(rows)).dictionary_encode()
+    kinds, indices = encoded.dictionary, encoded.indices.to_numpy()
+    likely = np.arange(len(kinds))
+    if len(kinds) > 200:  # Words, most probably, which Arrow rules out sooner than Python.
+        likely = likely[flags(pc.match_substring_regex(kinds, _any_form(order, types)))]
+    matches = {int(j): _match(kinds[j].as_buffer().to_pybytes(), order, types) for j in likely}
+    if not any(matches.values()):
+        return []
+    rows = rows[np.argsort(indices.astype(np.min_scalar_type(len(kinds))), kind="stable")]
+    stops = np.concatenate([[0], np.bincount(indices).cumsum()])
+    return [(match, rows[stops[j] : stops[j + 1]]) for j, match in matches.items() if match]
+
+
+def _number(digits: np.ndarray, start: int, stop: int) -> np.ndarray:
+    value = np.zeros(len(digits), np.int32)
+    for place in range(start, stop):
+        value = value * 10 + (digits[:, place] - ord("0"))
+    return value
+
+
+def _times(
+    numbers: dict[str, np.ndarray], words: dict[str, str], first_year: int
+) -> tuple[np.ndarray, object]:
+    """The times since 1970 in UTC of cells of one shape, and their offsets from UTC."""
+    hour, minute, second, fraction, zone_hour, zone_minute = (
+        numbers.get(name, np.int32(0)) for name in _NUMBERS[5:]
+    )
+    valid = (hour <= (12 if "half" in words else 24)) & (minute < 60) & (second <= 60)
+    if "half" in words:
+        hour = hour % 12 + 12 * (words["half"] == "p")
+    offset = (zone_hour * 60 + zone_minute) * (-60 if words.get("sign") == "-" else 60)
+    days = numbers.get("days", np.int32(0)).astype(np.int64) * (-1 if "minus" in words else 1)
+    if "year" in numbers:
+        days, exists = _days(numbers, words, first_year)
+        valid = valid & exists
+    seconds = days * 86_400 + ((hour * 60 + minute) * 60 + second - offset)
+    times = (seconds * 10**6 + fraction * 10 ** (6 - len(words.get("fraction", "")))).view("m8[us]")
+    zoned = "utc" in words or "sign" in words
+    return np.where(valid, times, NO_TIME), np.asarray(offset).astype("m8[s]") if zoned else NO_TIME
+
+
+def _days(numbers: dict[str, np.ndarray], words: dict[str, str], first_year: int) -> tuple[np.ndarray, ...]:
+    """Days since 1970, and whether the calendar has that day."""
+    year = numbers["year"]
+    month = 3 * numbers["quarter"] - 2 if "quarter" in numbers else numbers.get("month")
+    days, exists = calendar_days(
+        np.where(year < 100, first_year + (year - first_year) % 100, year) if year.min() < 100 else year,
+        _MONTH_NUMBERS[words["month_name"]] if month is None else month,
+        numbers.get("day", 1),
+    )
+    return days, exists if "day" in numbers else exists & _is_recent(year)
+
+
+def _is_recent(year: np.ndarray) -> np.ndarray:
+    return (year >= _RECENT_YEARS[0]) & (year <= _RECENT_YEARS[1])
+
+
+def calendar_days(year: np.ndarray, month: np.ndarray | int, day: np.ndarray | int) -> tuple[np.ndarray, ...]:
+    """Days since 1970, and whether the calendar has that day."""
+    months = (year - 1970) * 12 + month - 1
+    first = months.min()
+    starts = np.arange(first, months.max() + 2).astype("M8[M]").astype("M8[D]").view(np.int64)
+    days = starts[months - first] + (day - 1)
+    return days, (month >= 1) & (month <= 12) & (day >= 1) & (days < starts[months - first + 1])
+
+
+def compact_dates(numbers: np.ndarray) -> np.ndarray:
+    """The times of numbers such as 20240329. Any other number has no time."""
+    usable = (numbers >= 1e7) & (numbers < 1e8) & (numbers == np.floor(numbers))
+    whole = np.where(usable, numbers, 19700101).astype(np.int32)
+    days, exists = calendar_days(whole // 10_000, whole // 100 % 100, whole % 100)
+    return np.where(usable & exists, (days * 86_400 * 10**6).view("m8[us]"), NO_TIME)
+
+
+def are_compact_dates(numbers: np.ndarray) -> bool:
+    """Whether all the numbers are dates such as 20240329, in recent centuries or the open end 99991231."""
+    for some in (numbers[:8], numbers):  # Other columns fail at once.
+        some = some[~np.isnan(some) & (some != 99991231)]
+        if len(some) and (not _is_recent(some / 10_000).all() or np.isnat(compact_dates(some)).any()):
+            return False
+    return True
+
+
+def first_year_of(short_years: set[int]) -> int:
+    """The year from which two digits should count, so that the column's years make one run.
+
+    The hundred years are a circle, which is cut in its widest gap. The usual cut between 68 and 69 is
+    preferred, and a cut between 99 and 00 is avoided.
+    """
+    ages = sorted((year - FIRST_YEAR) % 100 for year in short_years)
+    if len(ages) < 2:
+        return FIRST_YEAR
+    widest, first_year = 2.0 * (ages[0] + 100 - ages[-1]), FIRST_YEAR
+    for low, high in pairwise(ages):
+        width = (high - low) / (2 if low < 2000 - FIRST_YEAR <= high else 1)
+        if width > widest:
+            widest, first_year = width, FIRST_YEAR - 100 + (low + high + 1) // 2
+    return first_year

@@ -1,0 +1,213 @@
+"""The levels of a category: which spellings are one level, and how cells find theirs."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from decimal import Decimal
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from bitstore.tables.cells.arrays import BLANKS, NA_WORDS, PANDAS_NA, SHEET_ERRORS, TRUTH, as_text, distinct
+from bitstore.tables.cells.numbers import number_in
+from bitstore.tables.schema import MISSING, UNSEEN, Column, Types
+
+_WHOLE = re.compile(r"(-?\d+)\.0+", re.ASCII)
+_PADDED_FRACTION = re.compile(r"\d+\.\d*[1-9]0+", re.ASCII)
+# Letters of different pairs, such as f and n, are more likely the codes of a category.
+_BOOLEAN_WORDS = ({"true", "false", "t", "f"}, {"yes", "no", "y", "n"}, {"true", "false", "yes", "no"})
+
+
+def sorted_levels(texts: Iterable[str]) -> list[str]:
+    """Numbers by value, then words."""
+    numbers, words = [], []
+    for text in texts:
+        if (number := number_in(text)) is None:
+            words.append(text)
+        else:
+            numbers.append((number, text))
+    return [text for _, text in sorted(numbers)] + sorted(words)
+
+
+def canonical(text: str) -> str:
+    """One spelling for what looks the same, and `1` for `1.0`, which one missing cell makes pandas write."""
+    if not text.isascii():
+        return unicodedata.normalize("NFC", text).replace("\xa0", " ")
+    return whole[1] if "." in text and (whole := _WHOLE.fullmatch(text)) else text
+
+
+def case_key(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).casefold()
+
+
+def loose_key(value: Any) -> str:
+    """The text without case, spacing or a final stop. Signs stay, since A+ and A- are different grades."""
+    return "".join(case_key(str(value)).replace("_", " ").split()).rstrip(".,;").strip("'\"")
+
+
+def _groups(texts: Sequence[str], key: Callable[[str], str]) -> dict[str, list[str]]:
+    """The texts that share their key with another."""
+    keys = list(map(key, texts))
+    groups: dict[str, list[str]] = {word: [] for word, count in Counter(keys).items() if count > 1}
+    for word, text in zip(keys, texts, strict=True) if groups else ():
+        if word in groups:
+            groups[word].append(text)
+    return groups
+
+
+def respellings(counts: Mapping[str, int], key: Callable[[str], str] = loose_key) -> dict[str, str]:
+    """For each rarer spelling of a word, such as `pro` beside `Pro`, the commonest one."""
+    found = {}
+    for word, group in _groups(list(counts), key).items():
+        if _are_one_word(word, group):
+            usual = min(group, key=lambda text: (-counts[text], text))
+            found.update({text: usual for text in group if text != usual})
+    return found
+
+
+def _are_one_word(word: str, spellings: list[str]) -> bool:
+    """Case matters in single letters, genotypes (AA, Aa, aa) and random codes, and spacing in a1_11."""
+    if len(word) < 2 or number_in(word) is not None or not any(map(str.isalpha, word)):
+        return False
+    if len(word) == 2 and word not in ("no", "ok") and word.title() in spellings and len(spellings) > 2:
+        return False
+    if len({tuple(re.findall(r"\d+", text)) for text in spellings}) > 1:
+        return False
+    odd = [
+        text
+        for text in spellings
+        if text not in (text.lower(), text.upper(), text.title(), text.capitalize())
+    ]
+    return len({"".join(filter(str.isalpha, text)) for text in odd}) < 2
+
+
+def lookalikes(values: Sequence[Any]) -> list[str]:
+    """The first values that are probably one word spelled in several ways."""
+    groups = _groups(list(map(str, values[:1000])), loose_key)
+    return next((group for word, group in groups.items() if len(word) > 1), [])
+
+
+def are_booleans(texts: Iterable[str]) -> bool:
+    words = {text.lower() for text in texts} - NA_WORDS
+    return bool(words) and any(words <= family for family in _BOOLEAN_WORDS)
+
+
+def is_padded(text: str) -> bool:
+    """Whether this is a fraction that ends in 0, such as the version 3.10."""
+    return bool(_PADDED_FRACTION.fullmatch(text))
+
+
+def numbered_levels(levels: Iterable[Any]) -> dict[str, int]:
+    return {str(level): code for code, level in enumerate(levels)}
+
+
+def _meaning(text: str) -> Decimal | int | None:
+    return TRUTH.get(text.lower(), number_in(text))
+
+
+def _spelled_alike(kind: pa.DataType) -> bool:
+    """Whether Python writes these cells as Arrow does."""
+    kind = kind.value_type if pa.types.is_dictionary(kind) else kind
+    return pa.types.is_integer(kind) or kind in (pa.string(), pa.large_string())
+
+
+class Coder:
+    """Finds cells among levels: by their text, or else by the number or truth value that they spell."""
+
+    def __init__(
+        self,
+        codes: dict[str, int],
+        missing: Collection[str] = (),
+        key: Callable[[str], str] | None = None,
+        versions: bool = False,
+    ) -> None:
+        self.codes = codes
+        self.missing = missing
+        """The words, in lower case, that are missing cells unless they are levels."""
+        self.key = key
+        """Under which a new spelling of a level, such as its capitals, counts as that level."""
+        self.versions = versions
+        """Whether 3.10 is another level than 3.1."""
+
+    @classmethod
+    def of(cls, column: Column, types: Types = "full") -> "Coder":
+        """Kept on the column, so that a model indexes its levels once and not for each row."""
+        if (coder := vars(column).get("_coder")) is None:
+            versions = types != "format 1" and column.value_type == "str"
+            missing = _missing_words(column, types)
+            coder = vars(column)["_coder"] = cls(numbered_levels(column.levels), missing, loose_key, versions)
+        return coder
+
+    @cached_property
+    def _arrays(self) -> tuple[pa.Array, np.ndarray]:
+        return pa.array(list(self.codes), pa.string()), np.array([*self.codes.values(), UNSEEN], np.int32)
+
+    @cached_property
+    def _canonical(self) -> dict[str, int]:
+        return {canonical(level): code for level, code in self.codes.items()}
+
+    @cached_property
+    def _by_key(self) -> dict[str, int]:
+        """It leaves out single letters, whose case often matters, and words that several levels share."""
+        found: dict[str, int] = {}
+        for word, code in (
+            zip(map(self.key, self.codes), self.codes.values(), strict=True) if self.key else ()
+        ):
+            found[word] = UNSEEN if word in found or len(word) < 2 else code
+        return found
+
+    @cached_property
+    def _is_binary(self) -> bool:
+        return len(self.codes) <= 2 and (are_booleans(self.codes) or set(map(_meaning, self.codes)) <= {0, 1})
+
+    @cached_property
+    def _by_meaning(self) -> dict[Decimal | int | None, int]:
+        meaning = _meaning if self._is_binary else number_in
+        return {meaning(level): code for level, code in reversed(self.codes.items())} | {None: UNSEEN}
+
+    def code(self, text: str | None) -> int:
+        if text is None:
+            return MISSING
+        if text in self.codes:
+            return self.codes[text]
+        if text.lower() in self.missing:
+            return MISSING
+        if canonical(text) in self._canonical:
+            return self._canonical[canonical(text)]
+        number = number_in(text)
+        if self.key and number is None and (code := self._by_key.get(self.key(text), UNSEEN)) != UNSEEN:
+            return code
+        meaning = _meaning(text) if self._is_binary else number
+        if meaning is None or (self.versions and is_padded(text)):
+            return UNSEEN
+        return self._by_meaning.get(meaning, UNSEEN)
+
+    def __call__(self, cells: pa.Array) -> np.ndarray:
+        if len(cells) <= 32 and _spelled_alike(cells.type):  # This is quicker for one row.
+            texts = ("" if cell is None else str(cell).strip() for cell in cells.to_pylist())
+            return np.array([MISSING if text in BLANKS else self.code(text) for text in texts], np.int32)
+        values, indices = distinct(cells)
+        return self.of_distinct(as_text(values))[indices]
+
+    def of_distinct(self, texts: pa.Array) -> np.ndarray:
+        """The codes of trimmed texts."""
+        # Arrow would hash all the levels again for each batch.
+        if len(texts) <= 32 or len(self.codes) > 4 * len(texts):
+            return np.array(list(map(self.code, texts.to_pylist())), np.int32)
+        known, known_codes = self._arrays
+        codes = known_codes[pc.index_in(texts, known).fill_null(-1).to_numpy()]
+        others = codes == UNSEEN
+        codes[others] = [self.code(text) for text in texts.filter(others).to_pylist()]
+        return codes
+
+
+def _missing_words(column: Column, types: Types) -> frozenset[str]:
+    if column.kind == "boolean" or all(number_in(level) is not None for level in column.levels):
+        return NA_WORDS - (SHEET_ERRORS - {"#n/a"}) if types == "format 1" else NA_WORDS
+    # If training had missing cells, they may have been such words before pandas read them.
+    from_pandas = map(str.lower, PANDAS_NA if "" in column.null_means else ())
+    return frozenset([*from_pandas, *(SHEET_ERRORS if types == "full" else ())])

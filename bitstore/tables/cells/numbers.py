@@ -1,0 +1,167 @@
+"""The grammar of numbers as people write them. Every spelling of a number gives the same float64."""
+
+import re
+from decimal import Decimal
+from functools import cache
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from bitstore.tables.cells.arrays import NO_TEXT, as_text, flags, floats, half_width, is_na, text_bytes
+from bitstore.tables.schema import DECIMAL_MARKS, Types
+
+_CURRENCY = "[$€£¥₹]"
+_SPACE = "[ \u00a0\u202f\u2009]"
+_POWERS = {"%": -2, "k": 3, "thousand": 3, "m": 6, "mn": 6, "mm": 6, "million": 6}
+_POWERS |= {"b": 9, "bn": 9, "billion": 9, "t": 12, "tn": 12, "trillion": 12}
+_MULTIPLE = f"(?i:{'|'.join(unit for unit in _POWERS if unit != '%')})"
+# With no currency, 5m is more likely metres or minutes, and 2t tonnes.
+_PLAIN_MULTIPLE = "(?:[kKMB]|(?i:bn|thousand|million|billion|trillion))"
+_UNIT = rf"(?P<unit>%|{_MULTIPLE}\b)"
+SHORTENED = rf"^[-+]?[\d.,]+{_SPACE}?{_PLAIN_MULTIPLE}$"
+"""A number such as 3B, which may also be a code."""
+
+
+def _digits(decimal: str, whole: str = r"\d+") -> str:
+    return rf"(?:{whole}(?:[{decimal}]\d*)?|[{decimal}]\d+)"
+
+
+@cache
+def _pattern(decimal: str, multiples: bool) -> str:
+    """A number with this decimal mark, for Arrow's regular expressions and Python's alike."""
+    thousands = _other(decimal)
+    # Groups of two before the last group of three are the Indian way.
+    groups = (
+        rf"(?:[{thousands}]\d\d)*[{thousands}]\d{{3}}|(?:[{thousands}]\d{{3}})+|(?:(?:{_SPACE}|['’])\d{{3}})+"
+    )
+    digits = _digits(decimal, rf"(?:\d+|[1-9]\d{{0,2}}(?:{groups}))")
+    number = rf"{digits}(?:[eE][-+]?\d+)?"
+    amount = rf"(?:{_CURRENCY}{_SPACE}?)?{number}(?:{_SPACE}?(?:{_CURRENCY}|%))?"
+    after_currency = number
+    if multiples:
+        multiple = rf"{digits}{_SPACE}?{_MULTIPLE}"
+        after_currency = f"(?:{number}|{multiple})"
+        money = rf"{_CURRENCY}{_SPACE}?{multiple}|{multiple}{_SPACE}?{_CURRENCY}"
+        amount = rf"(?:{amount}|{money}|{digits}{_SPACE}?{_PLAIN_MULTIPLE})"
+    negative = rf"{_CURRENCY}{_SPACE}?[-−]{after_currency}|\({amount}\)|{number}-"
+    return rf"^(?:[-+−]?{amount}|{negative}|[-+]?(?i:inf|infinity))$"
+
+
+_PLAIN = re.compile(rf"[-+]?{_digits('.,')}(?:[eE][-+]?\d{{1,3}})?", re.ASCII)
+
+
+def _other(mark: str) -> str:
+    return "," if mark == "." else "."
+
+
+def is_number(text: str) -> bool:
+    """Whether one cell is a number in any spelling, with either decimal mark."""
+    return any(re.fullmatch(_pattern(mark, True), text, re.ASCII) for mark in DECIMAL_MARKS)
+
+
+def number_in(text: str) -> Decimal | None:
+    """The exact value of a plain number, which has no currency, unit or thousands separator."""
+    return Decimal(text.replace(",", ".")) if _PLAIN.fullmatch(text) else None
+
+
+def contains(text: pa.Array, mark: str) -> bool:
+    """False if no cell has the mark. This is far quicker than a search cell by cell."""
+    return mark.encode() in text_bytes(text)[1]
+
+
+def _cast(text: pa.Array, decimal: str) -> tuple[np.ndarray, np.ndarray] | None:
+    """The values of the cells that end in a digit, if those are plain numbers, and a mask of the others.
+
+    This is the hot path of reading text, and a cast that fails is slow, so the bytes are looked at first.
+    """
+    ends, data = text_bytes(text)
+    if not data or text.null_count == len(text):
+        return np.full(len(text), np.nan), np.zeros(len(text), bool)
+    if b" " in data and len(text_bytes(trimmed := pc.ascii_trim_whitespace(text))[1]) < len(data):
+        return _cast(trimmed, decimal)
+    if _other(decimal).encode() in data:
+        return None
+    plain = (np.frombuffer(data, np.uint8).take(ends[1:] - 1) - ord("0") < 10) & (ends[1:] > ends[:-1])
+    filled = flags(text.is_valid()) if text.null_count else True
+    plain &= filled
+    buffers = (
+        np.packbits(plain, bitorder="little"),
+        ends,
+        data.replace(b",", b".") if decimal == "," else data,
+    )
+    chosen = pa.Array.from_buffers(pa.string(), len(text), list(map(pa.py_buffer, buffers)))
+    try:
+        if len(chosen) > 256:
+            chosen[:16].cast(pa.float64())
+        return floats(chosen.cast(pa.float64())), ~plain & filled
+    except pa.ArrowInvalid:
+        return None
+
+
+def plain_numbers(text: pa.Array, decimal: str) -> np.ndarray | None:
+    """The values, if every cell is missing or a plain number with this decimal mark."""
+    if (found := _cast(text, decimal)) is None:
+        return None
+    values, rest = found
+    if rest.any():
+        others = as_text(pc.unique(text.filter(rest)))
+        if is_na(others).true_count + others.null_count < len(others):
+            return None
+    return values
+
+
+def parse_numbers(text: pa.Array, decimal: str, types: Types = "full") -> np.ndarray:
+    """The value of each cell, or NaN where it is not a number with this decimal mark."""
+    if (found := _cast(text, decimal)) is None:
+        return _parse_spelled(text, decimal, types)
+    values, rest = found
+    if rest.any():
+        values = values.copy()
+        values[rest] = _parse_spelled(text.filter(rest), decimal, types)
+    return values
+
+
+def _parse_spelled(text: pa.Array, decimal: str, types: Types) -> np.ndarray:
+    text = as_text(text) if types == "format 1" else half_width(as_text(text))
+    matched = pc.match_substring_regex(text, _pattern(decimal, types == "full"))
+    values = np.full(len(text), np.nan)
+    if matched.true_count:
+        values[flags(matched)] = _values(text.filter(matched), decimal, types)
+    return values
+
+
+def _values(text: pa.Array, decimal: str, types: Types) -> np.ndarray:
+    """The values of cells that the grammar accepts."""
+    if pc.ends_with(text, "-").true_count:
+        text = pc.replace_substring_regex(text, "^(.*)-$", r"-\1")
+    units = None
+    if types != "format 1" and re.search(rb"(?i)[%kmbt]", text_bytes(text)[1]):
+        units = pc.ascii_lower(pc.struct_field(pc.extract_regex(text, _UNIT), "unit"))
+        text = pc.replace_substring_regex(text, _UNIT, "")
+    for old, new in ((_other(decimal), ""), (",", "."), ("−", "-"), ("(", "-")):
+        if contains(text, old):
+            text = pc.replace_substring(text, old, new)
+    text = _without_ornaments(text)
+    if units is None:
+        return floats(text.cast(pa.float64()))
+    # A change of the exponent rounds once, so that 12.3% is the very float that a workbook holds.
+    powers = pa.array(_POWERS.values()).take(pc.index_in(units, pa.array(_POWERS))).fill_null(0)
+    has_exponent = pc.match_substring_regex(text, "[a-zA-Z]")
+    exponents = pc.if_else(has_exponent, NO_TEXT, powers.cast(pa.string()))
+    values = floats(
+        pc.binary_join_element_wise(text, exponents, "e", null_handling="skip").cast(pa.float64())
+    )
+    return np.where(flags(has_exponent), values / 10.0 ** -powers.to_numpy(), values)
+
+
+_NUMBER_BYTES = np.array([bool(re.match(rb"[-+.\da-zA-Z]", bytes([byte]))) for byte in range(256)])
+
+
+def _without_ornaments(text: pa.Array) -> pa.Array:
+    """The text without currencies, spaces and brackets."""
+    ends, data = text_bytes(text)
+    codes = np.frombuffer(data, np.uint8)
+    kept = _NUMBER_BYTES[codes]
+    ends = ends - np.searchsorted(np.flatnonzero(~kept), ends).astype(np.int32)
+    return pa.StringArray.from_buffers(len(text), pa.py_buffer(ends), pa.py_buffer(codes[kept]))

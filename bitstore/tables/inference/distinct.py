@@ -1,0 +1,104 @@
+"""The distinct texts of a column with their counts, gathered in bounded memory."""
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from bitstore.tables import limits
+
+SAMPLE_SIZE = 1000
+_NO_VALUES = pa.array([], pa.string())
+
+
+class Distinct:
+    """Keeps texts up to the limit on classes or, if `large`, up to the limit on levels."""
+
+    def __init__(self, large: bool = False) -> None:
+        self.large = large
+        self.n_cells = 0
+        self.overflowed = False
+        """Whether the texts passed the limit, and were given up."""
+        self._values, self._counts = [_NO_VALUES], [np.empty(0)]
+        self._first: list[str] = []
+        self._hashes: list[np.ndarray] = []
+        self._n_distinct = self._n_counted = 0
+
+    def add(self, values: pa.Array, counts: np.ndarray, count_on: bool = False) -> None:
+        """Add texts with their counts. With `count_on`, those past the limit are still counted."""
+        if values.null_count:
+            values, counts = values.drop_null(), counts[values.is_valid().to_numpy(zero_copy_only=False)]
+        self.n_cells += int(counts.sum())
+        if not self.overflowed:
+            self._values.append(values)
+            self._counts.append(counts)
+            if _is_due(self._values) or not self.large:
+                self._merge(count_on)
+        elif self._hashes and count_on:
+            self._hashes.append(_hashed(values))
+            if _is_due(self._hashes):
+                self._merge_hashes()
+
+    def _merge(self, count_on: bool = False) -> None:
+        if len(self._values) == 1:
+            return
+        encoded = pa.concat_arrays(self._values).dictionary_encode()
+        values = encoded.dictionary
+        self._values = [values]
+        self._counts = [np.bincount(encoded.indices.to_numpy(), np.concatenate(self._counts))]
+        self._n_distinct, self._n_counted = len(values), self.n_cells
+        most = limits.MAX_LEVELS if self.large else limits.MAX_CLASSES
+        if len(values) > most or values.nbytes > (
+            limits.MAX_LEVEL_BYTES if self.large else limits.MAX_CLASS_BYTES
+        ):
+            self.overflowed, self._first = True, values[:SAMPLE_SIZE].to_pylist()
+            self._values, self._counts = [_NO_VALUES], [np.empty(0)]
+            self._hashes = [_hashed(values)] if count_on else []
+
+    def _merge_hashes(self) -> None:
+        if len(self._hashes) > 1:
+            hashes = pd.unique(np.concatenate(self._hashes))
+            self._n_distinct, self._n_counted = len(hashes), self.n_cells
+            self._hashes = [hashes] if len(hashes) <= limits.MAX_LEVELS else []
+
+    @property
+    def values(self) -> pa.Array:
+        """In order of first appearance; none after an overflow."""
+        self._merge()
+        return self._values[0]
+
+    def texts(self) -> list[str]:
+        return self.values.to_pylist()
+
+    def counts(self) -> dict[str, int]:
+        return dict(zip(self.texts(), self._counts[0].astype(np.int64).tolist(), strict=True))
+
+    @property
+    def sample(self) -> list[str]:
+        """The first distinct texts."""
+        return self.values[:SAMPLE_SIZE].to_pylist() or self._first
+
+    def __len__(self) -> int:
+        """The number of distinct texts, as far as they were counted."""
+        self._merge()
+        self._merge_hashes()
+        return self._n_distinct
+
+    @property
+    def share(self) -> float:
+        """Distinct texts for each cell, as far as they were counted."""
+        return len(self) / max(self._n_counted, 1)
+
+    @property
+    def n_bytes(self) -> int:
+        """What the texts take: as Arrow's strings now, and as Python's in the schema later."""
+        held = self._values[0]
+        return (3 * held.nbytes + 150 * len(held) if len(held) else 0) + 40 * sum(map(len, self._hashes))
+
+
+def _is_due(pieces: list) -> bool:  # type: ignore[type-arg]
+    """Merging only when the new pieces outweigh the merged one keeps the whole work linear."""
+    return sum(map(len, pieces[1:])) >= len(pieces[0])
+
+
+def _hashed(values: pa.Array) -> np.ndarray:
+    return pd.util.hash_array(values.to_numpy(zero_copy_only=False), categorize=False)

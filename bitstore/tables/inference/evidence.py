@@ -1,0 +1,101 @@
+"""What a profile notes beside its counts: about thousands separators, about times, and about lists."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from bitstore.tables.cells.arrays import flags, floats, holds_numbers
+from bitstore.tables.cells.dates import Dates
+from bitstore.tables.cells.lists import lengths
+from bitstore.tables.cells.moments import zone_of
+from bitstore.tables.schema import DateForm
+
+_NO_DATA = (999, 9999, 99999)
+
+
+@dataclass
+class Grouping:
+    """Whether the mark of 1.234 separates thousands, in a column where no cell settles that by itself."""
+
+    largest_plain: float = 0
+    """Of the numbers that have no mark."""
+    smallest_marked: float = np.inf
+    """Of the others, read as whole numbers."""
+    ends_in_zero: bool = False
+
+    def add_plain(self, values: np.ndarray) -> None:
+        if self.largest_plain < 1000:
+            sizes = np.abs(values[~np.isnan(values)])
+            self.largest_plain = sizes[~np.isin(sizes, _NO_DATA)].max(initial=self.largest_plain)
+
+    def add(self, texts: pa.Array, point: np.ndarray, comma: np.ndarray) -> None:
+        """`point` and `comma` are the values of the texts under each decimal mark."""
+        self.add_plain(point[point == comma])
+        if (marked := (point != comma) & ~np.isnan(point) & ~np.isnan(comma)).any():
+            larger = np.maximum(np.abs(point[marked]), np.abs(comma[marked]))
+            self.smallest_marked = larger.min(initial=self.smallest_marked)
+            self.ends_in_zero |= bool(flags(pc.match_substring_regex(texts.filter(marked), r"0\D*$")).any())
+
+    @property
+    def is_likely(self) -> bool:
+        """Whether the numbers run on from below a thousand, as 987 and 1.234 do."""
+        return 100 < self.largest_plain < 1000 and self.smallest_marked < 10 * self.largest_plain
+
+    @property
+    def is_certain(self) -> bool:
+        """Whoever writes the decimal 2.050 with its final zero also writes 987 as 987.000."""
+        return self.is_likely and self.ends_in_zero
+
+
+@dataclass
+class Times:
+    short_years: set[int] = field(default_factory=set)
+    """The years that were written with two digits."""
+    offsets: set[int] = field(default_factory=set)
+    """From UTC, in seconds."""
+    named_zone: str | None = None
+    has_days: bool = False
+    typed_form: DateForm | None = None
+
+    def add(self, dates: Dates) -> None:
+        self.short_years |= dates.short_years
+        self.has_days |= dates.has_days
+        if dates.has_durations:
+            self.typed_form = "duration"
+        if (offsets := dates.moments.offsets) is not None:
+            offsets = offsets[~np.isnat(offsets) & ~np.isnat(dates.moments.times)]
+            self.offsets.update(pc.unique(pa.array(offsets.view(np.int64) // 10**6)).to_pylist())
+
+    def add_typed(self, kind: pa.DataType) -> None:
+        self.has_days = True
+        self.named_zone = self.named_zone or getattr(kind, "tz", None)
+        if pa.types.is_time(kind) or pa.types.is_duration(kind):
+            self.typed_form = "time of day" if pa.types.is_time(kind) else "duration"
+
+    @property
+    def zone(self) -> str | None:
+        return self.named_zone or (zone_of(self.offsets) if self.offsets else None)
+
+
+@dataclass
+class Lists:
+    allowed: bool
+    """If not, text such as [1, 2] stays text, and real lists are refused."""
+    count: int = 0
+    shortest: int = 2**31 - 1
+    """Of those that are not empty."""
+    longest: int = 0
+    has_words: bool = False
+    has_fractions: bool = False
+
+    def add(self, lists: pa.ListArray) -> None:
+        sizes, items = lengths(lists), lists.flatten()
+        self.count += len(lists) - lists.null_count
+        self.shortest = int(sizes[sizes > 0].min(initial=self.shortest))
+        self.longest = int(sizes.max(initial=self.longest))
+        if not holds_numbers(items):
+            self.has_words |= items.null_count < len(items)
+        elif not self.has_fractions and pa.types.is_floating(items.type):
+            self.has_fractions = any((floats(some) % 1 > 0).any() for some in (items[:100], items))

@@ -1,0 +1,154 @@
+"""How the cells of a batch become a block, once the table's types are known."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import scipy.sparse
+
+from bitstore.errors import TableError
+from bitstore.tables.block import Block
+from bitstore.tables.cells.arrays import quote
+from bitstore.tables.cells.columns import READERS, CellError, ColumnReader, Parts, stored_numbers
+from bitstore.tables.schema import Column, Schema
+
+SPARSE = "\x00sparse"
+"""The name of the one stored column that holds a sparse table's numbers, as lists of (column, value)."""
+SPARSE_TYPE = pa.list_(pa.struct({"column": pa.string(), "value": pa.float64()}))
+
+
+@dataclass(frozen=True)
+class Recipe:
+    schema: Schema
+    styles: Mapping[str, str] = field(default_factory=dict)
+    """The decimal mark or date order of the columns that are text."""
+    values: bool = False
+    """Whether blocks have the values to store."""
+    from_pandas: bool = False
+    """Whether a null may have been a word such as None, before pandas read it."""
+
+    @cached_property
+    def plain(self) -> list[str]:
+        """The columns that are numbers and no more, and so can come as one matrix."""
+        return [column.name for column in self.schema.columns if _is_plain(column)]
+
+    @cached_property
+    def _others(self) -> list[Column]:
+        return [column for column in self.schema.columns if not _is_plain(column)]
+
+    @property
+    def names(self) -> list[str]:
+        """The columns that are read."""
+        return [column.name for column in (self.schema.stored if self.values else self.schema.columns)]
+
+    def reader(self, column: Column, carried: bool = False) -> ColumnReader:
+        types = "full" if carried else self.schema.types
+        return READERS[column.kind](column, types, self.styles.get(column.name, "."), self.from_pandas)
+
+    def block(
+        self,
+        start: int,
+        n_rows: int,
+        cells_of: Callable[[str], pa.Array | None],
+        matrix: Any,
+        place: Callable[[int], str],
+    ) -> Block:
+        """`cells_of` gives None for an absent column. `matrix` is None, or holds the `plain` columns."""
+        schema = self.schema
+
+        def read(column: Column, carried: bool = False) -> Parts:
+            cells = cells_of(column.name)
+            try:
+                values = self.values and (carried or not _is_plain(column))
+                return self.reader(column, carried).read(pa.nulls(n_rows) if cells is None else cells, values)
+            except TableError as error:
+                problem = f"has {error} in {place(error.row)}" if isinstance(error, CellError) else error
+                raise TableError(
+                    f"Column {quote(column.name)} {problem}. Mend it, or leave it empty."
+                ) from None
+
+        parts = {column.name: read(column) for column in (schema.columns if matrix is None else self._others)}
+        numbers = self._numbers(n_rows, parts, matrix)
+        self._check_finite(numbers, place)
+        codes = np.empty((n_rows, len(schema.code_index)), np.int32)
+        for name, slot in schema.code_index.items():
+            codes[:, slot] = parts[name].codes
+        arrays = {name: part.array for name, part in parts.items() if part.array is not None}
+        if schema.types != "full":
+            arrays = {}
+        values = None
+        if self.values:
+            parts |= {column.name: read(column, carried=True) for column in schema.carried}
+            values = self._values(numbers, parts)
+        return Block(start, numbers, codes, arrays=arrays, values=values)
+
+    def _numbers(self, n_rows: int, parts: dict[str, Parts], matrix: Any) -> Any:
+        """Adding zero turns -0 into 0."""
+        index = self.schema.number_index
+        names = [name for name in parts if name in index]
+        columns = np.empty((len(names), n_rows))
+        for row, name in zip(columns, names, strict=True):
+            row[:] = parts[name].numbers
+        if matrix is None:
+            return np.add(columns.T, 0.0, order="C")
+        sparse = scipy.sparse.issparse(matrix)
+        if names:
+            both = (
+                scipy.sparse.hstack([matrix, columns.T], "csr") if sparse else np.hstack([matrix, columns.T])
+            )
+            matrix = both[:, np.argsort([index[name] for name in (*self.plain, *names)])]
+        if not sparse:
+            return np.add(matrix, 0.0, dtype=np.float64, order="C")
+        matrix = scipy.sparse.csr_array(matrix, dtype=np.float64, copy=True)
+        matrix.sum_duplicates()
+        matrix.eliminate_zeros()
+        return matrix
+
+    def _check_finite(self, numbers: Any, place: Callable[[int], str]) -> None:
+        if np.isinf(numbers.data if scipy.sparse.issparse(numbers) else numbers).any():
+            rows, slots = (abs(numbers) == np.inf).nonzero()
+            raise TableError(
+                f"Column {quote(list(self.schema.number_index)[slots[0]])} has an infinite value in "
+                f"{place(int(rows[0]))}. Replace it, or leave the cell empty."
+            )
+
+    def _values(self, numbers: Any, parts: dict[str, Parts]) -> pa.Table:
+        schema, index = self.schema, self.schema.number_index
+        if schema.row_cells:
+            others = {c.name: parts[c.name].values for c in (*self._others, *schema.carried)}
+            return pa.table({SPARSE: self._sparse_values(numbers)} | others)
+        columns = np.ascontiguousarray((numbers.toarray() if scipy.sparse.issparse(numbers) else numbers).T)
+        plain = {name: stored_numbers(columns[index[name]]) for name in self.plain}
+        return pa.table(
+            {c.name: plain[c.name] if c.name in plain else parts[c.name].values for c in schema.stored}
+        )
+
+    @cached_property
+    def plain_names(self) -> pa.Array:
+        return pa.array(self.plain, pa.string())
+
+    def _sparse_values(self, numbers: Any) -> pa.Array:
+        matrix, index = scipy.sparse.csr_array(numbers), self.schema.number_index
+        if len(self.plain) < len(index):
+            matrix = matrix[:, [index[name] for name in self.plain]]
+        cells = [self.plain_names.take(matrix.indices), pa.array(matrix.data)]
+        items = pa.StructArray.from_arrays(cells, fields=list(SPARSE_TYPE.value_type))
+        return pa.ListArray.from_arrays(matrix.indptr.astype(np.int32), items)
+
+    def row_bytes(self, row_cells: float | None, cell_bytes: Mapping[str, int]) -> int:
+        """What each row of a block costs at the peak."""
+        schema = self.schema
+        numbers = 8 * len(schema.number_index) if row_cells is None else int(16 * row_cells)
+        size = numbers + 4 * len(schema.code_index) + 16
+        for column in (*self._others, *(schema.carried if self.values else ())):
+            cell = 8 + max(column.cell_bytes, cell_bytes.get(column.name, 0))
+            in_arrays = column.has_text or column.kind in ("vector", "set") or column.zone is not None
+            size += (8 + 4 * column.size if column.size else cell) * (in_arrays + self.values)
+        return 2 * (size + self.values * numbers * (2 if row_cells else 1))
+
+
+def _is_plain(column: Column) -> bool:
+    return column.kind == "number" and not column.levels

@@ -1,0 +1,3 @@
+"""The pass over a whole table that finds its columns, profiles them and records how they are to be read."""
+
+from bitstore.tables.scanning.scan import Scan as Scan
