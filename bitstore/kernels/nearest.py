@@ -5,15 +5,22 @@ A key is `distance << 32 | row`. Keys are distinct, so ties go to the lower row 
 
 import numpy as np
 
-from bitstore.kernels.simd import inlined, kernel, load, pack, popcount
+from bitstore.kernels.simd import element, inlined, kernel, load, pack, popcount, read_only, splat, total
 
 NO_KEY = np.iinfo(np.int64).max
 ROW_MASK = 2**32 - 1
+_SORTED = 32  # a heap this small is kept in descending order, which takes no unpredictable branch
+_NO_WORDS = np.empty((0, 0), np.uint64)
 
 
 @inlined
 def _replace_worst(heaps: np.ndarray, query: int, key: int) -> None:
     size = heaps.shape[1]
+    if size <= _SORTED:
+        for at in range(size - 1):
+            heaps[query, at] = max(heaps[query, at + 1], min(heaps[query, at], key))
+        heaps[query, size - 1] = min(heaps[query, size - 1], key)
+        return
     at = 0
     while 2 * at + 1 < size:
         child = 2 * at + 1
@@ -26,23 +33,91 @@ def _replace_worst(heaps: np.ndarray, query: int, key: int) -> None:
     heaps[query, at] = key
 
 
+@inlined
+def _lowest_bit(mask: int) -> int:
+    return np.int64(popcount(~mask & (mask - np.uint64(1))))
+
+
+@inlined
+def _rest_of_distance(a: np.ndarray, i: int, b: np.ndarray, j: int, first: int) -> int:
+    n_words, counts = a.shape[1], splat(np.uint64(0), 8)
+    whole = n_words - (n_words - first) % 8
+    for w in range(first, whole, 8):
+        counts = counts + popcount(load(a, i * n_words + w, 8) ^ load(b, j * n_words + w, 8))
+    distance = total(counts)
+    for w in range(whole, n_words):
+        distance += popcount(element(a, i * n_words + w) ^ element(b, j * n_words + w))
+    return np.int64(distance)
+
+
 @kernel
-def offer_distances(heaps: np.ndarray, distances: np.ndarray, rows: np.ndarray) -> None:
-    """Offer each query's int32 distances to `rows` to its heap."""
-    n_rows = len(rows)
+def _offer(
+    heaps: np.ndarray,
+    distances: np.ndarray,
+    rows: np.ndarray,
+    a: np.ndarray,
+    b: np.ndarray,
+    counted: int,
+    their_heaps: np.ndarray,
+    queries: np.ndarray,
+) -> int:
+    n_rows, n_close = len(rows), 0
+    their_worst = np.full(n_rows, -1, np.int32)
+    for at in range(len(their_heaps)):
+        their_worst[at] = their_heaps[at, 0] >> 32
     for query in range(len(heaps)):
         for first in range(0, n_rows, 64):
             if first + 64 <= n_rows:
-                farther = load(distances, query * n_rows + first, 64) > np.int32(heaps[query, 0] >> 32)
-                close = ~pack(farther)
+                some, worst = load(distances, query * n_rows + first, 64), np.int32(heaps[query, 0] >> 32)
+                close = ~(pack(some > worst) & pack(some > load(their_worst, first, 64)))
             else:
-                close = (np.uint64(1) << np.uint64(n_rows - first)) - np.uint64(1)
+                close = np.uint64(0)
+                for at in range(first, n_rows):
+                    is_close = distances[query, at] <= max(heaps[query, 0] >> 32, their_worst[at])
+                    close |= np.uint64(is_close) << np.uint64(at - first)
+            n_close += np.int64(popcount(close))
             while close:
-                at = first + np.int64(popcount(~close & (close - np.uint64(1))))  # the lowest set bit
-                key = np.int64(distances[query, at]) << 32 | rows[at]
-                if key < heaps[query, 0]:
-                    _replace_worst(heaps, query, key)
+                at = first + _lowest_bit(close)
                 close &= close - np.uint64(1)
+                distance = element(distances, query * n_rows + at) + _rest_of_distance(
+                    a, query, b, at, counted
+                )
+                if distance << 32 | element(rows, at) < heaps[query, 0]:
+                    _replace_worst(heaps, query, distance << 32 | rows[at])
+                if (
+                    distance <= element(their_worst, at)
+                    and distance << 32 | queries[query] < their_heaps[at, 0]
+                ):
+                    _replace_worst(their_heaps, at, distance << 32 | queries[query])
+                    their_worst[at] = their_heaps[at, 0] >> 32
+    return n_close
+
+
+def offer_distances(
+    heaps: np.ndarray,
+    distances: np.ndarray,
+    rows: np.ndarray,
+    rest: tuple[np.ndarray, np.ndarray, int] | None = None,
+    back: tuple[np.ndarray, np.ndarray] | None = None,
+) -> int:
+    """Offer each query's int32 distances to `rows` to its heap. Returns how many were close enough to try.
+
+    `rest` is `(the queries' words, the rows' words, n)` if the distances count only the first n words. A
+    pair that is too far already needs no more, and the others are finished here. With `back`, which is
+    `(the rows' heaps, the queries' numbers)`, each distance is also offered to the row's heap.
+    """
+    a, b, counted = rest or (_NO_WORDS, _NO_WORDS, 0)
+    their_heaps, queries = back or (heaps[:0], rows[:0])
+    words = read_only(a, np.uint64), read_only(b, np.uint64)
+    return _offer(
+        heaps,
+        distances,
+        read_only(rows, np.int64),
+        *words,
+        counted,
+        their_heaps,
+        read_only(queries, np.int64),
+    )
 
 
 @kernel

@@ -36,7 +36,7 @@ def test_each_method_adds_what_numpy_counts(method, n_a, n_b, n_words, bits):
     if bits == "opposite":
         a[:], b[:] = a[0], ~a[0]
     fenced = np.full((n_a + 2, n_b + 4), 7, np.int32)
-    method.add_distances(read_only(a, np.uint64), read_only(b, np.uint64), fenced[1:-1], 3)
+    method.add_distances(read_only(a, np.uint64), read_only(b, np.uint64), fenced[1:-1], 3, n_words)
     counts = [np.bitwise_count(row ^ b).sum(axis=1) for row in a]
     np.testing.assert_array_equal(fenced - 7, np.pad(counts, ((1, 1), (3, 1))))
 

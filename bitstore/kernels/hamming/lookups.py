@@ -55,15 +55,15 @@ def _add_word(table: np.ndarray, word: int, sums: np.ndarray, at: int) -> None:
 
 
 @kernel
-def add_distances(a: np.ndarray, b: np.ndarray, distances: np.ndarray, left: int) -> None:
+def add_distances(a: np.ndarray, b: np.ndarray, distances: np.ndarray, left: int, counted: int) -> None:
     n_b, n_words = b.shape
     band, sums = np.empty(DEPTH * PITCH, np.int64), aligned(min(BAND, len(a)) * PANEL, np.uint16)
     panel, table = aligned(DEPTH * PANEL, np.uint64), aligned(256 * LANES, np.uint16)
     quarters = aligned(4 * PANEL, np.uint16)
     for top in range(0, len(a), BAND):
         height = min(BAND, len(a) - top)
-        for first in range(0, n_words, DEPTH):
-            depth = min(DEPTH, n_words - first)
+        for first in range(0, counted, DEPTH):
+            depth = min(DEPTH, counted - first)
             for i in range(height):
                 for w in range(depth):
                     band[np.uint64(w * PITCH + i)] = element(a, (top + i) * n_words + first + w)

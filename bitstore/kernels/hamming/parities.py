@@ -50,14 +50,14 @@ def _advance(falls: Any, before: Any, panel: np.ndarray, w: int, band: np.ndarra
 
 
 @kernel
-def add_distances(a: np.ndarray, b: np.ndarray, distances: np.ndarray, left: int) -> None:
+def add_distances(a: np.ndarray, b: np.ndarray, distances: np.ndarray, left: int, counted: int) -> None:
     n_b, n_words = b.shape
     panel, band = aligned(DEPTH * PANEL, np.uint64), np.empty(DEPTH * min(BAND, len(a) + 3), np.uint64)
     tile = aligned(4 * PANEL, np.int32)
     for top in range(0, len(a), BAND):
         height = min(BAND, len(a) - top)
-        for first in range(0, n_words, DEPTH):
-            depth = min(DEPTH, n_words - first)
+        for first in range(0, counted, DEPTH):
+            depth = min(DEPTH, counted - first)
             for i in range(0, height, 4):
                 _interleave(a, top + i, 4, first, depth, band[i * DEPTH :])
             for j in range(0, n_b, PANEL):

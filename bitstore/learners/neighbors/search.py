@@ -12,11 +12,14 @@ from bitstore.learners.settings import check_count
 from bitstore.learners.tiles import distances_between, in_source_order, tile_side
 from bitstore.matrix import BitMatrix, cached, prefetched, spans
 from bitstore.matrix.selection import STRIP_WORDS
-from bitstore.runtime import Plan, map_tasks, track
+from bitstore.runtime import Plan, map_tasks, on_cluster, track
 
 _PIECE = 512  # rows a side of the distances that stay in cache until they are offered
 _NARROW = 2 * STRIP_WORDS  # up to here a task holds whole rows
 _HEAP_CELLS = 2**19  # keys that a task fills for one side, unless k alone is larger
+_READ_ROWS = 4096
+_TASK_WORDS = 2**24  # words compared, below which another thread gains nothing
+_FAR = np.iinfo(np.int32).max
 _TASK_BYTES = 56 * 2**20
 
 
@@ -71,19 +74,35 @@ def _numbered(X: BitMatrix) -> tuple[BitMatrix, np.ndarray]:
     return X, np.arange(len(X))[order]
 
 
+def _tile_shape(Q: BitMatrix, X: BitMatrix, k: int, mutual: bool, workers: int) -> tuple[int, int]:
+    """The queries and the rows of one task."""
+    is_narrow = X.n_words <= _NARROW
+    side = tile_side(Q, X, _READ_ROWS if is_narrow else 2048, workers)
+    height = max(1, min(side, _HEAP_CELLS // k))
+    if mutual or not is_narrow:
+        return height, height if mutual else side
+    if not X.in_memory or on_cluster():
+        return height, side * (2 if len(Q) <= 1024 else 1)
+    # The more rows a query meets in one task, the sooner its bound rules the others out.
+    n_tasks = max(1, min(workers, len(X) * max(len(Q), 8) * X.n_words // _TASK_WORDS))
+    n_blocks = -(-len(Q) // min(height, _PIECE))
+    if len(Q) >= 128 * n_tasks:
+        n_blocks, n_tasks = n_blocks + -n_blocks % n_tasks, 1
+    return max(1, -(-len(Q) // max(1, n_blocks))), min(-(-len(X) // n_tasks), 64 * _READ_ROWS)
+
+
 def _search(X: BitMatrix, queries: BitMatrix | None, k: int, plan: Plan) -> np.ndarray:
     mutual = queries is None
     X, rows = _numbered(X)
     Q, asking = (X, rows) if queries is None else _numbered(queries)
-    side = tile_side(Q, X, 4096 if X.n_words <= _NARROW else 2048, plan.workers)
-    height = max(1, min(side, _HEAP_CELLS // k))
-    width = height if mutual else side * (1 + (X.n_words <= _NARROW and len(Q) <= 1024))
+    height, width = _tile_shape(Q, X, k, mutual, plan.workers)
     if not mutual and not Q.in_memory and len(X) > width:
         # Every tile needs its queries again, and scattered ones cost a chunk each.
         Q, plan = cached(Q, plan), plan.reserve(min(Q.nbytes, plan.spare), "the queries")
     if len(Q) > height:
         X = cached(X, plan)
         Q = X if mutual else Q
+        height, width = _tile_shape(Q, X, k, mutual, plan.workers)
     heaps = np.full((len(Q), k), NO_KEY)
 
     def pairs() -> Iterator[tuple[slice, slice]]:
@@ -115,20 +134,62 @@ def _search_tile(tile: tuple[_Side, _Side], k: int, mutual: bool) -> list[tuple[
     left, right = tile
     # A heap starts full of its bound, which the merge drops again: only better keys get in.
     heaps = [np.repeat(side.bounds[:, None], k, axis=1) for side in tile if side.bounds is not None]
-    for above, beside, distances in _pieces(left.bits, right.bits):
-        if mutual and right.bounds is None and above == beside:
-            np.fill_diagonal(distances, np.iinfo(np.int32).max)
-        offer_distances(heaps[0][above], distances, right.numbers[beside])
-        if right.bounds is not None:
-            offer_distances(heaps[1][beside], np.ascontiguousarray(distances.T), left.numbers[above])
+    is_diagonal = mutual and right.bounds is None
+    if left.bits.n_words > _NARROW:
+        distances = distances_between(left.bits, right.bits)
+        if is_diagonal:
+            np.fill_diagonal(distances, _FAR)
+        offer_distances(
+            heaps[0], distances, right.numbers, None, (heaps[1], left.numbers) if heaps[1:] else None
+        )
+    else:
+        _offer_pieces(left, right, heaps[0], heaps[-1] if mutual else None, is_diagonal)
     return [(side.numbers, keys) for side, keys in zip(tile, heaps, strict=False)]
 
 
-def _pieces(A: BitMatrix, B: BitMatrix) -> Iterator[tuple[slice, slice, np.ndarray]]:
-    if A.n_words > _NARROW:
-        yield slice(len(A)), slice(len(B)), distances_between(A, B)
-        return
-    a, b = A.words(), B.words()
-    for above in spans(len(a), _PIECE):
-        for beside in spans(len(b), _PIECE):
-            yield above, beside, hamming(a[above], b[beside])
+def _offer_pieces(
+    left: _Side, right: _Side, heaps: np.ndarray, their_heaps: np.ndarray | None, is_diagonal: bool
+) -> None:
+    """Compare whole rows, a piece at a time. In a diagonal tile, a piece also serves its mirror image."""
+    a, head = left.bits.words(), _Head(left.bits.n_words)
+    for block in spans(len(right.bits), _READ_ROWS):
+        words = a if is_diagonal else right.bits[block].words()
+        for piece in spans(
+            len(words), _PIECE if is_diagonal else max(_PIECE, _PIECE**2 // len(a) // 64 * 64)
+        ):
+            b, beside = words[piece], slice(block.start + piece.start, block.start + piece.stop)
+            for above in spans(beside.stop if is_diagonal else len(a), _PIECE)[::-1]:
+                is_square = is_diagonal and above == beside
+                back = (
+                    None if their_heaps is None or is_square else (their_heaps[beside], left.numbers[above])
+                )
+                counted = head.n_words if heaps[above.start, 0] < NO_KEY else a.shape[1]
+                distances = hamming(a[above], b, counted)
+                if is_square:
+                    np.fill_diagonal(distances, _FAR)
+                n_close = offer_distances(
+                    heaps[above], distances, right.numbers[beside], (a[above], b, counted), back
+                )
+                head.adjust(counted, n_close / distances.size)
+
+
+class _Head:
+    """How many words are counted for all pairs. Most pairs are too far apart by then to be neighbours.
+
+    Finishing the others one by one takes several times as long a word, so the head follows their share.
+    It changes the time of a search, never its result.
+    """
+
+    def __init__(self, whole: int) -> None:
+        self.whole, self.step = whole, 8 * max(1, whole // 128)
+        self.n_words = whole - whole // (4 * self.step) * self.step
+
+    def adjust(self, counted: int, close: float) -> None:
+        if counted == self.whole:
+            return
+        if close > 0.5:  # the distances are all much alike
+            self.n_words = self.whole
+        elif close > 0.05:
+            self.n_words += self.step
+        elif close < 0.02 and self.n_words > 2 * self.step:
+            self.n_words -= self.step

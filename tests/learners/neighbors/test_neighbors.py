@@ -42,6 +42,20 @@ def test_search_equals_a_stable_sort_under_any_tiling(seed, n_rows, n_nodes, k, 
     np.testing.assert_array_equal(found, by_sorting(bits[order], None if mutual else queries[::-1], k))
 
 
+@given(st.integers(0, 99), st.sampled_from([2048, 2500, 9000]), st.sampled_from([1, 7, 40]), st.booleans())
+def test_pairs_that_are_ruled_out_early_hold_no_neighbour(seed, n_nodes, k, mutual):
+    rng = np.random.default_rng(seed)
+    bits = rng.normal(size=(600, 2)).round(1) @ rng.normal(size=(2, n_nodes)) > rng.normal(size=n_nodes)
+    bits, queries = bits[:450], None if mutual else bits[450:]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(search, "tile_side", lambda *_: 300)
+        patch.setattr(search, "_PIECE", 70)
+        found = nearest(
+            BitMatrix.from_bits(bits), None if mutual else BitMatrix.from_bits(queries), k, Plan.of()
+        )
+    np.testing.assert_array_equal(found, by_sorting(bits, queries, k))
+
+
 @pytest.mark.parametrize("weights", ["uniform", "distance"])
 def test_votes_equal_scikit_learns(weights):
     bits, rng = random_bits(0, 260, 3000), np.random.default_rng(1)
