@@ -27,5 +27,5 @@ class Hints:
         lists = (value for value in vars(options).values() if isinstance(value, tuple))
         names = [self.target, options.id, *(name for given in lists for name in given)]
         if like:
-            names += [like.id, like.target, *(column.name for column in like.columns)]
+            names += [like.id, like.target, *(column.name for column in like.stored)]
         return {name_key(name) for name in names if name is not None}

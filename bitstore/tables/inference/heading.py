@@ -6,10 +6,9 @@ from collections.abc import Sequence
 from itertools import pairwise, zip_longest
 
 from bitstore.errors import TableError
-from bitstore.tables.cells import BLANKS, NA_MARKS, NA_WORDS, TRUTH, listing, quote
-from bitstore.tables.dates import DATE_LIKE
+from bitstore.tables.cells import BLANKS, DATE_LIKE, NA_WORDS, TRUTH, listing, number_in, quote
+from bitstore.tables.cells.arrays import is_missing
 from bitstore.tables.hints import Hints
-from bitstore.tables.levels import number_in
 from bitstore.tables.names import name_key
 from bitstore.tables.source import Heading
 
@@ -26,10 +25,6 @@ _SURVEY_MARK = re.compile(r"(?:Open-Ended )?Response|\{.ImportId.:.*", re.IGNORE
 def is_value(cell: str) -> bool:
     """Whether a cell looks like a number or a date."""
     return bool(_NUMERIC.fullmatch(cell) or (len(cell) < 40 and _DATE.search(cell)))
-
-
-def _is_missing(cell: str) -> bool:
-    return cell in BLANKS or cell in NA_MARKS or cell.lower() in NA_WORDS
 
 
 def _extent(row: Row) -> int:
@@ -102,7 +97,7 @@ def _foreign_cells(body: list[Row]) -> Row:
         return []
     foreign = []
     for cell, *others in zip_longest(*body, fillvalue=""):
-        if _is_missing(cell):
+        if is_missing(cell):
             continue
         if cell in others:
             return []
@@ -129,7 +124,7 @@ def _units_in(body: list[Row]) -> Row:
 
 
 def _are_values(cells: Sequence[str]) -> bool:
-    filled = [cell for cell in cells if not _is_missing(cell)]
+    filled = [cell for cell in cells if not is_missing(cell)]
     return bool(filled) and all(map(is_value, filled))
 
 
@@ -203,7 +198,7 @@ def _is_title(row: Row, body: list[Row], extent: int) -> bool:
         return True
     if _extent(row) != 1 or _NUMERIC.fullmatch(row[0]):
         return False
-    below = [other[0] for other in body if not _is_missing(other[0])]
+    below = [other[0] for other in body if not is_missing(other[0])]
     prose = " " in row[0] and not any(" " in cell for cell in below)
     return row[0] not in below and (len(row) < extent or prose or all(map(is_value, below)))
 
@@ -218,9 +213,9 @@ def _is_header(first: Row, body: list[Row], hints: Hints) -> bool | None:
             return False
     as_names = as_data = 0.0
     for position, cell in enumerate(first):
-        if _is_missing(cell):
+        if is_missing(cell):
             continue
-        below = [row[position] for row in body if position < len(row) and not _is_missing(row[position])]
+        below = [row[position] for row in body if position < len(row) and not is_missing(row[position])]
         typed = sum(is_value(other) or other.lower() in TRUTH for other in below[:50]) / (
             len(below[:50]) or 1
         )

@@ -8,8 +8,8 @@ from typing import Literal, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from bitstore.tables.cells import parse_numbers
 from bitstore.tables.inference.heading import Row, is_value
-from bitstore.tables.numbers import parse_numbers
 
 TAIL_ROWS = 1000
 """How many of the last rows `find_totals` should be given."""

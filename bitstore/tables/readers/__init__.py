@@ -20,9 +20,7 @@ from bitstore.tables.readers.workbook import Sheet, is_workbook
 from bitstore.tables.schema import Column, Schema
 from bitstore.tables.source import RawBatch, Source
 
-__all__ = ["Batch", "Hints", "RawBatch", "Source", "TableFile", "find_files", "open_sources"]
-
-Batch = RawBatch
+__all__ = ["Hints", "RawBatch", "Source", "TableFile", "find_files", "open_sources"]
 
 _CONTROL = re.compile(r"[\x00-\x08\x0e-\x19]")
 

@@ -60,10 +60,6 @@ class ArrowSource(Source):
         """A column's cells, from those of its field in the schema."""
         _, *inner = self.paths[position]
         cells = pc.struct_field(field_cells, inner) if inner else field_cells
-        if isinstance(cells.type, pa.FixedShapeTensorType):
-            return cells.cast(cells.type.storage_type)
-        if isinstance(cells.type, pa.BaseExtensionType) and cells.type.extension_name.startswith("pandas."):
-            return pa.table({"cells": cells}).to_pandas()["cells"].array
         if position in self.categorical and not pa.types.is_dictionary(cells.type):
             return cells.dictionary_encode()
         return cells

@@ -3,14 +3,12 @@
 import sys
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from copy import copy
-from itertools import starmap
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import scipy.sparse
-from pandas.api.types import is_list_like
 
 from bitstore.errors import TableError
 from bitstore.tables.cells import as_cells
@@ -18,7 +16,7 @@ from bitstore.tables.hints import Hints
 from bitstore.tables.limits import check_width
 from bitstore.tables.names import numbered
 from bitstore.tables.readers.arrow import ArrowTable
-from bitstore.tables.readers.json_records import column_keys, columns_of, flattened
+from bitstore.tables.readers.containers import as_array, frame_of_columns, frame_of_dict, frame_of_records
 from bitstore.tables.source import BATCH_CELLS, PIECE_CELLS, RawBatch, Source, batch_rows
 
 
@@ -83,17 +81,17 @@ class InMemory(Source):
 
 def _extra_cells(data: Any) -> int:
     """Vectors and long texts count as several cells. A few rows show how many."""
-    if len(data) < 1000:
+    if len(data) < 100:
         return 0
     sample = slice(None, None, len(data) // 16)
     if isinstance(data, pd.DataFrame):
         cells = data.iloc[sample, [j for j, dtype in enumerate(data.dtypes) if dtype.kind in "OU"]].to_numpy()
     else:
         cells = data[sample] if data.dtype == object else np.empty(0)
-    lists = sum(len(cell) for cell in cells.flat if isinstance(cell, list | tuple)) + sum(
-        cell.size for cell in cells.flat if isinstance(cell, np.ndarray)
-    )
-    return (lists + sum(len(cell) // 32 for cell in cells.flat if isinstance(cell, str))) // 16
+    items = sum(len(cell) for cell in cells.flat if isinstance(cell, list | tuple))
+    items += sum(cell.size for cell in cells.flat if isinstance(cell, np.ndarray))
+    characters = sum(len(cell) for cell in cells.flat if isinstance(cell, str))
+    return (items + characters // 16) // max(len(cells), 1)
 
 
 def _values(column: pd.Series) -> Any:
@@ -172,17 +170,17 @@ def open_object(data: Any, hints: Hints | None = None) -> Source:
     if hasattr(data, "__arrow_c_stream__"):
         return ArrowTable(data if isinstance(data, pa.Table) else pa.table(data), hints)
     if isinstance(data, Mapping):
-        return InMemory(_frame_of_records([data]) if _is_one_row(data, hints) else _frame_of_columns(data))
+        return InMemory(frame_of_dict(data, hints))
     if isinstance(data, list | tuple) and data and isinstance(data[0], Mapping):
-        return InMemory(_frame_of_records(data))
+        return InMemory(frame_of_records(data))
     if isinstance(data, np.ma.MaskedArray):
         data = np.where(np.ma.getmaskarray(data), np.nan if data.dtype.kind in "iuf" else None, data.data)  # type: ignore[arg-type]
-    array = _as_array(data)
+    array = as_array(data)
     if not array.ndim:
         raise TableError(f"A {type(data).__name__} is not a table. Give a path, a frame or a 2-D array.")
     if array.dtype.names:
         fields = {name: array[name] for name in array.dtype.names}
-        return InMemory(_frame_of_columns(fields))
+        return InMemory(frame_of_columns(fields))
     _check_matrix(array)
     return InMemory(array)
 
@@ -201,63 +199,6 @@ def _with_index(frame: pd.DataFrame, hints: Hints) -> pd.DataFrame:
     return (
         frame.assign(**{name: frame.index.get_level_values(name).array for name in asked}) if asked else frame
     )
-
-
-def _is_one_row(data: Mapping[Any, Any], hints: Hints) -> bool:
-    """Whether a dict maps names to cells and not to columns. A cell may be a vector or a list of words."""
-    listed = {c.name for c in hints.like.columns if c.kind in ("vector", "set")} if hints.like else set()
-
-    def is_cell(name: Any, value: Any) -> bool:
-        return not is_list_like(value) or (name in listed and not any(map(is_list_like, value)))
-
-    if listed and all(starmap(is_cell, data.items())):
-        return True
-    return not any(map(is_list_like, data.values()))
-
-
-def _frame_of_records(records: Sequence[Mapping[Any, Any]]) -> pd.DataFrame:
-    if not all(isinstance(record, Mapping) for record in records):
-        raise TableError("Some rows are dicts and others are not. Give every row as a dict.")
-    rows = list(map(flattened, records))
-    keys = column_keys(rows, Source.origin)
-    return _frame_of_columns(dict(zip(keys, columns_of(rows, keys), strict=True)))
-
-
-def _frame_of_columns(columns: Mapping[Any, Any]) -> pd.DataFrame:
-    try:
-        return pd.DataFrame({name: _column(values) for name, values in columns.items()})
-    except ValueError:
-        raise TableError(
-            "The columns have different lengths. Give each column a cell for every row."
-        ) from None
-
-
-def _column(values: Any) -> Any:
-    if isinstance(values, np.ndarray) and values.ndim == 2:  # Vectors.
-        return list(values)
-    if not isinstance(values, list | tuple):
-        return values
-    typed = pd.Series(values)
-    return np.array(values, object) if _may_be_rounded(typed.to_numpy()) else typed.array
-
-
-def _may_be_rounded(array: np.ndarray) -> bool:
-    """Among floats or None, pandas and NumPy turn integers into floats, which end at 2⁵³."""
-    return array.dtype.kind == "f" and bool((np.abs(array) >= 2.0**53).any())
-
-
-def _as_array(data: Any) -> np.ndarray:
-    try:
-        array = np.asarray(data)
-    except ValueError:
-        if len({len(row) if is_list_like(row) else None for row in data}) > 1:
-            raise TableError(
-                "The rows have different lengths. Give each row a cell for every column."
-            ) from None
-        return np.stack([np.fromiter(row, object) for row in data])  # Some cells are lists.
-    # Among words, NumPy would turn NaN and True into words too.
-    inexact = isinstance(data, list | tuple) and (array.dtype.kind == "U" or _may_be_rounded(array))
-    return np.array(data, object) if inexact else array
 
 
 def label_cells(target: Any) -> pa.Array | None:

@@ -30,16 +30,17 @@ class Npy(Source):
         empty = open_object(array[:0] if array.ndim else array)
         self.names, self.named, self.numeric = empty.names, empty.named, empty.numeric
         self.first, self.n_rows = 0, len(array)
+        self.row_cells = max(len(self.names), array[:1].nbytes // 8)
 
     def pieces(self) -> Sequence[Source]:
-        step = batch_rows(len(self.names), PIECE_CELLS)
+        step = batch_rows(self.row_cells, PIECE_CELLS)
         pieces = [copy(self) for _ in range(0, self.n_rows, step)]
         for index, piece in enumerate(pieces):
             piece.first, piece.n_rows = index * step, min(step, self.n_rows - index * step)
         return pieces
 
     def batches(self, wanted: Sequence[int]) -> Iterator[RawBatch]:
-        step, stop = batch_rows(len(self.names)), self.first + self.n_rows
+        step, stop = batch_rows(self.row_cells), self.first + self.n_rows
         for start in range(self.first, stop, step):
             shape = (min(step, stop - start), *self.row_shape)
             rows = np.empty(shape, self.dtype, "F" if self.by_column else "C")

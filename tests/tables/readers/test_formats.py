@@ -16,7 +16,7 @@ import scipy.sparse
 
 from bitstore import TableError
 from bitstore.tables import Block, fingerprint, open_table
-from bitstore.tables.readers import spool
+from bitstore.tables.readers import Hints, open_sources, spool
 
 
 def zipped(frame, path):
@@ -114,6 +114,47 @@ def test_nested_records_give_the_same_columns_in_every_form(read, file, tmp_path
         np.testing.assert_array_equal(got.numbers, [[0.5, 2, 1.5], [1.5, np.nan, np.nan]])
 
 
+def test_vectors_and_lists_of_words_are_the_same_in_every_form(read, file, tmp_path, small_batches):
+    random = np.random.default_rng(0)
+    vectors = random.integers(-9, 9, (120, 5)) / 4
+    tags = [["red", "big", "new"][: row % 4] for row in range(120)]
+    columns = {"x": list(np.arange(120) / 8), "vector": vectors.tolist(), "tags": tags}
+    columns["vector"][3] = columns["tags"][5] = None
+    vectors[3] = np.nan
+    frame, table = pd.DataFrame(columns), pa.table(columns)
+    frame.to_parquet(tmp_path / "pandas")
+    polars = pl.DataFrame(columns).cast({"vector": pl.Array(pl.Float32, 5)})
+    polars.write_parquet(tmp_path / "polars")
+    records = frame.to_dict("records")
+    trained = read(frame)
+    for source in (
+        *(frame, table, polars, columns, records, [list(row.values()) for row in records]),
+        *(
+            table.to_pandas(),
+            table.to_pandas(types_mapper=pd.ArrowDtype),
+            dd.read_parquet(tmp_path / "pandas"),
+        ),
+        *(tmp_path / "pandas", tmp_path / "polars", file(json.dumps(records))),
+    ):
+        assert list(read(source).kinds.values()) == ["number", "vector", "set"]
+        arrays = read(source, like=trained).block.arrays
+        np.testing.assert_array_equal(arrays["vector"], vectors)
+        assert arrays["tags"].to_pylist() == tags
+        assert fingerprint(source)
+    assert read(records[2], like=trained).block.arrays["tags"].to_pylist() == [["red", "big"]]
+    assert fingerprint(frame) != fingerprint(frame.assign(tags=tags[::-1]))
+
+
+def test_long_cells_make_short_batches(tmp_path, file):
+    vectors = np.zeros((3000, 768), np.float32)
+    np.save(tmp_path / "t.npy", np.rec.fromarrays([vectors], dtype=[("v", "f4", 768)]))
+    (frame := pd.DataFrame({"v": list(vectors)})).to_parquet(tmp_path / "t")
+    for source in (frame, {"v": vectors}, pa.table(frame), tmp_path / "t", tmp_path / "t.npy"):
+        (opened,) = open_sources(source, Hints())
+        sizes = [batch.n_rows for batch in opened.batches([0])]
+        assert sum(sizes) == 3000 > max(sizes)
+
+
 def test_lists_and_object_arrays_with_labels_apart(shop, read):
     features = shop.drop(columns="target")
     for rows in (features.to_numpy(), features.to_numpy().tolist()):
@@ -160,7 +201,7 @@ def test_sheets_by_name_and_position(shop, read, tmp_path):
     shop.loc[4, "count"], shop["rate"] = 0, [0.5] * 4 + ["oops"] + [0.5] * 85
     workbook(shop, path)
     with pytest.raises(TableError, match=r"'oops' in row 5 \(line 8 "):
-        read(path)
+        read(path, types="basic")
 
 
 def test_several_files_match_by_name(shop, read, tmp_path):
@@ -224,18 +265,18 @@ def test_blocks_and_parts_cover_the_rows(max_rows, shop, read, small_batches):
 
 
 @pytest.mark.parametrize("start", [0, 1, 44, 89])
-def test_a_settled_table_resumes_without_a_scan(start, shop, read, file, small_batches, monkeypatch):
+def test_a_summarised_table_resumes_without_a_scan(start, shop, read, file, small_batches, monkeypatch):
     shop["city"] = shop["city"].str.replace(" ", "\n")
     whole = read(path := file(shop.to_csv(index=False, sep=";", decimal=",")), "target")
-    monkeypatch.delattr("bitstore.tables.scanning.Scan.run")
-    record = json.loads(json.dumps(whole.table.settled()))
-    table = open_table(path, target="target", settled=record)
+    monkeypatch.delattr("bitstore.tables.scanning.scan.Scan.run")
+    record = json.loads(json.dumps(whole.table.summary()))
+    table = open_table(path, target="target", summary=record)
     (rest,) = table.blocks(100, start)
     assert rest.start == start and table.describe() == whole.table.describe()
     for field in ("numbers", "codes", "target"):
         np.testing.assert_array_equal(getattr(rest, field), getattr(whole.block, field)[start:])
     with pytest.raises(TableError, match="damaged"):
-        open_table(path, target="target", settled=record | {"label_codes": {"good": 9}})
+        open_table(path, target="target", summary=record | {"target_reading": {"good": 9}})
 
 
 def test_fingerprints_follow_content_alone(shop, file):

@@ -305,7 +305,9 @@ def test_public_files_as_downloaded(shared_data, read):
     with (shared_data / "raw" / "EXPECTED.tsv").open() as index:
         for about in csv.DictReader(index, delimiter="\t"):
             target = about["target"].removeprefix("column ").removesuffix(" (1-based)")
-            got = read(shared_data / "raw" / about["file"], None if target == "none" else target)
+            got = read(
+                shared_data / "raw" / about["file"], None if target == "none" else target, types="basic"
+            )
             classes = len(got.target.labels) if got.target else "-"
             missing = np.isnan(got.numbers).sum() + (got.codes == -1).sum()
             expected = [about[key] for key in ("data_rows", "columns", "classes", "missing_cells")]
