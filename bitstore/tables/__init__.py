@@ -1,7 +1,7 @@
 """Files and frames to typed blocks of rows, and results back to files."""
 
 from bitstore.tables.block import Block, regroup
-from bitstore.tables.column import has_column, read_column
+from bitstore.tables.column import column_names, has_column, read_column
 from bitstore.tables.fingerprints import fingerprint
 from bitstore.tables.inference.labels import (
     check_labels,
@@ -41,6 +41,7 @@ __all__ = [
     "check_labels",
     "check_output",
     "check_spelling",
+    "column_names",
     "fingerprint",
     "from_values",
     "has_column",

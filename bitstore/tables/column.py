@@ -21,9 +21,13 @@ from bitstore.tables.scanning.scan import Scan
 from bitstore.tables.schema import MISSING, Target
 
 
+def column_names(source: Any, options: ReadOptions = DEFAULTS) -> list[str]:
+    return list(open_sources(source, Hints(options))[0].names)
+
+
 def has_column(source: Any, name: str, options: ReadOptions = DEFAULTS) -> bool:
     """Whether the table has this column, whatever its letter case and spacing."""
-    return Names(open_sources(source, Hints(options))[0].names).find(name) is not None
+    return Names(column_names(source, options)).find(name) is not None
 
 
 def read_column(

@@ -13,7 +13,7 @@ from bitstore.tables.cells.arrays import (
     listing,
     quote,
 )
-from bitstore.tables.cells.dates import DATE_LIKE
+from bitstore.tables.cells.dates import DATE_LIKE, is_date
 from bitstore.tables.cells.numbers import is_number, number_in, parse_numbers
 
 __all__ = [
@@ -27,6 +27,7 @@ __all__ = [
     "flags",
     "floats",
     "holds_numbers",
+    "is_date",
     "is_number",
     "listing",
     "number_in",

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 
 from bitstore.tables.cells.arrays import flags, half_width, text_bytes
 from bitstore.tables.cells.moments import NO_TIME, Moments
-from bitstore.tables.schema import FIRST_YEAR, Types
+from bitstore.tables.schema import DATE_ORDERS, FIRST_YEAR, Types
 
 _MONTHS = "january february march april may june july august september october november december".split()  # noqa: SIM905
 _MONTH_NUMBERS = {name[:size]: n for n, name in enumerate(_MONTHS, 1) for size in (3, 4, 9)}
@@ -101,6 +101,11 @@ def _any_form(order: str, types: Types) -> str:
 def may_be_date(text: str, order: str, types: Types) -> bool:
     """Whether one cell has the shape of a date."""
     return len(text) <= _LONGEST and bool(_match(text.encode().translate(_TO_SHAPE), order, types))
+
+
+def is_date(text: str) -> bool:
+    """Whether one cell has the shape of a date, a time or a duration in any order."""
+    return any(may_be_date(text, order, "full") for order in DATE_ORDERS)
 
 
 def _iso(text: pa.Array) -> pa.Array | None:

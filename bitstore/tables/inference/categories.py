@@ -17,7 +17,8 @@ from bitstore.tables.inference.profile import Profile
 from bitstore.tables.inference.wording import Wording
 from bitstore.tables.schema import BOOLEAN_LEVELS, UNSEEN, Column
 
-MANY_LEVELS = 1000
+BULKY_LEVELS = 2_000_000
+"""Bytes. Sentences that take more than this are not worth keeping as levels in every model."""
 
 
 def is_free_text(profile: Profile) -> bool:
@@ -25,12 +26,11 @@ def is_free_text(profile: Profile) -> bool:
     levels = profile.levels
     if len(levels) > limits.MAX_LEVELS or (levels.large and levels.overflowed):
         return True
-    if levels.n_cells < FEWEST_ROWS or (levels.share < NEARLY_ALL and len(levels) <= MANY_LEVELS):
+    bulky = levels.overflowed or levels.values.nbytes > BULKY_LEVELS
+    if levels.n_cells < FEWEST_ROWS or (levels.share < NEARLY_ALL and not bulky):
         return False
     wording = Wording.of(levels.sample)
-    if wording.is_prose:
-        return levels.share > 0.1 or levels.overflowed
-    return wording.is_wordy and levels.share > 0.5
+    return wording.is_prose or (wording.is_wordy and levels.share > 0.5)
 
 
 def category_column(name: str, profile: Profile, n_rows: int, plain: bool) -> Column:
@@ -62,7 +62,9 @@ def category_column(name: str, profile: Profile, n_rows: int, plain: bool) -> Co
         column = replace(column, null_means=tuple(sorted(nulls)))
     if plain or profile.types != "full":
         return column
-    with_text = len(levels) > FEW and Wording.of(profile.levels.sample).is_wordy
+    wording = Wording.of(profile.levels.sample if len(levels) > FEW else [])
+    # The words of single-word levels add nothing, unless there are so many that some may be misspelled.
+    with_text = wording.is_wordy and (wording.mean_words >= 1.5 or len(levels) > 50)
     return replace(column, with_numbers=is_mostly_numbers(profile), with_text=with_text)
 
 

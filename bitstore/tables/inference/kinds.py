@@ -68,7 +68,12 @@ def _has_words_among_values(profile: Profile) -> bool:
         return True
     are_serials = len(words) > FEW and words.share >= NEARLY_ALL  # As invoices 536365 and C536379 are.
     are_codes = not profile.has_many_values and len(profile.values) <= max(FEW, values // 2)
-    return not (are_serials or are_codes)
+    # Among product codes some have letters. Until a second pass, it is unknown whether the numbers repeat.
+    repeat = profile.has_gaps or (not profile.levels.overflowed and profile.levels.share < 0.5)
+    are_products = repeat and all(
+        re.search(r"\d", word) and re.search("[A-Za-z]", word) for word in words.sample
+    )
+    return not (are_serials or are_codes or are_products)
 
 
 def is_mostly_numbers(profile: Profile) -> bool:
