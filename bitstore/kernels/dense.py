@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from bitstore.kernels.draws import node_key, scramble, uniform_lanes
+from bitstore.kernels.draws import scramble, uniform_lanes
 from bitstore.kernels.simd import (
     WIDE,
     aligned,
@@ -32,14 +32,11 @@ def _weights(feature: int, low: Any, high: Any) -> Any:
     return uniform_lanes(scramble(low, feature, high))
 
 
-@kernel
-def draw_keys(seed: np.uint64, first: int, count: int) -> np.ndarray:
+def split_keys(keys: np.ndarray) -> np.ndarray:
     """The low and high halves of the nodes' keys, padded to whole words."""
-    keys = np.zeros((2, (count + 63) // 64 * 64), np.uint32)
-    for n in range(count):
-        key = node_key(seed, first + n)
-        keys[0, n], keys[1, n] = np.uint32(key), np.uint32(key >> np.uint64(32))
-    return keys
+    halves = np.zeros((2, (len(keys) + 63) // 64 * 64), np.uint32)
+    halves[:, : len(keys)] = keys.view(np.uint32).reshape(-1, 2).T
+    return halves
 
 
 @kernel
@@ -83,14 +80,9 @@ def _interleave(numbers: np.ndarray, top: int, bottom: int, tiles: np.ndarray) -
 
 @kernel
 def encode_dense(
-    numbers: np.ndarray,
-    features: np.ndarray,
-    keys: np.ndarray,
-    thresholds: np.ndarray,
-    pieces: np.ndarray,
-    left: int,
+    numbers: np.ndarray, features: np.ndarray, keys: np.ndarray, thresholds: np.ndarray, pieces: np.ndarray
 ) -> None:
-    """Write the bits from column `left` of `pieces`, the words seen as PIECE.
+    """Write the bits into `pieces`, the words seen as PIECE.
 
     A missing number counts as 0. `features` numbers each row's one-hot levels; -1 is none.
     """
@@ -112,7 +104,7 @@ def encode_dense(
                 r0, r1, r2 = i, min(i + 1, last), min(i + 2, last)
                 r3, r4, r5 = min(i + 3, last), min(i + 4, last), min(i + 5, last)
                 for row in range(i + 6, i + 12):
-                    prefetch(pieces, row * pieces.shape[1] + left + first // LANES + len(nodes) - 1)
+                    prefetch(pieces, row * pieces.shape[1] + first // LANES + len(nodes) - 1)
                 for node in nodes:
                     p0 = p1 = p2 = p3 = p4 = p5 = splat(np.float32(0), LANES)
                     if features.shape[1]:
@@ -130,10 +122,7 @@ def encode_dense(
                         p3 = fma(weight, element(tiles, at + 3), p3)
                         p4 = fma(weight, element(tiles, at + 4), p4)
                         p5 = fma(weight, element(tiles, at + 5), p5)
-                    cut, piece = (
-                        load(thresholds, node, LANES),
-                        np.uint64(left) + np.uint64(node) // np.uint64(LANES),
-                    )
+                    cut, piece = load(thresholds, node, LANES), np.uint64(node) // np.uint64(LANES)
                     pieces[np.uint64(r0), piece] = pack(p0 > cut)
                     pieces[np.uint64(r1), piece] = pack(p1 > cut)
                     pieces[np.uint64(r2), piece] = pack(p2 > cut)

@@ -26,9 +26,14 @@ def draw(key: np.uint64, counter: int) -> np.uint64:
     return mix(key + (np.uint64(counter) + np.uint64(1)) * _GOLDEN)
 
 
-@kernel
-def node_key(seed: np.uint64, node: int) -> np.uint64:
-    return draw(draw(seed, 0), node)
+def draws(keys: Any, counters: Any) -> np.ndarray:
+    """`draw` in NumPy, for arrays of keys or of counters."""
+    steps = np.atleast_1d(counters).astype(np.uint64) + np.uint64(1)
+    return mix.py_func(np.asarray(keys, np.uint64) + steps * _GOLDEN)
+
+
+def node_keys(seed: int, nodes: np.ndarray) -> np.ndarray:
+    return draws(draws(seed, 0), nodes)
 
 
 @kernel

@@ -1,4 +1,4 @@
-"""Pair nodes: draw them, and project, compare and pack with one row in each vector lane.
+"""Nodes on one or two columns: draw them, and project, compare and pack with a row in each lane.
 
 Columns are numbered with the numeric ones first. A cell is 32 bits: a standardised float32 with NaN
 for missing, or a category's code.
@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from bitstore.kernels.draws import below, draw, node_key, normal, normal_lanes, scramble
+from bitstore.kernels.draws import below, draw, normal, normal_lanes, scramble
 from bitstore.kernels.simd import (
     WIDE,
     aligned,
@@ -33,7 +33,10 @@ SINGLE_EVERY = 4  # every fourth node reads one column alone, for targets that j
 TERM = np.dtype(
     [("column", "i4"), ("weight", "f4"), ("missing", "f4"), ("low", "u4"), ("high", "u4")], align=True
 )
-"""A node's use of one column: a number's weight and its term when missing, or the key of a category."""
+"""A node's use of one column: a number's weight and its term when missing, or the key of a category.
+
+A category's term with a weight of 0 tests for one level instead: it is 1 where the code equals `low`.
+"""
 
 
 @inlined
@@ -41,40 +44,45 @@ def _project(cells: Any, term: Any, n_numeric: int) -> Any:
     if term.column < n_numeric:
         numbers = reinterpret(cells, np.float32)
         return where(numbers != numbers, term.missing, numbers * term.weight)
+    if term.weight == 0:
+        return where(cells == term.low, 1, reinterpret(cells & 0, np.float32))
     return where(cells == UNSEEN, 0, normal_lanes(scramble(cells, term.low, term.high)))
 
 
-@kernel
-def project_cell(cell: np.uint32, term: Any, n_numeric: int, scratch: np.ndarray) -> np.float32:
+@inlined
+def _project_cell(cell: np.uint32, term: Any, n_numeric: int, scratch: np.ndarray) -> np.float32:
     """One cell's term, by the code that encodes rows: a row on a threshold must fall on the same side."""
     store(scratch, 0, _project(splat(cell, 1), term, n_numeric))
     return scratch[0]
 
 
 @kernel
+def project_cells(cells: np.ndarray, term: Any, n_numeric: int) -> np.ndarray:
+    scratch, values = np.empty(1, np.float32), np.empty(len(cells), np.float32)
+    for i in range(len(cells)):
+        values[i] = _project_cell(cells[i], term, n_numeric, scratch)
+    return values
+
+
+@kernel
 def draw_pairs(
-    seed: np.uint64,
-    first: int,
-    usable: np.ndarray,
+    keys: np.ndarray,
     n_numeric: int,
     offsets: np.ndarray,
     points: np.ndarray,
     terms: np.ndarray,
     thresholds: np.ndarray,
 ) -> None:
-    """Fill in nodes from `first` on. `points[offsets[c]:offsets[c + 1]]` are column c's sorted cells."""
+    """Draw the weights and thresholds of nodes whose terms already name their columns.
+
+    `points[offsets[c]:offsets[c + 1]]` are the sorted cells of column c that a threshold may pass through.
+    """
     scratch = np.empty(1, np.float32)
-    for n in range(len(thresholds)):
-        key = node_key(seed, first + n)
-        single = (first + n) % SINGLE_EVERY == SINGLE_EVERY - 1 or len(usable) == 1
-        pick = below(draw(key, 0), len(usable))
-        terms[n, 1].column = NO_COLUMN
+    for n in range(len(keys)):
+        key, single = keys[n], terms[n, 1].column == NO_COLUMN
         thresholds[n] = 0
         for side in range(1 if single else 2):
-            if side:
-                pick = (pick + 1 + below(draw(key, 1), len(usable) - 1)) % len(usable)
             term = terms[n, side]
-            term.column = usable[pick]
             bits = draw(key, 2 + side)
             term.weight = normal(bits)
             term.low, term.high = np.uint32(bits), np.uint32(bits >> np.uint64(32))
@@ -83,9 +91,9 @@ def draw_pairs(
             # A cut at a column's extreme would part no rows, so a lone column is cut between two values.
             between = single and len(cells) > 1
             at = below(draw(key, 6 + side), len(cells) - between)
-            value = project_cell(cells[at], term, n_numeric, scratch)
+            value = _project_cell(cells[at], term, n_numeric, scratch)
             if between:
-                value = (value + project_cell(cells[at + 1], term, n_numeric, scratch)) * np.float32(0.5)
+                value = (value + _project_cell(cells[at + 1], term, n_numeric, scratch)) * np.float32(0.5)
             thresholds[n] += value
 
 
@@ -126,9 +134,9 @@ def _fill_tiles(cells: np.ndarray, tiles: np.ndarray) -> bool:
 
 @kernel
 def encode_pairs(
-    cells: np.ndarray, n_numeric: int, terms: Any, thresholds: np.ndarray, halves: np.ndarray, left: int
+    cells: np.ndarray, n_numeric: int, terms: Any, thresholds: np.ndarray, halves: np.ndarray
 ) -> None:
-    """Write the bits of (rows, columns) cells from column `left` of `halves`, the words seen as uint32."""
+    """Write the bits of (rows, columns) cells into `halves`, the words seen as uint32."""
     n_rows, n_columns = cells.shape
     n_halves = (len(thresholds) + 63) // 64 * 2
     # Several tiles share each run of nodes, which teaches the processor that run's branches.
@@ -140,7 +148,7 @@ def encode_pairs(
         for first in range(0, n_halves, RUN):
             length = min(RUN, n_halves - first)
             for row in range(0, height, LANES):
-                at = (top + row) * halves.shape[1] + left + first
+                at = (top + row) * halves.shape[1] + first
                 for half in range(length):
                     node = 32 * (first + half)
                     if plain:  # twice over, so that each loop is compiled for its own case

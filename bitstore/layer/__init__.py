@@ -1,8 +1,11 @@
-"""The hidden layer: random threshold nodes that are fitted to a table's columns, never to its target."""
+"""The hidden layer: threshold nodes that are fitted to a table's columns, never to its target."""
 
-from bitstore.layer.base import Cells, Layer
-from bitstore.layer.dense import DenseLayer
-from bitstore.layer.fitting import check_settings, fit_layer
-from bitstore.layer.pairs import PairsLayer
+from bitstore.layer.drift import DriftCheck
+from bitstore.layer.fitting import DEFAULT_KIND, check_settings, fit_layer, types_for
+from bitstore.layer.layer import Layer
+from bitstore.layer.records import KINDS
 
-__all__ = ["Cells", "DenseLayer", "Layer", "PairsLayer", "check_settings", "fit_layer"]
+__all__ = ["DEFAULT_KIND", "KINDS", "DriftCheck", "Layer", "check_settings", "fit_layer", "types_for"]
+
+# Former names, until their last users have moved.
+Cells = PairsLayer = Layer

@@ -3,7 +3,6 @@
 Samples merge in any order, so the result depends neither on block borders nor on the order of rows.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,7 +11,6 @@ import scipy.sparse
 from bitstore.kernels.distinct import union
 from bitstore.kernels.draws import mix
 from bitstore.kernels.simd import read_only
-from bitstore.tables import Block
 
 
 @dataclass(frozen=True)
@@ -27,21 +25,18 @@ class Ragged:
         return cls(np.zeros(n_columns + 1, np.int64), np.empty(0))
 
     @classmethod
-    def of(cls, block: Block) -> "Ragged":
-        """A block's numeric columns and then its category codes."""
-        if isinstance(block.numbers, np.ndarray):
-            values = np.concatenate([block.numbers.T, block.codes.T]).ravel()
-            sizes = np.full(block.numbers.shape[1], len(block))
+    def of(cls, numbers: np.ndarray | scipy.sparse.csr_array) -> "Ragged":
+        """The columns of a block's numbers."""
+        if isinstance(numbers, np.ndarray):
+            values, sizes = numbers.T.flatten(), np.full(numbers.shape[1], len(numbers))
         else:
-            columns = scipy.sparse.csc_array(block.numbers)
-            has_zero = np.diff(columns.indptr) < len(block)
-            numbers = np.insert(columns.data, columns.indptr[:-1][has_zero], 0.0)
-            values = np.concatenate([numbers, block.codes.T.ravel()])
+            columns = scipy.sparse.csc_array(numbers)
+            has_zero = np.diff(columns.indptr) < numbers.shape[0]
+            values = np.insert(columns.data, columns.indptr[:-1][has_zero], 0.0)
             sizes = np.diff(columns.indptr) + has_zero
         values += 0.0  # -0 becomes 0
         values[np.isnan(values)] = np.nan  # one bit pattern for all that is missing
-        offsets = np.cumsum([0, *sizes, *[len(block)] * block.codes.shape[1]], dtype=np.int64)
-        return cls(offsets, values)
+        return cls(np.append(0, np.cumsum(sizes)), values)
 
     def column(self, index: int) -> np.ndarray:
         return self.values[self.offsets[index] : self.offsets[index + 1]]
@@ -59,10 +54,3 @@ class Ragged:
 
     def _for_kernel(self) -> tuple[np.ndarray, np.ndarray]:
         return read_only(self.offsets, np.int64), read_only(self.values.view(np.uint64), np.uint64)
-
-
-def sample_distinct(blocks: Iterator[Block], n_columns: int, most: int) -> Ragged:
-    sample = Ragged.empty(n_columns)
-    for block in blocks:
-        sample = sample.merged(Ragged.of(block), most)
-    return sample

@@ -1,49 +1,138 @@
-"""One pass over a table that gives the same summary however the table is cut into blocks."""
+"""One pass over a table that learns what a layer needs, however the table is cut into blocks."""
 
-import math
-from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
 
 import numpy as np
+import pyarrow.compute as pc
+import scipy.sparse
 
+from bitstore.kernels.draws import mix
+from bitstore.layer.distinct import Ragged
 from bitstore.runtime import Plan, map_tasks, track
-from bitstore.tables import Block, Table
+from bitstore.tables import Block, Column, Schema, Table
 
-Summary = TypeVar("Summary")
+SAMPLE_ROWS = 2**14
+SAMPLE_CELLS = 2**21
+# Only this many characters of a sampled text are kept.
+SAMPLE_CHARACTERS = 1000
 
 
-def survey(table: Table, plan: Plan, summarise: Callable[..., Summary], *shared: Any) -> Iterator[Summary]:
-    """Yield `summarise(blocks, *shared)` for each part of the table, in order."""
+@dataclass(frozen=True)
+class Survey:
+    schema: Schema
+    n_rows: int
+    rows: Block
+    """A sample of the rows, in the table's order."""
+    distinct: Ragged
+    """For each slot of the numbers, a sample of the distinct values of all rows."""
+    counts: list[np.ndarray]
+    """For each slot of the codes, the number of rows with each code. MISSING and UNSEEN index the end."""
+
+    @cached_property
+    def _by_column(self) -> Any:
+        numbers = self.rows.numbers
+        return numbers.T.copy() if isinstance(numbers, np.ndarray) else scipy.sparse.csc_array(numbers)
+
+    def numbers(self, column: Column) -> np.ndarray:
+        """The column's numbers in the sampled rows."""
+        slot, numbers = self.schema.number_index[column.name], self._by_column
+        if isinstance(numbers, np.ndarray):
+            return numbers[slot]
+        values, stored = np.zeros(len(self.rows)), slice(*numbers.indptr[slot : slot + 2])
+        values[numbers.indices[stored]] = numbers.data[stored]
+        return values
+
+    def distinct_numbers(self, column: Column) -> np.ndarray:
+        return self.distinct.column(self.schema.number_index[column.name])
+
+    def level_counts(self, column: Column) -> np.ndarray:
+        return self.counts[self.schema.code_index[column.name]]
+
+    def select(self, names: Collection[str]) -> "Survey":
+        """The survey of these columns alone."""
+        schema = self.schema.select(names)
+        slots = [self.schema.number_index[name] for name in schema.number_index]
+        code_slots = [self.schema.code_index[name] for name in schema.code_index]
+        values = [np.empty(0), *map(self.distinct.column, slots)]
+        distinct = Ragged(np.cumsum([*map(len, values)]), np.concatenate(values))
+        rows = replace(self.rows, numbers=self.rows.numbers[:, slots], codes=self.rows.codes[:, code_slots])
+        return Survey(schema, self.n_rows, rows, distinct, [self.counts[slot] for slot in code_slots])
+
+
+def spread_rows(n_rows: int, count: int, seed: int) -> np.ndarray:
+    """A random row from each of `count` equal stretches, since files are often sorted."""
+    edges = np.arange(min(count, n_rows) + 1) * n_rows // min(count, n_rows)
+    bits = mix.py_func(mix.py_func(edges[1:].astype(np.uint64)) ^ np.uint64(seed))
+    return edges[:-1] + (bits % np.diff(edges).astype(np.uint64)).astype(np.int64)
+
+
+def distinct_limit(schema: Schema) -> int:
+    return int(np.clip(2**19 // len(schema.columns), 32, 4096))
+
+
+def survey_table(table: Table, plan: Plan, rows: np.ndarray | None = None) -> Survey:
+    """Survey a table. A caller that chooses the `rows` of the sample gets no distinct values."""
+    schema, most = table.schema, distinct_limit(table.schema) if rows is None else 0
+    if rows is None:
+        n_cells = sum(column.size if column.kind == "vector" else 1 for column in schema.columns)
+        rows = spread_rows(table.n_rows, int(np.clip(SAMPLE_CELLS // n_cells, 256, SAMPLE_ROWS)), 0)
+    n_texts = sum(column.has_text for column in schema.columns)
+    row_bytes = min(table.row_bytes, 16 * len(schema.columns) + 4 * SAMPLE_CHARACTERS * n_texts)
+    plan = plan.reserve(len(rows) * (row_bytes if n_texts else table.row_bytes), "a sample of the rows")
     plan = plan.reserve_tasks(table.working_bytes, "reading the table")
     step = plan.block_rows(3 * table.row_bytes, most=max(1024, 2**24 // table.row_bytes))
-    parts = table.parts()
+    total, parts = _Tally(schema, rows, most), table.parts()
     with track("Surveying the columns", table.n_rows) as advance:
         if parts is None or len(parts) == 1:
-            yield summarise(_reported(table.blocks(step), advance), *shared)
-            return
-        summaries = map_tasks(_summarise_part, parts, step, summarise, *shared, workers=plan.workers, ahead=1)
-        for part, summary in zip(parts, summaries, strict=True):
-            yield summary
-            advance(part.n_rows)
+            total.read(table.blocks(step), advance)
+        else:
+            shared = (step, schema, rows, most)
+            tallies = map_tasks(_tally_part, parts, *shared, workers=plan.workers, ahead=1)
+            for part, tally in zip(parts, tallies, strict=True):
+                total.merge(tally)
+                advance(part.n_rows)
+    return Survey(schema, table.n_rows, Block.join(total.rows), total.distinct, total.counts)
 
 
-def _reported(blocks: Iterator[Block], advance: Callable[[int], None]) -> Iterator[Block]:
-    for block in blocks:
-        yield block
-        advance(len(block))
+class _Tally:
+    """The survey of some consecutive blocks."""
+
+    def __init__(self, schema: Schema, wanted: np.ndarray, most: int) -> None:
+        self.wanted, self.most = wanted, most
+        self.texts = {column.name for column in schema.columns if column.has_text}
+        self.rows: list[Block] = []
+        self.distinct = Ragged.empty(len(schema.number_index))
+        self.counts = [np.zeros(len(c.levels) + 2, np.int64) for c in schema.columns if c.has_codes]
+
+    def read(self, blocks: Iterator[Block], advance: Callable[[int], None]) -> None:
+        for block in blocks:
+            first, stop = np.searchsorted(self.wanted, [block.start, block.start + len(block)])
+            if first < stop:
+                bare = replace(block, target=None, ids=None, values=None)
+                self.rows.append(self._shortened(bare.take(self.wanted[first:stop] - block.start)))
+            if self.most:
+                self.distinct = self.distinct.merged(Ragged.of(block.numbers), self.most)
+            for counts, codes in zip(self.counts, block.codes.T, strict=True):
+                np.add.at(counts, codes, 1)
+            advance(len(block))
+
+    def _shortened(self, rows: Block) -> Block:
+        texts = {
+            name: pc.utf8_slice_codeunits(rows.arrays[name], 0, SAMPLE_CHARACTERS) for name in self.texts
+        }
+        return replace(rows, arrays=rows.arrays | texts)
+
+    def merge(self, later: "_Tally") -> None:
+        self.rows += later.rows
+        self.distinct = self.distinct.merged(later.distinct, self.most) if self.most else self.distinct
+        for counts, more in zip(self.counts, later.counts, strict=True):
+            counts += more
 
 
-def _summarise_part(part: Any, step: int, summarise: Callable[..., Summary], *shared: Any) -> Summary:
-    return summarise(part.blocks(step), *shared)
-
-
-def mean_and_spread(values: np.ndarray) -> tuple[float, float]:
-    """The mean and standard deviation, from exact sums. A spread of 0 is given as 1."""
-    if not len(values) or values.min() == values.max():
-        return float(values[0]) if len(values) else 0.0, 1.0
-    # A power of two scales exactly, and keeps squares of the largest and smallest floats in range.
-    exponent = math.frexp(np.abs(values).max())[1]
-    scaled = np.ldexp(values, -exponent)
-    mean = math.fsum(scaled.tolist()) / len(values)
-    spread = math.sqrt(math.fsum(np.square(scaled - mean).tolist()) / len(values))
-    return math.ldexp(mean, exponent), math.ldexp(spread, exponent) or 1.0
+def _tally_part(part: Any, step: int, schema: Schema, wanted: np.ndarray, most: int) -> _Tally:
+    tally = _Tally(schema, wanted, most)
+    tally.read(part.blocks(step), lambda _: None)
+    return tally

@@ -9,7 +9,7 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from bitstore.errors import BitstoreError
-from bitstore.layer import Layer, fit_layer
+from bitstore.layer import DEFAULT_KIND, Layer, fit_layer, types_for
 from bitstore.learners.saveable import Saveable
 from bitstore.matrix import BitMatrix
 from bitstore.runtime import Memory, Plan
@@ -42,29 +42,34 @@ def checked_table(estimator: BaseEstimator, X: Any, reset: bool) -> Any:
     return validate_data(estimator, X, reset=reset, dtype=None, accept_sparse="csr", ensure_all_finite=False)
 
 
-def layer_for(estimator: BaseEstimator, X: Any, memory: Memory, **settings: Any) -> Layer:
+def layer_for(
+    estimator: BaseEstimator, X: Any, memory: Memory, kind: str = DEFAULT_KIND, **settings: Any
+) -> Layer:
     """Fit a layer on a raw table, and note the table's columns on the estimator."""
     X = checked_table(estimator, X, reset=True)
     options = ReadOptions(drop_identifiers=not _is_plain_array(X))
-    table = open_table(X, options=options, memory=memory)
+    table = open_table(X, options=options, memory=memory, types=types_for(kind))
     if hasattr(X, "columns"):
         estimator.n_features_in_ = len(X.columns)
         if all(isinstance(name, str) for name in X.columns):
             estimator.feature_names_in_ = np.array(X.columns, object)
-    return fit_layer(table, plan=Plan.of(memory), **settings)
+    return fit_layer(table, kind=kind, plan=Plan.of(memory), **settings)
 
 
 class RandomLayer(Saveable, TransformerMixin, BaseEstimator):
     """Pass a table through random threshold nodes. `transform` gives a `BitMatrix` in memory.
 
-    Numbers, categories, booleans and missing values need no preprocessing. `kind` is "pairs" or
-    "dense"; `scale=False` leaves the numbers of a dense layer as they are. The target is never used.
+    Columns need no preprocessing. `kind` is "mixed", "pairs" or "dense". With no `n_nodes`, a mixed
+    layer's width follows the table, and the others have 8,192 nodes. `scale=False` leaves the numbers
+    of a dense layer as they are. The target is never used.
     """
+
+    layer_: Layer
 
     def __init__(
         self,
-        n_nodes: int = 8192,
-        kind: str = "pairs",
+        n_nodes: int | None = None,
+        kind: str = DEFAULT_KIND,
         random_state: Any = 0,
         scale: bool = True,
         memory: Memory = None,

@@ -89,7 +89,7 @@ def compress_and_write(n_nodes: int, folder: Path) -> Job:
     from numcodecs import Zstd
 
     frame = _frame(folder)
-    layer, chunks = bitstore.RandomLayer(n_nodes).fit(frame).layer_, []
+    layer, chunks = bitstore.RandomLayer(n_nodes, "pairs").fit(frame).layer_, []
     for top in range(0, len(frame), ROWS):
         words = layer.transform(frame[top : top + ROWS]).words()
         chunks += [words[:, left : left + WORDS].copy() for left in range(0, words.shape[1], WORDS)]

@@ -18,6 +18,7 @@ def _keys(layer: Any) -> np.ndarray:
 
 def dense_nodes(layer: Any) -> dict[str, np.ndarray]:
     """`weights` is (columns, nodes)."""
+    [layer] = layer.groups
     keys, features = _keys(layer), np.arange(len(layer.centres), dtype=np.uint32)[:, None]
     x = (features ^ keys.astype(np.uint32)) * 0x9E3779B1
     x = ((x ^ x >> 15) + (keys >> 32).astype(np.uint32)) * 0x85EBCA6B
@@ -33,6 +34,7 @@ def dense_nodes(layer: Any) -> dict[str, np.ndarray]:
 
 def pair_nodes(layer: Any) -> dict[str, np.ndarray]:
     """`columns` and `weights` are (2, nodes); a node of one column has a second weight of 0."""
+    [layer] = layer.groups
     keys, n_columns = _keys(layer), len(layer.centres)
     lone = np.arange(layer.n_nodes) % 4 == 3
     first = _draw(keys, 0) % n_columns

@@ -31,7 +31,7 @@ READINGS = {
 """The paper does not say that it scales the columns, or the words: (the layer, whether words stay whole)."""
 
 COLUMNS = {RAW: Columns(standardised=False), STANDARDISED: Columns(standardised=True)}
-DEFAULT_BITS = Bits(PAIRS, bitstore.RandomLayer().n_nodes)
+DEFAULT_BITS = Bits(PAIRS, 8192)
 
 
 class Arm(NamedTuple):

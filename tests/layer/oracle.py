@@ -1,4 +1,4 @@
-"""The layer in plain Python and NumPy, written from docs/layer.md."""
+"""The `pairs` and `dense` kinds in plain Python and NumPy, written from docs/layer.md."""
 
 import numpy as np
 
@@ -27,6 +27,16 @@ def scramble(items, key):
     return (x ^ x >> 16).astype(np.int64)
 
 
+def level_terms(codes, key):
+    x = scramble(codes, key)
+    level = ((x >> 21) + (x >> 10 & 0x7FF) + 2 * (x & 0x3FF) - 3070).astype(f32) / f32(1024)
+    return np.where(codes == -2, f32(0), level)
+
+
+def dense_weights(count, key):
+    return (scramble(np.arange(count), key).astype(np.uint32).view(np.int32) >> 8) / 2**23
+
+
 def cells_of(layer, frame):
     """Standardised numbers and category codes, a column to each row."""
     columns = layer.schema.columns
@@ -46,6 +56,7 @@ def code_of(value, levels):
 
 
 def pair_bits(layer, frame, nodes):
+    [layer] = layer.groups
     numbers, codes = cells_of(layer, frame)
     cells, usable = numbers + codes, np.flatnonzero(np.diff(layer.offsets))
 
@@ -54,9 +65,7 @@ def pair_bits(layer, frame, nodes):
         if column < len(numbers):
             missing = normal(bits) * normal(draw(key, 4 + side))
             return np.where(np.isnan(values), missing, values * normal(bits))
-        x = scramble(values, bits)
-        level = ((x >> 21) + (x >> 10 & 0x7FF) + 2 * (x & 0x3FF) - 3070).astype(f32) / f32(1024)
-        return np.where(values == -2, f32(0), level)
+        return level_terms(values, bits)
 
     def node_bits(node):
         key = draw(draw(layer.seed, 0), node)
@@ -78,13 +87,10 @@ def pair_bits(layer, frame, nodes):
 
 def dense_projections(layer, frame, nodes):
     """In float64, so they differ from the layer's by rounding."""
+    [layer] = layer.groups
     numbers, codes = cells_of(layer, frame)
     levels = [len(c.levels) for c in layer.schema.columns if not c.is_numeric]
     one_hot = [own == code for own, count in zip(codes, levels, strict=True) for code in range(-1, count)]
     features = np.nan_to_num(np.column_stack(numbers + one_hot).astype(float))
-    weights = []
-    for node in nodes:
-        key = draw(draw(layer.seed, 0), node)
-        bits = scramble(np.arange(features.shape[1]), key)
-        weights.append((bits.astype(np.uint32).view(np.int32) >> 8) / 2**23)
+    weights = [dense_weights(features.shape[1], draw(draw(layer.seed, 0), node)) for node in nodes]
     return features @ np.array(weights).T

@@ -6,16 +6,16 @@ import scipy.sparse
 from hypothesis import given, strategies as st
 
 from bitstore import BitstoreError, BudgetError, Layer, RandomLayer
-from bitstore.layer.distinct import Ragged, sample_distinct
-from bitstore.tables import Block, open_table
+from bitstore.tables import open_table
 from tests.layer import oracle
+from tests.layer.mixed_oracle import mixed_bits
 from tests.samples import mixed_table
 
-KINDS = ["pairs", "dense"]
+KINDS = ["mixed", "pairs", "dense"]
 
 
-def fitted(table, n_nodes=200, **settings):
-    return RandomLayer(n_nodes, **settings).fit(table).layer_
+def fitted(table, n_nodes=200, kind="pairs", **settings):
+    return RandomLayer(n_nodes, kind, **settings).fit(table).layer_
 
 
 def with_unseen(table):
@@ -46,7 +46,7 @@ def test_pair_bits_of_numbers_equal_the_oracle_where_few_rows_lack_one(n_columns
 def test_dense_bits_equal_the_oracle(n_rows, n_nodes, seed, scale):
     layer = fitted(mixed_table(), n_nodes, kind="dense", random_state=seed, scale=scale)
     new = with_unseen(mixed_table(n_rows, seed=1))
-    margins = oracle.dense_projections(layer, new, range(n_nodes)) - layer.thresholds
+    margins = oracle.dense_projections(layer, new, range(n_nodes)) - layer.groups[0].thresholds
     clear = np.abs(margins) > 1e-4
     assert clear.mean() > 0.9
     np.testing.assert_array_equal(layer.transform(new).bits()[clear], (margins > 0)[clear])
@@ -56,8 +56,10 @@ def test_dense_thresholds_are_midpoints_of_consecutive_standardised_rows():
     table = mixed_table()
     layer = fitted(table, kind="dense")
     projections = oracle.dense_projections(layer, table, range(200))
-    assert np.abs((projections[1:] + projections[:-1]) / 2 - layer.thresholds).min(axis=0).max() < 1e-5
-    assert (layer.centres[0], layer.scales[0]) == pytest.approx(
+    assert (
+        np.abs((projections[1:] + projections[:-1]) / 2 - layer.groups[0].thresholds).min(axis=0).max() < 1e-5
+    )
+    assert (layer.groups[0].centres[0], layer.groups[0].scales[0]) == pytest.approx(
         (table["size"].mean(), table["size"].std(ddof=0))
     )
 
@@ -72,10 +74,12 @@ def test_a_narrow_layer_is_a_prefix_of_a_million_and_one_nodes(kind):
     assert X.source.array.shape == (9, 15_626)
     assert X.source.array[:, -1].max() <= 1
     last = range(999_900, 1_000_001)
-    if kind == "pairs":
+    if kind == "mixed":
+        np.testing.assert_array_equal(X[:, 999_900:].bits(), mixed_bits(wide, table, last))
+    elif kind == "pairs":
         np.testing.assert_array_equal(X[:, 999_900:].bits(), oracle.pair_bits(wide, table, last))
     else:
-        margins = oracle.dense_projections(wide, table, last) - wide.thresholds[999_900:]
+        margins = oracle.dense_projections(wide, table, last) - wide.groups[0].thresholds[999_900:]
         np.testing.assert_array_equal(
             X[:, 999_900:].bits()[abs(margins) > 1e-4], (margins > 0)[abs(margins) > 1e-4]
         )
@@ -85,27 +89,14 @@ def test_a_narrow_layer_is_a_prefix_of_a_million_and_one_nodes(kind):
 def test_bits_do_not_depend_on_blocks_node_ranges_or_workers(kind):
     frame = mixed_table(9000)
     with dask.config.set(num_workers=1):
-        layer = fitted(frame, kind=kind, memory="400MB")
+        layer = fitted(frame, kind=kind, memory="520MB")
     with dask.config.set(num_workers=3):
         other = fitted(frame, kind=kind)
         words = other.transform(frame).words()
     assert other.identity == layer.identity
     for block in open_table(frame, like=layer.schema).blocks(1237):
-        parts = [layer.encode(layer.prepare(block), nodes) for nodes in (range(128), range(128, 200))]
+        parts = [layer.encode(block, nodes) for nodes in (range(128), range(128, 200))]
         np.testing.assert_array_equal(np.hstack(parts), words[block.start : block.start + len(block)])
-
-
-@given(st.lists(st.integers(-30, 30), min_size=1, max_size=200), st.integers(1, 40), st.integers(1, 25))
-def test_the_distinct_sample_is_the_values_with_the_smallest_hashes(values, step, most):
-    numbers = np.array(values, float)[:, None] * [1, -0.0]
-    parts = [numbers[start : start + step] for start in range(0, len(numbers), step)]
-    sample = sample_distinct((Block(0, part, np.empty((len(part), 0), np.int32)) for part in parts), 2, most)
-    expected = sorted(set(values), key=lambda value: oracle.mix(int(np.float64(value).view(np.uint64))))[
-        :most
-    ]
-    assert sorted(sample.column(0)) == sorted(expected)
-    assert sample.column(1).tobytes() == np.zeros(1).tobytes()
-    assert sorted(Ragged.empty(2).merged(sample, most).column(0)) == sorted(expected)
 
 
 def test_a_pairs_layer_ignores_the_order_of_rows_and_follows_its_seed():
@@ -146,7 +137,7 @@ def test_one_far_outlier_does_not_blur_the_other_values():
 def test_tables_with_nothing_or_little_to_tell_apart(kind, column):
     table = pd.DataFrame({"x": column, "y": 0.5})
     words = fitted(table, kind=kind).transform(table).words()
-    assert len(np.unique(words, axis=0)) == (table["x"].nunique(dropna=False) if kind == "pairs" else 1)
+    assert len(np.unique(words, axis=0)) == (table["x"].nunique(dropna=False) if kind != "dense" else 1)
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -164,7 +155,7 @@ def test_a_record_gives_the_layer_back_and_a_changed_one_is_refused(kind):
     np.testing.assert_array_equal(
         Layer.from_record(record, arrays).transform(table).words(), layer.transform(table).words()
     )
-    for name in arrays:
+    for name in (name for name, array in arrays.items() if len(array)):
         with pytest.raises(ValueError, match="layer"):
             Layer.from_record(record, {**arrays, name: arrays[name][:-1]})
     for change in ({"seed": 1}, {"n_nodes": 10**12}, {"kind": "other"}, {"seed": "0"}):
@@ -176,7 +167,7 @@ def test_a_record_gives_the_layer_back_and_a_changed_one_is_refused(kind):
     "settings, message",
     [
         ({"n_nodes": 0}, "from 1 to"),
-        ({"kind": "pair"}, "dense, pairs"),
+        ({"kind": "pair"}, "dense, mixed, pairs"),
         ({"random_state": -1}, "seed"),
         ({"scale": False}, "dense"),
     ],

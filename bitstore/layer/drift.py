@@ -1,0 +1,155 @@
+"""Noticing that new rows are unlike those of training: a column that is now empty, or in other units."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import scipy.sparse
+from scipy.special import bdtrc
+
+from bitstore.layer.layer import Layer
+from bitstore.layer.spelling import DAY, spell_number, spell_time
+from bitstore.layer.summary import UNUSUAL_SHARE, count_empty
+from bitstore.tables import UNSEEN, Block, Column, Schema
+
+# A value is far outside the training range if it is so many times its width past either end.
+FAR_WIDTHS = 3
+# Later dates are what new rows bring, so a date must also be so many seconds past the range.
+FAR_DATE = 30 * 365 * DAY
+# A column is named if this share of its values is far outside.
+FAR_SHARE = 0.1
+# A value is of another magnitude if it is this many times larger or smaller than the usual ones.
+OTHER_MAGNITUDE = 2
+# A change is named only if rows like those of training would show it less often than this.
+CHANCE = 1e-7
+MOST_REMARKS = 10
+
+
+class DriftCheck:
+    """Compares blocks of new rows, of the layer's schema or of a part of it, with the training rows."""
+
+    def __init__(self, layer: Layer, schema: Schema | None = None) -> None:
+        self.schema = schema = schema or layer.schema
+        self.training = _Training(layer, schema)
+        self.n_rows = 0
+        self.empty = np.zeros(len(schema.columns), np.int64)
+        self.unseen = np.zeros(len(schema.code_index), np.int64)
+        self.counts = np.zeros((4, len(schema.number_index)), np.int64)
+        """The values that are far outside, that are not zero, and that are too small and too large."""
+
+    def add(self, block: Block) -> None:
+        self.n_rows += len(block)
+        self.empty += count_empty(block, self.schema)
+        self.unseen += (block.codes == UNSEEN).sum(axis=0)
+        is_sparse = scipy.sparse.issparse(block.numbers)
+        values, slots = (
+            (block.numbers.data, block.numbers.indices) if is_sparse else (block.numbers, slice(None))
+        )
+        low, high, small, large = self.training.bounds[:, slots]
+        sizes = np.abs(values)
+        tests = ((values < low) | (values > high), sizes > 0, (sizes > 0) & (sizes < small), sizes > large)
+        for counts, found in zip(self.counts, tests, strict=True):
+            counts += np.bincount(slots[found], minlength=len(counts)) if is_sparse else found.sum(axis=0)
+
+    def remarks(self) -> list[str]:
+        """One sentence for each column that has changed."""
+        found = [*self._emptied(), *self._moved(), *self._renamed()] if self.n_rows else []
+        if len(found) > MOST_REMARKS:
+            found[MOST_REMARKS:] = [
+                f"{len(found) - MOST_REMARKS:,} more columns are unlike those of training."
+            ]
+        return found
+
+    def _emptied(self) -> Iterator[str]:
+        before, now = self.training.empty, self.empty / self.n_rows
+        changed = (1 - now <= (1 - before) / 10) & _is_surprising(self.empty, self.n_rows, before)
+        for place in np.flatnonzero(changed):
+            yield (
+                f"Column {self.schema.columns[place].name!r} is empty in {now[place]:.0%} of these rows, "
+                f"against {before[place]:.0%} in training. Check that it was exported."
+            )
+
+    def _moved(self) -> Iterator[str]:
+        far, nonzero, *unusual = self.counts
+        is_far = far > FAR_SHARE * np.maximum(1, self.n_rows - self.empty[self.training.number_places])
+        is_small, is_large = (
+            (n > nonzero / 2) & _is_surprising(n, nonzero, 2 * UNUSUAL_SHARE) for n in unusual
+        )
+        for slot in np.flatnonzero(is_far | is_small | is_large):
+            column = self.schema.columns[self.training.number_places[slot]]
+            low, high = (_spell(column, end) for end in self.training.ranges[slot, :2].tolist())
+            if is_far[slot]:
+                change = f"is far outside its training range in {far[slot]:,} of {self.n_rows:,} rows"
+            else:
+                change = f"has far {'smaller' if is_small[slot] else 'larger'} values than in training"
+            advice = "format" if column.kind == "date" else "units"
+            yield f"Column {column.name!r} {change}: it ran from {low} to {high}. Check its {advice}."
+
+    def _renamed(self) -> Iterator[str]:
+        expected, shares = self.training.unseen, self.unseen / self.n_rows
+        changed = (shares > (1 + expected) / 2) & _is_surprising(self.unseen, self.n_rows, expected)
+        for name, slot in self.schema.code_index.items():
+            if changed[slot]:
+                yield (
+                    f"Column {name!r} has a value that training never saw in {shares[slot]:.0%} of these "
+                    "rows. Check its spelling or coding."
+                )
+
+
+class _Training:
+    """The summaries of a layer's groups, merged, in the order of a schema. NaN turns a check off."""
+
+    def __init__(self, layer: Layer, schema: Schema) -> None:
+        places = {column.name: place for place, column in enumerate(schema.columns)}
+        self.number_places = np.array([places[name] for name in schema.number_index], np.intp)
+        self.empty = np.full(len(schema.columns), np.nan)
+        self.unseen = np.full(len(schema.code_index), np.nan)
+        self.ranges = np.full((len(schema.number_index), 4), np.nan)
+        for group in layer.groups:
+            if summary := group.summary:
+                n_rows, n_sampled = summary.sizes
+                own = {column.name: place for place, column in enumerate(group.schema.columns)}
+                _merge(np.fmax, self.empty, places, (summary.empty + 1) / (n_sampled + 1), own)
+                _merge(
+                    np.fmax,
+                    self.unseen,
+                    schema.code_index,
+                    (summary.lone + 1) / (n_rows + 1),
+                    group.schema.code_index,
+                )
+                for side, merge in enumerate((np.fmin, np.fmax) * 2):
+                    _merge(
+                        merge,
+                        self.ranges[:, side],
+                        schema.number_index,
+                        summary.ranges[:, side],
+                        group.schema.number_index,
+                    )
+        self.unseen[
+            [slot for name, slot in schema.code_index.items() if not schema.columns[places[name]].levels]
+        ] = np.nan
+
+        is_date = np.array([schema.columns[place].kind == "date" for place in self.number_places], bool)
+        low, high, small, large = self.ranges.T
+        with np.errstate(over="ignore"):
+            # No node reads a column that was constant.
+            margin = np.where(high > low, np.maximum(FAR_WIDTHS * (high - low), FAR_DATE * is_date), np.nan)
+            factor = np.where((high > low) & ~is_date, OTHER_MAGNITUDE, np.nan)
+            self.bounds = np.array([low - margin, high + margin, small / factor, large * factor])
+
+
+def _merge(
+    merge: np.ufunc, into: np.ndarray, places: dict[str, int], values: np.ndarray, own: dict[str, int]
+) -> None:
+    names = [name for name in own if name in places]
+    targets = [places[name] for name in names]
+    into[targets] = merge(into[targets], values[[own[name] for name in names]])
+
+
+def _is_surprising(count: np.ndarray, n_trials: np.ndarray | int, chance: np.ndarray | float) -> np.ndarray:
+    return bdtrc(count - 1, n_trials, chance) < CHANCE
+
+
+def _spell(column: Column, value: float) -> str:
+    if column.kind == "date" and column.form != "duration":
+        return spell_time(value, DAY / 2 if column.form == "moment" else 30, column.form == "time of day")
+    return spell_number(value, abs(value) * 1e-4)

@@ -1,0 +1,162 @@
+"""Categories: a node for each frequent level, random sets of levels, and how common a level is."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
+
+import numpy as np
+
+from bitstore.kernels.pairs import TERM, project_cells
+from bitstore.kernels.simd import read_only
+from bitstore.layer.encoders.base import NOVEL_SHARE, Budget, Fitted, diversity
+from bitstore.layer.encoders.numbers import Number
+from bitstore.layer.features import CellFeature
+from bitstore.layer.spelling import spell_name
+from bitstore.layer.survey import Survey
+from bitstore.tables import MISSING, UNSEEN, Block, Column, Schema
+
+RANDOM_SET = -3
+"""In place of a code: the node holds a random half of the levels."""
+
+# Up to this many levels, a column fills its share by repeating their nodes.
+FEW_LEVELS = 4
+# Past this many levels, a level's count is a feature.
+MANY_LEVELS = 20
+# So many random sets tell any two levels apart, nearly surely.
+LEAST_SETS = 32
+# A level needs this many rows for a node of its own, unless the levels are few.
+LEAST_ROWS = 3
+
+
+@dataclass(frozen=True, eq=False)
+class Levels(CellFeature):
+    """Node i is 1 where the row's code is `codes[i]`."""
+
+    kind: ClassVar[str] = "levels"
+    array_types: ClassVar[dict[str, str]] = {"points": "u4", "codes": "i4"}
+
+    codes: np.ndarray
+
+    @property
+    def name(self) -> str:
+        name = spell_name(self.column.name)
+        return f"word({name})" if self.column.is_numeric else name
+
+    @property
+    def n_nodes(self) -> int:
+        return len(self.codes)
+
+    def fill_terms(self, terms: np.ndarray, thresholds: np.ndarray, keys: np.ndarray) -> None:
+        is_set = self.codes == RANDOM_SET
+        terms["weight"], terms["high"], thresholds[:] = is_set, keys >> np.uint64(32), 0
+        terms["low"] = np.where(is_set, keys.astype(np.uint32), self.codes.view(np.uint32))
+
+    def projections(self, term: Any) -> np.ndarray:
+        """A term's value for each level, for an empty cell and, last, for a level that it never saw."""
+        codes = np.append(np.arange(len(self.column.levels)), [MISSING, UNSEEN]).astype(np.int32)
+        return project_cells(read_only(codes.view(np.uint32), np.uint32), term, 0)
+
+    def among(self, chosen: np.ndarray) -> str:
+        """The test for the levels that are chosen, in the order of `projections`."""
+        # Unseen levels cannot be listed, so the list is of the side that they are not on.
+        others, names = bool(chosen[-1]), (*self.column.levels, "")
+        levels = [names[code] for code in np.flatnonzero(chosen != others)]
+        if not levels:
+            return str(others)
+        if len(levels) == 1:
+            return f"{self.name} {'!=' if others else '=='} {levels[0]!r}"
+        return f"{self.name} {'not in' if others else 'in'} {levels!r}"
+
+    def rule(self, index: int, key: np.uint64) -> str:
+        terms, thresholds = np.zeros(self.n_nodes, TERM), np.zeros(self.n_nodes, np.float32)
+        self.fill_terms(terms, thresholds, np.full(self.n_nodes, key))
+        return self.among(self.projections(terms[index]) > thresholds[index])
+
+    def is_consistent(self) -> bool:
+        return self.column.has_codes
+
+
+@dataclass(frozen=True, eq=False)
+class LevelCount(Number):
+    """The number of rows that had the level when the layer was fitted; 1 for an unseen level."""
+
+    kind: ClassVar[str] = "count"
+    array_types: ClassVar[dict[str, str]] = {**Number.array_types, "counts": "f4"}
+    is_derived: ClassVar[bool] = True
+    may_be_empty: ClassVar[bool] = False
+
+    counts: np.ndarray
+
+    def values(self, block: Block, schema: Schema) -> np.ndarray:
+        codes = block.codes[:, schema.code_index[self.column.name]]
+        return self.counts[np.where(codes < len(self.column.levels), codes, UNSEEN)].astype(float)
+
+    def is_consistent(self) -> bool:
+        return (
+            self.column.has_codes
+            and len(self.counts) == len(self.column.levels) + 2
+            and super().is_consistent()
+        )
+
+
+def fit(column: Column, survey: Survey, budget: Budget) -> Iterator[Fitted]:
+    if not column.has_codes:
+        return
+    counts = survey.level_counts(column).copy()
+    counts[UNSEEN] = 0
+    codes = np.append(np.arange(len(column.levels)), [UNSEEN, MISSING])
+    by_count = codes[np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]]
+    # Where the column is also read as numbers or as words, its levels get half of the nodes.
+    share = 0.5 if column.has_numbers or column.has_text else 1.0
+    if budget.known:
+        chosen = _new_levels(by_count, counts, budget)
+    else:
+        chosen = _levels(by_count, counts, budget.times(share))
+    # The points follow the rows, as those of a number do.
+    ends = np.cumsum(counts[by_count] + counts.sum() / max(1, len(by_count)) / 3)
+    points = (
+        by_count[np.searchsorted(ends, (np.arange(budget.points) + 0.5) / budget.points * ends[-1:])]
+        if len(ends)
+        else by_count
+    )
+    feature = Levels(column, np.unique(points).astype(np.int32).view(np.uint32), chosen.astype(np.int32))
+    yield Fitted(feature, _order(chosen), share * diversity(counts) if len(chosen) else 0.0)
+
+    if len(by_count) > MANY_LEVELS and not budget.known:
+        table = np.maximum(counts, 1).astype(np.float32)
+        rows = table[survey.rows.codes[:, survey.schema.code_index[column.name]]].astype(float)
+        for fitted in LevelCount.fit(column, rows, replace(budget.times(0.25), fill=0), counts=table):
+            yield replace(fitted, weight=fitted.weight / 4)
+
+
+def _levels(by_count: np.ndarray, counts: np.ndarray, budget: Budget) -> np.ndarray:
+    if len(by_count) < 2:
+        return by_count[:0]
+    if len(by_count) <= FEW_LEVELS:
+        return np.resize(by_count, max(budget.fill, len(by_count)))
+    frequent = by_count if len(by_count) <= MANY_LEVELS else by_count[counts[by_count] >= LEAST_ROWS]
+    own = frequent[: max(budget.nodes, 4 * MANY_LEVELS)]
+    # A set parts two levels half of the time, where a cut parts two numbers a third of the time.
+    n_sets = max(budget.fill * 2 // 3 - 4, LEAST_SETS if len(own) < len(by_count) else 0)
+    return np.append(own, np.full(n_sets, RANDOM_SET))
+
+
+def _new_levels(by_count: np.ndarray, counts: np.ndarray, budget: Budget) -> np.ndarray:
+    """Nodes for the frequent levels that have none, if together they are common enough."""
+    known = budget.known_as(Levels.kind)
+    covered = [old.codes if old.n_nodes else old.points.view(np.int32) for old in known]
+    new = by_count[~np.isin(by_count, np.concatenate([by_count[:0], *covered]))]
+    # An old level is covered by the random sets. It gets a node only once it is common by itself.
+    is_old = (new >= 0) & (new < min((len(old.column.levels) for old in known), default=0))
+    new = new[counts[new] >= np.where(is_old, max(20, 5 * NOVEL_SHARE * counts.sum()), LEAST_ROWS)]
+    new = new[: max(budget.nodes, MANY_LEVELS)]
+    if (share := counts[new].sum() / max(1, counts.sum())) <= NOVEL_SHARE or not known:
+        return new[:0]
+    return np.resize(new, max(len(new), int(budget.fill * np.sqrt(share))))
+
+
+def _order(codes: np.ndarray) -> np.ndarray:
+    """The levels by their counts, with the random sets spread among them."""
+    n_own = int(np.count_nonzero(codes != RANDOM_SET))
+    places = [np.arange(count) / max(1, count) for count in (n_own, len(codes) - n_own)]
+    return np.argsort(np.concatenate(places), kind="stable")

@@ -1,0 +1,213 @@
+"""Numbers: a ladder of cuts between the values, and a node for an empty cell."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from bitstore.layer.encoders.base import NOVEL_SHARE, Budget, Fitted, coarse_to_fine, diversity
+from bitstore.layer.features import CellFeature
+from bitstore.layer.scaling import mean_and_spread, standardise
+from bitstore.layer.spelling import spell_name, spell_number
+from bitstore.layer.survey import Survey
+from bitstore.tables import Block, Column, Schema
+
+ABOVE, ABOVE_OR_EMPTY, BELOW, EMPTY = range(4)
+"""What a node tests. An empty cell is neither above nor below a cut."""
+
+# This much of a ladder follows the rows' quantiles; the rest is spread over the distinct values.
+ROW_SHARE = 0.75
+# Past this many spreads from zero, float32 would blur a column's values, so its median is subtracted first.
+FAR_FROM_ZERO = 1024
+
+
+@dataclass(frozen=True, eq=False)
+class Number(CellFeature):
+    """A column's own numbers. Subclasses derive other numbers from a column.
+
+    A cell is `(value - origin) / scale` as float32. With an origin of 0 and a power of two as the scale,
+    a value and its float32 copy have the same cell, and so the same bits.
+    """
+
+    kind: ClassVar[str] = "number"
+    array_types: ClassVar[dict[str, str]] = {"points": "u4", "cuts": "f8", "tests": "u1"}
+    is_derived: ClassVar[bool] = False
+    may_be_empty: ClassVar[bool] = True
+    round_steps: ClassVar[np.ndarray] = np.array([float(f"1e{power}") for power in range(-307, 308)])
+
+    origin: float
+    scale: float
+    median: float
+    low: float
+    high: float
+    """The range of the values that it was fitted on."""
+    cuts: np.ndarray
+    tests: np.ndarray
+
+    @property
+    def name(self) -> str:
+        is_plain = not self.is_derived and self.column.is_numeric
+        return spell_name(self.column.name) if is_plain else super().name
+
+    @property
+    def n_nodes(self) -> int:
+        return len(self.cuts)
+
+    def values(self, block: Block, schema: Schema) -> np.ndarray:
+        """The float64 value of each row. Only a derived feature is asked; the others are read together."""
+        raise NotImplementedError
+
+    def spell(self, value: float, tolerance: float = 0.0) -> str:
+        return spell_number(value, tolerance)
+
+    def fill_terms(self, terms: np.ndarray, thresholds: np.ndarray, keys: np.ndarray) -> None:
+        terms["weight"] = np.array([1, 1, -1, 0], np.float32)[self.tests]
+        terms["missing"] = np.array([-np.inf, np.inf, -np.inf, np.inf], np.float32)[self.tests]
+        thresholds[:] = terms["weight"] * standardise(self.cuts, self.origin, self.scale)
+
+    def rule(self, index: int, key: np.uint64) -> str:
+        test, cut = self.tests[index], self.spell(float(self.cuts[index]))
+        if test == EMPTY:
+            return f"empty({self.name})"
+        return f"{self.name} {'<' if test == BELOW else '>'} {cut}"
+
+    def stand_ins(self, index: int) -> dict[str, str]:
+        test, cut = self.tests[index], self.cuts.item(index)
+        if test == EMPTY or not self.may_be_empty:
+            return {}
+        # Any value on the right side of the cut will do, and the median is the least surprising.
+        if test == ABOVE_OR_EMPTY:
+            return {self.name: self.spell(self.median if self.median > cut else self.high)}
+        return {self.name: self.spell(cut if test == BELOW else min(self.median, cut))}
+
+    def is_consistent(self) -> bool:
+        return (
+            (self.is_derived or self.column.has_numbers)
+            and len(self.cuts) == len(self.tests)
+            and self.tests.max(initial=0) <= EMPTY
+            and self.scale > 0
+        )
+
+    @classmethod
+    def fit(
+        cls, column: Column, rows: np.ndarray, budget: Budget, others: np.ndarray | None = None, **fields: Any
+    ) -> Iterator[Fitted]:
+        """Fit to the values of a sample of rows, and `others` that the column is known to hold."""
+        filled = np.sort(rows[~np.isnan(rows)]) + 0.0
+        values = np.unique(filled if others is None else np.concatenate([filled, others[~np.isnan(others)]]))
+        if not len(values):
+            return
+        counts, n_empty = (
+            np.diff(np.searchsorted(filled, values), append=len(filled)),
+            len(rows) - len(filled),
+        )
+        masses = ROW_SHARE * counts / max(1, len(filled)) + (1 - ROW_SHARE) / len(values)
+        median = values.item(np.searchsorted(np.cumsum(counts), len(filled) / 2))
+        if not budget.known:
+            cuts, tests = cls._ladder(values, masses, median, n_empty, budget)
+        elif known := budget.known_as(cls.kind):
+            cuts, tests = cls._extension(values, counts, n_empty, known, budget)
+        else:
+            return
+        points = _points(values, masses, budget.points)
+        spread = mean_and_spread(points[len(points) // 20 : len(points) - len(points) // 20])[1]
+        origin = median if abs(median) > FAR_FROM_ZERO * spread or cls.kind == "seconds" else 0.0
+        scale = math.ldexp(1, min(1023, math.frexp(spread / math.sqrt(2))[1]))
+        points = standardise(points, origin, scale).view(np.uint32)
+        feature = cls(
+            column, points, origin, scale, median, values.item(0), values.item(-1), cuts, tests, **fields
+        )
+        weight = diversity(np.append(counts, n_empty)) if len(cuts) else 0.0
+        yield Fitted(feature, _order(tests), weight)
+
+    @classmethod
+    def _ladder(
+        cls, values: np.ndarray, masses: np.ndarray, median: float, n_empty: int, budget: Budget
+    ) -> tuple[np.ndarray, np.ndarray]:
+        cuts = cls._cuts(values, masses, budget)
+        if not n_empty and not budget.was_empty:
+            # An empty cell, which the sample did not have, counts as the median.
+            return cuts, np.where(cuts < median, ABOVE_OR_EMPTY, ABOVE).astype(np.uint8)
+        # Trees can then send empty cells to either side. The side changes with each doubling of the nodes.
+        tests = np.empty(len(cuts), np.uint8)
+        tests[coarse_to_fine(len(cuts))] = np.frexp(np.arange(len(cuts)) / max(1, len(cuts)))[1] % 2
+        return _with_empty(cuts, tests, max(1, budget.fill // (8 if len(cuts) else 1)))
+
+    @classmethod
+    def _extension(
+        cls, values: np.ndarray, counts: np.ndarray, n_empty: int, known: list["Number"], budget: Budget
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Cuts past either end of the known range, and a node for empty cells if they are new."""
+        low, high = min(old.low for old in known), max(old.high for old in known)
+        n_rows, cuts, tests = int(counts.sum()) + n_empty, np.empty(0), np.empty(0, np.uint8)
+        for test, edge, past in ((BELOW, low, values < low), (ABOVE, high, values > high)):
+            if (count := int(counts[past].sum())) > max(1, NOVEL_SHARE * n_rows):
+                at = np.searchsorted(values[past], edge)
+                masses = np.insert(counts[past] + 0.25, at, 0.25)
+                more = cls._cuts(np.insert(values[past], at, edge), masses, budget.times(count / n_rows))
+                cuts, tests = np.append(cuts, more), np.append(tests, np.full(len(more), test, np.uint8))
+        if n_empty > max(1, NOVEL_SHARE * n_rows) and not any(EMPTY in old.tests for old in known):
+            return _with_empty(cuts, tests, max(1, budget.fill // 8))
+        return cuts, tests
+
+    @classmethod
+    def _cuts(cls, values: np.ndarray, masses: np.ndarray, budget: Budget) -> np.ndarray:
+        """Sorted cuts, each the roundest number in the middle half of a gap between two values."""
+        gaps = _choose_gaps(masses, budget)
+        below, above = values[gaps] / 2, values[gaps + 1] / 2  # halves cannot overflow
+        steps = cls.round_steps[(np.searchsorted(cls.round_steps, above - below, "right") - 1).clip(0)]
+        multiples, middles = np.rint((below + above) / steps), below + above
+        # A tenth is not a float, so dividing by ten gives rounder results than multiplying by it.
+        cuts = np.where(steps < 1, multiples / np.rint(1 / steps).clip(1), multiples * steps) + 0.0
+        return np.where((values[gaps] < cuts) & (cuts < values[gaps + 1]), cuts, middles)
+
+
+def fit(column: Column, survey: Survey, budget: Budget) -> Iterator[Fitted]:
+    if column.has_numbers and column.kind != "date":
+        distinct = survey.distinct_numbers(column)
+        yield from Number.fit(column, survey.numbers(column), budget, distinct)
+
+
+def _choose_gaps(masses: np.ndarray, budget: Budget) -> np.ndarray:
+    """Gap i lies between values i and i + 1. The chosen ones part the mass evenly."""
+    n_gaps = len(masses) - 1
+    if n_gaps <= budget.nodes:
+        n_repeats = max(0, budget.fill - n_gaps) if n_gaps else 0
+        ends = np.cumsum(masses[:-1] + masses[1:])
+        repeats = np.searchsorted(ends, (np.arange(n_repeats) + 0.5) / max(1, n_repeats) * ends[-1:].sum())
+        return np.sort(np.concatenate([np.arange(n_gaps), repeats]))
+    # A frequent value needs one cut on each side, so the rest of its share goes to the other values.
+    for _ in range(8):
+        if masses.max() <= 1.1 * (most := np.cumsum(masses)[-1] / (budget.nodes + 1)):
+            break
+        masses = np.minimum(masses, most)
+    ends = np.cumsum(masses)
+    targets = np.arange(1, budget.nodes + 1) / (budget.nodes + 1) * ends[-1]
+    return (np.searchsorted(ends - masses / 2, targets) - 1).clip(0, n_gaps - 1)
+
+
+def _points(values: np.ndarray, masses: np.ndarray, count: int) -> np.ndarray:
+    """Evenly spaced quantiles of the mass once it is smeared over the gaps, so that none is a value."""
+    if len(values) == 1:
+        return values
+    centres = np.cumsum(masses) - masses / 2
+    targets = centres[0] + (np.arange(count) + math.sqrt(0.2)) / count * (centres[-1] - centres[0])
+    gaps = np.searchsorted(centres, targets) - 1
+    shares = (targets - centres[gaps]) / (centres[gaps + 1] - centres[gaps])
+    return values[gaps] * (1 - shares) + values[gaps + 1] * shares
+
+
+def _with_empty(cuts: np.ndarray, tests: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    return np.append(cuts, np.zeros(count)), np.append(tests, np.full(count, EMPTY, np.uint8))
+
+
+def _order(tests: np.ndarray) -> np.ndarray:
+    """The cuts from coarse to fine, with the nodes for empty cells spread among them."""
+    n_cuts = int(np.count_nonzero(tests != EMPTY))
+    if n_cuts == len(tests):
+        return coarse_to_fine(n_cuts)
+    empties = np.arange(n_cuts, len(tests))
+    places = np.minimum(n_cuts, 1 + (empties - n_cuts) * n_cuts // len(empties))
+    return np.insert(coarse_to_fine(n_cuts), places, empties)

@@ -1,0 +1,157 @@
+"""What text and sets share: a vocabulary of frequent terms, with one node for each."""
+
+import unicodedata
+from abc import abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from bitstore.kernels.draws import draws
+from bitstore.kernels.simd import read_only
+from bitstore.kernels.terms import WHOLE, character_classes, index_terms, mark_terms, split_terms
+from bitstore.layer.encoders.base import NOVEL_SHARE, Budget, Fitted
+from bitstore.layer.features import BitFeature, Encode
+from bitstore.layer.spelling import spell_name
+from bitstore.matrix import words_for
+from bitstore.tables import Block, Column, Schema
+
+# Texts are split about this many bytes at a time.
+SLAB_BYTES = 2**17
+# A vocabulary is counted on about this many bytes of the sampled rows at most.
+COUNTED_BYTES = 2**21
+# A term needs this many of the sampled rows for a node.
+LEAST_ROWS = 3
+# A vocabulary lists this many times the terms of the default width, for wider layers.
+SPARE = 4
+
+_classes = cache(character_classes)
+
+
+class Split(NamedTuple):
+    """Term i is `points[spans[i, 0]:spans[i, 1]]`, and the terms of row r end at `ends[r]`."""
+
+    points: np.ndarray
+    spans: np.ndarray
+    hashes: np.ndarray
+    ends: np.ndarray
+
+    def text(self, term: int) -> str:
+        return self.points[slice(*self.spans[term])].astype("<u4").tobytes().decode("utf-32-le")
+
+
+def _buffers(texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+    """The bytes and offsets of an array of strings without nulls."""
+    _, offsets, data = texts.buffers()
+    size = np.int64 if pa.types.is_large_string(texts.type) else np.int32
+    offsets = np.frombuffer(offsets, size)[texts.offset : texts.offset + len(texts) + 1]
+    return read_only(np.frombuffer(data or b"", np.uint8), np.uint8), read_only(offsets, np.int64)
+
+
+def split_texts(texts: pa.Array, mode: int, fold: bool = True) -> Split:
+    """The terms of each text, in compatibility form and without case."""
+    data, offsets = _buffers(texts := texts.fill_null("") if texts.null_count else texts)
+    if fold and data[offsets[0] : offsets[-1]].max(initial=0) > 127:
+        foreign = pc.invert(pc.string_is_ascii(texts))
+        folded = [
+            unicodedata.normalize("NFKC", text).casefold() for text in texts.filter(foreign).to_pylist()
+        ]
+        data, offsets = _buffers(pc.replace_with_mask(texts, foreign, pa.array(folded, texts.type)))
+    return Split(*split_terms(data, offsets, mode, _classes()))
+
+
+def hash_terms(terms: list[str]) -> np.ndarray:
+    return split_texts(pa.array(terms, pa.string()), WHOLE, fold=False).hashes
+
+
+@dataclass(frozen=True, eq=False)
+class Terms(BitFeature):
+    """Node i is 1 where the row holds `terms[i]`."""
+
+    terms: list[str]
+
+    @staticmethod
+    @abstractmethod
+    def split(cells: pa.Array) -> Split:
+        """The terms of each cell."""
+
+    @property
+    def n_nodes(self) -> int:
+        return len(self.terms)
+
+    def rule(self, index: int, key: np.uint64) -> str:
+        return f"{self.terms[index]!r} in {spell_name(self.column.name)}"
+
+    def is_consistent(self) -> bool:
+        return all(type(term) is str and term for term in self.terms) and len({*self.terms}) == len(
+            self.terms
+        )
+
+    def encoder(self, indices: np.ndarray, keys: np.ndarray) -> Encode:
+        vocabulary = hash_terms([self.terms[index] for index in indices.tolist()])
+        return partial(self._encode, vocabulary, index_terms(vocabulary))
+
+    def _encode(self, vocabulary: np.ndarray, slots: np.ndarray, block: Block, schema: Schema) -> np.ndarray:
+        cells = block.arrays[self.column.name]
+        words = np.zeros((len(cells), words_for(len(vocabulary))), np.uint64)
+        step = max(1, SLAB_BYTES * len(cells) // max(1, cells.nbytes))
+        for start in range(0, len(cells), step):
+            split = self.split(cells[start : start + step])
+            mark_terms(split.hashes, split.ends, vocabulary, slots, words[start : start + step])
+        return words
+
+    @classmethod
+    def fit(
+        cls, column: Column, cells: pa.Array, count: int, budget: Budget, codes: Any = None
+    ) -> Iterator[Fitted]:
+        """Fit `count` nodes to a sample of cells. With their `codes`, a term must occur in several levels."""
+        known = budget.known_as(cls.kind)
+        if budget.known and not known:
+            return
+        rows = np.arange(0, len(cells), max(1, -(-cls.size_of(cells) // COUNTED_BYTES)))
+        split = cls.split(cells.take(rows))
+        firsts, counts = _frequent_terms(split, None if codes is None else codes[rows])
+        shares = counts / len(rows)
+        if known:
+            old = hash_terms([term for feature in known for term in feature.terms])
+            is_new = ~np.isin(split.hashes[firsts], old) & (counts >= max(20, NOVEL_SHARE * len(rows)))
+            firsts, shares = firsts[is_new], shares[is_new]
+        # Long texts would outweigh the other columns, so they lose their commonest terms.
+        distances = np.cumsum(2 * shares * (1 - shares))
+        ahead = distances[np.minimum(np.arange(len(firsts)) + count, len(firsts) - 1)] - distances
+        skipped = int(np.argmax(ahead <= budget.distance)) if len(firsts) else 0
+        if terms := [split.text(first) for first in firsts[skipped:][: SPARE * count]]:
+            yield Fitted(cls(column, terms), np.arange(min(count, len(terms))))
+
+    @staticmethod
+    def size_of(cells: pa.Array) -> int:
+        """The bytes of text in the cells, however Arrow holds them."""
+        return pc.sum(pc.binary_length(cells)).as_py() or 0
+
+
+def _frequent_terms(split: Split, codes: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+    """The first occurrence of each useful term and its number of rows, the most frequent first."""
+    n_rows = len(split.ends)
+    if not len(split.hashes):
+        return np.empty(0, np.int64), np.empty(0, np.int64)
+    # Arrow numbers the terms by hashing, in order of appearance.
+    terms = pa.array(split.hashes).dictionary_encode().indices.to_numpy().astype(np.int64)
+    firsts = np.flatnonzero(np.diff(np.maximum.accumulate(terms), prepend=-1))
+    pairs = np.sort(terms * n_rows + np.repeat(np.arange(n_rows), np.diff(split.ends, prepend=0)))
+    terms, rows = np.divmod(pairs[np.diff(pairs, prepend=-1) > 0], n_rows)
+    starts = np.flatnonzero(np.diff(terms, prepend=-1))
+    counts = np.diff(starts, append=len(terms))
+    useful = (counts >= min(LEAST_ROWS, 1 + n_rows // 50)) & (counts < n_rows)
+    if codes is not None:
+        useful &= np.minimum.reduceat(codes[rows], starts) < np.maximum.reduceat(codes[rows], starts)
+    chosen = np.flatnonzero(useful)
+    if codes is not None:
+        # Of the terms that occur in the very same rows, as the parts of a name do, one is enough.
+        signatures = np.add.reduceat(draws(0, rows), starts)[chosen]
+        chosen = chosen[np.sort(np.unique(signatures, return_index=True)[1])]
+    chosen = chosen[np.argsort(-counts[chosen], kind="stable")]
+    return firsts[chosen], counts[chosen]

@@ -1,0 +1,92 @@
+"""A node group: a run of a layer's nodes that was fitted at one time, on its own columns."""
+
+import hashlib
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from bitstore.layer.features import Encode, Feature
+from bitstore.layer.program import NodeTable, compile_nodes
+from bitstore.layer.summary import Summary
+from bitstore.runtime import Plan
+from bitstore.tables import Schema, Table
+
+Arrays = dict[str, np.ndarray]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class NodeGroup(ABC):
+    """Its nodes count from 0. A node depends on neither `n_nodes` nor `summary`."""
+
+    kind: ClassVar[str]
+    types: ClassVar[str] = "basic"
+    """The types of column that it reads, as `open_table` names them."""
+    array_types: ClassVar[dict[str, str]]
+
+    schema: Schema
+    n_nodes: int
+    seed: int
+    scale: bool
+    summary: Summary | None
+
+    @classmethod
+    @abstractmethod
+    def fit(cls, table: Table, n_nodes: int | None, seed: int, scale: bool, plan: Plan) -> Self:
+        """Fit a group in one pass. With no `n_nodes`, it has the default width for this table."""
+
+    @property
+    @abstractmethod
+    def features(self) -> Sequence[Feature]:
+        """What its nodes read."""
+
+    @abstractmethod
+    def describe(self, nodes: np.ndarray) -> NodeTable:
+        """The features, weights and thresholds of some nodes."""
+
+    @abstractmethod
+    def is_consistent(self) -> bool:
+        """Whether the arrays fit the schema, so that no kernel reads out of bounds."""
+
+    @abstractmethod
+    def _signature(self) -> tuple[Any, list[np.ndarray]]:
+        """What sets its nodes beside the settings: JSON of the columns, and arrays."""
+
+    def encoder(self, nodes: np.ndarray) -> Encode:
+        return compile_nodes(self.features, self.describe(nodes))
+
+    def resized(self, n_nodes: int) -> Self:
+        group = replace(self, n_nodes=n_nodes)
+        # Nothing that is cached depends on the width.
+        vars(group).update({name: value for name, value in vars(self).items() if name not in vars(group)})
+        return group
+
+    @cached_property
+    def identity(self) -> str:
+        """Shared by every prefix and every wider copy of this group, and by no other."""
+        columns, arrays = self._signature()
+        digest = hashlib.sha256(json.dumps([self.kind, self.seed, self.scale, columns]).encode())
+        for array in arrays:
+            digest.update(array.tobytes())
+        return digest.hexdigest()
+
+    def to_record(self) -> tuple[dict[str, Any], Arrays]:
+        """The JSON and flat arrays that this kind has beside the common fields."""
+        return {}, {name: getattr(self, name) for name in self.array_types}
+
+    @classmethod
+    def fields_from(cls, record: dict[str, Any], arrays: Arrays, schema: Schema) -> dict[str, Any]:
+        """The fields of this kind, from what `to_record` gave."""
+        return typed_arrays(arrays, cls.array_types)
+
+
+def typed_arrays(arrays: Arrays, types: dict[str, str]) -> Arrays:
+    """These arrays, or a KeyError or TypeError if one is absent, of another type or not flat."""
+    typed = {name: np.asarray(arrays[name]).astype(dtype, casting="equiv") for name, dtype in types.items()}
+    if any(array.ndim != 1 for array in typed.values()):
+        raise TypeError("expected flat arrays")
+    return typed

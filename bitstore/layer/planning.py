@@ -1,0 +1,126 @@
+"""How many nodes each column of a mixed group gets, and in what order they come.
+
+A group stores the outcome, so nothing here is part of the stored format.
+"""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from bitstore.layer.encoders import ENCODERS
+from bitstore.layer.encoders.base import Budget, Fitted
+from bitstore.layer.encoders.categories import Levels
+from bitstore.layer.encoders.numbers import Number
+from bitstore.layer.features import BitFeature, Feature
+from bitstore.layer.survey import Survey
+from bitstore.tables import Column
+
+PAIR = -1
+"""In place of a feature: a node on a random pair of features."""
+
+# The numbers and categories of a table share so many nodes of their own, within these bounds for each.
+OWN_NODES, LEAST_NODES, MOST_NODES = 2048, 8, 256
+# Its texts share so many, with at least the second number for each.
+TERM_NODES, LEAST_TERMS = 2048, 256
+PAIRS_PER_COLUMN, MOST_PAIRS = 128, 2048
+# A table's default width stops here. Past this many columns, those that vary least get no nodes.
+MOST_DEFAULT_NODES = 2**17
+MOST_COLUMNS = 2**16
+# The first round of nodes has about this many, or else one for each feature.
+FIRST_ROUND = 128
+# The weights of features in pairs are whole numbers up to this.
+WEIGHT_UNIT = 64
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The fields of a mixed group."""
+
+    own_features: tuple[Feature, ...]
+    owners: np.ndarray
+    indices: np.ndarray
+    cycle: np.ndarray
+    lead_weights: np.ndarray
+    weights: np.ndarray
+
+
+def varying_columns(survey: Survey) -> list[Column]:
+    """The columns worth fitting. A sparse table's column of zeros is not, nor the rarest of a vast one."""
+    columns = survey.schema.columns
+    if len(columns) <= MOST_COLUMNS // 16:
+        return list(columns)
+    # A column that is not a number is always kept.
+    sizes = np.diff(survey.distinct.offsets)
+    filled = np.asarray((survey.rows.numbers != 0).sum(axis=0)) + sizes
+    scores = np.append(np.where(sizes > 1, filled, 0), np.iinfo(np.int64).max)
+    scores = scores[[survey.schema.number_index.get(column.name, -1) for column in columns]]
+    best = np.argsort(-scores, kind="stable")[: min(MOST_COLUMNS, np.count_nonzero(scores))]
+    return [columns[index] for index in np.sort(best).tolist()]
+
+
+def count_pairs(n_columns: float) -> int:
+    return int(min(MOST_PAIRS, PAIRS_PER_COLUMN * n_columns))
+
+
+def budget_for(columns: Sequence[Column]) -> Budget:
+    """The budget of each column of a table."""
+    n_plain = sum(column.has_numbers or bool(column.levels) for column in columns)
+    n_rich = sum(column.has_text or column.kind in ("set", "vector") for column in columns)
+    fill = min(MOST_NODES, OWN_NODES // max(1, n_plain))
+    # A node parts two rows about a third of the time.
+    distance = (n_plain * fill + count_pairs(n_plain)) / 3
+    return Budget(
+        nodes=max(fill, min(LEAST_NODES, MOST_DEFAULT_NODES // max(1, n_plain))),
+        fill=fill,
+        points=int(np.clip(2**16 // max(1, n_plain), 8, 256)),
+        terms=max(LEAST_TERMS, TERM_NODES // max(1, n_rich)),
+        distance=distance * max(2 / n_plain, 1 / 4) if n_plain else np.inf,
+    )
+
+
+def fit_column(column: Column, survey: Survey, budget: Budget) -> list[Fitted]:
+    return [fitted for encoder in ENCODERS for fitted in encoder.fit(column, survey, budget)]
+
+
+def without_own_nodes(fitted: Fitted) -> Fitted:
+    return replace(fitted, order=fitted.order[:0])
+
+
+def lay_out(fitted: list[Fitted], n_pairs: int, leading: Collection[str] | None = None) -> Layout:
+    """Order the nodes. One side of every pair reads a `leading` column, if those are named."""
+    # The kernel that draws pairs needs the numbers first, and then the codes.
+    fitted = sorted(
+        fitted, key=lambda each: (not isinstance(each.feature, Number), not isinstance(each.feature, Levels))
+    )
+    features = tuple(each.feature for each in fitted)
+    weights = np.ceil([each.weight * WEIGHT_UNIT for each in fitted]).astype(np.int64)
+    is_leading = np.array([leading is None or feature.column.name in leading for feature in features], bool)
+    lead_weights = weights * is_leading
+    n_pairs = n_pairs if lead_weights.any() and np.count_nonzero(weights) > 1 else 0
+    owners, indices = _rounds(fitted, n_pairs)
+
+    # Past the default width, pairs go on in proportion to the columns that they read.
+    endless = [
+        at for at, each in enumerate(fitted) if isinstance(each.feature, BitFeature) and len(each.order)
+    ]
+    n_columns = -(-int(lead_weights.sum()) // WEIGHT_UNIT)
+    cycle = [PAIR] * min(n_columns, 16 * len(endless) or 1) + endless
+    return Layout(features, owners, indices, np.array(cycle, np.int32), lead_weights, weights)
+
+
+def _rounds(fitted: list[Fitted], n_pairs: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each round doubles the nodes of every feature, and the pairs, so any prefix is nearly balanced.
+
+    Within a round a feature's nodes lie together and in their own order, which makes the bits compress.
+    """
+    sizes = np.array([*(len(each.order) for each in fitted), n_pairs])
+    owners = np.repeat([*range(len(fitted)), PAIR], sizes)
+    indices = np.concatenate([*(each.order for each in fitted), np.zeros(n_pairs, np.int64)])
+    shares = (np.arange(len(owners)) - np.repeat(np.cumsum(sizes) - sizes, sizes)) / np.repeat(sizes, sizes)
+    earliest = FIRST_ROUND / 2 / max(len(owners), FIRST_ROUND)
+    rounds = np.frexp(np.maximum(shares, earliest))[1]
+    # A prefix that ends inside a round keeps the features that vary most.
+    priorities = np.array([*(-(each.weight or 1.0) for each in fitted), 0.0])[owners]
+    order = np.lexsort((indices, owners, priorities, rounds))
+    return owners[order].astype(np.int32), indices[order].astype(np.int32)

@@ -1,0 +1,144 @@
+"""From a description of some nodes to a function that encodes blocks of rows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from bitstore.kernels.pairs import NO_COLUMN, TERM, encode_pairs
+from bitstore.kernels.placing import find_runs, place_bits
+from bitstore.kernels.simd import read_only
+from bitstore.layer.encoders.numbers import Number
+from bitstore.layer.features import BitFeature, Encode, Feature
+from bitstore.layer.scaling import standardise, standardised_slabs
+from bitstore.matrix import words_for
+from bitstore.tables import MISSING, UNSEEN, Block, Schema
+
+DRAWN = -1
+
+
+@dataclass(frozen=True)
+class NodeTable:
+    """Some nodes of a group. The `column` of a term numbers the group's features."""
+
+    terms: np.ndarray
+    thresholds: np.ndarray
+    indices: np.ndarray
+    """Each node's place in its feature's own list, or DRAWN for a random node that is in no list."""
+    keys: np.ndarray
+
+    @classmethod
+    def blank(cls, keys: np.ndarray) -> "NodeTable":
+        """Nodes that read nothing yet, and so are always 0."""
+        terms = np.zeros((len(keys), 2), TERM)
+        terms["column"] = NO_COLUMN
+        return cls(terms, np.zeros(len(keys), np.float32), np.full(len(keys), DRAWN), keys)
+
+    @property
+    def features(self) -> np.ndarray:
+        return self.terms["column"]
+
+
+class Assembly:
+    """Puts the bits of several encoders in their places. Any other bit is 0."""
+
+    def __init__(self, n_nodes: int) -> None:
+        self.n_words = words_for(n_nodes)
+        self.parts: list[tuple[Encode, np.ndarray]] = []
+
+    def add(self, encode: Encode, sources: np.ndarray, targets: np.ndarray) -> None:
+        self.parts.append((encode, find_runs(sources, targets)))
+
+    def __call__(self, block: Block, schema: Schema) -> np.ndarray:
+        words = np.zeros((len(block), self.n_words), np.uint64)
+        for encode, runs in self.parts:
+            place_bits(encode(block, schema), runs, words)
+        return words
+
+
+def compile_nodes(features: Sequence[Feature], table: NodeTable) -> Encode:
+    owners = table.features[:, 0]
+    assembly, on_cells = Assembly(len(owners)), owners != NO_COLUMN
+    for owner in np.unique(owners[on_cells]).tolist():
+        if isinstance(feature := features[owner], BitFeature):
+            places = np.flatnonzero(owners == owner)
+            indices, firsts, sources = np.unique(
+                table.indices[places], return_index=True, return_inverse=True
+            )
+            assembly.add(feature.encoder(indices, table.keys[places[firsts]]), sources, places)
+            on_cells[places] = False
+    if on_cells.any():
+        encode = CellNodes(features, table.terms[on_cells], table.thresholds[on_cells])
+        if on_cells.all():
+            return encode
+        assembly.add(encode, np.arange(np.count_nonzero(on_cells)), np.flatnonzero(on_cells))
+    return assembly
+
+
+class CellNodes:
+    """Nodes on one or two cells. The kernel gets the plain numbers, then the derived ones, then the codes."""
+
+    def __init__(self, features: Sequence[Any], terms: np.ndarray, thresholds: np.ndarray) -> None:
+        used = np.unique(terms["column"][terms["column"] != NO_COLUMN])
+        stages = np.array([f.is_derived if isinstance(f, Number) else 2 for f in (features[i] for i in used)])
+        used, self.terms, self.thresholds = used[np.argsort(stages, kind="stable")], terms, thresholds
+        places = np.full(used.max() + 2, NO_COLUMN)  # the last entry serves NO_COLUMN
+        places[used] = np.arange(len(used))
+        terms["column"] = places[terms["column"]]
+
+        chosen = [features[index] for index in used.tolist()]
+        n_plain, self.n_numbers = np.count_nonzero(stages == 0), int(np.count_nonzero(stages < 2))
+        self.plain, self.derived = chosen[:n_plain], chosen[n_plain : self.n_numbers]
+        self.levels = chosen[self.n_numbers :]
+        self.origins = np.array([feature.origin for feature in chosen[: self.n_numbers]], float)
+        self.scales = np.array([feature.scale for feature in chosen[: self.n_numbers]], float)
+        self.n_levels = np.array([len(feature.column.levels) for feature in self.levels], np.int32)
+        self._last: tuple[Any, ...] = (None,)
+
+    def _slots(self, schema: Schema) -> tuple[np.ndarray | None, np.ndarray]:
+        """Where blocks of this schema hold the plain numbers (None if they hold just those) and the codes."""
+        if (last := self._last)[0] is not schema:
+            numbers = [schema.number_index[feature.column.name] for feature in self.plain]
+            # A column that was empty has no levels, and may since have become one without codes.
+            codes = [
+                schema.code_index[f.column.name]
+                if f.column.levels
+                else schema.code_index.get(f.column.name, -1)
+                for f in self.levels
+            ]
+            is_whole = numbers == [*range(len(schema.number_index))]
+            last = self._last = (
+                schema,
+                None if is_whole else np.array(numbers, np.intp),
+                np.array(codes, np.intp),
+            )
+        return last[1:]
+
+    def _other_cells(self, block: Block, schema: Schema, slots: np.ndarray) -> list[np.ndarray]:
+        cells = []
+        if self.derived:
+            values, n_plain = np.array([f.values(block, schema) for f in self.derived]).T, len(self.plain)
+            cells.append(standardise(values, self.origins[n_plain:], self.scales[n_plain:]).view(np.uint32))
+        if self.levels:
+            codes = block.codes
+            if slots.min() < 0:
+                codes = np.column_stack([codes, np.full(len(block), MISSING, np.int32)])
+            codes = codes[:, slots]
+            # Levels that the table gained after these nodes were fitted stay unseen to them.
+            cells.append(np.where(codes < self.n_levels, codes, np.int32(UNSEEN)).view(np.uint32))
+        return cells
+
+    def __call__(self, block: Block, schema: Schema) -> np.ndarray:
+        (slots, code_slots), n_plain = self._slots(schema), len(self.plain)
+        others = self._other_cells(block, schema, code_slots)
+        words = np.empty((len(block), words_for(len(self.thresholds))), np.uint64)
+        for rows, numbers in standardised_slabs(
+            block.numbers, slots, self.origins[:n_plain], self.scales[:n_plain]
+        ):
+            cells = numbers.view(np.uint32)
+            if others:
+                cells = np.concatenate([cells, *(other[rows] for other in others)], axis=1)
+            halves = words[rows].view(np.uint32)
+            encode_pairs(read_only(cells, np.uint32), self.n_numbers, self.terms, self.thresholds, halves)
+        return words

@@ -1,0 +1,127 @@
+"""What the rows that a group was fitted on were like, column by column. No node depends on it."""
+
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import scipy.sparse
+
+from bitstore.layer.survey import Survey
+from bitstore.tables import MISSING, Block, Schema
+
+# The usual magnitudes of a column leave out this share of its values at each end.
+UNUSUAL_SHARE = 0.05
+# They are known only from this many values that are not zero.
+LEAST_VALUES = 20
+
+
+@dataclass(frozen=True, eq=False)
+class Summary:
+    sizes: np.ndarray
+    """The number of rows, and of those that were sampled."""
+    empty: np.ndarray
+    """For each column, the number of sampled rows where it is empty."""
+    ranges: np.ndarray
+    """For each slot of the numbers: the lowest and highest value, and the usual magnitudes from and to."""
+    lone: np.ndarray
+    """For each slot of the codes, the number of rows whose level no other row has."""
+    numbers: np.ndarray
+    """(depth, slots): evenly spaced quantiles, with empty cells last."""
+    codes: np.ndarray
+    vectors: np.ndarray
+    """The mean of each column of vectors, one after another."""
+
+    @classmethod
+    def of(cls, survey: Survey) -> "Summary":
+        schema, rows = survey.schema, survey.rows
+        picks = ((np.arange(_depth(schema)) + 0.5) / _depth(schema) * len(rows)).astype(int)
+        numbers, ranges = _describe_numbers(rows.numbers, picks)
+        if len(survey.distinct.values):
+            starts = survey.distinct.offsets[:-1]
+            ranges[:, 0] = np.fmin(ranges[:, 0], np.fmin.reduceat(survey.distinct.values, starts))
+            ranges[:, 1] = np.fmax(ranges[:, 1], np.fmax.reduceat(survey.distinct.values, starts))
+        vectors = (rows.arrays[column.name] for column in schema.columns if column.kind == "vector")
+        return cls(
+            np.array([survey.n_rows, len(rows)], np.int64),
+            count_empty(rows, schema),
+            ranges,
+            np.array([np.count_nonzero(counts[:-2] == 1) for counts in survey.counts], np.int64),
+            numbers,
+            np.sort(rows.codes, axis=0)[picks],
+            np.concatenate([np.empty(0), *(np.nan_to_num(cells).mean(0, float) for cells in vectors)]),
+        )
+
+    def to_arrays(self) -> dict[str, np.ndarray]:
+        return {field.name: getattr(self, field.name).ravel() for field in fields(self)}
+
+    @classmethod
+    def from_arrays(cls, arrays: dict[str, np.ndarray], schema: Schema) -> "Summary":
+        """Raises KeyError, TypeError or ValueError if the arrays do not fit the schema."""
+        n_numbers, n_codes, depth = len(schema.number_index), len(schema.code_index), _depth(schema)
+        forms: dict[str, tuple[Any, ...]] = {
+            "sizes": ("i8", 2),
+            "empty": ("i8", len(schema.columns)),
+            "ranges": ("f8", n_numbers, 4),
+            "lone": ("i8", n_codes),
+            "numbers": ("f8", depth, n_numbers),
+            "codes": ("i4", depth, n_codes),
+            "vectors": ("f8", sum(column.size for column in schema.columns if column.kind == "vector")),
+        }
+        summary = cls(
+            *(arrays[name].astype(t, casting="equiv").reshape(shape) for name, (t, *shape) in forms.items())
+        )
+        n_levels = [len(column.levels) for column in schema.columns if column.has_codes]
+        if (
+            summary.sizes.min() < 1
+            or (summary.codes < -2).any()
+            or (summary.codes >= np.array(n_levels)).any()
+        ):
+            raise ValueError("the summary of its rows is out of range")
+        return summary
+
+
+def _depth(schema: Schema) -> int:
+    return int(np.clip(2**17 // len(schema.columns), 1, 64))
+
+
+def _describe_numbers(numbers: Any, picks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    n_rows, n_slots = numbers.shape
+    quantiles, ranges = np.zeros((len(picks), n_slots)), np.tile([0, 0, np.nan, np.nan], (n_slots, 1))
+    is_dense = isinstance(numbers, np.ndarray)
+    slots = np.arange(n_slots) if is_dense else np.unique(numbers.indices)
+    numbers = numbers if is_dense else scipy.sparse.csc_array(numbers)
+    for some in np.array_split(slots, 1 + len(slots) * n_rows // 2**19):
+        cells = np.ascontiguousarray((numbers[:, some] if is_dense else numbers[:, some].toarray()).T)
+        cells.sort()
+        quantiles[:, some] = cells[:, picks].T
+        ranges[some, 0], ranges[some, 1] = cells[:, 0], np.fmax.reduce(cells, axis=1)
+        cells = np.sort(np.where(cells == 0, np.nan, np.abs(cells)))
+        counts, each = np.count_nonzero(~np.isnan(cells), axis=1), np.arange(len(some))
+        skipped = (counts * UNUSUAL_SHARE).astype(int)
+        usual = np.column_stack([cells[each, skipped], cells[each, counts - 1 - skipped]])
+        ranges[some, 2:] = np.where(counts[:, None] >= LEAST_VALUES, usual, np.nan)
+    return quantiles, ranges
+
+
+def count_empty(block: Block, schema: Schema) -> np.ndarray:
+    """The number of empty cells in each column."""
+    if isinstance(block.numbers, np.ndarray):
+        no_number = np.isnan(block.numbers).sum(axis=0)
+    else:
+        no_number = np.bincount(
+            block.numbers.indices[np.isnan(block.numbers.data)], minlength=block.numbers.shape[1]
+        )
+    if len(no_number) == len(schema.columns) and not schema.code_index:
+        return no_number.astype(np.int64)
+    no_code, counts = (block.codes == MISSING).sum(axis=0), []
+    for column in schema.columns:
+        if column.is_numeric:
+            words = len(block) - no_code[schema.code_index[column.name]] if column.has_codes else 0
+            counts.append(no_number[schema.number_index[column.name]] - words)
+        elif column.has_codes:
+            counts.append(no_code[schema.code_index[column.name]])
+        else:
+            cells = block.arrays[column.name]
+            counts.append(cells.null_count if isinstance(cells, pa.Array) else np.isnan(cells[:, 0]).sum())
+    return np.array(counts, np.int64)
