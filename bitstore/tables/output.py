@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 
 from bitstore.errors import TableError
 from bitstore.runtime.outputs import check_file, whole_file
-from bitstore.tables.cells import as_cells
+from bitstore.tables.cells import as_cells, is_number
 
 Destination = str | os.PathLike[str] | None
 """A path; None or "-" for CSV on standard output."""
@@ -37,7 +37,6 @@ _UNWRITTEN = (
 )
 _CELLS_AT_ONCE = 2**17
 _FORMULA = re.compile(r"\s*[-+=@]")
-_HARMLESS = re.compile(r"\s*(?:[-+=@]+|[-+](?:\d[\d.,]*|[.,]\d+)(?:[eE][-+]?\d+)?%?)\s*")
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
@@ -120,7 +119,7 @@ def _inert(text: pa.Array, separator: str, terminal: bool) -> pa.Array:
     def escape(cell: str) -> str:
         if terminal:
             cell = _CONTROL.sub(lambda control: repr(control[0])[1:-1], cell)
-        if _FORMULA.match(cell) and not _HARMLESS.fullmatch(cell):
+        if _FORMULA.match(cell) and cell.strip().strip("-+=@") and not is_number(cell.strip()):
             cell = f"'{cell}"
         return '"' + cell.replace('"', '""') + '"' if special.search(cell) else cell
 

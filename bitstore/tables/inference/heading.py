@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from itertools import pairwise, zip_longest
 
 from bitstore.errors import TableError
-from bitstore.tables.cells import BLANKS, DATE_LIKE, NA_WORDS, TRUTH, listing, number_in, quote
+from bitstore.tables.cells import BLANKS, NA_WORDS, TRUTH, is_date, is_number, listing, number_in, quote
 from bitstore.tables.cells.arrays import is_missing
 from bitstore.tables.hints import Hints
 from bitstore.tables.names import name_key
@@ -16,15 +16,14 @@ Row = list[str]
 
 SAMPLE_ROWS = 1000
 _MOST_TITLE_ROWS = 100
-_NUMERIC = re.compile(r"[-+−($€£¥₹ ]*[.,]?\d[-\d.,:/'’\s]*(?:[eE][-+]?\d+)?[%)$€£¥₹ ]*|[-+]?inf")
-_DATE = re.compile(DATE_LIKE)
+_DIGIT = re.compile(r"\d|inf")
 # What SurveyMonkey and Qualtrics write below each question.
 _SURVEY_MARK = re.compile(r"(?:Open-Ended )?Response|\{.ImportId.:.*", re.IGNORECASE)
 
 
 def is_value(cell: str) -> bool:
     """Whether a cell looks like a number or a date."""
-    return bool(_NUMERIC.fullmatch(cell) or (len(cell) < 40 and _DATE.search(cell)))
+    return len(cell) < 60 and bool(_DIGIT.search(cell)) and (is_number(cell) or is_date(cell))
 
 
 def _extent(row: Row) -> int:
@@ -196,7 +195,7 @@ def _is_title(row: Row, body: list[Row], extent: int) -> bool:
     """Whether a row is surely no data: a comment, or a lone text where a row would have more."""
     if row[0].startswith("#") and len(row) != extent:
         return True
-    if _extent(row) != 1 or _NUMERIC.fullmatch(row[0]):
+    if _extent(row) != 1 or is_number(row[0]):
         return False
     below = [other[0] for other in body if not is_missing(other[0])]
     prose = " " in row[0] and not any(" " in cell for cell in below)
@@ -215,11 +214,15 @@ def _is_header(first: Row, body: list[Row], hints: Hints) -> bool | None:
     for position, cell in enumerate(first):
         if is_missing(cell):
             continue
-        below = [row[position] for row in body if position < len(row) and not is_missing(row[position])]
+        column = [row[position] for row in body if position < len(row)]
+        missing = set(filter(is_missing, set(column)))
+        below = [other for other in column if other not in missing]
         typed = sum(is_value(other) or other.lower() in TRUTH for other in below[:50]) / (
             len(below[:50]) or 1
         )
-        if is_value(cell) or (cell in below and (typed < 0.9 or cell.lower() in TRUTH)):
+        if below and is_value(cell) and not is_number(cell) and all(map(is_number, below[:50])):
+            as_names += 1  # A date above numbers.
+        elif is_value(cell) or (cell in below and (typed < 0.9 or cell.lower() in TRUTH)):
             as_data += 1
         elif hints.target is not None and name_key(cell) == name_key(hints.target):
             return True

@@ -112,6 +112,7 @@ def test_any_text_that_csv_writes_comes_back(read, tmp_path_factory, cells, sepa
         ("a\tb\tc\n1\t\t2\n3\t4\t5\n", (2, 3)),
         ("# a,b\n1,2\n3,1\n", (2, 2)),
         ("a,a,A\n1,2,3\n3,1,1\n", (2, 3)),
+        ("1/22/20,1/23/20\n1,2\n3,1\n", (2, 2)),
         ("Q1 2024,Q2 2024,mar 2024\n1,2,3\n3,1,1\n", (2, 3)),
     ],
 )
