@@ -18,6 +18,8 @@ from bitstore.tables import MISSING, UNSEEN, Block, Column, Schema
 RANDOM_SET = -3
 """In place of a code: the node holds a random half of the levels."""
 
+# Two levels differ in this share of a full ladder's nodes. Two numbers differ in a third, on average.
+LEVEL_DISTANCE = 0.4
 # Up to this many levels, a column fills its share by repeating their nodes.
 FEW_LEVELS = 4
 # Past this many levels, a level's count is a feature.
@@ -132,12 +134,13 @@ def fit(column: Column, survey: Survey, budget: Budget) -> Iterator[Fitted]:
 def _levels(by_count: np.ndarray, counts: np.ndarray, budget: Budget) -> np.ndarray:
     if len(by_count) < 2:
         return by_count[:0]
+    distance = LEVEL_DISTANCE * budget.fill
     if len(by_count) <= FEW_LEVELS:
-        return np.resize(by_count, max(budget.fill, len(by_count)))
+        return np.tile(by_count, max(1, round(distance / 2)))
     frequent = by_count if len(by_count) <= MANY_LEVELS else by_count[counts[by_count] >= LEAST_ROWS]
     own = frequent[: max(budget.nodes, 4 * MANY_LEVELS)]
-    # A set parts two levels half of the time, where a cut parts two numbers a third of the time.
-    n_sets = max(budget.fill * 2 // 3 - 4, LEAST_SETS if len(own) < len(by_count) else 0)
+    # Two levels differ in their own two nodes, and in half of the sets.
+    n_sets = max(int(2 * (distance - 2)), LEAST_SETS if len(own) < len(by_count) else 0)
     return np.append(own, np.full(n_sets, RANDOM_SET))
 
 

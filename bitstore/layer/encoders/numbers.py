@@ -174,7 +174,7 @@ def _choose_gaps(masses: np.ndarray, budget: Budget) -> np.ndarray:
     """Gap i lies between values i and i + 1. The chosen ones part the mass evenly."""
     n_gaps = len(masses) - 1
     if n_gaps <= budget.nodes:
-        n_repeats = max(0, budget.fill - n_gaps) if n_gaps else 0
+        n_repeats = max(0, budget.fill * n_gaps // (n_gaps + 1) - n_gaps)
         ends = np.cumsum(masses[:-1] + masses[1:])
         repeats = np.searchsorted(ends, (np.arange(n_repeats) + 0.5) / max(1, n_repeats) * ends[-1:].sum())
         return np.sort(np.concatenate([np.arange(n_gaps), repeats]))
