@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from itertools import pairwise, zip_longest
+from itertools import filterfalse, islice, pairwise, zip_longest
 
 from bitstore.errors import TableError
 from bitstore.tables.cells import BLANKS, NA_WORDS, TRUTH, is_date, is_number, listing, number_in, quote
@@ -23,6 +23,10 @@ _SURVEY_MARK = re.compile(r"(?:Open-Ended )?Response|\{.ImportId.:.*", re.IGNORE
 
 def is_value(cell: str) -> bool:
     """Whether a cell looks like a number or a date."""
+    if (
+        cell.removeprefix("-").replace(".", "", 1).isdecimal()
+    ):  # The usual case, far quicker than the grammar.
+        return True
     return len(cell) < 60 and bool(_DIGIT.search(cell)) and (is_number(cell) or is_date(cell))
 
 
@@ -214,12 +218,12 @@ def _is_header(first: Row, body: list[Row], hints: Hints) -> bool | None:
     for position, cell in enumerate(first):
         if is_missing(cell):
             continue
-        column = [row[position] for row in body if position < len(row)]
-        missing = set(filter(is_missing, set(column)))
-        below = [other for other in column if other not in missing]
-        typed = sum(is_value(other) or other.lower() in TRUTH for other in below[:50]) / (
-            len(below[:50]) or 1
-        )
+        column = (row[position] for row in body if position < len(row))
+        filled = filterfalse(is_missing, column)
+        below = list(islice(filled, 50))
+        typed = sum(is_value(other) or other.lower() in TRUTH for other in below) / (len(below) or 1)
+        if typed < 0.9 or cell.lower() in TRUTH:  # A rare level shows only further down.
+            below += filled
         if below and is_value(cell) and not is_number(cell) and all(map(is_number, below[:50])):
             as_names += 1  # A date above numbers.
         elif is_value(cell) or (cell in below and (typed < 0.9 or cell.lower() in TRUTH)):

@@ -7,8 +7,9 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from bitstore.tables.cells import parse_numbers
+from bitstore.tables.cells import flags, parse_numbers
 from bitstore.tables.inference.heading import Row, is_value
 
 TAIL_ROWS = 1000
@@ -31,7 +32,7 @@ class Totals(NamedTuple):
 
 
 def find_totals(
-    tail: Sequence[Row],
+    tail: Sequence[pa.Array],
     whole_columns: Callable[[list[int]], Iterable[list[pa.Array]]] | None,
     is_level: Callable[[str], bool],
 ) -> Totals | None:
@@ -40,12 +41,13 @@ def find_totals(
     Unless the tail is the whole table, `whole_columns` reads some columns again in batches. That is done only
     if a row stands out from those above it. `is_level` knows words of the first rows or the training table.
     """
-    rows = list(zip(*(column[-MOST_SUMMARY_ROWS:] for column in tail), strict=True))
+    rows = list(zip(*(_cells(column[-MOST_SUMMARY_ROWS:]) for column in tail), strict=True))
     numeric = [j for j in range(len(tail)) if any(is_value(row[j]) for row in rows)][:_MOST_COLUMNS]
-    found = Totals(n_notes, "footnote") if (n_notes := _count_footnotes(tail)) else None
+    n_notes = 0 if any(rows[-1][1:]) else _count_footnotes(tail)
+    found = Totals(n_notes, "footnote") if n_notes else None
     if not numeric or len(tail[0]) < 2:
         return found
-    values = _both_ways([pa.array(tail[j], pa.string()) for j in numeric])
+    values = _both_ways([tail[j] for j in numeric])
 
     @cache
     def sums_and_counts() -> np.ndarray:
@@ -54,7 +56,9 @@ def find_totals(
 
     for back, row in enumerate(reversed(rows), 1):
         words = [(cell, tail[j]) for j, cell in enumerate(row) if cell and not is_value(cell)]
-        new = [cell for cell, column in words if column.count(cell) == 1 and not is_level(cell)]
+        new = [
+            cell for cell, column in words if not is_level(cell) and pc.equal(column, cell).true_count == 1
+        ]
         titled = next(filter(None, row), "") in filter(_SUMMARY_WORD.fullmatch, new)
         above, last = values[..., :-back], values[..., -back]
         if np.isnan(last).all():
@@ -71,16 +75,20 @@ def find_totals(
     return found
 
 
-def _count_footnotes(tail: Sequence[Row]) -> int:
+def _cells(column: pa.Array) -> Row:
+    return [cell or "" for cell in column.to_pylist()]
+
+
+def _count_footnotes(tail: Sequence[pa.Array]) -> int:
     """Last rows that hold a sentence in their first cell and nothing else, unlike any row above them."""
     first, *others = tail
     if len(others) < 2:
         return 0
-    alone = [not any(cells) for cells in zip(*others, strict=True)]
-    count = sum(alone)
+    alone = np.all([flags(cells.is_null()) for cells in others], axis=0)
+    count = int(alone.sum())
     if not 0 < count <= MOST_SUMMARY_ROWS or not all(alone[-count:]):
         return 0
-    prose = [bool(_PROSE.search(cell)) and not is_value(cell) for cell in first]
+    prose = [bool(_PROSE.search(cell)) and not is_value(cell) for cell in _cells(first)]
     return count if all(prose[-count:]) and 10 * sum(prose[:-count]) < len(first) - count else 0
 
 

@@ -61,16 +61,16 @@ class Footer:
         def whole_columns(positions: list[int]) -> Iterator[list[pa.Array]]:
             return ([as_text(batch.cells(position)) for position in positions] for batch in again())
 
-        def last_cells(position: int) -> Row:
+        def last_cells(position: int) -> pa.Array:
             parts = [as_text(as_cells(batch.columns[position][-TAIL_ROWS:])) for batch in held]
-            return pa.concat_arrays(parts)[-TAIL_ROWS:].fill_null("").to_pylist()
+            return pa.concat_arrays(parts)[-TAIL_ROWS:]
 
         tail = [last_cells(position) for position in range(min(len(held[0].columns), _MOST_COLUMNS))]
         totals = find_totals(tail, None if whole else whole_columns, self._is_level)
         if totals is None or (totals.verdict != "sums" and self.skip_footer is not None):
             return 0
         line = list(chain.from_iterable(batch.lines[-MOST_SUMMARY_ROWS:] for batch in held))[-totals.n_rows]  # type: ignore[index]
-        cells = listing(filter(None, (column[-totals.n_rows] for column in tail)), 3)
+        cells = listing(filter(None, (column[-totals.n_rows].as_py() for column in tail)), 3)
         row = f"row at the end of {self.origin} (line {line:,}) that starts with {cells}"
         if totals.verdict == "footnote":
             self.notes = [f"Skipped {totals.n_rows} line(s) below the table in {self.origin}: {cells}."]

@@ -3,6 +3,7 @@
 import io
 import re
 from collections.abc import Iterator, Sequence
+from itertools import chain, islice
 from pathlib import Path
 
 import pyarrow as pa
@@ -33,9 +34,9 @@ def is_libsvm(lines: list[str], cut: bool) -> bool:
     """`cut` says that the last of these lines may end in the middle of a pair."""
     if cut:
         lines = [*lines[:-1], lines[-1].rpartition(" ")[0]]
-    rows = [row for row in map(_content, lines) if row.strip()]
-    labelled = [row for row in rows if not _NO_LABEL.fullmatch(row)]
-    return any(":" in row for row in labelled) and all(map(_ROW.fullmatch, labelled[:2]))
+    rows = (row for row in map(_content, lines) if row.strip() and not _NO_LABEL.fullmatch(row))
+    first = list(islice(rows, 2))
+    return all(map(_ROW.fullmatch, first)) and any(":" in row for row in chain(first, islice(rows, 1000)))
 
 
 class Libsvm(Source):
