@@ -12,6 +12,7 @@ from bitstore.layer import growth, records
 from bitstore.layer.dense import DenseGroup
 from bitstore.layer.features import Encode
 from bitstore.layer.group import Arrays, NodeGroup
+from bitstore.layer.origin import TableSample
 from bitstore.layer.program import Assembly
 from bitstore.layer.typical import typical_rows
 from bitstore.matrix import BitMatrix, words_for
@@ -207,7 +208,7 @@ class Layer:
 
         With `nodes`, the matrix has those alone, and the table needs only the columns that they read.
         """
-        schema, nodes = self.schema_for(nodes), self._checked(nodes)
+        is_whole, schema, nodes = nodes is None, self.schema_for(nodes), self._checked(nodes)
         rows = open_table(table, like=schema, options=ReadOptions.of(reading), memory=memory)
         plan = Plan.of(memory).reserve(
             rows.n_rows * 8 * words_for(len(nodes)) + rows.working_bytes,
@@ -217,11 +218,16 @@ class Layer:
         most = max(1024, min(4096, 2**23 // rows.row_bytes))  # the allocator reuses blocks of this size
         step = plan.block_rows(rows.row_bytes + self.cell_bytes, most, share=0.25)
         words = np.empty((rows.n_rows, words_for(len(nodes))), np.uint64)
+        # A learner that is fitted on these bits checks its target against the table's cells.
+        origin = TableSample(table, schema, rows.n_rows) if is_whole else None
+        blocks = origin.watch(rows.blocks(step)) if origin else rows.blocks(step)
         with locally():  # the rows are read here and the words are wanted here, so tasks write them in place
             shared = (self, nodes, schema, words)
-            list(map_tasks(_encode_block, rows.blocks(step), *shared, workers=plan.workers, ahead=2))
+            list(map_tasks(_encode_block, blocks, *shared, workers=plan.workers, ahead=2))
         is_prefix = isinstance(nodes, range) and nodes == range(len(nodes))
-        return BitMatrix.from_words(words, len(nodes), self if is_prefix else None)
+        bits = BitMatrix.from_words(words, len(nodes), self if is_prefix else None)
+        bits.origin = origin
+        return bits
 
     def typical_rows(self, n_rows: int, seed: int = 0) -> Block | None:
         """Made-up rows whose columns are each like those of training; None for a layer of format 1."""

@@ -1,0 +1,56 @@
+"""The origin of bits that were encoded in memory: a sample of their table's cells, and its index."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bitstore.tables import Block, Schema
+
+_CELLS, _FEWEST_ROWS = 2**19, 256
+
+
+class TableSample:
+    """A `bitstore.matrix.Origin`. It holds its own cells, so the table may change or go afterwards."""
+
+    store = None
+
+    def __init__(self, source: Any, schema: Schema, n_rows: int) -> None:
+        self.schema = schema
+        self.index = source.index if isinstance(source, pd.DataFrame) and len(source) == n_rows else None
+        size = max(_FEWEST_ROWS, _CELLS // len(schema.columns))
+        self.rows = np.arange(n_rows) if n_rows <= size else _spread(n_rows, size)
+        self._blocks: list[Block] = []
+
+    def watch(self, blocks: Iterable[Block]) -> Iterator[Block]:
+        """Pass the table's blocks on, and keep the sampled rows of each."""
+        for block in blocks:
+            first, stop = np.searchsorted(self.rows, [block.start, block.start + len(block)])
+            kept = self.rows[first:stop] - block.start
+            self._blocks.append(Block(block.start, block.numbers[kept], block.codes[kept]))
+            yield block
+
+    def cells(self, names: Sequence[str], rows: np.ndarray) -> pd.DataFrame:
+        """Numbers and the text of levels. Dates, free text, sets and vectors are left out."""
+        block, schema = Block.join(self._blocks).take(np.searchsorted(self.rows, rows)), self.schema
+        columns = [schema.column(name) for name in names]
+        numeric = [column.name for column in columns if column.kind == "number"]
+        numbers = block.numbers[:, [schema.number_index[name] for name in numeric]]
+        levels = {
+            column.name: pd.Categorical.from_codes(
+                block.codes[:, schema.code_index[column.name]].clip(min=-1), column.levels
+            )
+            for column in columns
+            if column.kind in ("category", "boolean")
+        }
+        frame = pd.DataFrame(
+            numbers if isinstance(numbers, np.ndarray) else numbers.toarray(), columns=numeric
+        )
+        return pd.concat([frame, pd.DataFrame(levels, frame.index)], axis=1)
+
+
+def _spread(n_rows: int, size: int) -> np.ndarray:
+    """A random row from each of `size` equal stretches."""
+    edges = np.arange(size + 1) * n_rows // size
+    return np.random.default_rng(0).integers(edges[:-1], edges[1:])
