@@ -23,7 +23,7 @@ from bitstore.matrix import BitMatrix, Nodes, spans
 from bitstore.matrix.selection import positions_among, stop_of
 from bitstore.runtime import Memory, tell
 from bitstore.runtime.shortfall import whole_job
-from bitstore.tables import Target
+from bitstore.tables import Target, in_order_of
 
 _PROBABILITY_CELLS = 2**21  # held at once while only the classes are wanted
 
@@ -78,7 +78,11 @@ class BitLearner(Saveable, BaseEstimator):
     def columns_(self) -> list[str] | None:
         """The raw columns that the model reads, or None if its bits came from no known layer."""
         check_is_fitted(self, "nodes_")
-        return None if self.layer_ is None else [column.name for column in self.layer_.schema.columns]
+        return (
+            None
+            if self.layer_ is None
+            else [column.name for column in self.layer_.schema_for(self.nodes_).columns]
+        )
 
     def encode(self, X: Any) -> BitMatrix:
         """The nodes that this model was trained on, from bits of its layer or from raw rows."""
@@ -88,17 +92,19 @@ class BitLearner(Saveable, BaseEstimator):
                 raise BitstoreError("This model was trained on bits of no known layer: give it a BitMatrix.")
             if self.n_features_in_ != len(self.nodes_):  # it was fitted on a raw table
                 X = checked_table(self, X, reset=False)
-            X = self.layer_.transform(X, self.memory)
+            return self.layer_.transform(X, self.memory, self.nodes_)
         if X.layer is None or self.layer_ is None:
             if X.n_nodes != len(self.nodes_):
                 raise LayerMismatchError(f"The model takes {len(self.nodes_):,} nodes, not {X.n_nodes:,}.")
             return X
-        if X.layer.identity != self.layer_.identity:
+        positions = positions_among(X.nodes, self.nodes_)
+        is_same = X.layer.identity == self.layer_.identity
+        if not is_same or (positions is not None and not X.layer.agrees_with(self.layer_, self.nodes_)):
             raise LayerMismatchError(
                 "These bits come from another layer than the model's. Give the raw rows instead, or "
                 "build their store with --like TRAINING_STORE."
             )
-        if (positions := positions_among(X.nodes, self.nodes_)) is None:
+        if positions is None:
             raise LayerMismatchError(
                 f"The model takes {len(self.nodes_):,} of the first {stop_of(self.nodes_):,} nodes, and the "
                 f"{X.n_nodes:,} given lack some of them. Give the raw rows, or all the bits of a store that "
@@ -132,7 +138,7 @@ class BitLearner(Saveable, BaseEstimator):
         class_weight: Any = None,
     ) -> TrainingData:
         """The labelled rows. This sets `classes_` and `class_counts_`."""
-        y, *per_row = in_order_of_rows(X, y, sample_weight, groups, times)
+        y, *per_row = in_order_of_rows(X, y=y, sample_weight=sample_weight, groups=groups, times=times)
         X = self._training_bits(X)
         classes, codes = encode_classes(y, len(X))
         data = self._usable_rows(X, codes, codes >= 0, classes, *per_row)
@@ -153,7 +159,7 @@ class BitLearner(Saveable, BaseEstimator):
         self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, times: Any = None
     ) -> TrainingData:
         """The rows that have a numeric target."""
-        y, *per_row = in_order_of_rows(X, y, sample_weight, groups, times)
+        y, *per_row = in_order_of_rows(X, y=y, sample_weight=sample_weight, groups=groups, times=times)
         X = self._training_bits(X)
         values = encode_numbers(y, len(X))
         return self._usable_rows(X, values, ~np.isnan(values), None, *per_row)
@@ -175,7 +181,7 @@ class BitLearner(Saveable, BaseEstimator):
             if values is not None
         }
         X, y = X[kept], y[kept]
-        check_no_leak(X, self.columns_ or [], y, classes)
+        check_no_leak(X, y, classes)
         self.training_ = {**(self.training_ or {}), "rows": len(X)}
         return TrainingData(X, y, weights[kept], Splitter(y, **order).splittable(), rows)
 
@@ -220,7 +226,7 @@ class BitLearner(Saveable, BaseEstimator):
 
     def _score(self, X: Any, y: Any, sample_weight: Any) -> float:
         """Accuracy or R² over the rows that have a target, which is read as `fit` reads it."""
-        y, sample_weight = in_order_of_rows(X, y, sample_weight)
+        y, sample_weight = in_order_of_rows(X, y=y, sample_weight=sample_weight)
         predicted = self.predict(X)
         weights = row_weights(sample_weight, len(predicted))
         if is_classifier(self):
@@ -273,9 +279,12 @@ class BitRegressor(RegressorMixin, BitLearner):
         return self._score(X, y, sample_weight)
 
 
-def in_order_of_rows(X: Any, *per_row: Any) -> list[Any]:
+def in_order_of_rows(X: Any, **per_row: Any) -> list[Any]:
     """The values for each row. A Series whose index is that of the frame behind X is matched by it."""
-    return list(per_row)
+    index = X.index if isinstance(X, pd.DataFrame) else None
+    if isinstance(X, BitMatrix) and X.origin is not None and X.origin.index is not None:
+        index = X.origin.index[X.source_rows()]
+    return [values if index is None else in_order_of(values, index, name) for name, values in per_row.items()]
 
 
 @cache

@@ -65,7 +65,7 @@ def hamming_distances(X: BitMatrix, Y: BitMatrix | None = None, memory: Memory =
     if X.n_nodes != other.n_nodes or (
         X.layer
         and other.layer
-        and not (X.layer.identity == other.layer.identity and same_nodes(X.nodes, other.nodes))
+        and not (same_nodes(X.nodes, other.nodes) and X.layer.agrees_with(other.layer, X.nodes))
     ):
         raise LayerMismatchError(
             "The two sides do not hold the same nodes of one layer. Encode both with one layer, and take "

@@ -1,6 +1,6 @@
 """Refusing a target that is one of the columns behind the bits, which would give it away."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -16,23 +16,26 @@ FEWEST_ROWS = 30
 _FIRST_CELLS, _BLOCK_CELLS = 2**15, 2**19
 
 
-def check_no_leak(X: BitMatrix, names: Sequence[str], y: np.ndarray, classes: np.ndarray | None) -> None:
-    """Refuse a target that equals one of the named columns in every row whose cells are known.
+def check_no_leak(X: BitMatrix, y: np.ndarray, classes: np.ndarray | None) -> None:
+    """Refuse a target that equals a column that the nodes read, in every row whose cells are known.
 
     `y` holds numbers, or indices into `classes`. Most columns differ from it within the first few rows, so
     little of the table is read.
     """
-    if X.origin is None or len(X) < FEWEST_ROWS:
+    if X.origin is None or X.layer is None or min(len(X), len(X.origin.rows)) < FEWEST_ROWS:
         return
-    meanings, suspects, n_compared = None if classes is None else _meanings(classes), list(names), 0
+    suspects = [column.name for column in X.layer.schema_for(X.nodes).columns]
+    meanings, compared = None if classes is None else _meanings(classes), np.zeros(len(X), bool)
     for rows, places in _known_rows(X, X.origin, suspects):
         distinct, again = np.unique(rows, return_inverse=True)
         cells = X.origin.cells(suspects, distinct).iloc[again]
         suspects[:] = _equal_columns(cells, y[places] if meanings is None else meanings[y[places]])
-        if not suspects:
-            return
-        n_compared += len(rows)
-    if n_compared >= FEWEST_ROWS:
+        compared[places] = True
+    if not suspects:
+        return
+    # A sample proves nothing if nearly all of it has one value, as a rare class and a rare flag do.
+    counts = np.unique(y[compared], return_counts=True)[1]
+    if len(counts) > 1 and (compared.all() or counts.sum() - counts.max() >= FEWEST_ROWS):
         way_out = (
             f"Leave it out with store.select(target={suspects[0]!r}) or without=[...] (--target, --without)."
             if X.origin.store
@@ -48,10 +51,8 @@ def _known_rows(X: BitMatrix, origin: Origin, suspects: list[str]) -> Iterator[t
     """Blocks of source rows whose cells are known, with their places in X. They grow as suspects go."""
     known, (X, order), start = origin.rows, in_source_order(X), 0
     while start < len(X) and len(known) and suspects:
-        stop = min(
-            len(X),
-            start + 1 + (_BLOCK_CELLS // len(suspects) if start else min(255, _FIRST_CELLS // len(suspects))),
-        )
+        size = _BLOCK_CELLS // len(suspects) if start else min(256, _FIRST_CELLS // len(suspects))
+        stop = min(len(X), start + max(1, size))
         rows = X[start:stop].source_rows()
         places = np.arange(start, stop) if isinstance(order, slice) else order[start:stop]
         inside = (

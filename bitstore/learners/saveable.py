@@ -108,7 +108,6 @@ def declared_fields(kind: type) -> dict[str, Any]:
         if not name.startswith("_") and ClassVar not in (hint, get_origin(hint))
     }
     if issubclass(kind, BaseEstimator):
-        fields.setdefault("layer_", Any)
         fields["n_features_in_"] = Annotated[int, IF_SET]
         fields["feature_names_in_"] = Annotated[np.ndarray, Array("O", "input columns"), IF_SET]
     # A parameter is whatever the user passed, so `check_state` checks those that prediction reads.

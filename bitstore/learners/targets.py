@@ -7,6 +7,8 @@ import pandas as pd
 from sklearn.utils.validation import column_or_1d
 
 from bitstore.errors import BitstoreError
+from bitstore.runtime import tell
+from bitstore.tables import Target, label_codes, merge_labels
 
 MAX_CLASSES = 100_000
 
@@ -17,7 +19,9 @@ def _target_column(y: Any, n_rows: int) -> np.ndarray:
             "This learner requires y to be passed, but the target y is None. Build the store with "
             "--target, or give --labels."
         )
-    y = np.asarray(y.astype(object).filled(np.nan) if np.ma.is_masked(y) else y)
+    y = np.asarray(
+        y.astype(object).filled(np.nan) if isinstance(y, np.ma.MaskedArray) and y.mask.any() else y
+    )
     y = y if y.ndim == 1 else column_or_1d(y, warn=True)
     if len(y) != n_rows:
         raise BitstoreError(f"There are {len(y):,} labels for {n_rows:,} rows. Give one label a row.")
@@ -48,7 +52,10 @@ def encode_classes(y: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
     y = _label_column(y, n_rows)
     codes, classes = pd.factorize(y, sort=True)
     classes = np.asarray(classes, y.dtype)
-    if classes.dtype == object and not any(isinstance(label, str) for label in classes):
+    are_texts = [isinstance(label, str) for label in classes[: MAX_CLASSES + 1].tolist()]
+    if all(are_texts) and len(classes) <= MAX_CLASSES:
+        classes, codes = _with_spellings_merged(classes, codes)
+    elif classes.dtype == object and not any(are_texts):
         natural = np.array(classes.tolist())
         if natural.dtype.kind in "biuf" and natural.tolist() == classes.tolist():  # nothing was rounded
             classes = natural
@@ -59,6 +66,19 @@ def encode_classes(y: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
             "rather than classes. Use a regressor (--task regression)."
         )
     return classes, codes.astype(np.int32)
+
+
+def _with_spellings_merged(texts: np.ndarray, codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Read text labels as `build` does: Churn and churn are one class, and NA among yes and no is missing."""
+    merged = merge_labels(texts.tolist(), np.bincount(codes + 1, minlength=len(texts) + 1)[1:])
+    if merged == texts.tolist():
+        return texts, codes
+    changes = [(old, new) for old, new in zip(texts.tolist(), merged, strict=True) if new not in (old, None)]
+    if changes:
+        (old, new), more = changes[0], ", and others likewise" if changes[1:] else ""
+        tell(f"The label {old!r} is read as {new!r}{more}.")
+    places, classes = pd.factorize(np.array(merged, object), sort=True)
+    return classes.astype(texts.dtype), np.append(places, -1)[codes]
 
 
 def encode_partial_classes(y: Any, n_rows: int, unlabelled: int | None = -1) -> tuple[np.ndarray, np.ndarray]:
@@ -80,6 +100,11 @@ def codes_among(known: np.ndarray, classes: np.ndarray, codes: np.ndarray) -> np
     """Indices into `classes` as indices into a model's `known` classes, with -1 for any that it lacks."""
     places = {label: place for place, label in enumerate(known.tolist())}
     found = [places.get(label, -1) for label in classes.tolist()]
+    if isinstance(known[0], str):  # the same label may be spelled otherwise here
+        sides = (Target("y", "classification", tuple(side.tolist())) for side in (classes, known))
+        found = [
+            max(place, -1) if old < 0 else old for old, place in zip(found, label_codes(*sides), strict=True)
+        ]
     if found and max(found) < 0 and isinstance(classes[0], str) != isinstance(known[0], str):
         raise BitstoreError(
             f"The label {classes.tolist()[0]!r} is not of the same type as the model's, such as "

@@ -81,7 +81,7 @@ def faiss_approximate(build: Any, folder: Path) -> Job:
 
 
 def enough_recall(ours: float, theirs: float) -> None:
-    assert ours >= RECALL and theirs >= RECALL - 0.01, f"our recall is {ours:.3f}, and the peer's {theirs:.3f}"
+    assert ours >= RECALL and theirs >= RECALL - 0.01, f"recalls of {ours:.3f} and {theirs:.3f}"
 
 
 def contests(quick: bool) -> Iterator[Contest]:

@@ -8,7 +8,7 @@ from hypothesis import given, strategies as st
 from sklearn.pipeline import make_pipeline
 
 import bitstore
-from bitstore.tables.levels import Coder
+from bitstore.tables.cells.levels import Coder
 from bitstore.tables.schema import Column
 
 

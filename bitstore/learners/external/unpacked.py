@@ -112,7 +112,7 @@ class Unpacked(Adapter):
         if sample_weight is not None and not has_fit_parameter(self.estimator, "sample_weight"):
             raise BitstoreError(f"{type(self.estimator).__name__} takes no sample weights. Leave them out.")
         if type(self.estimator).__module__.startswith("sklearn.semi_supervised"):
-            (y,) = in_order_of_rows(X, y)
+            (y,) = in_order_of_rows(X, y=y)
             X = self._training_bits(X)
             self.classes_, codes = encode_partial_classes(y, len(X))
             return X, {"y": codes}
@@ -121,7 +121,7 @@ class Unpacked(Adapter):
             data = read(X, y, sample_weight, groups, times)
             X, y, weights = data.X, data.y, data.weights
         else:
-            y, sample_weight = in_order_of_rows(X, y, sample_weight)
+            y, sample_weight = in_order_of_rows(X, y=y, sample_weight=sample_weight)
             X = self._training_bits(X)
             weights = row_weights(sample_weight, len(X))
         given = {"y": y, "sample_weight": None if sample_weight is None else weights}

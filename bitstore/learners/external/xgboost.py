@@ -122,7 +122,7 @@ class _XGBoost(Adapter):
     def _evaluation_rows(self, eval_set: Any) -> tuple[BitMatrix, Any]:
         """As in XGBoost, the last pair of a list is the one that stops training."""
         X, y = eval_set[-1] if isinstance(eval_set, list) else eval_set
-        return self.encode(X), in_order_of_rows(X, y)[0]
+        return self.encode(X), in_order_of_rows(X, y=y)[0]
 
 
 def _known(X: BitMatrix, y: np.ndarray, known: np.ndarray) -> TrainingData:

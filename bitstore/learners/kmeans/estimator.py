@@ -52,7 +52,7 @@ class KMeans(ClusterMixin, TransformerMixin, BitLearner):
         for name in ("n_clusters", "n_init", "max_iter"):
             check_count(name, getattr(self, name))
         check_positive("tol", self.tol, zero=True)
-        (sample_weight,) = in_order_of_rows(X, sample_weight)
+        (sample_weight,) = in_order_of_rows(X, sample_weight=sample_weight)
         X, order = in_source_order(self._training_bits(X))
         k, weights = self.n_clusters, row_weights(sample_weight, len(X))[order]
         if k > len(X):

@@ -58,10 +58,10 @@ class LabelPropagation(BitClassifier):
     def fit(self, X: Any, y: Any) -> "LabelPropagation":
         check_count("max_iter", self.max_iter)
         check_positive("tol", self.tol)
-        (y,) = in_order_of_rows(X, y)
+        (y,) = in_order_of_rows(X, y=y)
         X = self._training_bits(X)
         self.classes_, codes = encode_partial_classes(y, len(X), self.unlabelled)
-        check_no_leak(X[codes >= 0], self.columns_ or [], codes[codes >= 0], self.classes_)
+        check_no_leak(X[codes >= 0], codes[codes >= 0], self.classes_)
         self.class_counts_ = np.bincount(codes[codes >= 0]).astype(np.float64)
         X = self.bits_ = without_layer(X)
         check_neighbor_count(self.n_neighbors, len(X), of_themselves=True)

@@ -1,0 +1,70 @@
+"""A target that is one of the columns behind the bits is refused, and no other is."""
+
+import numpy as np
+import pytest
+from sklearn.pipeline import make_pipeline
+
+import bitstore
+from bitstore import BitstoreError, KNeighborsClassifier, KNeighborsRegressor, RandomLayer
+from bitstore.layer import origin
+from tests.samples import mixed_table, signal
+
+TABLE = mixed_table(700).assign(shop=lambda table: (table["count"] * 10).astype(str) + "a")
+TARGETS = {
+    "size": [TABLE["size"], TABLE["size"].astype(np.float32)],
+    "count": [TABLE["count"], TABLE["count"].astype(str).tolist()],
+    "flag": [TABLE["flag"], TABLE["flag"].astype(int), np.where(TABLE["flag"], "yes", "no")],
+    "colour": [TABLE["colour"], TABLE["colour"].str.upper()],
+}
+CASES = [pytest.param(name, y, id=name) for name, forms in TARGETS.items() for y in forms]
+
+
+def learner_for(name):
+    return KNeighborsRegressor() if name == "size" else KNeighborsClassifier()
+
+
+@pytest.fixture(scope="module")
+def store(tmp_path_factory):
+    return bitstore.build(TABLE, tmp_path_factory.mktemp("leaks") / "store", nodes=512)
+
+
+@pytest.mark.parametrize(("name", "y"), CASES)
+def test_a_column_of_a_frame_is_refused(name, y):
+    with pytest.raises(BitstoreError, match=f"equals the column '{name}'.*drop"):
+        make_pipeline(RandomLayer(512), learner_for(name)).fit(TABLE, y)
+
+
+@pytest.mark.parametrize(("name", "y"), CASES)
+def test_a_column_of_a_store_is_refused_until_its_nodes_are_left_out(store, name, y):
+    rows, y = np.random.default_rng(0).integers(700, size=500), np.asarray(y)
+    with pytest.raises(BitstoreError, match=f"equals the column '{name}'.*select"):
+        learner_for(name).fit(store.bits[rows], y[rows])
+    model = learner_for(name).fit(store.bits[:, ~store.layer.nodes_reading([name])], y)
+    assert name not in model.columns_
+    np.testing.assert_array_equal(model.predict(TABLE.drop(columns=name)), model.predict(store.bits))
+
+
+def test_files_arrays_and_partial_labels_are_checked_too(tmp_path):
+    TABLE.to_csv(tmp_path / "table.csv", index=False)
+    numbers = TABLE[["stamp", "count"]].to_numpy()
+    for X in (TABLE, tmp_path / "table.csv", numbers):
+        with pytest.raises(BitstoreError, match="equals the column"):
+            KNeighborsRegressor().fit(X, TABLE["count"])
+    with pytest.raises(BitstoreError, match="equals the column"):
+        bitstore.LabelPropagation().fit(TABLE, np.where(np.arange(700) % 5, -1, TABLE["count"]))
+
+
+def test_a_target_that_differs_in_the_last_row_is_learned(store):
+    y = TABLE["count"] + (np.arange(700) == 699)
+    for X in (store.bits, TABLE):
+        assert KNeighborsRegressor().fit(X, y).training_["rows"] == 700
+
+
+def test_a_sample_of_a_large_frame_convicts_a_copy_and_not_a_rare_flag(monkeypatch):
+    monkeypatch.setattr(origin, "_CELLS", 1)
+    X = RandomLayer(512).fit_transform(TABLE.assign(rare=0, signal=signal(TABLE)))
+    with pytest.raises(BitstoreError, match="equals the column 'signal'"):
+        KNeighborsRegressor().fit(X[1::2], signal(TABLE)[1::2])
+    unsampled = np.setdiff1d(np.arange(700), X.origin.rows)
+    X = RandomLayer(512).fit_transform(TABLE.assign(rare=np.isin(np.arange(700), unsampled[:3])))
+    assert len(KNeighborsClassifier().fit(X, np.isin(np.arange(700), unsampled[3:6])).classes_) == 2
