@@ -8,6 +8,7 @@ import numpy as np
 
 from bitstore.kernels.picking import add_ascending, is_ascending, pick
 from bitstore.matrix.sources import Nodes, Rows, WordSource, as_array, words_for
+from bitstore.matrix.tiles import Pick, split_by_chunk
 
 STRIP_WORDS = 128
 """A store's chunks are this wide, so reading by strips decodes each of them once."""
@@ -126,15 +127,8 @@ def _by_strip(nodes: np.ndarray) -> Iterator[tuple[range, slice]]:
             yield range(nodes[start] // 64, nodes[stop - 1] // 64 + 1), slice(start, stop)
 
 
-def _row_groups(rows: Rows, size: int) -> Iterator[tuple[slice | np.ndarray, Rows]]:
+def _row_groups(rows: Rows, size: int) -> Iterator[tuple[Pick, Rows]]:
     """The rows in each stretch of `size` source rows, after their places among `rows`."""
-    if isinstance(rows, range):
-        for edge in range(rows.start - rows.start % size, rows.stop, size):
-            group = range(max(edge, rows.start), min(edge + size, rows.stop))
-            yield slice(group.start - rows.start, group.stop - rows.start), group
-    elif len(rows) <= size:
-        yield slice(None), rows
-    else:
-        order = np.argsort(rows, kind="stable")
-        for places in np.split(order, np.flatnonzero(np.diff(rows[order] // size)) + 1):
-            yield places, rows[places]
+    if len(rows) <= size:
+        return iter([(slice(None), rows)])
+    return ((places, rows[places]) for _, places, _ in split_by_chunk(rows, size))  # type: ignore[index]

@@ -10,7 +10,7 @@ import numpy as np
 
 from bitstore.errors import ModelError
 from bitstore.matrix import BitMatrix, Rows, load, words_for
-from bitstore.matrix.sources import as_array
+from bitstore.matrix.tiles import read_tiles
 from bitstore.runtime import Plan
 
 TILE_ROWS, TILE_WORDS = 4096, 128
@@ -56,19 +56,13 @@ class _Tiles:
     scratch = 2 * 8 * TILE_ROWS * TILE_WORDS
 
     def read(self, rows: Rows, words: range) -> np.ndarray:
-        rows = as_array(rows)
-        result = np.empty((len(rows), len(words)), np.uint64)
-        for top in np.unique(rows // TILE_ROWS) * TILE_ROWS:
-            inside = np.flatnonzero((rows >= top) & (rows < top + TILE_ROWS))
-            for left in range(words.start - words.start % TILE_WORDS, words.stop, TILE_WORDS):
-                start, stop = max(left, words.start), min(left + TILE_WORDS, words.stop)
-                part = self._tile(int(top), left)[rows[inside] - top, start - left : stop - left]
-                result[inside, start - words.start : stop - words.start] = part
-        return result
+        return read_tiles(rows, words, (TILE_ROWS, TILE_WORDS), self._tile)
 
-    def _tile(self, top: int, left: int) -> np.ndarray:
+    def _tile(self, index: tuple[int, int], into: np.ndarray | None) -> np.ndarray:
+        top, left = index[0] * TILE_ROWS, index[1] * TILE_WORDS
         offset, checksum = self.places[top, left]
-        tile = np.zeros((min(TILE_ROWS, self.n_rows - top), min(TILE_WORDS, self.n_words - left)), np.uint64)
+        shape = min(TILE_ROWS, self.n_rows - top), min(TILE_WORDS, self.n_words - left)
+        tile = np.zeros(shape, np.uint64) if into is None else into
         with self.path.open("rb") as file:
             # A zip entry's data follows a 30-byte header, whose end gives the lengths of two more fields.
             file.seek(offset + 26)
