@@ -52,7 +52,7 @@ def test_large_bits_stay_in_the_file_and_a_replaced_file_is_noticed(tmp_path, mo
     centres = bitstore.load(tmp_path / "m").readout_.centres
     assert not centres.in_memory
     np.testing.assert_array_equal(centres[[99, 3, 3], 8000:17000].words(), X[[99, 3, 3], 8000:17000].words())
-    bitstore.save(KernelRegressor().fit(X[::-1], signal(TABLE)), tmp_path / "m", overwrite=True)
+    bitstore.save(KernelRegressor().fit(X[::-1], signal(TABLE)[::-1]), tmp_path / "m", overwrite=True)
     with pytest.raises(ModelError, match="replaced"):
         centres.words()
 

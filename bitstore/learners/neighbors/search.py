@@ -82,7 +82,7 @@ def _tile_shape(Q: BitMatrix, X: BitMatrix, k: int, mutual: bool, workers: int) 
     if mutual or not is_narrow:
         return height, height if mutual else side
     if not X.in_memory or on_cluster():
-        return height, side * (2 if len(Q) <= 1024 else 1)
+        return height, side * (4 if len(Q) <= 1024 else 1)
     # The more rows a query meets in one task, the sooner its bound rules the others out.
     n_tasks = max(1, min(workers, len(X) * max(len(Q), 8) * X.n_words // _TASK_WORDS))
     n_blocks = -(-len(Q) // min(height, _PIECE))
@@ -152,7 +152,8 @@ def _offer_pieces(
 ) -> None:
     """Compare whole rows, a piece at a time. In a diagonal tile, a piece also serves its mirror image."""
     a, head = left.bits.words(), _Head(left.bits.n_words)
-    for block in spans(len(right.bits), _READ_ROWS):
+    # A chunk of a store is compared while it is still in the cache from being decoded.
+    for block in spans(len(right.bits), _READ_ROWS if is_diagonal else right.bits.chunk_rows or _READ_ROWS):
         words = a if is_diagonal else right.bits[block].words()
         for piece in spans(
             len(words), _PIECE if is_diagonal else max(_PIECE, _PIECE**2 // len(a) // 64 * 64)
