@@ -12,8 +12,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import psutil
+
 SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
 RESULTS = Path(__file__).parent / "results"
+_MAXRSS_UNIT = 1 if sys.platform == "darwin" else 1024
 
 # Linux starts a child's peak memory at its parent's size, so a bare interpreter stands in between.
 _WATCHER = """
@@ -38,7 +41,17 @@ def run_python(*arguments: Any) -> Run:
         start = time.perf_counter()
         stdout = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
         seconds = time.perf_counter() - start
-        return Run(seconds, int(report.read()) * (1 if sys.platform == "darwin" else 1024), stdout)
+        return Run(seconds, int(report.read()) * _MAXRSS_UNIT, stdout)
+
+
+def peak_bytes(children: bool = False) -> int:
+    """The peak resident memory of this process or, if larger and asked for, of a child that has ended."""
+    if sys.platform == "win32":
+        return psutil.Process().memory_info().peak_wset
+    import resource
+
+    processes = (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN) if children else (resource.RUSAGE_SELF,)
+    return max(resource.getrusage(who).ru_maxrss for who in processes) * _MAXRSS_UNIT
 
 
 def run_bitstore(*arguments: Any) -> Run:

@@ -102,6 +102,7 @@ class Folder(WritableFiles):
                 sync_folder(self.root / folder)
 
     def move(self, key: str, new_key: str) -> None:
+        self._check_lock()
         with self._as_writer():
             self._rename(key, new_key)
         self._prune([key])
