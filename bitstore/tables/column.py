@@ -18,6 +18,7 @@ from bitstore.tables.scanning.decisions import Decisions
 from bitstore.tables.scanning.matching import Names
 from bitstore.tables.scanning.roles import Roles
 from bitstore.tables.scanning.scan import Scan
+from bitstore.tables.scanning.target import decide_target
 from bitstore.tables.schema import MISSING, Target
 
 
@@ -64,6 +65,6 @@ def read_column(
         target = Target(name, "classification", tuple(encoded.dictionary.to_pylist()))
         return target, encoded.indices.fill_null(MISSING).to_numpy()
     decisions = Decisions(scan, roles, options, None, [])
-    target, reading = decisions.target(like)
+    target, reading = decide_target(decisions, like)
     reader = target_reader(name, reading, "full", decisions.styles.get(name, "."))
     return target, np.concatenate(list(map(reader, batches)))

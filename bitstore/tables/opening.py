@@ -10,18 +10,19 @@ from bitstore.runtime import Memory, tell
 from bitstore.tables.cells.columns import READERS
 from bitstore.tables.cells.levels import Coder
 from bitstore.tables.hints import Hints
-from bitstore.tables.inference.copies import Copies
-from bitstore.tables.inference.identifiers import WholeNumbers
 from bitstore.tables.inference.labels import in_order_of
-from bitstore.tables.inference.profile import Profile
 from bitstore.tables.options import ReadOptions
 from bitstore.tables.readers import open_sources
 from bitstore.tables.readers.memory import label_cells
 from bitstore.tables.recipe import Recipe
-from bitstore.tables.scanning.decisions import Decisions, has_lost_levels, has_many_levels
+from bitstore.tables.scanning.decisions import Decisions
+from bitstore.tables.scanning.new_columns import new_schema
+from bitstore.tables.scanning.passes import profile_columns
 from bitstore.tables.scanning.roles import Roles
 from bitstore.tables.scanning.scan import Scan
 from bitstore.tables.scanning.summary import Summary
+from bitstore.tables.scanning.target import decide_target
+from bitstore.tables.scanning.trained_columns import trained_schema
 from bitstore.tables.schema import Column, Schema, Target, Types
 from bitstore.tables.table import Part, SourcePart, Table, TargetReader
 
@@ -63,10 +64,10 @@ def open_table(
         found = Summary.from_json(summary)
     else:
         types, grow = like.types if like else types, grow and like is not None and like.types == "full"
-        _run(scan, roles, options, labels, like, types, values, grow)
+        profile_columns(scan, roles, options, labels, like, types, values, grow)
         decisions = Decisions(scan, roles, options, like, list(dict.fromkeys(notes + scan.notes)))
-        decided = (None, None) if roles.target is None else decisions.target(like_target)
-        schema = decisions.trained_schema(like, values, grow) if like else decisions.new_schema(types)
+        decided = (None, None) if roles.target is None else decide_target(decisions, like_target)
+        schema = trained_schema(decisions, like, values, grow) if like else new_schema(decisions, types)
         found = _summary(scan, decisions, schema, *decided)
     for note in () if quiet else found.notes:
         tell(note)
@@ -82,85 +83,6 @@ def open_table(
         found.remarks,
         found.to_json,
     )
-
-
-def _run(
-    scan: Scan,
-    roles: Roles,
-    options: ReadOptions,
-    labels: pa.Array | None,
-    like: Schema | None,
-    types: Types,
-    values: bool,
-    grow: bool,
-) -> None:
-    """Scan the table, and scan again those of its columns of which the first pass kept too little."""
-    trained = () if like is None else like.stored if values else like.columns
-    carried = {column.name for column in like.carried} if like else set()
-    profiles = {} if like else _feature_profiles(roles, options, types)
-    profiles |= {name: _carried_profile(name, roles) for name in roles.carry - carried if values or not like}
-    untyped = list(profiles)
-    for column in trained:
-        name = column.name
-        if column.is_empty and (grow or name in carried):
-            profiles[name] = _carried_profile(name, roles)
-            untyped.append(name)
-        elif profile := _trained_profile(column, roles, "full" if name in carried else types, grow):
-            profiles[name] = profile
-    if roles.target is not None and labels is None:
-        if not like and types != "format 1" and options.drop_identifiers:
-            scan.copies = Copies(roles.target, [name for name in untyped if name not in roles.carry])
-        profiles[roles.target] = Profile(types, gather=True)
-    verbatim = [column.name for column in trained if column.name not in profiles and not column.is_numeric]
-    scan.run(profiles, [*verbatim, *filter(None, [roles.id])])
-
-    lost = [name for name in untyped if has_lost_levels(name, profiles[name], roles)]
-    scan.run_again({name: profiles[name].again(large=False) for name in lost})
-    dropping = options.drop_identifiers and not like
-    many = [name for name in untyped if has_many_levels(name, profiles[name], roles, scan.n_rows, dropping)]
-    many += [
-        c.name
-        for c in trained
-        if grow and c.kind == "category" and c.levels and profiles[c.name].levels.overflowed
-    ]
-    scan.run_again({name: profiles[name].again(large=True) for name in many})
-
-    if roles.target is not None and labels is not None:
-        if len(labels) != scan.n_rows:
-            raise TableError(f"The target has {len(labels):,} labels for {scan.n_rows:,} rows.")
-        profiles[roles.target] = Profile(types, gather=True)
-        try:
-            profiles[roles.target].add(labels, lambda row: f"row {row + 1:,}")
-        except TableError as error:
-            raise TableError(f"The target {error}. Give one label for each row.") from None
-
-
-def _feature_profiles(roles: Roles, options: ReadOptions, types: Types) -> dict[str, Profile]:
-    """Known numbers need a profile only if they may be an identifier, which no sparse column is."""
-    watch = options.drop_identifiers and not roles.sources[0].sparse
-    sample_size = min(100_000, max(200, 2_000_000 // (len(roles.names) or 1))) if watch else 0
-    words = roles.categorical | roles.text
-    return {
-        name: Profile(types, name in words, WholeNumbers(sample_size, len(roles.sources)), types == "full")
-        for name in roles.features
-        if watch or name in words or not roles.holds_numbers(name)
-    }
-
-
-def _carried_profile(name: str, roles: Roles) -> Profile:
-    return Profile("full", name in roles.categorical | roles.text, may_be_compact=True)
-
-
-def _trained_profile(column: Column, roles: Roles, types: Types, grow: bool) -> Profile | None:
-    """Numbers and dates in text need a style, and a file's categories are checked for new ones."""
-    if not roles.is_present(column.name) or (column.kind == "number" and roles.holds_numbers(column.name)):
-        return None
-    if column.kind == "date":
-        return Profile(types, may_be_compact=True, first_year=column.first_year)
-    if column.kind == "number":
-        return Profile(types)
-    checked = grow or len(column.null_means) > 1 or not roles.sources[0].in_memory
-    return Profile(types, gather=True) if column.has_codes and checked else None
 
 
 def _summary(

@@ -98,8 +98,10 @@ class Column:
     @classmethod
     def from_json(cls, record: dict[str, Any]) -> "Column":
         """Raises TypeError, KeyError or ValueError if the record is not that of a column."""
-        lists = {name: _texts(record[name]) for name in ("levels", "null_means") if name in record}
-        column = cls(**record | lists)
+        lists: dict[str, Any] = {
+            name: _texts(record[name]) for name in ("levels", "null_means") if name in record
+        }
+        column = cls(**(record | lists))
         if not column._is_sound():
             raise ValueError("the fields do not fit together")
         if column.zone is not None:

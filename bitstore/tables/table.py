@@ -101,10 +101,8 @@ class SourcePart(Part):
             start, batch.n_rows, cells_of, matrix, partial(locate, self.source, batch, start)
         )
         if self.target is not None:
-            apart = self.labels is not None
-            target = self.target(
-                self.labels[done : done + batch.n_rows] if apart else cells_of(self.target.name)
-            )
+            own = None if self.labels is None else self.labels[done : done + batch.n_rows]
+            target = self.target(cells_of(self.target.name) if own is None else own)
         if self.id_name is not None:
             ids = as_text(cells_of(self.id_name)).fill_null("").to_numpy(zero_copy_only=False)
         return block if target is None and ids is None else replace(block, target=target, ids=ids)

@@ -32,10 +32,10 @@ WITH_WORDS = ("value", "word")
 
 
 class Parts(NamedTuple):
-    """What one column adds to a block."""
+    """What one column adds to a block: the parts that its kind has, and None for the others."""
 
-    numbers: np.ndarray | None = None
-    codes: np.ndarray | None = None
+    numbers: Any = None
+    codes: Any = None
     array: Any = None
     values: pa.Array | None = None
 

@@ -8,6 +8,7 @@ import re
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -60,8 +61,8 @@ DATE_LIKE = r"(?i)\d[-/]\d+[-/]\d|\d\d\.\d\d\.\d\d|\d\. ?\d+\. ?\d{4}|\d{4}\.\d+
 
 _LONGEST = 100
 _TO_SHAPE = bytes.maketrans(b"123456789", b"0" * 9).lower()
-_NUMBERS = ("year", "quarter", "month", "day", "days", "hour", "minute", "second", "fraction")
-_NUMBERS += ("zone_hour", "zone_minute")
+_CLOCK_NUMBERS = ("hour", "minute", "second", "fraction", "zone_hour", "zone_minute")
+_NUMBERS = ("year", "quarter", "month", "day", "days", *_CLOCK_NUMBERS)
 _RECENT_YEARS = (1800, 2199)
 """Outside these, 1234-05 or 12340506 is more likely a code."""
 
@@ -167,12 +168,10 @@ def _number(digits: np.ndarray, start: int, stop: int) -> np.ndarray:
     return value
 
 
-def _times(
-    numbers: dict[str, np.ndarray], words: dict[str, str], first_year: int
-) -> tuple[np.ndarray, object]:
+def _times(numbers: dict[str, np.ndarray], words: dict[str, str], first_year: int) -> tuple[np.ndarray, Any]:
     """The times since 1970 in UTC of cells of one shape, and their offsets from UTC."""
     hour, minute, second, fraction, zone_hour, zone_minute = (
-        numbers.get(name, np.int32(0)) for name in _NUMBERS[5:]
+        numbers.get(name, np.int32(0)) for name in _CLOCK_NUMBERS
     )
     valid = (hour <= (12 if "half" in words else 24)) & (minute < 60) & (second <= 60)
     if "half" in words:

@@ -41,7 +41,7 @@ def canonical(text: str) -> str:
 
 
 def case_key(text: str) -> str:
-    return unicodedata.normalize("NFKC", text).casefold()
+    return text.lower() if text.isascii() else unicodedata.normalize("NFKC", text).casefold()
 
 
 def loose_key(value: Any) -> str:
@@ -167,7 +167,9 @@ class Coder:
     @cached_property
     def _by_meaning(self) -> dict[Decimal | int | None, int]:
         meaning = _meaning if self._is_binary else number_in
-        return {meaning(level): code for level, code in reversed(self.codes.items())} | {None: UNSEEN}
+        # Of 01 and 1, the shorter spelling is the number itself.
+        levels = sorted(self.codes, key=len) if self.versions else self.codes
+        return {meaning(level): self.codes[level] for level in reversed(levels)}
 
     def code(self, text: str | None) -> int:
         if text is None:
@@ -196,7 +198,7 @@ class Coder:
     def of_distinct(self, texts: pa.Array) -> np.ndarray:
         """The codes of trimmed texts."""
         # Arrow would hash all the levels again for each batch.
-        if len(texts) <= 32 or len(self.codes) > 4 * len(texts):
+        if len(texts) <= 32 or len(self.codes) > 10 * len(texts):
             return np.array(list(map(self.code, texts.to_pylist())), np.int32)
         known, known_codes = self._arrays
         codes = known_codes[pc.index_in(texts, known).fill_null(-1).to_numpy()]

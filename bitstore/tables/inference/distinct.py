@@ -1,5 +1,7 @@
 """The distinct texts of a column with their counts, gathered in bounded memory."""
 
+from collections.abc import Sequence, Sized
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -18,7 +20,8 @@ class Distinct:
         self.n_cells = 0
         self.overflowed = False
         """Whether the texts passed the limit, and were given up."""
-        self._values, self._counts = [_NO_VALUES], [np.empty(0)]
+        self._values = [_NO_VALUES]
+        self._counts: list[np.ndarray] = [np.empty(0)]
         self._first: list[str] = []
         self._hashes: list[np.ndarray] = []
         self._n_distinct = self._n_counted = 0
@@ -95,7 +98,7 @@ class Distinct:
         return (3 * held.nbytes + 150 * len(held) if len(held) else 0) + 40 * sum(map(len, self._hashes))
 
 
-def _is_due(pieces: list) -> bool:  # type: ignore[type-arg]
+def _is_due(pieces: Sequence[Sized]) -> bool:
     """Merging only when the new pieces outweigh the merged one keeps the whole work linear."""
     return sum(map(len, pieces[1:])) >= len(pieces[0])
 

@@ -27,8 +27,10 @@ class Grouping:
 
     def add_plain(self, values: np.ndarray) -> None:
         if self.largest_plain < 1000:
-            sizes = np.abs(values[~np.isnan(values)])
-            self.largest_plain = sizes[~np.isin(sizes, _NO_DATA)].max(initial=self.largest_plain)
+            sizes = np.abs(values)
+            if (largest := np.fmax.reduce(sizes, initial=self.largest_plain)) in _NO_DATA:
+                largest = np.fmax.reduce(sizes[~np.isin(sizes, _NO_DATA)], initial=self.largest_plain)
+            self.largest_plain = largest
 
     def add(self, texts: pa.Array, point: np.ndarray, comma: np.ndarray) -> None:
         """`point` and `comma` are the values of the texts under each decimal mark."""

@@ -148,13 +148,20 @@ def value_type(texts: Sequence[str], profile: Profile, typed: bool) -> ValueType
     if all(pa.types.is_floating(kind) or pa.types.is_integer(kind) for kind in given):
         return "float"
     if not typed and all(number_in(text) is not None and "," not in text for text in texts):
-        if all(
-            text.removeprefix("-").isdigit() and len(text) < 19 and str(int(text)) == text for text in texts
-        ):
+        if all(map(_is_int64, texts)):
             return "int"
         if all(str(float(text)) == text for text in texts):
             return "float"
     return "str"
+
+
+def _is_int64(text: str) -> bool:
+    return (
+        text.removeprefix("-").isdigit()
+        and len(text) < 21
+        and str(number := int(text)) == text
+        and abs(number) < 2**63
+    )
 
 
 def _as(kind: ValueType, text: str, known: list[Any]) -> Any:

@@ -23,10 +23,10 @@ from bitstore.tables.cells.arrays import (
     is_text_type,
     quote,
 )
-from bitstore.tables.cells.dates import are_compact_dates, may_be_date, parse_dates
+from bitstore.tables.cells.dates import are_compact_dates, is_date, may_be_date, parse_dates
 from bitstore.tables.cells.lists import as_lists, holds_lists
 from bitstore.tables.cells.moments import Moments
-from bitstore.tables.cells.numbers import SHORTENED, contains, parse_numbers, plain_numbers
+from bitstore.tables.cells.numbers import SHORTENED, contains, is_number, parse_numbers, plain_numbers
 from bitstore.tables.inference.distinct import Distinct
 from bitstore.tables.inference.evidence import Grouping, Lists, Times
 from bitstore.tables.inference.identifiers import WholeNumbers
@@ -37,7 +37,11 @@ Locate = Callable[[int], str]
 
 MOST_CODES = 1000
 """More distinct numbers than this are measurements, whatever words stand among them."""
+_HEAD_ROWS = 4096
 _DIGIT = "[0-9\uff10-\uff19]"
+# These rule out most words at once.
+_NUMBER_LIKE = rf"(?i)^[^a-z]*{_DIGIT}|^.?inf"
+_DATE_LIKE = rf"(?i)^[a-z]*[-.,/ ]*[a-z]*[-.,/ ]*{_DIGIT}+[^0-9]|^[a-z]{{3,9}}[-.,/ ]*{_DIGIT}{{4}}$"
 _SURELY_POINT = r"^\s*[-+]?(?:\d+\.(?:\d\d?|\d{4,})|0?\.\d+)(?:[eE][-+]?\d+)?\s*$"
 
 
@@ -173,7 +177,24 @@ class Profile:
             self.n_filled += len(text) - text.null_count
             self.levels.add(as_text(text), np.ones(len(text)), count_on=True)
             return text
+        if not (self.n_filled or self.gather) and len(text) > 2 * _HEAD_ROWS and _starts_with_value(text):
+            return self._add_head_first(text, locate)
         return self._add_any(text, locate)
+
+    def _add_head_first(self, text: pa.Array, locate: Locate) -> pa.Array:
+        """The first rows usually prove the style, after which the others can take a quick way."""
+        self._add_any(head := text[:_HEAD_ROWS], locate)
+        rest = self._add_text(text[_HEAD_ROWS:], lambda row: locate(_HEAD_ROWS + row))
+        if pa.types.is_dictionary(rest.type):
+            return text.dictionary_encode(null_encoding="encode")
+        read = head
+        if len(self.assumed) == 1 and self.n_filled in (self.n_numbers, self.n_dates):
+            (style,) = self.assumed
+            if style in DECIMAL_MARKS:
+                read = pa.array(parse_numbers(head, style, self.types))
+            else:
+                read = parse_dates(as_text(head), style, self.types, self.first_year).moments.to_arrow()
+        return pa.concat_arrays([read, rest]) if read.type == rest.type else text
 
     def _add_lists(self, cells: pa.Array) -> pa.Array | None:
         if (lists := as_lists(cells)) is not None:
@@ -288,16 +309,19 @@ class Profile:
         def example(where: np.ndarray) -> Example:
             return _first(where[indices], cells, locate)
 
-        # Numbers and dates have digits, apart from infinity.
-        rows = np.flatnonzero(flags(pc.match_substring_regex(filled, rf"{_DIGIT}|^.?(?i:inf)")))
-        for kind, read in (("number", self._read_numbers), ("date", self._read_dates)):
-            if len(rows) and (found := read(filled.take(rows))):
+        for kind, like, read in (
+            ("number", _NUMBER_LIKE, self._read_numbers),
+            ("date", _DATE_LIKE, self._read_dates),
+        ):
+            if not is_word.any():
+                break
+            if len(rows := np.flatnonzero(is_word & flags(pc.match_substring_regex(filled, like)))):
+                found = read(filled.take(rows))
                 values = {style: _spread(some, rows, len(texts)) for style, some in found.items()}
                 fitting = self._count(kind, values, counts, example)
                 if kind == "number" and fitting.any():
                     self._watch(_as_whole(values)[indices], cells, locate)
                 is_word &= ~fitting
-                rows = rows[is_word[rows]]
         if is_word.any():
             if "word" not in self.first:
                 self._note_first("word", example(is_word))
@@ -332,8 +356,6 @@ class Profile:
         return fitting
 
     def _read_numbers(self, texts: pa.Array) -> dict[str, np.ndarray]:
-        if not pc.match_substring_regex(texts, rf"(?i)^[^a-z]*{_DIGIT}|^.?inf").true_count:
-            return {}
         values = {".": parse_numbers(texts, ".", self.types)}
         marked = contains(texts, ".") or contains(texts, ",")
         values[","] = parse_numbers(texts, ",", self.types) if marked else values["."]
@@ -353,6 +375,10 @@ def _first_text(text: pa.Array) -> str:
     """The first cell that is not missing."""
     cells = (cell.as_py().strip() for cell in (text.drop_null() if text.null_count else text))
     return next((cell for cell in cells if not is_missing(cell)), "")
+
+
+def _starts_with_value(text: pa.Array) -> bool:
+    return is_number(first := _first_text(text)) or is_date(first)
 
 
 def _spread(values: np.ndarray, rows: np.ndarray, size: int) -> np.ndarray:

@@ -1,0 +1,132 @@
+import datetime as dt
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+from hypothesis import given, strategies as st
+
+from bitstore import TableError
+from bitstore.tables.cells.dates import first_year_of, parse_dates
+
+
+def seconds(*dates):
+    return [pd.Timestamp(date).timestamp() for date in dates]
+
+
+FORMS = ["%m/%d/%Y %I:%M %p", "%b %d, %Y %H:%M", "%A, %d %B %Y %H:%M", "%Y.%m.%d %H:%M", "%Y-%m-%dT%H:%M%z"]
+MOMENTS = st.datetimes(
+    dt.datetime(1000, 1, 2),
+    dt.datetime(9999, 12, 30),
+    timezones=st.integers(-48, 56).map(lambda quarters: dt.timezone(dt.timedelta(minutes=15 * quarters))),
+)
+
+
+@given(st.lists(st.tuples(MOMENTS, st.sampled_from(FORMS), st.booleans()), min_size=1))
+def test_dates_of_many_shapes_in_one_column_agree_with_strptime(cells):
+    texts = [moment.strftime(form) for moment, form, _ in cells]
+    parsed = [dt.datetime.strptime(text, form) for text, (_, form, _) in zip(texts, cells, strict=True)]
+    texts = [
+        text.replace("/0", "/") if short else text for text, (*_, short) in zip(texts, cells, strict=True)
+    ]
+    moments = parse_dates(pa.array(["word", None, *texts])[1:], "month first").moments
+    assert np.isnan(moments.seconds[0])
+    assert moments.seconds[1:].tolist() == [m.replace(tzinfo=m.tzinfo or dt.UTC).timestamp() for m in parsed]
+    assert moments.local().seconds[1:].tolist() == [m.replace(tzinfo=dt.UTC).timestamp() for m in parsed]
+
+
+@pytest.mark.parametrize(
+    "cell", ["2021-04", "2021/04", "4/2021", "Apr 2021", "April-2021", "2021M04", "2021Q2"]
+)
+def test_a_month_stands_for_its_first_day(cell, column):
+    assert column([cell]).numbers[0].tolist() == seconds("2021-04-01")
+    assert column([cell], types="basic").kinds["x"] == "category"
+
+
+def test_seasons_and_codes_are_not_months(column):
+    assert column([f"{year}-{year % 100 + 1:02}" for year in range(2003, 2015)] * 2).kinds["x"] == "category"
+    assert column(["1234-05", "4711-11"]).kinds["x"] == "category"
+
+
+@pytest.mark.parametrize(
+    "years",
+    [range(1962, 2007), range(1925, 1999), range(1940, 2021, 7), range(1995, 2061), range(2019, 2025)],
+)
+def test_two_digit_years_make_one_run(years, column, read, file, small_batches):
+    trained = column([f"7/25/{year % 100:02}" for year in years] * 3)
+    assert trained.numbers[: len(years), 0].tolist() == seconds(*(f"{year}-07-25" for year in years))
+    assert read(file(f"x\n1/2/{years[0] % 100}\n"), like=trained).numbers[0].tolist() == seconds(
+        f"{years[0]}-1-2"
+    )
+
+
+def test_scattered_years_keep_the_usual_century():
+    assert first_year_of({99, 20, 45}) == first_year_of({70}) == first_year_of(set(range(100))) == 1969
+
+
+def test_whole_numbers_can_be_dates(read, column):
+    trained = read(pd.DataFrame({"x": pd.date_range("2024-01-01", periods=5)}), types="basic")
+    for cells in ([20240329], [20240329.0], ["20240329"], [dt.date(2024, 3, 29), 20240329]):
+        assert set(read(pd.DataFrame({"x": cells}), like=trained).numbers[:, 0]) == set(seconds("2024-03-29"))
+    for number in (20241399, 1711670400, 45380):
+        with pytest.raises(TableError, match=f"holds dates, but has '{number}'"):
+            read(pd.DataFrame({"x": [number]}), like=trained)
+    for cells in (["20240329", "2024-04-01"], ["20240329", "20240401"]):
+        assert column(cells).numbers[:, 0].tolist() == seconds("2024-03-29", "2024-04-01")
+    assert (
+        column(["20240329", "20240432"]).kinds["x"]
+        == column(["20240329"], numeric="x").kinds["x"]
+        == "number"
+    )
+
+
+@pytest.mark.parametrize("zone", ["Asia/Tokyo", "Europe/London", "America/New_York"])
+@pytest.mark.parametrize("types", ["basic", "full"])
+def test_times_are_placed_in_the_training_zone(zone, types, read):
+    times = pd.date_range("2024-01-01 12:00", periods=50, freq="173h", tz=zone)
+    trained = read(pd.DataFrame({"x": times}), types=types)
+    for given_as in (
+        times.tz_localize(None),
+        times.tz_convert("UTC"),
+        times.tz_convert("Asia/Kolkata").astype(str),
+    ):
+        got = read(pd.DataFrame({"x": given_as}), like=trained)
+        assert got.numbers[:, 0].tolist() == seconds(*times)
+        if types == "full":
+            assert got.block.local_seconds(got.table.schema, "x").tolist() == seconds(
+                *times.tz_localize(None)
+            )
+
+
+def test_each_cell_keeps_its_own_offset(column, read):
+    trained = column(["2024-01-01T09:00+09:00", "2024-01-01T09:00-05:00"])
+    assert trained.block.arrays["x"].tolist() == seconds("2024-01-01 09:00") * 2
+    times = [pd.Timestamp("2024-01-01 09:00", tz=zone) for zone in ("Asia/Tokyo", "America/New_York")]
+    assert (
+        read(pd.DataFrame({"x": times}), like=trained).block.arrays["x"].tolist()
+        == seconds("2024-01-01 09:00") * 2
+    )
+
+
+def test_the_open_end_of_time_has_a_zone_too(read):
+    ends = pa.array([dt.datetime(9999, 12, 31), dt.datetime(2020, 7, 1)], pa.timestamp("us", "Europe/Paris"))
+    got = read(pa.table({"x": ends}))
+    assert (got.block.arrays["x"] - got.numbers[:, 0]).tolist() == [3600, 7200]
+
+
+def test_forms_of_time(read):
+    frame = pd.DataFrame(
+        {"clock": ["9:30", "18:00"], "wait": ["-1 days +23:00:00", "2 days"], "day": "2024-01-01"}
+    )
+    got = read(frame)
+    assert [column.form for column in got.table.schema.columns] == ["time of day", "duration", "moment"]
+    assert got.numbers[:, :2].tolist() == [[34200, -3600], [64800, 172800]]
+
+
+@pytest.mark.parametrize("proof", [0, 5000, 11999])
+def test_a_long_column_is_read_in_the_order_that_any_cell_proves(proof, column):
+    dates = [dt.datetime(2001 + row % 20, 1 + row % 11, 1 + row % 12, row % 23) for row in range(12000)]
+    dates[proof] = dt.datetime(2020, 1, 31)
+    for form in ("%d/%m/%Y %H:%M", "%m/%d/%Y %H:%M"):
+        got = column([date.strftime(form) for date in dates]).numbers[:, 0]
+        np.testing.assert_array_equal(got, np.array(dates, "M8[s]").astype(float))
