@@ -12,6 +12,7 @@ from bitstore.kernels.dense import PIECE, encode_dense, project_rows, split_keys
 from bitstore.kernels.draws import mix, node_keys
 from bitstore.kernels.simd import read_only
 from bitstore.layer.features import Encode
+from bitstore.layer.program import NodeTable
 from bitstore.layer.scaling import standardise, standardised_slabs
 from bitstore.layer.standardised import DEFAULT_NODES, StandardisedGroup, check_columns, moments
 from bitstore.layer.summary import Summary
@@ -91,7 +92,7 @@ class DenseGroup(StandardisedGroup):
             "printed as a rule. Build with --kind mixed."
         )
 
-    def describe(self, nodes: np.ndarray) -> NoReturn:
+    def describe(self, nodes: np.ndarray) -> NodeTable:
         return self.features
 
     def encoder(self, nodes: np.ndarray) -> Encode:

@@ -1,6 +1,7 @@
 """Noticing that new rows are unlike those of training: a column that is now empty, or in other units."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import scipy.sparse
@@ -40,15 +41,16 @@ class DriftCheck:
         self.n_rows += len(block)
         self.empty += count_empty(block, self.schema)
         self.unseen += (block.codes == UNSEEN).sum(axis=0)
-        is_sparse = scipy.sparse.issparse(block.numbers)
-        values, slots = (
-            (block.numbers.data, block.numbers.indices) if is_sparse else (block.numbers, slice(None))
-        )
+        numbers: Any = block.numbers
+        is_sparse = scipy.sparse.issparse(numbers)
+        values, slots = (numbers.data, numbers.indices) if is_sparse else (numbers, slice(None))
         low, high, small, large = self.training.bounds[:, slots]
         sizes = np.abs(values)
         tests = ((values < low) | (values > high), sizes > 0, (sizes > 0) & (sizes < small), sizes > large)
         for counts, found in zip(self.counts, tests, strict=True):
-            counts += np.bincount(slots[found], minlength=len(counts)) if is_sparse else found.sum(axis=0)
+            counts += (
+                np.bincount(numbers.indices[found], minlength=len(counts)) if is_sparse else found.sum(axis=0)
+            )
 
     def remarks(self) -> list[str]:
         """One sentence for each column that has changed."""

@@ -9,7 +9,7 @@ from bitstore.layer.records import KINDS, MAX_NODES
 from bitstore.runtime import Plan
 from bitstore.tables import Table
 
-DEFAULT_KIND = "pairs"
+DEFAULT_KIND = "mixed"
 
 
 def check_settings(n_nodes: int | None, kind: str, seed: int, scale: bool = True) -> None:

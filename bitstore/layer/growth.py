@@ -62,7 +62,7 @@ def for_new_columns(
     # As many pairs as would read a new column in a layer that was fitted on all the columns.
     weight = sum(each.weight for each in fitted if each.feature.column.name in new)
     share = 1 - (len(names) / (len(names) + weight or 1)) ** 2
-    layout = lay_out(fitted, int(count_pairs(len(names) + weight) * share), leading=new)
+    layout = lay_out(fitted, int(count_pairs(len(names) + weight, survey.n_rows) * share), leading=new)
     return MixedGroup.of(layout, survey, _whole_words(len(layout.owners)), seed)
 
 

@@ -61,7 +61,7 @@ class MixedGroup(NodeGroup):
         survey = survey_table(table, plan)
         budget = budget_for(columns := varying_columns(survey))
         fitted = [each for column in columns for each in fit_column(column, survey, budget)]
-        layout = lay_out(fitted, count_pairs(sum(each.weight for each in fitted)))
+        layout = lay_out(fitted, count_pairs(sum(each.weight for each in fitted), table.n_rows))
         default = min(MOST_DEFAULT_NODES, max(1, -(-len(layout.owners) // WIDTH_STEP)) * WIDTH_STEP)
         return cls.of(layout, survey, n_nodes or default, seed)
 

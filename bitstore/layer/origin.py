@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bitstore.layer.survey import spread_rows
 from bitstore.tables import Block, Schema
 
 _CELLS, _FEWEST_ROWS = 2**19, 256
@@ -20,7 +21,7 @@ class TableSample:
         self.schema = schema
         self.index = source.index if isinstance(source, pd.DataFrame) and len(source) == n_rows else None
         size = max(_FEWEST_ROWS, _CELLS // len(schema.columns))
-        self.rows = np.arange(n_rows) if n_rows <= size else _spread(n_rows, size)
+        self.rows = spread_rows(n_rows, size, 0)
         self._blocks: list[Block] = []
 
     def watch(self, blocks: Iterable[Block]) -> Iterator[Block]:
@@ -48,9 +49,3 @@ class TableSample:
             numbers if isinstance(numbers, np.ndarray) else numbers.toarray(), columns=numeric
         )
         return pd.concat([frame, pd.DataFrame(levels, frame.index)], axis=1)
-
-
-def _spread(n_rows: int, size: int) -> np.ndarray:
-    """A random row from each of `size` equal stretches."""
-    edges = np.arange(size + 1) * n_rows // size
-    return np.random.default_rng(0).integers(edges[:-1], edges[1:])

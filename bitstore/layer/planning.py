@@ -3,6 +3,7 @@
 A group stores the outcome, so nothing here is part of the stored format.
 """
 
+import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
@@ -23,7 +24,8 @@ PAIR = -1
 OWN_NODES, LEAST_NODES, MOST_NODES = 2048, 8, 256
 # Its texts share so many, with at least the second number for each.
 TERM_NODES, LEAST_TERMS = 2048, 256
-PAIRS_PER_COLUMN, MOST_PAIRS = 128, 2048
+# A table of the usual length has so many pairs.
+PAIRS_PER_COLUMN, MOST_PAIRS, USUAL_ROWS = 128, 2048, 2**14
 # A table's default width stops here. Past this many columns, those that vary least get no nodes.
 MOST_DEFAULT_NODES = 2**17
 MOST_COLUMNS = 2**16
@@ -59,8 +61,10 @@ def varying_columns(survey: Survey) -> list[Column]:
     return [columns[index] for index in np.sort(best).tolist()]
 
 
-def count_pairs(n_columns: float) -> int:
-    return int(min(MOST_PAIRS, PAIRS_PER_COLUMN * n_columns))
+def count_pairs(n_columns: float, n_rows: int = USUAL_ROWS) -> int:
+    """Pairs do not compress and trees need few, but they refine distances. So a short table gets more."""
+    factor = min(2, max(0.75, math.sqrt(USUAL_ROWS / n_rows)))
+    return int(factor * min(MOST_PAIRS, PAIRS_PER_COLUMN * n_columns))
 
 
 def budget_for(columns: Sequence[Column]) -> Budget:

@@ -20,7 +20,8 @@ MAX_NODES = 2**27
 
 
 def to_record(schema: Schema, groups: Sequence[NodeGroup]) -> tuple[dict[str, Any], Arrays]:
-    records, arrays, start = [], {}, 0
+    arrays: Arrays = {}
+    records, start = [], 0
     for number, group in enumerate(groups):
         record, own = group.to_record()
         record |= {name: getattr(group, name) for name in ("kind", "seed", "scale", "identity")}

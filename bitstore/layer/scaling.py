@@ -31,12 +31,11 @@ def standardised_slabs(
 ) -> Iterator[tuple[slice, np.ndarray]]:
     """The cells of some columns (None for all), a few rows at a time, so that sparse rows stay small."""
     step = max(1, SLAB_CELLS // max(1, len(centres)))
-    is_dense = isinstance(numbers, np.ndarray)
-    if slots is not None and not is_dense:
+    if slots is not None and not isinstance(numbers, np.ndarray):
         numbers, slots = numbers[:, slots], None
     for start in range(0, numbers.shape[0], step):
         rows = slice(start, start + step)
-        slab = numbers[rows] if is_dense else numbers[rows].toarray()
+        slab = numbers[rows] if isinstance(numbers, np.ndarray) else numbers[rows].toarray()
         yield rows, standardise(slab if slots is None else slab[:, slots], centres, scales)
 
 

@@ -30,7 +30,7 @@ class Summary:
     """(depth, slots): evenly spaced quantiles, with empty cells last."""
     codes: np.ndarray
     vectors: np.ndarray
-    """The mean of each column of vectors, one after another."""
+    """The mean and the spread of each component of each column of vectors."""
 
     @classmethod
     def of(cls, survey: Survey) -> "Summary":
@@ -41,7 +41,8 @@ class Summary:
             starts = survey.distinct.offsets[:-1]
             ranges[:, 0] = np.fmin(ranges[:, 0], np.fmin.reduceat(survey.distinct.values, starts))
             ranges[:, 1] = np.fmax(ranges[:, 1], np.fmax.reduceat(survey.distinct.values, starts))
-        vectors = (rows.arrays[column.name] for column in schema.columns if column.kind == "vector")
+        vectors = [np.nan_to_num(rows.arrays[c.name]) for c in schema.columns if c.kind == "vector"]
+        moments = [np.column_stack([cells.mean(0, float), cells.std(0, float)]) for cells in vectors]
         return cls(
             np.array([survey.n_rows, len(rows)], np.int64),
             count_empty(rows, schema),
@@ -49,7 +50,7 @@ class Summary:
             np.array([np.count_nonzero(counts[:-2] == 1) for counts in survey.counts], np.int64),
             numbers,
             np.sort(rows.codes, axis=0)[picks],
-            np.concatenate([np.empty(0), *(np.nan_to_num(cells).mean(0, float) for cells in vectors)]),
+            np.concatenate([np.empty((0, 2)), *moments]),
         )
 
     def to_arrays(self) -> dict[str, np.ndarray]:
@@ -66,7 +67,7 @@ class Summary:
             "lone": ("i8", n_codes),
             "numbers": ("f8", depth, n_numbers),
             "codes": ("i4", depth, n_codes),
-            "vectors": ("f8", sum(column.size for column in schema.columns if column.kind == "vector")),
+            "vectors": ("f8", sum(column.size for column in schema.columns), 2),
         }
         summary = cls(
             *(arrays[name].astype(t, casting="equiv").reshape(shape) for name, (t, *shape) in forms.items())

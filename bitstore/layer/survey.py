@@ -77,7 +77,7 @@ def survey_table(table: Table, plan: Plan, rows: np.ndarray | None = None) -> Su
     """Survey a table. A caller that chooses the `rows` of the sample gets no distinct values."""
     schema, most = table.schema, distinct_limit(table.schema) if rows is None else 0
     if rows is None:
-        n_cells = sum(column.size if column.kind == "vector" else 1 for column in schema.columns)
+        n_cells = sum(column.size or 1 for column in schema.columns)
         rows = spread_rows(table.n_rows, int(np.clip(SAMPLE_CELLS // n_cells, 256, SAMPLE_ROWS)), 0)
     n_texts = sum(column.has_text for column in schema.columns)
     row_bytes = min(table.row_bytes, 16 * len(schema.columns) + 4 * SAMPLE_CHARACTERS * n_texts)

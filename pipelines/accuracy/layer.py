@@ -22,9 +22,9 @@ from pipelines.paper.datasets import DataSet, folder_sets, folds
 KINDS = ("mixed", "pairs")
 
 
-def distance_scores(data: DataSet, kind: str) -> list[float]:
+def distance_scores(data: DataSet, kind: str, seed: int) -> list[float]:
     """5-NN error in five folds, propagation's error from a tenth of the labels, and the Rand index."""
-    X, y = bitstore.RandomLayer(kind=kind).fit_transform(data.frame), data.y
+    X, y = bitstore.RandomLayer(kind=kind, random_state=seed).fit_transform(data.frame), data.y
     wrong = sum(
         (bitstore.KNeighborsClassifier(5).fit(X[train], y[train]).predict(X[test]) != y[test]).sum()
         for train, test in folds(y)
@@ -38,13 +38,16 @@ def distance_scores(data: DataSet, kind: str) -> list[float]:
         )[others].mean()
         for others, known in list(folds(y, 10))[:3]
     ]
-    clusters = bitstore.KMeans(y.max() + 1, random_state=0).fit_predict(X)
+    clusters = bitstore.KMeans(y.max() + 1, random_state=seed).fit_predict(X)
     return [100 * wrong / len(y), 100 * float(np.mean(spread)), rand_score(y, clusters)]
 
 
 def distances(folder: Path) -> None:
     sets = folder_sets(folder / "cohort", 1000)
-    scores = {kind: np.mean([distance_scores(data, kind) for data in sets], axis=0) for kind in KINDS}
+    scores = {
+        kind: np.mean([distance_scores(data, kind, seed) for data in sets for seed in range(3)], axis=0)
+        for kind in KINDS
+    }
     print_table(
         ["layer", "5-NN error, %", "label propagation's error, %", "k-means' Rand index"],
         (

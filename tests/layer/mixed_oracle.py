@@ -15,7 +15,7 @@ SEPARATORS = (
 UNSPACED = (
     "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u2600-\u2bff\u3005-\ud7ff\uf900-\ufaff\U0001f000-\U0003ffff"
 )
-ARRAYS = {"points": "u4", "cuts": "f8", "tests": "u1", "codes": "i4", "counts": "f4"}
+ARRAYS = {"points": "u4", "cuts": "f8", "tests": "u1", "codes": "i4", "counts": "f4", "shares": "f4"}
 
 
 def fold(text):

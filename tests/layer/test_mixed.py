@@ -202,7 +202,7 @@ def test_no_column_drowns_the_others(table, n_nodes):
 def test_the_default_width_follows_the_table():
     rng = np.random.default_rng(0)
     widths = [fitted(rng.normal(size=(300, n_columns))).n_nodes for n_columns in (2, 20, 1500)]
-    assert widths[0] <= 1024 < widths[1] <= 4096 < 8192 < widths[2]
+    assert widths[0] <= 1024 < widths[1] <= 6144 < 12_000 < widths[2]
 
 
 def test_a_float32_copy_has_the_same_bits_and_no_row_lies_on_a_threshold():
@@ -254,4 +254,12 @@ def test_typical_rows_are_like_the_table_in_each_column(table, layer):
     sizes = rows.numbers[:, layer.schema.number_index["size"]]
     assert np.nanmedian(sizes) == pytest.approx(table["size"].median(), abs=0.1)
     assert np.isnan(sizes).mean() == pytest.approx(table["size"].isna().mean(), abs=0.02)
-    assert len(np.unique(layer.encode(rows), axis=0)) == 64
+    real, made_up = (
+        layer.transform(table).bits(),
+        np.unpackbits(layer.encode(rows).view(np.uint8), 1, bitorder="little"),
+    )
+    for name in ("size", "colour", "seen", "job", "review", "tags", "embedding"):
+        own = layer.nodes_reading([name])
+        assert distances(made_up[:, own]).sum() == pytest.approx(distances(real[:, own]).sum(), rel=0.25), (
+            name
+        )

@@ -19,7 +19,7 @@ RANDOM_SET = -3
 """In place of a code: the node holds a random half of the levels."""
 
 # Two levels differ in this share of a full ladder's nodes. Two numbers differ in a third, on average.
-LEVEL_DISTANCE = 0.4
+LEVEL_DISTANCE = 0.5
 # Up to this many levels, a column fills its share by repeating their nodes.
 FEW_LEVELS = 4
 # Past this many levels, a level's count is a feature.

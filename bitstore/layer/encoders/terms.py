@@ -5,7 +5,7 @@ from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache, partial
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -72,7 +72,11 @@ def hash_terms(terms: list[str]) -> np.ndarray:
 class Terms(BitFeature):
     """Node i is 1 where the row holds `terms[i]`."""
 
+    array_types: ClassVar[dict[str, str]] = {"shares": "f4"}
+
     terms: list[str]
+    shares: np.ndarray
+    """The share of the training rows that held each term."""
 
     @staticmethod
     @abstractmethod
@@ -87,9 +91,12 @@ class Terms(BitFeature):
         return f"{self.terms[index]!r} in {spell_name(self.column.name)}"
 
     def is_consistent(self) -> bool:
-        return all(type(term) is str and term for term in self.terms) and len({*self.terms}) == len(
-            self.terms
-        )
+        are_texts = all(type(term) is str and term for term in self.terms)
+        return are_texts and len({*self.terms}) == len(self.terms) == len(self.shares)
+
+    def draw(self, generator: np.random.Generator) -> list[str]:
+        """The terms of a made-up row, each as likely as it was in training."""
+        return [self.terms[at] for at in np.flatnonzero(generator.random(len(self.shares)) < self.shares)]
 
     def encoder(self, indices: np.ndarray, keys: np.ndarray) -> Encode:
         vocabulary = hash_terms([self.terms[index] for index in indices.tolist()])
@@ -125,7 +132,8 @@ class Terms(BitFeature):
         ahead = distances[np.minimum(np.arange(len(firsts)) + count, len(firsts) - 1)] - distances
         skipped = int(np.argmax(ahead <= budget.distance)) if len(firsts) else 0
         if terms := [split.text(first) for first in firsts[skipped:][: SPARE * count]]:
-            yield Fitted(cls(column, terms), np.arange(min(count, len(terms))))
+            feature = cls(column, terms, shares[skipped:][: len(terms)].astype(np.float32))
+            yield Fitted(feature, np.arange(min(count, len(terms))))
 
     @staticmethod
     def size_of(cells: pa.Array) -> int:
