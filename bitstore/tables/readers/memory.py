@@ -207,8 +207,13 @@ def label_cells(target: Any) -> pa.Array | None:
         return None
     if _is_dask(target):
         target = target.compute()
-    if np.ndim(target) == 2 and np.shape(target)[1] == 1:
-        target = np.asarray(target)[:, 0]
+    if np.shape(target)[1:] == (1,):  # A frame or array of one column.
+        if isinstance(target, pd.DataFrame):
+            target = target.iloc[:, 0]
+        elif hasattr(target, "__arrow_c_stream__"):
+            return as_cells(pa.table(target).column(0))
+        else:
+            target = as_array(target)[:, 0]
     if np.ndim(target) != 1:
         raise TableError("The target is one column: give its name, its position, or one label for each row.")
     return as_cells(pa.chunked_array(target) if type(target).__module__.startswith("polars") else target)

@@ -105,6 +105,12 @@ def test_ids_past_the_range_of_floats_stay_exact(form, read, file):
     assert list(read(source, id=1).block.ids[1:]) == [str(2**60 + row) for row in (1, 2, 3)]
 
 
+def test_labels_in_a_frame_of_one_column_stay_exact(read):
+    labels = pd.DataFrame({"y": pd.array([2**60 + 1, None, 2**60 + 1, 5], "Int64")})
+    for target in (labels, pl.from_pandas(labels), pa.table(labels)):
+        assert read(np.eye(4), target, task="classification").labels == [2**60 + 1, None, 2**60 + 1, 5]
+
+
 def test_nested_records_give_the_same_columns_in_every_form(read, file, tmp_path):
     rows = [{"a": 0.5, "b": {"c": 2, "d": {"e": 1.5}}}, {"a": 1.5, "b": None}]
     pl.DataFrame(rows).write_parquet(tmp_path / "nested")
