@@ -24,7 +24,7 @@ from pipelines.reliability import services
 
 ROOT = Path(__file__).parents[1]
 PAGES = [*sorted(ROOT.glob("*.md")), ROOT / "data/README.md", *sorted(ROOT.glob("docs/**/*.md"))]
-PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))
 FENCE = re.compile(r"^ *(`{3,}|~{3,})(.*)\n((?s:.*?))^ *\1$", re.M)
 PROGRAM = re.compile(r"(?:\$ |\w+=\S+ )*(?:bitstore|python|uv|pip|pytest|dask) [-\w\".]")
 FLAG = re.compile(r"--[-\w]+")
@@ -39,7 +39,9 @@ def blocks(text):
 
 def spans(page):
     """The code in the prose."""
-    return [" ".join(span.split()) for span in re.findall(r"`([^`]+)`", FENCE.sub("", page.read_text()))]
+    return [
+        " ".join(span.split()) for span in re.findall(r"`([^`]+)`", FENCE.sub("", page.read_text("utf-8")))
+    ]
 
 
 def commands(kind, body):
@@ -93,8 +95,8 @@ def outline(line):
 @pytest.fixture(scope="module")
 def samples(tmp_path_factory):
     """A folder with the sample tables and their store, as the page of examples makes them."""
-    (_, script), (_, command), *_ = blocks((ROOT / "docs/examples.md").read_text())
-    assert LARGE_PART in (ROOT / "docs/examples.md").read_text()
+    (_, script), (_, command), *_ = blocks((ROOT / "docs/examples.md").read_text("utf-8"))
+    assert LARGE_PART in (ROOT / "docs/examples.md").read_text("utf-8")
     with chdir(folder := tmp_path_factory.mktemp("samples")):
         exec(script, {})
         assert run_bitstore(shlex.split(command)[1:])
@@ -103,13 +105,19 @@ def samples(tmp_path_factory):
 
 @each_page
 def test_every_block_runs(page, samples, tmp_path, monkeypatch, capsys):
-    text, names = page.read_text().replace(LARGE_PART, SMALL_PART), {}
+    text, names = page.read_text("utf-8").replace(LARGE_PART, SMALL_PART), {}
     code = "".join(body for kind, body in blocks(text) if kind != "text")
+    if "liblinear" in code.lower():
+        pytest.importorskip("liblinear")
     builds_its_own = shutil.ignore_patterns(*re.findall(r"-o (customers\.zarr)", code))
     monkeypatch.chdir(shutil.copytree(samples, tmp_path / "work", ignore=builds_its_own))
     with ExitStack() as stack:
         if "s3://" in code:
             text = re.sub(r"s3://[\w.-]+", stack.enter_context(services.s3_server()), text)
+        if "https://example.org" in code:
+            text = text.replace(
+                "https://example.org", stack.enter_context(services.http_server(Path.cwd())).url
+            )
         if "tcp://" in code:
             text = re.sub(r"tcp://[\w.:-]+", stack.enter_context(services.cluster(1)), text)
         for kind, body in blocks(text):
@@ -121,11 +129,11 @@ def test_every_block_runs(page, samples, tmp_path, monkeypatch, capsys):
 
 @each_page
 def test_no_block_escapes(page):
-    for kind, body in blocks(page.read_text()):
+    for kind, body in blocks(page.read_text("utf-8")):
         assert kind in ("sh", "console", "python", "text"), f"label this block:\n{body}"
         assert kind != "console" or body.startswith("$ ")
         assert kind != "text" or not any(PROGRAM.match(line.strip()) for line in body.splitlines()), body
-    prose = FENCE.sub("", page.read_text())
+    prose = FENCE.sub("", page.read_text("utf-8"))
     assert not re.search(r"```|~~~|<pre|\n\n(?: {4}|\t)", prose), "fence this code, and close the fence"
 
 
@@ -136,7 +144,7 @@ class Stopped(BaseException):
 def parser_of(module):
     source = Path(find_spec(module).origin)
     source = source.with_name("__main__.py") if source.name == "__init__.py" else source
-    assert "parse_args(" in source.read_text(), "nothing would stop it from running"
+    assert "parse_args(" in source.read_text("utf-8"), "nothing would stop it from running"
 
     def stop(parser, *_):
         raise Stopped(parser)
@@ -188,7 +196,9 @@ PARSERS = {
 
 
 def commands_that_are_not_run():
-    fenced = [line for page in PAGES for block in blocks(page.read_text()) for line, _ in commands(*block)]
+    fenced = [
+        line for page in PAGES for block in blocks(page.read_text("utf-8")) for line, _ in commands(*block)
+    ]
     inline = [span for page in PAGES for span in spans(page) if PROGRAM.match(span)]
     found = [words for line in (*fenced, *inline) for words in programs(line)]
     return sorted({shlex.join(words) for words in found if words and words[0] in PARSERS})
@@ -209,7 +219,9 @@ def test_the_manual_has_every_name_and_flag_and_no_other():
         if option.param_type_name == "option"
     ]
     code = [
-        span for page in PAGES for span in (*spans(page), *(body for _, body in blocks(page.read_text())))
+        span
+        for page in PAGES
+        for span in (*spans(page), *(body for _, body in blocks(page.read_text("utf-8"))))
     ]
     words = set(re.findall(r"[-\w]+", " ".join(code)))
     assert {*bitstore.__all__, *subcommands} <= words
@@ -227,9 +239,11 @@ def test_the_manual_has_every_name_and_flag_and_no_other():
 
 @each_page
 def test_links_lead_somewhere(page):
-    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", FENCE.sub("", page.read_text())):
+    for file, anchor in re.findall(
+        r"\]\((?!http)([^)#]*)#?([^)]*)\)", FENCE.sub("", page.read_text("utf-8"))
+    ):
         target = page.parent / file if file else page
         assert target.exists()
         if anchor:
-            titles = re.findall(r"^#+ (.*)", target.read_text(), re.M)
+            titles = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles]

@@ -1,7 +1,6 @@
 """One job, done in turns by us and by each peer, on the same data and threads."""
 
 import os
-import resource
 import sys
 import tempfile
 import time
@@ -15,6 +14,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from threadpoolctl import threadpool_limits
+
+from pipelines.measure import peak_bytes
 
 Job = Callable[[], Any]
 Side = Callable[[Path], Job]
@@ -104,7 +105,7 @@ def _run(side: Side, folder: Path, last: bool) -> tuple[float, int, Any]:
     start = time.perf_counter()
     answer = _job()
     seconds = time.perf_counter() - start
-    peak = max(resource.getrusage(who).ru_maxrss for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
+    peak = peak_bytes(children=True)
     if last and isinstance(answer, Later):
         answer = answer.collect()
-    return seconds, peak * (1 if sys.platform == "darwin" else 1024), answer if last else None
+    return seconds, peak, answer if last else None
