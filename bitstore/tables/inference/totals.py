@@ -14,13 +14,14 @@ from bitstore.tables.inference.heading import Row, is_value
 
 TAIL_ROWS = 1000
 """How many of the last rows `find_totals` should be given."""
-MOST_SUMMARY_ROWS = 4
+MOST_SUMMARY_ROWS = 6
 
 _SUMMARY_WORD = re.compile(
     r"(?i)(?:grand |sub-? ?|overall )?"
     r"(?:totals?|sum|average|mean|totale|totaal|totalt|summe|gesamt|suma|razem|итого|合计|合計)"
     r"(?: ?\(.*\))? ?:?"
 )
+_STATISTIC = re.compile(r"(?i)(?:count|n|min|minimum|max|maximum|median|avg|sd|std|stdev|%)\.? ?:?")
 _PROSE = re.compile(r"^[*©#]|\w: |\S+(?: \S+){3}")
 _MOST_COLUMNS = 32
 
@@ -54,6 +55,7 @@ def find_totals(
         batches = map(_both_ways, whole_columns(numeric)) if whole_columns else [values]
         return sum((_sums_and_counts(batch) for batch in batches), np.zeros(()))
 
+    only_summaries = True
     for back, row in enumerate(reversed(rows), 1):
         words = [(cell, tail[j]) for j, cell in enumerate(row) if cell and not is_value(cell)]
         new = [
@@ -66,12 +68,16 @@ def find_totals(
         verdict = None
         if above.size and (whole_columns is None or titled or _stands_out(last, above)):
             sums, counts = sums_and_counts() - _sums_and_counts(values[..., -back:])
-            verdict = _judge(last, above, sums, counts, titled, labelled=bool(new))
-        if verdict:
+            verdict = _judge(last, above, sums, counts, titled, labelled=bool(new) and only_summaries)
+        if verdict and only_summaries:
             return Totals(back, verdict)
-        if not titled:
+        if verdict == "sums":  # The rows below it could be data.
+            return Totals(back, "perhaps")
+        if not new:
             break
-        found = Totals(back, "perhaps")
+        if titled and only_summaries:
+            found = Totals(back, "perhaps")
+        only_summaries &= titled or bool(_STATISTIC.fullmatch(new[0]))
     return found
 
 

@@ -20,8 +20,12 @@ from bitstore.tables.source import RawBatch, Source
 
 _LABEL = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 _PAIR = r"(?:qid|\d+):[-+.\w]+"
-_ROW = re.compile(rf"\s*(?:{_LABEL}(?:,{_LABEL})*+)(?:\s+{_PAIR})*+\s*")
-_NO_LABEL = re.compile(rf"(?:\s+{_PAIR})++\s*")
+_ROW = re.compile(rf"\s*{_LABEL}(?:,{_LABEL})*+(?:\s+{_PAIR})*+\s*")
+_ODD_ROW = re.compile(rf"\s*(?:[^\s:]+\s+)*+{_PAIR}(?:\s+{_PAIR})++\s*|\s+{_PAIR}\s*")
+"""Pairs after no label, or after labels that are not one number. The reader refuses these."""
+_SIZES = re.compile(r"\d+ \d+ \d+\s*")
+"""The numbers of rows, columns and labels, with which multi-label benchmarks begin."""
+_NO_TIME = re.compile(r"(?<!\S)(?![0-2]?\d:[0-5]\d(?!\S))\w+:")
 _DECLARED_START = re.compile(r"# Column indices are (zero|one)-based")
 """scikit-learn writes this above the rows when it is given a comment."""
 
@@ -34,9 +38,13 @@ def is_libsvm(lines: list[str], cut: bool) -> bool:
     """`cut` says that the last of these lines may end in the middle of a pair."""
     if cut:
         lines = [*lines[:-1], lines[-1].rpartition(" ")[0]]
-    rows = (row for row in map(_content, lines) if row.strip() and not _NO_LABEL.fullmatch(row))
+    rows = filter(str.strip, map(_content, lines))
     first = list(islice(rows, 2))
-    return all(map(_ROW.fullmatch, first)) and any(":" in row for row in chain(first, islice(rows, 1000)))
+    if not all(any(form.fullmatch(row) for form in (_ROW, _ODD_ROW, _SIZES)) for row in first):
+        return False
+    if all(map(_SIZES.fullmatch, first)):
+        return False
+    return any(map(_NO_TIME.search, chain(first, islice(rows, 1000))))  # A column of 12:30 is no pair.
 
 
 class Libsvm(Source):
@@ -85,7 +93,7 @@ class Libsvm(Source):
                 self._matrix(dict(numbered_rows[: len(rows) // 2]))
                 self._matrix(dict(numbered_rows[len(rows) // 2 :]))
             number, row = numbered_rows[0]
-            if {",", ":"} & set(row.split()[0]):
+            if {",", ":"} & set(row.split()[0]) or _SIZES.fullmatch(row):
                 raise TableError(
                     f"{self.origin} is multi-label LIBSVM: line {number:,} has several labels or none "
                     f"({quote(row)}). A target is one label for each row, so write a file for each label."

@@ -53,8 +53,18 @@ def test_what_does_not_fit_a_training_file_is_refused(read, file):
 
 @pytest.mark.parametrize(
     ("text", "line"),
-    [("1,3 1:1 4:2\n2 2:1\n", 1), (" 1:1 2:1\n0,1 2:1\n", 1), ("1 1:1\n" * 50 + "0,2 3:1\n", 51)],
+    [
+        ("1,3 1:1 4:2\n2 2:1\n", 1),
+        (" 1:1 2:1\n0,1 2:1\n", 1),
+        ("1 1:1\n" * 50 + "0,2 3:1\n", 51),
+        ("1, 3 1:1 4:2\n2, 5 2:1 3:1\n", 1),
+        ("2 5 4\n1,3 1:1 4:2\n2 2:1\n", 1),
+    ],
 )
 def test_several_labels_are_refused_as_such(text, line, read, file):
     with pytest.raises(TableError, match=f"multi-label LIBSVM: line {line} "):
         read(file(text))
+
+
+def test_times_of_day_are_not_pairs(read, file):
+    assert list(read(file("1.5 08:30 12:30\n2 9:15 13:45\n")).kinds.values()) == ["number", "date", "date"]

@@ -187,9 +187,10 @@ def test_a_row_of_sums_is_left_out_whatever_its_label(label, style, batched, sho
         request.getfixturevalue("small_batches")
     sums = {"city": label, "amount": round(shop["amount"].sum(), 2), "count": shop["count"].sum()}
     below = pd.DataFrame(
-        [sums | {"rate": shop["rate"].mean()}, {"city": "Source: the shop"}], columns=shop.columns
+        [sums | {"rate": shop["rate"].mean()}, {"city": "Count", "count": 90}, {"city": "Source: the shop"}],
+        columns=shop.columns,
     )
-    for n_rows in (1, 2):
+    for n_rows in (1, 3):
         path = file(text(shop, **style) + text(below[:n_rows], header=False, **style))
         got = read(path, "target")
         got.assert_same(read(shop, "target"))
@@ -216,6 +217,7 @@ def test_ordinary_rows_are_not_taken_for_sums(read, tmp_path_factory, seed, n_ro
     ("rows", "message"),
     [
         ("a,1\nb,2\nc,4\nAll,7", "may sum up"),
+        ("a,10.25\nb,21.5\nc,4.01\nAll,35.76\nPer shop,11.92", "may sum up.*--skip-footer 2"),
         ("a,10.25\nb,21.5\nNorth,31.75\nc,4.01\nd,1\nSouth,5.01\nAll,36.76", "subtotals"),
     ],
 )
