@@ -2,13 +2,14 @@
 
 import re
 import unicodedata
-from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from decimal import Decimal
 from functools import cached_property
+from itertools import compress, repeat
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -51,12 +52,12 @@ def loose_key(value: Any) -> str:
 
 def _groups(texts: Sequence[str], key: Callable[[str], str]) -> dict[str, list[str]]:
     """The texts that share their key with another."""
-    keys = list(map(key, texts))
-    groups: dict[str, list[str]] = {word: [] for word, count in Counter(keys).items() if count > 1}
-    for word, text in zip(keys, texts, strict=True) if groups else ():
-        if word in groups:
-            groups[word].append(text)
-    return groups
+    # Hashes, since the keys of a million levels would take as much memory again.
+    hashes = np.fromiter(map(hash, map(key, texts)), np.int64, len(texts))
+    groups: dict[str, list[str]] = {}
+    for text in compress(texts, pd.Index(hashes).duplicated(keep=False).tolist()):
+        groups.setdefault(key(text), []).append(text)
+    return {word: group for word, group in groups.items() if len(group) > 1}
 
 
 def respellings(counts: Mapping[str, int], key: Callable[[str], str] = loose_key) -> dict[str, str]:
@@ -148,6 +149,8 @@ class Coder:
 
     @cached_property
     def _canonical(self) -> dict[str, int]:
+        if all(canonical(level) == level for level in self.codes):  # As the levels of a column are.
+            return self.codes
         return {canonical(level): code for level, code in self.codes.items()}
 
     @cached_property
@@ -197,11 +200,14 @@ class Coder:
 
     def of_distinct(self, texts: pa.Array) -> np.ndarray:
         """The codes of trimmed texts."""
-        # Arrow would hash all the levels again for each batch.
-        if len(texts) <= 32 or len(self.codes) > 10 * len(texts):
+        if len(texts) <= 32:
             return np.array(list(map(self.code, texts.to_pylist())), np.int32)
-        known, known_codes = self._arrays
-        codes = known_codes[pc.index_in(texts, known).fill_null(-1).to_numpy()]
+        if len(self.codes) > 10 * len(texts):  # Arrow would hash all the levels again for each batch.
+            words = texts.to_numpy(zero_copy_only=False)
+            codes = np.fromiter(map(self.codes.get, words, repeat(UNSEEN)), np.int32, len(words))
+        else:
+            known, known_codes = self._arrays
+            codes = known_codes[pc.index_in(texts, known).fill_null(-1).to_numpy()]
         others = codes == UNSEEN
         codes[others] = [self.code(text) for text in texts.filter(others).to_pylist()]
         return codes

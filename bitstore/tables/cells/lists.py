@@ -25,8 +25,8 @@ _ESCAPE = re.compile(r"(?:\\u[0-9a-fA-F]{4})+|\\(.)")
 
 
 def holds_lists(cells: pa.Array) -> bool:
-    kind = cells.type
-    return pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
+    kinds = (pa.ListType, pa.LargeListType, pa.FixedSizeListType, pa.ListViewType, pa.LargeListViewType)
+    return isinstance(cells.type, kinds) and not pa.types.is_map(cells.type)
 
 
 def as_lists(cells: pa.Array) -> pa.ListArray | None:

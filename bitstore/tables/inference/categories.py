@@ -1,6 +1,5 @@
 """From the profile of a column of words to a boolean, a category or free text."""
 
-from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
 from itertools import compress
@@ -51,7 +50,8 @@ def category_column(name: str, profile: Profile, n_rows: int, plain: bool) -> Co
     if profile.n_numbers == profile.n_filled > 0:  # Codes that are numbers: NA among them is missing.
         counts = {text: count for text, count in counts.items() if text.lower() not in NA_WORDS}
     if profile.types == "full":
-        counts = {text: n for text, n in counts.items() if text[0] != "#" or text.lower() not in SHEET_ERRORS}
+        for text in [text for text in counts if text[0] == "#" and text.lower() in SHEET_ERRORS]:
+            del counts[text]
     if len(counts) < 50 and are_booleans(counts):
         return Column(name, "boolean", BOOLEAN_LEVELS, value_type=value_type([], profile, True))
     levels, merged = find_levels(counts, merge=profile.types == "full")
@@ -70,9 +70,9 @@ def category_column(name: str, profile: Profile, n_rows: int, plain: bool) -> Co
 
 def find_levels(counts: Mapping[str, int], merge: bool = True) -> tuple[tuple[str, ...], dict[str, str]]:
     """The sorted levels of texts with these counts, and the level that each merged spelling went into."""
-    spellings: Counter[str] = Counter()
-    for text, count in counts.items():
-        spellings[canonical(text)] += count
+    spellings = dict(counts)
+    for text in [text for text in counts if canonical(text) != text]:
+        spellings[canonical(text)] = spellings.pop(text) + spellings.get(canonical(text), 0)
     merged = respellings(spellings) if merge else {}
     return tuple(sorted_levels(text for text in spellings if text not in merged)), merged
 

@@ -100,4 +100,4 @@ class Lists:
         if not holds_numbers(items):
             self.has_words |= items.null_count < len(items)
         elif not self.has_fractions and pa.types.is_floating(items.type):
-            self.has_fractions = any((floats(some) % 1 > 0).any() for some in (items[:100], items))
+            self.has_fractions = any((x > np.floor(x)).any() for x in map(floats, (items[:100], items)))

@@ -9,7 +9,7 @@ from bitstore.tables.cells.arrays import quote
 from bitstore.tables.cells.numbers import number_in
 from bitstore.tables.inference.identifiers import NEARLY_ALL
 from bitstore.tables.inference.profile import Profile
-from bitstore.tables.schema import Column, Kind
+from bitstore.tables.schema import DATE_ORDERS, DECIMAL_MARKS, Column, Kind
 
 FEW = 20
 """This many distinct numbers may be codes, and this many distinct words may be remarks among numbers."""
@@ -52,7 +52,10 @@ def is_numeric(profile: Profile, typed: bool) -> bool:
             profile.shortened and len(profile.values) <= FEW and 2 * len(profile.values) <= profile.n_filled
         )
     if profile.types == "full" and "word" in profile.first:
-        return _has_words_among_values(profile)
+        # Text that a frame declares is never refused, as these would be among numbers or dates.
+        styles = DECIMAL_MARKS if numeric_kind(profile) == "number" else DATE_ORDERS
+        refused = profile.infinite or all(style in profile.clash for style in styles)
+        return _has_words_among_values(profile) and not (typed and refused)
     return not typed and is_nearly_numeric(profile)
 
 
@@ -64,7 +67,7 @@ def _has_words_among_values(profile: Profile) -> bool:
         return False
     if numeric_kind(profile) == "date":  # In 2010-11, 2011-12, 2012-13 none is a month.
         return profile.times.has_days or not any(re.search(r"\d", word) for word in words.sample)
-    if (profile.values % 1 > 0).any():
+    if profile.has_fractions:
         return True
     are_serials = len(words) > FEW and words.share >= NEARLY_ALL  # As invoices 536365 and C536379 are.
     are_codes = not profile.has_many_values and len(profile.values) <= max(FEW, values // 2)

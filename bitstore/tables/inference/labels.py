@@ -51,7 +51,7 @@ def are_coded_classes(profile: Profile, typed: bool) -> bool:
         return False
     if len(profile.levels) <= MOST_NUMERIC_CLASSES:
         return words > (0 if typed else 2)
-    return typed and words > 0 and not profile.has_many_values and not (profile.values % 1 > 0).any()
+    return typed and words > 0 and not profile.has_many_values and not profile.has_fractions
 
 
 def _missing_labels(texts: Collection[str]) -> set[str]:

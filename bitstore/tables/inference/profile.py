@@ -91,6 +91,8 @@ class Profile:
         """Whether all numbers are dates such as 20240329."""
         self.shortened = False
         """Whether a number has a letter and no currency, as 3B has."""
+        self.leading_zeros: bool | None = None
+        """Whether a whole number is written as 007 is. Set it to False to have that watched."""
         self.largest = 0.0
         """The size of the largest number."""
         self.whole = whole or WholeNumbers(0, 0)
@@ -105,7 +107,7 @@ class Profile:
         profile = Profile(
             self.types, True, WholeNumbers(self.whole.sample_size, self.whole.n_files), self.compact
         )
-        profile.levels = Distinct(large)
+        profile.levels, profile.leading_zeros = Distinct(large), self.leading_zeros
         return profile
 
     def proven(self, styles: tuple[str, ...]) -> str | None:
@@ -121,6 +123,10 @@ class Profile:
     @property
     def has_many_values(self) -> bool:
         return len(self.values) > MOST_CODES
+
+    @property
+    def has_fractions(self) -> bool:
+        return bool((self.values > np.floor(self.values)).any())
 
     def was_read_as(self, column: Column, style: str | None) -> bool:
         """Whether the cells that `add` returned are right for this column and style."""
@@ -164,6 +170,8 @@ class Profile:
 
     def _add_text(self, text: pa.Array, locate: Locate) -> pa.Array:
         """Take a quick way if the text goes on as it began: as numbers, dates, lists or free text."""
+        if self.leading_zeros is False:
+            self.leading_zeros = pc.match_substring_regex(text, r"^\s*0\d+\s*$").true_count > 0
         numeric = self.n_numbers == self.n_filled or (self.has_many_values and self.n_numbers > self.n_dates)
         if numeric and (read := self._add_number_text(text, locate)) is not None:
             return text if self.gather else read

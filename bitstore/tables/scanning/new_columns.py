@@ -111,9 +111,9 @@ def _leave_out(decisions: Decisions, name: str, reason: str) -> None:
 
 
 def carried_column(decisions: Decisions, name: str) -> Column:
-    """Only its values are kept, so words need no levels, and long numbers stay exact as text."""
+    """Only its values are kept, so words need no levels, and codes such as 007 stay exact as text."""
     profile, roles = decisions.profiles[name], decisions.roles
-    exact = profile.largest < 2**53 or number_type(profile) == "float"
+    exact = not profile.leading_zeros and (profile.largest < 2**53 or number_type(profile) == "float")
     if (
         name in roles.numeric
         or holds_only_lists(profile)
@@ -122,7 +122,7 @@ def carried_column(decisions: Decisions, name: str) -> Column:
         column = typed_column(decisions, name, profile)
     else:
         texts = profile.levels.sample or [example.text for example in profile.first.values()]
-        column = Column(name, "text", value_type=value_type(texts, profile, False))
+        column = Column(name, "text", value_type=value_type(texts, profile, bool(profile.leading_zeros)))
         column = replace(column, cell_bytes=decisions.scan.cell_bytes.get(name, 0))
     decisions.remarks[name] = ("carried", "kept in the store, but not in the layer")
     return column

@@ -80,7 +80,9 @@ def _feature_profiles(roles: Roles, options: ReadOptions, types: Types) -> dict[
 
 
 def _carried_profile(name: str, roles: Roles) -> Profile:
-    return Profile("full", name in roles.categorical | roles.text, may_be_compact=True)
+    profile = Profile("full", name in roles.categorical | roles.text, may_be_compact=True)
+    profile.leading_zeros = False
+    return profile
 
 
 def _trained_profile(column: Column, roles: Roles, types: Types, grow: bool) -> Profile | None:
