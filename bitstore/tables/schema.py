@@ -233,7 +233,7 @@ class Schema:
     def _is_sound(self) -> bool:
         names = _texts([column.name for column in self.stored])
         return (
-            bool(self.columns)
+            bool(self.stored)
             and self.types in get_args(Types)
             and (self.types == "full" or all(column._is_basic() for column in self.columns))
             and set(names) <= set(self.layout or names)

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 import scipy.sparse
 
 from bitstore.tables.block import Block
-from bitstore.tables.cells.arrays import as_cells, as_text, flags, floats
+from bitstore.tables.cells.arrays import as_cells, as_text, flags, floats, holds_numbers
 from bitstore.tables.cells.columns import has_words, stored_numbers
 from bitstore.tables.cells.lists import lengths
 from bitstore.tables.cells.moments import WITH_OFFSETS
@@ -101,15 +101,28 @@ def open_stored(schema: Schema, pieces: Sequence[StoredPiece], values: bool = Fa
 
 def stored_column(values: pa.Table, schema: Schema, name: str) -> pa.Array:
     """One column's values in the type that it has now, however it was stored when the rows were written."""
-    column, recipe = schema.column(name), Recipe(schema)
-    if name not in values.column_names and SPARSE in values.column_names and column.kind == "number":
-        alone = Recipe(Schema((Column(name, "number"),)))
-        cells = stored_numbers(_sparse_matrix(values, alone).toarray().ravel())
+    column = schema.column(name)
+    if _has(values, name):
+        cells = as_cells(values.column(name))
+    elif column.kind == "number" and _has(values, SPARSE):
+        cells = stored_numbers(_unpacked(values, [name])[name])
     else:
-        cells = as_cells(values.column(name)) if name in values.column_names else pa.nulls(len(values))
+        cells = pa.nulls(len(values))
     if cells.type == pa.string() and column.kind in ("category", "boolean", "text"):
         return cells
-    return recipe.reader(column, carried=True).read(cells, values=True).values
+    if cells.type == pa.float64() and column.kind == "number" and not column.levels:
+        return cells
+    return Recipe(schema).reader(column, carried=True).read(cells, values=True).values
+
+
+def _has(values: pa.Table, name: str) -> bool:
+    return bool(values.schema.get_all_field_indices(name))
+
+
+def _unpacked(values: pa.Table, names: list[str]) -> dict[str, np.ndarray]:
+    """These columns of numbers, out of the cells of a sparse table."""
+    recipe = Recipe(Schema(tuple(Column(name, "number") for name in names)))
+    return dict(zip(names, _sparse_matrix(values, recipe).toarray().T, strict=True))
 
 
 def _in_users_type(cells: pa.Array, column: Column) -> pa.Array:
@@ -124,17 +137,17 @@ def _in_users_type(cells: pa.Array, column: Column) -> pa.Array:
     return cells
 
 
-def _series(cells: pa.Array, column: Column, words: bool) -> pd.Series:
+def _for_pandas(cells: pa.Array, column: Column, words: bool) -> pd.Series | np.ndarray:
     if has_words(cells):
         numbers, texts = cells.flatten()
-        series = _series(numbers, column, words)
+        series = pd.Series(_for_pandas(numbers, column, words))
         return series.astype(object).mask(flags(texts.is_valid()), texts.to_pandas()) if words else series
     cells = _in_users_type(cells, column)
     if cells.type == pa.string() and column.kind != "category" and cells.null_count < len(cells):
         truths = pc.index_in(pc.ascii_lower(cells), pa.array(["false", "true"]))
         if truths.null_count == cells.null_count:  # As pandas reads them.
             cells = truths.cast(pa.bool_())
-    return cells.to_pandas()
+    return cells.to_numpy(zero_copy_only=False) if holds_numbers(cells) else cells.to_pandas()
 
 
 def to_frame(
@@ -142,17 +155,18 @@ def to_frame(
 ) -> pd.DataFrame:
     """The named columns, or all, in the user's types. Without `words`, those among numbers are missing."""
     columns = schema.stored if names is None else list(map(schema.column, names))
-    if SPARSE in values.column_names:
-        absent = [c for c in columns if c.kind == "number" and c.name not in values.column_names]
-        matrix = _sparse_matrix(values, Recipe(Schema(tuple(Column(c.name, "number") for c in absent))))
-        found = dict(zip((c.name for c in absent), matrix.toarray().T, strict=True))
-    else:
-        found = {}
+    found = {}
+    if _has(values, SPARSE):
+        found = _unpacked(
+            values, [c.name for c in columns if c.kind == "number" and not _has(values, c.name)]
+        )
     series: dict[str, Any] = {
-        c.name: found[c.name] if c.name in found else _series(stored_column(values, schema, c.name), c, words)
+        c.name: found[c.name]
+        if c.name in found
+        else _for_pandas(stored_column(values, schema, c.name), c, words)
         for c in columns
     }
-    return pd.DataFrame(series, index=pd.RangeIndex(len(values)), copy=False)
+    return pd.DataFrame(series, index=pd.RangeIndex(len(values)))
 
 
 def stored_target(

@@ -33,7 +33,7 @@ def new_schema(decisions: Decisions, types: Types) -> Schema:
             _leave_out(decisions, name, "a copy of the target")
         features = [name for name in features if name not in copies]
     columns = tuple(filter(None, (_feature(decisions, name, len(features) == 1) for name in features)))
-    if not columns:
+    if not columns and not roles.carry:
         single = ["If it has more, name their --separator."] * (len(first.names) == 1 and not first.typed)
         raise TableError(
             " ".join([f"No column of {first.origin} is left to feed the layer.", *single, *decisions.notes])
