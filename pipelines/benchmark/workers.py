@@ -36,6 +36,11 @@ def default_model(folder: Path, _: int) -> np.ndarray:
     return bitstore.KernelClassifier().fit(X[::2], y[::2]).predict(X[1::2])
 
 
+def boosting(folder: Path, _: int) -> np.ndarray:
+    X, y = _bits(folder)
+    return bitstore.BoostClassifier(max_iter=1024, early_stopping=False).fit(X, y).trees_.leaves
+
+
 def _with_workers(workers: int, work: Work, folder: Path, copy: int) -> np.ndarray:
     import dask
 
@@ -62,6 +67,7 @@ def contests(quick: bool) -> Iterator[Contest]:
         "a `dense` build": build,
         "nearest neighbours": neighbours,
         "`LinearSVC`": svm,
+        "`boost`": boosting,
         "the default model": default_model,
     }
     for name, work in jobs.items():
