@@ -99,14 +99,18 @@ def _on_table(name: str, task: str, threads: int) -> dict[tuple[str, str], float
         for side, (fit, table) in sides.items():
             models, seconds = zip(*(_timed(fit) for _ in range(2)), strict=True)
             loss = business.row_losses(models[0], table[tested], y[tested], task).mean()
-            figures |= {("loss", side): loss ** (0.5 if task == "regression" else 1), ("s", side): min(seconds)}
+            figures |= {
+                ("loss", side): loss ** (0.5 if task == "regression" else 1),
+                ("s", side): min(seconds),
+            }
     return figures
 
 
 def tables(options: argparse.Namespace) -> None:
     """The business tables past 3,000 rows: we start from a store, and LightGBM from a frame in memory."""
     index, published = (
-        pd.read_csv(SHARED_DATA / "business" / f"{name}.tsv", sep="\t", index_col="name") for name in ("INDEX", "PEERS")
+        pd.read_csv(SHARED_DATA / "business" / f"{name}.tsv", sep="\t", index_col="name")
+        for name in ("INDEX", "PEERS")
     )
     tasks = index["task"][index["rows"] > business.SMALL_ROWS]
     tasks = tasks[1:3] if options.quick else tasks
@@ -115,7 +119,10 @@ def tables(options: argparse.Namespace) -> None:
     losses.loc["all"], seconds.loc["all"] = np.exp(np.log(losses).mean()), seconds.sum()
     print_table(
         ["table", *(f"{side}: loss ÷ CatBoost's" for side in losses), *(f"{side}: s" for side in seconds)],
-        ([name, *losses.loc[name].map("{:.3f}".format), *seconds.loc[name].map("{:.2f}".format)] for name in losses.index),
+        (
+            [name, *losses.loc[name].map("{:.3f}".format), *seconds.loc[name].map("{:.2f}".format)]
+            for name in losses.index
+        ),
     )
 
 
@@ -142,11 +149,19 @@ def large(options: argparse.Namespace) -> None:
             for name, (command, load) in sides.items():
                 run = command()
                 loss = log_loss(target, load(path).predict_proba(new))
-                yield [f"{n_rows:,}", name, f"{loss:.4f}", f"{run.seconds:.1f}", f"{run.peak_bytes / 1e6:,.0f}"]
+                yield [
+                    f"{n_rows:,}",
+                    name,
+                    f"{loss:.4f}",
+                    f"{run.seconds:.1f}",
+                    f"{run.peak_bytes / 1e6:,.0f}",
+                ]
 
     bitstore.BoostClassifier(max_iter=32).fit(new[:1000], target[:1000])  # This compiles the kernels.
     sizes = [5000] if options.quick else options.rows
-    print_table(["rows", "by", "log loss", "seconds", "peak MB"], (row for size in sizes for row in measured(size)))
+    print_table(
+        ["rows", "by", "log loss", "seconds", "peak MB"], (row for size in sizes for row in measured(size))
+    )
 
 
 def critical_path(job: Callable[[], Any]) -> tuple[float, float]:
@@ -185,7 +200,12 @@ def parallel(options: argparse.Namespace) -> None:
     for name in ("splits", "leaves"):
         np.testing.assert_array_equal(getattr(remote.trees_, name), getattr(models[-1].trees_, name))
     print_table(
-        ["CPU s on one thread", "critical path", "seconds on the cluster", "the client's and scheduler's share of its CPU"],
+        [
+            "CPU s on one thread",
+            "critical path",
+            "seconds on the cluster",
+            "the client's and scheduler's share of its CPU",
+        ],
         [[f"{work:.1f}", f"1/{work / path:.1f}", f"{seconds:.1f}", f"{own / (own + sum(theirs)):.1%}"]],
     )
 
@@ -198,12 +218,22 @@ def predicting(options: argparse.Namespace) -> None:
     y, new = X.pop("target"), generated(len(X), seed=0).drop(columns="target")
     ours = bitstore.BoostClassifier().fit(X, y)
     n_leaves = int(np.diff(ours.trees_.offsets).max()) + 1
-    peer = LGBMClassifier(n_estimators=ours.n_iter_, num_leaves=n_leaves, n_jobs=options.threads, verbose=-1).fit(X, y)
+    peer = LGBMClassifier(
+        n_estimators=ours.n_iter_, num_leaves=n_leaves, n_jobs=options.threads, verbose=-1
+    ).fit(X, y)
     rows = []
     with dask.config.set(num_workers=options.threads):
         for table in (new, new[:1]):
             times = [median_seconds(partial(model.predict_proba, table), 3) for model in (ours, peer)]
-            rows.append([f"{len(table):,}", ours.n_iter_, n_leaves, *(f"{s:.3g}" for s in times), f"{times[1] / times[0]:.1f}×"])
+            rows.append(
+                [
+                    f"{len(table):,}",
+                    ours.n_iter_,
+                    n_leaves,
+                    *(f"{s:.3g}" for s in times),
+                    f"{times[1] / times[0]:.1f}×",
+                ]
+            )
     print_table(["rows", "trees", "leaves", "`boost`, s", "LightGBM, s", "our speed"], rows)
 
 
@@ -216,10 +246,18 @@ def classes(options: argparse.Namespace) -> None:
         X = 1.5 * rng.standard_normal((n_classes, 20))[y] + rng.standard_normal((len(y), 20))
         with dask.config.set(num_workers=options.threads):
             model, seconds = _timed(partial(bitstore.BoostClassifier().fit, X[:n_rows], y[:n_rows]))
-        return [f"{n_rows:,}", f"{n_classes:,}", model.n_iter_, f"{seconds:.2f}", f"{1 - model.score(X[n_rows:], y[n_rows:]):.1%}"]
+        return [
+            f"{n_rows:,}",
+            f"{n_classes:,}",
+            model.n_iter_,
+            f"{seconds:.2f}",
+            f"{1 - model.score(X[n_rows:], y[n_rows:]):.1%}",
+        ]
 
     measured(100, 3)
-    shapes = [(3000, 10), (3000, 100), (3001, 100), (12_000, 100), (4000, 1000)][: 1 if options.quick else None]
+    shapes = [(3000, 10), (3000, 100), (3001, 100), (12_000, 100), (4000, 1000)][
+        : 1 if options.quick else None
+    ]
     print_table(["rows", "classes", "trees", "seconds", "error"], (measured(*shape) for shape in shapes))
 
 
@@ -229,7 +267,9 @@ PARTS = {part.__name__: part for part in (tables, avx2, large, parallel, predict
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"of {', '.join(PARTS)}; all by default")
-    parser.add_argument("--threads", type=int, default=1, help="for each side of the parts that run in Python")
+    parser.add_argument(
+        "--threads", type=int, default=1, help="for each side of the parts that run in Python"
+    )
     parser.add_argument("--rows", type=int, nargs="+", default=[2_000_000, 20_000_000], help="for `large`")
     parser.add_argument("--quick", action="store_true", help="tiny sizes, to check that everything runs")
     options = parser.parse_args()

@@ -48,7 +48,7 @@ class _Boost(BitLearner):
     max_leaf_nodes: int | None = Settings.max_leaf_nodes
     max_depth: int | None = Settings.max_depth
     min_samples_leaf: int = Settings.min_samples_leaf
-    l2_regularization: float = Settings.l2_regularization
+    l2_regularization: float | None = Settings.l2_regularization
     subsample: float = Settings.subsample
     early_stopping: bool = True
     validation_fraction: float | None = None
@@ -76,9 +76,9 @@ class _Boost(BitLearner):
         return np.flatnonzero(splitter.holdout(share, seed))
 
     def _fit(self, data: TrainingData, loss: Loss) -> Boosted:
-        deadline = math.inf
+        began, limit = time.monotonic(), math.inf
         if self.time_limit is not None:
-            deadline = time.monotonic() + float(check_positive("time_limit", self.time_limit))
+            limit = float(check_positive("time_limit", self.time_limit))
         given = {
             name: getattr(self, name)
             for name in self.get_params().keys() & {f.name for f in fields(Settings)}
@@ -89,12 +89,12 @@ class _Boost(BitLearner):
             settings = replace(settings, max_iter=settings.max_iter or TREES_WITHOUT_STOPPING)
         size = 2 * settings.resolved(len(data), loss.n_outputs).model_bytes
         plan = Plan.of(self.memory).reserve(size, "the trees", "lower max_iter or max_leaf_nodes")
+        # Rows in time order hold out the latest, which are too valuable to lose. So a second fit takes all.
+        refits = held_out is not None and data.splitter.times is not None
         with hold(self.checkpoint), paged(data.X, loss.n_outputs, plan) as pages:
-            run = partial(
-                boost, pages, data.y, data.weights, loss, deadline=deadline, checkpoint=self.checkpoint
-            )
-            fit = run(settings, held_out=held_out)
-            self.trees_ = fit.trees
+            run = partial(boost, pages, data.y, data.weights, loss, checkpoint=self.checkpoint)
+            fit = run(settings, held_out=held_out, deadline=began + limit / (1 + refits))
+            self.trees_ = run(replace(settings, rates=fit.rates)).trees if refits else fit.trees
         return fit
 
     def _predict(self, X: BitMatrix, loss: Loss) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,6 +17,8 @@ from bitstore.learners.boosting.losses import Derivatives, Loss
 from bitstore.learners.boosting.settings import Resolved
 from bitstore.matrix import spans
 
+L2_FACTOR = 5
+"""The default L2 penalty is this times the root of the mean hessian of a row and an output."""
 LEAST_ENTRIES = 2048
 """A list is at least this long, since sampling a small page saves no time and only adds noise."""
 
@@ -28,6 +31,17 @@ class Task:
     n_trees: int
     rate: float
     seed: int
+
+
+class Units(NamedTuple):
+    """The settings of one tree, in the units of its lists."""
+
+    l2: float
+    least: float
+    """A leaf has more entries for hessians than this."""
+    gain: float
+    leaf_l2: float
+    """The penalty for the leaves' values, which come from the exact hessians."""
 
 
 class TreeGrower:
@@ -72,17 +86,15 @@ class TreeGrower:
         n_weighted, trees = int(np.count_nonzero(weights)), []
         for left in reversed(range(task.n_trees)):
             loss.differentiate(rows, rng)
-            l2, least, unit = self._list_rows(rows, n_weighted, rng)
-            splits, gains = self._splits(columns, lines, l2, least)
+            units = self._list_rows(rows, n_weighted, rng)
+            splits, gains = self._splits(columns, lines, units)
             route(columns, lines, 0, splits, self.masks, self.leaf_of)
             # The sample chose the splits, and every row of the page has a say in the leaves.
-            values = loss.leaf_values(
-                rows, self.leaf_of, len(splits) + 1, self.settings.given.l2_regularization
-            )
+            values = loss.leaf_values(rows, self.leaf_of, len(splits) + 1, units.leaf_l2)
             values *= np.float32(task.rate)
             if left:
                 add_leaves(self.leaf_of, values, rows.scores)
-            trees.append((splits, values[:, : loss.n_outputs], gains * unit))
+            trees.append((splits, values[:, : loss.n_outputs], gains))
         offsets = np.cumsum([0] + [len(tree[0]) for tree in trees])
         splits, values, gains = map(np.concatenate, zip(*trees, strict=True))
         splits[:, 0] = task.nodes[splits[:, 0]]
@@ -102,7 +114,7 @@ class TreeGrower:
             np.random.default_rng(task.seed),
         )
         self.loss.differentiate(rows, rng)
-        l2, least, unit = self._list_rows(rows, int(np.count_nonzero(weights)), rng)
+        l2, least, unit, _ = self._list_rows(rows, int(np.count_nonzero(weights)), rng)
         root, counts = (
             self.leaves[0].tolist(),
             np.empty((rounded_up(len(task.nodes), BLOCK) // BLOCK, 2, BLOCK), np.int32),
@@ -117,10 +129,8 @@ class TreeGrower:
         gains = g**2 / (h + l2) + (all_g - g) ** 2 / (all_h - h + l2) - all_g**2 / (all_h + l2)
         return np.where(np.minimum(h, all_h - h) > least, gains.clip(0) * unit, 0)
 
-    def _list_rows(
-        self, rows: Derivatives, n_weighted: int, rng: np.random.Generator
-    ) -> tuple[float, float, float]:
-        """Make the root's lists. Returns the L2 penalty and the least leaf in entries, and a gain's unit."""
+    def _list_rows(self, rows: Derivatives, n_weighted: int, rng: np.random.Generator) -> Units:
+        """List the rows of the root."""
         given, seed = self.settings.given, int(rng.random() * 2**31)
         length = float(max(LEAST_ENTRIES, given.subsample * n_weighted))
         n_gradients, balance, gradient_unit = list_rows(rows.gradients, length, seed, self.entries)
@@ -129,16 +139,17 @@ class TreeGrower:
         root[START] = root[DEPTH] = 0
         root[START + 1] = root[STOP] = n_gradients
         root[STOP + 1], root[SUM], root[SUM + 1] = n_gradients + n_hessians, balance, n_hessians
-        l2 = min(given.l2_regularization / hessian_unit, 1e9) + 1e-3
-        least = (given.min_samples_leaf - 0.5) * length / max(n_weighted, 1)
-        return l2, least, gradient_unit**2 / hessian_unit
+        entries_a_row, l2 = length / max(n_weighted, 1), given.l2_regularization
+        if l2 is None:
+            # A fixed penalty would all but stop the learning of rare or well-separated classes.
+            l2 = L2_FACTOR * (hessian_unit * entries_a_row * min(1, 2 / self.loss.n_outputs)) ** 0.5
+        least = (given.min_samples_leaf - 0.5) * entries_a_row
+        return Units(min(l2 / hessian_unit, 1e9) + 1e-3, least, gradient_unit**2 / hessian_unit, l2)
 
-    def _splits(
-        self, columns: np.ndarray, lines: np.ndarray, l2: float, least: float
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def _splits(self, columns: np.ndarray, lines: np.ndarray, units: Units) -> tuple[np.ndarray, np.ndarray]:
         most = len(self.leaves) - 1
         splits, gains = np.empty((most, 3), np.int32), np.empty(most, np.int32)
-        limits = l2, least, self.settings.given.max_depth or most
+        limits = units.l2, units.least, self.settings.given.max_depth or most
         buffers = self.leaves, self.histograms, self.planes, self.spare
         n_splits = grow(self.tile, columns, lines, self.entries, *limits, *buffers, splits, gains)
-        return splits[:n_splits], gains[:n_splits].view(np.float32)
+        return splits[:n_splits], gains[:n_splits].view(np.float32) * units.gain

@@ -4,7 +4,7 @@ import math
 
 from bitstore.learners.boosting.settings import Resolved
 
-STALLS = 3
+STALLS = 2
 """The rate is halved each time that the held-out loss stalls, and boosting ends at this stall."""
 
 

@@ -25,8 +25,8 @@ class Settings:
     max_iter: int | None = None
     max_leaf_nodes: int | None = None
     max_depth: int | None = None
-    min_samples_leaf: int = 5
-    l2_regularization: float = 1.0
+    min_samples_leaf: int = 3
+    l2_regularization: float | None = None
     subsample: float = 0.5
     n_iter_no_change: int | None = None
     tol: float = 5e-4
@@ -43,7 +43,8 @@ class Settings:
             if getattr(self, name) is not None:
                 check_count(name, getattr(self, name), least)
         check_count("min_samples_leaf", self.min_samples_leaf)
-        check_positive("l2_regularization", self.l2_regularization, zero=True)
+        if self.l2_regularization is not None:
+            check_positive("l2_regularization", self.l2_regularization, zero=True)
         check_positive("tol", self.tol, zero=True)
         check_positive("subsample", self.subsample)
         if self.learning_rate is not None:
@@ -56,18 +57,16 @@ class Settings:
         n_leaves = self.max_leaf_nodes or int(np.clip(n_rows**0.5 / 5, 12, 128))
         if self.max_depth is not None:
             n_leaves = min(n_leaves, 2 ** min(self.max_depth, 12))
-        rate = self.learning_rate or 0.075
+        # A tree that follows one direction among many classes does less for each of them.
+        rate = self.learning_rate or float(np.interp(n_outputs, [4, 32], [0.075, 0.125]))
         max_iter = self.max_iter or int(
             np.clip(DEFAULT_MODEL_BYTES // _tree_bytes(n_leaves, n_outputs), 64, 2048)
         )
         # The tasks' trees are averaged, so each takes a step of `n_tasks * rate`, which must not overshoot.
-        n_tasks = int(np.clip(LOCAL / rate, 1, MAX_TASKS))
+        n_tasks = int(np.clip(1 / rate, 1, MAX_TASKS))
         if self.rates is not None:
             max_iter = min(max_iter, len(self.rates) * n_tasks * TREES_A_TASK)
         return Resolved(self, rate, max_iter, n_leaves, n_tasks, max_iter * _tree_bytes(n_leaves, n_outputs))
-
-
-LOCAL = 0.6
 
 
 def _tree_bytes(n_leaves: int, n_outputs: int) -> int:
