@@ -29,7 +29,7 @@ from pipelines.measure import SHARED_DATA, median_seconds, print_table, run_bits
 from pipelines.reliability.services import cluster
 from pipelines.samples import write_in_parts
 
-HASTY = {"max_iter": 64, "learning_rate": 0.15, "early_stopping": False}
+HASTY = {"max_iter": 96, "learning_rate": 0.125, "subsample": 0.25, "early_stopping": False}
 """One setting for every table, with which `boost` should reach the loss of LightGBM's defaults."""
 PART_ROWS = 100_000
 
@@ -133,7 +133,7 @@ def avx2(options: argparse.Namespace) -> None:
 
 
 def large(options: argparse.Namespace) -> None:
-    """Whole commands on all cores: `train` on a store under 1 GB, and the peers on a Parquet file in memory."""
+    """Whole commands on all cores: `train` on a store under 1 GB, and the peers on a Parquet file."""
     import joblib
 
     new = generated(PART_ROWS, seed=0)
