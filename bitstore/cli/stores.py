@@ -1,25 +1,34 @@
 """The commands that make, describe, grow, check and move a store."""
 
 from collections import Counter
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Exit, Option
 
 from bitstore.cli.console import say, show, show_json, show_table
-from bitstore.cli.options import AsJson, Nodes, Overwrite, StoreArgument, computes
+from bitstore.cli.learn import show_model
+from bitstore.cli.options import AsJson, Nodes, Overwrite, StoreArgument, computes, must_exist
 from bitstore.cli.reading import reads_table
 from bitstore.errors import BitstoreError
+from bitstore.runtime import format_size
 
 if TYPE_CHECKING:
+    from bitstore.layer import Layer
     from bitstore.store import Store
     from bitstore.tables import Table
 
-Tables = Annotated[list[str], Argument(metavar="FILE...", help="Table files or patterns.")]
-Sources = Annotated[list[str], Argument(metavar="FILE...", help="Every file that was built and appended.")]
+Tables = Annotated[
+    list[str],
+    Argument(metavar="FILE...", help="Table files, folders, patterns or URLs.", callback=must_exist),
+]
 TargetColumn = Annotated[
     str | None, Option(metavar="COL", help="The column to predict: a name, or a position from 1.")
 ]
-Lender = Annotated[str | None, Option(metavar="STORE", help="The store that this one has its layer from.")]
+Lender = Annotated[
+    str | None,
+    Option(metavar="STORE", help="The store that this one has its layer from.", callback=must_exist),
+]
 
 MOST_COLUMNS_SHOWN = 60
 
@@ -29,16 +38,21 @@ MOST_COLUMNS_SHOWN = 60
 def build(
     files: Tables,
     output: Annotated[
-        str | None, Option("--output", "-o", metavar="STORE", help="A folder or s3://.")
+        str | None, Option("--output", "-o", metavar="STORE", help="The folder or s3:// address to write.")
     ] = None,
     target: TargetColumn = None,
-    nodes: Annotated[int | None, Option(min=1, metavar="N", help="Bits a row.  [default: 8192]")] = None,
+    nodes: Annotated[
+        int | None,
+        Option(min=1, metavar="N", help="The number of bits in a row.  [default: follows the table]"),
+    ] = None,
     kind: Annotated[
-        str | None, Option(metavar="pairs|dense", help="The kind of layer.  [default: pairs]")
+        str | None, Option(metavar="mixed|pairs|dense", help="The kind of layer.  [default: mixed]")
     ] = None,
     seed: Annotated[int | None, Option(min=0, metavar="N", help="The layer's seed.  [default: 0]")] = None,
     unscaled: Annotated[bool, Option("--unscaled", help="Leave a dense layer's numbers unscaled.")] = False,
-    like: Annotated[str | None, Option(metavar="STORE", help="Encode with this store's layer.")] = None,
+    like: Annotated[
+        str | None, Option(metavar="STORE", help="Encode with this store's layer.", callback=must_exist)
+    ] = None,
     overwrite: Overwrite = False,
     dry_run: Annotated[
         bool, Option("--dry-run", help="Say how the table is read, and write nothing.")
@@ -47,21 +61,20 @@ def build(
     reading: dict[str, Any],
     memory: str | None,
 ) -> None:
-    """Encode a table into a store of packed bits. Run it again to resume."""
+    """Encode a table into a store of packed bits and typed columns. Run it again to resume."""
     from bitstore.store.operations.building import Build
 
     if output is None and not dry_run:
         raise BitstoreError("Name the store to write with -o STORE, or look first with --dry-run.")
     job = Build(files, target, nodes, kind, seed, False if unscaled else None, like, memory, reading)
     if output is None or dry_run:
-        _show_reading(job.scan(), job.nodes)
+        _show_reading(table := job.scan(files), job.layer(table))
     else:
-        _show_size(job.run(output, overwrite, announce=lambda table: _show_reading(table, job.nodes)))
+        _show_size(job.run(output, overwrite, announce=_show_reading))
 
 
-def _show_reading(table: "Table", nodes: int) -> None:
+def _show_reading(table: "Table", layer: "Layer") -> None:
     from bitstore.matrix import words_for
-    from bitstore.runtime import format_size
 
     columns = table.describe()
     if len(columns) > MOST_COLUMNS_SHOWN:
@@ -71,33 +84,44 @@ def _show_reading(table: "Table", nodes: int) -> None:
         columns += [(f"… {count:,} more", kind, "") for kind, count in hidden.items()]
     show_table(("column", "type", ""), columns, text_columns=3)
     task = f"task: {table.target.task}" if table.target else "no target"
-    size = format_size(8 * table.n_rows * words_for(nodes))
+    size = format_size(8 * table.n_rows * words_for(layer.n_nodes))
+    carried = f" and {len(table.schema.carried):,} carried" if table.schema.carried else ""
     show(
-        f"\n{table.n_rows:,} rows, {len(table.schema.columns):,} columns, {task}. "
-        f"{nodes:,} nodes make {size} of bits."
+        f"\n{table.n_rows:,} rows, {len(table.schema.columns):,} columns{carried}, {task}. "
+        f"{layer.n_nodes:,} nodes make {size} of bits.\n"
+        "The store keeps the values of every column that is not left out."
     )
 
 
 def _show_size(store: "Store") -> None:
-    from bitstore.runtime import format_size
-
     show(
         f"{store.location}: {store.n_rows:,} rows × {store.n_nodes:,} nodes, "
-        f"{format_size(store.n_bytes())} stored."
+        f"{format_size(store.n_bytes() or 0)} stored."
     )
 
 
-def info(location: StoreArgument, as_json: AsJson = False) -> None:
-    """Describe a store."""
-    from bitstore import store
-    from bitstore.runtime import format_size
+def info(
+    location: Annotated[
+        str, Argument(metavar="STORE|MODEL", help="A store or a model file.", callback=must_exist)
+    ],
+    as_json: AsJson = False,
+) -> None:
+    """Describe a store or a model."""
+    # Opening a `Store` would import the libraries that encode rows, which takes ten times as long as this.
+    from bitstore.store import description
+    from bitstore.store.backends.locations import for_reading, holds_store
+    from bitstore.store.format.version import open_version
 
-    opened = store.open(location)
+    if Path(location).expanduser().is_file() and not holds_store(location) and not location.endswith(".zip"):
+        show_model(location, as_json)
+        return
+    version = open_version(for_reading(location))
     if as_json:
-        show_json(opened.info())
-    else:
-        lines = {**opened.summary(), "stored": format_size(opened.n_bytes())}
-        show_table(("store", opened.location), lines.items(), text_columns=2)
+        show_json(description.info(version))
+        return
+    size = description.n_bytes(version)
+    lines = description.summary(version) | ({"stored": format_size(size)} if size else {})
+    show_table(("store", str(version.files)), lines.items(), text_columns=2)
 
 
 @computes
@@ -106,55 +130,80 @@ def append(
     location: StoreArgument,
     files: Tables,
     target: Annotated[
-        str | None, Option(metavar="COL", help="The target, if it has another name here.")
+        str | None, Option(metavar="COL", help="The target, if it has another name in these files.")
     ] = None,
     again: Annotated[bool, Option("--again", help="Add a file even if the store already holds it.")] = False,
+    no_grow: Annotated[
+        bool, Option("--no-grow", help="Add no nodes, whatever values the rows have.")
+    ] = False,
     *,
     reading: dict[str, Any],
     memory: str | None,
 ) -> None:
-    """Add rows to a store, under its layer."""
-    from bitstore.store import operations
+    """Add rows to a store, and nodes for values that it has not seen."""
+    from bitstore.store.operations import append
 
-    _show_size(operations.append(location, files, target, again=again, memory=memory, **reading))
+    _show_size(append(location, files, target, again=again, grow=not no_grow, memory=memory, **reading))
+
+
+@computes
+@reads_table
+def add(location: StoreArgument, files: Tables, *, reading: dict[str, Any], memory: str | None) -> None:
+    """Add columns to a store, joined by its id or else by row order."""
+    from bitstore.store.operations import add
+
+    _show_size(add(location, files, memory=memory, **reading))
 
 
 @computes
 def widen(
     location: StoreArgument,
-    files: Sources,
     nodes: Annotated[int, Option(min=1, metavar="N", help="The new number of nodes.")],
+    files: Annotated[
+        list[str] | None,
+        Argument(
+            metavar="[FILE...]",
+            help="The files that were built and appended, for a store that does not hold its columns.",
+            callback=must_exist,
+        ),
+    ] = None,
     like: Lender = None,
     *,
     memory: str | None,
 ) -> None:
     """Add nodes to a store. Models trained on it keep working."""
-    from bitstore.store import operations
+    from bitstore.store.operations import widen
 
-    _show_size(operations.widen(location, files, nodes, like=like, memory=memory))
+    _show_size(widen(location, files or None, nodes, like=like, memory=memory))
 
 
 @computes
 def verify(
     location: StoreArgument,
     files: Annotated[
-        list[str] | None, Argument(metavar="[FILE...]", help="The source files, to repair from.")
+        list[str] | None,
+        Argument(metavar="[FILE...]", help="Repair any damage from these source files.", callback=must_exist),
     ] = None,
+    repair: Annotated[
+        bool, Option("--repair", help="Compute damaged bits again from the stored columns.")
+    ] = False,
     like: Lender = None,
     *,
     memory: str | None,
 ) -> None:
-    """Check every chunk of a store. Given the source files, repair it."""
-    from bitstore.store import operations
+    """Check every file of a store, and repair it on request."""
+    from bitstore.store.operations import verify
 
-    report = operations.verify(location, files or None, like=like, memory=memory)
+    report = verify(location, files or None, repair=repair, like=like, memory=memory)
     for key, problem in report.repaired.items():
         show(f"{key} {problem}: repaired")
     for key, problem in report.damaged.items():
         show(f"{key} {problem}")
     if not report.ok:
+        way_out = "FILE..." if report.needs_sources else "--repair"
         say(
-            f"Error: {len(report.damaged):,} damaged file(s). Repair them with: bitstore verify STORE FILE..."
+            f"Error: {len(report.damaged):,} damaged file(s). Repair them with: bitstore verify STORE "
+            f"{way_out}"
         )
         raise Exit(1)
     show(f"All {report.n_chunks:,} chunks are intact.")
@@ -163,13 +212,18 @@ def verify(
 @computes
 def copy(
     location: StoreArgument,
-    destination: Annotated[str, Argument(metavar="DEST", help="A folder, a .zip or s3://.")],
+    destination: Annotated[str, Argument(metavar="DEST", help="A folder, a .zip file or an s3:// address.")],
     nodes: Nodes = None,
+    bits_only: Annotated[
+        bool, Option("--bits-only", help="Leave the table's columns out of the copy.")
+    ] = False,
     overwrite: Overwrite = False,
     *,
     memory: str | None,
 ) -> None:
     """Copy a store, or its first nodes, and check the copy."""
-    from bitstore.store import operations
+    from bitstore.store.operations import copy
 
-    _show_size(operations.copy(location, destination, nodes=nodes, overwrite=overwrite, memory=memory))
+    _show_size(
+        copy(location, destination, nodes=nodes, bits_only=bits_only, overwrite=overwrite, memory=memory)
+    )

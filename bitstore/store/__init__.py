@@ -1,6 +1,6 @@
 """The store on disk: a Zarr v3 group, specified in docs/format.md."""
 
-from bitstore.store.backends.locations import Location
-from bitstore.store.store import Store, is_store, open
+import lazy_loader
 
-__all__ = ["Location", "Store", "is_store", "open"]
+# The names in __init__.pyi load on first use, so that `bitstore info` imports neither Numba nor pandas.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

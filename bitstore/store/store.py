@@ -1,138 +1,251 @@
-"""`Store`: what `bitstore.open` gives."""
+"""`Store`, which `bitstore.open` gives, and `View`, a lazy choice of its target, columns and rows."""
 
 import html
-import os
-from dataclasses import replace
+from collections.abc import Iterable, Iterator
 from functools import cached_property
-from pathlib import Path
-from typing import Any
-from zipfile import is_zipfile
+from typing import TYPE_CHECKING, Any, get_args
 
 import numpy as np
+import pandas as pd
 
-from bitstore.errors import StoreError
+from bitstore.errors import BitstoreError
 from bitstore.layer import Layer
-from bitstore.matrix import BitMatrix
-from bitstore.runtime import format_size
-from bitstore.store.backends.files import LEDGER, RECORD
-from bitstore.store.backends.locations import Location, for_reading
-from bitstore.store.format.record import FORMAT
-from bitstore.store.format.version import Version, latest
-from bitstore.store.format.words import StoredWords, split_by_chunk
-from bitstore.tables.schema import MISSING, Target
+from bitstore.matrix import BitMatrix, Rows
+from bitstore.matrix.sources import as_array
+from bitstore.runtime import Memory, Plan
+from bitstore.store import description
+from bitstore.store.backends.locations import Location, for_reading, holds_store
+from bitstore.store.format.version import open_version
+from bitstore.store.format.words import StoredWords
+from bitstore.store.table import StoredTable, StoreOrigin, as_labels, picked
+from bitstore.tables import Block, Schema, Target, regroup
+from bitstore.tables.cells.arrays import listing, quote
+from bitstore.tables.schema import Task
+
+if TYPE_CHECKING:
+    import zarr
+
+ColumnNames = str | Iterable[str] | None
 
 
-class Store:
-    """One version of a store. It keeps its rows and nodes while others append to the store or widen it."""
+class View:
+    """Some rows and nodes of a store, with one of its columns as the target. Nothing is copied or rebuilt."""
 
-    def __init__(self, version: Version) -> None:
-        self.version = version
-        self.location = str(version.files)
-        self.n_rows = version.record.rows
-        self.n_nodes = version.record.nodes
-        self.id_name = version.record.id
+    def __init__(
+        self,
+        table: StoredTable,
+        rows: Rows,
+        nodes: Rows,
+        target: str | None = None,
+        task: Task | None = None,
+        memory: Memory = None,
+    ) -> None:
+        self._table, self._target, self._task, self._memory = table, target, task, memory
+        self.rows, self.nodes = rows, nodes
+        """Their ascending numbers in the store."""
+        self.n_rows, self.n_nodes = len(rows), len(nodes)
+        self.version = table.version
+        self.location = str(table.version.files)
+        self.id_name = table.record.id
 
     def __len__(self) -> int:
         return self.n_rows
 
-    @cached_property
+    def __repr__(self) -> str:
+        target = "" if self._target_name is None else f", target {quote(self._target_name)}"
+        return f"<View of {self.location!r}: {self.n_rows:,} rows × {self.n_nodes:,} nodes{target}>"
+
+    @property
+    def store(self) -> "Store":
+        """The whole store."""
+        return Store(self._table)
+
+    @property
     def layer(self) -> Layer:
         """The layer that made the bits; it encodes new rows."""
-        return self.version.layer()
+        return self._table.layer
 
     @property
     def bits(self) -> BitMatrix:
         """The lazy (rows, nodes) matrix."""
         source = StoredWords(self.version.arrays["bits"])
-        return BitMatrix(source, range(self.n_rows), range(self.n_nodes), self.layer)
+        return BitMatrix(source, self.rows, self.nodes, self.layer, StoreOrigin(self._table))
+
+    @property
+    def _target_name(self) -> str | None:
+        own = self._table.record.target
+        return own.name if self._target is None and own else self._target
+
+    @cached_property
+    def _chosen_target(self) -> tuple[Target, np.ndarray]:
+        return self._table.column(str(self._target), self.rows, self._task, self._memory)
 
     @property
     def target_info(self) -> Target | None:
         """The target's name, task and sorted labels."""
-        target = self.version.record.target
-        if target is None:
-            return None
-        return replace(target, labels=tuple(sorted(target.labels, key=lambda x: (isinstance(x, str), x))))
+        if self._target is not None:
+            return self._chosen_target[0]
+        own = self._table.record.target
+        return Target(own.name, own.task, own.sorted_labels) if own else None
 
     @property
     def target(self) -> np.ndarray | None:
         """Each row's label, with None where it is missing; for regression float64, with NaN.
 
-        Each use reads a new array, which is the caller's to change.
+        Each use gives a new array, which is the caller's to change.
         """
-        target = self.version.record.target
-        if target is None:
-            return None
-        values = self.version.arrays["target"].read()
-        if target.task == "regression":
-            return values
-        if not MISSING <= values.min() <= values.max() < len(target.labels):
-            raise StoreError(f"The target of {self.location} has codes without a label. Build it again.")
-        labels = np.array([*target.labels, None], object)
-        if values.min() != MISSING and not any(isinstance(label, str) for label in target.labels):
-            natural = np.array(target.labels)
-            # Whole numbers past 64 bits would be rounded.
-            labels = natural if natural.tolist() == list(target.labels) else labels
-        return labels[values]
+        if self._target is not None:
+            info, values = self._chosen_target
+            return as_labels(info, values.copy())
+        return as_labels(*self._table.own_target(self.rows)) if self._table.record.target else None
 
     @property
     def ids(self) -> np.ndarray | None:
         """The text of the id column, as an array of objects."""
-        return None if self.id_name is None else self.version.arrays["ids"].read()
+        return None if self.id_name is None else self.ids_of(slice(None))
 
     def ids_of(self, rows: slice) -> np.ndarray:
         """`ids[rows]`, without holding the others: ten million short ids take 700 MB."""
-        array = self.version.arrays["ids"]
-        picked = np.arange(*rows.indices(self.n_rows))
-        ids = np.empty(len(picked), object)
-        for number, into, within in split_by_chunk(picked, array.grid.chunks[0]):
-            ids[into] = array.chunk((number,))[within]
-        return ids
+        chosen = self.rows[rows]
+        stepped = isinstance(chosen, range) and chosen.step != 1
+        return self._table.gather("ids", np.array(chosen, np.int64) if stepped else chosen)
 
-    def n_bytes(self) -> int:
-        """The size of the store's files."""
-        return sum(size for _, size in self.version.files.sizes())
+    @property
+    def has_columns(self) -> bool:
+        """Whether the table's columns are stored. They are not in format 1, nor in a copy of bits only."""
+        return bool(self._table.record.columns)
+
+    @property
+    def columns(self) -> dict[str, str]:
+        """The name and type of each column that `table` can give, the target and the id among them."""
+        return dict(self._table.kinds)
+
+    def find(self, name: str) -> str | None:
+        """The spelling that `columns` has for a name, whatever its case and spacing, or None."""
+        found = self._table.find(name)
+        return found if found in self._table.kinds else None
+
+    def _stored(self, columns: ColumnNames) -> list[str]:
+        if columns is None:
+            self._table.check_has_columns("The whole table")
+            return list(self._table.kinds)
+        return list(dict.fromkeys(self._table.resolve_stored(name, "The call") for name in _listed(columns)))
+
+    def table(self, columns: ColumnNames = None, memory: Memory = None) -> pd.DataFrame:
+        """The typed values of all or some columns, indexed by the rows' numbers in the store."""
+        return self._table.frame(self._stored(columns), self.rows, memory or self._memory)
+
+    def frames(self, columns: ColumnNames = None, memory: Memory = None) -> Iterator[pd.DataFrame]:
+        """The rows of `table` in blocks, for a table that does not fit in memory."""
+        return self._table.frames(self._stored(columns), self.rows, Plan.of(memory or self._memory))
+
+    def column(
+        self, name: str, task: Task | None = None, memory: Memory = None, flag: str = "The call"
+    ) -> tuple[Target, np.ndarray]:
+        """A column as int32 codes of its labels, or as float64. A refusal says that `flag` named it."""
+        return self._table.column(
+            self._table.resolve_stored(name, flag), self.rows, task, memory or self._memory
+        )
+
+    def blocks(self, max_rows: int, schema: Schema | None = None) -> Iterator[Block]:
+        """The rows' cells as a layer encodes them, under the store's schema or a model's."""
+        return regroup(self._table.blocks(self.rows, schema or self.layer.schema, self._memory), max_rows)
+
+    def take(self, rows: Any) -> "View":
+        """Some of these rows, by a mask or by their positions, in the store's order."""
+        positions = np.unique(np.arange(self.n_rows)[rows])
+        task = self._task if self._target is None else self._chosen_target[0].task
+        return View(self._table, picked(self.rows, positions), self.nodes, self._target, task, self._memory)
+
+    def select(
+        self,
+        target: str | None = None,
+        without: ColumnNames = (),
+        only: ColumnNames = (),
+        where: str | None = None,
+        *,
+        nodes: int | None = None,
+        task: Task | None = None,
+        memory: Memory = None,
+    ) -> "View":
+        """Choose a target, columns and rows for an experiment.
+
+        `target` is any stored column. The nodes that read it or a column in `without` are left out, and with
+        `only`, so are those that read any other column. `where` is a condition in the syntax of pandas'
+        `query`. It is run as code, so never pass on text from someone whom you do not trust. `nodes` keeps to
+        the store's first nodes, and `task` says whether the target holds classes or numbers.
+        """
+        table, memory = self._table, memory or self._memory
+        if task not in (None, *get_args(Task)):
+            raise BitstoreError(f"--task is classification or regression, not {task!r}.")
+        if target is None:
+            name, task = self._target_name, task or self._task
+        else:
+            name = table.resolve_stored(target, "--target")
+        own = table.record.target
+        if own and name == own.name and task in (None, own.task):
+            name = task = None
+        unwanted = {table.resolve(column, "--without") for column in _listed(without)} | {name}
+        kept_nodes = self._nodes_without(unwanted, _listed(only), nodes)
+        rows = self.rows if where is None else table.where(where, self.rows, memory)
+        if not len(rows):
+            raise BitstoreError(f"No row meets --where {quote(where)}. Check the spelling of its values.")
+        return View(table, rows, kept_nodes, name, task, memory)
+
+    def _nodes_without(self, unwanted: set[Any], only: list[str], first: int | None) -> Rows:
+        nodes, width = self.nodes, self._table.record.nodes
+        if first is not None:
+            if not 1 <= first <= width:
+                raise BitstoreError(
+                    f"The store has {width:,} nodes, so --nodes cannot be {first:,}. Take fewer, or add some "
+                    "with `bitstore widen`."
+                )
+            nodes = picked(nodes, as_array(nodes) < first)
+        features = [column.name for column in self.layer.schema.columns]
+        wanted = {self._table.resolve(column, "--only") for column in only}
+        if idle := sorted(wanted - set(features)):
+            raise BitstoreError(
+                f"--only names {listing(idle)}, which no node reads. Choose from {listing(features, 60)}."
+            )
+        left_out = [name for name in features if name in unwanted or (wanted and name not in wanted)]
+        if left_out and self.layer.kind == "dense":
+            raise BitstoreError(
+                f"Every node of a dense store reads every column, so {listing(left_out)} cannot be left out "
+                "of its bits. Build a store of the default kind, or one with --carry or --drop for such "
+                "columns."
+            )
+        if left_out:
+            nodes = picked(nodes, ~self.layer.nodes_reading(left_out)[as_array(nodes)])
+        if not len(nodes):
+            raise BitstoreError(
+                f"No node is left without {listing(left_out)}. Leave fewer columns out, or use more nodes."
+            )
+        return nodes
+
+
+class Store(View):
+    """One version of a store. It keeps its rows, columns and nodes while others make the store grow."""
+
+    def __init__(self, table: StoredTable) -> None:
+        super().__init__(table, range(table.record.rows), range(table.record.nodes))
+
+    def to_zarr(self) -> "zarr.Group":
+        """A read-only Zarr group of `bits`, `target` and `ids`. A missing or misplaced chunk is an error."""
+        from bitstore.store.zarr_group import open_group
+
+        return open_group(self.version)
+
+    def n_bytes(self) -> int | None:
+        """The size of the store's files, or None where they cannot be listed, as over HTTP."""
+        return description.n_bytes(self.version)
 
     def info(self) -> dict[str, Any]:
         """Plain data for JSON. `bytes` is the size of the files, `packed_bytes` that of the bits."""
-        record, target = self.version.record, self.target_info
-        return {
-            "location": self.location,
-            "rows": self.n_rows,
-            "nodes": self.n_nodes,
-            "columns": [column.name for column in self.layer.schema.columns],
-            "types": {column.name: column.kind for column in self.layer.schema.columns},
-            "target": target and target.name,
-            "task": target and target.task,
-            "labels": list(target.labels) if target else [],
-            "id": self.id_name,
-            "kind": record.layer.kind,
-            "seed": record.layer.seed,
-            "layer": record.layer.identity,
-            "batches": [batch.rows for batch in record.batches],
-            "bytes": self.n_bytes(),
-            "packed_bytes": self.bits.nbytes,
-            "format": FORMAT,
-        }
+        return description.info(self.version)
 
     def summary(self) -> dict[str, str]:
         """A few lines for people, with the user's own text quoted and escaped."""
-        record, target = self.version.record, self.target_info
-        columns = [column.name for column in self.layer.schema.columns]
-        lines = {
-            "rows": f"{self.n_rows:,}"
-            + (f" in {len(record.batches):,} batches" if record.batches[1:] else ""),
-            "nodes": f"{self.n_nodes:,} ({self.layer.kind}, seed {self.layer.seed})",
-            "bits": format_size(self.bits.nbytes),
-            "columns": _some(columns),
-            "target": "none",
-        }
-        if target:
-            values = _some(target.labels, " classes") if target.task == "classification" else "numbers"
-            lines["target"] = f"{target.name!r:.60}, {values}"
-        if self.id_name is not None:
-            lines["id"] = f"{self.id_name!r:.60}"
-        return {**lines, "layer": self.layer.identity[:16]}
+        return description.summary(self.version)
 
     def __repr__(self) -> str:
         lines = (f"  {name:8} {text}" for name, text in self.summary().items())
@@ -146,28 +259,15 @@ class Store:
         return f"<table><caption>Store {html.escape(self.location)}</caption>{rows}</table>"
 
 
-def _some(values: Any, unit: str = "", most: int = 6) -> str:
-    shown = [f"{value!r:.40}" for value in values[:most]] + ["…"] * (len(values) > most)
-    return f"{len(values):,}{unit} ({', '.join(shown)})"
+def _listed(columns: ColumnNames) -> list[str]:
+    return [] if columns is None else [columns] if isinstance(columns, str) else list(columns)
 
 
 def open(location: Location) -> Store:
-    """Open the newest version of a store in a folder, a .zip file or s3://. No chunk is read yet."""
-    version, damage = latest(for_reading(location))
-    if damage:
-        raise damage[0]
-    version.checksums.values  # noqa: B018 (loaded now, so that damage or an absurd claim shows at once)
-    return Store(version)
+    """Open the newest version of a store in a folder, in a .zip file or at a URL. No row is read yet."""
+    return Store(StoredTable(open_version(for_reading(location))))
 
 
 def is_store(location: Any) -> bool:
     """Whether this names a store rather than a table. The store may still be unfinished or damaged."""
-    if not isinstance(location, str | os.PathLike):
-        return isinstance(location, Store)
-    name = os.fspath(location)
-    path = Path(name).expanduser()
-    if name.startswith("s3:/") or path.suffix == ".zarr":
-        return True
-    if path.suffix.lower() == ".zip" and is_zipfile(path):
-        return for_reading(path).read(RECORD, 1) is not None
-    return (path / RECORD).exists() or (path / LEDGER / "lock").exists()
+    return isinstance(location, View) or holds_store(location)

@@ -18,7 +18,7 @@ import pandas as pd
 from numcodecs import Blosc, Zstd, blosc
 
 import bitstore
-from bitstore.store.operations.building import CHUNKS
+from bitstore.store.operations.chunk_shapes import CHUNKS
 from pipelines.measure import SHARED_DATA, median_seconds, print_table
 
 SHAPES = [(256, 32), (256, 128), (1024, 32), (1024, 128), (256, 512), (4096, 128), (1024, 512), (4096, 512)]

@@ -18,7 +18,7 @@ from bitstore.matrix import BitMatrix, map_blocks
 from bitstore.matrix.sources import InMemory, Stacked
 from bitstore.runtime import Plan
 from bitstore.store import is_store
-from bitstore.store.backends.files import Folder
+from bitstore.store.backends.folder import Folder
 from bitstore.store.format.grid import Grid
 from tests.store import kit
 
@@ -62,16 +62,34 @@ def test_plain_zarr_and_dask_read_a_store_that_has_grown(path):
     tables = [kit.frame(), kit.frame(9, 1, ["maybe"])]
     kit.build(tables[0], path, nodes=100)
     bitstore.append(path, tables[1])
-    _, words, labels, ids, _ = kit.contents(bitstore.widen(path, tables, 333))
+    _, words, labels, ids, *_ = kit.contents(bitstore.widen(path, nodes=333))
     with warnings.catch_warnings(action="error"):
         group = zarr.open_group(path, mode="r")
-        assert {"bits", "target", "ids", "layer/json"} <= dict(group.members(None)).keys()
+        assert {"bits", "target", "ids"} <= dict(group.members(None)).keys()
     assert group["bits"][:].tolist() == dask.array.from_zarr(path, "bits").compute().tolist() == words
     assert group["bits"].metadata.dimension_names == ("row", "word")
     assert [group["target"].attrs["labels"][code] for code in group["target"][:]] == labels
     assert group["ids"][:].tolist() == ids
     with zarr.storage.ZipStore(bitstore.copy(path, path.with_suffix(".zip")).location, mode="r") as archive:
         assert zarr.open_array(archive, path="bits", mode="r")[:].tolist() == words
+
+
+def test_to_zarr_keeps_its_version_and_raises_where_plain_zarr_gives_zeros(path):
+    store = kit.build(kit.frame(), path, nodes=100)
+    _, words, labels, ids, *_ = kit.contents(store)
+    group = store.to_zarr()
+    bitstore.append(path, kit.frame(9, 1))
+    bitstore.widen(path, nodes=333)
+    assert sorted(group) == ["bits", "ids", "target"] and group.attrs["bitstore"]["nodes"] == 100
+    assert group["bits"][:].tolist() == dask.array.from_zarr(group["bits"]).compute().tolist() == words
+    assert [group["target"].attrs["labels"][code] for code in group["target"][:]] == labels
+    assert group["ids"][:].tolist() == ids
+    with pytest.raises(ValueError, match="read-only"):
+        group["bits"][0] = 1
+    (path / "bits/c/1/0").unlink()
+    assert not zarr.open_array(path / "bits", mode="r")[20, :2].any()
+    with pytest.raises(StoreError, match="bits/c/1/0"):
+        group["bits"][20]
 
 
 @pytest.mark.parametrize(
@@ -122,7 +140,7 @@ def test_the_summary_keeps_the_users_text_as_text(path):
 
 def test_a_store_holds_no_local_path(tmp_path, path):
     kit.build(kit.csv(tmp_path / "private-name.csv", kit.frame()), path)
-    texts = [*kit.snapshot(path).values(), zarr.open_array(path / "layer/json", mode="r")[:].tobytes()]
+    texts = kit.snapshot(path).values()
     assert not [text for text in texts if b"private-name" in text or tmp_path.name.encode() in text]
 
 

@@ -1,12 +1,11 @@
-"""The next version of a store: its chunks are written first, and one write of the record commits them."""
+"""The next version of a store while its chunks are written, and the file that records how far it has come."""
 
 import json
 import math
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any, Generic
 
 import numpy as np
 from xxhash import xxh3_64_hexdigest
@@ -14,86 +13,149 @@ from xxhash import xxh3_64_hexdigest
 from bitstore.errors import StoreError
 from bitstore.layer import Layer
 from bitstore.runtime import on_cluster
-from bitstore.store.backends.files import CHECKSUMS, PROGRESS, WritableFiles
-from bitstore.store.format.grid import Grid, Index
-from bitstore.store.format.record import Commit, Record
-from bitstore.store.format.version import StoredArray, Version, layer_from_arrays, layer_to_arrays, read_chunk
-
-if TYPE_CHECKING:
-    from bitstore.store.format.writer import Writer
+from bitstore.store.backends.files import PROGRESS, STAGE, WritableFiles
+from bitstore.store.format.columns import StoredColumns
+from bitstore.store.format.grid import Grid
+from bitstore.store.format.layer_file import layer_from_arrays, layer_to_bytes
+from bitstore.store.format.layout import LAYER, Index
+from bitstore.store.format.record import MALFORMED, MAX_CHUNKS, MAX_LAYER_BYTES, Record
+from bitstore.store.format.version import (
+    AnyLayout,
+    DamageError,
+    StoredArray,
+    Version,
+    checked_chunk,
+    decode_chunk,
+    read_chunk,
+    read_layer_arrays,
+)
 
 CHECKPOINT_SECONDS = 0.25
 
 
 @dataclass(frozen=True)
-class ChunkWriter:
-    """Writes the chunks of one array, in any process. `old` is the committed array that it grows."""
+class ChunkWriter(Generic[AnyLayout]):
+    """Writes the chunks of one component, in any process. `old` is its committed version."""
 
     files: WritableFiles
     prefix: str
-    grid: Grid
-    old: StoredArray | None
+    layout: AnyLayout
+    old: StoredArray[AnyLayout] | None
     local: bool
     """Whether the chunks are written on the draft's machine."""
 
+    def _replaces(self, index: Index) -> bool:
+        old = self.old.layout if self.old else None
+        return old is not None and old.has(index) and old.key(index) == self.layout.key(index)
+
     def syncs_later(self, index: Index) -> bool:
         """The draft waits for the disk while the workers go on, unless committed values are at stake."""
-        return self.local and not (self.old and self.old.has(index))
+        return self.local and not self._replaces(index)
 
-    def write(self, index: Index, values: np.ndarray) -> int:
-        """Write a chunk and give its checksum. Committed values can only be replaced by themselves."""
-        key, old = self.prefix + self.grid.key(index), self.old
-        if old and old.has(index) and old.grid.checksum(old.grid.clip(index, values)) != old.checksums[index]:
+    def write(self, index: Index, values: Any) -> int:
+        """Write a chunk and give its checksum. An array's committed values can only replace themselves."""
+        key, old = self.prefix + self.layout.key(index), self.old
+        # A damaged Parquet file may be replaced by other bytes, since they depend on the library's version.
+        guarded = isinstance(self.layout, Grid) and self._replaces(index)
+        if old and guarded and old.layout.checksum(old.layout.clip(index, values)) != old.checksums[index]:
             raise StoreError(
                 f"{key} in {self.files} came out differently from when it was committed, and was left as it "
-                "is. Check that the source files are the ones stored."
+                "is. This release reads the source files differently, so build the store again."
             )
-        self.files.write(key, self.grid.encode(values), not self.syncs_later(index))
-        return self.grid.checksum(values)
+        self.files.write(key, self.layout.encode(values), not self.syncs_later(index))
+        return self.layout.checksum(values)
 
-    def read(self, index: Index, checksum: int) -> np.ndarray:
-        return read_chunk(self.files, self.prefix + self.grid.key(index), self.grid, index, checksum)
+    def widen(self, index: Index, kept: int, words: np.ndarray) -> int:
+        """Put `words` after the first `kept` words of a committed chunk of bits, and give its checksum."""
+        assert self.old
+        old, key = self.old, self.layout.key(index)
+        on_disk = decode_chunk(old.files, key, old.layout)
+        held = checked_chunk(old.files, key, old.layout, index, int(old.checksums[index]), on_disk)
+        values = np.hstack([held[:, :kept], words])
+        # The nodes that an append adds are mostly 0 for older rows, and so is the padding of their file.
+        if np.array_equal(on_disk[: len(words), kept : values.shape[1]], words):
+            return self.layout.checksum(values)
+        return self.write(index, values)
+
+    def read(self, index: Index, checksum: int) -> Any:
+        return read_chunk(self.files, self.prefix + self.layout.key(index), self.layout, index, checksum)
 
 
 class Draft:
-    """The next version of a store. Its checksums are 0 for the chunks that are still to be written."""
+    """The next version of a store. Its checksums are 0 for the chunks that are still to be written.
 
-    def __init__(self, writer: "Writer", job: str, record: Record, base: Version | None, prefix: str) -> None:
-        self.writer, self.job, self.record, self.base, self.prefix = writer, job, record, base, prefix
-        self.all_checksums = np.zeros(record.n_chunks, "<u8")
-        ends = np.cumsum([math.prod(grid.counts) for grid in record.grids.values()])
-        parts = zip(record.grids.values(), np.split(self.all_checksums, ends[:-1]), strict=True)
-        self.checksums = {grid.name: part.reshape(grid.counts) for grid, part in parts}
+    A draft that grows the version `base` is written in place; one that replaces a store is `staged`.
+    """
+
+    def __init__(
+        self,
+        files: WritableFiles,
+        check_lock: Callable[[], None],
+        job: str,
+        record: Record,
+        base: Version | None,
+        staged: bool,
+    ) -> None:
+        self.files, self.check_lock, self.job, self.base = files, check_lock, job, base
+        self.prefix = f"{STAGE}/" if staged else ""
         self.scans: dict[int, Any] = {}
-        """What scanning each batch's table settled, so that a resumed job need not scan it again."""
+        """What scanning each batch's table found, so that a resumed job need not scan it again."""
         self._local = not on_cluster()
         self._unflushed: list[str] = []
         self._next_checkpoint = 0.0
+        self._lay_out(record)
+        if base:
+            self._inherit(base.record, {name: array.checksums for name, array in base.arrays.items()})
 
-    def chunks(self, name: str) -> ChunkWriter:
-        old = self.base.arrays[name] if self.base else None
-        return ChunkWriter(self.writer.files, self.prefix, self.record.grids[name], old, self._local)
+    def _lay_out(self, record: Record) -> None:
+        self.record = record
+        self.all_checksums = np.zeros(record.n_chunks, "<u8")
+        ends = np.cumsum([math.prod(layout.counts) for layout in record.layouts.values()])
+        parts = zip(record.layouts.values(), np.split(self.all_checksums, ends[:-1]), strict=True)
+        self.checksums = {layout.name: part.reshape(layout.counts) for layout, part in parts}
+
+    def _inherit(self, record: Record, checksums: Mapping[str, np.ndarray]) -> None:
+        for name in record.layouts.keys() & self.record.layouts.keys():
+            kept = self.record.layouts[name].unchanged_from(record.layouts[name])
+            self.checksums[name][kept] = checksums[name][kept]
+
+    def grow(self, record: Record) -> None:
+        """Go on with a larger record, once the chunks written so far have shown what it must be."""
+        record.check_limits()
+        earlier = self.record, self.checksums
+        self._lay_out(record)
+        self._inherit(*earlier)
+
+    def chunks(self, name: str) -> ChunkWriter[Any]:
+        old = self.base.arrays.get(name) if self.base else None
+        return ChunkWriter(self.files, self.prefix, self.record.layouts[name], old, self._local)
+
+    def read(self, name: str, index: Index) -> Any:
+        return self.chunks(name).read(index, int(self.checksums[name][index]))
+
+    def columns(self) -> StoredColumns:
+        return StoredColumns(self.files, self.record, self.checksums, self.prefix)
 
     def written(self, name: str, index: Index, checksum: int) -> None:
-        key = self.prefix + self.record.grids[name].key(index)
+        key = self.prefix + self.record.layouts[name].key(index)
         if self.chunks(name).syncs_later(index):
-            self.writer.files.sync(key)
+            self.files.sync(key)
         self._unflushed.append(key)
         self.checksums[name][index] = checksum
         if time.monotonic() > self._next_checkpoint:
             self.checkpoint()
 
     def abandon(self) -> None:
-        """No later job goes on from this draft, or has to ask before it clears the chunks away."""
+        """No later job will go on from this draft, or ask before it deletes the chunks."""
         self.job = ""
 
-    def _flush(self, *others: str) -> None:
-        self.writer.files.flush([*self._unflushed, *others])
+    def flush(self, *others: str) -> None:
+        self.files.flush([*self._unflushed, *others])
         self._unflushed = []
 
     def checkpoint(self) -> None:
-        self.writer.check_lock()
-        self._flush()
+        self.check_lock()
+        self.flush()
         started = time.monotonic()
         header = {
             "job": self.job,
@@ -103,48 +165,42 @@ class Draft:
             "scans": self.scans,
         }
         data = json.dumps(header).encode() + b"\n" + self.all_checksums.tobytes()
-        self.writer.files.write(PROGRESS, xxh3_64_hexdigest(data).encode() + data)
-        self._flush(PROGRESS)
+        self.files.write(PROGRESS, xxh3_64_hexdigest(data).encode() + data)
+        self.flush(PROGRESS)
         # A large or distant store spends at most a tenth of its time on this.
         self._next_checkpoint = started + max(CHECKPOINT_SECONDS, 10 * (time.monotonic() - started))
 
+    @classmethod
+    def from_checkpoint(
+        cls, files: WritableFiles, check_lock: Callable[[], None], base: Version | None
+    ) -> "Draft | None":
+        """The draft that an earlier writer left, if it grows this very `base`."""
+        data = files.read(PROGRESS, MAX_LAYER_BYTES + 8 * MAX_CHUNKS)
+        if not data or data[:16] != xxh3_64_hexdigest(data[16:]).encode():
+            return None
+        header, _, checksums = data[16:].partition(b"\n")
+        try:
+            fields = json.loads(header)
+            if not fields["job"] or fields["base"] != (base and base.commit.checksums):
+                return None
+            record = Record.from_json(fields["record"])
+            draft = cls(files, check_lock, fields["job"], record, base, bool(fields["prefix"]))
+            draft.all_checksums[:] = np.frombuffer(checksums, "<u8")
+            draft.scans = {int(number): scan for number, scan in fields["scans"].items()}
+        except MALFORMED:
+            return None
+        return draft
+
     def write_layer(self, layer: Layer) -> None:
-        for part, values in layer_to_arrays(layer).items():
-            chunks = self.chunks(name := f"layer/{part}")
-            for index in chunks.grid.indices():
-                if not self.checksums[name][index]:
-                    self.written(name, index, chunks.write(index, values[chunks.grid.region(index)]))
+        if LAYER in self.checksums and not self.checksums[LAYER].all():
+            data, chunks = layer_to_bytes(layer), self.chunks(LAYER)
+            for index in chunks.layout.indices():
+                self.written(LAYER, index, chunks.write(index, data))
         self.checkpoint()
 
     def written_layer(self) -> Layer | None:
         """The layer that an interrupted run stored, if it is whole."""
-        arrays = {}
-        for part, (dtype, _) in self.record.layer_arrays.items():
-            chunks, checksums = self.chunks(f"layer/{part}"), self.checksums[f"layer/{part}"]
-            try:
-                pieces = [chunks.read(index, int(checksums[index])) for index in chunks.grid.indices()]
-            except StoreError:
-                checksums[:] = 0
-                return None
-            arrays[part] = np.concatenate([np.empty(0, dtype), *pieces])
-        return layer_from_arrays(self.record, arrays)
-
-    @contextmanager
-    def committing(self) -> Iterator[None]:
-        """Commit when the block ends. If it fails or is interrupted, save how far it came."""
         try:
-            yield
-        except BaseException:
-            with suppress(OSError, StoreError):
-                self.checkpoint()
-            raise
-        if not self.all_checksums.all():
-            raise StoreError(
-                "The table gave fewer rows than it had before. Did it change? Nothing was committed."
-            )
-        data = self.all_checksums.tobytes()
-        commit = Commit("settling", self.record, xxh3_64_hexdigest(data), self.job)
-        self.writer.files.write(key := f"{CHECKSUMS}/{commit.checksums}", data)
-        self._flush(key)
-        self.writer.publish(commit)
-        self.writer.settle(commit)
+            return layer_from_arrays(self.record, read_layer_arrays(self.files, self.record, self.prefix))
+        except DamageError:
+            return None

@@ -1,39 +1,43 @@
-"""One array of a store: how it is cut into chunks, and how a chunk becomes bytes."""
+"""One Zarr array of a store: how it is cut into chunks, and how a chunk becomes bytes."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
-from itertools import product
-from typing import Any
+from functools import cache, cached_property
+from typing import Any, Self
 
 import google_crc32c
 import numpy as np
-from numcodecs import VLenUTF8, Zstd
 from xxhash import xxh3_64_intdigest
 
 from bitstore.errors import StoreError
-
-Index = tuple[int, ...]
+from bitstore.store.format.layout import Index, Layout
 
 MAX_CHUNK_BYTES = 2**26
 NUMBER_TYPES = (
     *("bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
     *("float32", "float64"),
 )
-_ZSTD = Zstd(level=1)
-_AS_IT_IS = Zstd(level=-(2**17))  # the fastest level, which only frames the bytes
+_LEVEL = 1
+_UNCOMPRESSED = -(2**17)  # zstd's fastest level only frames the bytes.
 # Of any bytes that end in their own CRC. Whole bytes, unlike a view of them, are checked without the GIL.
 _CRC_OF_SOUND_DATA = 0x48674BC7
 
 
+@cache
+def _codec(name: str, **settings: int) -> Any:
+    """The library is imported on first use, because `bitstore info` reads no chunk."""
+    import numcodecs
+
+    return numcodecs.get_codec({"id": name, **settings})
+
+
 def _compresses_well(sample: np.ndarray) -> bool:
     """Saving less than a fifth of the space is not worth slowing every read several times over."""
-    return len(_ZSTD.encode(sample)) < 0.8 * sample.nbytes
+    return len(_codec("zstd", level=_LEVEL).encode(sample)) < 0.8 * sample.nbytes
 
 
 @dataclass(frozen=True)
-class Grid:
+class Grid(Layout):
     name: str
     dtype: str
     """A Zarr data type: one of NUMBER_TYPES, or "string"."""
@@ -44,7 +48,6 @@ class Grid:
 
     @cached_property
     def counts(self) -> Index:
-        """Chunks along each axis."""
         return tuple(-(-size // chunk) for size, chunk in zip(self.shape, self.chunks, strict=True))
 
     @cached_property
@@ -58,8 +61,9 @@ class Grid:
             MAX_CHUNK_BYTES if self.dtype == "string" else math.prod(self.chunks) * self.numpy_type.itemsize
         )
 
-    def indices(self) -> Iterator[Index]:
-        return product(*map(range, self.counts))
+    @property
+    def file_bytes(self) -> int:
+        return self.chunk_bytes + self.chunk_bytes // 64 + 1024
 
     def key(self, index: Index) -> str:
         return f"{self.name}/c/{'/'.join(map(str, index))}"
@@ -71,8 +75,7 @@ class Grid:
             for at, chunk, size in zip(index, self.chunks, self.shape, strict=True)
         )
 
-    def unchanged_from(self, old: "Grid") -> tuple[slice, ...]:
-        """The chunks that hold just what they held before the array grew from `old`."""
+    def unchanged_from(self, old: Self) -> tuple[slice, ...]:
         if self == old:
             return (slice(None),) * len(self.shape)
         kept = []
@@ -90,58 +93,54 @@ class Grid:
             values[:, -1] &= np.uint64(2**64 - 1 >> self.spare_bits)
         return values
 
-    def blank(self) -> np.ndarray:
-        """A whole chunk of the fill value."""
-        return (
-            np.full(self.chunks, "", object)
-            if self.dtype == "string"
-            else np.zeros(self.chunks, self.numpy_type)
-        )
+    def padded(self, values: np.ndarray) -> np.ndarray:
+        """A whole chunk, with the fill value past `values`."""
+        text = self.dtype == "string"
+        whole = np.full(self.chunks, "", object) if text else np.zeros(self.chunks, self.numpy_type)
+        whole[tuple(map(slice, values.shape))] = values
+        return whole
 
     def checksum(self, clipped: np.ndarray) -> int:
-        """Never 0, which stands for a chunk that is not written yet."""
-        return xxh3_64_intdigest(self._serialise(clipped)) or 1
+        return xxh3_64_intdigest(self.serialise(clipped)) or 1
 
-    def _serialise(self, values: np.ndarray) -> Any:
+    def serialise(self, values: np.ndarray) -> Any:
         if self.dtype == "string":
-            return VLenUTF8().encode(values)
+            return _codec("vlen-utf8").encode(values)
         return np.ascontiguousarray(values, self.numpy_type)
 
     def encode(self, values: np.ndarray) -> bytes:
-        codec = _ZSTD
+        level = _LEVEL
         if values.shape != self.chunks:
-            padded = self.blank()
-            padded[tuple(map(slice, values.shape))] = values
-            values = padded
-        elif self.name == "bits" and not _compresses_well(self._serialise(values[: len(values) // 8 + 1])):
-            codec = _AS_IT_IS
-        plain = self._serialise(values)
+            values = self.padded(values)
+        elif self.name == "bits" and not _compresses_well(self.serialise(values[: len(values) // 8 + 1])):
+            level = _UNCOMPRESSED
+        plain = self.serialise(values)
         if memoryview(plain).nbytes > MAX_CHUNK_BYTES:
             raise StoreError(
                 f"The --id column is too long: a store holds {MAX_CHUNK_BYTES // self.chunks[0]:,} bytes "
                 "a row on average. Choose a column of short names or numbers."
             )
-        packed = codec.encode(plain)
+        packed = _codec("zstd", level=level).encode(plain)
         return packed + google_crc32c.value(packed).to_bytes(4, "little")
 
     def decode(self, data: bytes, into: np.ndarray | None = None) -> np.ndarray:
-        """The whole chunk, in `into` if given. Damage is a ValueError; takes at most `chunk_bytes`."""
+        """The whole chunk, in `into` if given. Damage raises ValueError, and never inflates past a chunk."""
         packed = np.frombuffer(data, np.uint8)[:-4]
         if not len(packed) or google_crc32c.value(data) != _CRC_OF_SOUND_DATA:
             raise ValueError("its CRC is wrong")
         plain = np.empty(self.chunk_bytes, np.uint8) if into is None else into.reshape(-1).view(np.uint8)
         try:
-            _ZSTD.decode(packed, plain)
+            _codec("zstd").decode(packed, plain)
         except RuntimeError as error:
             raise ValueError("it does not decompress") from error
         if self.dtype != "string":
             return plain.view(self.numpy_type).reshape(self.chunks)
         if plain[:4].view("<u4")[0] != self.chunks[0]:
             raise ValueError("it holds the wrong number of items")
-        return VLenUTF8().decode(plain)
+        return _codec("vlen-utf8").decode(plain)
 
     def metadata(self) -> dict[str, Any]:
-        """The array's zarr.json."""
+        """The array's zarr.json. It is spelled out because importing zarr would slow every command."""
         text = self.dtype == "string"
         serialiser = (
             {"name": "vlen-utf8"} if text else {"name": "bytes", "configuration": {"endian": "little"}}
@@ -157,7 +156,7 @@ class Grid:
             "fill_value": "" if text else False if self.dtype == "bool" else 0,
             "codecs": [
                 {"configuration": {}, **serialiser},
-                {"name": "zstd", "configuration": {"level": _ZSTD.level, "checksum": False}},
+                {"name": "zstd", "configuration": {"level": _LEVEL, "checksum": False}},
                 {"name": "crc32c"},
             ],
             "dimension_names": dimensions.get(self.name, [self.name.replace("/", "_")]),

@@ -5,26 +5,28 @@ import math
 import re
 from dataclasses import asdict, dataclass
 from functools import cached_property
+from itertools import accumulate, pairwise
 from typing import Any, Literal
 
+import numpy as np
 from xxhash import xxh3_64_hexdigest
 
 from bitstore.errors import StoreError
-from bitstore.matrix import words_for
-from bitstore.store.backends.files import LEDGER, RECORD, Files
+from bitstore.store.backends.files import RECORD, Files
 from bitstore.store.format.grid import MAX_CHUNK_BYTES, NUMBER_TYPES, Grid
-from bitstore.tables.schema import Target
+from bitstore.store.format.layout import COLUMNS, LAYER, ColumnParts, LayerFiles, Layout
 
-FORMAT = 1
+FORMAT = 2
 MAX_RECORD_BYTES = 2**24
 MAX_CHUNKS = 2**24
 MAX_LAYER_BYTES = 2**30
 
 State = Literal["building", "settling", "ready"]
+_DIGEST = "[0-9a-f]{16}"
 
 
 class DamagedRecordError(StoreError):
-    """The store is ours, but what it says of itself cannot be trusted."""
+    """The location holds a store, but its commit record cannot be trusted."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,32 @@ class Batch:
     """The column that was named as the target."""
     labels: str | None
     """The fingerprint of a target that was given apart from the table."""
+    format: int = FORMAT
+    """The format in which the rows were first stored. It decides how their files are read again."""
+
+
+@dataclass(frozen=True)
+class ColumnGroup:
+    """Columns that are stored together: those of the build, or those of one `add`."""
+
+    part_rows: tuple[int, ...]
+    """For each batch, the most rows in one Parquet file."""
+    names: tuple[str, ...] = ()
+    """The added columns. The first group lists none, and holds all that no other group lists."""
+    source: Batch | None = None
+    """The table that was added, which had a row for each row stored at that time."""
+
+
+@dataclass(frozen=True)
+class StoredTarget:
+    name: str
+    task: Literal["classification", "regression"]
+    labels: tuple[Any, ...]
+    """In the order of their codes, so appended classes come last."""
+
+    @property
+    def sorted_labels(self) -> tuple[Any, ...]:
+        return tuple(sorted(self.labels, key=lambda label: (isinstance(label, str), label)))
 
 
 @dataclass(frozen=True)
@@ -58,49 +86,78 @@ class Record:
     nodes: int
     layer: LayerSettings
     layer_arrays: dict[str, tuple[str, int]]
-    """The type and length of each array under layer/."""
-    target: Target | None
-    """Its labels are in the order of their codes: appended classes come last."""
+    """The type and length of each of the layer's arrays."""
+    target: StoredTarget | None
     id: str | None
     batches: tuple[Batch, ...]
     chunks: dict[str, tuple[int, ...]]
-    """The chunk shape of bits, target, ids and the layer's arrays."""
+    """The chunk shape of each Zarr array."""
+    layer_file: str | None = None
+    """The hash that names the layer's file. Format 1 has none, and keeps the layer in Zarr arrays."""
+    columns: tuple[ColumnGroup, ...] | None = None
+    """None if the columns were never stored, as in format 1, and empty if a copy left them out."""
+    default_nodes: int | None = None
+    """The width that the build chose, if it was given none."""
+
+    @property
+    def format(self) -> int:
+        return 1 if self.layer_file is None else FORMAT
+
+    @property
+    def words(self) -> int:
+        return -(-self.nodes // 64)
+
+    @property
+    def layer_bytes(self) -> int:
+        return sum(np.dtype(dtype).itemsize * length for dtype, length in self.layer_arrays.values())
+
+    @cached_property
+    def batch_rows(self) -> list[range]:
+        """The rows of each batch."""
+        edges = accumulate((batch.rows for batch in self.batches), initial=0)
+        return [range(*pair) for pair in pairwise(edges)]
 
     @cached_property
     def grids(self) -> dict[str, Grid]:
-        """Every array, in the order of their checksums."""
-        words = words_for(self.nodes)
-        grids = [Grid("bits", "uint64", (self.rows, words), self.chunks["bits"], 64 * words - self.nodes)]
+        """The Zarr arrays."""
+        spare_bits = 64 * self.words - self.nodes
+        grids = [Grid("bits", "uint64", (self.rows, self.words), self.chunks["bits"], spare_bits)]
         if self.target:
             dtype = "float64" if self.target.task == "regression" else "int32"
             grids.append(Grid("target", dtype, (self.rows,), self.chunks["target"]))
         if self.id is not None:
             grids.append(Grid("ids", "string", (self.rows,), self.chunks["ids"]))
-        for name, (dtype, length) in sorted(self.layer_arrays.items()):
-            grids.append(Grid(f"layer/{name}", dtype, (length,), self.chunks["layer"]))
+        for name, (dtype, length) in sorted(self.layer_arrays.items()) if self.format == 1 else ():
+            grids.append(Grid(f"{LAYER}/{name}", dtype, (length,), self.chunks[LAYER]))
         return {grid.name: grid for grid in grids}
+
+    @cached_property
+    def column_parts(self) -> list[ColumnParts]:
+        """The files of each group of columns."""
+        rows = tuple(batch.rows for batch in self.batches)
+        return [
+            ColumnParts(f"{COLUMNS}/{number}", rows, group.part_rows)
+            for number, group in enumerate(self.columns or ())
+        ]
+
+    @cached_property
+    def layouts(self) -> dict[str, Layout]:
+        """Every component, in the order of their checksums."""
+        layer = [] if self.layer_file is None else [LayerFiles(self.layer_file, self.layer_bytes)]
+        return {layout.name: layout for layout in (*self.grids.values(), *layer, *self.column_parts)}
 
     @property
     def n_chunks(self) -> int:
-        return sum(math.prod(grid.counts) for grid in self.grids.values())
+        return sum(math.prod(layout.counts) for layout in self.layouts.values())
 
-    def metadata(self) -> dict[str, dict[str, Any]]:
-        """Every zarr.json below the root. They follow from the record, and serve other Zarr readers."""
-        # Declared as an empty array, the ledger's files do not show as strays when Zarr lists the group.
-        grids = [*self.grids.values(), Grid(LEDGER, "uint8", (0,), (1,))]
-        documents = {grid.name: grid.metadata() for grid in grids}
-        documents["layer"] = {"zarr_format": 3, "node_type": "group"}
-        if self.target:
-            labels = list(self.target.labels)
-            documents["target"]["attributes"] = {**vars(self.target), "labels": labels}
-        return {f"{name}/zarr.json": document for name, document in documents.items()}
+    def chunk_keys(self) -> set[str]:
+        return {layout.key(index) for layout in self.layouts.values() for index in layout.indices()}
 
     def check_limits(self) -> None:
-        layer = [grid for grid in self.grids.values() if grid.name.startswith("layer/")]
         if (
             self.n_chunks > MAX_CHUNKS
             or any(grid.chunk_bytes > MAX_CHUNK_BYTES for grid in self.grids.values())
-            or sum(grid.shape[0] * grid.numpy_type.itemsize for grid in layer) > MAX_LAYER_BYTES
+            or self.layer_bytes > MAX_LAYER_BYTES
         ):
             raise StoreError(
                 f"{self.rows:,} rows × {self.nodes:,} nodes are past the limits of a store: {MAX_CHUNKS:,} "
@@ -108,12 +165,13 @@ class Record:
             )
 
     def to_json(self) -> dict[str, Any]:
-        return asdict(self)
+        return {"format": self.format, **asdict(self)}
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Record":
-        """Raises ValueError, TypeError, LookupError or AttributeError on nonsense."""
-        layer, target = fields["layer"], fields["target"]
+        """Raises one of MALFORMED if the fields make no sense."""
+        layer, target, first_format = fields["layer"], fields["target"], fields["format"] == 1
+        groups = None if first_format else fields["columns"]
         record = cls(
             _count(fields["rows"]),
             _count(fields["nodes"]),
@@ -121,7 +179,7 @@ class Record:
                 *(_typed(layer[name], kind) for name, kind in LayerSettings.__annotations__.items())
             ),
             {
-                _matching(name, "[a-z0-9_]{1,40}"): (
+                _matching(name, "[a-z0-9_]{1,80}"): (
                     _matching(dtype, "|".join(NUMBER_TYPES)),
                     _count(length, 0),
                 )
@@ -129,28 +187,41 @@ class Record:
             },
             None
             if target is None
-            else Target(
+            else StoredTarget(
                 _typed(target["name"], str),
                 _matching(target["task"], "classification|regression"),
                 tuple(_typed(label, str, int, float, bool) for label in target["labels"]),
             ),
             _typed(fields["id"], str, type(None)),
-            tuple(
-                Batch(
-                    _count(batch["rows"]),
-                    tuple(_typed(file, str) for file in batch["files"]),
-                    _typed(batch["reading"], dict),
-                    _typed(batch["target"], str, int, type(None)),
-                    _typed(batch["labels"], str, type(None)),
-                )
-                for batch in fields["batches"]
-            ),
+            tuple(map(_batch, fields["batches"])),
             {name: tuple(map(_count, shape)) for name, shape in fields["chunks"].items()},
+            None if first_format else _matching(fields["layer_file"], _DIGEST),
+            None if groups is None else tuple(map(_column_group, _typed(groups, list))),
+            None if first_format else _typed(fields["default_nodes"], int, type(None)),
         )
         record.check_limits()
         if sum(batch.rows for batch in record.batches) != record.rows:
             raise ValueError("its batches do not add up to its rows")
         return record
+
+
+def _batch(fields: dict[str, Any]) -> Batch:
+    return Batch(
+        _count(fields["rows"]),
+        tuple(_typed(file, str) for file in fields["files"]),
+        _typed(fields["reading"], dict),
+        _typed(fields["target"], str, int, type(None)),
+        _typed(fields["labels"], str, type(None)),
+        _count(fields.get("format", 1)),
+    )
+
+
+def _column_group(fields: dict[str, Any]) -> ColumnGroup:
+    return ColumnGroup(
+        tuple(map(_count, fields["part_rows"])),
+        tuple(_typed(name, str) for name in fields["names"]),
+        None if fields["source"] is None else _batch(fields["source"]),
+    )
 
 
 def _typed(value: Any, *types: type) -> Any:
@@ -187,15 +258,15 @@ class Commit:
     checksums: str = ""
     """The name, and the hash, of the file with this version's chunk checksums."""
     job: str = ""
-    """While settling, a digest of the job that committed, by which it knows that it is done."""
+    """In state `settling`, a digest of the job that committed, by which a rerun knows that it is done."""
 
-    def to_bytes(self) -> bytes:
+    def to_bytes(self, user_attributes: dict[str, Any] | None = None) -> bytes:
         fields: dict[str, Any] = {"format": FORMAT, "state": self.state}
         if self.record:
             fields |= {**self.record.to_json(), "checksums": self.checksums}
         if self.job:
             fields["job"] = self.job
-        attributes = {"bitstore": {**fields, "seal": json_checksum(fields)}}
+        attributes = {**(user_attributes or {}), "bitstore": {**fields, "seal": json_checksum(fields)}}
         data = json.dumps(
             {"zarr_format": 3, "node_type": "group", "attributes": attributes}, indent=1
         ).encode()
@@ -236,7 +307,7 @@ def read_commit(files: Files) -> Commit | None:
         state = _matching(fields["state"], "building|settling|ready")
         if state == "building":
             return Commit(state)
-        checksums = _matching(fields["checksums"], "[0-9a-f]{16}")
+        checksums = _matching(fields["checksums"], _DIGEST)
         return Commit(state, Record.from_json(fields), checksums, _typed(fields.get("job", ""), str))
     except MALFORMED as error:
         raise DamagedRecordError(

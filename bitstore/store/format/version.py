@@ -2,18 +2,22 @@
 
 import json
 import math
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 from xxhash import xxh3_64_hexdigest
 
 from bitstore.errors import StoreError
-from bitstore.layer import Layer
-from bitstore.store.backends.files import CHECKSUMS, LEDGER, Files, Settling
-from bitstore.store.format.grid import Grid, Index
-from bitstore.store.format.record import MALFORMED, MAX_RECORD_BYTES, Commit, Record, read_commit
+from bitstore.store.backends.files import CHECKSUMS, LEDGER, STAGE, Files, concurrently
+from bitstore.store.format import metadata
+from bitstore.store.format.grid import Grid
+from bitstore.store.format.layout import LAYER, Index, Layout
+from bitstore.store.format.record import MAX_RECORD_BYTES, Commit, Record, read_commit
+
+AnyLayout = TypeVar("AnyLayout", bound=Layout)
 
 
 class DamageError(StoreError):
@@ -23,10 +27,15 @@ class DamageError(StoreError):
         super().__init__(store, key, problem)
         self.store, self.key, self.problem = store, key, problem
 
+    @classmethod
+    def of(cls, files: Files, key: str, data: bytes | None) -> "DamageError":
+        """For a file that was read as `data`."""
+        return cls(str(files), key, "is missing" if data is None else "is damaged")
+
     def __str__(self) -> str:
         return (
             f"{self.key} in {self.store} {self.problem}. `bitstore verify STORE` lists all damage, and "
-            "repairs it when given the source files."
+            "`bitstore verify STORE --repair` repairs it."
         )
 
 
@@ -46,7 +55,7 @@ class Checksums:
         key = f"{CHECKSUMS}/{self.name}"
         data = self.files.read(key, 8 * self.count + 1)
         if data is None or len(data) != 8 * self.count or xxh3_64_hexdigest(data) != self.name:
-            raise DamageError(str(self.files), key, "is missing" if data is None else "is damaged")
+            raise DamageError.of(self.files, key, data)
         return np.frombuffer(data, "<u8")
 
 
@@ -55,49 +64,87 @@ def _shared_checksums(files: Files, name: str, count: int) -> Checksums:
     return Checksums(files, name, count)
 
 
-def read_chunk(
-    files: Files, key: str, grid: Grid, index: Index, checksum: int, into: np.ndarray | None = None
-) -> np.ndarray:
-    data = files.read(key, grid.chunk_bytes + grid.chunk_bytes // 64 + 1024)
+def decode_chunk(files: Files, key: str, layout: Layout, into: np.ndarray | None = None) -> Any:
+    """A whole chunk with its padding, not yet checked against its place."""
+    data = files.read(key, layout.file_bytes)
     if data is None:
-        raise DamageError(str(files), key, "is missing")
+        raise DamageError.of(files, key, data)
     try:
-        values = grid.clip(index, grid.decode(data, into))
+        return layout.decode(data, into)
     except ValueError:
-        raise DamageError(str(files), key, "is damaged") from None
-    if grid.checksum(values) != checksum:
-        raise DamageError(str(files), key, "is a chunk from another place, store or version")
+        raise DamageError.of(files, key, data) from None
+
+
+def checked_chunk(files: Files, key: str, layout: Layout, index: Index, checksum: int, decoded: Any) -> Any:
+    """The clipped values of a decoded chunk, if they are the ones that belong at `index`."""
+    values = layout.clip(index, decoded)
+    if layout.checksum(values) != checksum:
+        # Only the Zarr arrays have a CRC, which tells a damaged chunk from a misplaced one.
+        misplaced = isinstance(layout, Grid)
+        problem = "is a chunk from another place, store or version" if misplaced else "is damaged"
+        raise DamageError(str(files), key, problem)
     return values
 
 
+def read_chunk(
+    files: Files, key: str, layout: Layout, index: Index, checksum: int, into: np.ndarray | None = None
+) -> Any:
+    return checked_chunk(files, key, layout, index, checksum, decode_chunk(files, key, layout, into))
+
+
 @dataclass(frozen=True)
-class StoredArray:
-    """Small when pickled, whatever the size of the store."""
+class StoredArray(Generic[AnyLayout]):
+    """The committed chunks of one component. It is small when pickled, whatever the size of the store."""
 
     files: Files
-    grid: Grid
+    layout: AnyLayout
     all_checksums: Checksums
     offset: int
 
     @property
     def checksums(self) -> np.ndarray:
-        counts = self.grid.counts
+        counts = self.layout.counts
         return self.all_checksums.values[self.offset : self.offset + math.prod(counts)].reshape(counts)
 
-    def has(self, index: Index) -> bool:
-        return all(at < count for at, count in zip(index, self.grid.counts, strict=True))
-
-    def chunk(self, index: Index, into: np.ndarray | None = None) -> np.ndarray:
+    def chunk(self, index: Index, into: np.ndarray | None = None) -> Any:
         """The clipped values. `into` is contiguous room for a whole chunk, in which to decode them."""
-        return read_chunk(
-            self.files, self.grid.key(index), self.grid, index, int(self.checksums[index]), into
-        )
+        layout, key = self.layout, self.layout.key(index)
+        below = range(index[0] + 1, layout.counts[0])
+        self.files.read_ahead(key, (layout.key((row, *index[1:])) for row in below))
+        return read_chunk(self.files, key, layout, index, int(self.checksums[index]), into)
 
-    def read(self) -> np.ndarray:
-        values = np.empty(self.grid.shape, self.grid.numpy_type)
-        for index in self.grid.indices():
-            values[self.grid.region(index)] = self.chunk(index)
+    def read(self: "StoredArray[Grid]") -> np.ndarray:
+        values = np.empty(self.layout.shape, self.layout.numpy_type)
+        for index in self.layout.indices():
+            values[self.layout.region(index)] = self.chunk(index)
         return values
+
+
+@dataclass(frozen=True)
+class StagedFiles:
+    """A store whose replacement is committed, but whose files are still moving into place."""
+
+    files: Files
+
+    def __str__(self) -> str:
+        return str(self.files)
+
+    @property
+    def concurrency(self) -> int:
+        return self.files.concurrency
+
+    def read(self, key: str, limit: int) -> bytes | None:
+        staged = self.files.read(f"{STAGE}/{key}", limit)
+        return self.files.read(key, limit) if staged is None else staged
+
+    def sizes(self, folder: str = "") -> Iterator[tuple[str, int]]:
+        return self.files.sizes(folder)
+
+    def expect(self, key: str) -> None:
+        """The file may move at any moment, so nothing is fetched early."""
+
+    def read_ahead(self, key: str, following: Iterable[str]) -> None:
+        """As for `expect`."""
 
 
 class Version:
@@ -113,56 +160,64 @@ class Version:
             )
         self.commit = commit
         self.record = commit.record
-        self.files = Settling(files) if commit.state == "settling" else files
+        self.files: Files = StagedFiles(files) if commit.state == "settling" else files
         self.checksums = Checksums(files, commit.checksums, self.record.n_chunks)
-        self.arrays: dict[str, StoredArray] = {}
+        self.arrays: dict[str, StoredArray[Any]] = {}
         offset = 0
-        for name, grid in self.record.grids.items():
-            self.arrays[name] = StoredArray(self.files, grid, self.checksums, offset)
-            offset += math.prod(grid.counts)
+        for name, layout in self.record.layouts.items():
+            self.arrays[name] = StoredArray(self.files, layout, self.checksums, offset)
+            offset += math.prod(layout.counts)
 
     def damaged_metadata(self) -> list[DamageError]:
-        """The zarr.json files that disagree with the record. A settling store is still writing them."""
-        damage = []
-        for key, expected in self.record.metadata().items() if self.commit.state == "ready" else ():
-            data = self.files.read(key, MAX_RECORD_BYTES)
-            try:
-                intact = json.loads(data or b"") == expected
-            except MALFORMED:
-                intact = False
-            if not intact:
-                damage.append(
-                    DamageError(str(self.files), key, "is missing" if data is None else "is damaged")
-                )
-        return damage
+        """The zarr.json files that disagree with the record. In state `settling` they are being written."""
+        expected = metadata.documents(self.record) if self.commit.state == "ready" else {}
+        found = concurrently(self.files, lambda key: self.files.read(key, MAX_RECORD_BYTES), list(expected))
+        return [
+            DamageError.of(self.files, key, data)
+            for (key, document), data in zip(expected.items(), found, strict=True)
+            if not metadata.agrees(data, document)
+        ]
 
-    def layer(self) -> Layer:
-        arrays = {name: self.arrays[f"layer/{name}"].read() for name in self.record.layer_arrays}
-        return layer_from_arrays(self.record, arrays)
+    @cached_property
+    def layer_arrays(self) -> dict[str, np.ndarray]:
+        if self.record.format > 1:
+            return read_layer_arrays(self.files, self.record)
+        names = list(self.record.layer_arrays)
+        arrays = concurrently(self.files, lambda name: self.arrays[f"{LAYER}/{name}"].read(), names)
+        return dict(zip(names, arrays, strict=True))
+
+    def layer_fields(self) -> dict[str, Any]:
+        """The layer's JSON, which includes the table's schema."""
+        return json.loads(self.layer_arrays["json"].tobytes())
 
 
-def latest(files: Files) -> tuple[Version, list[DamageError]]:
-    """The newest version and its damaged metadata, though a writer may commit while we look."""
+def read_layer_arrays(files: Files, record: Record, prefix: str = "") -> dict[str, np.ndarray]:
+    """The arrays in the layer's file, or else in its spare copy."""
+    layout = record.layouts[LAYER]
+    for index in layout.indices():
+        data = files.read(prefix + layout.key(index), layout.file_bytes)
+        if data and len(data) == record.layer_bytes and xxh3_64_hexdigest(data) == record.layer_file:
+            break
+    else:
+        raise DamageError.of(files, layout.key((0,)), data)
+    arrays, offset = {}, 0
+    for name, (dtype, length) in sorted(record.layer_arrays.items()):
+        # The copy is aligned, whatever the offset.
+        arrays[name] = np.frombuffer(data, np.dtype(dtype).newbyteorder("<"), length, offset).copy()
+        offset += arrays[name].nbytes
+    return arrays
+
+
+def open_version(files: Files) -> Version:
+    """The newest version, with its checksums and layer loaded. A later commit may delete the layer's file."""
     while True:
         version = Version(files, read_commit(files))
-        damage = version.damaged_metadata()
-        if not damage or read_commit(files) == version.commit:
-            return version, damage
-
-
-def layer_to_arrays(layer: Layer) -> dict[str, np.ndarray]:
-    """The width is left to the commit record, so that widening only ever lengthens an array."""
-    fields, arrays = layer.to_record()
-    text = json.dumps({name: value for name, value in fields.items() if name != "n_nodes"}, sort_keys=True)
-    return {**arrays, "json": np.frombuffer(text.encode(), np.uint8)}
-
-
-def layer_from_arrays(record: Record, arrays: dict[str, np.ndarray]) -> Layer:
-    try:
-        fields = json.loads(arrays.pop("json").tobytes())
-        layer = Layer.from_record({**fields, "n_nodes": record.nodes}, arrays)
-        if layer.identity != record.layer.identity:
-            raise ValueError("it is not the one recorded")
-    except MALFORMED as error:
-        raise StoreError(f"The store's layer is malformed ({error}). Build the store again.") from None
-    return layer
+        try:
+            for damage in version.damaged_metadata():
+                raise damage
+            version.checksums.values, version.layer_arrays  # noqa: B018
+        except DamageError:
+            if read_commit(files) == version.commit:  # Otherwise a writer committed while we looked.
+                raise
+        else:
+            return version

@@ -1,19 +1,19 @@
-"""The one writer of a store: it starts or resumes a draft, and tidies up after itself and the dead."""
+"""The one writer of a store. It starts, resumes and commits drafts, and removes the files of killed ones."""
 
 import errno
-import json
 import re
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 
 import numpy as np
 from xxhash import xxh3_64_hexdigest
 
-from bitstore.errors import StoreError
+from bitstore.errors import StoreError, TableError
 from bitstore.runtime import tell
 from bitstore.store.backends.files import (
     CHECKSUMS,
+    LEDGER,
     LOCK,
     PROGRESS,
     RECORD,
@@ -21,21 +21,19 @@ from bitstore.store.backends.files import (
     TEMPORARY,
     Files,
     WritableFiles,
+    concurrently,
 )
+from bitstore.store.format import metadata
 from bitstore.store.format.draft import Draft
-from bitstore.store.format.record import (
-    MALFORMED,
-    MAX_CHUNKS,
-    MAX_RECORD_BYTES,
-    Commit,
-    DamagedRecordError,
-    Record,
-    read_commit,
-)
+from bitstore.store.format.layout import LAYER
+from bitstore.store.format.record import MAX_RECORD_BYTES, Commit, DamagedRecordError, Record, read_commit
 from bitstore.store.format.version import Version
 
-# Tidying up deletes nothing else, so notes that a user keeps beside the arrays are safe.
-_OURS = re.compile(r"(bits|target|ids|layer/\w+)/(zarr\.json|c(/\d+)+)|ledger/(next/.+|checksums/\w+)")
+# No other file is ever deleted, so notes that a user keeps beside the arrays are safe.
+_OURS = re.compile(
+    r"(bits|target|ids|layer/\w+)/(zarr\.json|c(/\d+)+)|table/(zarr\.json|\d+/\d+\.parquet)"
+    r"|(ledger/)?layer/[0-9a-f]{16}|ledger/(next/.+|checksums/\w+)"
+)
 
 
 class Writer:
@@ -46,12 +44,12 @@ class Writer:
         self.check_lock = check_lock
         self.recovered: str | None = None
         """The job that had committed, but was interrupted before it could say so."""
-        commit = self._commit()
+        commit = self._current()
         if commit and commit.state == "settling":
-            self.settle(commit)
+            self.finish(commit)
             self.recovered = commit.job
 
-    def _commit(self) -> Commit | None:
+    def _current(self) -> Commit | None:
         """A damaged record counts as a finished store of unknown content; the jobs refuse or replace it."""
         try:
             return read_commit(self.files)
@@ -63,24 +61,13 @@ class Writer:
 
     def publish(self, commit: Commit) -> None:
         self.check_lock()
-        self.files.write(RECORD, commit.to_bytes())
+        user_attributes = metadata.attributes_in(self.files.read(RECORD, MAX_RECORD_BYTES))
+        self.files.write(RECORD, commit.to_bytes(user_attributes))
         self.files.flush([RECORD])
 
     def interrupted(self, base: Version | None = None) -> Draft | None:
         """The draft that an earlier writer left."""
-        data = self.files.read(PROGRESS, MAX_RECORD_BYTES + 8 * MAX_CHUNKS)
-        if not data or data[:16] != xxh3_64_hexdigest(data[16:]).encode():
-            return None
-        header, _, checksums = data[16:].partition(b"\n")
-        try:
-            fields = json.loads(header)
-            prefix = f"{STAGE}/" if fields["prefix"] else ""
-            draft = Draft(self, fields["job"], Record.from_json(fields["record"]), base, prefix)
-            draft.all_checksums[:] = np.frombuffer(checksums, "<u8")
-            draft.scans = {int(number): scan for number, scan in fields["scans"].items()}
-        except MALFORMED:
-            return None
-        return draft if draft.job and fields.get("base") == (base and base.commit.checksums) else None
+        return Draft.from_checkpoint(self.files, self.check_lock, base)
 
     def resume(self, job: str, base: Version | None = None) -> Draft | None:
         """The draft that an earlier run of the same job left, less the chunks that are gone since."""
@@ -88,64 +75,87 @@ class Writer:
         if draft is None or draft.job != job:
             return None
         present = {key for key, size in self.files.sizes() if size}
+        committed = base.record.chunk_keys() if base else set()  # To mend those is the job of a repair.
         listed = np.count_nonzero(draft.all_checksums)
-        for name, grid in draft.record.grids.items():
-            gone = [draft.prefix + grid.key(index) not in present for index in grid.indices()]
-            draft.checksums[name][np.array(gone, bool).reshape(grid.counts)] = 0
+        for name, layout in draft.record.layouts.items():
+            for index in layout.indices():
+                if (key := draft.prefix + layout.key(index)) not in present and key not in committed:
+                    draft.checksums[name][index] = 0
         if np.count_nonzero(draft.all_checksums) < listed:
-            draft.checkpoint()  # no chunk may be listed as done while it is on its way to the disk
+            draft.checkpoint()  # No chunk may be listed as done while it is on its way to the disk.
         tell(f"Resuming: {(draft.all_checksums != 0).mean():.0%} of the chunks are written.")
         return draft
 
     def start(self, job: str, record: Record, base: Version | None = None) -> Draft:
         """A draft that grows `base`, or else makes a new store: beside the old one, if there is one."""
         record.check_limits()
-        Commit("settling", record).to_bytes()  # refuses a record that is too large before the work, not after
-        commit = self._commit()
+        Commit("settling", record).to_bytes()  # Refuses a record that is too large before the work.
+        commit = self._current()
         if commit is None:
             self.publish(commit := Commit("building"))
-        elif commit.state == "ready" and not commit.record:  # its files stay until their replacement is whole
-            self._delete(lambda key: key.startswith(STAGE))
+        elif commit.state == "ready" and not commit.record:  # Its files stay until the new store is whole.
+            self._delete(lambda key: True, STAGE)
         elif self.files.read(PROGRESS, 1) is not None:
             self._sweep(commit.record, lambda key: key.startswith(CHECKSUMS))
-        replacing = base is None and commit.state != "building"
-        draft = Draft(self, job, record, base, f"{STAGE}/" if replacing else "")
-        for name, old in base.arrays.items() if base else ():
-            kept = record.grids[name].unchanged_from(old.grid)
-            draft.checksums[name][kept] = old.checksums[kept]
-        draft.checkpoint()  # from here on, the next writer knows that there may be files to clear away
+        staged = base is None and commit.state != "building"
+        draft = Draft(self.files, self.check_lock, job, record, base, staged)
+        draft.checkpoint()  # From here on, the next writer knows that there may be files to remove.
         return draft
 
-    def settle(self, commit: Commit) -> None:
-        """Bring the files in line with a commit. This can be interrupted and run again."""
-        assert commit.record
-        metadata = commit.record.metadata()
-        staged = [key for key, _ in self.files.sizes(STAGE)]
-        if staged:
+    @contextmanager
+    def committing(self, draft: Draft) -> Iterator[None]:
+        """Commit when the block ends. If it fails or is interrupted, save how far it came."""
+        try:
+            yield
+        except BaseException as error:
+            if isinstance(error, TableError):  # The table must change, and with it the job.
+                draft.abandon()
+            with suppress(OSError, StoreError):
+                draft.checkpoint()
+            raise
+        if not draft.all_checksums.all():
+            raise StoreError(
+                "The table gave fewer rows than it had before. Did it change? Nothing was committed."
+            )
+        data = draft.all_checksums.tobytes()
+        commit = Commit("settling", draft.record, xxh3_64_hexdigest(data), draft.job)
+        self.files.write(key := f"{CHECKSUMS}/{commit.checksums}", data)
+        draft.flush(key)
+        self.publish(commit)
+        self.finish(commit)
+
+    def finish(self, commit: Commit) -> None:
+        """Bring the other files in line with a commit. This can be interrupted and run again."""
+        record, files = commit.record, self.files
+        assert record
+        documents = metadata.documents(record)
+        moves = {key: key.removeprefix(f"{STAGE}/") for key, _ in files.sizes(STAGE)}
+        if moves:
             # Other Zarr readers must not see the old arrays with some new chunks.
             self._delete(lambda key: key.endswith("/zarr.json"))
-            self._sweep(commit.record, lambda key: key.startswith(STAGE) or key.endswith(commit.checksums))
-            for key in staged:
-                self.check_lock()
-                self.files.move(key, key.removeprefix(f"{STAGE}/"))
-        for key, document in metadata.items():
-            data = json.dumps(document, indent=1).encode()
-            if self.files.read(key, len(data) + 1) != data:
-                self.files.write(key, data)
-        self.files.delete([PROGRESS])
-        self.files.flush([PROGRESS, *metadata, *(key.removeprefix(f"{STAGE}/") for key in staged)])
+            self._sweep(record, lambda key: key.startswith(STAGE) or key.endswith(commit.checksums))
+            concurrently(files, lambda move: files.move(*move), list(moves.items()))
+        if record.layer_file:
+            for folder in (LAYER, f"{LEDGER}/{LAYER}"):
+                self._delete(lambda key: not key.endswith(record.layer_file or ""), folder)
+        concurrently(files, lambda key: self._write_metadata(key, documents[key]), list(documents))
+        files.delete([PROGRESS])
+        files.flush([PROGRESS, *documents, *moves.values()])
         self.publish(replace(commit, state="ready", job=""))
+
+    def _write_metadata(self, key: str, document: metadata.Document) -> None:
+        found = self.files.read(key, MAX_RECORD_BYTES)
+        if (data := metadata.to_bytes(document, metadata.attributes_in(found))) != found:
+            self.files.write(key, data)
 
     def _sweep(self, record: Record | None, spare: Callable[[str], bool]) -> None:
         """Delete the files of ours that neither belong to `record` nor are spared."""
-        keep = set(record.metadata() if record else ())
-        keep.update(
-            grid.key(index) for grid in (record.grids.values() if record else ()) for index in grid.indices()
-        )
+        keep = {*metadata.documents(record), *record.chunk_keys()} if record else set()
         self._delete(lambda key: key not in keep and not spare(key))
 
-    def _delete(self, unwanted: Callable[[str], bool]) -> None:
-        self.files.delete([key for key, _ in self.files.sizes() if _OURS.fullmatch(key) and unwanted(key)])
+    def _delete(self, unwanted: Callable[[str], bool], folder: str = "") -> None:
+        if keys := [key for key, _ in self.files.sizes(folder) if _OURS.fullmatch(key) and unwanted(key)]:
+            self.files.delete(keys)
 
 
 def is_vacant(files: Files) -> bool:

@@ -1,28 +1,33 @@
 """Copying a store, or its first nodes, between a folder, a zip file and S3."""
 
-import json
 import os
 import zipfile
 from contextlib import closing
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from xxhash import xxh3_64_hexdigest
 
 from bitstore import store
 from bitstore.errors import StoreError
+from bitstore.layer import Layer
 from bitstore.runtime import Memory, map_tasks, track
 from bitstore.runtime.outputs import whole_file
 from bitstore.store import Location, Store
-from bitstore.store.backends.files import CHECKSUMS, RECORD, Archive, WritableFiles, make_folder, sync_folder
+from bitstore.store.backends.archive import Archive
+from bitstore.store.backends.files import CHECKSUMS, RECORD, WritableFiles
+from bitstore.store.backends.folder import make_folder
 from bitstore.store.backends.locations import for_writing, is_zip, parse
+from bitstore.store.format import metadata
 from bitstore.store.format.draft import ChunkWriter
-from bitstore.store.format.grid import Grid, Index
+from bitstore.store.format.layer_file import layer_to_bytes, with_layer
+from bitstore.store.format.layout import LAYER, Index, Layout
 from bitstore.store.format.record import Commit, Record, json_checksum
 from bitstore.store.format.version import StoredArray, Version
 from bitstore.store.format.writer import disk_space, writing
-from bitstore.store.operations.layers import with_layer
+from bitstore.store.operations.layers import under_schema
 from bitstore.store.operations.outputs import check_ours, existing, taken
 from bitstore.store.operations.verifying import chunk_batches, inspect, plan_chunks
 
@@ -32,33 +37,40 @@ def copy(
     destination: Location,
     *,
     nodes: int | None = None,
+    bits_only: bool = False,
     overwrite: bool = False,
     memory: Memory = None,
 ) -> Store:
     """Copy a store, or its first `nodes` nodes, to a folder, a .zip file or s3://, and open the copy.
 
+    With `bits_only`, the copy has the bits, the layer, the target and the ids, but not the table's columns.
     Every chunk is checked as it is read, and again after it is written. The source stays.
     """
+    if isinstance(location, store.View) and not isinstance(location, Store):
+        raise StoreError(
+            "A selection cannot be copied. Copy its store, or build one from `selection.table()`."
+        )
     source = location if isinstance(location, Store) else store.open(location)
-    record = with_layer(
-        source.version.record, source.layer.prefix(source.n_nodes if nodes is None else nodes)
-    )
-    place = parse(destination)
+    record = replace(source.version.record, columns=()) if bits_only else source.version.record
+    layer = source.layer.prefix(source.n_nodes if nodes is None else nodes)
+    # The columns whose nodes are cut off stay, as carried ones.
+    layer = under_schema(layer, source.layer.schema, carried=bool(record.columns))
+    record, place = with_layer(record, layer), parse(destination)
     one, other = (f"{name}/".replace(os.sep, "/") for name in (source.location, place))
     if one.startswith(other) or other.startswith(one):
         raise StoreError("A copy cannot be its source, lie inside it or hold it. Choose another place.")
     if isinstance(place, Path) and is_zip(place):
-        _copy_to_zip(source.version, record, place, overwrite, memory)
+        _copy_to_zip(source.version, record, layer, place, overwrite, memory)
     else:
-        _copy_to_files(source.version, record, for_writing(destination), overwrite, memory)
+        _copy_to_files(source.version, record, layer, for_writing(destination), overwrite, memory)
     return store.open(destination)
 
 
 def _copy_to_files(
-    source: Version, record: Record, files: WritableFiles, overwrite: bool, memory: Memory
+    source: Version, record: Record, layer: Layer, files: WritableFiles, overwrite: bool, memory: Memory
 ) -> None:
     check_ours(files)
-    plan = plan_chunks(record, memory)
+    workers = plan_chunks(record, memory, files.concurrency).workers
     job = json_checksum([source.commit.checksums, asdict(record)])
     with writing(files) as writer:
         if writer.recovered == job:
@@ -69,11 +81,14 @@ def _copy_to_files(
         if commit and not draft and writer.interrupted():
             raise taken(files, commit)
         draft = draft or writer.start(job, record)
-        lacking = {name: checksums == 0 for name, checksums in draft.checksums.items()}
+        lacking = {name: checksums == 0 for name, checksums in draft.checksums.items() if name != LAYER}
         writers = {name: draft.chunks(name) for name in lacking}
-        results = map_tasks(_copy_chunks, chunk_batches(source, lacking), writers, workers=plan.workers)
+        results = map_tasks(_copy_chunks, chunk_batches(source, workers, lacking), writers, workers=workers)
         total = sum(int(mask.sum()) for mask in lacking.values())
-        with draft.committing(), closing(results), track("Copying", total) as advance:
+        with writer.committing(draft), closing(results), track("Copying", total) as advance:
+            draft.write_layer(layer)
+            for index in record.layouts[LAYER].indices():
+                draft.read(LAYER, index)
             for name, written in results:
                 for index, checksum in written:
                     draft.written(name, index, checksum)
@@ -81,35 +96,43 @@ def _copy_to_files(
 
 
 def _copy_chunks(
-    batch: tuple[StoredArray, list[Index]], writers: dict[str, ChunkWriter]
+    batch: tuple[StoredArray[Any], list[Index]], writers: dict[str, ChunkWriter[Any]]
 ) -> tuple[str, list[tuple[Index, int]]]:
     array, indices = batch
-    writer, written = writers[array.grid.name], []
+    writer, written = writers[array.layout.name], []
     for index in indices:
-        checksum = writer.write(index, writer.grid.clip(index, array.chunk(index)))
+        checksum = writer.write(index, writer.layout.clip(index, array.chunk(index)))
         writer.read(index, checksum)
         written.append((index, checksum))
-    return array.grid.name, written
+    return array.layout.name, written
 
 
-def _copy_to_zip(source: Version, record: Record, path: Path, overwrite: bool, memory: Memory) -> None:
+def _copy_to_zip(
+    source: Version, record: Record, layer: Layer, path: Path, overwrite: bool, memory: Memory
+) -> None:
     """The archive gets its name only once it is whole and checked."""
     if path.exists():
-        check_ours(Archive(path))
+        with closing(Archive(path)) as old:
+            check_ours(old)
     make_folder(path.parent)
     with whole_file(path, overwrite, StoreError) as draft:
         with disk_space(path), zipfile.ZipFile(draft, "w") as archive:
-            _fill_archive(archive, source, record, memory)
-        if not inspect(Archive(draft), memory).ok:
-            raise StoreError(f"The copy in {path} did not read back as it was written. Check that disk.")
-    sync_folder(path.parent)
+            _fill_archive(archive, source, record, layer, memory)
+        with closing(Archive(draft)) as written:
+            if not inspect(written, memory).ok:
+                raise StoreError(f"The copy in {path} did not read back as it was written. Check that disk.")
 
 
-def _fill_archive(archive: zipfile.ZipFile, source: Version, record: Record, memory: Memory) -> None:
-    chunks = ((source.arrays[name], index) for name, grid in record.grids.items() for index in grid.indices())
-    results = map_tasks(
-        _encode_chunk, chunks, record.grids, workers=plan_chunks(record, memory).workers, ahead=2
+def _fill_archive(
+    archive: zipfile.ZipFile, source: Version, record: Record, layer: Layer, memory: Memory
+) -> None:
+    layer_bytes = layer_to_bytes(layer)
+    chunks = (
+        (layer_bytes if name == LAYER else source.arrays[name], layout, index)
+        for name, layout in record.layouts.items()
+        for index in layout.indices()
     )
+    results = map_tasks(_encode_chunk, chunks, workers=plan_chunks(record, memory).workers, ahead=2)
     checksums = np.empty(record.n_chunks, "<u8")
     with closing(results), track("Copying", record.n_chunks) as advance:
         for position, (key, data, checksum) in enumerate(results):
@@ -118,13 +141,12 @@ def _fill_archive(archive: zipfile.ZipFile, source: Version, record: Record, mem
             advance()
     commit = Commit("ready", record, xxh3_64_hexdigest(checksums.tobytes()))
     archive.writestr(f"{CHECKSUMS}/{commit.checksums}", checksums.tobytes())
-    for key, document in record.metadata().items():
-        archive.writestr(key, json.dumps(document, indent=1))
+    for key, document in metadata.documents(record).items():
+        archive.writestr(key, metadata.to_bytes(document, {}))
     archive.writestr(RECORD, commit.to_bytes())
 
 
-def _encode_chunk(chunk: tuple[StoredArray, Index], grids: dict[str, Grid]) -> tuple[str, bytes, int]:
-    array, index = chunk
-    grid = grids[array.grid.name]
-    values = grid.clip(index, array.chunk(index))
-    return grid.key(index), grid.encode(values), grid.checksum(values)
+def _encode_chunk(chunk: tuple[StoredArray[Any] | bytes, Layout, Index]) -> tuple[str, bytes, int]:
+    source, layout, index = chunk
+    values = source if isinstance(source, bytes) else layout.clip(index, source.chunk(index))
+    return layout.key(index), layout.encode(values), layout.checksum(values)

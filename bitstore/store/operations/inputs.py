@@ -2,17 +2,19 @@
 
 import json
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from bitstore.errors import StoreError
+from bitstore.errors import StoreError, TableError
+from bitstore.layer import types_for
 from bitstore.runtime import Memory, track
 from bitstore.store.format.record import Batch, Record
-from bitstore.tables import ReadOptions, Schema, Table, fingerprint, open_table
+from bitstore.tables import ReadOptions, Schema, Table, Target, fingerprint, open_table
 from bitstore.tables.readers import find_files
 
-# Rows that a store holds were taken as data, whatever they look like.
-ALL_ROWS_ARE_DATA = {"skip_footer": 0, "units": False}
+# The release that wrote format 1 refused a doubtful row, so those that it stored were taken as data.
+_FORMAT_1_READING = {"skip_footer": 0, "units": False}
 
 
 class Inputs:
@@ -22,31 +24,40 @@ class Inputs:
         self.items = [item for table in tables for item in find_files(table) or [table]]
         self._stamps = self._current_stamps()
         self.fingerprints: list[str] = []
-        with track("Fingerprinting", len(self.items)) as advance:
+        with track("Fingerprinting" if self.items else None, len(self.items)) as advance:
             for item in self.items:
                 self.fingerprints.append(fingerprint(item))
                 advance()
 
     @classmethod
     def of_several(cls, sources: Any) -> "Inputs":
-        """From one table, or a list of them. A list of rows is one table."""
+        """From None, one table, or a list of them. A list of rows is one table."""
         several = isinstance(sources, list | tuple) and all(map(_is_table, sources))
-        return cls(list(sources) if several else [sources])
+        return cls(list(sources) if several else [] if sources is None else [sources])
+
+    @property
+    def table(self) -> Any:
+        """The one table that the items make, as `open_table` takes it."""
+        return _as_table(self.items)
 
     def _current_stamps(self) -> list[tuple[int, int]]:
         stats = (Path(item).stat() for item in self.items if isinstance(item, os.PathLike))
         return [(stat.st_size, stat.st_mtime_ns) for stat in stats]
 
-    def changed(self) -> bool:
-        """Whether a file was written to since it was fingerprinted."""
-        return self._current_stamps() != self._stamps
+    def check_unchanged(self) -> None:
+        if self._current_stamps() != self._stamps:
+            raise TableError("A source file changed while it was read. Nothing was committed: try again.")
 
     def name(self, position: int) -> str:
         item = self.items[position]
         return str(item) if isinstance(item, os.PathLike) else "The table"
 
+    def hold(self, batch: Batch) -> bool:
+        return set(batch.files) <= set(self.fingerprints)
+
     def check_stored_in(self, record: Record) -> None:
-        stored = {file for batch in record.batches for file in batch.files}
+        added = (group.source for group in record.columns or () if group.source)
+        stored = {file for batch in (*record.batches, *added) for file in batch.files}
         for position, file in enumerate(self.fingerprints):
             if file not in stored:
                 raise StoreError(
@@ -54,45 +65,83 @@ class Inputs:
                     "very files that were built and appended."
                 )
 
-    def reopen(
-        self, record: Record, number: int, schema: Schema | None, memory: Memory, scan: Any = None
-    ) -> Table:
-        """A stored batch, read as it was the first time. `schema` is needed unless the layer came from it."""
-        batch, known = record.batches[number], dict(zip(self.fingerprints, self.items, strict=True))
-        if not set(batch.files) <= set(known):
-            origin = f"append number {number}" if number else "its build"
+    def open_again(self, batch: Batch, origin: str, memory: Memory, **arguments: Any) -> Table:
+        """A table that the store came from, read with the options that it had then."""
+        if not self.hold(batch):
             raise StoreError(
-                f"The store has {batch.rows:,} rows from {origin} ({len(batch.files):,} source(s)) that "
-                "were not all given. Give every file that was built and appended, in any order."
+                f"This needs the {len(batch.files):,} source(s) of {origin}, with {batch.rows:,} rows, and "
+                "not all were given. Give every file that the store was made from, in any order."
             )
-        items = [known[file] for file in batch.files]
-        own = number == 0 and not record.layer.borrowed
-        table = open_table(
-            items if isinstance(items[0], os.PathLike) else items[0],
-            target=batch.target,
-            like=None if own else schema,
-            like_target=None if own else record.target,
-            options=ReadOptions.of(ALL_ROWS_ARE_DATA | batch.reading),
-            memory=memory,
-            settled=scan,
-            quiet=True,
-        )
-        if table.n_rows != batch.rows or (schema and table.schema != schema):
-            raise StoreError(
-                "This release reads the source files differently from the one that stored them. Build anew."
-            )
+        known = dict(zip(self.fingerprints, self.items, strict=True))
+        source = _as_table([known[file] for file in batch.files])
+        options = ReadOptions.of((_FORMAT_1_READING if batch.format == 1 else {}) | batch.reading)
+        arguments |= {"target": batch.target, "memory": memory, "quiet": True}
+        try:
+            table = open_table(source, options=options, **arguments)
+        except TableError as error:
+            if batch.format > 1 or options.encoding or "--encoding" not in str(error):
+                raise
+            # That release read text as Windows-1252 wherever it was not UTF-8.
+            table = open_table(source, options=replace(options, encoding="cp1252"), **arguments)
+        if table.n_rows != batch.rows:
+            raise _read_differently()
         return table
 
-    def batch(self, table: Any, target: Any, options: ReadOptions) -> Batch:
+    def first_batch(self, record: Record, memory: Memory, **arguments: Any) -> Table:
+        """The table that the layer was fitted on, with its types inferred as they were then."""
+        batch = record.batches[0]
+        types = "format 1" if batch.format == 1 else types_for(record.layer.kind)
+        return self.open_again(batch, "the store's build", memory, types=types, **arguments)
+
+    def reopen(self, record: Record, number: int, schema: Schema, memory: Memory, **arguments: Any) -> Table:
+        """A stored batch, with those columns of `schema` that came with its rows."""
+        batch, start = record.batches[number], record.batch_rows[number].start
+        if number == 0 and batch.format == 1 and not record.layer.borrowed:
+            table = self.first_batch(record, memory, like_target=target_of(record), **arguments)
+            if not set(table.schema.columns) <= set(schema.columns):
+                raise _read_differently()
+            return table
+        later = {
+            name
+            for group in record.columns or ()
+            if group.source and start < group.source.rows
+            for name in group.names
+        }
+        like = replace(
+            schema,
+            columns=tuple(column for column in schema.columns if column.name not in later),
+            carried=tuple(column for column in schema.carried if column.name not in later),
+            layout=tuple(name for name in schema.layout if name not in later),
+        )
+        origin = f"append number {number}" if number else "the store's build"
+        return self.open_again(batch, origin, memory, like=like, like_target=target_of(record), **arguments)
+
+    def batch(self, target: Any, options: ReadOptions) -> Batch:
         """What the store keeps, in order to know these rows again. They are not counted yet."""
         reading = {
             name: value for name, value in vars(options).items() if value != getattr(ReadOptions, name)
         }
         apart = hasattr(target, "__len__") and not isinstance(target, str)
         column, reading = json.loads(json.dumps([None if apart else target, reading], default=int))
-        labels = fingerprint(table, target) if apart else None
+        labels = fingerprint(self.table, target) if apart else None
         return Batch(0, tuple(self.fingerprints), reading, column, labels)
+
+
+def target_of(record: Record) -> Target | None:
+    """The stored target, with its labels in the order of their codes."""
+    return Target(**vars(record.target)) if record.target else None
+
+
+def _as_table(items: list[Any]) -> Any:
+    return items if isinstance(items[0], os.PathLike) else items[0]
 
 
 def _is_table(item: Any) -> bool:
     return isinstance(item, str | os.PathLike) or getattr(item, "ndim", 0) == 2 or hasattr(item, "columns")
+
+
+def _read_differently() -> StoreError:
+    return StoreError(
+        "This release reads the source files differently from the one that stored them. Build the store "
+        "again."
+    )

@@ -1,26 +1,26 @@
-"""Finding a store's damage, and computing it again from the source files."""
+"""Finding a store's damage, and repairing it on request."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any
 
 import numpy as np
 
-from bitstore.errors import StoreError
+from bitstore.errors import BitstoreError
 from bitstore.layer import Layer
-from bitstore.runtime import Memory, Plan, map_tasks, track
+from bitstore.runtime import Memory, Plan, map_tasks, tell, track
 from bitstore.store import Location
-from bitstore.store.backends.files import CHECKSUMS, Files
+from bitstore.store.backends.files import RECORD, Files
 from bitstore.store.backends.locations import for_reading, for_writing
-from bitstore.store.format.grid import Index
-from bitstore.store.format.record import Record
-from bitstore.store.format.version import DamageError, StoredArray, Version, latest
-from bitstore.store.format.writer import Writer, writing
-from bitstore.store.operations.encoding import encode, needed_rows
+from bitstore.store.format.columns import PART_BYTES
+from bitstore.store.format.layout import COLUMNS, LAYER, Index
+from bitstore.store.format.record import Record, read_commit
+from bitstore.store.format.version import DamageError, StoredArray, Version
+from bitstore.store.format.writer import writing
 from bitstore.store.operations.inputs import Inputs
-from bitstore.store.operations.layers import recreated, with_layer
-from bitstore.tables import Table
+from bitstore.store.operations.repairing import repair_chunks, restore_checksums
+from bitstore.store.operations.upgrading import store_columns
 
 TASK_CHUNKS = 32
 
@@ -33,6 +33,8 @@ class Report:
     damaged: dict[str, str]
     """What is wrong with each file that is still damaged."""
     repaired: dict[str, str] = field(default_factory=dict)
+    needs_sources: bool = False
+    """Whether a repair would need source files, because the store cannot compute all the damage again."""
 
     @property
     def ok(self) -> bool:
@@ -43,56 +45,103 @@ class Report:
 
 
 def verify(
-    location: Location, sources: Any = None, *, like: Location | Layer | None = None, memory: Memory = None
+    location: Location,
+    sources: Any = None,
+    *,
+    repair: bool = False,
+    like: Location | Layer | None = None,
+    memory: Memory = None,
 ) -> Report:
     """Read every chunk and report those that are missing, damaged or misplaced.
 
-    With `sources`, the tables that were built and appended, the damage is repaired. A damaged layer that
+    With `repair`, damaged bits are computed again from the stored columns. `sources`, the tables that the
+    store was made from, imply `repair`, and also mend the columns, the target and the ids. A lost layer that
     came from another store needs that store as `like`.
     """
-    found = inspect(for_reading(location), memory)
-    if found.ok or sources is None:
-        return found
-    files, inputs = for_writing(location), Inputs.of_several(sources)
+    report = inspect(for_reading(location), memory)
+    if sources is None and (report.ok or not repair):
+        return report
+    if not report.ok:
+        report = _repair(location, report, Inputs.of_several(sources), like, memory)
+    if report.ok and sources is not None:
+        _upgrade(location, sources, memory)
+    return report
+
+
+def _repair(location: Location, found: Report, inputs: Inputs, like: Any, memory: Memory) -> Report:
+    files = for_writing(location)
     with writing(files) as writer:
-        _repair(writer, set(found.damaged), inputs, like, memory)
+        inputs.check_stored_in(writer.version().record)
+        restore_checksums(writer)
+        repair_chunks(writer, set(found.damaged), inputs, like, memory)
         left = inspect(files, memory)
     repaired = {key: problem for key, problem in found.damaged.items() if key not in left.damaged}
-    return Report(left.n_chunks, left.damaged, repaired)
+    return replace(left, repaired=repaired)
+
+
+def _upgrade(location: Location, sources: Any, memory: Memory) -> None:
+    """A store from format 1 gains its columns, if all its sources are at hand and it can be written to."""
+    commit = read_commit(for_reading(location))
+    if commit and commit.record and commit.record.columns is None:
+        try:
+            if all(map((inputs := Inputs.of_several(sources)).hold, commit.record.batches)):
+                with writing(for_writing(location)) as writer:
+                    store_columns(writer, inputs, memory)
+        except (BitstoreError, OSError) as error:
+            tell(f"The store is intact, but the table's columns could not be added to it. {error}")
 
 
 def inspect(files: Files, memory: Memory) -> Report:
-    version, damage = latest(files)
-    record = version.record
+    while True:
+        version = Version(files, read_commit(files))
+        report = _inspect(version, memory)
+        if report.ok or read_commit(files) == version.commit:  # Otherwise a writer committed while we looked.
+            return report
+
+
+def _inspect(version: Version, memory: Memory) -> Report:
+    record, damage = version.record, version.damaged_metadata()
     try:
         version.checksums.values  # noqa: B018 (without them, no chunk can be judged)
     except DamageError as error:
         return Report(0, {problem.key: problem.problem for problem in (*damage, error)})
     workers = plan_chunks(record, memory).workers
     with track("Verifying", record.n_chunks) as advance:
-        for count, found in map_tasks(_check, chunk_batches(version), workers=workers):
+        for count, found in map_tasks(_check, chunk_batches(version, workers), workers=workers):
             damage += found
             advance(count)
-    return Report(record.n_chunks, {error.key: error.problem for error in damage})
+    from_sources = (
+        ("target/c/", "ids/c/", f"{COLUMNS}/")
+        if record.columns
+        else ("target/c/", "ids/c/", "bits/c/", f"{LAYER}/")
+    )
+    needs_sources = any(
+        error.key.startswith(from_sources) and not error.key.endswith(RECORD) for error in damage
+    )
+    return Report(record.n_chunks, {error.key: error.problem for error in damage}, {}, needs_sources)
 
 
-def plan_chunks(record: Record, memory: Memory) -> Plan:
+def plan_chunks(record: Record, memory: Memory, concurrency: int = 1) -> Plan:
     """For tasks that hold one chunk at a time, in its stored, decoded and encoded forms."""
     largest = max(grid.chunk_bytes for grid in record.grids.values() if grid.dtype != "string")
-    return Plan.of(memory).reserve_tasks(6 * largest, "reading this store")
+    plan = Plan.of(memory).reserve(2 * record.layer_bytes, "this store's layer")
+    plan = replace(plan, workers=max(plan.workers, concurrency))
+    return plan.reserve_tasks(max(6 * largest, PART_BYTES * bool(record.columns)), "reading this store")
 
 
 def chunk_batches(
-    version: Version, wanted: dict[str, np.ndarray] | None = None
-) -> Iterator[tuple[StoredArray, list[Index]]]:
+    version: Version, workers: int, wanted: dict[str, np.ndarray] | None = None
+) -> Iterator[tuple[StoredArray[Any], list[Index]]]:
     """All chunks, or those that the masks pick, a few at a time."""
-    for name, array in version.arrays.items():
-        indices = array.grid.indices() if wanted is None else map(tuple, np.argwhere(wanted[name]).tolist())
-        while batch := list(islice(indices, TASK_CHUNKS)):
+    size = min(TASK_CHUNKS, max(1, version.record.n_chunks // (2 * workers)))
+    for name in version.arrays if wanted is None else wanted:
+        array = version.arrays[name]
+        indices = array.layout.indices() if wanted is None else map(tuple, np.argwhere(wanted[name]).tolist())
+        while batch := list(islice(indices, size)):
             yield array, batch
 
 
-def _check(batch: tuple[StoredArray, list[Index]]) -> tuple[int, list[DamageError]]:
+def _check(batch: tuple[StoredArray[Any], list[Index]]) -> tuple[int, list[DamageError]]:
     (array, indices), damage = batch, []
     for index in indices:
         try:
@@ -100,37 +149,3 @@ def _check(batch: tuple[StoredArray, list[Index]]) -> tuple[int, list[DamageErro
         except DamageError as error:
             damage.append(DamageError(*error.args))  # without the traceback, which holds the chunk
     return len(indices), damage
-
-
-def _repair(writer: Writer, damaged: set[str], inputs: Inputs, like: Any, memory: Memory) -> None:
-    base = writer.version()
-    record = base.record
-    inputs.check_stored_in(record)
-    everything = any(key.startswith(CHECKSUMS) for key in damaged)
-    if everything or any(key.startswith("layer/") and "/c/" in key for key in damaged):
-        layer, tables = recreated(record, record.nodes, inputs, like, memory)
-    else:
-        layer, tables = base.layer(), dict[int, Table]()
-    draft = (
-        writer.start("repair", with_layer(record, layer))
-        if everything
-        else writer.start("repair", record, base)
-    )
-    for name, grid in record.grids.items():
-        for index in grid.indices():
-            if grid.key(index) in damaged:
-                draft.checksums[name][index] = 0
-    needed, start = needed_rows(draft), 0
-    for number, batch in enumerate(record.batches):
-        stop = start + batch.rows
-        if number not in tables and ((needed[:, 0] < stop) & (start < needed[:, 1])).any():
-            tables[number] = inputs.reopen(record, number, layer.schema, memory)
-        if batch.labels and "target" in record.grids:
-            size = record.chunks["target"][0]
-            if not draft.checksums["target"][start // size : -(-stop // size)].all():
-                raise StoreError(
-                    "The damaged target was given apart from its table, so it cannot be read again. Build "
-                    "the store anew, with overwrite=True."
-                )
-        start = stop
-    encode(draft, layer, tables, inputs, memory)

@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 import tracemalloc
 
@@ -17,7 +18,7 @@ from tests.store import kit
 
 def flip(file):
     data = bytearray(file.read_bytes())
-    data[len(data) // 2] ^= 4
+    data[-1 if file.name == "zarr.json" else len(data) // 2] ^= 4  # Zarr ignores some misspelled keys.
     file.write_bytes(data)
 
 
@@ -32,12 +33,15 @@ DAMAGES = {
 
 @pytest.mark.parametrize("damage", DAMAGES)
 def test_damage_to_any_file_is_reported_on_read(path, damage):
-    kit.build(kit.frame(), path)
+    whole = kit.contents(kit.build(kit.frame(), path))
     files = kit.snapshot(path)
     for key in files.keys() - {"ledger/lock"}:
         DAMAGES[damage](path / key)
-        with pytest.raises(StoreError):
-            kit.contents(path)
+        if re.search(r"layer/\w{16}", key):  # The other copy serves.
+            assert kit.contents(path) == whole
+        else:
+            with pytest.raises(StoreError):
+                kit.contents(path)
         if key != "zarr.json":
             assert list(bitstore.verify(path).damaged) == [key]
         (path / key).write_bytes(files[key])
@@ -69,6 +73,25 @@ def test_a_write_through_plain_zarr_is_reported(path):
     assert list(bitstore.verify(path).damaged) == ["bits/c/1/1"]
 
 
+def test_attributes_that_a_user_adds_with_zarr_are_no_damage_and_stay(path):
+    whole = kit.contents(kit.build(kit.frame(), path))
+    group = zarr.open_group(path, mode="r+")
+    for node in (group, group["bits"], group["target"], group["ids"]):
+        node.attrs["owner"] = "finance"
+    assert kit.contents(path) == whole and bitstore.verify(path).ok
+    store = bitstore.append(path, kit.frame(5, 1, ["maybe"]))
+    for group in (zarr.open_group(path, mode="r"), store.to_zarr()):
+        assert {node.attrs["owner"] for node in (group, group["bits"], group["target"])} == {"finance"}
+        assert group["target"].attrs["labels"] == ["no", "yes", "maybe"]
+
+
+def test_a_change_of_what_an_array_means_is_damage(path):
+    kit.build(kit.frame(), path)
+    zarr.open_array(path / "target", mode="r+").attrs["labels"] = ["yes", "no"]
+    zarr.open_array(path / "bits", mode="r+").resize((60, 4))
+    assert bitstore.verify(path).damaged.keys() == {"bits/zarr.json", "target/zarr.json"}
+
+
 def test_damage_inside_a_zip_is_reported(path):
     archive = path.with_suffix(".zip")
     bitstore.copy(kit.build(kit.frame(), path), archive)
@@ -93,9 +116,9 @@ def rewrite(path, seal=True, **changes):
 
 def test_a_newer_format_is_refused_and_never_replaced(path):
     kit.build(kit.frame(), path)
-    rewrite(path, seal=False, format=2)
+    rewrite(path, seal=False, format=3)
     for job in (lambda: bitstore.open(path), lambda: kit.build(kit.frame(), path, overwrite=True)):
-        with pytest.raises(StoreError, match=r"format version 2.*Upgrade"):
+        with pytest.raises(StoreError, match=r"format version 3.*Upgrade"):
             job()
 
 
@@ -133,6 +156,8 @@ BATCH = {"files": [], "reading": {}, "target": None, "labels": None}
         {"layer_arrays": {"../../outside": ["uint8", 1]}},
         {"layer_arrays": {"json": ["object", 1]}},
         {"checksums": "../../outside"},
+        {"layer_file": "../../outside"},
+        {"columns": [{"part_rows": [], "names": [], "source": None}]},
     ],
 )
 def test_absurd_claims_are_refused_in_little_memory(path, claim):
@@ -153,7 +178,20 @@ JSON = st.recursive(
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=3), inner, max_size=2),
     max_leaves=4,
 )
-FIELDS = ["state", "rows", "nodes", "layer", "layer_arrays", "target", "id", "batches", "chunks", "checksums"]
+FIELDS = [
+    "state",
+    "rows",
+    "nodes",
+    "layer",
+    "layer_arrays",
+    "target",
+    "id",
+    "batches",
+    "chunks",
+    "checksums",
+    "layer_file",
+    "columns",
+]
 
 
 @pytest.mark.parametrize("field", FIELDS)

@@ -1,11 +1,13 @@
 """A reader written from docs/format.md, with none of bitstore's code."""
 
+import io
 import json
 import math
-from itertools import product
+from itertools import accumulate, product
 
 import google_crc32c
 import numpy as np
+import pandas as pd
 from numcodecs import VLenUTF8, Zstd
 from xxhash import xxh3_64_hexdigest, xxh3_64_intdigest
 
@@ -15,7 +17,7 @@ from tests.store import kit
 
 def read_store(root):
     record = json.loads((root / "zarr.json").read_text())["attributes"]["bitstore"]
-    assert (record["format"], record["state"]) == (1, "ready")
+    assert (record["format"], record["state"]) == (2, "ready")
     assert record.pop("seal") == xxh3_64_hexdigest(
         json.dumps(record, sort_keys=True, separators=(",", ":")).encode()
     )
@@ -27,12 +29,9 @@ def read_store(root):
         "target": ("<i4", [rows]),
         "ids": (object, [rows]),
     }
-    shapes |= {
-        f"layer/{name}": (kind, [size]) for name, (kind, size) in sorted(record["layer_arrays"].items())
-    }
     arrays = {}
     for name, (dtype, shape) in shapes.items():
-        chunk, arrays[name] = record["chunks"][name.split("/")[0]], np.empty(shape, dtype)
+        chunk, arrays[name] = record["chunks"][name], np.empty(shape, dtype)
         for index in product(
             *(range(math.ceil(size / step)) for size, step in zip(shape, chunk, strict=True))
         ):
@@ -48,17 +47,44 @@ def read_store(root):
                 place[:, -1] &= np.uint64(2 ** (nodes % 64) - 1)
             hashed = VLenUTF8().encode(place) if name == "ids" else place.tobytes()
             assert (xxh3_64_intdigest(hashed) or 1) == next(checksums)
+
+    def checked(key):
+        data = (root / key).read_bytes()
+        assert (xxh3_64_intdigest(data) or 1) == next(checksums)
+        return data
+
+    layer = checked(f"layer/{record['layer_file']}")
+    assert checked(f"ledger/layer/{record['layer_file']}") == layer
+    for name, (dtype, length) in sorted(record["layer_arrays"].items()):
+        size = np.dtype(dtype).itemsize * length
+        arrays[f"layer/{name}"], layer = layer[:size], layer[size:]
+    groups, sizes = [], [batch["rows"] for batch in record["batches"]]
+    for number, group in enumerate(record["columns"]):
+        firsts = [
+            row
+            for start, size, step in zip(accumulate([0, *sizes]), sizes, group["part_rows"], strict=False)
+            for row in range(start, start + size)
+            if row == start or row % step == 0
+        ]
+        groups.append(
+            pd.concat(
+                [pd.read_parquet(io.BytesIO(checked(f"table/{number}/{row}.parquet"))) for row in firsts],
+                ignore_index=True,
+            )
+        )
     assert next(checksums, None) is None
     labels = [record["target"]["labels"][code] for code in arrays["target"]]
-    identity = json.loads(arrays["layer/json"].tobytes())["identity"]
-    return nodes, arrays["bits"].tolist(), labels, arrays["ids"].tolist(), identity
+    identity, cells = json.loads(arrays["layer/json"])["identity"], pd.concat(groups, axis=1).to_dict("list")
+    return nodes, arrays["bits"].tolist(), labels, arrays["ids"].tolist(), identity, cells
 
 
-def test_the_specification_reads_a_store_with_leftovers_of_an_interrupted_widening(path):
-    tables = [kit.frame(), kit.frame(9, 1, ["maybe"])]
-    kit.build(tables[0], path, nodes=150, kind="dense")
-    layer = bitstore.append(path, tables[1]).layer
-    edge = (path / "bits/c/0/1").read_bytes()
-    assert kit.dies(8, lambda: bitstore.widen(path, tables, 200))
-    assert (path / "bits/c/0/1").read_bytes() != edge
-    assert read_store(path) == kit.expected(layer, tables)
+def test_the_specification_reads_a_grown_store_with_leftovers_of_an_interrupted_widening(path):
+    table = pd.concat([kit.frame(), kit.frame(19, 1, ["maybe"])]).assign(c=np.arange(69) % 7 / 2)
+    kit.build(table[:50].drop(columns="c"), path, nodes=150)
+    bitstore.append(path, table[50:].drop(columns="c"))
+    store = bitstore.add(path, table[["c"]])
+    store = bitstore.widen(path, nodes=store.n_nodes // 128 * 128 + 150)
+    edge = (file := path / f"bits/c/0/{store.n_nodes // 128}").read_bytes()
+    assert kit.dies(8, lambda: bitstore.widen(path, nodes=store.n_nodes + 50))
+    assert file.read_bytes() != edge
+    assert read_store(path) == kit.expected(store.layer, [table])

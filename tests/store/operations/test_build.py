@@ -1,6 +1,5 @@
 import errno
 import os
-import resource
 import shutil
 
 import dask
@@ -12,13 +11,13 @@ import scipy.sparse
 
 import bitstore
 from bitstore import BitstoreError, BudgetError, LayerMismatchError, StoreError, TableError
-from bitstore.store.backends.files import Folder
-from bitstore.store.operations import building
+from bitstore.store.backends.folder import Folder
+from bitstore.store.operations import building, chunk_shapes
 from bitstore.store.operations.inputs import Inputs
 from tests.store import kit
 
 
-@pytest.mark.parametrize("kind", ["pairs", "dense"])
+@pytest.mark.parametrize("kind", ["mixed", "pairs", "dense"])
 @pytest.mark.parametrize("nodes", [1, 63, 64, 65, 129])
 def test_a_store_holds_a_prefix_of_the_wide_layers_bits(path, tmp_path, kind, nodes):
     wide = kit.build(kit.frame(), tmp_path / "wide", nodes=300, kind=kind)
@@ -28,7 +27,7 @@ def test_a_store_holds_a_prefix_of_the_wide_layers_bits(path, tmp_path, kind, no
 
 
 def test_a_million_and_one_nodes(path, monkeypatch):
-    monkeypatch.setitem(building.CHUNKS, "bits", (16, 1024))
+    monkeypatch.setitem(chunk_shapes.CHUNKS, "bits", (16, 1024))
     store = kit.build(kit.frame(20), path, nodes=1_000_001)
     assert store.bits.shape == (20, 1_000_001)
     assert np.array_equal(store.bits.words(), store.layer.transform(kit.frame(20)).words())
@@ -39,7 +38,7 @@ def test_a_million_and_one_nodes(path, monkeypatch):
 )
 def test_chunks_workers_and_budget_change_nothing(path, tmp_path, monkeypatch, chunk, workers, memory):
     reference = kit.contents(kit.build(kit.frame(300), tmp_path / "reference"))
-    monkeypatch.setitem(building.CHUNKS, "bits", chunk)
+    monkeypatch.setitem(chunk_shapes.CHUNKS, "bits", chunk)
     with dask.config.set(num_workers=workers):
         assert kit.contents(kit.build(kit.frame(300), path, memory=memory)) == reference
 
@@ -67,10 +66,11 @@ def test_every_kind_of_source_gives_the_same_store(tmp_path):
 
 @pytest.mark.parametrize("sparse", [False, True])
 def test_a_table_of_many_columns_builds_in_a_small_budget(path, monkeypatch, sparse):
-    monkeypatch.setitem(building.CHUNKS, "bits", (1024, 128))
+    monkeypatch.setitem(chunk_shapes.CHUNKS, "bits", (1024, 128))
     X = scipy.sparse.random_array((40, 20_000), density=1e-3, format="csr", rng=0)
     store = bitstore.build(X if sparse else X.toarray(), path, nodes=70, memory="700MB")
-    assert store.bits.chunk_rows == (1024 if sparse else 32)
+    assert (store.bits.chunk_rows >= 1024) == sparse
+    assert store.table("column9").column9.tolist() == X.toarray()[:, 8].tolist()
     assert np.array_equal(store.bits.words(), store.layer.transform(X).words())
 
 
@@ -110,7 +110,9 @@ def test_changed_content_under_the_same_name_size_and_date_is_noticed(path, tmp_
     assert "yep" in kit.build(source, path, overwrite=True).target
 
 
-@pytest.mark.parametrize("other", [{"nodes": 201}, {"seed": 1}, {"kind": "dense"}, {"drop": "a"}])
+@pytest.mark.parametrize(
+    "other", [{"nodes": 201}, {"seed": 1}, {"nodes": None}, {"kind": "dense"}, {"drop": "a"}]
+)
 def test_other_settings_are_refused_and_nothing_changes(path, other):
     kit.build(kit.frame(), path)
     before = kit.snapshot(path)
@@ -163,7 +165,7 @@ def test_what_is_not_ours_is_never_replaced(tmp_path, name):
         (kit.frame().assign(b=[1.5, 2.5, np.inf, *range(47)]), {}, TableError, "'b'.* row 3"),
         (kit.frame(), {"memory": "100MB"}, BudgetError, r"--memory \d+MB"),
         (kit.frame(), {"nodes": 0}, BitstoreError, "nodes"),
-        (kit.frame(), {"kind": "sparse"}, BitstoreError, "dense, pairs"),
+        (kit.frame(), {"kind": "sparse"}, BitstoreError, "dense, mixed, pairs"),
         (kit.frame(), {"n_nodes": 5}, BitstoreError, "no option 'n_nodes'"),
     ],
 )
@@ -203,15 +205,16 @@ def test_after_a_full_disk_or_ctrl_c_only_the_rest_is_computed(path, tmp_path, m
     with pytest.raises(StoreError, match=r"unfinished.*--overwrite"):
         kit.build(table, path, seed=1)
     monkeypatch.setattr(building, "fit_layer", None)
-    monkeypatch.setattr("bitstore.tables.scanning.Scan.run", None)
+    monkeypatch.setattr("bitstore.tables.scanning.scan.Scan.run", None)
     with kit.counting_bits() as counts:
         assert kit.contents(kit.build(table, path)) == whole
     assert sum(counts) < 0.2 * 1600 * 200
 
 
 def test_a_file_system_that_refuses_a_write_loses_nothing(path, monkeypatch):
+    resource = pytest.importorskip("resource")
     before = kit.contents(kit.build(kit.frame(), path))
-    monkeypatch.setitem(building.CHUNKS, "bits", (1024, 128))
+    monkeypatch.setitem(chunk_shapes.CHUNKS, "bits", (1024, 128))
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, limits[1]))
     try:
@@ -223,10 +226,10 @@ def test_a_file_system_that_refuses_a_write_loses_nothing(path, monkeypatch):
     assert kit.build(kit.frame(1000), path, nodes=8192, overwrite=True).n_rows == 1000
 
 
-@pytest.mark.parametrize("lost", ["bits/c/1", "target", "layer/json"])
+@pytest.mark.parametrize("lost", ["bits/c/1", "target", "layer", "table/0"])
 def test_chunks_that_vanish_before_a_resume_are_written_again(path, tmp_path, monkeypatch, lost):
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(Inputs, "changed", lambda self: 1 / 0)  # the last step before the commit
+        patch.setattr(Inputs, "check_unchanged", lambda self: 1 / 0)  # the last step before the commit
         kit.build(kit.frame(), path)
     shutil.rmtree(path / lost)
     for location in (path, tmp_path / "whole"):

@@ -1,12 +1,13 @@
 import subprocess
 import sys
+from itertools import pairwise
 
 import numpy as np
 import pytest
 
 import bitstore
 from bitstore import LayerMismatchError, StoreError, TableError
-from bitstore.store.backends.files import Folder
+from bitstore.store.backends.folder import Folder
 from bitstore.store.format.writer import writing
 from tests.store import kit
 
@@ -20,6 +21,59 @@ def test_append_adds_rows_and_classes_and_computes_only_those(path):
     assert sum(counts) == 46 * 200
     assert kit.contents(store) == kit.expected(layer, tables)
     assert store.target_info.labels == ("always", "maybe", "no", "yes")
+
+
+def drifted(n_rows, seed):
+    """Values past the old range, a new level, and values in a column that was constant."""
+    table = kit.frame(n_rows, seed)
+    colour = np.where(table.b > 0, f"shade {seed}", table.colour)
+    return table.assign(a=table.a + 2 * seed, colour=colour, step=np.arange(n_rows) % 3 * seed)
+
+
+@pytest.mark.parametrize("nodes", [128, 150, 250])
+def test_append_adds_the_nodes_that_tell_new_values_apart(path, caplog, nodes):
+    tables = [kit.frame(70).assign(step=0), drifted(45, 1), drifted(30, 2)]
+    old = kit.build(tables[0], path, nodes=nodes, kind="mixed")
+    before = kit.contents(old)
+    with kit.counting_bits() as counts:
+        widths = [nodes] + [bitstore.append(path, table).n_nodes for table in tables[1:]]
+    store = bitstore.open(path)
+    new_nodes = [wide - narrow // 64 * 64 for narrow, wide in pairwise(widths)]
+    assert widths[0] < widths[1] < widths[2]
+    assert sum(counts) == 45 * widths[1] + 70 * new_nodes[0] + 30 * widths[2] + 115 * new_nodes[1]
+    assert "nodes for new values" in caplog.text
+    assert kit.contents(store) == kit.expected(store.layer, tables)
+    assert kit.contents(old) == before and bitstore.verify(path).ok
+    for column, values in {"a": [3.5, 4.5], "colour": ["shade 1", "shade 2"], "step": [2, 4]}.items():
+        one, other = store.layer.transform(tables[2][:1].loc[[0, 0]].assign(**{column: values})).bits()
+        assert (one != other).any()
+
+
+def test_bits_left_by_an_interrupted_widening_do_not_become_those_of_new_nodes(path):
+    tables = [kit.frame(70).assign(step=0), drifted(45, 1)]
+    kit.build(tables[0], path, nodes=150, kind="mixed")
+    edge = (path / "bits/c/0/1").read_bytes()
+    assert kit.dies(10, lambda: bitstore.widen(path, nodes=256))
+    assert (path / "bits/c/0/1").read_bytes() != edge
+    store = bitstore.append(path, tables[1])
+    assert kit.contents(store) == kit.expected(store.layer, tables)
+
+
+def test_a_column_that_was_empty_gains_its_type_and_nodes(path):
+    tables = [kit.frame().assign(late=np.nan), kit.frame(40, 1).assign(late=np.arange(40.0))]
+    kit.build(tables[0], path, kind="mixed")
+    store = bitstore.append(path, tables[1])
+    assert kit.contents(store) == kit.expected(store.layer, tables)
+    assert store.select(only="late", where="late >= 30").bits.bits().any()
+
+
+@pytest.mark.parametrize("case", ["dense", "borrowed", "asked"])
+def test_some_layers_stay_as_they_are_and_the_new_values_are_still_stored(path, tmp_path, case):
+    tables = [kit.frame().assign(step=0), drifted(45, 1)]
+    lender = kit.build(tables[0], tmp_path / "lender", kind="dense" if case == "dense" else "mixed")
+    kit.build(tables[0], path, **({"like": lender} if case == "borrowed" else {"kind": lender.layer.kind}))
+    store = bitstore.append(path, tables[1], grow=case != "asked")
+    assert kit.contents(store) == kit.expected(lender.layer, tables)
 
 
 def test_a_second_class_can_follow_the_first(path):
@@ -63,7 +117,7 @@ def test_rows_that_lack_a_column_are_refused(path, column):
     assert kit.snapshot(path) == before
 
 
-@pytest.mark.parametrize("kind", ["pairs", "dense"])
+@pytest.mark.parametrize("kind", ["mixed", "pairs", "dense"])
 @pytest.mark.parametrize(("narrow", "wide"), [(1, 2), (63, 64), (64, 65), (100, 128), (128, 129), (130, 700)])
 def test_widening_equals_building_that_wide_at_first(path, tmp_path, kind, narrow, wide):
     tables, direct = [kit.frame(), kit.frame(21, 1, ["maybe"])], tmp_path / "direct"
@@ -71,33 +125,32 @@ def test_widening_equals_building_that_wide_at_first(path, tmp_path, kind, narro
         kit.build(tables[0], location, nodes=nodes, kind=kind)
         bitstore.append(location, tables[1])
     with kit.counting_bits() as counts:
-        bitstore.widen(path, tables[::-1], wide)
+        bitstore.widen(path, nodes=wide)
     assert sum(counts) == 71 * (wide - narrow // 64 * 64)
-    one, other = (
-        {key: data for key, data in kit.snapshot(location).items() if "checksums" not in key}
-        for location in (path, direct)
-    )
-    assert one == other
+    assert kit.contents(path) == kit.contents(direct)
 
 
-def test_widen_reads_each_file_as_it_was_read_before(path, tmp_path):
+@pytest.mark.parametrize("kind", ["mixed", "dense"])
+def test_a_store_without_columns_widens_from_its_files_read_as_before(path, tmp_path, kind):
     first, second = tmp_path / "first.csv", tmp_path / "second.csv"
     first.write_text("title\n" + kit.frame().to_csv(index=False, sep=";", decimal=","))
     kit.csv(second, kit.frame(9, 1).rename(columns={"y": "label"}))
-    kit.build(first, path, kind="dense", skip_rows=1, drop="b")
-    bitstore.append(path, second, "label")
-    store = bitstore.widen(path, tmp_path / "*.csv", 300)
+    kit.build(first, tmp_path / "whole", kind=kind, skip_rows=1, drop="b")
+    bitstore.copy(bitstore.append(tmp_path / "whole", second, "label"), path, bits_only=True)
+    assert not bitstore.widen(path, tmp_path / "*.csv", 300).has_columns
+    store = bitstore.add(path, [second, first])
     assert kit.contents(store) == kit.expected(store.layer, [kit.frame(), kit.frame(9, 1)])
 
 
-def test_widen_refuses_other_or_too_few_files_and_fewer_nodes(path):
+def test_widen_refuses_other_or_too_few_files_and_fewer_nodes(path, tmp_path):
     tables = [kit.frame(), kit.frame(5, 1)]
-    kit.build(tables[0], path)
-    bitstore.append(path, tables[1])
+    kit.build(tables[0], tmp_path / "whole")
+    bitstore.copy(bitstore.append(tmp_path / "whole", tables[1]), path, bits_only=True)
     before = kit.snapshot(path)
     for sources, nodes, words in (
         ([tables[0], kit.frame(5, 2)], 300, "not among the store's sources"),
         (tables[0], 300, "append number 1"),
+        (None, 300, "name every file"),
         (tables, 199, "200 nodes already"),
     ):
         with pytest.raises(StoreError, match=words):
@@ -119,11 +172,11 @@ def test_a_borrowed_dense_layer_widens_from_its_lender(path, tmp_path):
     assert kit.contents(store) == kit.expected(training.layer.prefix(300), [test])
 
 
-@pytest.mark.parametrize("kind", ["pairs", "dense"])
+@pytest.mark.parametrize("kind", ["mixed", "dense"])
 def test_older_readers_and_models_keep_working(path, kind):
     whole = kit.contents(kit.build(kit.frame(), path, nodes=100, kind=kind))
     old = bitstore.open(path)
-    model = bitstore.KernelClassifier().fit(bitstore.open(path).bits, old.target)
+    model = bitstore.LogisticRegression(C=1).fit(bitstore.open(path).bits, old.target)
     chances = model.predict_proba(kit.frame())
     bitstore.append(path, kit.frame(30, 1, ["maybe"]))
     new = bitstore.widen(path, [kit.frame(), kit.frame(30, 1, ["maybe"])], 700)
@@ -147,7 +200,7 @@ def test_growing_does_not_bless_a_damaged_edge(path):
     ):
         with pytest.raises(StoreError, match="bits/c/3/1"):
             job()
-    assert bitstore.verify(path, kit.frame()).ok
+    assert bitstore.verify(path, repair=True).ok
     assert bitstore.open(path).bits.shape == (50, 200)
 
 

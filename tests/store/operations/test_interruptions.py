@@ -1,13 +1,13 @@
 import os
 import shutil
-import subprocess
-import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import count
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import zarr
 from hypothesis import settings, strategies as st
@@ -15,17 +15,18 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, ru
 
 import bitstore
 from bitstore import StoreError
-from bitstore.store.backends.files import Folder
+from bitstore.store.backends.folder import Folder
 from bitstore.store.format.draft import Draft
 from bitstore.store.format.writer import Writer
 from tests.store import kit
 
-FIRST, MORE = kit.frame(20), kit.frame(15, 1, ["maybe"])
+FIRST, MORE = kit.frame(20), kit.frame(15, 1, ["maybe"]).assign(a=np.arange(15.0))
 JOBS = {
-    "build": lambda path: kit.build(FIRST, path, nodes=130, kind="dense"),
+    "build": lambda path: kit.build(FIRST, path, nodes=130, kind="mixed"),
     "overwrite": lambda path: kit.build(MORE, path, nodes=70, overwrite=True),
     "append": lambda path: bitstore.append(path, MORE),
-    "widen": lambda path: bitstore.widen(path, FIRST, 300),
+    "widen": lambda path: bitstore.widen(path, nodes=300),
+    "add": lambda path: bitstore.add(path, FIRST[["name"]].assign(c=FIRST.a * FIRST.b)[::-1]),
     "copy": lambda path: bitstore.copy(path.with_name("start"), path, nodes=70),
 }
 
@@ -54,7 +55,10 @@ def test_a_death_at_every_step_leaves_before_or_after_and_running_again_finishes
         if not kit.dies(steps, lambda: JOBS[name](path)):
             break
         outcomes.append([before, after].index(seen(path)))
-        if (path / "bits/zarr.json").exists() and name != "widen":  # a widening fills the last word early
+        if (path / "bits/zarr.json").exists() and name not in (
+            "widen",
+            "add",
+        ):  # These fill the last word early.
             assert zarr.open_array(path / "bits", mode="r")[:].tolist() in (after[1], before and before[1])
         JOBS[name](path)
         assert kit.snapshot(path) == files
@@ -63,11 +67,11 @@ def test_a_death_at_every_step_leaves_before_or_after_and_running_again_finishes
 
 def test_insisting_on_an_append_is_not_taken_for_finishing_another_job(path, monkeypatch):
     JOBS["build"](path)
-    JOBS["append"](path)
+    nodes = JOBS["append"](path).n_nodes + 64
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(Writer, "settle", lambda *_: 1 / 0)
-        bitstore.widen(path, [FIRST, MORE], 300)
-    assert bitstore.append(path, MORE, again=True).bits.shape == (50, 300)
+        patch.setattr(Writer, "finish", lambda *_: 1 / 0)
+        bitstore.widen(path, nodes=nodes)
+    assert bitstore.append(path, MORE, again=True).bits.shape == (50, nodes)
 
 
 def test_a_reader_sees_whole_versions_while_the_store_grows(path):
@@ -79,7 +83,7 @@ def test_a_reader_sees_whole_versions_while_the_store_grows(path):
     def grow():
         for number in range(1, 6):
             bitstore.append(path, tables[number])
-            bitstore.widen(path, tables[: number + 1], 100 + 100 * number)
+            bitstore.widen(path, nodes=100 + 100 * number)
 
     with ThreadPoolExecutor(1) as pool:
         growing = pool.submit(grow)
@@ -91,88 +95,98 @@ def test_a_reader_sees_whole_versions_while_the_store_grows(path):
 
 
 DEATHS = st.none() | st.integers(0, 30)
-TABLES = st.builds(kit.frame, st.integers(1, 40), st.integers(0, 99), st.sampled_from([["a", "b"], ["c"]]))
 
 
 class Stores(RuleBasedStateMachine):
-    """The model is a layer, a width and a list of tables. A job that dies may be left for others to find."""
+    """The model is the table that the store should hold. A job that dies may be left for others to find.
 
-    WIDEST = 600
+    The store's layer, applied to that table, must give the store's bits, and no bit may ever change.
+    """
 
     def __init__(self):
         super().__init__()
         self.folder = Path(tempfile.mkdtemp())
         self.names = (self.folder / str(number) for number in count())
-        self.path, self.readers, self.model = next(self.names), [], None
+        self.path, self.readers, self.seeds = next(self.names), [], count(1)
 
     def teardown(self):
         shutil.rmtree(self.folder)
 
-    @staticmethod
-    def expected(model):
-        layer, nodes, tables = model
-        return kit.expected(layer.prefix(nodes), tables)
-
-    def attempt(self, job, model, death, retry):
+    def attempt(self, job, table, death, retry):
         """Whether the job took effect."""
+        before = seen(self.path)
         died = kit.dies(10**6 if death is None else death, job)
         if died and retry:
             job()
-        elif died and seen(self.path) != self.expected(model):
+        elif died and seen(self.path) == before:
             return False
-        self.model = model
+        self.table = table
         return True
 
-    @initialize(kind=st.sampled_from(["pairs", "dense"]), death=DEATHS)
+    @initialize(kind=st.sampled_from(["mixed", "pairs", "dense"]), death=DEATHS)
     def begin(self, kind, death):
-        self.build(kit.frame(20), 100, kind, death, retry=True)
+        self.build(20, 100, kind, death, retry=True)
 
     @rule(
-        table=st.builds(kit.frame, st.integers(20, 40), st.integers(0, 99)),
+        n_rows=st.integers(20, 40),
         nodes=st.integers(1, 200),
-        kind=st.sampled_from(["pairs", "dense"]),
+        kind=st.sampled_from(["mixed", "pairs", "dense"]),
         death=DEATHS,
         retry=st.booleans(),
     )
-    def build(self, table, nodes, kind, death, retry):
-        layer = kit.build(table, next(self.names), nodes=self.WIDEST, kind=kind).layer
+    def build(self, n_rows, nodes, kind, death, retry):
+        table = kit.frame(n_rows, next(self.seeds))
+        job = partial(kit.build, table, self.path, nodes=nodes, kind=kind, overwrite=True)
+        if self.attempt(job, table, death, retry):
+            self.readers, self.kind, self.bits = [], kind, np.empty((0, 0))
 
-        def job():
-            kit.build(table, self.path, nodes=nodes, kind=kind, overwrite=True)
+    @rule(n_rows=st.integers(1, 40), drift=st.integers(0, 3), death=DEATHS, retry=st.booleans())
+    def append(self, n_rows, drift, death, retry):
+        more = kit.frame(n_rows, next(self.seeds), ["maybe", "no"])
+        more = more.assign(**{name: more.b * drift for name in self.table if name not in more})
+        more = more.assign(a=more.a + drift, colour=more.colour.replace("red", f"shade {drift}"))
+        table = pd.concat([self.table, more], ignore_index=True)
+        self.attempt(partial(bitstore.append, self.path, more), table, death, retry)
 
-        if self.attempt(job, (layer, nodes, [table]), death, retry):
-            self.readers = []
-
-    @rule(table=TABLES, death=DEATHS, retry=st.booleans())
-    def append(self, table, death, retry):
-        layer, nodes, tables = self.model
-        if not any(table.equals(other) for other in tables):
-            self.attempt(
-                lambda: bitstore.append(self.path, table), (layer, nodes, [*tables, table]), death, retry
-            )
+    @rule(carried=st.booleans(), by_id=st.booleans(), death=DEATHS, retry=st.booleans())
+    def add(self, carried, by_id, death, retry):
+        name = f"c{next(self.seeds)}"
+        table = self.table.assign(**{name: (self.table.a * self.table.b).round(2)})
+        new = table[["name", name]][::-1] if by_id else table[[name]]
+        carry = [name] if carried or self.kind == "dense" else []
+        self.attempt(partial(bitstore.add, self.path, new, carry=carry), table, death, retry)
 
     @rule(more=st.integers(0, 150), death=DEATHS, retry=st.booleans())
     def widen(self, more, death, retry):
-        layer, nodes, tables = self.model
-        nodes = min(self.WIDEST, nodes + more)
-        self.attempt(lambda: bitstore.widen(self.path, tables, nodes), (layer, nodes, tables), death, retry)
+        nodes = bitstore.open(self.path).n_nodes + more
+        self.attempt(partial(bitstore.widen, self.path, nodes=nodes), self.table, death, retry)
 
     @rule(fewer=st.integers(0, 100), zipped=st.booleans(), death=DEATHS)
     def copy(self, fewer, zipped, death):
-        layer, nodes, tables = self.model
         source = bitstore.copy(self.path, next(self.names).with_suffix(".zip")) if zipped else self.path
-        self.path, nodes = next(self.names), max(1, nodes - fewer)
-        self.attempt(
-            lambda: bitstore.copy(source, self.path, nodes=nodes), (layer, nodes, tables), death, True
-        )
+        self.path, nodes = next(self.names), max(1, bitstore.open(source).n_nodes - fewer)
+        self.attempt(partial(bitstore.copy, source, self.path, nodes=nodes), self.table, death, True)
+        self.bits = self.bits[:, :nodes]
+
+    @rule(which=st.integers(0, 99), death=DEATHS)
+    def lose_and_repair(self, which, death):
+        record = bitstore.open(self.path).version.record
+        keys = sorted(key for key in record.chunk_keys() if key.startswith(("bits", "layer")))
+        (self.path / keys[which % len(keys)]).unlink()
+        kit.dies(10**6 if death is None else death, partial(bitstore.verify, self.path, repair=True))
+        assert bitstore.verify(self.path, repair=True).ok
 
     @rule()
     def reopen(self):
-        self.readers = [*self.readers[-1:], (bitstore.open(self.path), self.expected(self.model))]
+        self.readers = [*self.readers[-1:], (bitstore.open(self.path), kit.contents(self.path))]
 
     @invariant()
     def everyone_sees_a_whole_version(self):
-        assert kit.contents(self.path) == self.expected(self.model)
+        store = bitstore.open(self.path)
+        assert kit.contents(store) == kit.expected(store.layer, [self.table])
+        assert set(store.columns) == set(self.table)
+        earlier, self.bits = self.bits, store.bits.bits()
+        assert np.array_equal(self.bits[: len(earlier), : earlier.shape[1]], earlier)
         assert all(kit.contents(reader) == version for reader, version in self.readers)
 
 
@@ -180,23 +194,7 @@ TestStores = Stores.TestCase
 TestStores.settings = settings(max_examples=8, stateful_step_count=12)
 
 
-def test_real_kills_and_random_damage():
-    command = [
-        sys.executable,
-        "-m",
-        "pipelines.reliability.durability",
-        "--kills",
-        "6",
-        "--damages",
-        "30",
-        "--no-places",
-    ]
-    result = subprocess.run(command, cwd=Path(__file__).parents[3], capture_output=True, text=True)
-    assert result.returncode == 0, result.stdout + result.stderr
-    assert "finished: 6" in result.stdout and "reported: 30" in result.stdout
-
-
-@pytest.mark.parametrize("name", ["build", "overwrite", "append"])
+@pytest.mark.parametrize("name", ["build", "overwrite", "append", "add"])
 def test_every_file_is_flushed_before_the_record_refers_to_it(path, monkeypatch, name):
     if name != "build":
         JOBS["build"](path)
@@ -208,12 +206,12 @@ def test_every_file_is_flushed_before_the_record_refers_to_it(path, monkeypatch,
         unflushed.add((path / new_key).parent)
 
     monkeypatch.setattr(Folder, "_rename", renaming)
-    monkeypatch.setattr("bitstore.store.backends.files.sync_folder", unflushed.discard)
+    monkeypatch.setattr("bitstore.store.backends.folder.sync_folder", unflushed.discard)
     JOBS[name](path)
     assert not unflushed
 
 
-@pytest.mark.parametrize("name", ["build", "overwrite", "append", "widen"])
+@pytest.mark.parametrize("name", ["build", "overwrite", "append", "widen", "add"])
 def test_no_power_cut_can_tear_a_file_that_is_in_use_or_listed_as_done(path, monkeypatch, name):
     if name != "build":
         JOBS["build"](path)
@@ -229,7 +227,7 @@ def test_no_power_cut_can_tear_a_file_that_is_in_use_or_listed_as_done(path, mon
         rename(self, key, new_key)
 
     def checking(draft):
-        for array, grid in draft.record.grids.items():
+        for array, grid in draft.record.layouts.items():
             done = {draft.prefix + grid.key(at) for at in grid.indices() if draft.checksums[array][at]}
             assert all(on_disk(path / key) for key in done - in_use)
         checkpoint(draft)

@@ -5,7 +5,7 @@ import pytest
 
 import bitstore
 from bitstore import BitstoreError, StoreError
-from bitstore.store.backends.files import Folder
+from bitstore.store.backends.folder import Folder
 from bitstore.store.format.grid import Grid
 from tests.store import kit
 
@@ -19,11 +19,19 @@ def grown(path, kind="pairs"):
     return store
 
 
-@pytest.mark.parametrize("kind", ["pairs", "dense"])
+@pytest.mark.parametrize("kind", ["mixed", "dense"])
 def test_verify_names_every_damaged_file_and_repairs_it(path, kind):
-    grown(path, kind)
+    layer = grown(path, kind).version.record.layer_file
     whole = kit.snapshot(path)
-    lost = ["bits/c/0/1", "bits/c/6/0", "target/c/2", "ids/c/4", "layer/centres/c/0", "bits/zarr.json"]
+    lost = [
+        "bits/c/0/1",
+        "bits/c/6/0",
+        "target/c/2",
+        "ids/c/4",
+        f"layer/{layer}",
+        "table/0/64.parquet",
+        "bits/zarr.json",
+    ]
     for key in lost:
         (path / key).unlink()
     shutil.copy(path / "bits/c/1/0", path / "bits/c/3/0")
@@ -34,23 +42,65 @@ def test_verify_names_every_damaged_file_and_repairs_it(path, kind):
     assert kit.snapshot(path) == whole
 
 
-def test_a_repair_needs_only_the_files_of_the_damaged_rows(path):
+@pytest.mark.parametrize("kind", ["mixed", "pairs", "dense"])
+def test_bits_and_the_layer_are_repaired_with_no_source(path, kind):
+    grown(path, kind)
+    whole = kit.snapshot(path)
+    for folder in ("bits", "layer"):
+        shutil.rmtree(path / folder)
+    assert not bitstore.verify(path).needs_sources
+    assert bitstore.verify(path, repair=True).ok
+    assert kit.snapshot(path) == whole
+
+
+def test_a_repair_of_columns_needs_only_the_files_of_the_damaged_rows(path):
     whole = kit.contents(grown(path))
-    for key in ("bits/c/2/0", "bits/c/5/0"):
+    for key in ("table/0/0.parquet", "table/0/96.parquet", "bits/c/3/0"):
         (path / key).unlink()
-    for sources, words in (([TABLES[0]], "append number 2"), (kit.frame(50, 9), "not among")):
+    assert bitstore.verify(path).needs_sources
+    for sources, words in (
+        (None, "build"),
+        ([TABLES[0]], "append number 2"),
+        (kit.frame(50, 9), "not among"),
+    ):
         with pytest.raises(StoreError, match=words):
-            bitstore.verify(path, sources)
+            bitstore.verify(path, sources, repair=True)
     assert bitstore.verify(path, TABLES[::2]).ok
     assert kit.contents(path) == whole
 
 
-def test_lost_checksums_are_computed_again(path):
+def test_a_copy_of_bits_only_is_repaired_from_its_sources_and_stays_without_columns(path, tmp_path):
+    bitstore.copy(grown(tmp_path / "whole"), path, bits_only=True)
+    whole = kit.snapshot(path)
+    for key in ("bits/c/2/0", "bits/c/5/0"):
+        (path / key).unlink()
+    assert bitstore.verify(path, TABLES[::2]).ok and bitstore.verify(path, TABLES).ok
+    assert kit.snapshot(path) == whole
+
+
+@pytest.mark.parametrize("also", [[], ["bits/c/1/0"]])
+def test_lost_checksums_are_computed_again(path, also):
     whole = kit.contents(grown(path))
     shutil.rmtree(path / "ledger/checksums")
+    for key in also:
+        (path / key).unlink()
     assert not bitstore.verify(path).ok
-    assert bitstore.verify(path, TABLES).ok
+    assert bitstore.verify(path, TABLES if also else None, repair=True).ok
     assert kit.contents(path) == whole
+
+
+def test_a_layer_lost_with_its_spare_is_fitted_again_unless_it_has_changed(path):
+    def lose_the_layer():
+        for folder in ("layer", "ledger/layer"):
+            shutil.rmtree(path / folder)
+
+    whole = kit.contents(kit.build(TABLES[0], path))
+    lose_the_layer()
+    assert bitstore.verify(path, TABLES[0]).ok and kit.contents(path) == whole
+    bitstore.append(path, drifted := TABLES[1].assign(a=TABLES[1].a + 5))
+    lose_the_layer()
+    with pytest.raises(StoreError, match="changed since the build"):
+        bitstore.verify(path, [TABLES[0], drifted])
 
 
 def test_labels_that_came_apart_cannot_be_repaired_but_their_bits_can(path):
@@ -63,14 +113,14 @@ def test_labels_that_came_apart_cannot_be_repaired_but_their_bits_can(path):
         bitstore.verify(path, X)
 
 
-@pytest.mark.parametrize("kind", ["pairs", "dense"])
+@pytest.mark.parametrize("kind", ["mixed", "dense"])
 @pytest.mark.parametrize("nodes", [None, 1, 128, 130])
 def test_a_copy_through_a_zip_is_the_store_or_its_prefix(path, tmp_path, kind, nodes):
     layer = grown(path, kind).layer
     archive = bitstore.copy(path, tmp_path / "new" / "copy.zip", nodes=nodes)
     folder = bitstore.copy(archive, tmp_path / "copy")
     assert kit.contents(archive) == kit.contents(folder) == kit.expected(layer.prefix(nodes or 200), TABLES)
-    assert kit.contents(bitstore.widen(folder, TABLES, 200)) == kit.contents(path)
+    assert kit.contents(bitstore.widen(folder, nodes=200)) == kit.contents(path)
 
 
 @pytest.mark.parametrize("name", ["copy", "copy.zip"])

@@ -1,0 +1,77 @@
+"""What `bitstore info` says of a store. It needs the record and the layer's JSON, and no heavy library."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from bitstore.errors import StoreError
+from bitstore.runtime import format_size
+from bitstore.store.format.record import MALFORMED
+from bitstore.store.format.version import Version
+
+
+def n_bytes(version: Version) -> int | None:
+    """The size of the store's files, or None where they cannot be listed, as over HTTP."""
+    return sum(size for _, size in version.files.sizes()) or None
+
+
+def _kinds(version: Version) -> tuple[dict[str, str], dict[str, str]]:
+    """The type of each column that feeds the layer, and of each carried one."""
+    try:
+        schema = version.layer_fields()["schema"]
+        features, carried = (
+            {column["name"]: column["kind"] for column in columns}
+            for columns in (schema["columns"], schema.get("carried", []))
+        )
+    except MALFORMED:
+        raise StoreError(f"The layer of {version.files} is malformed. Build the store again.") from None
+    return features, carried
+
+
+def info(version: Version) -> dict[str, Any]:
+    record, target = version.record, version.record.target
+    features, carried = _kinds(version)
+    return {
+        "location": str(version.files),
+        "rows": record.rows,
+        "nodes": record.nodes,
+        "columns": list(features),
+        "carried": list(carried),
+        "types": features | carried,
+        "has_columns": bool(record.columns),
+        "target": target and target.name,
+        "task": target and target.task,
+        "labels": list(target.sorted_labels) if target else [],
+        "id": record.id,
+        "kind": record.layer.kind,
+        "seed": record.layer.seed,
+        "layer": record.layer.identity,
+        "batches": [batch.rows for batch in record.batches],
+        "bytes": n_bytes(version),
+        "packed_bytes": 8 * record.rows * record.words,
+        "format": record.format,
+    }
+
+
+def summary(version: Version) -> dict[str, str]:
+    """A few lines for people, with the user's own text quoted and escaped."""
+    record, target = version.record, version.record.target
+    features, carried = _kinds(version)
+    lines = {
+        "rows": f"{record.rows:,}" + (f" in {len(record.batches):,} batches" if record.batches[1:] else ""),
+        "nodes": f"{record.nodes:,} ({record.layer.kind}, seed {record.layer.seed})",
+        "bits": format_size(8 * record.rows * record.words),
+        "columns": _some(list(features)) + ("" if record.columns else ", whose values are not stored"),
+        "carried": _some(list(carried)) if carried else "",
+        "target": "none",
+        "id": "" if record.id is None else f"{record.id!r:.60}",
+        "layer": record.layer.identity[:16],
+    }
+    if target:
+        values = _some(target.sorted_labels, " classes") if target.task == "classification" else "numbers"
+        lines["target"] = f"{target.name!r:.60}, {values}"
+    return {name: text for name, text in lines.items() if text}
+
+
+def _some(values: Sequence[Any], unit: str = "", most: int = 6) -> str:
+    shown = [f"{value!r:.40}" for value in values[:most]] + ["…"] * (len(values) > most)
+    return f"{len(values):,}{unit} ({', '.join(shown)})"

@@ -1,0 +1,29 @@
+"""How large a new store's files are. docs/format.md gives the reasons."""
+
+from bitstore.matrix import words_for
+from bitstore.store.format.columns import PART_BYTES
+from bitstore.tables import Table
+
+CHUNKS = {"bits": (1024, 128), "target": (2**16,), "ids": (2**14,), "table": (2**16,)}
+# Parquet takes about 10 µs for each column of a file, so files of this few rows may be four times as large.
+FEW_ROWS = 256
+
+
+def array_chunks(table: Table, n_nodes: int) -> dict[str, tuple[int, ...]]:
+    """A chunk of a narrow store holds whole rows, so that nodes added later go into chunks of their own."""
+    height, widest = CHUNKS["bits"]
+    width = min(widest, max(words_for(n_nodes), widest // 8))
+    height *= 4 if 4 * width <= widest else 2 if 2 * width <= widest else 1
+    return {"bits": (_fitting(height, table), width), "target": CHUNKS["target"], "ids": CHUNKS["ids"]}
+
+
+def part_rows(table: Table) -> int:
+    """The most rows in a Parquet file of this table's columns."""
+    return _fitting(CHUNKS["table"][0], table)
+
+
+def _fitting(rows: int, table: Table) -> int:
+    """The rows of a file are in memory together, so a table of many columns gets files of fewer rows."""
+    while rows > 1 and rows * table.row_bytes > PART_BYTES * (1 if rows > FEW_ROWS else 4):
+        rows //= 2
+    return rows

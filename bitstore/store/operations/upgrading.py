@@ -1,0 +1,35 @@
+"""Storing the table's columns in a store that has only their bits."""
+
+from dataclasses import replace
+
+from bitstore.runtime import Memory, tell
+from bitstore.store.format.layer_file import layer_from_arrays, with_layer
+from bitstore.store.format.record import ColumnGroup
+from bitstore.store.format.writer import Writer
+from bitstore.store.operations.chunk_shapes import part_rows
+from bitstore.store.operations.encoding import Lacking, encode
+from bitstore.store.operations.inputs import Inputs
+
+JOB = "store the columns"
+
+
+def store_columns(writer: Writer, inputs: Inputs, memory: Memory) -> None:
+    """`inputs` must hold every table that was built and appended."""
+    base = writer.version()
+    old, layer = base.record, layer_from_arrays(base.record, base.layer_arrays)
+    tables = {
+        rows.start: inputs.reopen(old, number, layer.schema, memory, values=True)
+        for number, rows in enumerate(old.batch_rows)
+    }
+    draft = writer.resume(JOB, base)
+    if draft is None:
+        group = ColumnGroup(tuple(map(part_rows, tables.values())))
+        draft = writer.start(JOB, with_layer(replace(old, columns=(group,)), layer), base)
+        # Writing these bits again proves that the cells are read now as they were then.
+        draft.checksums["bits"][:, 0] = 0
+        draft.checkpoint()
+    with writer.committing(draft):
+        draft.write_layer(layer)
+        encode(Lacking.of(draft), layer, tables, memory)
+        inputs.check_unchanged()
+    tell(f"{writer.files} now holds the table's columns. `bitstore copy --bits-only` leaves them out.")

@@ -1,0 +1,276 @@
+"""The values of a store by column name: its features, its carried columns, its target and its id."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from bitstore.errors import BitstoreError, StoreError
+from bitstore.layer import Layer
+from bitstore.matrix import Rows
+from bitstore.matrix.sources import as_array
+from bitstore.matrix.tiles import split_by_chunk
+from bitstore.runtime import Memory, Plan, locally, map_tasks
+from bitstore.store.conditions import Condition
+from bitstore.store.format.columns import StoredColumns, StoredRows
+from bitstore.store.format.layer_file import layer_from_arrays
+from bitstore.store.format.version import Version
+from bitstore.tables import MISSING, Block, Schema, Target, from_values, stored_names, stored_target, to_frame
+from bitstore.tables.cells.arrays import listing, quote
+from bitstore.tables.scanning.matching import Names
+from bitstore.tables.schema import Task
+
+# pandas takes milliseconds to parse a condition, so the rows of several files are evaluated together.
+FRAME_ROWS = 2**16
+FRAME_BYTES = 2**23
+ID_BYTES = 100
+
+
+class StoredTable:
+    """Rows are given by their ascending numbers in the store."""
+
+    def __init__(self, version: Version) -> None:
+        self.version, self.record = version, version.record
+
+    @cached_property
+    def layer(self) -> Layer:
+        return layer_from_arrays(self.record, self.version.layer_arrays)
+
+    @property
+    def schema(self) -> Schema:
+        return self.layer.schema
+
+    @cached_property
+    def _own(self) -> dict[str, str]:
+        """The types of the id and the target, which are kept in Zarr arrays."""
+        kinds = {} if self.record.id is None else {self.record.id: "id"}
+        if target := self.record.target:
+            types = set(map(type, target.labels))
+            kinds[target.name] = "category" if str in types else "boolean" if types == {bool} else "number"
+        # An id may also feed the layer, and then it has a typed column.
+        typed = {column.name for column in self.schema.stored if self.record.columns}
+        return {name: kind for name, kind in kinds.items() if name not in typed}
+
+    @cached_property
+    def kinds(self) -> dict[str, str]:
+        """The type of each column that has values here, in the order of the source table."""
+        kinds = {column.name: column.kind for column in self.schema.stored if self.record.columns} | self._own
+        return {name: kinds[name] for name in self.schema.layout if name in kinds} | kinds
+
+    @cached_property
+    def _names(self) -> Names:
+        """Every column that the store has heard of, with or without its values."""
+        stored = (column.name for column in self.schema.stored)
+        return Names(list(dict.fromkeys([*self.schema.layout, *stored, *self._own])))
+
+    def find(self, name: str) -> str | None:
+        position = self._names.find(name)
+        return None if position is None else self._names.names[position]
+
+    def resolve(self, name: Any, flag: str) -> str:
+        """The stored spelling of a column's name."""
+        if (found := self.find(str(name))) is None:
+            known = dict.fromkeys([*self.kinds, *(column.name for column in self.schema.columns)])
+            raise BitstoreError(
+                f"{flag} names {quote(name)}, which is not a column of the store. It has "
+                f"{listing(known, 60)}."
+            )
+        return found
+
+    def resolve_stored(self, name: Any, flag: str) -> str:
+        """As `resolve`, for a column whose values are needed."""
+        if (found := self.resolve(name, flag)) in self.kinds:
+            return found
+        if any(column.name == found for column in self.schema.columns):
+            self.check_has_columns(f"{flag} {quote(found)}")
+        raise BitstoreError(
+            f"{flag} names {quote(found)}, which was left out of the store. Add it with "
+            f"`bitstore add STORE FILE --carry {quote(found)}`, from a file that has no other new column."
+        )
+
+    def check_has_columns(self, purpose: str) -> None:
+        if not self.record.columns:
+            origin = (
+                "was made by an earlier release" if self.record.columns is None else "is a copy of bits only"
+            )
+            raise StoreError(
+                f"{purpose} needs the table's columns, and {self.version.files} has none: it {origin}. Give "
+                "it all its source files once, with `bitstore add STORE FILE...`."
+            )
+
+    def gather(self, name: str, rows: Rows) -> np.ndarray:
+        """Some rows of the Zarr array `target` or `ids`."""
+        array = self.version.arrays[name]
+        values = np.empty(len(rows), array.layout.numpy_type)
+        for number, into, within in split_by_chunk(rows, array.layout.chunks[0]):
+            values[into] = array.chunk((number,))[within]
+        return values
+
+    def own_target(self, rows: Rows) -> tuple[Target, np.ndarray]:
+        """The target of the build, as codes of its labels or as numbers."""
+        stored, values = self.record.target, self.gather("target", rows)
+        assert stored
+        if stored.labels and len(values) and not MISSING <= values.min() <= values.max() < len(stored.labels):
+            raise StoreError(f"The target of {self.version.files} has codes without a label. Build it again.")
+        return Target(**vars(stored)), values
+
+    def _own_values(self, name: str, rows: Rows) -> np.ndarray:
+        return self.gather("ids", rows) if self._own[name] == "id" else as_labels(*self.own_target(rows))
+
+    def column(self, name: str, rows: Rows, task: Task | None, memory: Memory) -> tuple[Target, np.ndarray]:
+        """A column read as a target is: int32 codes of its labels, or float64."""
+        if self.record.target and name == self.record.target.name and task in (None, self.record.target.task):
+            return self.own_target(rows)
+        row_bytes = 2 * ID_BYTES if self.kinds[name] in ("id", "text") else 48
+        plan = Plan.of(memory).reserve(len(rows) * row_bytes, f"the column {quote(name)}")
+        if name in self._own:
+            return _retyped(name, self._own_values(name, rows), task or "classification")
+        tables = [values for _, values in self._values([name], rows, plan)]
+        return stored_target(tables, self.schema, name, task)
+
+    def _values(self, names: Sequence[str], rows: Rows, plan: Plan) -> Iterator[tuple[Rows, pa.Table]]:
+        """Runs of the rows, with their values in the Parquet files that hold `names`."""
+        if not len(rows):  # The first row shows the columns' types.
+            yield rows, next(self._values(names, range(1), plan))[1][:0]
+            return
+        columns, arrow_names = StoredColumns.of(self.version), stored_names(self.schema, names)
+        plan = replace(plan, workers=max(plan.workers, self.version.files.concurrency))
+        plan = plan.reserve_tasks(columns.read_bytes(arrow_names), "reading the stored columns")
+        runs = columns.runs(range(int(rows[0]), int(rows[-1]) + 1), arrow_names)
+        wanted = ((run, within) for run in runs if len(within := _within(rows, run.rows)))
+        with locally():
+            results = map_tasks(_read_rows, wanted, arrow_names, workers=plan.workers, ahead=1)
+        yield from results
+
+    def frames(self, names: Sequence[str], rows: Rows, plan: Plan) -> Iterator[pd.DataFrame]:
+        """Typed values in blocks of rows, indexed by the rows' numbers."""
+        typed = [name for name in names if name not in self._own]
+        if not typed:
+            for start in range(0, max(1, len(rows)), FRAME_ROWS):
+                yield self._frame(names, rows[start : start + FRAME_ROWS], [])
+            return
+        held: list[pa.Table] = []
+        start = stop = n_bytes = 0
+        for within, values in self._values(typed, rows, plan):
+            # A column that was empty at first has another type in the files that were written since.
+            if held and (
+                stop - start >= FRAME_ROWS or n_bytes >= FRAME_BYTES or values.schema != held[0].schema
+            ):
+                yield self._frame(names, rows[start:stop], held)
+                held, start, n_bytes = [], stop, 0
+            held.append(values)
+            stop, n_bytes = stop + len(within), n_bytes + values.nbytes
+        yield self._frame(names, rows[start:stop], held)
+
+    def _frame(self, names: Sequence[str], rows: Rows, tables: list[pa.Table]) -> pd.DataFrame:
+        typed = [name for name in names if name not in self._own]
+        index = pd.RangeIndex(rows.start, rows.stop) if isinstance(rows, range) else pd.Index(rows)
+        frame = (
+            to_frame(pa.concat_tables(tables), self.schema, typed).set_axis(index)
+            if typed
+            else pd.DataFrame(index=index)
+        )
+        own = {name: self._own_values(name, rows) for name in names if name in self._own}
+        return (
+            pd.concat([frame, pd.DataFrame(own, index)], axis=1)[list(names)] if own else frame[list(names)]
+        )
+
+    def frame(self, names: Sequence[str], rows: Rows, memory: Memory) -> pd.DataFrame:
+        """The size of text is only known once it is read, so the budget is checked again for each block."""
+        plan, frames, n_bytes = Plan.of(memory), [], 0
+        purpose, way_out = f"{len(names):,} column(s) of {len(rows):,} rows", "take fewer columns or rows"
+        for frame in self.frames(names, rows, plan.reserve(16 * len(names) * len(rows), purpose, way_out)):
+            frames.append(frame)
+            n_bytes += frame.memory_usage(deep=True).sum()
+            plan.reserve(2 * n_bytes, purpose, way_out)
+        return pd.concat(frames) if frames[1:] else frames[0]
+
+    def where(self, text: str, rows: Rows, memory: Memory) -> Rows:
+        """Those of the rows that meet a condition."""
+        condition = Condition(text, lambda name: self.resolve_stored(name, "--where"), self.kinds)
+        plan = Plan.of(memory).reserve(9 * len(rows) + 4 * FRAME_BYTES, "choosing rows")
+        if condition.row_wise:
+            frames = self.frames(condition.columns, rows, plan)
+        else:
+            frames = iter([self.frame(condition.columns, rows, memory)])
+        return picked(rows, np.concatenate([condition(frame) for frame in frames]))
+
+    def blocks(self, rows: Rows, schema: Schema, memory: Memory) -> Iterator[Block]:
+        """The rows' cells as the layer reads them, numbered from 0."""
+        self.check_has_columns("Reading the stored rows")
+        start = 0
+        for within, values in self._values([column.name for column in schema.columns], rows, Plan.of(memory)):
+            yield from_values(values, schema, start)
+            start += len(within)
+
+
+@dataclass(frozen=True)
+class StoreOrigin:
+    """Lets a learner compare its target with the columns that fed the bits."""
+
+    table: StoredTable
+    index = None
+
+    @property
+    def store(self) -> str:
+        return self.table.version.commit.checksums
+
+    @property
+    def rows(self) -> Rows:
+        return range(self.table.record.rows if self.table.record.columns else 0)
+
+    def cells(self, names: Sequence[str], rows: np.ndarray) -> pd.DataFrame:
+        held = [name for name in names if name in self.table.kinds]
+        return pd.concat(self.table.frames(held, rows, Plan.of()))
+
+
+def picked(numbers: Rows, key: np.ndarray) -> Rows:
+    """`numbers[key]` for a mask or ascending positions, as a range if they are consecutive."""
+    positions = np.flatnonzero(key) if key.dtype == bool else key
+    chosen = positions + numbers.start if isinstance(numbers, range) else numbers[positions]
+    if len(chosen) and chosen[-1] - chosen[0] == len(chosen) - 1:
+        return range(int(chosen[0]), int(chosen[-1]) + 1)
+    return chosen
+
+
+def as_labels(target: Target, values: np.ndarray) -> np.ndarray:
+    """Each row's label, with None where it is missing; for regression the numbers as they are."""
+    if target.task == "regression":
+        return values
+    labels = np.array([*target.labels, None], object)
+    if MISSING not in values and not any(isinstance(label, str) for label in target.labels):
+        natural = np.array(target.labels)
+        # Whole numbers past 64 bits would be rounded.
+        labels = natural if natural.tolist() == list(target.labels) else labels
+    return labels[values]
+
+
+def _retyped(name: str, values: np.ndarray, task: Task) -> tuple[Target, np.ndarray]:
+    """The ids, or the target of the build for the other task."""
+    cells = pd.Series(values).replace("", None)
+    if task == "classification":
+        codes, labels = pd.factorize(cells, sort=True)
+        if labels.dtype.kind == "f" and (labels % 1 == 0).all() and (abs(labels) < 2**53).all():
+            labels = labels.astype(np.int64)
+        return Target(name, task, tuple(labels.tolist())), codes.astype(np.int32)
+    numbers = pd.to_numeric(cells, errors="coerce").to_numpy(np.float64, na_value=np.nan)
+    if len(words := cells[np.isnan(numbers)].dropna()):
+        raise BitstoreError(f"The column {quote(name)} holds {quote(words.iloc[0])}, which is not a number.")
+    return Target(name, task), numbers
+
+
+def _within(rows: Rows, span: range) -> Rows:
+    if isinstance(rows, range):
+        return range(max(rows.start, span.start), min(rows.stop, span.stop))
+    return rows[slice(*np.searchsorted(rows, [span.start, span.stop]))]
+
+
+def _read_rows(item: tuple[StoredRows, Rows], names: list[str]) -> tuple[Rows, pa.Table]:
+    run, rows = item
+    values = pa.concat_tables(run.read(names))
+    whole = isinstance(rows, range) and rows == run.rows
+    return rows, values if whole else values.take(as_array(rows) - run.rows.start)
