@@ -25,6 +25,7 @@ for command in (
     stores.build,
     stores.info,
     stores.append,
+    stores.add,
     stores.widen,
     stores.verify,
     stores.copy,

@@ -3,8 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
-from typing import Any, Protocol, TypeVar
+from typing import Protocol, TypeVar
 
 from bitstore.errors import StoreError
 
@@ -83,30 +82,3 @@ def is_clutter(key: str) -> bool:
 
 def busy(files: object) -> StoreError:
     return StoreError(f"Another process is writing to {files}. Wait until it ends, then try again.")
-
-
-@dataclass(frozen=True)
-class Settling(Files):
-    """A store whose replacement is committed, but whose files are still moving into place."""
-
-    files: Files
-
-    def __str__(self) -> str:
-        return str(self.files)
-
-    def read(self, key: str, limit: int) -> bytes | None:
-        staged = self.files.read(f"{STAGE}/{key}", limit)
-        return self.files.read(key, limit) if staged is None else staged
-
-    def sizes(self, folder: str = "") -> Iterator[tuple[str, int]]:
-        return self.files.sizes(folder)
-
-
-def __getattr__(name: str) -> Any:
-    """The names that have moved, until their callers follow."""
-    from importlib import import_module
-
-    homes = {"Folder": "folder", "make_folder": "folder", "sync_folder": "folder", "Archive": "archive"}
-    if name not in homes:
-        raise AttributeError(name)
-    return getattr(import_module(f"bitstore.store.backends.{homes[name]}"), name)
