@@ -1,11 +1,20 @@
 """The hidden layer: threshold nodes that are fitted to a table's columns, never to its target."""
 
 from bitstore.layer.drift import DriftCheck
-from bitstore.layer.fitting import DEFAULT_KIND, check_settings, fit_layer, types_for
+from bitstore.layer.fitting import DEFAULT_KIND, check_settings, fit_and_encode, fit_layer, types_for
 from bitstore.layer.layer import Layer
 from bitstore.layer.records import KINDS
 
-__all__ = ["DEFAULT_KIND", "KINDS", "DriftCheck", "Layer", "check_settings", "fit_layer", "types_for"]
+__all__ = [
+    "DEFAULT_KIND",
+    "KINDS",
+    "DriftCheck",
+    "Layer",
+    "check_settings",
+    "fit_and_encode",
+    "fit_layer",
+    "types_for",
+]
 
 # Former names, until their last users have moved.
 Cells = PairsLayer = Layer

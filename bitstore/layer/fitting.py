@@ -1,15 +1,18 @@
 """From settings and a table to a layer."""
 
+from collections.abc import Iterator
 from numbers import Integral
 from typing import Any
 
 from bitstore.errors import BitstoreError
 from bitstore.layer.layer import Layer
 from bitstore.layer.records import KINDS, MAX_NODES
-from bitstore.runtime import Plan
-from bitstore.tables import Table
+from bitstore.matrix import BitMatrix
+from bitstore.runtime import Memory, Plan
+from bitstore.tables import Block, Table, regroup
 
 DEFAULT_KIND = "mixed"
+HELD_BYTES = 2**28
 
 
 def check_settings(n_nodes: int | None, kind: str, seed: int, scale: bool = True) -> None:
@@ -47,3 +50,23 @@ def fit_layer(
     check_settings(n_nodes, kind, seed, scale)
     group = KINDS[kind].fit(table, n_nodes and int(n_nodes), int(seed), bool(scale), plan)
     return Layer(group.schema, (group,))
+
+
+def fit_and_encode(table: Table, source: Any, memory: Memory, **settings: Any) -> BitMatrix:
+    """The bits of a table under a layer that is fitted to it. A small table is read only once for both."""
+    plan = Plan.of(memory)
+    if table.n_rows * table.row_bytes <= min(HELD_BYTES, plan.spare // 8):
+        table = _HeldTable(table)
+    return fit_layer(table, plan=plan, **settings).encode_table(table, source, memory)
+
+
+class _HeldTable(Table):
+    def __init__(self, table: Table) -> None:
+        vars(self).update(vars(table))
+        self._held = list(table.blocks(table.n_rows))
+
+    def blocks(self, max_rows: int, start: int = 0) -> Iterator[Block]:
+        return regroup((block.rows(start, len(block)) for block in self._held), max_rows, -start)
+
+    def parts(self) -> None:
+        return None

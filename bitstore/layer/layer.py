@@ -208,8 +208,12 @@ class Layer:
 
         With `nodes`, the matrix has those alone, and the table needs only the columns that they read.
         """
-        is_whole, schema, nodes = nodes is None, self.schema_for(nodes), self._checked(nodes)
-        rows = open_table(table, like=schema, options=ReadOptions.of(reading), memory=memory)
+        rows = open_table(table, like=self.schema_for(nodes), options=ReadOptions.of(reading), memory=memory)
+        return self.encode_table(rows, table, memory, nodes)
+
+    def encode_table(self, rows: Table, source: Any, memory: Memory, nodes: Nodes = None) -> BitMatrix:
+        """`transform` for a table that has been opened from `source` already."""
+        is_whole, schema, nodes = nodes is None, rows.schema, self._checked(nodes)
         plan = Plan.of(memory).reserve(
             rows.n_rows * 8 * words_for(len(nodes)) + rows.working_bytes,
             f"the bits of {rows.n_rows:,} rows",
@@ -219,7 +223,7 @@ class Layer:
         step = plan.block_rows(rows.row_bytes + self.cell_bytes, most, share=0.25)
         words = np.empty((rows.n_rows, words_for(len(nodes))), np.uint64)
         # A learner that is fitted on these bits checks its target against the table's cells.
-        origin = TableSample(table, schema, rows.n_rows) if is_whole else None
+        origin = TableSample(source, schema, rows.n_rows) if is_whole else None
         blocks = origin.watch(rows.blocks(step)) if origin else rows.blocks(step)
         with locally():  # the rows are read here and the words are wanted here, so tasks write them in place
             shared = (self, nodes, schema, words)

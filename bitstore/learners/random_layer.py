@@ -1,6 +1,6 @@
 """The layer as a scikit-learn transformer."""
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import scipy.sparse
@@ -9,11 +9,11 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from bitstore.errors import BitstoreError
-from bitstore.layer import DEFAULT_KIND, Layer, fit_layer, types_for
+from bitstore.layer import DEFAULT_KIND, Layer, fit_and_encode, fit_layer, types_for
 from bitstore.learners.saveable import Saveable
 from bitstore.matrix import BitMatrix
 from bitstore.runtime import Memory, Plan
-from bitstore.tables import ReadOptions, open_table
+from bitstore.tables import ReadOptions, Table, open_table
 
 
 def seed_from(random_state: Any) -> int:
@@ -42,10 +42,8 @@ def checked_table(estimator: BaseEstimator, X: Any, reset: bool) -> Any:
     return validate_data(estimator, X, reset=reset, dtype=None, accept_sparse="csr", ensure_all_finite=False)
 
 
-def layer_for(
-    estimator: BaseEstimator, X: Any, memory: Memory, kind: str = DEFAULT_KIND, **settings: Any
-) -> Layer:
-    """Fit a layer on a raw table, and note the table's columns on the estimator."""
+def _open_for_fitting(estimator: BaseEstimator, X: Any, memory: Memory, kind: str) -> Table:
+    """Open a raw table, and note its columns on the estimator."""
     X = checked_table(estimator, X, reset=True)
     options = ReadOptions(drop_identifiers=not _is_plain_array(X))
     table = open_table(X, options=options, memory=memory, types=types_for(kind))
@@ -53,7 +51,16 @@ def layer_for(
         estimator.n_features_in_ = len(X.columns)
         if all(isinstance(name, str) for name in X.columns):
             estimator.feature_names_in_ = np.array(X.columns, object)
-    return fit_layer(table, kind=kind, plan=Plan.of(memory), **settings)
+    return table
+
+
+def default_bits(estimator: BaseEstimator, X: Any, memory: Memory) -> BitMatrix:
+    """The bits of a raw training table, under the default layer for it."""
+    return fit_and_encode(_open_for_fitting(estimator, X, memory, DEFAULT_KIND), X, memory)
+
+
+def layer_for(estimator: BaseEstimator, X: Any, memory: Memory) -> Layer:
+    return fit_layer(_open_for_fitting(estimator, X, memory, DEFAULT_KIND), plan=Plan.of(memory))
 
 
 class RandomLayer(Saveable, TransformerMixin, BaseEstimator):
@@ -80,12 +87,21 @@ class RandomLayer(Saveable, TransformerMixin, BaseEstimator):
         self.scale = scale
         self.memory = memory
 
-    def fit(self, X: Any, y: Any = None) -> "RandomLayer":
+    def _settings(self) -> dict[str, Any]:
         seed = seed_from(self.random_state)
-        self.layer_ = layer_for(
-            self, X, self.memory, n_nodes=self.n_nodes, kind=self.kind, seed=seed, scale=self.scale
-        )
+        return {"n_nodes": self.n_nodes, "kind": self.kind, "seed": seed, "scale": self.scale}
+
+    def fit(self, X: Any, y: Any = None) -> "RandomLayer":
+        table = _open_for_fitting(self, X, self.memory, self.kind)
+        self.layer_ = fit_layer(table, plan=Plan.of(self.memory), **self._settings())
         return self
+
+    def fit_transform(self, X: Any, y: Any = None) -> BitMatrix:
+        bits = fit_and_encode(
+            _open_for_fitting(self, X, self.memory, self.kind), X, self.memory, **self._settings()
+        )
+        self.layer_ = cast(Layer, bits.layer)
+        return bits
 
     def transform(self, X: Any) -> BitMatrix:
         check_is_fitted(self)

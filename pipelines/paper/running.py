@@ -3,7 +3,6 @@
 import logging
 import multiprocessing
 import os
-import resource
 import shutil
 import sys
 import time
@@ -11,6 +10,7 @@ import warnings
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor, as_completed
 from contextlib import ExitStack
 
+from pipelines.measure import peak_bytes
 from pipelines.paper.results import Measurement
 from pipelines.paper.views import Bits, LayerKind, Split
 
@@ -66,7 +66,7 @@ def measure_table(pending: list[Measurement]) -> list[str]:
                 failures.append(f"{measurement.data.name}, {arm.group}, {arm.name}: {error}")
                 print(failures[-1], file=sys.stderr)
                 continue
-            measurement.save(scores | {"seconds": time.process_time() - start, "peak MB": _peak_megabytes()})
+            measurement.save(scores | {"seconds": time.process_time() - start, "peak MB": peak_bytes() / 1e6})
     return failures
 
 
@@ -81,10 +81,4 @@ def _split(first: Measurement, pending: list[Measurement]) -> Split:
     settings = first.settings
     return Split(
         frame.iloc[train], frame.iloc[test], y[train], y[test], folder, widths, settings.memory, settings.seed
-    )
-
-
-def _peak_megabytes() -> float:
-    return (
-        resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
     )

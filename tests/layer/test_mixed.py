@@ -6,7 +6,7 @@ import pyarrow as pa
 import pytest
 from hypothesis import given, settings, strategies as st
 
-from bitstore import BitstoreError, Layer
+from bitstore import BitstoreError, Layer, RandomLayer
 from bitstore.layer.encoders.text import Fragments, Words
 from bitstore.layer.rules import rule_of
 from bitstore.tables import open_table
@@ -263,3 +263,7 @@ def test_typical_rows_are_like_the_table_in_each_column(table, layer):
         assert distances(made_up[:, own]).sum() == pytest.approx(distances(real[:, own]).sum(), rel=0.25), (
             name
         )
+
+
+def test_fitting_and_encoding_at_once_gives_the_same_bits(table, layer):
+    np.testing.assert_array_equal(RandomLayer().fit_transform(table).words(), layer.transform(table).words())
