@@ -117,7 +117,7 @@ class Column:
             and min(self.size, self.cell_bytes) >= 0
             and 1800 <= self.first_year <= 2000
             and (self.size > 0) == (self.kind == "vector")
-            and (self.kind != "boolean" or self.levels == BOOLEAN_LEVELS)
+            and (self.kind != "boolean" or self.levels[:2] == BOOLEAN_LEVELS)
             and (self.kind in get_args(BasicKind) or not self.levels)
             and (self.kind == "category" or not (self.with_numbers or self.with_text))
             and (self.zone is None or (self.kind == "date" and isinstance(self.zone, str)))

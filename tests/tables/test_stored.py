@@ -125,6 +125,11 @@ def test_unseen_levels_keep_their_text_and_a_schema_can_grow(file):
     np.testing.assert_array_equal(both.numbers[1:4], [[2.5, np.nan], [np.nan, 4.5], [3.5, 5.5]])
 
 
+def test_a_boolean_can_gain_a_third_answer(file):
+    schema = stored(file("x,y\nyes,1\nno,1\n"))[0]
+    assert stored(file("x,y\nY,1\nmaybe,1\n0,1\n"), schema, grow=True)[1].codes[:, 0].tolist() == [1, 2, 0]
+
+
 def test_a_sparse_table_stays_sparse_beside_added_columns():
     matrix = scipy.sparse.random_array((40, 300), density=0.02, format="csr", rng=0)
     schema, block, values = stored(matrix, categorical=2)

@@ -125,6 +125,7 @@ class Coder:
         missing: Collection[str] = (),
         key: Callable[[str], str] | None = None,
         versions: bool = False,
+        boolean: bool = False,
     ) -> None:
         self.codes = codes
         self.missing = missing
@@ -133,6 +134,8 @@ class Coder:
         """Under which a new spelling of a level, such as its capitals, counts as that level."""
         self.versions = versions
         """Whether 3.10 is another level than 3.1."""
+        self.boolean = boolean
+        """Whether yes and 1 are true, however many other levels there are."""
 
     @classmethod
     def of(cls, column: Column, types: Types = "full") -> "Coder":
@@ -140,7 +143,9 @@ class Coder:
         if (coder := vars(column).get("_coder")) is None:
             versions = types != "format 1" and column.value_type == "str"
             missing = _missing_words(column, types)
-            coder = vars(column)["_coder"] = cls(numbered_levels(column.levels), missing, loose_key, versions)
+            coder = vars(column)["_coder"] = cls(
+                numbered_levels(column.levels), missing, loose_key, versions, column.kind == "boolean"
+            )
         return coder
 
     @cached_property
@@ -165,7 +170,9 @@ class Coder:
 
     @cached_property
     def _is_binary(self) -> bool:
-        return len(self.codes) <= 2 and (are_booleans(self.codes) or set(map(_meaning, self.codes)) <= {0, 1})
+        if self.boolean or len(self.codes) > 2:
+            return self.boolean
+        return are_booleans(self.codes) or set(map(_meaning, self.codes)) <= {0, 1}
 
     @cached_property
     def _by_meaning(self) -> dict[Decimal | int | None, int]:

@@ -7,11 +7,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from bitstore.tables.cells.arrays import flags, floats, holds_numbers
-from bitstore.tables.cells.dates import Dates
+from bitstore.tables.cells.dates import Dates, first_year_of
 from bitstore.tables.cells.lists import lengths
 from bitstore.tables.cells.moments import zone_of
-from bitstore.tables.schema import DateForm
+from bitstore.tables.schema import FIRST_YEAR, DateForm
 
+_YEAR = 365.2425 * 86_400
 _NO_DATA = (999, 9999, 99999)
 
 
@@ -57,6 +58,8 @@ class Times:
     """The years that were written with two digits."""
     offsets: set[int] = field(default_factory=set)
     """From UTC, in seconds."""
+    span: tuple[float, float] = (np.inf, -np.inf)
+    """The earliest and the latest time, in seconds."""
     named_zone: str | None = None
     has_days: bool = False
     typed_form: DateForm | None = None
@@ -69,6 +72,20 @@ class Times:
         if (offsets := dates.moments.offsets) is not None:
             offsets = offsets[~np.isnat(offsets) & ~np.isnat(dates.moments.times)]
             self.offsets.update(pc.unique(pa.array(offsets.view(np.int64) // 10**6)).to_pylist())
+
+    def add_seconds(self, seconds: np.ndarray) -> None:
+        self.span = (
+            np.fmin.reduce(seconds, initial=self.span[0]),
+            np.fmax.reduce(seconds, initial=self.span[1]),
+        )
+
+    @property
+    def first_year(self) -> int:
+        """The earliest year that two digits stand for, in this table and in later ones."""
+        if self.short_years or not self.span[0] < 0:
+            return first_year_of(self.short_years)
+        first, last = (1970 + seconds / _YEAR for seconds in self.span)
+        return int(np.clip((first + last) / 2 - 50, 1800, FIRST_YEAR)) if last - first < 99 else FIRST_YEAR
 
     def add_typed(self, kind: pa.DataType) -> None:
         self.has_days = True

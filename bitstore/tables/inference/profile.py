@@ -263,7 +263,8 @@ class Profile:
         self._watch(values, cells, locate)
 
     def _add_dates(self, moments: Moments, cells: pa.Array, styles: tuple[str, ...], locate: Locate) -> None:
-        self.n_dates += self._add_uniform("date", moments.seconds, cells, styles, locate)
+        self.n_dates += self._add_uniform("date", seconds := moments.seconds, cells, styles, locate)
+        self.times.add_seconds(seconds)
 
     def _add_uniform(
         self, kind: str, values: np.ndarray, cells: pa.Array, styles: tuple[str, ...], locate: Locate
@@ -376,6 +377,8 @@ class Profile:
         read = {order: parse_dates(texts, order, self.types, self.first_year) for order in DATE_ORDERS}
         for dates in read.values():
             self.times.add(dates)
+        self.times.add_seconds(read[DATE_ORDERS[0]].moments.seconds)
+        self.times.add_seconds(read[DATE_ORDERS[1]].moments.seconds)
         return {order: dates.moments.seconds for order, dates in read.items()}
 
 

@@ -8,7 +8,6 @@ import pyarrow as pa
 
 from bitstore.errors import TableError
 from bitstore.tables.cells.arrays import is_missing, listing, quote
-from bitstore.tables.cells.dates import first_year_of
 from bitstore.tables.cells.levels import lookalikes
 from bitstore.tables.inference.categories import find_levels
 from bitstore.tables.inference.kinds import numeric_kind
@@ -66,8 +65,8 @@ class Decisions:
     def _date_column(self, name: str, profile: Profile, style: str | None) -> Column:
         if profile.types == "format 1":
             return Column(name, "date", form=profile.times.typed_form or _form(style))
-        first_year = first_year_of(profile.times.short_years)
-        if first_year != FIRST_YEAR or len(profile.times.short_years) > 90:
+        first_year = profile.times.first_year
+        if len(profile.times.short_years) > (90 if first_year == FIRST_YEAR else 0):
             self.notes.append(
                 f"In column {quote(name)}, two-digit years are read as {first_year} to {first_year + 99}."
             )

@@ -51,7 +51,7 @@ def _trained(decisions: Decisions, column: Column, grow: bool, carried: bool) ->
         return _with_new_levels(decisions, column, _words_of(profile), grow) if words else column
     if len(column.null_means) > 1 and decisions.typed and profile.levels.n_cells < decisions.scan.n_rows:
         _mention_nulls(decisions, column, profile)
-    return _with_new_levels(decisions, column, profile.levels, grow and column.kind == "category")
+    return _with_new_levels(decisions, column, profile.levels, grow)
 
 
 def _mention_nulls(decisions: Decisions, column: Column, profile: Profile) -> None:

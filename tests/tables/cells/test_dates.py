@@ -60,6 +60,13 @@ def test_two_digit_years_make_one_run(years, column, read, file, small_batches):
     )
 
 
+def test_short_years_follow_the_long_years_of_training(column):
+    trained = column(["1935-05-01", "2004-05-01"])
+    assert column(["5/31/41", "5/31/05"], like=trained).numbers[:, 0].tolist() == seconds(
+        "1941-05-31", "2005-05-31"
+    )
+
+
 def test_scattered_years_keep_the_usual_century():
     assert first_year_of({99, 20, 45}) == first_year_of({70}) == first_year_of(set(range(100))) == 1969
 
