@@ -42,7 +42,6 @@ def open_table(
     memory: Memory = None,
     summary: dict[str, Any] | None = None,
     quiet: bool = False,
-    settled: dict[str, Any] | None = None,
 ) -> Table:
     """Scan files or a table in memory to decide how it is read and, unless `quiet`, say how.
 
@@ -60,7 +59,7 @@ def open_table(
         raise TableError(" ".join([str(error), *notes])) from None
 
     scan = Scan(sources, roles.positions, memory)
-    if (summary := summary or settled) is not None:
+    if summary is not None:
         found = Summary.from_json(summary)
     else:
         types, grow = like.types if like else types, grow and like is not None and like.types == "full"

@@ -109,8 +109,14 @@ class SourcePart(Part):
 
 
 def _matrix(batch: RawBatch, positions: np.ndarray) -> Any:
-    """The columns at these positions, if the batch holds them all as one matrix."""
-    if batch.matrix is None or not len(positions) or positions.min() < batch.offset:
+    """The columns at these positions as one matrix, if the batch holds them all as arrays of numbers."""
+    if not len(positions):
+        return None
+    if batch.matrix is None:
+        columns = [batch.columns[position] for position in positions.tolist()]
+        ready = all(type(column) is np.ndarray and column.dtype.kind in "iuf" for column in columns)
+        return np.array(columns, np.float64).T if ready else None
+    if positions.min() < batch.offset:
         return None
     chosen = positions - batch.offset
     return (
@@ -149,6 +155,3 @@ class Table:
     def parts(self) -> list[Part] | None:
         """Runs of rows that other processes can read on their own; None if the source only streams."""
         return list(self._parts) if all(part.portable for part in self._parts) else None
-
-    def settled(self) -> dict[str, Any]:
-        return self.summary()

@@ -1,3 +1,1 @@
 """The pass over a whole table that finds its columns, profiles them and records how they are to be read."""
-
-from bitstore.tables.scanning.scan import Scan as Scan
