@@ -58,25 +58,26 @@ class InMemory(Source):
         return piece
 
     def batches(self, wanted: Sequence[int]) -> Iterator[RawBatch]:
-        return (self._batch(rows, wanted) for rows in self._slices(BATCH_CELLS))
+        data, step = self.data, batch_rows(self.row_cells, BATCH_CELLS)
+        is_frame = isinstance(data, pd.DataFrame)
+        if len(self.numeric) == len(self.names) and (not is_frame or _has_one_type(data)):
+            for rows in self._slices(BATCH_CELLS):
+                yield RawBatch(rows.shape[0], matrix=rows.to_numpy() if is_frame else rows)
+            return
+        if is_frame:
+            chosen = set(wanted)
+            columns = {j: _values(column) for j, (_, column) in enumerate(data.items()) if j in chosen}
+        else:
+            columns = {j: data[:, j] for j in wanted}
+        for start in range(0, self.n_rows, step):
+            rows = slice(start, start + step)
+            cut = columns if self.n_rows <= step else {j: cells[rows] for j, cells in columns.items()}
+            yield RawBatch(min(step, self.n_rows - start), cut)
 
-    def _batch(self, rows: Any, wanted: Sequence[int]) -> RawBatch:
-        n_rows, all_numeric = rows.shape[0], len(self.numeric) == len(self.names)
-        if not isinstance(rows, pd.DataFrame):
-            return (
-                RawBatch(n_rows, matrix=rows)
-                if all_numeric
-                else RawBatch(n_rows, {j: rows[:, j] for j in wanted})
-            )
-        if (
-            all_numeric
-            and len(dtypes := set(rows.dtypes.tolist())) == 1
-            and isinstance(dtypes.pop(), np.dtype)
-        ):
-            return RawBatch(n_rows, matrix=rows.to_numpy())
-        return RawBatch(
-            n_rows, {position: _values(column) for position, (_, column) in enumerate(rows.items())}
-        )
+
+def _has_one_type(frame: pd.DataFrame) -> bool:
+    dtypes = set(frame.dtypes.tolist())
+    return len(dtypes) == 1 and isinstance(dtypes.pop(), np.dtype)
 
 
 def _extra_cells(data: Any) -> int:
