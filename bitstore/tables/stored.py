@@ -11,12 +11,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import scipy.sparse
 
+from bitstore.errors import TableError
 from bitstore.tables.block import Block
-from bitstore.tables.cells.arrays import as_cells, as_text, flags, floats, holds_numbers
+from bitstore.tables.cells.arrays import as_cells, as_text, flags, floats, holds_numbers, quote
 from bitstore.tables.cells.columns import has_words, stored_numbers
 from bitstore.tables.cells.lists import lengths
 from bitstore.tables.cells.moments import WITH_OFFSETS
 from bitstore.tables.column import read_column
+from bitstore.tables.inference.labels import MOST_NUMERIC_CLASSES
 from bitstore.tables.options import ReadOptions
 from bitstore.tables.recipe import SPARSE, Recipe
 from bitstore.tables.schema import Column, Schema, Target, Task
@@ -137,11 +139,11 @@ def _in_users_type(cells: pa.Array, column: Column) -> pa.Array:
     return cells
 
 
-def _for_pandas(cells: pa.Array, column: Column, words: bool) -> pd.Series | np.ndarray:
+def _for_pandas(cells: pa.Array, column: Column) -> pd.Series | np.ndarray:
     if has_words(cells):
         numbers, texts = cells.flatten()
-        series = pd.Series(_for_pandas(numbers, column, words))
-        return series.astype(object).mask(flags(texts.is_valid()), texts.to_pandas()) if words else series
+        series = pd.Series(_for_pandas(numbers, column))
+        return series.astype(object).mask(flags(texts.is_valid()), texts.to_pandas())
     cells = _in_users_type(cells, column)
     if cells.type == pa.string() and column.kind != "category" and cells.null_count < len(cells):
         truths = pc.index_in(pc.ascii_lower(cells), pa.array(["false", "true"]))
@@ -150,10 +152,8 @@ def _for_pandas(cells: pa.Array, column: Column, words: bool) -> pd.Series | np.
     return cells.to_numpy(zero_copy_only=False) if holds_numbers(cells) else cells.to_pandas()
 
 
-def to_frame(
-    values: pa.Table, schema: Schema, names: Iterable[str] | None = None, words: bool = True
-) -> pd.DataFrame:
-    """The named columns, or all, in the user's types. Without `words`, those among numbers are missing."""
+def to_frame(values: pa.Table, schema: Schema, names: Iterable[str] | None = None) -> pd.DataFrame:
+    """The named columns, or all, in the user's types."""
     columns = schema.stored if names is None else list(map(schema.column, names))
     found = {}
     if _has(values, SPARSE):
@@ -161,23 +161,22 @@ def to_frame(
             values, [c.name for c in columns if c.kind == "number" and not _has(values, c.name)]
         )
     series: dict[str, Any] = {
-        c.name: found[c.name]
-        if c.name in found
-        else _for_pandas(stored_column(values, schema, c.name), c, words)
+        c.name: found[c.name] if c.name in found else _for_pandas(stored_column(values, schema, c.name), c)
         for c in columns
     }
     return pd.DataFrame(series, index=pd.RangeIndex(len(values)))
 
 
 def stored_target(
-    values: pa.Table | Iterable[pa.Table],
-    schema: Schema,
-    name: str,
-    task: Task | None = None,
-    like: Target | None = None,
+    values: pa.Table | Iterable[pa.Table], schema: Schema, name: str, task: Task | None = None
 ) -> tuple[Target, np.ndarray]:
-    """A stored column, from one table or several in order, read as it would be as the target of a build."""
+    """A stored column, from one table or several in order, read as it would be as the target of a build.
+
+    For regression, any words among its numbers count as missing.
+    """
     column = schema.column(name)
+    if column.kind in ("vector", "set"):
+        raise TableError(f"Column {quote(name)} holds lists. Choose a column with one value in each row.")
     tables = [values] if isinstance(values, pa.Table) else values
     cells = pa.concat_arrays([stored_column(table, schema, name) for table in tables])
     if has_words(cells):
@@ -186,6 +185,13 @@ def stored_target(
         cells = pc.coalesce(words, as_text(numbers)) if words.null_count < len(words) else numbers
     else:
         cells = _in_users_type(cells, column)
-    if column.has_codes and not column.is_numeric and task is None and like is None:
+    mixed = column.has_numbers and column.has_codes and cells.type == pa.string()
+    if mixed and task is None and pc.count_distinct(cells).as_py() > MOST_NUMERIC_CLASSES:
+        raise TableError(
+            f"Column {quote(name)} has words among its numbers. Use --task regression to leave those rows "
+            "out, or --task classification."
+        )
+    if column.has_codes and not column.is_numeric and task is None:
         cells = cells.dictionary_encode()
-    return read_column(pa.table({name: cells}), 1, ReadOptions(task=task), like=like)
+    options = ReadOptions(task=task, numeric=[1] if mixed and task == "regression" else [])
+    return read_column(pa.table({name: cells}), 1, options)

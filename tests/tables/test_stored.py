@@ -82,7 +82,6 @@ def test_a_frame_comes_back_with_the_users_values():
         assert back[name].dropna().tolist() == frame[name].dropna().tolist()
     assert back["shop"].tolist() == [10, 20] * 60
     assert back["term"].dropna().map(str).tolist() == frame["term"].dropna().tolist()
-    assert to_frame(values, schema, ["term"], words=False)["term"].dtype == float
     assert back["tags"].dropna().map(list).tolist() == frame["tags"].dropna().tolist()
 
 
@@ -94,6 +93,15 @@ def test_any_stored_column_is_read_as_a_built_target(name):
     target, cells = stored_target([values[:9], values[9:]], schema, name)
     assert repr(target) == repr(built.target)
     np.testing.assert_array_equal(cells, whole(built).target, strict=True)
+
+
+def test_numbers_with_words_need_a_task_to_be_the_target():
+    frame = every_type(1)
+    schema, _, values = stored(frame)
+    with pytest.raises(TableError, match="--task regression"):
+        stored_target(values, schema, "term")
+    numbers = stored_target(values, schema, "term", "regression")[1]
+    np.testing.assert_array_equal(numbers, pd.to_numeric(frame["term"], errors="coerce"))
 
 
 def test_a_carried_column_feeds_nothing_and_may_be_absent_later(file):

@@ -47,11 +47,8 @@ def guess_task(profile: Profile, mark: str) -> Task:
 def are_coded_classes(profile: Profile, typed: bool) -> bool:
     """Whether a target such as 1, 2, 3, U has a class that is a word, rather than a slip of the hand."""
     words = profile.n_filled - profile.n_numbers
-    if not profile.n_numbers or profile.n_dates or profile.levels.overflowed:
-        return False
-    if len(profile.levels) <= MOST_NUMERIC_CLASSES:
-        return words > (0 if typed else 2)
-    return typed and words > 0 and not profile.has_many_values and not profile.has_fractions
+    few = not profile.levels.overflowed and len(profile.levels) <= MOST_NUMERIC_CLASSES
+    return few and profile.n_numbers > 0 and not profile.n_dates and words > (0 if typed else 2)
 
 
 def _missing_labels(texts: Collection[str]) -> set[str]:
