@@ -35,12 +35,28 @@ from .learners.neighbors.propagation import LabelPropagation as LabelPropagation
 from .learners.random_layer import RandomLayer as RandomLayer
 from .matrix import BitMatrix as BitMatrix
 from .model_file import load as load, save as save
-from .store import Store as Store, open as open
-from .store.operations import append as append, build as build, copy as copy, verify as verify, widen as widen
+from .store import Store as Store, View as View, open as open
+from .store.operations import (
+    add as add,
+    append as append,
+    build as build,
+    copy as copy,
+    verify as verify,
+    widen as widen,
+)
 from .tables import ReadOptions as ReadOptions
-from .workflows.evaluation import evaluate as evaluate
-from .workflows.explanation import rules as rules, tree_rules as tree_rules
+from .workflows.explanation.importance import column_importance as column_importance
+from .workflows.explanation.nodes import rules as rules
+from .workflows.explanation.reasons import reasons as reasons
+from .workflows.explanation.report import explain as explain
+from .workflows.explanation.trees import tree_rules as tree_rules
+from .workflows.exploration.clustering import cluster as cluster
+from .workflows.exploration.neighbors import neighbors as neighbors
+from .workflows.exploration.propagation import propagate as propagate
 from .workflows.export import export as export
-from .workflows.importance import column_importance as column_importance
 from .workflows.model_info import model_info as model_info
 from .workflows.plots import plot_importance as plot_importance
+from .workflows.prediction import predict as predict
+from .workflows.scores.evaluation import evaluate as evaluate
+from .workflows.scores.scoring import score as score
+from .workflows.training import train as train

@@ -1,156 +1,111 @@
-"""The commands that look for structure in a store: clusters, labels for unlabelled rows, neighbours."""
+"""The commands that look for structure in a store: clusters, labels for unlabelled rows, and neighbours."""
 
-import sys
-from contextlib import redirect_stdout
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from bitstore.cli.console import say, show_json, show_table
-from bitstore.cli.options import AsJson, Labels, Nodes, Output, Overwrite, Seed, StoreArgument, computes
+import bitstore
+from bitstore.cli import parsing, reports
+from bitstore.cli.console import show_json
+from bitstore.cli.options import (
+    AsJson,
+    Labels,
+    Output,
+    Overwrite,
+    Seed,
+    StoreArgument,
+    computes,
+    must_exist,
+    selects,
+    written,
+)
 from bitstore.cli.reading import reads_table
-from bitstore.errors import BitstoreError
 
-Column = Annotated[str | None, Option(metavar="COL", help="The column of --labels to use.")]
-Neighbors = Annotated[int, Option("--neighbors", "-k", min=1, metavar="K", help="Neighbours of each row.")]
-
-MOST_COUNTS = 100
-_SCORES = {
-    "k": ("k", "{}"),
-    "inertia": ("inertia", "{:,.1f}"),
-    "smallest": ("smallest cluster", "{:,}"),
-    "silhouette": ("silhouette", "{:.3f}"),
-    "adjusted_rand_index": ("adjusted Rand index", "{:.3f}"),
-    "purity": ("purity", "{:.3f}"),
-}
-
-
-def _counts(texts: list[str]) -> list[int]:
-    counts: list[int] = []
-    for part in ",".join(texts).split(","):
-        first, dash, last = (text.strip() for text in part.partition("-"))
-        last = last if dash else first
-        if not (first.isdecimal() and last.isdecimal() and 1 <= int(first) <= int(last)):
-            raise BitstoreError(f"Write -k like 5, 2,4,8 or 2-10, not {part!r}.")
-        if len(counts) + int(last) - int(first) >= MOST_COUNTS:
-            raise BitstoreError(f"Compare at most {MOST_COUNTS} values of -k at a time.")
-        counts += range(int(first), int(last) + 1)
-    return counts
+Neighbors = Annotated[
+    int, Option("--neighbors", "-k", min=1, metavar="K", help="The number of neighbours of each row.")
+]
 
 
 @computes
+@selects
 def cluster(
     location: StoreArgument,
     clusters: Annotated[
-        list[str], Option("--clusters", "-k", metavar="K", help="How many; 2,4,8 or 2-10 compares several.")
+        list[str],
+        Option(
+            "--clusters", "-k", metavar="K", help="The number of clusters. 2,4,8 or 2-10 compares several."
+        ),
     ],
     output: Output = None,
-    restarts: Annotated[int, Option(min=1, metavar="N", help="Starts from new random centres.")] = 10,
-    nodes: Nodes = None,
+    save: Annotated[str | None, written("Save the clustering, for `predict`.", metavar="MODEL")] = None,
+    plot: Annotated[str | None, written("Draw the clusters, as .png, .svg or .pdf.")] = None,
+    restarts: Annotated[int, Option(min=1, metavar="N", help="The number of random starts.")] = 10,
     labels: Labels = None,
-    target: Column = None,
     seed: Seed = 0,
     as_json: AsJson = False,
     overwrite: Overwrite = False,
     *,
+    selection: dict[str, Any],
     memory: str | None,
 ) -> None:
-    """Group the rows by k-means, and score the groups."""
-    from bitstore.tables import check_output, write_table
-    from bitstore.workflows.exploration import compare_clusterings, row_frames
-    from bitstore.workflows.labels import as_store, first_nodes, target_of
-
-    counts = _counts(clusters)
-    check_output(output, overwrite)
-    store, y = as_store(location), None
-    if labels or target:
-        y = target_of(store, labels, target, "classification", memory, to_learn=False)[0]
-    elif store.target_info and store.target_info.task == "classification":
-        y = store.target
-    X = first_nodes(store, nodes)
-    records, found = compare_clusterings(X, counts, y, memory, n_init=restarts, random_state=seed)
-    chosen = next(record["k"] for record in records if record["chosen"])
-    columns = {"cluster": found[chosen]}
-    if len(found) > 1:
-        say(f"The column `cluster` is for k = {chosen}, which has the highest silhouette.")
-        columns |= {f"cluster_{k}": found[k] for k in sorted(found)}
-    if output or not as_json:
-        write_table(output, row_frames(store, columns), overwrite)
-    # Where the rows take standard output, the scores are a remark.
-    with redirect_stdout(sys.stderr if output == "-" or not (output or as_json) else sys.stdout):
-        _show_scores(records, as_json)
-
-
-def _show_scores(records: list[dict[str, Any]], as_json: bool) -> None:
-    if as_json:
-        return show_json(records)
-    shown = {key: style for key, style in _SCORES.items() if key in records[0]}
-    rows = (
-        ["" if record[key] is None else style.format(record[key]) for key, (_, style) in shown.items()]
-        for record in records
+    """Group the rows by k-means, and say what sets each group apart."""
+    counts, output = parsing.counts(clusters), output or (None if as_json or save or plot else "-")
+    options = {"restarts": restarts, "labels": labels, "save": save, "plot": plot, "seed": seed}
+    found = bitstore.cluster(
+        location, counts, output, **selection, **options, overwrite=overwrite, memory=memory
     )
-    show_table([title for title, _ in shown.values()], rows, text_columns=0)
+    with reports.beside_rows(output == "-"):
+        if as_json:
+            show_json(
+                [each | {"clusters": found.clusters} if each["chosen"] else each for each in found.scores]
+            )
+        else:
+            reports.show_clusters(found.scores, found.clusters)
 
 
 @computes
+@selects
 def propagate(
     location: StoreArgument,
     output: Output = None,
     neighbors: Neighbors = 7,
-    nodes: Nodes = None,
     labels: Labels = None,
-    target: Column = None,
     overwrite: Overwrite = False,
     *,
+    selection: dict[str, Any],
     memory: str | None,
 ) -> None:
     """Spread the given labels to the rows whose target is empty."""
-    import numpy as np
-    import pandas as pd
-
-    from bitstore.learners.neighbors.propagation import LabelPropagation
-    from bitstore.tables import check_output, write_table
-    from bitstore.workflows.exploration import row_frames
-    from bitstore.workflows.labels import as_store, first_nodes, target_of
-
-    check_output(output, overwrite)
-    store = as_store(location)
-    y, info = target_of(store, labels, target, "classification" if labels else None, memory)
-    if info.task == "regression":
-        raise BitstoreError(
-            f"The target {info.name!r} was read as numbers, and only classes are spread. Build the store "
-            "with --task classification, or give --labels FILE."
-        )
-    model = LabelPropagation(neighbors, unlabelled=None, memory=memory).fit(first_nodes(store, nodes), y)
-    given = ~pd.isna(y)
-    source = np.array(["nearest", "propagated", "given"], object)[model.reached_.astype(int) + given]
-    columns = {"prediction": model.transduction_, "confidence": model.confidence_, "source": source}
-    write_table(output, row_frames(store, columns), overwrite)
-    say(f"{given.sum():,} rows had a label, and {(~given).sum():,} were given one.")
+    options = {"neighbors": neighbors, "labels": labels, "overwrite": overwrite}
+    bitstore.propagate(location, output or "-", **selection, **options, memory=memory)
 
 
 @computes
 @reads_table
+@selects
 def neighbors(
     location: StoreArgument,
-    sources: Annotated[
+    rows: Annotated[
         list[str] | None,
-        Argument(metavar="[FILE...|STORE]", help="The rows to look up.  [default: the store's own]"),
+        Argument(
+            metavar="[FILE...|STORE]",
+            help="The rows to look up.  [default: the store's own]",
+            callback=must_exist,
+        ),
     ] = None,
     neighbors: Neighbors = 5,
+    approximate: Annotated[
+        bool, Option("--approximate", help="Search a large store faster, and miss a few neighbours.")
+    ] = False,
     output: Output = None,
-    nodes: Nodes = None,
     overwrite: Overwrite = False,
     *,
+    selection: dict[str, Any],
     reading: dict[str, Any],
     memory: str | None,
 ) -> None:
     """Find each row's nearest stored rows, by Hamming distance."""
-    from bitstore.tables import check_output, write_table
-    from bitstore.workflows.exploration import neighbor_frames
-    from bitstore.workflows.labels import as_store, first_nodes
-
-    check_output(output, overwrite)
-    store = as_store(location)
-    frames = neighbor_frames(store, first_nodes(store, nodes), sources, neighbors, memory, **reading)
-    write_table(output, frames, overwrite)
+    options = {"k": neighbors, "approximate": approximate, "overwrite": overwrite}
+    bitstore.neighbors(
+        location, rows or None, output or "-", **selection, **options, memory=memory, **reading
+    )

@@ -1,19 +1,60 @@
 """The commands that train, apply and score models."""
 
-import ast
 import time
+from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from bitstore.cli.console import show, show_json, show_table
-from bitstore.cli.options import AsJson, Labels, Nodes, Output, Overwrite, Seed, StoreArgument, computes
+import bitstore
+from bitstore.cli import parsing, reports
+from bitstore.cli.console import show, show_json
+from bitstore.cli.options import (
+    AsJson,
+    Labels,
+    ModelArgument,
+    Output,
+    Overwrite,
+    Seed,
+    StoreArgument,
+    Where,
+    computes,
+    must_exist,
+    selects,
+    written,
+)
 from bitstore.cli.reading import reads_table
-from bitstore.errors import BitstoreError
+from bitstore.errors import BitstoreError, ModelError
+from bitstore.learners.registry import model_names
+from bitstore.runtime import format_size
 
-LabelColumn = Annotated[str | None, Option(metavar="COL", help="The column of --labels to predict.")]
-LabelTask = Annotated[
-    str | None, Option("--task", metavar="TASK", help="What --labels is for: classification or regression.")
+Rows = Annotated[
+    list[str],
+    Argument(metavar="FILE...|STORE", help="Raw rows, or a store of the model's layer.", callback=must_exist),
+]
+Task = Annotated[
+    str | None,
+    Option(
+        "--task",
+        metavar="TASK",
+        help="Read the target for classification or for regression.",
+        callback=parsing.one_of("--task", "classification", "regression"),
+    ),
+]
+Weight = Annotated[str | None, Option(metavar="COL", help="Weigh each row by this column.")]
+Groups = Annotated[str | None, Option(metavar="COL", help="Keep rows with equal values in one fold.")]
+Time = Annotated[str | None, Option("--time", metavar="COL", help="Hold out later rows, by this column.")]
+TimeOrder = Annotated[bool, Option("--time-order", help="Hold out later rows, in the order of the store.")]
+Optimize = Annotated[
+    str | None,
+    Option(
+        metavar="METRIC",
+        help="Pick the threshold that is best for f1 or balanced_accuracy.",
+        callback=parsing.one_of("--optimize", "f1", "balanced_accuracy"),
+    ),
+]
+Threshold = Annotated[
+    float | None, Option(metavar="P", help="Predict the rarer of two classes from this probability on.")
 ]
 Parameters = Annotated[
     list[str] | None,
@@ -21,54 +62,33 @@ Parameters = Annotated[
 ]
 Encoding = Annotated[
     str | None,
-    Option(metavar="bits|words8..64", help="How a library's learner reads the words.  [default: bits]"),
+    Option(
+        metavar="NAME", help="Give another library's learner bits, or words8 to words64.  [default: bits]"
+    ),
 ]
-MODEL_HELP = (
-    "kernel, svm, logistic, ridge, knn, lmnn, liblinear, xgboost, mlp, tree, bagging, forest, adaboost, "
-    "logitboost or gbrt."
-)
-_WORDS = {"true": True, "false": False, "none": None}
 
 
-def _parameters(assignments: list[str] | None, **flags: Any) -> dict[str, Any]:
-    """Values are Python literals where they can be, and otherwise text."""
-    parameters = {name: value for name, value in flags.items() if value is not None}
-    for assignment in assignments or ():
-        name, equals, text = (part.strip() for part in assignment.partition("="))
-        if not equals:
-            raise BitstoreError(
-                f"Write --param as NAME=VALUE, such as class_weight=balanced, not {assignment!r}."
-            )
-        try:
-            parameters[name] = ast.literal_eval(text)
-        except (ValueError, SyntaxError):
-            parameters[name] = _WORDS.get(text.lower(), text)
-    if parameters.get("encoding") == "bits":  # every learner's default
-        del parameters["encoding"]
-    for name, flag in (("memory", "--memory"), ("seed", "--seed"), ("nodes", "--nodes"), ("task", "--task")):
-        if name in parameters:
-            raise BitstoreError(f"Set {name} with {flag}, not with --param.")
-    return parameters
-
-
-def _seconds(duration: str | None) -> float | None:
-    from dask.utils import parse_timedelta
-
-    try:
-        return None if duration is None else parse_timedelta(duration)
-    except (KeyError, ValueError, IndexError, StopIteration):
-        raise BitstoreError(f"{duration!r} is not a duration. Write it like 90, 90s, 5m or 2h.") from None
+def _times(column: str | None, in_order: bool) -> str | bool | None:
+    if column is not None and in_order:
+        raise BitstoreError("--time and --time-order are two ways to order the rows. Choose one.")
+    return True if in_order else column
 
 
 @computes
+@selects
 def train(
     location: StoreArgument,
-    output: Annotated[str, Option("--output", "-o", metavar="MODEL", help="The model file to write.")],
-    model: Annotated[str, Option(metavar="NAME", help=MODEL_HELP)] = "kernel",
-    nodes: Nodes = None,
+    output: Annotated[str, written("The model file to write.", "--output", "-o", metavar="MODEL")],
+    model: Annotated[
+        str, Option(metavar="NAME", help=f"The learner: {model_names()}", callback=parsing.model_names)
+    ] = "kernel",
     labels: Labels = None,
-    target: LabelColumn = None,
-    task: LabelTask = None,
+    task: Task = None,
+    weight: Weight = None,
+    groups: Groups = None,
+    time_column: Time = None,
+    time_order: TimeOrder = False,
+    optimize: Optimize = None,
     param: Parameters = None,
     encoding: Encoding = None,
     time_limit: Annotated[
@@ -78,148 +98,142 @@ def train(
     seed: Seed = 0,
     overwrite: Overwrite = False,
     *,
+    selection: dict[str, Any],
     memory: str | None,
 ) -> None:
     """Train a model on a store. Run it again to go on after an interruption."""
-    from pathlib import Path
-
-    from bitstore.model_file import check_destination, save
-    from bitstore.runtime import format_size
-    from bitstore.workflows.catalogue import make_model
-    from bitstore.workflows.labels import as_store, first_nodes, target_of
-
-    check_destination(output, overwrite)
-    store = as_store(location)
-    X, (y, info) = first_nodes(store, nodes), target_of(store, labels, target, task, memory)  # type: ignore[arg-type]
-    checkpoint = f"{output}.checkpoint" if model == "kernel" else None
-    parameters = _parameters(param, encoding=encoding, time_limit=_seconds(time_limit), checkpoint=checkpoint)
-    began = time.perf_counter()
-    learner = make_model(model, info.task, memory, seed, **parameters).fit(X, y)
-    learner.target_ = info
-    save(learner, output, overwrite)
-    size, seconds = format_size(Path(output).stat().st_size), time.perf_counter() - began
-    show(f"{output}: {model} for {info.name!r} on {X.n_nodes:,} nodes, {size}, trained in {seconds:,.1f} s.")
-    if (error := getattr(learner, "validation_error_", None)) is not None:
-        show(f"Validation {f'RMSE {error:.6g}' if info.task == 'regression' else f'error {error:.2%}'}.")
+    options = {
+        "model": model, "labels": labels, "task": task, "weight": weight, "groups": groups,
+        "times": _times(time_column, time_order), "optimize": optimize,
+        "time_limit": parsing.seconds(time_limit), "parameters": parsing.parameters(param, encoding),
+    }  # fmt: skip
+    job, began = bitstore.train, time.perf_counter()
+    fitted = job(location, output, **selection, **options, seed=seed, overwrite=overwrite, memory=memory)
+    seconds, info = time.perf_counter() - began, bitstore.model_info(fitted)
+    show(
+        f"{output}: {model} for {info['target']!r} on {info['nodes']:,} nodes, "
+        f"{format_size(Path(output).stat().st_size)}, trained in {seconds:,.1f} s."
+    )
+    if validation := reports.validation_text(info):
+        show(f"Validation {validation}.")
+    if thresholds := reports.threshold_text(info):
+        show(f"Thresholds for the best {optimize}: {thresholds}.")
 
 
 @computes
 @reads_table
 def predict(
-    model: Annotated[str, Argument(metavar="MODEL", help="A model file.")],
-    sources: Annotated[
-        list[str], Argument(metavar="FILE...|STORE", help="Raw rows, or a store of the same layer.")
-    ],
+    model: ModelArgument,
+    rows: Rows,
     output: Output = None,
     probabilities: Annotated[bool, Option("--probabilities", help="Add a column for each class.")] = False,
+    threshold: Threshold = None,
+    interval: Annotated[
+        float | None, Option(metavar="P", help="Add bounds that hold this share of true values, such as 0.9.")
+    ] = None,
+    reasons: Annotated[
+        int | None, Option(min=1, metavar="N", help="Add the N columns that moved each prediction most.")
+    ] = None,
+    where: Where = None,
     overwrite: Overwrite = False,
     *,
     reading: dict[str, Any],
     memory: str | None,
 ) -> None:
     """Predict each row, in the input's order."""
-    from bitstore.model_file import load
-    from bitstore.tables import check_output, write_table
-    from bitstore.workflows import prediction
-
-    check_output(output, overwrite)
-    learner = load(model).set_params(memory=memory)
-    write_table(output, prediction.predict(learner, sources, probabilities, **reading), overwrite)
+    options = {
+        "probabilities": probabilities,
+        "threshold": threshold,
+        "interval": interval,
+        "reasons": reasons,
+    }
+    bitstore.predict(
+        model, rows, output or "-", **options, where=where, overwrite=overwrite, memory=memory, **reading
+    )
 
 
 @computes
+@reads_table
+def score(
+    model: ModelArgument,
+    rows: Rows,
+    target: Annotated[
+        str | None, Option(metavar="COL", help="The column with the truth.  [default: as in training]")
+    ] = None,
+    threshold: Threshold = None,
+    where: Where = None,
+    plot: Annotated[
+        str | None, written("Draw the predictions against the truth, as .png, .svg or .pdf.")
+    ] = None,
+    as_json: AsJson = False,
+    overwrite: Overwrite = False,
+    *,
+    reading: dict[str, Any],
+    memory: str | None,
+) -> None:
+    """Score a saved model on new rows that have its target."""
+    options = {"threshold": threshold, "where": where, "plot": plot, "overwrite": overwrite}
+    scores = bitstore.score(model, rows, target, **options, memory=memory, **reading)
+    show_json(scores) if as_json else reports.show_scores(Path(model).name, scores)
+
+
+@computes
+@selects
 def evaluate(
     location: StoreArgument,
     model: Annotated[
-        list[str] | None, Option(metavar="NAME", help=f"{MODEL_HELP} Repeatable.  [default: kernel]")
+        list[str] | None,
+        Option(
+            metavar="NAME",
+            help=f"A learner: {model_names()} Repeatable.  [default: kernel]",
+            callback=parsing.model_names,
+        ),
     ] = None,
-    nodes: Nodes = None,
     folds: Annotated[int, Option(metavar="N", help="The number of folds.")] = 5,
     test: Annotated[
-        str | None, Option(metavar="STORE", help="Score on this store instead of on folds.")
+        str | None,
+        Option(metavar="STORE", help="Score on this store instead of on folds.", callback=must_exist),
     ] = None,
     labels: Labels = None,
-    target: LabelColumn = None,
-    task: LabelTask = None,
-    groups: Annotated[
-        str | None,
-        Option(metavar="COL", help="Keep equal values on one side: the store's id, or a column of --labels."),
-    ] = None,
-    time_order: Annotated[
-        bool, Option("--time-order", help="Test later rows on earlier ones, as stored.")
-    ] = False,
-    time_column: Annotated[
-        str | None, Option("--time", metavar="COL", help="The same, by a column of --labels.")
-    ] = None,
+    task: Task = None,
+    weight: Weight = None,
+    groups: Groups = None,
+    time_column: Time = None,
+    time_order: TimeOrder = False,
+    optimize: Optimize = None,
     param: Parameters = None,
     encoding: Encoding = None,
-    plot: Annotated[
-        str | None, Option(metavar="FILE", help="Draw error against width, as .png, .svg or .pdf.")
+    output: Annotated[
+        str | None,
+        written(
+            "Write the test rows' predictions to this .csv or .parquet file.", "--output", "-o", metavar="OUT"
+        ),
     ] = None,
+    plot: Annotated[str | None, written("Draw the error against the width, as .png, .svg or .pdf.")] = None,
     seed: Seed = 0,
     as_json: AsJson = False,
     overwrite: Overwrite = False,
     *,
+    selection: dict[str, Any],
     memory: str | None,
 ) -> None:
     """Score models on rows that they were not trained on."""
-    from bitstore.workflows import evaluation, plots
-    from bitstore.workflows.labels import as_store, first_nodes, groups_of, target_of, times_of
-
-    if plot:
-        plots.check_plot(plot, overwrite)
-    store = as_store(location)
-    width = first_nodes(store, nodes).n_nodes
-    given: dict[str, Any] = {}
-    if labels or target or task:
-        given["y"], info = target_of(store, labels, target, task, memory)  # type: ignore[arg-type]
-        given["task"] = info.task
-    if groups is not None:
-        given["groups"] = groups_of(store, labels, groups, memory)
-    if time_order or time_column is not None:
-        given["times"] = times_of(store, labels, time_column, memory)
-    results = evaluation.evaluate(
-        store,
-        model or "kernel",
-        nodes=plots.widths_up_to(width) if plot else width,
-        folds=folds,
-        test=test,
-        seed=seed,
-        memory=memory,
-        parameters=_parameters(param, encoding=encoding),
-        **given,
+    options = {
+        "folds": folds, "test": test, "labels": labels, "task": task, "weight": weight, "groups": groups,
+        "times": _times(time_column, time_order), "optimize": optimize,
+        "parameters": parsing.parameters(param, encoding), "output": output, "plot": plot, "seed": seed,
+    }  # fmt: skip
+    results = bitstore.evaluate(
+        location, model or "kernel", **selection, **options, overwrite=overwrite, memory=memory
     )
-    if plot:
-        plots.plot_widths(results, plot, overwrite)
-    show_json(results) if as_json else show_scores(results)
-
-
-def show_scores(results: list[dict[str, Any]]) -> None:
-    if "error" in results[0]:
-        columns = {
-            "error": ("error", ".2%"),
-            "balanced_accuracy": ("balanced accuracy", ".2%"),
-            "auc": ("AUC", ".4f"),
-        }
-    else:
-        columns = {"rmse": ("RMSE", ".6g"), "r2": ("R²", ".4f")}
-    columns = {"nodes": ("nodes", ","), **columns, "seconds": ("seconds", ",.1f")}
-    rows = [
-        [
-            result["model"],
-            *(
-                "-" if result.get(key) is None else format(result[key], style)
-                for key, (_, style) in columns.items()
-            ),
-        ]
-        for result in [*results, {"model": "trivial guess", **results[0]["trivial"]}]
-    ]
-    show_table(["model", *(title for title, _ in columns.values())], rows)
+    with reports.beside_rows(output == "-"):
+        show_json(results) if as_json else reports.show_evaluation(results)
 
 
 def show_model(path: str, as_json: bool) -> None:
     """What `info` prints for a model file."""
-    from bitstore.workflows.model_info import model_info
-
-    info = model_info(path)
-    show_json(info) if as_json else show_table(("model", path), info.items(), text_columns=2)
+    info = bitstore.model_info(path)
+    try:
+        show_json(info) if as_json else reports.show_model_info(path, info)
+    except (LookupError, TypeError, ValueError, AttributeError):  # the file may hold anything
+        raise ModelError(f"The description in {path} is damaged. Restore it from a copy.") from None

@@ -16,26 +16,79 @@ from bitstore.errors import BitstoreError
 def must_exist(given: Any) -> Any:
     """A callback that refuses a mistyped local path at once, before the heavy libraries are loaded."""
     for name in given if isinstance(given, list) else [given] if given else []:
-        is_plain = name != "-" and not name.startswith("~") and not re.search(r":/|[*?[]", name)
-        if is_plain and not Path(name).exists():
+        if _is_plain_path(name) and not Path(name).exists():
             raise BitstoreError(f"There is no file or folder {name}. Check the path.")
     return given
+
+
+def folder_must_exist(name: str | None) -> str | None:
+    """The same for the folder of a file that is to be written."""
+    if name and _is_plain_path(name) and not Path(name).parent.is_dir():
+        raise BitstoreError(f"The folder {Path(name).parent} does not exist. Create it, or choose another.")
+    return name
+
+
+def _is_plain_path(name: str) -> bool:
+    """Patterns, URLs and the like are left to the code that opens them."""
+    return name != "-" and not name.startswith("~") and not re.search(r":/|[*?[]", name)
+
+
+def written(explanation: str, *names: str, metavar: str = "FILE") -> Any:
+    """An option that names a file to write."""
+    return Option(*names, metavar=metavar, help=explanation, callback=folder_must_exist)
 
 
 StoreArgument = Annotated[
     str, Argument(metavar="STORE", help="A store: a folder, a .zip file or a URL.", callback=must_exist)
 ]
+ModelArgument = Annotated[str, Argument(metavar="MODEL", help="A model file.", callback=must_exist)]
 Nodes = Annotated[int | None, Option(min=1, help="Use only the first N nodes.", metavar="N")]
 Output = Annotated[
-    str | None, Option("--output", "-o", metavar="OUT", help="A .csv or .parquet file.  [default: stdout]")
+    str | None,
+    written("The .csv or .parquet file to write.  [default: stdout]", "--output", "-o", metavar="OUT"),
 ]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace the output once the new one is whole.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
-Seed = Annotated[int, Option(min=0, help="The seed of every random choice.")]
+Seed = Annotated[int, Option(min=0, metavar="N", help="The seed of every random choice.")]
 Labels = Annotated[
     str | None,
-    Option(metavar="FILE", help="Take the target from this table, which has a row for each stored row."),
+    Option(
+        metavar="FILE", help="Take the target from this table, by id or by row order.", callback=must_exist
+    ),
 ]
+Where = Annotated[
+    str | None,
+    Option(metavar="EXPR", help="Use only the stored rows for which this holds, such as \"city == 'Lima'\"."),
+]
+
+
+def _selection_options(
+    target: Annotated[
+        str | None,
+        Option(metavar="COL", help="Take this column as the target, and leave out the nodes that read it."),
+    ] = None,
+    without: Annotated[
+        list[str] | None, Option(metavar="COL", help="Leave out the nodes that read this column. Repeatable.")
+    ] = None,
+    only: Annotated[
+        list[str] | None, Option(metavar="COL", help="Use only nodes that read these columns. Repeatable.")
+    ] = None,
+    where: Where = None,
+    nodes: Nodes = None,
+) -> None:
+    """The signature that `selects` adds to a command."""
+
+
+def selects(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command --target, --without, --only, --where and --nodes. It receives them as `selection`."""
+    options = inspect.signature(_selection_options).parameters
+
+    @functools.wraps(command)
+    def run(**arguments: Any) -> None:
+        selection = {name: arguments.pop(name) for name in options}
+        command(selection=selection, **arguments)
+
+    return with_options(run, "selection", options.values())
 
 
 def _compute_options(
@@ -60,9 +113,10 @@ def computes(command: Callable[..., None]) -> Callable[..., None]:
         from threadpoolctl import threadpool_limits
 
         from bitstore.cli.display import Display
-        from bitstore.runtime import Plan, listening, whole_job
+        from bitstore.runtime import listening, parse_size, whole_job
         from bitstore.runtime.parallel import connect
 
+        parse_size(memory)  # refuses a mistyped size at once
         with (
             whole_job(),
             dask.config.set(num_workers=workers),
@@ -70,7 +124,6 @@ def computes(command: Callable[..., None]) -> Callable[..., None]:
             connect(scheduler) if scheduler else nullcontext(),
             listening(Display()),
         ):
-            Plan.of(memory).reserve(2**24, "Python and its libraries")
             command(memory=memory, **arguments)
 
     return with_options(run, "memory", inspect.signature(_compute_options).parameters.values())

@@ -13,15 +13,16 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from bitstore.errors import BitstoreError
-from bitstore.learners.base import encode_classes
 from bitstore.learners.external.base import plan_width, slab_bytes, slab_rows
+from bitstore.learners.targets import encode_classes
 from bitstore.matrix import BitMatrix, words_for
 from bitstore.matrix.batches import word_batches
 from bitstore.matrix.encodings import as_integers, as_numbers, count_features, nodes_per_feature
-from bitstore.runtime import Memory, Plan, tell, track
+from bitstore.runtime import Memory, Plan, tell, track, whole_job
 from bitstore.runtime.outputs import check_file, whole_file
-from bitstore.store import Store
-from bitstore.workflows.labels import as_store, first_nodes
+from bitstore.runtime.overwriting import check_apart
+from bitstore.store import View
+from bitstore.workflows.inputs.selection import Columns, Selection
 
 FORMATS = {".libsvm": "libsvm", ".svm": "libsvm", ".parquet": "parquet", ".pq": "parquet", ".npy": "npy"}
 GROUP_BYTES = 2**24  # of words, in one row group of a Parquet file
@@ -30,34 +31,41 @@ COLUMN_BYTES, COLUMN_CHUNK_BYTES = 4000, 1100
 LABELS_TOLD = 20
 
 
+@whole_job()
 def export(
     store: Any,
     path: str | os.PathLike[str],
     *,
     encoding: str = "bits",
+    target: str | None = None,
+    without: Columns = None,
+    only: Columns = None,
+    where: str | None = None,
     nodes: int | None = None,
     integers: bool = False,
     overwrite: bool = False,
     memory: Memory = None,
 ) -> list[Path]:
-    """Write the first `nodes` nodes in the format that the file's name ends in, and return the files.
+    """Write a store's chosen rows and nodes in the format that the file's name ends in. Return the files.
 
     Words are scaled to [0, 1), or with `integers` stay exact. The target goes into the file or, beside
     `NAME.npy`, into `NAME.target.npy`. Parquet holds the labels and ids; the other two number the classes
     from 0 in sorted order, with -1 for an empty one.
     """
-    path, store = Path(path), as_store(store)
+    path = Path(path)
     if (form := FORMATS.get(path.suffix.lower())) is None:
         raise BitstoreError(f"Name the file with one of the endings {', '.join(FORMATS)}, not {path.name}.")
-    files = [path, *([path.with_suffix(".target.npy")] if form == "npy" and store.target_info else [])]
+    view = Selection(target, without, only, where, nodes).of(store, memory)
+    files = [path, *([path.with_suffix(".target.npy")] if form == "npy" and view.target_info else [])]
+    check_apart(files, view.location)
     for file in files:
         check_file(file, overwrite)
-    X, features = first_nodes(store, nodes), _Features(encoding, integers)
-    plan = plan_width(memory, X, partial(_need, store, form, encoding), f"exporting {form}")
+    X, features = view.bits, _Features(encoding, integers)
+    plan = plan_width(memory, X, partial(_need, view, form, encoding), f"exporting {form}")
     with ExitStack() as stack:
         drafts = [stack.enter_context(whole_file(file, overwrite)) for file in files]
         {"libsvm": _write_libsvm, "parquet": _write_parquet, "npy": _write_npy}[form](
-            store, X, features, plan, *drafts
+            view, X, features, plan, *drafts
         )
     return files
 
@@ -79,12 +87,12 @@ def _group_rows(n_nodes: int) -> int:
     return max(1024, min(2**17, GROUP_BYTES // (8 * words_for(n_nodes))))
 
 
-def _need(store: Store, form: str, encoding: str, n_nodes: int) -> float:
-    n_features, beside = count_features(n_nodes, encoding), len(store) * (140 if store.id_name else 40)
+def _need(view: View, form: str, encoding: str, n_nodes: int) -> float:
+    n_features, beside = count_features(n_nodes, encoding), len(view) * (140 if view.id_name else 40)
     if form != "parquet":
         return beside + 2 * slab_bytes(n_nodes, encoding) + (200 * n_features if form == "libsvm" else 0)
-    n_groups = -(-len(store) // _group_rows(n_nodes))
-    group = min(len(store) * 8 * words_for(n_nodes), max(GROUP_BYTES, 1024 * 8 * words_for(n_nodes)))
+    n_groups = -(-len(view) // _group_rows(n_nodes))
+    group = min(len(view) * 8 * words_for(n_nodes), max(GROUP_BYTES, 1024 * 8 * words_for(n_nodes)))
     return beside + 12 * group + 2**25 + n_features * (COLUMN_BYTES + n_groups * COLUMN_CHUNK_BYTES)
 
 
@@ -95,12 +103,12 @@ def _blocks(X: BitMatrix, size: int, plan: Plan) -> Iterator[tuple[slice, np.nda
             advance(len(words))
 
 
-def _numbered_target(store: Store) -> np.ndarray:
-    if store.target_info is None:
-        return np.zeros(len(store), np.int32)
-    if store.target_info.task == "regression":
-        return np.asarray(store.target)
-    classes, codes = encode_classes(store.target, len(store))
+def _numbered_target(view: View) -> np.ndarray:
+    if view.target_info is None:
+        return np.zeros(len(view), np.int32)
+    if view.target_info.task == "regression":
+        return np.asarray(view.target)
+    classes, codes = encode_classes(view.target, len(view))
     listed = ", ".join(f"{code} = {label!r}" for code, label in enumerate(classes[:LABELS_TOLD].tolist()))
     more, empty = (
         ", and so on in sorted order" * (len(classes) > LABELS_TOLD),
@@ -111,7 +119,7 @@ def _numbered_target(store: Store) -> np.ndarray:
 
 
 def _write_npy(
-    store: Store, X: BitMatrix, features: _Features, plan: Plan, path: Path, beside: Path | None = None
+    view: View, X: BitMatrix, features: _Features, plan: Plan, path: Path, beside: Path | None = None
 ) -> None:
     blank = features(np.zeros((1, X.n_words), np.uint64), X.n_nodes)
     with path.open("wb") as file:
@@ -121,11 +129,11 @@ def _write_npy(
             file.write(features(words, X.n_nodes).tobytes())
     if beside:
         with beside.open("wb") as file:
-            np.save(file, _numbered_target(store))
+            np.save(file, _numbered_target(view))
 
 
-def _write_libsvm(store: Store, X: BitMatrix, features: _Features, plan: Plan, path: Path) -> None:
-    target, n_features = _numbered_target(store), count_features(X.n_nodes, features.encoding)
+def _write_libsvm(view: View, X: BitMatrix, features: _Features, plan: Plan, path: Path) -> None:
+    target, n_features = _numbered_target(view), count_features(X.n_nodes, features.encoding)
     ones = np.array([b" %d:1" % index for index in range(1, n_features + 1)])
 
     def entries(row: np.ndarray) -> bytes:
@@ -142,14 +150,13 @@ def _write_libsvm(store: Store, X: BitMatrix, features: _Features, plan: Plan, p
                 file.write(b"%a%b%b\n" % (label, entries(row), last))
 
 
-def _write_parquet(store: Store, X: BitMatrix, features: _Features, plan: Plan, path: Path) -> None:
+def _write_parquet(view: View, X: BitMatrix, features: _Features, plan: Plan, path: Path) -> None:
     is_bits = features.encoding == "bits"
-    names = [
-        f"{'node' if is_bits else 'word'}_{i}" for i in range(count_features(X.n_nodes, features.encoding))
-    ]
-    beside = {store.id_name: store.ids} if store.id_name else {}
-    if store.target_info:
-        beside[store.target_info.name] = store.target
+    n_words = count_features(X.n_nodes, features.encoding)
+    names = [f"node_{node}" for node in X.nodes] if is_bits else [f"word_{word}" for word in range(n_words)]
+    beside = {view.id_name: view.ids} if view.id_name else {}
+    if view.target_info:
+        beside[view.target_info.name] = view.target
     if clash := beside.keys() & names:
         raise BitstoreError(f"The column {clash.pop()!r} has the name of a feature. Export to .npy instead.")
     carried = [_arrow(values) for values in beside.values()]

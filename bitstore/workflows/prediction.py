@@ -1,71 +1,89 @@
-"""Predictions for a table or a store of any length."""
+"""`predict`: a model's predictions for a table or a store of any length."""
 
 from collections.abc import Iterator
+from numbers import Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from bitstore.errors import BitstoreError
-from bitstore.layer import Layer
-from bitstore.matrix import BitMatrix, spans, words_for
-from bitstore.runtime import Memory, Plan, track
-from bitstore.store import is_store
-from bitstore.tables import ReadOptions, open_table
-from bitstore.workflows.labels import as_store
-
-Batch = tuple[BitMatrix, dict[str, np.ndarray]]
-"""Some rows' bits, and their id column if there is one."""
-
-
-def after_ids(ids: dict[str, np.ndarray], columns: dict[str, Any]) -> pd.DataFrame:
-    """The id column, renamed if a result has its name, and then the results."""
-    return pd.DataFrame({f"id_{name}" if name in columns else name: v for name, v in ids.items()} | columns)
+from bitstore.learners.settings import check_count
+from bitstore.matrix import BitMatrix
+from bitstore.runtime import Memory, tell, track, whole_job
+from bitstore.runtime.overwriting import check_apart
+from bitstore.tables import check_output
+from bitstore.workflows.explanation.reasons import Explainer
+from bitstore.workflows.frames import Output, after_ids, deliver, probability_columns
+from bitstore.workflows.inputs.models import as_predictor
+from bitstore.workflows.inputs.rows import open_rows
+from bitstore.workflows.inputs.selection import location_of
+from bitstore.workflows.scores.thresholds import with_threshold
 
 
-def batches(source: Any, layer: Layer, memory: Memory = None, **reading: Any) -> tuple[int, Iterator[Batch]]:
-    """The number of rows in a store or a raw table, and the rows in order, a bounded batch at a time."""
-    only = source[0] if isinstance(source, list) and len(source) == 1 else source
-    if is_store(only):
-        if reading:
-            raise BitstoreError("The options for reading a table do not apply to a store. Leave them out.")
-        store = as_store(only)
-        return store.n_rows, (
-            (store.bits[rows], {} if store.id_name is None else {store.id_name: store.ids_of(rows)})
-            for rows in spans(store.n_rows, 2**16)
-        )
-    table = open_table(source, like=layer.schema, options=ReadOptions.of(reading), memory=memory)
-    plan = Plan.of(memory).reserve(table.working_bytes, "reading the table")
-    step = plan.block_rows(
-        table.row_bytes + layer.cell_bytes + 8 * words_for(layer.n_nodes), most=2**15, share=0.2
-    )
+@whole_job()
+def predict(
+    model: Any,
+    rows: Any,
+    output: Output = None,
+    *,
+    probabilities: bool = False,
+    threshold: float | None = None,
+    interval: float | None = None,
+    reasons: int | None = None,
+    where: str | None = None,
+    overwrite: bool = False,
+    memory: Memory = None,
+    **reading: Any,
+) -> pd.DataFrame | None:
+    """Predict each row of a table or a store, in order. Write the result to `output`, or else return it.
 
-    def encoded() -> Iterator[Batch]:
-        for block in table.blocks(step):
-            words = layer.encode(layer.prepare(block), range(layer.n_nodes))
-            ids = {} if table.id_name is None else {table.id_name: np.asarray(block.ids)}
-            yield BitMatrix.from_words(words, layer.n_nodes, layer), ids
-
-    return table.n_rows, encoded()
-
-
-def predict(model: Any, source: Any, probabilities: bool = False, **reading: Any) -> Iterator[pd.DataFrame]:
-    """Frames with the id, the `prediction` and, if asked, a `probability_LABEL` for each class."""
+    It has the id and `prediction`. `probabilities` adds `probability_LABEL` for each class, `interval`
+    adds `lower` and `upper` with that coverage, and `reasons` adds `reason_N` and `effect_N` for that
+    many columns. `threshold` is the probability from which the rarer of two classes is predicted.
+    """
+    check_apart(output, [model, location_of(rows)])
+    check_output(output, overwrite)
+    model = with_threshold(as_predictor(model, memory), threshold)
     if probabilities and not hasattr(model, "predict_proba"):
         raise BitstoreError("This model gives no probabilities. Leave out --probabilities, or train another.")
-    if model.layer_ is None:
-        raise BitstoreError("This model was trained on bits of no known layer, so it takes only a BitMatrix.")
-    n_rows, rows = batches(source, model.layer_, model.memory, **reading)
-    with track("Writing predictions", n_rows) as advance:
-        for X, ids in rows:
-            if probabilities:
-                shares = model.predict_proba(X)
-                columns = {"prediction": model.classes_[shares.argmax(axis=1)]}
-                columns |= {
-                    f"probability_{label}": column
-                    for label, column in zip(model.classes_, shares.T, strict=True)
-                }
-            else:
-                columns = {"prediction": model.predict(X)}
-            yield after_ids(ids, columns)
-            advance(len(X))
+    if interval is not None:
+        _check_interval(model, interval)
+    if reasons is not None:
+        check_count("reasons", reasons)
+    source = open_rows(model, rows, memory, reading, where=where)
+    explainer = None if reasons is None else Explainer(source, memory)
+
+    def frames() -> Iterator[pd.DataFrame]:
+        with track("Writing predictions", source.n_rows) as advance:
+            for batch in source.batches(check_drift=True, raw=explainer is not None):
+                columns = _predictions(model, batch.bits, probabilities, interval)
+                if explainer is None:
+                    advance(len(batch.bits))
+                else:
+                    columns |= explainer.strongest(batch.block, reasons, advance)
+                yield after_ids(batch.ids, columns)
+
+    result = deliver(frames(), output, overwrite)
+    if explainer is not None:
+        baseline = explainer.baseline
+        start = f"{baseline:.6g}" if isinstance(baseline, float) else "that of a typical row"
+        tell(f"The effects are on {explainer.explains}. Those of all columns add up to it, less {start}.")
+    return result
+
+
+def _check_interval(model: Any, coverage: float) -> None:
+    if not isinstance(coverage, Real) or not 0 < coverage < 1:
+        raise BitstoreError(f"--interval is a coverage between 0 and 1, such as 0.9, not {coverage!r}.")
+    if not hasattr(model, "predict_interval"):
+        raise BitstoreError("--interval needs a model of numbers: the default one, or --model boost.")
+
+
+def _predictions(model: Any, X: BitMatrix, probabilities: bool, interval: float | None) -> dict[str, Any]:
+    if probabilities:
+        shares = model.predict_proba(X)
+        return {"prediction": model.decide(shares), **probability_columns(model.classes_, shares)}
+    columns = {"prediction": model.predict(X)}
+    if interval is not None:
+        columns["lower"], columns["upper"] = np.asarray(model.predict_interval(X, interval)).T
+    return columns

@@ -1,23 +1,9 @@
-import json
-import sys
-
 import numpy as np
 import pandas as pd
 import pytest
 
 import bitstore
-from bitstore.cli import main
-
-
-@pytest.fixture
-def run(monkeypatch, capsys):
-    def command(*arguments):
-        monkeypatch.setattr(sys, "argv", ["bitstore", *map(str, arguments)])
-        with pytest.raises(SystemExit) as ending:
-            main()
-        return ending.value.code, *capsys.readouterr()
-
-    return command
+from tests.cli.runner import run
 
 
 @pytest.fixture(scope="module")
@@ -29,47 +15,58 @@ def folder(tmp_path_factory):
     return folder
 
 
-def trained(run, folder, name, *flags):
-    path = folder / f"{name}.model"
-    assert run("train", folder / "rows.zarr", "-o", path, "--model", name, "--overwrite", *flags)[0] == 0
-    return path
+def trained(folder, name, *flags):
+    run("train", folder / "rows.zarr", "-o", folder / f"{name}.model", "--model", name, "--overwrite", *flags)
+    return folder / f"{name}.model"
 
 
-def test_a_tree_is_printed_as_nested_rules(run, folder):
-    code, out, _ = run("explain", trained(run, folder, "tree", "--param", "max_depth=1"))
-    assert code == 0 and out.startswith("if age ") and "\nelse:\n    '" in out and len(out.splitlines()) == 4
+def test_a_tree_is_printed_as_nested_rules(folder):
+    out = run("explain", trained(folder, "tree", "--param", "max_depth=1")).out
+    assert out.startswith("if age ") and out.splitlines()[2] == "else:"
 
 
-def test_nodes_are_printed_with_control_characters_spelled_out(run, folder):
-    model = trained(run, folder, "knn")
-    code, out, err = run("explain", model, "--top", 7)
-    assert code == 0 and len(out.splitlines()) == 7 and "first ones" in err
+def test_without_rows_the_columns_come_first_with_control_characters_spelled_out(folder):
+    model = trained(folder, "logistic")
+    out = run("explain", model, "--top", 7).out
+    assert out.splitlines()[1].startswith("age ") and out.count("# node ") == 7
     assert "\x1b" not in out and r"mood\x1b[31m" in out
-    report = json.loads(run("explain", model, "--node", 3, "--node", 500, "--json")[1])
+    report = run("explain", model, "--node", 3, "--node", 500, "--json").json()
     assert [rule["node"] for rule in report["rules"]] == [3, 500]
 
 
-def test_columns_are_ranked_and_plotted(run, folder, tmp_path):
-    model = trained(run, folder, "xgboost", "--encoding", "words8", "--param", "n_estimators=5")
-    code, out, _ = run("explain", model, folder / "rows.csv", "--plot", tmp_path / "columns.png")
-    assert code == 0 and "rise in error" in out and out.splitlines()[1].startswith("age ")
+def test_columns_are_ranked_and_plotted(folder, tmp_path):
+    model = trained(folder, "tree", "--encoding", "words8")
+    out = run("explain", model, folder / "rows.csv", "--plot", tmp_path / "columns.png").out
+    assert "rise in log loss" in out and out.splitlines()[1].startswith("age ")
     assert (tmp_path / "columns.png").read_bytes().startswith(b"\x89PNG")
-    report = json.loads(run("explain", model, folder / "rows.csv", "--json", "--max-rows", 50)[1])
-    assert report["rows"] == 50 and report["columns"][0]["importance"] > 0.3
+    report = run("explain", model, folder / "rows.zarr", "--json", "--max-rows", 50).json()
+    assert report["rows"] == 50 and report["columns"][0]["importance"] > 1
 
 
-def test_refusals(run, folder):
-    model = trained(run, folder, "knn")
+def test_refusals(folder, tmp_path):
+    model, bits = trained(folder, "knn"), tmp_path / "bits.zarr"
+    bitstore.copy(folder / "rows.zarr", bits, bits_only=True)
     for flags, cause in (
-        (["--plot", "x.png"], "MODEL FILE"),
-        ([folder / "rows.zarr"], "no raw rows"),
+        (["--target", "group"], "MODEL FILE"),
+        ([bits], "no raw rows"),
         (["--node", 512], "0 to 511"),
         (["--tree", 0], "no trees"),
     ):
-        code, out, err = run("explain", model, *flags)
-        assert code == 1 and not out and cause in err
+        out, err, _ = run("explain", model, *flags, code=1)
+        assert not out and cause in err
 
 
-def test_export_says_how_the_classes_are_numbered(run, folder, tmp_path):
-    code, _, err = run("export", folder / "rows.zarr", "-o", tmp_path / "x.npy", "--encoding", "words64")
-    assert code == 0 and "0 = 'old', 1 = 'young'" in err and np.load(tmp_path / "x.npy").shape == (200, 8)
+def test_export_says_how_the_classes_are_numbered(folder, tmp_path):
+    err = run("export", folder / "rows.zarr", "-o", tmp_path / "x.npy", "--encoding", "words64").err
+    assert "0 = 'old', 1 = 'young'" in err and np.load(tmp_path / "x.npy").shape == (200, 8)
+
+
+def test_export_of_some_rows_for_another_target(folder, tmp_path):
+    run("export --target age --where 'age > 60'", folder / "rows.zarr", "-o", tmp_path / "x.parquet")
+    out, store = pd.read_parquet(tmp_path / "x.parquet"), bitstore.open(folder / "rows.zarr")
+    ages, nodes = pd.read_csv(folder / "rows.csv")["age"], np.flatnonzero(~store.layer.nodes_reading(["age"]))
+    assert (
+        list(out) == ["age", *(f"node_{node}" for node in nodes)]
+        and out["age"].tolist() == ages[ages > 60].tolist()
+    )
+    np.testing.assert_array_equal(out.iloc[:, 1:], store.bits.bits()[ages > 60][:, nodes])

@@ -1,22 +1,12 @@
-import json
-from io import StringIO
-
 import numpy as np
 import pandas as pd
 import pytest
 from sklearn.datasets import make_blobs
-from typer.testing import CliRunner
 
 import bitstore
-from bitstore import BitstoreError
-from bitstore.cli.app import app
-from bitstore.workflows import exploration
-
-
-def run(*arguments):
-    result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
-    assert result.exit_code == 0, result.output
-    return result
+from bitstore.workflows import frames
+from bitstore.workflows.exploration import neighbors
+from tests.cli.runner import run
 
 
 @pytest.fixture(scope="module")
@@ -29,7 +19,7 @@ def made(tmp_path_factory):
     frame = pd.DataFrame(rows, columns=["a", "b", "c"]).assign(key=[f"r{row:02}" for row in range(90)])
     frame["kind"] = np.where(np.arange(90) % 10, None, np.array(["ash", "elm", None])[groups])
     frame.to_csv(folder / "rows.csv", index=False)
-    bitstore.build(folder / "rows.csv", folder / "s.zarr", target="kind", id="key", nodes=1024)
+    bitstore.build(folder / "rows.csv", folder / "s.zarr", target="kind", id="key", nodes=1024, kind="pairs")
     return folder / "s.zarr", folder / "rows.csv", frame, groups
 
 
@@ -38,7 +28,7 @@ def test_cluster_compares_several_k_and_writes_the_best(made, tmp_path):
     pd.DataFrame({"truth": groups}).to_csv(tmp_path / "truth.csv", index=False)
     out = tmp_path / "out.csv"
     result = run("cluster", store, "-k", "2-3,6", "-o", out, "--labels", tmp_path / "truth.csv", "--json")
-    two, three, six = json.loads(result.stdout)
+    two, three, six = result.json()
     assert three["chosen"] and three["adjusted_rand_index"] == three["purity"] == six["purity"] == 1
     assert two["purity"] == pytest.approx(2 / 3) and two["inertia"] > three["inertia"] > six["inertia"]
     written = pd.read_csv(out)
@@ -50,14 +40,14 @@ def test_cluster_compares_several_k_and_writes_the_best(made, tmp_path):
 
 def test_cluster_keeps_its_scores_out_of_piped_rows(made):
     result = run("cluster", made[0], "-k", 3, "--nodes", 500)
-    assert pd.read_csv(StringIO(result.stdout))["cluster"].value_counts().tolist() == [30] * 3
-    assert "purity" in result.stderr
+    assert result.frame()["cluster"].value_counts().tolist() == [30] * 3
+    assert "purity" in result.err and "Cluster 2: 30 rows (33%)" in result.err
 
 
 def test_propagate_says_where_each_label_came_from(made, monkeypatch):
-    monkeypatch.setattr(exploration, "_FRAME_ROWS", 40)
+    monkeypatch.setattr(frames, "FRAME_ROWS", 40)
     store, _, frame, _ = made
-    written = pd.read_csv(StringIO(run("propagate", store).stdout))
+    written = run("propagate", store).frame()
     assert written["key"].tolist() == frame["key"].tolist()
     assert written["prediction"].tolist() == ["ash"] * 30 + ["elm"] * 60
     assert written["source"].tolist() == (["given"] + ["propagated"] * 9) * 6 + ["nearest"] * 30
@@ -65,9 +55,10 @@ def test_propagate_says_where_each_label_came_from(made, monkeypatch):
 
 
 def test_neighbors_of_a_file_of_a_store_and_of_the_stored_rows(made, monkeypatch):
-    monkeypatch.setattr(exploration, "_FRAME_ROWS", 40)
+    monkeypatch.setattr(frames, "FRAME_ROWS", 40)
+    monkeypatch.setattr(neighbors, "FRAME_ROWS", 40)
     store, table, frame, _ = made
-    of_file = pd.read_csv(StringIO(run("neighbors", store, table, "-k", 3, "--nodes", 700).stdout))
+    of_file = run("neighbors", store, table, "-k", 3, "--nodes", 700).frame()
     assert list(of_file) == ["key", "row", "rank", "neighbor", "distance", "neighbor_key", "neighbor_kind"]
     bits = bitstore.open(store).bits[:, :700].bits()
     assert (
@@ -76,13 +67,21 @@ def test_neighbors_of_a_file_of_a_store_and_of_the_stored_rows(made, monkeypatch
     )
     first = of_file[of_file["rank"] == 1]
     assert first["key"].tolist() == first["neighbor_key"].tolist() == frame["key"].tolist()
-    assert of_file.equals(
-        pd.read_csv(StringIO(run("neighbors", store, store, "-k", 3, "--nodes", 700).stdout))
-    )
-    others = pd.read_csv(StringIO(run("neighbors", store, "-k", 2, "--nodes", 700).stdout))
+    assert of_file.equals(run("neighbors", store, store, "-k", 3, "--nodes", 700).frame())
+    others = run("neighbors", store, "-k", 2, "--nodes", 700).frame()
     assert others["neighbor"].tolist() == of_file["neighbor"][of_file["rank"] > 1].tolist()
     assert others["key"].tolist() == np.repeat(frame["key"], 2).tolist()
     assert others["neighbor_key"].tolist() == frame["key"][others["neighbor"]].tolist()
+
+
+def test_neighbors_and_labels_among_some_rows_and_columns(made):
+    store, _, frame, _ = made
+    near = run("neighbors -k 1 --where 'b > 5' --only c", store).frame()
+    assert near["row"].tolist() == list(range(30, 90)) and (near["neighbor"] >= 30).all()
+    assert near["neighbor_key"].tolist() == frame["key"][near["neighbor"]].tolist()
+    assert np.median(np.abs(frame["c"][30:].to_numpy() - frame["c"][near["neighbor"]].to_numpy())) < 0.1
+    spread = run("propagate --where 'c < 5' --without c", store).frame()
+    assert spread["prediction"].tolist() == ["ash"] * 30 + ["elm"] * 30
 
 
 @pytest.mark.parametrize(
@@ -97,8 +96,7 @@ def test_neighbors_of_a_file_of_a_store_and_of_the_stored_rows(made, monkeypatch
     ],
 )
 def test_refusals_write_nothing(made, tmp_path, arguments, message):
-    with pytest.raises(BitstoreError, match=message):
-        run(arguments[0], made[0], *arguments[1:], "-o", tmp_path / "out.csv")
+    assert message in run(arguments[0], made[0], *arguments[1:], "-o", tmp_path / "out.csv", code=1).err
     assert not list(tmp_path.iterdir())
 
 
@@ -106,5 +104,5 @@ def test_refusals_write_nothing(made, tmp_path, arguments, message):
 def test_the_models_train_and_predict_by_name(made, tmp_path, name):
     store, table, _, _ = made
     run("train", store, "-o", tmp_path / "model", "--model", name, "--nodes", 512)
-    written = pd.read_csv(StringIO(run("predict", tmp_path / "model", table).stdout))
+    written = run("predict", tmp_path / "model", table).frame()
     assert written["prediction"][:60].tolist() == ["ash"] * 30 + ["elm"] * 30

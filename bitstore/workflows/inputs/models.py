@@ -11,9 +11,10 @@ from sklearn.utils.validation import check_is_fitted
 from bitstore.errors import BitstoreError
 from bitstore.layer import Layer
 from bitstore.learners.base import BitLearner
+from bitstore.matrix import BitMatrix
 from bitstore.model_file import load
 from bitstore.runtime import Memory
-from bitstore.tables import Target
+from bitstore.tables import Block, Schema, Target
 
 
 def as_model(model: Any, memory: Memory = None) -> Any:
@@ -40,6 +41,16 @@ def layer_of(model: Any) -> Layer:
     if model.layer_ is None:
         raise BitstoreError("This model was trained on bits of no known layer, so it knows no columns.")
     return model.layer_
+
+
+def schema_of(model: Any) -> Schema:
+    """The raw columns that the model reads."""
+    return layer_of(model).schema_for(model.nodes_)
+
+
+def encode(model: Any, block: Block, schema: Schema) -> BitMatrix:
+    """The bits of the model's nodes for raw rows."""
+    return BitMatrix.from_words(model.layer_.encode(block, model.nodes_, schema), len(model.nodes_))
 
 
 def target_of(model: Any) -> Target | None:

@@ -7,9 +7,8 @@ import pandas as pd
 import pytest
 
 import bitstore
-from bitstore import BitstoreError, RandomLayer
-from bitstore.workflows.catalogue import make_model
-from bitstore.workflows.explanation import heaviest_nodes
+from bitstore import BitstoreError, RandomLayer, make_model
+from bitstore.workflows.explanation.nodes import heaviest_nodes
 
 
 def table(n_rows, seed, jobs="abcdefg"):
@@ -61,7 +60,7 @@ def frame():
 
 @pytest.fixture(scope="module")
 def bits(frame):
-    return RandomLayer(400).fit_transform(frame)
+    return RandomLayer(400, "pairs").fit_transform(frame)
 
 
 def test_every_printed_rule_gives_its_nodes_bits(frame, bits):
@@ -88,7 +87,7 @@ def test_printed_rules_give_the_bits_of_real_tables(shared_data):
     wrong = total = 0
     for path in sorted((shared_data / "cohort").glob("*.csv.gz")):
         rows = pd.read_csv(path, keep_default_na=False, na_values=[""], nrows=150).drop(columns="target")
-        X = RandomLayer(64).fit_transform(rows)
+        X = RandomLayer(64, "pairs").fit_transform(rows)
         for name in (column.name for column in X.layer.schema.columns if column.kind == "boolean"):
             spelled = rows[name].map(
                 lambda cell: str(str(cell).lower()[0] in "ty").lower(), na_action="ignore"
@@ -135,6 +134,12 @@ def test_the_printed_trees_of_an_ensemble_add_up(frame, bits, name):
     assert np.allclose(model.predict(bits), expected, atol=1e-3)
 
 
+def test_the_printed_trees_of_a_booster_add_up(frame, bits):
+    model = bitstore.BoostRegressor(max_iter=3, early_stopping=False).fit(bits[:, 70:], frame.age.fillna(0))
+    total = sum(run_tree(bitstore.tree_rules(model, tree), frame).astype(float) for tree in range(3))
+    assert total.std() > 0.1 and np.ptp(model.predict(bits) - total) < 1e-3
+
+
 def test_trees_on_words_or_dense_nodes_name_those(frame, bits):
     y = frame.age > 21
     assert re.match(
@@ -143,7 +148,7 @@ def test_trees_on_words_or_dense_nodes_name_those(frame, bits):
     )
     dense = make_model("tree", "classification").fit(RandomLayer(64, "dense").fit_transform(frame), y)
     assert re.match(r"if node_\d+:", bitstore.tree_rules(dense))
-    with pytest.raises(BitstoreError, match="--kind pairs"):
+    with pytest.raises(BitstoreError, match="weighs every column"):
         bitstore.rules(dense, [0])
 
 

@@ -1,0 +1,150 @@
+"""Results as text for people."""
+
+import sys
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, redirect_stdout
+from typing import Any
+
+from bitstore.cli.console import plain, say, show, show_table
+
+_SCORES = {
+    "error": ("error", ".2%"),
+    "balanced_accuracy": ("balanced accuracy", ".2%"),
+    "auc": ("AUC", ".4f"),
+    "log_loss": ("log loss", ".4f"),
+    "f1": ("F1", ".4f"),
+    "pr_auc": ("PR-AUC", ".4f"),
+    "rmse": ("RMSE", ".6g"),
+    "r2": ("R²", ".4f"),
+    "mae": ("MAE", ".6g"),
+}
+_EVALUATION = {"nodes": ("nodes", ","), **_SCORES, "seconds": ("seconds", ",.1f")}
+_CLUSTERING = {
+    "k": ("k", ""),
+    "inertia": ("inertia", ",.1f"),
+    "smallest": ("smallest cluster", ","),
+    "silhouette": ("silhouette", ".3f"),
+    "adjusted_rand_index": ("adjusted Rand index", ".3f"),
+    "purity": ("purity", ".3f"),
+}
+_MOST_NAMES = 60
+
+
+def beside_rows(rows_take_stdout: bool) -> AbstractContextManager[Any]:
+    """Where rows are written to standard output, a report goes with the remarks."""
+    return redirect_stdout(sys.stderr if rows_take_stdout else sys.stdout)
+
+
+def _show_records(records: Sequence[dict[str, Any]], styles: dict[str, tuple[str, str]]) -> None:
+    """A column for each key of `styles` that the first record has, after the model's name if it has that."""
+    styles = {key: style for key, style in ({"model": ("model", "")} | styles).items() if key in records[0]}
+    rows = (
+        ["-" if record.get(key) is None else format(record[key], style) for key, (_, style) in styles.items()]
+        for record in records
+    )
+    show_table([title for title, _ in styles.values()], rows, text_columns=int("model" in styles))
+
+
+def _beside_guess(results: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
+    return [*results, {"model": "trivial guess", **results[0]["trivial"]}]
+
+
+def show_evaluation(results: list[dict[str, Any]]) -> None:
+    _show_records(_beside_guess(results), _EVALUATION)
+    if "without_copies" in results[0]:
+        show(f"\nWithout the {results[0]['copies']:,} test rows that have a copy in training:")
+        rest = [
+            {"model": each["model"], "nodes": each["nodes"], **each["without_copies"]} for each in results
+        ]
+        _show_records(_beside_guess(rest), _EVALUATION)
+
+
+def show_scores(name: str, scores: dict[str, Any]) -> None:
+    _show_records(_beside_guess([{"model": name, **scores}]), _SCORES)
+    about = f" F1 and PR-AUC are those of {scores['positive']!r}." if "positive" in scores else ""
+    say(f"Scored {scores['target']!r} on {scores['rows']:,} rows.{about}")
+
+
+def validation_text(info: dict[str, Any]) -> str | None:
+    """A model's error on the rows that it held out, beside that of the trivial guess."""
+    if (error := info.get("validation_error")) is None:
+        return None
+    name, style = ("RMSE", ".6g") if info.get("task") == "regression" else ("error", ".2%")
+    trivial = info.get("trivial_error")
+    return f"{name} {error:{style}}" + (
+        "" if trivial is None else f"; the trivial guess gives {trivial:{style}}"
+    )
+
+
+def threshold_text(info: dict[str, Any]) -> str | None:
+    if not (thresholds := info.get("thresholds")):
+        return None
+    return ", ".join(
+        f"{label!r} {value:.4g}" for label, value in zip(info["labels"], thresholds, strict=True)
+    )
+
+
+def _listed(values: Sequence[Any]) -> str:
+    rest = len(values) - _MOST_NAMES
+    return ", ".join(map(repr, values[:_MOST_NAMES])) + (f" and {rest:,} more" if rest > 0 else "")
+
+
+def show_model_info(path: str, info: dict[str, Any]) -> None:
+    by_type: dict[str, list[str]] = {}
+    for name, kind in info["types"].items():
+        by_type.setdefault(kind, []).append(name)
+    lines = {
+        "learner": f"{info['model']} on {info['nodes']:,} nodes",
+        "target": info["target"] and f"{info['target']!r} ({info['task']})",
+        "classes": _listed(info["labels"]),
+        "thresholds": threshold_text(info),
+        **{f"{kind} columns": _listed(names) for kind, names in by_type.items()},
+        "validation": validation_text(info),
+        "rows": info["rows"] and f"{info['rows']:,}",
+        "selection": ", ".join(f"{name}={value!r}" for name, value in (info["selection"] or {}).items()),
+        "parameters": ", ".join(f"{name}={value!r}" for name, value in info["parameters"].items()),
+        "store": info["store"] and info["store"][:16],
+        "layer": info["layer"] and info["layer"][:16],
+        "version": info["version"] and f"bitstore {info['version']}",
+    }
+    show_table(("model", path), [line for line in lines.items() if line[1]], text_columns=2)
+
+
+def show_clusters(scores: list[dict[str, Any]], clusters: list[dict[str, Any]]) -> None:
+    _show_records(scores, _CLUSTERING)
+    n_rows = sum(cluster["size"] for cluster in clusters)
+    for cluster in clusters:
+        show(f"\nCluster {cluster['cluster']}: {cluster['size']:,} rows ({cluster['size'] / n_rows:.0%})")
+        for trait in cluster["traits"]:
+            show(f"  {plain(trait['text'])}")
+
+
+def show_explanation(report: dict[str, Any], top: int) -> None:
+    from bitstore.layer.rules import Rule
+
+    if "tree" in report:
+        show(report["tree"] + "\n" * ("columns" in report))
+    if "columns" in report:
+        _show_ranking(report, top)
+    if "rules" in report and "columns" in report:
+        show("\nNodes:")
+    for rule in report.get("rules", ()):
+        show(str(Rule(**rule)))
+
+
+def _show_ranking(report: dict[str, Any], top: int) -> None:
+    measure, columns = report["measure"], report["columns"]
+    style = ".4g" if "RMS" in measure else ".4f"
+    rows = (
+        (each["column"], f"{each['importance']:{style}}", f"{each['spread']:{style}}")
+        for each in columns[:top]
+    )
+    show_table(("column", measure, "±"), rows)
+    shown = f"{min(top, len(columns)):,} of {len(columns):,} columns"
+    if not report["rows"]:
+        say(f"{shown}. For how much each helps on real rows, add them: bitstore explain MODEL FILE")
+    elif measure.startswith("rise in "):
+        loss = measure.removeprefix("rise in ")
+        say(f"{shown}, on {report['rows']:,} rows, whose {loss} unshuffled is {report['baseline']:{style}}.")
+    else:
+        say(f"{shown}, on {report['rows']:,} rows.")

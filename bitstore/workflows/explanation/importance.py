@@ -1,0 +1,134 @@
+"""The columns that matter to a model, found by shuffling each of them in turn."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.optimize import minimize_scalar
+from scipy.special import log_softmax
+from sklearn.base import is_regressor
+
+from bitstore.errors import BitstoreError
+from bitstore.learners.settings import check_count
+from bitstore.matrix import words_for
+from bitstore.runtime import Memory, Plan, listening, tell, track, whole_job
+from bitstore.runtime.progress import Listener
+from bitstore.tables import Block, Schema
+from bitstore.workflows.explanation.nodes import column_weights
+from bitstore.workflows.explanation.reasons import outputs_of
+from bitstore.workflows.inputs.blocks import row_bytes, typical_rows, with_column_from
+from bitstore.workflows.inputs.models import as_predictor, encode, layer_of, schema_of
+from bitstore.workflows.inputs.rows import Rows, has_target, open_rows
+
+# Trees and neighbours give probabilities of 0, and one such row would outweigh all the others.
+LEAST_PROBABILITY = 1e-6
+# Without rows to shuffle, about this many made-up ones are predicted in all.
+TYPICAL_PREDICTIONS = 40_000
+
+Measure = Callable[[np.ndarray], float]
+
+
+@whole_job()
+def column_importance(
+    model: Any,
+    rows: Any = None,
+    target: Any = None,
+    *,
+    repeats: int = 5,
+    max_rows: int = 2000,
+    where: str | None = None,
+    seed: int = 0,
+    memory: Memory = None,
+    **reading: Any,
+) -> pd.DataFrame:
+    """How much worse the predictions get when one column is shuffled: `column`, `importance` and `spread`.
+
+    `rows` is a table or a store, best one that training did not see, and `max_rows` of them are drawn. The
+    measure is the rise in log loss or RMSE or, if the rows have no target, how far the predictions move.
+    With no rows, made-up ones that follow each training column are used. `attrs` has the measure's name,
+    its value before shuffling and the number of rows. `spread` is the standard deviation over `repeats`.
+    """
+    check_count("repeats", repeats)
+    check_count("max_rows", max_rows, least=2)
+    model, generator = as_predictor(model, memory), np.random.default_rng(seed)
+    layer, schema, truth = layer_of(model), schema_of(model), None
+    if rows is not None:
+        source = open_rows(model, rows, memory, reading, where=where, labelled=True, target=target)
+        n_rows = min(max_rows, source.n_rows)
+    elif target is not None or where is not None or reading:
+        raise BitstoreError("A target and the options for reading need rows: bitstore explain MODEL FILE.")
+    else:
+        n_rows = min(max_rows, max(32, TYPICAL_PREDICTIONS // (repeats * len(schema.columns))), 500)
+    size = 3 * row_bytes(schema) + layer.cell_bytes + 8 * words_for(len(model.nodes_))
+    Plan.of(memory).reserve(n_rows * size, f"shuffling {n_rows:,} rows", "lower --max-rows")
+    if rows is not None:
+        sample, truth = _draw(source, n_rows, generator)
+    elif (typical := typical_rows(layer, schema, n_rows, seed)) is not None:
+        sample = typical
+    else:
+        weights = column_weights(model)
+        return _ranking(schema, weights[:, None], "share of the nodes' weights", 0.0, 0)
+
+    def outputs(block: Block) -> np.ndarray:
+        with listening(Listener()):
+            return outputs_of(model, encode(model, block, schema))
+
+    unshuffled = outputs(sample)
+    name, measure = _change_from(model, unshuffled) if truth is None else _loss_on(model, unshuffled, truth)
+    orders = [generator.permutation(len(sample)) for _ in range(repeats)]
+    losses = []
+    with track("Shuffling columns", len(schema.columns)) as advance:
+        for column in schema.columns:
+            shuffles = (with_column_from(sample, schema, column.name, order) for order in orders)
+            losses.append([measure(outputs(shuffled)) for shuffled in shuffles])
+            advance()
+    baseline = measure(unshuffled)
+    return _ranking(schema, np.array(losses) - baseline, name, baseline, 0 if rows is None else len(sample))
+
+
+def _ranking(schema: Schema, rises: np.ndarray, measure: str, baseline: float, n_rows: int) -> pd.DataFrame:
+    names = [column.name for column in schema.columns]
+    frame = pd.DataFrame({"column": names, "importance": rises.mean(axis=1), "spread": rises.std(axis=1)})
+    frame = frame.sort_values("importance", ascending=False, kind="stable", ignore_index=True)
+    frame.attrs = {"measure": measure, "baseline": baseline, "rows": n_rows}
+    return frame
+
+
+def _draw(source: Rows, n_rows: int, generator: np.random.Generator) -> tuple[Block, np.ndarray | None]:
+    """Random rows and their targets, from among those that have a target if any has one."""
+    y = None if source.target is None else source.targets()
+    if y is None or not has_target(y).any():
+        y, candidates = None, np.arange(source.n_rows)
+        tell("These rows have no target, so columns are ranked by how much they change the predictions.")
+    else:
+        candidates = np.flatnonzero(has_target(y))
+    if len(candidates) < 2:
+        raise BitstoreError("Shuffling a column takes at least two rows. Give more of them.")
+    drawn = np.sort(generator.choice(candidates, min(n_rows, len(candidates)), replace=False))
+    return source.take(drawn), None if y is None else y[drawn]
+
+
+def _change_from(model: Any, unshuffled: np.ndarray) -> tuple[str, Measure]:
+    if hasattr(model, "predict_proba"):
+        return "change in probability", lambda shares: float(
+            np.abs(shares - unshuffled).sum(axis=1).mean() / 2
+        )
+    name = "RMS change" if is_regressor(model) else "RMS change in score"
+    return name, lambda outputs: float(np.sqrt(np.mean((outputs - unshuffled) ** 2)))
+
+
+def _loss_on(model: Any, unshuffled: np.ndarray, truth: np.ndarray) -> tuple[str, Measure]:
+    if is_regressor(model):
+        return "rise in RMSE", lambda outputs: float(np.sqrt(np.mean((outputs[:, 0] - truth) ** 2)))
+    is_known = truth < unshuffled.shape[1]
+
+    def log_loss(log_shares: np.ndarray) -> float:
+        own = np.where(is_known, log_shares[np.arange(len(truth)), truth * is_known], -np.inf)
+        return float(-np.maximum(own, np.log(LEAST_PROBABILITY)).mean())
+
+    if hasattr(model, "predict_proba"):
+        return "rise in log loss", lambda shares: log_loss(np.log(np.maximum(shares, LEAST_PROBABILITY)))
+    # Scores become probabilities by a softmax, at the temperature that suits the unshuffled rows.
+    scale = minimize_scalar(lambda s: log_loss(log_softmax(s * unshuffled, axis=1)), bounds=(0.1, 10)).x
+    return "rise in log loss", lambda scores: log_loss(log_softmax(scale * scores, axis=1))

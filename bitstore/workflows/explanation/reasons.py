@@ -1,0 +1,195 @@
+"""`reasons`: how much each raw column moved each row's prediction, as Shapley values.
+
+A walk starts at a background row and takes over the explained row's cells one column at a time. The
+change at each step goes to that step's column, so a walk's effects add up to the row's prediction less
+the background row's. Each background row has its own random order of the columns and the reverse of it.
+Such a pair is exact where columns act alone or in twos, and the orders of different rows average out
+the rest.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.base import is_classifier, is_regressor
+
+from bitstore.errors import BitstoreError
+from bitstore.learners.settings import check_count
+from bitstore.matrix import BitMatrix, spans, words_for
+from bitstore.runtime import Memory, Plan, listening, track, whole_job
+from bitstore.runtime.progress import Advance, Listener
+from bitstore.tables import Block
+from bitstore.workflows.inputs.blocks import differences, hybrids, row_bytes, take_rows, typical_rows
+from bitstore.workflows.inputs.models import as_predictor, encode
+from bitstore.workflows.inputs.rows import Rows, open_rows
+from bitstore.workflows.scores.metrics import class_scores_of
+from bitstore.workflows.scores.thresholds import positive_class
+
+# The default number of background rows keeps the predictions for one row near this many.
+PREDICTIONS_A_ROW = 1280
+FEWEST_SAMPLES, MOST_SAMPLES = 8, 64
+_STEPS_AT_ONCE = 2**17
+_STEP_BYTES = 96
+_HYBRID_BYTES = 2**24
+
+
+@whole_job()
+def reasons(
+    model: Any,
+    rows: Any,
+    *,
+    background: Any = None,
+    samples: int | None = None,
+    where: str | None = None,
+    seed: int = 0,
+    memory: Memory = None,
+    **reading: Any,
+) -> pd.DataFrame:
+    """The effect of each raw column on each row's prediction. `rows` is a table or a store.
+
+    A row's effects add up to its prediction less `attrs["baseline"]`, the mean prediction for the
+    background. For two classes that is the probability of the rarer one; for more it is that of the row's
+    predicted class, and the baseline is a dict by class. `attrs["explains"]` says which.
+
+    The `background` is by default made-up rows that follow each training column. `samples` of its rows are
+    used, and more of them give more exact effects in more time.
+    """
+    model = as_predictor(model, memory)
+    source = open_rows(model, rows, memory, reading, where=where)
+    given = None if background is None else open_rows(model, background, memory, reading)
+    explainer = Explainer(source, memory, given, samples, seed)
+    Plan.of(memory).reserve(
+        16 * source.n_rows * len(explainer.names),
+        f"the effects for {source.n_rows:,} rows",
+        "write them with `bitstore predict --reasons N`",
+    )
+    with track("Finding reasons", source.n_rows) as advance:
+        batches = source.batches(raw=True)
+        parts = [effects for batch in batches for effects in explainer.effects(batch.block, advance)]
+    frame = pd.DataFrame(np.concatenate(parts), columns=explainer.names)
+    frame.attrs = {"baseline": explainer.baseline, "explains": explainer.explains}
+    return frame
+
+
+class Explainer:
+    """A row's effects depend on the model, the background and the seed, and on no other row."""
+
+    def __init__(
+        self,
+        source: Rows,
+        memory: Memory,
+        background: Rows | None = None,
+        samples: int | None = None,
+        seed: int = 0,
+    ) -> None:
+        self.model, self.schema = source.model, source.schema
+        self.names = [column.name for column in self.schema.columns]
+        n_columns, generator = len(self.names), np.random.default_rng(seed)
+        if samples is None:
+            samples = int(np.clip(PREDICTIONS_A_ROW // (2 * n_columns), FEWEST_SAMPLES, MOST_SAMPLES))
+        check_count("samples", samples)
+        hybrid_bytes = 4 * row_bytes(self.schema) + self.model.layer_.cell_bytes
+        self.hybrids_at_once = max(1, _HYBRID_BYTES // (hybrid_bytes + 8 * words_for(len(self.model.nodes_))))
+        steps = max(_STEPS_AT_ONCE, 2 * samples * n_columns)
+        Plan.of(memory).reserve(2 * _HYBRID_BYTES + _STEP_BYTES * steps, "finding reasons")
+        self.background = self._background(source, background, samples, generator)
+        # Each background row starts equally many walks, so that the baseline is their plain mean.
+        n_pairs = -(-samples // len(self.background)) * len(self.background)
+        forward = generator.permuted(np.tile(np.arange(n_columns), (n_pairs, 1)), axis=1)
+        self.orders = np.concatenate([forward, forward[:, ::-1]])
+        self.ranks = np.argsort(self.orders, axis=1).astype(np.int32)
+        self.starts = np.arange(len(self.orders)) % len(self.background)
+        self.start_outputs = self._outputs(self.background)
+
+    def _background(
+        self, source: Rows, given: Rows | None, samples: int, generator: np.random.Generator
+    ) -> Block:
+        if given is None:
+            if (typical := typical_rows(self.model.layer_, self.schema, samples)) is not None:
+                return typical
+            if source.n_rows < FEWEST_SAMPLES:
+                raise BitstoreError(
+                    "This model does not know what its training rows were like, so reasons compare the given "
+                    f"rows with each other. Give at least {FEWEST_SAMPLES} rows."
+                )
+            given = source
+        return given.take(np.sort(generator.choice(given.n_rows, min(samples, given.n_rows), replace=False)))
+
+    def _outputs(self, block: Block) -> np.ndarray:
+        with listening(Listener()):
+            return outputs_of(self.model, encode(self.model, block, self.schema))
+
+    @property
+    def baseline(self) -> float | dict[Any, float]:
+        means = self.start_outputs.mean(axis=0).tolist()
+        if len(means) == 1 or positive_class(self.model) is not None:
+            return means[positive_class(self.model) or 0]
+        labels = self.model.classes_.tolist() if is_classifier(self.model) else range(len(means))
+        return dict(zip(labels, means, strict=True))
+
+    @property
+    def explains(self) -> str:
+        if is_regressor(self.model):
+            return "the prediction"
+        if not is_classifier(self.model):
+            return "the row's nearness to its cluster"
+        positive = positive_class(self.model)
+        subject = "the predicted class" if positive is None else repr(self.model.classes_.tolist()[positive])
+        return f"the {'probability' if hasattr(self.model, 'predict_proba') else 'score'} of {subject}"
+
+    def effects(self, block: Block, advance: Advance) -> Iterator[np.ndarray]:
+        """(rows, columns), for a few of the block's rows at a time."""
+        for rows in spans(len(block), max(1, _STEPS_AT_ONCE // self.orders.size)):
+            yield self._walk(take_rows(block, rows))
+            advance(rows.stop - rows.start)
+
+    def strongest(self, block: Block, count: int, advance: Advance) -> dict[str, np.ndarray]:
+        """The columns `reason_1`, `effect_1`, ... for each row's largest effects, in either direction."""
+        places, sizes = [], []
+        for effects in self.effects(block, advance):
+            places.append(np.argsort(-np.abs(effects), axis=1, kind="stable")[:, :count].copy())
+            sizes.append(np.take_along_axis(effects, places[-1], axis=1))
+        names, columns = np.array(self.names, object)[np.concatenate(places)], {}
+        for rank, pair in enumerate(zip(names.T, np.concatenate(sizes).T, strict=True), 1):
+            columns[f"reason_{rank}"], columns[f"effect_{rank}"] = pair
+        return columns
+
+    def _walk(self, block: Block) -> np.ndarray:
+        n_rows, (n_walks, n_columns) = len(block), self.orders.shape
+        outputs = self._outputs(block)
+        explained = self._explained_outputs(outputs)
+        # A step that changes no cell changes no prediction, so it is passed over.
+        differ = differences(block, self.background, self.schema)
+        rows, walks, steps = np.nonzero(differ[:, self.starts[:, None], self.orders])
+        is_first = np.diff(rows * n_walks + walks, prepend=-1) > 0
+        after = outputs[rows, explained[rows]]  # a walk's last step gives the row itself
+        both, inner = Block.join([block, self.background]), np.flatnonzero(~np.roll(is_first, -1))
+        for span in spans(len(inner), self.hybrids_at_once):
+            at = inner[span]
+            taken = self.ranks[walks[at]] <= steps[at, None]
+            mixed = hybrids(both, self.schema, rows[at], n_rows + self.starts[walks[at]], taken)
+            after[at] = self._outputs(mixed)[np.arange(len(at)), explained[rows[at]]]
+        before = np.where(
+            is_first, self.start_outputs[self.starts[walks], explained[rows]], np.roll(after, 1)
+        )
+        cells = rows * n_columns + self.orders[walks, steps]
+        return np.bincount(cells, after - before, n_rows * n_columns).reshape(n_rows, n_columns) / n_walks
+
+    def _explained_outputs(self, outputs: np.ndarray) -> np.ndarray:
+        """For each row, the output that its effects add up to."""
+        if (positive := positive_class(self.model)) is not None:
+            return np.full(len(outputs), positive)
+        thresholds = getattr(self.model, "thresholds_", None)
+        return (outputs if thresholds is None else outputs / thresholds).argmax(axis=1)
+
+
+def outputs_of(model: Any, X: BitMatrix) -> np.ndarray:
+    """float64 (rows, outputs): the number that a model predicts, or a score for each class or cluster."""
+    if is_regressor(model):
+        return np.asarray(model.predict(X), np.float64)[:, None]
+    if not is_classifier(model):
+        distances = np.asarray(model.transform(X), np.float64)
+        return distances.mean(axis=1, keepdims=True) - distances
+    scores = class_scores_of(model, X)
+    return np.asarray(model.predict(X)[:, None] == model.classes_ if scores is None else scores, np.float64)

@@ -1,0 +1,54 @@
+"""`explain`: what a model relies on, as one report."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+from bitstore.runtime import Memory, whole_job
+from bitstore.runtime.overwriting import check_apart
+from bitstore.workflows import plots
+from bitstore.workflows.explanation.importance import column_importance
+from bitstore.workflows.explanation.nodes import heaviest_nodes, rules
+from bitstore.workflows.explanation.trees import count_trees, tree_rules
+from bitstore.workflows.inputs.models import as_model, layer_of
+from bitstore.workflows.inputs.selection import location_of
+
+
+@whole_job()
+def explain(
+    model: Any,
+    rows: Any = None,
+    target: Any = None,
+    *,
+    nodes: Sequence[int] = (),
+    tree: int | None = None,
+    depth: int | None = None,
+    top: int = 20,
+    plot: str | os.PathLike[str] | None = None,
+    overwrite: bool = False,
+    memory: Memory = None,
+    **options: Any,
+) -> dict[str, Any]:
+    """Plain data: the ranked `columns`, the `rules` of some `nodes`, and a `tree` down to `depth` tests.
+
+    Asked for nothing else, it gives the ranking, and also a model's only tree or the `top` nodes that it
+    weighs most. `rows`, `target` and the `options` are those of `column_importance`.
+    """
+    check_apart(plot, [model, location_of(rows)])
+    plots.check_plot(plot, overwrite, memory)
+    model, report = as_model(model, memory), {}
+    wants_tree = tree is not None or depth is not None
+    is_general = rows is None and not nodes and not wants_tree
+    if wants_tree or (is_general and count_trees(model) == 1):
+        report["tree"] = tree_rules(model, tree or 0, depth)
+    elif is_general and layer_of(model).has_rules and (heaviest := heaviest_nodes(model, top)) is not None:
+        nodes = heaviest.tolist()
+    if nodes:
+        report["rules"] = [asdict(rule) for rule in rules(model, nodes)]
+    if is_general or rows is not None or plot is not None:
+        ranking = column_importance(model, rows, target, memory=memory, **options)
+        report |= ranking.attrs | {"columns": ranking.to_dict("records")}
+        if plot is not None:
+            plots.plot_importance(ranking, plot, top, overwrite)
+    return report

@@ -1,0 +1,164 @@
+"""What sets each cluster apart from the other rows, in the user's own columns and units.
+
+A trait's `strength` is the largest gap between the cluster's share of rows and the others' share: for
+one level or word, or for the numbers on one side of some value. So all kinds of column compare.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import scipy.sparse
+
+from bitstore.layer.rules import rule_of
+from bitstore.matrix import as_array
+from bitstore.store import View
+from bitstore.tables import MISSING, Column, Schema
+from bitstore.workflows.inputs.blocks import row_bytes, stored_rows
+
+MOST_TRAITS = 3
+WEAKEST = 0.15
+SAMPLE_ROWS, SAMPLE_BYTES = 20_000, 2**24
+_QUANTILES = 32
+_MOST_NODES = 4096
+
+Trait = dict[str, Any]
+
+
+def describe_clusters(view: View, labels: np.ndarray) -> list[dict[str, Any]]:
+    """Each cluster's size and its strongest traits, which are measured on a sample of each cluster."""
+    sizes, schema = np.bincount(labels), view.layer.schema_for(view.nodes)
+    size = row_bytes(schema) if view.has_columns else 8 * _MOST_NODES
+    rows = _sample(labels, max(2, min(SAMPLE_ROWS, SAMPLE_BYTES // size) // len(sizes)))
+    groups, sample = _Groups(labels[rows], sizes), view.take(rows)
+    found: list[list[Trait]] = [[] for _ in sizes]
+    if len(sizes) > 1:
+        candidates = (
+            _column_traits(sample, schema, groups) if view.has_columns else _node_traits(sample, groups)
+        )
+        for cluster, trait in candidates:
+            found[cluster].append(trait)
+    return [
+        {"cluster": cluster, "size": int(size), "traits": _strongest(traits)}
+        for cluster, (size, traits) in enumerate(zip(sizes, found, strict=True))
+    ]
+
+
+def _sample(labels: np.ndarray, per_cluster: int) -> np.ndarray:
+    order = np.random.default_rng(0).permutation(len(labels))
+    return np.sort(order[pd.Series(order).groupby(labels[order]).cumcount() < per_cluster])
+
+
+def _strongest(traits: list[Trait]) -> list[Trait]:
+    """At most one for a column."""
+    best: dict[str, Trait] = {}
+    for trait in sorted(traits, key=lambda trait: -trait["strength"]):
+        best.setdefault(trait["column"], trait)
+    return list(best.values())[:MOST_TRAITS]
+
+
+class _Groups:
+    """The sampled rows' clusters. A row stands for as many as its cluster has for each sampled one."""
+
+    def __init__(self, labels: np.ndarray, sizes: np.ndarray) -> None:
+        self.labels, self.sizes = labels, sizes
+        self.weights = (sizes / np.bincount(labels))[labels]
+
+    def shares(self, rows: np.ndarray, marks: np.ndarray, n_marks: int) -> tuple[np.ndarray, np.ndarray]:
+        """(clusters, marks) twice: the share of a cluster's rows that have a mark, and of the other rows."""
+        places = (self.labels[rows], marks)
+        counts = scipy.sparse.coo_array((self.weights[rows], places), (len(self.sizes), n_marks)).toarray()
+        return counts / self.sizes[:, None], (counts.sum(axis=0) - counts) / (self.sizes.sum() - self.sizes)[
+            :, None
+        ]
+
+    def median(self, values: np.ndarray, rows: np.ndarray) -> float | None:
+        rows = rows & ~np.isnan(values)
+        if not rows.any():
+            return None
+        return float(np.quantile(values[rows], 0.5, weights=self.weights[rows], method="inverted_cdf"))
+
+
+def _column_traits(sample: View, schema: Schema, groups: _Groups) -> Iterator[tuple[int, Trait]]:
+    block = stored_rows(sample, schema)
+    for column in schema.columns:
+        name = column.name
+        if column.is_numeric:
+            values = block.numbers[:, schema.number_index[name]]
+            yield from _number_traits(column, values, groups)
+            empty = np.flatnonzero(np.isnan(values))
+            yield from _mark_traits(name, pd.Series("is empty", empty, object), groups)
+        elif column.has_codes:
+            marks = np.array([*(f"is {level}" for level in column.levels), "is new", "is empty"], object)
+            codes = block.codes[:, schema.code_index[name]]
+            yield from _mark_traits(name, pd.Series(marks[np.maximum(codes, MISSING - 1)]), groups)
+        elif column.kind != "vector":
+            items = pd.Series(block.arrays[name].to_pylist(), dtype=object).dropna()
+            items = items.map(str.lower).str.findall(r"\w+") if column.has_text else items
+            words = items.map(lambda row: [f"has {item}" for item in sorted(set(row))]).explode().dropna()
+            yield from _mark_traits(name, words, groups)
+
+
+def _mark_traits(name: str, marks: pd.Series, groups: _Groups) -> Iterator[tuple[int, Trait]]:
+    """`marks` says something of the rows in its index. Each cluster gets the one that is most its own."""
+    codes, texts = pd.factorize(marks)
+    if not len(texts):
+        return
+    own, others = groups.shares(marks.index.to_numpy(), codes, len(texts))
+    for cluster, best in enumerate((own - others).argmax(axis=1)):
+        yield from _share_trait(
+            cluster, name, f"{name} {texts[best]}", own[cluster, best], others[cluster, best]
+        )
+
+
+def _share_trait(
+    cluster: int, name: str, claim: str, own: float, others: float
+) -> Iterator[tuple[int, Trait]]:
+    if own - others >= WEAKEST:
+        text = f"{claim}: {own:.0%} (others {abs(others):.0%})"
+        yield cluster, {"column": name, "text": text, "strength": float(own - others)}
+
+
+def _number_traits(column: Column, values: np.ndarray, groups: _Groups) -> Iterator[tuple[int, Trait]]:
+    if not len(filled := np.flatnonzero(~np.isnan(values))):
+        return
+    edges = np.unique(np.quantile(values[filled], np.linspace(0, 1, _QUANTILES + 1), method="lower"))
+    own, others = groups.shares(filled, np.searchsorted(edges, values[filled]), len(edges))
+    gaps = np.cumsum(own - others, axis=1)
+    # A cluster in the middle of the range has fewer rows than the others on both sides.
+    strengths = gaps.max(axis=1).clip(0) - gaps.min(axis=1).clip(None, 0) - np.abs(gaps[:, -1])
+    for cluster in np.flatnonzero(strengths >= WEAKEST).tolist():
+        inside = groups.labels == cluster
+        if (theirs := groups.median(values, ~inside)) is not None and not np.isnan(values[inside]).all():
+            low, median, high = np.nanquantile(values[inside], [0.1, 0.5, 0.9], method="nearest")
+            span = (
+                _shown(column, median) if low == high else f"{_shown(column, low)} to {_shown(column, high)}"
+            )
+            text = f"{column.name} {span} (others' median {_shown(column, theirs)})"
+            yield cluster, {"column": column.name, "text": text, "strength": float(strengths[cluster])}
+
+
+def _shown(column: Column, value: float) -> str:
+    if column.kind != "date":
+        return f"{value:,.0f}" if 1e4 <= abs(value) < 1e15 else f"{value:.4g}"
+    if column.form == "duration":
+        return str(pd.Timedelta(seconds=round(value))).removeprefix("0 days ")
+    day, time = str(np.datetime64(round(value), "s").astype("M8[m]")).split("T")
+    return time if column.form == "time of day" else day if time == "00:00" else f"{day} {time}"
+
+
+def _node_traits(sample: View, groups: _Groups) -> Iterator[tuple[int, Trait]]:
+    """A store without its columns still has the rules of its nodes."""
+    layer, X = sample.layer, sample.bits[:, :_MOST_NODES]
+    if not layer.has_rules:
+        return
+    nodes = as_array(X.nodes)
+    columns = layer.node_columns(nodes)
+    own, others = groups.shares(*np.nonzero(X.bits()), len(nodes))
+    is_pair = (columns >= 0).all(axis=1)
+    for cluster in range(len(own)):
+        # A rule on one column is easier to read, so it wins unless a pair is much stronger.
+        for at in np.argsort((own[cluster] - others[cluster]) * np.where(is_pair, -0.5, -1))[:50]:
+            name, text = layer.schema.columns[columns[at, 0]].name, rule_of(layer, int(nodes[at])).text
+            yield from _share_trait(cluster, name, text, own[cluster, at], others[cluster, at])

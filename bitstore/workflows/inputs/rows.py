@@ -1,0 +1,193 @@
+"""The rows that are given to a fitted model: a raw table, or a store of the model's layer."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from bitstore.errors import BitstoreError
+from bitstore.layer import DriftCheck
+from bitstore.matrix import BitMatrix, spans, words_for
+from bitstore.runtime import Memory, Plan, tell
+from bitstore.store import View, is_store
+from bitstore.tables import (
+    UNSEEN,
+    Block,
+    ReadOptions,
+    Schema,
+    Table,
+    Target,
+    check_labels,
+    label_codes,
+    open_table,
+)
+from bitstore.workflows.frames import row_keys
+from bitstore.workflows.inputs.blocks import block_rows, stored_rows, take_rows
+from bitstore.workflows.inputs.models import encode, schema_of, target_of
+from bitstore.workflows.inputs.selection import as_view, stored_name
+
+_BATCH_ROWS = 2**16
+
+
+@dataclass(frozen=True)
+class Batch:
+    bits: BitMatrix
+    ids: dict[str, np.ndarray]
+    """The id column by its name, or nothing."""
+    y: np.ndarray | None
+    """Numbers with NaN, or indices into the labels of the rows' target with MISSING."""
+    block: Block | None
+    """The raw cells, which a store gives only if they were asked for."""
+
+
+def has_target(y: np.ndarray) -> np.ndarray:
+    return y >= 0 if y.dtype.kind == "i" else ~np.isnan(y)
+
+
+def _tell_new_classes(new: list[Any]) -> None:
+    if new:
+        tell(f"These rows have classes that training never saw, which count as errors: {new[:10]}.")
+
+
+def in_known_labels(found: Target, values: np.ndarray, known: Target) -> tuple[Target, np.ndarray]:
+    """Codes into the known labels, followed by those that are new. Numbers stay as they are."""
+    if found.task != known.task:
+        raise BitstoreError(
+            f"The column {found.name!r} is a target for {found.task}, and the model does {known.task}. "
+            "Name the right column with --target."
+        )
+    if found.task == "regression":
+        return found, values
+    present = np.flatnonzero(np.bincount(values[values >= 0], minlength=len(found.labels)))
+    seen = replace(found, labels=tuple(found.labels[code] for code in present))
+    _tell_new_classes(new := check_labels(seen, known))
+    codes = label_codes(seen, known)
+    codes[codes == UNSEEN] = len(known.labels) + np.arange(len(new))
+    lookup = np.full(len(found.labels) + 1, -1, np.int32)
+    lookup[present] = codes
+    return replace(found, labels=(*known.labels, *new)), lookup[values]
+
+
+class Rows(ABC):
+    """Rows for one model. Their raw cells are those of `schema`: the columns that the model reads."""
+
+    n_rows: int
+    target: Target | None = None
+    """None unless it was asked for and the rows have it. Its labels start with the model's classes."""
+
+    def __init__(self, model: Any) -> None:
+        self.model, self.schema = model, schema_of(model)
+
+    @abstractmethod
+    def batches(self, check_drift: bool = False, raw: bool = False) -> Iterator[Batch]:
+        """The rows in order, a bounded batch at a time. Changed columns are named after the last."""
+
+    @abstractmethod
+    def targets(self) -> np.ndarray: ...
+
+    @abstractmethod
+    def take(self, rows: np.ndarray) -> Block:
+        """The raw cells of some rows, by their ascending numbers."""
+
+
+class TableRows(Rows):
+    def __init__(self, model: Any, table: Table, memory: Memory) -> None:
+        super().__init__(model)
+        self.table, self.n_rows, self.target = table, table.n_rows, table.target
+        plan = Plan.of(memory).reserve(table.working_bytes, "reading the table")
+        row_bytes = table.row_bytes + model.layer_.cell_bytes + 8 * words_for(len(model.nodes_))
+        self.step = plan.block_rows(row_bytes, most=_BATCH_ROWS // 2, share=0.2)
+
+    def batches(self, check_drift: bool = False, raw: bool = False) -> Iterator[Batch]:
+        blocks, name = self.table.blocks(self.step), self.table.id_name
+        for block in _watched(blocks, self.model, self.schema) if check_drift else blocks:
+            ids = {} if name is None else {name: np.asarray(block.ids)}
+            yield Batch(encode(self.model, block, self.schema), ids, block.target, block)
+
+    def targets(self) -> np.ndarray:
+        return np.concatenate([block.target for block in self.table.blocks(self.step)])
+
+    def take(self, rows: np.ndarray) -> Block:
+        parts = []
+        for block in self.table.blocks(self.step):
+            first, stop = np.searchsorted(rows, [block.start, block.start + len(block)])
+            parts.append(take_rows(block, rows[first:stop] - block.start))
+        return Block.join(parts)
+
+
+class StoreRows(Rows):
+    def __init__(self, model: Any, view: View, target: str | None, memory: Memory) -> None:
+        super().__init__(model)
+        self.view, self.n_rows, self.y = view, view.n_rows, None
+        self.bits = model.encode(view.store.bits[view.rows])
+        if target is not None and (known := target_of(model)):
+            self.target, self.y = in_known_labels(*view.column(target, known.task, memory, "--target"), known)
+
+    def batches(self, check_drift: bool = False, raw: bool = False) -> Iterator[Batch]:
+        if not raw and not (check_drift and self.view.has_columns):
+            yield from (self._batch(rows, None) for rows in spans(self.n_rows, _BATCH_ROWS))
+            return
+        blocks = self._with_columns().blocks(block_rows(self.schema), self.schema)
+        for block in _watched(blocks, self.model, self.schema) if check_drift else blocks:
+            yield self._batch(slice(block.start, block.start + len(block)), block)
+
+    def _batch(self, rows: slice, block: Block | None) -> Batch:
+        return Batch(
+            self.bits[rows], row_keys(self.view, rows), None if self.y is None else self.y[rows], block
+        )
+
+    def _with_columns(self) -> View:
+        if not self.view.has_columns:
+            raise BitstoreError("This store holds only bits, and no raw rows. Give the table itself.")
+        return self.view
+
+    def targets(self) -> np.ndarray:
+        assert self.y is not None
+        return self.y
+
+    def take(self, rows: np.ndarray) -> Block:
+        return stored_rows(self._with_columns().take(rows), self.schema)
+
+
+def _watched(blocks: Iterator[Block], model: Any, schema: Schema) -> Iterator[Block]:
+    check = DriftCheck(model.layer_, schema)
+    for block in blocks:
+        check.add(block)
+        yield block
+    for remark in check.remarks():
+        tell(remark)
+
+
+def open_rows(
+    model: Any,
+    source: Any,
+    memory: Memory,
+    reading: dict[str, Any],
+    *,
+    where: str | None = None,
+    labelled: bool = False,
+    target: Any = None,
+) -> Rows:
+    """With `labelled`, the model's target is read too if the rows have it, or else the given `target`."""
+    known = target_of(model) if labelled else None
+    if target is not None and known is None:
+        raise BitstoreError("This model predicts no target, so leave --target out.")
+    only = source[0] if isinstance(source, list) and len(source) == 1 else source
+    if is_store(only):
+        if reading:
+            raise BitstoreError("The options for reading a table do not apply to a store. Leave them out.")
+        if not isinstance(target, str | None):
+            raise BitstoreError("A store's target is one of its columns. Give that column's name.")
+        view = as_view(only) if where is None else as_view(only).select(where=where, memory=memory)
+        return StoreRows(model, view, target or (stored_name(view, known.name) if known else None), memory)
+    if where is not None:
+        raise BitstoreError("--where chooses among a store's rows. Give a store, or leave it out.")
+    options = ReadOptions.of(reading)
+    table = open_table(
+        source, target=target, like=schema_of(model), like_target=known, options=options, memory=memory
+    )
+    if known and known.labels and table.target:
+        _tell_new_classes(check_labels(table.target, known))
+    return TableRows(model, table, memory)

@@ -1,0 +1,84 @@
+"""The rows, columns and target of a store that a job works on."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from bitstore.errors import BitstoreError
+from bitstore.runtime import Memory, tell
+from bitstore.store import View, open as open_store
+from bitstore.tables import Target, name_key
+from bitstore.tables.schema import Task
+from bitstore.workflows.inputs.labels import LabelTable, decoded
+
+Columns = str | Sequence[str] | None
+"""One column's name, or several."""
+
+
+def as_view(store: Any) -> View:
+    return store if isinstance(store, View) else open_store(store)
+
+
+def location_of(source: Any) -> Any:
+    """Where an opened store lies. Anything else is given back."""
+    return source.location if isinstance(source, View) else source
+
+
+def as_names(columns: Columns) -> list[str]:
+    return [columns] if isinstance(columns, str) else list(columns or ())
+
+
+def feeds_layer(view: View, name: str) -> bool:
+    return any(name_key(column.name) == name_key(name) for column in view.layer.schema.columns)
+
+
+def stored_name(view: View, target: str) -> str | None:
+    """The column that holds a model's target. A test store may have the layer's target by another name."""
+    own = view.store.target_info
+    return view.find(target) or (own.name if own and target == view.layer.schema.target else None)
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The arguments that choose from a store, as the user gave them."""
+
+    target: str | None = None
+    without: Columns = None
+    only: Columns = None
+    where: str | None = None
+    nodes: int | None = None
+    task: Task | None = None
+
+    def of(self, store: Any, memory: Memory) -> View:
+        without, only = as_names(self.without), as_names(self.only)
+        return as_view(store).select(
+            self.target, without, only, self.where, nodes=self.nodes, task=self.task, memory=memory
+        )
+
+    def with_target(
+        self, store: Any, labels: Any, memory: Memory, to_learn: bool = True
+    ) -> tuple[View, Target | None, np.ndarray | None]:
+        """The view, its target and each row's label or number, from the store or a table of labels.
+
+        The nodes that read a target `to_learn` are left out, since their bits would give it away.
+        """
+        if labels is None:
+            view = self.of(store, memory)
+            return view, view.target_info, view.target
+        store = as_view(store)
+        labels = labels if isinstance(labels, LabelTable) else LabelTable(labels, store.store, memory)
+        target, values = labels.column(self.target or labels.default_column(), self.task)
+        without = as_names(self.without)
+        if to_learn and feeds_layer(store, target.name):
+            tell(f"The store has a column {target.name!r} too, so the nodes that read it are left out.")
+            without.append(target.name)
+        view = Selection(None, without, self.only, self.where, self.nodes).of(store, memory)
+        return view, target, decoded(target, values[view.rows])
+
+
+def require_target(target: Target | None) -> Target:
+    if target is None:
+        raise BitstoreError("The store has no target. Name a column with --target, or give --labels FILE.")
+    return target

@@ -1,0 +1,1 @@
+"""How well a model predicts: metrics, folds, and the thresholds that are picked on held-out rows."""

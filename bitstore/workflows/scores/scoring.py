@@ -1,0 +1,99 @@
+"""`score`: how well a fitted model predicts new rows."""
+
+import os
+from typing import Any
+
+import numpy as np
+from sklearn.base import is_classifier
+
+from bitstore.errors import BitstoreError
+from bitstore.runtime import Memory, Plan, tell, track, whole_job
+from bitstore.runtime.overwriting import check_apart
+from bitstore.workflows import plots
+from bitstore.workflows.inputs.models import as_predictor, target_of
+from bitstore.workflows.inputs.rows import Rows, StoreRows, has_target, open_rows
+from bitstore.workflows.inputs.selection import location_of
+from bitstore.workflows.scores.metrics import Outcomes, Scores, guessed, outcome_bytes, outcomes_of, scores_of
+from bitstore.workflows.scores.thresholds import positive_class, with_threshold
+
+
+@whole_job()
+def score(
+    model: Any,
+    rows: Any,
+    target: Any = None,
+    *,
+    threshold: float | None = None,
+    where: str | None = None,
+    plot: str | os.PathLike[str] | None = None,
+    overwrite: bool = False,
+    memory: Memory = None,
+    **reading: Any,
+) -> Scores:
+    """Score a model on a table or a store that has its target, beside the trivial guess.
+
+    `target` is the column that holds the truth, if it has another name here, or the labels themselves.
+    `plot` gets the confusion matrix with the precision-recall and calibration curves, or the predictions
+    against the true numbers.
+    """
+    check_apart(plot, [model, location_of(rows)])
+    plots.check_plot(plot, overwrite, memory)
+    model = with_threshold(as_predictor(model, memory), threshold)
+    if (known := target_of(model)) is None:
+        raise BitstoreError("This model learned no target, so there is nothing to score it against.")
+    source = open_rows(model, rows, memory, reading, where=where, labelled=True, target=target)
+    if source.target is None:
+        raise BitstoreError(
+            f"These rows have no column {known.name!r} to score against. Name it with --target."
+        )
+    labels, positive = source.target.labels, positive_class(model)
+    Plan.of(memory).reserve(
+        source.n_rows * outcome_bytes(len(labels)), f"the scores of {source.n_rows:,} rows"
+    )
+    _tell_if_trained_on(source)
+    outcomes = _outcomes(source, labels)
+    trivial = guessed(_trivial_guess(model, outcomes.truth, len(labels)), outcomes.truth)
+    scores = {
+        "target": source.target.name,
+        "rows": len(outcomes),
+        **({} if positive is None else {"positive": labels[positive]}),
+        **scores_of(outcomes, len(labels), positive),
+        "trivial": scores_of(trivial, len(labels), positive, trivial=True),
+    }
+    if plot is not None:
+        plots.plot_outcomes(outcomes, labels, positive, scores, plot, overwrite)
+    return scores
+
+
+def _outcomes(source: Rows, labels: tuple[Any, ...]) -> Outcomes:
+    parts = []
+    with track("Scoring", source.n_rows) as advance:
+        for batch in source.batches(check_drift=True):
+            assert batch.y is not None
+            if (known := has_target(batch.y)).any():
+                bits = batch.bits if known.all() else batch.bits[known]
+                parts.append(outcomes_of(source.model, bits, batch.y[known], labels))
+            advance(len(known))
+    if not parts:
+        raise BitstoreError("No row has a target, so there is nothing to score. Check --target.")
+    outcomes = Outcomes.join(parts)
+    if left_out := source.n_rows - len(outcomes):
+        tell(f"Left out {left_out:,} of {source.n_rows:,} rows, whose target is empty.")
+    return outcomes
+
+
+def _trivial_guess(model: Any, truth: np.ndarray, n_classes: int) -> float | np.ndarray:
+    """The mean or the classes' shares in training. If the model does not know those, the scored rows'."""
+    if not is_classifier(model):
+        mean = (model.training_ or {}).get("mean")
+        return mean if isinstance(mean, float) else float(truth.mean())
+    counts = np.bincount(truth) if model.class_counts_ is None else model.class_counts_
+    return np.pad(counts / counts.sum(), (0, n_classes - len(counts)))
+
+
+def _tell_if_trained_on(source: Rows) -> None:
+    if not isinstance(source, StoreRows) or source.view.n_rows < source.view.store.n_rows:
+        return
+    store = (source.model.training_ or {}).get("store")
+    if store is not None and store == source.view.store.bits.origin.store:
+        tell("The model was trained on this store, so these scores flatter it. Give it new rows.")

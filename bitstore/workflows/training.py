@@ -1,0 +1,142 @@
+"""`train`: from a store to a saved model."""
+
+import os
+from contextlib import nullcontext
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+
+from bitstore.learners.boosting.checkpoint import hold
+from bitstore.learners.factory import make_models
+from bitstore.learners.targets import class_factors
+from bitstore.model_file import check_destination, save
+from bitstore.runtime import Memory, listening, tell, whole_job
+from bitstore.runtime.overwriting import check_apart
+from bitstore.runtime.progress import Listener
+from bitstore.tables.schema import Task
+from bitstore.workflows.inputs.dataset import Dataset, dataset_of
+from bitstore.workflows.inputs.selection import Columns, Selection, as_names, location_of
+from bitstore.workflows.scores.thresholds import check_optimize, count_folds, optimized_thresholds
+
+# A class is rare with less than this part of an even share, and neglected if the model finds less than
+# NEGLECTED of its rows.
+RARE, NEGLECTED = 0.5, 0.1
+CHECKED_ROWS = 500
+
+
+@whole_job()
+def train(
+    store: Any,
+    output: str | os.PathLike[str] | None = None,
+    *,
+    model: Any = "kernel",
+    target: str | None = None,
+    without: Columns = None,
+    only: Columns = None,
+    where: str | None = None,
+    nodes: int | None = None,
+    labels: Any = None,
+    task: Task | None = None,
+    weight: Any = None,
+    groups: Any = None,
+    times: Any = None,
+    optimize: str | None = None,
+    time_limit: float | None = None,
+    parameters: dict[str, Any] | None = None,
+    seed: int = 0,
+    overwrite: bool = False,
+    memory: Memory = None,
+) -> Any:
+    """Fit a model, given by name or as a learner, to a store. Save it to `output` if given, and return it.
+
+    `target`, `without`, `only`, `where` and `nodes` choose from the store, as in `Store.select`. `labels`
+    is another table to take the target from. `weight`, `groups` and `times` are columns' names or arrays,
+    and `times=True` is the stored order. `optimize` picks thresholds for "f1" or "balanced_accuracy".
+    With an `output`, a long fit that was interrupted goes on from its checkpoint.
+    """
+    check_apart(output, [location_of(store), labels])
+    if output is not None:
+        check_destination(output, overwrite)
+    selection = Selection(target, without, only, where, nodes, task)
+    data = dataset_of(store, selection, memory, labels=labels, weight=weight, groups=groups, times=times)
+    data.check_classes()
+    settings = (parameters or {}) | ({} if time_limit is None else {"time_limit": time_limit})
+    [(_, learner)] = make_models([model], data.target.task, memory, seed, settings)
+    if optimize is not None:
+        check_optimize(optimize, learner, data, memory)
+        if time_limit is not None:
+            learner.set_params(time_limit=time_limit / (count_folds(data) + 1))
+
+    resumes = output is not None and "checkpoint" in learner.get_params()
+    checkpoint = (learner.checkpoint or f"{output}.checkpoint") if resumes else None
+    # The checkpoint is this run's alone, and is removed only once the model is safe.
+    with nullcontext() if checkpoint is None else hold(checkpoint):
+        fitted = data.fit(learner if checkpoint is None else clone(learner).set_params(checkpoint=checkpoint))
+        if checkpoint is not None:
+            fitted.set_params(checkpoint=learner.checkpoint)
+        if optimize is not None:
+            thresholds = optimized_thresholds(learner, data, optimize, seed)
+            fitted.thresholds_ = thresholds[data.class_shares() > 0]
+        fitted.target_ = data.target
+        choices = {"without": as_names(without), "only": as_names(only), "where": where, "nodes": nodes}
+        choices |= {"weight": weight, "groups": groups, "time": times, "optimize": optimize}
+        fitted.training_ |= {"selection": _described(choices), "trivial_error": _trivial_error(fitted, data)}
+        if data.classes is None:
+            fitted.training_["mean"] = float(np.average(data.y, weights=data.weights))
+        if output is not None:
+            save(fitted, output, overwrite)
+    if optimize is None:
+        _point_to_thresholds(fitted, data)
+    return fitted
+
+
+def _described(choices: dict[str, Any]) -> dict[str, Any]:
+    """The choices that were made, as plain data. An array of values is only noted."""
+    return {
+        name: value if isinstance(value, str | int) or name in ("without", "only") else "given by hand"
+        for name, value in choices.items()
+        if value is not None and not (isinstance(value, list) and not value)
+    }
+
+
+def _trivial_error(model: Any, data: Dataset) -> float:
+    """The RMSE of the mean or the error of the largest class, with the rows weighted as the model's were."""
+    if data.classes is None:
+        deviations = data.y - np.average(data.y, weights=data.weights)
+        return float(np.sqrt(np.average(deviations**2, weights=data.weights)))
+    shares = data.class_shares()
+    shares = shares[shares > 0]
+    if (class_weight := getattr(model, "class_weight", None)) is not None:
+        shares = shares * class_factors(class_weight, model.classes_, np.arange(len(shares)), shares)
+    return float(1 - shares.max() / shares.sum())
+
+
+def _point_to_thresholds(model: Any, data: Dataset) -> None:
+    """Say so if the model all but ignores a rare class."""
+    if data.classes is None or not hasattr(model, "predict_proba"):
+        return
+    shares = data.class_shares()
+    rare = (shares > 0) & (shares < RARE / np.count_nonzero(shares))
+    if not len(rows := np.flatnonzero(rare[data.y])):
+        return
+    rows = rows[:: -(-len(rows) // CHECKED_ROWS)]
+    with listening(Listener()):
+        found = model.predict(data.bits[rows]) == data.classes[data.y[rows]]
+    tested = np.bincount(data.y[rows], minlength=len(shares))
+    neglected = np.bincount(data.y[rows], found, len(shares)) < NEGLECTED * tested
+    # A model that has memorised its rows finds them, but on others it does no better than the guess.
+    error = getattr(model, "validation_error_", None)
+    if (
+        not neglected.any()
+        and error is not None
+        and error > (1 - NEGLECTED) * model.training_["trivial_error"]
+    ):
+        neglected = rare
+    if neglected.any():
+        code = np.where(neglected, shares, 0).argmax()
+        tell(
+            f"The class {data.target.labels[code]!r} has {shares[code]:.1%} of the rows, and this model will "
+            "seldom or never predict it. To flag more of it, train with --optimize f1 or --optimize "
+            f"balanced_accuracy{', or predict with --threshold P' * (len(model.classes_) == 2)}."
+        )

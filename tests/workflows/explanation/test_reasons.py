@@ -1,0 +1,87 @@
+from itertools import product
+from math import comb
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import bitstore
+from bitstore.workflows.explanation import reasons
+from tests.workflows.customers import customers
+
+COLUMNS = ["age", "calls", "plan", "noise", "joined", "spend"]
+NEW = customers(6, seed=1)[COLUMNS]
+
+
+def exact_shapley_values(predict, row, background):
+    """From the definition: each column's weighted gain over every set of the others."""
+    n = len(row)
+    sets = list(product([False, True], repeat=n))
+    frames = [background.assign(**row[list(taken)]) for taken in sets]
+    worth = dict(
+        zip(
+            sets,
+            predict(pd.concat(frames, ignore_index=True)).reshape(len(sets), -1).mean(axis=1),
+            strict=True,
+        )
+    )
+    return [
+        sum(
+            (worth[(*s[:i], True, *s[i + 1 :])] - worth[s]) / (n * comb(n - 1, sum(s)))
+            for s in sets
+            if not s[i]
+        )
+        for i in range(n)
+    ]
+
+
+def test_effects_approach_the_exact_shapley_values(store):
+    model, background = bitstore.train(store, model="logistic"), customers(8, seed=2)[COLUMNS]
+    exact = [
+        exact_shapley_values(lambda X: model.predict_proba(X)[:, 1], row, background)
+        for _, row in NEW.iterrows()
+    ]
+    for samples, tolerance in ((None, 0.03), (1024, 0.008)):
+        effects = bitstore.reasons(model, NEW, background=background, samples=samples)
+        assert np.linalg.norm(effects[COLUMNS].to_numpy() - exact) < tolerance * np.linalg.norm(exact)
+    assert effects.attrs["baseline"] == pytest.approx(model.predict_proba(background)[:, 1].mean())
+
+
+def test_effects_of_columns_that_act_alone_or_in_twos_are_exact(store):
+    model, background = bitstore.train(store, model="ridge", target="value"), customers(3, seed=2)[COLUMNS]
+    exact = [exact_shapley_values(model.predict, row, background) for _, row in NEW[:2].iterrows()]
+    np.testing.assert_allclose(
+        bitstore.reasons(model, NEW[:2], background=background, samples=3), exact, atol=1e-5
+    )
+
+
+@pytest.mark.parametrize("name, target", [("knn", "spend"), ("knn", "plan"), ("ridge", None)])
+def test_effects_add_up_and_do_not_depend_on_other_rows(store, monkeypatch, name, target):
+    model = bitstore.train(store, model=name, target=target)
+    effects = bitstore.reasons(model, NEW)
+    baseline = effects.attrs["baseline"]
+    if target == "plan":
+        expected = model.predict_proba(NEW).max(axis=1) - [baseline[label] for label in model.predict(NEW)]
+    else:
+        expected = (model.predict(NEW) if target else model.decision_function(NEW)) - baseline
+    np.testing.assert_allclose(effects.sum(axis=1), expected, atol=1e-5)
+    monkeypatch.setattr(reasons, "_HYBRID_BYTES", 2**16)
+    np.testing.assert_allclose(bitstore.reasons(model, NEW[4:5]), effects[4:5], atol=1e-5)
+
+
+def test_text_vectors_and_empty_cells_get_their_effects():
+    rng = np.random.default_rng(0)
+    words = rng.choice(["red", "green", "soft", "hard", "round", "flat", "new", "old"], (300, 7))
+    is_urgent, size = rng.random(300) < 0.5, np.where(rng.random(300) < 0.2, np.nan, rng.random(300))
+    notes = [
+        " ".join([*row, "urgent" if urgent else "later"])
+        for row, urgent in zip(words, is_urgent, strict=True)
+    ]
+    table = pd.DataFrame({"note": notes, "shape": list(rng.normal(size=(300, 4))), "size": size})
+    model = bitstore.Ridge().fit(table, 10.0 * is_urgent + 4 * np.isnan(size))
+    effects = bitstore.reasons(model, table[:30])
+    np.testing.assert_allclose(
+        effects.sum(axis=1) + effects.attrs["baseline"], model.predict(table[:30]), atol=1e-4
+    )
+    np.testing.assert_allclose(effects["note"], 10 * (is_urgent[:30] - 0.5), atol=1.5)
+    np.testing.assert_allclose(effects["size"], 4 * (np.isnan(size[:30]) - 0.2), atol=0.7)
