@@ -72,4 +72,4 @@ class BitFeature(Feature):
 
     @abstractmethod
     def encoder(self, indices: np.ndarray, keys: np.ndarray) -> Encode:
-        """Prepare to encode these nodes, which are distinct and have these keys."""
+        """Prepare to encode these nodes, which ascend and have these keys. Later bits may hold anything."""

@@ -13,7 +13,7 @@ from bitstore.layer.encoders import ENCODERS
 from bitstore.layer.encoders.base import Budget, Fitted
 from bitstore.layer.encoders.categories import Levels
 from bitstore.layer.encoders.numbers import Number
-from bitstore.layer.features import BitFeature, Feature
+from bitstore.layer.features import Feature
 from bitstore.layer.survey import Survey
 from bitstore.tables import Column
 
@@ -88,7 +88,7 @@ def fit_column(column: Column, survey: Survey, budget: Budget) -> list[Fitted]:
 
 
 def without_own_nodes(fitted: Fitted) -> Fitted:
-    return replace(fitted, order=fitted.order[:0])
+    return replace(fitted, order=fitted.order[:0], continues=False)
 
 
 def lay_out(fitted: list[Fitted], n_pairs: int, leading: Collection[str] | None = None) -> Layout:
@@ -105,9 +105,7 @@ def lay_out(fitted: list[Fitted], n_pairs: int, leading: Collection[str] | None 
     owners, indices = _rounds(fitted, n_pairs)
 
     # Past the default width, pairs go on in proportion to the columns that they read.
-    endless = [
-        at for at, each in enumerate(fitted) if isinstance(each.feature, BitFeature) and len(each.order)
-    ]
+    endless = [at for at, each in enumerate(fitted) if each.continues]
     n_columns = -(-int(lead_weights.sum()) // WEIGHT_UNIT)
     cycle = [PAIR] * min(n_columns, 16 * len(endless) or 1) + endless
     return Layout(features, owners, indices, np.array(cycle, np.int32), lead_weights, weights)

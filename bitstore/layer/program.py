@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from bitstore.kernels.pairs import NO_COLUMN, TERM, encode_pairs
 from bitstore.kernels.placing import find_runs, place_bits
 from bitstore.kernels.simd import read_only
+from bitstore.kernels.sparse_pairs import update_sparse_rows
 from bitstore.layer.encoders.numbers import Number
 from bitstore.layer.features import BitFeature, Encode, Feature
 from bitstore.layer.scaling import standardise, standardised_slabs
@@ -101,18 +103,10 @@ class CellNodes:
         if (last := self._last)[0] is not schema:
             numbers = [schema.number_index[feature.column.name] for feature in self.plain]
             # A column that was empty has no levels, and may since have become one without codes.
-            codes = [
-                schema.code_index[f.column.name]
-                if f.column.levels
-                else schema.code_index.get(f.column.name, -1)
-                for f in self.levels
-            ]
-            is_whole = numbers == [*range(len(schema.number_index))]
-            last = self._last = (
-                schema,
-                None if is_whole else np.array(numbers, np.intp),
-                np.array(codes, np.intp),
-            )
+            columns, places = (feature.column for feature in self.levels), schema.code_index
+            codes = [places.get(c.name, -1) if c.is_empty else places[c.name] for c in columns]
+            slots = None if numbers == [*range(len(schema.number_index))] else np.array(numbers, np.intp)
+            last = self._last = schema, slots, np.array(codes, np.intp)
         return last[1:]
 
     def _other_cells(self, block: Block, schema: Schema, slots: np.ndarray) -> list[np.ndarray]:
@@ -130,15 +124,43 @@ class CellNodes:
         return cells
 
     def __call__(self, block: Block, schema: Schema) -> np.ndarray:
-        (slots, code_slots), n_plain = self._slots(schema), len(self.plain)
-        others = self._other_cells(block, schema, code_slots)
-        words = np.empty((len(block), words_for(len(self.thresholds))), np.uint64)
-        for rows, numbers in standardised_slabs(
-            block.numbers, slots, self.origins[:n_plain], self.scales[:n_plain]
-        ):
-            cells = numbers.view(np.uint32)
+        (slots, code_slots), numbers = self._slots(schema), block.numbers
+        if not isinstance(numbers, np.ndarray):
+            numbers, slots = numbers if slots is None else numbers[:, slots], None
+            if not self.derived and not self.levels and self._is_sparse(numbers):
+                return self._encode_sparse(numbers)
+        return self._encode(numbers, slots, self._other_cells(block, schema, code_slots))
+
+    def _encode(self, numbers: Any, slots: np.ndarray | None, others: list[np.ndarray]) -> np.ndarray:
+        words = np.empty((numbers.shape[0], words_for(len(self.thresholds))), np.uint64)
+        origins, scales = self.origins[: len(self.plain)], self.scales[: len(self.plain)]
+        for rows, slab in standardised_slabs(numbers, slots, origins, scales):
+            cells = slab.view(np.uint32)
             if others:
                 cells = np.concatenate([cells, *(other[rows] for other in others)], axis=1)
             halves = words[rows].view(np.uint32)
             encode_pairs(read_only(cells, np.uint32), self.n_numbers, self.terms, self.thresholds, halves)
+        return words
+
+    @cached_property
+    def _readers(self) -> tuple[np.ndarray, np.ndarray]:
+        """The nodes that read each column, as offsets and one list."""
+        columns = self.terms["column"].ravel()
+        order = np.argsort(columns, kind="stable")
+        return np.searchsorted(columns[order], np.arange(self.n_numbers + 1)), order // 2
+
+    def _is_sparse(self, numbers: Any) -> bool:
+        """Whether it is quicker to visit the nodes of the stored cells than to fill the rows out."""
+        n_visits = np.diff(self._readers[0])[numbers.indices].sum()
+        return bool(n_visits < numbers.shape[0] * (self.n_numbers + len(self.thresholds) / 32))
+
+    def _encode_sparse(self, numbers: Any) -> np.ndarray:
+        zeros, columns = np.zeros((1, self.n_numbers)), numbers.indices.astype(np.int64)
+        words = np.repeat(self._encode(zeros, None, []), numbers.shape[0], axis=0)
+        cells = standardise(numbers.data, self.origins[columns], self.scales[columns])
+        rows, zero_cells = (
+            (numbers.indptr.astype(np.int64), columns, cells),
+            standardise(zeros[0], self.origins, self.scales),
+        )
+        update_sparse_rows(rows, zero_cells, self._readers, self.terms, self.thresholds, words)
         return words

@@ -13,6 +13,7 @@ LARGEST_CELL = 1e30
 SLAB_CELLS = 2**20
 # A value this many ranges away from all the others stands for "no data", however often it occurs.
 NO_DATA_GAP = 1e6
+_TRIMS = sorted(product(range(3), repeat=2), key=sum, reverse=True)[:-1]
 
 
 def standardise(numbers: np.ndarray, centres: np.ndarray | float, scales: np.ndarray | float) -> np.ndarray:
@@ -31,8 +32,6 @@ def standardised_slabs(
 ) -> Iterator[tuple[slice, np.ndarray]]:
     """The cells of some columns (None for all), a few rows at a time, so that sparse rows stay small."""
     step = max(1, SLAB_CELLS // max(1, len(centres)))
-    if slots is not None and not isinstance(numbers, np.ndarray):
-        numbers, slots = numbers[:, slots], None
     for start in range(0, numbers.shape[0], step):
         rows = slice(start, start + step)
         slab = numbers[rows] if isinstance(numbers, np.ndarray) else numbers[rows].toarray()
@@ -51,15 +50,13 @@ def mean_and_spread(values: np.ndarray) -> tuple[float, float]:
     return math.ldexp(mean, exponent), math.ldexp(spread, exponent) or 1.0
 
 
-def without_outliers(values: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """`values` less up to two distinct values at each end that are far from all the others.
+def cores(distinct: np.ndarray) -> Iterator[tuple[float, float, float]]:
+    """The (low, high, gap) of sorted distinct values less up to two far ones at each end, narrowest first.
 
-    `rows` is a sample of the column's cells. A far value that many rows hold is part of the data.
+    `gap` is the distance to the nearest value that is left out, in units of the range that is kept.
     """
-    distinct = np.unique(values)
-    n_distinct = len(distinct)
-    for below, above in sorted(product(range(3), repeat=2), key=sum, reverse=True)[:-1]:
-        if (n_left := n_distinct - below - above) < 2:
+    for below, above in _TRIMS:
+        if (n_left := len(distinct) - below - above) < 2:
             continue
         low, high = distinct.item(below), distinct.item(-1 - above)
         gap = min(
@@ -68,7 +65,12 @@ def without_outliers(values: np.ndarray, rows: np.ndarray) -> np.ndarray:
         )
         # The fewer values are left, the less their range says about the next one.
         if gap > max(10, 600 / n_left) * (high - low):
-            is_rare = np.count_nonzero((rows < low) | (rows > high)) <= max(2, len(rows) // 100)
-            if is_rare or gap > NO_DATA_GAP * (high - low):
-                return values[(low <= values) & (values <= high)]
+            yield low, high, gap / (high - low)
+
+
+def without_outliers(values: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """`values` less the far ones that are rare in `rows`, a sample of the column, or that mean no data."""
+    for low, high, gap in cores(np.unique(values)):
+        if gap > NO_DATA_GAP or np.count_nonzero((rows < low) | (rows > high)) <= max(2, len(rows) // 100):
+            return values[(low <= values) & (values <= high)]
     return values

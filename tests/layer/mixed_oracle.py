@@ -45,6 +45,10 @@ def items(cell):
     return set() if cell is None else set(map(fold, cell))
 
 
+def hashed(value):
+    return 0 if np.isnan(value) else draw(int(np.float64(value + 0.0).view(np.uint64)), 0)
+
+
 def direction(seed, feature, index, size):
     return dense_weights(size, draw(draw(seed, feature + 1), index))
 
@@ -73,7 +77,7 @@ def values_of(feature, column, cells):
         parts["seconds"] = (utc - pd.Timestamp(0, tz="UTC")).dt.total_seconds()
         return np.asarray(parts[kind], float)
     numbers = pd.to_numeric(cells, errors="coerce").to_numpy(float) if column.has_numbers else None
-    if kind == "number":
+    if kind in ("number", "hash"):
         return numbers
     if kind in ("levels", "count"):
         codes = np.array([code_of(cell, column.levels) for cell in cells])
@@ -107,6 +111,8 @@ def mixed_bits(layer, frame, nodes):
         if "codes" in feature:
             code = feature["codes"][index]
             return level_terms(read, draw(draw(seed, owner + 1), index)) > 0 if code == -3 else read == code
+        if feature["kind"] == "hash":
+            return np.array([hashed(value) >> index & 1 for value in read], bool)
         if "terms" in feature:
             return np.array([feature["terms"][index % len(feature["terms"])] in terms for terms in read])
         return read @ direction(seed, owner, index, read.shape[1]) > 0

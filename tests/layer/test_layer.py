@@ -141,9 +141,11 @@ def test_tables_with_nothing_or_little_to_tell_apart(kind, column):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_sparse_rows_give_the_bits_of_their_dense_form(kind):
-    table = scipy.sparse.random_array((300, 500), density=0.02, rng=0, format="csr")
-    sparse, dense = fitted(table, kind=kind), fitted(table.toarray(), kind=kind)
+@pytest.mark.parametrize("density", [0.02, 0.9])
+def test_sparse_rows_give_the_bits_of_their_dense_form(kind, density):
+    table = scipy.sparse.random_array((300, 500), density=density, rng=0, format="csr")
+    table.data[::50] = np.nan
+    sparse, dense = fitted(table, 3000, kind), fitted(table.toarray(), 3000, kind)
     np.testing.assert_array_equal(sparse.transform(table).words(), dense.transform(table.toarray()).words())
 
 

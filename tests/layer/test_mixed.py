@@ -226,6 +226,33 @@ def test_every_level_has_bits_of_its_own():
     assert len(np.unique(layer.transform(table, nodes=nodes).words(), axis=0)) == len(np.unique(codes))
 
 
+def test_whole_numbers_get_bits_of_a_hash_if_they_are_codes_and_not_if_they_are_amounts():
+    rng = np.random.default_rng(0)
+    products = rng.permutation(10**5)[rng.zipf(1.2, 9000) % 600].astype(float)
+    table = pd.DataFrame({"product": products, "amount": rng.poisson(9000, 9000)}).mask(
+        rng.random((9000, 2)) < 0.1
+    )
+    layer = fitted(table)
+    [feature] = [at for at, feature in enumerate(layer.features) if feature.kind == "hash"]
+    nodes = np.flatnonzero(layer.node_features()[:, 0] == feature)
+    assert rule_of(layer, int(nodes[1])).text == "hash(product) >> 1 & 1"
+    assert len(np.unique(layer.transform(table, nodes=nodes).words())) == table["product"].nunique(
+        dropna=False
+    )
+    for some in (nodes, nodes[::-3]):
+        expected = mixed_oracle.mixed_bits(layer, table[:200], some.tolist())
+        np.testing.assert_array_equal(layer.transform(table[:200], nodes=some).bits(), expected)
+
+
+def test_a_common_far_value_has_a_cut_and_leaves_the_others_their_pairs():
+    table = np.random.default_rng(0).normal(size=(300, 2))
+    table[100:, 0], table[200:, 1] = np.finfo(float).min, np.finfo(float).max
+    layer = fitted(table)
+    bits, features = layer.transform(table).bits(), layer.node_features()
+    assert (bits[:100, features[:, 1] >= 0].std(axis=0) > 0).mean() > 0.95
+    assert ((table[:, 1] > 1e300) == bits.T).all(axis=1).any()
+
+
 def test_hamming_distance_between_vectors_follows_their_angle():
     vectors = np.random.default_rng(0).normal(size=(60, 32))
     vectors[1] = 1000 * vectors[0]

@@ -4,6 +4,6 @@ An encoder is a module with `fit(column, survey, budget)`, which yields nothing 
 does not read. To add a type of column, write such a module and list it here.
 """
 
-from bitstore.layer.encoders import categories, dates, numbers, sets, text, vectors
+from bitstore.layer.encoders import categories, codes, dates, numbers, sets, text, vectors
 
-ENCODERS = (numbers, dates, categories, text, sets, vectors)
+ENCODERS = (numbers, codes, dates, categories, text, sets, vectors)

@@ -45,6 +45,8 @@ class Fitted:
     """Those of its nodes that a layer of the default width has, the most telling first."""
     weight: float = 0.0
     """How often pair nodes read it, where a column of numbers has 1."""
+    continues: bool = False
+    """Whether it gets more nodes past the default width."""
 
 
 def diversity(counts: np.ndarray) -> float:

@@ -101,7 +101,12 @@ def fit(column: Column, survey: Survey, budget: Budget) -> Iterator[Fitted]:
     yield from Seconds.fit(column, survey.numbers(column), budget, survey.distinct_numbers(column))
     if column.form == "moment":
         seconds = survey.rows.local_seconds(survey.schema, column.name)
+        # The weekday of a month such as 2021-03 means nothing.
+        days = np.unique(seconds[~np.isnan(seconds)] // DAY) * DAY
+        is_monthly = len(days) > 2 and (Day.of(days) == 1).all()
         for part, share in PARTS.items():
+            if part is Weekday and is_monthly:
+                continue
             # However wide the table, there is room for every day of the month and every hour.
             own = replace(budget.times(share), nodes=max(31, budget.times(share).nodes))
             for fitted in part.fit(column, part.of(seconds), own):

@@ -9,7 +9,7 @@ import numpy as np
 
 from bitstore.layer.encoders.base import NOVEL_SHARE, Budget, Fitted, coarse_to_fine, diversity
 from bitstore.layer.features import CellFeature
-from bitstore.layer.scaling import mean_and_spread, standardise
+from bitstore.layer.scaling import NO_DATA_GAP, cores, mean_and_spread, standardise
 from bitstore.layer.spelling import spell_name, spell_number
 from bitstore.layer.survey import Survey
 from bitstore.tables import Block, Column, Schema
@@ -79,8 +79,10 @@ class Number(CellFeature):
             return {}
         # Any value on the right side of the cut will do, and the median is the least surprising.
         if test == ABOVE_OR_EMPTY:
-            return {self.name: self.spell(self.median if self.median > cut else self.high)}
-        return {self.name: self.spell(cut if test == BELOW else min(self.median, cut))}
+            value = self.median if self.median > cut else self.high
+        else:
+            value = cut if test == BELOW else min(self.median, cut)
+        return {self.name: self.spell(value, min(abs(value - cut) / 2, self.scale / 100))}
 
     def is_consistent(self) -> bool:
         return (
@@ -99,19 +101,21 @@ class Number(CellFeature):
         values = np.unique(filled if others is None else np.concatenate([filled, others[~np.isnan(others)]]))
         if not len(values):
             return
-        counts, n_empty = (
-            np.diff(np.searchsorted(filled, values), append=len(filled)),
-            len(rows) - len(filled),
-        )
+        counts = np.diff(np.searchsorted(filled, values), append=len(filled))
         masses = ROW_SHARE * counts / max(1, len(filled)) + (1 - ROW_SHARE) / len(values)
-        median = values.item(np.searchsorted(np.cumsum(counts), len(filled) / 2))
+        # Far values, such as 9999-12-31, get their cuts but do not set the scale or draw pairs to them.
+        low, high, _ = next(cores(values), (-math.inf, math.inf, 0))
+        usual = slice(np.searchsorted(values, low), np.searchsorted(values, high, "right"))
+        ends, n_empty = np.cumsum(counts[usual]), len(rows) - len(filled)
+        median = values[usual].item(np.searchsorted(ends, ends[-1] / 2))
         if not budget.known:
-            cuts, tests = cls._ladder(values, masses, median, n_empty, budget)
+            near = values.clip(low - NO_DATA_GAP * (high - low), high + NO_DATA_GAP * (high - low))
+            cuts, tests = cls._ladder(near, masses, median, n_empty, budget)
         elif known := budget.known_as(cls.kind):
             cuts, tests = cls._extension(values, counts, n_empty, known, budget)
         else:
             return
-        points = _points(values, masses, budget.points)
+        points = _points(values[usual], masses[usual], budget.points)
         spread = mean_and_spread(points[len(points) // 20 : len(points) - len(points) // 20])[1]
         origin = median if abs(median) > FAR_FROM_ZERO * spread or cls.kind == "seconds" else 0.0
         scale = math.ldexp(1, min(1023, math.frexp(spread / math.sqrt(2))[1]))

@@ -133,7 +133,7 @@ class Terms(BitFeature):
         skipped = int(np.argmax(ahead <= budget.distance)) if len(firsts) else 0
         if terms := [split.text(first) for first in firsts[skipped:][: SPARE * count]]:
             feature = cls(column, terms, shares[skipped:][: len(terms)].astype(np.float32))
-            yield Fitted(feature, np.arange(min(count, len(terms))))
+            yield Fitted(feature, np.arange(min(count, len(terms))), continues=True)
 
     @staticmethod
     def size_of(cells: pa.Array) -> int:

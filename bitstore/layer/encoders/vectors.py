@@ -54,6 +54,5 @@ class Directions(BitFeature):
 def fit(column: Column, survey: Survey, budget: Budget) -> Iterator[Fitted]:
     if column.kind == "vector" and not budget.known:
         # Two unrelated vectors differ in half of their signs.
-        yield Fitted(
-            Directions(column), np.arange(int(min(MOST_NODES, 2 * budget.terms, 2 * budget.distance)))
-        )
+        count = int(min(MOST_NODES, 2 * budget.terms, 2 * budget.distance))
+        yield Fitted(Directions(column), np.arange(count), continues=True)
