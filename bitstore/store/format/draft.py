@@ -4,6 +4,7 @@ import json
 import math
 import time
 from collections.abc import Callable, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, Generic
 
@@ -103,6 +104,9 @@ class Draft:
         self._local = not on_cluster()
         self._unflushed: list[str] = []
         self._next_checkpoint = 0.0
+        # The caller's thread reads the table, so others wait for the disk, which serves many in one flush.
+        self._syncer = ThreadPoolExecutor(16)
+        self._syncing: list[Future[None]] = []
         self._lay_out(record)
         if base:
             self._inherit(base.record, {name: array.checksums for name, array in base.arrays.items()})
@@ -139,7 +143,7 @@ class Draft:
     def written(self, name: str, index: Index, checksum: int) -> None:
         key = self.prefix + self.record.layouts[name].key(index)
         if self.chunks(name).syncs_later(index):
-            self.files.sync(key)
+            self._syncing.append(self._syncer.submit(self.files.sync, key))
         self._unflushed.append(key)
         self.checksums[name][index] = checksum
         if time.monotonic() > self._next_checkpoint:
@@ -150,13 +154,15 @@ class Draft:
         self.job = ""
 
     def flush(self, *others: str) -> None:
+        for syncing in self._syncing:
+            syncing.result()
         self.files.flush([*self._unflushed, *others])
-        self._unflushed = []
+        self._unflushed, self._syncing = [], []
 
     def checkpoint(self) -> None:
         self.check_lock()
-        self.flush()
         started = time.monotonic()
+        self.flush()
         header = {
             "job": self.job,
             "base": self.base and self.base.commit.checksums,
@@ -168,7 +174,7 @@ class Draft:
         self.files.write(PROGRESS, xxh3_64_hexdigest(data).encode() + data)
         self.flush(PROGRESS)
         # A large or distant store spends at most a tenth of its time on this.
-        self._next_checkpoint = started + max(CHECKPOINT_SECONDS, 10 * (time.monotonic() - started))
+        self._next_checkpoint = started + np.clip(10 * (time.monotonic() - started), CHECKPOINT_SECONDS, 60)
 
     @classmethod
     def from_checkpoint(
