@@ -18,20 +18,16 @@ from threadpoolctl import threadpool_limits
 
 import bitstore
 from bitstore import make_model
+from bitstore.learners.registry import MODELS
 from pipelines.measure import SHARED_DATA, print_table, remembered
 from pipelines.paper.datasets import DataSet, folder_sets, folds
-
-MODELS = (
-    *("kernel", "svm", "logistic", "ridge", "knn", "lmnn", "liblinear", "xgboost", "mlp"),
-    *("tree", "bagging", "forest", "adaboost", "logitboost", "gbrt"),
-)
 
 Fold = tuple[bitstore.BitMatrix, np.ndarray, np.ndarray]
 
 
 def encoded_folds(data: DataSet, n_nodes: int, n_folds: int) -> list[Fold]:
     return [
-        (bitstore.RandomLayer(n_nodes).fit(data.frame.iloc[train]).transform(data.frame), train, test)
+        (bitstore.RandomLayer(n_nodes, "mixed").fit(data.frame.iloc[train]).transform(data.frame), train, test)
         for train, test in folds(data.y, n_folds)
     ]
 
@@ -57,11 +53,11 @@ def warm_up(model: str) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("folder", nargs="?", type=Path, default=SHARED_DATA / "cohort")
-    parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS), metavar="NAME")
+    parser.add_argument("--models", nargs="+", choices=list(MODELS), default=list(MODELS), metavar="NAME")
     for name, default in (("rows", 500), ("nodes", 512), ("folds", 3)):
         parser.add_argument(f"--{name}", type=int, default=default)
     given, results = parser.parse_args(), {}
-    protocol = f"models/{given.rows}-{given.nodes}-{given.folds}"
+    protocol = f"models/mixed-{given.rows}-{given.nodes}-{given.folds}"
     with dask.config.set(num_workers=1), threadpool_limits(1):
         for data in folder_sets(given.folder, given.rows):
             encoded = cache(partial(encoded_folds, data, given.nodes, given.folds))
