@@ -89,8 +89,9 @@ def load(path: str | os.PathLike[str]) -> Any:
                     f"{FORMAT_VERSION}. Upgrade bitstore."
                 )
             saved = read(manifest["model"])
-            migrate(saved, manifest["format_version"])
-            return restore(saved)
+            added = migrate(saved, manifest["format_version"])
+            vars(model := restore(saved)).update(added)
+            return model
     except ModelError:
         raise
     except DAMAGE as error:

@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from zipfile import ZipFile
 
 import numpy as np
 import pytest
@@ -25,3 +26,10 @@ def test_a_released_model_gives_the_recorded_results_also_when_saved_again(name,
                 np.testing.assert_allclose(found, expected, rtol=1e-5, atol=1e-6)
             else:
                 assert found.tolist() == expected
+
+
+def test_an_attribute_that_a_user_added_comes_back_from_format_1(tmp_path):
+    with ZipFile(FOLDER / "ridge_numbers.model") as released, ZipFile(tmp_path / "model", "w") as edited:
+        for name in released.namelist():
+            edited.writestr(name, released.read(name).replace(b'["coef_"', b'["note", "mine"], ["coef_"'))
+    assert bitstore.load(tmp_path / "model").note == "mine"

@@ -19,18 +19,18 @@ from bitstore.learners.external.conversion import (
 from bitstore.learners.external.logitboost import LogitBoost
 
 BOOSTING = (*GRADIENT_BOOSTING, LogitBoost)
-# These compute in float64 whatever they are given, so a float32 matrix would only be one more copy.
-FLOAT64_MODULES = ("svm", "gaussian_process", "ensemble._hist_gradient_boosting")
+# These packages and classes compute in float64, so a float32 matrix would only be one more copy.
+FLOAT64 = {"svm", "gaussian_process", "HistGradientBoostingClassifier", "HistGradientBoostingRegressor"}
 # These hold matrices of rows × rows.
-QUADRATIC_MODULES = (
+QUADRATIC = {
     "gaussian_process",
     "kernel_ridge",
     "manifold",
-    "decomposition._kernel_pca",
-    "cluster._agglomerative",
-    "cluster._affinity_propagation",
-    "cluster._spectral",
-)
+    "KernelPCA",
+    "AgglomerativeClustering",
+    "AffinityPropagation",
+    "SpectralClustering",
+}
 
 
 @dataclass(frozen=True)
@@ -117,15 +117,15 @@ def _trees(estimator: Any, n_rows: int, n_classes: int) -> Footprint:
 
 def _other(estimator: Any, n_rows: int, n_classes: int) -> Footprint:
     """An estimate: the matrix and what the family is known to hold, or else two float64 copies."""
-    module = type(estimator).__module__.removeprefix("sklearn.")
+    package = type(estimator).__module__.removeprefix("sklearn.").partition(".")[0]
+    names = {package, type(estimator).__name__}
     settings = estimator.get_params(deep=False)
-    dense_graph = module.startswith("semi_supervised") and settings.get("kernel") == "rbf"
+    dense_graph = package == "semi_supervised" and settings.get("kernel") == "rbf"
     outputs = max(n_classes, settings.get("n_clusters") or 1)
-    wide = module.startswith(FLOAT64_MODULES)
     return Footprint(
-        cell=8 if module.startswith("neighbors") else 12 if module == "cluster._kmeans" else 24,
+        cell=8 if package == "neighbors" else 12 if names & {"KMeans", "MiniBatchKMeans"} else 24,
         feature=64 * outputs,
-        row=64 * outputs + (32 * n_rows if dense_graph or module.startswith(QUADRATIC_MODULES) else 0),
+        row=64 * outputs + (32 * n_rows if dense_graph or names & QUADRATIC else 0),
         model=settings.get("cache_size", 0) * 2**20,
-        dtype=np.float64 if wide else np.float32,
+        dtype=np.float64 if names & FLOAT64 else np.float32,
     )

@@ -47,7 +47,7 @@ def fit_by_blocks(
     seed: int,
     plan: Plan,
 ) -> int:
-    """Run up to `epochs` passes, and return how many it took for the loss, if there is one, to settle."""
+    """Run up to `epochs` passes, and return how many ran before the loss, if there is one, stopped falling."""
     if X.nbytes < plan.spare // 2:
         X = cached(X, plan)
     generator = np.random.default_rng(seed)
