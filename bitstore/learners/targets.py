@@ -70,7 +70,14 @@ def encode_classes(y: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
 
 def _with_spellings_merged(texts: np.ndarray, codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Read text labels as `build` does: Churn and churn are one class, and NA among yes and no is missing."""
-    merged = merge_labels(texts.tolist(), np.bincount(codes + 1, minlength=len(texts) + 1)[1:])
+    counts = np.bincount(codes + 1, minlength=len(texts) + 1)[1:]
+    totals, usual = Counter[str](), {}
+    for count, text in sorted(zip(counts.tolist(), texts.tolist(), strict=True)):
+        if trimmed := text.strip():  # a label keeps its spaces, so that predictions equal the user's labels
+            totals[trimmed] += count
+            usual[trimmed] = text
+    names = dict(zip(totals, merge_labels(list(totals), totals.values()), strict=True))
+    merged = [usual.get(names.get(text.strip()) or "") for text in texts.tolist()]
     if merged == texts.tolist():
         return texts, codes
     changes = [(old, new) for old, new in zip(texts.tolist(), merged, strict=True) if new not in (old, None)]
