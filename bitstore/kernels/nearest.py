@@ -3,6 +3,8 @@
 A key is `distance << 32 | row`. Keys are distinct, so ties go to the lower row in any order of arrival.
 """
 
+from typing import Any
+
 import numpy as np
 
 from bitstore.kernels.simd import element, inlined, kernel, load, pack, popcount, read_only, splat, total
@@ -34,12 +36,12 @@ def _replace_worst(heaps: np.ndarray, query: int, key: int) -> None:
 
 
 @inlined
-def _lowest_bit(mask: int) -> int:
+def _lowest_bit(mask: Any) -> Any:
     return np.int64(popcount(~mask & (mask - np.uint64(1))))
 
 
 @inlined
-def _rest_of_distance(a: np.ndarray, i: int, b: np.ndarray, j: int, first: int) -> int:
+def _rest_of_distance(a: np.ndarray, i: int, b: np.ndarray, j: int, first: int) -> Any:
     n_words, counts = a.shape[1], splat(np.uint64(0), 8)
     whole = n_words - (n_words - first) % 8
     for w in range(first, whole, 8):
@@ -60,8 +62,8 @@ def _offer(
     counted: int,
     their_heaps: np.ndarray,
     queries: np.ndarray,
-) -> int:
-    n_rows, n_close = len(rows), 0
+) -> np.int64:
+    n_rows, n_close = len(rows), np.int64(0)
     their_worst = np.full(n_rows, -1, np.int32)
     for at in range(len(their_heaps)):
         their_worst[at] = their_heaps[at, 0] >> 32

@@ -16,7 +16,7 @@ from bitstore.errors import BitstoreError, LayerMismatchError
 from bitstore.layer import Layer
 from bitstore.learners.folds import Splitter, one_for_each_row
 from bitstore.learners.leaks import check_no_leak
-from bitstore.learners.random_layer import checked_table, layer_for
+from bitstore.learners.random_layer import checked_table, default_bits
 from bitstore.learners.saveable import IF_SET, Array, Saveable, require
 from bitstore.learners.targets import class_factors, codes_among, encode_classes, encode_numbers, row_weights
 from bitstore.matrix import BitMatrix, Nodes, spans
@@ -121,7 +121,7 @@ class BitLearner(Saveable, BaseEstimator):
         if isinstance(X, BitMatrix):
             self.n_features_in_ = X.n_nodes
         else:
-            X = layer_for(self, X, self.memory).transform(checked_table(self, X, reset=False), self.memory)
+            X = default_bits(self, X, self.memory)
         if not len(X):
             raise BitstoreError("There are no rows to train on.")
         self.layer_, self.nodes_ = X.layer and X.layer.prefix(stop_of(X.nodes)), X.nodes

@@ -80,6 +80,8 @@ class Splitter:
             count = max(1, min(round(share * len(order)), len(order) - 1))
             offset = np.random.default_rng([seed, 1]).random()
             held[order[((np.arange(count) + offset) * (len(order) / count)).astype(np.int64)]] = True
+            if units is not None:
+                _release_large_groups(held, np.bincount(units), min(2 * share, (1 + share) / 2) * len(self))
         else:
             held[order] = places > 1 - share
             held[order[0]], held[order[-1]] = False, True
@@ -100,6 +102,16 @@ class Splitter:
             return units, stratified_order(means.astype(np.int64) if is_class else means, seed), None
         order = np.argsort(np.bincount(units, self.times) / sizes, kind="stable")
         return units, order, (np.cumsum(sizes[order]) - sizes[order] / 2) / len(self)
+
+
+def _release_large_groups(held: np.ndarray, sizes: np.ndarray, most: float) -> None:
+    """Hold out at most `most` rows, or else the smallest group. One group may be most of the table."""
+    chosen = np.flatnonzero(held)
+    chosen = chosen[np.argsort(sizes[chosen], kind="stable")]
+    held[chosen[np.cumsum(sizes[chosen]) > most]] = False
+    if not held.any():
+        fitting = np.flatnonzero(sizes <= most)
+        held[fitting[sizes[fitting].argmax()] if len(fitting) else sizes.argmin()] = True
 
 
 def stratified_order(y: np.ndarray, seed: int) -> np.ndarray:

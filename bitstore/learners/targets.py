@@ -1,5 +1,6 @@
 """Labels, numbers and weights, from the forms in which a Python program gives them."""
 
+from collections import Counter
 from typing import Any
 
 import numpy as np
@@ -19,9 +20,11 @@ def _target_column(y: Any, n_rows: int) -> np.ndarray:
             "This learner requires y to be passed, but the target y is None. Build the store with "
             "--target, or give --labels."
         )
-    y = np.asarray(
-        y.astype(object).filled(np.nan) if isinstance(y, np.ma.MaskedArray) and y.mask.any() else y
-    )
+    if isinstance(y, str):
+        raise BitstoreError(f"y takes a label for each row, such as frame[{y!r}], not a column's name.")
+    if isinstance(y, np.ma.MaskedArray) and y.mask.any():
+        y = np.where(y.mask, np.nan, y.data.astype(object))
+    y = np.asarray(y)
     y = y if y.ndim == 1 else column_or_1d(y, warn=True)
     if len(y) != n_rows:
         raise BitstoreError(f"There are {len(y):,} labels for {n_rows:,} rows. Give one label a row.")

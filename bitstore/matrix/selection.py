@@ -127,8 +127,8 @@ def _by_strip(nodes: np.ndarray) -> Iterator[tuple[range, slice]]:
             yield range(nodes[start] // 64, nodes[stop - 1] // 64 + 1), slice(start, stop)
 
 
-def _row_groups(rows: Rows, size: int) -> Iterator[tuple[Pick, Rows]]:
+def _row_groups(rows: Any, size: int) -> Iterator[tuple[Pick, Rows]]:
     """The rows in each stretch of `size` source rows, after their places among `rows`."""
     if len(rows) <= size:
         return iter([(slice(None), rows)])
-    return ((places, rows[places]) for _, places, _ in split_by_chunk(rows, size))  # type: ignore[index]
+    return ((places, rows[places]) for _, places, _ in split_by_chunk(rows, size))

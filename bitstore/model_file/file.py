@@ -16,7 +16,9 @@ from bitstore.model_file.migrations import migrate
 from bitstore.model_file.objects import restore
 from bitstore.model_file.values import Reader, Writer
 from bitstore.runtime import Plan
+from bitstore.runtime.downloads import download
 from bitstore.runtime.outputs import check_file, whole_file
+from bitstore.runtime.urls import is_url
 
 FORMAT_VERSION = 2
 MANIFEST = "bitstore-model.json"
@@ -75,8 +77,8 @@ def save(model: Any, path: str | os.PathLike[str], overwrite: bool = False) -> N
 
 
 def load(path: str | os.PathLike[str]) -> Any:
-    """Read a model. Bits that it holds beyond 64 MiB stay in the file, and are read as they are needed."""
-    path = Path(path)
+    """Read a model from a path or a URL. Bits beyond 64 MiB stay in the file until they are needed."""
+    path = download(str(path), ModelError) if is_url(path) else Path(path)
     if not path.is_file():
         raise ModelError(f"There is no model file at {path}. `bitstore train` writes one.")
     try:

@@ -27,7 +27,11 @@ Fold = tuple[bitstore.BitMatrix, np.ndarray, np.ndarray]
 
 def encoded_folds(data: DataSet, n_nodes: int, n_folds: int) -> list[Fold]:
     return [
-        (bitstore.RandomLayer(n_nodes, "mixed").fit(data.frame.iloc[train]).transform(data.frame), train, test)
+        (
+            bitstore.RandomLayer(n_nodes, "mixed").fit(data.frame.iloc[train]).transform(data.frame),
+            train,
+            test,
+        )
         for train, test in folds(data.y, n_folds)
     ]
 

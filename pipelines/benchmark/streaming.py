@@ -25,7 +25,9 @@ def build(path: Path, n_rows: int, coarse: bool, _: Path) -> None:
         random = np.random.default_rng(0)
         table = random.normal(size=(n_rows, 10))
         y = table[:, 0] + np.abs(table[:, 1]) + 0.3 * random.normal(size=n_rows) > 0.8
-        bitstore.build((table / 2).round() if coarse else table, path, y.astype(np.int8), nodes=NODES, kind="pairs")
+        bitstore.build(
+            (table / 2).round() if coarse else table, path, y.astype(np.int8), nodes=NODES, kind="pairs"
+        )
 
 
 def svm(X: Any, y: np.ndarray, memory: int | None) -> Job:

@@ -43,6 +43,12 @@ def test_a_group_stays_on_one_side(groups, n, share, seed, timed):
         assert train.any() and test.any() and not set(groups[train]) & set(groups[test])
 
 
+@given(seeds)
+def test_a_group_that_is_most_of_the_table_is_left_for_training(seed):
+    groups = np.append(np.zeros(900, int), np.arange(100) // 25 + 1)
+    assert Splitter(groups=groups).holdout(0.2, seed).sum() == 25
+
+
 @given(keys, n_folds, shares)
 def test_later_rows_are_tested_on_all_earlier_ones(times, n, share):
     splitter = Splitter(times=times)

@@ -55,13 +55,14 @@ def test_a_missing_number_is_nan(form):
     [
         (["Churn", "Churn", "churn", "Stay"], ["Churn", "Stay"]),
         (["yes", "no", "NA", "no"], ["no", "yes"]),
+        (["a", "a ", "", "a", "b"], ["a", "b"]),
         (["3.1", "3.10", "3.9", "3.1"], ["3.1", "3.10", "3.9"]),
         (["EU", "NA", "ASIA", "EU"], ["ASIA", "EU", "NA"]),
     ],
 )
 def test_text_labels_are_read_as_build_reads_them(spellings, classes, tmp_path):
-    y = spellings * 10
-    table = pd.DataFrame({"x": np.arange(40) % 4 + np.arange(40) / 1000})
+    y = (spellings * 10)[:40]
+    table = pd.DataFrame({"x": np.arange(40) % len(spellings) + np.arange(40) / 1000})
     model = KNeighborsClassifier(1).fit(table, y)
     store = bitstore.build(table.assign(y=y), tmp_path / "store", "y", nodes=64, task="classification")
     assert model.classes_.tolist() == classes == sorted(store.target_info.labels)

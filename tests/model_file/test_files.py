@@ -141,3 +141,11 @@ def test_a_damaged_model_is_replaced_on_request(path, damage):
         bitstore.save(model, path)
     bitstore.save(model, path, overwrite=True)
     np.testing.assert_array_equal(bitstore.load(path).predict(TABLE), model.predict(TABLE))
+
+
+def test_a_model_loads_from_a_url(path):
+    np.testing.assert_array_equal(
+        bitstore.load(path.as_uri()).predict(TABLE), bitstore.load(path).predict(TABLE)
+    )
+    with pytest.raises(ModelError, match="no model file"):
+        bitstore.load(path.with_name("absent").as_uri())

@@ -47,7 +47,7 @@ def fit_by_blocks(
     seed: int,
     plan: Plan,
 ) -> int:
-    """Run up to `epochs` passes, and return how many ran before the loss, if there is one, stopped falling."""
+    """Run up to `epochs` passes, ending early if there is a loss and it stops falling. Returns the count."""
     if X.nbytes < plan.spare // 2:
         X = cached(X, plan)
     generator = np.random.default_rng(seed)

@@ -30,7 +30,7 @@ class Graph:
     def of(cls, distances: np.ndarray, neighbours: np.ndarray) -> "Graph":
         (n_rows, k), kind = neighbours.shape, np.int32 if neighbours.size < 2**31 else np.int64
         arrays = link_weights(distances).ravel(), neighbours.astype(kind).ravel()
-        return cls(csr_array((*arrays, np.arange(0, neighbours.size + 1, k, kind)), (n_rows, n_rows)))
+        return cls(csr_array((*arrays, np.arange(0, neighbours.size + 1, k, dtype=kind)), (n_rows, n_rows)))
 
     def sums(self, values: np.ndarray) -> np.ndarray:
         """For each row, the weighted sum of the values of the rows that it is linked with."""
