@@ -13,11 +13,12 @@ def damages(folder: Path, count: int) -> Counter[str]:
     path, other = folder / "damaged", folder / "other"
     for seed, location in enumerate((path, other)):
         bitstore.build(generated(1_500, seed), location, "y", nodes=NODES, id="name", seed=seed)
-    keys = sorted(str(file.relative_to(path)) for file in path.glob("**/c/**/*") if file.is_file())
+    keys = sorted(bitstore.open(path).version.record.chunk_keys())
     intact = {key: (path / key).read_bytes() for key in keys}
+    whole = contents(path)
     random, tally = np.random.default_rng(1), Counter[str]()
     while tally["damages"] < count:
-        part = random.choice(["bits", "target", "layer", "ids"], p=[0.4, 0.25, 0.25, 0.1])
+        part = random.choice(["bits", "table", "target", "layer", "ids"], p=[0.3, 0.3, 0.15, 0.15, 0.1])
         key = str(random.choice([key for key in keys if key.startswith(part)]))
         how = str(random.choice(["flipped", "cut short", "deleted", "swapped", "from another store"]))
         data, partner = bytearray(intact[key]), str(random.choice(keys))
@@ -25,8 +26,10 @@ def damages(folder: Path, count: int) -> Counter[str]:
             data[random.integers(len(data))] ^= 1 << random.integers(8)
         elif how == "cut short":
             del data[random.integers(len(data)) :]
+        elif how == "swapped":
+            data[:] = intact[partner]
         elif how != "deleted":
-            data[:] = intact[partner] if how == "swapped" else (other / key).read_bytes()
+            data[:] = (next((other / part).glob("?" * 16)) if part == "layer" else other / key).read_bytes()
         if how == "deleted":
             (path / key).unlink()
         elif data == intact[key]:
@@ -36,10 +39,12 @@ def damages(folder: Path, count: int) -> Counter[str]:
         if how == "swapped":
             (path / partner).write_bytes(intact[key])
         expected = {key, partner} if how == "swapped" else {key}
-        caught = contents(path) is None and set(bitstore.verify(path).damaged) == expected
+        # The layer has a spare copy, so a store that has lost one of the two still reads rightly.
+        spared = all("layer/" in name for name in expected) and contents(path) == whole
+        caught = (spared or contents(path) is None) and set(bitstore.verify(path).damaged) == expected
         tally.update(["damages", how, f"in {part}", "reported" if caught else "WRONG"])
         for name in expected:
             (path / name).write_bytes(intact[name])
-    if contents(path) is None:
+    if whole is None or contents(path) != whole:
         tally["WRONG"] += 1
     return tally

@@ -4,6 +4,7 @@ It needs fork and signals, so it does not run on Windows.
 """
 
 import argparse
+import logging
 import sys
 import tempfile
 from collections import Counter
@@ -28,6 +29,7 @@ def main() -> None:
     parser.add_argument("--damages", type=int, default=1000)
     parser.add_argument("--places", action=argparse.BooleanOptionalAction, default=True)
     options = parser.parse_args()
+    logging.getLogger("bitstore").setLevel(logging.ERROR)
     tallies = {
         check.__name__: in_empty_folder(check, count)
         for check in (kills, suspensions, damages)

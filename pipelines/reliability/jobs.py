@@ -27,7 +27,9 @@ def contents(location: Path | str) -> tuple[bytes, ...] | None:
     try:
         store = bitstore.open(location)
         columns = (str(store.target.tolist()), str(store.ids.tolist()), store.layer.identity)
-        return store.bits.words().tobytes(), str((store.n_nodes, *columns)).encode()
+        table = store.table()
+        cells = pd.util.hash_pandas_object(table).to_numpy().tobytes()
+        return store.bits.words().tobytes(), cells, str((store.n_nodes, list(table), *columns)).encode()
     except StoreError:
         return None
 
@@ -36,28 +38,44 @@ class Jobs:
     """Each job takes the location of a store. All but `build` need one that is built."""
 
     def __init__(self, folder: Path, rows: int) -> None:
-        self.first, self.more, self.other = (folder / f"{name}.csv" for name in ("first", "more", "other"))
-        generated(rows, 0).to_csv(self.first, index=False)
-        generated(rows * 3 // 5, 1, "bc").to_csv(self.more, index=False)
-        generated(rows // 2, 2).to_csv(self.other, index=False)
+        first, more, other = generated(rows, 0), generated(rows * 3 // 5, 1, "bc"), generated(rows // 2, 2)
+        tables = {
+            "first": first,
+            "more": more,
+            "drifted": more.assign(x2=more.x2 + 10, colour=more.colour.replace("red", "black")),
+            "column": first[["name"]].assign(extra=first.x0 * first.x1).iloc[::-1],
+            "other": other.assign(extra=other.x0 * other.x1),
+        }
+        self.files = {name: folder / f"{name}.csv" for name in tables}
+        for name, table in tables.items():
+            table.to_csv(self.files[name], index=False)
 
     def changes(self) -> dict[str, Job]:
-        return {"append": self.append, "widen": self.widen, "overwrite": self.overwrite}
+        jobs = (self.append, self.growing_append, self.add, self.widen, self.overwrite)
+        return {job.__name__.replace("_", " "): job for job in jobs}
 
     def build(self, location: Path | str) -> None:
-        bitstore.build(self.first, location, "y", nodes=NODES, id="name")
+        bitstore.build(self.files["first"], location, "y", nodes=NODES, id="name")
 
     def append(self, location: Path | str) -> None:
-        bitstore.append(location, self.more)
+        bitstore.append(location, self.files["more"])
+
+    def growing_append(self, location: Path | str) -> None:
+        """Its rows have a new level, and values past the old range."""
+        if bitstore.append(location, self.files["drifted"]).n_nodes == NODES:
+            raise AssertionError("The append added no nodes.")
+
+    def add(self, location: Path | str) -> None:
+        bitstore.add(location, self.files["column"])
 
     def widen(self, location: Path | str) -> None:
-        bitstore.widen(location, [self.first], nodes=WIDER)
+        bitstore.widen(location, nodes=WIDER)
 
     def overwrite(self, location: Path | str) -> None:
-        bitstore.build(self.more, location, "y", nodes=NODES, id="name", overwrite=True)
+        bitstore.build(self.files["more"], location, "y", nodes=NODES, id="name", overwrite=True)
 
     def append_other(self, location: Path | str) -> None:
-        bitstore.append(location, self.other)
+        bitstore.append(location, self.files["other"])
 
     def overwrite_other(self, location: Path | str) -> None:
-        bitstore.build(self.other, location, "y", nodes=NODES, id="name", overwrite=True)
+        bitstore.build(self.files["other"], location, "y", nodes=NODES, id="name", overwrite=True)

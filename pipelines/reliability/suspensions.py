@@ -1,6 +1,5 @@
 """Suspend a writer, let another take over and commit, wake the first, and see whether anything changed."""
 
-import logging
 import multiprocessing
 import os
 import shutil
@@ -91,7 +90,6 @@ def files_of(location: Location) -> dict[str, bytes | None]:
 
 def suspensions(folder: Path, wanted: int) -> Counter[str]:
     """Half of the writers are in S3 and half in a folder."""
-    logging.getLogger("bitstore").setLevel(logging.ERROR)
     jobs, random, tally = Jobs(folder, rows=1_300), np.random.default_rng(2), Counter[str]()
     jobs.build(start := folder / "start")
     successors = {"append": jobs.append_other, "overwrite": jobs.overwrite_other}

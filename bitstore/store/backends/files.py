@@ -74,11 +74,5 @@ def concurrently(files: Files, function: Callable[[Item], Result], items: Iterab
         return list(pool.map(function, items))
 
 
-def is_clutter(key: str) -> bool:
-    """Whether this is a file that Finder or Explorer leaves in any folder that it shows."""
-    name = key.rpartition("/")[2]
-    return name in (".DS_Store", "Thumbs.db", "desktop.ini") or name.startswith("._")
-
-
 def busy(files: object) -> StoreError:
     return StoreError(f"Another process is writing to {files}. Wait until it ends, then try again.")

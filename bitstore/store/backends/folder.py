@@ -12,7 +12,7 @@ import filelock
 
 from bitstore.errors import StoreError
 from bitstore.runtime.outputs import replace_file, sync_file, sync_folder, when_unshared
-from bitstore.store.backends.files import LOCK, RECORD, TEMPORARY, WritableFiles, busy, is_clutter
+from bitstore.store.backends.files import LOCK, RECORD, TEMPORARY, WritableFiles, busy
 
 
 def make_folder(path: Path) -> None:
@@ -21,6 +21,12 @@ def make_folder(path: Path) -> None:
         make_folder(path.parent)
         path.mkdir(exist_ok=True)
         sync_folder(path.parent)
+
+
+def _is_clutter(key: str) -> bool:
+    """Whether this is a file that Finder or Explorer leaves in any folder that it shows."""
+    name = key.rpartition("/")[2]
+    return name in (".DS_Store", "Thumbs.db", "desktop.ini") or name.startswith("._")
 
 
 def _advise(descriptor: int, advice: str) -> None:
@@ -70,7 +76,7 @@ class Folder(WritableFiles):
                 key = f"{folder}/{entry.name}" if folder else entry.name
                 if entry.is_dir(follow_symlinks=False):
                     yield from self.sizes(key)
-                elif not is_clutter(key):
+                elif not _is_clutter(key):
                     with suppress(FileNotFoundError):  # a writer may be at work
                         yield key, entry.stat(follow_symlinks=False).st_size
 
