@@ -32,6 +32,7 @@ for command in (
     learn.train,
     learn.predict,
     learn.evaluate,
+    learn.score,
     explore.cluster,
     explore.propagate,
     explore.neighbors,

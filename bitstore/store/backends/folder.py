@@ -3,6 +3,7 @@
 import os
 import shutil
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -103,9 +104,14 @@ class Folder(WritableFiles):
             _release(file.fileno())
 
     def flush(self, keys: list[str]) -> None:
-        for folder in {folder for key in keys for folder in Path(key).parents}:
+        def sync(folder: Path) -> None:
             with suppress(FileNotFoundError):  # it went with its last file
                 sync_folder(self.root / folder)
+
+        folders = {folder for key in keys for folder in Path(key).parents}
+        # Calls that are under way together share one flush of the disk.
+        with ThreadPoolExecutor(min(16, 1 + len(folders) // 8)) as pool:
+            list(pool.map(sync, folders))
 
     def move(self, key: str, new_key: str) -> None:
         self._check_lock()
