@@ -227,10 +227,10 @@ def test_no_power_cut_can_tear_a_file_that_is_in_use_or_listed_as_done(path, mon
         rename(self, key, new_key)
 
     def checking(draft):
+        checkpoint(draft)
         for array, grid in draft.record.layouts.items():
             done = {draft.prefix + grid.key(at) for at in grid.indices() if draft.checksums[array][at]}
             assert all(on_disk(path / key) for key in done - in_use)
-        checkpoint(draft)
 
     monkeypatch.setattr(
         os, "fsync", lambda file: synced.add((os.fstat(file).st_ino, os.fstat(file).st_mtime_ns))
