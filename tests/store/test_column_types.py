@@ -8,6 +8,7 @@ import pytest
 import scipy.sparse
 
 import bitstore
+from bitstore.store.operations.chunk_shapes import CHUNKS
 from tests.tables.every_type import KINDS, every_type
 
 FIRST, MORE = every_type(0), every_type(4, 50)
@@ -24,7 +25,8 @@ def assert_bits_follow_from(store, table):
 
 
 @pytest.fixture
-def store(path):
+def store(path, monkeypatch):
+    monkeypatch.setitem(CHUNKS, "bits", (64, 48))
     bitstore.build(FIRST.drop(columns=LATER), path, "label", nodes=128)
     bitstore.add(path, FIRST[LATER])
     return bitstore.append(path, MORE)
