@@ -1,4 +1,4 @@
-"""The default model: kernel ridge on the Hamming distance, joined by boosted trees on larger tables."""
+"""The default model: a blend of boosted trees and kernel ridge, each where it earns its time."""
 
 from bitstore.learners.default.estimators import KernelClassifier, KernelRegressor
 

@@ -1,163 +1,117 @@
-"""The solver for large tables: boosted trees and kernel ridge on the same bits, blended.
+"""`Blend`: the fitted parts of the default model, and how their scores become a prediction."""
 
-Both are sums over conjunctions of nodes. The kernel takes all of them, evenly, which suits smooth
-targets; the trees pick a few, which suits sharp ones. Held-out rows say how much each counts.
-"""
-
-import os
-import time
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
 
-from bitstore.learners.default.boosting import (
-    Problem,
-    Round,
-    Schedule,
-    add_forests,
-    boost,
-    forests_of,
-    task_bytes,
-)
-from bitstore.learners.default.checkpoint import Checkpoint
-from bitstore.learners.default.forest import Forest
-from bitstore.learners.default.layout import GROUP_WORDS, MAX_NODES, Layout
-from bitstore.learners.default.objectives import Objective, blended
-from bitstore.learners.default.pages import lone_nodes, paged, with_lone_group
-from bitstore.learners.default.sweeps import Expansion, nodes_by_gain, solver_bytes, sweep
-from bitstore.learners.saveable import Saveable
-from bitstore.learners.tiles import in_source_order
-from bitstore.matrix import BitMatrix
-from bitstore.runtime import Plan, tell
-from bitstore.runtime.parallel import locally
+from bitstore.learners.boosting import TreeEnsemble
+from bitstore.learners.boosting.losses import LogLoss, PoissonLoss, SquaredError
+from bitstore.learners.default.target_means import TargetMeans
+from bitstore.learners.kernel_ridge.expansion import KernelExpansion
+from bitstore.learners.saveable import Array, Saveable, require
+from bitstore.matrix import BitMatrix, words_for
 
-# The shares of a time limit after which the trees, and then the kernel, stop.
-TREES_TIME, KERNEL_TIME = 0.7, 0.9
+Terms = list[np.ndarray]
+"""Raw scores of one loss, each of shape (rows, outputs), which a blend adds up with weights."""
 
 
-@dataclass
-class BlendedReadout(Saveable):
-    """`forests` holds the trees of all the members, with their leaves already averaged."""
+@dataclass(eq=False)
+class Scale(Saveable):
+    """The loss in whose raw scores all parts are blended. Parts of a skewed target may also use `log`."""
 
-    objective: Objective
-    n_nodes: int
-    lone: np.ndarray
-    start: np.ndarray
-    forests: list[Forest]
-    expansion: Expansion | None
-    mix: np.ndarray
+    loss: LogLoss | SquaredError
+    log: PoissonLoss | None = None
+
+    def from_log(self, raw: np.ndarray) -> np.ndarray:
+        assert self.log
+        return self.loss.targets(self.log.predict(raw))[:, None]
+
+    def kernel_terms(self, scores: np.ndarray) -> Terms:
+        """For numbers, a second output is the logarithm. For classes, the outputs estimate their shares."""
+        if isinstance(self.loss, SquaredError):
+            return [scores[:, :1], *([self.from_log(scores[:, 1:])] if scores.shape[1] > 1 else [])]
+        # They act like logits where the classes are well apart, and like probabilities where they overlap.
+        shares = np.hstack([1 - scores, scores]) if self.loss.n_outputs == 1 else scores
+        terms = [shares, np.log(np.logaddexp(0, 50 * shares) / 50 + 1e-3)]
+        return [np.diff(term) for term in terms] if self.loss.n_outputs == 1 else terms
+
+    def check_state(self) -> None:
+        require(self.log is None or isinstance(self.loss, SquaredError), "its classes have a logarithm")
+
+
+def weighted_sum(terms: Terms, weights: np.ndarray) -> np.ndarray:
+    return sum((weight * term for weight, term in zip(weights, terms, strict=True)), np.zeros(1))
+
+
+@dataclass(eq=False)
+class Blend(Saveable):
+    """The trees read the model's nodes, padded to whole words, and then the words of the target means."""
+
+    scale: Scale
+    means: TargetMeans | None
+    trees: TreeEnsemble | None
+    log_trees: TreeEnsemble | None
+    kernel: KernelExpansion | None
+    weights: Annotated[np.ndarray, Array("f8", "terms")]
+    bias: Annotated[np.ndarray, Array("f8", "outputs")]
+    floor: float = -np.inf
+    """The least number that is predicted."""
 
     @property
-    def row_bytes(self) -> int:
-        """What a row takes while it is predicted."""
-        return self.n_nodes // 3 + 80 * len(self.start) + 2560
+    def forests(self) -> list[TreeEnsemble]:
+        return [trees for trees in (self.trees, self.log_trees) if trees is not None]
 
     @property
     def nbytes(self) -> int:
-        trees = sum(forest.splits.nbytes + forest.leaves.nbytes for forest in self.forests)
-        return trees + (
-            self.expansion.centres.nbytes + self.expansion.coefficients.nbytes if self.expansion else 0
-        )
+        return sum(part.nbytes for part in (*self.forests, self.kernel, self.means) if part is not None)
+
+    def terms(self, X: BitMatrix) -> Terms:
+        terms = []
+        if self.forests:
+            words = X.words()
+            X = BitMatrix.from_words(words, X.n_nodes)
+            words = np.hstack([words, self.means.encode(words)]) if self.means else words
+        if self.trees is not None:
+            terms.append(self.trees.raw_scores(words))
+        if self.log_trees is not None:
+            terms.append(self.scale.from_log(self.log_trees.raw_scores(words)))
+        return terms + (self.scale.kernel_terms(self.kernel.scores(X)) if self.kernel else [])
+
+    def predictions(self, terms: Terms) -> np.ndarray:
+        """Probabilities or numbers."""
+        return np.maximum(self.scale.loss.predict(weighted_sum(terms, self.weights) + self.bias), self.floor)
 
     def predict(self, X: BitMatrix) -> np.ndarray:
-        words = with_lone_group(X.words(), self.lone)
-        scores = np.repeat(self.start, len(words), axis=1)
-        for forest in self.forests:
-            forest.add_to(scores, words[:, forest.words])
-        terms = self.objective.tree_terms(scores)
-        if self.expansion:
-            terms += self.objective.kernel_terms(self.expansion.scores(words))
-        return self.objective.predictions(blended(terms, self.mix))
+        return self.predictions(self.terms(X))
 
+    def node_importances(self, n_nodes: int) -> np.ndarray:
+        """Each node's share of the trees' gain and of the kernel's weight. Target means pass theirs on."""
+        padded, parts = 64 * words_for(n_nodes), []
+        for trees in self.forests:
+            gains = trees.node_gains(padded + 64 * len(self.means.tables) if self.means else padded)
+            if self.means:
+                gains[:n_nodes] += self.means.passed_on(gains[padded:], n_nodes)
+            parts.append(gains[:n_nodes])
+        if self.kernel:
+            parts.append(np.bincount(self.kernel.nodes, minlength=n_nodes))
+        shares = self.weights[: len(self.forests)].clip(0)
+        shares = np.append(shares, max(1 - shares.sum(), 0.1))[: len(parts)]
+        importances = shares @ np.array([part / (part.sum() or 1) for part in parts])
+        return importances / (importances.sum() or 1)
 
-def fit_blend(
-    X: BitMatrix,
-    y: np.ndarray,
-    weights: np.ndarray,
-    objective: Objective,
-    ridge: float | None,
-    plan: Plan,
-    seed: int,
-    time_limit: float | None,
-    checkpoint_path: str | os.PathLike[str] | None,
-) -> tuple[BlendedReadout, float | None, float]:
-    """The readout, the kernel's ridge and the error on the held-out rows."""
-    began, seconds = time.monotonic(), time_limit or np.inf
-    if X.n_nodes > MAX_NODES:
-        tell(f"On this many rows the default model reads the first {MAX_NODES:,} nodes.")
-    X, order = in_source_order(X[:, :MAX_NODES])
-    y, weights = y[order], weights[order]
-    layout = Layout(len(X), GROUP_WORDS + X.n_words, objective.n_outputs, seed)
-    purpose = f"training on {len(X):,} rows"
-    # The allocator keeps much of what the trees free, so the kernel cannot count on it.
-    kept = _kept_bytes(layout, X, y, weights) + solver_bytes(layout)
-    plan.reserve(kept + task_bytes(layout), purpose)
-    reading = plan.reserve(kept - solver_bytes(layout), purpose)
-    plan = plan.reserve(kept, purpose).reserve_tasks(task_bytes(layout), purpose)
-
-    # The workers of a cluster read the store. The steps that follow are short and wait on each other.
-    with paged(X, layout, reading) as pages, locally():
-        problem = Problem(layout, pages, objective, y, weights, objective.means(y, weights))
-        checkpoint = None if checkpoint_path is None else Checkpoint(checkpoint_path, problem)
-        rounds = checkpoint.resume() if checkpoint else []
-        for round_ in boost(problem, rounds, began + TREES_TIME * seconds, plan):
-            if checkpoint:
-                checkpoint.add(round_)
-        del rounds[Schedule.after(rounds, layout).best + 1 :]
-        result = _with_kernel(problem, rounds, X, ridge, began + KERNEL_TIME * seconds, plan)
-    if checkpoint:
-        checkpoint.path.unlink()
-    return result
-
-
-def _kept_bytes(layout: Layout, X: BitMatrix, y: np.ndarray, weights: np.ndarray) -> int:
-    """The labels and the layout for each row, the trees, and the held-out rows' scores."""
-    per_row = 13 + y.itemsize + weights.strides[0] + 8 * isinstance(X.rows, np.ndarray)
-    trees = 2 * layout.n_members * layout.max_trees * layout.n_leaves * (6 + 4 * layout.n_outputs)
-    return layout.n_rows * per_row + trees + 64 * layout.n_members * layout.n_held_out * layout.n_outputs
-
-
-def _with_kernel(
-    problem: Problem, rounds: list[Round], X: BitMatrix, ridge: float | None, deadline: float, plan: Plan
-) -> tuple[BlendedReadout, float | None, float]:
-    layout, objective, validation = problem.layout, problem.objective, problem.validation
-    members = [forests_of(member, rounds) for member in range(layout.n_members)]
-    scores = [
-        add_forests(np.repeat(problem.start, len(page.rows), axis=1), page, forests)
-        for page, forests in zip(problem.pages.held_out, members, strict=True)
-    ]
-    forests = Forest.by_group([forest for own in members for forest in own])
-    for forest in forests:
-        forest.leaves /= layout.n_members
-    tree_terms = objective.tree_terms(np.hstack(scores))
-    readout = BlendedReadout(
-        objective,
-        X.n_nodes,
-        lone_nodes(X),
-        problem.start,
-        forests,
-        None,
-        objective.blend(tree_terms, *validation),
-    )
-    best = blended(tree_terms, readout.mix)
-
-    gains = np.zeros(64 * layout.n_words)
-    for round_ in rounds:
-        gains[round_.nodes] += round_.gains
-    if gains.any() and time.monotonic() < deadline:
-        sweeps = sweep(problem, nodes_by_gain(gains), ridge, deadline, plan)
-        for expansion, ridge, kernel_scores in sweeps:  # noqa: B007
-            terms = tree_terms + objective.kernel_terms(kernel_scores)
-            mix = objective.blend(terms, *validation)
-            if not _is_better(blended(terms, mix), best, problem):
-                break
-            readout, best = replace(readout, expansion=expansion, mix=mix), blended(terms, mix)
-    return readout, ridge, objective.error(best, *validation)
-
-
-def _is_better(new: np.ndarray, old: np.ndarray, problem: Problem) -> bool:
-    """A sweep is kept, and earns another, if it lowers the held-out loss by 0.2 % and by more than chance."""
-    y, weights = problem.validation
-    before, after = (weights * problem.objective.losses(scores, y) for scores in (old, new))
-    gains = before - after
-    return bool(gains.mean() > max(0.002 * before.mean(), gains.std() / len(gains) ** 0.5))
+    def check_nodes(self, n_nodes: int) -> None:
+        """Refuse a loaded blend whose parts do not fit each other, or the model's nodes."""
+        n_outputs, n_terms = self.scale.loss.n_outputs, len(self.forests)
+        width = 64 * (words_for(n_nodes) + (len(self.means.tables) if self.means else 0))
+        for trees in self.forests:
+            require(trees.n_outputs == n_outputs and (trees.nodes < width).all(), "its trees do not fit it")
+        require(self.log_trees is None or self.scale.log, "its trees have no scale")
+        if self.kernel:
+            fits = len(self.kernel.means) in (n_outputs, n_outputs + bool(self.scale.log))
+            require(fits and self.kernel.nodes.max() < n_nodes, "its kernel does not fit it")
+            n_terms += len(self.scale.kernel_terms(self.kernel.means[None]))
+        if self.means:
+            require(all(nodes.max() < n_nodes for nodes in self.means.factors), "its means do not fit it")
+        require(len(self.weights) == n_terms > 0 and len(self.bias) == n_outputs, "its weights do not fit it")
+        require(self.floor < np.inf, "its floor is malformed")

@@ -1,42 +1,40 @@
 """`KernelClassifier` and `KernelRegressor`."""
 
 import os
-from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from sklearn.base import ClassifierMixin, RegressorMixin
+import scipy.stats
 
 from bitstore.errors import BitstoreError
-from bitstore.learners.base import BitLearner
-from bitstore.learners.default.blend import BlendedReadout, fit_blend
-from bitstore.learners.default.exact import ExactReadout, fit_exact
-from bitstore.learners.default.objectives import Classes, Numbers, Objective
+from bitstore.learners.base import BitClassifier, BitLearner, BitRegressor, TrainingData
+from bitstore.learners.boosting import TreeEnsemble
+from bitstore.learners.boosting.intervals import Intervals
+from bitstore.learners.boosting.losses import LogLoss, PoissonLoss, SquaredError, power_mean, regression_loss
+from bitstore.learners.default.blend import Blend, Scale
+from bitstore.learners.default.fitting import Fitted, Options, fit_blend
+from bitstore.learners.default.outliers import capped
+from bitstore.learners.default.problem import Problem
+from bitstore.learners.kernel_ridge.expansion import TILE_BYTES
+from bitstore.learners.prediction import predict_blocks
 from bitstore.learners.random_layer import seed_from
+from bitstore.learners.saveable import require
 from bitstore.learners.settings import check_positive
-from bitstore.learners.tiles import in_source_order
-from bitstore.matrix import BitMatrix, prefetched, spans
-from bitstore.runtime import Memory, Plan, map_tasks, one_blas_thread, track
+from bitstore.matrix import BitMatrix
+from bitstore.runtime import Memory, Plan
 
-EXACT_ROWS = 3000
 SOLVERS = ("auto", "exact", "blend")
-
-Readout = ExactReadout | BlendedReadout
-
-
-def _predict_block(block: BitMatrix, readout: Readout) -> np.ndarray:
-    return readout.predict(block)
+LEAST_SKEW = 1.0
+"""A target that is never negative, and this skewed, is also learned on the scale of its logarithm."""
 
 
-def _relative(X: BitMatrix, y: np.ndarray, weights: np.ndarray) -> tuple[BitMatrix, np.ndarray, np.ndarray]:
-    """The rows that have a weight, scaled to a mean of 1. Equal weights stay a view that takes no memory."""
-    if not weights.all():
-        X, y, weights = X[weights > 0], y[weights > 0], weights[weights > 0]
-    return X, y, weights / weights.mean() if weights.strides[0] else np.broadcast_to(1.0, len(weights))
+def _predict_block(block: BitMatrix, blend: Blend) -> np.ndarray:
+    return blend.predict(block)
 
 
-class _KernelModel(BitLearner):
-    readout_: Readout
+class _DefaultModel(BitLearner):
+    blend_: Blend
     alpha_: float | None
 
     def __init__(
@@ -55,49 +53,60 @@ class _KernelModel(BitLearner):
         self.random_state = random_state
         self.memory = memory
 
-    def _fit(self, X: BitMatrix, y: np.ndarray, weights: np.ndarray, objective: Objective) -> None:
+    @property
+    def trees_(self) -> TreeEnsemble:
+        """All the trees. Past the model's nodes and their padding, a split reads a target mean."""
+        return TreeEnsemble.concatenate(
+            [TreeEnsemble.constant(np.zeros(self.blend_.scale.loss.n_outputs)), *self.blend_.forests]
+        )
+
+    @property
+    def node_importances_(self) -> np.ndarray:
+        """How much the model relies on each of its nodes, as shares of 1."""
+        return self.blend_.node_importances(len(self.nodes_))
+
+    def _fit(self, data: TrainingData, scale: Scale) -> tuple[Problem, Fitted]:
         if self.solver not in SOLVERS:
             raise BitstoreError(f"There is no solver {self.solver!r}. Choose from: {', '.join(SOLVERS)}.")
-        for name in ("alpha", "time_limit"):
-            if getattr(self, name) is not None:
-                check_positive(name, getattr(self, name))
-        common = (X, y, weights, objective, self.alpha, Plan.of(self.memory))
-        fitted: tuple[Readout, float | None, float]
-        # BLAS threads gain little at these sizes, stall on a busy machine and change the rounding.
-        with one_blas_thread():
-            if self.solver == "exact" or (self.solver == "auto" and len(X) <= EXACT_ROWS):
-                fitted = fit_exact(*common)
-            else:
-                fitted = fit_blend(*common, seed_from(self.random_state), self.time_limit, self.checkpoint)
-        self.readout_, self.alpha_, self.validation_error_ = fitted
-
-    def _predicted(self, X: BitMatrix, result_bytes: int) -> Iterator[tuple[Any, np.ndarray]]:
-        """The rows of each block, and what the readout says of them."""
-        readout = self.readout_
-        X, order = in_source_order(X[:, : readout.n_nodes])
-        purpose = f"predicting {len(X):,} rows"
-        plan = Plan.of(self.memory).reserve(readout.nbytes + len(X) * result_bytes, purpose)
-        plan = plan.reserve_tasks(2**24 + X.scratch, purpose)
-        step = plan.block_rows(readout.row_bytes, most=max(512, min(4096, -(-len(X) // plan.workers))))
-        blocks = spans(len(X), step)
-        results = map_tasks(
-            _predict_block, (prefetched(X[rows]) for rows in blocks), readout, workers=plan.workers, ahead=2
+        alpha, time_limit = (
+            None if getattr(self, name) is None else float(check_positive(name, getattr(self, name)))
+            for name in ("alpha", "time_limit")
         )
-        with track("Predicting", len(X)) as advance:
-            for rows, result in zip(blocks, results, strict=True):
-                yield rows if isinstance(order, slice) else order[rows], result
-                advance(len(result))
+        options = Options(self.solver, alpha, time_limit, self.checkpoint, seed_from(self.random_state))
+        problem, fitted = fit_blend(data, scale, options, Plan.of(self.memory))
+        self.blend_, self.alpha_ = fitted.blend, fitted.ridge
+        return problem, fitted
+
+    def _predict(self, X: Any) -> np.ndarray:
+        X = self.encode(X)
+        blend, n_outputs = self.blend_, self.blend_.scale.loss.n_outputs
+        picked = len(blend.kernel.nodes) // 4 if blend.kernel else 0
+        row_bytes = 32 * X.n_words + picked + 96 * n_outputs + 1024
+        return predict_blocks(
+            _predict_block,
+            X,
+            blend,
+            plan=Plan.of(self.memory).reserve(blend.nbytes, "this model"),
+            result_bytes=16 * n_outputs,
+            row_bytes=row_bytes,
+            task_bytes=TILE_BYTES,
+            block_rows=8192,
+        )
 
     def saved_state(self) -> dict[str, Any]:
-        return {**super().saved_state(), "checkpoint": None}  # a model holds no local path
+        return {**super().saved_state(), "checkpoint": None}  # A model holds no local path.
+
+    def check_state(self) -> None:
+        super().check_state()
+        self.blend_.check_nodes(len(self.nodes_))
 
 
-class KernelClassifier(ClassifierMixin, _KernelModel):
-    """The default classifier. It sets its own regularisation and gives calibrated probabilities.
+class KernelClassifier(_DefaultModel, BitClassifier):
+    """The default classifier. It needs no tuning, and gives calibrated probabilities.
 
-    Up to 3,000 rows it is kernel ridge on `exp(-H / mean H)`, H the Hamming distance, solved exactly.
-    Past that it blends such a kernel with boosted trees on the same bits, in time that grows with the
-    rows and with a model that does not. `solver` forces either way; `alpha` fixes the ridge.
+    It blends boosted trees with kernel ridge on a Hamming distance in which the columns have learned weights.
+    On a large table the kernel is fitted only if a trial says that it helps. `solver="blend"` fits it always,
+    and `solver="exact"` fits it alone. `alpha` fixes its ridge.
 
     A long fit returns its best model so far after about `time_limit` seconds, and with a `checkpoint`
     path goes on where it was interrupted. `validation_error_` is the error on rows left out of fitting.
@@ -116,41 +125,70 @@ class KernelClassifier(ClassifierMixin, _KernelModel):
         super().__init__(alpha, solver, time_limit, checkpoint, random_state, memory)
         self.class_weight = class_weight
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> "KernelClassifier":
-        X, codes, weights = _relative(*self._training_classes(X, y, sample_weight, self.class_weight))
-        self._fit(X, codes, weights, Classes(len(self.classes_)))
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None, times: Any = None
+    ) -> "KernelClassifier":
+        data = self._class_data(X, y, sample_weight, groups, times, self.class_weight)
+        if not data.weights.all():  # a class of weight zero
+            data = data[data.weights > 0]
+        loss = LogLoss(len(self.classes_))
+        problem, fitted = self._fit(data, Scale(loss))
+        wrong = loss.predict(fitted.scores).argmax(axis=1) != problem.y[fitted.rows]
+        self.validation_error_ = float(np.average(wrong, weights=problem.weights[fitted.rows]))
         return self
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        X = self._bits(X)
-        shares = np.empty((len(X), len(self.classes_)))
-        for rows, result in self._predicted(X, 8 * len(self.classes_)):
-            shares[rows] = result
-        return shares
+        return self._predict(X)
 
-    def predict(self, X: Any) -> np.ndarray:
-        X = self._bits(X)
-        labels = np.empty(len(X), self.classes_.dtype)
-        for rows, result in self._predicted(X, labels.itemsize):
-            labels[rows] = self.classes_[result.argmax(axis=1)]
-        return labels
+    def check_state(self) -> None:
+        super().check_state()
+        loss = self.blend_.scale.loss
+        require(
+            isinstance(loss, LogLoss) and loss.n_classes == len(self.classes_), "its loss does not fit it"
+        )
 
 
-class KernelRegressor(RegressorMixin, _KernelModel):
+class KernelRegressor(_DefaultModel, BitRegressor):
     """The default regressor: `KernelClassifier`'s method under squared error.
 
-    `validation_error_` is the RMSE on rows left out of fitting.
+    If no training target is negative, no prediction is. `validation_error_` is the RMSE on rows left out of
+    fitting.
     """
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> "KernelRegressor":
-        X, values, weights = _relative(*self._training_numbers(X, y, sample_weight))
-        centre = float(np.average(values, weights=weights))
-        self._fit(X, values, weights, Numbers(centre, float(values.std()) or 1.0))
+    intervals_: Intervals | None = None
+
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None, times: Any = None
+    ) -> "KernelRegressor":
+        data = capped(self._number_data(X, y, sample_weight, groups, times))
+        non_negative = bool(data.y.min() >= 0)
+        loss, log = regression_loss("squared_error", data.y, data.weights), None
+        assert isinstance(loss, SquaredError)
+        sample = loss.targets(data.y[:: len(data) // 2**16 + 1])
+        if non_negative and np.ptp(sample) and scipy.stats.skew(sample.astype(np.float64)) > LEAST_SKEW:
+            log = PoissonLoss(power_mean(data.y, 0.0, data.weights, 1))
+        problem, fitted = self._fit(data, Scale(loss, log))
+        self.blend_ = replace(self.blend_, floor=0.0 if non_negative else -np.inf)
+        predicted, actual = np.maximum(loss.predict(fitted.scores), self.blend_.floor), problem.y[fitted.rows]
+        self.validation_error_ = power_mean(predicted - actual, 0.0, problem.weights[fitted.rows], 2)
+        plan = Plan.of(self.memory).reserve(self.blend_.nbytes + data.y.nbytes, "this model")
+        self.intervals_ = Intervals.fit(
+            problem.bits[fitted.rows], predicted, actual, non_negative, plan, problem.seed
+        )
         return self
 
     def predict(self, X: Any) -> np.ndarray:
-        X = self._bits(X)
-        values = np.empty(len(X))
-        for rows, result in self._predicted(X, 8):
-            values[rows] = result
-        return values
+        return self._predict(X)
+
+    def predict_interval(self, X: Any, coverage: float = 0.9) -> np.ndarray:
+        """The (rows, 2) bounds that hold the target for about this share of rows like the training ones."""
+        X = self.encode(X)
+        if self.intervals_ is None:
+            raise BitstoreError("This model was saved before bitstore gave intervals. Train it again.")
+        return self.intervals_.bounds(X, self.predict(X), coverage, Plan.of(self.memory))
+
+    def check_state(self) -> None:
+        super().check_state()
+        require(isinstance(self.blend_.scale.loss, SquaredError), "its loss does not fit it")
+        if self.intervals_:
+            self.intervals_.check_nodes(len(self.nodes_))

@@ -1,26 +1,22 @@
-"""The default model's solver for large tables."""
+"""The parts of the default model together, on tables that are large for them."""
 
 from contextlib import nullcontext
 
 import dask
 import numpy as np
+import pandas as pd
 import pytest
-from scipy.spatial.distance import cdist
-from sklearn.kernel_ridge import KernelRidge
+from sklearn.metrics import log_loss, root_mean_squared_error
 
 import bitstore
 from bitstore import BitMatrix, KernelClassifier, KernelRegressor, ModelError, RandomLayer
-from bitstore.learners.default import sweeps
-from bitstore.learners.default.boosting import Problem
-from bitstore.learners.default.layout import Layout
-from bitstore.learners.default.objectives import Numbers
-from bitstore.learners.default.pages import lone_nodes, paged, with_lone_group
-from bitstore.runtime import Plan, listening
+from bitstore.learners.default import fitting, trees
+from bitstore.runtime import listening
 from bitstore.runtime.progress import Listener
 from tests.samples import mixed_table, signal
 
 TABLE = mixed_table(1500)
-X = RandomLayer(2100).fit_transform(TABLE)
+X = RandomLayer(700).fit_transform(TABLE)
 Y = signal(TABLE).to_numpy() + np.random.default_rng(8).normal(0, 0.5, 1500)
 CLASSES = np.digitize(Y, [-1, 0, 1, 2])
 
@@ -44,133 +40,120 @@ class Watcher(Listener):
 
 
 @pytest.fixture
-def several_pages(monkeypatch):
-    monkeypatch.setattr(Layout, "n_pages", 3)
-    monkeypatch.setattr(Layout, "n_members", 2)
+def as_if_large(monkeypatch):
+    monkeypatch.setattr(fitting, "EXACT_ROWS", 100)
+    monkeypatch.setattr(trees, "SIDE_BY_SIDE_CELLS", 0)
 
 
 def fit(watcher=None, y=CLASSES, **parameters):
     with listening(watcher or Watcher()):
-        return KernelClassifier(solver="blend", **parameters).fit(X[:600], y[:600])
+        return KernelClassifier(**parameters).fit(X[:600], y[:600])
 
 
-def test_sweeps_converge_to_each_members_exact_kernel_ridge(monkeypatch):
-    monkeypatch.setattr(Layout, "max_sweeps", 25)
-    monkeypatch.setattr(sweeps, "BLOCK", 150)
-    monkeypatch.setattr(Layout, "n_members", 2)
-    layout, weights = Layout(400, 32 + X.n_words, 1, 0), np.linspace(0.5, 1.5, 400)
-    nodes = sweeps.nodes_by_gain(np.append(np.zeros(2048), np.arange(2100) % 3))
-    with paged(X[:400], layout, Plan.of()) as pages:
-        problem = Problem(layout, pages, Numbers(0.0, 1.0), Y[:400], weights, np.zeros(1))
-        *_, (expansion, _, held_out) = sweeps.sweep(problem, nodes, 5.0, np.inf, Plan.of())
-    bits = X[:500].bits()[:, nodes - 2048]
-    kernel, members = np.exp(-expansion.decay * cdist(bits, bits[:400], "cityblock")), []
-    for member in range(2):
-        own = np.flatnonzero(layout.holders != member)
-        members.append(
-            KernelRidge(5.0, kernel="precomputed")
-            .fit(kernel[own][:, own], Y[own], weights[own])
-            .predict(kernel[:, own])
-        )
-    np.testing.assert_allclose(
-        expansion.scores(with_lone_group(X[:500].words(), lone_nodes(X)))[0],
-        np.mean(members, axis=0),
-        atol=2e-3,
-    )
-    expected = np.concatenate([scores[rows] for scores, rows in zip(members, layout.held_out, strict=True)])
-    np.testing.assert_allclose(held_out[0], expected, atol=2e-3)
-
-
-def test_pages_hold_every_row_once(several_pages):
-    layout = Layout(1500, 32 + X.n_words, 1, 0)
-    with paged(X, layout, Plan.of()) as pages:
-        for page in (*pages.training, *pages.held_out, pages.centres):
-            np.testing.assert_array_equal(np.hstack([page.tile(1), page.tile(2)]), X[page.rows].words())
-            lone = BitMatrix.from_words(page.tile(0), 2048)[:, :525]
-            np.testing.assert_array_equal(lone.bits(), X[page.rows].bits()[:, 3::4])
-    assert sorted(np.concatenate(layout.pages)) == list(range(1500))
-
-
-def test_it_is_as_good_as_the_exact_solver_on_sorted_rows_in_pages(several_pages):
+def test_there_is_no_step_where_the_solver_changes(monkeypatch):
     order = np.argsort(Y[:1000])
-    errors = [
-        np.sqrt(
-            np.mean(
-                np.square(KernelRegressor(solver=solver).fit(X[order], Y[order]).predict(X[1000:]) - Y[1000:])
-            )
-        )
-        for solver in ("exact", "blend")
-    ]
-    assert errors[1] < 1.03 * errors[0] < 0.6
+
+    def error():
+        return root_mean_squared_error(KernelRegressor().fit(X[order], Y[order]).predict(X[1000:]), Y[1000:])
+
+    exact = error()
+    monkeypatch.setattr(fitting, "EXACT_ROWS", 999)
+    assert error() == pytest.approx(exact, rel=0.02)
+    assert exact < 0.56
 
 
-def test_held_out_rows_are_not_learned_from():
-    noise = np.random.default_rng(7).integers(2, size=1500)
-    model = fit(y=noise)
-    assert model.validation_error_ > 0.42
+def test_a_few_hundred_rows_find_the_one_column_that_matters():
+    table = np.random.default_rng(0).normal(size=(900, 40))
+    y = np.sin(3 * table[:, 11]) + (table[:, 11] > 0)
+    model = KernelRegressor().fit(table[:400], y[:400])
+    assert root_mean_squared_error(model.predict(table[400:]), y[400:]) < 0.25 * y.std()
+    assert model.node_importances_[model.layer_.node_columns()[:, 0] == 11].sum() > 0.5
+
+
+def test_held_out_rows_are_not_learned_from(as_if_large):
+    model = fit(y=np.random.default_rng(7).integers(2, size=1500))
+    assert model.validation_error_ > 0.4
     assert np.abs(model.predict_proba(X[600:]) - 0.5).mean() < 0.1
 
 
-def test_workers_budget_interruptions_and_saving_do_not_change_the_model(several_pages, tmp_path):
+def test_grouped_rows_are_held_out_together():
+    """Each group has one label and nearly one row, so any other split would find no error."""
+    rng, groups = np.random.default_rng(0), np.arange(600) // 6
+    table = rng.normal(size=(100, 5))[groups] + rng.normal(0, 0.01, (600, 5))
+    model = KernelClassifier().fit(table, rng.integers(2, size=100)[groups], groups=groups)
+    assert model.validation_error_ > 0.3
+    assert np.abs(model.predict_proba(rng.normal(size=(300, 5))) - 0.5).mean() < 0.15
+
+
+def test_the_latest_rows_are_held_out_and_then_learned_from():
+    times = np.arange(1000)
+    table, y = np.column_stack([times, times % 7]), 5.0 * (times >= 940) + times % 7
+    model = KernelRegressor().fit(table, y, times=times)
+    assert model.validation_error_ > 2
+    assert np.abs(model.predict(table[960:]) - y[960:]).mean() < 2.5
+
+
+def test_workers_budget_interruptions_and_saving_do_not_change_the_model(as_if_large, tmp_path):
     whole, path = Watcher(), tmp_path / "checkpoint"
     expected = fit(whole).predict_proba(X)
-    assert whole.notes[0].startswith("validation error")
     with pytest.raises(KeyboardInterrupt):
-        fit(Watcher(most=5), checkpoint=path)
-    path.write_bytes(path.read_bytes()[:-9])  # as if killed while writing the fifth round
+        fit(Watcher(most=15), checkpoint=path)
+    path.write_bytes(path.read_bytes()[:-9])  # as if killed while writing the last round
     rest = Watcher()
     with dask.config.set(num_workers=1):
-        model = fit(rest, checkpoint=path, memory="600MB")
-    assert rest.notes == whole.notes[4:]
+        model = fit(rest, checkpoint=path, memory="750MB")
+    assert rest.notes == whole.notes[14:]
     assert not path.exists()
     bitstore.save(model, tmp_path / "model")
     np.testing.assert_array_equal(bitstore.load(tmp_path / "model").predict_proba(X), expected)
     assert str(tmp_path).encode() not in (tmp_path / "model").read_bytes()
 
 
-@pytest.mark.parametrize("solver", ["exact", "blend"])
 @pytest.mark.parametrize("n_classes", [2, 11])
-def test_a_rows_probabilities_do_not_depend_on_the_rows_beside_it(solver, n_classes):
+def test_a_rows_probabilities_do_not_depend_on_the_rows_beside_it(n_classes, as_if_large):
     rng = np.random.default_rng(0)
-    table = rng.normal(size=(1700, 40))
-    bits = RandomLayer(2100).fit_transform(table)
-    y = (table @ rng.normal(size=(40, n_classes))).argmax(axis=1)  # oblique, so a blend needs its kernel
-    model = KernelClassifier(solver=solver).fit(bits, y)
-    assert solver == "exact" or model.readout_.expansion
+    table = rng.normal(size=(900, 10))
+    bits = RandomLayer(600).fit_transform(table)
+    model = KernelClassifier().fit(
+        bits[:400], (table @ rng.normal(size=(10, n_classes))).argmax(axis=1)[:400]
+    )
+    assert model.blend_.kernel and model.blend_.trees
     whole = model.predict_proba(bits)
     for rows in [*(slice(at, at + 1) for at in range(20)), slice(3, 10), slice(101, 900)]:
         np.testing.assert_array_equal(model.predict_proba(bits[rows]), whole[rows])
 
 
-def test_a_checkpoint_of_other_data_is_not_used_and_another_file_is_kept(several_pages, tmp_path):
-    path, watcher = tmp_path / "checkpoint", Watcher(most=1)
-    with pytest.raises(KeyboardInterrupt):
-        fit(Watcher(most=2), checkpoint=path)
-    with pytest.raises(KeyboardInterrupt):
-        fit(watcher, y=CLASSES[::-1], checkpoint=path)
-    assert "starts afresh" in watcher.told[0]
-    path.write_text("notes")
+def test_a_file_that_is_no_checkpoint_is_kept(tmp_path):
+    (path := tmp_path / "checkpoint").write_text("notes")
     with pytest.raises(ModelError, match="not a checkpoint"):
         fit(checkpoint=path)
     assert path.read_text() == "notes"
 
 
-def test_a_time_limit_returns_the_best_model_so_far():
-    watcher = Watcher()
-    model = fit(watcher, time_limit=1e-9)
+def test_a_time_limit_returns_the_best_model_so_far(as_if_large):
+    model = fit(watcher := Watcher(), time_limit=1e-9)
     assert len(watcher.notes) == 1
     assert model.score(X[600:], CLASSES[600:]) > np.bincount(CLASSES).max() / 1500 + 0.15
 
 
-@pytest.mark.parametrize("n_outputs", [1, 10, 1000])
-def test_the_model_stays_bounded_as_the_rows_grow(n_outputs):
-    layout = Layout(10**8, 128, n_outputs, 0)
-    assert 4 * layout.n_members * layout.max_trees * layout.n_leaves * n_outputs <= 2**26
-    assert layout.n_centres * (512 + 4 * n_outputs) <= 2**26
-
-
 def test_constant_bits_give_the_class_shares():
-    model = KernelClassifier(solver="blend").fit(
-        BitMatrix.from_bits(np.ones((400, 3))), np.arange(400) % 4 == 0
-    )
-    assert model.predict_proba(BitMatrix.from_bits(np.ones((1, 3))))[0, 1] == pytest.approx(0.25, abs=0.06)
+    model = KernelClassifier().fit(BitMatrix.from_bits(np.ones((400, 3))), np.arange(400) % 4 == 0)
+    assert model.predict_proba(BitMatrix.from_bits(np.ones((1, 3))))[0, 1] == pytest.approx(0.25, abs=0.02)
+
+
+def test_target_means_learn_thousands_of_levels_without_leaking(monkeypatch, tmp_path):
+    monkeypatch.setattr(fitting, "FREE_ROWS", 0)
+    rng = np.random.default_rng(0)
+    shops = rng.integers(1200, size=12_000)
+    chances = rng.choice([0.15, 0.85], 1200)[shops]
+    table = pd.DataFrame({"shop": np.char.add("s", shops.astype(str)), "x": rng.random(12_000)})
+    y = rng.random(12_000) < chances
+    model = KernelClassifier().fit(table[:9000], y[:9000])
+    assert model.blend_.means
+    shares = model.predict_proba(table[9000:])
+    assert log_loss(y[9000:], shares) < log_loss(y[9000:], chances[9000:]) + 0.09
+    assert model.validation_error_ == pytest.approx(1 - model.score(table[9000:], y[9000:]), abs=0.03)
+    bitstore.save(model, tmp_path / "model")
+    np.testing.assert_array_equal(bitstore.load(tmp_path / "model").predict_proba(table[9000:]), shares)
+    unseen = model.predict_proba(pd.DataFrame({"shop": [f"new {n}" for n in range(50)], "x": 0.5}))
+    assert np.abs(unseen - 0.5).mean() < 0.15

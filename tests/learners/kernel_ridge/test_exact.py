@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 from hypothesis import example, given, strategies as st
 from scipy.spatial.distance import cdist
+from sklearn.kernel_ridge import KernelRidge
 
-from bitstore.learners.default.exact import RIDGES, leave_one_out
+from bitstore.learners.kernel_ridge.exact import RIDGES, leave_folds_out, leave_one_out
 
 
 def problem(n_rows, seed):
@@ -29,6 +30,21 @@ def test_leave_one_out_equals_what_the_inverse_gives(n_rows, seed, given_ridge):
     np.testing.assert_allclose((coefficients, left_out), directly(ridge), rtol=1e-7, atol=1e-7)
     errors = [weights @ np.square(targets - directly(each)[1]).sum(axis=1) for each in (ridge, *RIDGES)]
     assert ridge == given_ridge or errors[0] == pytest.approx(min(errors))
+
+
+@given(st.integers(6, 60), st.integers(0, 99))
+def test_leaving_folds_out_equals_scikit_learn_refitted_without_each(n_rows, seed):
+    kernel, targets, weights = problem(n_rows, seed)
+    folds = [np.arange(0, n_rows, 3), np.arange(1, n_rows, 3)]
+    ridge, coefficients, scores = leave_folds_out(kernel.copy(), targets, weights, None, folds)
+    whole = KernelRidge(ridge, kernel="precomputed").fit(kernel, targets, weights)
+    np.testing.assert_allclose(coefficients, whole.dual_coef_, atol=1e-6)
+    for rows in folds:
+        rest = np.setdiff1d(np.arange(n_rows), rows)
+        model = KernelRidge(ridge, kernel="precomputed").fit(
+            kernel[rest][:, rest], targets[rest], weights[rest]
+        )
+        np.testing.assert_allclose(scores[rows], model.predict(kernel[rows][:, rest]), atol=1e-6)
 
 
 def test_a_vanishing_ridge_gives_repeated_rows_their_mean():

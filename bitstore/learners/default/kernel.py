@@ -1,0 +1,187 @@
+"""The kernel of the default model: its node weights, its solver, and whether a large table is worth it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from bitstore.kernels.hamming import hamming
+from bitstore.learners.boosting import Settings, boost, paged
+from bitstore.learners.boosting.losses import LogLoss
+from bitstore.learners.default.blend import weighted_sum
+from bitstore.learners.default.problem import Problem
+from bitstore.learners.kernel_ridge import gauss_seidel, relevance
+from bitstore.learners.kernel_ridge.exact import leave_folds_out, leave_one_out
+from bitstore.learners.kernel_ridge.expansion import KernelExpansion
+from bitstore.matrix import BitMatrix, load
+from bitstore.runtime import Plan
+
+EXACT_ROWS = 3000
+TRIAL_ROWS = 1200
+RELEVANCE_ROWS = 8192
+MOST_CANDIDATES = 8192
+LEAST_PICKED, MOST_PICKED = 4096, 8192
+MOST_CENTRES, CENTRE_CELLS = 2**16, 2**20
+MOST_FOLDS, MOST_SWEEPS = 4, 20
+
+
+@dataclass(frozen=True, eq=False)
+class FittedKernel:
+    """`weights` and `bias` make raw scores of the terms. The ascending `rows` have held-out `scores`."""
+
+    expansion: KernelExpansion
+    ridge: float
+    weights: np.ndarray
+    bias: np.ndarray
+    rows: np.ndarray
+    scores: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class Metric:
+    nodes: np.ndarray
+    decay: float
+
+    def words(self, problem: Problem, rows: np.ndarray, plan: Plan) -> np.ndarray:
+        return load(problem.bits[rows][:, self.nodes], plan)
+
+
+def most_centres(n_rows: int, n_outputs: int) -> int:
+    return min(n_rows, MOST_CENTRES, max(EXACT_ROWS, CENTRE_CELLS // n_outputs))
+
+
+def _n_picked(n_nodes: int) -> int:
+    return int(np.clip(n_nodes // 512 * 512, LEAST_PICKED, MOST_PICKED))
+
+
+def working_bytes(X: BitMatrix, n_rows: int, n_outputs: int, exact: bool, by_folds: bool) -> int:
+    """The most that any step holds at once, on one worker."""
+    row_bytes, n_candidates = _n_picked(X.n_nodes) // 8, min(X.n_nodes, MOST_CANDIDATES)
+    n_exact, n_centres = n_rows if exact else TRIAL_ROWS, 0 if exact else most_centres(n_rows, n_outputs)
+    steps = [
+        min(n_rows, RELEVANCE_ROWS) * (n_candidates // 8 + 24 * n_outputs)
+        + relevance.working_bytes(n_rows, n_candidates),
+        n_exact * ((21 if by_folds else 13) * n_exact + 120 * n_outputs + row_bytes),
+        n_centres * (row_bytes + 8 * n_outputs * (MOST_FOLDS + 8))
+        + gauss_seidel.TASK_BYTES * bool(n_centres),
+    ]
+    return max(steps) + X.scratch + 2**23
+
+
+def some_rows(problem: Problem, count: int) -> np.ndarray:
+    return np.sort(problem.random(1).permutation(len(problem.y))[:count])
+
+
+def _targets(problem: Problem, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Centred targets, and their means. A positive skewed number has its logarithm as a second output."""
+    targets, log = problem.expected(rows), problem.scale.log
+    if log and problem.y.min() > 0:
+        targets = np.column_stack([targets, np.log(problem.y[rows]) - np.log(log.scale)])
+    means = np.average(targets, axis=0, weights=problem.weights[rows])
+    return targets - means, means
+
+
+def fit_metric(problem: Problem, plan: Plan) -> Metric:
+    n_nodes, rows, rng = problem.X.n_nodes, some_rows(problem, RELEVANCE_ROWS), problem.random(2)
+    candidates = np.sort(rng.permutation(n_nodes)[:MOST_CANDIDATES])
+    targets = _targets(problem, rows)[0]
+    if not isinstance(problem.scale.loss, LogLoss):  # a logarithm is closer to normal than its number
+        targets = targets[:, -1:]
+    words = load(problem.bits[rows][:, candidates], plan)
+    weights = relevance.node_weights(words, problem.features[candidates], targets, problem.weights[rows], rng)
+    drawn, decay = relevance.drawn_by_weight(weights, _n_picked(n_nodes))
+    return Metric(candidates[drawn], decay)
+
+
+def _folds_among(problem: Problem, rows: np.ndarray, n_folds: int) -> list[np.ndarray]:
+    folds = problem.folds[problem.sample[rows]]
+    return [np.flatnonzero(folds == fold) for fold in range(n_folds) if (folds == fold).any()]
+
+
+def _calibrated(
+    problem: Problem, expansion: KernelExpansion, ridge: float, rows: np.ndarray, scores: np.ndarray
+) -> FittedKernel:
+    """`scores` are the centred scores of these rows, from fits that left them out."""
+    held_out, log, means = problem.held_out(rows), problem.scale.log, expansion.means.copy()
+    if log and len(means) == 2:  # the mean of a logarithm stands for less than the mean
+        logs = log.predict(scores[:, 1:] + means[1]) / log.scale
+        means[1] += np.log(held_out.weights @ (held_out.y / log.scale) / (held_out.weights @ logs))
+    terms, origins = problem.scale.kernel_terms(scores + means), problem.scale.kernel_terms(means[None])
+    if isinstance(held_out.loss, LogLoss):
+        moved = [term - origin + problem.baseline for term, origin in zip(terms, origins, strict=True)]
+        weights = held_out.fit_weights(moved, np.array([1.0, 0.7]), share_sd=5, total_sd=5)
+        weights[0] = max(
+            weights[0], 1e-3
+        )  # keeps the order of the classes when the held-out rows say nothing
+        bias = problem.baseline - weighted_sum(origins, weights)[0]
+    else:
+        weights = (
+            np.ones(1) if len(terms) == 1 else held_out.fit_weights(terms, np.full(2, 0.5), total_sd=0.005)
+        )
+        bias = problem.baseline * (1 - weights.sum())
+    return FittedKernel(
+        replace(expansion, means=means), ridge, weights, bias, rows, weighted_sum(terms, weights) + bias
+    )
+
+
+def advantage_over_trees(problem: Problem, trial: FittedKernel, plan: Plan) -> float:
+    """How much of the loss of trees on the trial's few rows goes when they are averaged with its kernel."""
+    rows, loss = some_rows(problem, TRIAL_ROWS), problem.scale.loss
+    scores, y, weights = np.zeros((len(rows), loss.n_outputs)), problem.y[rows], problem.weights[rows]
+    folds = _folds_among(problem, rows, 1 if problem.in_time else problem.n_folds)
+    folds = [np.concatenate(folds[at::5]) for at in range(min(5, len(folds)))]
+    with paged(problem.bits[rows], loss.n_outputs, plan) as pages:
+        for fold in folds:
+            fit = boost(
+                pages, y, weights, loss, Settings(learning_rate=0.15, max_iter=512, tol=0.003), held_out=fold
+            )
+            scores[fit.held_out] = fit.held_out_scores
+    scores, held_out = scores[np.isin(rows, trial.rows)], problem.held_out(trial.rows)
+    return 1 - held_out.mean_loss((scores + trial.scores) / 2) / (held_out.mean_loss(scores) or 1)
+
+
+def solve_exactly(
+    problem: Problem, metric: Metric, rows: np.ndarray, ridge: float | None, plan: Plan
+) -> FittedKernel:
+    words, (targets, means), weights = (
+        metric.words(problem, rows, plan),
+        _targets(problem, rows),
+        problem.weights[rows],
+    )
+    kernel = hamming(words, words) * -metric.decay
+    np.exp(kernel, out=kernel)
+    folds = (
+        []
+        if problem.rows_are_independent
+        else _folds_among(problem, rows, 1 if problem.in_time else problem.n_folds)
+    )
+    if folds:
+        ridge, coefficients, scores = leave_folds_out(kernel, targets, weights, ridge, folds)
+    else:
+        ridge, coefficients, scores = leave_one_out(kernel, targets, weights, ridge)
+    held = np.sort(np.concatenate(folds)) if folds else np.arange(len(rows))
+    centres = BitMatrix.from_words(words, len(metric.nodes))
+    expansion = KernelExpansion(metric.nodes, centres, metric.decay, coefficients, means)
+    return _calibrated(problem, expansion, ridge, rows[held], scores[held])
+
+
+def solve_by_sweeps(
+    problem: Problem,
+    metric: Metric,
+    rows: np.ndarray,
+    ridge: float,
+    n_folds: int,
+    deadline: float,
+    plan: Plan,
+) -> Iterator[FittedKernel]:
+    """A better kernel after each sweep, with out-of-fold scores for the first folds."""
+    words, (targets, means) = metric.words(problem, rows, plan), _targets(problem, rows)
+    folds = _folds_among(problem, rows, min(n_folds, MOST_FOLDS))
+    held, centres = np.sort(np.concatenate(folds)), BitMatrix.from_words(words, len(metric.nodes))
+    ridges = ridge / problem.weights[rows]
+    plan = plan.reserve(words.nbytes, "the kernel").reserve_tasks(gauss_seidel.TASK_BYTES, "the kernel")
+    for coefficients, scores in gauss_seidel.sweeps(
+        words, metric.decay, targets, ridges, folds, problem.random(3), deadline, plan
+    ):
+        expansion = KernelExpansion(metric.nodes, centres, metric.decay, coefficients, means)
+        yield _calibrated(problem, expansion, ridge, rows[held], scores[held])

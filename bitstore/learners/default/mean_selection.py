@@ -1,0 +1,176 @@
+"""Which categories, alone or combined, have target means that say more than the trees have found."""
+
+from itertools import combinations
+
+import numpy as np
+import pandas as pd
+
+from bitstore.learners.default.problem import N_FOLDS, Problem
+from bitstore.learners.default.target_means import (
+    Combination,
+    MeansTable,
+    TargetMeans,
+    combined_keys,
+    level_keys,
+)
+from bitstore.matrix import map_blocks
+from bitstore.runtime import Plan
+
+MOST_CANDIDATES, MOST_FACTORS, MOST_TABLES, MOST_KEYS = 64, 10, 8, 2**18
+MOST_FACTOR_NODES = 1024
+MOST_OUTPUTS = 7
+"""Of many classes, the most frequent get means. They share the bits of a word."""
+COUNT_CUTS = np.array([0, 1, 2, 4, 8, 20, 60, 200]) + 0.5
+PRIOR_ROWS = 3.0
+"""A level's mean is shrunk as if it had this many more rows at the overall mean."""
+JUDGED_ROWS = 2**14
+LEAST_Z, LEAST_GAIN = 3.0, 0.001
+"""A table must explain this share of the held-out residuals, and this many times its standard error."""
+FACTOR_OF = {"levels": "level", "hash": "level", "hour": "hour"} | dict.fromkeys(
+    ("seconds", "month", "day"), "day"
+)
+"""The kinds of feature whose nodes tell levels apart. Those of one column and one value form a factor."""
+
+
+def working_bytes(n_rows: int, n_outputs: int) -> int:
+    n_keys, n_outputs = min(MOST_KEYS, n_rows * MOST_TABLES) + n_rows, min(n_outputs, MOST_OUTPUTS)
+    candidates = 4 * MOST_FACTORS**2 * min(n_rows, JUDGED_ROWS) * n_outputs
+    return 8 * (n_rows * (2 * MOST_FACTORS + 8 + 4 * n_outputs) + n_keys * (N_FOLDS + 2)) + candidates
+
+
+def factors_of(problem: Problem) -> list[np.ndarray]:
+    """The own nodes of each category and of each date's day and hour, for those that have most levels."""
+    layer, features = problem.X.layer, problem.features
+    if layer is None or not layer.has_rules:
+        return []
+    groups: dict[tuple[int, str], list[int]] = {}
+    for at, feature in enumerate(layer.features):
+        if feature.kind in FACTOR_OF:
+            groups.setdefault((feature.column, FACTOR_OF[feature.kind]), []).append(at)
+    own = np.where(features[:, 1] < 0, features[:, 0], -1)
+    factors = [np.flatnonzero(np.isin(own, group)) for group in list(groups.values())[:MOST_CANDIDATES]]
+    factors = [nodes[:MOST_FACTOR_NODES] for nodes in factors if len(nodes)]
+    rows = problem.bits[:: len(problem.y) // 2048 + 1]
+    sizes = np.array(
+        [len(pd.unique(level_keys(rows[:, nodes].words(), np.arange(len(nodes))))) for nodes in factors]
+    )
+    return [factors[at] for at in np.argsort(-sizes, kind="stable")[:MOST_FACTORS] if sizes[at] > 2]
+
+
+def _keys_of(words: np.ndarray, factors: list[np.ndarray]) -> np.ndarray:
+    return np.array([level_keys(words, nodes) for nodes in factors])
+
+
+class _Sums:
+    """For each key of a combination, the weight and the weighted targets of its rows outside each fold."""
+
+    def __init__(self, keys: np.ndarray, values: np.ndarray, folds: np.ndarray) -> None:
+        self.codes, self.keys = pd.factorize(keys)
+        self.values, self.folds = values, folds
+
+    def without(self, fold: int) -> np.ndarray:
+        kept = self.folds != fold
+        return np.column_stack(
+            [np.bincount(self.codes, column * kept, len(self.keys)) for column in self.values.T]
+        )
+
+    def out_of_fold(self, rows: np.ndarray) -> np.ndarray:
+        cells = pd.factorize(self.codes * (int(self.folds.max()) + 1) + self.folds)[0]
+        return np.column_stack(
+            [
+                np.bincount(self.codes, each)[self.codes[rows]] - np.bincount(cells, each)[cells[rows]]
+                for each in self.values.T
+            ]
+        )
+
+
+def _means(sums: np.ndarray) -> np.ndarray:
+    return sums[:, 1:] / (sums[:, :1] + PRIOR_ROWS)
+
+
+def _ladder(ranks: np.ndarray, first_bit: int) -> np.ndarray:
+    return ((np.uint64(1) << ranks.astype(np.uint64)) - np.uint64(1)) << np.uint64(first_bit)
+
+
+def _table(combination: Combination, sums: _Sums, n_folds: int) -> MeansTable:
+    seen = _means(sums.out_of_fold(np.arange(0, len(sums.codes), len(sums.codes) // 4096 + 1)))
+    n_cuts = (64 - len(COUNT_CUTS)) // seen.shape[1]
+    cuts = np.quantile(seen, (np.arange(n_cuts) + 0.5) / n_cuts, axis=0).T
+    order = np.argsort(sums.keys)
+    words = np.empty((len(order) + 1, n_folds + 1), np.uint64)
+    for fold in range(n_folds + 1):
+        rest = np.pad(sums.without(fold)[order], ((0, 1), (0, 0)))
+        words[:, fold] = _ladder(COUNT_CUTS.searchsorted(rest[:, 0]), 0)
+        for at, (means, own) in enumerate(zip(_means(rest).T, cuts, strict=True)):
+            words[:, fold] |= _ladder(own.searchsorted(means), len(COUNT_CUTS) + at * n_cuts)
+    return MeansTable(combination, sums.keys[order], words)
+
+
+def _without(vector: np.ndarray, direction: np.ndarray) -> np.ndarray:
+    """What is left of each output once it is regressed on the same output of `direction`."""
+    return vector - direction * (
+        (vector * direction).sum(axis=0) / (np.square(direction).sum(axis=0) + 1e-30)
+    )
+
+
+def _gain(means: np.ndarray, residuals: np.ndarray) -> float:
+    products = (means * residuals).sum(axis=1)
+    if products.sum() <= LEAST_Z * np.linalg.norm(products):
+        return 0.0
+    return float(products.sum() ** 2 / np.square(means).sum() / np.square(residuals).sum())
+
+
+def fit_target_means(
+    problem: Problem, factors: list[np.ndarray], rows: np.ndarray, predicted: np.ndarray, plan: Plan
+) -> TargetMeans | None:
+    """Choose tables by forward selection, beside what the trees `predicted` for these held-out rows."""
+    step = plan.block_rows(16 * problem.bits.n_words, 8192)
+    keys = list(
+        np.hstack(
+            [part for _, part in map_blocks(_keys_of, problem.bits, factors, plan=plan, block_rows=step)]
+        )
+    )
+    outputs = problem.frequent_outputs(MOST_OUTPUTS)
+    targets = problem.expected(outputs=outputs)
+    centre = np.average(targets, axis=0, weights=problem.weights)
+    values = problem.weights[:, None] * np.column_stack([np.ones(len(targets)), targets - centre])
+    folds = problem.folds[problem.sample]
+    step = len(rows) // JUDGED_ROWS + 1
+    rows, predicted = rows[::step], predicted[::step, outputs] - centre
+    residuals, directions = _without(targets[rows] - centre, predicted), [predicted]
+    candidates: dict[Combination, np.ndarray] = {}
+    sizes: dict[Combination, int] = {}
+
+    def consider(combination: Combination) -> None:
+        if combination not in sizes:
+            sums = _Sums(combined_keys(keys, combination), values, folds)
+            means, sizes[combination] = _means(sums.out_of_fold(rows)), len(sums.keys)
+            for direction in directions:
+                means = _without(means, direction)
+            candidates[combination] = means.astype(np.float32)
+
+    for size in (1, 2):
+        for combination in combinations(range(len(keys)), size):
+            consider(combination)
+    chosen: list[Combination] = []
+    while len(chosen) < MOST_TABLES:
+        room = MOST_KEYS - sum(sizes[each] for each in chosen)
+        gains = {each: _gain(means, residuals) for each, means in candidates.items() if sizes[each] <= room}
+        if max(gains.values(), default=0) < LEAST_GAIN:
+            break
+        chosen.append(best := max(gains, key=gains.__getitem__))
+        directions.append(candidates.pop(best))
+        residuals = _without(residuals, directions[-1])
+        for each, means in candidates.items():
+            candidates[each] = _without(means, directions[-1])
+        for factor in range(len(keys)) if len(chosen) <= 3 else ():
+            consider(tuple(sorted({*best, factor})))
+    if not chosen:
+        return None
+    # A combination is often unseen, and then the trees fall back on its factors.
+    used = sorted({factor for each in chosen for factor in each})
+    tables = [
+        _table(tuple(map(used.index, each)), _Sums(combined_keys(keys, each), values, folds), problem.n_folds)
+        for each in sorted({*chosen, *((factor,) for factor in used)})
+    ]
+    return TargetMeans([factors[at] for at in used], tables)

@@ -1,0 +1,265 @@
+"""The trees of the default model: several boosters, each without one fold, averaged.
+
+Boosters of a few kinds first race on the same folds. The other folds then go to the kinds in proportion to
+their weights in the best blend, so a kind that does not suit the table costs little.
+"""
+
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from bitstore.learners.boosting import Settings, TreeEnsemble, boost, paged
+from bitstore.learners.boosting.gradient_boosting import Boosted, Pages
+from bitstore.learners.default import mean_selection
+from bitstore.learners.default.blend import weighted_sum
+from bitstore.learners.default.problem import N_FOLDS, Problem
+from bitstore.learners.default.target_means import TargetMeans
+from bitstore.learners.prediction import predict_blocks
+from bitstore.matrix import BitMatrix, without_layer
+from bitstore.runtime import Plan, map_tasks
+from bitstore.runtime.parallel import locally
+
+SIDE_BY_SIDE_CELLS = 4096
+"""With fewer rows times outputs, a booster is too short to share, so each thread fits its own."""
+RACE_ROWS, MOST_RACED = 2000, 2
+"""The kinds race on as many folds as it takes to hold out this many rows, and on this many at most."""
+BAGGING_CELLS = 400_000
+"""More folds get a booster until the rows times the boosters reach this."""
+MODEL_BYTES = 2**26
+LEAST_SHARE = 0.05
+
+
+@dataclass(frozen=True)
+class Kind:
+    settings: Settings
+    one_column: bool = False
+    """Splits on one column alone find each column's own effect with less noise."""
+    log: bool = False
+    means: bool = False
+
+
+PLAIN = Kind(Settings())
+SMOOTH = Kind(Settings(min_samples_leaf=30, l2_regularization=20))
+SHALLOW = Kind(Settings(max_leaf_nodes=8, learning_rate=0.1), one_column=True)
+MULTIPLICATIVE = Kind(Settings(min_samples_leaf=10), log=True)
+WITH_MEANS = Kind(Settings(min_samples_leaf=15, l2_regularization=5), means=True)
+KINDS = (PLAIN, SMOOTH, SHALLOW, MULTIPLICATIVE, WITH_MEANS)
+
+
+@dataclass(frozen=True, eq=False)
+class Booster:
+    kind: Kind
+    fold: int
+    trees: TreeEnsemble
+    rates: tuple[float, ...]
+    scores: np.ndarray
+    """The raw scores of the sample's rows in its fold."""
+
+
+@dataclass(frozen=True, eq=False)
+class FittedTrees:
+    """The averaged boosters, and out-of-fold raw scores for the ascending `rows` of the first folds."""
+
+    means: TargetMeans | None
+    trees: TreeEnsemble | None
+    log_trees: TreeEnsemble | None
+    weights: np.ndarray
+    n_folds: int
+    rows: np.ndarray
+    scores: np.ndarray
+
+
+def model_bytes(n_rows: int, n_outputs: int) -> int:
+    """The boosters and their average. The last one to start may pass `MODEL_BYTES`."""
+    one = PLAIN.settings.resolved(n_rows, n_outputs).model_bytes
+    return 2 * min(one * 2 * N_FOLDS, MODEL_BYTES + one)
+
+
+def working_bytes(X: BitMatrix, n_sampled: int, n_outputs: int) -> int:
+    return mean_selection.working_bytes(n_sampled, n_outputs) + X.scratch
+
+
+def _scores(block: BitMatrix, trees: TreeEnsemble, means: TargetMeans | None, fold: int) -> np.ndarray:
+    words = block.words()
+    return trees.raw_scores(words if means is None else np.hstack([words, means.encode(words, fold)]))
+
+
+class _Fitter:
+    """Fits boosters on bits that it has read once."""
+
+    def __init__(self, problem: Problem, means: TargetMeans | None, deadline: float, plan: Plan) -> None:
+        self.problem, self.means, self.deadline = problem, means, deadline
+        self.plan = plan.reserve(means.nbytes if means else 0, "the target means")
+        self.exits = ExitStack()
+        self._pages: Pages | None = None
+
+    @property
+    def pages(self) -> Pages:
+        if self._pages is None:
+            X, n_outputs = self.problem.X, self.problem.scale.loss.n_outputs
+            extra = self.means and self.means.out_of_fold(without_layer(X), self.problem.folds)
+            self._pages = self.exits.enter_context(paged(X, n_outputs, self.plan, extra))
+        return self._pages
+
+    def close(self) -> None:
+        self.exits.close()
+        self._pages = None
+
+    def _boost(self, kind: Kind, fold: int | None, rates: tuple[float, ...] | None = None) -> Boosted:
+        problem, offered = self.problem, np.ones(len(self.pages.node_weights))
+        if kind.one_column and (own := problem.features[:, 1] < 0).any():
+            offered[: len(own)] = own
+        offered[64 * problem.X.n_words :] = kind.means
+        seed = int(problem.random(4, KINDS.index(kind), N_FOLDS if fold is None else fold).integers(2**31))
+        return boost(
+            self.pages,
+            problem.data.y,
+            problem.data.weights,
+            problem.scale.log if kind.log and problem.scale.log else problem.scale.loss,
+            replace(kind.settings, seed=seed, rates=rates),
+            held_out=None if fold is None else problem.folds == fold,
+            node_weights=offered,
+            deadline=self.deadline,
+            checkpoint=problem.checkpoint,
+        )
+
+    def fit(self, kind: Kind, fold: int) -> Booster:
+        problem, fit = self.problem, self._boost(kind, fold)
+        scores = predict_blocks(
+            _scores,
+            problem.bits[problem.rows_of(fold)],
+            fit.trees,
+            self.means if kind.means else None,
+            fold,
+            plan=replace(self.plan, workers=1),
+            result_bytes=4 * fit.trees.n_outputs,
+            row_bytes=32 * (problem.X.n_words + fit.trees.n_outputs + 16),
+            block_rows=2048,
+            label=None,
+        )
+        return Booster(
+            kind, fold, fit.trees, fit.rates, problem.scale.from_log(scores) if kind.log else scores
+        )
+
+    def refit(self, booster: Booster) -> Booster:
+        """The same booster on all the rows. It keeps the scores of the one that held some out."""
+        trees = self._boost(booster.kind, None, booster.rates).trees
+        return booster if time.monotonic() > self.deadline else replace(booster, trees=trees)
+
+    def fit_each(self, jobs: list[tuple[Kind, int]]) -> Iterator[Booster]:
+        problem, plan = self.problem, self.plan
+        if (
+            len(problem.data) * problem.scale.loss.n_outputs >= SIDE_BY_SIDE_CELLS
+            or not problem.bits.in_memory
+        ):
+            yield from (self.fit(*job) for job in jobs)
+            return
+        plan = plan.reserve_tasks(4 * problem.X.nbytes + 2**23, "the trees")
+        shared = (replace(problem, checkpoint=None), self.means, self.deadline, replace(self.plan, workers=1))
+        with locally():
+            yield from map_tasks(_fit_alone, jobs, *shared, workers=plan.workers, ahead=2)
+
+
+def _fit_alone(
+    job: tuple[Kind, int], problem: Problem, means: TargetMeans | None, deadline: float, plan: Plan
+) -> Booster:
+    with closing(_Fitter(problem, means, deadline, plan)) as fitter:
+        return fitter.fit(*job)
+
+
+def _extend(boosters: list[Booster], fitter: _Fitter, jobs: list[tuple[Kind, int]]) -> None:
+    """Add a booster for each job, until the time is up or the trees take too much memory."""
+
+    def must_stop() -> bool:
+        size = sum(booster.trees.nbytes for booster in boosters)
+        return bool(boosters) and (time.monotonic() > fitter.deadline or size > MODEL_BYTES)
+
+    with closing(fitter.fit_each(jobs)) as fitted:
+        while not must_stop() and (booster := next(fitted, None)):
+            boosters.append(booster)
+
+
+def _shares(problem: Problem, boosters: list[Booster]) -> dict[Kind, float]:
+    """The weights of the kinds, on the folds that all of them have run."""
+    by_kind: dict[Kind, list[Booster]] = {}
+    for booster in boosters:
+        by_kind.setdefault(booster.kind, []).append(booster)
+    n_folds = min(map(len, by_kind.values()))
+    held_out = problem.held_out(np.concatenate([problem.rows_of(fold) for fold in range(n_folds)]))
+    terms = [np.vstack([booster.scores for booster in own[:n_folds]]) for own in by_kind.values()]
+    weights = held_out.fit_weights(terms, np.full(len(terms), 1 / len(terms)), total_sd=0.01)
+    weights[weights < LEAST_SHARE * weights.max()] = 0
+    return dict(zip(by_kind, weights / weights.sum(), strict=True))
+
+
+def _out_of_fold(
+    problem: Problem, boosters: list[Booster], shares: dict[Kind, float]
+) -> tuple[np.ndarray, np.ndarray]:
+    """The ascending rows of the folds that have boosters, and their blended scores."""
+    rows, scores = [], []
+    for fold in sorted({booster.fold for booster in boosters if shares[booster.kind]}):
+        own = [booster for booster in boosters if booster.fold == fold]
+        weights = np.array([shares[booster.kind] for booster in own])
+        rows.append(problem.rows_of(fold))
+        scores.append(weighted_sum([booster.scores for booster in own], weights / weights.sum()))
+    order = np.argsort(joined := np.concatenate(rows))
+    return joined[order], np.vstack(scores)[order]
+
+
+def _dealt(shares: dict[Kind, float], folds: range) -> list[tuple[Kind, int]]:
+    """Each fold goes to the kind that is furthest behind its share."""
+    owed, jobs = dict.fromkeys(shares, 0.0), []
+    for fold in folds:
+        owed = {kind: owed[kind] + share for kind, share in shares.items()}
+        owed[kind := max(owed, key=owed.__getitem__)] -= 1
+        jobs.append((kind, fold))
+    return jobs
+
+
+def _average(boosters: list[Booster], shares: dict[Kind, float]) -> TreeEnsemble | None:
+    """The boosters of one kind weigh alike, and together they have the kind's share."""
+    kinds = [booster.kind for booster in boosters]
+    weights = np.array([shares[kind] / kinds.count(kind) for kind in kinds])
+    parts = [
+        booster.trees.scaled(weight / weights.sum())
+        for booster, weight in zip(boosters, weights, strict=True)
+    ]
+    return TreeEnsemble.concatenate(parts) if parts else None
+
+
+def fit_trees(problem: Problem, deadline: float, plan: Plan) -> FittedTrees:
+    n_rows, n_folds = len(problem.data), 1 if problem.in_time else problem.n_folds
+    raced = range(min(n_folds, MOST_RACED, -(-RACE_ROWS * problem.n_folds // n_rows)))
+    n_folds = int(np.clip(BAGGING_CELLS // n_rows, len(raced), n_folds))
+    kinds = [PLAIN, SMOOTH, SHALLOW, *[MULTIPLICATIVE] * bool(problem.scale.log)]
+    boosters: list[Booster] = []
+    with ExitStack() as stack:
+        fitter = stack.enter_context(closing(_Fitter(problem, None, deadline, plan)))
+        _extend(boosters, fitter, [(kind, fold) for fold in raced for kind in kinds])
+        factors = mean_selection.factors_of(problem) if time.monotonic() < deadline else []
+        if factors:
+            fitter.close()  # its pages make room for the sums
+            rows, scores = _out_of_fold(problem, boosters, _shares(problem, boosters))
+            if means := mean_selection.fit_target_means(
+                problem, factors, rows, problem.estimates(scores), plan
+            ):
+                fitter = stack.enter_context(closing(_Fitter(problem, means, deadline, plan)))
+                _extend(boosters, fitter, [(WITH_MEANS, fold) for fold in raced])
+        shares = _shares(problem, boosters)
+        _extend(boosters, fitter, _dealt(shares, range(len(raced), n_folds)))
+        rows, scores = _out_of_fold(problem, boosters, shares)
+        boosters = [booster for booster in boosters if shares[booster.kind]]
+        if problem.in_time:  # or else no booster would have learned from the latest rows
+            boosters = [fitter.refit(booster) for booster in boosters]
+    groups = [[booster for booster in boosters if booster.kind.log == log] for log in (False, True)]
+    weights = np.array(
+        [sum(shares[kind] for kind in dict.fromkeys(each.kind for each in own)) for own in groups if own]
+    )
+    means = fitter.means.for_new_rows() if fitter.means and shares.get(WITH_MEANS) else None
+    n_scored = len({booster.fold for booster in boosters})
+    return FittedTrees(
+        means, _average(groups[0], shares), _average(groups[1], shares), weights, n_scored, rows, scores
+    )

@@ -1,0 +1,1 @@
+"""Kernel ridge regression on a weighted Hamming distance."""

@@ -1,0 +1,116 @@
+"""Automatic relevance determination: how much each node should count in the kernel.
+
+The kernel of two rows is `exp(-the summed weights of the nodes in which they differ)`. A node's log weight
+is a sum of parameters that it shares with the other nodes of its features. Adam moves these up the marginal
+likelihood of a Gaussian process, on a small batch of rows at each step.
+"""
+
+import numpy as np
+import scipy.sparse
+from scipy.linalg import blas, lapack
+
+from bitstore.matrix.encodings import as_numbers
+
+BATCH_ROWS = 512
+N_STEPS = 16
+RATE = 0.3
+FIRST_SHARPNESS, FIRST_RIDGE = 0.7, 0.1
+"""The sharpness is the mean exponent of two random rows."""
+# The standard deviations of the normal priors on the logarithms.
+SHARPNESS_SD, RIDGE_SD, PAIRS_SD, FEATURE_SD, NODE_SD = 3.0, 2.5, 1.5, 1.0, 0.4
+MOST_BATCHES = 3
+"""A batch's likelihood stands for at most this many batches against the priors."""
+TEMPER = 0.5
+
+
+def working_bytes(n_rows: int, n_nodes: int) -> int:
+    n_rows = min(n_rows, BATCH_ROWS)
+    return n_rows * (17 * n_nodes + 48 * n_rows)
+
+
+def _design(features: np.ndarray) -> tuple[scipy.sparse.csr_array, np.ndarray]:
+    """The matrix from the parameters to the nodes' log weights, and each parameter's prior deviation."""
+    reads = features >= 0
+    nodes, counts = np.nonzero(reads)[0], reads.sum(axis=1)
+    used, columns = np.unique(features[reads], return_inverse=True)
+    shared = scipy.sparse.csr_array((1 / counts[nodes], (nodes, columns)), (len(features), len(used)))
+    blocks = [
+        scipy.sparse.csr_array((counts == 2)[:, None] * 1.0),
+        shared,
+        scipy.sparse.eye_array(len(features)),
+    ]
+    deviations = np.repeat([PAIRS_SD, FEATURE_SD, NODE_SD], [block.shape[1] for block in blocks])
+    return scipy.sparse.hstack(blocks, format="csr"), deviations
+
+
+def likelihood_slopes(
+    bits: np.ndarray, weights: np.ndarray, ridges: np.ndarray, targets: np.ndarray
+) -> tuple[np.ndarray, float]:
+    """The slopes of the log marginal likelihood in each node's log weight, and in the log of the ridges.
+
+    `bits` is float32. The signal's variance is at its best value, and the kernel has a constant term of 1.
+    """
+    n_rows, n_outputs = targets.shape
+    scaled = bits * np.sqrt(weights, dtype=np.float32)
+    shared = (scaled @ scaled.T).astype(np.float64)
+    own = shared.diagonal()
+    kernel = np.exp(np.maximum(2 * shared - own - own[:, None], -40))
+    factor = lapack.dpotrf((kernel + 1 + np.diag(ridges)).T, lower=1, overwrite_a=1)[0]
+    inverse = lapack.dpotri(factor, lower=1, overwrite_c=1)[0]
+    inverse += np.tril(inverse, -1).T
+    solution = inverse @ targets
+    variance = np.vdot(solution, targets) / targets.size + 1e-30
+    slopes = (solution @ solution.T / variance - n_outputs * inverse) / 2
+    ridge_slope = float(ridges @ slopes.diagonal())
+    # Summing the pairs of rows that a node parts is a quadratic form of its bits, in a graph's Laplacian.
+    slopes *= kernel
+    slopes.flat[:: n_rows + 1] -= slopes.sum(axis=1)
+    slopes.flat[:: n_rows + 1] /= 2
+    product = blas.strmm(4.0, slopes.astype(np.float32).T, bits.T, side=1).T
+    return weights * np.einsum("ij,ij->j", bits, product), ridge_slope
+
+
+def node_weights(
+    words: np.ndarray,
+    features: np.ndarray,
+    targets: np.ndarray,
+    weights: np.ndarray,
+    rng: np.random.Generator,
+) -> np.ndarray:
+    """The weight of each node. `features` is (nodes, 2), with -1 where a node reads no feature."""
+
+    def batch() -> tuple[np.ndarray, np.ndarray]:
+        rows = rng.permutation(len(words))[:BATCH_ROWS]
+        return rows, as_numbers(words[rows], len(features), "bits")
+
+    design, deviations = _design(features)
+    deviations = np.append([SHARPNESS_SD, RIDGE_SD], deviations)
+    shares = batch()[1].mean(axis=0, dtype=np.float64)
+    parting = 2 * shares * (1 - shares) + 1e-4  # how often a node parts two rows
+
+    def weights_at(parameters: np.ndarray) -> np.ndarray:
+        relative = np.exp(design @ parameters[2:])
+        return relative * (FIRST_SHARPNESS * np.exp(parameters[0]) / (relative @ parting))
+
+    # The outputs of many classes say much the same, so they do not each count in full.
+    evidence = np.clip(len(words) / BATCH_ROWS, 1, MOST_BATCHES) / targets.shape[1] ** TEMPER
+    parameters, mean, square = np.zeros((3, len(deviations)))
+    for step in range(1, N_STEPS + 1):
+        (rows, bits), current = batch(), weights_at(parameters)
+        ridges = FIRST_RIDGE * np.exp(parameters[1]) / weights[rows] + 1e-3
+        slopes, ridge_slope = likelihood_slopes(bits, current, ridges, targets[rows])
+        relative = slopes - slopes.sum() * current * parting / (current @ parting)
+        slope = (
+            evidence * np.append([slopes.sum(), ridge_slope], design.T @ relative)
+            - parameters / deviations**2
+        )
+        mean, square = 0.7 * mean + 0.3 * slope, 0.9 * square + 0.1 * slope**2
+        rates = RATE * min(1, 2 - 2 * (step - 1) / N_STEPS) * np.minimum(deviations, 1.5)
+        parameters += rates * mean / (1 - 0.7**step) / (np.sqrt(square / (1 - 0.9**step)) + 1e-9)
+    return weights_at(parameters)
+
+
+def drawn_by_weight(weights: np.ndarray, count: int) -> tuple[np.ndarray, float]:
+    """Nodes repeated as their weights say, so that a distance stays a count of bits, and a bit's weight."""
+    edges = np.cumsum(weights)
+    return np.searchsorted(edges, (np.arange(count) + 0.5) * (edges[-1] / count)), float(edges[-1] / count)
