@@ -5,10 +5,12 @@ import tempfile
 import threading
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import pyarrow as pa
 
 from bitstore.runtime.scratch import scratch_folder
+from bitstore.tables.cells import holds_numbers
 from bitstore.tables.source import RawBatch, Source
 
 Ticket = tuple[int, int]
@@ -58,4 +60,11 @@ class Replay(Source):
         self.tickets.append((n_rows, self.spool.put(columns)))
 
     def batches(self, wanted: Sequence[int]) -> Iterator[RawBatch]:
-        return (RawBatch(n_rows, self.spool.get(ticket)) for n_rows, ticket in self.tickets)
+        for n_rows, ticket in self.tickets:
+            columns = self.spool.get(ticket)
+            yield RawBatch(n_rows, {position: _quickest(cells) for position, cells in columns.items()})
+
+
+def _quickest(cells: pa.Array) -> Any:
+    """NumPy columns go into a block as one matrix, where Arrow's are converted one by one."""
+    return cells.to_numpy() if holds_numbers(cells) and not cells.null_count else cells
