@@ -15,7 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 from bitstore.errors import BitstoreError, LayerMismatchError
 from bitstore.layer import Layer
 from bitstore.learners.folds import Splitter, one_for_each_row
-from bitstore.learners.leaks import check_no_leak
+from bitstore.learners.leaks import check_no_leak, target_name
 from bitstore.learners.random_layer import checked_table, default_bits
 from bitstore.learners.saveable import IF_SET, Array, Saveable, require
 from bitstore.learners.targets import class_factors, codes_among, encode_classes, encode_numbers, row_weights
@@ -65,6 +65,7 @@ class BitLearner(Saveable, BaseEstimator):
     thresholds_: Annotated[np.ndarray | None, Array("f8", "classes")] = None
     """If set, `predict` gives the class whose probability is the largest multiple of its threshold."""
     target_: Target | None = None
+    """The column that the model predicts, if `fit` could tell its name."""
     training_: dict[str, Any] | None = None
     """Facts about the training, as JSON: the library's version, the rows and the store's identity."""
     validation_error_: Annotated[float | None, IF_SET]
@@ -150,6 +151,8 @@ class BitLearner(Saveable, BaseEstimator):
                 "more. Check --target, or add rows of other classes."
             )
         data.y[:] = (np.cumsum(counts > 0, dtype=np.int32) - 1)[data.y]
+        if name := target_name(data.X, data.y, self.classes_, y):
+            self.target_ = Target(name, "classification", tuple(self.classes_.tolist()))
         if class_weight is None:
             return data
         factors = class_factors(class_weight, self.classes_, data.y, data.weights)
@@ -162,7 +165,10 @@ class BitLearner(Saveable, BaseEstimator):
         y, *per_row = in_order_of_rows(X, y=y, sample_weight=sample_weight, groups=groups, times=times)
         X = self._training_bits(X)
         values = encode_numbers(y, len(X))
-        return self._usable_rows(X, values, ~np.isnan(values), None, *per_row)
+        data = self._usable_rows(X, values, ~np.isnan(values), None, *per_row)
+        if name := target_name(data.X, data.y, None, y):
+            self.target_ = Target(name, "regression")
+        return data
 
     def _usable_rows(
         self, X: BitMatrix, y: np.ndarray, known: np.ndarray, classes: np.ndarray | None, *per_row: Any

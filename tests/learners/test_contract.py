@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from functools import partial
 
 import numpy as np
 import pytest
@@ -85,9 +86,6 @@ def scikit_learns_checks():
 
 @pytest.mark.parametrize(("path", "check"), list(scikit_learns_checks()))
 def test_scikit_learns_checks(path, check, monkeypatch):
-    def narrow_layer(table, **settings):
-        return fit_layer(table, **settings | {"n_nodes": 256})
-
-    fit_layer = random_layer.fit_layer
-    monkeypatch.setattr(random_layer, "fit_layer", narrow_layer)  # the default width only takes longer
+    narrow = partial(random_layer.fit_and_encode, kind="pairs", n_nodes=256)  # the default only takes longer
+    monkeypatch.setattr(random_layer, "fit_and_encode", narrow)
     check(make(path))

@@ -68,3 +68,17 @@ def test_a_sample_of_a_large_frame_convicts_a_copy_and_not_a_rare_flag(monkeypat
     unsampled = np.setdiff1d(np.arange(700), X.origin.rows)
     X = RandomLayer(512).fit_transform(TABLE.assign(rare=np.isin(np.arange(700), unsampled[:3])))
     assert len(KNeighborsClassifier().fit(X, np.isin(np.arange(700), unsampled[3:6])).classes_) == 2
+
+
+def test_the_target_is_named_after_its_stored_column_or_its_series(tmp_path):
+    store = bitstore.build(TABLE.assign(y=signal(TABLE)), tmp_path / "store", "y", nodes=512)
+    view = store.select(target="colour")
+
+    def name(X, y):
+        target = (KNeighborsClassifier() if X is view else KNeighborsRegressor()).fit(X.bits, y).target_
+        return target and target.name
+
+    assert (name(store, store.target), name(view, view.target)) == ("y", "colour")
+    assert name(store, store.target * 2) is name(store, store.table(["y"])["y"] * 2) is None
+    assert name(store, signal(TABLE).rename("twice") * 2) == "twice"
+    assert KNeighborsRegressor().fit(TABLE, signal(TABLE).rename("y")).target_.name == "y"

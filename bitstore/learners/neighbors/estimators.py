@@ -92,6 +92,7 @@ class NearestNeighbors(BitLearner):
 
 class _Voter(NearestNeighbors):
     targets_: np.ndarray
+    sample_weights_: Annotated[np.ndarray | None, Array("f8", "rows")] = None
 
     def __init__(self, n_neighbors: int = 5, weights: str = "uniform", memory: Memory = None) -> None:
         self.n_neighbors = n_neighbors
@@ -102,6 +103,7 @@ class _Voter(NearestNeighbors):
         self._check_weights()
         self._keep(data.X, data.rows)
         self.targets_ = data.y
+        self.sample_weights_ = data.weights.copy() if np.ptp(data.weights) else None
 
     def _check_weights(self) -> None:
         if self.weights not in ("uniform", "distance"):
@@ -112,20 +114,27 @@ class _Voter(NearestNeighbors):
         size = 8 * n_outputs * len(X) + self.targets_.nbytes
         plan = Plan.of(self.memory).reserve(size, f"predicting {len(X):,} rows", "take fewer at a time")
         for rows, distances, found in neighbor_batches(self.bits_, X, self.n_neighbors, n_outputs, plan):
-            yield rows, self.targets_[found], neighbor_shares(distances, self.weights)
+            shares = neighbor_shares(distances, self.weights)
+            if self.sample_weights_ is not None:
+                shares *= self.sample_weights_[found]
+                shares /= shares.sum(axis=1, keepdims=True)
+            yield rows, self.targets_[found], shares
 
     def check_state(self) -> None:
         super().check_state()
         self._check_weights()
+        require(self.sample_weights_ is None or self.sample_weights_.min() > 0, "a row has no weight")
 
 
 class KNeighborsClassifier(BitClassifier, _Voter):
-    """The vote of the nearest rows, with "uniform" or "distance" `weights`."""
+    """The vote of the nearest rows, with "uniform" or "distance" `weights`, times any sample weights."""
 
     targets_: Annotated[np.ndarray, Array("i4", "rows")]
 
-    def fit(self, X: Any, y: Any = None, *, groups: Any = None, times: Any = None) -> "KNeighborsClassifier":
-        self._keep_data(self._class_data(X, y, None, groups, times))
+    def fit(
+        self, X: Any, y: Any = None, sample_weight: Any = None, *, groups: Any = None, times: Any = None
+    ) -> "KNeighborsClassifier":
+        self._keep_data(self._class_data(X, y, sample_weight, groups, times))
         return self
 
     def predict_proba(self, X: Any) -> np.ndarray:
@@ -143,12 +152,14 @@ class KNeighborsClassifier(BitClassifier, _Voter):
 
 
 class KNeighborsRegressor(BitRegressor, _Voter):
-    """The mean target of the nearest rows, with "uniform" or "distance" `weights`."""
+    """The mean target of the nearest rows, with the `weights` of `KNeighborsClassifier`."""
 
     targets_: Annotated[np.ndarray, Array("f8", "rows")]
 
-    def fit(self, X: Any, y: Any = None, *, groups: Any = None, times: Any = None) -> "KNeighborsRegressor":
-        self._keep_data(self._number_data(X, y, None, groups, times))
+    def fit(
+        self, X: Any, y: Any = None, sample_weight: Any = None, *, groups: Any = None, times: Any = None
+    ) -> "KNeighborsRegressor":
+        self._keep_data(self._number_data(X, y, sample_weight, groups, times))
         return self
 
     def predict(self, X: Any) -> np.ndarray:

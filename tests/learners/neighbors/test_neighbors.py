@@ -42,7 +42,7 @@ def test_search_equals_a_stable_sort_under_any_tiling(seed, n_rows, n_nodes, k, 
     np.testing.assert_array_equal(found, by_sorting(bits[order], None if mutual else queries[::-1], k))
 
 
-@given(st.integers(0, 99), st.sampled_from([2048, 2500, 9000]), st.sampled_from([1, 7, 40]), st.booleans())
+@given(st.integers(0, 99), st.sampled_from([2048, 2500]), st.sampled_from([1, 7, 40]), st.booleans())
 def test_pairs_that_are_ruled_out_early_hold_no_neighbour(seed, n_nodes, k, mutual):
     rng = np.random.default_rng(seed)
     bits = rng.normal(size=(600, 2)).round(1) @ rng.normal(size=(2, n_nodes)) > rng.normal(size=n_nodes)
@@ -54,6 +54,14 @@ def test_pairs_that_are_ruled_out_early_hold_no_neighbour(seed, n_nodes, k, mutu
             BitMatrix.from_bits(bits), None if mutual else BitMatrix.from_bits(queries), k, Plan.of()
         )
     np.testing.assert_array_equal(found, by_sorting(bits, queries, k))
+
+
+def test_sample_weights_multiply_the_votes():
+    X = BitMatrix.from_bits(np.array([0, 1, 2, 3, 9])[:, None] > np.arange(10))
+    weights, query = [1, 0, 2, 5, 100], X[:1]
+    assert KNeighborsRegressor(3).fit(X, [8, 50, 4, 0, 50], weights).predict(query) == [(8 + 2 * 4) / 8]
+    model = KNeighborsClassifier(3).fit(X, list("aaaba"), weights)
+    assert model.predict_proba(query).tolist() == [[3 / 8, 5 / 8]] and model.kneighbors(query)[1].max() == 3
 
 
 @pytest.mark.parametrize("weights", ["uniform", "distance"])

@@ -25,7 +25,8 @@ class LMNN(KNeighborsClassifier):
 
     The weights are learned in `max_iter` steps on at most `max_rows` rows; the search is exact, over all
     rows. `weights_` are whole numbers, and a distance is their sum over the nodes that differ. With words
-    as numbers there is a weight for each word, and it multiplies the absolute difference.
+    as numbers there is a weight for each word, and it multiplies the absolute difference. Sample
+    weights count in the vote alone.
     """
 
     weights_: Annotated[np.ndarray, Array("i8", "features")]
@@ -52,12 +53,14 @@ class LMNN(KNeighborsClassifier):
         self.encoding = encoding
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any = None, *, groups: Any = None, times: Any = None) -> "LMNN":
+    def fit(
+        self, X: Any, y: Any = None, sample_weight: Any = None, *, groups: Any = None, times: Any = None
+    ) -> "LMNN":
         check_count("n_targets", self.n_targets)
         check_count("max_iter", self.max_iter)
         check_count("max_rows", self.max_rows, least=2)
         check_positive("margin", self.margin)
-        super().fit(X, y, groups=groups, times=times)
+        super().fit(X, y, sample_weight, groups=groups, times=times)
         X, n_rows = self.bits_, min(len(self.bits_), self.max_rows)
         plan = plan_width(self.memory, X, partial(self._need, n_rows), "LMNN", "lower --param max_rows=N")
         workers = min(plan.workers, 1 + plan.spare // (X.scratch + self._task_bytes(n_rows)))
