@@ -113,8 +113,6 @@ class BitLearner(Saveable, BaseEstimator):
             )
         return X[:, positions]
 
-    _bits = encode
-
     def _training_bits(self, X: Any) -> BitMatrix:
         """Forget any earlier fit, and note the layer and the nodes of this one."""
         for name in [name for name in vars(self) if name.endswith("_") and not name.startswith("_")]:
@@ -190,18 +188,6 @@ class BitLearner(Saveable, BaseEstimator):
         check_no_leak(X, y, classes)
         self.training_ = {**(self.training_ or {}), "rows": len(X)}
         return TrainingData(X, y, weights[kept], Splitter(y, **order).splittable(), rows)
-
-    def _training_classes(
-        self, X: Any, y: Any, sample_weight: Any = None, class_weight: Any = None
-    ) -> tuple[BitMatrix, np.ndarray, np.ndarray]:
-        data = self._class_data(X, y, sample_weight, class_weight=class_weight)
-        return data.X, data.y, data.weights
-
-    def _training_numbers(
-        self, X: Any, y: Any, sample_weight: Any = None
-    ) -> tuple[BitMatrix, np.ndarray, np.ndarray]:
-        data = self._number_data(X, y, sample_weight)
-        return data.X, data.y, data.weights
 
     def decide(self, probabilities: np.ndarray) -> np.ndarray:
         """The labels that `predict` gives for rows with these probabilities."""

@@ -3,7 +3,6 @@ import pytest
 from hypothesis import example, given, strategies as st
 
 from bitstore.kernels.hamming import add_hamming, add_lower_hamming, hamming, lookups, mirror, parities, rows
-from bitstore.kernels.picking import pick_nodes
 from bitstore.kernels.simd import COUNTS_BITS, read_only
 
 
@@ -60,14 +59,3 @@ def test_distances_add_up_over_a_million_nodes():
 def test_unequal_widths_are_refused():
     with pytest.raises(ValueError, match="shapes"):
         hamming(np.zeros((2, 3), np.uint64), np.zeros((2, 4), np.uint64))
-
-
-@given(st.lists(st.integers(0, 191), min_size=1, max_size=150), st.integers(0, 100))
-def test_picked_nodes_equal_numpy(nodes, first):
-    words, picked = random_words(np.random.default_rng(0), 5, 3), np.zeros((5, 4), np.uint64)
-    pick_nodes(words, np.array(nodes), first, picked)
-    expected = np.zeros((5, 256), np.uint8)
-    expected[:, first : first + len(nodes)] = np.unpackbits(words.view(np.uint8), 1, bitorder="little")[
-        :, nodes
-    ]
-    np.testing.assert_array_equal(np.unpackbits(picked.view(np.uint8), 1, bitorder="little"), expected)

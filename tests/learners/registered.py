@@ -15,6 +15,8 @@ from tests.samples import classes_of, mixed_table, signal
 TABLE = mixed_table()
 QUICK = {"n_estimators": 5, "max_epochs": 3, "hidden_layer_sizes": 5, "cv": 2, "n_init": 2}
 QUICK_BY_CLASS = {
+    "KernelClassifier": {"solver": "exact"},
+    "KernelRegressor": {"solver": "exact"},
     "KMeans": {"n_clusters": 3},
     "LMNN": {"max_iter": 1},
     "BoostClassifier": {"max_iter": 30},

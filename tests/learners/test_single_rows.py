@@ -28,10 +28,12 @@ def table(n_rows, seed):
 
 
 @pytest.mark.parametrize("solver", ["exact", "blend"])
-@pytest.mark.parametrize("kind", ["pairs", "dense"])
+@pytest.mark.parametrize("kind", ["mixed", "dense"])
 def test_a_pipeline_and_its_loaded_model_predict_a_row_as_they_do_a_batch(tmp_path, solver, kind):
     (X, y), (new, _) = table(200, 0), table(40, 1)
-    pipeline = make_pipeline(bitstore.RandomLayer(300, kind), bitstore.KernelRegressor(solver=solver))
+    pipeline = make_pipeline(
+        bitstore.RandomLayer(300, kind), bitstore.KernelRegressor(solver=solver, time_limit=1e-9)
+    )
     together = pipeline.fit(X, y).predict(new)
     bitstore.save(pipeline, tmp_path / "model")
     loaded = bitstore.load(tmp_path / "model")

@@ -13,8 +13,9 @@ from bitstore import BitMatrix, ModelError
 from bitstore.model_file.file import DAMAGE, MANIFEST
 from bitstore.model_file.objects import objects_in, restore
 from bitstore.model_file.values import Reader
-from tests.learners.registered import DISTINCT, bits, fitted, outputs
+from tests.learners.registered import DISTINCT, TABLE, bits, fitted, outputs
 from tests.model_file.test_released import FOLDER, RECORDED
+from tests.samples import signal
 
 GONE = object()
 RELEASED = [name for name in RECORDED if name in ("kernel_blend_many", "kernel_blend_numbers")]
@@ -65,6 +66,8 @@ def check_edits(path, X):
                         np.errstate(all="ignore"),
                     ):
                         outputs(loaded, X)
+                        if getattr(loaded, "intervals_", None):
+                            loaded.predict_interval(X)
                 except Exception as error:
                     pytest.fail(f"{part.name}.{name} = {edit!r:.200} loads, and then raises {error!r}")
         part.fields = whole
@@ -81,6 +84,11 @@ def test_edits_of_each_learner(path, tmp_path):
 def test_edits_of_a_released_blend(name, tmp_path):
     bitstore.save(bitstore.load(FOLDER / f"{name}.model"), tmp_path / "model")
     check_edits(tmp_path / "model", BitMatrix.from_bits(bits()[:10, :130].bits()))
+
+
+def test_edits_of_a_default_model_with_trees_on_two_scales(tmp_path):
+    bitstore.save(bitstore.KernelRegressor().fit(bits(), np.exp(signal(TABLE))), tmp_path / "model")
+    check_edits(tmp_path / "model", BitMatrix.from_bits(bits()[:10].bits()))
 
 
 def test_edits_of_an_index(tmp_path):

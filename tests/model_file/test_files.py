@@ -10,7 +10,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.pipeline import make_pipeline
 
 import bitstore
-from bitstore import KernelClassifier, KernelRegressor, ModelError, RandomLayer
+from bitstore import KernelClassifier, KernelRegressor, KNeighborsRegressor, ModelError, RandomLayer
 from bitstore.model_file import packed
 from tests.samples import classes_of, mixed_table, signal
 
@@ -20,7 +20,7 @@ MANIFEST = "bitstore-model.json"
 
 @pytest.fixture
 def path(tmp_path):
-    bitstore.save(KernelClassifier().fit(TABLE, classes_of(TABLE)), tmp_path / "a.model")
+    bitstore.save(KernelClassifier(solver="exact").fit(TABLE, classes_of(TABLE)), tmp_path / "a.model")
     return tmp_path / "a.model"
 
 
@@ -35,7 +35,7 @@ def rewrite(path, name, change):
 @pytest.mark.parametrize("kind", ["pairs", "dense"])
 @pytest.mark.parametrize("y", [classes_of(TABLE), signal(TABLE) > 0, TABLE["count"] * 10 + 1, signal(TABLE)])
 def test_a_loaded_model_predicts_raw_rows_in_the_users_labels(tmp_path, kind, y):
-    learner = KernelRegressor() if y.dtype == float else KernelClassifier()
+    learner = (KernelRegressor if y.dtype == float else KernelClassifier)(time_limit=1e-9)
     pipeline = make_pipeline(RandomLayer(200, kind), learner).fit(TABLE, y)
     bitstore.save(pipeline, tmp_path / "m")
     new = mixed_table(20, seed=1)
@@ -47,14 +47,14 @@ def test_a_loaded_model_predicts_raw_rows_in_the_users_labels(tmp_path, kind, y)
 def test_large_bits_stay_in_the_file_and_a_replaced_file_is_noticed(tmp_path, monkeypatch):
     monkeypatch.setattr(packed, "EAGER_BYTES", 0)
     monkeypatch.setattr(packed, "TILE_ROWS", 7)
-    X = RandomLayer(20_000).fit_transform(TABLE)
-    bitstore.save(KernelRegressor().fit(X, signal(TABLE)), tmp_path / "m")
-    centres = bitstore.load(tmp_path / "m").readout_.centres
-    assert not centres.in_memory
-    np.testing.assert_array_equal(centres[[99, 3, 3], 8000:17000].words(), X[[99, 3, 3], 8000:17000].words())
-    bitstore.save(KernelRegressor().fit(X[::-1], signal(TABLE)[::-1]), tmp_path / "m", overwrite=True)
+    X = RandomLayer(20_000, "pairs").fit_transform(TABLE)
+    bitstore.save(KNeighborsRegressor().fit(X, signal(TABLE)), tmp_path / "m")
+    bits = bitstore.load(tmp_path / "m").bits_
+    assert not bits.in_memory
+    np.testing.assert_array_equal(bits[[99, 3, 3], 8000:17000].words(), X[[99, 3, 3], 8000:17000].words())
+    bitstore.save(KNeighborsRegressor().fit(X[::-1], signal(TABLE)[::-1]), tmp_path / "m", overwrite=True)
     with pytest.raises(ModelError, match="replaced"):
-        centres.words()
+        bits.words()
 
 
 def test_a_flipped_bit_or_a_cut_never_gives_other_predictions(path):
@@ -100,7 +100,7 @@ def test_a_newer_format_is_refused(path):
 
 def test_trees_that_lead_nowhere_are_refused(tmp_path):
     model = KernelRegressor(solver="blend", time_limit=1e-9).fit(TABLE, signal(TABLE))
-    model.readout_.forests[0].splits[0, 1] = 0
+    model.blend_.trees.splits[0, 1] = 0
     bitstore.save(model, tmp_path / "m")
     with pytest.raises(ModelError, match="trees are malformed"):
         bitstore.load(tmp_path / "m")
