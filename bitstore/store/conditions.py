@@ -185,7 +185,9 @@ def _items(value: Any) -> list[Any]:
 
 def _as_numbers(cells: pd.Series) -> pd.Series:
     """Floats, with NaN for words. So `x != 1` holds for a missing x, whether the others are whole or not."""
-    return pd.to_numeric(cells, errors="coerce").astype(np.float64)
+    numbers = pd.to_numeric(cells, errors="coerce")
+    long_ids = numbers.dtype.kind in "iu" and numbers.abs().max() > 2**53
+    return numbers if long_ids else numbers.astype(np.float64)
 
 
 def _as_truths(cells: pd.Series) -> pd.Series:

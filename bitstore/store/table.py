@@ -88,8 +88,8 @@ class StoredTable:
         if any(column.name == found for column in self.schema.columns):
             self.check_has_columns(f"{flag} {quote(found)}")
         raise BitstoreError(
-            f"{flag} names {quote(found)}, which was left out of the store. Add it with "
-            f"`bitstore add STORE FILE --carry {quote(found)}`, from a file that has no other new column."
+            f"{flag} names {quote(found)}, which was left out of the store. Add it with `bitstore add STORE "
+            f"FILE --carry {quote(found)}`, from a file that has just that column and the id."
         )
 
     def check_has_columns(self, purpose: str) -> None:

@@ -89,7 +89,11 @@ def month(number: int, n_rows: int, seed: int) -> pd.DataFrame:
     age, noise = random.integers(18, 80, n_rows), random.normal(size=n_rows).round(3)
     appeal = np.random.default_rng(0).normal(size=50)[product]
     score = (
-        np.sin(price / 7) + appeal + discount / 10 * (age < 45) - 0.7 * (day.weekday >= 5) + (age - 50) / 30
+        np.sin(price / 7)
+        + appeal
+        + discount / 10 * (age < 45)
+        - 0.7 * (day.day_of_week >= 5)
+        + (age - 50) / 30
     )
     columns = {"price": price, "product": [f"p{code}" for code in product], "discount": discount, "day": day}
     bought = np.where(score + random.logistic(0, 0.5, n_rows) > 0, "yes", "no")

@@ -107,7 +107,7 @@ def test_the_task_of_any_target_can_be_set(path):
         ),
         ("day >= '2024-02-01'", FLIGHTS.day.dt.month == 2),
         ("day == '2024-01-05'", FLIGHTS.day == pd.Timestamp("2024-01-05")),
-        ("day.dt.weekday == 0", FLIGHTS.day.dt.weekday == 0),
+        ("day.dt.day_of_week == 0", FLIGHTS.day.dt.day_of_week == 0),
         ("index % 7 == 0", FLIGHTS.index % 7 == 0),
         ("arrival > `dep delay`", FLIGHTS.arrival > FLIGHTS["dep delay"]),
         # Each value is compared in its column's type.

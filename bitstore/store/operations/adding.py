@@ -23,9 +23,14 @@ from bitstore.store.format.writer import Writer, writing
 from bitstore.store.operations.chunk_shapes import part_rows
 from bitstore.store.operations.encoding import encode_stored
 from bitstore.store.operations.inputs import Inputs
-from bitstore.store.operations.joining import in_store_order
+from bitstore.store.operations.joining import (
+    check_no_other_order,
+    in_store_order,
+    joining_column,
+    with_index_as_column,
+)
 from bitstore.store.operations.upgrading import store_columns
-from bitstore.tables import ReadOptions, Schema, Table, has_column, name_key, open_table
+from bitstore.tables import ReadOptions, Schema, Table, name_key, open_table
 from bitstore.tables.cells.arrays import listing, quote
 
 
@@ -38,12 +43,12 @@ def add(location: Location, table: Any, *, memory: Memory = None, **reading: Any
     A store that does not hold its own columns gains them when `table` is the list of all its sources.
     """
     files = for_writing(location)
-    has_columns = store.open(location).has_columns
-    inputs = Inputs([table]) if has_columns else Inputs.of_several(table)
+    id_name = reading.get("id", store.open(location).id_name)
+    inputs = Inputs.of_several(with_index_as_column(table, id_name))
     with writing(files) as writer:
         record = writer.version().record
-        if record.columns and inputs.hold(record.batches[0]) and not reading:
-            tell(f"{files} holds these columns already.")
+        if record.columns and inputs.are_all_of(record.batches) and not reading:
+            tell(f"{files} was made from this table. To add a column that was left out, --drop the others.")
         elif record.columns:
             _add(writer, inputs, ReadOptions.of(reading), memory)
         elif any(map(inputs.hold, record.batches)):
@@ -60,12 +65,8 @@ def add(location: Location, table: Any, *, memory: Memory = None, **reading: Any
 def _add(writer: Writer, inputs: Inputs, options: ReadOptions, memory: Memory) -> None:
     base = writer.version()
     old, narrow = base.record, layer_from_arrays(base.record, base.layer_arrays)
-    if options.id is not None and old.id is None:
-        raise TableError(
-            "The store has no id to join by. Leave --id out, and give the rows in the store's order."
-        )
-    if options.id is None and old.id is not None and has_column(inputs.table, old.id, options):
-        options = replace(options, id=old.id)
+    ids = base.arrays["ids"].chunk if old.id is not None else None
+    options = replace(options, id=joining_column(inputs.table, old.id, options))
     source = replace(inputs.batch(None, options), rows=old.rows)
     if any(group.source == source for group in old.columns or ()):
         tell(f"{writer.files} holds these columns already.")
@@ -78,8 +79,9 @@ def _add(writer: Writer, inputs: Inputs, options: ReadOptions, memory: Memory) -
             inputs.table, options=options, memory=memory, types=types_for(narrow.kind), values=True
         )
         schema = _joined(narrow, table, old)
-        ids = base.arrays.get("ids")
-        values = in_store_order(table, old.rows, ids.chunk if ids else None, memory)
+        if options.id is None:
+            check_no_other_order(inputs.table, table, options, old.rows, ids)
+        values = in_store_order(table, old.rows, ids, memory)
         record = _record(old, table, source)
         draft = draft if draft and draft.record == record else writer.start(job, record, base)
     with writer.committing(draft):

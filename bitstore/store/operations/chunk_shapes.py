@@ -5,8 +5,6 @@ from bitstore.store.format.columns import PART_BYTES
 from bitstore.tables import Table
 
 CHUNKS = {"bits": (1024, 128), "target": (2**16,), "ids": (2**14,), "table": (2**16,)}
-# Parquet takes about 10 µs for each column of a file, so files of this few rows may be four times as large.
-FEW_ROWS = 256
 
 
 def array_chunks(table: Table, n_nodes: int) -> dict[str, tuple[int, ...]]:
@@ -22,8 +20,13 @@ def part_rows(table: Table) -> int:
     return _fitting(CHUNKS["table"][0], table)
 
 
+def _allowance(rows: int) -> int:
+    """Parquet takes about 10 µs for each column of a file, so files of few rows may be larger."""
+    return 1 if rows > 2048 else 2 if rows > 256 else 4
+
+
 def _fitting(rows: int, table: Table) -> int:
     """The rows of a file are in memory together, so a table of many columns gets files of fewer rows."""
-    while rows > 1 and rows * table.row_bytes > PART_BYTES * (1 if rows > FEW_ROWS else 4):
+    while rows > 1 and rows * table.row_bytes > PART_BYTES * _allowance(rows):
         rows //= 2
     return rows

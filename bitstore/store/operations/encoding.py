@@ -24,6 +24,8 @@ READING_TASK_CHUNKS = 256
 # The rows that pass through the layer together. More of them would no longer fit in a core's cache.
 ENCODED_ROWS = 8192
 AHEAD = 2
+# A task waits for each upload to S3, so more of them run than there are cores.
+MOST_UPLOADS = 8
 # What the layer holds while it draws nodes and fills out sparse rows.
 LAYER_SCRATCH = 2**24
 
@@ -210,7 +212,7 @@ class Lacking:
 
 
 def plan_encoding(
-    tables: Collection[Table], layer: Layer, record: Record, multiple: int, memory: Memory
+    tables: Collection[Table], layer: Layer, record: Record, multiple: int, memory: Memory, uploads: int = 1
 ) -> tuple[Plan, int]:
     """The plan and the rows that are encoded together, or a refusal. Blocks have a `multiple` of rows."""
     working_bytes, row_bytes = np.max([(table.working_bytes, table.row_bytes) for table in tables], axis=0)
@@ -218,6 +220,7 @@ def plan_encoding(
     block_bytes = min(multiple, sum(table.n_rows for table in tables)) * (AHEAD + 1) * int(row_bytes)
     encoded_row = min(layer.cell_bytes, 2 * int(row_bytes)) + 8 * width  # Sparse rows stay sparse.
     plan = Plan.of(memory).reserve(int(working_bytes) + 2 * record.layer_bytes, "reading this table")
+    plan = replace(plan, workers=max(plan.workers, min(uploads, MOST_UPLOADS)))
     task_bytes = LAYER_SCRATCH + block_bytes + height * (encoded_row + 4 * 8 * width)
     plan = plan.reserve_tasks(task_bytes, "encoding this table")
     more = plan.block_rows(
@@ -240,7 +243,9 @@ def encode(
     if not len(spans):
         return
     record, rows = draft.record, range(spans.min(), spans.max())
-    plan, encoded_rows = plan_encoding(tables.values(), layer, record, multiple, memory)
+    plan, encoded_rows = plan_encoding(
+        tables.values(), layer, record, multiple, memory, draft.files.concurrency
+    )
     step = max(multiple, encoded_rows // multiple * multiple)
     # Bits need blocks that run on from one table to the next. Without them, the tables' columns may differ.
     together = [tables] if lacking.bits.any() else [{start: tables[start]} for start in sorted(tables)]

@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -38,6 +39,10 @@ class Inputs:
     @property
     def table(self) -> Any:
         """The one table that the items make, as `open_table` takes it."""
+        if len(self.items) != 1 and not (
+            self.items and all(isinstance(item, os.PathLike) for item in self.items)
+        ):
+            raise TableError("Give one table in memory, or one or more files.")
         return _as_table(self.items)
 
     def _current_stamps(self) -> list[tuple[int, int]]:
@@ -54,6 +59,9 @@ class Inputs:
 
     def hold(self, batch: Batch) -> bool:
         return set(batch.files) <= set(self.fingerprints)
+
+    def are_all_of(self, batches: Iterable[Batch]) -> bool:
+        return all(map(self.hold, batches))
 
     def check_stored_in(self, record: Record) -> None:
         added = (group.source for group in record.columns or () if group.source)

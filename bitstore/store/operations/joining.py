@@ -3,6 +3,8 @@
 import math
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,8 +15,9 @@ from bitstore.errors import TableError
 from bitstore.runtime import Memory, Plan, track
 from bitstore.runtime.scratch import scratch_folder
 from bitstore.store.format.layout import Index
-from bitstore.tables import Table
+from bitstore.tables import ReadOptions, Table, has_column, name_key, open_table
 from bitstore.tables.cells.arrays import quote
+from bitstore.tables.options import ColumnRef
 
 ReadChunk = Callable[[Index], np.ndarray]
 """Gives a chunk of the store's ids."""
@@ -22,6 +25,51 @@ ReadChunk = Callable[[Index], np.ndarray]
 BLOCK_BYTES = 2**24
 # Beside its text, an id of both tables takes this much in Arrow's arrays and hash table.
 ID_BYTES = 130
+
+
+def with_index_as_column(source: Any, id_name: Any) -> Any:
+    """A frame may have the id as its index."""
+    named = isinstance(source, pd.DataFrame | pd.Series) and source.index.name is not None
+    return source.reset_index() if named and name_key(source.index.name) == name_key(id_name) else source
+
+
+def joining_column(source: Any, id_name: str | None, options: ReadOptions) -> ColumnRef | None:
+    """The table's column that holds the store's ids, if it has one."""
+    if id_name is None and options.id is not None:
+        raise TableError(
+            "The store has no id to join by. Leave --id out, and give the rows in the store's order."
+        )
+    if id_name is None or options.id is not None:
+        return options.id
+    return id_name if has_column(source, id_name, replace(options, id=id_name)) else None
+
+
+def check_no_other_order(
+    source: Any, table: Table, options: ReadOptions, n_rows: int, ids: ReadChunk | None
+) -> None:
+    """Refuse to join by row order a table that shows signs of being in another one."""
+    index = source.index if isinstance(source, pd.DataFrame | pd.Series) else pd.RangeIndex(0)
+    if (
+        index.dtype.kind == "i"
+        and not index.is_monotonic_increasing
+        and index.sort_values().equals(pd.RangeIndex(n_rows))
+    ):
+        raise TableError(
+            "The frame's index is a shuffle of the store's row numbers. Join by it with frame.sort_index(), "
+            "or by position with frame.reset_index(drop=True)."
+        )
+    for name, kind, remark in table.describe() if ids else ():
+        if ids and kind == "left out" and remark != "as asked":
+            join = _Join(
+                open_table(source, options=replace(options, id=name), types=table.schema.types, quiet=True),
+                n_rows,
+                ids,
+            )
+            if not join.same_order() and join.starts_with_our_ids():
+                raise TableError(
+                    f"The column {quote(name)} holds the store's ids in another order. Join by it with --id "
+                    f"{quote(name)}, or by row order with --drop {quote(name)}."
+                )
 
 
 def in_store_order(table: Table, n_rows: int, ids: ReadChunk | None, memory: Memory) -> Iterator[pa.Table]:
@@ -79,6 +127,12 @@ class _Join:
                 return False
             held = held[len(theirs) :]
         return True
+
+    def starts_with_our_ids(self) -> bool:
+        unknown = set(next(self._theirs())[:100])
+        for ours in self._ours():
+            unknown.difference_update(ours)
+        return not unknown
 
     def destinations(self, plan: Plan) -> np.ndarray:
         """The store's row for each row of the table. Ids that do not fit in memory are matched in shares."""

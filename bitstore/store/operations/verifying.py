@@ -84,7 +84,7 @@ def _upgrade(location: Location, sources: Any, memory: Memory) -> None:
     commit = read_commit(for_reading(location))
     if commit and commit.record and commit.record.columns is None:
         try:
-            if all(map((inputs := Inputs.of_several(sources)).hold, commit.record.batches)):
+            if (inputs := Inputs.of_several(sources)).are_all_of(commit.record.batches):
                 with writing(for_writing(location)) as writer:
                     store_columns(writer, inputs, memory)
         except (BitstoreError, OSError) as error:

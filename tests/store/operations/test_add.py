@@ -37,14 +37,18 @@ def test_rows_are_joined_by_id_in_any_order_or_else_by_their_order(tmp_path, mon
         monkeypatch.setattr(joining, "BLOCK_BYTES", 4000)
         monkeypatch.setattr("bitstore.runtime.Plan.spare", 0)
     shuffled, results = NEW.sample(frac=1, random_state=0), []
+    shuffled.set_index("name").to_parquet(tmp_path / "indexed.parquet")
     for table, options in (
         (NEW.drop(columns="name"), {}),
         (kit.csv(tmp_path / "new.csv", shuffled), {}),
         (shuffled.rename(columns={"name": "key"}), {"id": "key"}),
+        (shuffled.set_index("name"), {}),
+        (tmp_path / "indexed.parquet", {}),
+        (NEW.rename(columns={"name": "key"}), {}),
     ):
         kit.build(TABLE, location := tmp_path / str(len(results)))
         results.append(kit.contents(store := bitstore.add(location, table, **options)))
-    assert results == [kit.expected(store.layer, [WHOLE])] * 3
+    assert results == [kit.expected(store.layer, [WHOLE])] * 6
 
 
 @pytest.mark.parametrize(
@@ -55,6 +59,8 @@ def test_rows_are_joined_by_id_in_any_order_or_else_by_their_order(tmp_path, mon
         (NEW.replace({"é0-5": "stranger"}), "no row whose 'name' is 'stranger'"),
         (NEW.replace({"é0-5": None}), "Row 6 of the table has no 'name'"),
         (NEW[1:].drop(columns="name"), "89 rows, and the store 90"),
+        (NEW[::-1].drop(columns="name"), "index is a shuffle"),
+        (NEW[::-1].reset_index(drop=True).rename(columns={"name": "key"}), "--id 'key'"),
         (NEW.rename(columns={"c": "Colour"}), "has 'Colour' already"),
         (NEW.rename(columns={"c": "y"}), "has 'y' already"),
     ],

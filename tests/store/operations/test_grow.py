@@ -135,10 +135,11 @@ def test_a_store_without_columns_widens_from_its_files_read_as_before(path, tmp_
     first, second = tmp_path / "first.csv", tmp_path / "second.csv"
     first.write_text("title\n" + kit.frame().to_csv(index=False, sep=";", decimal=","))
     kit.csv(second, kit.frame(9, 1).rename(columns={"y": "label"}))
-    kit.build(first, tmp_path / "whole", kind=kind, skip_rows=1, drop="b")
+    kit.build(first, tmp_path / "whole", kind=kind, skip_rows=1, carry="b")
     bitstore.copy(bitstore.append(tmp_path / "whole", second, "label"), path, bits_only=True)
     assert not bitstore.widen(path, tmp_path / "*.csv", 300).has_columns
     store = bitstore.add(path, [second, first])
+    assert "b" in store.columns
     assert kit.contents(store) == kit.expected(store.layer, [kit.frame(), kit.frame(9, 1)])
 
 

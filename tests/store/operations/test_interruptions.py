@@ -152,7 +152,7 @@ class Stores(RuleBasedStateMachine):
     def add(self, carried, by_id, death, retry):
         name = f"c{next(self.seeds)}"
         table = self.table.assign(**{name: (self.table.a * self.table.b).round(2)})
-        new = table[["name", name]][::-1] if by_id else table[[name]]
+        new = table[["name", name]][::-1] if by_id else table[[name]].reset_index(drop=True)
         carry = [name] if carried or self.kind == "dense" else []
         self.attempt(partial(bitstore.add, self.path, new, carry=carry), table, death, retry)
 
