@@ -14,6 +14,8 @@ from bitstore.layer.survey import Survey
 from bitstore.tables import Block, Column, Schema
 
 N_BITS = 24
+# A ladder tells fewer codes apart by itself, and fewer rows say too little about each code.
+LEAST_CODES, LEAST_ROWS = 200, 4096
 # In a smooth distribution, the counts of neighbouring values differ by their sampling error. If the squares
 # of the differences are this many times larger, the order of the values says little about them.
 SPIKY = 3
@@ -50,9 +52,9 @@ class Hash(BitFeature):
         return ((hashes >> indices & np.uint64(1)) << places).sum(axis=1, keepdims=True)
 
 
-def _look_like_codes(values: np.ndarray, n_cuts: int) -> bool:
+def _look_like_codes(values: np.ndarray) -> bool:
     distinct, counts = np.unique(values, return_counts=True)
-    if not n_cuts < len(distinct) <= len(values) / 2 or (distinct != np.rint(distinct)).any():
+    if not LEAST_CODES < len(distinct) <= len(values) / 2 or (distinct != np.rint(distinct)).any():
         return False
     # The commonest value is left out, since many an amount is often 0.
     distinct, counts = (np.delete(array, counts.argmax()) for array in (distinct, counts))
@@ -63,5 +65,5 @@ def _look_like_codes(values: np.ndarray, n_cuts: int) -> bool:
 def fit(column: Column, survey: Survey, budget: Budget) -> Iterator[Fitted]:
     if column.kind == "number" and not budget.known and budget.fill >= N_BITS:
         values = survey.numbers(column)
-        if _look_like_codes(values[~np.isnan(values)], budget.nodes):
+        if len(values) >= LEAST_ROWS and _look_like_codes(values[~np.isnan(values)]):
             yield Fitted(Hash(column), np.arange(N_BITS))
