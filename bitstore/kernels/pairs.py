@@ -28,7 +28,6 @@ RUN = 16  # half words that a row gets at a time: a cache line
 INFINITY = 0x7F800000  # as a float32's bits; NaN is above it
 UNSEEN = np.int32(-2).view(np.uint32)
 NO_COLUMN = -1
-SINGLE_EVERY = 4  # every fourth node reads one column alone, for targets that jump at one value
 
 TERM = np.dtype(
     [("column", "i4"), ("weight", "f4"), ("missing", "f4"), ("low", "u4"), ("high", "u4")], align=True

@@ -9,7 +9,7 @@ import numpy as np
 from bitstore.kernels.simd import inlined, kernel
 
 WORDS, FRAGMENTS, WHOLE = range(3)
-"""The ways to split: into words, into runs of three characters of each word, or not at all."""
+"""The ways to split: into words and their pairs, into runs of three characters, or not at all."""
 
 SEPARATOR, LETTER, UNSPACED = range(3)
 SEPARATORS = (
@@ -75,7 +75,7 @@ def split_terms(
         points[size], kinds[size] = SPACE, SEPARATOR
         size += kinds[size - 1] != SEPARATOR
 
-        start = first
+        start, before, before_end = first, first, -1
         for i in range(first + 1, size - 1):
             if kinds[i] == SEPARATOR:
                 continue
@@ -89,8 +89,11 @@ def split_terms(
                 count += 1 + (kinds[i + 1] == UNSPACED)
             else:
                 start = start if kinds[i - 1] == LETTER else i
-                spans[count, 0], spans[count, 1] = start, i + 1
-                count += kinds[i + 1] != LETTER
+                if kinds[i + 1] != LETTER:
+                    spans[count, 0], spans[count, 1] = start, i + 1
+                    spans[count + 1, 0], spans[count + 1, 1] = before, i + 1
+                    count += 1 + (before_end + 1 == start and kinds[before_end] == SEPARATOR)
+                    before, before_end = start, i + 1
         ends[text] = count
 
     hashes = np.empty(count, np.uint64)

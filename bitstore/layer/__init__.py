@@ -15,6 +15,3 @@ __all__ = [
     "fit_layer",
     "types_for",
 ]
-
-# Former names, until their last users have moved.
-Cells = PairsLayer = Layer

@@ -186,9 +186,6 @@ class Layer:
 
     # Encoding
 
-    def prepare(self, block: Block) -> Block:
-        return block
-
     def encode(self, block: Block, nodes: Nodes = None, schema: Schema | None = None) -> np.ndarray:
         """The uint64 (rows, words) outputs of some nodes, for a block of this or of the given schema."""
         nodes, schema = self._checked(nodes), schema or self.schema

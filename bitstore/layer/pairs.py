@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from bitstore.kernels.draws import draws, node_keys
-from bitstore.kernels.pairs import NO_COLUMN, SINGLE_EVERY, draw_pairs
+from bitstore.kernels.pairs import NO_COLUMN, draw_pairs
 from bitstore.kernels.simd import read_only
 from bitstore.layer.distinct import Ragged
 from bitstore.layer.encoders.categories import Levels
@@ -27,6 +27,8 @@ from bitstore.layer.summary import Summary
 from bitstore.layer.survey import Survey, distinct_limit, survey_table
 from bitstore.runtime import Plan
 from bitstore.tables import UNSEEN, Column, Table
+
+SINGLE_EVERY = 4  # every fourth node reads one column alone, for targets that jump at one value
 
 
 @dataclass(frozen=True, eq=False, repr=False)

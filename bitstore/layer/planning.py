@@ -22,8 +22,8 @@ PAIR = -1
 
 # The numbers and categories of a table share so many nodes of their own, within these bounds for each.
 OWN_NODES, LEAST_NODES, MOST_NODES = 2048, 8, 256
-# Its texts share so many, with at least the second number for each.
-TERM_NODES, LEAST_TERMS = 2048, 256
+# Its texts and sets share so many words, and its categories so many, with at least the last for each.
+TERM_NODES, LEVEL_TERM_NODES, LEAST_TERMS = 4096, 512, 128
 # A table of the usual length has so many pairs.
 PAIRS_PER_COLUMN, MOST_PAIRS, USUAL_ROWS = 128, 2048, 2**14
 # A table's default width stops here. Past this many columns, those that vary least get no nodes.
@@ -70,7 +70,8 @@ def count_pairs(n_columns: float, n_rows: int = USUAL_ROWS) -> int:
 def budget_for(columns: Sequence[Column]) -> Budget:
     """The budget of each column of a table."""
     n_plain = sum(column.has_numbers or bool(column.levels) for column in columns)
-    n_rich = sum(column.has_text or column.kind in ("set", "vector") for column in columns)
+    n_rich = sum(column.kind in ("text", "set", "vector") for column in columns)
+    n_worded = sum(column.with_text for column in columns)
     fill = min(MOST_NODES, OWN_NODES // max(1, n_plain))
     # A node parts two rows about a third of the time.
     distance = (n_plain * fill + count_pairs(n_plain)) / 3
@@ -79,6 +80,7 @@ def budget_for(columns: Sequence[Column]) -> Budget:
         fill=fill,
         points=int(np.clip(2**16 // max(1, n_plain), 8, 256)),
         terms=max(LEAST_TERMS, TERM_NODES // max(1, n_rich)),
+        level_terms=max(LEAST_TERMS, LEVEL_TERM_NODES // max(1, n_worded)),
         distance=distance * max(2 / n_plain, 1 / 4) if n_plain else np.inf,
     )
 

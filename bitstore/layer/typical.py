@@ -46,7 +46,8 @@ def _terms(column: Column, group: NodeGroup, n_rows: int, generator: np.random.G
     rows = [feature.draw(generator) if isinstance(feature, Terms) else [] for _ in range(n_rows)]
     if column.kind == "set":
         return pa.array(rows, pa.list_(pa.string()))
-    return pa.array([" ".join(words) or None for words in rows], pa.string())
+    texts = (" ".join(term for term in terms if " " not in term) for terms in rows)
+    return pa.array([text or None for text in texts], pa.string())
 
 
 def _vectors(

@@ -59,10 +59,6 @@ def default_bits(estimator: BaseEstimator, X: Any, memory: Memory) -> BitMatrix:
     return fit_and_encode(_open_for_fitting(estimator, X, memory, DEFAULT_KIND), X, memory)
 
 
-def layer_for(estimator: BaseEstimator, X: Any, memory: Memory) -> Layer:
-    return fit_layer(_open_for_fitting(estimator, X, memory, DEFAULT_KIND), plan=Plan.of(memory))
-
-
 class RandomLayer(Saveable, TransformerMixin, BaseEstimator):
     """Pass a table through random threshold nodes. `transform` gives a `BitMatrix` in memory.
 

@@ -31,7 +31,9 @@ def words(text):
     for token in tokens(text):
         found |= set(re.findall(f"[^{UNSPACED}]+|.", token))
         found |= set(re.findall(f"(?=([{UNSPACED}]{{2}}))", token))
-    return found
+    return found | set(
+        re.findall(f"(?<![^ {UNSPACED}])(?=([^ {UNSPACED}]+ [^ {UNSPACED}]+))", " ".join(tokens(text)))
+    )
 
 
 def fragments(text):

@@ -23,7 +23,9 @@ class Budget:
     points: int
     """The number of points that its pair nodes choose from."""
     terms: int
-    """For the words of a text."""
+    """For the words of a text or the items of a set. A vector gets twice as many."""
+    level_terms: int
+    """For the words of a category."""
     distance: float
     """The most that a text or a vector may add to the mean Hamming distance between two rows."""
     known: tuple[Feature, ...] = ()

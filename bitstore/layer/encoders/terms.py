@@ -27,7 +27,7 @@ COUNTED_BYTES = 2**21
 # A term needs this many of the sampled rows for a node.
 LEAST_ROWS = 3
 # A vocabulary lists this many times the terms of the default width, for wider layers.
-SPARE = 4
+SPARE = 2
 
 _classes = cache(character_classes)
 
@@ -96,7 +96,8 @@ class Terms(BitFeature):
 
     def draw(self, generator: np.random.Generator) -> list[str]:
         """The terms of a made-up row, each as likely as it was in training."""
-        return [self.terms[at] for at in np.flatnonzero(generator.random(len(self.shares)) < self.shares)]
+        drawn = np.flatnonzero(generator.random(len(self.shares)) < self.shares)
+        return [self.terms[at] for at in generator.permutation(drawn)]
 
     def encoder(self, indices: np.ndarray, keys: np.ndarray) -> Encode:
         vocabulary = hash_terms([self.terms[index] for index in indices.tolist()])

@@ -17,6 +17,7 @@ from bitstore.tables import Block, Column, Schema
 
 # Up to this mean length, a text has too few whole words, so fragments of them get nodes too.
 SHORT_TEXT = 40
+MOST_FRAGMENTS = 1024
 LENGTH_CUTS = 16
 
 
@@ -73,13 +74,11 @@ def fit_length(column: Column, cells: pa.Array, budget: Budget) -> Iterator[Fitt
 def fit(column: Column, survey: Survey, budget: Budget) -> Iterator[Fitted]:
     if not column.has_text:
         return
-    cells, count = survey.rows.arrays[column.name], budget.terms
+    cells, count = survey.rows.arrays[column.name], budget.level_terms if column.has_codes else budget.terms
     codes = survey.rows.codes[:, survey.schema.code_index[column.name]] if column.has_codes else None
-    if column.has_codes:
-        count //= 4
     if Length.of(cells).sum() <= SHORT_TEXT * (len(cells) - cells.null_count):
         budget = replace(budget, distance=budget.distance / 2)
         rows = np.arange(len(cells)) if codes is None else codes
-        yield from Fragments.fit(column, cells, min(count, budget.terms // 2), budget, rows)
+        yield from Fragments.fit(column, cells, min(count, MOST_FRAGMENTS), budget, rows)
     yield from Words.fit(column, cells, count, budget, codes)
     yield from fit_length(column, cells, budget)

@@ -15,8 +15,6 @@ from bitstore.layer.spelling import spell_name
 from bitstore.layer.survey import Survey
 from bitstore.tables import Block, Column, Schema
 
-MOST_NODES = 4096
-
 
 @dataclass(frozen=True, eq=False)
 class Directions(BitFeature):
@@ -54,5 +52,5 @@ class Directions(BitFeature):
 def fit(column: Column, survey: Survey, budget: Budget) -> Iterator[Fitted]:
     if column.kind == "vector" and not budget.known:
         # Two unrelated vectors differ in half of their signs.
-        count = int(min(MOST_NODES, 2 * budget.terms, 2 * budget.distance))
+        count = int(min(2 * budget.terms, 2 * budget.distance))
         yield Fitted(Directions(column), np.arange(count), continues=True)
