@@ -221,7 +221,7 @@ class StoreOrigin:
 
     @property
     def rows(self) -> Rows:
-        return range(self.table.record.rows if self.table.record.columns else 0)
+        return range(self.table.record.rows)
 
     def cells(self, names: Sequence[str], rows: np.ndarray) -> pd.DataFrame:
         held = [name for name in names if name in self.table.kinds]

@@ -76,6 +76,15 @@ def test_some_layers_stay_as_they_are_and_the_new_values_are_still_stored(path, 
     assert kit.contents(store) == kit.expected(lender.layer, tables)
 
 
+def test_a_carried_column_that_new_rows_lack_is_missing_for_them_with_a_remark(path, caplog):
+    kit.build(kit.frame(), path, carry="b")
+    bitstore.append(path, kit.frame(5, 1).rename(columns={"b": "B"}))
+    assert "lack" not in caplog.text
+    store = bitstore.append(path, kit.frame(5, 2).drop(columns="b"))
+    assert "lack the carried 'b'" in caplog.text
+    assert list(store.select(where="b.isna()").rows) == [55, 56, 57, 58, 59]
+
+
 def test_a_second_class_can_follow_the_first(path):
     kit.build(kit.frame(classes=["a"]), path)
     assert bitstore.append(path, kit.frame(5, 1, ["b"])).target_info.labels == ("a", "b")
