@@ -74,7 +74,9 @@ class Plan:
     def reserve(self, size: float, purpose: str, way_out: str = "") -> "Plan":
         """Set `size` bytes aside, or refuse and name a budget that would do. See also `whole_job`."""
         if size > self.room:
-            report(Shortfall(self.smallest_budget(self.reserved + size), self.budget, purpose, way_out))
+            total = self.reserved + int(size)
+            lacking = total - max(0, self.room + self.reserved)
+            report(Shortfall(self.smallest_budget(total), lacking, self.budget, purpose, way_out))
         return replace(self, reserved=self.reserved + int(size))
 
     def reserve_tasks(self, task_size: float, purpose: str, way_out: str = "") -> "Plan":

@@ -20,6 +20,9 @@ MARGIN = 300_000_000
 
 class Shortfall(NamedTuple):
     needed: int
+    """The least budget that would do."""
+    lacking: int
+    """How much more was reserved than there is room for."""
     budget: int
     purpose: str
     way_out: str
@@ -66,6 +69,6 @@ def report(shortfall: Shortfall) -> None:
 
 
 def refuse_if_short(tolerance: int = 0) -> None:
-    """Raise the largest refusal that is waiting, if it is more than `tolerance` bytes short."""
-    if (waiting := _waiting.get()) and (worst := max(waiting)).needed > worst.budget + tolerance:
+    """Raise the largest refusal that is waiting, if it is at least `tolerance` bytes short."""
+    if (waiting := _waiting.get()) and (worst := max(waiting)).lacking >= tolerance:
         raise worst.refusal() from None

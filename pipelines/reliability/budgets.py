@@ -12,6 +12,7 @@ import json
 import os
 import re
 import shlex
+import shutil
 import sys
 from contextlib import chdir, redirect_stderr, redirect_stdout, suppress
 from pathlib import Path
@@ -21,15 +22,15 @@ from unittest import mock
 
 from pipelines.measure import print_table, run_python
 
-# In an order in which each finds what it needs.
+# Each works on a copy of the tables, of their store and of a model.
 COMMANDS = {
-    "build": "build table.csv -o store --target label --id key",
+    "build": "build table.csv -o other --target label --id key",
     "copy": "copy store other",
-    "add": "add other columns.csv",
-    "widen": "widen other --nodes 16384",
+    "add": "add store columns.csv",
+    "widen": "widen store --nodes 16384",
     "append": "append store more.csv",
     "verify": "verify store",
-    "train": "train store -o model",
+    "train": "train store -o other.model",
     "predict": "predict model more.csv -o predictions.csv --probabilities --reasons 2",
     "score": "score model more.csv --plot score.png",
     "explain": "explain model more.csv --plot explain.png",
@@ -49,9 +50,11 @@ class Measured(NamedTuple):
     peak: int
 
 
-def write_tables(folder: Path, n_rows: int) -> None:
+def prepare(folder: Path, n_rows: int) -> None:
     import numpy as np
     import pandas as pd
+
+    import bitstore
 
     random, n = np.random.default_rng(0), n_rows + n_rows // 10
     table = pd.DataFrame(random.normal(size=(n, 12)).round(4)).add_prefix("x")
@@ -65,6 +68,8 @@ def write_tables(folder: Path, n_rows: int) -> None:
     table[:n_rows].to_csv(folder / "table.csv", index=False)
     table[n_rows:].to_csv(folder / "more.csv", index=False)
     table[:n_rows][["key"]].assign(extra=random.random(n_rows)).to_csv(folder / "columns.csv", index=False)
+    store = bitstore.build(folder / "table.csv", folder / "store", "label", id="key")
+    bitstore.train(store, folder / "model", model="boost")
 
 
 def climb(folder: str, line: str) -> None:
@@ -87,9 +92,10 @@ def measure(folder: Path, line: str, first_run: bool = False) -> Measured:
     code = "import sys, pipelines.reliability.budgets as budgets; budgets.climb(*sys.argv[1:])"
     with (
         TemporaryDirectory() as empty,
+        TemporaryDirectory() as work,
         mock.patch.dict(os.environ, {"NUMBA_CACHE_DIR": empty} if first_run else {}),
     ):
-        run = run_python("-c", code, folder, line)
+        run = run_python("-c", code, shutil.copytree(folder, Path(work, "copy")), line)
     return Measured(*json.loads(run.stdout), round(run.peak_bytes / 1e6))
 
 
@@ -100,7 +106,7 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=COMMANDS, default=list(COMMANDS))
     given = parser.parse_args()
     with TemporaryDirectory() as folder:
-        write_tables(Path(folder), given.rows)
+        prepare(Path(folder), given.rows)
         rows = ([f"`{name}`", *measure(Path(folder), COMMANDS[name], given.first_run)] for name in given.only)
         print_table(["command", "budget named, MB", "smallest accepted, MB", "peak there, MB"], rows)
 

@@ -84,7 +84,7 @@ def test_a_refusal_waits_for_small_tasks_only_and_is_never_lost(monkeypatch):
 
     @whole_job()
     def job(size):
-        Plan(Plan.smallest_budget(0), 1).reserve(size, "a step")
+        Plan(10**8, 1).reserve(size, "a step")
         done.append("reserved")
         done.extend(map_tasks(str, ["mapped"], workers=1))
 
