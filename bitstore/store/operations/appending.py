@@ -15,7 +15,7 @@ from bitstore.store.format.writer import writing
 from bitstore.store.operations.chunk_shapes import part_rows
 from bitstore.store.operations.encoding import encode_appended
 from bitstore.store.operations.inputs import Inputs, target_of
-from bitstore.tables import ReadOptions, Table, check_spelling, name_key, open_table
+from bitstore.tables import ReadOptions, Schema, Table, check_spelling, has_column, open_table
 from bitstore.tables.cells.arrays import listing
 
 
@@ -63,7 +63,7 @@ def append(
             summary=draft.scans.get(number) if draft else None,
         )
         _check_columns(rows, old)
-        _tell_absent(rows)
+        _tell_absent(inputs.table, before.schema, options)
         if (stored := target_of(old)) and rows.target and (new := check_spelling(rows.target, stored)):
             tell(f"{len(new):,} new class(es): {str(new)[1:-1]:.200}.")
         layer = draft and draft.written_layer()
@@ -104,10 +104,9 @@ def _check_new(inputs: Inputs, record: Record) -> None:
         seen.add(file)
 
 
-def _tell_absent(table: Table) -> None:
-    present = {name_key(name) for name, *_ in table.describe()}
-    absent = [column.name for column in table.schema.carried if name_key(column.name) not in present]
-    if absent and not table.schema.headerless:
+def _tell_absent(source: Any, schema: Schema, options: ReadOptions) -> None:
+    names = [] if schema.headerless else [column.name for column in schema.carried]
+    if absent := [name for name in names if not has_column(source, name, options)]:
         tell(f"The new rows lack the carried {listing(absent)}, so it is stored as missing for them.")
 
 

@@ -22,7 +22,7 @@ from bitstore.tables.options import ColumnRef
 ReadChunk = Callable[[Index], np.ndarray]
 """Gives a chunk of the store's ids."""
 
-BLOCK_BYTES = 2**24
+BLOCK_BYTES = 2**22
 # Beside its text, an id of both tables takes this much in Arrow's arrays and hash table.
 ID_BYTES = 130
 
@@ -87,7 +87,7 @@ def in_store_order(table: Table, n_rows: int, ids: ReadChunk | None, memory: Mem
     if join.same_order():
         return _values(table, _block_rows(table))
     plan = plan.reserve(
-        18 * max(n_rows, table.n_rows), "matching the ids", "give the rows in the store's order"
+        12 * max(n_rows, table.n_rows), "matching the ids", "give the rows in the store's order"
     )
     return _reordered(table, join.destinations(plan), plan)
 
@@ -137,7 +137,9 @@ class _Join:
     def destinations(self, plan: Plan) -> np.ndarray:
         """The store's row for each row of the table. Ids that do not fit in memory are matched in shares."""
         id_bytes = ID_BYTES + 6 * np.mean([len(text) for text in next(self._ours())])
-        n_shares = math.ceil(max(self.n_rows, self.table.n_rows) * id_bytes / max(plan.spare, BLOCK_BYTES))
+        n_shares = math.ceil(
+            max(self.n_rows, self.table.n_rows) * id_bytes / max(plan.spare, 4 * BLOCK_BYTES)
+        )
         destinations = np.empty(self.table.n_rows, np.int64)
         with track("Matching ids", n_shares) as advance:
             for share in range(n_shares):
