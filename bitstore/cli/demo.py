@@ -32,7 +32,7 @@ def demo(*, memory: str | None) -> None:
     from sklearn.datasets import load_digits
 
     digits = load_digits(as_frame=True).frame.rename(columns={"target": "digit"})
-    known, new = digits[:-8], digits[-8:]
+    known, new = digits[10:], digits[:10]
     with TemporaryDirectory() as name:
         folder = Path(name)
         show(f"1. Build a store from {len(known):,} images of handwritten digits, 64 pixels each.\n")

@@ -52,16 +52,23 @@ def explain(
     memory: str | None,
 ) -> None:
     """Show the columns that matter most to a model, or its nodes and trees as rules."""
-    shown = {
-        "nodes": node or (),
-        "tree": tree,
-        "depth": depth,
-        "top": top,
-        "plot": plot,
-        "overwrite": overwrite,
-    }
-    shuffling = {"repeats": repeats, "max_rows": max_rows, "where": where, "seed": seed}
-    report = bitstore.explain(model, rows or None, target, **shown, **shuffling, memory=memory, **reading)
+    report = bitstore.explain(
+        model,
+        rows or None,
+        target,
+        nodes=node or (),
+        tree=tree,
+        depth=depth,
+        top=top,
+        plot=plot,
+        overwrite=overwrite,
+        repeats=repeats,
+        max_rows=max_rows,
+        where=where,
+        seed=seed,
+        memory=memory,
+        **reading,
+    )
     show_json(report) if as_json else reports.show_explanation(report, top)
 
 
@@ -80,6 +87,13 @@ def export(
     memory: str | None,
 ) -> None:
     """Write a store's bits, or its words as numbers, for other tools."""
-    options = {"encoding": encoding, "integers": integers, "overwrite": overwrite}
-    for file in bitstore.export(location, output, **selection, **options, memory=memory):
+    for file in bitstore.export(
+        location,
+        output,
+        **selection,
+        encoding=encoding,
+        integers=integers,
+        overwrite=overwrite,
+        memory=memory,
+    ):
         say(f"Wrote {file} ({format_size(file.stat().st_size)}).")

@@ -50,9 +50,18 @@ def cluster(
 ) -> None:
     """Group the rows by k-means, and say what sets each group apart."""
     counts, output = parsing.counts(clusters), output or (None if as_json or save or plot else "-")
-    options = {"restarts": restarts, "labels": labels, "save": save, "plot": plot, "seed": seed}
     found = bitstore.cluster(
-        location, counts, output, **selection, **options, overwrite=overwrite, memory=memory
+        location,
+        counts,
+        output,
+        **selection,
+        restarts=restarts,
+        labels=labels,
+        save=save,
+        plot=plot,
+        seed=seed,
+        overwrite=overwrite,
+        memory=memory,
     )
     with reports.beside_rows(output == "-"):
         if as_json:
@@ -76,8 +85,15 @@ def propagate(
     memory: str | None,
 ) -> None:
     """Spread the given labels to the rows whose target is empty."""
-    options = {"neighbors": neighbors, "labels": labels, "overwrite": overwrite}
-    bitstore.propagate(location, output or "-", **selection, **options, memory=memory)
+    bitstore.propagate(
+        location,
+        output or "-",
+        **selection,
+        neighbors=neighbors,
+        labels=labels,
+        overwrite=overwrite,
+        memory=memory,
+    )
 
 
 @computes
@@ -105,7 +121,14 @@ def neighbors(
     memory: str | None,
 ) -> None:
     """Find each row's nearest stored rows, by Hamming distance."""
-    options = {"k": neighbors, "approximate": approximate, "overwrite": overwrite}
     bitstore.neighbors(
-        location, rows or None, output or "-", **selection, **options, memory=memory, **reading
+        location,
+        rows or None,
+        output or "-",
+        **selection,
+        k=neighbors,
+        approximate=approximate,
+        overwrite=overwrite,
+        memory=memory,
+        **reading,
     )

@@ -102,13 +102,24 @@ def train(
     memory: str | None,
 ) -> None:
     """Train a model on a store. Run it again to go on after an interruption."""
-    options = {
-        "model": model, "labels": labels, "task": task, "weight": weight, "groups": groups,
-        "times": _times(time_column, time_order), "optimize": optimize,
-        "time_limit": parsing.seconds(time_limit), "parameters": parsing.parameters(param, encoding),
-    }  # fmt: skip
-    job, began = bitstore.train, time.perf_counter()
-    fitted = job(location, output, **selection, **options, seed=seed, overwrite=overwrite, memory=memory)
+    began = time.perf_counter()
+    fitted = bitstore.train(
+        location,
+        output,
+        **selection,
+        model=model,
+        labels=labels,
+        task=task,  # type: ignore[arg-type]
+        weight=weight,
+        groups=groups,
+        times=_times(time_column, time_order),
+        optimize=optimize,
+        time_limit=parsing.seconds(time_limit),
+        parameters=parsing.parameters(param, encoding),
+        seed=seed,
+        overwrite=overwrite,
+        memory=memory,
+    )
     seconds, info = time.perf_counter() - began, bitstore.model_info(fitted)
     show(
         f"{output}: {model} for {info['target']!r} on {info['nodes']:,} nodes, "
@@ -117,7 +128,7 @@ def train(
     if validation := reports.validation_text(info):
         show(f"Validation {validation}.")
     if thresholds := reports.threshold_text(info):
-        show(f"Thresholds for the best {optimize}: {thresholds}.")
+        show(f"Thresholds {thresholds}.")
 
 
 @computes
@@ -141,14 +152,18 @@ def predict(
     memory: str | None,
 ) -> None:
     """Predict each row, in the input's order."""
-    options = {
-        "probabilities": probabilities,
-        "threshold": threshold,
-        "interval": interval,
-        "reasons": reasons,
-    }
     bitstore.predict(
-        model, rows, output or "-", **options, where=where, overwrite=overwrite, memory=memory, **reading
+        model,
+        rows,
+        output or "-",
+        probabilities=probabilities,
+        threshold=threshold,
+        interval=interval,
+        reasons=reasons,
+        where=where,
+        overwrite=overwrite,
+        memory=memory,
+        **reading,
     )
 
 
@@ -172,8 +187,17 @@ def score(
     memory: str | None,
 ) -> None:
     """Score a saved model on new rows that have its target."""
-    options = {"threshold": threshold, "where": where, "plot": plot, "overwrite": overwrite}
-    scores = bitstore.score(model, rows, target, **options, memory=memory, **reading)
+    scores = bitstore.score(
+        model,
+        rows,
+        target,
+        threshold=threshold,
+        where=where,
+        plot=plot,
+        overwrite=overwrite,
+        memory=memory,
+        **reading,
+    )
     show_json(scores) if as_json else reports.show_scores(Path(model).name, scores)
 
 
@@ -218,13 +242,24 @@ def evaluate(
     memory: str | None,
 ) -> None:
     """Score models on rows that they were not trained on."""
-    options = {
-        "folds": folds, "test": test, "labels": labels, "task": task, "weight": weight, "groups": groups,
-        "times": _times(time_column, time_order), "optimize": optimize,
-        "parameters": parsing.parameters(param, encoding), "output": output, "plot": plot, "seed": seed,
-    }  # fmt: skip
     results = bitstore.evaluate(
-        location, model or "kernel", **selection, **options, overwrite=overwrite, memory=memory
+        location,
+        model or "kernel",
+        **selection,
+        folds=folds,
+        test=test,
+        labels=labels,
+        task=task,  # type: ignore[arg-type]
+        weight=weight,
+        groups=groups,
+        times=_times(time_column, time_order),
+        optimize=optimize,
+        parameters=parsing.parameters(param, encoding),
+        output=output,
+        plot=plot,
+        seed=seed,
+        overwrite=overwrite,
+        memory=memory,
     )
     with reports.beside_rows(output == "-"):
         show_json(results) if as_json else reports.show_evaluation(results)

@@ -79,9 +79,11 @@ def validation_text(info: dict[str, Any]) -> str | None:
 def threshold_text(info: dict[str, Any]) -> str | None:
     if not (thresholds := info.get("thresholds")):
         return None
-    return ", ".join(
+    pairs = ", ".join(
         f"{label!r} {value:.4g}" for label, value in zip(info["labels"], thresholds, strict=True)
     )
+    found = (info.get("optimized") or {}).items()
+    return pairs + "".join(f"; {metric} {value:.4f} on held-out rows" for metric, value in found)
 
 
 def _listed(values: Sequence[Any]) -> str:

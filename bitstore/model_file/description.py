@@ -40,7 +40,7 @@ def describe(model: Any) -> dict[str, Any]:
         "nodes": len(getattr(model, "nodes_", range(layer.n_nodes if layer else 0))),
         "layer": layer.identity if layer else None,
     }
-    for key in ("rows", "selection", "trivial_error", "store", "version"):
+    for key in ("rows", "selection", "trivial_error", "optimized", "store", "version"):
         description[key] = training.get(key)
     return _plain(description)
 

@@ -58,10 +58,10 @@ def predict(
         with track("Writing predictions", source.n_rows) as advance:
             for batch in source.batches(check_drift=True, raw=explainer is not None):
                 columns = _predictions(model, batch.bits, probabilities, interval)
-                if explainer is None:
+                if explainer is None or reasons is None:
                     advance(len(batch.bits))
                 else:
-                    columns |= explainer.strongest(batch.block, reasons, advance)
+                    columns |= explainer.strongest(batch, reasons, advance)
                 yield after_ids(batch.ids, columns)
 
     result = deliver(frames(), output, overwrite)

@@ -2,6 +2,7 @@
 
 import os
 from contextlib import nullcontext
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,13 @@ from bitstore.runtime.progress import Listener
 from bitstore.tables.schema import Task
 from bitstore.workflows.inputs.dataset import Dataset, dataset_of
 from bitstore.workflows.inputs.selection import Columns, Selection, as_names, location_of
-from bitstore.workflows.scores.thresholds import check_optimize, count_folds, optimized_thresholds
+from bitstore.workflows.scores.metrics import scores_of
+from bitstore.workflows.scores.thresholds import (
+    check_optimize,
+    count_folds,
+    optimized_thresholds,
+    positive_class,
+)
 
 # A class is rare with less than this part of an even share, and neglected if the model finds less than
 # NEGLECTED of its rows.
@@ -76,8 +83,7 @@ def train(
         if checkpoint is not None:
             fitted.set_params(checkpoint=learner.checkpoint)
         if optimize is not None:
-            thresholds = optimized_thresholds(learner, data, optimize, seed)
-            fitted.thresholds_ = thresholds[data.class_shares() > 0]
+            _set_thresholds(fitted, learner, data, optimize, seed)
         fitted.target_ = data.target
         choices = {"without": as_names(without), "only": as_names(only), "where": where, "nodes": nodes}
         choices |= {"weight": weight, "groups": groups, "time": times, "optimize": optimize}
@@ -89,6 +95,14 @@ def train(
     if optimize is None:
         _point_to_thresholds(fitted, data)
     return fitted
+
+
+def _set_thresholds(model: Any, learner: Any, data: Dataset, metric: str, seed: int) -> None:
+    thresholds, outcomes = optimized_thresholds(learner, data, metric, seed)
+    model.thresholds_ = thresholds[data.class_shares() > 0]
+    scores = scores_of(replace(outcomes, class_scores=None), len(thresholds), positive_class(model))
+    # The error that the learner found was that of other predictions.
+    model.validation_error_, model.training_["optimized"] = scores["error"], {metric: scores[metric]}
 
 
 def _described(choices: dict[str, Any]) -> dict[str, Any]:
@@ -107,7 +121,7 @@ def _trivial_error(model: Any, data: Dataset) -> float:
         return float(np.sqrt(np.average(deviations**2, weights=data.weights)))
     shares = data.class_shares()
     shares = shares[shares > 0]
-    if (class_weight := getattr(model, "class_weight", None)) is not None:
+    if model.thresholds_ is None and (class_weight := getattr(model, "class_weight", None)) is not None:
         shares = shares * class_factors(class_weight, model.classes_, np.arange(len(shares)), shares)
     return float(1 - shares.max() / shares.sum())
 
@@ -127,11 +141,8 @@ def _point_to_thresholds(model: Any, data: Dataset) -> None:
     neglected = np.bincount(data.y[rows], found, len(shares)) < NEGLECTED * tested
     # A model that has memorised its rows finds them, but on others it does no better than the guess.
     error = getattr(model, "validation_error_", None)
-    if (
-        not neglected.any()
-        and error is not None
-        and error > (1 - NEGLECTED) * model.training_["trivial_error"]
-    ):
+    is_trivial = error is not None and error > (1 - NEGLECTED) * model.training_["trivial_error"]
+    if is_trivial and not neglected.any():
         neglected = rare
     if neglected.any():
         code = np.where(neglected, shares, 0).argmax()

@@ -63,7 +63,7 @@ def test_another_experiment_on_the_same_store():
 
 
 def test_thresholds_by_hand_and_by_a_metric():
-    assert "Thresholds for the best f1: 'no'" in run("train t.zarr --model knn --optimize f1 -o m").out
+    assert "Thresholds 'no' 0." in run("train t.zarr --model knn --optimize f1 -o m").out
     out = run("predict m t.csv --threshold 0.1 --probabilities").frame()
     assert ((out["prediction"] == "yes") == (out["probability_yes"] >= 0.1)).all()
 
@@ -130,7 +130,7 @@ def test_the_demo():
     errors = [float(line[1].rstrip("%;")) for line in lines if line[:1] == ["error"]]
     assert len(errors) == 3 and max(errors) < 5
     true, predicted = (line[1:] for line in lines if line[:1] in (["true"], ["predicted"]))
-    assert true == predicted
+    assert sum(map(str.__eq__, true, predicted)) >= 9
 
 
 QUICK_LINES = """

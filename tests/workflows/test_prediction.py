@@ -12,7 +12,7 @@ NEW = customers(200, seed=1)
 
 def test_intervals_and_reasons_are_the_same_from_a_table_and_a_store(store, tmp_path, monkeypatch):
     monkeypatch.setattr(rows, "_BATCH_ROWS", 16)
-    model, new = bitstore.train(store, model="boost", target="spend"), NEW[:20]
+    model, new = bitstore.train(store, target="spend", time_limit=1e-9), NEW[:20]
     out = bitstore.predict(model, new, interval=0.8, reasons=2)
     assert list(out) == [
         "key",

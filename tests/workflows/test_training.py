@@ -87,7 +87,6 @@ def test_a_second_run_on_one_output_is_refused(store, tmp_path, monkeypatch):
         ({"where": "churned == 'no'"}, "one class only, 'no'"),
         ({"groups": "shop", "times": "joined"}, "Choose one"),
         ({"weight": "noise"}, "not negative"),
-        ({"weight": "value"}, "cannot weigh"),
         ({"weight": [1, 2]}, "2 weights for 400 rows"),
         ({"times": np.where(np.arange(400) == 7, np.nan, 1)}, "Row 8 has no time"),
         ({"target": "spend", "optimize": "f1"}, "is numbers"),

@@ -22,7 +22,7 @@ from bitstore.runtime.progress import Advance, Listener
 from bitstore.tables import Block
 from bitstore.workflows.inputs.blocks import differences, hybrids, row_bytes, take_rows, typical_rows
 from bitstore.workflows.inputs.models import as_predictor, encode
-from bitstore.workflows.inputs.rows import Rows, open_rows
+from bitstore.workflows.inputs.rows import Batch, Rows, open_rows
 from bitstore.workflows.scores.metrics import class_scores_of
 from bitstore.workflows.scores.thresholds import positive_class
 
@@ -66,7 +66,7 @@ def reasons(
     )
     with track("Finding reasons", source.n_rows) as advance:
         batches = source.batches(raw=True)
-        parts = [effects for batch in batches for effects in explainer.effects(batch.block, advance)]
+        parts = [effects for batch in batches for effects in explainer.effects(batch, advance)]
     frame = pd.DataFrame(np.concatenate(parts), columns=explainer.names)
     frame.attrs = {"baseline": explainer.baseline, "explains": explainer.explains}
     return frame
@@ -138,16 +138,17 @@ class Explainer:
         subject = "the predicted class" if positive is None else repr(self.model.classes_.tolist()[positive])
         return f"the {'probability' if hasattr(self.model, 'predict_proba') else 'score'} of {subject}"
 
-    def effects(self, block: Block, advance: Advance) -> Iterator[np.ndarray]:
-        """(rows, columns), for a few of the block's rows at a time."""
-        for rows in spans(len(block), max(1, _STEPS_AT_ONCE // self.orders.size)):
-            yield self._walk(take_rows(block, rows))
+    def effects(self, batch: Batch, advance: Advance) -> Iterator[np.ndarray]:
+        """(rows, columns), for a few of the batch's rows at a time."""
+        assert batch.block is not None
+        for rows in spans(len(batch.block), max(1, _STEPS_AT_ONCE // self.orders.size)):
+            yield self._walk(take_rows(batch.block, rows))
             advance(rows.stop - rows.start)
 
-    def strongest(self, block: Block, count: int, advance: Advance) -> dict[str, np.ndarray]:
+    def strongest(self, batch: Batch, count: int, advance: Advance) -> dict[str, np.ndarray]:
         """The columns `reason_1`, `effect_1`, ... for each row's largest effects, in either direction."""
         places, sizes = [], []
-        for effects in self.effects(block, advance):
+        for effects in self.effects(batch, advance):
             places.append(np.argsort(-np.abs(effects), axis=1, kind="stable")[:, :count].copy())
             sizes.append(np.take_along_axis(effects, places[-1], axis=1))
         names, columns = np.array(self.names, object)[np.concatenate(places)], {}

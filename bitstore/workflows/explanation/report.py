@@ -37,7 +37,8 @@ def explain(
     """
     check_apart(plot, [model, location_of(rows)])
     plots.check_plot(plot, overwrite, memory)
-    model, report = as_model(model, memory), {}
+    model = as_model(model, memory)
+    report: dict[str, Any] = {}
     wants_tree = tree is not None or depth is not None
     is_general = rows is None and not nodes and not wants_tree
     if wants_tree or (is_general and count_trees(model) == 1):

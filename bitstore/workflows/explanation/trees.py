@@ -9,7 +9,7 @@ from sklearn.base import is_classifier
 
 from bitstore.errors import BitstoreError
 from bitstore.layer.rules import rule_of
-from bitstore.learners.boosting import TreeEnsemble
+from bitstore.learners.boosting import BoostClassifier, BoostRegressor
 from bitstore.learners.external.predictors import Trees
 from bitstore.matrix.encodings import nodes_per_feature
 from bitstore.workflows.explanation.nodes import predictor_in
@@ -17,8 +17,9 @@ from bitstore.workflows.inputs.models import as_model
 
 
 def count_trees(model: Any) -> int:
-    if isinstance(trees := getattr(model, "trees_", None), TreeEnsemble):
-        return len(trees)
+    """The default model counts none, since its trees are blended with a kernel and read target means."""
+    if isinstance(model, BoostClassifier | BoostRegressor):
+        return len(model.trees_)
     return len(predictor.roots) if isinstance(predictor := predictor_in(model), Trees) else 0
 
 

@@ -79,7 +79,8 @@ def cluster(
 
     sample = np.sort(np.random.default_rng(0).choice(len(X), n_sampled, replace=False))
     distances = np.sqrt(hamming_distances(X[sample], memory=memory), dtype=np.float32)
-    scores, all_labels, best = [], {}, None
+    scores: list[dict[str, Any]] = []
+    all_labels, best = {}, None
     for count in counts:
         model = KMeans(count, n_init=restarts, random_state=seed, memory=memory).fit(X)
         all_labels[count] = model.labels_
@@ -112,7 +113,11 @@ def _scores(
     model: KMeans, sample: np.ndarray, distances: np.ndarray, classes: np.ndarray | None
 ) -> dict[str, Any]:
     clusters = model.labels_
-    record = {"k": model.n_clusters, "inertia": model.inertia_, "smallest": int(np.bincount(clusters).min())}
+    record: dict[str, Any] = {
+        "k": model.n_clusters,
+        "inertia": model.inertia_,
+        "smallest": int(np.bincount(clusters).min()),
+    }
     is_defined = 1 < len(np.unique(clusters[sample])) < len(sample)
     record["silhouette"] = (
         float(silhouette_score(distances, clusters[sample], metric="precomputed")) if is_defined else None

@@ -10,6 +10,7 @@ from bitstore.learners.neighbors.propagation import LabelPropagation
 from bitstore.runtime import Memory, tell, whole_job
 from bitstore.runtime.overwriting import check_apart
 from bitstore.tables import check_output
+from bitstore.tables.schema import Task
 from bitstore.workflows.frames import Output, deliver, row_frames
 from bitstore.workflows.inputs.selection import Columns, Selection, location_of, require_target
 
@@ -35,7 +36,7 @@ def propagate(
     """
     check_apart(output, [location_of(store), labels])
     check_output(output, overwrite)
-    task = None if target is None and labels is None else "classification"
+    task: Task | None = None if target is None and labels is None else "classification"
     view, found, y = Selection(target, without, only, where, nodes, task).with_target(store, labels, memory)
     if (found := require_target(found)).task == "regression":
         raise BitstoreError(

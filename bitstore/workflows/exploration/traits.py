@@ -73,11 +73,9 @@ class _Groups:
             :, None
         ]
 
-    def median(self, values: np.ndarray, rows: np.ndarray) -> float | None:
-        rows = rows & ~np.isnan(values)
-        if not rows.any():
-            return None
-        return float(np.quantile(values[rows], 0.5, weights=self.weights[rows], method="inverted_cdf"))
+    def span(self, values: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """The ends of the middle 80 % of these rows' numbers."""
+        return np.quantile(values[rows], [0.1, 0.9], weights=self.weights[rows], method="inverted_cdf")
 
 
 def _column_traits(sample: View, schema: Schema, groups: _Groups) -> Iterator[tuple[int, Trait]]:
@@ -129,13 +127,20 @@ def _number_traits(column: Column, values: np.ndarray, groups: _Groups) -> Itera
     # A cluster in the middle of the range has fewer rows than the others on both sides.
     strengths = gaps.max(axis=1).clip(0) - gaps.min(axis=1).clip(None, 0) - np.abs(gaps[:, -1])
     for cluster in np.flatnonzero(strengths >= WEAKEST).tolist():
-        inside = groups.labels == cluster
-        if (theirs := groups.median(values, ~inside)) is not None and not np.isnan(values[inside]).all():
-            low, median, high = np.nanquantile(values[inside], [0.1, 0.5, 0.9], method="nearest")
-            span = (
-                _shown(column, median) if low == high else f"{_shown(column, low)} to {_shown(column, high)}"
-            )
-            text = f"{column.name} {span} (others' median {_shown(column, theirs)})"
+        sides = [filled[groups.labels[filled] == cluster], filled[groups.labels[filled] != cluster]]
+        if not all(map(len, sides)):
+            continue
+        ours, theirs = (groups.span(values, rows) for rows in sides)
+        if ours[0] == ours[1]:
+            same = np.flatnonzero(values == ours[0])
+            own, others = groups.shares(same, np.zeros_like(same), 1)
+            claim = f"{column.name} is {_shown(column, ours[0])}"
+            yield from _share_trait(cluster, column.name, claim, own[cluster, 0], others[cluster, 0])
+        else:
+            spans = [
+                " to ".join(dict.fromkeys(_shown(column, end) for end in span)) for span in (ours, theirs)
+            ]
+            text = f"{column.name} {spans[0]} (others {spans[1]})"
             yield cluster, {"column": column.name, "text": text, "strength": float(strengths[cluster])}
 
 
@@ -155,7 +160,8 @@ def _node_traits(sample: View, groups: _Groups) -> Iterator[tuple[int, Trait]]:
         return
     nodes = as_array(X.nodes)
     columns = layer.node_columns(nodes)
-    own, others = groups.shares(*np.nonzero(X.bits()), len(nodes))
+    rows, ones = np.nonzero(X.bits())
+    own, others = groups.shares(rows, ones, len(nodes))
     is_pair = (columns >= 0).all(axis=1)
     for cluster in range(len(own)):
         # A rule on one column is easier to read, so it wins unless a pair is much stronger.

@@ -26,7 +26,11 @@ def block_rows(schema: Schema) -> int:
 def take_rows(block: Block, rows: np.ndarray | slice) -> Block:
     """The cells of some rows, with dense numbers and with no target or ids."""
     taken = Block(0, block.numbers, block.codes, arrays=block.arrays).take(rows)
-    return replace(taken, numbers=taken.numbers.toarray()) if scipy.sparse.issparse(taken.numbers) else taken
+    return (
+        replace(taken, numbers=taken.numbers.toarray())
+        if isinstance(taken.numbers, scipy.sparse.csr_array)
+        else taken
+    )
 
 
 def _take(values: np.ndarray | pa.Array, rows: np.ndarray) -> np.ndarray | pa.Array:
@@ -58,7 +62,7 @@ def with_column_from(block: Block, schema: Schema, name: str, rows: np.ndarray) 
             parts[part] = parts[part].copy()
             parts[part][:, index[name]] = parts[part][rows, index[name]]
     arrays = block.arrays | ({name: _take(block.arrays[name], rows)} if name in block.arrays else {})
-    return replace(block, **parts, arrays=arrays)
+    return replace(block, numbers=parts["numbers"], codes=parts["codes"], arrays=arrays)
 
 
 def _positions(schema: Schema, names: Any) -> list[int]:

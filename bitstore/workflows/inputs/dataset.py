@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.base import clone
+from sklearn.base import clone, is_classifier
 from sklearn.utils.validation import has_fit_parameter
 
 from bitstore.errors import BitstoreError
@@ -41,7 +41,7 @@ class Dataset:
     def __getitem__(self, rows: np.ndarray) -> "Dataset":
         """The rows of a mask."""
         arrays = {name: getattr(self, name) for name in ("y", "weights", "groups", "times")}
-        taken = {name: None if values is None else values[rows] for name, values in arrays.items()}
+        taken: Any = {name: None if values is None else values[rows] for name, values in arrays.items()}
         return replace(self, view=self.view.take(rows), bits=self.bits[rows], **taken)
 
     def first_nodes(self, count: int | None) -> "Dataset":
@@ -69,6 +69,10 @@ class Dataset:
 
     def fit(self, learner: Any) -> Any:
         """A copy of the learner, fitted to these rows."""
+        if is_classifier(learner) != (self.classes is not None):
+            raise BitstoreError(
+                f"A {type(learner).__name__} does not do {self.target.task}. Choose another, or set `task`."
+            )
         given = {"sample_weight": self.weights, "groups": self.groups, "times": self.times}
         extras = {name: v for name, v in given.items() if v is not None and has_fit_parameter(learner, name)}
         if self.weights is not None and "sample_weight" not in extras:

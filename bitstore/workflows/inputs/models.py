@@ -56,9 +56,11 @@ def encode(model: Any, block: Block, schema: Schema) -> BitMatrix:
 def target_of(model: Any) -> Target | None:
     """What the model predicts, with its classes in its own order. None if it learned no target.
 
-    A learner that was fitted by hand is taken to predict the target of its layer's table.
+    A model that could not note its target's name is taken to predict that of its layer's table.
     """
-    name = model.target_.name if model.target_ else layer_of(model).schema.target or "target"
+    schema = layer_of(model).schema
+    could_note = model.training_ is not None and schema.types != "format 1"
+    name = model.target_.name if model.target_ else (None if could_note else schema.target) or "target"
     if is_classifier(model):
         return Target(name, "classification", tuple(model.classes_.tolist()))
     return Target(name, "regression") if is_regressor(model) else None

@@ -26,7 +26,7 @@ from bitstore.tables import (
 from bitstore.workflows.frames import row_keys
 from bitstore.workflows.inputs.blocks import block_rows, stored_rows, take_rows
 from bitstore.workflows.inputs.models import encode, schema_of, target_of
-from bitstore.workflows.inputs.selection import as_view, stored_name
+from bitstore.workflows.inputs.selection import as_view, bits_of_rows, stored_name
 
 _BATCH_ROWS = 2**16
 
@@ -121,7 +121,7 @@ class StoreRows(Rows):
     def __init__(self, model: Any, view: View, target: str | None, memory: Memory) -> None:
         super().__init__(model)
         self.view, self.n_rows, self.y = view, view.n_rows, None
-        self.bits = model.encode(view.store.bits[view.rows])
+        self.bits = model.encode(bits_of_rows(view))
         if target is not None and (known := target_of(model)):
             self.target, self.y = in_known_labels(*view.column(target, known.task, memory, "--target"), known)
 

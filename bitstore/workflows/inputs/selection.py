@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from bitstore.errors import BitstoreError
+from bitstore.matrix import BitMatrix
 from bitstore.runtime import Memory, tell
 from bitstore.store import View, open as open_store
 from bitstore.tables import Target, name_key
@@ -24,6 +25,12 @@ def as_view(store: Any) -> View:
 def location_of(source: Any) -> Any:
     """Where an opened store lies. Anything else is given back."""
     return source.location if isinstance(source, View) else source
+
+
+def bits_of_rows(view: View) -> BitMatrix:
+    """All the store's nodes for the view's rows."""
+    rows = view.rows
+    return view.store.bits[slice(rows.start, rows.stop) if isinstance(rows, range) else rows]
 
 
 def as_names(columns: Columns) -> list[str]:

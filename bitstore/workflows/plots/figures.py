@@ -16,7 +16,7 @@ PlotPath = str | os.PathLike[str]
 BLUE, GREY = "#4878a8", "#777777"
 _MATPLOTLIB_BYTES = 60_000_000
 # Users' text stays text, even between two dollar signs.
-_STYLE = {
+_STYLE: Any = {
     "text.parse_math": False,
     "axes.spines.top": False,
     "axes.spines.right": False,

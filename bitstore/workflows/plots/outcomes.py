@@ -101,7 +101,7 @@ def _precision_recall(
     axes.plot([], [], "o", color=GREY, label=" as predicted")
     title = f"PR-AUC {scores['pr_auc']:.3f}"
     axes.set(xlim=(0, 1.02), ylim=(0, 1.02), xlabel="recall", ylabel="precision", title=title)
-    axes.legend(frameon=False, fontsize=9)
+    axes.legend(fontsize=9, edgecolor="none", framealpha=0.9)
 
 
 def _calibration(

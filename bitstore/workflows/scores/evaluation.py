@@ -2,36 +2,34 @@
 
 import os
 import time
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from bitstore.errors import BitstoreError, LayerMismatchError
+from bitstore.errors import BitstoreError
 from bitstore.learners.factory import make_models
-from bitstore.matrix import as_array, spans
-from bitstore.runtime import Memory, Plan, tell, track, whole_job
+from bitstore.matrix import as_array
+from bitstore.runtime import Memory, Plan, track, whole_job
 from bitstore.runtime.overwriting import check_apart
-from bitstore.store import View
 from bitstore.tables import check_output, write_table
 from bitstore.tables.schema import Task
 from bitstore.workflows import plots
-from bitstore.workflows.frames import FRAME_ROWS, after_ids, ids_at, probability_columns
-from bitstore.workflows.inputs.dataset import Dataset, dataset_of
-from bitstore.workflows.inputs.rows import in_known_labels
-from bitstore.workflows.inputs.selection import Columns, Selection, as_view, location_of, stored_name
-from bitstore.workflows.scores.copies import row_hashes
+from bitstore.workflows.inputs.dataset import dataset_of
+from bitstore.workflows.inputs.selection import (
+    Columns,
+    Selection,
+    as_view,
+    location_of,
+)
 from bitstore.workflows.scores.folds import (
-    Split,
     check_folds,
-    cross_validation,
-    held_out_outcomes,
     trivial_outcomes,
 )
-from bitstore.workflows.scores.metrics import Outcomes, Scores, outcome_bytes, rarer_class, scores_of
-from bitstore.workflows.scores.thresholds import check_optimize, optimized_thresholds
+from bitstore.workflows.scores.metrics import Outcomes, Scores, outcome_bytes
+from bitstore.workflows.scores.thresholds import check_optimize
+from bitstore.workflows.scores.trial import Trial, with_test
 
 
 @whole_job()
@@ -80,20 +78,22 @@ def evaluate(
     data.check_classes()
     if test is None:
         check_folds(data, folds)
-        trial = _Trial(data, None, folds, seed)
+        trial = Trial(data, None, folds, seed)
     else:
-        trial = _Trial(*_with_test(data, as_view(test), selection, weight, memory), 1, seed)
+        trial = Trial(*with_test(data, as_view(test), selection, weight, memory), 1, seed)
     if plot is not None and len(widths) == 1:
         widths = [*plots.widths_below(as_array(data.bits.nodes)), *widths]
     several = models if isinstance(models, list | tuple) else [models]
     learners = make_models(several, data.target.task, memory, seed, parameters or {})
-    for _, learner in learners if optimize else ():
-        check_optimize(optimize, learner, data, memory)
+    if optimize is not None:
+        for _, learner in learners:
+            check_optimize(optimize, learner, data, memory)
     n_tested = len(trial.tested)
     Plan.of(memory).reserve(n_tested * outcome_bytes(len(trial.labels)), f"the scores of {n_tested:,} rows")
 
     results: list[Scores] = []
-    with track("Evaluating", len(learners) * len(widths) * trial.n_folds) as advance:
+    n_results = len(learners) * len(widths)
+    with track("Evaluating", n_results * trial.n_folds) as advance:
         rows, is_copy = trial.test_rows(memory)
         trivial = Outcomes.join([trivial_outcomes(*split) for split in trial.splits()])
         common = {"trivial": trial.scores(trivial, trivial=True), "copies": int(is_copy.sum())}
@@ -110,127 +110,9 @@ def evaluate(
                         result["without_copies"] = trial.scores(outcomes[~is_copy]) | rest
                     results.append(result | common)
                     if output is not None:
-                        yield from trial.frames(
-                            rows, outcomes, key if len(learners) * len(widths) > 1 else {}
-                        )
+                        yield from trial.frames(rows, outcomes, key if n_results > 1 else {})
 
         list(frames()) if output is None else write_table(output, frames(), overwrite)
     if plot is not None:
         plots.plot_widths(results, plot, overwrite)
     return results
-
-
-@dataclass(frozen=True)
-class _Trial:
-    """The splits on which every model is scored: folds of the training rows, or one set of test rows."""
-
-    train: Dataset
-    test: Dataset | None
-    n_folds: int
-    seed: int
-
-    @property
-    def tested(self) -> Dataset:
-        return self.train if self.test is None else self.test
-
-    @property
-    def labels(self) -> tuple[Any, ...]:
-        return self.tested.target.labels
-
-    def splits(self) -> Iterator[Split]:
-        if self.test is None:
-            return cross_validation(self.train, self.n_folds, self.seed)
-        return iter([(self.train, self.test)])
-
-    def at_width(self, nodes: int | None) -> "_Trial":
-        test = None if self.test is None else self.test.first_nodes(nodes)
-        return replace(self, train=self.train.first_nodes(nodes), test=test)
-
-    def test_rows(self, memory: Memory) -> tuple[np.ndarray, np.ndarray]:
-        """For each outcome, its place among the tested rows and whether training saw a copy of it."""
-        from_cells = self.train.view.has_columns and self.tested.view.has_columns
-        schema = self.train.view.layer.schema_for(self.train.bits.nodes) if from_cells else None
-        ours = row_hashes(self.train, schema, memory)
-        theirs = ours if self.test is None else row_hashes(self.test, schema, memory)
-        if self.test is not None and np.array_equal(ours, theirs):
-            raise BitstoreError(_SAME_ROWS)
-        places, copies = [], []
-        for train, test in self.splits():
-            places.append(np.searchsorted(as_array(self.tested.view.rows), as_array(test.view.rows)))
-            seen = ours[np.searchsorted(as_array(self.train.view.rows), as_array(train.view.rows))]
-            copies.append(pd.Index(theirs[places[-1]]).isin(seen))
-        is_copy = np.concatenate(copies)
-        if is_copy.any():
-            tell(
-                f"{is_copy.sum():,} of {len(is_copy):,} test rows have an exact copy in training, "
-                + (
-                    "so these scores say nothing of new rows."
-                    if is_copy.all()
-                    else "so the rest are also scored alone."
-                )
-            )
-        return np.concatenate(places), is_copy
-
-    def outcomes(self, learner: Any, optimize: str | None, advance: Callable[[], None]) -> Outcomes:
-        parts = []
-        for fold, (train, test) in enumerate(self.splits()):
-            outcomes = held_out_outcomes(learner, train, test)
-            if optimize and outcomes.class_scores is not None:
-                thresholds = np.ones(len(self.labels))
-                thresholds[: len(train.target.labels)] = optimized_thresholds(
-                    learner, train, optimize, self.seed
-                )
-                outcomes = replace(outcomes, predicted=(outcomes.class_scores / thresholds).argmax(axis=1))
-            parts.append(replace(outcomes, folds=np.full(len(test), fold, np.int32)))
-            advance()
-        return Outcomes.join(parts)
-
-    def scores(self, outcomes: Outcomes, trivial: bool = False) -> Scores:
-        is_binary = len(self.train.target.labels) == 2
-        positive = rarer_class(self.train.class_shares()) if is_binary else None
-        return scores_of(outcomes, len(self.labels), positive, trivial)
-
-    def frames(self, places: np.ndarray, outcomes: Outcomes, key: dict[str, Any]) -> Iterator[pd.DataFrame]:
-        """The predictions in the store's order."""
-        view, classes, order = self.tested.view, self.tested.classes, np.argsort(places)
-        for span in spans(len(order), FRAME_ROWS):
-            part, here = outcomes[order[span]], places[order[span]]
-            columns = {"row": as_array(view.rows)[here], **key, "fold": part.folds}
-            for name, values in (("true", part.truth), ("prediction", part.predicted)):
-                columns[name] = values if classes is None else classes[values]
-            if part.likelihoods is not None:
-                columns |= probability_columns(self.labels, part.class_scores)
-            elif key:  # every model's rows have the same columns
-                columns |= probability_columns(self.labels, np.full((len(part), len(self.labels)), np.nan))
-            yield after_ids(ids_at(view, here), columns)
-
-
-_SAME_ROWS = (
-    "The test rows are the training rows, so the score would be the training error. Give --test a store of "
-    "other rows, or leave it out to score on folds."
-)
-
-
-def _with_test(
-    train: Dataset, test: View, selection: Selection, weight: Any, memory: Memory
-) -> tuple[Dataset, Dataset]:
-    """The training rows and the test rows, with the same nodes, target and codes for the classes."""
-    view = train.view
-    if not view.layer.agrees_with(test.layer, view.nodes):
-        raise LayerMismatchError(
-            f"The test store does not hold the {view.n_nodes:,} nodes of the training store's layer. Build "
-            f"it with --like {view.location}."
-        )
-    if (name := stored_name(test, train.target.name)) is None:
-        raise BitstoreError(
-            f"The test store has no column {train.target.name!r} to score. Build it with --like from a table "
-            "that has it."
-        )
-    chosen = Selection(name, where=selection.where, task=train.target.task)
-    tested = dataset_of(test, chosen, memory, weight=weight if isinstance(weight, str) else None)
-    if test.location == view.location and np.isin(as_array(tested.view.rows), as_array(view.rows)).any():
-        raise BitstoreError(_SAME_ROWS)
-    target, y = in_known_labels(tested.target, tested.y, train.target)
-    classes = None if train.classes is None else np.array(target.labels, object)
-    bits = test.store.bits[as_array(tested.view.rows), train.bits.nodes]
-    return train, replace(tested, bits=bits, target=target, classes=classes, y=y)

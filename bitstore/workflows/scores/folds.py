@@ -17,7 +17,7 @@ Split = tuple[Dataset, Dataset]
 def check_folds(data: Dataset, n_folds: int) -> None:
     n_units = data.splitter().n_units
     if data.times is not None:
-        if not 1 <= n_folds < n_units:
+        if not 1 <= n_folds < n_units or data.splitter().folds(n_folds + 1, 0).max() < n_folds:
             raise BitstoreError(f"The rows have too few different times for {n_folds} folds. Lower --folds.")
     elif not 2 <= n_folds <= n_units:
         units = "rows with a target" if data.groups is None else "groups"

@@ -94,6 +94,6 @@ def _trivial_guess(model: Any, truth: np.ndarray, n_classes: int) -> float | np.
 def _tell_if_trained_on(source: Rows) -> None:
     if not isinstance(source, StoreRows) or source.view.n_rows < source.view.store.n_rows:
         return
-    store = (source.model.training_ or {}).get("store")
-    if store is not None and store == source.view.store.bits.origin.store:
+    origin = source.bits.origin
+    if origin is not None and origin.store == (source.model.training_ or {}).get("store"):
         tell("The model was trained on this store, so these scores flatter it. Give it new rows.")

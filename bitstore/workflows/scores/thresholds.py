@@ -1,6 +1,7 @@
 """Decision thresholds: a classifier predicts the class whose probability is largest for its threshold."""
 
 import copy
+from dataclasses import replace
 from numbers import Real
 from typing import Any
 
@@ -69,8 +70,8 @@ def count_folds(data: Dataset) -> int:
     return min(N_FOLDS, -(-ENOUGH_ROWS * N_FOLDS // int(counts[counts > 0].min())))
 
 
-def optimized_thresholds(learner: Any, data: Dataset, metric: str, seed: int) -> np.ndarray:
-    """A threshold for each class of the data, picked for the metric on rows that are held out."""
+def optimized_thresholds(learner: Any, data: Dataset, metric: str, seed: int) -> tuple[np.ndarray, Outcomes]:
+    """A threshold for each class, picked for the metric on held-out rows, and what it gives on those."""
     # The last folds come first, since in the order of time they have the most rows to learn from.
     splits, parts = list(data.splitter().splits(N_FOLDS, seed))[::-1][: count_folds(data)], []
     with track("Picking a threshold", len(splits)) as advance:
@@ -79,8 +80,18 @@ def optimized_thresholds(learner: Any, data: Dataset, metric: str, seed: int) ->
             advance()
     outcomes, shares = Outcomes.join(parts), data.class_shares()
     if len(shares) > 2:
-        return _best_power_of_shares(outcomes, shares, metric)
-    return _thresholds(best_threshold(outcomes, rarer_class(shares), metric), rarer_class(shares))
+        thresholds = _best_power_of_shares(outcomes, shares, metric)
+    else:
+        thresholds = _thresholds(best_threshold(outcomes, rarer_class(shares), metric), rarer_class(shares))
+    return thresholds, decided(outcomes, thresholds)
+
+
+def decided(outcomes: Outcomes, thresholds: np.ndarray) -> Outcomes:
+    """The outcomes under these thresholds. Classes past them are those that the model never saw."""
+    assert outcomes.class_scores is not None
+    return replace(
+        outcomes, predicted=(outcomes.class_scores[:, : len(thresholds)] / thresholds).argmax(axis=1)
+    )
 
 
 def best_threshold(outcomes: Outcomes, positive: int, metric: str) -> float:
@@ -106,12 +117,11 @@ def best_threshold(outcomes: Outcomes, positive: int, metric: str) -> float:
 
 def _best_power_of_shares(outcomes: Outcomes, shares: np.ndarray, metric: str) -> np.ndarray:
     """One number is fitted, since a threshold of its own for each of many classes would fit noise."""
-    assert outcomes.class_scores is not None
-    probabilities, truth, weights = outcomes.class_scores, outcomes.truth, outcomes.weights
+    truth, weights = outcomes.truth, outcomes.weights
     candidates = [np.maximum(shares, 1e-12) ** power for power in np.linspace(0, 1.5, 16)]
 
     def value(thresholds: np.ndarray) -> float:
-        predicted = (probabilities / thresholds).argmax(axis=1)
+        predicted = decided(outcomes, thresholds).predicted
         if metric == "f1":
             return f1_score(truth, predicted, average="macro", sample_weight=weights, zero_division=0.0)
         return recall_score(truth, predicted, labels=np.unique(truth), average="macro", sample_weight=weights)

@@ -29,12 +29,12 @@ def test_clusters_are_described_drawn_and_applied_to_new_rows(store, tmp_path):
     for group, plan in enumerate(["plan is basic", "plan is plus", "plan is empty"]):
         cluster = found.clusters[found.labels[group]]
         texts = {trait["column"]: trait["text"] for trait in cluster["traits"]}
-        low, high = np.quantile(table["income"][group::3], [0.1, 0.9], method="nearest")
+        low, high = np.quantile(table["income"][group::3], [0.1, 0.9], method="inverted_cdf")
         assert cluster["size"] == 100 and set(texts) == {"income", "day", "plan"}
         assert (
             texts["plan"] == f"{plan}: 100% (others 0%)" and plan in (tmp_path / "clusters.svg").read_text()
         )
-        assert texts["income"].startswith(f"income {low:,.0f} to {high:,.0f} (others' median ")
+        assert texts["income"].startswith(f"income {low:,.0f} to {high:,.0f} (others ")
         assert texts["day"].startswith(f"day {2021 + group}-")
     new, groups = segments(30, 1)
     out = bitstore.predict(tmp_path / "m", new, reasons=1)

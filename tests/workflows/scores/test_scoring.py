@@ -54,6 +54,15 @@ def test_empty_labels_are_left_out_and_new_ones_are_errors(store, model, tmp_pat
     assert "$\\maybe{$" in (tmp_path / "scores.svg").read_text()
 
 
+def test_a_model_that_was_fitted_by_hand_is_never_scored_on_another_target(store):
+    view = store.select("spend")
+    assert bitstore.score(bitstore.Ridge().fit(view.bits, view.target), NEW)["target"] == "spend"
+    own = bitstore.KNeighborsClassifier().fit(store.bits, store.target[::-1])
+    for source in (NEW, store):
+        with pytest.raises(BitstoreError, match="--target"):
+            bitstore.score(own, source)
+
+
 def test_the_truth_may_have_another_name_but_must_be_there(model):
     renamed = NEW.rename(columns={"churned": "left"})
     assert bitstore.score(model, renamed, "left")["error"] == bitstore.score(model, NEW)["error"]

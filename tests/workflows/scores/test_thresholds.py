@@ -39,6 +39,9 @@ def test_optimize_finds_a_rare_class_and_keeps_the_probabilities(tmp_path, caplo
     assert (
         bitstore.predict(tuned, new, probabilities=True)["prediction"].tolist() == tuned.predict(new).tolist()
     )
+    info = bitstore.model_info(tuned)
+    assert info["validation_error"] == pytest.approx(np.mean(tuned.predict(new) != new["y"]), abs=0.1)
+    assert info["optimized"] == {"balanced_accuracy": pytest.approx(0.7, abs=0.08)}
     [result] = bitstore.evaluate(store, "logistic", folds=2, optimize="f1")
     assert result["f1"] > 0.17
 
