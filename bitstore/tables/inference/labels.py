@@ -35,6 +35,9 @@ def guess_task(profile: Profile, mark: str) -> Task:
     """A numeric target is classes if it has a few whole values that repeat, or both 3.1 and 3.10."""
     if profile.levels.overflowed:
         return "regression"
+    if profile.n_dates > profile.n_numbers:  # A few months or quarters are classes.
+        few = not profile.times.has_days and len(profile.levels) <= MOST_NUMERIC_CLASSES
+        return "classification" if few else "regression"
     numbers = parse_numbers(profile.levels.values, mark, profile.types)
     values = np.unique(numbers[~np.isnan(numbers)])
     if len(values) > min(MOST_NUMERIC_CLASSES, max(3, profile.n_filled // 2)):

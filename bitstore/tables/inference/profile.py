@@ -54,6 +54,8 @@ class Example(NamedTuple):
 
 
 class Profile:
+    """Cells that go on as the column began take a quick way. Any others are tried in every style."""
+
     def __init__(
         self,
         types: Types,

@@ -89,24 +89,26 @@ def _trained_profile(column: Column, roles: Roles, types: Types, grow: bool) -> 
     """Numbers and dates in text need a style, and a file's categories are checked for new ones."""
     if not roles.is_present(column.name) or (column.kind == "number" and roles.holds_numbers(column.name)):
         return None
-    if column.kind == "date":
-        return Profile(types, may_be_compact=True, first_year=column.first_year)
-    if column.kind == "number":
-        return Profile(types)
+    if column.is_numeric:
+        profile = Profile(types, may_be_compact=column.kind == "date", first_year=column.first_year)
+        profile.lists.allowed = False
+        return profile
     checked = grow or len(column.null_means) > 1 or not roles.sources[0].in_memory
     return Profile(types, gather=True) if column.has_codes and checked else None
 
 
 def _has_lost_levels(name: str, profile: Profile, roles: Roles) -> bool:
     """Whether the column may be a category, although its first rows looked like numbers, dates or lists."""
-    if not profile.has_gaps or name in roles.numeric:
+    if not profile.has_gaps:
         return False
-    if holds_only_lists(profile):
+    if profile.lists.count:
+        if not holds_only_lists(profile) or name in roles.numeric:
+            return True
         lists = profile.lists
         # As text, [18, 25] is more likely an interval than a vector.
         pairs = lists.shortest == lists.longest == 2 and not (lists.has_words or lists.has_fractions)
         return all(map(is_text_type, profile.arrow_types)) and pairs
-    return not (
+    return name not in roles.numeric and not (
         reads_as_numbers(name, profile, roles) and (profile.has_many_values or not count_words(profile))
     )
 

@@ -1,7 +1,7 @@
 """Deciding whether a scanned target is classes or numbers."""
 
 from bitstore.tables.cells.arrays import listing, quote
-from bitstore.tables.inference.kinds import FEW, is_nearly_numeric
+from bitstore.tables.inference.kinds import is_nearly_numeric
 from bitstore.tables.inference.labels import are_coded_classes, find_labels, guess_task
 from bitstore.tables.scanning.decisions import Decisions
 from bitstore.tables.schema import MISSING, Column, Target
@@ -20,8 +20,7 @@ def decide_target(decisions: Decisions, like: Target | None) -> tuple[Target, di
         decisions.notes.append(f"The target mixes numbers and words, such as {profile.first['word']}.")
     if task == "regression" or (task is None and (forced or is_nearly_numeric(profile))):
         column = decisions.numeric_column(name, profile, forced, "" if like else ", or --task classification")
-        is_date = column.kind == "date" and (profile.times.has_days or len(profile.levels) > FEW)
-        if task or forced or is_date or guess_task(profile, decisions.styles.get(name, ".")) == "regression":
+        if task or forced or guess_task(profile, decisions.styles.get(name, ".")) == "regression":
             decisions.remarks[name] = ("target", "numbers (regression)")
             return Target(name, "regression"), column
     target, codes = find_labels(name, profile, typed, like)

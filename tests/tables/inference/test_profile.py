@@ -1,0 +1,74 @@
+"""A profile takes quick ways through runs of like cells. Where the batches end must change nothing."""
+
+import random
+
+import pandas as pd
+import pytest
+from hypothesis import given, strategies as st
+
+from bitstore import TableError
+from bitstore.tables import open_table
+from bitstore.tables.inference import profile
+from bitstore.tables.readers import delimited, memory, streams
+from tests.tables.every_type import assert_same_cells, whole
+
+CELLS = [
+    lambda n: str(n % 7),
+    lambda n: str(n * 37),
+    lambda n: str(n / 8),
+    lambda n: f"{n},{n % 9}",
+    lambda n: f"{n % 9 + 1}.{n % 10}50",
+    lambda n: f"${n * 1000.5:,.2f}",
+    lambda n: f"{n}%",
+    lambda n: f"{n % 3 + 1}B",
+    lambda n: f"2024-01-{n % 28 + 1:02}",
+    lambda n: f"{n % 28 + 1}/2/{(n + 50) % 100:02}",
+    lambda n: f"{n % 12 + 1}/{n % 11 + 1}/2020 10:00",
+    lambda n: f"2024-03-01T{n % 24:02}:00+0{n % 2}:00",
+    lambda n: f"202401{n % 28 + 1:02}",
+    lambda n: f"2021-{n % 12 + 1:02}",
+    lambda n: f"{n % 24}:30",
+    lambda n: ["NA", "None", "-"][n % 3],
+    lambda n: "?",
+    lambda n: ["unknown", "Unknown", "n.d."][n % 3],
+    lambda n: f"SKU{n % 5}",
+    lambda n: f"[{n}, 0.5, 2]",
+    lambda n: str(["a", "b"][: n % 3]),
+    lambda n: ["yes", "no"][n % 2],
+]
+
+
+def outcome(table, like=None):
+    try:
+        opened = open_table(table, types="full", like=like, quiet=True)
+    except TableError:
+        return None, None
+    return opened.schema, whole(opened)
+
+
+def check_runs(seed, folder):
+    draw = random.Random(seed)
+    makers = draw.choices(CELLS, k=draw.randint(1, 3))
+    runs = [(draw.choice(makers), draw.choice([1, 3, 40, 90])) for _ in range(draw.randint(1, 4))]
+    cells = [make(draw.randrange(1, 200)) for make, length in runs for _ in range(length)]
+    frame = pd.DataFrame({"x": cells, "other": "a"})
+    frame.to_csv(path := folder / "runs.csv", index=False)
+    for table in (frame, path):
+        schema, block = outcome(table)
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(streams.Lines.read, "__defaults__", (200,))
+            patch.setattr(delimited, "CHUNK", 200)
+            patch.setattr(memory, "BATCH_CELLS", 512)
+            patch.setattr(profile, "_HEAD_ROWS", 8)
+            in_batches, again = outcome(table), schema and outcome(table, like=schema)
+        assert in_batches[0] == schema, cells
+        if schema:
+            assert_same_cells(in_batches[1], block)
+            assert_same_cells(again[1], block)
+
+
+@given(seed=st.integers(0, 10**6))
+def test_types_and_cells_do_not_depend_on_the_batches(seed, tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(profile, "MOST_CODES", 25)
+        check_runs(seed, tmp_path_factory.mktemp("runs"))
