@@ -1,7 +1,7 @@
 """How the cells of a batch become a block, once the table's types are known."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -38,6 +38,10 @@ class Recipe:
     @cached_property
     def _others(self) -> list[Column]:
         return [column for column in self.schema.columns if not _is_plain(column)]
+
+    @cached_property
+    def without_values(self) -> "Recipe":
+        return replace(self, values=False) if self.values else self
 
     @property
     def names(self) -> list[str]:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -51,6 +51,9 @@ class Part(ABC):
     def blocks(self, max_rows: int) -> Iterator[Block]:
         return regroup(self.read(), max_rows, -self.start)
 
+    def only_features(self) -> Self:
+        return replace(self, recipe=self.recipe.without_values)
+
 
 @dataclass(frozen=True)
 class TargetReader:
@@ -76,6 +79,9 @@ class SourcePart(Part):
     @property
     def portable(self) -> bool:
         return self.source.portable
+
+    def only_features(self) -> Self:
+        return replace(super().only_features(), target=None, id_name=None, labels=None)
 
     def read(self, first: int = 0) -> Iterator[Block]:
         source, done = self.source, 0
@@ -151,6 +157,10 @@ class Table:
         """The rows in order from row `start` on, in blocks of exactly `max_rows` but for the last."""
         later = (part for part in self._parts if part.start + part.n_rows > start)
         return regroup(chain.from_iterable(part.read(start - part.start) for part in later), max_rows, -start)
+
+    def only_features(self) -> "Table":
+        """The same rows without the target, the ids and the values to store, which is quicker to read."""
+        return replace(self, _parts=[part.only_features() for part in self._parts], target=None, id_name=None)
 
     def parts(self) -> list[Part] | None:
         """Runs of rows that other processes can read on their own; None if the source only streams."""

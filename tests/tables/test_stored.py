@@ -104,6 +104,14 @@ def test_numbers_with_words_need_a_task_to_be_the_target():
     np.testing.assert_array_equal(numbers, pd.to_numeric(frame["term"], errors="coerce"))
 
 
+def test_the_features_alone_are_the_same_cells():
+    table = open_table(
+        every_type(0), target="label", options=ReadOptions(id="job"), types="full", values=True
+    )
+    assert_same_cells(block := whole(table.only_features()), whole(table))
+    assert block.values is block.target is block.ids is None
+
+
 def test_a_carried_column_feeds_nothing_and_may_be_absent_later(file):
     schema, block, values = stored(
         file("x,code,cost\n1,10,$5\n2,07,$6\n"), carry=["code", "cost"], types="basic"

@@ -47,6 +47,8 @@ def is_numeric(profile: Profile, typed: bool) -> bool:
     """Whether a feature is read as numbers or dates. `typed` says that its source meant text as text."""
     if profile.declared:
         return False
+    if profile.types == "full" and profile.has_long_integers and _are_long_codes(profile):
+        return False
     if not count_words(profile):
         return not (
             profile.shortened and len(profile.values) <= FEW and 2 * len(profile.values) <= profile.n_filled
@@ -57,6 +59,14 @@ def is_numeric(profile: Profile, typed: bool) -> bool:
         refused = profile.infinite or all(style in profile.clash for style in styles)
         return _has_words_among_values(profile) and not (typed and refused)
     return not typed and is_nearly_numeric(profile)
+
+
+def _are_long_codes(profile: Profile) -> bool:
+    """Whether long integers repeat or lie close, as account numbers do and times in nanoseconds do not."""
+    if profile.has_gaps:  # A second pass will tell.
+        return True
+    sample = [text for text in profile.levels.sample if text.isascii() and text.isdigit()]
+    return bool(sample) and min(profile.levels.share, len(set(map(float, sample))) / len(sample)) < NEARLY_ALL
 
 
 def _has_words_among_values(profile: Profile) -> bool:

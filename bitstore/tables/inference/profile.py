@@ -130,6 +130,16 @@ class Profile:
     def has_fractions(self) -> bool:
         return bool((self.values > np.floor(self.values)).any())
 
+    @property
+    def is_integer(self) -> bool:
+        """Whether the numbers are integers. Those in text count as such if they have no mark."""
+        return not (any(map(pa.types.is_floating, self.arrow_types)) or self.proven(DECIMAL_MARKS))
+
+    @property
+    def has_long_integers(self) -> bool:
+        """Whether some have more digits than a float holds."""
+        return 2**53 <= self.largest < np.inf and self.is_integer
+
     def was_read_as(self, column: Column, style: str | None) -> bool:
         """Whether the cells that `add` returned are right for this column and style."""
         if not column.is_numeric:

@@ -4,8 +4,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-import pyarrow as pa
-
 from bitstore.errors import TableError
 from bitstore.tables.cells.arrays import is_missing, listing, quote
 from bitstore.tables.cells.levels import lookalikes
@@ -24,7 +22,6 @@ from bitstore.tables.schema import (
     DateForm,
     Kind,
     Schema,
-    ValueType,
 )
 
 
@@ -50,7 +47,7 @@ class Decisions:
     ) -> Column:
         kind, words = numeric_kind(profile), keep_words and not lenient and "word" in profile.first
         style = self.check_values(name, profile, kind, lenient, words, alternative)
-        column = Column(name, kind, value_type=number_type(profile))
+        column = Column(name, kind, value_type="int" if profile.is_integer else "float")
         if kind == "date":
             column = self._date_column(name, profile, style)
         if words:
@@ -107,9 +104,3 @@ class Decisions:
 
 def _form(style: str | None) -> DateForm:
     return "time of day" if style == "time of day" else "moment"
-
-
-def number_type(profile: Profile) -> ValueType:
-    """Whole numbers in text count as integers, as they do for pandas."""
-    floating = any(map(pa.types.is_floating, profile.arrow_types)) or profile.proven(DECIMAL_MARKS)
-    return "float" if floating else "int"

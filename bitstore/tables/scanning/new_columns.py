@@ -16,7 +16,7 @@ from bitstore.tables.inference.kinds import (
 from bitstore.tables.inference.labels import value_type
 from bitstore.tables.inference.profile import Profile
 from bitstore.tables.inference.styles import first_stray
-from bitstore.tables.scanning.decisions import Decisions, number_type
+from bitstore.tables.scanning.decisions import Decisions
 from bitstore.tables.scanning.roles import Roles
 from bitstore.tables.schema import Column, Schema, Types
 
@@ -113,7 +113,7 @@ def _leave_out(decisions: Decisions, name: str, reason: str) -> None:
 def carried_column(decisions: Decisions, name: str) -> Column:
     """Only its values are kept, so words need no levels, and codes such as 007 stay exact as text."""
     profile, roles = decisions.profiles[name], decisions.roles
-    exact = not profile.leading_zeros and (profile.largest < 2**53 or number_type(profile) == "float")
+    exact = not (profile.leading_zeros or profile.has_long_integers)
     if (
         name in roles.numeric
         or holds_only_lists(profile)

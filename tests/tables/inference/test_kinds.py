@@ -121,6 +121,17 @@ def test_a_frames_text_column_of_codes_with_a_word_is_a_category(types, n_codes,
     assert types == "basic" or got.numbers[5, 0] == 7005
 
 
+def test_integers_too_long_for_a_float(read, file):
+    rows = np.arange(100)
+    frame = pd.DataFrame(
+        {"account": 2**60 + rows % 9, "row": 10**17 + rows, "nanoseconds": 2**60 + rows**2 * 999}
+    )
+    for source in (frame, file(frame.to_csv(index=False))):
+        got = read(source)
+        assert got.kinds == {"account": "category", "row": "left out", "nanoseconds": "number"}
+        assert got.codes[:, 0].tolist() == (rows % 9).tolist()
+
+
 def test_lists(read):
     frame = pd.DataFrame(
         {
