@@ -1,6 +1,6 @@
 """Train from a web server that is slow or unreliable, beside training from a folder.
 
-python -m pipelines.benchmark.sharing FOLDER [--megabytes 500] [--model NAME] [--repeats 1]
+python -m pipelines.benchmark.sharing FOLDER [--megabytes 500] [--model NAME] [--repeats 1] [--no-warm-up]
 """
 
 import argparse
@@ -31,6 +31,7 @@ def main() -> None:
     parser.add_argument("--model", help="by default, that of `bitstore train`")
     parser.add_argument("--memory", default="1GB")
     parser.add_argument("--repeats", type=int, default=1)
+    parser.add_argument("--warm-up", action=argparse.BooleanOptionalAction, default=True)
     options = parser.parse_args()
     name, model = f"{options.megabytes}MB.zarr", options.folder / "trained.model"
     table = generated(options.megabytes * 10**6 // (NODES // 8), 0)
@@ -46,6 +47,8 @@ def main() -> None:
         return statistics.median(run.seconds for run in runs), runs[-1].peak_bytes, scores(new)
 
     print(f"{len(store):,} rows, {store.n_bytes() / 1e6:.0f} MB of files\n")
+    if options.warm_up:
+        train(store.location)
     seconds, peak, expected = train(store.location)
     rows = [("a folder", f"{seconds:.1f}", "1.00", peak // 10**6, "", "")]
     for label, (delay, failure_rate) in SERVERS.items():
