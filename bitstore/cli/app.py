@@ -5,14 +5,28 @@ import errno
 import gc
 import sys
 import warnings
+from typing import Any
 
 import typer
+from typer.core import TyperGroup
 
 from bitstore.cli import demo, explain, explore, learn, stores
-from bitstore.cli.console import say, use_utf8
+from bitstore.cli.console import say, use_utf8, without_tokens
 from bitstore.errors import BitstoreError
 
+
+class _Commands(TyperGroup):
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            return super().invoke(ctx)
+        except Exception as error:
+            if isinstance(message := getattr(error, "message", None), str):  # a usage error quotes arguments
+                error.message = without_tokens(message)  # type: ignore[attr-defined]
+            raise
+
+
 app = typer.Typer(
+    cls=_Commands,
     help="Turn a table into a store of packed random bits, and learn from it inside a memory budget.",
     no_args_is_help=True,
     add_completion=False,

@@ -23,13 +23,18 @@ def _lines(message: str) -> str:
     return "\n".join(map(plain, message.split("\n")))
 
 
-def say(message: str) -> None:
-    """Print a remark or a refusal on stderr, without the tokens that a URL in it may hold."""
-    if ":/" in message:
-        from bitstore.runtime.urls import redact_all  # its package is slow to load
+def without_tokens(message: str) -> str:
+    """A message without the passwords and tokens that a URL in it may hold."""
+    if ":/" not in message:
+        return message
+    from bitstore.runtime.urls import redact_all  # its package is slow to load
 
-        message = redact_all(message)
-    print(_lines(message), file=sys.stderr)
+    return redact_all(message)
+
+
+def say(message: str) -> None:
+    """Print a remark or a refusal on stderr."""
+    print(_lines(without_tokens(message)), file=sys.stderr)
 
 
 def show(result: str) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 _URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+)://(.*)", re.DOTALL)
 # The second form is a password that holds a / ? or # which should have been escaped.
 _USER = re.compile(r"[^/?#]*@|[^/?#:\[]*:(?!\d*(?:[/?#]|$)).*@", re.DOTALL)
-_IN_TEXT = re.compile(r"\b(?:([a-z][a-z0-9+]+)://|(https?|s3):/)(\S*[^\s.,:;)'\"])", re.IGNORECASE)
+_IN_TEXT = re.compile(r"\b(?:([a-z][a-z0-9+]+)://|(https?|s3):/(?!/))(\S*[^\s.,:;)'\"])", re.IGNORECASE)
 
 
 def is_url(value: Any) -> bool:

@@ -20,7 +20,7 @@ from bitstore.runtime.urls import is_url, local_path, redact, redact_all
 )
 def test_secrets_are_left_out(url, shown):
     assert redact(url) == shown
-    assert redact_all(f"Cannot read '{url}'. Try s3://a/b.") == f"Cannot read '{shown}'. Try s3://a/b."
+    assert redact_all(f"Cannot read '{url}'. Try s3://.") == f"Cannot read '{shown}'. Try s3://."
 
 
 def test_paths_are_not_urls(tmp_path):

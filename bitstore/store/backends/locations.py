@@ -37,7 +37,7 @@ def parse(location: Location) -> Path | Url:
         text = os.fspath(location)
     else:
         raise StoreError(f"A store is named by a path or a URL, not a {type(location).__name__}.")
-    if not text:
+    if not text or text.endswith("://"):
         raise StoreError("The store's name is empty. Give a folder, a .zip file or a URL.")
     if mangled := re.match(r"(s3|https?|gs|hf):[/\\](?![/\\])(.*)", text, re.DOTALL):  # by pathlib
         text = f"{mangled[1]}://" + mangled[2].replace("\\", "/")
