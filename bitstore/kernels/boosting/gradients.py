@@ -108,7 +108,7 @@ def softmax(
 
 @kernel
 def sum_by_leaf(leaf_of: np.ndarray, gradients: np.ndarray, hessians: np.ndarray, sums: np.ndarray) -> None:
-    """Add each row's gradient and hessian to `sums`, of shape (leaves, COPIES, 2)."""
+    """Add each row's gradient and hessian to `sums`, of shape (leaves, COPIES, 2, 1)."""
     for first in range(0, len(leaf_of), COPIES):
         for copy in range(COPIES):
             at = 2 * (COPIES * element(leaf_of, first + copy) + copy)

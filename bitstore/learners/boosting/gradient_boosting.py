@@ -10,7 +10,7 @@ import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,7 @@ import xxhash
 from bitstore.learners.boosting.checkpoint import Checkpoint, Round, hold
 from bitstore.learners.boosting.ensemble import TreeEnsemble
 from bitstore.learners.boosting.grower import Task
+from bitstore.learners.boosting.leaves import leaf_values, pooled_l2
 from bitstore.learners.boosting.losses import SAMPLE_ROWS, Loss
 from bitstore.learners.boosting.pages import Layout
 from bitstore.learners.boosting.sampling import NodeSampler, best_nodes
@@ -29,6 +30,8 @@ from bitstore.learners.tiles import in_source_order
 from bitstore.matrix import BitMatrix, spans, without_layer
 from bitstore.runtime import Plan, track
 from bitstore.runtime.residents import Residents, residents
+
+STAY = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -159,12 +162,21 @@ def _digest(pages: Pages, problem: Problem, prior: np.ndarray) -> bytes:
 
 
 def _turns(layout: Layout, settings: Resolved, round_: int) -> range:
-    """The turns of a round's tasks. With many pages, a task stays on one long enough to repay its load."""
-    n_tasks = settings.n_tasks
-    if layout.n_pages <= n_tasks:
-        return range(n_tasks)
-    stay = int(np.clip(layout.n_pages // MAX_TASKS, 1, 4))
-    return range(round_ // stay * n_tasks, (round_ // stay + 1) * n_tasks)
+    """The turns of a round. Tasks stay on their pages to repay loading them, unless some would be left out."""
+    first = 0
+    if layout.n_pages > MAX_TASKS:
+        first = round_ // int(np.clip(settings.max_rounds * MAX_TASKS // layout.n_pages, 1, STAY)) * MAX_TASKS
+    return range(first, first + MAX_TASKS)
+
+
+def _with_pooled_leaves(
+    trees: TreeEnsemble, pages: Pages, problem: Problem, turns: range, rate: float
+) -> TreeEnsemble:
+    """The trees with leaves from all the pages in use. Those from a tree's own page repeat its splits' noise."""
+    parts, counts = zip(*pages.call(Shard.leaf_sums, trees, turns, rate, changes=False), strict=True)
+    sums = sum(parts[1:], parts[0])
+    l2 = pooled_l2(sums, sum(counts) * len(trees), problem.loss, problem.settings)
+    return replace(trees, leaves=leaf_values(sums, l2, rate, problem.loss)[:, : trees.n_outputs])
 
 
 def _tasks(
@@ -212,8 +224,14 @@ def _run_rounds(
             )
             sampler.add_screened(screened)
             n_trees = min(settings.trees_a_round, settings.max_iter - len(rounds) * settings.trees_a_round)
-            grown = pages.call(Shard.grow, _tasks(turns, n_trees, schedule.rate, sampler, rng), changes=False)
+            grown = pages.call(
+                Shard.grow,
+                _tasks(turns[: settings.n_tasks], n_trees, schedule.rate, sampler, rng),
+                changes=False,
+            )
             trees = TreeEnsemble.concatenate(grown).scaled(1 / len(grown))
+            if pages.layout.n_pages > 1:
+                trees = _with_pooled_leaves(trees, pages, problem, turns, schedule.rate)
             turns = _turns(pages.layout, settings, len(rounds) + 1)
             totals = np.sum(pages.call(Shard.add, [trees], turns), axis=0)
             record(round_ := Round(trees, screened, totals[:2] / (totals[2] or 1)))

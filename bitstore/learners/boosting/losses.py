@@ -66,15 +66,11 @@ class Loss(ABC):
     def predict(self, raw: np.ndarray) -> np.ndarray:
         """Probabilities or values, as float64."""
 
-    def leaf_values(self, rows: Derivatives, leaf_of: np.ndarray, n_leaves: int, l2: float) -> np.ndarray:
-        """The step that each leaf would take at a learning rate of 1, with the padded width of the scores."""
-        sums = np.zeros((n_leaves, COPIES, 2), np.float32)
+    def leaf_sums(self, rows: Derivatives, leaf_of: np.ndarray, n_leaves: int) -> np.ndarray:
+        """The (leaves, 2, padded outputs) sums of gradients and hessians, whose ratio is a leaf's best step."""
+        sums = np.zeros((n_leaves, COPIES, 2, 1), np.float32)
         sum_by_leaf(leaf_of, rows.gradients, rows.hessians, sums)
-        return self._newton_step(sums.sum(axis=1)[:, :, None], l2)
-
-    def _newton_step(self, sums: np.ndarray, l2: float) -> np.ndarray:
-        steps = sums[:, 0] / (sums[:, 1] + np.float32(max(l2, 1e-6)))
-        return np.minimum(np.maximum(steps, -self.largest_step), self.largest_step)
+        return sums.sum(axis=1)
 
 
 @dataclass
@@ -118,12 +114,12 @@ class LogLoss(Loss, Saveable):
         side[rng.permutation(self.n_classes)[: self.n_classes // 2]] = 1
         return side
 
-    def leaf_values(self, rows: Derivatives, leaf_of: np.ndarray, n_leaves: int, l2: float) -> np.ndarray:
+    def leaf_sums(self, rows: Derivatives, leaf_of: np.ndarray, n_leaves: int) -> np.ndarray:
         if self.n_outputs == 1:
-            return super().leaf_values(rows, leaf_of, n_leaves, l2)
+            return super().leaf_sums(rows, leaf_of, n_leaves)
         sums = np.zeros((n_leaves, 2, rows.scores.shape[1]), np.float32)
         sum_classes_by_leaf(leaf_of, rows.scratch, rows.y, rows.weights, sums)
-        return self._newton_step(sums, l2)
+        return sums
 
     def pointwise(self, raw: np.ndarray, targets: np.ndarray) -> np.ndarray:
         if self.n_outputs == 1:
@@ -179,8 +175,13 @@ class PinballLoss(SquaredError):
         slopes = np.float32(self.quantile) * (residuals > 0) - np.float32(1 - self.quantile) * (residuals < 0)
         super()._gradients(slopes, rows)
 
-    def leaf_values(self, rows: Derivatives, leaf_of: np.ndarray, n_leaves: int, l2: float) -> np.ndarray:
-        return quantiles_by_leaf(leaf_of, n_leaves, rows.scratch[:, 0], rows.weights, self.quantile)[:, None]
+    def leaf_sums(self, rows: Derivatives, leaf_of: np.ndarray, n_leaves: int) -> np.ndarray:
+        """A leaf's best step is the quantile of its residuals."""
+        sums = super().leaf_sums(rows, leaf_of, n_leaves)
+        sums[:, 0, 0] = sums[:, 1, 0] * quantiles_by_leaf(
+            leaf_of, n_leaves, rows.scratch[:, 0], rows.weights, self.quantile
+        )
+        return sums
 
     def pointwise(self, raw: np.ndarray, targets: np.ndarray) -> np.ndarray:
         residuals = np.subtract(targets, raw[:, 0], dtype=np.float64)
@@ -210,12 +211,12 @@ class HuberLoss(SquaredError):
         bound = self._bound(rows)
         super()._gradients(residuals.clip(-bound, bound), rows)
 
-    def leaf_values(self, rows: Derivatives, leaf_of: np.ndarray, n_leaves: int, l2: float) -> np.ndarray:
+    def leaf_sums(self, rows: Derivatives, leaf_of: np.ndarray, n_leaves: int) -> np.ndarray:
         """Friedman's step: the median, and from there the mean of the clipped residuals."""
         residuals, bound = rows.scratch[:, 0], self._bound(rows)
-        medians = quantiles_by_leaf(leaf_of, n_leaves, residuals, rows.weights, 0.5)
-        super()._gradients((residuals - medians[leaf_of]).clip(-bound, bound), rows)
-        return medians[:, None] + super().leaf_values(rows, leaf_of, n_leaves, l2)
+        medians = quantiles_by_leaf(leaf_of, n_leaves, residuals, rows.weights, 0.5)[leaf_of]
+        super()._gradients(medians + (residuals - medians).clip(-bound, bound), rows)
+        return super().leaf_sums(rows, leaf_of, n_leaves)
 
     def pointwise(self, raw: np.ndarray, targets: np.ndarray) -> np.ndarray:
         return np.abs(targets - raw[:, 0], dtype=np.float64)

@@ -11,6 +11,7 @@ MAX_LEAVES = 4096
 MAX_TASKS = 8
 """The most tasks that grow trees side by side in a round."""
 TREES_A_TASK = 4
+L2_FACTOR = 5
 DEFAULT_MODEL_BYTES = 2**26
 
 
@@ -83,6 +84,11 @@ class Resolved:
     n_leaves: int
     n_tasks: int
     model_bytes: int
+
+    def l2(self, mean_hessian: float) -> float:
+        """The L2 penalty. A fixed default would all but stop the learning of rare or well-separated classes."""
+        given = self.given.l2_regularization
+        return L2_FACTOR * mean_hessian**0.5 if given is None else given
 
     @property
     def trees_a_round(self) -> int:

@@ -1,10 +1,10 @@
 """What one process holds during boosting: its pages, and the scores of their rows."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from itertools import product
+from itertools import pairwise, product
 from typing import TypeVar
 
 import numpy as np
@@ -12,7 +12,8 @@ import numpy as np
 from bitstore.kernels.boosting import BLOCK
 from bitstore.learners.boosting.arrays import aligned_zeros, padded_width, rounded_up
 from bitstore.learners.boosting.ensemble import TreeEnsemble
-from bitstore.learners.boosting.grower import Task, TreeGrower
+from bitstore.learners.boosting.grower import Columns, Task, TreeGrower
+from bitstore.learners.boosting.leaves import Rows, leaf_values, pooled_l2
 from bitstore.learners.boosting.losses import Loss
 from bitstore.learners.boosting.pages import Layout, PageStore
 from bitstore.learners.boosting.sampling import best_nodes
@@ -25,6 +26,7 @@ Result = TypeVar("Result")
 
 THREADED_CELLS = 4096
 """With fewer scores in a page, a tree takes less time than waking a thread."""
+SHARED_CELLS = 2**16
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +58,9 @@ class PageRows:
         self.scores = aligned_zeros((len(rows), padded_width(problem.loss.n_outputs)), np.float32)
         self.scores[:, : problem.loss.n_outputs] = problem.start[rows]
         self.loss, self.total_loss = problem.loss, 0.0
+
+    def part(self, rows: slice = slice(0, None)) -> Rows:
+        return Rows(self.y[rows], self.weights[rows], self.scores[rows], rows.start)
 
     def held_out_scores(self) -> np.ndarray:
         return self.scores[self.held_out, : self.loss.n_outputs]
@@ -114,22 +119,40 @@ class Shard:
 
     def grow(self, tasks: list[Task]) -> dict[int, TreeEnsemble]:
         """The trees of this process's tasks, by turn. Their pages are those that `add` was last given."""
-
-        def grow(grower: TreeGrower, task: Task, page: int) -> TreeEnsemble:
-            rows = self.in_use[page]
-            return grower.grow(task, *self.store.columns(page, task.nodes), rows.y, rows.weights, rows.scores)
-
-        return self._run(grow, tasks)
+        return self._run(TreeGrower.grow, tasks)
 
     def screen(self, tasks: list[Task]) -> dict[int, np.ndarray]:
         """The best of each task's nodes, by turn, as rows of a node and its gain."""
+        return self._run(
+            lambda grower, task, *page: best_nodes(np.column_stack([task.nodes, grower.screen(task, *page)])),
+            tasks,
+        )
 
-        def screen(grower: TreeGrower, task: Task, page: int) -> np.ndarray:
-            rows = self.in_use[page]
-            gains = grower.screen(task, partial(self.store.columns, page), rows.y, rows.weights, rows.scores)
-            return best_nodes(np.column_stack([task.nodes, gains]))
+    def leaf_sums(self, trees: TreeEnsemble, turns: range, rate: float) -> dict[int, tuple[np.ndarray, int]]:
+        """For each turn, the sums in every leaf as its rows are boosted by the trees, and how many rows count.
 
-        return self._run(screen, tasks)
+        Turns that have the same page share out its rows, if those are enough to be worth it.
+        """
+        layout, loss, settings = self.layout, self.problem.loss, self.problem.settings
+        parts = self._spans(min(layout.n_pages, MAX_TASKS), SHARED_CELLS)
+
+        def run(turn: int) -> tuple[int, tuple[np.ndarray, int]]:
+            page, fitter, rng, sums = (
+                turn % layout.n_pages,
+                self._grower().fitter,
+                np.random.default_rng(0),
+                [],
+            )
+            fitter.begin(self.in_use[page].part(parts[turn % MAX_TASKS // layout.n_pages]))
+            for batch, columns, lines in self._batches(page, trees):
+                for start, stop in pairwise(batch.offsets.tolist()):
+                    loss.differentiate(fitter.rows, rng)
+                    sums.append(fitter.sums(batch.splits[start:stop], columns, lines))
+                    l2 = pooled_l2(sums[-1], fitter.n_weighted, loss, settings)
+                    fitter.add(leaf_values(sums[-1], l2, rate, loss))
+            return turn, (np.concatenate(sums), fitter.n_weighted)
+
+        return dict(self.threads.map(run, filter(self._is_mine, turns[: layout.n_pages * len(parts)])))
 
     def held_out_scores(self, n_rounds: int) -> dict[int, tuple[np.ndarray, np.ndarray]]:
         """The held-out rows of the pages in use, and their scores after so many rounds. This ends the fit."""
@@ -160,31 +183,48 @@ class Shard:
         return rows
 
     def _catch_up(self, pages: list[int]) -> None:
-        """Add the trees that each page has not seen. With few pages, each is cut into spans of rows."""
+        """Add the trees that each page has not seen."""
         pages = [page for page in pages if self.rounds_seen[page] < len(self.rounds)]
-        n_rows = self.layout.page_rows
-        n_spans = MAX_TASKS // len(pages) if pages and not self.store.files else 1
-        step = rounded_up(max(-(-n_rows // n_spans), 2**13 // padded_width(self.layout.n_outputs)), BLOCK)
-        list(self.threads.map(lambda job: self._add_trees(*job), product(pages, spans(n_rows, step))))
+        parts = (
+            self._spans(len(pages), THREADED_CELLS) if pages and not self.store.files else [slice(0, None)]
+        )
+        list(self.threads.map(lambda job: self._add_trees(*job), product(pages, parts)))
         self.rounds_seen |= dict.fromkeys(pages, len(self.rounds))
 
     def _add_trees(self, page: int, rows: slice) -> None:
-        scores = self.in_use[page].scores[rows]
         for trees in self.rounds[self.rounds_seen[page] :]:
-            if page in self.store.in_memory:
-                trees.add_to(scores, *self.store.columns(page, self.store.all_nodes), rows.start)
-            else:
-                for batch in trees.batches(2 * BLOCK):
-                    batch.compact().add_to(scores, *self.store.columns(page, batch.nodes), rows.start)
+            for batch, columns, lines in self._batches(page, trees):
+                batch.add_to(self.in_use[page].scores[rows], columns, lines, rows.start)
 
-    def _run(self, step: Callable[[TreeGrower, Task, int], Result], tasks: list[Task]) -> dict[int, Result]:
-        """`step(grower, task, page)` for each task of this process, by turn."""
+    def _spans(self, n_pages: int, least_cells: int) -> list[slice]:
+        """Cut a page's rows, so that few pages still make enough tasks."""
+        n_rows, least = self.layout.page_rows, least_cells // padded_width(self.layout.n_outputs)
+        return spans(n_rows, rounded_up(max(-(-n_rows // (MAX_TASKS // n_pages)), least), BLOCK))
 
+    def _batches(
+        self, page: int, trees: TreeEnsemble
+    ) -> Iterator[tuple[TreeEnsemble, np.ndarray, np.ndarray]]:
+        """The trees with the columns that they need: all at once, or for a page on disk a few at a time."""
+        if page in self.store.in_memory:
+            yield trees, *self.store.columns(page, self.store.all_nodes)
+        else:
+            for batch in trees.batches(2 * BLOCK):
+                yield batch.compact(), *self.store.columns(page, batch.nodes)
+
+    def _grower(self) -> TreeGrower:
+        if not hasattr(self.of_thread, "grower"):
+            self.of_thread.grower = TreeGrower(
+                self.layout.page_rows, self.problem.loss, self.problem.settings
+            )
+        return self.of_thread.grower
+
+    def _run(
+        self, step: Callable[[TreeGrower, Task, Rows, Columns], Result], tasks: list[Task]
+    ) -> dict[int, Result]:
         def run(task: Task) -> tuple[int, Result]:
-            if not hasattr(self.of_thread, "grower"):
-                self.of_thread.grower = TreeGrower(
-                    self.layout.page_rows, self.problem.loss, self.problem.settings
-                )
-            return task.turn, step(self.of_thread.grower, task, task.turn % self.layout.n_pages)
+            page = task.turn % self.layout.n_pages
+            return task.turn, step(
+                self._grower(), task, self.in_use[page].part(), partial(self.store.columns, page)
+            )
 
         return dict(self.threads.map(run, [task for task in tasks if self._is_mine(task.turn)]))
