@@ -10,11 +10,13 @@ from typing import Any
 import numpy as np
 
 from bitstore.errors import BitstoreError
-from bitstore.learners.base import BitClassifier, BitLearner, BitRegressor, TrainingData
+from bitstore.learners.base import BitClassifier, BitLearner, TrainingData
 from bitstore.learners.boosting.arrays import padded_width
 from bitstore.learners.boosting.checkpoint import hold
 from bitstore.learners.boosting.ensemble import TreeEnsemble
 from bitstore.learners.boosting.gradient_boosting import Boosted, boost, paged
+from bitstore.learners.boosting.interval_regressor import IntervalRegressor
+from bitstore.learners.boosting.intervals import Intervals
 from bitstore.learners.boosting.losses import (
     LogLoss,
     Loss,
@@ -49,7 +51,7 @@ class _Boost(BitLearner):
     max_depth: int | None = Settings.max_depth
     min_samples_leaf: int = Settings.min_samples_leaf
     l2_regularization: float | None = Settings.l2_regularization
-    subsample: float = Settings.subsample
+    subsample: float | None = Settings.subsample
     early_stopping: bool = True
     validation_fraction: float | None = None
     n_iter_no_change: int | None = Settings.n_iter_no_change
@@ -68,6 +70,8 @@ class _Boost(BitLearner):
         share, splitter = self.validation_fraction, data.splitter
         if share is not None and check_positive("validation_fraction", share) >= 1:
             raise BitstoreError(f"validation_fraction must be below 1, not {share!r}.")
+        if self.early_stopping not in (True, False, "auto"):
+            raise BitstoreError(f"early_stopping must be True or False, not {self.early_stopping!r}.")
         if not self.early_stopping or len(data) < FEWEST_TO_HOLD_OUT:
             return None
         share = share or float(np.clip(25_000 / len(data), 0.05, 0.1))
@@ -161,7 +165,7 @@ class BoostClassifier(_Boost, BitClassifier):
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class BoostRegressor(_Boost, BitRegressor):
+class BoostRegressor(_Boost, IntervalRegressor):
     """`BoostClassifier`'s method for numbers. `validation_error_` is the RMSE on the held-out rows.
 
     `loss` is "squared_error", "absolute_error", "huber", "quantile" or "poisson". `quantile` is the one to
@@ -180,8 +184,11 @@ class BoostRegressor(_Boost, BitRegressor):
         fit = self._fit(data, self.loss_)
         self.validation_error_ = None
         if len(rows := fit.held_out):
-            residuals = self.loss_.predict(fit.held_out_scores) - data.y[rows]
-            self.validation_error_ = power_mean(residuals, 0.0, data.weights[rows], 2)
+            predicted, actual = self.loss_.predict(fit.held_out_scores), data.y[rows]
+            self.validation_error_ = power_mean(predicted - actual, 0.0, data.weights[rows], 2)
+            plan = Plan.of(self.memory).reserve(self.trees_.nbytes + data.y.nbytes, "this model")
+            seed, non_negative = seed_from(self.random_state), bool(data.y.min() >= 0)
+            self.intervals_ = Intervals.fit(data.X[rows], predicted, actual, non_negative, plan, seed)
         return self
 
     def predict(self, X: Any) -> np.ndarray:

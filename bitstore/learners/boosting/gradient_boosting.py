@@ -32,6 +32,7 @@ from bitstore.runtime import Plan, track
 from bitstore.runtime.residents import Residents, residents
 
 STAY = 4
+"""The most rounds in a row on the same pages."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -162,7 +163,7 @@ def _digest(pages: Pages, problem: Problem, prior: np.ndarray) -> bytes:
 
 
 def _turns(layout: Layout, settings: Resolved, round_: int) -> range:
-    """The turns of a round. Tasks stay on their pages to repay loading them, unless some would be left out."""
+    """A round's turns. Tasks stay on their pages to repay loading them, unless some would be left out."""
     first = 0
     if layout.n_pages > MAX_TASKS:
         first = round_ // int(np.clip(settings.max_rounds * MAX_TASKS // layout.n_pages, 1, STAY)) * MAX_TASKS
@@ -172,7 +173,7 @@ def _turns(layout: Layout, settings: Resolved, round_: int) -> range:
 def _with_pooled_leaves(
     trees: TreeEnsemble, pages: Pages, problem: Problem, turns: range, rate: float
 ) -> TreeEnsemble:
-    """The trees with leaves from all the pages in use. Those from a tree's own page repeat its splits' noise."""
+    """The trees with leaves from all the pages in use. A tree's own page repeats its splits' noise."""
     parts, counts = zip(*pages.call(Shard.leaf_sums, trees, turns, rate, changes=False), strict=True)
     sums = sum(parts[1:], parts[0])
     l2 = pooled_l2(sums, sum(counts) * len(trees), problem.loss, problem.settings)

@@ -57,7 +57,7 @@ class TreeGrower:
             aligned_zeros((n_rows + 1, 8), np.uint64),
             aligned_zeros(8 * BLOCK, np.uint64),
         )
-        longest = int(1.01 * max(LEAST_ENTRIES, settings.given.subsample * n_rows)) + n_rows + 128
+        longest = int(1.01 * max(LEAST_ENTRIES, settings.subsample * n_rows)) + n_rows + 128
         self.entries, self.spare = aligned_zeros(2 * longest, np.int32), aligned_zeros(longest, np.int32)
         self.leaves = np.zeros((settings.n_leaves, LEAF_FIELDS), np.int64)
         self.histograms = aligned_zeros((settings.n_leaves, 2, BLOCK), np.int32)
@@ -109,7 +109,10 @@ class TreeGrower:
         """Take the derivatives, and make the root's lists from them."""
         given, rows, n_weighted = self.settings.given, self.fitter.rows, max(1, self.fitter.n_weighted)
         self.loss.differentiate(rows, rng)
-        length, seed = float(max(LEAST_ENTRIES, given.subsample * n_weighted)), int(rng.random() * 2**31)
+        length, seed = (
+            float(max(LEAST_ENTRIES, self.settings.subsample * n_weighted)),
+            int(rng.random() * 2**31),
+        )
         n_gradients, balance, gradient_unit = list_rows(rows.gradients, length, seed, self.entries)
         n_hessians, _, hessian_unit = list_rows(rows.hessians, length, seed, self.entries[n_gradients:])
         root = self.leaves[0]

@@ -67,7 +67,7 @@ class Loss(ABC):
         """Probabilities or values, as float64."""
 
     def leaf_sums(self, rows: Derivatives, leaf_of: np.ndarray, n_leaves: int) -> np.ndarray:
-        """The (leaves, 2, padded outputs) sums of gradients and hessians, whose ratio is a leaf's best step."""
+        """The (leaves, 2, padded outputs) sums of gradients and hessians, whose ratio is a leaf's step."""
         sums = np.zeros((n_leaves, COPIES, 2, 1), np.float32)
         sum_by_leaf(leaf_of, rows.gradients, rows.hessians, sums)
         return sums.sum(axis=1)
@@ -286,20 +286,26 @@ def regression_loss(
     sample = np.sort(y[:: len(y) // SAMPLE_ROWS + 1])
     center = float(sample[len(sample) // 2])
     if name == "squared_error":
-        return SquaredError(center, power_mean(y, center, weights, 2))
+        return SquaredError(center, power_mean(y, center, weights, 2) or _negligible(center))
     # A far outlier must not set the unit, or float32 would lose the other rows.
     distances = np.sort(np.abs(sample[sample != center] / 2 - center / 2))
     scale = float(distances[len(distances) // 2]) if len(distances) else power_mean(y, center, weights, 1)
+    scale = scale or _negligible(center)
     if name == "huber":
         return HuberLoss(center, scale, float(quantile or 0.9))
     return PinballLoss(center, scale, float(quantile or 0.5))
 
 
+def _negligible(center: float) -> float:
+    """The unit for targets that are all the same."""
+    return abs(center) * 1e-9 or 1.0
+
+
 def power_mean(y: np.ndarray, center: float, weights: np.ndarray, power: int) -> float:
-    """The weighted power mean of `|y - center|`, without overflow and without a copy of `y`. Never zero."""
+    """The weighted power mean of `|y - center|`, without overflow and without a copy of `y`."""
     unit = max(float(y.max()) / 2 - center / 2, center / 2 - float(y.min()) / 2)
     if not unit:
-        return abs(center) * 1e-9 or 1.0
+        return 0.0
     top = weights.max()
     parts = [
         (

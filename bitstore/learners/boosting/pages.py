@@ -27,7 +27,9 @@ from bitstore.runtime.residents import Threads
 from bitstore.runtime.scratch import Scratch, check_room, scratch
 
 PAGE_ROWS = 2**16
-PAGE_SCORES = 2**21
+"""A page has at least this many rows, and fewer than twice as many. Smaller pages give worse splits."""
+PAGE_SCORES = 2**20
+"""With many classes a page has this many scores instead, so that they stay in the cache."""
 STRIP_NODES = 8192
 """A store's chunks are this wide, so reading a strip decodes each of them once."""
 READ_BYTES = 2**22
@@ -47,8 +49,8 @@ class Layout:
     @cached_property
     def n_pages(self) -> int:
         """A divisor or a multiple of `MAX_TASKS`, so that a page's tasks always fall to one process."""
-        least = -(-self.n_rows // min(PAGE_ROWS, max(4096, PAGE_SCORES // padded_width(self.n_outputs))))
-        return 1 << (least - 1).bit_length() if least <= MAX_TASKS else rounded_up(least, MAX_TASKS)
+        most = max(1, self.n_rows // min(PAGE_ROWS, max(4096, PAGE_SCORES // padded_width(self.n_outputs))))
+        return 1 << (most.bit_length() - 1) if most < MAX_TASKS else most - most % MAX_TASKS
 
     @cached_property
     def page_rows(self) -> int:

@@ -28,7 +28,7 @@ class Settings:
     max_depth: int | None = None
     min_samples_leaf: int = 3
     l2_regularization: float | None = None
-    subsample: float = 0.5
+    subsample: float | None = None
     n_iter_no_change: int | None = None
     tol: float = 5e-4
     seed: int = 0
@@ -47,27 +47,32 @@ class Settings:
         if self.l2_regularization is not None:
             check_positive("l2_regularization", self.l2_regularization, zero=True)
         check_positive("tol", self.tol, zero=True)
-        check_positive("subsample", self.subsample)
-        if self.learning_rate is not None:
-            check_positive("learning_rate", self.learning_rate)
+        for name in ("learning_rate", "subsample"):
+            if getattr(self, name) is not None:
+                check_positive(name, getattr(self, name))
         for name, most in (("learning_rate", 1), ("subsample", 4), ("max_leaf_nodes", MAX_LEAVES)):
             if (getattr(self, name) or 0) > most:
                 raise BitstoreError(f"{name} can be at most {most:,}, not {getattr(self, name)!r}.")
 
     def resolved(self, n_rows: int, n_outputs: int) -> "Resolved":
-        n_leaves = self.max_leaf_nodes or int(np.clip(n_rows**0.5 / 5, 12, 128))
+        n_leaves = self.max_leaf_nodes or int(np.clip(n_rows**0.5 / 5, 12, 64))
         if self.max_depth is not None:
             n_leaves = min(n_leaves, 2 ** min(self.max_depth, 12))
         # A tree that follows one direction among many classes does less for each of them.
         rate = self.learning_rate or float(np.interp(n_outputs, [4, 32], [0.075, 0.125]))
+        # A round sees half a million rows or more, and there must be enough rounds to see them all.
+        most_trees = max(2048, n_rows // 2**14)
         max_iter = self.max_iter or int(
-            np.clip(DEFAULT_MODEL_BYTES // _tree_bytes(n_leaves, n_outputs), 64, 2048)
+            np.clip(DEFAULT_MODEL_BYTES // _tree_bytes(n_leaves, n_outputs), 64, most_trees)
         )
         # The tasks' trees are averaged, so each takes a step of `n_tasks * rate`, which must not overshoot.
         n_tasks = int(np.clip(1 / rate, 1, MAX_TASKS))
         if self.rates is not None:
             max_iter = min(max_iter, len(self.rates) * n_tasks * TREES_A_TASK)
-        return Resolved(self, rate, max_iter, n_leaves, n_tasks, max_iter * _tree_bytes(n_leaves, n_outputs))
+        subsample = self.subsample or float(np.clip(64 / n_rows**0.5, 0.3, 0.5))
+        return Resolved(
+            self, rate, max_iter, n_leaves, subsample, n_tasks, max_iter * _tree_bytes(n_leaves, n_outputs)
+        )
 
 
 def _tree_bytes(n_leaves: int, n_outputs: int) -> int:
@@ -82,11 +87,12 @@ class Resolved:
     learning_rate: float
     max_iter: int
     n_leaves: int
+    subsample: float
     n_tasks: int
     model_bytes: int
 
     def l2(self, mean_hessian: float) -> float:
-        """The L2 penalty. A fixed default would all but stop the learning of rare or well-separated classes."""
+        """The L2 penalty. A fixed default would all but stop the learning of well-separated classes."""
         given = self.given.l2_regularization
         return L2_FACTOR * mean_hessian**0.5 if given is None else given
 

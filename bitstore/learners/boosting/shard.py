@@ -129,7 +129,7 @@ class Shard:
         )
 
     def leaf_sums(self, trees: TreeEnsemble, turns: range, rate: float) -> dict[int, tuple[np.ndarray, int]]:
-        """For each turn, the sums in every leaf as its rows are boosted by the trees, and how many rows count.
+        """By turn, the sums in every leaf as its rows are boosted by the trees, and how many rows count.
 
         Turns that have the same page share out its rows, if those are enough to be worth it.
         """

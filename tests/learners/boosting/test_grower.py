@@ -7,6 +7,7 @@ from hypothesis import given, strategies as st
 from bitstore.learners.boosting import Settings
 from bitstore.learners.boosting.arrays import transposed
 from bitstore.learners.boosting.grower import Task, TreeGrower
+from bitstore.learners.boosting.leaves import Rows
 from bitstore.learners.boosting.losses import SquaredError
 from bitstore.matrix import BitMatrix
 from tests.learners.boosting.kit import leaves_of, problem
@@ -16,7 +17,8 @@ def one_tree(bits, y, **settings):
     grower = TreeGrower(len(y), SquaredError(0.0, 1.0), Settings(**settings).resolved(len(y), 1))
     nodes = np.arange(512, dtype=np.int32) % bits.shape[1]
     columns, y = transposed(BitMatrix.from_bits(bits).words()), y.astype(np.float32)
-    return grower.grow(Task(0, nodes, 1, 1.0, 0), columns, nodes, y, np.ones_like(y), np.zeros((len(y), 1)))
+    rows = Rows(y, np.ones_like(y), np.zeros((len(y), 1)))
+    return grower.grow(Task(0, nodes, 1, 1.0, 0), rows, lambda nodes: (columns, nodes))
 
 
 def exact_gains(bits, y, l2, least):

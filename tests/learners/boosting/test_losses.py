@@ -5,6 +5,7 @@ from scipy.special import softmax
 
 from bitstore.errors import BitstoreError
 from bitstore.learners.boosting.arrays import padded_width
+from bitstore.learners.boosting.leaves import leaf_values
 from bitstore.learners.boosting.losses import (
     Derivatives,
     LogLoss,
@@ -53,7 +54,9 @@ def test_leaves_of_many_classes_take_a_newton_step_for_each(n_classes):
         (leaf_of == np.arange(4)[:, None]) * rows.weights,
     )
     steps = in_leaf @ (np.eye(n_classes)[y] - shares) / (in_leaf @ (shares * (1 - shares)) + 2)
-    np.testing.assert_allclose(loss.leaf_values(rows, leaf_of, 4, 2)[:, :n_classes], steps, atol=1e-4)
+    np.testing.assert_allclose(
+        leaf_values(loss.leaf_sums(rows, leaf_of, 4), 2, 1, loss)[:, :n_classes], steps, atol=1e-4
+    )
     side = loss.side(np.random.default_rng(1))[:n_classes]
     assert 0 < side.sum() < n_classes
     np.testing.assert_allclose(rows.gradients, (side[y] - shares @ side) * rows.weights, atol=1e-5)
