@@ -143,7 +143,7 @@ class SquaredError(Loss, Saveable):
 
     def targets(self, y: np.ndarray) -> np.ndarray:
         with np.errstate(over="ignore"):
-            return ((y / 2 - self.center / 2) / self.scale * 2).clip(-1e18, 1e18).astype(np.float32)
+            return ((y / 2 - self.center / 2) / self.scale * 2).clip(-1e9, 1e9).astype(np.float32)
 
     def baseline(self, targets: np.ndarray, weights: np.ndarray) -> np.ndarray:
         return np.average(targets, weights=weights.astype(np.float64), keepdims=True)
@@ -219,7 +219,7 @@ class HuberLoss(SquaredError):
         return super().leaf_sums(rows, leaf_of, n_leaves)
 
     def pointwise(self, raw: np.ndarray, targets: np.ndarray) -> np.ndarray:
-        return np.abs(targets - raw[:, 0], dtype=np.float64)
+        return np.abs(np.subtract(targets, raw[:, 0], dtype=np.float64))
 
 
 @dataclass

@@ -16,7 +16,7 @@ class Schedule:
         self.rates: list[float] = []
         self.losses: list[float] = []
         self.stalls = self.waited = 0
-        self.mark, self.just_stalled = math.inf, False
+        self.mark, self.first_loss, self.just_stalled = math.inf, math.inf, False
 
     @property
     def done(self) -> bool:
@@ -42,6 +42,7 @@ class Schedule:
         """
         self.rates.append(self.rate)
         loss = self.losses[-1] * after / before if self.losses and before > 0 else after
+        self.first_loss = self.first_loss if self.losses else before
         self.losses.append(loss)
         if not self.validates or self.settings.given.rates is not None:
             return
@@ -49,7 +50,8 @@ class Schedule:
         patience = max(1, len(self.rates) // 16)
         if given.n_iter_no_change is not None:
             patience = -(-given.n_iter_no_change // self.settings.trees_a_round)
-        if loss < self.mark * (1 - given.tol):
+        # Wild targets add a part to the loss that no tree can lower, so the gain so far is a second measure.
+        if loss < self.mark - given.tol * min(loss, 2 * max(0, self.first_loss - loss)):
             self.mark, self.waited = loss, 0
         self.just_stalled = self.waited >= patience
         if self.just_stalled:

@@ -133,5 +133,5 @@ def test_a_bad_parameter_is_named(name, value):
 
 
 def test_a_model_past_the_budget_is_refused_before_any_work():
-    with pytest.raises(BudgetError, match="max_iter"):
+    with pytest.raises(BudgetError, match="too small"):
         BoostRegressor(max_iter=10**7, memory="1GB").fit(X, Y)

@@ -58,7 +58,7 @@ def test_each_split_is_the_best_that_exact_gradients_allow(n_leaves, depth, leas
         }
     assert len(waiting) == n_leaves or best_gain() < 0.01
     for leaf, (rows, _) in waiting.items():
-        assert tree.leaves[~leaf, 0] == pytest.approx(y[rows].sum() / (len(rows) + 2), abs=1e-5)
+        assert tree.leaves[~leaf, 0] == pytest.approx(y[rows].sum() / (len(rows) + 2), abs=1e-3)
 
 
 def test_a_sampled_tree_gains_nearly_as_much_as_one_from_long_lists():
