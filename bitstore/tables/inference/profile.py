@@ -147,6 +147,24 @@ class Profile:
         same_years = not self.times.short_years or column.first_year == self.first_year
         return same_years and self.assumed <= {style} and not (column.kind == "number" and self.n_dates)
 
+    @property
+    def only_counts(self) -> bool:
+        """Whether all cells so far were numbers, and more plain ones need only be counted."""
+        watching = self.watches_numbers or self.leading_zeros is False or self.ambiguous
+        return 0 < self.n_numbers == self.n_filled and not watching
+
+    def add_counted(self, values: np.ndarray, count: int, largest: float, mark: str | None) -> None:
+        """Add finite plain numbers that were read with the proven mark, or that have no mark."""
+        self.n_filled += count
+        self.n_numbers += count
+        for style in (mark,) if mark else DECIMAL_MARKS:
+            self.fits[style] += count
+        self.has_gaps, self.largest = True, max(self.largest, largest)
+        if mark:
+            self.assumed.add(mark)
+        elif largest > self.grouping.largest_plain:
+            self.grouping.add_plain(values)
+
     def count_numbers_as_dates(self) -> None:
         """For a column in which numbers such as 20240329 are dates."""
         self.fits.update(dict.fromkeys(DATE_ORDERS[:2], self.n_numbers))

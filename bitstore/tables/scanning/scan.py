@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import cache, partial
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -12,12 +13,16 @@ import scipy.sparse
 from bitstore.errors import TableError
 from bitstore.runtime import Memory, Plan, track, worker_count
 from bitstore.tables.cells.arrays import holds_numbers, quote
+from bitstore.tables.cells.numbers import contains, plain_numbers
 from bitstore.tables.inference.copies import Copies
 from bitstore.tables.inference.profile import Locate, Profile
 from bitstore.tables.readers.spool import Replay, Spool
 from bitstore.tables.scanning.matching import Positions
+from bitstore.tables.schema import DECIMAL_MARKS
 from bitstore.tables.source import RawBatch, Source
 from bitstore.tables.table import Mark, locate
+
+_FEW_ROWS = 8192
 
 
 @dataclass
@@ -93,19 +98,22 @@ class Scan:
         for batch in _read_ahead(batches) if source.spooled and worker_count() > 1 else batches:
             cells_of = cache(partial(_cells, batch, positions))
             place = partial(locate, source, batch, start + piece.n_rows)
-            parsed = {
-                positions[name]: self._profile(name, cells_of(name), place)
-                for name in names
-                if positions[name] not in source.numeric or self.profiles[name].watches_numbers
-            }
+            wanted = [
+                n for n in names if positions[n] not in source.numeric or self.profiles[n].watches_numbers
+            ]
+            parsed = self._profile_together(wanted, cells_of) if batch.n_rows < _FEW_ROWS else {}
+            for name in wanted:
+                if name not in parsed:
+                    cells = self._profile(name, cells_of(name), place)
+                    parsed[name] = _narrow(cells) if piece.replay else cells
             for name in verbatim:
                 self._measure(name, cells_of(name))
             if self.copies:
                 self.copies.add(cells_of)
             if piece.replay:
-                plain = {positions[name]: cells_of(name) for name in verbatim}
+                parsed |= {name: cells_of(name) for name in verbatim}
                 try:
-                    piece.replay.add(batch.n_rows, {j: _narrow(cells) for j, cells in parsed.items()} | plain)
+                    piece.replay.add(batch.n_rows, {positions[name]: cells for name, cells in parsed.items()})
                 except OSError:
                     self.drop_spool()
             if scipy.sparse.issparse(batch.matrix):
@@ -134,6 +142,30 @@ class Scan:
             ) from None
         if not holds_numbers(parsed):
             self._measure(name, cells)
+        return parsed
+
+    def _profile_together(self, names: list[str], cells_of: Callable[[str], Any]) -> dict[str, pa.Array]:
+        """Parse the text of all the columns of plain numbers at once.
+
+        A wide table's batches have few rows, so that calls for each column would cost more than its cells.
+        """
+        groups: dict[str | None, list[str]] = {}
+        for name in names:
+            if self.profiles[name].only_counts and cells_of(name).type == pa.string():
+                groups.setdefault(self.profiles[name].proven(DECIMAL_MARKS), []).append(name)
+        parsed = {}
+        for mark, group in groups.items():
+            text = pa.concat_arrays(list(map(cells_of, group)))
+            values = plain_numbers(text, mark or ".") if mark or not contains(text, ".") else None
+            if values is None or np.isinf(values).any():
+                continue
+            columns = values.reshape(len(group), -1)
+            counts = np.count_nonzero(~np.isnan(columns), axis=1).tolist()
+            sizes = np.fmax.reduce(np.abs(columns), axis=1, initial=0).tolist()
+            for name, column, count, largest in zip(group, columns, counts, sizes, strict=True):
+                self.profiles[name].add_counted(column, count, largest, mark)
+            numbers, n_rows = _narrow(pa.array(values)), columns.shape[1]
+            parsed |= {name: numbers.slice(place * n_rows, n_rows) for place, name in enumerate(group)}
         return parsed
 
     def _measure(self, name: str, cells: pa.Array) -> None:

@@ -2,12 +2,13 @@
 
 import random
 
+import numpy as np
 import pandas as pd
 import pytest
 from hypothesis import given, strategies as st
 
 from bitstore import TableError
-from bitstore.tables import open_table
+from bitstore.tables import ReadOptions, open_table
 from bitstore.tables.inference import profile
 from bitstore.tables.readers import delimited, memory, streams
 from tests.tables.every_type import assert_same_cells, whole
@@ -40,7 +41,7 @@ CELLS = [
 
 def outcome(table, like=None):
     try:
-        opened = open_table(table, types="full", like=like, quiet=True)
+        opened = open_table(table, types="full", like=like, options=ReadOptions(drop_identifiers=False))
     except TableError:
         return None, None
     return opened.schema, whole(opened)
@@ -65,6 +66,13 @@ def check_runs(seed, folder):
         if schema:
             assert_same_cells(in_batches[1], block)
             assert_same_cells(again[1], block)
+
+
+def test_columns_that_are_parsed_together_keep_their_own_cells(read, file, small_batches):
+    frame = pd.DataFrame({f"x{j}": (np.arange(300) * j % 7) / (1 + j % 2 * 3) for j in range(1, 9)})
+    frame.loc[250, ["x1", "x2"]], frame.loc[280, "x4"] = np.nan, 0.5
+    got = read(file(frame.to_csv(index=False, float_format="%g")), drop_identifiers=False)
+    np.testing.assert_array_equal(got.numbers, frame)
 
 
 @given(seed=st.integers(0, 10**6))
