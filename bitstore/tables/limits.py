@@ -1,4 +1,4 @@
-"""How large a table may be. Past these, it is refused at once."""
+"""How large a table may be."""
 
 from bitstore.errors import TableError
 

@@ -16,7 +16,7 @@ _SEPARATORS = {"comma": ",", "semicolon": ";", "tab": "\t", "\\t": "\t", "bar": 
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """None means: work it out from the table, and refuse if it can be read in more than one way."""
+    """An option that is None is inferred from the table, which is refused if that is ambiguous."""
 
     header: bool | None = None
     """Whether the first row names the columns."""
@@ -51,11 +51,11 @@ class ReadOptions:
     """The column that is carried through to every output."""
     task: Task | None = None
     drop_identifiers: bool = True
-    """Whether row counters and text that differs in nearly every row are left out."""
+    """Whether identifiers, row counters and copies of the target are left out."""
 
     @classmethod
     def of(cls, reading: dict[str, Any]) -> "ReadOptions":
-        """From a user's keyword arguments."""
+        """The options in a user's keyword arguments. An unknown one is refused."""
         known = [field.name for field in fields(cls)]
         if unknown := set(reading) - set(known):
             raise TableError(

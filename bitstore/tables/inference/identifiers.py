@@ -50,7 +50,7 @@ class WholeNumbers:
         self.n_sampled = self.count = 0
         self.low, self.high, self.last = np.inf, -np.inf, np.nan
         self.n_runs = 0
-        """Of values that rise by one. Each file may start a run of its own."""
+        """How many runs of values rise by one. Each file may start a run of its own."""
         self.fractional = False
 
     def add(self, values: np.ndarray) -> None:
@@ -76,7 +76,7 @@ class WholeNumbers:
         return self.possible and enough and len(self.sample) >= NEARLY_ALL * self.n_sampled
 
     def count_rows(self, n_rows: int, named_as_id: bool) -> bool:
-        """A run of years, ages or doses also rises by one, so the name or the length must speak too."""
+        """Whether this is a row counter. Years also rise by one, so it must be long or named as an id."""
         if not self.possible or self.count < n_rows:
             return False
         shortest = 3 if named_as_id else 50 if self.low in (0, 1) else 500

@@ -98,11 +98,8 @@ class Profile:
         self.largest = 0.0
         """The size of the largest number."""
         self.whole = whole or WholeNumbers(0, 0)
-        self.grouping, self.times, self.lists = (
-            Grouping(),
-            Times(),
-            Lists(allowed=types == "full" and not gather),
-        )
+        self.grouping, self.times = Grouping(), Times()
+        self.lists = Lists(allowed=types == "full" and not gather)
 
     def again(self, large: bool) -> "Profile":
         """An empty profile for a second pass, which keeps all the distinct texts."""
@@ -173,7 +170,7 @@ class Profile:
         self.times.has_days = True
 
     def add(self, cells: pa.Array, locate: Locate) -> pa.Array:
-        """Returns the cells in the form that is quickest to read again."""
+        """Profile a batch of cells, and return them in the form that is quickest to read again."""
         if pa.types.is_dictionary(cells.type):
             self.declared = self.gather = True
             if is_text_type(cells.type.value_type):
@@ -322,9 +319,8 @@ class Profile:
 
     def _add_values(self, values: np.ndarray) -> None:
         if not self.has_many_values:
-            self.values = pd.unique(np.concatenate([self.values, values[~np.isnan(values)]]))[
-                : MOST_CODES + 1
-            ]
+            found = pd.unique(np.concatenate([self.values, values[~np.isnan(values)]]))
+            self.values = found[: MOST_CODES + 1]
 
     def _watch(self, values: np.ndarray, cells: pa.Array, locate: Locate) -> None:
         self.largest = np.fmax.reduce(np.abs(values), initial=self.largest)

@@ -37,7 +37,7 @@ class Names:
         return first
 
     def resolve(self, column: ColumnRef, flag: str) -> int:
-        """A name, or else a position from 1."""
+        """The position from 0 of a column that is given by its name, or else by its position from 1."""
         position = self.find(str(column))
         if position is None and str(column).isdecimal() and 1 <= int(column) <= len(self.names):
             position = int(column) - 1
@@ -67,7 +67,7 @@ def match_file(source: Source, first: Source) -> Positions:
 
 
 def match_schema(source: Source, like: Schema) -> Positions:
-    """By name if both tables have names, and otherwise by position."""
+    """Find the schema's columns by name if both tables have names, and otherwise by position."""
     needed = [column.name for column in like.columns]
     layout = list(like.layout or needed)
     if source.label is not None:

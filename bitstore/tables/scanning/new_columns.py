@@ -26,9 +26,8 @@ def new_schema(decisions: Decisions, types: Types) -> Schema:
     for name in [name for name in roles.unnamed if _is_padding(decisions, name)]:
         del decisions.remarks[name]
     features = [name for name in roles.features if name in decisions.remarks]
-    if decisions.scan.copies and len(copies := set(decisions.scan.copies.found()) - roles.keep) < len(
-        features
-    ):
+    copies = set(decisions.scan.copies.found() if decisions.scan.copies else ()) - roles.keep
+    if len(copies) < len(features):
         for name in filter(copies.__contains__, features):
             _leave_out(decisions, name, "a copy of the target")
         features = [name for name in features if name not in copies]
@@ -181,7 +180,7 @@ def reads_as_numbers(name: str, profile: Profile, roles: Roles) -> bool:
 
 
 def is_identifier(name: str, profile: Profile, roles: Roles, n_rows: int) -> bool:
-    """For a column of text. Only a `mixed` layer could use its words."""
+    """Whether a column of text is left out. Only a `mixed` layer could use its words."""
     if holds_only_lists(profile) or reads_as_numbers(name, profile, roles):
         return False
     test = identifiers.is_identifier if profile.types == "full" else identifiers.nearly_all_differ

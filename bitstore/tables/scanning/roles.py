@@ -1,4 +1,4 @@
-"""What each column is for, as far as the options say: the target, the id, a feature, or nothing."""
+"""The role that the options give each column: the target, the id, a feature, carried, or none."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -13,7 +13,7 @@ from bitstore.tables.source import Source
 
 
 class Roles:
-    """Columns go by the training table's names where there is one, and otherwise by the first source's."""
+    """Columns are named as in the training table if there is one, and otherwise as in the first source."""
 
     def __init__(
         self,
@@ -84,7 +84,7 @@ class Roles:
         return self.is_index(name) or is_id_name(name)
 
     def holds_numbers(self, name: str) -> bool:
-        """Whether every source's types say so."""
+        """Whether the column has a numeric type in every source."""
         return all(
             found.get(name, -1) in source.numeric
             for source, found in zip(self.sources, self.positions, strict=True)

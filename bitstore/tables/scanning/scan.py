@@ -153,7 +153,7 @@ class Scan:
         for name in names:
             if self.profiles[name].only_counts and cells_of(name).type == pa.string():
                 groups.setdefault(self.profiles[name].proven(DECIMAL_MARKS), []).append(name)
-        parsed = {}
+        parsed: dict[str, pa.Array] = {}
         for mark, group in groups.items():
             text = pa.concat_arrays(list(map(cells_of, group)))
             values = plain_numbers(text, mark or ".") if mark or not contains(text, ".") else None
