@@ -18,7 +18,7 @@ from bitstore.runtime.progress import Listener
 from bitstore.tables.schema import Task
 from bitstore.workflows.inputs.dataset import Dataset, dataset_of
 from bitstore.workflows.inputs.selection import Columns, Selection, as_names, location_of
-from bitstore.workflows.scores.metrics import scores_of
+from bitstore.workflows.metrics import scores_of
 from bitstore.workflows.scores.thresholds import (
     check_optimize,
     count_folds,

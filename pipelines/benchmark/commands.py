@@ -92,7 +92,7 @@ TASKS = {
         "verify('table.zarr')",
         "reading with Zarr and pyarrow",
         "import zarr, pyarrow.parquet as pq; zarr.open_group('table.zarr', mode='r')['bits'][:]; "
-        "pq.read_table('table.zarr/table')",
+        "pq.read_table('table.zarr/table/0', ignore_prefixes=['zarr'])",
     ),
     "copy": Task(
         "copy table.zarr out.zip",

@@ -23,7 +23,7 @@ from bitstore.tables import Block
 from bitstore.workflows.inputs.blocks import differences, hybrids, row_bytes, take_rows, typical_rows
 from bitstore.workflows.inputs.models import as_predictor, encode
 from bitstore.workflows.inputs.rows import Batch, Rows, open_rows
-from bitstore.workflows.scores.metrics import class_scores_of
+from bitstore.workflows.metrics import class_scores_of
 from bitstore.workflows.scores.thresholds import positive_class
 
 # The default number of background rows keeps the predictions for one row near this many.

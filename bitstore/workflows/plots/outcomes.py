@@ -7,8 +7,8 @@ import numpy as np
 from sklearn.calibration import calibration_curve
 from sklearn.metrics import confusion_matrix, precision_recall_curve
 
+from bitstore.workflows.metrics import Outcomes, Scores
 from bitstore.workflows.plots.figures import BLUE, GREY, PlotPath, drawing, label
-from bitstore.workflows.scores.metrics import Outcomes, Scores
 
 MOST_CLASSES, MOST_CURVES = 12, 6
 MOST_POINTS = 5000

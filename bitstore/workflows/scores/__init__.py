@@ -1,1 +1,1 @@
-"""How well a model predicts: metrics, folds, and the thresholds that are picked on held-out rows."""
+"""How well a model predicts new rows or folds, and the thresholds that are picked on held-out rows."""

@@ -23,11 +23,11 @@ from bitstore.workflows.inputs.selection import (
     as_view,
     location_of,
 )
+from bitstore.workflows.metrics import Outcomes, Scores, outcome_bytes
 from bitstore.workflows.scores.folds import (
     check_folds,
     trivial_outcomes,
 )
-from bitstore.workflows.scores.metrics import Outcomes, Scores, outcome_bytes
 from bitstore.workflows.scores.thresholds import check_optimize
 from bitstore.workflows.scores.trial import Trial, with_test
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from bitstore.errors import BitstoreError
 from bitstore.workflows.inputs.dataset import Dataset
-from bitstore.workflows.scores.metrics import Outcomes, guessed, outcomes_of
+from bitstore.workflows.metrics import Outcomes, guessed, outcomes_of
 
 Split = tuple[Dataset, Dataset]
 """The training rows and the test rows."""

@@ -13,7 +13,7 @@ from bitstore.workflows import plots
 from bitstore.workflows.inputs.models import as_predictor, target_of
 from bitstore.workflows.inputs.rows import Rows, StoreRows, has_target, open_rows
 from bitstore.workflows.inputs.selection import location_of
-from bitstore.workflows.scores.metrics import Outcomes, Scores, guessed, outcome_bytes, outcomes_of, scores_of
+from bitstore.workflows.metrics import Outcomes, Scores, guessed, outcome_bytes, outcomes_of, scores_of
 from bitstore.workflows.scores.thresholds import positive_class, with_threshold
 
 

@@ -11,8 +11,8 @@ from sklearn.metrics import f1_score, recall_score
 from bitstore.errors import BitstoreError
 from bitstore.runtime import Memory, Plan, track
 from bitstore.workflows.inputs.dataset import Dataset
+from bitstore.workflows.metrics import Outcomes, outcome_bytes, rarer_class
 from bitstore.workflows.scores.folds import held_out_outcomes
-from bitstore.workflows.scores.metrics import Outcomes, outcome_bytes, rarer_class
 
 METRICS = ("f1", "balanced_accuracy")
 N_FOLDS = 5

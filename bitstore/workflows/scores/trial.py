@@ -15,13 +15,13 @@ from bitstore.workflows.frames import FRAME_ROWS, after_ids, ids_at, probability
 from bitstore.workflows.inputs.dataset import Dataset, dataset_of
 from bitstore.workflows.inputs.rows import in_known_labels
 from bitstore.workflows.inputs.selection import Selection, bits_of_rows, stored_name
+from bitstore.workflows.metrics import Outcomes, Scores, rarer_class, scores_of
 from bitstore.workflows.scores.copies import row_hashes
 from bitstore.workflows.scores.folds import (
     Split,
     cross_validation,
     held_out_outcomes,
 )
-from bitstore.workflows.scores.metrics import Outcomes, Scores, rarer_class, scores_of
 from bitstore.workflows.scores.thresholds import decided, optimized_thresholds
 
 _SAME_ROWS = (

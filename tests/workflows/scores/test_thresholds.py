@@ -5,7 +5,7 @@ from hypothesis import given, strategies as st
 from sklearn.metrics import balanced_accuracy_score, f1_score
 
 import bitstore
-from bitstore.workflows.scores.metrics import Outcomes
+from bitstore.workflows.metrics import Outcomes
 from bitstore.workflows.scores.thresholds import best_threshold
 
 
