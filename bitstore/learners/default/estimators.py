@@ -151,7 +151,7 @@ class KernelClassifier(_DefaultModel, BitClassifier):
 class KernelRegressor(_DefaultModel, BitRegressor):
     """The default regressor: `KernelClassifier`'s method under squared error.
 
-    If no training target is negative, no prediction is. `validation_error_` is the RMSE on rows left out of
+    If no training target is negative, no prediction is below the least of them. `validation_error_` is the RMSE on rows left out of
     fitting.
     """
 
@@ -168,7 +168,7 @@ class KernelRegressor(_DefaultModel, BitRegressor):
         if non_negative and np.ptp(sample) and scipy.stats.skew(sample.astype(np.float64)) > LEAST_SKEW:
             log = PoissonLoss(power_mean(data.y, 0.0, data.weights, 1))
         problem, fitted = self._fit(data, Scale(loss, log))
-        self.blend_ = replace(self.blend_, floor=0.0 if non_negative else -np.inf)
+        self.blend_ = replace(self.blend_, floor=float(data.y.min()) if non_negative else -np.inf)
         predicted, actual = np.maximum(loss.predict(fitted.scores), self.blend_.floor), problem.y[fitted.rows]
         self.validation_error_ = power_mean(predicted - actual, 0.0, problem.weights[fitted.rows], 2)
         plan = Plan.of(self.memory).reserve(self.blend_.nbytes + data.y.nbytes, "this model")

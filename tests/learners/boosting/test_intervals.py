@@ -16,13 +16,13 @@ def model(request):
     return request.param().fit(X[:2000], Y[:2000])
 
 
-@pytest.mark.parametrize("coverage", [0.5, 0.9])
+@pytest.mark.parametrize("coverage", [0.8, 0.9])
 def test_intervals_cover_every_kind_of_row_and_follow_its_noise(model, coverage):
     lower, upper = model.predict_interval(X[2000:], coverage).T
     inside, is_noisy = (lower <= Y[2000:]) & (Y[2000:] <= upper), TABLE[2000:, 1] > 0.5
     assert inside.mean() == pytest.approx(coverage, abs=0.06)
     for rows in (is_noisy, ~is_noisy, TABLE[2000:, 0] > 0.75, TABLE[2000:, 0] < 0.25):
-        assert inside[rows].mean() == pytest.approx(coverage, abs=0.15)
+        assert inside[rows].mean() == pytest.approx(coverage, abs=0.12)
     assert (upper - lower)[is_noisy].mean() > 2.5 * (upper - lower)[~is_noisy].mean()
 
 
@@ -33,7 +33,7 @@ def test_intervals_are_saved(model, tmp_path):
     )
 
 
-@pytest.mark.parametrize("coverage, message", [(90, "between 0 and 1"), (0.99999, "99,999 held-out rows")])
+@pytest.mark.parametrize("coverage, message", [(90, "between 0 and 1"), (0.9999, "takes .* held-out rows")])
 def test_a_coverage_that_cannot_be_given_is_refused(model, coverage, message):
     with pytest.raises(BitstoreError, match=message):
         model.predict_interval(X[:1], coverage)
