@@ -9,7 +9,6 @@ import scipy.stats
 
 from bitstore.errors import BitstoreError
 from bitstore.learners.base import BitClassifier, BitLearner, BitRegressor, TrainingData
-from bitstore.learners.boosting import TreeEnsemble
 from bitstore.learners.boosting.intervals import Intervals
 from bitstore.learners.boosting.losses import LogLoss, PoissonLoss, SquaredError, power_mean, regression_loss
 from bitstore.learners.default.blend import Blend, Scale
@@ -52,13 +51,6 @@ class _DefaultModel(BitLearner):
         self.checkpoint = checkpoint
         self.random_state = random_state
         self.memory = memory
-
-    @property
-    def trees_(self) -> TreeEnsemble:
-        """All the trees. Past the model's nodes and their padding, a split reads a target mean."""
-        return TreeEnsemble.concatenate(
-            [TreeEnsemble.constant(np.zeros(self.blend_.scale.loss.n_outputs)), *self.blend_.forests]
-        )
 
     @property
     def node_importances_(self) -> np.ndarray:

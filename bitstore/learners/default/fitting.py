@@ -28,7 +28,7 @@ FREE_ROWS = 6000
 LEAST_EXPLAINED = 0.35
 """Where the trees remove less of the loss than this, most of it is noise, which no kernel removes."""
 LEAST_GAIN = 0.002
-KERNEL_SHARE = 0.45
+KERNEL_SHARE = 0.4
 """The kernel's weight in the blend before any held-out row is seen."""
 
 
@@ -49,6 +49,8 @@ class Fitted:
     ridge: float | None
     rows: np.ndarray
     scores: np.ndarray
+    kernel_gain: float
+    """The share of the trees' loss that the kernel removes."""
 
 
 def fit_blend(data: TrainingData, scale: Scale, options: Options, plan: Plan) -> tuple[Problem, Fitted]:
@@ -88,7 +90,7 @@ def _with_kernel(
     n_rows = len(problem.data)
     if forest is None or n_rows <= EXACT_ROWS:
         rows = np.arange(n_rows)
-        metric = kernel.fit_metric(problem, plan)
+        metric = kernel.fit_metric(problem, rows, plan)
         return _blended(problem, forest, kernel.solve_exactly(problem, metric, rows, options.ridge, plan))
     best = _blended(problem, forest, None)
     is_due = options.solver == "blend" or n_rows <= FREE_ROWS
@@ -96,7 +98,8 @@ def _with_kernel(
     explained = 1 - held_out.mean_loss(forest.scores) / (held_out.mean_loss(problem.baseline) or 1)
     if time.monotonic() > deadline or not (is_due or explained >= LEAST_EXPLAINED):
         return best
-    metric = kernel.fit_metric(problem, plan)
+    n_folds = min(forest.n_folds, kernel.MOST_FOLDS, max(1, problem.n_folds // 2))
+    metric = kernel.fit_metric(problem, np.flatnonzero(problem.folds[problem.sample] >= n_folds), plan)
     trial = kernel.solve_exactly(
         problem, metric, kernel.some_rows(problem, kernel.TRIAL_ROWS), options.ridge, plan
     )
@@ -104,13 +107,11 @@ def _with_kernel(
     if not is_due and min(n_rows, 2 * kernel.MOST_CENTRES) > _rows_worth_a_kernel(problem, trial, plan):
         return best
     rows, gain, loss = kernel.some_rows(problem, n_centres), 0.0, math.inf
-    sweeps = kernel.solve_by_sweeps(problem, metric, rows, trial.ridge, forest.n_folds, deadline, plan)
+    sweeps = kernel.solve_by_sweeps(problem, metric, rows, trial.ridge, n_folds, deadline, plan)
     for done, fitted in enumerate(sweeps, 1):
-        blended, before = _blended(problem, forest, fitted), loss
-        held_out = problem.held_out(blended.rows)
-        loss = problem.held_out(fitted.rows).mean_loss(fitted.scores)
-        alone = held_out.mean_loss(forest.scores[np.isin(forest.rows, blended.rows)])
-        gained, gain = gain, 1 - held_out.mean_loss(blended.scores) / (alone or 1)
+        blended = _blended(problem, forest, fitted)
+        before, loss = loss, problem.held_out(fitted.rows).mean_loss(fitted.scores)
+        gained, gain = gain, blended.kernel_gain
         if gain > LEAST_GAIN or is_due:
             best = blended
         # A sweep takes the square of the rows, so a longer one must have gained more to earn the next.
@@ -136,7 +137,7 @@ def _blended(problem: Problem, forest: FittedTrees | None, fitted: FittedKernel 
     held_out, baseline = problem.held_out(rows), problem.baseline
     prior = np.array([1 - KERNEL_SHARE, KERNEL_SHARE]) if len(parts) == 2 else np.ones(1)
     is_class = isinstance(held_out.loss, LogLoss)
-    shares = held_out.fit_weights(terms, prior, total_sd=0.1 if is_class else 0.005) if forest else prior
+    shares = held_out.fit_weights(terms, prior, 0.1, 0.1 if is_class else 0.005) if forest else prior
     scores = weighted_sum([term - baseline for term in terms], shares) + baseline
     shift = held_out.class_shifts(scores) if is_class else 0
     bias = baseline * (1 - shares.sum()) + shift + (shares[-1] * fitted.bias if fitted else 0)
@@ -144,4 +145,5 @@ def _blended(problem: Problem, forest: FittedTrees | None, fitted: FittedKernel 
     blend = Blend(problem.scale, None, None, None, fitted and fitted.expansion, weights, np.float64(bias))
     if forest:
         blend = replace(blend, means=forest.means, trees=forest.trees, log_trees=forest.log_trees)
-    return Fitted(blend, fitted and fitted.ridge, rows, scores + shift)
+    gain = 1 - held_out.mean_loss(scores) / (held_out.mean_loss(terms[0]) or 1)
+    return Fitted(blend, fitted and fitted.ridge, rows, scores + shift, gain)

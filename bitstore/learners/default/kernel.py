@@ -81,8 +81,10 @@ def _targets(problem: Problem, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray
     return targets - means, means
 
 
-def fit_metric(problem: Problem, plan: Plan) -> Metric:
-    n_nodes, rows, rng = problem.X.n_nodes, some_rows(problem, RELEVANCE_ROWS), problem.random(2)
+def fit_metric(problem: Problem, rows: np.ndarray, plan: Plan) -> Metric:
+    """Learn the nodes' weights on these rows of the sample."""
+    n_nodes, rng = problem.X.n_nodes, problem.random(2)
+    rows = np.sort(rng.permutation(rows)[:RELEVANCE_ROWS])
     candidates = np.sort(rng.permutation(n_nodes)[:MOST_CANDIDATES])
     targets = _targets(problem, rows)[0]
     if not isinstance(problem.scale.loss, LogLoss):  # a logarithm is closer to normal than its number
@@ -176,7 +178,7 @@ def solve_by_sweeps(
 ) -> Iterator[FittedKernel]:
     """A better kernel after each sweep, with out-of-fold scores for the first folds."""
     words, (targets, means) = metric.words(problem, rows, plan), _targets(problem, rows)
-    folds = _folds_among(problem, rows, min(n_folds, MOST_FOLDS))
+    folds = _folds_among(problem, rows, n_folds)
     held, centres = np.sort(np.concatenate(folds)), BitMatrix.from_words(words, len(metric.nodes))
     ridges = ridge / problem.weights[rows]
     plan = plan.reserve(words.nbytes, "the kernel").reserve_tasks(gauss_seidel.TASK_BYTES, "the kernel")

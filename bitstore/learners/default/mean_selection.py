@@ -5,6 +5,7 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 
+from bitstore.layer import Layer
 from bitstore.learners.default.problem import N_FOLDS, Problem
 from bitstore.learners.default.target_means import (
     Combination,
@@ -16,19 +17,21 @@ from bitstore.learners.default.target_means import (
 from bitstore.matrix import map_blocks
 from bitstore.runtime import Plan
 
-MOST_CANDIDATES, MOST_FACTORS, MOST_TABLES, MOST_KEYS = 64, 10, 8, 2**18
+MOST_CANDIDATES, MOST_FACTORS, MOST_TABLES, MOST_KEYS = 64, 10, 12, 2**18
 MOST_FACTOR_NODES = 1024
 MOST_OUTPUTS = 7
 """Of many classes, the most frequent get means. They share the bits of a word."""
 COUNT_CUTS = np.array([0, 1, 2, 4, 8, 20, 60, 200]) + 0.5
-PRIOR_ROWS = 3.0
+PRIOR_ROWS = 1.5
 """A level's mean is shrunk as if it had this many more rows at the overall mean."""
 JUDGED_ROWS = 2**14
-LEAST_Z, LEAST_GAIN = 3.0, 0.001
+LEAST_Z, LATER_Z, LEAST_GAIN = 3.0, 1.0, 0.0003
 """A table must explain this share of the held-out residuals, and this many times its standard error."""
-FACTOR_OF = {"levels": "level", "hash": "level", "hour": "hour"} | dict.fromkeys(
+MANY_LEVELS = 30
+FACTOR_OF = dict.fromkeys(("levels", "number", "hash"), "level") | dict.fromkeys(
     ("seconds", "month", "day"), "day"
 )
+FACTOR_OF["hour"] = "hour"
 """The kinds of feature whose nodes tell levels apart. Those of one column and one value form a factor."""
 
 
@@ -38,23 +41,28 @@ def working_bytes(n_rows: int, n_outputs: int) -> int:
     return 8 * (n_rows * (2 * MOST_FACTORS + 8 + 4 * n_outputs) + n_keys * (N_FOLDS + 2)) + candidates
 
 
-def factors_of(problem: Problem) -> list[np.ndarray]:
-    """The own nodes of each category and of each date's day and hour, for those that have most levels."""
+def factors_of(problem: Problem) -> tuple[list[np.ndarray], int]:
+    """The nodes of each factor, and how many of the first have many levels. The others only join those."""
     layer, features = problem.X.layer, problem.features
     if layer is None or not layer.has_rules:
-        return []
+        return [], 0
     groups: dict[tuple[int, str], list[int]] = {}
     for at, feature in enumerate(layer.features):
         if feature.kind in FACTOR_OF:
             groups.setdefault((feature.column, FACTOR_OF[feature.kind]), []).append(at)
     own = np.where(features[:, 1] < 0, features[:, 0], -1)
-    factors = [np.flatnonzero(np.isin(own, group)) for group in list(groups.values())[:MOST_CANDIDATES]]
-    factors = [nodes[:MOST_FACTOR_NODES] for nodes in factors if len(nodes)]
-    rows = problem.bits[:: len(problem.y) // 2048 + 1]
-    sizes = np.array(
-        [len(pd.unique(level_keys(rows[:, nodes].words(), np.arange(len(nodes))))) for nodes in factors]
-    )
-    return [factors[at] for at in np.argsort(-sizes, kind="stable")[:MOST_FACTORS] if sizes[at] > 2]
+    step = len(problem.y) // 2048 + 1
+    found = []
+    for group in sorted(groups.values(), key=lambda group: _is_plain_number(layer, group))[:MOST_CANDIDATES]:
+        if len(nodes := np.flatnonzero(np.isin(own, group))[:MOST_FACTOR_NODES]):
+            size = len(pd.unique(level_keys(problem.bits[::step, nodes].words(), np.arange(len(nodes)))))
+            found += [(_is_plain_number(layer, group), -size, nodes)] * (size > 2)
+    found = sorted(found, key=lambda each: each[:2])[:MOST_FACTORS]
+    return [nodes for *_, nodes in found], sum(not plain and -size > MANY_LEVELS for plain, size, _ in found)
+
+
+def _is_plain_number(layer: Layer, features: list[int]) -> bool:
+    return all(layer.features[at].kind == "number" for at in features)
 
 
 def _keys_of(words: np.ndarray, factors: list[np.ndarray]) -> np.ndarray:
@@ -113,15 +121,20 @@ def _without(vector: np.ndarray, direction: np.ndarray) -> np.ndarray:
     )
 
 
-def _gain(means: np.ndarray, residuals: np.ndarray) -> float:
+def _gain(means: np.ndarray, residuals: np.ndarray, least_z: float) -> float:
     products = (means * residuals).sum(axis=1)
-    if products.sum() <= LEAST_Z * np.linalg.norm(products):
+    if products.sum() <= least_z * np.linalg.norm(products):
         return 0.0
     return float(products.sum() ** 2 / np.square(means).sum() / np.square(residuals).sum())
 
 
 def fit_target_means(
-    problem: Problem, factors: list[np.ndarray], rows: np.ndarray, predicted: np.ndarray, plan: Plan
+    problem: Problem,
+    factors: list[np.ndarray],
+    n_many: int,
+    rows: np.ndarray,
+    predicted: np.ndarray,
+    plan: Plan,
 ) -> TargetMeans | None:
     """Choose tables by forward selection, beside what the trees `predicted` for these held-out rows."""
     step = plan.block_rows(16 * problem.bits.n_words, 8192)
@@ -142,7 +155,7 @@ def fit_target_means(
     sizes: dict[Combination, int] = {}
 
     def consider(combination: Combination) -> None:
-        if combination not in sizes:
+        if combination not in sizes and combination[0] < n_many:
             sums = _Sums(combined_keys(keys, combination), values, folds)
             means, sizes[combination] = _means(sums.out_of_fold(rows)), len(sums.keys)
             for direction in directions:
@@ -155,7 +168,11 @@ def fit_target_means(
     chosen: list[Combination] = []
     while len(chosen) < MOST_TABLES:
         room = MOST_KEYS - sum(sizes[each] for each in chosen)
-        gains = {each: _gain(means, residuals) for each, means in candidates.items() if sizes[each] <= room}
+        gains = {
+            each: _gain(means, residuals, LATER_Z if chosen else LEAST_Z)
+            for each, means in candidates.items()
+            if sizes[each] <= room
+        }
         if max(gains.values(), default=0) < LEAST_GAIN:
             break
         chosen.append(best := max(gains, key=gains.__getitem__))

@@ -4,6 +4,7 @@ Boosters of a few kinds first race on the same folds. The other folds then go to
 their weights in the best blend, so a kind that does not suit the table costs little.
 """
 
+import math
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
@@ -26,8 +27,8 @@ SIDE_BY_SIDE_CELLS = 4096
 """With fewer rows times outputs, a booster is too short to share, so each thread fits its own."""
 RACE_ROWS, MOST_RACED = 2000, 2
 """The kinds race on as many folds as it takes to hold out this many rows, and on this many at most."""
-BAGGING_CELLS = 400_000
-"""More folds get a booster until the rows times the boosters reach this."""
+BAGGING_WORK, STOPPING_TREES = 10**8, 100
+"""More folds get a booster until the rows times the trees reach this, with those grown only to stop."""
 MODEL_BYTES = 2**26
 LEAST_SHARE = 0.05
 
@@ -170,12 +171,17 @@ def _fit_alone(
         return fitter.fit(*job)
 
 
-def _extend(boosters: list[Booster], fitter: _Fitter, jobs: list[tuple[Kind, int]]) -> None:
-    """Add a booster for each job, until the time is up or the trees take too much memory."""
+def _extend(
+    boosters: list[Booster], fitter: _Fitter, jobs: list[tuple[Kind, int]], most_work: float = math.inf
+) -> None:
+    """Add a booster for each job, until the time is up, or the trees take too much memory or work."""
 
     def must_stop() -> bool:
         size = sum(booster.trees.nbytes for booster in boosters)
-        return bool(boosters) and (time.monotonic() > fitter.deadline or size > MODEL_BYTES)
+        work = len(fitter.problem.data) * sum(len(booster.trees) + STOPPING_TREES for booster in boosters)
+        return bool(boosters) and (
+            time.monotonic() > fitter.deadline or size > MODEL_BYTES or work > most_work
+        )
 
     with closing(fitter.fit_each(jobs)) as fitted:
         while not must_stop() and (booster := next(fitted, None)):
@@ -233,23 +239,22 @@ def _average(boosters: list[Booster], shares: dict[Kind, float]) -> TreeEnsemble
 def fit_trees(problem: Problem, deadline: float, plan: Plan) -> FittedTrees:
     n_rows, n_folds = len(problem.data), 1 if problem.in_time else problem.n_folds
     raced = range(min(n_folds, MOST_RACED, -(-RACE_ROWS * problem.n_folds // n_rows)))
-    n_folds = int(np.clip(BAGGING_CELLS // n_rows, len(raced), n_folds))
     kinds = [PLAIN, SMOOTH, SHALLOW, *[MULTIPLICATIVE] * bool(problem.scale.log)]
     boosters: list[Booster] = []
     with ExitStack() as stack:
         fitter = stack.enter_context(closing(_Fitter(problem, None, deadline, plan)))
         _extend(boosters, fitter, [(kind, fold) for fold in raced for kind in kinds])
-        factors = mean_selection.factors_of(problem) if time.monotonic() < deadline else []
-        if factors:
+        factors, n_many = mean_selection.factors_of(problem)
+        if n_many and time.monotonic() < deadline:
             fitter.close()  # its pages make room for the sums
             rows, scores = _out_of_fold(problem, boosters, _shares(problem, boosters))
             if means := mean_selection.fit_target_means(
-                problem, factors, rows, problem.estimates(scores), plan
+                problem, factors, n_many, rows, problem.estimates(scores), plan
             ):
                 fitter = stack.enter_context(closing(_Fitter(problem, means, deadline, plan)))
                 _extend(boosters, fitter, [(WITH_MEANS, fold) for fold in raced])
         shares = _shares(problem, boosters)
-        _extend(boosters, fitter, _dealt(shares, range(len(raced), n_folds)))
+        _extend(boosters, fitter, _dealt(shares, range(len(raced), n_folds)), BAGGING_WORK)
         rows, scores = _out_of_fold(problem, boosters, shares)
         boosters = [booster for booster in boosters if shares[booster.kind]]
         if problem.in_time:  # or else no booster would have learned from the latest rows
