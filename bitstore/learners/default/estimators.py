@@ -143,8 +143,8 @@ class KernelClassifier(_DefaultModel, BitClassifier):
 class KernelRegressor(_DefaultModel, BitRegressor):
     """The default regressor: `KernelClassifier`'s method under squared error.
 
-    If no training target is negative, no prediction is below the least of them. `validation_error_` is the RMSE on rows left out of
-    fitting.
+    If no training target is negative, no prediction is below the least of them. `validation_error_` is the
+    RMSE on rows left out of fitting.
     """
 
     intervals_: Intervals | None = None
