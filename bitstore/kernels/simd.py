@@ -15,7 +15,7 @@ import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, types
 from numba.core.codegen import get_host_cpu_features
-from numba.extending import models, overload, register_model
+from numba.extending import lower_builtin, models, register_model, type_callable
 
 # Numba calls what it decorates with other arguments and types than Python would.
 intrinsic: Any = numba.extending.intrinsic
@@ -324,7 +324,9 @@ _SET_LANES = np.argsort(
 
 
 def _permute(builder: Any, vector: Any, lanes: Any) -> Any:
-    """`vector[lanes]`, written lane by lane in the form that LLVM turns into one instruction."""
+    """`vector[lanes]`, for 8 lanes of 32 bits."""
+    if "+avx2" in _FEATURES:
+        return _call(builder, "llvm.x86.avx2.permd", vector.type, [vector, lanes])
     result = ir.VectorType(vector.type.element, lanes.type.count)(ir.Undefined)
     for lane in map(cgutils.int32_t, range(lanes.type.count)):
         value = builder.extract_element(vector, builder.extract_element(lanes, lane))
@@ -384,21 +386,21 @@ def append(_: Any, array: Any, index: Any, vector: Any, mask: Any) -> Any:
 
 
 def _define_operator(symbol: Callable[..., Any], emit: Callable[..., Any], compares: bool = False) -> None:
-    @intrinsic
-    def apply(_: Any, left: Any, right: Any) -> Any:
-        def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-            return emit(
-                builder, left.dtype, arguments[0], _broadcast(context, builder, arguments[1], right, left)
-            )
+    """An `overload` would be shorter, but Numba would compile it as a function for each pair of types."""
 
-        return (Vector(types.boolean, left.lanes) if compares else left)(left, right), generate
+    def result_type(left: Any, right: Any) -> Any:
+        if not isinstance(left, Vector):
+            return None
+        return Vector(types.boolean, left.lanes) if compares else left
 
-    def implementation(left: Any, right: Any) -> Any:
-        return apply(left, right)
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        left, right = signature.args
+        return emit(
+            builder, left.dtype, arguments[0], _broadcast(context, builder, arguments[1], right, left)
+        )
 
-    @overload(symbol, jit_options={"forceinline": True})
-    def choose(left: Any, right: Any) -> Any:
-        return implementation if isinstance(left, Vector) else None
+    type_callable(symbol)(lambda _: result_type)
+    lower_builtin(symbol, Vector, types.Any)(generate)
 
 
 def _arithmetic(name: str) -> Callable[..., Any]:

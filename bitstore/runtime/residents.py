@@ -32,7 +32,8 @@ class Threads:
         self.pool = ThreadPoolExecutor(count) if count > 1 else None
 
     def map(self, function: Callable[[Any], Result], items: Iterable[Any]) -> Iterator[Result]:
-        return self.pool.map(function, items) if self.pool else map(function, items)
+        items = list(items)
+        return self.pool.map(function, items) if self.pool and len(items) > 1 else map(function, items)
 
     def close(self) -> None:
         if self.pool:

@@ -1,5 +1,7 @@
 """Gradients and hessians of the losses, and their sums in each leaf. A gradient here points downhill."""
 
+from typing import Any
+
 import numpy as np
 
 from bitstore.kernels.boosting import CLASS_LANES
@@ -25,7 +27,7 @@ COPIES = 4
 
 
 @inlined
-def _exp(x):  # type: ignore[no-untyped-def]
+def _exp(x: Any) -> Any:
     """e to the power of each lane, to 6 digits. The power is kept within ±25, clear of slow denormals."""
     x = where(x > 25, 25, where(x < -25, -25, x))
     # Adding 1.5 * 2**23 rounds to a whole number, and leaves it in the last bits.

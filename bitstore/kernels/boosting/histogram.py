@@ -5,6 +5,8 @@ gradients at each node is then a count of set bits over the list, which carry-sa
 in a few instructions a row. An entry of a list is twice the row's number, plus one for a negative gradient.
 """
 
+from typing import Any
+
 import numpy as np
 
 from bitstore.kernels.boosting import BLOCK
@@ -68,14 +70,14 @@ def list_rows(values: np.ndarray, length: float, seed: int, entries: np.ndarray)
 
 
 @inlined
-def _add(a, b, c):  # type: ignore[no-untyped-def]
+def _add(a: Any, b: Any, c: Any) -> tuple[Any, Any]:
     """A carry-save adder: the carry and the sum of three bits, at each position."""
     either = a ^ b
     return (a & b) | (either & c), either ^ c
 
 
 @inlined
-def _line(tile: np.ndarray, entries: np.ndarray, at: int):  # type: ignore[no-untyped-def]
+def _line(tile: np.ndarray, entries: np.ndarray, at: int) -> Any:
     """An entry's bits, inverted if it is negative."""
     entry = np.int64(element(entries, at))
     prefetch(tile, 4 * element(entries, at + 32))
@@ -83,7 +85,7 @@ def _line(tile: np.ndarray, entries: np.ndarray, at: int):  # type: ignore[no-un
 
 
 @inlined
-def _add_four(tile: np.ndarray, entries: np.ndarray, at: int, ones, twos):  # type: ignore[no-untyped-def]
+def _add_four(tile: np.ndarray, entries: np.ndarray, at: int, ones: Any, twos: Any) -> tuple[Any, Any, Any]:
     first, ones = _add(ones, _line(tile, entries, at), _line(tile, entries, at + 1))
     second, ones = _add(ones, _line(tile, entries, at + 2), _line(tile, entries, at + 3))
     fours, twos = _add(twos, first, second)

@@ -1,5 +1,7 @@
 """Transpose a matrix of bits, in squares of 512 by 512."""
 
+from typing import Any
+
 import numpy as np
 
 from bitstore.kernels.boosting import BLOCK
@@ -7,20 +9,21 @@ from bitstore.kernels.simd import element, inlined, kernel, load, prefetch, put,
 
 
 @inlined
-def _swap(one, other, shift, mask):  # type: ignore[no-untyped-def]
+def _swap(one: Any, other: Any, shift: int, mask: np.uint64) -> tuple[Any, Any]:
     moved = ((one >> shift) ^ other) & mask
     return one ^ (moved << shift), other ^ moved
 
 
 @inlined
-def _three_stages(square: np.ndarray, at: int, step: int, masks: np.ndarray) -> None:
+def _clear_bits(shift: int) -> np.uint64:
+    """The bits whose position has the bit `shift` clear: 0x5555... for 1, 0x3333... for 2, and so on."""
+    return np.uint64(2**64 - 1) // np.uint64((1 << shift) + 1)
+
+
+@inlined
+def _three_stages(square: np.ndarray, at: int, step: int) -> None:
     """The stages of a 64 by 64 transpose that swap lines 4, 2 and 1 `step` apart, for 8 of its lines."""
-    gap, far, middle, near = (
-        8 * step,
-        element(masks, 4 * step),
-        element(masks, 2 * step),
-        element(masks, step),
-    )
+    gap, far, middle, near = 8 * step, _clear_bits(4 * step), _clear_bits(2 * step), _clear_bits(step)
     a, e = _swap(load(square, at, 8), load(square, at + 4 * gap, 8), 4 * step, far)
     b, f = _swap(load(square, at + gap, 8), load(square, at + 5 * gap, 8), 4 * step, far)
     c, g = _swap(load(square, at + 2 * gap, 8), load(square, at + 6 * gap, 8), 4 * step, far)
@@ -40,15 +43,9 @@ def _three_stages(square: np.ndarray, at: int, step: int, masks: np.ndarray) -> 
         at += 2 * gap
 
 
-# For each shift, the bits whose position has that bit clear.
-_MASKS = np.array([sum(1 << at for at in range(64) if not at & shift) for shift in range(33)], np.uint64)
-
-
 @kernel
-def transpose(
-    source: np.ndarray, lines: np.ndarray, target: np.ndarray, first: int, square: np.ndarray
-) -> None:
-    """Write the transpose of `source[lines]` to `target[:, first:]`. Both sides are multiples of 512 bits."""
+def transpose(source: np.ndarray, lines: np.ndarray, target: np.ndarray, square: np.ndarray) -> None:
+    """Write the transpose of `source[lines]` to `target`. Both sides are multiples of 512 bits."""
     width, stride = source.shape[1], target.shape[1]
     for block in range(len(lines) // BLOCK):
         for word in range(0, width, 8):
@@ -58,12 +55,12 @@ def transpose(
                 prefetch(source, at + 8)
             for part in range(0, 8 * BLOCK, BLOCK):
                 for line in range(8):
-                    _three_stages(square, part + 8 * line, 8, _MASKS)
+                    _three_stages(square, part + 8 * line, np.int64(8))
                 for line in range(8):
-                    _three_stages(square, part + 64 * line, 1, _MASKS)
+                    _three_stages(square, part + 64 * line, np.int64(1))
             # Each word is now in order, and what is left is to transpose the words.
             for lane in range(8):
                 for line in range(64):
-                    at = (64 * (word + lane) + line) * stride + first + 8 * block
+                    at = (64 * (word + lane) + line) * stride + 8 * block
                     for part in range(8):
                         put(target, at + part, element(square, BLOCK * part + 8 * line + lane))

@@ -43,5 +43,5 @@ def transposed(words: np.ndarray, rows: np.ndarray | None = None) -> np.ndarray:
     lines = np.full(rounded_up(len(rows), BLOCK), rows[-1], np.int32)
     lines[: len(rows)] = rows
     columns = aligned_zeros((64 * words.shape[1], len(lines) // 64), np.uint64)
-    transpose(kernel_input(words), lines, columns, 0, aligned_zeros(8 * BLOCK, np.uint64))
+    transpose(kernel_input(words), lines, columns, aligned_zeros(8 * BLOCK, np.uint64))
     return columns

@@ -72,7 +72,7 @@ class TreeGrower:
         """The task's trees, each fitted to what the scores and the trees before it leave."""
         loss, fitter, rng, trees = self.loss, self.fitter, np.random.default_rng(task.seed), []
         columns, lines = columns_of(task.nodes)
-        transpose(columns, lines, self.tile, 0, self.square)
+        transpose(columns, lines, self.tile, self.square)
         fitter.begin(rows)
         for left in reversed(range(task.n_trees)):
             limits = self._list_rows(rng)
@@ -96,7 +96,7 @@ class TreeGrower:
         root, groups = self.leaves[0].tolist(), spans(len(task.nodes), BLOCK)
         counts = np.empty((len(groups), 2, BLOCK), np.int32)
         for group, span in enumerate(groups):
-            transpose(*columns_of(np.resize(task.nodes[span], BLOCK)), self.tile, 0, self.square)
+            transpose(*columns_of(np.resize(task.nodes[span], BLOCK)), self.tile, self.square)
             for kind in range(2):
                 listed = root[START + kind], root[STOP + kind], root[SUM + kind]
                 count(self.tile, self.entries, *listed, self.planes, counts, (2 * group + kind) * BLOCK)

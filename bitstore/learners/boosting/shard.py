@@ -112,10 +112,10 @@ class Shard:
         pages = self._pages(turns)
         arrived = self._use(pages)
         self._catch_up(arrived)
-        list(self.threads.map(PageRows.evaluate, [self.in_use[page] for page in arrived]))
+        self._evaluate(arrived)
         self.rounds += rounds
         self._catch_up(pages)
-        return {page: self.in_use[page].evaluate() for page in pages}
+        return self._evaluate(pages)
 
     def grow(self, tasks: list[Task]) -> dict[int, TreeEnsemble]:
         """The trees of this process's tasks, by turn. Their pages are those that `add` was last given."""
@@ -181,6 +181,9 @@ class Shard:
         if self.rounds_seen[page]:
             self.store.take_scores(page, rows.scores)
         return rows
+
+    def _evaluate(self, pages: list[int]) -> dict[int, tuple[float, float, float]]:
+        return dict(zip(pages, self.threads.map(PageRows.evaluate, map(self.in_use.get, pages)), strict=True))
 
     def _catch_up(self, pages: list[int]) -> None:
         """Add the trees that each page has not seen."""
