@@ -12,6 +12,7 @@ from bitstore.cli.options import AsJson, Nodes, Overwrite, StoreArgument, comput
 from bitstore.cli.reading import reads_table
 from bitstore.errors import BitstoreError
 from bitstore.runtime import format_size
+from bitstore.runtime.urls import is_url, redact
 
 if TYPE_CHECKING:
     from bitstore.layer import Layer
@@ -112,7 +113,8 @@ def info(
     from bitstore.store.backends.locations import for_reading, holds_store
     from bitstore.store.format.version import open_version
 
-    if Path(location).expanduser().is_file() and not holds_store(location) and not location.endswith(".zip"):
+    is_file = Path(location).expanduser().is_file() and not location.lower().endswith(".zip")
+    if redact(location).endswith(".model") if is_url(location) else is_file and not holds_store(location):
         show_model(location, as_json)
         return
     version = open_version(for_reading(location))

@@ -27,7 +27,8 @@ from bitstore.tables.schema import Task
 # pandas takes milliseconds to parse a condition, so the rows of several files are evaluated together.
 FRAME_ROWS = 2**16
 FRAME_BYTES = 2**23
-ID_BYTES = 100
+# What a row takes at the peak while a column of text becomes codes.
+TEXT_BYTES = 250
 
 
 class StoredTable:
@@ -125,12 +126,27 @@ class StoredTable:
         """A column read as a target is: int32 codes of its labels, or float64."""
         if self.record.target and name == self.record.target.name and task in (None, self.record.target.task):
             return self.own_target(rows)
-        row_bytes = 2 * ID_BYTES if self.kinds[name] in ("id", "text") else 48
+        row_bytes = TEXT_BYTES if self.kinds[name] in ("id", "text") else 48
         plan = Plan.of(memory).reserve(len(rows) * row_bytes, f"the column {quote(name)}")
+        if self._own.get(name) == "id" and task != "regression":
+            return self._id_codes(name, rows)
         if name in self._own:
             return _retyped(name, self._own_values(name, rows), task or "classification")
         tables = [values for _, values in self._values([name], rows, plan)]
         return stored_target(tables, self.schema, name, task)
+
+    def _id_codes(self, name: str, rows: Rows) -> tuple[Target, np.ndarray]:
+        """Through Arrow, which holds the text in a fifth of the memory that Python's strings take."""
+        runs = (
+            self.gather("ids", rows[start : start + FRAME_ROWS]) for start in range(0, len(rows), FRAME_ROWS)
+        )
+        ids = pa.chunked_array(
+            [pa.array(run, pa.large_string(), run == "") for run in runs], pa.large_string()
+        )
+        encoded = ids.combine_chunks().dictionary_encode()
+        del ids
+        labels = tuple(encoded.dictionary.to_numpy(zero_copy_only=False))
+        return Target(name, "classification", labels), encoded.indices.fill_null(MISSING).to_numpy()
 
     def _values(self, names: Sequence[str], rows: Rows, plan: Plan) -> Iterator[tuple[Rows, pa.Table]]:
         """Runs of the rows, with their values in the Parquet files that hold `names`."""
@@ -250,7 +266,7 @@ def as_labels(target: Target, values: np.ndarray) -> np.ndarray:
 
 
 def _retyped(name: str, values: np.ndarray, task: Task) -> tuple[Target, np.ndarray]:
-    """The ids, or the target of the build for the other task."""
+    """The target of the build for the other task, or the ids as numbers."""
     cells = pd.Series(values).replace("", None)
     if task == "classification":
         codes, labels = pd.factorize(cells, sort=True)

@@ -15,7 +15,7 @@ from bitstore.store.format.writer import writing
 from bitstore.store.operations.chunk_shapes import part_rows
 from bitstore.store.operations.encoding import encode_appended
 from bitstore.store.operations.inputs import Inputs, target_of
-from bitstore.tables import ReadOptions, Schema, Table, check_spelling, has_column, open_table
+from bitstore.tables import ReadOptions, Schema, Table, check_spelling, column_names, name_key, open_table
 from bitstore.tables.cells.arrays import listing
 
 
@@ -106,7 +106,8 @@ def _check_new(inputs: Inputs, record: Record) -> None:
 
 def _tell_absent(source: Any, schema: Schema, options: ReadOptions) -> None:
     names = [] if schema.headerless else [column.name for column in schema.carried]
-    if absent := [name for name in names if not has_column(source, name, options)]:
+    present = set(map(name_key, column_names(source, options))) if names else ()
+    if absent := [name for name in names if name_key(name) not in present]:
         tell(f"The new rows lack the carried {listing(absent)}, so it is stored as missing for them.")
 
 

@@ -1,6 +1,6 @@
 """Finding a store's damage, and repairing it on request."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any
@@ -74,7 +74,8 @@ def _repair(location: Location, found: Report, inputs: Inputs, like: Any, memory
         inputs.check_stored_in(writer.version().record)
         restore_checksums(writer)
         repair_chunks(writer, set(found.damaged), inputs, like, memory)
-        left = inspect(files, memory)
+        # Lost checksums hid all other damage. Otherwise the files that were intact need no second look.
+        left = inspect(files, memory, found.damaged if found.n_chunks else None)
     repaired = {key: problem for key, problem in found.damaged.items() if key not in left.damaged}
     return replace(left, repaired=repaired)
 
@@ -91,23 +92,30 @@ def _upgrade(location: Location, sources: Any, memory: Memory) -> None:
             tell(f"The store is intact, but the table's columns could not be added to it. {error}")
 
 
-def inspect(files: Files, memory: Memory) -> Report:
+def inspect(files: Files, memory: Memory, keys: Container[str] | None = None) -> Report:
+    """Check the metadata, and all chunks or those with these keys."""
     while True:
         version = Version(files, read_commit(files))
-        report = _inspect(version, memory)
+        report = _inspect(version, memory, keys)
         if report.ok or read_commit(files) == version.commit:  # Otherwise a writer committed while we looked.
             return report
 
 
-def _inspect(version: Version, memory: Memory) -> Report:
+def _inspect(version: Version, memory: Memory, keys: Container[str] | None) -> Report:
     record, damage = version.record, version.damaged_metadata()
     try:
         version.checksums.values  # noqa: B018 (without them, no chunk can be judged)
     except DamageError as error:
         return Report(0, {problem.key: problem.problem for problem in (*damage, error)})
     workers = plan_chunks(record, memory).workers
-    with track("Verifying", record.n_chunks) as advance:
-        for count, found in map_tasks(_check, chunk_batches(version, workers), workers=workers):
+    wanted = {
+        name: np.reshape(
+            [keys is None or layout.key(index) in keys for index in layout.indices()], layout.counts
+        )
+        for name, layout in record.layouts.items()
+    }
+    with track("Verifying", sum(mask.sum() for mask in wanted.values())) as advance:
+        for count, found in map_tasks(_check, chunk_batches(version, workers, wanted), workers=workers):
             damage += found
             advance(count)
     from_sources = (
@@ -130,13 +138,12 @@ def plan_chunks(record: Record, memory: Memory, concurrency: int = 1) -> Plan:
 
 
 def chunk_batches(
-    version: Version, workers: int, wanted: dict[str, np.ndarray] | None = None
+    version: Version, workers: int, wanted: dict[str, np.ndarray]
 ) -> Iterator[tuple[StoredArray[Any], list[Index]]]:
-    """All chunks, or those that the masks pick, a few at a time."""
+    """The chunks that the masks pick, a few at a time."""
     size = min(TASK_CHUNKS, max(1, version.record.n_chunks // (2 * workers)))
-    for name in version.arrays if wanted is None else wanted:
-        array = version.arrays[name]
-        indices = array.layout.indices() if wanted is None else map(tuple, np.argwhere(wanted[name]).tolist())
+    for name, mask in wanted.items():
+        array, indices = version.arrays[name], map(tuple, np.argwhere(mask).tolist())
         while batch := list(islice(indices, size)):
             yield array, batch
 
