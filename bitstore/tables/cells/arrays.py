@@ -136,7 +136,8 @@ def text_bytes(text: pa.Array) -> tuple[np.ndarray, bytes]:
 
 def half_width(text: pa.Array) -> pa.Array:
     """The text with ASCII in place of the full-width digits and signs of East Asian keyboards."""
-    return pc.utf8_normalize(text, "NFKC") if b"\xef\xbc" in text_bytes(text)[1] else text
+    data = text_bytes(text)[1]
+    return text if data.isascii() or b"\xef\xbc" not in data else pc.utf8_normalize(text, "NFKC")
 
 
 def _one_value(value: Any) -> str:

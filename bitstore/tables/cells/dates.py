@@ -77,6 +77,8 @@ class Dates:
     has_days: bool = True
     """Whether any cell was more exact than a month."""
     has_durations: bool = False
+    needs_order: bool = False
+    """Whether any cell starts with two numbers, either of which could be the day."""
 
 
 @cache
@@ -127,17 +129,20 @@ def parse_dates(text: pa.Array, order: str, types: Types = "full", first_year: i
     times, offsets = np.full(len(text), NO_TIME), np.full(len(text), NO_TIME)
     short_years: set[int] = set()
     found: set[str] = set()
+    needs_order = False
     for match, rows in _by_shape(text, order, types):
         digits = np.frombuffer(text_bytes(text.take(rows))[1], np.uint8).reshape(len(rows), -1)
         words = {name: value.decode() for name, value in match.groupdict().items() if value}
         numbers = {name: _number(digits, *match.span(name)) for name in _NUMBERS if name in words}
+        needs_order |= {"day", "month"} <= words.keys() and match.start("year") > 0
         times[rows], offsets[rows] = _times(numbers, words, first_year)
         if (valid := ~np.isnat(times[rows])).any():
             found.update(words)
             if len(words.get("year", "")) == 2:
                 short_years.update(np.flatnonzero(np.bincount(numbers["year"][valid])).tolist())
     moments = Moments(times, offsets if found & {"utc", "sign"} and order != "time of day" else None)
-    return Dates(moments, frozenset(short_years), bool(found & {"day", "hour", "days"}), "days" in found)
+    has_days = bool(found & {"day", "hour", "days"})
+    return Dates(moments, frozenset(short_years), has_days, "days" in found, needs_order)
 
 
 def _by_shape(text: pa.Array, order: str, types: Types) -> list[tuple[re.Match[bytes], np.ndarray]]:

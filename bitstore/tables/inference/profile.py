@@ -271,12 +271,9 @@ class Profile:
         if not may_be_date(_first_text(cells), orders[0], self.types):
             return None
         text = as_text(cells)
-        dates, *others = (parse_dates(text, order, self.types, self.first_year) for order in orders)
+        dates = parse_dates(text, orders[0], self.types, self.first_year)
         unread = np.isnat(dates.moments.times) & flags(text.is_valid())
-        if (unread.any() and is_na(text.filter(unread)).false_count) or not all(
-            np.array_equal(dates.moments.times.view(np.int64), other.moments.times.view(np.int64))
-            for other in others
-        ):
+        if (dates.needs_order and not proven) or (unread.any() and is_na(text.filter(unread)).false_count):
             return None
         self.times.add(dates)
         self._add_dates(dates.moments, cells, orders, locate)
