@@ -33,20 +33,15 @@ class WebServer(ThreadingHTTPServer):
         """Text that the address or the Authorization header of a request must hold."""
         self.requests: list[str] = []
         self.failures: list[str] = []
-        self.waiting = self.most_waiting = 0
         self.random, self.lock = random.Random(0), threading.Lock()
 
     def admit(self, path: str) -> str | None:
         """Count and delay a request, and say how it is to fail."""
         with self.lock:
             self.requests.append(path)
-            self.waiting += 1
-            self.most_waiting = max(self.most_waiting, self.waiting)
             failure = self.random.choice(FAILURES) if self.random.random() < self.failure_rate else None
             self.failures += [failure] if failure else []
         time.sleep(self.delay)
-        with self.lock:
-            self.waiting -= 1
         return failure
 
     def handle_error(self, request: Any, client_address: Any) -> None:

@@ -1,3 +1,5 @@
+from threading import Barrier
+
 import pytest
 from hypothesis import given, strategies as st
 
@@ -24,9 +26,16 @@ def scan(files, keys):
 
 
 def test_one_thread_has_many_requests_under_way_and_a_second_pass_makes_none(server):
-    server.delay, files = 0.1, ReadAhead(Url(server.url))
-    scan(files, KEYS * 2)
-    assert server.most_waiting > 10
+    together, admit = Barrier(16, timeout=60), server.admit
+
+    def answer_sixteen_only_together(path):
+        if 30 <= int(path[1:]) < 46:
+            together.wait()
+        return admit(path)
+
+    server.admit = answer_sixteen_only_together
+    scan(ReadAhead(Url(server.url)), KEYS * 2)
+    assert not together.broken
     assert sorted(server.requests) == sorted(f"/{key}" for key in KEYS)
 
 
