@@ -16,8 +16,7 @@ from bitstore.matrix import BitMatrix, load, spans, words_for
 from bitstore.runtime import Plan, map_tasks
 from bitstore.runtime.parallel import locally
 
-RECALL = 0.965
-"""The share of the true neighbours that a sample of queries must find. It leaves a margin above 0.95."""
+RECALL = 0.965  # a margin above 0.95, since it is measured on a sample
 SKETCH_NODES = 2048
 SAMPLE_ROWS_A_LIST, ROUNDS = 32, 5
 TRIAL_QUERIES = 1024
@@ -33,11 +32,13 @@ class InvertedIndex(Saveable):
     lists: Annotated[np.ndarray, Array("i4", "rows")]
     copies: Annotated[np.ndarray, Array("i4", "rows")]
     """How many earlier rows equal each row. A search for k rows needs only the first k of equal ones."""
+    recall: float
+    """The share of their true neighbours that a sample of the rows must find."""
     probes: dict[int, int] = field(default_factory=dict)
     """The number of lists to search, for each number of neighbours that has been asked for."""
 
     @classmethod
-    def fit(cls, X: BitMatrix, plan: Plan) -> "InvertedIndex":
+    def fit(cls, X: BitMatrix, plan: Plan, recall: float = RECALL) -> "InvertedIndex":
         rng, n_lists = np.random.default_rng(0), max(1, min(int(3 * len(X) ** 0.5), len(X) // 256))
         sketch = np.sort(rng.choice(X.n_nodes, min(X.n_nodes, SKETCH_NODES), replace=False))
         sample = np.sort(rng.choice(len(X), min(len(X), SAMPLE_ROWS_A_LIST * n_lists), replace=False))
@@ -57,26 +58,27 @@ class InvertedIndex(Saveable):
             task_bytes=8 * _BAND * n_lists,
             label="Indexing",
         )
-        return cls(sketch, centres, found[:, 0].astype(np.int32), _earlier_equals(found[:, 1]))
+        return cls(sketch, centres, found[:, 0].astype(np.int32), _earlier_equals(found[:, 1]), recall)
 
     def nearest_lists(self, words: np.ndarray, count: int) -> np.ndarray:
         """The numbers of each row's `count` nearest lists, nearest first."""
         return _nearest_centres(pick(words, self.sketch), self.centres, count)
 
     def probes_for(self, X: BitMatrix, k: int, plan: Plan) -> int:
-        """The fewest lists that hold `RECALL` of the true neighbours of a sample of the indexed rows."""
+        """The fewest lists that hold `recall` of the true neighbours of a sample of the indexed rows."""
         if k not in self.probes:
             rows = np.unique(np.linspace(0, len(X) - 1, TRIAL_QUERIES).astype(np.int64))
             _, neighbours = without_own_rows(*nearest(X, X[rows], min(k + 1, len(X)), plan), rows)
             plan.reserve(20 * len(rows) * len(self.centres), "trying the index")
             order = np.argsort(hamming(X[rows, self.sketch].words(), self.centres), axis=1, kind="stable")
             ranks = np.take_along_axis(np.argsort(order, axis=1), self.lists[neighbours], axis=1)
-            self.probes[k] = 1 + int(np.quantile(ranks, RECALL, method="higher")) if ranks.size else 1
+            self.probes[k] = 1 + int(np.quantile(ranks, self.recall, method="higher")) if ranks.size else 1
         return self.probes[k]
 
     def check_state(self) -> None:
         require(
-            len(self.sketch)
+            0 <= self.recall <= 1
+            and len(self.sketch)
             and self.sketch.min() >= 0
             and self.centres.shape[1] == words_for(len(self.sketch))
             and 0 <= self.lists.min() <= self.lists.max() < len(self.centres)

@@ -23,7 +23,8 @@ from bitstore.runtime import Memory, Plan, map_tasks, tell, track
 from bitstore.runtime.parallel import locally
 
 EXACT_ROWS = 50_000
-MOST_PROBES = 48
+RECALL = 0.995  # labels travel along many links, so a few wrong ones matter
+MOST_PROBES = 80
 """Where rows are spread so evenly that a search must read many lists, the next nearest serve as well."""
 
 
@@ -91,7 +92,7 @@ class LabelPropagation(BitClassifier):
     ) -> tuple[np.ndarray, np.ndarray]:
         is_large = min(len(X), len(X if queries is None else queries)) > EXACT_ROWS
         if is_large if self.approximate == "auto" else self.approximate:
-            return approximate_nearest(X, InvertedIndex.fit(X, plan), queries, k, plan, MOST_PROBES)
+            return approximate_nearest(X, InvertedIndex.fit(X, plan, RECALL), queries, k, plan, MOST_PROBES)
         return nearest(X, queries, k, plan)
 
     def _spread(self, graph: Graph, codes: np.ndarray, plan: Plan) -> np.ndarray:
