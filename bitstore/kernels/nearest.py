@@ -62,11 +62,9 @@ def _offer(
     counted: int,
     their_heaps: np.ndarray,
     queries: np.ndarray,
+    their_worst: np.ndarray,
 ) -> np.int64:
     n_rows, n_close = len(rows), np.int64(0)
-    their_worst = np.full(n_rows, -1, np.int32)
-    for at in range(len(their_heaps)):
-        their_worst[at] = their_heaps[at, 0] >> 32
     for query in range(len(heaps)):
         for first in range(0, n_rows, 64):
             if first + 64 <= n_rows:
@@ -110,16 +108,9 @@ def offer_distances(
     """
     a, b, counted = rest or (_NO_WORDS, _NO_WORDS, 0)
     their_heaps, queries = back or (heaps[:0], rows[:0])
-    words = read_only(a, np.uint64), read_only(b, np.uint64)
-    return _offer(
-        heaps,
-        distances,
-        read_only(rows, np.int64),
-        *words,
-        counted,
-        their_heaps,
-        read_only(queries, np.int64),
-    )
+    their_worst = (their_heaps[:, 0] >> 32).astype(np.int32) if back else np.full(len(rows), -1, np.int32)
+    a, b, rows, queries = (read_only(array, array.dtype) for array in (a, b, rows, queries))
+    return _offer(heaps, distances, rows, a, b, counted, their_heaps, queries, their_worst)
 
 
 @kernel

@@ -3,7 +3,7 @@
 import numpy as np
 
 from bitstore.kernels.products import transposed
-from bitstore.kernels.simd import element, inlined, kernel, popcount, read_only
+from bitstore.kernels.simd import element, inlined, kernel, popcount, put, read_only
 
 FEW_ROWS = 8
 BAND = 1024  # rows whose transpose stays in the cache
@@ -38,41 +38,41 @@ def add_ascending(words: np.ndarray, nodes: np.ndarray, picked: np.ndarray, firs
     chosen = np.zeros(64 * words.shape[1], bool)
     chosen[nodes] = True
     masks = np.packbits(chosen, bitorder="little").view(np.uint64)
-    _compress(read_only(words, np.uint64), masks, picked, first)
+    _compress(read_only(words, np.uint64), masks, picked, first, np.empty((7, len(masks)), np.uint64))
 
 
 @inlined
-def _moves(masks: np.ndarray) -> np.ndarray:
+def _find_moves(masks: np.ndarray, moves: np.ndarray) -> None:
     """For each step, the bits that move right by 1, 2, 4, ... 32 places to close the gaps in each mask.
 
     This is the `compress` of Warren's Hacker's Delight, which needs no special instruction.
     """
-    moves = np.empty((6, len(masks)), np.uint64)
-    for w, mask in enumerate(masks):
+    for w in range(len(masks)):
+        mask = element(masks, w)
         gaps = ~mask << np.uint64(1)
         for step in range(6):
             odd = gaps
             for power in range(6):
                 odd ^= odd << np.uint64(1 << power)
-            moves[step, w] = odd & mask
+            put(moves, step * len(masks) + w, odd & mask)
             mask, gaps = (mask & ~odd) | ((odd & mask) >> np.uint64(1 << step)), gaps & ~odd
-    return moves
 
 
 @kernel
-def _compress(words: np.ndarray, masks: np.ndarray, picked: np.ndarray, first: int) -> None:
-    n_words, one, moves = words.shape[1], np.uint64(1), _moves(masks)
-    closed = np.empty(n_words, np.uint64)
+def _compress(words: np.ndarray, masks: np.ndarray, picked: np.ndarray, first: int, work: np.ndarray) -> None:
+    """`work` has a row for the moves of each step, and a last one for words with their gaps closed."""
+    n_words, one = words.shape[1], np.uint64(1)
+    _find_moves(masks, work)
     for row in range(len(words)):
         for w in range(n_words):
             bits = element(words, row * n_words + w) & element(masks, w)
             for step in range(6):
-                moving = bits & element(moves, step * n_words + w)
+                moving = bits & element(work, step * n_words + w)
                 bits = (bits ^ moving) | (moving >> np.uint64(1 << step))
-            closed[np.uint64(w)] = bits
+            put(work, 6 * n_words + w, bits)
         at, filled, pending = np.uint64(first // 64), np.uint64(first % 64), np.uint64(0)
         for w in range(n_words):
-            bits = element(closed, w)
+            bits = element(work, 6 * n_words + w)
             pending |= bits << filled
             total = filled + popcount(element(masks, w))
             if total >= 64:

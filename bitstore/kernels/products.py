@@ -10,10 +10,23 @@ from typing import Any
 import numpy as np
 from numba.extending import overload
 
-from bitstore.kernels.simd import aligned, element, kernel, load, read_only, splat, store, unpack, where
+from bitstore.kernels.simd import (
+    aligned,
+    element,
+    inlined,
+    kernel,
+    load,
+    put,
+    read_only,
+    splat,
+    store,
+    unpack,
+    where,
+)
 
 BAND = 1024  # rows that share one table
 FEW_COLUMNS = 2
+_STRIDE = 520  # between the squares of a transpose, which keeps them in different cache sets
 
 
 def _lanes(array: np.ndarray) -> Any:
@@ -158,27 +171,28 @@ def _add_lookups(panel: np.ndarray, start: int, height: int, table: np.ndarray, 
 def transposed(words: np.ndarray) -> np.ndarray:
     """The packed transpose: a row for each of the 64 nodes of every word, and a bit for each row."""
     result = np.empty((64 * words.shape[1], -(-len(words) // 64)), np.uint64)
-    _transpose(read_only(words, np.uint64), result)
+    squares = np.empty(8 * _STRIDE + 8, np.uint64)  # made here, because allocation is slow to compile
+    _transpose(read_only(words, np.uint64), result, squares[-squares.ctypes.data % 64 // 8 :])
     return result
 
 
 @kernel
-def _transpose(words: np.ndarray, result: np.ndarray) -> None:
+def _transpose(words: np.ndarray, result: np.ndarray, squares: np.ndarray) -> None:
     """Squares of 64 × 64 bits swap ever smaller quarters, eight squares to a vector."""
     n_rows, n_words = words.shape
     width = result.shape[1]
-    stride = 520
-    squares = aligned(8 * stride, np.uint64)
+    stride = _STRIDE
     for top in range(0, n_rows, 512):
         height = min(512, n_rows - top)
         for first in range(0, n_words, 8):
             depth = min(8, n_words - first)
             if height < 512:
-                squares[:] = 0
+                for at in range(0, 8 * stride, 8):
+                    store(squares, at, splat(np.uint64(0), 8))
             for i in range(height):
                 for w in range(depth):
-                    place = np.uint64(w * stride + (i & 63) * 8 + (i >> 6))
-                    squares[place] = element(words, (top + i) * n_words + first + w)
+                    place = w * stride + (i & 63) * 8 + (i >> 6)
+                    put(squares, place, element(words, (top + i) * n_words + first + w))
             for w in range(depth):
                 _swap_quarters(squares, w * stride)
                 for bit in range(64):
@@ -187,10 +201,10 @@ def _transpose(words: np.ndarray, result: np.ndarray) -> None:
                         store(result, node * width + top // 64, load(squares, at, 8))
                     else:
                         for lane in range(width - top // 64):
-                            result[node, top // 64 + lane] = squares[at + lane]
+                            put(result, node * width + top // 64 + lane, element(squares, at + lane))
 
 
-@kernel
+@inlined
 def _swap_quarters(squares: np.ndarray, start: int) -> None:
     mask = np.uint64(0xFFFFFFFF)
     for half in (32, 16, 8, 4, 2, 1):

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from bitstore.kernels.simd import (
-    aligned,
     convert,
     element,
     inlined,
@@ -18,6 +17,7 @@ from bitstore.kernels.simd import (
     load,
     popcount,
     prefetch,
+    put,
     splat,
     store,
     ternary,
@@ -31,15 +31,17 @@ FALLS = 0b0111_0100  # the truth table of three bits in a row that hold 1 and th
 
 
 @inlined
-def _interleave(words: np.ndarray, top: int, lanes: int, first: int, depth: int, result: np.ndarray) -> None:
+def _interleave(
+    words: np.ndarray, top: int, lanes: int, first: int, depth: int, result: np.ndarray, at: int
+) -> None:
     """The running XORs of some rows, up to a multiple of four words. Rows past the end repeat the last."""
     for lane in range(lanes):
         start, parity = min(top + lane, len(words) - 1) * words.shape[1] + first, np.uint64(0)
         for w in range(depth):
             parity ^= element(words, start + w)
-            result[np.uint64(w * lanes + lane)] = parity
-        for w in range(depth, depth + -depth % 4):
-            result[np.uint64(w * lanes + lane)] = parity
+            put(result, at + w * lanes + lane, parity)
+        for w in range(depth, depth + (-depth & 3)):
+            put(result, at + w * lanes + lane, parity)
 
 
 @inlined
@@ -49,23 +51,37 @@ def _advance(falls: Any, before: Any, panel: np.ndarray, w: int, band: np.ndarra
     return falls + popcount(ternary(before, middle, after, FALLS)), after
 
 
-@kernel
 def add_distances(a: np.ndarray, b: np.ndarray, distances: np.ndarray, left: int, counted: int) -> None:
+    # The working arrays are made here, because allocation is slow to compile.
+    panel, band = np.empty(DEPTH * PANEL + 8, np.uint64), np.empty(DEPTH * min(BAND, len(a) + 3), np.uint64)
+    panel = panel[-panel.ctypes.data % 64 // 8 :]
+    _add_distances(a, b, distances, left, counted, panel, band, np.empty(4 * PANEL, np.int32))
+
+
+@kernel
+def _add_distances(
+    a: np.ndarray,
+    b: np.ndarray,
+    distances: np.ndarray,
+    left: int,
+    counted: int,
+    panel: np.ndarray,
+    band: np.ndarray,
+    tile: np.ndarray,
+) -> None:
     n_b, n_words = b.shape
-    panel, band = aligned(DEPTH * PANEL, np.uint64), np.empty(DEPTH * min(BAND, len(a) + 3), np.uint64)
-    tile = aligned(4 * PANEL, np.int32)
     for top in range(0, len(a), BAND):
         height = min(BAND, len(a) - top)
         for first in range(0, counted, DEPTH):
             depth = min(DEPTH, counted - first)
             for i in range(0, height, 4):
-                _interleave(a, top + i, 4, first, depth, band[i * DEPTH :])
+                _interleave(a, top + i, np.int64(4), first, depth, band, i * DEPTH)
             for j in range(0, n_b, PANEL):
-                _interleave(b, j, PANEL, first, depth, panel)
+                _interleave(b, j, np.int64(PANEL), first, depth, panel, np.int64(0))
                 for i in range(0, height, 4):
                     for r in range(4):  # this tile's results, and a part of the next panel's rows
                         prefetch(distances, (top + i + r) * distances.shape[1] + left + j + PANEL - 1)
-                        prefetch(b, (j + PANEL + (i + r) // 16 % PANEL) * n_words + first + (i + r) % 16 * 8)
+                        prefetch(b, (j + PANEL + ((i + r) >> 4 & 15)) * n_words + first + (i + r & 15) * 8)
                     f0 = f1 = f2 = f3 = p0 = p1 = p2 = p3 = splat(np.uint64(0), PANEL)
                     for w in range(0, depth, 4):
                         for v in (w, w + 2):  # two steps, so that no register has to be copied
@@ -83,4 +99,8 @@ def add_distances(a: np.ndarray, b: np.ndarray, distances: np.ndarray, left: int
                             store(distances, at, load(distances, at, PANEL) + load(tile, r * PANEL, PANEL))
                         else:
                             for lane in range(n_b - j):
-                                distances[top + i + r, left + j + lane] += tile[r * PANEL + lane]
+                                put(
+                                    distances,
+                                    at + lane,
+                                    element(distances, at + lane) + element(tile, r * PANEL + lane),
+                                )
