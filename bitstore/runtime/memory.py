@@ -25,13 +25,20 @@ _trim = getattr(ctypes.CDLL(None), "malloc_trim", None) if sys.platform == "linu
 _resident_after_trim = 0
 
 
+def _release_freed_pages() -> None:
+    if arrow := sys.modules.get("pyarrow"):  # It has an allocator of its own.
+        arrow.default_memory_pool().release_unused()
+    if _trim:
+        _trim(0)
+
+
 def _crowding() -> int:
     """What the process holds beyond the baseline, without the pages that earlier jobs have freed."""
     global _resident_after_trim
     resident = psutil.Process().memory_info().rss
     # Trimming takes time, so small jobs in a row do it only once the process has grown.
-    if _trim and resident > max(BASELINE, _resident_after_trim + 2**24):
-        _trim(0)
+    if resident > max(BASELINE, _resident_after_trim + 2**24):
+        _release_freed_pages()
         _resident_after_trim = resident = psutil.Process().memory_info().rss
     _resident_after_trim = min(_resident_after_trim, resident)
     return max(0, resident - BASELINE)
