@@ -21,7 +21,7 @@ def mix(x: Any) -> Any:
     return x ^ (x >> np.uint64(31))
 
 
-@kernel
+@inlined
 def draw(key: np.uint64, counter: int) -> np.uint64:
     return mix(key + (np.uint64(counter) + np.uint64(1)) * _GOLDEN)
 
@@ -36,12 +36,12 @@ def node_keys(seed: int, nodes: np.ndarray) -> np.ndarray:
     return draws(draws(seed, 0), nodes)
 
 
-@kernel
+@inlined
 def below(bits: np.uint64, limit: int) -> np.int64:
     return np.int64(bits % np.uint64(limit))
 
 
-@kernel
+@inlined
 def normal(bits: np.uint64) -> np.float32:
     """The sum of four uniforms, scaled to mean 0 and variance 1, and never 0."""
     added = np.int64(0)

@@ -122,7 +122,7 @@ def _survey_pairs(table: Table, n_nodes: int, seed: int, plan: Plan) -> tuple[Su
     firsts = spread_rows(max(1, table.n_rows - 1), int(np.clip(2**20 // n_columns, 8, 4096)), seed)
     wanted = np.union1d(firsts, np.minimum(firsts + 1, table.n_rows - 1))
     plan = plan.reserve(8 * n_nodes + 16 * len(wanted) * n_columns, "the layer", "fewer --nodes")
-    return survey_table(table, plan, wanted), np.searchsorted(wanted, firsts), plan
+    return survey_table(table, plan, wanted, distinct=False), np.searchsorted(wanted, firsts), plan
 
 
 def _midpoints(

@@ -20,6 +20,8 @@ FAR_DATE = 30 * 365 * DAY
 FAR_SHARE = 0.1
 # A value is of another magnitude if it is this many times larger or smaller than the usual ones.
 OTHER_MAGNITUDE = 2
+# So many times further from every magnitude of training, even a few values are enough.
+EXTREME = 50
 # A change is named only if rows like those of training would show it less often than this.
 CHANCE = 1e-7
 MOST_REMARKS = 10
@@ -34,8 +36,8 @@ class DriftCheck:
         self.n_rows = 0
         self.empty = np.zeros(len(schema.columns), np.int64)
         self.unseen = np.zeros(len(schema.code_index), np.int64)
-        self.counts = np.zeros((4, len(schema.number_index)), np.int64)
-        """The values that are far outside, that are not zero, and that are too small and too large."""
+        self.counts = np.zeros((6, len(schema.number_index)), np.int64)
+        """The values that are far outside, that are not zero, too small, too large, tiny and huge."""
 
     def add(self, block: Block) -> None:
         self.n_rows += len(block)
@@ -44,9 +46,10 @@ class DriftCheck:
         numbers: Any = block.numbers
         is_sparse = scipy.sparse.issparse(numbers)
         values, slots = (numbers.data, numbers.indices) if is_sparse else (numbers, slice(None))
-        low, high, small, large = self.training.bounds[:, slots]
-        sizes = np.abs(values)
-        tests = ((values < low) | (values > high), sizes > 0, (sizes > 0) & (sizes < small), sizes > large)
+        low, high, small, large, tiny, huge = self.training.bounds[:, slots]
+        sizes = np.where(values == 0, np.nan, np.abs(values))
+        is_far = (values < low) | (values > high)
+        tests = (is_far, sizes > 0, sizes < small, sizes > large, sizes < tiny, sizes > huge)
         for counts, found in zip(self.counts, tests, strict=True):
             counts += (
                 np.bincount(numbers.indices[found], minlength=len(counts)) if is_sparse else found.sum(axis=0)
@@ -71,10 +74,11 @@ class DriftCheck:
             )
 
     def _moved(self) -> Iterator[str]:
-        far, nonzero, *unusual = self.counts
+        far, nonzero, small, large, tiny, huge = self.counts
         is_far = far > FAR_SHARE * np.maximum(1, self.n_rows - self.empty[self.training.number_places])
         is_small, is_large = (
-            (n > nonzero / 2) & _is_surprising(n, nonzero, 2 * UNUSUAL_SHARE) for n in unusual
+            (extreme > nonzero / 2) | (odd > nonzero / 2) & _is_surprising(odd, nonzero, 2 * UNUSUAL_SHARE)
+            for odd, extreme in ((small, tiny), (large, huge))
         )
         for slot in np.flatnonzero(is_far | is_small | is_large):
             column = self.schema.columns[self.training.number_places[slot]]
@@ -105,7 +109,7 @@ class _Training:
         self.number_places = np.array([places[name] for name in schema.number_index], np.intp)
         self.empty = np.full(len(schema.columns), np.nan)
         self.unseen = np.full(len(schema.code_index), np.nan)
-        self.ranges = np.full((len(schema.number_index), 4), np.nan)
+        self.ranges = np.full((len(schema.number_index), 5), np.nan)
         for group in layer.groups:
             if summary := group.summary:
                 n_rows, n_sampled = summary.sizes
@@ -118,7 +122,7 @@ class _Training:
                     (summary.lone + 1) / (n_rows + 1),
                     group.schema.code_index,
                 )
-                for side, merge in enumerate((np.fmin, np.fmax) * 2):
+                for side, merge in enumerate((np.fmin, np.fmax, np.fmin, np.fmax, np.fmin)):
                     _merge(
                         merge,
                         self.ranges[:, side],
@@ -131,12 +135,13 @@ class _Training:
         ] = np.nan
 
         is_date = np.array([schema.columns[place].kind == "date" for place in self.number_places], bool)
-        low, high, small, large = self.ranges.T
+        low, high, small, large, least = self.ranges.T
         with np.errstate(over="ignore"):
             # No node reads a column that was constant.
             margin = np.where(high > low, np.maximum(FAR_WIDTHS * (high - low), FAR_DATE * is_date), np.nan)
             factor = np.where((high > low) & ~is_date, OTHER_MAGNITUDE, np.nan)
-            self.bounds = np.array([low - margin, high + margin, small / factor, large * factor])
+            extremes = least / (factor * EXTREME), np.fmax(-low, high) * (factor * EXTREME)
+            self.bounds = np.array([low - margin, high + margin, small / factor, large * factor, *extremes])
 
 
 def _merge(

@@ -63,10 +63,13 @@ def fit_and_encode(table: Table, source: Any, memory: Memory, **settings: Any) -
 class _HeldTable(Table):
     def __init__(self, table: Table) -> None:
         vars(self).update(vars(table))
-        self._held = list(table.blocks(table.n_rows))
+        self._held = list(table.only_features().blocks(table.n_rows))
 
     def blocks(self, max_rows: int, start: int = 0) -> Iterator[Block]:
         return regroup((block.rows(start, len(block)) for block in self._held), max_rows, -start)
+
+    def only_features(self) -> Table:
+        return self
 
     def parts(self) -> None:
         return None

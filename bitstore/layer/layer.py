@@ -168,7 +168,7 @@ class Layer:
         nodes = self._checked(nodes)
         nodes = np.arange(nodes.start, nodes.stop, nodes.step) if isinstance(nodes, range) else nodes
         owners = np.searchsorted(self.starts, nodes, "right") - 1
-        for number in np.unique(owners).tolist():
+        for number in np.flatnonzero(np.bincount(owners)).tolist():
             places = np.flatnonzero(owners == number)
             yield number, places, nodes[places] - self.starts[number]
 

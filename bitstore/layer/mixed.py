@@ -13,6 +13,7 @@ from bitstore.layer.encoders.numbers import Number
 from bitstore.layer.features import CellFeature, Feature
 from bitstore.layer.group import Arrays, NodeGroup, typed_arrays
 from bitstore.layer.planning import (
+    MOST_COLUMNS,
     MOST_DEFAULT_NODES,
     PAIR,
     Layout,
@@ -29,6 +30,7 @@ from bitstore.runtime import Plan
 from bitstore.tables import Schema, Table
 
 WIDTH_STEP = 512
+FEATURE_BYTES = 2000
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -58,7 +60,8 @@ class MixedGroup(NodeGroup):
 
     @classmethod
     def fit(cls, table: Table, n_nodes: int | None, seed: int, scale: bool, plan: Plan) -> Self:
-        survey = survey_table(table, plan)
+        n_features = min(MOST_COLUMNS, len(table.schema.columns))
+        survey = survey_table(table, plan.reserve(FEATURE_BYTES * n_features, "the layer"))
         budget = budget_for(columns := varying_columns(survey))
         fitted = [each for column in columns for each in fit_column(column, survey, budget)]
         layout = lay_out(fitted, count_pairs(sum(each.weight for each in fitted), table.n_rows))

@@ -48,7 +48,7 @@ class PairsGroup(StandardisedGroup):
     @classmethod
     def fit(cls, table: Table, n_nodes: int | None, seed: int, scale: bool, plan: Plan) -> Self:
         check_columns(table.schema, cls.kind)
-        survey, columns = survey_table(table, plan), numbers_first(table.schema)
+        survey, columns = survey_table(table, plan, distinct=True), numbers_first(table.schema)
         samples = [_distinct_values(survey, column) for column in columns]
         varying = [index for index, values in enumerate(samples) if len(values) > 1]
         centres, scales = np.zeros(len(table.schema.number_index)), np.ones(len(table.schema.number_index))

@@ -53,9 +53,8 @@ def varying_columns(survey: Survey) -> list[Column]:
     if len(columns) <= MOST_COLUMNS // 16:
         return list(columns)
     # A column that is not a number is always kept.
-    sizes = np.diff(survey.distinct.offsets)
-    filled = np.asarray((survey.rows.numbers != 0).sum(axis=0)) + sizes
-    scores = np.append(np.where(sizes > 1, filled, 0), np.iinfo(np.int64).max)
+    filled = (survey.rows.numbers != 0).sum(axis=0) + (np.diff(survey.distinct.offsets) - 1).clip(0)
+    scores = np.append(filled, np.iinfo(np.int64).max)
     scores = scores[[survey.schema.number_index.get(column.name, -1) for column in columns]]
     best = np.argsort(-scores, kind="stable")[: min(MOST_COLUMNS, np.count_nonzero(scores))]
     return [columns[index] for index in np.sort(best).tolist()]

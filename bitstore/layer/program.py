@@ -62,7 +62,7 @@ class Assembly:
 def compile_nodes(features: Sequence[Feature], table: NodeTable) -> Encode:
     owners = table.features[:, 0]
     assembly, on_cells = Assembly(len(owners)), owners != NO_COLUMN
-    for owner in np.unique(owners[on_cells]).tolist():
+    for owner in _used(owners).tolist():
         if isinstance(feature := features[owner], BitFeature):
             places = np.flatnonzero(owners == owner)
             indices, firsts, sources = np.unique(
@@ -70,20 +70,27 @@ def compile_nodes(features: Sequence[Feature], table: NodeTable) -> Encode:
             )
             assembly.add(feature.encoder(indices, table.keys[places[firsts]]), sources, places)
             on_cells[places] = False
-    if on_cells.any():
-        encode = CellNodes(features, table.terms[on_cells], table.thresholds[on_cells])
-        if on_cells.all():
-            return encode
-        assembly.add(encode, np.arange(np.count_nonzero(on_cells)), np.flatnonzero(on_cells))
+    if on_cells.all():
+        return CellNodes(features, table.terms, table.thresholds)
+    if len(places := np.flatnonzero(on_cells)):
+        encode = CellNodes(features, table.terms.take(places, axis=0), table.thresholds[places])
+        assembly.add(encode, np.arange(len(places)), places)
     return assembly
+
+
+def _used(features: np.ndarray) -> np.ndarray:
+    """The distinct features among those that terms name."""
+    return np.flatnonzero(np.bincount(features.ravel() - NO_COLUMN)[1:])
 
 
 class CellNodes:
     """Nodes on one or two cells. The kernel gets the plain numbers, then the derived ones, then the codes."""
 
     def __init__(self, features: Sequence[Any], terms: np.ndarray, thresholds: np.ndarray) -> None:
-        used = np.unique(terms["column"][terms["column"] != NO_COLUMN])
-        stages = np.array([f.is_derived if isinstance(f, Number) else 2 for f in (features[i] for i in used)])
+        used = _used(terms["column"])
+        stages = np.array(
+            [f.is_derived if isinstance(f, Number) else 2 for f in (features[i] for i in used.tolist())]
+        )
         used, self.terms, self.thresholds = used[np.argsort(stages, kind="stable")], terms, thresholds
         places = np.full(used.max() + 2, NO_COLUMN)  # the last entry serves NO_COLUMN
         places[used] = np.arange(len(used))

@@ -23,7 +23,7 @@ class Summary:
     empty: np.ndarray
     """For each column, the number of sampled rows where it is empty."""
     ranges: np.ndarray
-    """For each slot of the numbers: the lowest and highest value, and the usual magnitudes from and to."""
+    """For each slot of the numbers: its range, that of the usual magnitudes, and the least above 0."""
     lone: np.ndarray
     """For each slot of the codes, the number of rows whose level no other row has."""
     numbers: np.ndarray
@@ -41,6 +41,8 @@ class Summary:
             starts = survey.distinct.offsets[:-1]
             ranges[:, 0] = np.fmin(ranges[:, 0], np.fmin.reduceat(survey.distinct.values, starts))
             ranges[:, 1] = np.fmax(ranges[:, 1], np.fmax.reduceat(survey.distinct.values, starts))
+            sizes = np.where(survey.distinct.values == 0, np.nan, np.abs(survey.distinct.values))
+            ranges[:, 4] = np.fmin(ranges[:, 4], np.fmin.reduceat(sizes, starts))
         vectors = [np.nan_to_num(rows.arrays[c.name]) for c in schema.columns if c.kind == "vector"]
         moments = [np.column_stack([cells.mean(0, float), cells.std(0, float)]) for cells in vectors]
         return cls(
@@ -63,7 +65,7 @@ class Summary:
         forms: dict[str, tuple[Any, ...]] = {
             "sizes": ("i8", 2),
             "empty": ("i8", len(schema.columns)),
-            "ranges": ("f8", n_numbers, 4),
+            "ranges": ("f8", n_numbers, 5),
             "lone": ("i8", n_codes),
             "numbers": ("f8", depth, n_numbers),
             "codes": ("i4", depth, n_codes),
@@ -88,7 +90,7 @@ def _depth(schema: Schema) -> int:
 
 def _describe_numbers(numbers: Any, picks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     n_rows, n_slots = numbers.shape
-    quantiles, ranges = np.zeros((len(picks), n_slots)), np.tile([0, 0, np.nan, np.nan], (n_slots, 1))
+    quantiles, ranges = np.zeros((len(picks), n_slots)), np.tile([0, 0, np.nan, np.nan, np.nan], (n_slots, 1))
     is_dense = isinstance(numbers, np.ndarray)
     slots = np.arange(n_slots) if is_dense else np.unique(numbers.indices)
     numbers = numbers if is_dense else scipy.sparse.csc_array(numbers)
@@ -101,7 +103,8 @@ def _describe_numbers(numbers: Any, picks: np.ndarray) -> tuple[np.ndarray, np.n
         counts, each = np.count_nonzero(~np.isnan(cells), axis=1), np.arange(len(some))
         skipped = (counts * UNUSUAL_SHARE).astype(int)
         usual = np.column_stack([cells[each, skipped], cells[each, counts - 1 - skipped]])
-        ranges[some, 2:] = np.where(counts[:, None] >= LEAST_VALUES, usual, np.nan)
+        ranges[some, 4] = cells[:, 0]
+        ranges[some, 2:4] = np.where(counts[:, None] >= LEAST_VALUES, usual, np.nan)
     return quantiles, ranges
 
 

@@ -27,7 +27,7 @@ class Survey:
     rows: Block
     """A sample of the rows, in the table's order."""
     distinct: Ragged
-    """For each slot of the numbers, a sample of the distinct values of all rows."""
+    """For each slot of the numbers, a sample of the distinct values of all rows, if they were gathered."""
     counts: list[np.ndarray]
     """For each slot of the codes, the number of rows with each code. MISSING and UNSEEN index the end."""
 
@@ -73,12 +73,17 @@ def distinct_limit(schema: Schema) -> int:
     return int(np.clip(2**19 // len(schema.columns), 32, 4096))
 
 
-def survey_table(table: Table, plan: Plan, rows: np.ndarray | None = None) -> Survey:
-    """Survey a table. A caller that chooses the `rows` of the sample gets no distinct values."""
-    schema, most = table.schema, distinct_limit(table.schema) if rows is None else 0
-    if rows is None:
-        n_cells = sum(column.size or 1 for column in schema.columns)
-        rows = spread_rows(table.n_rows, int(np.clip(SAMPLE_CELLS // n_cells, 256, SAMPLE_ROWS)), 0)
+def sampled_rows(table: Table) -> np.ndarray:
+    n_cells = sum(column.size or 1 for column in table.schema.columns)
+    return spread_rows(table.n_rows, int(np.clip(SAMPLE_CELLS // n_cells, 256, SAMPLE_ROWS)), 0)
+
+
+def survey_table(
+    table: Table, plan: Plan, rows: np.ndarray | None = None, distinct: bool | None = None
+) -> Survey:
+    """Survey a table. By default, distinct values are gathered only if the sample lacks some rows."""
+    table, schema, rows = table.only_features(), table.schema, sampled_rows(table) if rows is None else rows
+    most = distinct_limit(schema) if distinct or (distinct is None and len(rows) < table.n_rows) else 0
     n_texts = sum(column.has_text for column in schema.columns)
     row_bytes = min(table.row_bytes, 16 * len(schema.columns) + 4 * SAMPLE_CHARACTERS * n_texts)
     plan = plan.reserve(len(rows) * (row_bytes if n_texts else table.row_bytes), "a sample of the rows")
@@ -111,8 +116,7 @@ class _Tally:
         for block in blocks:
             first, stop = np.searchsorted(self.wanted, [block.start, block.start + len(block)])
             if first < stop:
-                bare = replace(block, target=None, ids=None, values=None)
-                self.rows.append(self._shortened(bare.take(self.wanted[first:stop] - block.start)))
+                self.rows.append(self._shortened(block.take(self.wanted[first:stop] - block.start)))
             if self.most:
                 self.distinct = self.distinct.merged(Ragged.of(block.numbers), self.most)
             for counts, codes in zip(self.counts, block.codes.T, strict=True):

@@ -13,6 +13,7 @@ def table(n_rows, seed):
     return rich_table(n_rows, seed).assign(
         carat=rng.lognormal(-0.4, 0.6, n_rows),
         income=rng.lognormal(8, 2.5, n_rows),
+        rare=2.5 * (np.arange(n_rows) % 200 == 199),
         claims=rng.lognormal(5, 1, n_rows) * (rng.random(n_rows) < 0.1),
     )
 
@@ -42,7 +43,7 @@ def test_a_column_that_is_now_empty_is_named(layer, name):
 
 
 @pytest.mark.parametrize("factor", [200, 1 / 1000])
-@pytest.mark.parametrize("name", ["carat", "income", "claims", "size", "count"])
+@pytest.mark.parametrize("name", ["carat", "income", "claims", "rare", "size", "count"])
 def test_a_column_in_other_units_is_named(layer, name, factor):
     rows = table(300, 1)
     [remark] = remarks(layer, rows.assign(**{name: rows[name] * factor}))

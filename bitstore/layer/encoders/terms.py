@@ -5,6 +5,7 @@ from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache, partial
+from itertools import pairwise
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -44,12 +45,16 @@ class Split(NamedTuple):
         return self.points[slice(*self.spans[term])].astype("<u4").tobytes().decode("utf-32-le")
 
 
+def _offsets(cells: pa.Array) -> np.ndarray:
+    """Where each of Arrow's strings or lists starts, and where the last one ends."""
+    size = np.int64 if pa.types.is_large_string(cells.type) else np.int32
+    return np.frombuffer(cells.buffers()[1], size)[cells.offset : cells.offset + len(cells) + 1]
+
+
 def _buffers(texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
     """The bytes and offsets of an array of strings without nulls."""
-    _, offsets, data = texts.buffers()
-    size = np.int64 if pa.types.is_large_string(texts.type) else np.int32
-    offsets = np.frombuffer(offsets, size)[texts.offset : texts.offset + len(texts) + 1]
-    return read_only(np.frombuffer(data or b"", np.uint8), np.uint8), read_only(offsets, np.int64)
+    data = np.frombuffer(texts.buffers()[2] or b"", np.uint8)
+    return read_only(data, np.uint8), read_only(_offsets(texts) if len(texts) else np.zeros(1), np.int64)
 
 
 def split_texts(texts: pa.Array, mode: int, fold: bool = True) -> Split:
@@ -62,6 +67,15 @@ def split_texts(texts: pa.Array, mode: int, fold: bool = True) -> Split:
         ]
         data, offsets = _buffers(pc.replace_with_mask(texts, foreign, pa.array(folded, texts.type)))
     return Split(*split_terms(data, offsets, mode, _classes()))
+
+
+def _slab_edges(cells: pa.Array) -> list[int]:
+    """Rows that part texts, or lists of them, into runs of about SLAB_BYTES."""
+    if (size := cells.nbytes) <= SLAB_BYTES:
+        return [0, len(cells)]
+    offsets = _offsets(cells)
+    marks = np.linspace(offsets[0], offsets[-1], size // SLAB_BYTES + 2)[1:-1]
+    return np.unique([0, *np.searchsorted(offsets, marks), len(cells)]).tolist()
 
 
 def hash_terms(terms: list[str]) -> np.ndarray:
@@ -106,10 +120,9 @@ class Terms(BitFeature):
     def _encode(self, vocabulary: np.ndarray, slots: np.ndarray, block: Block, schema: Schema) -> np.ndarray:
         cells = block.arrays[self.column.name]
         words = np.zeros((len(cells), words_for(len(vocabulary))), np.uint64)
-        step = max(1, SLAB_BYTES * len(cells) // max(1, cells.nbytes))
-        for start in range(0, len(cells), step):
-            split = self.split(cells[start : start + step])
-            mark_terms(split.hashes, split.ends, vocabulary, slots, words[start : start + step])
+        for start, stop in pairwise(_slab_edges(cells)):
+            split = self.split(cells[start:stop])
+            mark_terms(split.hashes, split.ends, vocabulary, slots, words[start:stop])
         return words
 
     @classmethod
