@@ -110,29 +110,18 @@ class _Training:
         self.empty = np.full(len(schema.columns), np.nan)
         self.unseen = np.full(len(schema.code_index), np.nan)
         self.ranges = np.full((len(schema.number_index), 5), np.nan)
-        for group in layer.groups:
-            if summary := group.summary:
-                n_rows, n_sampled = summary.sizes
-                own = {column.name: place for place, column in enumerate(group.schema.columns)}
-                _merge(np.fmax, self.empty, places, (summary.empty + 1) / (n_sampled + 1), own)
-                _merge(
-                    np.fmax,
-                    self.unseen,
-                    schema.code_index,
-                    (summary.lone + 1) / (n_rows + 1),
-                    group.schema.code_index,
-                )
-                for side, merge in enumerate((np.fmin, np.fmax, np.fmin, np.fmax, np.fmin)):
-                    _merge(
-                        merge,
-                        self.ranges[:, side],
-                        schema.number_index,
-                        summary.ranges[:, side],
-                        group.schema.number_index,
-                    )
-        self.unseen[
-            [slot for name, slot in schema.code_index.items() if not schema.columns[places[name]].levels]
-        ] = np.nan
+        for summary in filter(None, (group.summary for group in layer.groups)):
+            (n_rows, n_sampled), own = summary.sizes, summary.schema
+            mine, theirs = _common(places, {column.name: place for place, column in enumerate(own.columns)})
+            self.empty[mine] = np.fmax(self.empty[mine], (summary.empty[theirs] + 1) / (n_sampled + 1))
+            mine, theirs = _common(schema.code_index, own.code_index)
+            self.unseen[mine] = np.fmax(self.unseen[mine], (summary.lone[theirs] + 1) / (n_rows + 1))
+            mine, theirs = _common(schema.number_index, own.number_index)
+            both, is_upper = (self.ranges[mine], summary.ranges[theirs]), [False, True, False, True, False]
+            self.ranges[mine] = np.where(is_upper, np.fmax(*both), np.fmin(*both))
+        self.unseen[[slot for name, slot in schema.code_index.items() if schema.column(name).is_empty]] = (
+            np.nan
+        )
 
         is_date = np.array([schema.columns[place].kind == "date" for place in self.number_places], bool)
         low, high, small, large, least = self.ranges.T
@@ -144,12 +133,10 @@ class _Training:
             self.bounds = np.array([low - margin, high + margin, small / factor, large * factor, *extremes])
 
 
-def _merge(
-    merge: np.ufunc, into: np.ndarray, places: dict[str, int], values: np.ndarray, own: dict[str, int]
-) -> None:
-    names = [name for name in own if name in places]
-    targets = [places[name] for name in names]
-    into[targets] = merge(into[targets], values[[own[name] for name in names]])
+def _common(places: dict[str, int], others: dict[str, int]) -> tuple[list[int], list[int]]:
+    """The places, in each numbering, of the names that both have."""
+    names = [name for name in others if name in places]
+    return [places[name] for name in names], [others[name] for name in names]
 
 
 def _is_surprising(count: np.ndarray, n_trials: np.ndarray | int, chance: np.ndarray | float) -> np.ndarray:

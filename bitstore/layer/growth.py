@@ -7,17 +7,18 @@ import numpy as np
 
 from bitstore.kernels.draws import draws
 from bitstore.layer.encoders.base import Fitted
+from bitstore.layer.encoders.categories import LevelCount
 from bitstore.layer.encoders.numbers import Number
-from bitstore.layer.features import Feature
+from bitstore.layer.features import CellFeature, Feature
 from bitstore.layer.group import NodeGroup
 from bitstore.layer.mixed import MixedGroup
 from bitstore.layer.planning import (
+    WEIGHT_UNIT,
     budget_for,
     count_pairs,
     fit_column,
     lay_out,
     varying_columns,
-    without_own_nodes,
 )
 from bitstore.layer.survey import survey_table
 from bitstore.runtime import Plan
@@ -26,7 +27,7 @@ from bitstore.tables import Column, Schema, Table
 Read = Callable[[list[str]], Table]
 """Gives a table of the named columns."""
 
-# New columns are paired with this many old ones, or with as many as they are. Only those are read.
+# New columns are paired with this many old ones, or with as many as they are. Encoding reads only those.
 PARTNERS = 8
 
 
@@ -40,30 +41,43 @@ def _whole_words(n_nodes: int) -> int:
 
 def _varies(feature: Feature) -> bool:
     """Whether any node reads it. A `pairs` group lists no nodes, and has features only where it does."""
-    return feature.n_nodes > 0 or len(getattr(feature, "points", ())) > 1
+    return feature.n_nodes > 0 or (isinstance(feature, CellFeature) and len(feature.points) > 1)
+
+
+def _pairable(groups: Sequence[NodeGroup], schema: Schema) -> dict[str, list[Fitted]]:
+    """For each column, the features that pairs read in the first group that has any, without their nodes."""
+    found: dict[str, list[Fitted]] = {}
+    for group in groups:
+        earlier = set(found)
+        weights = (
+            group.weights / WEIGHT_UNIT if isinstance(group, MixedGroup) else np.ones(len(group.features))
+        )
+        for feature, weight in zip(group.features, weights.tolist(), strict=True):
+            # A table of counts fits only the levels that the column had then.
+            if weight and feature.kind != LevelCount.kind and (name := feature.column.name) not in earlier:
+                feature = replace(feature, column=schema.column(name))
+                found.setdefault(name, []).append(Fitted(feature, np.empty(0, np.int64), weight))
+    return found
 
 
 def for_new_columns(
     groups: Sequence[NodeGroup], old: Schema, schema: Schema, read: Read, plan: Plan
 ) -> NodeGroup:
     """Nodes for the columns that `old` lacks, and their pairs with each other and with some old columns."""
-    seed, new = _next_seed(groups), {c.name for c in schema.columns} - {c.name for c in old.columns}
-    names = [
-        *dict.fromkeys(
-            f.column.name for g in groups for f in g.features if hasattr(f, "points") and _varies(f)
-        )
-    ]
-    partners = {names[at] for at in np.argsort(draws(seed, np.arange(len(names))))[: max(PARTNERS, len(new))]}
-    survey = survey_table(read([c.name for c in schema.columns if c.name in new | partners]), plan)
-    budget, fitted = budget_for(schema.columns), []
-    for column in varying_columns(survey):
-        found = fit_column(column, survey, budget)
-        fitted += found if column.name in new else [without_own_nodes(each) for each in found if each.weight]
+    seed, known = _next_seed(groups), {column.name for column in old.columns}
+    new = [column.name for column in schema.columns if column.name not in known]
+    survey, budget = survey_table(read(new), plan), budget_for(schema.columns)
+    fitted = [each for column in varying_columns(survey) for each in fit_column(column, survey, budget)]
+    others = [*_pairable(groups, schema).values()]
     # As many pairs as would read a new column in a layer that was fitted on all the columns.
-    weight = sum(each.weight for each in fitted if each.feature.column.name in new)
-    share = 1 - (len(names) / (len(names) + weight or 1)) ** 2
-    layout = lay_out(fitted, int(count_pairs(len(names) + weight, survey.n_rows) * share), leading=new)
-    return MixedGroup.of(layout, survey, _whole_words(len(layout.owners)), seed)
+    total = len(others) + sum(each.weight for each in fitted)
+    n_pairs = int(count_pairs(total, survey.n_rows) * (1 - (len(others) / (total or 1)) ** 2))
+    if n_pairs:
+        chosen = np.argsort(draws(seed, np.arange(len(others))))[: max(PARTNERS, len(new))]
+        fitted += [each for place in np.sort(chosen) for each in others[place]]
+    layout = lay_out(fitted, n_pairs, leading=set(new))
+    group = MixedGroup.of(layout, survey, _whole_words(len(layout.owners)), seed)
+    return replace(group, schema=schema.select([*new, *(each.feature.column.name for each in fitted)]))
 
 
 def for_new_values(groups: Sequence[NodeGroup], table: Table, plan: Plan) -> NodeGroup | None:

@@ -5,7 +5,7 @@ A group stores the outcome, so nothing here is part of the stored format.
 
 import math
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -86,10 +86,6 @@ def budget_for(columns: Sequence[Column]) -> Budget:
 
 def fit_column(column: Column, survey: Survey, budget: Budget) -> list[Fitted]:
     return [fitted for encoder in ENCODERS for fitted in encoder.fit(column, survey, budget)]
-
-
-def without_own_nodes(fitted: Fitted) -> Fitted:
-    return replace(fitted, order=fitted.order[:0], continues=False)
 
 
 def lay_out(fitted: list[Fitted], n_pairs: int, leading: Collection[str] | None = None) -> Layout:

@@ -13,7 +13,7 @@ from bitstore.layer.group import Arrays, NodeGroup
 from bitstore.layer.mixed import MixedGroup
 from bitstore.layer.pairs import PairsGroup
 from bitstore.layer.summary import Summary
-from bitstore.tables import Schema
+from bitstore.tables import Column, Schema
 
 KINDS: dict[str, type[NodeGroup]] = {kind.kind: kind for kind in (MixedGroup, PairsGroup, DenseGroup)}
 MAX_NODES = 2**27
@@ -28,7 +28,7 @@ def to_record(schema: Schema, groups: Sequence[NodeGroup]) -> tuple[dict[str, An
         if group.schema.columns != schema.columns:
             record["own_schema"] = replace(group.schema, carried=()).to_json()
         if group.summary:
-            own |= {f"summary_{name}": array for name, array in group.summary.to_arrays().items()}
+            own |= {f"summary_{name}": array for name, array in group.summary.to_arrays(group.schema).items()}
         records.append(record | {"start": start} if number else record)
         arrays |= {_prefix(number) + name: array for name, array in own.items()}
         start += group.n_nodes
@@ -88,10 +88,11 @@ def _check_columns(schema: Schema, groups: Sequence[NodeGroup]) -> None:
         if isinstance(group, DenseGroup):
             raise ValueError("a dense group cannot have others beside it")
         for own in {id(feature.column): feature.column for feature in group.features}.values():
-            now = columns[own.name]
-            was_empty = own.kind == "category" and not own.levels
-            same = all(getattr(own, name) == getattr(now, name) for name in ("kind", "size", "has_numbers"))
-            if not was_empty and not (
-                same and own.has_text <= now.has_text and now.levels[: len(own.levels)] == own.levels
-            ):
+            if not own.is_empty and not _extends(columns[own.name], own):
                 raise ValueError(f"its groups disagree on the column {own.name!r}")
+
+
+def _extends(now: Column, own: Column) -> bool:
+    parts = ("kind", "size", "has_numbers", "has_text")
+    same_parts = all(getattr(now, part) == getattr(own, part) for part in parts)
+    return same_parts and now.levels[: len(own.levels)] == own.levels

@@ -18,6 +18,8 @@ LEAST_VALUES = 20
 
 @dataclass(frozen=True, eq=False)
 class Summary:
+    schema: Schema
+    """The columns that were surveyed, which may be fewer than the group reads."""
     sizes: np.ndarray
     """The number of rows, and of those that were sampled."""
     empty: np.ndarray
@@ -46,6 +48,7 @@ class Summary:
         vectors = [np.nan_to_num(rows.arrays[c.name]) for c in schema.columns if c.kind == "vector"]
         moments = [np.column_stack([cells.mean(0, float), cells.std(0, float)]) for cells in vectors]
         return cls(
+            schema,
             np.array([survey.n_rows, len(rows)], np.int64),
             count_empty(rows, schema),
             ranges,
@@ -55,12 +58,21 @@ class Summary:
             np.concatenate([np.empty((0, 2)), *moments]),
         )
 
-    def to_arrays(self) -> dict[str, np.ndarray]:
-        return {field.name: getattr(self, field.name).ravel() for field in fields(self)}
+    def to_arrays(self, schema: Schema) -> dict[str, np.ndarray]:
+        """Flat arrays, for a group of this schema."""
+        names = {column.name for column in self.schema.columns}
+        arrays = {field.name: getattr(self, field.name).ravel() for field in fields(self)[1:]}
+        return arrays | {"columns": np.array([column.name in names for column in schema.columns], np.uint8)}
 
     @classmethod
     def from_arrays(cls, arrays: dict[str, np.ndarray], schema: Schema) -> "Summary":
         """Raises KeyError, TypeError or ValueError if the arrays do not fit the schema."""
+        names = [
+            column.name for column, known in zip(schema.columns, arrays["columns"], strict=True) if known
+        ]
+        if not names:
+            raise ValueError("the summary of its rows has no columns")
+        schema = schema if len(names) == len(schema.columns) else schema.select(names)
         n_numbers, n_codes, depth = len(schema.number_index), len(schema.code_index), _depth(schema)
         forms: dict[str, tuple[Any, ...]] = {
             "sizes": ("i8", 2),
@@ -72,7 +84,8 @@ class Summary:
             "vectors": ("f8", sum(column.size for column in schema.columns), 2),
         }
         summary = cls(
-            *(arrays[name].astype(t, casting="equiv").reshape(shape) for name, (t, *shape) in forms.items())
+            schema,
+            *(arrays[name].astype(t, casting="equiv").reshape(shape) for name, (t, *shape) in forms.items()),
         )
         n_levels = [len(column.levels) for column in schema.columns if column.has_codes]
         if (

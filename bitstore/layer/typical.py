@@ -19,10 +19,11 @@ def typical_rows(schema: Schema, groups: Sequence[NodeGroup], n_rows: int, seed:
     numbers = np.full((n_rows, len(schema.number_index)), np.nan)
     codes = np.full((n_rows, len(schema.code_index)), MISSING, np.int32)
     generator, arrays = np.random.default_rng(seed), {}
-    homes = {(c.name, c.kind): group for group in reversed(groups) for c in group.schema.columns}
+    known = [(group, group.summary) for group in groups if group.summary]
+    homes = {(c.name, c.kind): home for home in reversed(known) for c in home[1].schema.columns}
     for column in schema.columns:
-        name, group = column.name, homes.get((column.name, column.kind), groups[0])
-        own, summary = group.schema, group.summary or groups[0].summary
+        group, summary = homes.get((column.name, column.kind), known[0])
+        name, own = column.name, summary.schema
         picks = ((generator.permutation(n_rows) + 0.5) / n_rows * len(summary.numbers)).astype(int)
         if column.has_numbers and name in own.number_index:
             numbers[:, schema.number_index[name]] = summary.numbers[picks, own.number_index[name]]
@@ -36,7 +37,7 @@ def typical_rows(schema: Schema, groups: Sequence[NodeGroup], n_rows: int, seed:
         elif column.kind in ("text", "set"):
             arrays[name] = _terms(column, group, n_rows, generator)
         elif column.kind == "vector":
-            arrays[name] = _vectors(column, own, summary, n_rows, generator)
+            arrays[name] = _vectors(column, summary, n_rows, generator)
     return Block(0, numbers, codes, arrays=arrays)
 
 
@@ -50,10 +51,8 @@ def _terms(column: Column, group: NodeGroup, n_rows: int, generator: np.random.G
     return pa.array([text or None for text in texts], pa.string())
 
 
-def _vectors(
-    column: Column, own: Schema, summary: Summary, n_rows: int, generator: np.random.Generator
-) -> Any:
-    sizes = {other.name: other.size for other in own.columns}
+def _vectors(column: Column, summary: Summary, n_rows: int, generator: np.random.Generator) -> Any:
+    sizes = {other.name: other.size for other in summary.schema.columns}
     start = sum([*sizes.values()][: [*sizes].index(column.name)]) if column.name in sizes else 0
     if sizes.get(column.name) != column.size:
         return np.full((n_rows, column.size), np.nan, np.float32)

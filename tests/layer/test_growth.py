@@ -78,14 +78,28 @@ def test_added_columns_get_their_own_nodes_and_pairs_with_a_few_old_ones(kind):
     added, bits = range(old.n_nodes, new.n_nodes), new.transform(table).bits()
     np.testing.assert_array_equal(bits[:, : old.n_nodes], old.transform(table).bits())
     np.testing.assert_array_equal(np.flatnonzero(new.nodes_reading(["x30"])), added)
-    assert names_read(new, added) == set(asked)
-    assert len(asked) == 9
-    np.testing.assert_array_equal(new.transform(table[asked], nodes=added).bits(), bits[:, old.n_nodes :])
+    assert asked == ["x30"]
+    read = [*names_read(new, added)]
+    assert len(read) == 9
+    np.testing.assert_array_equal(Layer.from_record(*new.to_record()).transform(table).bits(), bits)
+    np.testing.assert_array_equal(new.transform(table[read], nodes=added).bits(), bits[:, old.n_nodes :])
     assert len(new.prefix(old.n_nodes).schema.columns) == 30
 
     wide = new.widened(new.n_nodes + 3000, reader(table, schema), Plan.of())
     np.testing.assert_array_equal(wide.transform(table).bits()[:, : new.n_nodes], bits)
     assert names_read(wide, range(new.n_nodes, wide.n_nodes)) == set(table.columns)
+
+
+def test_columns_of_every_type_can_be_added_to_a_layer_that_has_grown():
+    table = pd.concat([month(1), month(2)], ignore_index=True)
+    old, extra = grown(fitted(month(1)), month(2)), rich_table(600).drop(columns="size")
+    schema, table = old.schema.joined(open_table(extra, types="full").schema), table.join(extra)
+    new = old.added(schema, reader(table, schema), Plan.of())
+    copy, bits = Layer.from_record(*new.to_record()), new.transform(table).bits()
+    np.testing.assert_array_equal(bits[:, : old.n_nodes], old.transform(table).bits())
+    np.testing.assert_array_equal(copy.transform(table).bits(), bits)
+    assert names_read(new, range(old.n_nodes, new.n_nodes)) >= set(extra.columns) - {"constant", "empty"}
+    assert len(np.unique(copy.encode(copy.typical_rows(16)), axis=0)) == 16
 
 
 def test_layers_agree_on_the_groups_that_they_share():
