@@ -148,16 +148,15 @@ def reasons(options: argparse.Namespace) -> None:
         truth = bitstore.reasons(
             model, checked, background=background, samples=64 * len(background), seed=1
         ).to_numpy()
-    sides = [("bitstore", ours, len(background))] + [
-        (f"SHAP, {n} permutations", theirs, n) for n in options.permutations
-    ]
+    sides = [(f"bitstore, samples={n}", ours, n) for n in options.samples]
+    sides += [(f"SHAP, permutations={n}", theirs, n) for n in options.permutations]
 
     def rows() -> Iterator[Row]:
         for name, explain, effort in sides:
             error = np.linalg.norm(explain(checked, effort) - truth) / np.linalg.norm(truth)
             start = time.process_time()
             explain(explained, effort)
-            yield [name, f"{error:.2%}", f"{time.process_time() - start:.1f}"]
+            yield [name, f"{error:.2%}", f"{time.process_time() - start:.2f}"]
 
     with threadpool_limits(1), dask.config.set(num_workers=1):
         print_table(
@@ -178,7 +177,8 @@ def main() -> None:
         "--checked", type=int, default=20, help="rows whose reasons are compared with the truth"
     )
     parser.add_argument("--background", type=int, default=32, help="rows that both sides compare with")
-    parser.add_argument("--permutations", type=int, nargs="+", default=[1, 12], help="SHAP's default is 12")
+    parser.add_argument("--samples", type=int, nargs="+", default=[32, 64], help="our default is 32")
+    parser.add_argument("--permutations", type=int, nargs="+", default=[6, 12], help="SHAP's default is 12")
     options = parser.parse_args()
     checks[options.check](options)
 

@@ -17,7 +17,7 @@ from sklearn.base import is_classifier, is_regressor
 from bitstore.errors import BitstoreError
 from bitstore.learners.settings import check_count
 from bitstore.matrix import BitMatrix, spans, words_for
-from bitstore.runtime import Memory, Plan, listening, track, whole_job
+from bitstore.runtime import Memory, Plan, listening, map_tasks, track, whole_job
 from bitstore.runtime.progress import Advance, Listener
 from bitstore.tables import Block
 from bitstore.workflows.inputs.blocks import differences, hybrids, row_bytes, take_rows, typical_rows
@@ -92,7 +92,8 @@ class Explainer:
         hybrid_bytes = 4 * row_bytes(self.schema) + self.model.layer_.cell_bytes
         self.hybrids_at_once = max(1, _HYBRID_BYTES // (hybrid_bytes + 8 * words_for(len(self.model.nodes_))))
         steps = max(_STEPS_AT_ONCE, 2 * samples * n_columns)
-        Plan.of(memory).reserve(2 * _HYBRID_BYTES + _STEP_BYTES * steps, "finding reasons")
+        task_bytes = 3 * _HYBRID_BYTES + _STEP_BYTES * steps  # with the predictions for the hybrids
+        self.workers = Plan.of(memory).reserve_tasks(task_bytes, "finding reasons").workers
         self.background = self._background(source, background, samples, generator)
         # Each background row starts equally many walks, so that the baseline is their plain mean.
         n_pairs = -(-samples // len(self.background)) * len(self.background)
@@ -141,9 +142,11 @@ class Explainer:
     def effects(self, batch: Batch, advance: Advance) -> Iterator[np.ndarray]:
         """(rows, columns), for a few of the batch's rows at a time."""
         assert batch.block is not None
-        for rows in spans(len(batch.block), max(1, _STEPS_AT_ONCE // self.orders.size)):
-            yield self._walk(take_rows(batch.block, rows))
-            advance(rows.stop - rows.start)
+        block, step = batch.block, max(1, _STEPS_AT_ONCE // self.orders.size)
+        parts = (take_rows(block, rows) for rows in spans(len(block), step))
+        for effects in map_tasks(_effects, parts, self, workers=self.workers, ahead=2):
+            yield effects
+            advance(len(effects))
 
     def strongest(self, batch: Batch, count: int, advance: Advance) -> dict[str, np.ndarray]:
         """The columns `reason_1`, `effect_1`, ... for each row's largest effects, in either direction."""
@@ -156,7 +159,7 @@ class Explainer:
             columns[f"reason_{rank}"], columns[f"effect_{rank}"] = pair
         return columns
 
-    def _walk(self, block: Block) -> np.ndarray:
+    def walk(self, block: Block) -> np.ndarray:
         n_rows, (n_walks, n_columns) = len(block), self.orders.shape
         outputs = self._outputs(block)
         explained = self._explained_outputs(outputs)
@@ -183,6 +186,10 @@ class Explainer:
             return np.full(len(outputs), positive)
         thresholds = getattr(self.model, "thresholds_", None)
         return (outputs if thresholds is None else outputs / thresholds).argmax(axis=1)
+
+
+def _effects(block: Block, explainer: Explainer) -> np.ndarray:
+    return explainer.walk(block)
 
 
 def outputs_of(model: Any, X: BitMatrix) -> np.ndarray:
