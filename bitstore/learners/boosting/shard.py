@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from itertools import pairwise, product
+from itertools import pairwise
 from typing import TypeVar
 
 import numpy as np
@@ -134,7 +134,7 @@ class Shard:
         Turns that have the same page share out its rows, if those are enough to be worth it.
         """
         layout, loss, settings = self.layout, self.problem.loss, self.problem.settings
-        parts = self._spans(min(layout.n_pages, MAX_TASKS), SHARED_CELLS)
+        parts = self._spans(max(1, MAX_TASKS // layout.n_pages), SHARED_CELLS)
 
         def run(turn: int) -> tuple[int, tuple[np.ndarray, int]]:
             page, fitter, rng, sums = (
@@ -188,10 +188,14 @@ class Shard:
     def _catch_up(self, pages: list[int]) -> None:
         """Add the trees that each page has not seen."""
         pages = [page for page in pages if self.rounds_seen[page] < len(self.rounds)]
-        parts = (
-            self._spans(len(pages), THREADED_CELLS) if pages and not self.store.files else [slice(0, None)]
-        )
-        list(self.threads.map(lambda job: self._add_trees(*job), product(pages, parts)))
+        # More tasks than a round has, since these are cheap to cut. A page on disk is read whole.
+        parts = self._spans(2 * MAX_TASKS // max(1, len(pages)), THREADED_CELLS * 2)
+        jobs = [
+            (page, rows)
+            for page in pages
+            for rows in (parts if page in self.store.in_memory else [slice(0, None)])
+        ]
+        list(self.threads.map(lambda job: self._add_trees(*job), jobs))
         self.rounds_seen |= dict.fromkeys(pages, len(self.rounds))
 
     def _add_trees(self, page: int, rows: slice) -> None:
@@ -199,10 +203,10 @@ class Shard:
             for batch, columns, lines in self._batches(page, trees):
                 batch.add_to(self.in_use[page].scores[rows], columns, lines, rows.start)
 
-    def _spans(self, n_pages: int, least_cells: int) -> list[slice]:
-        """Cut a page's rows, so that few pages still make enough tasks."""
+    def _spans(self, most: int, least_cells: int) -> list[slice]:
+        """Cut a page's rows into at most this many spans, each with enough scores to be worth a task."""
         n_rows, least = self.layout.page_rows, least_cells // padded_width(self.layout.n_outputs)
-        return spans(n_rows, rounded_up(max(-(-n_rows // (MAX_TASKS // n_pages)), least), BLOCK))
+        return spans(n_rows, rounded_up(max(-(-n_rows // most), least), BLOCK))
 
     def _batches(
         self, page: int, trees: TreeEnsemble
