@@ -13,7 +13,17 @@ from pipelines.benchmark.contest import hold
 from pipelines.measure import RESULTS
 
 KERNELS = ["hamming", "encoding"]
-GROUPS = [*KERNELS, "mixed", "building", "learners", "neighbors", "streaming", "workers", "latency"]
+GROUPS = [
+    *KERNELS,
+    "mixed",
+    "building",
+    "learners",
+    "neighbors",
+    "streaming",
+    "workers",
+    "latency",
+    "commands",
+]
 AVX2 = {
     "NUMBA_CPU_NAME": "haswell",
     "NUMBA_CPU_FEATURES": "+avx2,+fma,+popcnt",

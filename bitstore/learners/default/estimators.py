@@ -8,7 +8,8 @@ import numpy as np
 import scipy.stats
 
 from bitstore.errors import BitstoreError
-from bitstore.learners.base import BitClassifier, BitLearner, BitRegressor, TrainingData
+from bitstore.learners.base import BitClassifier, BitLearner, TrainingData
+from bitstore.learners.boosting.interval_regressor import IntervalRegressor
 from bitstore.learners.boosting.intervals import Intervals
 from bitstore.learners.boosting.losses import LogLoss, PoissonLoss, SquaredError, power_mean, regression_loss
 from bitstore.learners.default.blend import Blend, Scale
@@ -140,14 +141,12 @@ class KernelClassifier(_DefaultModel, BitClassifier):
         )
 
 
-class KernelRegressor(_DefaultModel, BitRegressor):
+class KernelRegressor(_DefaultModel, IntervalRegressor):
     """The default regressor: `KernelClassifier`'s method under squared error.
 
     If no training target is negative, no prediction is below the least of them. `validation_error_` is the
     RMSE on rows left out of fitting.
     """
-
-    intervals_: Intervals | None = None
 
     def fit(
         self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None, times: Any = None
@@ -172,15 +171,6 @@ class KernelRegressor(_DefaultModel, BitRegressor):
     def predict(self, X: Any) -> np.ndarray:
         return self._predict(X)
 
-    def predict_interval(self, X: Any, coverage: float = 0.9) -> np.ndarray:
-        """The (rows, 2) bounds that hold the target for about this share of rows like the training ones."""
-        X = self.encode(X)
-        if self.intervals_ is None:
-            raise BitstoreError("This model was saved before bitstore gave intervals. Train it again.")
-        return self.intervals_.bounds(X, self.predict(X), coverage, Plan.of(self.memory))
-
     def check_state(self) -> None:
         super().check_state()
         require(isinstance(self.blend_.scale.loss, SquaredError), "its loss does not fit it")
-        if self.intervals_:
-            self.intervals_.check_nodes(len(self.nodes_))

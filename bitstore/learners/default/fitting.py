@@ -124,9 +124,12 @@ def _with_kernel(
 
 
 def _rows_worth_a_kernel(problem: Problem, trial: FittedKernel, plan: Plan) -> float:
-    """The kernel's time grows with the square of the rows, so a larger table needs a clearer trial."""
+    """The kernel's time grows with the square of the rows, so a larger table needs a clearer trial.
+
+    Many classes slow the trees and hardly the kernel, so they afford it on more rows.
+    """
     advantage = kernel.advantage_over_trees(problem, trial, plan)
-    return FREE_ROWS * math.exp(5 * advantage)
+    return FREE_ROWS * math.exp(5 * advantage) * problem.scale.loss.n_outputs**0.75
 
 
 def _blended(problem: Problem, forest: FittedTrees | None, fitted: FittedKernel | None) -> Fitted:

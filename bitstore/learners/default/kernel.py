@@ -92,7 +92,9 @@ def fit_metric(problem: Problem, rows: np.ndarray, plan: Plan) -> Metric:
     words = load(problem.bits[rows][:, candidates], plan)
     weights = relevance.node_weights(words, problem.features[candidates], targets, problem.weights[rows], rng)
     drawn, decay = relevance.drawn_by_weight(weights, _n_picked(n_nodes))
-    return Metric(candidates[drawn], decay)
+    # The weights suit a batch, and more rows lie closer together, which calls for a narrower kernel.
+    n_centres = most_centres(len(problem.y), problem.scale.loss.n_outputs)
+    return Metric(candidates[drawn], decay * max(1, n_centres / relevance.BATCH_ROWS) ** 0.2)
 
 
 def _folds_among(problem: Problem, rows: np.ndarray, n_folds: int) -> list[np.ndarray]:

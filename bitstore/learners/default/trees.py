@@ -240,6 +240,7 @@ def fit_trees(problem: Problem, deadline: float, plan: Plan) -> FittedTrees:
     n_rows, n_folds = len(problem.data), 1 if problem.in_time else problem.n_folds
     raced = range(min(n_folds, MOST_RACED, -(-RACE_ROWS * problem.n_folds // n_rows)))
     kinds = [PLAIN, SMOOTH, SHALLOW, *[MULTIPLICATIVE] * bool(problem.scale.log)]
+    most_work = BAGGING_WORK * min(problem.scale.loss.n_outputs, 4)  # many classes take more trees
     boosters: list[Booster] = []
     with ExitStack() as stack:
         fitter = stack.enter_context(closing(_Fitter(problem, None, deadline, plan)))
@@ -254,7 +255,7 @@ def fit_trees(problem: Problem, deadline: float, plan: Plan) -> FittedTrees:
                 fitter = stack.enter_context(closing(_Fitter(problem, means, deadline, plan)))
                 _extend(boosters, fitter, [(WITH_MEANS, fold) for fold in raced])
         shares = _shares(problem, boosters)
-        _extend(boosters, fitter, _dealt(shares, range(len(raced), n_folds)), BAGGING_WORK)
+        _extend(boosters, fitter, _dealt(shares, range(len(raced), n_folds)), most_work)
         rows, scores = _out_of_fold(problem, boosters, shares)
         boosters = [booster for booster in boosters if shares[booster.kind]]
         if problem.in_time:  # or else no booster would have learned from the latest rows

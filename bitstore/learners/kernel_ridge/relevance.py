@@ -20,7 +20,6 @@ FIRST_SHARPNESS, FIRST_RIDGE = 0.7, 0.1
 SHARPNESS_SD, RIDGE_SD, PAIRS_SD, FEATURE_SD, NODE_SD = 3.0, 2.5, 1.5, 1.0, 0.4
 MOST_BATCHES = 3
 """A batch's likelihood stands for at most this many batches against the priors."""
-TEMPER = 0.5
 
 
 def working_bytes(n_rows: int, n_nodes: int) -> int:
@@ -93,7 +92,7 @@ def node_weights(
         return relative * (FIRST_SHARPNESS * np.exp(parameters[0]) / (relative @ parting))
 
     # The outputs of many classes say much the same, so they do not each count in full.
-    evidence = np.clip(len(words) / BATCH_ROWS, 1, MOST_BATCHES) / targets.shape[1] ** TEMPER
+    evidence = np.clip(len(words) / BATCH_ROWS, 1, MOST_BATCHES) / targets.shape[1] ** 0.5
     parameters, mean, square = np.zeros((3, len(deviations)))
     for step in range(1, N_STEPS + 1):
         (rows, bits), current = batch(), weights_at(parameters)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import bitstore
-from bitstore import BitstoreError, KernelRegressor, RandomLayer
+from bitstore import BitstoreError, BoostRegressor, KernelRegressor, RandomLayer
 
 RNG = np.random.default_rng(0)
 TABLE = RNG.random((6000, 3))
@@ -11,7 +11,7 @@ Y = 10 * TABLE[:, 0] + NOISE * RNG.normal(size=6000) - 20
 X = RandomLayer(512).fit_transform(TABLE)
 
 
-@pytest.fixture(scope="module", params=[KernelRegressor])
+@pytest.fixture(scope="module", params=[KernelRegressor, BoostRegressor])
 def model(request):
     return request.param().fit(X[:2000], Y[:2000])
 
