@@ -15,6 +15,7 @@ from unittest import mock
 
 import numpy as np
 import pandas as pd
+import zarr
 from numcodecs import Blosc, Zstd, blosc
 
 import bitstore
@@ -43,7 +44,7 @@ def codec_rows(folder: Path) -> Iterator[list[str]]:
     blosc.use_threads = False
     tables = [pd.read_parquet(folder / f"{name}.parquet").iloc[:, :-1].head(4096) for name in SETS]
     for kind in ("pairs", "dense"):
-        chunks = [bitstore.RandomLayer(kind=kind).fit_transform(table)[:1024].words() for table in tables]
+        chunks = [bitstore.RandomLayer(8192, kind).fit_transform(table)[:1024].words() for table in tables]
         for name, (codec, transposed) in CODECS.items():
             figures = [codec_figures(codec, chunk.T if transposed else chunk) for chunk in chunks]
             ratios, encoding, decoding = zip(*figures, strict=True)
@@ -76,7 +77,7 @@ def seconds(job: Callable[[], Any]) -> float:
 def shape_seconds(shape: tuple[int, int], table: np.ndarray, nodes: int, path: Path) -> list[float]:
     """A build, then reads from the system's cache, which leaves the cost that the shape decides."""
     with mock.patch.dict(CHUNKS, bits=shape):
-        building = seconds(partial(bitstore.build, table, path, nodes=nodes))
+        building = seconds(partial(bitstore.build, table, path, nodes=nodes, kind="pairs"))
     X = bitstore.open(path).bits
     few = np.random.default_rng(0).choice(len(X), 10, replace=False)
     X[:: shape[0]].words()
@@ -98,13 +99,44 @@ def shape_rows(rows: int, nodes: int, rounds: int) -> Iterator[list[str]]:
         yield [f"{height:,} × {64 * width:,}", f"{files:,}", *(f"{1000 * each:,.1f}" for each in own)]
 
 
+def zarr_rows() -> Iterator[list[str]]:
+    """Reading every chunk in turn and hashing it for the check of its place, ourselves and through zarr."""
+    for n_rows in (1000, 131_072):
+        table = pd.DataFrame(np.random.default_rng(0).normal(size=(n_rows, 10)).round(3)).add_prefix("x")
+        table = table.assign(y=table.x0 > 0, id=[f"row {row}" for row in range(n_rows)]).eval("x0 = x0 * x1")
+        with tempfile.TemporaryDirectory() as folder:
+            store = bitstore.build(table, Path(folder, "store"), "y", id="id")
+            for name in ("bits", "target", "ids"):
+                ours, theirs = (
+                    store.version.arrays[name],
+                    zarr.open_array(Path(folder, "store", name), mode="r"),
+                )
+                times = [1000 * median_seconds(job) for job in chunk_readers(ours, theirs)]
+                yield [f"{n_rows:,}", name, *(f"{each:.2f}" for each in times), f"{times[1] / times[0]:.1f}"]
+
+
+def chunk_readers(ours: Any, theirs: zarr.Array) -> list[Callable[[], Any]]:
+    grid = ours.layout
+    return [
+        lambda: [ours.chunk(index).size for index in grid.indices()],
+        lambda: [
+            grid.checksum(theirs[grid.region(index)].astype(grid.numpy_type, copy=False))
+            for index in grid.indices()
+        ],
+    ]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, default=SHARED_DATA / "large", help=f"holds {', '.join(SETS)}")
     parser.add_argument("--rows", type=int, default=20_000)
     parser.add_argument("--nodes", type=int, default=131_072)
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--zarr", action="store_true", help="compare reads with zarr's, and no more")
     options = parser.parse_args()
+    if options.zarr:
+        print_table(["rows", "array", "bitstore, ms", "zarr, ms", "ratio"], zarr_rows())
+        return
     print(f"{options.rows:,} rows × {options.nodes:,} nodes on {os.cpu_count()} cores, in milliseconds\n")
     jobs = ["build", "full scan", "8,192 nodes", "2,048 nodes", "10 scattered rows"]
     header = ["chunk, rows × nodes", "files at 20,000 × 1,000,000", *jobs]
