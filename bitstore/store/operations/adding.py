@@ -138,7 +138,7 @@ def _with_nodes(narrow: Layer, schema: Schema, draft: Draft, memory: Memory) -> 
 
 
 def add_again(draft: Draft, number: int, inputs: Inputs, memory: Memory) -> None:
-    """Write the lacking files of an added group of columns from the table that was added."""
+    """Write the pending files of an added group of columns from the table that was added."""
     group, parts = (draft.record.columns or ())[number], draft.record.column_parts[number]
     if group.source and not draft.checksums[parts.name][parts.overlapping(range(group.source.rows))].all():
         origin = f"the added {listing(group.names)}"
@@ -150,12 +150,12 @@ def add_again(draft: Draft, number: int, inputs: Inputs, memory: Memory) -> None
 
 
 def write_added(draft: Draft, number: int, values: Iterable[pa.Table], memory: Memory) -> None:
-    """Write the lacking files of a group of columns, from its values in the store's order."""
+    """Write the pending files of a group of columns, from its values in the store's order."""
     parts = draft.record.column_parts[number]
     checksums = draft.checksums[parts.name]
     plan = Plan.of(memory).reserve_tasks(4 * PART_BYTES, "storing the columns")
-    lacking = (part for part in _cut(values, parts) if not checksums[part[0]])
-    results = map_tasks(_write_part, lacking, draft.chunks(parts.name), workers=plan.workers, ahead=1)
+    pending = (part for part in _cut(values, parts) if not checksums[part[0]])
+    results = map_tasks(_write_part, pending, draft.chunks(parts.name), workers=plan.workers, ahead=1)
     with closing(results), track("Storing columns", int((checksums == 0).sum())) as advance:
         for index, checksum in results:
             draft.written(parts.name, (index,), checksum)

@@ -24,10 +24,11 @@ from bitstore.store.format.record import (
 )
 from bitstore.store.format.writer import writing
 from bitstore.store.operations.chunk_shapes import array_chunks, part_rows
-from bitstore.store.operations.encoding import Lacking, encode, plan_encoding
+from bitstore.store.operations.encoding import encode, plan_encoding
 from bitstore.store.operations.inputs import Inputs
 from bitstore.store.operations.layers import lender, resized, under_schema
 from bitstore.store.operations.outputs import check_ours, existing, taken
+from bitstore.store.operations.pending import PendingChunks
 from bitstore.tables import ReadOptions, Table, Target, check_labels, open_table
 
 FORMAT_1_DEFAULTS = "pairs", 8192
@@ -163,7 +164,7 @@ class Build:
             with writer.committing(draft):
                 draft.scans = {0: table.summary()}
                 draft.write_layer(layer)
-                encode(Lacking.of(draft), layer, {0: table}, self.memory)
+                encode(PendingChunks.of(draft), layer, {0: table}, self.memory)
                 inputs.check_unchanged()
             return store.open(location)
 

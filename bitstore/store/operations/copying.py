@@ -81,10 +81,10 @@ def _copy_to_files(
         if commit and not draft and writer.interrupted():
             raise taken(files, commit)
         draft = draft or writer.start(job, record)
-        lacking = {name: checksums == 0 for name, checksums in draft.checksums.items() if name != LAYER}
-        writers = {name: draft.chunks(name) for name in lacking}
-        results = map_tasks(_copy_chunks, chunk_batches(source, workers, lacking), writers, workers=workers)
-        total = sum(int(mask.sum()) for mask in lacking.values())
+        pending = {name: checksums == 0 for name, checksums in draft.checksums.items() if name != LAYER}
+        writers = {name: draft.chunks(name) for name in pending}
+        results = map_tasks(_copy_chunks, chunk_batches(source, workers, pending), writers, workers=workers)
+        total = sum(int(mask.sum()) for mask in pending.values())
         with writer.committing(draft), closing(results), track("Copying", total) as advance:
             draft.write_layer(layer)
             for index in record.layouts[LAYER].indices():

@@ -15,9 +15,10 @@ from bitstore.store.format.record import Record
 from bitstore.store.format.version import DamageError, Version, decode_chunk
 from bitstore.store.format.writer import Writer
 from bitstore.store.operations.adding import add_again
-from bitstore.store.operations.encoding import Lacking, encode, encode_stored
+from bitstore.store.operations.encoding import encode, encode_stored
 from bitstore.store.operations.inputs import Inputs
 from bitstore.store.operations.layers import lender, resized
+from bitstore.store.operations.pending import PendingChunks
 from bitstore.tables import Table
 
 
@@ -61,18 +62,18 @@ def repair_chunks(writer: Writer, damaged: set[str], inputs: Inputs, like: Any, 
             if layout.key(index) in damaged:
                 draft.checksums[name][index] = 0
     with writer.committing(draft):
-        lacking = Lacking.of(draft, bits=not record.columns)
-        tables = _needed_batches(lacking, layer, inputs, memory)
+        pending = PendingChunks.of(draft, bits=not record.columns)
+        tables = _needed_batches(pending, layer, inputs, memory)
         draft.write_layer(layer)
-        encode(lacking, layer, tables, memory)
+        encode(pending, layer, tables, memory)
         for number in range(len(record.columns or ())):
             add_again(draft, number, inputs, memory)
         inputs.check_unchanged()
         encode_stored(draft, layer, memory)
 
 
-def _needed_batches(lacking: Lacking, layer: Layer, inputs: Inputs, memory: Memory) -> dict[int, Table]:
-    draft, spans, tables = lacking.draft, lacking.spans(), {}
+def _needed_batches(pending: PendingChunks, layer: Layer, inputs: Inputs, memory: Memory) -> dict[int, Table]:
+    draft, spans, tables = pending.draft, pending.spans(), {}
     record = draft.record
     for number, rows in enumerate(record.batch_rows):
         if record.batches[number].labels and _lacks_target(draft, rows):

@@ -7,8 +7,9 @@ from bitstore.store.format.layer_file import layer_from_arrays, with_layer
 from bitstore.store.format.record import ColumnGroup
 from bitstore.store.format.writer import Writer
 from bitstore.store.operations.chunk_shapes import part_rows
-from bitstore.store.operations.encoding import Lacking, encode, encode_stored
+from bitstore.store.operations.encoding import encode, encode_stored
 from bitstore.store.operations.inputs import Inputs
+from bitstore.store.operations.pending import PendingChunks
 
 JOB = "store the columns"
 
@@ -30,7 +31,7 @@ def store_columns(writer: Writer, inputs: Inputs, memory: Memory) -> None:
         draft.checksums["bits"][:, 0] = 0
     with writer.committing(draft):
         draft.write_layer(layer)
-        encode(Lacking.of(draft, bits=False), layer, tables, memory)
+        encode(PendingChunks.of(draft, bits=False), layer, tables, memory)
         inputs.check_unchanged()
         encode_stored(draft, layer, memory)
     tell(f"{writer.files} now holds the table's columns. `bitstore copy --bits-only` leaves them out.")

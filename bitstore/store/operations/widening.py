@@ -16,9 +16,10 @@ from bitstore.store.format.layer_file import layer_from_arrays, with_layer
 from bitstore.store.format.record import json_checksum
 from bitstore.store.format.version import Version
 from bitstore.store.format.writer import Writer, writing
-from bitstore.store.operations.encoding import Lacking, encode, encode_stored
+from bitstore.store.operations.encoding import encode, encode_stored
 from bitstore.store.operations.inputs import Inputs
 from bitstore.store.operations.layers import lender, resized
+from bitstore.store.operations.pending import PendingChunks
 from bitstore.store.operations.upgrading import store_columns
 from bitstore.tables import Table
 
@@ -85,7 +86,7 @@ def _widen(writer: Writer, nodes: int, inputs: Inputs, like: Any, memory: Memory
         if old.columns:
             encode_stored(draft, layer, memory)
         else:
-            encode(Lacking.of(draft), layer, tables, memory)
+            encode(PendingChunks.of(draft), layer, tables, memory)
             inputs.check_unchanged()
 
 
