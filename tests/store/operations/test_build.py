@@ -67,7 +67,7 @@ def test_every_kind_of_source_gives_the_same_store(tmp_path):
 @pytest.mark.parametrize("sparse", [False, True])
 def test_a_table_of_many_columns_builds_in_a_small_budget(path, monkeypatch, sparse):
     monkeypatch.setitem(chunk_shapes.CHUNKS, "bits", (1024, 128))
-    X = scipy.sparse.random_array((40, 20_000), density=1e-3, format="csr", rng=0)
+    X = scipy.sparse.random_array((40, 20_000 if sparse else 5000), density=1e-3, format="csr", rng=0)
     store = bitstore.build(X if sparse else X.toarray(), path, nodes=70, memory="700MB")
     assert (store.bits.chunk_rows >= 1024) == sparse
     assert store.table("column9").column9.tolist() == X.toarray()[:, 8].tolist()

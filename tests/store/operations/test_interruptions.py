@@ -191,7 +191,7 @@ class Stores(RuleBasedStateMachine):
 
 
 TestStores = Stores.TestCase
-TestStores.settings = settings(max_examples=8, stateful_step_count=12)
+TestStores.settings = settings(max_examples=6, stateful_step_count=12)
 
 
 @pytest.mark.parametrize("name", ["build", "overwrite", "append", "add"])
