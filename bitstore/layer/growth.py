@@ -75,7 +75,7 @@ def for_new_columns(
     if n_pairs:
         chosen = np.argsort(draws(seed, np.arange(len(others))))[: max(PARTNERS, len(new))]
         fitted += [each for place in np.sort(chosen) for each in others[place]]
-    layout = lay_out(fitted, n_pairs, leading=set(new))
+    layout = lay_out(fitted, survey, n_pairs, leading=set(new))
     group = MixedGroup.of(layout, survey, _whole_words(len(layout.owners)), seed)
     return replace(group, schema=schema.select([*new, *(each.feature.column.name for each in fitted)]))
 
@@ -102,7 +102,7 @@ def for_new_values(groups: Sequence[NodeGroup], table: Table, plan: Plan) -> Nod
         )
         # A feature without nodes still records the value that it had, unless an earlier one has.
         fitted += [replace(each, weight=0.0) for each in found if len(each.order) or not features]
-    layout = lay_out(fitted, 0)
+    layout = lay_out(fitted, survey, 0)
     if not len(layout.owners):
         return None
     survey = survey.select({feature.column.name for feature in layout.own_features})

@@ -9,10 +9,12 @@ import numpy as np
 from bitstore.kernels.draws import draws, node_keys
 from bitstore.kernels.pairs import NO_COLUMN, draw_pairs
 from bitstore.kernels.simd import read_only
+from bitstore.layer.comparisons import Comparisons
 from bitstore.layer.encoders.numbers import Number
 from bitstore.layer.features import CellFeature, Feature
 from bitstore.layer.group import Arrays, NodeGroup, typed_arrays
 from bitstore.layer.planning import (
+    COMPARISON,
     MOST_COLUMNS,
     MOST_DEFAULT_NODES,
     PAIR,
@@ -31,11 +33,12 @@ from bitstore.tables import Schema, Table
 
 WIDTH_STEP = 512
 FEATURE_BYTES = 2000
+_NO_COMPARISONS: Arrays = {"compared_sides": np.empty(0, np.int32), "compared_cuts": np.empty(0)}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class MixedGroup(NodeGroup):
-    """Node i is node `indices[i]` of feature `owners[i]`, or a pair.
+    """Node i is node `indices[i]` of feature `owners[i]`, a pair or a comparison.
 
     Past those, each run of 64 nodes goes to the next entry of `cycle`. A pair draws its first feature
     by `lead_weights` and its second by `weights`.
@@ -57,6 +60,7 @@ class MixedGroup(NodeGroup):
     cycle: np.ndarray
     lead_weights: np.ndarray
     weights: np.ndarray
+    comparisons: Comparisons
 
     @classmethod
     def fit(cls, table: Table, n_nodes: int | None, seed: int, scale: bool, plan: Plan) -> Self:
@@ -64,7 +68,7 @@ class MixedGroup(NodeGroup):
         survey = survey_table(table, plan.reserve(FEATURE_BYTES * n_features, "the layer"))
         budget = budget_for(columns := varying_columns(survey))
         fitted = [each for column in columns for each in fit_column(column, survey, budget)]
-        layout = lay_out(fitted, count_pairs(sum(each.weight for each in fitted), table.n_rows))
+        layout = lay_out(fitted, survey, count_pairs(sum(each.weight for each in fitted), table.n_rows))
         default = min(MOST_DEFAULT_NODES, max(1, -(-len(layout.owners) // WIDTH_STEP)) * WIDTH_STEP)
         return cls.of(layout, survey, n_nodes or default, seed)
 
@@ -114,7 +118,7 @@ class MixedGroup(NodeGroup):
         owners[listed], indices[listed] = self.owners[nodes[listed]], self.indices[nodes[listed]]
         runs, places = np.divmod(nodes[~listed] - n_listed, 64)
         owners[~listed] = later = self.cycle[runs % len(self.cycle)]
-        used = np.bincount(self.owners[self.owners != PAIR], minlength=len(self.features))
+        used = np.bincount(self.owners[self.owners >= 0], minlength=len(self.features))
         indices[~listed] = (used[later] + runs // len(self.cycle) * 64 + places) % self._sizes[later].clip(1)
         return owners, indices
 
@@ -123,16 +127,21 @@ class MixedGroup(NodeGroup):
         if not len(self.owners) and not len(self.cycle):
             return table
         owners, indices = self._locate(nodes)
-        is_pair = owners == PAIR
+        is_own, is_pair, is_comparison = owners >= 0, owners == PAIR, owners == COMPARISON
         starts, own = self._own_nodes
-        on_cells = ~is_pair & (owners < len(starts) - 1)
+        on_cells = is_own & (owners < len(starts) - 1)
         places = starts[owners[on_cells]] + indices[on_cells]
         table.terms[on_cells], table.thresholds[on_cells] = own.terms[places], own.thresholds[places]
-        table.features[:, 0], table.indices[:] = owners, np.where(is_pair, DRAWN, indices)
-        table.keys[~is_pair] = self._own_keys(owners[~is_pair], indices[~is_pair])
+        table.features[:, 0], table.indices[:] = owners, np.where(is_own, indices, DRAWN)
+        table.keys[is_own] = self._own_keys(owners[is_own], indices[is_own])
         if is_pair.any():
             pairs = self._draw_pairs(table.keys[is_pair])
             table.terms[is_pair], table.thresholds[is_pair] = pairs.terms, pairs.thresholds
+        if is_comparison.any():
+            compared = self.comparisons.describe(
+                self.features, indices[is_comparison], table.keys[is_comparison]
+            )
+            table.terms[is_comparison], table.thresholds[is_comparison] = compared.terms, compared.thresholds
         return table
 
     def _draw_pairs(self, keys: np.ndarray) -> NodeTable:
@@ -162,6 +171,7 @@ class MixedGroup(NodeGroup):
                 record[name] = len(record[name])
             records.append(record | {"kind": feature.kind, "column": places[feature.column.name]})
         arrays = {f"features_{dtype}": np.concatenate(pool) for dtype, pool in pools.items()}
+        arrays |= {f"compared_{name}": array for name, array in vars(self.comparisons).items()}
         return {"features": records}, super().to_record()[1] | {n: a for n, a in arrays.items() if len(a)}
 
     @classmethod
@@ -179,18 +189,24 @@ class MixedGroup(NodeGroup):
                 elif type(value) is not (float if field.type is float else list):
                     raise TypeError(f"{field.name} has the wrong type")
             features.append(kind(**values))
-        return super().fields_from(record, arrays, schema) | {"own_features": tuple(features)}
+        compared = typed_arrays(_NO_COMPARISONS | arrays, {"compared_sides": "i4", "compared_cuts": "f8"})
+        own = {"own_features": tuple(features), "comparisons": Comparisons(*compared.values())}
+        return super().fields_from(record, arrays, schema) | own
 
     def is_consistent(self) -> bool:
         ranks = [(not isinstance(f, Number)) + (not isinstance(f, CellFeature)) for f in self.features]
-        used, sizes = np.append(self.owners, self.cycle), np.append(self._sizes, 1)
+        sides, n_compared = self.comparisons.sides, len(self.comparisons.cuts)
+        used, sizes = np.append(self.owners, self.cycle), np.append(self._sizes, [n_compared, 1])
         has_points = np.array([isinstance(f, CellFeature) and len(f.points) > 0 for f in self.features], bool)
         return bool(
             all(feature.is_consistent() for feature in self.features)
             and ranks == sorted(ranks)
             and len(self.owners) == len(self.indices)
             and len(self.weights) == len(self.lead_weights) == len(self.features)
-            and ((used >= PAIR) & (used < len(self.features))).all()
+            and ((used >= COMPARISON) & (used < len(self.features))).all()
+            and COMPARISON not in self.cycle
+            and len(sides) == 2 * n_compared
+            and ((sides >= 0) & (sides < ranks.count(0))).all()
             and sizes[used].all()
             and ((self.indices >= 0) & (self.indices < sizes[self.owners])).all()
             and (

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from bitstore.layer.comparisons import Comparisons, choose_comparisons
 from bitstore.layer.encoders import ENCODERS
 from bitstore.layer.encoders.base import Budget, Fitted
 from bitstore.layer.encoders.categories import Levels
@@ -17,8 +18,8 @@ from bitstore.layer.features import Feature
 from bitstore.layer.survey import Survey
 from bitstore.tables import Column
 
-PAIR = -1
-"""In place of a feature: a node on a random pair of features."""
+PAIR, COMPARISON = -1, -2
+"""In place of a feature: a node on a random pair of features, or one that compares two."""
 
 # The numbers and categories of a table share so many nodes of their own, within these bounds for each.
 OWN_NODES, LEAST_NODES, MOST_NODES = 2048, 8, 256
@@ -26,6 +27,8 @@ OWN_NODES, LEAST_NODES, MOST_NODES = 2048, 8, 256
 TERM_NODES, LEVEL_TERM_NODES, LEAST_TERMS = 4096, 512, 128
 # A table of the usual length has so many pairs.
 PAIRS_PER_COLUMN, MOST_PAIRS, USUAL_ROWS = 128, 2048, 2**14
+# This share of them, and at most so many, may go to comparisons of like columns.
+COMPARED_SHARE, MOST_COMPARISONS = 1 / 3, 512
 # A table's default width stops here. Past this many columns, those that vary least get no nodes.
 MOST_DEFAULT_NODES = 2**17
 MOST_COLUMNS = 2**16
@@ -45,6 +48,7 @@ class Layout:
     cycle: np.ndarray
     lead_weights: np.ndarray
     weights: np.ndarray
+    comparisons: Comparisons
 
 
 def varying_columns(survey: Survey) -> list[Column]:
@@ -88,7 +92,9 @@ def fit_column(column: Column, survey: Survey, budget: Budget) -> list[Fitted]:
     return [fitted for encoder in ENCODERS for fitted in encoder.fit(column, survey, budget)]
 
 
-def lay_out(fitted: list[Fitted], n_pairs: int, leading: Collection[str] | None = None) -> Layout:
+def lay_out(
+    fitted: list[Fitted], survey: Survey, n_pairs: int, leading: Collection[str] | None = None
+) -> Layout:
     """Order the nodes. One side of every pair reads a `leading` column, if those are named."""
     # The kernel that draws pairs needs the numbers first, and then the codes.
     fitted = sorted(
@@ -99,27 +105,30 @@ def lay_out(fitted: list[Fitted], n_pairs: int, leading: Collection[str] | None 
     is_leading = np.array([leading is None or feature.column.name in leading for feature in features], bool)
     lead_weights = weights * is_leading
     n_pairs = n_pairs if lead_weights.any() and np.count_nonzero(weights) > 1 else 0
-    owners, indices = _rounds(fitted, n_pairs)
+    comparisons, order = choose_comparisons(
+        features, survey, min(MOST_COMPARISONS, int(n_pairs * COMPARED_SHARE))
+    )
+    owners, indices = _rounds(fitted, order, n_pairs - len(order))
 
     # Past the default width, pairs go on in proportion to the columns that they read.
     endless = [at for at, each in enumerate(fitted) if each.continues]
     n_columns = -(-int(lead_weights.sum()) // WEIGHT_UNIT)
     cycle = [PAIR] * min(n_columns, 16 * len(endless) or 1) + endless
-    return Layout(features, owners, indices, np.array(cycle, np.int32), lead_weights, weights)
+    return Layout(features, owners, indices, np.array(cycle, np.int32), lead_weights, weights, comparisons)
 
 
-def _rounds(fitted: list[Fitted], n_pairs: int) -> tuple[np.ndarray, np.ndarray]:
+def _rounds(fitted: list[Fitted], compared: np.ndarray, n_pairs: int) -> tuple[np.ndarray, np.ndarray]:
     """Each round doubles the nodes of every feature, and the pairs, so any prefix is nearly balanced.
 
     Within a round a feature's nodes lie together and in their own order, which makes the bits compress.
     """
-    sizes = np.array([*(len(each.order) for each in fitted), n_pairs])
-    owners = np.repeat([*range(len(fitted)), PAIR], sizes)
-    indices = np.concatenate([*(each.order for each in fitted), np.zeros(n_pairs, np.int64)])
+    sizes = np.array([*(len(each.order) for each in fitted), len(compared), n_pairs])
+    owners = np.repeat([*range(len(fitted)), COMPARISON, PAIR], sizes)
+    indices = np.concatenate([*(each.order for each in fitted), compared, np.zeros(n_pairs, np.int64)])
     shares = (np.arange(len(owners)) - np.repeat(np.cumsum(sizes) - sizes, sizes)) / np.repeat(sizes, sizes)
     earliest = FIRST_ROUND / 2 / max(len(owners), FIRST_ROUND)
     rounds = np.frexp(np.maximum(shares, earliest))[1]
     # A prefix that ends inside a round keeps the features that vary most.
-    priorities = np.array([*(-(each.weight or 1.0) for each in fitted), 0.0])[owners]
+    priorities = np.array([*(-(each.weight or 1.0) for each in fitted), 0.0, 0.0])[owners]
     order = np.lexsort((indices, owners, priorities, rounds))
     return owners[order].astype(np.int32), indices[order].astype(np.int32)

@@ -27,7 +27,7 @@ class NodeTable:
     terms: np.ndarray
     thresholds: np.ndarray
     indices: np.ndarray
-    """Each node's place in its feature's own list, or DRAWN for a random node that is in no list."""
+    """Each node's place in its feature's own list, or DRAWN for any other node."""
     keys: np.ndarray
 
     @classmethod

@@ -17,7 +17,7 @@ from bitstore.layer.encoders.dates import Seconds
 from bitstore.layer.encoders.numbers import Number
 from bitstore.layer.layer import Layer
 from bitstore.layer.program import DRAWN
-from bitstore.layer.spelling import DAY
+from bitstore.layer.spelling import DAY, spell_number
 
 # How far float32 arithmetic may move a projection, as a share of its terms.
 ROUNDING = 2.0**-22
@@ -67,6 +67,8 @@ def _drawn_rule(numbers: list["_Number"], categories: list["_Category"], thresho
         case [number], [category]:
             cuts = [number.cut(threshold, value) for value in category.values]
             return f"{number.name} {number.sign} {category.table(cuts)}"
+        case [one, other], [] if one.slope == -other.slope > 0:
+            return _difference(one, other, threshold)
         case [one, other], []:
             return _line(one, other, threshold)
         case [], [category]:
@@ -136,6 +138,14 @@ class _Category:
         known = zip((*self.feature.column.levels, ""), entries, strict=False)
         listed = ", ".join(f"{level!r}: {entry}" for level, entry in known)
         return f"{{{listed}}}.get({self.feature.name}, {entries[-1]})"
+
+
+def _difference(one: _Number, other: _Number, threshold: float) -> str:
+    cut = threshold / one.slope + (one.feature.origin - other.feature.origin)
+    tolerance = ROUNDING * abs(threshold) / one.slope + 4 * math.ulp(one.feature.origin or cut)
+    if one.is_time:
+        return f"days({one.name}, {other.name}) > {spell_number(cut / DAY, tolerance / DAY)}"
+    return f"{one.name} - {other.name} > {spell_number(cut, tolerance)}"
 
 
 def _line(one: _Number, other: _Number, threshold: float) -> str:

@@ -145,6 +145,17 @@ def mixed_bits(layer, frame, nodes):
             )
         return projection > threshold
 
+    def comparison(index):
+        sides = arrays["compared_sides"][2 * index :][:2]
+        one, other = (features[side] for side in sides)
+        unit, total = max(one["scale"], other["scale"]), f32(0)
+        for side, sign in zip(sides, (1, -1), strict=True):
+            numbers = np.where(np.isnan(values[side]), features[side]["median"], values[side])
+            total = total + cell(features[side], numbers) * f32(sign * features[side]["scale"] / unit)
+        return total > cell(
+            {"origin": one["origin"] - other["origin"], "scale": unit}, arrays["compared_cuts"][index]
+        )
+
     def node_bits(node):
         if node < len(owners) or not cycle:
             owner, index = owners[node % len(owners)], indices[node % len(owners)]
@@ -152,6 +163,8 @@ def mixed_bits(layer, frame, nodes):
             run, place = divmod(node - len(owners), 64)
             owner = cycle[run % len(cycle)]
             index = owners.count(owner) + run // len(cycle) * 64 + place
+        if owner == -2:
+            return comparison(index)
         return pair_node(draw(draw(seed, 0), node)) if owner == -1 else own_node(owner, index)
 
     return np.column_stack([node_bits(node) for node in nodes])

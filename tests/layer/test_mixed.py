@@ -8,6 +8,7 @@ from hypothesis import given, settings, strategies as st
 
 from bitstore import BitstoreError, Layer, RandomLayer
 from bitstore.layer.encoders.text import Fragments, Words
+from bitstore.layer.planning import COMPARISON
 from bitstore.layer.rules import rule_of
 from bitstore.tables import open_table
 from tests.layer import mixed_oracle
@@ -242,6 +243,31 @@ def test_whole_numbers_get_bits_of_a_hash_if_they_are_codes_and_not_if_they_are_
     for some in (nodes, nodes[::-3]):
         expected = mixed_oracle.mixed_bits(layer, table[:200], some.tolist())
         np.testing.assert_array_equal(layer.transform(table[:200], nodes=some).bits(), expected)
+
+
+def test_like_columns_are_compared_in_their_own_units():
+    rng = np.random.default_rng(0)
+    start = pd.Timestamp("2021-03-01") + pd.to_timedelta(rng.integers(0, 900, 500), "D")
+    table = pd.DataFrame({"start": start, "end": start + pd.to_timedelta(rng.integers(0, 9, 500), "D")})
+    table = table.assign(
+        a=rng.integers(1, 14, 500), b=rng.integers(1, 14, 500), price=rng.normal(900, 99, 500)
+    )
+    table = table.mask(rng.random(table.shape) < 0.03)
+    layer = fitted(table)
+    nodes = np.flatnonzero(layer.groups[0].owners == COMPARISON)
+    bits = layer.transform(table, nodes=nodes).bits()
+    np.testing.assert_array_equal(bits, mixed_oracle.mixed_bits(layer, table, nodes.tolist()))
+    found = {rule_of(layer, int(node)).text: own for node, own in zip(nodes, bits.T, strict=True)}
+    assert not any("price" in text for text in found)
+    whole = table.notna().all(axis=1)
+    for text, truth in {
+        "a - b > 0.5": table.a > table.b,
+        "a - b > -0.5": table.a >= table.b,
+        "days(start, end) > -3.5": (table.end - table.start).dt.days <= 3,
+    }.items():
+        np.testing.assert_array_equal(found[text][whole], truth[whole])
+    copy = Layer.from_record(*layer.to_record())
+    np.testing.assert_array_equal(copy.transform(table, nodes=nodes).bits(), bits)
 
 
 def test_a_common_far_value_has_a_cut_and_leaves_the_others_their_pairs():

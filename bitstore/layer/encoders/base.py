@@ -18,15 +18,15 @@ class Budget:
 
     nodes: int
     """For a number or a category."""
-    fill: int
+    fill: int = 0
     """A column of few values repeats its nodes up to this many, to weigh as much as the others."""
-    points: int
+    points: int = 0
     """The number of points that its pair nodes choose from."""
-    terms: int
+    terms: int = 0
     """For the words of a text or the items of a set. A vector gets twice as many."""
-    level_terms: int
+    level_terms: int = 0
     """For the words of a category."""
-    distance: float
+    distance: float = 0.0
     """The most that a text or a vector may add to the mean Hamming distance between two rows."""
     known: tuple[Feature, ...] = ()
     """The column's features in earlier groups. If it has any, only values new to them get nodes."""

@@ -130,7 +130,7 @@ class Number(CellFeature):
     def _ladder(
         cls, values: np.ndarray, masses: np.ndarray, median: float, n_empty: int, budget: Budget
     ) -> tuple[np.ndarray, np.ndarray]:
-        cuts = cls._cuts(values, masses, budget)
+        cuts = cls.choose_cuts(values, masses, budget)
         if not n_empty and not budget.was_empty:
             # An empty cell, which the sample did not have, counts as the median.
             return cuts, np.where(cuts < median, ABOVE_OR_EMPTY, ABOVE).astype(np.uint8)
@@ -150,14 +150,16 @@ class Number(CellFeature):
             if (count := int(counts[past].sum())) > max(1, NOVEL_SHARE * n_rows):
                 at = np.searchsorted(values[past], edge)
                 masses = np.insert(counts[past] + 0.25, at, 0.25)
-                more = cls._cuts(np.insert(values[past], at, edge), masses, budget.times(count / n_rows))
+                more = cls.choose_cuts(
+                    np.insert(values[past], at, edge), masses, budget.times(count / n_rows)
+                )
                 cuts, tests = np.append(cuts, more), np.append(tests, np.full(len(more), test, np.uint8))
         if n_empty > max(1, NOVEL_SHARE * n_rows) and not any(EMPTY in old.tests for old in known):
             return _with_empty(cuts, tests, max(1, budget.fill // 8))
         return cuts, tests
 
     @classmethod
-    def _cuts(cls, values: np.ndarray, masses: np.ndarray, budget: Budget) -> np.ndarray:
+    def choose_cuts(cls, values: np.ndarray, masses: np.ndarray, budget: Budget) -> np.ndarray:
         """Sorted cuts, each the roundest number in the middle half of a gap between two values."""
         gaps = _choose_gaps(masses, budget)
         below, above = values[gaps] / 2, values[gaps + 1] / 2  # halves cannot overflow
