@@ -18,7 +18,14 @@ from bitstore.learners.folds import Splitter, one_for_each_row
 from bitstore.learners.leaks import check_no_leak, target_name
 from bitstore.learners.random_layer import checked_table, default_bits
 from bitstore.learners.saveable import IF_SET, Array, Saveable, require
-from bitstore.learners.targets import class_factors, codes_among, encode_classes, encode_numbers, row_weights
+from bitstore.learners.targets import (
+    class_factors,
+    class_totals,
+    codes_among,
+    encode_classes,
+    encode_numbers,
+    row_weights,
+)
 from bitstore.matrix import BitMatrix, Nodes, spans
 from bitstore.matrix.selection import positions_among, stop_of
 from bitstore.runtime import Memory, tell
@@ -141,14 +148,15 @@ class BitLearner(Saveable, BaseEstimator):
         X = self._training_bits(X)
         classes, codes = encode_classes(y, len(X))
         data = self._usable_rows(X, codes, codes >= 0, classes, *per_row)
-        counts = np.bincount(data.y, data.weights, len(classes))
+        counts = class_totals(data.y, data.weights, len(classes))
         self.classes_, self.class_counts_ = classes[counts > 0], counts[counts > 0]
         if len(self.classes_) < 2:
             raise BitstoreError(
                 f"The target has one class only, {self.classes_.tolist()[0]!r}, and training needs two or "
                 "more. Check --target, or add rows of other classes."
             )
-        data.y[:] = (np.cumsum(counts > 0, dtype=np.int32) - 1)[data.y]
+        if not counts.all():
+            data.y[:] = (np.cumsum(counts > 0, dtype=np.int32) - 1)[data.y]
         if name := target_name(data.X, data.y, self.classes_, y):
             self.target_ = Target(name, "classification", tuple(self.classes_.tolist()))
         if class_weight is None:

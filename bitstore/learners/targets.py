@@ -8,10 +8,12 @@ import pandas as pd
 from sklearn.utils.validation import column_or_1d
 
 from bitstore.errors import BitstoreError
+from bitstore.matrix import spans
 from bitstore.runtime import tell
 from bitstore.tables import Target, label_codes, merge_labels
 
 MAX_CLASSES = 100_000
+_BLOCK_ROWS = 2**19
 
 
 def _target_column(y: Any, n_rows: int) -> np.ndarray:
@@ -52,9 +54,14 @@ def _label_column(y: Any, n_rows: int) -> np.ndarray:
 
 def encode_classes(y: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
     """The sorted labels, and each row's int32 index among them, which is -1 where the label is missing."""
-    y = _label_column(y, n_rows)
-    codes, classes = pd.factorize(y, sort=True)
-    classes = np.asarray(classes, y.dtype)
+    if isinstance(getattr(y, "dtype", None), pd.CategoricalDtype) and len(y) == n_rows:
+        y = pd.Categorical(y)  # its codes take a byte a row, and its labels as objects eight
+        codes, used = _factorized(y.codes)
+        labels = _target_column(y.categories[used[used >= 0]], np.count_nonzero(used >= 0))
+        places, classes = _factorized(labels)
+        codes = np.append(np.full(len(used) - len(labels), -1, np.int32), places)[codes]
+    else:
+        codes, classes = _factorized(_label_column(y, n_rows))
     are_texts = [isinstance(label, str) for label in classes[: MAX_CLASSES + 1].tolist()]
     if all(are_texts) and len(classes) <= MAX_CLASSES:
         classes, codes = _with_spellings_merged(classes, codes)
@@ -68,12 +75,33 @@ def encode_classes(y: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
             f"Unknown label type: the target has {len(classes):,} different values, which looks continuous "
             "rather than classes. Use a regressor (--task regression)."
         )
-    return classes, codes.astype(np.int32)
+    return classes, codes.astype(np.int32, copy=False)
+
+
+def _factorized(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """`pd.factorize(y, sort=True)` with int32 codes, by blocks, since at once it takes 20 bytes a row."""
+    blocks, codes, found, n_found = spans(len(y), _BLOCK_ROWS), np.empty(len(y), np.int32), [y[:0]], 0
+    for rows in blocks:
+        own, labels = pd.factorize(y[rows])
+        codes[rows] = np.where(own < 0, -1, own + n_found)
+        found.append(np.asarray(labels, y.dtype))
+        n_found += len(labels)
+    places, classes = pd.factorize(np.concatenate(found), sort=True)
+    places = np.append(places, -1)
+    for rows in blocks:
+        codes[rows] = places[codes[rows]]
+    return codes, np.asarray(classes, y.dtype)
+
+
+def class_totals(codes: np.ndarray, weights: np.ndarray, n_classes: int) -> np.ndarray:
+    """`np.bincount` by blocks, since at once it copies both arrays at 8 bytes a row."""
+    parts = (np.bincount(codes[rows], weights[rows], n_classes) for rows in spans(len(codes), _BLOCK_ROWS))
+    return sum(parts, np.zeros(n_classes))
 
 
 def _with_spellings_merged(texts: np.ndarray, codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Read text labels as `build` does: Churn and churn are one class, and NA among yes and no is missing."""
-    counts = np.bincount(codes + 1, minlength=len(texts) + 1)[1:]
+    counts = class_totals(codes + 1, np.broadcast_to(1.0, len(codes)), len(texts) + 1)[1:].astype(np.int64)
     totals, usual = Counter[str](), {}
     for count, text in sorted(zip(counts.tolist(), texts.tolist(), strict=True)):
         if trimmed := text.strip():  # a label keeps its spaces, so that predictions equal the user's labels
@@ -88,7 +116,7 @@ def _with_spellings_merged(texts: np.ndarray, codes: np.ndarray) -> tuple[np.nda
         (old, new), more = changes[0], ", and others likewise" if changes[1:] else ""
         tell(f"The label {old!r} is read as {new!r}{more}.")
     places, classes = pd.factorize(np.array(merged, object), sort=True)
-    return classes.astype(texts.dtype), np.append(places, -1)[codes]
+    return classes.astype(texts.dtype), np.append(places, -1).astype(np.int32)[codes]
 
 
 def encode_partial_classes(y: Any, n_rows: int, unlabelled: int | None = -1) -> tuple[np.ndarray, np.ndarray]:

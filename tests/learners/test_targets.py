@@ -9,6 +9,7 @@ from sklearn.pipeline import make_pipeline
 
 import bitstore
 from bitstore import BitstoreError, KNeighborsClassifier, KNeighborsRegressor, RandomLayer
+from bitstore.learners import targets
 from bitstore.learners.targets import encode_classes, encode_numbers
 from tests.samples import classes_of, mixed_table, signal
 
@@ -28,6 +29,7 @@ FORMS = {
     "nullable array": pd.array,
     "nullable frame": lambda values: pd.DataFrame({"y": pd.array(values)}),
     "categorical": lambda values: pd.Series(pd.array(values)).astype("category"),
+    "categorical out of order": lambda values: pd.Categorical(values, [values[0], values[2]]),
     "arrow": pa.array,
     "arrow in pandas": lambda values: pd.Series(pd.arrays.ArrowExtensionArray(pa.array(values))),
     "polars": polars_series,
@@ -67,6 +69,13 @@ def test_text_labels_are_read_as_build_reads_them(spellings, classes, tmp_path):
     store = bitstore.build(table.assign(y=y), tmp_path / "store", "y", nodes=64, task="classification")
     assert model.classes_.tolist() == classes == sorted(store.target_info.labels)
     assert model.score(table, y) == 1
+
+
+def test_blocks_of_labels_are_numbered_as_one(monkeypatch):
+    monkeypatch.setattr(targets, "_BLOCK_ROWS", 2)
+    for y in (["c", "b", None, None, "a", "c", "b"], pd.Categorical([*"cb", None, None, *"acb"], [*"xcba"])):
+        classes, codes = encode_classes(y, 7)
+        assert (classes.tolist(), codes.tolist()) == (["a", "b", "c"], [2, 1, -1, -1, 0, 2, 1])
 
 
 @pytest.mark.parametrize("piped", [False, True])
