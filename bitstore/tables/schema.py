@@ -56,6 +56,8 @@ class Column:
     """The earliest year that two digits stand for."""
     null_means: tuple[str, ...] = field(default=(), compare=False)
     """The levels that pandas would read as null, such as None, and "" if the category had missing cells."""
+    was_text: bool = field(default=False, compare=False)
+    """Whether a frame held these numbers or dates as text, so that a word in later rows is no surprise."""
     value_type: ValueType = field(default="str", compare=False)
     """The type in which the user had the values."""
     cell_bytes: int = field(default=0, compare=False)

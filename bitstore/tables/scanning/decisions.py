@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from bitstore.errors import TableError
-from bitstore.tables.cells.arrays import is_missing, listing, quote
+from bitstore.tables.cells.arrays import is_missing, is_text_type, listing, quote
 from bitstore.tables.cells.levels import lookalikes
 from bitstore.tables.inference.categories import find_levels
 from bitstore.tables.inference.kinds import numeric_kind
@@ -50,6 +50,8 @@ class Decisions:
         column = Column(name, kind, value_type="int" if profile.is_integer else "float")
         if kind == "date":
             column = self._date_column(name, profile, style)
+        if keep_words and self.typed and any(map(is_text_type, profile.arrow_types)):
+            column = replace(column, was_text=True)
         if words:
             counts = {text: count for text, count in profile.words.counts().items() if not is_missing(text)}
             column, example = replace(column, levels=find_levels(counts)[0]), profile.first["word"]

@@ -1,6 +1,6 @@
 """Deciding whether a scanned target is classes or numbers."""
 
-from bitstore.tables.cells.arrays import listing, quote
+from bitstore.tables.cells.arrays import PANDAS_NA, listing, quote
 from bitstore.tables.inference.kinds import is_nearly_numeric
 from bitstore.tables.inference.labels import are_coded_classes, find_labels, guess_task
 from bitstore.tables.scanning.decisions import Decisions
@@ -27,5 +27,11 @@ def decide_target(decisions: Decisions, like: Target | None) -> tuple[Target, di
     decisions.remarks[name] = ("target", f"{len(target.labels):,} classes")
     if not profile.n_numbers and (absent := [text for text, code in codes.items() if code == MISSING]):
         decisions.notes.append(f"In the target {quote(name)}, {listing(absent)} counts as no label.")
+    lost = sorted(PANDAS_NA.intersection(like.labels).difference(codes)) if like and typed else []
+    if lost and profile.levels.n_cells < decisions.scan.n_rows:
+        decisions.notes.append(
+            f"The nulls of the target {quote(name)} count as no label, but pandas also reads the class "
+            f"{listing(lost)} as null. Give the file itself, or read it with keep_default_na=False."
+        )
     decisions.mention_lookalikes(name, target.labels)
     return target, codes

@@ -44,7 +44,8 @@ def _trained(decisions: Decisions, column: Column, grow: bool, carried: bool) ->
             return column
         lenient = name in (*(decisions.like.lenient if decisions.like else ()), *decisions.roles.numeric)
         few_words = len(profile.words) <= FEW and 2 * count_words(profile) < profile.n_filled
-        words = not lenient and (bool(column.levels) or (grow and few_words and profile.types == "full"))
+        expected = bool(column.levels) or column.was_text
+        words = not lenient and (expected or (grow and few_words and profile.types == "full"))
         decisions.check_values(name, profile, column.kind, lenient, words, "")
         if column.kind == "date" and column.form == "moment" and profile.times.zone and not column.zone:
             _mention_zone(decisions, name, profile)

@@ -121,6 +121,13 @@ def test_a_frames_text_column_of_codes_with_a_word_is_a_category(types, n_codes,
     assert types == "basic" or got.numbers[5, 0] == 7005
 
 
+def test_a_word_may_come_later_in_a_frames_text_column(read):
+    trained = read(pd.DataFrame({"x": ["7001", "7002"]}))
+    got = read(pd.DataFrame({"x": ["SKU42", "7002"]}), like=trained)
+    np.testing.assert_array_equal(got.numbers[:, 0], [np.nan, 7002])
+    assert "'SKU42'" in got.notes
+
+
 def test_integers_too_long_for_a_float(read, file):
     rows = np.arange(100)
     frame = pd.DataFrame(

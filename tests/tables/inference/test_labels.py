@@ -54,6 +54,11 @@ def test_labels_are_found_among_known_ones_however_they_are_spelled():
     assert label_codes(classes("1", 0.0, True), classes(0, 1)).tolist() == [1, 0, 1]
 
 
+def test_a_class_that_pandas_reads_as_null_is_named(read, file):
+    trained = read(path := file("x,y\n1,None\n2,Mild\n"), "y")
+    assert "class 'None' as null" in read(pd.read_csv(path), like=trained, like_target=trained.target).notes
+
+
 def test_nullable_integers_stay_exact(read, tmp_path):
     labels = [2**60 + 1, None, 2**60, 2**60]
     frame = pd.DataFrame({"x": 0.5, "y": pd.array(labels, "Int64")})
