@@ -9,6 +9,8 @@ import pyarrow.compute as pc
 import scipy.sparse
 
 from bitstore.tables.cells import as_text, floats, holds_numbers
+from bitstore.tables.hints import Hints
+from bitstore.tables.options import ReadOptions
 from bitstore.tables.readers import find_files
 from bitstore.tables.readers.memory import label_cells, open_object
 
@@ -21,8 +23,8 @@ def fingerprint(source: Any, target: Any = None) -> str:
     for file in files or ():
         with file.path.open("rb") as content:
             digest.update(hashlib.file_digest(content, "sha256").digest())
-        if file.partition:
-            digest.update(repr(file.partition).encode())
+        if keys := file.own_keys:
+            digest.update(repr(keys).encode())
     if (labels := label_cells(target)) is not None:
         digest.update(str(labels.type).encode())
         _add_cells(digest, labels)
@@ -31,7 +33,10 @@ def fingerprint(source: Any, target: Any = None) -> str:
 
 def _add_object(digest: Any, data: Any) -> None:
     """Each column has a digest of its own, so that the borders of partitions do not matter."""
-    source = open_object(data)
+    # An Arrow table's index may be asked for, so it counts too.
+    source = open_object(
+        data, Hints(ReadOptions(keep=data.column_names if isinstance(data, pa.Table) else ()))
+    )
     columns: dict[tuple[int, str], Any] = {}
     for piece in source.pieces():
         for batch in piece.batches(range(len(source.names))):

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 
-from bitstore.tables.inference.heading import Row, is_value, usual_width
+from bitstore.tables.inference.text_rows import Row, is_value, usual_width
 from bitstore.tables.limits import MAX_CELL
 
 SPACES = " "

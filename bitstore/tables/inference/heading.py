@@ -1,42 +1,22 @@
 """Where the table starts in the first rows of a text file or sheet, and whether it has a header."""
 
-import re
-from collections import Counter
-from collections.abc import Sequence
 from itertools import filterfalse, islice, pairwise, zip_longest
 
 from bitstore.errors import TableError
-from bitstore.tables.cells import BLANKS, NA_WORDS, TRUTH, is_date, is_number, listing, number_in, quote
+from bitstore.tables.cells import TRUTH, is_number, listing, number_in, quote
 from bitstore.tables.cells.arrays import is_missing
 from bitstore.tables.hints import Hints
+from bitstore.tables.inference.second_header import count_survey_rows, doubtful_cells, find_survey_header
+from bitstore.tables.inference.text_rows import Row, is_value, usual_width
 from bitstore.tables.names import name_key
 from bitstore.tables.source import Heading
 
-Row = list[str]
-
 SAMPLE_ROWS = 1000
 _MOST_TITLE_ROWS = 100
-_DIGIT = re.compile(r"\d|inf")
-# What SurveyMonkey and Qualtrics write below each question.
-_SURVEY_MARK = re.compile(r"(?:Open-Ended )?Response|\{.ImportId.:.*", re.IGNORECASE)
-
-
-def is_value(cell: str) -> bool:
-    """Whether a cell looks like a number or a date."""
-    if (
-        cell.removeprefix("-").replace(".", "", 1).isdecimal()
-    ):  # The usual case, far quicker than the grammar.
-        return True
-    return len(cell) < 60 and bool(_DIGIT.search(cell)) and (is_number(cell) or is_date(cell))
 
 
 def _extent(row: Row) -> int:
     return next((len(row) - back for back, cell in enumerate(reversed(row)) if cell), 0)
-
-
-def usual_width(rows: list[Row]) -> int:
-    """The commonest number of cells; among equals that of the latest row, since titles come first."""
-    return Counter(map(len, reversed(rows))).most_common(1)[0][0]
 
 
 def read_heading(rows: list[Row], hints: Hints, origin: str) -> Heading:
@@ -55,7 +35,7 @@ def read_heading(rows: list[Row], hints: Hints, origin: str) -> Heading:
     if _has_row_names(first, body):
         names.insert(0, "")
     units = hints.options.units
-    n_more = 0 if units is False else _survey_rows(body)
+    n_more = 0 if units is False else count_survey_rows(body)
     if n_more:
         # The options of a multiple choice are named in the second row only.
         names = [name or below for name, below in zip_longest(names, body[0][: len(names)], fillvalue="")]
@@ -63,72 +43,12 @@ def read_heading(rows: list[Row], hints: Hints, origin: str) -> Heading:
             f"Skipped {n_more} more header row(s) of {origin}: {listing(filter(None, body[0]), 3)}. "
             "--no-units reads them as data."
         )
-    elif units is None and (cells := _units_in(body) or _foreign_cells(body)):
+    elif units is None and (cells := doubtful_cells(body)):
         raise TableError(
             f"The row below the header of {origin} may hold units or a second header: {listing(cells)}. "
             "Leave it out with --units, or read it as data with --no-units."
         )
     return Heading(n_titles + 1 + (n_more or bool(units and body)), names, len(names), _extent(names), notes)
-
-
-def _survey_rows(body: list[Row]) -> int:
-    """How many rows below the header surely belong to it, as in the exports of survey tools."""
-    if len(body) > 1 and _survey_marks(body[1], body[2:]) and any("ImportId" in cell for cell in body[1]):
-        return 2
-    if body and _survey_marks(body[0], body[1:]):
-        return 1
-    foreign = _foreign_cells(body)
-    return int(2 * sum(cell.endswith("?") or len(cell.split()) > 3 for cell in foreign) > len(foreign))
-
-
-def _survey_marks(row: Row, below: list[Row]) -> Row:
-    """The cells that a survey tool writes into its second header, unless the row could be an answer."""
-    if not any(map(_SURVEY_MARK.fullmatch, row)):
-        return []
-    marks = []
-    for cell, *others in zip_longest(row, *below, fillvalue=""):
-        if is_value(cell) and len({*others, cell} - {""}) > 1:
-            return []
-        if _SURVEY_MARK.fullmatch(cell) and cell not in others:
-            marks.append(cell)
-    return marks if len(below) > 1 or len(marks) > 1 else []
-
-
-def _foreign_cells(body: list[Row]) -> Row:
-    """The first row's words, if none of its cells is like those below and enough columns show that."""
-    if len(body) < 20 or any(map(is_value, body[0])):
-        return []
-    foreign = []
-    for cell, *others in zip_longest(*body, fillvalue=""):
-        if is_missing(cell):
-            continue
-        if cell in others:
-            return []
-        counts = Counter(filter(None, others))
-        rare = sum(count == 1 for count in counts.values())
-        if _are_values(others[:50]) or counts.total() >= 15 + 20 * rare:
-            foreign.append(cell)
-    alone = len(body[0]) > 1 and sum(map(bool, body[0])) == 1
-    return foreign if len(foreign) > 1 or alone else []
-
-
-def _units_in(body: list[Row]) -> Row:
-    """The first row's cells above columns of numbers, if most are words or dashes that no other row has."""
-    if not body or 2 * sum(map(is_value, body[0])) > len(body[0]):
-        return []
-    columns = (cells for cells in zip_longest(*body[:50], fillvalue="") if _are_values(cells[1:]))
-    tops = [(cells[0], cells[0] in cells[1:]) for cells in columns]
-    units = [
-        cell
-        for cell, recurs in tops
-        if not (recurs or is_value(cell) or cell in BLANKS or cell.lower() in NA_WORDS)
-    ]
-    return units if len(units) > max(1, sum(is_value(cell) for cell, _ in tops)) else []
-
-
-def _are_values(cells: Sequence[str]) -> bool:
-    filled = [cell for cell in cells if not is_missing(cell)]
-    return bool(filled) and all(map(is_value, filled))
 
 
 def _has_row_names(header: Row, body: list[Row]) -> bool:
@@ -145,7 +65,7 @@ def _has_row_names(header: Row, body: list[Row]) -> bool:
 def _find_start(rows: list[Row], width: int, hints: Hints, origin: str) -> tuple[int, bool]:
     header, like = hints.options.header, hints.like
     most = 0 if hints.options.skip_rows is not None else min(_MOST_TITLE_ROWS, len(rows) - 1)
-    if header is not False and (row := _survey_header(rows, min(most, 20), hints)) is not None:
+    if header is not False and (row := find_survey_header(rows, min(most, 20), hints)) is not None:
         return row, True
     if like and not like.headerless and header is not False:
         known = {name_key(column.name) for column in like.columns}
@@ -177,17 +97,6 @@ def _find_start(rows: list[Row], width: int, hints: Hints, origin: str) -> tuple
         f"The first row of {origin} could be column names or data: {listing(rows[titles])}. "
         "Say which with --header or --no-header."
     )
-
-
-def _survey_header(rows: list[Row], last: int, hints: Hints) -> int | None:
-    """The row above a survey's second header. With its many empty cells, it could pass for a title."""
-    for row in range(min(last + 1, len(rows) - 1)):
-        marks = _survey_marks(rows[row + 1], rows[row + 2 :])
-        # A lone Response may be a column's name, unless the row begins as a second header does.
-        second = all(rows[row][:2]) and len(rows[row]) == len(rows[row + 1]) and not rows[row + 1][0]
-        if len(marks) > 1 or (marks and second and not hints.asks_for(marks[0])):
-            return row - (row > 0 and "ImportId" in marks[0])
-    return None
 
 
 def _may_be_title(row: Row, extent: int, width: int) -> bool:

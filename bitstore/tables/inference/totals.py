@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from bitstore.tables.cells import flags, parse_numbers
-from bitstore.tables.inference.heading import Row, is_value
+from bitstore.tables.inference.text_rows import Row, is_value
 
 TAIL_ROWS = 1000
 """How many of the last rows `find_totals` should be given."""

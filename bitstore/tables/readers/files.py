@@ -4,7 +4,8 @@ import glob
 import os
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -48,8 +49,11 @@ class TableFile(os.PathLike[str]):
     def name(self) -> str:
         return self.path.name
 
-    def stat(self) -> os.stat_result:
-        return self.path.stat()
+    @property
+    def own_keys(self) -> Partition:
+        """The keys right above a Parquet file. They are part of its content, however it was named."""
+        folders = list(takewhile(_is_key, reversed(self.path.absolute().parent.parts)))
+        return tuple(partition_of(Path(*folders)).items()) if folders and _is_parquet(self.path) else ()
 
 
 def find_files(given: Any) -> list[TableFile] | None:
@@ -57,45 +61,64 @@ def find_files(given: Any) -> list[TableFile] | None:
     items = given if isinstance(given, list | tuple) else [given]
     if not items or not all(isinstance(item, str | os.PathLike) for item in items):
         return None
-    return [file for item in items for file in ([item] if isinstance(item, TableFile) else _expand(item))]
+    if all(isinstance(item, TableFile) for item in items):
+        return list(items)
+    found = [(root, file) for root, files in map(_expand, items) for file in files]
+    parquet = [(root.absolute(), file) for root, file in found if _is_parquet(file.path)]
+    _refuse_lakes(file.path.parent for _, file in parquet)
+    partitions = _partitions(parquet)
+    return [replace(file, partition=partitions.get(file, ())) for _, file in found]
 
 
-def _expand(item: Any) -> list[TableFile]:
+def _expand(item: Any) -> tuple[Path, list[TableFile]]:
+    """The folder that an item names or lies in, and the item's files."""
     url = redact(item) if is_url(item) else None
     path = download(item, TableError, also=_LAKE_FILES) if url else Path(item).expanduser()
+    root = next((folder for folder in (path, *path.parents) if folder.is_dir()), path.parent)
     if path.exists() and not path.is_dir():
-        return [TableFile(_readable(path), url=url)]
-    if path.is_dir():
-        root, matches = path, [path]
-    else:
-        root = next((folder for folder in path.parents if folder.is_dir()), path.parent)
-        matches = list(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
-        if not matches:
-            raise TableError(f"There is no file {url or path}.")
-    _refuse_lakes(match if match.is_dir() else match.parent for match in matches)
-    found = {file for match in matches for file in (_parquet_files(match) if match.is_dir() else [match])}
+        return root, [TableFile(_readable(path), url=url)]
+    matches = [path] if path.is_dir() else list(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
+    if not matches:
+        raise TableError(f"There is no file {url or path}.")
+    inside = {file for match in matches if match.is_dir() for file in _files_in(match)}
+    found = {_readable(match) for match in matches if not match.is_dir()} | set(filter(_is_parquet, inside))
     if not found:
         raise TableError(
             f"{url or path} is a folder with no Parquet files. Name the files, as in '{url or path}/*.csv'."
         )
-    _refuse_lakes(file.parent for file in found)
-    # part2 comes before part10.
-    files = sorted(
-        found, key=lambda file: (re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(file)), file)
-    )
-    folders = [file.parent.relative_to(root) for file in files]
-    # A file that lies above the partitions lacks their keys, and its cells there are missing.
-    keys = {folder: partition_of(folder) for folder in dict.fromkeys(folders)}
-    empty = dict.fromkeys(name for partition in keys.values() for name in partition)
-    return [
-        TableFile(_readable(file), tuple((empty | keys[folder]).items()), url and f"{url} ({file.name})")
-        for file, folder in zip(files, folders, strict=True)
+    if others := sorted(file.name for file in inside - found if file.stat().st_size):
+        tell(f"Left out {len(others):,} file(s) in {url or path} that are not Parquet: {listing(others, 3)}.")
+    return root, [
+        TableFile(file, url=url and f"{url} ({file.name})") for file in sorted(found, key=_in_order)
     ]
+
+
+def _in_order(file: Path) -> tuple[str, Path]:
+    """part2 comes before part10."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(file)), file
+
+
+def _is_parquet(file: Path) -> bool:
+    return file.suffix in (".parquet", ".pq") or first_bytes(_readable(file)).startswith(b"PAR1")
+
+
+def _is_key(folder_name: str) -> bool:
+    return "=" in folder_name[1:]
+
+
+def _partitions(found: list[tuple[Path, TableFile]]) -> dict[TableFile, Partition]:
+    """Keys count below the folder that holds all that was named, so a shell may expand a glob."""
+    shared = len(os.path.commonprefix([root.parts for root, _ in found]))  # noqa: RUF071
+    folders = {file: Path(*file.path.absolute().parent.parts[shared:]) for _, file in found}
+    keys = {folder: partition_of(folder) for folder in dict.fromkeys(folders.values())}
+    # A file that lies above the partitions lacks their keys, and its cells there are missing.
+    missing = dict.fromkeys(name for partition in keys.values() for name in partition)
+    return {file: tuple((missing | keys[folder]).items()) for file, folder in folders.items()}
 
 
 def partition_of(folder: Path) -> dict[str, str | None]:
     """The keys in a folder's path, as Hive, Spark and pandas write them. The values stay text."""
-    parts = [part for part in folder.parts if "=" in part[1:]]
+    parts = list(filter(_is_key, folder.parts))
     if not parts:
         return {}
     import pyarrow.dataset as ds
@@ -108,8 +131,8 @@ def partition_of(folder: Path) -> dict[str, str | None]:
     return keys
 
 
-def _parquet_files(folder: Path) -> list[Path]:
-    """At any depth and under any name. As for Spark, names that start with `.` or `_` are not data."""
+def _files_in(folder: Path) -> list[Path]:
+    """The files at any depth. As for Spark, names that start with `.` or `_` are not data."""
     import pyarrow.dataset as ds
 
     try:
@@ -118,19 +141,12 @@ def _parquet_files(folder: Path) -> list[Path]:
         raise TableError(f"The folder {folder} cannot be listed: {error}") from None
     names = [Path(file).relative_to(folder.absolute()) for file in listed]
     stores = {name.parent for name in names if name.name == "zarr.json"}  # A store holds Parquet files too.
-    files = [
+    return [
         folder / name
         for name in names
-        if stores.isdisjoint(name.parents) and not any(p.startswith("_") and "=" not in p for p in name.parts)
+        if stores.isdisjoint(name.parents)
+        and not any(p.startswith("_") and not _is_key(p) for p in name.parts)
     ]
-    found = {
-        file
-        for file in files
-        if file.suffix in (".parquet", ".pq") or first_bytes(_readable(file)).startswith(b"PAR1")
-    }
-    if found and (others := [file.name for file in files if file not in found and file.stat().st_size]):
-        tell(f"Left out {len(others):,} file(s) in {folder} that are not Parquet: {listing(others, 3)}.")
-    return list(found)
 
 
 def _refuse_lakes(folders: Iterable[Path]) -> None:

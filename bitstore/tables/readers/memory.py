@@ -187,15 +187,13 @@ def open_object(data: Any, hints: Hints | None = None) -> Source:
 
 
 def _index_to_keep(frame: Any, levels: Sequence[Any], hints: Hints) -> list[str]:
-    return [
-        name
-        for name in levels
-        if isinstance(name, str) and name not in frame.columns and hints.asks_for(name)
-    ]
+    """A layer that was fitted on a Parquet file may use the index of the frame that was saved there."""
+    trained = Hints(like=hints.like)
+    named = (name for name in levels if isinstance(name, str) and name not in frame.columns)
+    return list(filter(trained.asks_for, named))
 
 
 def _with_index(frame: pd.DataFrame, hints: Hints) -> pd.DataFrame:
-    """As in its Parquet file, a frame's index is a column only if it is asked for by name."""
     asked = _index_to_keep(frame, frame.index.names, hints)
     return (
         frame.assign(**{name: frame.index.get_level_values(name).array for name in asked}) if asked else frame

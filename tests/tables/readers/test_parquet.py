@@ -31,7 +31,12 @@ def test_partitions_are_columns(writer, shop, read, tmp_path):
     else:
         pl.from_pandas(shop).write_parquet(tmp_path, partition_by=["_year", "city"])
     frame = read(shop, "target", id="key")
-    for source in (tmp_path, tmp_path / "*/*/*.parquet", tmp_path / "_year=*"):
+    for source in (
+        tmp_path,
+        tmp_path / "*/*/*.parquet",
+        tmp_path / "_year=*",
+        list(tmp_path.rglob("*.parquet")),
+    ):
         assert read(source, "target", id="key").kinds == frame.kinds
         got = read(source, like=frame)
         rows = got.block.ids.astype(int)
@@ -44,7 +49,8 @@ def test_partitions_are_columns(writer, shop, read, tmp_path):
 def test_equal_files_in_two_partitions_are_different_rows(tmp_path):
     frame = pd.DataFrame({"x": [0.5, 1.5] * 2, "shop": ["a", "a", "b", "b"]})
     frame.to_parquet(tmp_path / "t", partition_cols=["shop"], index=False)
-    assert len(set(map(fingerprint, find_files(tmp_path / "t")))) == 2
+    found = set(map(fingerprint, find_files(tmp_path / "t")))
+    assert len(found) == 2 and found == set(map(fingerprint, tmp_path.rglob("*.parquet")))
     store = bitstore.build(tmp_path / "t", tmp_path / "t" / "store", "shop", nodes=64)
     assert list(store.target) == ["a", "a", "b", "b"] and len(find_files(tmp_path / "t")) == 2
 
@@ -74,6 +80,8 @@ def test_tables_that_keep_deleted_rows_are_refused(name, marker, shop, read, tmp
     for source in ("", "lake", "lake/data", "lake/**/*.parquet"):
         with pytest.raises(TableError, match=f"lake is a table in {name} format"):
             read(tmp_path / source)
+    with pytest.raises(TableError, match=name):
+        read([tmp_path / "lake/data/old.parquet"])
 
 
 @pytest.mark.parametrize("names", [["order"], [None], ["order", "part"]])
@@ -89,10 +97,12 @@ def test_an_index_is_a_column_only_on_request(names, shop, read, tmp_path):
         sources += [tmp_path / "dask", dd.from_pandas(shop, 2)]
     for source in sources:
         assert list(read(source).kinds) == list(shop)
-        if names[0]:
-            assert list(read(source, id="order").block.ids) == list(map(str, levels[0]))
-            kept = read(source, keep="order")
+    if names[0]:
+        assert list(read(tmp_path / "pandas", id="order").block.ids) == list(map(str, levels[0]))
+        kept = read(tmp_path / "pandas", keep="order")
+        for source in sources:
             assert list(read(source, like=kept).numbers[:, -1]) == list(levels[0])
+        assert fingerprint(sources[2]) != fingerprint(pa.Table.from_pandas(shop.rename(lambda key: key + 1)))
 
 
 def test_pandas_types_survive_parquet_and_arrow(read, tmp_path):
