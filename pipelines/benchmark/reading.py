@@ -1,4 +1,4 @@
-"""What text costs: a whole build of only 64 nodes, beside a program that calls `pandas.read_csv`."""
+"""What text costs: a whole build of only 64 nodes and its reading alone, beside `pandas.read_csv`."""
 
 import argparse
 from pathlib import Path
@@ -30,7 +30,23 @@ def pixels(random: np.random.Generator, n_rows: int) -> Columns:
     return {f"pixel{j}": random.integers(-700, 256, n_rows).clip(0) for j in range(784)}
 
 
-SHAPES = {"mixed": (mixed, 1_000_000), "long_floats": (long_floats, 500_000), "pixels": (pixels, 100_000)}
+def dates(random: np.random.Generator, n_rows: int) -> Columns:
+    moments = pd.Timestamp("2015-01-01") + pd.to_timedelta(random.integers(0, 3 * 10**8, n_rows), "s")
+    return mixed(random, n_rows) | {"seen": moments.strftime("%m/%d/%Y %I:%M %p").to_numpy()}
+
+
+READ_ALONE = """
+import sys
+from bitstore.tables import open_table
+for block in open_table(sys.argv[1], target="target", types="full", memory="1GB").blocks(4096):
+    pass
+"""
+SHAPES = {
+    "mixed": (mixed, 1_000_000),
+    "dates": (dates, 1_000_000),
+    "long_floats": (long_floats, 500_000),
+    "pixels": (pixels, 100_000),
+}
 
 
 def measure(shape: str, scale: float) -> list[str]:
@@ -45,6 +61,7 @@ def measure(shape: str, scale: float) -> list[str]:
         flags = ["--target", "target", "--nodes", 64, "--memory", "1GB"]
         runs = (
             run_bitstore("build", path, "-o", Path(folder, "table.zarr"), *flags),
+            run_python("-c", READ_ALONE, path),
             run_python("-c", "import sys, pandas; pandas.read_csv(sys.argv[1])", path),
         )
         costs = (f"{run.seconds:.1f} s, {run.peak_bytes / 1e6:,.0f} MB" for run in runs)
@@ -57,7 +74,7 @@ def main() -> None:
     parser.add_argument("--scale", type=float, default=1, help="1 makes files of about 200 MB")
     options = parser.parse_args()
     rows = (measure(shape, options.scale) for shape in options.shapes)
-    print_table(["table", "CSV", "`build`", "`read_csv`"], rows)
+    print_table(["table", "CSV", "`build`", "reading alone", "`read_csv`"], rows)
 
 
 if __name__ == "__main__":

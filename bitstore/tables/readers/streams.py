@@ -32,7 +32,7 @@ _BYTE_ORDER_MARKS = {
 _DECOMPRESSORS = re.compile("(?i)zip|zlib|isal|lzma|zstd")
 _UNDECODED = "\udfff"
 """No valid text holds a lone surrogate, so one can mark the place of an error."""
-codecs.register_error("bitstore.mark", lambda error: (_UNDECODED, error.end))  # type: ignore[attr-defined]
+codecs.register_error("bitstore.mark", lambda error: (_UNDECODED, error.end))
 
 
 def first_bytes(path: Path) -> bytes:
@@ -51,7 +51,8 @@ def _only_member(path: Path) -> IO[bytes]:
 @contextmanager
 def _open_bytes(path: Path) -> Iterator[IO[bytes]]:
     with path.open("rb") as stored:
-        stored.raw.name = ""  # xopen would go by the name's suffix, and only without one by the content.
+        # xopen would go by the name's suffix, and only without one by the content.
+        stored.raw.name = ""  # type: ignore[attr-defined]
         zipped = stored.peek().startswith(b"PK\x03\x04")
         with _only_member(path) if zipped else xopen(stored, "rb", threads=0) as file:
             yield file
