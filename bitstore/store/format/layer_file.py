@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from xxhash import xxh3_64_hexdigest
@@ -10,11 +11,16 @@ from bitstore.errors import StoreError
 from bitstore.layer import Layer
 from bitstore.store.format.record import MALFORMED, Record
 
+# A layer is serialised once for its record and once for its file, which takes seconds if it is very wide.
+_serialised: WeakKeyDictionary[Layer, dict[str, np.ndarray]] = WeakKeyDictionary()
+
 
 def _arrays(layer: Layer) -> dict[str, np.ndarray]:
-    fields, arrays = layer.to_record()
-    text = json.dumps({name: value for name, value in fields.items() if name != "n_nodes"}, sort_keys=True)
-    return dict(sorted({**arrays, "json": np.frombuffer(text.encode(), np.uint8)}.items()))
+    if layer not in _serialised:
+        fields, arrays = layer.to_record()
+        text = json.dumps({name: fields[name] for name in fields if name != "n_nodes"}, sort_keys=True)
+        _serialised[layer] = dict(sorted({**arrays, "json": np.frombuffer(text.encode(), np.uint8)}.items()))
+    return _serialised[layer]
 
 
 def _joined(arrays: dict[str, np.ndarray]) -> bytes:
