@@ -76,7 +76,7 @@ def reserve_shard(plan: Plan, layout: Layout, X: BitMatrix) -> Plan:
     """Set aside all that a process takes, other than the trees and the pages that it keeps in memory."""
     purpose = f"boosting on {layout.n_rows:,} rows"
     in_use = min(layout.n_pages, MAX_TASKS) * layout.page_rows * (32 + 4 * padded_width(layout.n_outputs))
-    plan = plan.reserve(in_use + 4 * layout.n_rows + 64 * layout.n_nodes, purpose)
+    plan = plan.reserve(in_use + 2 * layout.n_rows + 64 * layout.n_nodes, purpose)
     return plan.reserve_tasks(
         max(TreeGrower.size(layout.page_rows, layout.n_outputs), layout.read_bytes + X.scratch), purpose
     )
