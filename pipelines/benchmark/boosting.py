@@ -261,7 +261,30 @@ def classes(options: argparse.Namespace) -> None:
     print_table(["rows", "classes", "trees", "seconds", "error"], (measured(*shape) for shape in shapes))
 
 
-PARTS = {part.__name__: part for part in (tables, avx2, large, parallel, predicting, classes)}
+def wide(options: argparse.Namespace) -> None:
+    """3,000 columns of which three matter, with the default width and with a million nodes."""
+    from lightgbm import LGBMClassifier
+
+    rng, n_columns = np.random.default_rng(0), 30 if options.quick else 3000
+    X = rng.standard_normal((8000, n_columns), np.float32)
+    y, rows = X[:, 1] * X[:, n_columns // 2] + X[:, -1] + X[:, 1] > 0, []
+    with dask.config.set(num_workers=options.threads):
+        for n_nodes in (None, 2**14 if options.quick else 2**20):
+            bits = bitstore.RandomLayer(n_nodes).fit(X[:6000]).transform(X)
+            bits = bitstore.BitMatrix.from_words(bits.words(), bits.n_nodes)
+            model, seconds = _timed(partial(bitstore.BoostClassifier().fit, bits[:6000], y[:6000]))
+            rows.append([f"`boost`, {bits.n_nodes:,} nodes", seconds, model.score(bits[6000:], y[6000:])])
+    model, seconds = _timed(
+        partial(LGBMClassifier(n_jobs=options.threads, verbose=-1).fit, X[:6000], y[:6000])
+    )
+    rows.append(["LightGBM", seconds, model.score(X[6000:], y[6000:])])
+    print_table(
+        ["by", "seconds", "error"],
+        ([by, f"{seconds:.1f}", f"{1 - score:.1%}"] for by, seconds, score in rows),
+    )
+
+
+PARTS = {part.__name__: part for part in (tables, avx2, large, parallel, predicting, classes, wide)}
 
 
 def main() -> None:
