@@ -271,7 +271,7 @@ def wide(options: argparse.Namespace) -> None:
     with dask.config.set(num_workers=options.threads):
         for n_nodes in (None, 2**14 if options.quick else 2**20):
             bits = bitstore.RandomLayer(n_nodes).fit(X[:6000]).transform(X)
-            bits = bitstore.BitMatrix.from_words(bits.words(), bits.n_nodes)
+            bits = bitstore.BitMatrix.from_words(bits.words(), bits.n_nodes, bits.layer)
             model, seconds = _timed(partial(bitstore.BoostClassifier().fit, bits[:6000], y[:6000]))
             rows.append([f"`boost`, {bits.n_nodes:,} nodes", seconds, model.score(bits[6000:], y[6000:])])
     model, seconds = _timed(

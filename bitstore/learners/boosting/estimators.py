@@ -25,6 +25,7 @@ from bitstore.learners.boosting.losses import (
     power_mean,
     regression_loss,
 )
+from bitstore.learners.boosting.sampling import features_if_wide
 from bitstore.learners.boosting.settings import Settings
 from bitstore.learners.prediction import predict_blocks
 from bitstore.learners.random_layer import seed_from
@@ -91,12 +92,21 @@ class _Boost(BitLearner):
         held_out = self._held_out(data, settings.seed)
         if held_out is None:
             settings = replace(settings, max_iter=settings.max_iter or TREES_WITHOUT_STOPPING)
-        size = 2 * settings.resolved(len(data), loss.n_outputs).model_bytes
+        resolved = settings.resolved(len(data), loss.n_outputs)
+        size = 2 * resolved.model_bytes + resolved.round_bytes(loss.n_outputs)
         plan = Plan.of(self.memory).reserve(size, "the trees", "lower max_iter or max_leaf_nodes")
         # Rows in time order hold out the latest, which are too valuable to lose. So a second fit takes all.
         refits = held_out is not None and data.splitter.times is not None
         with hold(self.checkpoint), paged(data.X, loss.n_outputs, plan) as pages:
-            run = partial(boost, pages, data.y, data.weights, loss, checkpoint=self.checkpoint)
+            run = partial(
+                boost,
+                pages,
+                data.y,
+                data.weights,
+                loss,
+                node_features=features_if_wide(data.X),
+                checkpoint=self.checkpoint,
+            )
             fit = run(settings, held_out=held_out, deadline=began + limit / (1 + refits))
             self.trees_ = run(replace(settings, rates=fit.rates)).trees if refits else fit.trees
         return fit

@@ -93,13 +93,15 @@ def boost(
     held_out: np.ndarray | None = None,
     start: np.ndarray | None = None,
     node_weights: np.ndarray | None = None,
+    node_features: np.ndarray | None = None,
     deadline: float = math.inf,
     checkpoint: str | os.PathLike[str] | None = None,
 ) -> Boosted:
     """Fit trees until the `held_out` rows stop gaining, `max_iter` is reached or the `deadline` has passed.
 
     With `start`, the raw scores of each row before any tree, the trees hold only what they add to those.
-    `node_weights` says how often each node is offered to the trees. The deadline is by `time.monotonic`.
+    `node_weights` says how often each node is offered to the trees, and `node_features` comes from
+    `features_if_wide`. The deadline is by `time.monotonic`.
     """
     layout = pages.layout
     problem = _problem(
@@ -108,10 +110,11 @@ def boost(
     prior = pages.node_weights.copy()
     if node_weights is not None:
         prior[: len(node_weights)] *= node_weights
+    sampler = NodeSampler(prior, node_features)
     pages.shards.call(Shard.begin, problem)
     with hold(checkpoint):
-        saved = None if checkpoint is None else Checkpoint(checkpoint, _digest(pages, problem, prior))
-        rounds, schedule = _run_rounds(pages, problem, NodeSampler(prior), deadline, saved)
+        saved = None if checkpoint is None else Checkpoint(checkpoint, _digest(pages, problem, sampler))
+        rounds, schedule = _run_rounds(pages, problem, sampler, deadline, saved)
     rows, scores = map(np.concatenate, zip(*pages.call(Shard.held_out_scores, schedule.best), strict=True))
     rows = rows if isinstance(pages.order, slice) else pages.order[rows]
     ascending = np.argsort(rows)
@@ -154,11 +157,19 @@ def _problem(
     return Problem(y, weights, mean_weight, mask, start, loss, settings)
 
 
-def _digest(pages: Pages, problem: Problem, prior: np.ndarray) -> bytes:
+def _digest(pages: Pages, problem: Problem, sampler: NodeSampler) -> bytes:
     digest = xxhash.xxh3_128(pages.digest + repr((pages.layout, problem.loss, problem.settings)).encode())
-    for array in (problem.y, problem.weights, problem.held_out, problem.start, prior):
-        for rows in spans(len(array), 2**14 if array.strides[0] else len(array)):
-            digest.update(array[rows if array.strides[0] else slice(1)].tobytes())
+    for array in (
+        problem.y,
+        problem.weights,
+        problem.held_out,
+        problem.start,
+        sampler.prior,
+        sampler.features,
+    ):
+        # A broadcast array has one row in memory.
+        for rows in spans(len(array), 2**14) if array.strides[0] else [slice(1)]:
+            digest.update(array[rows].tobytes())
     return digest.digest()
 
 

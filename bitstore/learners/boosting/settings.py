@@ -100,6 +100,10 @@ class Resolved:
     def trees_a_round(self) -> int:
         return self.n_tasks * TREES_A_TASK
 
+    def round_bytes(self, n_outputs: int) -> int:
+        """What a round takes for each leaf: the tasks' histograms, and their sums for all its trees."""
+        return self.n_leaves * MAX_TASKS * (2**12 + 10 * self.trees_a_round * n_outputs)
+
     @property
     def max_rounds(self) -> int:
         return -(-self.max_iter // self.trees_a_round)
