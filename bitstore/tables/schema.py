@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import MISSING as NO_DEFAULT, dataclass, field, fields, replace
 from functools import cached_property
+from operator import attrgetter
 from typing import Any, Literal, get_args
 
 import pandas as pd
@@ -86,16 +87,21 @@ class Column:
 
     def __getstate__(self) -> dict[str, Any]:
         """Leaves out the index of the levels that `Coder.of` keeps here."""
-        return {name: getattr(self, name) for name in _DEFAULTS}
+        state = vars(self).copy()
+        state.pop("_coder", None)
+        return state
 
     def identity(self) -> list[Any]:
         """All that decides what the column's cells mean, as JSON."""
-        return [getattr(self, each.name) for each in fields(self) if each.compare]
+        return list(_compared_fields(self))
 
     def to_json(self) -> dict[str, Any]:
-        given = {name: value for name, usual in _DEFAULTS.items() if (value := getattr(self, name)) != usual}
-        lists = {name: list(value) for name, value in given.items() if isinstance(value, tuple)}
-        return {"levels": []} | given | lists
+        """Only the fields that differ from their defaults, since a table may have a million columns."""
+        record: dict[str, Any] = {"levels": []}
+        for name, value in vars(self).items():
+            if value != _DEFAULTS.get(name, value):
+                record[name] = list(value) if type(value) is tuple else value
+        return record
 
     @classmethod
     def from_json(cls, record: dict[str, Any]) -> "Column":
@@ -112,15 +118,15 @@ class Column:
 
     def _is_sound(self) -> bool:
         return (
-            self.kind in get_args(Kind)
-            and self.form in get_args(DateForm)
-            and self.value_type in get_args(ValueType)
+            self.kind in _KINDS
+            and self.form in _DATE_FORMS
+            and self.value_type in _VALUE_TYPES
             and type(self.size) is type(self.first_year) is type(self.cell_bytes) is int
             and min(self.size, self.cell_bytes) >= 0
             and 1800 <= self.first_year <= 2000
             and (self.size > 0) == (self.kind == "vector")
             and (self.kind != "boolean" or self.levels[:2] == BOOLEAN_LEVELS)
-            and (self.kind in get_args(BasicKind) or not self.levels)
+            and (self.kind in _BASIC_KINDS or not self.levels)
             and (self.kind == "category" or not (self.with_numbers or self.with_text))
             and (self.zone is None or (self.kind == "date" and isinstance(self.zone, str)))
             # pandas takes such a name for the path of a file.
@@ -129,10 +135,12 @@ class Column:
         )
 
     def _is_basic(self) -> bool:
-        return self.kind in get_args(BasicKind) and self.has_numbers != self.has_codes and not self.has_text
+        return self.kind in _BASIC_KINDS and self.has_numbers != self.has_codes and not self.has_text
 
 
 _DEFAULTS = {each.name: None if each.default is NO_DEFAULT else each.default for each in fields(Column)}
+_compared_fields = attrgetter(*(each.name for each in fields(Column) if each.compare))
+_KINDS, _BASIC_KINDS, _DATE_FORMS, _VALUE_TYPES = map(get_args, (Kind, BasicKind, DateForm, ValueType))
 
 
 @dataclass(frozen=True)
