@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from bitstore.kernels.draws import draws
-from bitstore.layer.encoders.base import Fitted
+from bitstore.layer.encoders.base import SMALL_STEP, Fitted
 from bitstore.layer.encoders.categories import LevelCount
 from bitstore.layer.encoders.numbers import Number
 from bitstore.layer.features import CellFeature, Feature
@@ -89,8 +89,8 @@ def for_new_values(groups: Sequence[NodeGroup], table: Table, plan: Plan) -> Nod
     columns = varying_columns(survey)
     # The new rows get the share of a column's nodes that they would have in a layer fitted on all rows.
     n_old = sum(int(g.summary.sizes[0]) if g.summary else table.n_rows for g in groups)
-    budget = budget_for(columns)
-    partial_budget = budget.times(max(1 / 8, table.n_rows / (table.n_rows + n_old)))
+    budget, share = budget_for(columns), table.n_rows / (table.n_rows + n_old)
+    partial_budget = replace(budget.times(max(SMALL_STEP, share)), is_small_batch=share < SMALL_STEP)
     empty = {column.name for group in groups for column in group.schema.columns if column.is_empty}
     fitted: list[Fitted] = []
     for column in columns:
@@ -106,7 +106,7 @@ def for_new_values(groups: Sequence[NodeGroup], table: Table, plan: Plan) -> Nod
     if not len(layout.owners):
         return None
     survey = survey.select({feature.column.name for feature in layout.own_features})
-    group = MixedGroup.of(layout, survey, _whole_words(len(layout.owners)), _next_seed(groups))
+    group = MixedGroup.of(layout, survey, len(layout.owners), _next_seed(groups))
     return replace(group, cycle=group.cycle[:0])
 
 

@@ -1,7 +1,7 @@
 """The `mixed` kind: every column has nodes of its own, and random pairs add the interactions."""
 
 from dataclasses import dataclass, fields
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -33,6 +33,7 @@ from bitstore.tables import Schema, Table
 
 WIDTH_STEP = 512
 FEATURE_BYTES = 2000
+_fields = cache(fields)
 _NO_COMPARISONS: Arrays = {"compared_sides": np.empty(0, np.int32), "compared_cuts": np.empty(0)}
 
 
@@ -165,7 +166,7 @@ class MixedGroup(NodeGroup):
         places = {column.name: place for place, column in enumerate(self.schema.columns)}
         records, pools = [], {dtype: [np.empty(0, dtype)] for dtype in _pool_types()}
         for feature in self.features:
-            record = {field.name: getattr(feature, field.name) for field in fields(feature)}
+            record = {field.name: getattr(feature, field.name) for field in _fields(type(feature))}
             for name, dtype in feature.array_types.items():
                 pools[dtype].append(record[name])
                 record[name] = len(record[name])
@@ -177,14 +178,15 @@ class MixedGroup(NodeGroup):
     @classmethod
     def fields_from(cls, record: dict[str, Any], arrays: Arrays, schema: Schema) -> dict[str, Any]:
         types = {name: dtype for dtype in _pool_types() if (name := f"features_{dtype}") in arrays}
-        pools = {types[name]: array for name, array in typed_arrays(arrays, types).items()}
+        pools = {dtype: np.empty(0, dtype) for dtype in _pool_types()}
+        pools |= {types[name]: array for name, array in typed_arrays(arrays, types).items()}
         features = []
         for entry in record["features"]:
             kind, values = Feature.kinds[entry["kind"]], {"column": schema.columns[entry["column"]]}
-            for field in fields(kind)[1:]:
+            for field in _fields(kind)[1:]:
                 value = values[field.name] = entry[field.name]
                 if dtype := kind.array_types.get(field.name):
-                    pool = pools.get(dtype, np.empty(0, dtype))
+                    pool = pools[dtype]
                     values[field.name], pools[dtype] = pool[:value], pool[value:]
                 elif type(value) is not (float if field.type is float else list):
                     raise TypeError(f"{field.name} has the wrong type")

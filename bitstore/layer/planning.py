@@ -32,6 +32,8 @@ COMPARED_SHARE, MOST_COMPARISONS = 1 / 3, 512
 # A table's default width stops here. Past this many columns, those that vary least get no nodes.
 MOST_DEFAULT_NODES = 2**17
 MOST_COLUMNS = 2**16
+# Of the columns that are 0 in all but this share of the rows, so many get nodes.
+RARE_SHARE, MOST_RARE_COLUMNS = 0.01, 2**14
 # The first round of nodes has about this many, or else one for each feature.
 FIRST_ROUND = 128
 # The weights of features in pairs are whole numbers up to this.
@@ -57,10 +59,12 @@ def varying_columns(survey: Survey) -> list[Column]:
     if len(columns) <= MOST_COLUMNS // 16:
         return list(columns)
     # A column that is not a number is always kept.
-    filled = (survey.rows.numbers != 0).sum(axis=0) + (np.diff(survey.distinct.offsets) - 1).clip(0)
-    scores = np.append(filled, np.iinfo(np.int64).max)
+    filled = (survey.rows.numbers != 0).sum(axis=0)
+    scores = np.append(filled + (np.diff(survey.distinct.offsets) - 1).clip(0), np.iinfo(np.int64).max)
     scores = scores[[survey.schema.number_index.get(column.name, -1) for column in columns]]
-    best = np.argsort(-scores, kind="stable")[: min(MOST_COLUMNS, np.count_nonzero(scores))]
+    n_common = len(columns) - np.count_nonzero(filled < RARE_SHARE * len(survey.rows))
+    count = min(MOST_COLUMNS, n_common + MOST_RARE_COLUMNS, np.count_nonzero(scores))
+    best = np.argsort(-scores, kind="stable")[:count]
     return [columns[index] for index in np.sort(best).tolist()]
 
 

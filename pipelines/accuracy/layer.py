@@ -147,9 +147,11 @@ def generated(_: Path) -> None:
 def main() -> None:
     parts = {part.__name__: part for part in (distances, sizes, drift, generated)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("parts", nargs="*", choices=list(parts), help="by default all")
+    parser.add_argument("parts", nargs="*", help=f"of {', '.join(parts)}; by default all")
     parser.add_argument("--data", type=Path, default=SHARED_DATA, metavar="FOLDER")
     given = parser.parse_args()
+    if unknown := set(given.parts) - set(parts):
+        parser.error(f"there is no part {min(unknown)}")
     for name in given.parts or parts:
         parts[name](given.data)
         print()

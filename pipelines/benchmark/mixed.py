@@ -49,7 +49,7 @@ def count_vectorizer(folder: Path) -> Job:
 
 def contests(quick: bool) -> Iterator[Contest]:
     n_rows = 2000 if quick else 1_000_000
-    contest = partial(Contest, work=(n_rows / 1e6, "million rows"), tidy=clear, rounds=3)
+    contest = partial(Contest, work=(n_rows / 1e6, "million rows"), tidy=clear, rounds=2)
     yield contest(
         f"`mixed` build, {n_rows:,} rows of numbers and categories",
         partial(write_table, n_rows),

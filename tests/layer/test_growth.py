@@ -64,6 +64,19 @@ def test_growth_gives_nodes_to_new_values_and_keeps_the_old_bits(kind):
     np.testing.assert_array_equal(copy.transform(both).bits(), bits)
 
 
+def test_daily_batches_add_few_nodes_and_still_tell_the_months_apart():
+    def days(numbers):
+        return pd.DataFrame({"day": pd.Timestamp(2020, 1, 1) + pd.to_timedelta(np.repeat(numbers, 5), "D")})
+
+    layer = first = fitted(days(np.arange(400)))
+    for day in range(400, 520):
+        layer = grown(layer, days([day]))
+    assert len(layer.groups) <= 6
+    assert layer.n_nodes - first.n_nodes < 100
+    later = layer.transform(days([399, 430, 460, 490, 519]), nodes=range(first.n_nodes, layer.n_nodes))
+    assert len(np.unique(later.words(), axis=0)) == 5
+
+
 def test_rows_like_the_old_ones_add_no_node():
     layer = fitted(rich_table(2000))
     assert grown(layer, rich_table(500, seed=1)) is layer

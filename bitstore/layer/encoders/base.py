@@ -10,6 +10,9 @@ from bitstore.layer.features import Feature
 
 # Values that a layer has no nodes for get some once this share of the new rows holds them.
 NOVEL_SHARE = 0.01
+# A batch under this share of all rows gets cuts only once it is past a range by this share of its width.
+# Otherwise the dates of daily batches would soon outweigh every other column.
+SMALL_STEP = 1 / 16
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,8 @@ class Budget:
     """The most that a text or a vector may add to the mean Hamming distance between two rows."""
     known: tuple[Feature, ...] = ()
     """The column's features in earlier groups. If it has any, only values new to them get nodes."""
+    is_small_batch: bool = False
+    """Whether the rows are few beside those of the earlier groups."""
     was_empty: bool = False
     """Whether the column was empty in the rows of those groups."""
 

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from bitstore.layer.encoders.base import NOVEL_SHARE, Budget, Fitted, coarse_to_fine, diversity
+from bitstore.layer.encoders.base import NOVEL_SHARE, SMALL_STEP, Budget, Fitted, coarse_to_fine, diversity
 from bitstore.layer.features import CellFeature
 from bitstore.layer.scaling import NO_DATA_GAP, cores, mean_and_spread, standardise
 from bitstore.layer.spelling import spell_name, spell_number
@@ -147,6 +147,9 @@ class Number(CellFeature):
         low, high = min(old.low for old in known), max(old.high for old in known)
         n_rows, cuts, tests = int(counts.sum()) + n_empty, np.empty(0), np.empty(0, np.uint8)
         for test, edge, past in ((BELOW, low, values < low), (ABOVE, high, values > high)):
+            step = values.item(-1) - high if test == ABOVE else low - values.item(0)
+            if budget.is_small_batch and step < SMALL_STEP * (high - low):
+                continue
             if (count := int(counts[past].sum())) > max(1, NOVEL_SHARE * n_rows):
                 at = np.searchsorted(values[past], edge)
                 masses = np.insert(counts[past] + 0.25, at, 0.25)
