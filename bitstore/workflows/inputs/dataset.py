@@ -19,7 +19,8 @@ from bitstore.tables.schema import Task
 from bitstore.workflows.inputs.labels import LabelTable
 from bitstore.workflows.inputs.selection import Selection, as_names, as_view, feeds_layer, require_target
 
-_ROW_BYTES = 48  # the target, the weights, the groups or times, and the row numbers
+_TARGET_BYTES = 24  # a row's target, in the forms that are held at once
+_EXTRA_BYTES = 24  # its weight, and its group or time
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,9 @@ class Dataset:
         extras = {name: v for name, v in given.items() if v is not None and has_fit_parameter(learner, name)}
         if self.weights is not None and "sample_weight" not in extras:
             raise BitstoreError(f"A {type(learner).__name__} cannot weigh its rows. Choose another --model.")
-        y = self.y if self.classes is None else self.classes[self.y]
+        # As categories, the labels take a byte a row while the learner runs.
+        classes = None if self.classes is None else pd.Index(self.classes, self.classes.dtype)
+        y = self.y if classes is None else pd.Categorical.from_codes(self.y, classes)
         return clone(learner).fit(self.bits, y, **extras)
 
 
@@ -110,7 +113,8 @@ def dataset_of(
     else:
         view, target = replace(selection, task=None).of(store, memory), Target("target", selection.task)
     n_rows = view.n_rows
-    Plan.of(memory).reserve(_ROW_BYTES * n_rows, f"the targets of {n_rows:,} rows")
+    row_bytes = _TARGET_BYTES + _EXTRA_BYTES * any(given is not None for given in (weight, groups, times))
+    Plan.of(memory).reserve(row_bytes * n_rows, f"the targets of {n_rows:,} rows")
 
     def values_of(given: Any, task: Task, flag: str) -> np.ndarray | None:
         values = _column(view, table, given, task, flag, memory) if isinstance(given, str) else given

@@ -31,6 +31,11 @@ from bitstore.workflows.scores.folds import (
 from bitstore.workflows.scores.thresholds import check_optimize
 from bitstore.workflows.scores.trial import Trial, with_test
 
+# The compiled kernels of each learner stay in memory while the next ones run, and while the plot is drawn.
+# Learners of one family share theirs.
+_KERNEL_BYTES, _MOST_KERNEL_SETS = 50_000_000, 5
+_PLOT_BYTES = 110_000_000
+
 
 @whole_job()
 def evaluate(
@@ -89,7 +94,11 @@ def evaluate(
         for _, learner in learners:
             check_optimize(optimize, learner, data, memory)
     n_tested = len(trial.tested)
-    Plan.of(memory).reserve(n_tested * outcome_bytes(len(trial.labels)), f"the scores of {n_tested:,} rows")
+    kernel_bytes = _KERNEL_BYTES * min(len(learners) - 1, _MOST_KERNEL_SETS) + _PLOT_BYTES * (
+        plot is not None
+    )
+    size = kernel_bytes + n_tested * outcome_bytes(len(trial.labels))
+    Plan.of(memory).reserve(size, f"{len(learners)} model(s) and the scores of {n_tested:,} rows")
 
     results: list[Scores] = []
     n_results = len(learners) * len(widths)
