@@ -126,9 +126,7 @@ def _finished_scores(
     block: BitMatrix, weights: np.ndarray, finish: Callable[..., np.ndarray], shared: tuple
 ) -> np.ndarray:
     if block.n_nodes <= _WHOLE_ROWS:
-        # A chunk is multiplied while it is still in the cache from being decoded.
-        chunks = spans(len(block), max(block.chunk_rows or len(block), 2**16 // block.n_words))
-        return finish(np.concatenate([times(block[rows].words(), weights) for rows in chunks]), *shared)
+        return finish(times(block.words(), weights), *shared)
     parts = map(times, strips(block), (weights[nodes] for nodes in spans(block.n_nodes, _STRIP)))
     return finish(sum(parts, np.zeros((len(block), weights.shape[1]))), *shared)
 

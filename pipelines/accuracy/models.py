@@ -28,7 +28,7 @@ Fold = tuple[bitstore.BitMatrix, np.ndarray, np.ndarray]
 def encoded_folds(data: DataSet, n_nodes: int, n_folds: int) -> list[Fold]:
     return [
         (
-            bitstore.RandomLayer(n_nodes, "mixed").fit(data.frame.iloc[train]).transform(data.frame),
+            bitstore.RandomLayer(n_nodes, "pairs").fit(data.frame.iloc[train]).transform(data.frame),
             train,
             test,
         )
@@ -61,7 +61,7 @@ def main() -> None:
     for name, default in (("rows", 500), ("nodes", 512), ("folds", 3)):
         parser.add_argument(f"--{name}", type=int, default=default)
     given, results = parser.parse_args(), {}
-    protocol = f"models/mixed-{given.rows}-{given.nodes}-{given.folds}"
+    protocol = f"models/{given.rows}-{given.nodes}-{given.folds}"
     with dask.config.set(num_workers=1), threadpool_limits(1):
         for data in folder_sets(given.folder, given.rows):
             encoded = cache(partial(encoded_folds, data, given.nodes, given.folds))
