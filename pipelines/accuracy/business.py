@@ -25,6 +25,12 @@ MOST_ROWS, SMALL_ROWS = 80_000, 3000
 CURVE_ROWS = (500, 1000, 2000, 2800, 3000, 3001, 3200, 4000, 8000, 16_000, 25_000, 50_000)
 CURVE_TABLES = ("diamonds", "flight_delay", "give_me_some_credit")
 OURS = {"bitstore": "kernel", "bitstore boost": "boost"}
+TITLES = {
+    "catboost": "CatBoost",
+    "chimeraboost": "ChimeraBoost",
+    "lightgbm": "LightGBM",
+    "xgboost": "XGBoost",
+}
 
 
 def read(folder: Path, name: str) -> tuple[pd.DataFrame, np.ndarray]:
@@ -92,7 +98,33 @@ def run(name: str, tables: list[str], folder: Path, tasks: pd.Series) -> pd.Data
     ).T
 
 
-def report(results: dict[str, pd.DataFrame], published: pd.DataFrame, small: pd.Series) -> None:
+def draw(losses: pd.Series, seconds: pd.Series, path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(7.5, 3.6), layout="constrained")
+    axes = figure.subplots()
+    for name, time_taken in seconds.dropna().items():
+        colour = "#2a6fb0" if name in OURS else "#666666"
+        axes.plot(time_taken, losses[name], "o", color=colour, markersize=8)
+        axes.annotate(
+            TITLES.get(name, name),
+            (time_taken, losses[name]),
+            (8, -3),
+            textcoords="offset points",
+            color=colour,
+        )
+    axes.set(xscale="log", xlim=(seconds.min() / 1.5, seconds.max() * 3))
+    axes.set(
+        xlabel="CPU seconds to train on all the larger tables", ylabel="loss ÷ CatBoost's (lower is better)"
+    )
+    axes.xaxis.set_major_formatter("{x:g}")
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.savefig(path, dpi=110)
+
+
+def report(
+    results: dict[str, pd.DataFrame], published: pd.DataFrame, small: pd.Series, plot: Path | None
+) -> None:
     """Our losses against the peers' published ones, and the times that were measured here."""
     ours = results["bitstore"]
     peers = published.loc[ours.index, list(boosters.PEERS)]
@@ -120,6 +152,8 @@ def report(results: dict[str, pd.DataFrame], published: pd.DataFrame, small: pd.
         ["model", *(f"{group}: loss" for group in losses), *(f"{group}: CPU s" for group in totals)],
         ([name, *shown(losses.loc[name], ".3f"), *shown(totals.loc[name], ".1f")] for name in losses.index),
     )
+    if plot:
+        draw(losses["larger"], totals["larger"], plot)
 
 
 def curve(table: str, folder: Path, task: str) -> list[str]:
@@ -139,6 +173,7 @@ def main() -> None:
     parser.add_argument("--folder", type=Path, default=SHARED_DATA / "business")
     parser.add_argument("--time", action="append", choices=[*OURS, *boosters.PEERS], help="all by default")
     parser.add_argument("--curve", action="store_true", help="the loss against the number of rows instead")
+    parser.add_argument("--plot", type=Path, metavar="FILE", help="draw the loss against the training time")
     options = parser.parse_args()
     index, published = (
         pd.read_csv(options.folder / f"{name}.tsv", sep="\t", index_col="name") for name in ("INDEX", "PEERS")
@@ -152,7 +187,7 @@ def main() -> None:
         # A peer with no published loss on a table takes too long on it.
         finished = [table for table in tables if name in OURS or pd.notna(published[name][table])]
         results[name] = run(name, finished, options.folder, index["task"])
-    report(results, published, index["rows"] <= SMALL_ROWS)
+    report(results, published, index["rows"] <= SMALL_ROWS, options.plot)
 
 
 if __name__ == "__main__":

@@ -43,7 +43,6 @@ def parse() -> argparse.Namespace:
     parser.add_argument("--avx2", action="store_true", help="hold the kernels and their peers to AVX2")
     parser.add_argument("--quick", action="store_true", help="tiny sizes, to check that everything runs")
     parser.add_argument("--saved", action="store_true", help="print the last results without measuring")
-    parser.add_argument("--plot", type=Path, metavar="FILE", help="draw the saved ratios to the peers")
     parser.add_argument("--results", type=Path, default=RESULTS, metavar="FOLDER")
     options = parser.parse_args()
     if unknown := set(options.groups) - set(GROUPS):

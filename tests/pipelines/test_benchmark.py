@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from pipelines.benchmark import encoding, hamming, limits, picture, report
+from pipelines.benchmark import encoding, hamming, limits, report
 from pipelines.benchmark.contest import Timing, hold
 from pipelines.benchmark.nodes import nearly_equal_bits
 
@@ -38,8 +38,8 @@ def test_other_bits_with_avx2_stop_the_run(contest, tmp_path):
         report.Saved(tmp_path, True).write(contest, timings, np.ones(3))
 
 
-def test_ratios_are_of_medians_and_can_be_drawn(contest, tmp_path, capsys):
-    contest = replace(contest, name=next(iter(picture.JOBS)), work=(6, "Gbit"))
+def test_ratios_are_of_medians(contest, tmp_path, capsys):
+    contest = replace(contest, work=(6, "Gbit"))
     timings = {
         "us": Timing([2, 3, 9], 5e6),
         "peer": Timing([12, 12, 12], 1e9),
@@ -50,8 +50,6 @@ def test_ratios_are_of_medians_and_can_be_drawn(contest, tmp_path, capsys):
     lines = capsys.readouterr().out.splitlines()
     assert lines[2].endswith("| us | 3 | 233 % | 2 Gbit/s |  | 5 |")
     assert "**4.00×**" in lines[3] and "**50 %**" in lines[4]
-    picture.draw(tmp_path, tmp_path / "speed.png")
-    assert (tmp_path / "speed.png").read_bytes().startswith(b"\x89PNG")
 
 
 @pytest.mark.parametrize("form", [encoding._matmul, encoding._gather_columns, encoding._gather_rows])

@@ -14,6 +14,7 @@ import numpy as np
 
 from bitstore.learners.boosting import Settings, TreeEnsemble, boost, paged
 from bitstore.learners.boosting.gradient_boosting import Boosted, Pages
+from bitstore.learners.boosting.sampling import features_if_wide
 from bitstore.learners.default import mean_selection
 from bitstore.learners.default.blend import weighted_sum
 from bitstore.learners.default.problem import N_FOLDS, Problem
@@ -75,8 +76,8 @@ class FittedTrees:
 
 def model_bytes(n_rows: int, n_outputs: int) -> int:
     """The boosters and their average. The last one to start may pass `MODEL_BYTES`."""
-    one = PLAIN.settings.resolved(n_rows, n_outputs).model_bytes
-    return 2 * min(one * 2 * N_FOLDS, MODEL_BYTES + one)
+    one = PLAIN.settings.resolved(n_rows, n_outputs)
+    return 2 * min(one.model_bytes * 2 * N_FOLDS, MODEL_BYTES + one.model_bytes) + one.round_bytes(n_outputs)
 
 
 def working_bytes(X: BitMatrix, n_sampled: int, n_outputs: int) -> int:
@@ -123,6 +124,7 @@ class _Fitter:
             replace(kind.settings, seed=seed, rates=rates),
             held_out=None if fold is None else problem.folds == fold,
             node_weights=offered,
+            node_features=features_if_wide(problem.X),
             deadline=self.deadline,
             checkpoint=problem.checkpoint,
         )
