@@ -125,7 +125,7 @@ def drift(folder: Path, n_rows: int = 36_000) -> Iterator[Row]:
 
 
 def select(folder: Path, n_rows: int = 200_000) -> Iterator[Row]:
-    """Opening, selecting and fitting 200 trees, as the median of three runs taken in turns."""
+    """Opening, selecting and fitting 200 trees, as the median of seven runs taken in turns."""
     bitstore.build(customers(n_rows, 1), folder / "store", "target", id="id")
 
     def train(**choice: Any) -> None:
@@ -138,7 +138,7 @@ def select(folder: Path, n_rows: int = 200_000) -> Iterator[Row]:
         "--where, 99 % of the rows": {"where": "x5 > -2.33"},
         "--where, a third of the rows": {"where": "c0 == 'level 0'"},
     }
-    runs = [[seconds(partial(train, **choice)) for choice in choices.values()] for _ in range(4)][1:]
+    runs = [[seconds(partial(train, **choice)) for choice in choices.values()] for _ in range(8)][1:]
     medians = [statistics.median(times) for times in zip(*runs, strict=True)]
     yield "trained on", "seconds", "against the whole store"
     for name, taken in zip(choices, medians, strict=True):
