@@ -13,7 +13,7 @@ from bitstore.layer.comparisons import Comparisons, choose_comparisons
 from bitstore.layer.encoders import ENCODERS
 from bitstore.layer.encoders.base import Budget, Fitted
 from bitstore.layer.encoders.categories import Levels
-from bitstore.layer.encoders.numbers import Number
+from bitstore.layer.encoders.numbers import RARE_SHARE, Number
 from bitstore.layer.features import Feature
 from bitstore.layer.survey import Survey
 from bitstore.tables import Column
@@ -32,8 +32,8 @@ COMPARED_SHARE, MOST_COMPARISONS = 1 / 3, 512
 # A table's default width stops here. Past this many columns, those that vary least get no nodes.
 MOST_DEFAULT_NODES = 2**17
 MOST_COLUMNS = 2**16
-# Of the columns that are 0 in all but this share of the rows, so many get nodes.
-RARE_SHARE, MOST_RARE_COLUMNS = 0.01, 2**14
+# So many of the columns that are nearly always 0 get nodes.
+MOST_RARE_COLUMNS = 2**14
 # The first round of nodes has about this many, or else one for each feature.
 FIRST_ROUND = 128
 # The weights of features in pairs are whole numbers up to this.

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
+import scipy.sparse
 from hypothesis import given, settings, strategies as st
 
 from bitstore import BitstoreError, Layer, RandomLayer
@@ -320,3 +321,13 @@ def test_typical_rows_are_like_the_table_in_each_column(table, layer):
 
 def test_fitting_and_encoding_at_once_gives_the_same_bits(table, layer):
     np.testing.assert_array_equal(RandomLayer().fit_transform(table).words(), layer.transform(table).words())
+
+
+def test_a_rare_column_of_a_vast_table_gets_few_cuts_and_one_tells_it_from_zero():
+    table = scipy.sparse.random_array((1000, 2100), density=0.004, rng=0, format="csr")
+    layer = fitted(table)
+    assert layer.n_nodes < 4 * 2100
+    alone = layer.node_columns()
+    for column in range(5):
+        bits = layer.transform(table, nodes=np.flatnonzero((alone == [column, -1]).all(axis=1))).bits()
+        np.testing.assert_array_equal(bits.any(axis=1), table[:, [column]].toarray().ravel() > 0)

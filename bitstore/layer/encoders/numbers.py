@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -21,6 +21,8 @@ ABOVE, ABOVE_OR_EMPTY, BELOW, EMPTY = range(4)
 ROW_SHARE = 0.75
 # Past this many spreads from zero, float32 would blur a column's values, so its median is subtracted first.
 FAR_FROM_ZERO = 1024
+# In a table of thousands of columns, one that is 0 in all but this share of the rows gets so many cuts.
+RARE_SHARE, RARE_CUTS = 0.01, 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -175,8 +177,10 @@ class Number(CellFeature):
 
 def fit(column: Column, survey: Survey, budget: Budget) -> Iterator[Fitted]:
     if column.has_numbers and column.kind != "date":
-        distinct = survey.distinct_numbers(column)
-        yield from Number.fit(column, survey.numbers(column), budget, distinct)
+        rows = survey.numbers(column)
+        if not budget.fill and np.count_nonzero(rows) < RARE_SHARE * len(rows):
+            budget = replace(budget, nodes=min(budget.nodes, RARE_CUTS))
+        yield from Number.fit(column, rows, budget, survey.distinct_numbers(column))
 
 
 def _choose_gaps(masses: np.ndarray, budget: Budget) -> np.ndarray:
