@@ -18,6 +18,7 @@ from bitstore.learners.folds import Splitter, one_for_each_row
 from bitstore.learners.leaks import check_no_leak, target_name
 from bitstore.learners.random_layer import checked_table, default_bits
 from bitstore.learners.saveable import IF_SET, Array, Saveable, require
+from bitstore.learners.settings import check_positive
 from bitstore.learners.targets import (
     class_factors,
     class_totals,
@@ -86,11 +87,9 @@ class BitLearner(Saveable, BaseEstimator):
     def columns_(self) -> list[str] | None:
         """The raw columns that the model reads, or None if its bits came from no known layer."""
         check_is_fitted(self, "nodes_")
-        return (
-            None
-            if self.layer_ is None
-            else [column.name for column in self.layer_.schema_for(self.nodes_).columns]
-        )
+        if self.layer_ is None:
+            return None
+        return [column.name for column in self.layer_.schema_for(self.nodes_).columns]
 
     def encode(self, X: Any) -> BitMatrix:
         """The nodes that this model was trained on, from bits of its layer or from raw rows."""
@@ -202,16 +201,25 @@ class BitLearner(Saveable, BaseEstimator):
         return self.classes_[self._decided(probabilities)]
 
     def _decided(self, probabilities: np.ndarray) -> np.ndarray:
-        return (probabilities if self.thresholds_ is None else probabilities / self.thresholds_).argmax(
-            axis=1
-        )
+        if self.thresholds_ is None:
+            return probabilities.argmax(axis=1)
+        return (probabilities / self._checked_thresholds()).argmax(axis=1)
+
+    def _checked_thresholds(self) -> np.ndarray:
+        if not hasattr(self, "predict_proba"):
+            raise BitstoreError("This model gives no probabilities, so it cannot use thresholds_.")
+        thresholds = check_positive("thresholds_", self.thresholds_, several=True)
+        if thresholds.shape != self.classes_.shape:
+            raise BitstoreError(
+                f"thresholds_ must have one number for each of {len(self.classes_):,} classes."
+            )
+        return thresholds
 
     def _predict_labels(self, X: Any) -> np.ndarray:
         X = self.encode(X)
         if self.thresholds_ is None:
             return self.classes_[self._predict_codes(X)]
-        if not hasattr(self, "predict_proba"):
-            raise BitstoreError("This model gives no probabilities, so it cannot use thresholds_.")
+        self._checked_thresholds()
         return self.classes_[self._codes_from_probabilities(X)]
 
     def _codes_from_probabilities(self, X: BitMatrix) -> np.ndarray:
@@ -240,6 +248,11 @@ class BitLearner(Saveable, BaseEstimator):
             raise BitstoreError("No row has a target, so there is nothing to score.")
         return float(metric(actual[known], predicted[known], sample_weight=weights[known]))
 
+    def saved_state(self) -> dict[str, Any]:
+        if self.thresholds_ is not None:  # a user may have set a list
+            self.thresholds_ = self._checked_thresholds()
+        return super().saved_state()
+
     def check_state(self) -> None:
         nodes = self.nodes_
         is_sound = nodes.step == 1 and nodes.start >= 0 if isinstance(nodes, range) else (nodes >= 0).all()
@@ -251,8 +264,7 @@ class BitLearner(Saveable, BaseEstimator):
         require(isinstance(self.memory, int | float | str | None), "its memory budget is malformed")
         require(not is_classifier(self) or len(getattr(self, "classes_", ())), "it has no classes")
         if self.thresholds_ is not None:
-            usable = hasattr(self, "predict_proba") and (self.thresholds_ > 0).all()
-            require(usable, "its thresholds are malformed")
+            self._checked_thresholds()
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

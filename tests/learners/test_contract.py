@@ -56,7 +56,10 @@ def test_predict_obeys_saved_thresholds_until_the_next_fit(path, tmp_path):
         return
     model, thresholds = fitted(path), np.array([1.0, 1.0, 1e-9])
     before, probabilities = model.predict(bits()), model.predict_proba(bits())
-    model.thresholds_ = thresholds
+    model.thresholds_ = [0.5]
+    with pytest.raises(BitstoreError, match="each of 3 classes"):
+        bitstore.save(model, tmp_path / "model")
+    model.thresholds_ = thresholds.tolist()
     bitstore.save(model, tmp_path / "model")
     after = bitstore.load(tmp_path / "model").predict(bits())
     assert after.tolist() == model.classes_[(probabilities / thresholds).argmax(axis=1)].tolist()

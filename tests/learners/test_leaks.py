@@ -1,6 +1,7 @@
 """A target that is one of the columns behind the bits is refused, and no other is."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.pipeline import make_pipeline
 
@@ -68,6 +69,21 @@ def test_a_sample_of_a_large_frame_convicts_a_copy_and_not_a_rare_flag(monkeypat
     unsampled = np.setdiff1d(np.arange(700), X.origin.rows)
     X = RandomLayer(512).fit_transform(TABLE.assign(rare=np.isin(np.arange(700), unsampled[:3])))
     assert len(KNeighborsClassifier().fit(X, np.isin(np.arange(700), unsampled[3:6])).classes_) == 2
+
+
+def test_a_model_reads_a_store_that_has_since_gained_columns_and_rows(tmp_path):
+    old, y = TABLE[["colour", "size", "flag"]], signal(TABLE)
+    store = bitstore.build(old, tmp_path / "store", nodes=512)
+    model = bitstore.Ridge(10.0).fit(store.select(without="flag").bits, y)
+    new = mixed_table(100, 1).assign(size=lambda table: table["size"] + 50)[
+        ["colour", "size", "flag", "count"]
+    ]
+    bitstore.add(tmp_path / "store", TABLE[["count"]])
+    grown = bitstore.append(tmp_path / "store", new)
+    assert len(grown.layer.groups) == 3 and model.columns_ == ["colour", "size"]
+    np.testing.assert_array_equal(
+        model.predict(grown.bits), model.predict(pd.concat([old, new])[model.columns_])
+    )
 
 
 def test_the_target_is_named_after_its_stored_column_or_its_series(tmp_path):

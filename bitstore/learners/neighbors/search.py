@@ -1,33 +1,20 @@
 """The search: tiles of distances become heaps of keys, which merge in any order."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import numpy as np
 
 from bitstore.errors import BitstoreError
-from bitstore.kernels.hamming import hamming
-from bitstore.kernels.nearest import NO_KEY, ROW_MASK, offer_distances, offer_keys
+from bitstore.kernels.nearest import NO_KEY, ROW_MASK, offer_keys
+from bitstore.learners.neighbors.tile import NARROW, PIECE, READ_ROWS, Side, search_tile
 from bitstore.learners.settings import check_count
-from bitstore.learners.tiles import distances_between, in_source_order, tile_side
+from bitstore.learners.tiles import in_source_order, tile_side
 from bitstore.matrix import BitMatrix, cached, prefetched, spans
-from bitstore.matrix.selection import STRIP_WORDS
 from bitstore.runtime import Plan, map_tasks, on_cluster, track
 
-_PIECE = 512  # rows a side of the distances that stay in cache until they are offered
-_NARROW = 2 * STRIP_WORDS  # up to here a task holds whole rows
 _HEAP_CELLS = 2**19  # keys that a task fills for one side, unless k alone is larger
-_READ_ROWS = 4096
 _TASK_WORDS = 2**24  # words compared, below which another thread gains nothing
-_FAR = np.iinfo(np.int32).max
 _TASK_BYTES = 56 * 2**20
-
-
-class _Side(NamedTuple):
-    bits: BitMatrix
-    numbers: np.ndarray
-    bounds: np.ndarray | None
-    """Each row's worst key so far, if its neighbours are wanted."""
 
 
 def check_neighbor_count(k: int, n_rows: int, of_themselves: bool = False) -> None:
@@ -76,8 +63,8 @@ def _numbered(X: BitMatrix) -> tuple[BitMatrix, np.ndarray]:
 
 def _tile_shape(Q: BitMatrix, X: BitMatrix, k: int, mutual: bool, workers: int) -> tuple[int, int]:
     """The queries and the rows of one task."""
-    is_narrow = X.n_words <= _NARROW
-    side = tile_side(Q, X, _READ_ROWS if is_narrow else 2048, workers)
+    is_narrow = X.n_words <= NARROW
+    side = tile_side(Q, X, READ_ROWS if is_narrow else 2048, workers)
     height = max(1, min(side, _HEAP_CELLS // k))
     if mutual or not is_narrow:
         return height, height if mutual else side
@@ -85,10 +72,10 @@ def _tile_shape(Q: BitMatrix, X: BitMatrix, k: int, mutual: bool, workers: int) 
         return height, side * (4 if len(Q) <= 1024 else 1)
     # The more rows a query meets in one task, the sooner its bound rules the others out.
     n_tasks = max(1, min(workers, len(X) * max(len(Q), 8) * X.n_words // _TASK_WORDS))
-    n_blocks = -(-len(Q) // min(height, _PIECE))
+    n_blocks = -(-len(Q) // min(height, PIECE))
     if len(Q) >= 128 * n_tasks:
         n_blocks, n_tasks = n_blocks + -n_blocks % n_tasks, 1
-    return max(1, -(-len(Q) // max(1, n_blocks))), min(-(-len(X) // n_tasks), 64 * _READ_ROWS)
+    return max(1, -(-len(Q) // max(1, n_blocks))), min(-(-len(X) // n_tasks), 64 * READ_ROWS)
 
 
 def _search(X: BitMatrix, queries: BitMatrix | None, k: int, plan: Plan) -> np.ndarray:
@@ -111,86 +98,20 @@ def _search(X: BitMatrix, queries: BitMatrix | None, k: int, plan: Plan) -> np.n
             yield from ((left, right) for right in spans(left.stop if mutual else len(X), width))
 
     def block(span: slice) -> BitMatrix:
-        return prefetched(X[span]) if X.n_words <= _NARROW else X[span]  # wide rows are fetched by strips
+        return prefetched(X[span]) if X.n_words <= NARROW else X[span]  # wide rows are fetched by strips
 
     tiles = (
         (
-            _Side(Q[left], asking[left], heaps[asking[left], 0]),
-            _Side(block(right), rows[right], heaps[rows[right], 0] if mutual and left != right else None),
+            Side(Q[left], asking[left], heaps[asking[left], 0]),
+            Side(block(right), rows[right], heaps[rows[right], 0] if mutual and left != right else None),
         )
         for left, right in pairs()
     )
     with track("Finding neighbours", sum(1 for _ in pairs())) as advance:
-        for found in map_tasks(_search_tile, tiles, k, mutual, workers=plan.workers, ahead=2):
+        for found in map_tasks(search_tile, tiles, k, mutual, workers=plan.workers, ahead=2):
             for numbers, keys in found:
                 merged = heaps[numbers]
                 offer_keys(merged, keys)
                 heaps[numbers] = merged
             advance()
     return heaps
-
-
-def _search_tile(tile: tuple[_Side, _Side], k: int, mutual: bool) -> list[tuple[np.ndarray, np.ndarray]]:
-    left, right = tile
-    # A heap starts full of its bound, which the merge drops again: only better keys get in.
-    heaps = [np.repeat(side.bounds[:, None], k, axis=1) for side in tile if side.bounds is not None]
-    is_diagonal = mutual and right.bounds is None
-    if left.bits.n_words > _NARROW:
-        distances = distances_between(left.bits, right.bits)
-        if is_diagonal:
-            np.fill_diagonal(distances, _FAR)
-        offer_distances(
-            heaps[0], distances, right.numbers, None, (heaps[1], left.numbers) if heaps[1:] else None
-        )
-    else:
-        _offer_pieces(left, right, heaps[0], heaps[-1] if mutual else None, is_diagonal)
-    return [(side.numbers, keys) for side, keys in zip(tile, heaps, strict=False)]
-
-
-def _offer_pieces(
-    left: _Side, right: _Side, heaps: np.ndarray, their_heaps: np.ndarray | None, is_diagonal: bool
-) -> None:
-    """Compare whole rows, a piece at a time. In a diagonal tile, a piece also serves its mirror image."""
-    a, head = left.bits.words(), _Head(left.bits.n_words)
-    # A chunk of a store is compared while it is still in the cache from being decoded.
-    for block in spans(len(right.bits), _READ_ROWS if is_diagonal else right.bits.chunk_rows or _READ_ROWS):
-        words = a if is_diagonal else right.bits[block].words()
-        for piece in spans(
-            len(words), _PIECE if is_diagonal else max(_PIECE, _PIECE**2 // len(a) // 64 * 64)
-        ):
-            b, beside = words[piece], slice(block.start + piece.start, block.start + piece.stop)
-            for above in spans(beside.stop if is_diagonal else len(a), _PIECE)[::-1]:
-                is_square = is_diagonal and above == beside
-                back = (
-                    None if their_heaps is None or is_square else (their_heaps[beside], left.numbers[above])
-                )
-                counted = head.n_words if heaps[above.start, 0] < NO_KEY else a.shape[1]
-                distances = hamming(a[above], b, counted)
-                if is_square:
-                    np.fill_diagonal(distances, _FAR)
-                n_close = offer_distances(
-                    heaps[above], distances, right.numbers[beside], (a[above], b, counted), back
-                )
-                head.adjust(counted, n_close / distances.size)
-
-
-class _Head:
-    """How many words are counted for all pairs. Most pairs are too far apart by then to be neighbours.
-
-    Finishing the others one by one takes several times as long a word, so the head follows their share.
-    It changes the time of a search, never its result.
-    """
-
-    def __init__(self, whole: int) -> None:
-        self.whole, self.step = whole, 8 * max(1, whole // 128)
-        self.n_words = whole - whole // (4 * self.step) * self.step
-
-    def adjust(self, counted: int, close: float) -> None:
-        if counted == self.whole:
-            return
-        if close > 0.5:  # the distances are all much alike
-            self.n_words = self.whole
-        elif close > 0.05:
-            self.n_words += self.step
-        elif close < 0.02 and self.n_words > 2 * self.step:
-            self.n_words -= self.step
