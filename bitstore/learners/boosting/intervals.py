@@ -33,6 +33,17 @@ def _log_sizes(block: BitMatrix, trees: TreeEnsemble) -> np.ndarray:
     return trees.raw_scores(block.words())[:, 0].astype(np.float64)
 
 
+def _best_power(logs: np.ndarray, residuals: np.ndarray) -> float:
+    """The learned sizes vary too little. This power of them gives the 90 % bounds of least loss."""
+
+    def pinball_loss(power: float) -> float:
+        sizes = np.exp(power * logs)
+        excess = residuals - sizes * np.quantile(residuals / sizes, 0.9)
+        return float(np.maximum(0.9 * excess, -0.1 * excess).mean())
+
+    return min(np.arange(0.5, 2.6, 0.25).tolist(), key=pinball_loss)
+
+
 @dataclass(eq=False)
 class Intervals(Saveable):
     """`predicted` holds the held-out rows' predictions, ascending, and `scores` their scaled residuals."""
@@ -60,8 +71,9 @@ class Intervals(Saveable):
                     settings, ones = Settings(**_SETTINGS, seed=seed + half), np.ones(len(rows))  # type: ignore[arg-type]
                     fit = boost(pages, sizes, ones, SquaredError(0.0, 1.0), settings, held_out=halves == half)
                     logs[fit.held_out] = fit.held_out_scores[:, 0]
-                    parts.append(fit.trees.scaled(0.5))
-            trees = TreeEnsemble.concatenate(parts)
+                    parts.append(fit.trees)
+            power = _best_power(logs, residuals / residuals.max())
+            trees, logs = TreeEnsemble.concatenate(parts).scaled(power / 2), power * logs
         order = np.argsort(predicted, kind="stable")
         return cls(trees, predicted[order], (residuals / np.exp(logs))[order], non_negative)
 
