@@ -11,9 +11,10 @@ Y = 10 * TABLE[:, 0] + NOISE * RNG.normal(size=6000) - 20
 X = RandomLayer(512).fit_transform(TABLE)
 
 
-@pytest.fixture(scope="module", params=[KernelRegressor, BoostRegressor])
+@pytest.fixture(scope="module", params=[KernelRegressor(), BoostRegressor(validation_fraction=0.4)], ids=repr)
 def model(request):
-    return request.param().fit(X[:2000], Y[:2000])
+    """Coverage within a kind of row takes several hundred held-out rows."""
+    return request.param.fit(X[:2000], Y[:2000])
 
 
 @pytest.mark.parametrize("coverage", [0.8, 0.9])
