@@ -144,17 +144,19 @@ def _problem(
     y, weights, mask = y[pages.order], weights[pages.order], mask[pages.order]
     mean_weight = sum(float((weights[rows] / len(y)).sum()) for rows in spans(len(y), SAMPLE_ROWS))
     if start is None:
-        rows = (
-            np.arange(len(y))
-            if len(y) <= SAMPLE_ROWS
-            else np.random.default_rng(0).integers(len(y), size=SAMPLE_ROWS)
-        )
-        rows = rows[~mask[rows]]
+        rows = _sample_of_training_rows(mask)
         baseline = loss.baseline(loss.targets(y[rows]), weights[rows] / mean_weight)
         start = np.broadcast_to(baseline.astype(np.float32), (len(y), loss.n_outputs))
     else:
         start = np.reshape(start, (len(y), loss.n_outputs))[pages.order]
     return Problem(y, weights, mean_weight, mask, start, loss, settings)
+
+
+def _sample_of_training_rows(held_out: np.ndarray) -> np.ndarray:
+    """All the rows that are not held out or, of a long table, about `SAMPLE_ROWS` of them."""
+    rng, share = np.random.default_rng(0), SAMPLE_ROWS / (len(held_out) - np.count_nonzero(held_out))
+    parts = (rows.start + np.flatnonzero(~held_out[rows]) for rows in spans(len(held_out), SAMPLE_ROWS))
+    return np.concatenate([rows[rng.random(len(rows)) < share] for rows in parts])
 
 
 def _digest(pages: Pages, problem: Problem, sampler: NodeSampler) -> bytes:

@@ -4,6 +4,7 @@ import pytest
 import bitstore
 from bitstore import BoostClassifier, BoostRegressor
 from bitstore.errors import BitstoreError, BudgetError
+from bitstore.learners.boosting import estimators, gradient_boosting
 from bitstore.matrix import BitMatrix
 from tests.learners.boosting.kit import problem
 
@@ -88,6 +89,14 @@ def test_the_latest_rows_stop_the_boosting_and_are_then_learned_too():
     model = BoostRegressor().fit(with_flag, Y + 3 * late, times=np.arange(len(X)))
     assert model.validation_error_ > 2
     assert np.mean(model.predict(with_flag[late]) - Y[late]) == pytest.approx(3, abs=0.4)
+
+
+def test_a_table_longer_than_the_samples_taken_from_it_starts_from_its_mean(monkeypatch):
+    monkeypatch.setattr(estimators, "STRATIFIED_ROWS", 1000)
+    monkeypatch.setattr(gradient_boosting, "SAMPLE_ROWS", 300)
+    model = BoostClassifier(max_iter=32).fit(X, Y > 1)
+    assert model.loss_.predict(model.trees_.baseline[None])[0, 1] == pytest.approx(np.mean(Y > 1), abs=0.07)
+    assert model.validation_error_ < 0.15
 
 
 def test_the_trees_obey_their_limits():
