@@ -3,7 +3,6 @@ import subprocess
 import sys
 from unittest.mock import patch
 
-import numpy as np
 import pytest
 from hypothesis import given, strategies as st
 
@@ -112,9 +111,14 @@ def test_too_little_disk_is_refused_before_the_work():
 
 
 @pytest.mark.skipif(not memory._trim, reason="only glibc gives freed pages back on request")
-def test_what_a_program_holds_crowds_a_plan_and_what_it_has_freed_does_not(monkeypatch):
-    monkeypatch.setattr(memory, "BASELINE", 0)
-    monkeypatch.setattr(memory, "_resident_after_trim", 0)
-    before = Plan.of("9GB").crowding
-    arrays = [np.ones(8000) for _ in range(4000)][::4]  # 256 MB, of which a scattered quarter stays
-    assert 0.5 < (Plan.of("9GB").crowding - before) / sum(array.nbytes for array in arrays) < 2
+def test_what_a_program_holds_crowds_a_plan_and_what_it_has_freed_does_not():
+    # In a fresh process, since the arrays could otherwise reuse pages that earlier tests left resident.
+    program = """
+import numpy as np
+from bitstore.runtime import Plan, memory
+memory.BASELINE = 0
+before = Plan.of("9GB").crowding
+arrays = [np.ones(8000) for _ in range(4000)][::4]  # 256 MB, of which a scattered quarter stays
+print((Plan.of("9GB").crowding - before) / sum(array.nbytes for array in arrays))
+"""
+    assert 0.5 < float(subprocess.check_output([sys.executable, "-c", program])) < 2
