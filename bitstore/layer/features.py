@@ -41,6 +41,11 @@ class Feature(ABC):
     def n_nodes(self) -> int:
         """The length of its list of nodes."""
 
+    @property
+    def nodes_per_key(self) -> int:
+        """Each run of this many nodes shares one random key."""
+        return 1
+
     @abstractmethod
     def rule(self, index: int, key: np.uint64) -> str:
         """The text of one of its nodes, which has this random key, as a rule."""

@@ -89,8 +89,12 @@ class MixedGroup(NodeGroup):
     def _cell_features(self) -> list[CellFeature]:
         return [feature for feature in self.features if isinstance(feature, CellFeature)]
 
-    def _own_keys(self, owners: Any, indices: np.ndarray) -> np.ndarray:
-        return draws(draws(self.seed, np.asarray(owners) + 1), indices)
+    @cached_property
+    def _nodes_per_key(self) -> np.ndarray:
+        return np.array([feature.nodes_per_key for feature in self.features], np.int64)
+
+    def _own_keys(self, owners: np.ndarray, indices: np.ndarray) -> np.ndarray:
+        return draws(draws(self.seed, owners + 1), indices // self._nodes_per_key[owners])
 
     @cached_property
     def _own_nodes(self) -> tuple[np.ndarray, NodeTable]:

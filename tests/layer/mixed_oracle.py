@@ -2,11 +2,13 @@
 
 import re
 import unicodedata
+from functools import cache
 
 import numpy as np
 import pandas as pd
+from scipy.linalg import hadamard
 
-from tests.layer.oracle import code_of, dense_weights, draw, f32, level_terms, normal
+from tests.layer.oracle import code_of, draw, f32, level_terms, normal
 
 SEPARATORS = (
     "\x00-\x2f\x3a-\x40\x5b-\x60\x7b-\xbf\xd7\xf7\u0589\u060c\u061b-\u061f\u06d4\u0964\u0965\u0f0b-\u0f12"
@@ -51,8 +53,34 @@ def hashed(value):
     return 0 if np.isnan(value) else draw(int(np.float64(value + 0.0).view(np.uint64)), 0)
 
 
+@cache
+def flips(key, length):
+    return np.array([1 - 2 * (draw(key, at) & 1) for at in range(3 * length)], f32).reshape(3, length)
+
+
+def rotation(seed, feature, index, size):
+    """The signs of a node's three rounds, and its coordinate."""
+    length = 2 ** max(8, int(np.ceil(np.log2(size))))
+    return flips(draw(draw(seed, feature + 1), index // length), length), index % length
+
+
+def rotated(vectors, rounds):
+    result = np.pad(vectors, [(0, 0), (0, rounds.shape[1] - vectors.shape[1])])
+    for signs in rounds:
+        result = result * signs
+        for power in range(len(signs).bit_length() - 1):
+            one, other = np.moveaxis(result.reshape(len(vectors), -1, 2, 2**power), 2, 0)
+            result = np.stack([one + other, one - other], axis=2).reshape(result.shape)
+    return result
+
+
 def direction(seed, feature, index, size):
-    return dense_weights(size, draw(draw(seed, feature + 1), index))
+    """The weights that a rule names, from the matrices of the same rotation."""
+    rounds, coordinate = rotation(seed, feature, index, size)
+    weights, matrix = np.arange(rounds.shape[1]) == coordinate, hadamard(rounds.shape[1], float)
+    for signs in rounds[::-1]:
+        weights = weights @ matrix * signs
+    return weights[:size]
 
 
 def read_features(record, arrays):
@@ -98,6 +126,7 @@ def mixed_bits(layer, frame, nodes):
     owners, indices, cycle = (arrays[name].tolist() for name in ("owners", "indices", "cycle"))
     columns = [layer.schema.columns[feature["column"]] for feature in features]
     values = [values_of(f, column, frame[column.name]) for f, column in zip(features, columns, strict=True)]
+    rotations = {}
 
     def cell(feature, numbers):
         with np.errstate(over="ignore"):
@@ -117,7 +146,10 @@ def mixed_bits(layer, frame, nodes):
             return np.array([hashed(value) >> index & 1 for value in read], bool)
         if "terms" in feature:
             return np.array([feature["terms"][index % len(feature["terms"])] in terms for terms in read])
-        return read @ direction(seed, owner, index, read.shape[1]) > 0
+        rounds, coordinate = rotation(seed, owner, index, read.shape[1])
+        if (key := (owner, rounds.tobytes())) not in rotations:
+            rotations[key] = rotated(read, rounds)
+        return rotations[key][:, coordinate] > 0
 
     def term(owner, cells, key, side):
         feature, bits = features[owner], draw(key, 2 + side)

@@ -1,4 +1,5 @@
 import re
+from functools import cache
 
 import numpy as np
 import pandas as pd
@@ -111,7 +112,7 @@ def holds(rule, rows, layer):
         "empty": pd.isna,
         "days": lambda when, origin: (when - origin) / pd.Timedelta(days=1),
         "dot": lambda cell, weights: 0 if cell is None else np.dot(cell, weights),
-        "direction": lambda index: mixed_oracle.direction(layer.seed, vector, index, 24),
+        "direction": cache(lambda index: mixed_oracle.direction(layer.seed, vector, index, 24)),
     }
     stand_ins = {python(name): eval(python(value), functions) for name, value in rule.empty.items()}
     code = compile(python(rule.text), "rule", "eval")
@@ -280,8 +281,26 @@ def test_a_common_far_value_has_a_cut_and_leaves_the_others_their_pairs():
     assert ((table[:, 1] > 1e300) == bits.T).all(axis=1).any()
 
 
-def test_hamming_distance_between_vectors_follows_their_angle():
-    vectors = np.random.default_rng(0).normal(size=(60, 32))
+@pytest.mark.parametrize("size", [2, 256, 257, 768])
+def test_any_nodes_of_a_vector_equal_the_oracle(size):
+    rng = np.random.default_rng(size)
+    # Tenths give many projections near 0, where only the same roundings give the same sign.
+    table = pd.DataFrame({"embedding": [*(rng.integers(-2, 3, (34, size)) / 10).tolist(), None]})
+    layer, nodes = fitted(table, 10**6), np.append(rng.permutation(2100), 10**6 - 1)
+    expected = mixed_oracle.mixed_bits(layer, table, nodes.tolist())
+    np.testing.assert_array_equal(layer.transform(table, nodes=nodes).bits(), expected)
+
+
+def test_the_directions_of_a_vector_are_at_right_angles():
+    directions = np.array([mixed_oracle.direction(0, 0, index, 256) for index in range(256, 264)])
+    np.testing.assert_array_equal(directions @ directions.T, 256**3 * np.eye(8))
+    table = pd.DataFrame({"embedding": np.eye(256).tolist()})
+    np.testing.assert_array_equal(fitted(table).transform(table).bits()[:, 256:264], directions.T > 0)
+
+
+@pytest.mark.parametrize("size", [2, 32, 384])
+def test_hamming_distance_between_vectors_follows_their_angle(size):
+    vectors = np.random.default_rng(0).normal(size=(60, size))
     vectors[1] = 1000 * vectors[0]
     table = pd.DataFrame({"embedding": vectors.tolist()})
     bits, unit = (

@@ -7,18 +7,25 @@ from typing import ClassVar
 
 import numpy as np
 
-from bitstore.kernels.dense import PIECE, encode_dense, split_keys
+from bitstore.kernels.rotations import encode_rotated
 from bitstore.kernels.simd import read_only
 from bitstore.layer.encoders.base import Budget, Fitted
 from bitstore.layer.features import BitFeature, Encode
 from bitstore.layer.spelling import spell_name
 from bitstore.layer.survey import Survey
+from bitstore.matrix import words_for
 from bitstore.tables import Block, Column, Schema
+
+# A shorter rotation would have too few directions to choose from.
+LEAST_LENGTH = 256
 
 
 @dataclass(frozen=True, eq=False)
 class Directions(BitFeature):
-    """A node's key sets its direction, so there is no end to them."""
+    """Each run of nodes holds the axes of one random rotation, so there is no end to them.
+
+    Directions at right angles estimate an angle more closely than independent ones.
+    """
 
     kind: ClassVar[str] = "vector"
 
@@ -30,6 +37,10 @@ class Directions(BitFeature):
     def n_nodes(self) -> int:
         return 2**31 - 1
 
+    @property
+    def nodes_per_key(self) -> int:
+        return max(LEAST_LENGTH, 1 << (self.column.size - 1).bit_length())
+
     def rule(self, index: int, key: np.uint64) -> str:
         return f"dot({self.name}, direction({index})) > 0"
 
@@ -37,15 +48,12 @@ class Directions(BitFeature):
         return self.column.kind == "vector"
 
     def encoder(self, indices: np.ndarray, keys: np.ndarray) -> Encode:
-        halves = split_keys(keys)
-        return partial(self._encode, halves, np.zeros(halves.shape[1], np.float32))
+        return partial(self._encode, read_only(indices, np.int64), read_only(keys, np.uint64))
 
-    def _encode(self, keys: np.ndarray, thresholds: np.ndarray, block: Block, schema: Schema) -> np.ndarray:
+    def _encode(self, indices: np.ndarray, keys: np.ndarray, block: Block, schema: Schema) -> np.ndarray:
         vectors = read_only(block.arrays[self.column.name], np.float32)
-        words = np.empty((len(block), len(thresholds) // 64), np.uint64)
-        encode_dense(
-            vectors, read_only(np.empty((len(block), 0)), np.int64), keys, thresholds, words.view(PIECE)
-        )
+        words = np.empty((len(block), words_for(len(keys))), np.uint64)
+        encode_rotated(vectors, self.nodes_per_key, indices, keys, words.view(np.uint32))
         return words
 
 
