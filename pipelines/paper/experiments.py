@@ -31,7 +31,7 @@ READINGS = {
 """The paper does not say that it scales the columns, or the words: (the layer, whether words stay whole)."""
 
 COLUMNS = {RAW: Columns(standardised=False), STANDARDISED: Columns(standardised=True)}
-DEFAULT_BITS = Bits(PAIRS, 8192)
+PAIRS_BITS = Bits(PAIRS, 8192)
 
 
 class Arm(NamedTuple):
@@ -78,11 +78,11 @@ def _svm_on_every_bit(s: Settings, nodes: int) -> Arm:
     return _svm(EVERY_BIT, Bits(DENSE, nodes), learner)
 
 
-def _default_svm(s: Settings, nodes: int = DEFAULT_BITS.nodes) -> Arm:
+def _svm_on_pairs(s: Settings, nodes: int = PAIRS_BITS.nodes) -> Arm:
     return _svm(DEFAULT, Bits(PAIRS, nodes), bitstore.LinearSVC(random_state=s.seed, memory=s.memory))
 
 
-def _default_model(s: Settings, nodes: int = DEFAULT_BITS.nodes) -> Arm:
+def _default_model(s: Settings, nodes: int = PAIRS_BITS.nodes) -> Arm:
     return Arm(KERNEL, DEFAULT, Classify(Bits(PAIRS, nodes), bitstore.KernelClassifier(memory=s.memory)))
 
 
@@ -105,13 +105,13 @@ def encodings(s: Settings) -> list[Arm]:
         _svm_on_every_bit(s, s.nodes),
         *(_svm_on_words(s, s.nodes, f"paper: {size}-bit words", size=size) for size in (8, 16, 32)),
         *(_svm_on_words(s, s.nodes, name, *reading) for name, reading in READINGS.items()),
-        _default_svm(s),
+        _svm_on_pairs(s),
         _default_model(s),
     ]
 
 
 def width(s: Settings) -> list[Arm]:
-    curves = (_svm_on_words, _svm_on_every_bit, _default_svm)
+    curves = (_svm_on_words, _svm_on_every_bit, _svm_on_pairs)
     return [*_svm_on_columns(), *(arm(s, nodes) for arm in curves for nodes in s.widths)]
 
 
@@ -119,7 +119,7 @@ def million(s: Settings) -> list[Arm]:
     both = (s.nodes, s.most_nodes)
     return [
         *_svm_on_columns(),
-        *(arm(s, nodes) for arm in (_svm_on_words, _svm_on_every_bit, _default_svm) for nodes in both),
+        *(arm(s, nodes) for arm in (_svm_on_words, _svm_on_every_bit, _svm_on_pairs) for nodes in both),
         *_knn_on_columns(),
         *(_knn_on_words(s, nodes) for nodes in both),
         *(_knn_on_bits(s, EVERY_BIT, Bits(DENSE, nodes)) for nodes in both),
@@ -138,7 +138,7 @@ def clustering(s: Settings) -> list[Arm]:
     ours = bitstore.KMeans(n_init=s.restarts, random_state=s.seed, memory=s.memory)
     return [
         *(Arm(MEANS, name, Cluster(view, theirs, s.cluster_counts)) for name, view in _numbers(s).items()),
-        Arm(MEANS, DEFAULT, Cluster(DEFAULT_BITS, ours, s.cluster_counts)),
+        Arm(MEANS, DEFAULT, Cluster(PAIRS_BITS, ours, s.cluster_counts)),
     ]
 
 
@@ -150,7 +150,7 @@ def _propagation(s: Settings) -> tuple[tuple[Any, Any], tuple[Any, Any]]:
 
 def few_labels(s: Settings) -> list[Arm]:
     theirs, ours = _propagation(s)
-    sides = {name: (view, theirs) for name, view in _numbers(s).items()} | {DEFAULT: (DEFAULT_BITS, ours)}
+    sides = {name: (view, theirs) for name, view in _numbers(s).items()} | {DEFAULT: (PAIRS_BITS, ours)}
     return [
         Arm(group, name, Propagate(view, *pair, s.neighbor_counts, hidden))
         for group, hidden in ((FEW, 0.9), (HALF, 0.5))
@@ -161,18 +161,18 @@ def few_labels(s: Settings) -> list[Arm]:
 def classifiers(s: Settings) -> list[Arm]:
     def on_all(group: str, theirs: Any, ours: Any) -> list[Arm]:
         arms = [Arm(group, name, Classify(view, theirs)) for name, view in _numbers(s).items()]
-        return [*arms, Arm(group, DEFAULT, Classify(DEFAULT_BITS, ours))]
+        return [*arms, Arm(group, DEFAULT, Classify(PAIRS_BITS, ours))]
 
     mlp = MLPClassifier((100,), random_state=s.seed)
     return [
         *_svm_on_columns(),
         _svm_on_words(s, s.nodes),
-        _default_svm(s),
+        _svm_on_pairs(s),
         *on_all("XGBoost", xgboost.XGBClassifier(n_jobs=1), bitstore.XGBClassifier(memory=s.memory)),
         *on_all("MLP", mlp, bitstore.Unpacked(mlp, standardize=True, random_state=s.seed, memory=s.memory)),
         *_knn_on_columns(),
         _knn_on_words(s, s.nodes),
-        _knn_on_bits(s, DEFAULT, DEFAULT_BITS),
+        _knn_on_bits(s, DEFAULT, PAIRS_BITS),
         _default_model(s),
     ]
 
@@ -197,11 +197,11 @@ def learners(s: Settings) -> list[Arm]:
     theirs, ours = _propagation(s)
     return [
         Arm(KNN, STANDARDISED, Classify(columns, KNeighborsClassifier(5))),
-        _knn_on_bits(s, DEFAULT, DEFAULT_BITS),
+        _knn_on_bits(s, DEFAULT, PAIRS_BITS),
         Arm(MEANS, STANDARDISED, Cluster(columns, their_means, ())),
-        Arm(MEANS, DEFAULT, Cluster(DEFAULT_BITS, our_means, ())),
+        Arm(MEANS, DEFAULT, Cluster(PAIRS_BITS, our_means, ())),
         Arm(FEW, STANDARDISED, Propagate(columns, *theirs, (7,), 0.9)),
-        Arm(FEW, DEFAULT, Propagate(DEFAULT_BITS, *ours, (7,), 0.9)),
+        Arm(FEW, DEFAULT, Propagate(PAIRS_BITS, *ours, (7,), 0.9)),
     ]
 
 

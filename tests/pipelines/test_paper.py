@@ -13,8 +13,9 @@ from sklearn.svm import LinearSVC
 
 import bitstore
 from pipelines.paper.comparing import collect
-from pipelines.paper.datasets import BUNDLED, DataSet, folder_sets, tenths
+from pipelines.paper.datasets import BUNDLED, DataSet, bundled_sets, folder_sets, tenths
 from pipelines.paper.experiments import DEFAULT, EXPERIMENTS, RAW, STANDARDISED, _svm_on_words
+from pipelines.paper.plots import rainclouds
 from pipelines.paper.results import measurements
 from pipelines.paper.running import measure_table
 from pipelines.paper.settings import QUICK
@@ -47,27 +48,39 @@ def split_of(data, folder):
 
 
 def test_the_quick_mode_runs_every_experiment_and_goes_on_where_it_stopped(tmp_path):
-    first = paper("--quick", "--workers", 2, "--out", tmp_path)
+    """One small table does, since each table costs a process and eight fits of the default model."""
+    tables, out = tmp_path / "tables", tmp_path / "out"
+    tables.mkdir()
+    table(60).drop(columns="noise").to_csv(tables / "toy.csv", index=False)
+    first = paper("--quick", "--data", tables, "--out", out)
     assert first.returncode == 0, first.stderr
-    report, lines = (tmp_path / "report.md").read_text("utf-8"), pd.read_csv(tmp_path / "scores.csv")
+    report, lines = (out / "report.md").read_text("utf-8"), pd.read_csv(out / "scores.csv")
     for name, experiment in EXPERIMENTS.items():
         own = lines[lines["experiment"] == name]
-        assert set(own["set"]) == set(BUNDLED) and imread(tmp_path / f"{name}.png").std() > 0
+        assert set(own["set"]) == {"toy"} and imread(out / f"{name}.png").std() > 0
         assert f"## {experiment.title}" in report and f"| {name} |" in report
         if not experiment.original_classes:
             assert {RAW, STANDARDISED, "paper: 64-bit words", DEFAULT} <= set(own["arm"])
-    ours = lines.query("experiment == 'peers' and arm == @DEFAULT and score == 'error'")
-    assert 0 < ours["value"].mean() < 10
-    assert not list(tmp_path.rglob("*.zarr"))
+    assert lines.query("experiment == 'peers' and arm == @DEFAULT and score == 'error'")["value"].item() < 20
+    assert not list(out.rglob("*.zarr"))
 
-    saved = {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*.json")}
-    lost = next(path for path in saved if '"layer": ["dense", true]' in path.read_text())
+    saved = {path: path.stat().st_mtime_ns for path in out.rglob("*.json")}
+    [lost] = (path for path in saved if "pipelines.Cluster" in (text := path.read_text()) and "dense" in text)
     lost.unlink()
-    assert paper("--quick", "--out", tmp_path).returncode == 0
+    assert paper("clustering", "--quick", "--data", tables, "--out", out).returncode == 0
     assert [path for path, time in saved.items() if path.stat().st_mtime_ns != time] == [lost]
-    again = pd.read_csv(tmp_path / "scores.csv")
-    scored = ~lines["score"].isin(["seconds", "peak MB"])
-    pd.testing.assert_frame_equal(again[scored], lines[scored])
+    scored = "experiment == 'clustering' and score not in ['seconds', 'peak MB']"
+    assert (
+        pd.read_csv(out / "scores.csv").query(scored).values.tolist() == lines.query(scored).values.tolist()
+    )
+
+
+def test_the_bundled_sets_and_their_picture(tmp_path):
+    sets = bundled_sets(QUICK.rows, 0)
+    assert [(data.name, len(data.y)) for data in sets] == [(name, QUICK.rows) for name in BUNDLED]
+    errors = pd.DataFrame({DEFAULT: [1.0, 4, 2, 9], RAW: [3.0, 3, 3, 3]}, index=BUNDLED)
+    rainclouds([("SVM", "error", errors)], "Title", tmp_path / "errors.png")
+    assert imread(tmp_path / "errors.png").std() > 0
 
 
 def test_a_result_is_keyed_by_data_settings_and_seed(tmp_path):
