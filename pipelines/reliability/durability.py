@@ -1,6 +1,6 @@
 """Kill jobs, suspend writers, damage stores and vary where they run, and count what goes wrong.
 
-It needs fork and signals, so it does not run on Windows.
+A size of 0 leaves a check out. It needs fork and signals, so it does not run on Windows.
 """
 
 import argparse
@@ -14,12 +14,8 @@ from pathlib import Path
 from pipelines.measure import print_table
 from pipelines.reliability.damages import damages
 from pipelines.reliability.kills import kills
+from pipelines.reliability.places import places
 from pipelines.reliability.suspensions import suspensions
-
-
-def in_empty_folder(check: Callable[..., Counter[str]], *arguments: int) -> Counter[str]:
-    with tempfile.TemporaryDirectory() as folder:
-        return check(Path(folder), *arguments)
 
 
 def main() -> None:
@@ -27,27 +23,26 @@ def main() -> None:
     parser.add_argument("--kills", type=int, default=200)
     parser.add_argument("--suspensions", type=int, default=50)
     parser.add_argument("--damages", type=int, default=1000)
-    parser.add_argument("--places", action=argparse.BooleanOptionalAction, default=True)
+    parser.add_argument("--place-rows", type=int, default=40_000)
     options = parser.parse_args()
     logging.getLogger("bitstore").setLevel(logging.ERROR)
-    tallies = {
-        check.__name__: in_empty_folder(check, count)
-        for check in (kills, suspensions, damages)
-        if (count := getattr(options, check.__name__))
+    checks: dict[str, tuple[Callable[..., Counter[str]], int]] = {
+        "kills": (kills, options.kills),
+        "suspensions": (suspensions, options.suspensions),
+        "damages": (damages, options.damages),
+        "same bits and predictions": (places, options.place_rows),
     }
-    if options.places:
-        from pipelines.reliability.places import places  # it loads Dask's cluster, which is slow
+    wrong = []
 
-        tallies["same bits and predictions"] = in_empty_folder(places)
-    wrong = {check: tally.pop("WRONG", 0) for check, tally in tallies.items()}
-    print_table(
-        ("check", "wrong", "counts"),
-        (
-            (check, wrong[check], "; ".join(f"{name}: {count}" for name, count in sorted(tally.items())))
-            for check, tally in tallies.items()
-        ),
-    )
-    sys.exit(any(wrong.values()))
+    def row(name: str, check: Callable[..., Counter[str]], size: int) -> tuple[str, int, str]:
+        with tempfile.TemporaryDirectory() as folder:
+            tally = check(Path(folder), size)
+        wrong.append(tally.pop("WRONG", 0))
+        return name, wrong[-1], "; ".join(f"{outcome}: {count}" for outcome, count in sorted(tally.items()))
+
+    rows = (row(name, check, size) for name, (check, size) in checks.items() if size)
+    print_table(("check", "wrong", "counts"), rows)
+    sys.exit(any(wrong))
 
 
 if __name__ == "__main__":

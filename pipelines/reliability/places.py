@@ -6,14 +6,14 @@ from collections import Counter
 from contextlib import ExitStack
 from pathlib import Path
 
-from distributed import Client
-
 import bitstore
 from pipelines.reliability.jobs import NODES, contents, generated
 from pipelines.reliability.services import cluster, http_server, kill_a_worker, s3_server
 
 
-def places(folder: Path, n_rows: int = 40_000) -> Counter[str]:
+def places(folder: Path, n_rows: int) -> Counter[str]:
+    from distributed import Client  # slow to load, and the other checks do without it
+
     for part in range(8):
         generated(n_rows // 8, part).to_parquet(folder / f"part{part}.parquet")
     results = {}
@@ -24,7 +24,7 @@ def places(folder: Path, n_rows: int = 40_000) -> Counter[str]:
 
     def learn(name: str, location: Path | str) -> None:
         store = bitstore.open(location)
-        model = bitstore.KernelClassifier().fit(store.bits[::20], store.target[::20])
+        model = bitstore.BoostClassifier().fit(store.bits[::20], store.target[::20])
         results[name] = contents(location), model.predict(store.bits).tolist()
 
     with ExitStack() as stack:

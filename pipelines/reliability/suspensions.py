@@ -7,6 +7,7 @@ import signal
 import sys
 from collections import Counter
 from collections.abc import Callable
+from functools import cache
 from itertools import count
 from pathlib import Path
 from unittest import mock
@@ -95,6 +96,7 @@ def suspensions(folder: Path, wanted: int) -> Counter[str]:
     successors = {"append": jobs.append_other, "overwrite": jobs.overwrite_other}
     firsts, numbers, steps = jobs.changes(), count(), dict[tuple[str, str], int]()
 
+    @cache
     def outcome(*sequence: Job) -> object:
         shutil.copytree(start, place := folder / f"outcome{next(numbers)}")
         for job in sequence:
@@ -119,7 +121,7 @@ def suspensions(folder: Path, wanted: int) -> Counter[str]:
                 if writer.stopped:
                     writer.resume(signal.SIGKILL)
                 return []
-            had_committed = contents(place) != contents(start)
+            had_committed = contents(place) != outcome()
             try:
                 excluded, committed = take_over(second, place), files_of(place)
             finally:

@@ -8,7 +8,7 @@ import pytest
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="the run needs fork and signals")
 def test_a_sample_of_real_kills_suspensions_and_damage():
-    flags = "--kills 6 --suspensions 2 --damages 30 --no-places"
+    flags = "--kills 6 --suspensions 2 --damages 30 --place-rows 0"
     command = [sys.executable, "-m", "pipelines.reliability.durability", *flags.split()]
     result = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr

@@ -47,7 +47,7 @@ def parts(folder, sizes):
 def test_workers_read_their_own_parts_and_chunks(scheduler, url, path, tmp_path, monkeypatch):
     source = parts(tmp_path, [37, 3, 2, 50])
     reference = kit.build(source, tmp_path / "threads")
-    model = bitstore.KernelClassifier().fit(reference.bits, reference.target)
+    model = bitstore.LogisticRegression().fit(reference.bits, reference.target)
     predictions = model.predict_proba(reference.bits)
     monkeypatch.setattr(building, "fit_layer", lambda *_, **__: reference.layer)
     with parallel.connect(scheduler), listening(progress := Progress()), monkeypatch.context() as patch:
