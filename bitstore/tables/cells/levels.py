@@ -14,11 +14,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from bitstore.tables.cells.arrays import BLANKS, NA_WORDS, PANDAS_NA, SHEET_ERRORS, TRUTH, as_text, distinct
-from bitstore.tables.cells.numbers import number_in
+from bitstore.tables.cells.numbers import WHOLE_WITH_POINT, is_padded, number_in
 from bitstore.tables.schema import MISSING, UNSEEN, Column, Types
 
-_WHOLE = re.compile(r"(-?\d+)\.0+", re.ASCII)
-_PADDED_FRACTION = re.compile(r"\d+\.\d*[1-9]0+", re.ASCII)
 # Letters of different pairs, such as f and n, are more likely the codes of a category.
 _BOOLEAN_WORDS = ({"true", "false", "t", "f"}, {"yes", "no", "y", "n"}, {"true", "false", "yes", "no"})
 
@@ -38,7 +36,7 @@ def canonical(text: str) -> str:
     """One spelling for what looks the same, and `1` for `1.0`, which one missing cell makes pandas write."""
     if not text.isascii():
         return unicodedata.normalize("NFC", text).replace("\xa0", " ")
-    return whole[1] if "." in text and (whole := _WHOLE.fullmatch(text)) else text
+    return whole[1] if "." in text and (whole := WHOLE_WITH_POINT.fullmatch(text)) else text
 
 
 def case_key(text: str) -> str:
@@ -95,11 +93,6 @@ def lookalikes(values: Sequence[Any]) -> list[str]:
 def are_booleans(texts: Iterable[str]) -> bool:
     words = {text.lower() for text in texts} - NA_WORDS
     return bool(words) and any(words <= family for family in _BOOLEAN_WORDS)
-
-
-def is_padded(text: str) -> bool:
-    """Whether this is a fraction that ends in 0, such as the version 3.10."""
-    return bool(_PADDED_FRACTION.fullmatch(text))
 
 
 def numbered_levels(levels: Iterable[Any]) -> dict[str, int]:

@@ -21,6 +21,13 @@ _PLAIN_MULTIPLE = "(?:[kKMB]|(?i:bn|thousand|million|billion|trillion))"
 _UNIT = rf"(?P<unit>%|{_MULTIPLE}\b)"
 SHORTENED = rf"^[-+]?[\d.,]+{_SPACE}?{_PLAIN_MULTIPLE}$"
 """A number such as 3B, which may also be a code."""
+SURELY_POINT = r"^\s*[-+]?(?:\d+\.(?:\d\d?|\d{4,})|0?\.\d+)(?:[eE][-+]?\d+)?\s*$"
+"""A plain number whose point cannot separate thousands."""
+LEADING_ZERO = r"^\s*0\d+\s*$"
+"""A whole number such as 007, which is likely a code."""
+WHOLE_WITH_POINT = re.compile(r"^(-?\d+)\.0+$", re.ASCII)
+"""A whole number as pandas writes it in a column with a missing cell. The group is the number."""
+_PADDED_FRACTION = re.compile(r"\d+\.\d*[1-9]0+", re.ASCII)
 
 
 def _digits(decimal: str, whole: str = r"\d+") -> str:
@@ -63,6 +70,11 @@ def is_number(text: str) -> bool:
 def number_in(text: str) -> Decimal | None:
     """The exact value of a plain number, which has no currency, unit or thousands separator."""
     return Decimal(text.replace(",", ".")) if _PLAIN.fullmatch(text) else None
+
+
+def is_padded(text: str) -> bool:
+    """Whether this is a fraction that ends in 0, such as the version 3.10."""
+    return bool(_PADDED_FRACTION.fullmatch(text))
 
 
 def contains(text: pa.Array, mark: str) -> bool:

@@ -7,6 +7,7 @@ import pyarrow.compute as pc
 
 from bitstore.tables.cells.arrays import as_text
 from bitstore.tables.cells.levels import canonical
+from bitstore.tables.cells.numbers import WHOLE_WITH_POINT
 from bitstore.tables.names import name_key
 
 FEWEST_ROWS = 30
@@ -56,4 +57,4 @@ def _differ(cells: list[str], labels: list[str]) -> bool:
 
 
 def _spelled(cells: pa.Array) -> pa.Array:
-    return pc.replace_substring_regex(pc.utf8_lower(as_text(cells)), r"^(-?\d+)\.0+$", r"\1")
+    return pc.replace_substring_regex(pc.utf8_lower(as_text(cells)), WHOLE_WITH_POINT.pattern, r"\1")

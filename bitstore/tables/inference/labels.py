@@ -17,13 +17,12 @@ from bitstore.tables.cells.levels import (
     are_booleans,
     canonical,
     case_key,
-    is_padded,
     loose_key,
     numbered_levels,
     respellings,
     sorted_levels,
 )
-from bitstore.tables.cells.numbers import number_in, parse_numbers
+from bitstore.tables.cells.numbers import is_padded, number_in, parse_numbers
 from bitstore.tables.inference.profile import Profile
 from bitstore.tables.schema import MISSING, UNSEEN, Target, Task, ValueType
 

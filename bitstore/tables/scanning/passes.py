@@ -9,6 +9,7 @@ from bitstore.tables.inference.copies import Copies
 from bitstore.tables.inference.identifiers import WholeNumbers
 from bitstore.tables.inference.kinds import count_words, holds_only_lists
 from bitstore.tables.inference.profile import Profile
+from bitstore.tables.inference.profiling import add_cells
 from bitstore.tables.options import ReadOptions
 from bitstore.tables.scanning.new_columns import is_identifier, reads_as_numbers
 from bitstore.tables.scanning.roles import Roles
@@ -62,7 +63,7 @@ def profile_columns(
             raise TableError(f"The target has {len(labels):,} labels for {scan.n_rows:,} rows.")
         profiles[roles.target] = Profile(types, gather=True)
         try:
-            profiles[roles.target].add(labels, lambda row: f"row {row + 1:,}")
+            add_cells(profiles[roles.target], labels, lambda row: f"row {row + 1:,}")
         except TableError as error:
             raise TableError(f"The target {error}. Give one label for each row.") from None
 

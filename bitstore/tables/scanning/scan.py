@@ -15,7 +15,8 @@ from bitstore.runtime import Memory, Plan, track, worker_count
 from bitstore.tables.cells.arrays import holds_numbers, quote
 from bitstore.tables.cells.numbers import contains, plain_numbers
 from bitstore.tables.inference.copies import Copies
-from bitstore.tables.inference.profile import Locate, Profile
+from bitstore.tables.inference.profile import Profile
+from bitstore.tables.inference.profiling import Locate, add_cells
 from bitstore.tables.readers.spool import Replay, Spool
 from bitstore.tables.scanning.matching import Positions
 from bitstore.tables.schema import DECIMAL_MARKS
@@ -135,7 +136,7 @@ class Scan:
     def _profile(self, name: str, cells: pa.Array, place: Locate) -> pa.Array:
         profile = self.profiles[name]
         try:
-            parsed = profile.add(cells, place)
+            parsed = add_cells(profile, cells, place)
         except TableError as error:
             raise TableError(
                 f"Column {quote(name)} {error}. Flatten it, or use --drop {quote(name)}."

@@ -9,7 +9,7 @@ from hypothesis import given, strategies as st
 
 from bitstore import TableError
 from bitstore.tables import ReadOptions, open_table
-from bitstore.tables.inference import profile
+from bitstore.tables.inference import profile, profiling
 from bitstore.tables.readers import delimited, memory, streams
 from tests.tables.every_type import assert_same_cells, whole
 
@@ -60,7 +60,7 @@ def check_runs(seed, folder):
             patch.setattr(streams.Lines.read, "__defaults__", (200,))
             patch.setattr(delimited, "CHUNK", 200)
             patch.setattr(memory, "BATCH_CELLS", 512)
-            patch.setattr(profile, "_HEAD_ROWS", 8)
+            patch.setattr(profiling, "_HEAD_ROWS", 8)
             in_batches, again = outcome(table), schema and outcome(table, like=schema)
         assert in_batches[0] == schema, cells
         if schema:
