@@ -1,5 +1,6 @@
 """Opening a table: find each column's role, scan the cells, and decide how they are read."""
 
+from dataclasses import replace
 from typing import Any
 
 import pandas as pd
@@ -21,9 +22,9 @@ from bitstore.tables.scanning.passes import profile_columns
 from bitstore.tables.scanning.roles import Roles
 from bitstore.tables.scanning.scan import Scan
 from bitstore.tables.scanning.summary import Summary
-from bitstore.tables.scanning.target import decide_target
+from bitstore.tables.scanning.target import decide_target, null_label
 from bitstore.tables.scanning.trained_columns import trained_schema
-from bitstore.tables.schema import Column, Schema, Target, Types
+from bitstore.tables.schema import MISSING, NULL_LABEL, Column, Schema, Target, Types
 from bitstore.tables.table import Part, SourcePart, Table, TargetReader
 
 DEFAULTS = ReadOptions()
@@ -67,6 +68,8 @@ def open_table(
         decisions = Decisions(scan, roles, options, like, list(dict.fromkeys(notes + scan.notes)))
         decided = (None, None) if roles.target is None else decide_target(decisions, like_target)
         schema = trained_schema(decisions, like, values, grow) if like else new_schema(decisions, types)
+        if not like:
+            schema = replace(schema, null_label=null_label(decisions, *decided))
         found = _summary(scan, decisions, schema, *decided)
     for note in () if quiet else found.notes:
         tell(note)
@@ -111,7 +114,7 @@ def _summary(
 def target_reader(name: str, reading: dict[str, int] | Column, types: Types, style: str) -> TargetReader:
     if isinstance(reading, Column):
         return TargetReader(name, READERS[reading.kind](reading, types, style))
-    return TargetReader(name, Coder(reading))
+    return TargetReader(name, Coder(reading), reading.get(NULL_LABEL, MISSING))
 
 
 def _parts(

@@ -15,6 +15,9 @@ MISSING = -1
 UNSEEN = -2
 """The code of a category that the schema does not list."""
 
+NULL_LABEL = ""
+"""Among the spellings of a target's labels, the key under which a null has a class."""
+
 BOOLEAN_LEVELS = ("false", "true")
 DECIMAL_MARKS = (".", ",")
 DATE_ORDERS = ("day first", "month first", "time of day")
@@ -168,6 +171,8 @@ class Schema:
     types: Types = field(default="full", compare=False)
     row_cells: float | None = field(default=None, compare=False)
     """For a sparse table, how many cells a row stores, for planning memory."""
+    null_label: str | None = field(default=None, compare=False)
+    """The one class, such as None, that pandas would read as null, if every training row had a label."""
 
     @property
     def stored(self) -> tuple[Column, ...]:
@@ -231,6 +236,7 @@ class Schema:
                 carried=tuple(map(Column.from_json, record.get("carried", ()))),
                 types=record.get("types", "format 1"),
                 row_cells=record.get("row_cells") and float(record["row_cells"]),
+                null_label=record.get("null_label"),
                 **{name: record[name] for name in ("target", "headerless", "styles", "id")},
             )
             sound = schema._is_sound()
@@ -249,6 +255,7 @@ class Schema:
             and set(names) <= set(self.layout or names)
             and {self.target, self.id} <= {None, *self.layout}
             and isinstance(self.headerless, bool)
+            and isinstance(self.null_label, str | None)
             and set(self.styles.values()) <= set(STYLES)
         )
 

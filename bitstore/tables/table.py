@@ -16,7 +16,7 @@ from bitstore.tables.cells.arrays import as_text
 from bitstore.tables.cells.columns import ColumnReader
 from bitstore.tables.cells.levels import Coder
 from bitstore.tables.recipe import Recipe
-from bitstore.tables.schema import Schema, Target
+from bitstore.tables.schema import MISSING, Schema, Target
 from bitstore.tables.source import RawBatch, Source
 
 Mark = tuple[int, int]
@@ -59,9 +59,15 @@ class Part(ABC):
 class TargetReader:
     name: str
     reader: Coder | ColumnReader
+    null_code: int = MISSING
 
     def __call__(self, cells: pa.Array) -> np.ndarray:
-        return self.reader(cells) if isinstance(self.reader, Coder) else self.reader.read(cells).numbers + 0.0
+        if not isinstance(self.reader, Coder):
+            return self.reader.read(cells).numbers + 0.0
+        codes = self.reader(cells)
+        if self.null_code != MISSING:
+            codes[cells.is_null(nan_is_null=True).to_numpy(zero_copy_only=False)] = self.null_code
+        return codes
 
 
 @dataclass(frozen=True)

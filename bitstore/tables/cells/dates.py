@@ -7,7 +7,6 @@ each is matched once, and the digits are then read from their places for all its
 import re
 from dataclasses import dataclass
 from functools import cache, lru_cache
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -47,9 +46,14 @@ _PERIODS = (
     rf"{_LONG_YEAR}[-/m](?P<month>\d\d)",
     rf"(?P<month>\d\d?)[-/]{_LONG_YEAR}",
     rf"{_MONTH}\.?,?[- /]?{_LONG_YEAR}",
+    rf"{_MONTH}(?:-| ?')(?P<year>\d\d)",
     rf"{_LONG_YEAR}[- /]{_MONTH}",
     rf"{_LONG_YEAR}[- ]?q(?P<quarter>\d)",
     rf"q(?P<quarter>\d)[- /]{_LONG_YEAR}",
+    rf"{_LONG_YEAR}-(?P<month>\d\d)-(?P<day>\d\d)/\d{{4}}-\d\d-\d\d",
+)
+_COMPACT_TIME = (
+    rf"{_LONG_YEAR}(?P<month>\d\d)(?P<day>\d\d)t(?P<hour>\d\d)(?P<minute>\d\d)(?P<second>\d\d)?(?P<utc>z)?"
 )
 _DURATION = rf"(?P<minus>-)?(?P<days>\d{{1,6}}) days?(?:,? \+?{_CLOCK})?"
 
@@ -85,7 +89,7 @@ class Dates:
 def _patterns(order: str, types: Types, date_like: bool) -> list[re.Pattern[bytes]]:
     forms = list(_FORMS[order]) if date_like else []
     if types == "full":
-        forms += [_DURATION] if order == "time of day" else _PERIODS
+        forms += [_DURATION] if order == "time of day" else [*_PERIODS, _COMPACT_TIME]
     return [re.compile(form.encode()) for form in forms]
 
 
@@ -196,8 +200,10 @@ def _days(numbers: dict[str, np.ndarray], words: dict[str, str], first_year: int
     """Days since 1970, and whether the calendar has that day."""
     year = numbers["year"]
     month = 3 * numbers["quarter"] - 2 if "quarter" in numbers else numbers.get("month")
+    if year.min() < 100 and ("day" in numbers or len(words["year"]) == 2):
+        year = np.where(year < 100, first_year + (year - first_year) % 100, year)
     days, exists = calendar_days(
-        np.where(year < 100, first_year + (year - first_year) % 100, year) if year.min() < 100 else year,
+        year,
         _MONTH_NUMBERS[words["month_name"]] if month is None else month,
         numbers.get("day", 1),
     )
@@ -232,20 +238,3 @@ def are_compact_dates(numbers: np.ndarray) -> bool:
         if len(some) and (not _is_recent(some / 10_000).all() or np.isnat(compact_dates(some)).any()):
             return False
     return True
-
-
-def first_year_of(short_years: set[int]) -> int:
-    """The year from which two digits should count, so that the column's years make one run.
-
-    The hundred years are a circle, which is cut in its widest gap. The usual cut between 68 and 69 is
-    preferred, and a cut between 99 and 00 is avoided.
-    """
-    ages = sorted((year - FIRST_YEAR) % 100 for year in short_years)
-    if len(ages) < 2:
-        return FIRST_YEAR
-    widest, first_year = 2.0 * (ages[0] + 100 - ages[-1]), FIRST_YEAR
-    for low, high in pairwise(ages):
-        width = (high - low) / (2 if low < 2000 - FIRST_YEAR <= high else 1)
-        if width > widest:
-            widest, first_year = width, FIRST_YEAR - 100 + (low + high + 1) // 2
-    return first_year

@@ -81,6 +81,9 @@ def _are_one_word(word: str, spellings: list[str]) -> bool:
         for text in spellings
         if text not in (text.lower(), text.upper(), text.title(), text.capitalize())
     ]
+    # Random codes as long as this hardly ever meet their own plain spelling.
+    if len(word) >= 5 and len(odd) < len(spellings) and not any(map(str.isdigit, word)):
+        return True
     return len({"".join(filter(str.isalpha, text)) for text in odd}) < 2
 
 

@@ -25,7 +25,7 @@ SURELY_POINT = r"^\s*[-+]?(?:\d+\.(?:\d\d?|\d{4,})|0?\.\d+)(?:[eE][-+]?\d+)?\s*$
 """A plain number whose point cannot separate thousands."""
 LEADING_ZERO = r"^\s*0\d+\s*$"
 """A whole number such as 007, which is likely a code."""
-WHOLE_WITH_POINT = re.compile(r"^(-?\d+)\.0+$", re.ASCII)
+WHOLE_WITH_POINT = re.compile(r"(-?\d+)\.0+", re.ASCII)
 """A whole number as pandas writes it in a column with a missing cell. The group is the number."""
 _PADDED_FRACTION = re.compile(r"\d+\.\d*[1-9]0+", re.ASCII)
 

@@ -7,9 +7,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from bitstore.tables.cells.arrays import flags, floats, holds_numbers
-from bitstore.tables.cells.dates import Dates, first_year_of
+from bitstore.tables.cells.dates import Dates
 from bitstore.tables.cells.lists import lengths
 from bitstore.tables.cells.moments import zone_of
+from bitstore.tables.inference.centuries import first_year_around, first_year_of
 from bitstore.tables.schema import FIRST_YEAR, DateForm
 
 _YEAR = 365.2425 * 86_400
@@ -79,13 +80,12 @@ class Times:
             np.fmax.reduce(seconds, initial=self.span[1]),
         )
 
-    @property
-    def first_year(self) -> int:
+    def first_year(self, name: str) -> int:
         """The earliest year that two digits stand for, in this table and in later ones."""
-        if self.short_years or not self.span[0] < 0:
-            return first_year_of(self.short_years)
+        if self.short_years:
+            return first_year_of(self.short_years, name)
         first, last = (1970 + seconds / _YEAR for seconds in self.span)
-        return int(np.clip((first + last) / 2 - 50, 1800, FIRST_YEAR)) if last - first < 99 else FIRST_YEAR
+        return first_year_around(first, last) if first <= last else FIRST_YEAR
 
     def add_typed(self, kind: pa.DataType) -> None:
         self.has_days = True

@@ -16,6 +16,8 @@ _ID_NAME = re.compile(
     r"(?i:(?:.*[ _.-])?(?:id|idx|index|key|no|nr|uid)\.?|#|row[ _.]?(?:id|n[a-z]*)?|record|serial)"
     r"|.*[a-z](?:Id|ID|No)"
 )
+_CODE_NAME = re.compile(r"(?i)(?:account|invoice|ticket|phone|number|num|code|ref)$")
+_RESET_INDEX_NAMES = ("index", "level_0", "__index_level_0__", "__null_dask_index__")
 
 
 def is_id_name(name: str) -> bool:
@@ -25,6 +27,11 @@ def is_id_name(name: str) -> bool:
 def is_index_name(name: str) -> bool:
     """Whether pandas gave this name to an index that it had written with none."""
     return name.casefold() == "unnamed: 0"
+
+
+def is_reset_index_name(name: str) -> bool:
+    """Whether pandas or Dask gives this name to an index that it turns into a column."""
+    return name in _RESET_INDEX_NAMES
 
 
 def nearly_all_differ(levels: Distinct, n_rows: int, named_as_id: bool) -> bool:
@@ -51,6 +58,7 @@ class WholeNumbers:
         self.low, self.high, self.last = np.inf, -np.inf, np.nan
         self.n_runs = 0
         """How many runs of values rise by one. Each file may start a run of its own."""
+        self.n_rises = 0
         self.fractional = False
 
     def add(self, values: np.ndarray) -> None:
@@ -61,7 +69,9 @@ class WholeNumbers:
         if self.fractional:
             self.possible, self.sample = False, np.empty(0)
             return
-        self.n_runs += int(np.count_nonzero(np.diff(values, prepend=self.last) != 1))
+        steps = np.diff(values, prepend=self.last)
+        self.n_runs += int(np.count_nonzero(steps != 1))
+        self.n_rises += int(np.count_nonzero(steps > 0))
         self.count += len(values)
         self.low, self.high, self.last = min(self.low, values.min()), max(self.high, values.max()), values[-1]
         if len(taken := values[: self.sample_size - self.n_sampled]):
@@ -74,6 +84,14 @@ class WholeNumbers:
     def nearly_all_differ(self, n_rows: int) -> bool:
         enough = self.count >= max(2 * FEWEST_ROWS, NEARLY_ALL * n_rows)
         return self.possible and enough and len(self.sample) >= NEARLY_ALL * self.n_sampled
+
+    def may_be_identifier(self, name: str, n_rows: int) -> bool:
+        """Mileages nearly all differ too, so the name, the order or one long width must also suggest it."""
+        if not self.nearly_all_differ(n_rows):
+            return False
+        in_order = max(self.n_rises, self.count - self.n_rises) >= NEARLY_ALL * self.count
+        one_width = self.low >= 10**6 and len(f"{self.low:.0f}") == len(f"{self.high:.0f}")
+        return in_order or one_width or is_id_name(name) or bool(_CODE_NAME.search(name))
 
     def count_rows(self, n_rows: int, named_as_id: bool) -> bool:
         """Whether this is a row counter. Years also rise by one, so it must be long or named as an id."""

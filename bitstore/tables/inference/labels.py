@@ -28,6 +28,7 @@ from bitstore.tables.schema import MISSING, UNSEEN, Target, Task, ValueType
 
 MOST_NUMERIC_CLASSES = 30
 _REGIONS = {"APAC", "EMEA", "LATAM"}
+_VERDICTS = {"OK", "NO"}
 
 
 def guess_task(profile: Profile, mark: str) -> Task:
@@ -62,7 +63,8 @@ def _missing_labels(texts: Collection[str]) -> set[str]:
     if (numbers and all(number_in(word) is not None for word in numbers)) or are_booleans(numbers):
         return set(texts) - numbers
     regions = any(
-        word in _REGIONS or (len(word) == 2 and word.isalpha() and word.isupper()) for word in words
+        word in _REGIONS or (len(word) == 2 and word.isalpha() and word.isupper())
+        for word in (words if len(words) > 2 or words.isdisjoint(_VERDICTS) else ())
     )
     # Nat and Nan are names, and Na is sodium.
     classes = {"Nat", "Nan", "Na", "NAT", *(["NA", "na"] if regions else [])}
@@ -208,10 +210,14 @@ def in_order_of(values: Any, index: pd.Index, name: str = "labels") -> Any:
         or values.index.equals(index)
     ):
         return values
-    if (
-        not (index.is_unique and values.index.is_unique)
-        or (rows := values.index.get_indexer(index)).min() < 0
-    ):
+    if not (index.is_unique and values.index.is_unique):
+        if index.nlevels == values.index.nlevels and Counter(index) == Counter(values.index):
+            raise TableError(
+                f"The index of the {name} is the table's in another order, but its values repeat, so it "
+                f"cannot match them. Put both in one order, and give {name}.to_numpy()."
+            )
+        return values
+    if (rows := values.index.get_indexer(index)).min() < 0:
         return values
     # Either side may have been numbered anew, and then it is the order that is right.
     if any(pd.RangeIndex(len(index)).equals(each) for each in (index, values.index)):

@@ -44,7 +44,7 @@ _HEAD_ROWS = 4096
 _DIGIT = "[0-9\uff10-\uff19]"
 # These rule out most words at once.
 _NUMBER_LIKE = rf"(?i)^[^a-z]*{_DIGIT}|^.?inf"
-_DATE_LIKE = rf"(?i)^[a-z]*[-.,/ ]*[a-z]*[-.,/ ]*{_DIGIT}+[^0-9]|^[a-z]{{3,9}}[-.,/ ]*{_DIGIT}{{2,4}}$"
+_DATE_LIKE = rf"(?i)^[a-z]*[-.,/ ]*[a-z]*[-.,/ ]*{_DIGIT}+[^0-9]|^[a-z]{{3,9}}[-.,/ ']*{_DIGIT}{{2,4}}$"
 
 
 def add_cells(profile: Profile, cells: pa.Array, locate: Locate) -> pa.Array:

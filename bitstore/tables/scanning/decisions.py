@@ -64,7 +64,7 @@ class Decisions:
     def _date_column(self, name: str, profile: Profile, style: str | None) -> Column:
         if profile.types == "format 1":
             return Column(name, "date", form=profile.times.typed_form or _form(style))
-        first_year = profile.times.first_year
+        first_year = profile.times.first_year(name)
         if len(profile.times.short_years) > (90 if first_year == FIRST_YEAR else 0):
             self.notes.append(
                 f"In column {quote(name)}, two-digit years are read as {first_year} to {first_year + 99}."
@@ -89,6 +89,11 @@ class Decisions:
                 self.remarks[name] = (kind, f"words count as missing, such as {stray}")
                 self.notes.append(f"In column {quote(name)}, {self.remarks[name][1]}.")
             return style
+        if kind == "date" and 0 < profile.n_numbers == profile.n_filled:
+            raise TableError(
+                f"Column {quote(name)} holds dates, but has {stray}, a number that spells no date. "
+                'Convert such numbers with pandas.to_datetime, or write JSON with date_format="iso".'
+            )
         if stray and not (words and "word" in profile.first):
             raise TableError(
                 f"Column {quote(name)} holds {kind}s, but has {stray}. Mend that cell, "

@@ -89,11 +89,13 @@ def _is_counter(decisions: Decisions, name: str, profile: Profile, alone: bool) 
     if "number" in profile.ambiguous and decisions.styles[name] in profile.ambiguous["number"].text:
         return False
     index = roles.is_index(name) and name == roles.names[0] and not profile.whole.fractional
+    if identifiers.is_reset_index_name(name) and name == roles.names[0] and not alone:
+        index = profile.whole.nearly_all_differ(n_rows)
     named_as_id = roles.is_named_as_id(name)
     if index or (profile.whole.count_rows(n_rows, named_as_id) and (named_as_id or not alone)):
         _leave_out(decisions, name, "a row counter")
         return True
-    if profile.whole.nearly_all_differ(n_rows):
+    if profile.whole.may_be_identifier(name, n_rows):
         decisions.remarks[name] = ("number", "whole numbers that nearly all differ")
         decisions.notes.append(
             f"Column {quote(name)} holds whole numbers that nearly all differ. "

@@ -40,9 +40,10 @@ def profile_columns(
             untyped.append(name)
         elif profile := _trained_profile(column, roles, "full" if name in carried else types, grow):
             profiles[name] = profile
+    may_have_copies = not like and types != "format 1" and (labels is None or roles.sources[0].named)
+    if roles.target is not None and may_have_copies and options.drop_identifiers:
+        scan.copies = Copies(roles.target, [name for name in untyped if name not in roles.carry], labels)
     if roles.target is not None and labels is None:
-        if not like and types != "format 1" and options.drop_identifiers:
-            scan.copies = Copies(roles.target, [name for name in untyped if name not in roles.carry])
         profiles[roles.target] = Profile(types, gather=True)
     verbatim = [column.name for column in trained if column.name not in profiles and not column.is_numeric]
     scan.run(profiles, [*verbatim, *filter(None, [roles.id])])

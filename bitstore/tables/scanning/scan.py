@@ -110,7 +110,7 @@ class Scan:
             for name in verbatim:
                 self._measure(name, cells_of(name))
             if self.copies:
-                self.copies.add(cells_of)
+                self.copies.add(cells_of, slice(first := start + piece.n_rows, first + batch.n_rows))
             if piece.replay:
                 parsed |= {name: cells_of(name) for name in verbatim}
                 try:

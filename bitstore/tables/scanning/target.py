@@ -4,7 +4,7 @@ from bitstore.tables.cells.arrays import PANDAS_NA, listing, quote
 from bitstore.tables.inference.kinds import is_nearly_numeric
 from bitstore.tables.inference.labels import are_coded_classes, find_labels, guess_task
 from bitstore.tables.scanning.decisions import Decisions
-from bitstore.tables.schema import MISSING, Column, Target
+from bitstore.tables.schema import MISSING, NULL_LABEL, Column, Target
 
 
 def decide_target(decisions: Decisions, like: Target | None) -> tuple[Target, dict[str, int] | Column]:
@@ -27,11 +27,35 @@ def decide_target(decisions: Decisions, like: Target | None) -> tuple[Target, di
     decisions.remarks[name] = ("target", f"{len(target.labels):,} classes")
     if not profile.n_numbers and (absent := [text for text, code in codes.items() if code == MISSING]):
         decisions.notes.append(f"In the target {quote(name)}, {listing(absent)} counts as no label.")
-    lost = sorted(PANDAS_NA.intersection(like.labels).difference(codes)) if like and typed else []
-    if lost and profile.levels.n_cells < decisions.scan.n_rows:
-        decisions.notes.append(
-            f"The nulls of the target {quote(name)} count as no label, but pandas also reads the class "
-            f"{listing(lost)} as null. Give the file itself, or read it with keep_default_na=False."
-        )
+    if like and typed and profile.levels.n_cells < decisions.scan.n_rows:
+        codes |= _read_nulls(decisions, target, codes)
     decisions.mention_lookalikes(name, target.labels)
     return target, codes
+
+
+def null_label(decisions: Decisions, target: Target | None, reading: object) -> str | None:
+    """The class that a null can only stand for, in a later frame that pandas has read from such a table."""
+    if target is None or not isinstance(reading, dict):
+        return None
+    meanings = {reading[word] for word in PANDAS_NA.intersection(reading)}
+    if len(meanings) != 1 or decisions.profiles[target.name].levels.n_cells < decisions.scan.n_rows:
+        return None
+    return None if (code := meanings.pop()) == MISSING else target.labels[code]
+
+
+def _read_nulls(decisions: Decisions, target: Target, codes: dict[str, int]) -> dict[str, int]:
+    """A frame that still has a class such as None did not lose it to pandas, nor did one with no label."""
+    label = decisions.like and decisions.like.null_label
+    if label and codes and label in target.labels and target.labels.index(label) not in codes.values():
+        decisions.notes.append(
+            f"The nulls of the target {quote(target.name)} count as the class {quote(label)}, which pandas "
+            "reads as null."
+        )
+        return {NULL_LABEL: target.labels.index(label)}
+    if lost := sorted(PANDAS_NA.intersection(target.labels).difference(codes)):
+        decisions.notes.append(
+            f"The nulls of the target {quote(target.name)} count as no label, since this frame cannot tell "
+            f"that from the class {listing(lost)}. Give the file itself, or read it with "
+            "keep_default_na=False."
+        )
+    return {}

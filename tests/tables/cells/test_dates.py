@@ -7,7 +7,8 @@ import pytest
 from hypothesis import given, strategies as st
 
 from bitstore import TableError
-from bitstore.tables.cells.dates import first_year_of, parse_dates
+from bitstore.tables.cells.dates import parse_dates
+from bitstore.tables.inference.centuries import first_year_of
 
 
 def seconds(*dates):
@@ -65,6 +66,48 @@ def test_short_years_follow_the_long_years_of_training(column):
     assert column(["5/31/41", "5/31/05"], like=trained).numbers[:, 0].tolist() == seconds(
         "1941-05-31", "2005-05-31"
     )
+
+
+@pytest.mark.parametrize(
+    ("name", "first", "last"),
+    [
+        ("x", 1995, 2075),
+        ("x", 1950, 1968),
+        ("x", 1925, 1975),
+        ("x", 2020, 2060),
+        ("maturity", 2025, 2075),
+        ("due_on", 2045, 2060),
+        ("expiry", 1975, 1990),
+        ("date_of_birth", 1930, 1960),
+        ("DOB", 1985, 2015),
+    ],
+)
+def test_the_century_of_a_run_of_two_digit_years(name, first, last, read):
+    years = range(first, last + 1)
+    got = read(pd.DataFrame({name: [f"25.07.{year % 100:02}" for year in years]}))
+    assert got.numbers[:, 0].tolist() == seconds(*(f"{year}-07-25" for year in years))
+
+
+def test_later_years_may_run_on_past_2068(column):
+    for trained in (column(["2030-05-01", "2066-05-01"]), column(["5/31/30", "5/31/66"])):
+        assert column(["5/31/72"], like=trained).numbers[0].tolist() == seconds("2072-05-31")
+
+
+@pytest.mark.parametrize(
+    ("cells", "times"),
+    [
+        (["Dec-11", "jan-99", "Mar '05"], ["2011-12-01", "1999-01-01", "2005-03-01"]),
+        (["2024-01-01/2024-01-07", "2024-01-29/2024-02-04"], ["2024-01-01", "2024-01-29"]),
+        (["20240131T183005", "20240201T0100"], ["2024-01-31 18:30:05", "2024-02-01 01:00:00"]),
+    ],
+)
+def test_short_months_weeks_and_compact_times(cells, times, column):
+    assert column(cells).numbers[:, 0].tolist() == seconds(*times)
+
+
+def test_a_count_among_dates_is_refused_with_a_way_to_convert_it(column):
+    with pytest.raises(TableError, match="to_datetime"):
+        column(["1696118400000"], like=column(["2023-10-01"]))
 
 
 def test_scattered_years_keep_the_usual_century():

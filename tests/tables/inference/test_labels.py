@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, strategies as st
 
 from bitstore import TableError
-from bitstore.tables import UNSEEN, Target, label_codes, merge_labels
+from bitstore.tables import UNSEEN, Schema, Target, label_codes, merge_labels
 
 
 @pytest.mark.parametrize(
@@ -17,6 +17,7 @@ from bitstore.tables import UNSEEN, Target, label_codes, merge_labels
         (["yes", "NA", "no", "-"], ["yes", None, "no", None]),
         (["Y", "yes", "N", "no", "Yes"], ["Y", "Y", "N", "N", "Y"]),
         (["good", "NA", "bad", "nan", "None"], ["good", None, "bad", None, "None"]),
+        (["OK", "NA", "NG"], ["OK", None, "NG"]),
         (["NA", "EU", "#N/A"], ["NA", "EU", None]),
     ],
 )
@@ -54,9 +55,21 @@ def test_labels_are_found_among_known_ones_however_they_are_spelled():
     assert label_codes(classes("1", 0.0, True), classes(0, 1)).tolist() == [1, 0, 1]
 
 
-def test_a_class_that_pandas_reads_as_null_is_named(read, file):
-    trained = read(path := file("x,y\n1,None\n2,Mild\n"), "y")
-    assert "class 'None' as null" in read(pd.read_csv(path), like=trained, like_target=trained.target).notes
+@pytest.mark.parametrize("word", ["None", "NA"])
+def test_a_class_that_pandas_reads_as_null_is_that_class(word, read, file):
+    trained = read(path := file(f"x,y\n1,{word}\n2,EU\n"), "y")
+    like = {"like": Schema.from_json(trained.table.schema.to_json()), "like_target": trained.target}
+    assert read(pd.read_csv(path), **like).labels == [word, "EU"]
+    assert read(pd.read_csv(path).astype({"y": "category"}), **like).labels == [word, "EU"]
+    assert read(pd.DataFrame({"x": 1, "y": [word, None]}), **like).labels == [word, None]
+    assert read(pd.DataFrame({"x": 1, "y": [None, None]}), **like).labels == [None, None]
+    assert read(file("x,y\n1,\n2,EU\n", "gap.csv"), **like).labels == [None, "EU"]
+
+
+def test_nulls_are_no_label_if_training_had_rows_with_none(read, file):
+    trained = read(path := file("x,y\n1,None\n2,Mild\n3,\n"), "y")
+    got = read(pd.read_csv(path), like=trained, like_target=trained.target)
+    assert got.labels == [None, "Mild", None] and "cannot tell that from the class 'None'" in got.notes
 
 
 def test_nullable_integers_stay_exact(read, tmp_path):
@@ -83,6 +96,24 @@ def test_a_copy_of_the_target_is_left_out(read, file, small_batches):
         )
     kinds = read(file("y,x,same,y\nup,1,up,up\ndown,5,down,down\n"), "y").kinds
     assert (kinds["y (2)"], kinds["same"]) == ("left out", "category")
+
+
+def test_a_copy_in_another_spelling_is_left_out(read, file, small_batches):
+    price = np.random.default_rng(0).random(100).round(2) * 50
+    frame = pd.DataFrame({"a": [f"{p:.4f}" for p in price], "b": price.astype("f4"), "c": price + 0.01})
+    kinds = {"a": "left out", "b": "left out", "c": "number"}
+    assert read(file(frame.assign(y=price).to_csv(index=False)), "y").kinds == kinds | {"y": "target"}
+    assert kinds.items() <= read(frame, price).kinds.items()
+    frame = pd.DataFrame({"x": price, "sold": np.where(price > 9, "Yes", "No"), "sold_flag": price > 9})
+    assert read(frame, "sold").kinds["sold_flag"] == "left out"
+
+
+def test_labels_in_another_order_of_a_repeating_index_are_refused(read):
+    frame = pd.DataFrame({"x": [0.5, 1.5, 2.5, 3.5]}, index=[0, 1, 0, 1])
+    labels = pd.Series(list("abcd"), frame.index)
+    assert read(frame, labels).labels == read(frame, labels.reset_index(drop=True)).labels == list("abcd")
+    with pytest.raises(TableError, match="values repeat"):
+        read(frame, labels.sort_index())
 
 
 def test_labels_in_another_order_are_aligned_or_refused(read):

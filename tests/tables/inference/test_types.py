@@ -191,6 +191,23 @@ def test_other_whole_numbers_that_differ_are_named(read):
     assert got.kinds == {"account": "number"} and "--drop 'account'" in got.notes
 
 
+def test_measurements_that_differ_are_not_taken_for_identifiers(read):
+    miles = np.random.default_rng(0).integers(200, 90_000, 50)
+    assert not read(pd.DataFrame({"Mileage": miles})).notes
+    for numbers in (np.sort(miles), 7_000_000 + miles):
+        assert "--drop 'x'" in read(pd.DataFrame({"x": numbers})).notes
+
+
+def test_the_reset_index_of_a_sample_is_left_out(read):
+    frame = pd.DataFrame({"x": np.arange(400) / 7}).sample(50, random_state=0)
+    assert read(frame.reset_index()).kinds == {"index": "left out", "x": "number"}
+
+
+def test_a_word_in_several_odd_cases_is_one_level(column):
+    got = column(["Midwest", "Midwest", "MIDWEST", "MIdWest", "MidWest", "aXbQz", "AxBqZ"] * 5)
+    assert got.table.schema.columns[0].levels == ("AxBqZ", "Midwest", "aXbQz")
+
+
 def test_id_is_carried_as_written(read, file):
     path = file("code,x\n007,1.5\n,2.5\n1e3,1\n")
     assert read(path, id="code").block.ids.tolist() == ["007", "", "1e3"]
