@@ -211,7 +211,7 @@ class VectorReader(ColumnReader):
             row = int(odd.argmax())
             raise CellError(f"a list of {sizes[row]:,} values, where its vectors have {size:,}", row)
         if not holds_numbers(lists.values):
-            if sizes.any():
+            if lists.values.null_count < len(lists.values):
                 raise CellError("a list of words, where its vectors have numbers", int(sizes.argmax()))
             lists = pa.nulls(len(lists), pa.list_(pa.float32()))
         vectors = as_vectors(lists, size)

@@ -76,15 +76,15 @@ def _are_one_word(word: str, spellings: list[str]) -> bool:
         return False
     if len({tuple(re.findall(r"\d+", text)) for text in spellings}) > 1:
         return False
-    odd = [
-        text
-        for text in spellings
-        if text not in (text.lower(), text.upper(), text.title(), text.capitalize())
-    ]
+    odd = [text for text in spellings if not all(map(_has_plain_case, text.split()))]
     # Random codes as long as this hardly ever meet their own plain spelling.
     if len(word) >= 5 and len(odd) < len(spellings) and not any(map(str.isdigit, word)):
         return True
     return len({"".join(filter(str.isalpha, text)) for text in odd}) < 2
+
+
+def _has_plain_case(word: str) -> bool:
+    return word in (word.lower(), word.upper(), word.title(), word.capitalize())
 
 
 def lookalikes(values: Sequence[Any]) -> list[str]:

@@ -21,7 +21,7 @@ def first_year_of(short_years: set[int], name: str = "") -> int:
         first -= 100
     elif _FUTURE.search(name) and first < 1950 and first + length < 2000:
         first += 100
-    elif first >= _PRESENT + 10 and len(short_years) > 4 and not _FUTURE.search(name):
+    elif first >= _PRESENT and len(short_years) > 4 and not _FUTURE.search(name):
         first -= 100  # Tables tell of the past, unless they start near the present.
     return first_year_around(first, first + length)
 

@@ -87,5 +87,7 @@ def _equal(cells: pa.Array, labels: pa.Array, as_flag: bool) -> pa.Array:
         truths = (pa.array(TRUTH.values()).take(pc.index_in(text, pa.array(TRUTH))) for text in texts)
         numbers = list(map(np.fmax, numbers, map(floats, truths)))
     # Whole numbers are never rounded, and two columns of times in seconds may well lie this close.
-    rounded = np.isclose(*numbers, rtol=_ROUNDING, atol=0) & (numbers[1] != np.floor(numbers[1]))
+    rounded = np.isclose(numbers[0], numbers[1], rtol=_ROUNDING, atol=0) & (
+        numbers[1] != np.floor(numbers[1])
+    )
     return pc.or_(pc.equal(*texts), pa.array((numbers[0] == numbers[1]) | rounded))

@@ -91,7 +91,8 @@ class WholeNumbers:
             return False
         in_order = max(self.n_rises, self.count - self.n_rises) >= NEARLY_ALL * self.count
         one_width = self.low >= 10**6 and len(f"{self.low:.0f}") == len(f"{self.high:.0f}")
-        return in_order or one_width or is_id_name(name) or bool(_CODE_NAME.search(name))
+        are_round = not (self.sample % 100).any()  # As amounts such as $56.7M are.
+        return in_order or (one_width and not are_round) or is_id_name(name) or bool(_CODE_NAME.search(name))
 
     def count_rows(self, n_rows: int, named_as_id: bool) -> bool:
         """Whether this is a row counter. Years also rise by one, so it must be long or named as an id."""

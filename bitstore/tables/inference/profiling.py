@@ -50,7 +50,9 @@ _DATE_LIKE = rf"(?i)^[a-z]*[-.,/ ]*[a-z]*[-.,/ ]*{_DIGIT}+[^0-9]|^[a-z]{{3,9}}[-
 def add_cells(profile: Profile, cells: pa.Array, locate: Locate) -> pa.Array:
     """Profile a batch of cells, and return them in the form that is quickest to read again."""
     if pa.types.is_dictionary(cells.type):
-        profile.declared = profile.gather = True
+        # Dates as levels would be spelled otherwise by each format, and no later date would be known.
+        if profile.gather or profile.types != "full" or not pa.types.is_temporal(cells.type.value_type):
+            profile.declared = profile.gather = True
         if is_text_type(cells.type.value_type):
             profile.arrow_types.add(pa.string())
             return _add_any(profile, cells, locate)

@@ -73,6 +73,7 @@ def test_short_years_follow_the_long_years_of_training(column):
     [
         ("x", 1995, 2075),
         ("x", 1950, 1968),
+        ("x", 1930, 1960),
         ("x", 1925, 1975),
         ("x", 2020, 2060),
         ("maturity", 2025, 2075),
@@ -108,6 +109,15 @@ def test_short_months_weeks_and_compact_times(cells, times, column):
 def test_a_count_among_dates_is_refused_with_a_way_to_convert_it(column):
     with pytest.raises(TableError, match="to_datetime"):
         column(["1696118400000"], like=column(["2023-10-01"]))
+
+
+@pytest.mark.parametrize("zone", [None, "Asia/Tokyo"])
+def test_a_categorical_of_times_is_dates(zone, read, file, tmp_path):
+    plain = pd.DataFrame({"x": pd.to_datetime(["2024-01-31 18:30", None, "2024-02-01 00:00"] * 5), "z": 0.5})
+    plain["x"] = plain["x"].dt.tz_localize(zone)
+    (frame := plain.astype({"x": "category"})).to_parquet(tmp_path / "x.parquet")
+    for source in (frame, tmp_path / "x.parquet", file(frame.to_csv(index=False))):
+        read(source).assert_same(read(plain))
 
 
 def test_scattered_years_keep_the_usual_century():

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, strategies as st
 
 from bitstore import TableError
-from bitstore.tables import MISSING, limits
+from bitstore.tables import MISSING, limits, open_table
 
 
 @given(st.lists(st.floats(allow_infinity=False), min_size=1), st.sampled_from(["{!r}", "{:.17e}", "{:,}"]))
@@ -193,9 +193,16 @@ def test_other_whole_numbers_that_differ_are_named(read):
 
 def test_measurements_that_differ_are_not_taken_for_identifiers(read):
     miles = np.random.default_rng(0).integers(200, 90_000, 50)
-    assert not read(pd.DataFrame({"Mileage": miles})).notes
+    assert not read(pd.DataFrame({"Mileage": miles, "takings": 10**7 + 100 * miles})).notes
     for numbers in (np.sort(miles), 7_000_000 + miles):
         assert "--drop 'x'" in read(pd.DataFrame({"x": numbers})).notes
+
+
+def test_a_lone_vector_of_nans_is_missing(read):
+    trained = read(pd.DataFrame({"v": [[0.5, 1.5, 2.5], [1.0, 2.0, 4.5]]}))
+    row = pd.DataFrame({"v": [[np.nan] * 3]})
+    (block,) = open_table(row, like=trained.table.schema, values=True).blocks(10)
+    assert np.isnan(block.arrays["v"]).all()
 
 
 def test_the_reset_index_of_a_sample_is_left_out(read):
@@ -206,6 +213,7 @@ def test_the_reset_index_of_a_sample_is_left_out(read):
 def test_a_word_in_several_odd_cases_is_one_level(column):
     got = column(["Midwest", "Midwest", "MIDWEST", "MIdWest", "MidWest", "aXbQz", "AxBqZ"] * 5)
     assert got.table.schema.columns[0].levels == ("AxBqZ", "Midwest", "aXbQz")
+    assert len(column(["North East USA", "Northeast USA", "Ohio"] * 5).table.schema.columns[0].levels) == 2
 
 
 def test_id_is_carried_as_written(read, file):
