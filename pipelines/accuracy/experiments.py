@@ -26,7 +26,7 @@ SELECTIONS = {
     "a third of the rows": {"where": JFK},
     "nearly all the rows": {"where": "distance > 100"},
 }
-FEW = f"{HONEST} --where 'distance < 190'"  # a fiftieth of the rows, from all over the store
+FEW = f"{HONEST} --where 'distance < 190'"  # 4 % of the rows, from all over the store
 LARGE_COMMANDS = [
     f"train flights.zarr {HONEST} --target late --time scheduled --weight distance --model boost -o late",
     f'evaluate flights.zarr {HONEST} --where "{JFK}" --groups dest --model boost --folds 2 -o folds.csv',

@@ -1,6 +1,7 @@
 import shutil
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -32,9 +33,9 @@ def files(made, tmp_path, monkeypatch):
 
 
 def test_a_model_from_train_is_the_one_from_python():
-    out = run("train t.zarr --nodes 300 -o m --memory 4GB --workers 1 --time-limit 5m").out
+    out = run("train t.zarr --nodes 300 -o m --memory 4GB --time-limit 5m --param solver=exact").out
     assert f"the trivial guess gives {np.mean(TABLE['churned'] == 'yes'):.2%}" in out
-    model = bitstore.train("t.zarr", nodes=300, time_limit=300)
+    model = bitstore.train("t.zarr", nodes=300, time_limit=300, parameters={"solver": "exact"})
     assert run("info m --json").json() == bitstore.model_info(model)
     assert "'age', 'calls'" in run("info m").out
     of_file = run("predict m t.csv --probabilities").frame()
@@ -125,7 +126,10 @@ def test_prediction_refuses_a_missing_column_and_another_layer():
     assert not Path("a.csv").exists()
 
 
-def test_the_demo():
+def test_the_demo(monkeypatch):
+    monkeypatch.setattr(
+        bitstore, "train", partial(bitstore.train, model="boost")
+    )  # the default takes seconds
     lines = [line.split() for line in run("demo").out.splitlines()]
     errors = [float(line[1].rstrip("%;")) for line in lines if line[:1] == ["error"]]
     assert len(errors) == 3 and max(errors) < 5
