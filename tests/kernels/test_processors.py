@@ -13,13 +13,17 @@ import hashlib
 import numpy as np
 from bitstore import BitMatrix, BoostClassifier, RandomLayer
 from bitstore.kernels.hamming import hamming
+from bitstore.kernels.rotations import encode_rotated
 from tests.samples import mixed_table
 
 table = mixed_table(203)
 words = [RandomLayer(333, kind).fit_transform(table).words() for kind in ("pairs", "dense")]
 model = BoostClassifier(max_iter=40, early_stopping=False)
 trees = model.fit(BitMatrix.from_words(words[1], 333), table["count"] % 3).trees_
-for arrays in ((*words, hamming(*words)), (trees.splits, trees.leaves, trees.raw_scores(words[1]))):
+signs, nodes = np.zeros((37, 16), np.uint32), np.arange(512)
+tenths = np.random.default_rng(0).integers(-2, 3, (37, 9)) / 10
+encode_rotated(tenths.astype(np.float32), 256, nodes, (nodes // 256).astype(np.uint64), signs)
+for arrays in ((*words, hamming(*words)), (trees.splits, trees.leaves, trees.raw_scores(words[1]), signs)):
     print(hashlib.sha256(b"".join(array.tobytes() for array in arrays)).hexdigest())
 """
 
