@@ -57,7 +57,8 @@ def encode_classes(y: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
     if isinstance(getattr(y, "dtype", None), pd.CategoricalDtype) and len(y) == n_rows:
         y = pd.Categorical(y)  # its codes take a byte a row, and its labels as objects eight
         codes, used = _factorized(y.codes)
-        labels = _target_column(y.categories[used[used >= 0]], np.count_nonzero(used >= 0))
+        present = y.categories[used[used >= 0]]
+        labels = _target_column(present, len(present))
         places, classes = _factorized(labels)
         codes = np.append(np.full(len(used) - len(labels), -1, np.int32), places)[codes]
     else:
