@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from sklearn.calibration import calibration_curve
 from sklearn.metrics import confusion_matrix, precision_recall_curve
 
 from bitstore.workflows.metrics import Outcomes, Scores
@@ -107,6 +106,8 @@ def _precision_recall(
 def _calibration(
     axes: Any, outcomes: Outcomes, labels: Sequence[Any], positive: int | None, scores: Scores
 ) -> None:
+    from sklearn.calibration import calibration_curve  # it loads much of scikit-learn
+
     assert outcomes.class_scores is not None
     if positive is None:
         happened, stated = (
