@@ -146,7 +146,7 @@ def _problem(
     if start is None:
         rows = _sample_of_training_rows(mask)
         baseline = loss.baseline(loss.targets(y[rows]), weights[rows] / mean_weight)
-        start = np.broadcast_to(baseline.astype(np.float32), (len(y), loss.n_outputs))
+        start = baseline.astype(np.float32)[None]
     else:
         start = np.reshape(start, (len(y), loss.n_outputs))[pages.order]
     return Problem(y, weights, mean_weight, mask, start, loss, settings)

@@ -39,7 +39,7 @@ class Problem:
     held_out: np.ndarray
     """A mask."""
     start: np.ndarray
-    """The raw scores before any tree. For a constant, a broadcast view."""
+    """The raw scores before any tree. A constant is one row, since a broadcast view would travel in full."""
     loss: Loss
     settings: Resolved
 
@@ -56,7 +56,7 @@ class PageRows:
         self.held_out_weights = self.weights[self.held_out].astype(np.float64)
         self.weights[self.held_out] = 0
         self.scores = aligned_zeros((len(rows), padded_width(problem.loss.n_outputs)), np.float32)
-        self.scores[:, : problem.loss.n_outputs] = problem.start[rows]
+        self.scores[:, : problem.loss.n_outputs] = problem.start[rows % len(problem.start)]
         self.loss, self.total_loss = problem.loss, 0.0
 
     def part(self, rows: slice = slice(0, None)) -> Rows:
