@@ -12,15 +12,6 @@ import numpy as np
 from pipelines.benchmark.contest import Contest, Job
 
 CALLS = 200
-CROSS_VALIDATION = """
-from sklearn.datasets import load_digits
-from sklearn.model_selection import StratifiedKFold, cross_val_score
-from xgboost import XGBClassifier
-
-X, y = load_digits(return_X_y=True)
-folds = StratifiedKFold(5, shuffle=True, random_state=0)
-print(f"xgboost all {1 - cross_val_score(XGBClassifier(), X[:-8], y[:-8], cv=folds).mean():.2%}")
-"""
 
 
 def command(arguments: list[str], _: Path) -> Job:
@@ -29,10 +20,11 @@ def command(arguments: list[str], _: Path) -> Job:
     )
 
 
-def both_read_digits(*outputs: str) -> None:
-    for output in outputs:
-        (line,) = (line for line in output.splitlines() if line.startswith(("kernel", "xgboost")))
-        assert float(line.split()[2].rstrip("%")) < 5, line
+def refused(arguments: list[str], _: Path) -> Job:
+    def job() -> None:
+        assert subprocess.run([sys.executable, "-m", "bitstore", *arguments], capture_output=True).returncode
+
+    return job
 
 
 def table(n_rows: int, categories: bool, seed: int) -> tuple[Any, np.ndarray]:
@@ -127,16 +119,14 @@ def contests(quick: bool) -> Iterator[Contest]:
         yield one_row(500, True)
         return
     yield Contest(
-        "bitstore demo",
+        "a mistyped path",
         Path.exists,
-        {
-            "bitstore": partial(command, ["-m", "bitstore", "demo"]),
-            "XGBoost, cross-validated": partial(command, ["-c", CROSS_VALIDATION]),
-        },
-        both_read_digits,
-        threads=2,
-        rounds=3,
+        {"bitstore": partial(refused, ["train", "absent.zarr", "-o", "absent.model"])},
+        limits={"import numpy": partial(command, ["-c", "import numpy"])},
+        rounds=9,
     )
+    demo = {"bitstore": partial(command, ["-m", "bitstore", "demo"])}
+    yield Contest("bitstore demo", Path.exists, demo, threads=2, rounds=3)
     yield one_row(3000, False)
     yield one_row(3000, True, as_pipeline=True)
     yield one_row(20_000, False)

@@ -22,7 +22,7 @@ from bitstore.runtime.progress import Advance, Listener
 from bitstore.tables import Block
 from bitstore.workflows.inputs.blocks import differences, hybrids, row_bytes, take_rows, typical_rows
 from bitstore.workflows.inputs.models import as_predictor, encode
-from bitstore.workflows.inputs.rows import Batch, Rows, open_rows
+from bitstore.workflows.inputs.rows import EncodedRows, Rows, open_rows
 from bitstore.workflows.metrics import class_scores_of
 from bitstore.workflows.scores.thresholds import positive_class
 
@@ -139,7 +139,7 @@ class Explainer:
         subject = "the predicted class" if positive is None else repr(self.model.classes_.tolist()[positive])
         return f"the {'probability' if hasattr(self.model, 'predict_proba') else 'score'} of {subject}"
 
-    def effects(self, batch: Batch, advance: Advance) -> Iterator[np.ndarray]:
+    def effects(self, batch: EncodedRows, advance: Advance) -> Iterator[np.ndarray]:
         """(rows, columns), for a few of the batch's rows at a time."""
         assert batch.block is not None
         block, step = batch.block, max(1, _STEPS_AT_ONCE // self.orders.size)
@@ -148,7 +148,7 @@ class Explainer:
             yield effects
             advance(len(effects))
 
-    def strongest(self, batch: Batch, count: int, advance: Advance) -> dict[str, np.ndarray]:
+    def strongest(self, batch: EncodedRows, count: int, advance: Advance) -> dict[str, np.ndarray]:
         """The columns `reason_1`, `effect_1`, ... for each row's largest effects, in either direction."""
         places, sizes = [], []
         for effects in self.effects(batch, advance):

@@ -32,7 +32,7 @@ _BATCH_ROWS = 2**16
 
 
 @dataclass(frozen=True)
-class Batch:
+class EncodedRows:
     bits: BitMatrix
     ids: dict[str, np.ndarray]
     """The id column by its name, or nothing."""
@@ -81,7 +81,7 @@ class Rows(ABC):
         self.model, self.schema = model, schema_of(model)
 
     @abstractmethod
-    def batches(self, check_drift: bool = False, raw: bool = False) -> Iterator[Batch]:
+    def batches(self, check_drift: bool = False, raw: bool = False) -> Iterator[EncodedRows]:
         """The rows in order, a bounded batch at a time. Changed columns are named after the last."""
 
     @abstractmethod
@@ -100,11 +100,11 @@ class TableRows(Rows):
         row_bytes = table.row_bytes + model.layer_.cell_bytes + 8 * words_for(len(model.nodes_))
         self.step = plan.block_rows(row_bytes, most=_BATCH_ROWS // 2, share=0.2)
 
-    def batches(self, check_drift: bool = False, raw: bool = False) -> Iterator[Batch]:
+    def batches(self, check_drift: bool = False, raw: bool = False) -> Iterator[EncodedRows]:
         blocks, name = self.table.blocks(self.step), self.table.id_name
         for block in _watched(blocks, self.model, self.schema) if check_drift else blocks:
             ids = {} if name is None else {name: np.asarray(block.ids)}
-            yield Batch(encode(self.model, block, self.schema), ids, block.target, block)
+            yield EncodedRows(encode(self.model, block, self.schema), ids, block.target, block)
 
     def targets(self) -> np.ndarray:
         return np.concatenate([block.target for block in self.table.blocks(self.step)])
@@ -125,7 +125,7 @@ class StoreRows(Rows):
         if target is not None and (known := target_of(model)):
             self.target, self.y = in_known_labels(*view.column(target, known.task, memory, "--target"), known)
 
-    def batches(self, check_drift: bool = False, raw: bool = False) -> Iterator[Batch]:
+    def batches(self, check_drift: bool = False, raw: bool = False) -> Iterator[EncodedRows]:
         if not raw and not (check_drift and self.view.has_columns):
             yield from (self._batch(rows, None) for rows in spans(self.n_rows, _BATCH_ROWS))
             return
@@ -133,8 +133,8 @@ class StoreRows(Rows):
         for block in _watched(blocks, self.model, self.schema) if check_drift else blocks:
             yield self._batch(slice(block.start, block.start + len(block)), block)
 
-    def _batch(self, rows: slice, block: Block | None) -> Batch:
-        return Batch(
+    def _batch(self, rows: slice, block: Block | None) -> EncodedRows:
+        return EncodedRows(
             self.bits[rows], row_keys(self.view, rows), None if self.y is None else self.y[rows], block
         )
 
