@@ -4,6 +4,8 @@ The classes of characters are fixed here, so that they do not change with the ve
 They are part of the stored format: see docs/layer.md.
 """
 
+from typing import Any
+
 import numpy as np
 
 from bitstore.kernels.simd import inlined, kernel
@@ -36,7 +38,7 @@ def character_classes() -> np.ndarray:
 
 
 @inlined
-def _decode(data: np.ndarray, at: int, end: int) -> tuple[int, int]:
+def _decode(data: np.ndarray, at: Any, end: Any) -> tuple[Any, Any]:
     """The code point at a byte, and the byte after it."""
     point = np.int64(data[at])
     if point < 0xC0:

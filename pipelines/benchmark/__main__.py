@@ -67,8 +67,6 @@ def main() -> None:
             report.print_results(saved.write(contest, *hold(contest)) for contest in chosen)
     if not (options.groups or options.avx2) and platform.machine() in ("x86_64", "AMD64"):
         subprocess.run([sys.executable, "-m", __package__, *sys.argv[1:], "--avx2"], check=True)
-    if options.plot and not options.avx2:
-        import_module("pipelines.benchmark.picture").draw(folder, options.plot)
 
 
 if __name__ == "__main__":

@@ -87,7 +87,8 @@ class Intervals(Saveable):
         widths = np.exp(logs) * quantiles[edges.searchsorted(predicted)]
         lower = predicted - widths
         if self.non_negative:
-            lower = np.maximum(lower, np.minimum(predicted, 0))
+            # Where most targets are 0, the quantile falls among them, so a bound near 0 must take them in.
+            lower = np.where(lower < 0.1 * widths, np.minimum(predicted, 0), lower)
         return np.column_stack([lower, predicted + widths])
 
     def _bins(self, coverage: float) -> tuple[np.ndarray, np.ndarray]:

@@ -145,8 +145,9 @@ def _blended(problem: Problem, forest: FittedTrees | None, fitted: FittedKernel 
     shift = held_out.class_shifts(scores) if is_class else 0
     bias = baseline * (1 - shares.sum()) + shift + (shares[-1] * fitted.bias if fitted else 0)
     weights = np.concatenate([share * part.weights for share, part in zip(shares, parts, strict=True)])
-    blend = Blend(problem.scale, None, None, None, fitted and fitted.expansion, weights, np.float64(bias))
+    expansion, ridge = (fitted.expansion, fitted.ridge) if fitted else (None, None)
+    blend = Blend(problem.scale, None, None, None, expansion, weights, np.asarray(bias, np.float64))
     if forest:
         blend = replace(blend, means=forest.means, trees=forest.trees, log_trees=forest.log_trees)
     gain = 1 - held_out.mean_loss(scores) / (held_out.mean_loss(terms[0]) or 1)
-    return Fitted(blend, fitted and fitted.ridge, rows, scores + shift, gain)
+    return Fitted(blend, ridge, rows, scores + shift, gain)

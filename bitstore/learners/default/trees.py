@@ -6,7 +6,7 @@ their weights in the best blend, so a kind that does not suit the table costs li
 
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Generator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 
@@ -102,7 +102,7 @@ class _Fitter:
     def pages(self) -> Pages:
         if self._pages is None:
             X, n_outputs = self.problem.X, self.problem.scale.loss.n_outputs
-            extra = self.means and self.means.out_of_fold(without_layer(X), self.problem.folds)
+            extra = self.means.out_of_fold(without_layer(X), self.problem.folds) if self.means else None
             self._pages = self.exits.enter_context(paged(X, n_outputs, self.plan, extra))
         return self._pages
 
@@ -152,7 +152,7 @@ class _Fitter:
         trees = self._boost(booster.kind, None, booster.rates).trees
         return booster if time.monotonic() > self.deadline else replace(booster, trees=trees)
 
-    def fit_each(self, jobs: list[tuple[Kind, int]]) -> Iterator[Booster]:
+    def fit_each(self, jobs: list[tuple[Kind, int]]) -> Generator[Booster, None, None]:
         problem, plan = self.problem, self.plan
         if (
             len(problem.data) * problem.scale.loss.n_outputs >= SIDE_BY_SIDE_CELLS

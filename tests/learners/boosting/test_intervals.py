@@ -27,6 +27,14 @@ def test_intervals_cover_every_kind_of_row_and_follow_its_noise(model, coverage)
     assert (upper - lower)[is_noisy].mean() > 2.5 * (upper - lower)[~is_noisy].mean()
 
 
+def test_a_target_that_is_mostly_zero_is_covered_at_every_level_of_prediction():
+    y = np.where(np.random.default_rng(1).random(6000) < TABLE[:, 0] ** 6, 1 + 50 * TABLE[:, 2], 0.0)
+    model = BoostRegressor(validation_fraction=0.4).fit(X[:3000], y[:3000])
+    lower, upper = model.predict_interval(X[3000:]).T
+    inside = ((lower <= y[3000:]) & (y[3000:] <= upper))[np.argsort(model.predict(X[3000:]))]
+    assert inside.reshape(4, -1).mean(axis=1).min() > 0.85
+
+
 def test_intervals_are_saved(model, tmp_path):
     bitstore.save(model, tmp_path / "model")
     np.testing.assert_array_equal(
