@@ -253,7 +253,7 @@ def test_text_is_parsed_again_when_the_spool_has_no_room(shop, read, file, monke
     monkeypatch.setattr(spool.shutil, "disk_usage", lambda _: type("Usage", (), {"free": 0}))
     got = read(path := file(shop.to_csv(index=False)), "target")
     got.assert_same(read(shop, "target"))
-    path.write_text(shop[:50].to_csv(index=False))
+    path.write_text(shop[:50].to_csv(index=False), "utf-8")
     with pytest.raises(TableError, match="changed"):
         list(got.table.blocks(10))
 
