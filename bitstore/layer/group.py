@@ -34,6 +34,11 @@ class NodeGroup(ABC):
     scale: bool
     summary: Summary | None
 
+    @property
+    def has_the_tables_width(self) -> bool:
+        """Whether the width follows from the table, so that a user could not know it in advance."""
+        return False
+
     @classmethod
     @abstractmethod
     def fit(cls, table: Table, n_nodes: int | None, seed: int, scale: bool, plan: Plan) -> Self:

@@ -16,7 +16,7 @@ from bitstore.layer.origin import TableSample
 from bitstore.layer.program import Assembly
 from bitstore.layer.typical import typical_rows
 from bitstore.matrix import BitMatrix, words_for
-from bitstore.runtime import Memory, Plan, map_tasks
+from bitstore.runtime import Memory, Plan, map_tasks, tell
 from bitstore.runtime.parallel import locally
 from bitstore.tables import Block, ReadOptions, Schema, Table, open_table
 
@@ -82,6 +82,13 @@ class Layer:
         """The most that one row takes while it is encoded, beside its words."""
         n_dates = sum(column.kind == "date" for column in self.schema.columns)
         return 16 * (len(self.schema.columns) + 8 * n_dates) + 2 * min(self.n_nodes, NODE_BATCH) // 8
+
+    def at_most(self, n_nodes: int) -> int:
+        """A user's number of first nodes. Where the table set the width, a larger number means them all."""
+        if n_nodes <= self.n_nodes or not self.groups[0].has_the_tables_width:
+            return n_nodes
+        tell(f"This table needed only {self.n_nodes:,} nodes, so all of them are used, not {n_nodes:,}.")
+        return self.n_nodes
 
     def prefix(self, n_nodes: int) -> "Layer":
         """The first nodes, without the columns that only later groups brought."""

@@ -37,6 +37,10 @@ _fields = cache(fields)
 _NO_COMPARISONS: Arrays = {"compared_sides": np.empty(0, np.int32), "compared_cuts": np.empty(0)}
 
 
+def _default_width(n_listed: int) -> int:
+    return min(MOST_DEFAULT_NODES, max(1, -(-n_listed // WIDTH_STEP)) * WIDTH_STEP)
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class MixedGroup(NodeGroup):
     """Node i is node `indices[i]` of feature `owners[i]`, a pair or a comparison.
@@ -70,8 +74,11 @@ class MixedGroup(NodeGroup):
         budget = budget_for(columns := varying_columns(survey))
         fitted = [each for column in columns for each in fit_column(column, survey, budget)]
         layout = lay_out(fitted, survey, count_pairs(sum(each.weight for each in fitted), table.n_rows))
-        default = min(MOST_DEFAULT_NODES, max(1, -(-len(layout.owners) // WIDTH_STEP)) * WIDTH_STEP)
-        return cls.of(layout, survey, n_nodes or default, seed)
+        return cls.of(layout, survey, n_nodes or _default_width(len(layout.owners)), seed)
+
+    @property
+    def has_the_tables_width(self) -> bool:
+        return self.n_nodes == _default_width(len(self.owners))
 
     @classmethod
     def of(cls, layout: Layout, survey: Survey, n_nodes: int, seed: int) -> Self:

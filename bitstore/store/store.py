@@ -195,7 +195,7 @@ class View:
     def _nodes_without(self, unwanted: set[Any], only: list[str], first: int | None) -> Rows:
         nodes, width = self.nodes, self._table.record.nodes
         if first is not None:
-            if not 1 <= first <= width:
+            if not 1 <= self.layer.at_most(first) <= width:
                 raise BitstoreError(
                     f"The store has {width:,} nodes, so --nodes cannot be {first:,}. Take fewer, or add some "
                     "with `bitstore widen`."

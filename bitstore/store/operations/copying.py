@@ -52,7 +52,7 @@ def copy(
         )
     source = location if isinstance(location, Store) else store.open(location)
     record = replace(source.version.record, columns=()) if bits_only else source.version.record
-    layer = source.layer.prefix(source.n_nodes if nodes is None else nodes)
+    layer = source.layer.prefix(source.n_nodes if nodes is None else source.layer.at_most(nodes))
     # The columns whose nodes are cut off stay, as carried ones.
     layer = under_schema(layer, source.layer.schema, carried=bool(record.columns))
     record, place = with_layer(record, layer), parse(destination)
