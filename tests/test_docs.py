@@ -97,7 +97,10 @@ def outline(line):
 
 def made_up_flights(package, name):
     """A few rows with the columns of the tutorial's tables."""
-    rng, hours = np.random.default_rng(0), pd.date_range("2013-01-01", periods=100, freq="7h", tz="UTC")
+    rng, hours = (
+        np.random.default_rng(list(name.encode())),
+        pd.date_range("2013-01-01", periods=100, freq="7h", tz="UTC"),
+    )
     table = pd.MultiIndex.from_product(
         [hours, ["EWR", "JFK", "LGA"]], names=["time_hour", "origin"]
     ).to_frame(False)
