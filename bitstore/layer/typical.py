@@ -10,6 +10,7 @@ from bitstore.layer.encoders.terms import Terms
 from bitstore.layer.group import NodeGroup
 from bitstore.layer.summary import Summary
 from bitstore.tables import MISSING, Block, Column, Schema
+from bitstore.tables.cells.moments import Moments
 
 
 def typical_rows(schema: Schema, groups: Sequence[NodeGroup], n_rows: int, seed: int) -> Block | None:
@@ -38,7 +39,14 @@ def typical_rows(schema: Schema, groups: Sequence[NodeGroup], n_rows: int, seed:
             arrays[name] = _terms(column, group, n_rows, generator)
         elif column.kind == "vector":
             arrays[name] = _vectors(column, summary, n_rows, generator)
+        elif column.zone:
+            arrays[name] = _local_seconds(numbers[:, schema.number_index[name]], column.zone)
     return Block(0, numbers, codes, arrays=arrays)
+
+
+def _local_seconds(seconds: np.ndarray, zone: str) -> np.ndarray:
+    microseconds = pa.array(np.round(1e6 * seconds), pa.int64(), from_pandas=True)
+    return Moments.of(microseconds.view(pa.timestamp("us", zone))).local().seconds
 
 
 def _terms(column: Column, group: NodeGroup, n_rows: int, generator: np.random.Generator) -> Any:

@@ -85,3 +85,20 @@ def test_text_vectors_and_empty_cells_get_their_effects():
     )
     np.testing.assert_allclose(effects["note"], 10 * (is_urgent[:30] - 0.5), atol=1.5)
     np.testing.assert_allclose(effects["size"], 4 * (np.isnan(size[:30]) - 0.2), atol=0.7)
+
+
+@pytest.mark.parametrize("zone", ["UTC", "America/New_York", "+05:30"])
+def test_a_date_with_a_zone_is_explained_on_its_own_clock(zone):
+    rng = np.random.default_rng(0)
+    times = pd.Series(pd.date_range("2024-01-01", periods=400, freq="7h", tz=zone))
+    table = pd.DataFrame({"when": times.mask(np.arange(400) % 9 == 8), "x": rng.random(400)})
+    model = bitstore.BoostRegressor().fit(table, 10.0 * (times.dt.hour >= 12) + table["x"])
+    effects = bitstore.reasons(model, table[:4])
+    np.testing.assert_allclose(
+        effects.sum(axis=1) + effects.attrs["baseline"], model.predict(table[:4]), atol=1e-4
+    )
+    assert (effects["when"].abs() > 3 * effects["x"].abs()).all()
+    background = model.layer_.typical_rows(50)
+    seconds = background.numbers[:, model.layer_.schema.number_index["when"]]
+    expected = pd.to_datetime(seconds, unit="s", utc=True).tz_convert(zone).hour
+    np.testing.assert_array_equal(background.arrays["when"] // 3600 % 24, expected)
