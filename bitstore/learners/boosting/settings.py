@@ -61,7 +61,8 @@ class Settings:
         # A tree that follows one direction among many classes does less for each of them.
         rate = self.learning_rate or float(np.interp(n_outputs, [4, 32], [0.075, 0.125]))
         # A round sees half a million rows or more, and there must be enough rounds to see them all.
-        most_trees = max(2048, n_rows // 2**14)
+        # Millions of rows also go on teaching the trees for longer.
+        most_trees = max(2048, min(n_rows // 1024, 4096), n_rows // 2**14)
         max_iter = self.max_iter or int(
             np.clip(DEFAULT_MODEL_BYTES // _tree_bytes(n_leaves, n_outputs), 64, most_trees)
         )
