@@ -13,6 +13,7 @@ Split = tuple[np.ndarray, np.ndarray]
 """Masks of the training rows and of the test rows."""
 
 _STRATUM = 20  # neighbouring values of a numeric target that are shuffled as one class
+STRATIFIED_ROWS = 2**19
 
 
 class Splitter:
@@ -45,6 +46,15 @@ class Splitter:
         """How many parts the rows could be split into: their groups, their different times, or themselves."""
         units = self.times if self.groups is None else self.groups
         return len(self) if units is None else len(pd.unique(units))
+
+    @property
+    def rows_are_independent(self) -> bool:
+        return self.groups is None and self.times is None
+
+    @property
+    def chance_suffices(self) -> bool:
+        """Whether there are so many independent rows that a random split is as fair, and saves the sort."""
+        return self.rows_are_independent and len(self) > STRATIFIED_ROWS
 
     def splittable(self) -> "Splitter":
         """The same, without groups or times that are alike in every row and so would allow no split."""

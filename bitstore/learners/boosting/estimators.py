@@ -36,8 +36,6 @@ from bitstore.runtime import Memory, Plan
 
 FEWEST_TO_HOLD_OUT = 50
 TREES_WITHOUT_STOPPING = 256
-STRATIFIED_ROWS = 2**19
-"""Past this, rows are held out by chance alone, which is as fair and needs no sort."""
 
 
 def _predict_block(block: BitMatrix, trees: TreeEnsemble, loss: Loss) -> np.ndarray:
@@ -76,7 +74,7 @@ class _Boost(BitLearner):
         if not self.early_stopping or len(data) < FEWEST_TO_HOLD_OUT:
             return None
         share = share or float(np.clip(25_000 / len(data), 0.05, 0.1))
-        if len(data) > STRATIFIED_ROWS and splitter.groups is None and splitter.times is None:
+        if splitter.chance_suffices:
             return np.random.default_rng(seed).integers(len(data), size=math.ceil(share * len(data)))
         return np.flatnonzero(splitter.holdout(share, seed))
 

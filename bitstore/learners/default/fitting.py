@@ -62,7 +62,7 @@ def fit_blend(data: TrainingData, scale: Scale, options: Options, plan: Plan) ->
     plan = plan.reserve(
         2 * n_rows + n_sampled * (64 + 40 * n_outputs) + trees.model_bytes(n_rows, n_outputs), purpose
     )
-    by_folds = data.splitter.groups is not None or data.splitter.times is not None
+    by_folds = not data.splitter.rows_are_independent
     needs = [kernel.working_bytes(data.X, n_sampled, n_outputs, alone or n_rows <= EXACT_ROWS, by_folds)]
     needs += [] if alone else [trees.working_bytes(data.X, n_sampled, n_outputs)]
     rest = plan.reserve(max(needs), purpose)

@@ -156,7 +156,7 @@ def solve_exactly(
     np.exp(kernel, out=kernel)
     folds = (
         []
-        if problem.rows_are_independent
+        if problem.data.splitter.rows_are_independent
         else _folds_among(problem, rows, 1 if problem.in_time else problem.n_folds)
     )
     if folds:

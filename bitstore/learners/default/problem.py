@@ -8,20 +8,19 @@ import numpy as np
 
 from bitstore.learners.base import TrainingData
 from bitstore.learners.boosting.losses import LogLoss
+from bitstore.learners.boosting.sampling import features_if_wide
 from bitstore.learners.default.blend import Scale
 from bitstore.learners.default.stacking import HeldOut
 from bitstore.matrix import BitMatrix
 
 N_FOLDS = 10
 SAMPLE_ROWS, SAMPLE_CELLS = 2**17, 2**21
-STRATIFIED_ROWS = 2**19
-"""Past this, rows are dealt by chance alone, which is as fair and needs no sort."""
 
 
 def deal_folds(data: TrainingData, seed: int) -> np.ndarray:
     """Each row's fold. In time, fold 0 is the latest stretch."""
     splitter = data.splitter
-    if len(data) > STRATIFIED_ROWS and splitter.groups is None and splitter.times is None:
+    if splitter.chance_suffices:
         return np.random.default_rng(seed).integers(N_FOLDS, size=len(data), dtype=np.uint8)
     folds = splitter.folds(N_FOLDS, seed).astype(np.uint8)
     return folds if splitter.times is None else folds.max() - folds
@@ -67,10 +66,6 @@ class Problem:
         """If so only the latest fold may be held out, since a model is to predict rows later than its own."""
         return self.data.splitter.times is not None
 
-    @property
-    def rows_are_independent(self) -> bool:
-        return self.data.splitter.groups is None and not self.in_time
-
     @cached_property
     def features(self) -> np.ndarray:
         """The (nodes, 2) features that each node reads, with -1 for none or where that is not known."""
@@ -80,6 +75,10 @@ class Problem:
             if layer and layer.has_rules
             else np.full((self.X.n_nodes, 2), -1)
         )
+
+    @cached_property
+    def wide_features(self) -> np.ndarray | None:
+        return features_if_wide(self.X)
 
     def random(self, *purpose: int) -> np.random.Generator:
         return np.random.default_rng([self.seed, *purpose])

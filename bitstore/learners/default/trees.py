@@ -14,7 +14,6 @@ import numpy as np
 
 from bitstore.learners.boosting import Settings, TreeEnsemble, boost, paged
 from bitstore.learners.boosting.gradient_boosting import Boosted, Pages
-from bitstore.learners.boosting.sampling import features_if_wide
 from bitstore.learners.default import mean_selection
 from bitstore.learners.default.blend import weighted_sum
 from bitstore.learners.default.problem import N_FOLDS, Problem
@@ -124,7 +123,7 @@ class _Fitter:
             replace(kind.settings, seed=seed, rates=rates),
             held_out=None if fold is None else problem.folds == fold,
             node_weights=offered,
-            node_features=features_if_wide(problem.X),
+            node_features=problem.wide_features,
             deadline=self.deadline,
             checkpoint=problem.checkpoint,
         )

@@ -4,7 +4,7 @@ import pytest
 import bitstore
 from bitstore import BoostClassifier, BoostRegressor
 from bitstore.errors import BitstoreError, BudgetError
-from bitstore.learners.boosting import estimators, gradient_boosting
+from bitstore.learners.boosting import gradient_boosting
 from bitstore.matrix import BitMatrix
 from tests.learners.boosting.kit import problem
 
@@ -92,7 +92,7 @@ def test_the_latest_rows_stop_the_boosting_and_are_then_learned_too():
 
 
 def test_a_table_longer_than_the_samples_taken_from_it_starts_from_its_mean(monkeypatch):
-    monkeypatch.setattr(estimators, "STRATIFIED_ROWS", 1000)
+    monkeypatch.setattr("bitstore.learners.folds.STRATIFIED_ROWS", 1000)
     monkeypatch.setattr(gradient_boosting, "SAMPLE_ROWS", 300)
     model = BoostClassifier(max_iter=32).fit(X, Y > 1)
     assert model.loss_.predict(model.trees_.baseline[None])[0, 1] == pytest.approx(np.mean(Y > 1), abs=0.07)
