@@ -18,6 +18,9 @@ PROGRESS = f"{LEDGER}/progress"
 STAGE = f"{LEDGER}/next"
 TEMPORARY = f"{LEDGER}/tmp"
 
+UPLOAD_BYTES = 2**25
+"""The most memory that writes to S3 hold while they go on in the background."""
+
 
 class Files(Protocol):
     """The files of one store. It is picklable and thread-safe, and `str()` names the place in messages."""
