@@ -1,4 +1,4 @@
-"""The store on disk: a Zarr v3 group, specified in docs/format.md."""
+"""The store on disk: a Zarr v3 group, specified in docs/spec/format.md."""
 
 import lazy_loader
 

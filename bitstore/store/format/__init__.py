@@ -1,1 +1,1 @@
-"""The store on disk: its record, chunks, checksums and commits. docs/format.md specifies it."""
+"""The store on disk: its record, chunks, checksums and commits. docs/spec/format.md specifies it."""

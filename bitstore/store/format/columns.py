@@ -13,13 +13,10 @@ from xxhash import xxh3_64_intdigest
 
 from bitstore.errors import StoreError
 from bitstore.store.backends.files import Files
-from bitstore.store.format.layout import MAX_FILE_BYTES, ColumnParts
+from bitstore.store.format.layout import MAX_FILE_BYTES, PART_BYTES, ColumnParts
 from bitstore.store.format.record import ColumnGroup, Record
 from bitstore.store.format.version import DamageError, Version
 from bitstore.tables import Schema, Table, open_stored, stored_names
-
-PART_BYTES = 2**24
-"""What the rows of one file should take in memory while they are encoded."""
 
 
 def _blank(n_rows: int) -> pa.Table:

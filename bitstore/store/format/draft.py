@@ -6,16 +6,14 @@ import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any, Generic
+from typing import TYPE_CHECKING, Any, Generic
 
 import numpy as np
 from xxhash import xxh3_64_hexdigest
 
 from bitstore.errors import StoreError
-from bitstore.layer import Layer
 from bitstore.runtime import on_cluster
 from bitstore.store.backends.files import PROGRESS, STAGE, WritableFiles
-from bitstore.store.format.columns import StoredColumns
 from bitstore.store.format.grid import Grid
 from bitstore.store.format.layer_file import layer_from_arrays, layer_to_bytes
 from bitstore.store.format.layout import LAYER, Index
@@ -30,6 +28,10 @@ from bitstore.store.format.version import (
     read_chunk,
     read_layer_arrays,
 )
+
+if TYPE_CHECKING:
+    from bitstore.layer import Layer
+    from bitstore.store.format.columns import StoredColumns
 
 CHECKPOINT_SECONDS = 0.25
 
@@ -137,7 +139,9 @@ class Draft:
     def read(self, name: str, index: Index) -> Any:
         return self.chunks(name).read(index, int(self.checksums[name][index]))
 
-    def columns(self) -> StoredColumns:
+    def columns(self) -> "StoredColumns":
+        from bitstore.store.format.columns import StoredColumns  # It loads Arrow, which a copy does not need.
+
         return StoredColumns(self.files, self.record, self.checksums, self.prefix)
 
     def written(self, name: str, index: Index, checksum: int) -> None:
@@ -197,14 +201,14 @@ class Draft:
             return None
         return draft
 
-    def write_layer(self, layer: Layer) -> None:
+    def write_layer(self, layer: "Layer") -> None:
         if LAYER in self.checksums and not self.checksums[LAYER].all():
             data, chunks = layer_to_bytes(layer), self.chunks(LAYER)
             for index in chunks.layout.indices():
                 self.written(LAYER, index, chunks.write(index, data))
         self.checkpoint()
 
-    def written_layer(self) -> Layer | None:
+    def written_layer(self) -> "Layer | None":
         """The layer that an interrupted run stored, if it is whole."""
         try:
             return layer_from_arrays(self.record, read_layer_arrays(self.files, self.record, self.prefix))

@@ -17,6 +17,8 @@ Index = tuple[int, ...]
 COLUMNS = "table"
 LAYER = "layer"
 MAX_FILE_BYTES = 2**31 - 2**20
+PART_BYTES = 2**24
+"""What the rows of one Parquet file should take in memory while they are encoded."""
 
 
 class Layout(ABC):

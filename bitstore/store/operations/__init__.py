@@ -1,10 +1,6 @@
 """What makes or changes a store. Each job is all or nothing, and goes on where it was interrupted."""
 
-from bitstore.store.operations.adding import add
-from bitstore.store.operations.appending import append
-from bitstore.store.operations.building import build
-from bitstore.store.operations.copying import copy
-from bitstore.store.operations.verifying import Report, verify
-from bitstore.store.operations.widening import widen
+import lazy_loader
 
-__all__ = ["Report", "add", "append", "build", "copy", "verify", "widen"]
+# The names in __init__.pyi load on first use, so that `verify` and `copy` import neither Numba nor pandas.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

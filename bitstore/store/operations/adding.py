@@ -14,10 +14,10 @@ from bitstore.layer import Layer, types_for
 from bitstore.runtime import Memory, Plan, map_tasks, tell, track
 from bitstore.store import Location, Store
 from bitstore.store.backends.locations import for_writing
-from bitstore.store.format.columns import PART_BYTES, encode_part
+from bitstore.store.format.columns import encode_part
 from bitstore.store.format.draft import ChunkWriter, Draft
 from bitstore.store.format.layer_file import layer_from_arrays, with_layer
-from bitstore.store.format.layout import ColumnParts
+from bitstore.store.format.layout import PART_BYTES, ColumnParts
 from bitstore.store.format.record import Batch, ColumnGroup, Record, json_checksum
 from bitstore.store.format.writer import Writer, writing
 from bitstore.store.operations.chunk_shapes import part_rows

@@ -1,7 +1,7 @@
-"""How large a new store's files are. docs/format.md gives the reasons."""
+"""How large a new store's files are. docs/spec/format.md gives the reasons."""
 
 from bitstore.matrix import words_for
-from bitstore.store.format.columns import PART_BYTES
+from bitstore.store.format.layout import PART_BYTES
 from bitstore.tables import Table
 
 CHUNKS = {"bits": (1024, 128), "target": (2**16,), "ids": (2**14,), "table": (2**16,)}

@@ -8,6 +8,7 @@ import numpy as np
 
 from bitstore.layer import Layer
 from bitstore.runtime import Memory, Plan, map_tasks, on_cluster, track
+from bitstore.store.backends.files import UPLOAD_BYTES
 from bitstore.store.format.columns import StoredColumns
 from bitstore.store.format.draft import Draft
 from bitstore.store.format.record import Record
@@ -22,7 +23,7 @@ READING_TASK_CHUNKS = 256
 # The rows that pass through the layer together. More of them would no longer fit in a core's cache.
 ENCODED_ROWS = 8192
 AHEAD = 2
-# A task waits for each upload to S3, so more of them run than there are cores.
+# A task waits for S3 when it reads or replaces a chunk, so more of them run than there are cores.
 MOST_UPLOADS = 8
 # What the layer holds while it draws nodes and fills out sparse rows.
 LAYER_SCRATCH = 2**24
@@ -58,7 +59,8 @@ def plan_encoding(
     block_bytes = min(multiple, sum(table.n_rows for table in tables)) * (AHEAD + 1) * int(row_bytes)
     encoded_row = min(layer.cell_bytes, 2 * int(row_bytes)) + 8 * width  # Sparse rows stay sparse.
     plan = Plan.of(memory).reserve(int(working_bytes) + 2 * record.layer_bytes, "reading this table")
-    plan = replace(plan, workers=max(plan.workers, min(uploads, MOST_UPLOADS)))
+    if uploads > 1:
+        plan = replace(plan, workers=max(plan.workers, MOST_UPLOADS)).reserve(UPLOAD_BYTES, "uploading")
     task_bytes = LAYER_SCRATCH + block_bytes + height * (encoded_row + 4 * 8 * width)
     plan = plan.reserve_tasks(task_bytes, "encoding this table")
     more = plan.block_rows(

@@ -1,4 +1,4 @@
-"""A reader written from docs/format.md, with none of bitstore's code."""
+"""A reader written from docs/spec/format.md, with none of bitstore's code."""
 
 import io
 import json
