@@ -1,19 +1,28 @@
 """Progress bars on a terminal; in a pipe, remarks alone."""
 
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
 from bitstore.cli.console import say
 from bitstore.runtime.progress import Advance, Listener
 
 
-class Display(Listener):
+class Remarks(Listener):
     def __init__(self) -> None:
         self.told: set[str] = set()
+
+    def tell(self, message: str) -> None:
+        if message not in self.told:  # every fold would say the same
+            self.told.add(message)
+            say(message)
+
+
+class Bars(Remarks):
+    def __init__(self) -> None:
+        from rich.console import Console
+        from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+
+        super().__init__()
         self.bars = Progress(
             TextColumn("{task.description}", markup=False),
             BarColumn(bar_width=24),
@@ -23,7 +32,6 @@ class Display(Listener):
             console=Console(stderr=True),
             transient=True,
             redirect_stdout=False,
-            disable=not sys.stderr.isatty(),
         )
 
     @contextmanager
@@ -38,10 +46,5 @@ class Display(Listener):
             yield advance
         finally:
             self.bars.remove_task(bar)
-            if not self.bars.tasks and not self.bars.disable:
+            if not self.bars.tasks:
                 self.bars.stop()
-
-    def tell(self, message: str) -> None:
-        if message not in self.told:  # every fold would say the same
-            self.told.add(message)
-            say(message)

@@ -3,6 +3,7 @@
 import functools
 import inspect
 import re
+import sys
 from collections.abc import Callable, Iterable
 from contextlib import nullcontext
 from pathlib import Path
@@ -109,20 +110,16 @@ def computes(command: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def run(*, memory: str | None, workers: int | None, scheduler: str | None, **arguments: Any) -> None:
-        import dask
-        from threadpoolctl import threadpool_limits
-
-        from bitstore.cli.display import Display
+        from bitstore.cli.display import Bars, Remarks
         from bitstore.runtime import listening, parse_size, whole_job
-        from bitstore.runtime.parallel import connect
+        from bitstore.runtime.parallel import connect, with_workers
 
         parse_size(memory)  # refuses a mistyped size at once
         with (
             whole_job(),
-            dask.config.set(num_workers=workers),
-            threadpool_limits(workers),
+            with_workers(workers) if workers else nullcontext(),
             connect(scheduler) if scheduler else nullcontext(),
-            listening(Display()),
+            listening(Bars() if sys.stderr.isatty() else Remarks()),
         ):
             command(memory=memory, **arguments)
 

@@ -1,7 +1,7 @@
 """Counter-based random numbers, made of integer and exactly rounded operations alone.
 
 A draw is a function of its key and counter, so any node can be made without the others, and is the
-same on every platform. These functions are part of the stored format: see docs/layer.md.
+same on every platform. These functions are part of the stored format: see docs/spec/layer.md.
 """
 
 from typing import Any

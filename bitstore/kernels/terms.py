@@ -1,7 +1,7 @@
 """Splitting UTF-8 text into terms, and looking them up in a vocabulary by their 64-bit hashes.
 
 The classes of characters are fixed here, so that they do not change with the version of Unicode.
-They are part of the stored format: see docs/layer.md.
+They are part of the stored format: see docs/spec/layer.md.
 """
 
 from typing import Any

@@ -79,6 +79,16 @@ def connect(address: str) -> Iterator[None]:
         yield
 
 
+@contextmanager
+def with_workers(count: int) -> Iterator[None]:
+    """Keep this block's tasks, and the libraries' own threads, to so many threads."""
+    import dask
+    from threadpoolctl import threadpool_limits
+
+    with dask.config.set(num_workers=count), threadpool_limits(count):
+        yield
+
+
 def worker_count() -> int:
     """Tasks that run at once: Dask's `num_workers` setting, or else the cluster's threads or our cores."""
     import dask

@@ -1,4 +1,4 @@
-"""A layer's nodes on numeric columns as plain arrays, by docs/layer.md, so that peers make our bits."""
+"""A layer's nodes on numeric columns as plain arrays, by docs/spec/layer.md, so that peers make our bits."""
 
 from typing import Any
 

@@ -20,6 +20,7 @@ from bitstore import (
 )
 from bitstore.runtime import Plan, listening
 from bitstore.runtime.progress import Listener
+from pipelines.reliability.services import cluster
 
 LEARNERS = [
     LinearSVC([1e-4, 1e-3], cv=2, cv_rows=500),
@@ -78,5 +79,5 @@ def test_a_cluster_gives_what_threads_give(store):
     distributed = pytest.importorskip("distributed")
     X, y, learners = store.bits, store.target, [LEARNERS[0], *LEARNERS[-2:]]
     expected = [outputs(fitted(learner, X, y), X[::9]) for learner in learners]
-    with distributed.Client(processes=False, n_workers=1, dashboard_address="127.0.0.1:0"):
+    with cluster(1) as address, distributed.Client(address):
         np.testing.assert_equal([outputs(fitted(learner, X, y), X[::9]) for learner in learners], expected)

@@ -1,4 +1,4 @@
-"""Gradient-boosted trees on packed bits. docs/boosting.md describes the method."""
+"""Gradient-boosted trees on packed bits. docs/spec/learners.md describes the method."""
 
 from bitstore.learners.boosting.ensemble import TreeEnsemble
 from bitstore.learners.boosting.estimators import BoostClassifier, BoostRegressor
