@@ -11,13 +11,15 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from http import HTTPStatus
+from typing import Any
 from uuid import uuid4
 
 from bitstore.errors import StoreError
 from bitstore.runtime import remote
 from bitstore.runtime.remote import s3
-from bitstore.store.backends.files import LEDGER, TEMPORARY, WritableFiles, concurrently
+from bitstore.store.backends.files import LEDGER, TEMPORARY, UPLOAD_BYTES, WritableFiles, concurrently
 from bitstore.store.backends.lease import Lease, put_if
+from bitstore.store.backends.uploads import Uploads
 from bitstore.store.backends.url import Url, store_errors
 
 _NO_ETAG = f'"{"0" * 32}"'
@@ -42,8 +44,13 @@ def _delete_if(url: str, etag: str) -> None:
 class Bucket(Url, WritableFiles):
     writer: str = field(default_factory=lambda: uuid4().hex, compare=False)
     """The name under which this object, and its copies in tasks, hold the lease."""
+    _uploads: Uploads = field(default_factory=Uploads, compare=False, init=False)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Bucket, (self.address, self.writer)
 
     def read(self, key: str, limit: int) -> bytes | None:
+        self._uploads.wait(key)
         return super().read(key, limit) or None
 
     def sizes(self, folder: str = "") -> Iterator[tuple[str, int]]:
@@ -57,6 +64,13 @@ class Bucket(Url, WritableFiles):
                     raise
 
     def write(self, key: str, data: bytes, synced: bool = True) -> None:
+        if synced or len(data) > UPLOAD_BYTES:
+            self._uploads.wait(key)
+            self._upload(key, data)
+        else:
+            self._uploads.start(key, data, self._upload)
+
+    def _upload(self, key: str, data: bytes) -> None:
         with store_errors():
             if _is_data(key) and put_if(self.url(key), data, None):  # most chunks are new: one request
                 return
@@ -65,10 +79,10 @@ class Bucket(Url, WritableFiles):
             self._publish(draft, key)
 
     def sync(self, key: str) -> None:
-        """An object is durable once it is written."""
+        self._uploads.wait(key)
 
     def flush(self, keys: list[str]) -> None:
-        """So is its name."""
+        """An object's name is durable once the object is written."""
 
     def move(self, key: str, new_key: str) -> None:
         with store_errors():
@@ -148,6 +162,7 @@ class Bucket(Url, WritableFiles):
                 concurrently(self, self._discard, earlier)
                 yield check
             finally:
+                self._uploads.finish()
                 with suppress(remote.RemoteError):
                     self._discard(empty)
 

@@ -51,11 +51,11 @@ class WritableFiles(Files, Protocol):
     def write(self, key: str, data: bytes, synced: bool = True) -> None:
         """Replace a file atomically. After a power cut it is whole or as before, until `flush`.
 
-        Unless `synced`, this does not wait for the disk, and a power cut may tear the file until `sync`.
+        Unless `synced`, this does not wait for the disk or the upload, and the file is unsafe until `sync`.
         """
 
     def sync(self, key: str) -> None:
-        """Send a file that this machine wrote to the disk. It is safe there by the next synced write."""
+        """Send a file that this process wrote to its storage. It is safe there by the next synced write."""
 
     def flush(self, keys: list[str]) -> None:
         """Make these files' names survive a power cut. It costs little more for many than for one."""

@@ -2,7 +2,10 @@ import os
 import pickle
 import time
 from contextlib import contextmanager
+from itertools import count
+from threading import Barrier
 
+import dask
 import pytest
 from botocore.credentials import InstanceMetadataProvider
 from botocore.exceptions import ClientError, ConnectionClosedError
@@ -12,6 +15,7 @@ from bitstore import StoreError
 from bitstore.runtime.remote import s3 as client
 from bitstore.store.backends import lease
 from bitstore.store.backends.bucket import Bucket
+from bitstore.store.format import draft
 from pipelines.reliability import services
 from tests.store import kit
 
@@ -72,6 +76,53 @@ def test_an_interrupted_overwrite_is_before_or_after(url, path):
     assert seen[0] == before and seen[-1] == after and all(one in (before, after) for one in seen)
     kit.build(TABLES[1], url, nodes=10, overwrite=True)
     assert {key for key, _ in client.listing(url)} == kit.snapshot(path).keys() | {"ledger/lock"}
+
+
+def test_a_table_in_s3_builds_the_store_that_it_builds_from_a_folder(url, path, tmp_path):
+    files = [kit.csv(tmp_path / f"part-{seed}.csv", kit.frame(20, seed)) for seed in range(2)]
+    kit.frame(20).to_parquet(parquet := tmp_path / "one.parquet")
+    for file in (*files, parquet):
+        client.call("put_object", f"{url}-{file.suffix[1:]}/{file.name}", Body=file.read_bytes())
+    sources = {
+        "parquet": parquet,
+        "csv/part-*.csv": files,
+        "csv/part-1.csv": files[1],
+        "parquet/one.parquet": parquet,
+    }
+    for remote, local in sources.items():
+        stores = (kit.build(source, path, nodes=10, overwrite=True) for source in (f"{url}-{remote}", local))
+        assert kit.contents(next(stores)) == kit.contents(next(stores))
+    with pytest.raises(bitstore.TableError, match=r"There is no file s3://.*typo\.csv"):
+        kit.build(f"{url}-csv/typo.csv", path, overwrite=True)
+
+
+def test_a_build_has_more_uploads_under_way_than_it_has_workers(url, path, monkeypatch):
+    table, together, order = kit.frame(400), Barrier(20, timeout=60), count()
+
+    def answer_twenty_only_together(send, operation, key):
+        if operation == "PutObject" and "/bits/c/" in key and next(order) < together.parties:
+            together.wait()
+        return send()
+
+    monkeypatch.setattr(draft, "CHECKPOINT_SECONDS", 60)
+    with intercepted(monkeypatch, answer_twenty_only_together), dask.config.set(num_workers=1):
+        kit.build(table, url, nodes=128)
+    assert kit.contents(url) == kit.contents(kit.build(table, path, nodes=128))
+
+
+def test_a_failed_upload_commits_nothing_and_the_same_command_finishes(url, path, monkeypatch):
+    def refuse_one_chunk(send, operation, key):
+        if operation == "PutObject" and key.endswith("bits/c/1/0"):
+            raise refusal(400, "EntityTooLarge")
+        return send()
+
+    with intercepted(monkeypatch, refuse_one_chunk), pytest.raises(StoreError, match=r"bits/c/1/0.*TooLarge"):
+        kit.build(TABLES[0], url, nodes=128)
+    with pytest.raises(StoreError, match="unfinished"):
+        bitstore.open(url)
+    assert kit.contents(kit.build(TABLES[0], url, nodes=128)) == kit.contents(
+        kit.build(TABLES[0], path, nodes=128)
+    )
 
 
 def test_a_live_writer_is_respected(url, monkeypatch):
