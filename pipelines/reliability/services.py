@@ -1,8 +1,10 @@
 """A web server, an S3 server and a Dask cluster on 127.0.0.1, for checks that need the real parts."""
 
+import io
 import logging
 import os
 import random
+import re
 import threading
 import time
 from collections.abc import Iterator
@@ -31,6 +33,8 @@ class WebServer(ThreadingHTTPServer):
         self.delay, self.failure_rate = delay, failure_rate
         self.required = ""
         """Text that the address or the Authorization header of a request must hold."""
+        self.ranges = True
+        """Whether a request for a part of a file gets that part, or else the whole file."""
         self.requests: list[str] = []
         self.failures: list[str] = []
         self.random, self.lock = random.Random(0), threading.Lock()
@@ -67,6 +71,22 @@ class _Handler(SimpleHTTPRequestHandler):
                 self.wfile.write(data[: len(data) // 2])
         else:
             super().do_GET()
+
+    def send_head(self) -> Any:
+        wanted = re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", ""))
+        path = Path(self.translate_path(self.path))
+        if not (wanted and self.server.ranges and path.is_file()):
+            return super().send_head()
+        start, last = map(int, wanted.groups())
+        with path.open("rb") as file:
+            file.seek(start)
+            data = file.read(last + 1 - start)
+        self.send_response(206 if data else 416)
+        part = f"{start}-{start + len(data) - 1}" if data else "*"
+        self.send_header("Content-Range", f"bytes {part}/{path.stat().st_size}")
+        self.send_header("Content-Length", str(len(data)))
+        self.end_headers()
+        return io.BytesIO(data)
 
     def list_directory(self, path: Any) -> None:
         self.send_error(404)

@@ -8,10 +8,18 @@ from collections.abc import Callable, Iterator
 from importlib import import_module
 from typing import Any
 
-from bitstore.runtime.remote.transfer import ATTEMPTS, CONCURRENCY, RemoteError, Result, Stream, retrying
+from bitstore.runtime.remote.transfer import (
+    ATTEMPTS,
+    CONCURRENCY,
+    NoRangesError,
+    RemoteError,
+    Result,
+    Stream,
+    retrying,
+)
 from bitstore.runtime.urls import scheme_of
 
-__all__ = ["CONCURRENCY", "RemoteError", "Stream", "fetch", "listing", "read"]
+__all__ = ["CONCURRENCY", "NoRangesError", "RemoteError", "Stream", "fetch", "listing", "read"]
 
 _CLIENTS = {"http": "web", "https": "web", "s3": "s3", "s3a": "s3"}
 
@@ -22,21 +30,28 @@ def _client(url: str) -> Any:
 
 
 def fetch(
-    url: str, consume: Callable[[Stream], Result], limit: int | None = None, attempts: int = ATTEMPTS
+    url: str,
+    consume: Callable[[Stream], Result],
+    limit: int | None = None,
+    attempts: int = ATTEMPTS,
+    span: range | None = None,
 ) -> Result:
-    """Pass a file, or its first `limit` bytes, to `consume`, which is called again if the transfer breaks."""
+    """Pass a file, or its first `limit` bytes, to `consume`, which is called again if the transfer breaks.
+
+    A `span` of positions asks for that part of the file alone.
+    """
 
     def attempt() -> Result:
-        with _client(url).stream(url) as stream:
+        with _client(url).stream(url, span) as stream:
             return consume(stream if limit is None else stream.head(limit))
 
     return retrying(url, attempt, attempts)
 
 
-def read(url: str, limit: int) -> bytes | None:
-    """The first `limit` bytes of a file, or None if it is absent."""
+def read(url: str, limit: int, span: range | None = None) -> bytes | None:
+    """The first `limit` bytes of a file or of a span of it, or None if the file is absent."""
     try:
-        return fetch(url, lambda stream: b"".join(stream.pieces), limit)
+        return fetch(url, lambda stream: b"".join(stream.pieces), limit, span=span)
     except FileNotFoundError:
         return None
 

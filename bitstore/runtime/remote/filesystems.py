@@ -61,14 +61,20 @@ def _locate(url: str) -> tuple[Any, str]:
 
 
 @contextmanager
-def stream(url: str) -> Iterator[Stream]:
+def stream(url: str, span: range | None) -> Iterator[Stream]:
     filesystem, path = _locate(url)
 
     def pieces() -> Iterator[bytes]:
         with _own_errors(url), filesystem.open(path, "rb") as file:
             yield from iter(lambda: file.read(PIECE_BYTES), b"")
 
-    yield Stream(pieces())
+    def part(span: range) -> Iterator[bytes]:
+        with _own_errors(url):
+            yield filesystem.cat_file(path, start=span.start, end=span.stop)
+
+    with _own_errors(url):
+        size = filesystem.size(path) if span else None
+    yield Stream(part(span) if span else pieces(), size)
 
 
 def listing(url: str) -> Iterator[tuple[str, int]]:

@@ -13,11 +13,14 @@ from bitstore.runtime.remote.transfer import (
     CONNECT_SECONDS,
     PIECE_BYTES,
     SILENCE_SECONDS,
+    NoRangesError,
     RemoteError,
     Stream,
     TransientError,
     is_transient,
+    range_header,
     retrying,
+    whole_size,
 )
 from bitstore.runtime.urls import redact
 
@@ -98,6 +101,8 @@ def _refusal(url: str, response: dict[str, Any]) -> Exception:
     code = response.get("Error", {}).get("Code") or str(status)
     if code in ("NoSuchKey", "404"):
         return FileNotFoundError(errno.ENOENT, "No such object", redact(url))
+    if code == "InvalidRange":
+        return NoRangesError(url)
     if is_transient(status) or code in (*_TRANSIENT_CODES, "409"):
         return TransientError(code)
     refusal = RefusedError(_advice(url, code))
@@ -129,15 +134,16 @@ def call(operation: str, url: str, **parameters: Any) -> Any:
 
 
 @contextmanager
-def stream(url: str) -> Iterator[Stream]:
-    reply = _request(url, "get_object", bucket_and_key(url))
+def stream(url: str, span: range | None) -> Iterator[Stream]:
+    reply = _request(url, "get_object", bucket_and_key(url) | ({"Range": range_header(span)} if span else {}))
 
     def pieces() -> Iterator[bytes]:
         with _own_errors(url):
             yield from reply["Body"].iter_chunks(PIECE_BYTES)
 
     with closing(reply["Body"]):
-        yield Stream(pieces(), reply.get("ContentLength"), reply.get("ETag"))
+        size = whole_size(url, span, reply.get("ContentRange")) if span else reply.get("ContentLength")
+        yield Stream(pieces(), size, reply.get("ETag"))
 
 
 def listing(url: str) -> Iterator[tuple[str, int]]:

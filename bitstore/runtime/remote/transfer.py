@@ -1,6 +1,7 @@
 """What the clients share: a stream of bytes, the kinds of failure, and the rule for trying again."""
 
 import random
+import re
 import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -36,6 +37,24 @@ class TransientError(RemoteError):
         self.pause = pause
 
 
+class NoRangesError(RemoteError):
+    """The server does not give the part of a file that was asked for."""
+
+    def __init__(self, url: str) -> None:
+        super().__init__(f"Cannot read a part of {redact(url)}. If the file has changed, try again.")
+
+
+def range_header(span: range) -> str:
+    return f"bytes={span.start}-{span.stop - 1}"
+
+
+def whole_size(url: str, span: range, content_range: str | None) -> int:
+    """The size of a file, from the Content-Range header of a response that must hold `span`."""
+    if not (found := re.fullmatch(rf"bytes {span.start}-{span.stop - 1}/(\d+)", content_range or "")):
+        raise NoRangesError(url)
+    return int(found[1])
+
+
 def is_transient(status: int) -> bool:
     return status in (408, 425, 429) or (status >= 500 and status not in (501, 505))
 
@@ -44,6 +63,7 @@ def is_transient(status: int) -> bool:
 class Stream:
     pieces: Iterable[bytes]
     size: int | None = None
+    """The size of the whole file, even if the pieces are only a part of it."""
     etag: str | None = None
     """A tag that changes whenever the content does, if the server has one."""
 

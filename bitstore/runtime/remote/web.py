@@ -1,4 +1,4 @@
-"""The client for http:// and https://. It asks only for whole files, which any static server gives."""
+"""The client for http:// and https://."""
 
 import errno
 import os
@@ -21,6 +21,8 @@ from bitstore.runtime.remote.transfer import (
     Stream,
     TransientError,
     is_transient,
+    range_header,
+    whole_size,
 )
 from bitstore.runtime.urls import redact
 
@@ -66,6 +68,11 @@ def _check_status(url: str, response: requests.Response) -> None:
         raise RemoteError(f"Cannot read {redact(url)} ({status}). Check the address.")
 
 
+def _length(headers: Mapping[str, str]) -> int | None:
+    length = headers.get("Content-Length", "")
+    return int(length) if length.isdecimal() and "Content-Encoding" not in headers else None
+
+
 def _dated(headers: Mapping[str, str]) -> str | None:
     """A file's date and size can stand in for an ETag once the second of its last change is over."""
     modified, now = (parsedate(headers.get(name, "")) for name in ("Last-Modified", "Date"))
@@ -75,21 +82,24 @@ def _dated(headers: Mapping[str, str]) -> str | None:
 
 
 @contextmanager
-def stream(url: str) -> Iterator[Stream]:
+def stream(url: str, span: range | None) -> Iterator[Stream]:
+    # The positions of a span would otherwise count the bytes of a compressed response.
+    part = {"Range": range_header(span), "Accept-Encoding": "identity"} if span else None
     with _own_errors(url):
-        response = _session(os.getpid()).get(url, stream=True, timeout=(CONNECT_SECONDS, SILENCE_SECONDS))
+        response = _session(os.getpid()).get(
+            url, headers=part, stream=True, timeout=(CONNECT_SECONDS, SILENCE_SECONDS)
+        )
 
     def pieces() -> Iterator[bytes]:
         with _own_errors(url):
             yield from response.iter_content(PIECE_BYTES)
 
     with response:
-        _check_status(url, response)
+        if not (span and response.status_code in (206, 416)):
+            _check_status(url, response)
         headers = response.headers
-        size = "" if "Content-Encoding" in headers else headers.get("Content-Length", "")
-        yield Stream(
-            pieces(), int(size) if size.isdecimal() else None, headers.get("ETag") or _dated(headers)
-        )
+        size = whole_size(url, span, headers.get("Content-Range")) if span else _length(headers)
+        yield Stream(pieces(), size, headers.get("ETag") or _dated(headers))
 
 
 def listing(url: str) -> Iterator[tuple[str, int]]:

@@ -1,8 +1,9 @@
-"""A store in a zip file."""
+"""A store in a zip file on this machine."""
 
+import io
 import os
-import zipfile
-import zlib
+import threading
+import weakref
 from collections.abc import Iterator
 from functools import lru_cache
 from pathlib import Path
@@ -11,33 +12,34 @@ from typing import Any
 from bitstore.errors import StoreError
 from bitstore.runtime.downloads import download
 from bitstore.runtime.urls import redact
-from bitstore.store.backends.files import RECORD, Files
+from bitstore.store.backends.files import Files
+from bitstore.store.backends.zip_format import DAMAGE, MOST_HEADER_BYTES, Directory
 
 
 class Archive(Files):
-    """A zip file, read in place. The store may be the whole archive or its one top folder."""
+    """A zip file, read in place. `url` is the address from which it was downloaded, if it was."""
 
     def __init__(self, path: Path, url: str | None = None) -> None:
         self.path, self.url = path, url
         self._open()
-        records = [name for name in self._zip.namelist() if name.rpartition("/")[2] == RECORD]
-        self.prefix = min(records, key=len, default=RECORD).removesuffix(RECORD)
+        try:
+            self._directory = Directory(self._file, os.fstat(self._file.fileno()).st_size, str(self))
+        except BaseException:
+            self.close()
+            raise
 
     @classmethod
     def downloaded(cls, url: str) -> "Archive":
         return cls(download(url, StoreError), url)
 
     def _open(self) -> None:
-        try:
-            self._zip, self._process = zipfile.ZipFile(self.path), os.getpid()
-        except (zipfile.BadZipFile, NotImplementedError, UnicodeDecodeError):
-            raise StoreError(
-                f"{self} is not a store: it is no zip file, or one that was cut short."
-            ) from None
+        self._file, self._lock = self.path.open("rb", buffering=0), threading.Lock()
+        self._process = os.getpid()
+        weakref.finalize(self, self._file.close)
 
     def close(self) -> None:
         """Let go of the file, which Windows cannot rename or delete while it is open."""
-        self._zip.close()
+        self._file.close()
 
     def __str__(self) -> str:
         return redact(self.url) if self.url else str(self.path)
@@ -46,21 +48,21 @@ class Archive(Files):
         return _reopen, (self.path, self.url, self.path.stat().st_mtime_ns)
 
     def read(self, key: str, limit: int) -> bytes | None:
+        if (entry := self._directory.get(key)) is None:
+            return None
         if self._process != os.getpid():  # a forked process shares its parent's position in the file
             self._open()
+        with self._lock:
+            self._file.seek(entry.span.start)
+            # Packing can make data a little larger.
+            raw = self._file.read(min(len(entry.span), MOST_HEADER_BYTES + 2 * limit))
         try:
-            with self._zip.open(self.prefix + key) as file:
-                return file.read(limit)
-        except KeyError:
-            return None
-        except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, UnicodeDecodeError):
+            return entry.open(io.BytesIO(raw)).read(limit)
+        except DAMAGE:
             return b""  # no file of a store is empty, so every caller reports damage
 
     def sizes(self, folder: str = "") -> Iterator[tuple[str, int]]:
-        start = self.prefix + (folder and f"{folder}/")
-        for entry in self._zip.infolist():
-            if entry.filename.startswith(start) and not entry.is_dir():
-                yield entry.filename.removeprefix(self.prefix), entry.file_size
+        return self._directory.sizes(folder)
 
 
 @lru_cache(4)

@@ -14,6 +14,7 @@ from bitstore.store.backends.bucket import Bucket
 from bitstore.store.backends.files import LOCK, RECORD, Files, WritableFiles
 from bitstore.store.backends.folder import Folder
 from bitstore.store.backends.read_ahead import ReadAhead
+from bitstore.store.backends.remote_archive import open_remote_archive
 from bitstore.store.backends.url import Url, store_errors
 
 
@@ -60,7 +61,7 @@ def for_reading(location: Location) -> Files:
     if isinstance(place, Path):
         return Archive(place) if is_zip(place) and place.exists() else Folder(place)
     _addresses[str(place)] = place.address
-    return Archive.downloaded(place.address) if is_zip(place) else ReadAhead(place)
+    return open_remote_archive(place.address) if is_zip(place) else ReadAhead(place)
 
 
 def for_writing(location: Location) -> WritableFiles:

@@ -8,10 +8,10 @@ import weakref
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from copy import copy
 from itertools import islice
 from typing import Any
 
-from bitstore.runtime import remote
 from bitstore.runtime.scratch import scratch_folder
 from bitstore.store.backends.files import Files
 from bitstore.store.backends.url import Url
@@ -85,7 +85,7 @@ class ReadAhead(Files):
 
     def __reduce__(self) -> tuple[Any, ...]:
         """The workers of a cluster share the chunks out, so none should fetch ahead for itself."""
-        return type(self.files), (self.files.address,)
+        return copy, (self.files,)
 
     @property
     def concurrency(self) -> int:
@@ -137,11 +137,8 @@ class ReadAhead(Files):
                 self._fetching.add(key)
             extents: Extents = []
             with suppress(Exception):
-                extents = remote.fetch(
-                    self.files.url(key),
-                    lambda stream: [ring.append(piece) for piece in stream.pieces],
-                    MOST_FILE_BYTES,
-                    ATTEMPTS,
+                extents = self.files.fetch(
+                    key, lambda stream: list(map(ring.append, stream.pieces)), MOST_FILE_BYTES, ATTEMPTS
                 )
             with self._changed:
                 self._fetching.remove(key)

@@ -1,12 +1,13 @@
 """A store that is read by URL: from a web server, S3 or any other file system of fsspec's."""
 
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 from bitstore.errors import StoreError
 from bitstore.runtime import remote
+from bitstore.runtime.remote.transfer import ATTEMPTS, Result
 from bitstore.runtime.urls import redact
 from bitstore.store.backends.files import Files
 
@@ -36,9 +37,16 @@ class Url(Files):
         folder, mark, query = re.sub("^(https?:[^#]*)#.*", r"\1", self.address).partition("?")
         return f"{folder.rstrip('/')}/{key}{mark}{query}"
 
+    def fetch(
+        self, key: str, consume: Callable[[remote.Stream], Result], limit: int, attempts: int = ATTEMPTS
+    ) -> Result:
+        """As `remote.fetch`, for one of the store's files."""
+        return remote.fetch(self.url(key), consume, limit, attempts)
+
     def read(self, key: str, limit: int) -> bytes | None:
-        with store_errors():
-            return remote.read(self.url(key), limit)
+        with store_errors(), suppress(FileNotFoundError):
+            return self.fetch(key, lambda stream: b"".join(stream.pieces), limit)
+        return None
 
     def sizes(self, folder: str = "") -> Iterator[tuple[str, int]]:
         with store_errors():
