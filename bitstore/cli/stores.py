@@ -16,7 +16,7 @@ from bitstore.runtime.urls import is_url, redact
 
 if TYPE_CHECKING:
     from bitstore.layer import Layer
-    from bitstore.store import Store
+    from bitstore.store.format.version import Version
     from bitstore.tables import Table
 
 Tables = Annotated[
@@ -71,7 +71,7 @@ def build(
     if output is None or dry_run:
         _show_reading(table := job.scan(files), job.layer(table))
     else:
-        _show_size(job.run(output, overwrite, announce=_show_reading))
+        _show_size(job.run(output, overwrite, announce=_show_reading).version)
 
 
 def _show_reading(table: "Table", layer: "Layer") -> None:
@@ -94,11 +94,11 @@ def _show_reading(table: "Table", layer: "Layer") -> None:
     )
 
 
-def _show_size(store: "Store") -> None:
-    show(
-        f"{store.location}: {store.n_rows:,} rows × {store.n_nodes:,} nodes, "
-        f"{format_size(store.n_bytes() or 0)} stored."
-    )
+def _show_size(version: "Version") -> None:
+    from bitstore.store.description import n_bytes
+
+    record, size = version.record, format_size(n_bytes(version) or 0)
+    show(f"{version.files}: {record.rows:,} rows × {record.nodes:,} nodes, {size} stored.")
 
 
 def info(
@@ -145,7 +145,8 @@ def append(
     """Add rows to a store, and nodes for values that it has not seen."""
     from bitstore.store.operations import append
 
-    _show_size(append(location, files, target, again=again, grow=not no_grow, memory=memory, **reading))
+    store = append(location, files, target, again=again, grow=not no_grow, memory=memory, **reading)
+    _show_size(store.version)
 
 
 @computes
@@ -154,7 +155,7 @@ def add(location: StoreArgument, files: Tables, *, reading: dict[str, Any], memo
     """Add columns to a store, joined by its id or else by row order."""
     from bitstore.store.operations import add
 
-    _show_size(add(location, files, memory=memory, **reading))
+    _show_size(add(location, files, memory=memory, **reading).version)
 
 
 @computes
@@ -176,7 +177,7 @@ def widen(
     """Add nodes to a store. Models trained on it keep working."""
     from bitstore.store.operations import widen
 
-    _show_size(widen(location, files or None, nodes, like=like, memory=memory))
+    _show_size(widen(location, files or None, nodes, like=like, memory=memory).version)
 
 
 @computes
@@ -224,8 +225,9 @@ def copy(
     memory: str | None,
 ) -> None:
     """Copy a store, or its first nodes, and check the copy."""
-    from bitstore.store.operations import copy
+    from bitstore.store.backends.locations import for_reading
+    from bitstore.store.format.version import open_version
+    from bitstore.store.operations.copying import copy_version
 
-    _show_size(
-        copy(location, destination, nodes=nodes, bits_only=bits_only, overwrite=overwrite, memory=memory)
-    )
+    copy_version(open_version(for_reading(location)), destination, nodes, bits_only, overwrite, memory)
+    _show_size(open_version(for_reading(destination)))

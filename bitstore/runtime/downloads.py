@@ -12,7 +12,6 @@ from pathlib import Path, PurePosixPath
 from urllib.parse import unquote
 from uuid import uuid4
 
-from fsspec.utils import glob_translate
 from xxhash import xxh3_64_hexdigest
 
 from bitstore.errors import BitstoreError
@@ -69,6 +68,8 @@ def _safe(name: str) -> str:
 def _copy_any(url: str, home: Path, also: str | None) -> Path:
     base, star, rest = url.rstrip("/").partition("*")
     if star:
+        from fsspec.utils import glob_translate  # slow to load, and seldom needed
+
         base, _, start = base.rpartition("/")
         pattern = start + star + rest
         wanted = glob_translate(pattern) + (f"|.*(?:{also})" if also else "")

@@ -12,24 +12,23 @@ from xxhash import xxh3_64_hexdigest
 
 from bitstore import store
 from bitstore.errors import StoreError
-from bitstore.layer import Layer
-from bitstore.runtime import Memory, map_tasks, track
+from bitstore.runtime import Memory, track
 from bitstore.runtime.outputs import whole_file
-from bitstore.store import Location, Store
+from bitstore.store import Location
 from bitstore.store.backends.archive import Archive
 from bitstore.store.backends.files import CHECKSUMS, RECORD, WritableFiles
 from bitstore.store.backends.folder import make_folder
-from bitstore.store.backends.locations import for_writing, is_zip, parse
+from bitstore.store.backends.locations import for_reading, for_writing, is_zip, parse
 from bitstore.store.format import metadata
 from bitstore.store.format.draft import ChunkWriter
-from bitstore.store.format.layer_file import layer_to_bytes, with_layer
+from bitstore.store.format.layer_file import join_arrays, layer_from_arrays, layer_to_bytes, with_layer
 from bitstore.store.format.layout import LAYER, Index, Layout
-from bitstore.store.format.record import Commit, Record, json_checksum
-from bitstore.store.format.version import StoredArray, Version
+from bitstore.store.format.record import FORMAT, Commit, Record, json_checksum
+from bitstore.store.format.version import StoredArray, Version, open_version
 from bitstore.store.format.writer import disk_space, writing
-from bitstore.store.operations.layers import under_schema
+from bitstore.store.operations.chunk_tasks import chunk_batches, chunk_workers, map_chunks
 from bitstore.store.operations.outputs import check_ours, existing, taken
-from bitstore.store.operations.verifying import chunk_batches, inspect, plan_chunks
+from bitstore.store.operations.verifying import inspect
 
 
 def copy(
@@ -40,37 +39,61 @@ def copy(
     bits_only: bool = False,
     overwrite: bool = False,
     memory: Memory = None,
-) -> Store:
+) -> "store.Store":
     """Copy a store, or its first `nodes` nodes, to a folder, a .zip file or s3://, and open the copy.
 
     With `bits_only`, the copy has the bits, the layer, the target and the ids, but not the table's columns.
     Every chunk is checked as it is read, and again after it is written. The source stays.
     """
-    if isinstance(location, store.View) and not isinstance(location, Store):
+    if isinstance(location, store.View) and not isinstance(location, store.Store):
         raise StoreError(
             "A selection cannot be copied. Copy its store, or build one from `selection.table()`."
         )
-    source = location if isinstance(location, Store) else store.open(location)
-    record = replace(source.version.record, columns=()) if bits_only else source.version.record
-    layer = source.layer.prefix(source.n_nodes if nodes is None else source.layer.at_most(nodes))
-    # The columns whose nodes are cut off stay, as carried ones.
-    layer = under_schema(layer, source.layer.schema, carried=bool(record.columns))
-    record, place = with_layer(record, layer), parse(destination)
-    one, other = (f"{name}/".replace(os.sep, "/") for name in (source.location, place))
-    if one.startswith(other) or other.startswith(one):
-        raise StoreError("A copy cannot be its source, lie inside it or hold it. Choose another place.")
-    if isinstance(place, Path) and is_zip(place):
-        _copy_to_zip(source.version, record, layer, place, overwrite, memory)
-    else:
-        _copy_to_files(source.version, record, layer, for_writing(destination), overwrite, memory)
+    source = location.version if isinstance(location, store.Store) else open_version(for_reading(location))
+    copy_version(source, destination, nodes, bits_only, overwrite, memory)
     return store.open(destination)
 
 
+def copy_version(
+    source: Version,
+    destination: Location,
+    nodes: int | None,
+    bits_only: bool,
+    overwrite: bool,
+    memory: Memory,
+) -> None:
+    """The work of `copy`. It opens no `Store`, so a whole copy loads neither Numba nor pandas."""
+    if nodes is None and not bits_only and source.record.format == FORMAT:
+        record, layer = source.record, join_arrays(source.layer_arrays)
+    else:
+        record, layer = _rewritten_layer(source, nodes, bits_only)
+    place = parse(destination)
+    one, other = (f"{name}/".replace(os.sep, "/") for name in (source.files, place))
+    if one.startswith(other) or other.startswith(one):
+        raise StoreError("A copy cannot be its source, lie inside it or hold it. Choose another place.")
+    if isinstance(place, Path) and is_zip(place):
+        _copy_to_zip(source, record, layer, place, overwrite, memory)
+    else:
+        _copy_to_files(source, record, layer, for_writing(destination), overwrite, memory)
+
+
+def _rewritten_layer(source: Version, nodes: int | None, bits_only: bool) -> tuple[Record, bytes]:
+    """The record and the layer's file of a copy that leaves something out, or whose source is older."""
+    from bitstore.store.operations.layers import under_schema
+
+    record = replace(source.record, columns=()) if bits_only else source.record
+    whole = layer_from_arrays(source.record, source.layer_arrays)
+    layer = whole if nodes is None else whole.prefix(whole.at_most(nodes))
+    # The columns whose nodes are cut off stay, as carried ones.
+    layer = under_schema(layer, whole.schema, carried=bool(record.columns))
+    return with_layer(record, layer), layer_to_bytes(layer)
+
+
 def _copy_to_files(
-    source: Version, record: Record, layer: Layer, files: WritableFiles, overwrite: bool, memory: Memory
+    source: Version, record: Record, layer: bytes, files: WritableFiles, overwrite: bool, memory: Memory
 ) -> None:
     check_ours(files)
-    workers = plan_chunks(record, memory, files.concurrency).workers
+    workers = chunk_workers(record, memory, files.concurrency)
     job = json_checksum([source.commit.checksums, asdict(record)])
     with writing(files) as writer:
         if writer.recovered == job:
@@ -83,11 +106,11 @@ def _copy_to_files(
         draft = draft or writer.start(job, record)
         pending = {name: checksums == 0 for name, checksums in draft.checksums.items() if name != LAYER}
         writers = {name: draft.chunks(name) for name in pending}
-        results = map_tasks(_copy_chunks, chunk_batches(source, workers, pending), writers, workers=workers)
+        results = map_chunks(_copy_chunks, chunk_batches(source, workers, pending), writers, workers=workers)
         total = sum(int(mask.sum()) for mask in pending.values())
         with writer.committing(draft), closing(results), track("Copying", total) as advance:
-            draft.write_layer(layer)
             for index in record.layouts[LAYER].indices():
+                draft.written(LAYER, index, draft.chunks(LAYER).write(index, layer))
                 draft.read(LAYER, index)
             for name, written in results:
                 for index, checksum in written:
@@ -108,7 +131,7 @@ def _copy_chunks(
 
 
 def _copy_to_zip(
-    source: Version, record: Record, layer: Layer, path: Path, overwrite: bool, memory: Memory
+    source: Version, record: Record, layer: bytes, path: Path, overwrite: bool, memory: Memory
 ) -> None:
     """The archive gets its name only once it is whole and checked."""
     if path.exists():
@@ -124,15 +147,14 @@ def _copy_to_zip(
 
 
 def _fill_archive(
-    archive: zipfile.ZipFile, source: Version, record: Record, layer: Layer, memory: Memory
+    archive: zipfile.ZipFile, source: Version, record: Record, layer: bytes, memory: Memory
 ) -> None:
-    layer_bytes = layer_to_bytes(layer)
     chunks = (
-        (layer_bytes if name == LAYER else source.arrays[name], layout, index)
+        (layer if name == LAYER else source.arrays[name], layout, index)
         for name, layout in record.layouts.items()
         for index in layout.indices()
     )
-    results = map_tasks(_encode_chunk, chunks, workers=plan_chunks(record, memory).workers, ahead=2)
+    results = map_chunks(_encode_chunk, chunks, workers=chunk_workers(record, memory), ahead=2)
     checksums = np.empty(record.n_chunks, "<u8")
     with closing(results), track("Copying", record.n_chunks) as advance:
         for position, (key, data, checksum) in enumerate(results):

@@ -1,28 +1,24 @@
 """Finding a store's damage, and repairing it on request."""
 
-from collections.abc import Container, Iterator
+from collections.abc import Container
 from dataclasses import dataclass, field, replace
-from itertools import islice
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from bitstore.errors import BitstoreError
-from bitstore.layer import Layer
-from bitstore.runtime import Memory, Plan, map_tasks, tell, track
+from bitstore.runtime import Memory, tell, track
 from bitstore.store import Location
 from bitstore.store.backends.files import RECORD, Files
 from bitstore.store.backends.locations import for_reading, for_writing
-from bitstore.store.format.columns import PART_BYTES
 from bitstore.store.format.layout import COLUMNS, LAYER, Index
-from bitstore.store.format.record import Record, read_commit
+from bitstore.store.format.record import read_commit
 from bitstore.store.format.version import DamageError, StoredArray, Version
 from bitstore.store.format.writer import writing
-from bitstore.store.operations.inputs import Inputs
-from bitstore.store.operations.repairing import repair_chunks, restore_checksums
-from bitstore.store.operations.upgrading import store_columns
+from bitstore.store.operations.chunk_tasks import chunk_batches, chunk_workers, map_chunks
 
-TASK_CHUNKS = 32
+if TYPE_CHECKING:
+    from bitstore.layer import Layer
 
 
 @dataclass(frozen=True)
@@ -49,7 +45,7 @@ def verify(
     sources: Any = None,
     *,
     repair: bool = False,
-    like: Location | Layer | None = None,
+    like: "Location | Layer | None" = None,
     memory: Memory = None,
 ) -> Report:
     """Read every chunk and report those that are missing, damaged or misplaced.
@@ -62,14 +58,18 @@ def verify(
     if sources is None and (report.ok or not repair):
         return report
     if not report.ok:
-        report = _repair(location, report, Inputs.of_several(sources), like, memory)
+        report = _repair(location, report, sources, like, memory)
     if report.ok and sources is not None:
         _upgrade(location, sources, memory)
     return report
 
 
-def _repair(location: Location, found: Report, inputs: Inputs, like: Any, memory: Memory) -> Report:
-    files = for_writing(location)
+def _repair(location: Location, found: Report, sources: Any, like: Any, memory: Memory) -> Report:
+    # These load Numba and pandas, which checking alone does not need.
+    from bitstore.store.operations.inputs import Inputs
+    from bitstore.store.operations.repairing import repair_chunks, restore_checksums
+
+    inputs, files = Inputs.of_several(sources), for_writing(location)
     with writing(files) as writer:
         inputs.check_stored_in(writer.version().record)
         restore_checksums(writer)
@@ -82,6 +82,9 @@ def _repair(location: Location, found: Report, inputs: Inputs, like: Any, memory
 
 def _upgrade(location: Location, sources: Any, memory: Memory) -> None:
     """A store from format 1 gains its columns, if all its sources are at hand and it can be written to."""
+    from bitstore.store.operations.inputs import Inputs
+    from bitstore.store.operations.upgrading import store_columns
+
     commit = read_commit(for_reading(location))
     if commit and commit.record and commit.record.columns is None:
         try:
@@ -107,7 +110,7 @@ def _inspect(version: Version, memory: Memory, keys: Container[str] | None) -> R
         version.checksums.values  # noqa: B018 (without them, no chunk can be judged)
     except DamageError as error:
         return Report(0, {problem.key: problem.problem for problem in (*damage, error)})
-    workers = plan_chunks(record, memory).workers
+    workers = chunk_workers(record, memory)
     wanted = {
         name: np.reshape(
             [keys is None or layout.key(index) in keys for index in layout.indices()], layout.counts
@@ -115,7 +118,7 @@ def _inspect(version: Version, memory: Memory, keys: Container[str] | None) -> R
         for name, layout in record.layouts.items()
     }
     with track("Verifying", sum(mask.sum() for mask in wanted.values())) as advance:
-        for count, found in map_tasks(_check, chunk_batches(version, workers, wanted), workers=workers):
+        for count, found in map_chunks(_check, chunk_batches(version, workers, wanted), workers=workers):
             damage += found
             advance(count)
     from_sources = (
@@ -127,25 +130,6 @@ def _inspect(version: Version, memory: Memory, keys: Container[str] | None) -> R
         error.key.startswith(from_sources) and not error.key.endswith(RECORD) for error in damage
     )
     return Report(record.n_chunks, {error.key: error.problem for error in damage}, {}, needs_sources)
-
-
-def plan_chunks(record: Record, memory: Memory, concurrency: int = 1) -> Plan:
-    """For tasks that hold one chunk at a time, in its stored, decoded and encoded forms."""
-    largest = max(grid.chunk_bytes for grid in record.grids.values() if grid.dtype != "string")
-    plan = Plan.of(memory).reserve(2 * record.layer_bytes, "this store's layer")
-    plan = replace(plan, workers=max(plan.workers, concurrency))
-    return plan.reserve_tasks(max(6 * largest, PART_BYTES * bool(record.columns)), "reading this store")
-
-
-def chunk_batches(
-    version: Version, workers: int, wanted: dict[str, np.ndarray]
-) -> Iterator[tuple[StoredArray[Any], list[Index]]]:
-    """The chunks that the masks pick, a few at a time."""
-    size = min(TASK_CHUNKS, max(1, version.record.n_chunks // (2 * workers)))
-    for name, mask in wanted.items():
-        array, indices = version.arrays[name], map(tuple, np.argwhere(mask).tolist())
-        while batch := list(islice(indices, size)):
-            yield array, batch
 
 
 def _check(batch: tuple[StoredArray[Any], list[Index]]) -> tuple[int, list[DamageError]]:
