@@ -11,7 +11,7 @@ import numpy as np
 from bitstore.kernels.draws import below, draw, normal, normal_lanes, scramble
 from bitstore.kernels.simd import (
     WIDE,
-    aligned,
+    aligned_zeros,
     element,
     inlined,
     kernel,
@@ -20,6 +20,7 @@ from bitstore.kernels.simd import (
     reinterpret,
     splat,
     store,
+    total,
     where,
 )
 
@@ -49,18 +50,21 @@ def _project(cells: Any, term: Any, n_numeric: int) -> Any:
 
 
 @inlined
-def _project_cell(cell: np.uint32, term: Any, n_numeric: int, scratch: np.ndarray) -> np.float32:
+def _project_cell(cell: np.uint32, term: Any, n_numeric: int) -> np.float32:
     """One cell's term, by the code that encodes rows: a row on a threshold must fall on the same side."""
-    store(scratch, 0, _project(splat(cell, 1), term, n_numeric))
-    return scratch[0]
+    return total(_project(splat(cell, 1), term, n_numeric))
+
+
+def project_cells(cells: np.ndarray, term: Any, n_numeric: int) -> np.ndarray:
+    values = np.empty(len(cells), np.float32)
+    _project_cells(cells, term, n_numeric, values)
+    return values
 
 
 @kernel
-def project_cells(cells: np.ndarray, term: Any, n_numeric: int) -> np.ndarray:
-    scratch, values = np.empty(1, np.float32), np.empty(len(cells), np.float32)
+def _project_cells(cells: np.ndarray, term: Any, n_numeric: int, values: np.ndarray) -> None:
     for i in range(len(cells)):
-        values[i] = _project_cell(cells[i], term, n_numeric, scratch)
-    return values
+        values[i] = _project_cell(cells[i], term, n_numeric)
 
 
 @kernel
@@ -76,7 +80,6 @@ def draw_pairs(
 
     `points[offsets[c]:offsets[c + 1]]` are the sorted cells of column c that a threshold may pass through.
     """
-    scratch = np.empty(1, np.float32)
     for n in range(len(keys)):
         key, single = keys[n], terms[n, 1].column == NO_COLUMN
         thresholds[n] = 0
@@ -90,9 +93,9 @@ def draw_pairs(
             # A cut at a column's extreme would part no rows, so a lone column is cut between two values.
             between = single and len(cells) > 1
             at = below(draw(key, 6 + side), len(cells) - between)
-            value = _project_cell(cells[at], term, n_numeric, scratch)
+            value = _project_cell(cells[at], term, n_numeric)
             if between:
-                value = (value + _project_cell(cells[at + 1], term, n_numeric, scratch)) * np.float32(0.5)
+                value = (value + _project_cell(cells[at + 1], term, n_numeric)) * np.float32(0.5)
             thresholds[n] += value
 
 
@@ -131,18 +134,30 @@ def _fill_tiles(cells: np.ndarray, tiles: np.ndarray) -> bool:
     return largest > INFINITY
 
 
-@kernel
 def encode_pairs(
     cells: np.ndarray, n_numeric: int, terms: Any, thresholds: np.ndarray, halves: np.ndarray
 ) -> None:
     """Write the bits of (rows, columns) cells into `halves`, the words seen as uint32."""
-    n_rows, n_columns = cells.shape
-    n_halves = (len(thresholds) + 63) // 64 * 2
     # Several tiles share each run of nodes, which teaches the processor that run's branches.
-    n_tiles = max(1, min(8, 2**16 // (n_columns * LANES)))
-    tiles, run = aligned(n_tiles * n_columns * LANES, np.uint32), aligned(RUN * LANES, np.uint32)
-    for top in range(0, n_rows, n_tiles * LANES):
-        height = min(n_tiles * LANES, n_rows - top)
+    n_tiles = max(1, min(8, 2**16 // (cells.shape[1] * LANES), -(-len(cells) // LANES)))
+    scratch = aligned_zeros((RUN + n_tiles * cells.shape[1]) * LANES, np.uint32)
+    _encode(cells, n_numeric, terms, thresholds, halves, scratch[RUN * LANES :], scratch[: RUN * LANES])
+
+
+@kernel
+def _encode(
+    cells: np.ndarray,
+    n_numeric: int,
+    terms: Any,
+    thresholds: np.ndarray,
+    halves: np.ndarray,
+    tiles: np.ndarray,
+    run: np.ndarray,
+) -> None:
+    n_rows, n_columns = cells.shape
+    n_halves, step = (len(thresholds) + 63) // 64 * 2, len(tiles) // n_columns
+    for top in range(0, n_rows, step):
+        height = min(step, n_rows - top)
         plain = not _fill_tiles(cells[top : top + height], tiles) and n_numeric == n_columns
         for first in range(0, n_halves, RUN):
             length = min(RUN, n_halves - first)

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from bitstore.kernels.products import transposed
 from bitstore.kernels.simd import element, inlined, kernel, popcount, put, read_only
+from bitstore.kernels.transpose import transposed
 
 FEW_ROWS = 8
 BAND = 1024  # rows whose transpose stays in the cache

@@ -1,4 +1,4 @@
-"""Products of packed bits with numbers, and the bit transpose that turns one product into the other.
+"""Products of packed bits with numbers.
 
 Four nodes have 16 patterns. A table holds the sum of their weights for each, a cache line of columns at
 a time, so that one vector addition does the work of 4 nodes times 8 or 16 columns. For one or two
@@ -13,20 +13,18 @@ from numba.extending import overload
 from bitstore.kernels.simd import (
     aligned,
     element,
-    inlined,
     kernel,
     load,
-    put,
     read_only,
     splat,
     store,
     unpack,
     where,
 )
+from bitstore.kernels.transpose import transposed
 
 BAND = 1024  # rows that share one table
 FEW_COLUMNS = 2
-_STRIDE = 520  # between the squares of a transpose, which keeps them in different cache sets
 
 
 def _lanes(array: np.ndarray) -> Any:
@@ -166,53 +164,3 @@ def _add_lookups(panel: np.ndarray, start: int, height: int, table: np.ndarray, 
             even = even + _line(table, (16 * nibble + (word >> 4 * nibble & 15)) * lanes)
             odd = odd + _line(table, (16 * nibble + 16 + (word >> 4 * nibble + 4 & 15)) * lanes)
         store(sums, i * lanes, even + odd)
-
-
-def transposed(words: np.ndarray) -> np.ndarray:
-    """The packed transpose: a row for each of the 64 nodes of every word, and a bit for each row."""
-    result = np.empty((64 * words.shape[1], -(-len(words) // 64)), np.uint64)
-    squares = np.empty(8 * _STRIDE + 8, np.uint64)  # made here, because allocation is slow to compile
-    _transpose(read_only(words, np.uint64), result, squares[-squares.ctypes.data % 64 // 8 :])
-    return result
-
-
-@kernel
-def _transpose(words: np.ndarray, result: np.ndarray, squares: np.ndarray) -> None:
-    """Squares of 64 × 64 bits swap ever smaller quarters, eight squares to a vector."""
-    n_rows, n_words = words.shape
-    width = result.shape[1]
-    stride = _STRIDE
-    for top in range(0, n_rows, 512):
-        height = min(512, n_rows - top)
-        for first in range(0, n_words, 8):
-            depth = min(8, n_words - first)
-            if height < 512:
-                for at in range(0, 8 * stride, 8):
-                    store(squares, at, splat(np.uint64(0), 8))
-            for i in range(height):
-                for w in range(depth):
-                    place = w * stride + (i & 63) * 8 + (i >> 6)
-                    put(squares, place, element(words, (top + i) * n_words + first + w))
-            for w in range(depth):
-                _swap_quarters(squares, w * stride)
-                for bit in range(64):
-                    node, at = 64 * (first + w) + bit, w * stride + 8 * bit
-                    if height == 512:
-                        store(result, node * width + top // 64, load(squares, at, 8))
-                    else:
-                        for lane in range(width - top // 64):
-                            put(result, node * width + top // 64 + lane, element(squares, at + lane))
-
-
-@inlined
-def _swap_quarters(squares: np.ndarray, start: int) -> None:
-    mask = np.uint64(0xFFFFFFFF)
-    for half in (32, 16, 8, 4, 2, 1):
-        for pair in range(32):
-            upper = start + 8 * (2 * pair - (pair & (half - 1)))
-            lower = upper + 8 * half
-            a, b = load(squares, upper, 8), load(squares, lower, 8)
-            swapped = ((a >> half) ^ b) & mask
-            store(squares, upper, a ^ (swapped << half))
-            store(squares, lower, b ^ swapped)
-        mask ^= mask << np.uint64(half // 2)

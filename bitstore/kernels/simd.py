@@ -4,6 +4,7 @@ Vectors take the usual operators, lane by lane, and a scalar on the right is bro
 reordered or fused behind the caller's back, so results are the same on every processor.
 """
 
+import math
 import operator
 from collections.abc import Callable
 from contextlib import suppress
@@ -46,9 +47,17 @@ def read_only(array: np.ndarray, dtype: Any) -> np.ndarray:
     return view
 
 
+def aligned_zeros(shape: int | tuple[int, ...], dtype: Any) -> np.ndarray:
+    """Zeros that start on a cache line, so that no vector straddles two."""
+    size = (shape if isinstance(shape, int) else math.prod(shape)) * np.dtype(dtype).itemsize
+    buffer = np.zeros(size + 64, np.uint8)
+    skip = -buffer.ctypes.data % 64
+    return buffer[skip : skip + size].view(dtype).reshape(shape)
+
+
 @inlined
 def aligned(size: int, dtype: Any) -> np.ndarray:
-    """Zeros that start on a cache line."""
+    """The same inside a kernel. Allocation is slow to compile, so the kernels of a first run avoid it."""
     buffer = np.zeros(size + 64, dtype)
     skip = (-np.int64(buffer.ctypes.data) & 63) // buffer.itemsize
     return buffer[skip : skip + size]

@@ -44,7 +44,7 @@ from bitstore.kernels.hamming import lookups
 llvm.initialize_all_targets()
 llvm.initialize_all_asmprinters()
 machine = llvm.Target.from_triple("aarch64-unknown-linux-gnu").create_target_machine(features="+neon")
-for kernel in (pairs.encode_pairs, dense.encode_dense, lookups.add_distances, grower.grow):
+for kernel in (pairs._encode, dense.encode_dense, lookups.add_distances, grower.grow):
     code = kernel.inspect_llvm(kernel.signatures[0]).replace("llvm.x86.atomic", "reference_count")
     code = re.sub(r'^target .*|immarg|"target-(cpu|features)"="[^"]*"', "", code, flags=re.M)
     module = llvm.parse_assembly(code)

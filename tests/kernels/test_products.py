@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given, strategies as st
 
 from bitstore import BitMatrix
-from bitstore.kernels.products import times, transposed, transposed_times
+from bitstore.kernels.products import times, transposed_times
 
 shapes = st.tuples(st.sampled_from([1, 63, 64, 511, 513, 1100]), st.sampled_from([1, 63, 64, 65, 600]))
 
@@ -20,14 +20,6 @@ def test_products_equal_numpys(shape, n_columns, dtype, seed):
     values = rng.integers(-999, 999, (shape[0], n_columns))
     sums = transposed_times(BitMatrix.from_bits(bits).words(), values.astype(dtype))
     np.testing.assert_array_equal(sums[: shape[1]], bits.T @ values)
-
-
-@given(shapes, st.integers(0, 99))
-def test_transposed_bits_equal_numpys(shape, seed):
-    bits = np.random.default_rng(seed).integers(0, 2, shape)
-    result = transposed(BitMatrix.from_bits(bits).words())
-    np.testing.assert_array_equal(result[: shape[1]], BitMatrix.from_bits(bits.T).words())
-    assert not result[shape[1] :].any()
 
 
 def test_weights_of_another_width_never_reach_the_kernel():

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from bitstore.kernels.simd import (
+    aligned_zeros,
     convert,
     element,
     inlined,
@@ -52,9 +53,7 @@ def _advance(falls: Any, before: Any, panel: np.ndarray, w: int, band: np.ndarra
 
 
 def add_distances(a: np.ndarray, b: np.ndarray, distances: np.ndarray, left: int, counted: int) -> None:
-    # The working arrays are made here, because allocation is slow to compile.
-    panel, band = np.empty(DEPTH * PANEL + 8, np.uint64), np.empty(DEPTH * min(BAND, len(a) + 3), np.uint64)
-    panel = panel[-panel.ctypes.data % 64 // 8 :]
+    panel, band = aligned_zeros(DEPTH * PANEL, np.uint64), np.empty(DEPTH * min(BAND, len(a) + 3), np.uint64)
     _add_distances(a, b, distances, left, counted, panel, band, np.empty(4 * PANEL, np.int32))
 
 
@@ -70,14 +69,16 @@ def _add_distances(
     tile: np.ndarray,
 ) -> None:
     n_b, n_words = b.shape
+    # These are 4 and PANEL. As constants, they would have LLVM unroll loops that take long to compile.
+    a_lanes, b_lanes = len(tile) // PANEL, len(tile) // 4
     for top in range(0, len(a), BAND):
         height = min(BAND, len(a) - top)
         for first in range(0, counted, DEPTH):
             depth = min(DEPTH, counted - first)
             for i in range(0, height, 4):
-                _interleave(a, top + i, np.int64(4), first, depth, band, i * DEPTH)
+                _interleave(a, top + i, a_lanes, first, depth, band, i * DEPTH)
             for j in range(0, n_b, PANEL):
-                _interleave(b, j, np.int64(PANEL), first, depth, panel, np.int64(0))
+                _interleave(b, j, b_lanes, first, depth, panel, np.int64(0))
                 for i in range(0, height, 4):
                     for r in range(4):  # this tile's results, and a part of the next panel's rows
                         prefetch(distances, (top + i + r) * distances.shape[1] + left + j + PANEL - 1)
@@ -99,8 +100,8 @@ def _add_distances(
                             store(distances, at, load(distances, at, PANEL) + load(tile, r * PANEL, PANEL))
                         else:
                             for lane in range(n_b - j):
-                                put(
+                                store(
                                     distances,
                                     at + lane,
-                                    element(distances, at + lane) + element(tile, r * PANEL + lane),
+                                    load(distances, at + lane, 1) + load(tile, r * PANEL + lane, 1),
                                 )

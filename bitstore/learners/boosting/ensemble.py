@@ -8,14 +8,9 @@ import numpy as np
 
 from bitstore.kernels.boosting import BLOCK
 from bitstore.kernels.boosting.predictor import add_trees, add_walks
-from bitstore.kernels.simd import read_only
-from bitstore.learners.boosting.arrays import (
-    aligned_zeros,
-    kernel_input,
-    mask_space,
-    padded_width,
-    transposed,
-)
+from bitstore.kernels.simd import aligned_zeros, read_only
+from bitstore.kernels.transpose import padded_transpose
+from bitstore.learners.boosting.arrays import kernel_input, mask_space, padded_width
 from bitstore.learners.saveable import Array, Saveable, require
 
 FEW_ROWS = 16
@@ -117,7 +112,7 @@ class TreeEnsemble(Saveable):
             scores = np.tile(self.baseline, (len(words), 1))
             add_walks(read_only(words, np.uint64), *self._kernel_arrays(), scores)
             return scores
-        columns = transposed(words)
+        columns = padded_transpose(words)
         scores = aligned_zeros((64 * columns.shape[1], padded_width(self.n_outputs)), np.float32)
         scores[:, : self.n_outputs] = self.baseline
         self.add_to(scores, columns, np.arange(len(columns), dtype=np.int32))

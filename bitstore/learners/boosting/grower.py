@@ -9,8 +9,9 @@ import numpy as np
 from bitstore.kernels.boosting import BLOCK
 from bitstore.kernels.boosting.grower import DEPTH, LEAF_FIELDS, START, STOP, SUM, grow
 from bitstore.kernels.boosting.histogram import PLANES, count, list_rows
-from bitstore.kernels.boosting.transpose import transpose
-from bitstore.learners.boosting.arrays import aligned_zeros, padded_width
+from bitstore.kernels.simd import aligned_zeros
+from bitstore.kernels.transpose import transpose_into
+from bitstore.learners.boosting.arrays import padded_width
 from bitstore.learners.boosting.ensemble import TreeEnsemble
 from bitstore.learners.boosting.leaves import LeafFitter, Rows, leaf_values
 from bitstore.learners.boosting.losses import Loss
@@ -53,10 +54,7 @@ class TreeGrower:
 
     def __init__(self, n_rows: int, loss: Loss, settings: Resolved) -> None:
         self.loss, self.settings, self.fitter = loss, settings, LeafFitter(n_rows, loss, settings)
-        self.tile, self.square = (
-            aligned_zeros((n_rows + 1, 8), np.uint64),
-            aligned_zeros(8 * BLOCK, np.uint64),
-        )
+        self.tile = aligned_zeros((n_rows + 1, 8), np.uint64)
         longest = int(1.01 * max(LEAST_ENTRIES, settings.subsample * n_rows)) + n_rows + 128
         self.entries, self.spare = aligned_zeros(2 * longest, np.int32), aligned_zeros(longest, np.int32)
         self.leaves = np.zeros((settings.n_leaves, LEAF_FIELDS), np.int64)
@@ -72,7 +70,7 @@ class TreeGrower:
         """The task's trees, each fitted to what the scores and the trees before it leave."""
         loss, fitter, rng, trees = self.loss, self.fitter, np.random.default_rng(task.seed), []
         columns, lines = columns_of(task.nodes)
-        transpose(columns, lines, self.tile, self.square)
+        transpose_into(columns, lines, self.tile)
         fitter.begin(rows)
         for left in reversed(range(task.n_trees)):
             limits = self._list_rows(rng)
@@ -96,7 +94,7 @@ class TreeGrower:
         root, groups = self.leaves[0].tolist(), spans(len(task.nodes), BLOCK)
         counts = np.empty((len(groups), 2, BLOCK), np.int32)
         for group, span in enumerate(groups):
-            transpose(*columns_of(np.resize(task.nodes[span], BLOCK)), self.tile, self.square)
+            transpose_into(*columns_of(np.resize(task.nodes[span], BLOCK)), self.tile)
             for kind in range(2):
                 listed = root[START + kind], root[STOP + kind], root[SUM + kind]
                 count(self.tile, self.entries, *listed, self.planes, counts, (2 * group + kind) * BLOCK)

@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from bitstore.kernels.boosting.predictor import add_leaves, route
-from bitstore.learners.boosting.arrays import aligned_zeros, mask_space, padded_width
+from bitstore.kernels.simd import aligned_zeros
+from bitstore.learners.boosting.arrays import mask_space, padded_width
 from bitstore.learners.boosting.losses import Derivatives, Loss
 from bitstore.learners.boosting.settings import Resolved
 

@@ -13,13 +13,9 @@ import numpy as np
 import xxhash
 
 from bitstore.kernels.boosting import BLOCK
-from bitstore.learners.boosting.arrays import (
-    aligned_zeros,
-    kernel_input,
-    padded_width,
-    rounded_up,
-    transposed,
-)
+from bitstore.kernels.simd import aligned_zeros
+from bitstore.kernels.transpose import padded_transpose
+from bitstore.learners.boosting.arrays import padded_width, rounded_up
 from bitstore.learners.boosting.settings import MAX_TASKS
 from bitstore.matrix import BitMatrix, spans
 from bitstore.runtime import track
@@ -141,12 +137,12 @@ class PageStore:
     def _deal(self, segment: slice, strip: BitMatrix, first_node: int) -> dict[int, int]:
         layout, hashes = self.layout, {}
         first_row = segment.start * layout.n_pages
-        words = kernel_input(strip[first_row : segment.stop * layout.n_pages].words())
+        words = strip[first_row : segment.stop * layout.n_pages].words()
         if words.shape[1] % 8:
             words = np.pad(words, ((0, 0), (0, -words.shape[1] % 8)))
         for page in self.pages:
             rows = np.minimum(layout.rows(page, segment) - first_row, len(words) - 1)
-            columns = transposed(words, rows)[: 64 * strip.n_words]
+            columns = padded_transpose(words, rows)[: 64 * strip.n_words]
             hashes[page] = xxhash.xxh3_64_intdigest(columns.data, first_row * layout.n_nodes + first_node)
             if self.files:
                 file, offset = self._on_disk(page, segment, first_node)

@@ -10,7 +10,8 @@ from typing import TypeVar
 import numpy as np
 
 from bitstore.kernels.boosting import BLOCK
-from bitstore.learners.boosting.arrays import aligned_zeros, padded_width, rounded_up
+from bitstore.kernels.simd import aligned_zeros
+from bitstore.learners.boosting.arrays import padded_width, rounded_up
 from bitstore.learners.boosting.ensemble import TreeEnsemble
 from bitstore.learners.boosting.grower import Columns, Task, TreeGrower
 from bitstore.learners.boosting.leaves import Rows, leaf_values, pooled_l2

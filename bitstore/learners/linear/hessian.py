@@ -8,7 +8,7 @@ import numpy as np
 from scipy.linalg import cholesky, solve_triangular
 
 from bitstore.kernels.hamming import hamming
-from bitstore.kernels.products import transposed
+from bitstore.kernels.transpose import transposed
 from bitstore.learners.distances import distances_in_memory
 from bitstore.learners.passes import add_node_sums, from_scores
 from bitstore.learners.tiles import sample_rows

@@ -1,24 +1,11 @@
-"""The transposes, lists and counts against NumPy."""
+"""The lists and counts against NumPy."""
 
 import numpy as np
 import pytest
 from hypothesis import given, strategies as st
 
 from bitstore.kernels.boosting.histogram import PLANES, count, list_rows
-from bitstore.learners.boosting.arrays import transposed
 from bitstore.matrix import BitMatrix
-
-
-def unpacked(words):
-    return np.unpackbits(words.view(np.uint8), axis=1, bitorder="little")
-
-
-@given(st.integers(1, 1100), st.integers(1, 1100), st.integers(0, 99))
-def test_a_transpose_is_numpys(n_rows, n_nodes, seed):
-    rng = np.random.default_rng(seed)
-    bits, rows = rng.integers(2, size=(n_rows, n_nodes), dtype=np.uint8), rng.permutation(n_rows)
-    columns = unpacked(transposed(BitMatrix.from_bits(bits).words(), rows))
-    assert (columns[:n_nodes, :n_rows] == bits[rows].T).all() and not columns[n_nodes:].any()
 
 
 @given(st.sampled_from([0, 1, 15, 16, 17, 255, 256, 1000, 70_000]), st.integers(0, 40), st.integers(0, 99))

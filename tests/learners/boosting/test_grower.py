@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from hypothesis import given, strategies as st
 
+from bitstore.kernels.transpose import padded_transpose
 from bitstore.learners.boosting import Settings
-from bitstore.learners.boosting.arrays import transposed
 from bitstore.learners.boosting.grower import Task, TreeGrower
 from bitstore.learners.boosting.leaves import Rows
 from bitstore.learners.boosting.losses import SquaredError
@@ -16,7 +16,7 @@ from tests.learners.boosting.kit import leaves_of, problem
 def one_tree(bits, y, **settings):
     grower = TreeGrower(len(y), SquaredError(0.0, 1.0), Settings(**settings).resolved(len(y), 1))
     nodes = np.arange(512, dtype=np.int32) % bits.shape[1]
-    columns, y = transposed(BitMatrix.from_bits(bits).words()), y.astype(np.float32)
+    columns, y = padded_transpose(BitMatrix.from_bits(bits).words()), y.astype(np.float32)
     rows = Rows(y, np.ones_like(y), np.zeros((len(y), 1)))
     return grower.grow(Task(0, nodes, 1, 1.0, 0), rows, lambda nodes: (columns, nodes))
 
