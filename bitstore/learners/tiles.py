@@ -26,9 +26,9 @@ def strips(X: BitMatrix) -> Iterator[np.ndarray]:
         yield X[:, nodes].words()
 
 
-def distances_between(A: BitMatrix, B: BitMatrix) -> np.ndarray:
+def distances_between(A: BitMatrix, B: BitMatrix, add_to: np.ndarray | None = None) -> np.ndarray:
     """The int32 Hamming distances, holding one strip of each side at a time."""
-    distances = np.zeros((len(A), len(B)), np.int32)
+    distances = np.zeros((len(A), len(B)), np.int32) if add_to is None else add_to
     for a, b in zip(strips(A), strips(B), strict=True):
         add_hamming(a, b, distances)
     return distances

@@ -94,7 +94,7 @@ class Blend(Saveable):
                 gains[:n_nodes] += self.means.passed_on(gains[padded:], n_nodes)
             parts.append(gains[:n_nodes])
         if self.kernel:
-            parts.append(np.bincount(self.kernel.nodes, minlength=n_nodes))
+            parts.append(np.bincount(self.kernel.nodes, self.kernel.counts, n_nodes))
         shares = self.weights[: len(self.forests)].clip(0)
         shares = np.append(shares, max(1 - shares.sum(), 0.1))[: len(parts)]
         importances = shares @ np.array([part / (part.sum() or 1) for part in parts])

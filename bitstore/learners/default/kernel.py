@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bitstore.kernels.hamming import hamming
 from bitstore.learners.boosting import Settings, boost, paged
 from bitstore.learners.boosting.losses import LogLoss
 from bitstore.learners.default.blend import weighted_sum
@@ -13,6 +12,7 @@ from bitstore.learners.default.problem import Problem
 from bitstore.learners.kernel_ridge import gauss_seidel, relevance
 from bitstore.learners.kernel_ridge.exact import leave_folds_out, leave_one_out
 from bitstore.learners.kernel_ridge.expansion import KernelExpansion
+from bitstore.learners.kernel_ridge.metric import Metric
 from bitstore.matrix import BitMatrix, load
 from bitstore.runtime import Plan
 
@@ -35,15 +35,6 @@ class FittedKernel:
     bias: np.ndarray
     rows: np.ndarray
     scores: np.ndarray
-
-
-@dataclass(frozen=True, eq=False)
-class Metric:
-    nodes: np.ndarray
-    decay: float
-
-    def words(self, problem: Problem, rows: np.ndarray, plan: Plan) -> np.ndarray:
-        return load(problem.bits[rows][:, self.nodes], plan)
 
 
 def most_centres(n_rows: int, n_outputs: int) -> int:
@@ -91,10 +82,14 @@ def fit_metric(problem: Problem, rows: np.ndarray, plan: Plan) -> Metric:
         targets = targets[:, -1:]
     words = load(problem.bits[rows][:, candidates], plan)
     weights = relevance.node_weights(words, problem.features[candidates], targets, problem.weights[rows], rng)
-    drawn, decay = relevance.drawn_by_weight(weights, _n_picked(n_nodes))
+    counts, decay = relevance.counts_by_weight(weights, _n_picked(n_nodes))
     # The weights suit a batch, and more rows lie closer together, which calls for a narrower kernel.
     n_centres = most_centres(len(problem.y), problem.scale.loss.n_outputs)
-    return Metric(candidates[drawn], decay * max(1, n_centres / relevance.BATCH_ROWS) ** 0.2)
+    return Metric.of(candidates, counts, decay * max(1, n_centres / relevance.BATCH_ROWS) ** 0.2)
+
+
+def _centres(problem: Problem, metric: Metric, rows: np.ndarray, plan: Plan) -> BitMatrix:
+    return BitMatrix.from_words(load(problem.bits[rows][:, metric.nodes], plan), len(metric.nodes))
 
 
 def _folds_among(problem: Problem, rows: np.ndarray, n_folds: int) -> list[np.ndarray]:
@@ -147,13 +142,8 @@ def advantage_over_trees(problem: Problem, trial: FittedKernel, plan: Plan) -> f
 def solve_exactly(
     problem: Problem, metric: Metric, rows: np.ndarray, ridge: float | None, plan: Plan
 ) -> FittedKernel:
-    words, (targets, means), weights = (
-        metric.words(problem, rows, plan),
-        _targets(problem, rows),
-        problem.weights[rows],
-    )
-    kernel = hamming(words, words) * -metric.decay
-    np.exp(kernel, out=kernel)
+    centres, (targets, means) = _centres(problem, metric, rows, plan), _targets(problem, rows)
+    kernel, weights = metric.kernel(centres, centres, np.float64), problem.weights[rows]
     folds = (
         []
         if problem.data.splitter.rows_are_independent
@@ -164,8 +154,7 @@ def solve_exactly(
     else:
         ridge, coefficients, scores = leave_one_out(kernel, targets, weights, ridge)
     held = np.sort(np.concatenate(folds)) if folds else np.arange(len(rows))
-    centres = BitMatrix.from_words(words, len(metric.nodes))
-    expansion = KernelExpansion(metric.nodes, centres, metric.decay, coefficients, means)
+    expansion = KernelExpansion(**vars(metric), centres=centres, coefficients=coefficients, means=means)
     return _calibrated(problem, expansion, ridge, rows[held], scores[held])
 
 
@@ -179,13 +168,12 @@ def solve_by_sweeps(
     plan: Plan,
 ) -> Iterator[FittedKernel]:
     """A better kernel after each sweep, with out-of-fold scores for the first folds."""
-    words, (targets, means) = metric.words(problem, rows, plan), _targets(problem, rows)
+    centres, (targets, means) = _centres(problem, metric, rows, plan), _targets(problem, rows)
     folds = _folds_among(problem, rows, n_folds)
-    held, centres = np.sort(np.concatenate(folds)), BitMatrix.from_words(words, len(metric.nodes))
-    ridges = ridge / problem.weights[rows]
-    plan = plan.reserve(words.nbytes, "the kernel").reserve_tasks(gauss_seidel.TASK_BYTES, "the kernel")
+    held, ridges = np.sort(np.concatenate(folds)), ridge / problem.weights[rows]
+    plan = plan.reserve(centres.nbytes, "the kernel").reserve_tasks(gauss_seidel.TASK_BYTES, "the kernel")
     for coefficients, scores in gauss_seidel.sweeps(
-        words, metric.decay, targets, ridges, folds, problem.random(3), deadline, plan
+        centres, metric, targets, ridges, folds, problem.random(3), deadline, plan
     ):
-        expansion = KernelExpansion(metric.nodes, centres, metric.decay, coefficients, means)
+        expansion = KernelExpansion(**vars(metric), centres=centres, coefficients=coefficients, means=means)
         yield _calibrated(problem, expansion, ridge, rows[held], scores[held])

@@ -5,24 +5,19 @@ from typing import Annotated
 
 import numpy as np
 
-from bitstore.learners.saveable import Array, Saveable, require
-from bitstore.learners.tiles import distances_between
+from bitstore.learners.kernel_ridge.metric import Metric
+from bitstore.learners.saveable import Array, Saveable
 from bitstore.matrix import BitMatrix, spans
 
-TILE_CENTRES, TILE_ROWS = 3072, 128
-TILE_BYTES = 24 * TILE_CENTRES * TILE_ROWS
+TILE_CENTRES, TILE_ROWS = 3072, 256
+TILE_BYTES = 16 * TILE_CENTRES * TILE_ROWS
 
 
 @dataclass(eq=False)
-class KernelExpansion(Saveable):
-    """Scores of `means + exp(-decay * H) @ coefficients`.
+class KernelExpansion(Metric, Saveable):
+    """Scores of `means + kernel(rows, centres) @ coefficients`."""
 
-    H is the Hamming distance to the centres over `nodes`, in which a node that weighs more comes more often.
-    """
-
-    nodes: Annotated[np.ndarray, Array("i8", "picked")]
     centres: Annotated[BitMatrix, Array(None, "centres", "picked")]
-    decay: float
     coefficients: Annotated[np.ndarray, Array("f4 f8", "centres", "outputs")]
     means: Annotated[np.ndarray, Array("f8", "outputs")]
 
@@ -37,12 +32,6 @@ class KernelExpansion(Saveable):
         for some in spans(len(self.centres), TILE_CENTRES):
             centres, coefficients = self.centres[some], np.ascontiguousarray(self.coefficients[some].T)
             for rows in spans(len(X), TILE_ROWS):
-                kernel = np.multiply(distances_between(picked[rows], centres), -self.decay, dtype=dtype)
                 # A matrix product would round a row's sum differently beside other rows.
-                scores[rows] += np.vecdot(np.exp(kernel, out=kernel)[:, None], coefficients)
+                scores[rows] += np.vecdot(self.kernel(picked[rows], centres, dtype)[:, None], coefficients)
         return scores + self.means
-
-    def check_state(self) -> None:
-        require(
-            len(self.nodes) and self.nodes.min() >= 0 and 0 <= self.decay < np.inf, "its kernel is malformed"
-        )

@@ -12,8 +12,8 @@ from operator import call
 import numpy as np
 import scipy.linalg
 
-from bitstore.kernels.hamming import hamming
-from bitstore.matrix import spans
+from bitstore.learners.kernel_ridge.metric import Metric
+from bitstore.matrix import BitMatrix, spans
 from bitstore.runtime import Plan, map_tasks, track
 
 BLOCK = 1024
@@ -23,30 +23,24 @@ TASK_BYTES = 24 * BLOCK**2
 LEAST_RIDGE = 0.003
 
 
-def _kernel(a: np.ndarray, b: np.ndarray, decay: float) -> np.ndarray:
-    values = np.multiply(hamming(a, b), np.float32(-decay), dtype=np.float32)
-    # Denormal floats are slow, and this floor keeps clear of them.
-    return np.exp(np.maximum(values, -60, out=values) if decay * 64 * a.shape[1] > 60 else values, out=values)
-
-
 def _kernel_times(
-    rows: np.ndarray, centres: np.ndarray, words: np.ndarray, decay: float, coefficients: np.ndarray
+    rows: np.ndarray, centres: np.ndarray, X: BitMatrix, metric: Metric, coefficients: np.ndarray
 ) -> np.ndarray:
-    own, result = words[rows], np.zeros((len(rows), coefficients[0].size))
+    own, result = X[rows], np.zeros((len(rows), coefficients[0].size))
     for some in (centres[span] for span in spans(len(centres), BLOCK)):
-        result += _kernel(own, words[some], decay) @ coefficients[some].reshape(len(some), -1)
+        result += metric.kernel(own, X[some], np.float32) @ coefficients[some].reshape(len(some), -1)
     return result
 
 
-def _factor(words: np.ndarray, decay: float, ridges: np.ndarray) -> np.ndarray:
-    system = _kernel(words, words, decay).astype(np.float64)
+def _factor(X: BitMatrix, metric: Metric, ridges: np.ndarray) -> np.ndarray:
+    system = metric.kernel(X, X, np.float32).astype(np.float64)
     system.flat[:: len(system) + 1] += ridges
     return np.linalg.cholesky(system)
 
 
 def sweeps(
-    words: np.ndarray,
-    decay: float,
+    X: BitMatrix,
+    metric: Metric,
     targets: np.ndarray,
     ridges: np.ndarray,
     held_out: list[np.ndarray],
@@ -56,20 +50,21 @@ def sweeps(
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """After each sweep, yield the coefficients of all the rows, and the scores of those that are held out.
 
-    `ridges` has one ridge for each row, and `held_out` the rows of each fold.
+    `X` holds the bits of the metric's nodes. `ridges` has one ridge for each row, and `held_out`
+    the rows of each fold.
     """
-    n_rows, n_models = len(words), len(held_out) + 1
+    n_rows, n_models = len(X), len(held_out) + 1
     ridges = np.maximum(ridges, LEAST_RIDGE)
     folds = [np.setdiff1d(np.arange(n_rows), np.concatenate(held_out)), *held_out]
     coefficients = np.zeros((n_rows, n_models, targets.shape[1]), np.float32)
     solved = np.zeros(n_rows, bool)
 
     def products(rows: np.ndarray, models: slice) -> list[partial[np.ndarray]]:
-        shared = (np.flatnonzero(solved), words, decay, coefficients[:, models])  # the others are still zero
+        shared = (np.flatnonzero(solved), X, metric, coefficients[:, models])  # the others are still zero
         return [partial(_kernel_times, rows[span], *shared) for span in spans(len(rows), TILE)]
 
     def solve(block: np.ndarray, fold: int) -> None:
-        tasks = [partial(_factor, words[block], decay, ridges[block]), *products(block, slice(None))]
+        tasks = [partial(_factor, X[block], metric, ridges[block]), *products(block, slice(None))]
         factor, *parts = map_tasks(call, tasks, workers=plan.workers)
         fitted = np.vstack(parts).reshape(len(block), n_models, -1)
         residuals = targets[block, None] - fitted - ridges[block, None, None] * coefficients[block]

@@ -109,7 +109,8 @@ def node_weights(
     return weights_at(parameters)
 
 
-def drawn_by_weight(weights: np.ndarray, count: int) -> tuple[np.ndarray, float]:
-    """Nodes repeated as their weights say, so that a distance stays a count of bits, and a bit's weight."""
+def counts_by_weight(weights: np.ndarray, total: int) -> tuple[np.ndarray, float]:
+    """The weights as whole numbers with this total, so that a distance stays a count, and the weight of 1."""
     edges = np.cumsum(weights)
-    return np.searchsorted(edges, (np.arange(count) + 0.5) * (edges[-1] / count)), float(edges[-1] / count)
+    unit = float(edges[-1] / total)
+    return np.diff(np.floor(edges / unit + 0.5).astype(np.int64), prepend=0), unit

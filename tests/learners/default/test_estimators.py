@@ -27,7 +27,7 @@ X = RandomLayer(500).fit_transform(TABLE)
 def oracle_kernel(model, n_train):
     """The kernel on the nodes that the model drew, without its code."""
     expansion = model.blend_.kernel
-    bits = X.bits()[:, expansion.nodes]
+    bits = X.bits()[:, expansion.nodes.repeat(expansion.counts)]
     return np.exp(-expansion.decay * cdist(bits, bits[:n_train], "cityblock"))
 
 

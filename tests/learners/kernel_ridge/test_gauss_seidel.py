@@ -6,6 +6,7 @@ from sklearn.kernel_ridge import KernelRidge
 
 from bitstore import BitMatrix
 from bitstore.learners.kernel_ridge import gauss_seidel
+from bitstore.learners.kernel_ridge.metric import Metric
 from bitstore.runtime import Plan
 
 
@@ -17,8 +18,8 @@ def test_sweeps_converge_to_exact_kernel_ridge_with_and_without_each_fold(monkey
         [np.arange(0, 300, 5), np.arange(1, 300, 5)],
         np.exp(-0.03 * cdist(bits, bits, "cityblock")),
     )
-    words = BitMatrix.from_bits(bits).words()
-    sweeps = gauss_seidel.sweeps(words, 0.03, targets, 3 / weights, folds, rng, np.inf, Plan.of())
+    X, metric = BitMatrix.from_bits(bits), Metric(np.arange(100), 0.03)
+    sweeps = gauss_seidel.sweeps(X, metric, targets, 3 / weights, folds, rng, np.inf, Plan.of())
     *_, (coefficients, scores) = islice(sweeps, 40)
     whole = KernelRidge(3, kernel="precomputed").fit(kernel, targets, weights)
     np.testing.assert_allclose(coefficients, whole.dual_coef_, atol=1e-3)

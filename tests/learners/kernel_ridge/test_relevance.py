@@ -4,7 +4,7 @@ from hypothesis import given, strategies as st
 from scipy.spatial.distance import cdist
 
 from bitstore import BitMatrix
-from bitstore.learners.kernel_ridge.relevance import drawn_by_weight, likelihood_slopes, node_weights
+from bitstore.learners.kernel_ridge.relevance import counts_by_weight, likelihood_slopes, node_weights
 
 
 def log_likelihood(bits, weights, ridges, targets):
@@ -37,6 +37,7 @@ def test_the_one_feature_that_matters_gets_most_of_the_weight():
 
 
 @given(st.lists(st.floats(1e-3, 10), min_size=1, max_size=40))
-def test_drawn_nodes_repeat_as_their_weights_say(weights):
-    nodes, unit = drawn_by_weight(np.array(weights), 512)
-    np.testing.assert_allclose(np.bincount(nodes, minlength=len(weights)) * unit, weights, atol=1.001 * unit)
+def test_counts_follow_the_weights(weights):
+    counts, unit = counts_by_weight(np.array(weights), 512)
+    assert counts.sum() == 512
+    np.testing.assert_allclose(counts * unit, weights, atol=1.001 * unit)
