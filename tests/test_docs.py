@@ -233,10 +233,11 @@ def test_every_other_command_parses(line):
 
 
 def test_the_manual_has_every_name_and_flag_and_no_other():
-    subcommands = get_command(app).commands
+    program = get_command(app)
+    subcommands = program.commands
     spellings = [
         {*option.opts, *option.secondary_opts}
-        for command in subcommands.values()
+        for command in (program, *subcommands.values())
         for option in command.params
         if option.param_type_name == "option"
     ]

@@ -5,13 +5,14 @@ import errno
 import gc
 import sys
 import warnings
-from typing import Any
+from collections import defaultdict
+from typing import Annotated, Any
 
 import typer
-from typer.core import TyperGroup
+from typer.core import TyperCommand, TyperGroup
 
 from bitstore.cli import demo, explain, explore, learn, stores
-from bitstore.cli.console import say, use_utf8, without_tokens
+from bitstore.cli.console import say, show, use_utf8, without_tokens
 from bitstore.errors import BitstoreError
 
 
@@ -25,9 +26,49 @@ class _Commands(TyperGroup):
             raise
 
 
+class _Command(TyperCommand):
+    """Plain help in sections. Typer itself shows help panels only when it formats with Rich."""
+
+    def collect_usage_pieces(self, ctx: Any) -> list[str]:
+        return [
+            "[OPTIONS]",
+            *(str(each.metavar) for each in self.params if each.param_type_name == "argument"),
+        ]
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        sections = defaultdict(list)
+        for parameter in self.get_params(ctx):
+            if record := parameter.get_help_record(ctx):
+                if parameter.param_type_name == "argument":
+                    sections["Arguments"].append((parameter.metavar, record[1]))
+                else:
+                    sections[getattr(parameter, "rich_help_panel", None) or "Options"].append(record)
+        for title, records in sections.items():
+            with formatter.section(title):
+                formatter.write_dl(records)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version  # slow to load, and no other command needs it this early
+
+        show(f"bitstore {version('bitstore')}")
+        raise typer.Exit
+
+
+def _program_options(
+    version: Annotated[
+        bool,
+        typer.Option("--version", help="Show the version and exit.", callback=_show_version, is_eager=True),
+    ] = False,
+) -> None:
+    """The options that come before a command."""
+
+
 app = typer.Typer(
     cls=_Commands,
-    help="Turn a table into a store of packed random bits, and learn from it inside a memory budget.",
+    callback=_program_options,
+    help="Turn a table into a store of packed bits, and learn from it inside a memory budget.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -53,7 +94,7 @@ for command in (
     explain.explain,
     explain.export,
 ):
-    app.command()(command)
+    app.command(cls=_Command)(command)
 
 
 def main() -> None:

@@ -51,7 +51,7 @@ def explain(
     reading: dict[str, Any],
     memory: str | None,
 ) -> None:
-    """Show the columns that matter most to a model, or its nodes and trees as rules."""
+    """Show which columns matter to a model, or print its rules."""
     report = bitstore.explain(
         model,
         rows or None,

@@ -80,7 +80,7 @@ def train(
     location: StoreArgument,
     output: Annotated[str, written("The model file to write.", "--output", "-o", metavar="MODEL")],
     model: Annotated[
-        str, Option(metavar="NAME", help=f"The learner: {model_names()}", callback=parsing.model_names)
+        str, Option(metavar="NAME", help=f"The learner: {model_names()}.", callback=parsing.model_names)
     ] = "kernel",
     labels: Labels = None,
     task: Task = None,
@@ -209,7 +209,7 @@ def evaluate(
         list[str] | None,
         Option(
             metavar="NAME",
-            help=f"A learner: {model_names()} Repeatable.  [default: kernel]",
+            help=f"A learner: {model_names()}. Repeatable.  [default: kernel]",
             callback=parsing.model_names,
         ),
     ] = None,

@@ -39,11 +39,14 @@ def written(explanation: str, *names: str, metavar: str = "FILE") -> Any:
     return Option(*names, metavar=metavar, help=explanation, callback=folder_must_exist)
 
 
+_NODES = "Use only the first N nodes."
+_WHERE = "Use only the stored rows for which this holds, such as \"city == 'Lima'\"."
+
 StoreArgument = Annotated[
     str, Argument(metavar="STORE", help="A store: a folder, a .zip file or a URL.", callback=must_exist)
 ]
 ModelArgument = Annotated[str, Argument(metavar="MODEL", help="A model file.", callback=must_exist)]
-Nodes = Annotated[int | None, Option(min=1, help="Use only the first N nodes.", metavar="N")]
+Nodes = Annotated[int | None, Option(min=1, help=_NODES, metavar="N")]
 Output = Annotated[
     str | None,
     written("The .csv or .parquet file to write.  [default: stdout]", "--output", "-o", metavar="OUT"),
@@ -57,25 +60,29 @@ Labels = Annotated[
         metavar="FILE", help="Take the target from this table, by id or by row order.", callback=must_exist
     ),
 ]
-Where = Annotated[
-    str | None,
-    Option(metavar="EXPR", help="Use only the stored rows for which this holds, such as \"city == 'Lima'\"."),
-]
+Where = Annotated[str | None, Option(metavar="EXPR", help=_WHERE)]
+
+
+def _selecting(metavar: str, explanation: str, **settings: Any) -> Any:
+    return Option(metavar=metavar, help=explanation, rich_help_panel="Choosing from the store", **settings)
+
+
+def _computing(metavar: str, explanation: str, **settings: Any) -> Any:
+    return Option(metavar=metavar, help=explanation, rich_help_panel="Memory and cores", **settings)
 
 
 def _selection_options(
     target: Annotated[
-        str | None,
-        Option(metavar="COL", help="Take this column as the target, and leave out the nodes that read it."),
+        str | None, _selecting("COL", "Take this column as the target, and leave out the nodes that read it.")
     ] = None,
     without: Annotated[
-        list[str] | None, Option(metavar="COL", help="Leave out the nodes that read this column. Repeatable.")
+        list[str] | None, _selecting("COL", "Leave out the nodes that read this column. Repeatable.")
     ] = None,
     only: Annotated[
-        list[str] | None, Option(metavar="COL", help="Use only nodes that read these columns. Repeatable.")
+        list[str] | None, _selecting("COL", "Use only nodes that read these columns. Repeatable.")
     ] = None,
-    where: Where = None,
-    nodes: Nodes = None,
+    where: Annotated[str | None, _selecting("EXPR", _WHERE)] = None,
+    nodes: Annotated[int | None, _selecting("N", _NODES, min=1)] = None,
 ) -> None:
     """The signature that `selects` adds to a command."""
 
@@ -95,12 +102,12 @@ def selects(command: Callable[..., None]) -> Callable[..., None]:
 def _compute_options(
     memory: Annotated[
         str | None,
-        Option(
-            metavar="SIZE", help="Peak memory of the process, such as 1GB.  [default: half of what is free]"
-        ),
+        _computing("SIZE", "The peak memory of the process, such as 1GB.  [default: half of what is free]"),
     ] = None,
-    workers: Annotated[int | None, Option(min=1, metavar="N", help="Threads.  [default: one a core]")] = None,
-    scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Run on this Dask cluster.")] = None,
+    workers: Annotated[
+        int | None, _computing("N", "The number of threads.  [default: one for each core]", min=1)
+    ] = None,
+    scheduler: Annotated[str | None, _computing("ADDRESS", "Run on this Dask cluster.")] = None,
 ) -> None:
     """The signature that `computes` adds to a command."""
 

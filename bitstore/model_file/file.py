@@ -97,6 +97,8 @@ def load(path: str | os.PathLike[str]) -> Any:
     except ModelError:
         raise
     except DAMAGE as error:
+        if not _is_model(path):
+            raise ModelError(f"{path} is not a bitstore model. `bitstore train` writes one.") from None
         raise ModelError(
             f"{path} is damaged or is not a bitstore model ({error}). Restore it from a copy, or train again."
         ) from None
