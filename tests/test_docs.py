@@ -1,6 +1,7 @@
 """The manual is run as it is written. What cannot run here must at least parse."""
 
 import argparse
+import inspect
 import os
 import re
 import runpy
@@ -258,6 +259,15 @@ def test_the_manual_has_every_name_and_flag_and_no_other():
         span for page in PAGES for span in spans(page) if span.startswith(("--", "bitstore ", *subcommands))
     ]
     assert set(FLAG.findall(" ".join(ours))) <= real
+
+
+def test_the_signatures_in_the_reference_can_be_called_as_shown():
+    calls = [re.fullmatch(r"(\w+)\(([\w, ]+)\)", span) for span in spans(ROOT / "docs/reference/api.md")]
+    shown = {call[1]: call[2].split(", ") for call in calls if call and call[1] in bitstore.__all__}
+    assert "build" in shown
+    for name, arguments in shown.items():
+        bound = inspect.signature(getattr(bitstore, name)).bind_partial(*arguments)
+        assert list(bound.arguments) == arguments, name
 
 
 @each_page
