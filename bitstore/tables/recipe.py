@@ -60,7 +60,7 @@ class Recipe:
         matrix: Any,
         place: Callable[[int], str],
     ) -> Block:
-        """`cells_of` gives None for an absent column. `matrix` is None, or holds the `plain` columns."""
+        """`cells_of` gives None for an absent column. `matrix`, or a list, may hold the `plain` columns."""
         schema = self.schema
 
         def read(column: Column, carried: bool = False) -> Parts:
@@ -77,7 +77,7 @@ class Recipe:
         parts = {column.name: read(column) for column in (schema.columns if matrix is None else self._others)}
         numbers = self._numbers(n_rows, parts, matrix)
         self._check_finite(numbers, place)
-        codes = np.empty((n_rows, len(schema.code_index)), np.int32)
+        codes = np.empty((n_rows, len(schema.code_index)), np.int32, order="F")
         for name, slot in schema.code_index.items():
             codes[:, slot] = parts[name].codes
         arrays = {name: part.array for name, part in parts.items() if part.array is not None}
@@ -90,22 +90,19 @@ class Recipe:
         return Block(start, numbers, codes, arrays=arrays, values=values)
 
     def _numbers(self, n_rows: int, parts: dict[str, Parts], matrix: Any) -> Any:
-        """Adding zero turns -0 into 0."""
+        """Adding zero turns -0 into 0. Columns stay contiguous, since most passes want them so."""
         index = self.schema.number_index
-        names = [name for name in parts if name in index]
-        columns = np.empty((len(names), n_rows))
-        for row, name in zip(columns, names, strict=True):
-            row[:] = parts[name].numbers
-        if matrix is None:
-            return np.add(columns.T, 0.0, order="C")
-        sparse = scipy.sparse.issparse(matrix)
-        if names:
-            both = (
-                scipy.sparse.hstack([matrix, columns.T], "csr") if sparse else np.hstack([matrix, columns.T])
-            )
-            matrix = both[:, np.argsort([index[name] for name in (*self.plain, *names)])]
-        if not sparse:
-            return np.add(matrix, 0.0, dtype=np.float64, order="C")
+        others = {name: part.numbers for name, part in parts.items() if name in index}
+        if isinstance(matrix, np.ndarray) and not others:
+            return np.add(matrix, 0.0, dtype=np.float64)
+        if not scipy.sparse.issparse(matrix):
+            plain = () if matrix is None else matrix if isinstance(matrix, list) else matrix.T
+            found = others | dict(zip(self.plain, plain, strict=False))
+            columns = np.array([found[name] for name in index], np.float64).reshape(len(index), n_rows)
+            return np.add(columns, 0.0, out=columns).T
+        if others:
+            both = scipy.sparse.hstack([matrix, np.array(list(others.values())).T], "csr")
+            matrix = both[:, np.argsort([index[name] for name in (*self.plain, *others)])]
         matrix = scipy.sparse.csr_array(matrix, dtype=np.float64, copy=True)
         matrix.sum_duplicates()
         matrix.eliminate_zeros()

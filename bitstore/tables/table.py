@@ -15,6 +15,7 @@ from bitstore.tables.block import Block, regroup
 from bitstore.tables.cells.arrays import as_text
 from bitstore.tables.cells.columns import ColumnReader
 from bitstore.tables.cells.levels import Coder
+from bitstore.tables.readers.spool import Replay
 from bitstore.tables.recipe import Recipe
 from bitstore.tables.schema import MISSING, Schema, Target
 from bitstore.tables.source import RawBatch, Source
@@ -47,6 +48,10 @@ class Part(ABC):
     @abstractmethod
     def read(self, first: int = 0) -> Iterator[Block]:
         """The part's rows from its row `first` on, in blocks of any size."""
+
+    def split(self) -> "Sequence[Part]":
+        """The same rows in as many parts as can be read at once."""
+        return [self]
 
     def blocks(self, max_rows: int) -> Iterator[Block]:
         return regroup(self.read(), max_rows, -self.start)
@@ -89,10 +94,24 @@ class SourcePart(Part):
     def only_features(self) -> Self:
         return replace(super().only_features(), target=None, id_name=None, labels=None)
 
+    def split(self) -> Sequence[Part]:
+        if not isinstance(self.source, Replay):
+            return [self]
+        parts, done = [], 0
+        for piece in self.source.pieces():
+            labels = None if self.labels is None else self.labels[done : done + piece.n_rows]
+            parts.append(
+                replace(self, start=self.start + done, n_rows=piece.n_rows, source=piece, labels=labels)
+            )
+            done += piece.n_rows
+        return parts
+
     def read(self, first: int = 0) -> Iterator[Block]:
         source, done = self.source, 0
         row, line = max((mark for mark in self.marks if mark[0] <= first), default=(0, 0))
-        if row and (rest := source.from_line(line)):
+        if isinstance(source, Replay):
+            source, done = source.from_row(first)
+        elif row and (rest := source.from_line(line)):
             source, done = rest, row
         names = (*self.recipe.names, self.target and self.target.name, self.id_name)
         plain = np.array([self.positions[name] for name in self.recipe.plain], np.intp)
@@ -121,13 +140,13 @@ class SourcePart(Part):
 
 
 def _matrix(batch: RawBatch, positions: np.ndarray) -> Any:
-    """The columns at these positions as one matrix, if the batch holds them all as arrays of numbers."""
+    """The columns at these positions as a matrix or a list, if the batch holds them all as numbers."""
     if not len(positions):
         return None
     if batch.matrix is None:
         columns = [batch.columns[position] for position in positions.tolist()]
         ready = all(type(column) is np.ndarray and column.dtype.kind in "iuf" for column in columns)
-        return np.array(columns, np.float64).T if ready else None
+        return columns if ready else None
     if positions.min() < batch.offset:
         return None
     chosen = positions - batch.offset
@@ -167,6 +186,10 @@ class Table:
     def only_features(self) -> "Table":
         """The same rows without the target, the ids and the values to store, which is quicker to read."""
         return replace(self, _parts=[part.only_features() for part in self._parts], target=None, id_name=None)
+
+    def local_parts(self) -> list[Part]:
+        """Runs of rows that threads of this process can read at the same time."""
+        return [run for part in self._parts for run in part.split()]
 
     def parts(self) -> list[Part] | None:
         """Runs of rows that other processes can read on their own; None if the source only streams."""

@@ -97,12 +97,9 @@ def _cast(text: pa.Array, decimal: str) -> tuple[np.ndarray, np.ndarray] | None:
     plain = (np.frombuffer(data, np.uint8).take(ends[1:] - 1) - ord("0") < 10) & (ends[1:] > ends[:-1])
     filled = flags(text.is_valid()) if text.null_count else True
     plain &= filled
-    buffers = (
-        np.packbits(plain, bitorder="little"),
-        ends,
-        data.replace(b",", b".") if decimal == "," else data,
-    )
-    chosen = pa.Array.from_buffers(pa.string(), len(text), list(map(pa.py_buffer, buffers)))
+    validity = None if plain.all() else pa.py_buffer(np.packbits(plain, bitorder="little"))
+    data = data.replace(b",", b".") if decimal == "," else data
+    chosen = pa.Array.from_buffers(pa.string(), len(text), [validity, pa.py_buffer(ends), pa.py_buffer(data)])
     try:
         if len(chosen) > 256:
             chosen[:16].cast(pa.float64())

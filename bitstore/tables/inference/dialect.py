@@ -1,10 +1,10 @@
 """How the lines of a text file split into cells."""
 
 import csv
-import io
 import re
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
+from operator import itemgetter
 
 from bitstore.tables.inference.text_rows import Row, is_value, usual_width
 from bitstore.tables.limits import MAX_CELL
@@ -13,6 +13,11 @@ SPACES = " "
 """As a separator, any run of spaces and tabs."""
 
 csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL))
+
+
+def lines_of(text: str) -> Iterator[str]:
+    """The lines with their ends. Only those that are asked for are split off."""
+    return map(itemgetter(0), re.finditer(".*\n|.+", text))
 
 
 def split_rows(lines: Iterable[str], separator: str) -> Iterator[tuple[Row, list[str]]]:
@@ -25,16 +30,16 @@ def split_rows(lines: Iterable[str], separator: str) -> Iterator[tuple[Row, list
             yield line.replace("\t", " ").strip() + "\n" if separator == SPACES else line
 
     for row in csv.reader(feed(), delimiter=separator, skipinitialspace=True):
-        yield [cell.strip() for cell in row], taken.copy()
+        yield list(map(str.strip, row)), taken.copy()
         taken.clear()
 
 
 def guess_separator(sample: str) -> str:
     """The separator that gives the most rows the same number of cells."""
-    lines = list(islice((line for line in io.StringIO(sample) if not line.startswith("#")), 200)) or [sample]
+    lines = list(islice((line for line in lines_of(sample) if not line.startswith("#")), 200)) or [sample]
     del lines[max(30, 2**16 // (len(lines[-1]) + 1)) :]
-    tables, shares = {}, {}
-    for separator in ("\t", ";", "|", ",", SPACES):
+    tables, shares, head = {}, {}, "".join(lines)
+    for separator in (*(mark for mark in "\t;|," if mark in head), SPACES):
         try:
             rows = tables[separator] = [row for row, _ in split_rows(lines, separator) if any(row)]
         except csv.Error:

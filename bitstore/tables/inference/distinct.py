@@ -5,6 +5,7 @@ from collections.abc import Sequence, Sized
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from bitstore.tables import limits
 
@@ -40,6 +41,11 @@ class Distinct:
             self._hashes.append(_hashed(values))
             if _is_due(self._hashes):
                 self._merge_hashes()
+
+    def has_all(self, values: pa.Array) -> bool:
+        """Whether these texts are surely among the kept ones. Many levels are not searched."""
+        known = self._values[0]
+        return len(known) <= SAMPLE_SIZE and pc.index_in(values, known).null_count == values.null_count
 
     def _merge(self, count_on: bool = False) -> None:
         if len(self._values) == 1:

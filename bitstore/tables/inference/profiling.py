@@ -231,6 +231,7 @@ def _add_any(profile: Profile, cells: pa.Array, locate: Locate) -> pa.Array:
     filled = blanked(texts, is_na(texts))
     is_word = flags(filled.is_valid()).copy()
     profile.n_filled += int(counts[is_word].sum())
+    are_known_words = not (profile.n_numbers or profile.n_dates) and profile.levels.has_all(texts)
 
     def example(where: np.ndarray) -> Example:
         return _first(where[indices], cells, locate)
@@ -239,7 +240,7 @@ def _add_any(profile: Profile, cells: pa.Array, locate: Locate) -> pa.Array:
         ("number", _NUMBER_LIKE, _read_numbers),
         ("date", _DATE_LIKE, _read_dates),
     ):
-        if not is_word.any():
+        if are_known_words or not is_word.any():
             break
         if len(rows := np.flatnonzero(is_word & flags(pc.match_substring_regex(filled, like)))):
             found = read(profile, filled.take(rows))

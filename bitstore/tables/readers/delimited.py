@@ -1,7 +1,6 @@
 """Delimited text. Arrow parses the chunks that are regular, and `csv` the others."""
 
 import csv
-import io
 import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
@@ -17,12 +16,13 @@ import pyarrow.csv
 from bitstore.errors import TableError
 from bitstore.tables.cells import flags, quote
 from bitstore.tables.hints import Hints
-from bitstore.tables.inference.dialect import SPACES, guess_separator, split_rows
+from bitstore.tables.inference.dialect import SPACES, guess_separator, lines_of, split_rows
 from bitstore.tables.inference.heading import SAMPLE_ROWS, read_heading
 from bitstore.tables.inference.text_rows import Row, is_value, usual_width
 from bitstore.tables.limits import MAX_CELL, check_width
 from bitstore.tables.readers.footer import Footer
-from bitstore.tables.readers.streams import CHUNK, Lines, open_lines
+from bitstore.tables.readers.quotes import row_starts
+from bitstore.tables.readers.streams import CHUNK, Lines, count_mark, open_lines
 from bitstore.tables.source import PYTHON_CELLS, RawBatch, Source, batch_rows
 
 _SAMPLE = 2**20
@@ -43,13 +43,9 @@ class Delimited(Source):
             self.n_above = lines.skip(hints.options.skip_rows or 0)
             sample = lines.read(_SAMPLE) + "".join(islice(lines, 5))
             self.separator = hints.options.separator or guess_separator(sample)
-            found = self._rows(sample, lines, self.n_above)
-            rows = list(
-                islice(
-                    (found_row for found_row in found if any(found_row[0])),
-                    min(SAMPLE_ROWS, 20 + PYTHON_CELLS // self._cells_a_line(sample)),
-                )
-            )
+            n_lines, n_separators = count_mark(sample, "\n"), count_mark(sample, self.separator)
+            most = min(SAMPLE_ROWS, 20 + PYTHON_CELLS // (1 + n_separators // (1 + n_lines)))
+            rows = list(islice((row for row in self._rows(sample, lines, self.n_above) if any(row[0])), most))
         first_rows = [row for row, _, _ in rows]
         check_width(max(map(len, first_rows), default=0), self.origin)
         heading = read_heading(first_rows, hints, self.origin)
@@ -66,11 +62,8 @@ class Delimited(Source):
         # Each column of a chunk has a fixed cost, so a very wide table takes more lines at a time.
         self.chunk = CHUNK * min(4, 1 + len(self.names) // 500)
         size = self.chunk if len(sample) >= _SAMPLE else len(sample)
-        cells = size * sample.count(self.separator) // len(sample)
+        cells = size * n_separators // len(sample)
         self.working_bytes = 16 * size + 32 * cells + 4000 * len(self.names)
-
-    def _cells_a_line(self, sample: str) -> int:
-        return 1 + sample.count(self.separator) // (1 + sample.count("\n"))
 
     def from_line(self, line: int) -> Source:
         rest = copy(self)
@@ -94,7 +87,7 @@ class Delimited(Source):
         with open_lines(self.path, self.encoding, self.last_line) as lines:
             before = lines.skip(n_above)
             while text := lines.read(self.chunk):
-                if '"' in text and text.count('"') % 2:  # Probably cut inside a quoted cell.
+                if '"' in text and count_mark(text, '"') % 2:  # Probably cut inside a quoted cell.
                     text += _through_next_quote(lines)
                 last = lines.count
                 if len(self.names) == 1:
@@ -128,7 +121,7 @@ class Delimited(Source):
             return None
         lines = np.arange(numbers.start, numbers.stop)
         if b'"' in data:
-            starts = None if self.separator == SPACES else _row_starts(data, self.separator)
+            starts = None if self.separator == SPACES else row_starts(data, self.separator)
             if starts is None:
                 return None
             lines = lines[starts]
@@ -151,7 +144,8 @@ class Delimited(Source):
             )
         except pa.ArrowInvalid:
             return None
-        if table.num_rows != len(lines) or (_has_long_line(data) and _longest_cell(table) > MAX_CELL):
+        may_be_long = len(lines) < len(numbers) or _has_long_line(data)
+        if table.num_rows != len(lines) or (may_be_long and _longest_cell(table) > MAX_CELL):
             return None
         if len(self.names) > 1 and (empty := _empty_rows(table)).any():
             self.n_empty_rows += int(empty.sum())
@@ -180,9 +174,9 @@ class Delimited(Source):
 
     def _rows(self, text: str, more: Iterable[str], before: int) -> Iterator[tuple[Row, int, int]]:
         """The rows that start in `text`, each with its first and last line. The last may run into `more`."""
-        stop = before + text.count("\n") + (not text.endswith("\n"))
+        stop = before + count_mark(text, "\n") + (not text.endswith("\n"))
         try:
-            for row, lines in split_rows(chain(io.StringIO(text), more), self.separator):
+            for row, lines in split_rows(chain(lines_of(text), more), self.separator):
                 if (len(lines) > 1 or before + 1 == stop) and not self._quotes_close("".join(lines)):
                     raise csv.Error
                 yield row, before + 1, before + len(lines)
@@ -219,21 +213,9 @@ def _without_final_blanks(text: str, lines: Lines) -> str:
     return text and text + "\n"
 
 
-def _row_starts(data: bytes, separator: str) -> np.ndarray | None:
-    """Which lines start a row; None unless quotes only surround whole cells, or are doubled inside them."""
-    codes = np.frombuffer(b"\n" + data.removesuffix(b"\n") + b"\n", np.uint8)
-    quotes, is_border = np.flatnonzero(codes == ord('"')), np.zeros(256, bool)
-    is_border[[ord(separator), ord("\n"), ord('"')]] = True
-    opening, closing = quotes[::2], quotes[1::2]
-    if len(quotes) % 2 or not (is_border[codes[opening - 1]].all() and is_border[codes[closing + 1]].all()):
-        return None
-    if (closing - opening).max() > MAX_CELL:
-        return None
-    return np.searchsorted(quotes, np.flatnonzero(codes == ord("\n"))[:-1]) % 2 == 0
-
-
 def _longest_cell(table: pa.Table) -> int:
-    return max(pc.max(pc.utf8_length(column)).as_py() or 0 for column in table.itercolumns())
+    large = (column for column in table.itercolumns() if column.nbytes > MAX_CELL)
+    return max((pc.max(pc.utf8_length(column)).as_py() or 0 for column in large), default=0)
 
 
 def _single_spaced(data: bytes) -> bytes:

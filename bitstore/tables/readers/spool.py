@@ -4,7 +4,9 @@ import shutil
 import tempfile
 import threading
 import weakref
+from bisect import bisect_right
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import accumulate
 from typing import Any
 
 import pyarrow as pa
@@ -17,6 +19,7 @@ Ticket = tuple[int, int]
 """Where some columns lie in the spool."""
 
 _IN_MEMORY = 2**22
+_PIECE_BATCHES = 10
 
 
 class Spool:
@@ -51,13 +54,25 @@ class Replay(Source):
     """The batches of a source that is slow to parse, as the scan left them."""
 
     portable = False
+    n_rows: int
 
-    def __init__(self, spool: Spool, origin: str) -> None:
-        self.spool, self.origin = spool, origin
-        self.tickets: list[tuple[int, Ticket]] = []
+    def __init__(self, spool: Spool, origin: str, tickets: Sequence[tuple[int, Ticket]] = ()) -> None:
+        self.spool, self.origin, self.tickets = spool, origin, list(tickets)
+        self.n_rows = sum(n_rows for n_rows, _ in tickets)
 
     def add(self, n_rows: int, columns: Mapping[int, pa.Array]) -> None:
         self.tickets.append((n_rows, self.spool.put(columns)))
+        self.n_rows += n_rows
+
+    def pieces(self) -> list["Replay"]:
+        firsts = range(0, len(self.tickets), _PIECE_BATCHES)
+        return [Replay(self.spool, self.origin, self.tickets[at : at + _PIECE_BATCHES]) for at in firsts]
+
+    def from_row(self, row: int) -> tuple["Replay", int]:
+        """The batches from the one that holds this row on, and the number of rows before them."""
+        passed = bisect_right(list(accumulate(n_rows for n_rows, _ in self.tickets)), row)
+        rest = Replay(self.spool, self.origin, self.tickets[passed:])
+        return rest, self.n_rows - rest.n_rows
 
     def batches(self, wanted: Sequence[int]) -> Iterator[RawBatch]:
         for n_rows, ticket in self.tickets:

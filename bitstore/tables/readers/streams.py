@@ -67,6 +67,13 @@ def _open_text(path: Path, encoding: str | None, errors: str) -> Iterator[io.Tex
         yield io.TextIOWrapper(file, next(marked, encoding or "utf-8"), errors)
 
 
+def count_mark(text: str, mark: str) -> int:
+    """How often an ASCII character occurs. For a long text this is several times quicker than `str.count`."""
+    if len(text) < 2**12:
+        return text.count(mark)
+    return int(np.count_nonzero(np.frombuffer(text.encode(), np.uint8) == ord(mark)))
+
+
 class Lines:
     """Text in whole lines, which are counted and cannot outgrow the limit."""
 
@@ -88,8 +95,7 @@ class Lines:
             return ""
         text = self.file.read(size)
         rest = self.file.readline(MAX_LINE)
-        # Several times quicker than str.count.
-        self.count += int(np.count_nonzero(np.frombuffer(text.encode(), np.uint8) == ord("\n")))
+        self.count += count_mark(text, "\n")
         if len(rest) == MAX_LINE:
             raise TableError(
                 f"Line {self.count + 1:,} of {self.origin} is longer than the limit of {MAX_LINE:,} "
