@@ -10,7 +10,6 @@ import scipy.sparse
 
 from bitstore.kernels.distinct import union
 from bitstore.kernels.draws import mix
-from bitstore.kernels.simd import read_only
 
 
 @dataclass(frozen=True)
@@ -28,14 +27,12 @@ class Ragged:
     def of(cls, numbers: np.ndarray | scipy.sparse.csr_array) -> "Ragged":
         """The columns of a block's numbers."""
         if isinstance(numbers, np.ndarray):
-            values, sizes = numbers.T.flatten(), np.full(numbers.shape[1], len(numbers))
+            values, sizes = numbers.T.ravel(), np.full(numbers.shape[1], len(numbers))
         else:
             columns = scipy.sparse.csc_array(numbers)
             has_zero = np.diff(columns.indptr) < numbers.shape[0]
             values = np.insert(columns.data, columns.indptr[:-1][has_zero], 0.0)
             sizes = np.diff(columns.indptr) + has_zero
-        values += 0.0  # -0 becomes 0
-        values[np.isnan(values)] = np.nan  # one bit pattern for all that is missing
         return cls(np.append(0, np.cumsum(sizes)), values)
 
     def column(self, index: int) -> np.ndarray:
@@ -43,7 +40,8 @@ class Ragged:
 
     def merged(self, other: "Ragged", most: int) -> "Ragged":
         """The sample of the values of both. `self` must be a sample already."""
-        offsets, bits = union(*self._for_kernel(), *other._for_kernel(), most)
+        old, new = self.values.view(np.uint64), other.values.view(np.uint64)
+        offsets, bits = union(self.offsets, old, other.offsets, new, most)
         sizes = np.diff(offsets)
         keep = np.ones(len(bits), bool)
         for column in np.flatnonzero(sizes > most):
@@ -51,6 +49,3 @@ class Ragged:
             hashes = mix.py_func(bits[span])
             keep[span] = hashes <= np.partition(hashes, most - 1)[most - 1]
         return Ragged(np.append(0, np.cumsum(np.minimum(sizes, most))), bits[keep].view(np.float64))
-
-    def _for_kernel(self) -> tuple[np.ndarray, np.ndarray]:
-        return read_only(self.offsets, np.int64), read_only(self.values.view(np.uint64), np.uint64)

@@ -9,7 +9,7 @@ from bitstore.layer.layer import Layer
 from bitstore.layer.records import KINDS, MAX_NODES
 from bitstore.matrix import BitMatrix
 from bitstore.runtime import Memory, Plan
-from bitstore.tables import Block, Table, regroup
+from bitstore.tables import Block, Part, Table, regroup
 
 DEFAULT_KIND = "mixed"
 HELD_BYTES = 2**28
@@ -71,5 +71,5 @@ class _HeldTable(Table):
     def only_features(self) -> Table:
         return self
 
-    def parts(self) -> None:
-        return None
+    def local_parts(self) -> list[Part]:
+        return []

@@ -1,6 +1,7 @@
 """One pass over a table that learns what a layer needs, however the table is cut into blocks."""
 
 from collections.abc import Callable, Collection, Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -12,6 +13,7 @@ import scipy.sparse
 from bitstore.kernels.draws import mix
 from bitstore.layer.distinct import Ragged
 from bitstore.runtime import Plan, map_tasks, track
+from bitstore.runtime.parallel import locally
 from bitstore.tables import Block, Column, Schema, Table
 
 SAMPLE_ROWS = 2**14
@@ -89,13 +91,15 @@ def survey_table(
     plan = plan.reserve(len(rows) * (row_bytes if n_texts else table.row_bytes), "a sample of the rows")
     plan = plan.reserve_tasks(table.working_bytes, "reading the table")
     step = plan.block_rows(3 * table.row_bytes, most=max(1024, 2**24 // table.row_bytes))
-    total, parts = _Tally(schema, rows, most), table.parts()
+    total, parts = _Tally(schema, rows, most), table.local_parts()
     with track("Surveying the columns", table.n_rows) as advance:
-        if parts is None or len(parts) == 1:
+        if len(parts) < 2:
             total.read(table.blocks(step), advance)
         else:
-            shared = (step, schema, rows, most)
-            tallies = map_tasks(_tally_part, parts, *shared, workers=plan.workers, ahead=1)
+            with nullcontext() if table.parts() else locally():
+                tallies = map_tasks(
+                    _tally_part, parts, step, schema, rows, most, workers=plan.workers, ahead=2
+                )
             for part, tally in zip(parts, tallies, strict=True):
                 total.merge(tally)
                 advance(part.n_rows)
