@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from itertools import accumulate
 from pathlib import Path
 from uuid import uuid4
 
@@ -28,6 +29,11 @@ def _is_clutter(key: str) -> bool:
     """Whether this is a file that Finder or Explorer leaves in any folder that it shows."""
     name = key.rpartition("/")[2]
     return name in (".DS_Store", "Thumbs.db", "desktop.ini") or name.startswith("._")
+
+
+def _folders_of(key: str) -> list[str]:
+    """The folders on the way to a key, without the root. pathlib would take longer than writing a chunk."""
+    return list(accumulate(key.split("/")[:-1], "{}/{}".format))
 
 
 def _advise(descriptor: int, advice: str) -> None:
@@ -104,14 +110,14 @@ class Folder(WritableFiles):
             _release(file.fileno())
 
     def flush(self, keys: list[str]) -> None:
-        def sync(folder: Path) -> None:
+        def sync(folder: str) -> None:
             with suppress(FileNotFoundError):  # it went with its last file
                 sync_folder(self.root / folder)
 
-        folders = {folder for key in keys for folder in Path(key).parents}
+        folders = {folder for key in keys for folder in ("", *_folders_of(key))}
         # Calls that are under way together share one flush of the disk.
-        with ThreadPoolExecutor(min(16, 1 + len(folders) // 8)) as pool:
-            list(pool.map(sync, folders))
+        with ThreadPoolExecutor(16) as pool:
+            list(pool.map(sync, folders) if len(folders) > 1 else map(sync, folders))
 
     def move(self, key: str, new_key: str) -> None:
         self._check_lock()
@@ -133,10 +139,10 @@ class Folder(WritableFiles):
 
     def _prune(self, keys: list[str]) -> None:
         """Remove the folders that held these keys, where they are empty now."""
-        folders = {folder for key in keys for folder in Path(key).parents[:-1]}
+        folders = {folder for key in keys for folder in _folders_of(key)}
         for folder in sorted(folders, reverse=True):
             with suppress(OSError):
-                self._fenced(folder.as_posix()).rmdir()
+                self._fenced(folder).rmdir()
 
     def _fenced(self, key: str) -> Path:
         """A path that passes through the folder of drafts, and so leads nowhere once that is gone.
@@ -144,11 +150,11 @@ class Folder(WritableFiles):
         Windows shortens such a path before it follows it, but there a held lock cannot be deleted.
         """
         self._refuse_links(key)
-        return self.root.joinpath(self.drafts, *(".." for _ in self.drafts.split("/")), key)
+        return self.root / f"{self.drafts}{'/..' * len(self.drafts.split('/'))}/{key}"
 
     def _refuse_links(self, key: str) -> None:
         """A store from someone else may hold links, and writing must not follow them."""
-        if any((self.root / folder).is_symlink() for folder in Path(key).parents[:-1]):
+        if any(os.path.islink(f"{self.root}/{folder}") for folder in _folders_of(key)):  # noqa: PTH114
             raise StoreError(f"{self} has a link on the way to {key}. Copy the store, and change the copy.")
 
     def _check_lock(self) -> None:

@@ -18,6 +18,8 @@ from bitstore.store.format.record import ColumnGroup, Record
 from bitstore.store.format.version import DamageError, Version
 from bitstore.tables import Schema, Table, open_stored, stored_names
 
+_PROBED_ROWS = 1024
+
 
 def _blank(n_rows: int) -> pa.Table:
     """Rows need a column in order to be counted. A sparse batch has all its numbers in the first group."""
@@ -25,16 +27,32 @@ def _blank(n_rows: int) -> pa.Table:
 
 
 def encode_part(values: pa.Table) -> bytes:
-    sink = pa.BufferOutputStream()
+    """A Parquet file. Numbers that hardly repeat are split into bytes, which LZ4 packs five times quicker."""
+    values = values.combine_chunks() if values.num_columns else _blank(len(values))
+    sink, split = pa.BufferOutputStream(), _varied_numbers(values)
     # With a small limit, Parquet soon gives up on the dictionary of a column whose values do not repeat.
     pq.write_table(
-        values.combine_chunks() if values.num_columns else _blank(len(values)),
+        values,
         sink,
         compression="lz4",
+        use_dictionary=[name for name in values.column_names if name not in split] if split else True,
+        use_byte_stream_split=list(split),
         dictionary_pagesize_limit=2**14,
         write_statistics=False,
     )
     return sink.getvalue().to_pybytes()
+
+
+def _varied_numbers(values: pa.Table) -> set[str]:
+    """The columns of numbers whose first values nearly all differ."""
+    # Parquet names a nested column by a path with dots, which could be taken for one of these.
+    if len(values) < _PROBED_ROWS or any(map(pa.types.is_nested, values.schema.types)):
+        return set()
+    return {
+        name
+        for name, cells in zip(values.column_names, values[:_PROBED_ROWS].columns, strict=True)
+        if cells.type == pa.float64() and len(np.unique(cells.to_numpy())) > 0.97 * _PROBED_ROWS
+    }
 
 
 def names_by_group(groups: Sequence[ColumnGroup], names: Collection[str]) -> list[list[str]]:

@@ -206,7 +206,6 @@ class Draft:
             data, chunks = layer_to_bytes(layer), self.chunks(LAYER)
             for index in chunks.layout.indices():
                 self.written(LAYER, index, chunks.write(index, data))
-        self.checkpoint()
 
     def written_layer(self) -> "Layer | None":
         """The layer that an interrupted run stored, if it is whole."""

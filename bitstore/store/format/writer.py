@@ -3,6 +3,7 @@
 import errno
 import re
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 
@@ -138,7 +139,8 @@ class Writer:
         if record.layer_file:
             for folder in (LAYER, f"{LEDGER}/{LAYER}"):
                 self._delete(lambda key: not key.endswith(record.layer_file or ""), folder)
-        concurrently(files, lambda key: self._write_metadata(key, documents[key]), list(documents))
+        with ThreadPoolExecutor(len(documents)) as pool:  # They wait for the disk together.
+            list(pool.map(self._write_metadata, documents, documents.values()))
         files.delete([PROGRESS])
         files.flush([PROGRESS, *documents, *moves.values()])
         self.publish(replace(commit, state="ready", job=""))

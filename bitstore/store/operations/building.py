@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import asdict, replace
+from functools import cache
 from typing import Any
 
 from bitstore import store
@@ -139,16 +140,21 @@ class Build:
         if overwrite:
             check_apart(location, [self.source, self.like])
         inputs = Inputs([self.source])
-        batch = inputs.batch(self.target, self.options)
-        job = json_checksum([asdict(batch), self.nodes, asdict(self.settings), repr(self.lent_target)])
+        # A new store needs the fingerprints only after the scan, so they are computed meanwhile.
+        batch = cache(lambda: inputs.batch(self.target, self.options))
+
+        def job() -> str:
+            return json_checksum([asdict(batch()), self.nodes, asdict(self.settings), repr(self.lent_target)])
+
         commit = existing(files, overwrite)
         # No lock is needed to find the work done, so that also goes for a read-only store.
-        if commit and commit.state == "ready" and self._made(commit, batch):
+        if commit and commit.state == "ready" and self._made(commit, batch()):
             tell(f"{files} is up to date.")
             return store.open(location)
         with writing(files) as writer:
-            commit, draft = existing(files, overwrite), writer.resume(job)
-            if writer.recovered == job or self._made(commit, batch):
+            commit = existing(files, overwrite)
+            draft = writer.resume(job()) if writer.interrupted() else None
+            if (writer.recovered and writer.recovered == job()) or (commit and self._made(commit, batch())):
                 return store.open(location)
             if commit and (commit.record or (not draft and writer.interrupted())):
                 raise taken(files, commit)
@@ -156,10 +162,10 @@ class Build:
             layer = draft and draft.written_layer()
             if not draft or not layer:
                 layer = self.layer(table)
-                record = self._record(table, layer, batch)
+                record = self._record(table, layer, batch())
                 multiple = math.lcm(record.chunks["bits"][0], part_rows(table))
                 plan_encoding([table], layer, record, multiple, self.memory)  # A refusal leaves no file.
-                draft = writer.start(job, record)
+                draft = writer.start(job(), record)
             announce(table, layer)
             with writer.committing(draft):
                 draft.scans = {0: table.summary()}
@@ -168,9 +174,9 @@ class Build:
                 inputs.check_unchanged()
             return store.open(location)
 
-    def _made(self, commit: Commit | None, batch: Batch) -> bool:
+    def _made(self, commit: Commit, batch: Batch) -> bool:
         """Whether this very build made that store, in this release or with the defaults of format 1."""
-        record = commit and commit.record
+        record = commit.record
         if not record or any(group.source for group in record.columns or ()):
             return False
         settings, default_nodes = self.settings, record.default_nodes

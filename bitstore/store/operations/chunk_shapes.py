@@ -5,13 +5,15 @@ from bitstore.store.format.layout import PART_BYTES
 from bitstore.tables import Table
 
 CHUNKS = {"bits": (1024, 128), "target": (2**16,), "ids": (2**14,), "table": (2**16,)}
+# A chunk of bits is this many times taller if it has at most one such share of the usual width.
+_TALLER = ((16, 32), (8, 16), (4, 4), (2, 2), (1, 1))
 
 
 def array_chunks(table: Table, n_nodes: int) -> dict[str, tuple[int, ...]]:
     """A chunk of a narrow store holds whole rows, so that nodes added later go into chunks of their own."""
     height, widest = CHUNKS["bits"]
-    width = min(widest, max(words_for(n_nodes), widest // 8))
-    height *= 4 if 4 * width <= widest else 2 if 2 * width <= widest else 1
+    width = min(widest, max(words_for(n_nodes), widest // 32))
+    height *= next(factor for factor, share in _TALLER if share * width <= widest)
     return {"bits": (_fitting(height, table), width), "target": CHUNKS["target"], "ids": CHUNKS["ids"]}
 
 
