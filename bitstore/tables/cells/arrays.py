@@ -40,11 +40,20 @@ def as_cells(values: Any) -> pa.Array:
     if isinstance(cells.type, pa.BaseExtensionType):  # Periods and intervals, or Arrow's tensors.
         from_pandas = cells.type.extension_name.startswith("pandas.")
         return as_cells(cells.to_pandas() if from_pandas else cells.storage)
-    if pa.types.is_dictionary(cells.type) and cells.type.value_type == pa.string_view():  # From Polars.
-        return pa.DictionaryArray.from_arrays(cells.indices, cells.dictionary.cast(pa.string()))
+    if (plain := _plain_type(cells.type)) != cells.type:
+        return cells.cast(plain)
     if pa.types.is_decimal(cells.type):  # Through text, which rounds as a CSV file would.
         return cells.cast(pa.string()).cast(pa.float64()) if cells.type.scale else cells.cast(pa.string())
     return cells
+
+
+def _plain_type(kind: pa.DataType) -> pa.DataType:
+    """The type without Polars' string views and half floats, for which Arrow lacks many functions."""
+    if pa.types.is_dictionary(kind):
+        return pa.dictionary(kind.index_type, _plain_type(kind.value_type), kind.ordered)
+    if pa.types.is_large_list(kind) and kind.value_type == pa.string_view():
+        return pa.large_list(pa.string())
+    return pa.string() if kind == pa.string_view() else pa.float32() if kind == pa.float16() else kind
 
 
 def _to_arrow(values: Any) -> pa.Array | pa.ChunkedArray:

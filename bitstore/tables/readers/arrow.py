@@ -75,7 +75,7 @@ class ArrowTable(ArrowSource):
         self.table, self.n_rows = table, len(table)
         self.set_schema(table.schema, hints)
         # Vectors and long texts count as several cells.
-        self.row_cells = max(len(self.names), table.nbytes // max(len(table), 1) // 8)
+        self.row_cells = max(len(self.names), table.get_total_buffer_size() // max(len(table), 1) // 8)
         self.working_bytes = 48 * min(BATCH_CELLS, len(table) * self.row_cells)
 
     def batches(self, wanted: Sequence[int]) -> Iterator[RawBatch]:

@@ -69,6 +69,10 @@ class Parquet(ArrowSource):
             ) as file:
                 yield file
         except (pa.ArrowException, OSError) as error:
+            if "Expected all lists to be of size" in str(error):
+                raise TableError(
+                    f"{self.origin} has missing vectors, which need pyarrow 26 or later. Upgrade pyarrow."
+                ) from None
             raise TableError(
                 f"{self.origin} is cut off or damaged ({quote(error)}). Fetch or write it again."
             ) from None

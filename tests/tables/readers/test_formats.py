@@ -130,7 +130,9 @@ def test_vectors_and_lists_of_words_are_the_same_in_every_form(read, file, tmp_p
     frame, table = pd.DataFrame(columns), pa.table(columns)
     frame.to_parquet(tmp_path / "pandas")
     polars = pl.DataFrame(columns).cast({"vector": pl.Array(pl.Float32, 5)})
-    polars.write_parquet(tmp_path / "polars")
+    # Before version 26, Arrow cannot read a missing list of fixed size from Parquet.
+    readable = polars if int(pa.__version__.split(".")[0]) >= 26 else pl.DataFrame(columns)
+    readable.write_parquet(tmp_path / "polars")
     records = frame.to_dict("records")
     trained = read(frame)
     for source in (
