@@ -224,7 +224,10 @@ class View:
 
 
 class Store(View):
-    """One version of a store. It keeps its rows, columns and nodes while others make the store grow."""
+    """An opened store, with its `bits`, `target` and columns. `select` chooses a part of it.
+
+    It is a snapshot: rows, columns and nodes that are added later show only once the store is opened again.
+    """
 
     def __init__(self, table: StoredTable) -> None:
         super().__init__(table, range(table.record.rows), range(table.record.nodes))

@@ -154,7 +154,7 @@ class Draft:
             self.checkpoint()
 
     def abandon(self) -> None:
-        """No later job will go on from this draft, or ask before it deletes the chunks."""
+        """Mark this draft as one that cannot be resumed, so that a later job may delete its chunks."""
         self.job = ""
 
     def flush(self, *others: str) -> None:

@@ -76,7 +76,8 @@ class Writer:
         if draft is None or draft.job != job:
             return None
         present = {key for key, size in self.files.sizes() if size}
-        committed = base.record.chunk_keys() if base else set()  # To mend those is the job of a repair.
+        # Missing committed chunks are left to `verify --repair`.
+        committed = base.record.chunk_keys() if base else set()
         listed = np.count_nonzero(draft.all_checksums)
         for name, layout in draft.record.layouts.items():
             for index in layout.indices():
@@ -109,7 +110,8 @@ class Writer:
         try:
             yield
         except BaseException as error:
-            if isinstance(error, TableError):  # The table must change, and with it the job.
+            # The user must correct the table, so this job will never be resumed.
+            if isinstance(error, TableError):
                 draft.abandon()
             with suppress(OSError, StoreError):
                 draft.checkpoint()

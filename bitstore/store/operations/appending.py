@@ -32,8 +32,8 @@ def append(
     """Add a table's rows to a store, all or nothing, and open the result.
 
     Columns, the target and the id are found by their stored names; `target` names another column, or holds
-    the labels. New classes are welcome. With `grow`, new levels and values past a column's old range get
-    nodes of their own, after the old ones. A file that the store already holds is refused, unless `again`.
+    the labels. New classes are added. With `grow`, new levels and values past a column's old range get nodes
+    of their own, after the old ones. A file that the store already holds is refused, unless `again`.
     """
     files = for_writing(location)
     store.open(location)
@@ -49,7 +49,7 @@ def append(
         if not again:
             _check_new(inputs, old)
         before, draft = layer_from_arrays(old, base.layer_arrays), writer.resume(job, base)
-        # A borrowed layer must stay its lender's, and the old rows of new nodes come from the stored columns.
+        # A layer taken from another store must stay equal to it. New nodes need the old rows' stored columns.
         grow = grow and bool(old.columns) and before.kind != "dense" and not old.layer.borrowed
         rows = open_table(
             inputs.table,

@@ -11,7 +11,7 @@ from bitstore.tables import Schema, Target
 
 
 def lender(like: Any) -> tuple[Layer, Target | None]:
-    """The layer and target of a store, or a bare layer."""
+    """The layer and target of the store that `like` names. If `like` is a layer, there is no target."""
     if isinstance(like, Layer):
         return like, None
     opened = like.store if isinstance(like, store.View) else store.open(like)

@@ -16,7 +16,7 @@ def check_ours(files: Files) -> None:
 
 
 def existing(files: Files, overwrite: bool) -> Commit | None:
-    """What stands in the way of a new store."""
+    """The commit of a store that is already at this place and may not be replaced, if there is one."""
     return None if overwrite else read_commit(files)
 
 
