@@ -28,7 +28,7 @@ _FLAGS = (
         "drop",
         list[str],
         "--drop",
-        "Leave this column out of the layer and the store. Repeat it for more.",
+        "Ignore this column. Repeatable.",
         "COL",
     ),
     _flag(
@@ -62,6 +62,13 @@ _FLAGS = (
     ),
     _flag("decimal", str, "--decimal", "The decimal mark: . or ,", "MARK"),
     _flag("dayfirst", bool, "--day-first/--month-first", "How to read a date such as 01/02/2024."),
+    _flag(
+        "first_year",
+        int,
+        "--first-year",
+        "The earliest year that two digits stand for, where they could be in either century.",
+        "YEAR",
+    ),
     _flag(
         "encoding",
         str,

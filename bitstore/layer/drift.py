@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse
-from scipy.special import bdtrc
 
 from bitstore.layer.layer import Layer
 from bitstore.layer.spelling import DAY, spell_number, spell_time
@@ -140,6 +139,8 @@ def _common(places: dict[str, int], others: dict[str, int]) -> tuple[list[int], 
 
 
 def _is_surprising(count: np.ndarray, n_trials: np.ndarray | int, chance: np.ndarray | float) -> np.ndarray:
+    from scipy.special import bdtrc  # takes 50 ms, which a build need not pay
+
     return bdtrc(count - 1, n_trials, chance) < CHANCE
 
 

@@ -36,9 +36,12 @@ class FeatureInfo(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Layer:
-    """A bit depends on the layer and the row alone, and a narrow layer is a prefix of a wide one.
+    """The threshold nodes that turn a table's rows into bits. `transform` encodes new rows.
 
-    Its settings and its identity are those of the first group, so they last when it gains others.
+    A bit depends on the layer and the row alone, and a narrow layer is a prefix of a wide one.
+
+    The nodes come in groups. The layer's settings and identity are those of the first, so adding a group does
+    not change them.
     """
 
     schema: Schema

@@ -1,6 +1,6 @@
 """A node as a rule in the user's own column names and units.
 
-A rule is a Python expression on one row; docs/layer.md lists its functions. An empty category is '',
+A rule is a Python expression on one row; docs/spec/layer.md lists its functions. An empty category is '',
 and a name that is not an identifier stands in backticks.
 """
 

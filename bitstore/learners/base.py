@@ -32,6 +32,8 @@ from bitstore.matrix.selection import positions_among, stop_of
 from bitstore.runtime import Memory, tell
 from bitstore.runtime.shortfall import whole_job
 from bitstore.tables import Target, in_order_of
+from bitstore.tables.cells.arrays import PANDAS_NA
+from bitstore.tables.inference.labels import ambiguous_nulls
 
 _PROBABILITY_CELLS = 2**21  # held at once while only the classes are wanted
 
@@ -146,7 +148,7 @@ class BitLearner(Saveable, BaseEstimator):
         y, *per_row = in_order_of_rows(X, y=y, sample_weight=sample_weight, groups=groups, times=times)
         X = self._training_bits(X)
         classes, codes = encode_classes(y, len(X))
-        data = self._usable_rows(X, codes, codes >= 0, classes, *per_row)
+        data = self._usable_rows(X, codes, codes >= 0, *per_row)
         counts = class_totals(data.y, data.weights, len(classes))
         self.classes_, self.class_counts_ = classes[counts > 0], counts[counts > 0]
         if len(self.classes_) < 2:
@@ -156,8 +158,7 @@ class BitLearner(Saveable, BaseEstimator):
             )
         if not counts.all():
             data.y[:] = (np.cumsum(counts > 0, dtype=np.int32) - 1)[data.y]
-        if name := target_name(data.X, data.y, self.classes_, y):
-            self.target_ = Target(name, "classification", tuple(self.classes_.tolist()))
+        self._note_target(data, self.classes_, y)
         if class_weight is None:
             return data
         factors = class_factors(class_weight, self.classes_, data.y, data.weights)
@@ -170,14 +171,20 @@ class BitLearner(Saveable, BaseEstimator):
         y, *per_row = in_order_of_rows(X, y=y, sample_weight=sample_weight, groups=groups, times=times)
         X = self._training_bits(X)
         values = encode_numbers(y, len(X))
-        data = self._usable_rows(X, values, ~np.isnan(values), None, *per_row)
-        if name := target_name(data.X, data.y, None, y):
-            self.target_ = Target(name, "regression")
+        data = self._usable_rows(X, values, ~np.isnan(values), *per_row)
+        self._note_target(data, None, y)
         return data
 
-    def _usable_rows(
-        self, X: BitMatrix, y: np.ndarray, known: np.ndarray, classes: np.ndarray | None, *per_row: Any
-    ) -> TrainingData:
+    def _note_target(self, data: TrainingData, classes: np.ndarray | None, given: Any) -> None:
+        """Find the target's name, and refuse a target that the bits give away."""
+        name = target_name(data.X, data.y, classes, given)
+        check_no_leak(data.X, data.y, classes, name)
+        if name and classes is None:
+            self.target_ = Target(name, "regression")
+        elif name and classes is not None:
+            self.target_ = Target(name, "classification", tuple(classes.tolist()))
+
+    def _usable_rows(self, X: BitMatrix, y: np.ndarray, known: np.ndarray, *per_row: Any) -> TrainingData:
         weights = row_weights(per_row[0], len(X))
         usable = known & (weights > 0)
         if not usable.any():
@@ -192,8 +199,7 @@ class BitLearner(Saveable, BaseEstimator):
             if values is not None
         }
         X, y = X[kept], y[kept]
-        check_no_leak(X, y, classes)
-        self.training_ = {**(self.training_ or {}), "rows": len(X)}
+        self.training_ = {**(self.training_ or {}), "rows": len(X), "unlabelled": int((~known).sum())}
         return TrainingData(X, y, weights[kept], Splitter(y, **order).splittable(), rows)
 
     def decide(self, probabilities: np.ndarray) -> np.ndarray:
@@ -240,6 +246,9 @@ class BitLearner(Saveable, BaseEstimator):
         if is_classifier(self):
             metric, (classes, codes) = accuracy_score, encode_classes(y, len(predicted))
             known, actual = codes >= 0, codes_among(self.classes_, classes, codes)
+            nulls = ~known if known.all() else pd.isna(np.asarray(y, object).ravel())
+            if nulls.any() and (lost := self._class_of_nulls(classes)) is not None:
+                actual[nulls], known[nulls] = lost, True
             predicted = pd.Index(self.classes_).get_indexer(predicted)
         else:
             metric, actual = r2_score, encode_numbers(y, len(predicted))
@@ -247,6 +256,21 @@ class BitLearner(Saveable, BaseEstimator):
         if not known.any():
             raise BitstoreError("No row has a target, so there is nothing to score.")
         return float(metric(actual[known], predicted[known], sample_weight=weights[known]))
+
+    def null_label(self) -> str | None:
+        """The one class, such as None, that pandas would read as null, if every training row had a label."""
+        words = PANDAS_NA.intersection(self.classes_.tolist() if is_classifier(self) else ())
+        return min(words) if len(words) == 1 and (self.training_ or {}).get("unlabelled") == 0 else None
+
+    def _class_of_nulls(self, present: np.ndarray) -> int | None:
+        """The class, such as None, that pandas has read as null if labels with these classes lack it."""
+        labels = self.classes_.tolist()
+        words = PANDAS_NA.intersection(labels)
+        if not words or not words.isdisjoint(present.tolist()):
+            return None
+        if (label := self.null_label()) is None:
+            raise BitstoreError(ambiguous_nulls("the labels", words))
+        return labels.index(label)
 
     def saved_state(self) -> dict[str, Any]:
         if self.thresholds_ is not None:  # a user may have set a list
@@ -273,7 +297,7 @@ class BitLearner(Saveable, BaseEstimator):
 
 
 class BitClassifier(ClassifierMixin, BitLearner):
-    """A subclass defines `fit`, and `predict_proba` or `_predict_codes`."""
+    """The base class of classifiers. A subclass defines `fit`, and `predict_proba` or `_predict_codes`."""
 
     def predict(self, X: Any) -> np.ndarray:
         return self._predict_labels(X)
@@ -284,7 +308,7 @@ class BitClassifier(ClassifierMixin, BitLearner):
 
 
 class BitRegressor(RegressorMixin, BitLearner):
-    """A subclass defines `fit` and `predict`."""
+    """The base class of regressors. A subclass defines `fit` and `predict`."""
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R² on the rows that have a target."""

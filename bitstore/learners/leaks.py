@@ -5,41 +5,74 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from bitstore.errors import BitstoreError
 from bitstore.learners.tiles import in_source_order
 from bitstore.matrix import BitMatrix, Origin
-from bitstore.tables.cells import TRUTH
+from bitstore.tables import Schema
+from bitstore.tables.cells import TRUTH, as_cells
+from bitstore.tables.inference.copies import FEWEST_ROWS, Pairing, Ranking, Relation, are_named_alike
 
-FEWEST_ROWS = 30
-"""On fewer rows, a column may equal the target by chance."""
 _NAMING_ROWS = 8192
 _FIRST_CELLS, _BLOCK_CELLS = 2**15, 2**19
 
 
-def check_no_leak(X: BitMatrix, y: np.ndarray, classes: np.ndarray | None) -> None:
-    """Refuse a target that equals a column that the nodes read, in every row whose cells are known.
+def check_no_leak(X: BitMatrix, y: np.ndarray, classes: np.ndarray | None, name: str | None = None) -> None:
+    """Refuse a target that a column of the nodes repeats, in every row whose cells are known.
 
-    `y` holds numbers, or indices into `classes`.
+    `y` holds numbers, or indices into `classes`. `name` is the target's, if that is known.
     """
     if X.origin is None or X.layer is None or min(len(X), len(X.origin.rows)) < FEWEST_ROWS:
         return
-    names = [column.name for column in X.layer.schema_for(X.nodes).columns]
-    suspects, compared = _columns_equal_to(X, X.origin, y, classes, names)
-    if not suspects:
-        return
+    schema = X.layer.schema_for(X.nodes)
+    equal, related = [column.name for column in schema.columns], _possible_recodings(schema, classes, name)
+    suspects, compared = [*equal], np.zeros(len(X), bool)
+    for cells, places in _known_cells(X, X.origin, suspects):
+        equal = _equal_columns(cells[cells.columns.intersection(equal)], y[places], classes)
+        related = _still_related(related, cells, y[places])
+        suspects[:], compared[places] = dict.fromkeys([*equal, *related]), True
+    found = [
+        (column, "says the same as") for column, how in related.items() if how.proves_copy(compared.sum())
+    ]
     # A sample proves nothing if nearly all of it has one value, as a rare class and a rare flag do.
-    counts = np.unique(y[compared], return_counts=True)[1]
-    if len(counts) > 1 and (compared.all() or counts.sum() - counts.max() >= FEWEST_ROWS):
+    if equal and len(counts := np.unique(y[compared], return_counts=True)[1]) > 1:
+        is_proven = compared.all() or counts.sum() - counts.max() >= FEWEST_ROWS
+        found = [(equal[0], "equals")] if is_proven else found
+    if found:
+        column, relation = found[0]
         way_out = (
-            f"Leave it out with store.select(target={suspects[0]!r}) or without=[...] (--target, --without)."
+            f"Leave it out with store.select(target={column!r}) or without=[...] (--target, --without)."
             if X.origin.store
-            else f"Drop it from the table, for instance with frame.drop(columns={suspects[0]!r})."
+            else f"Drop it from the table, for instance with frame.drop(columns={column!r})."
         )
         raise BitstoreError(
-            f"The target equals the column {suspects[0]!r}, which these bits were made from, so a model "
+            f"The target {relation} the column {column!r}, which these bits were made from, so a model "
             f"would only read it back. {way_out}"
         )
+
+
+def _possible_recodings(schema: Schema, classes: np.ndarray | None, name: str | None) -> dict[str, Relation]:
+    """The columns that `build` would leave out if they followed the target, unless told to keep them."""
+    if len(schema.columns) < 2 or schema.headerless or schema.types == "format 1":
+        return {}
+    columns = [c for c in schema.columns if not c.matches_target and (c.kind == "number" or c.has_codes)]
+    if classes is not None:
+        return {column.name: Pairing() for column in columns}
+    alike = (column for column in columns if name and are_named_alike(column.name, name))
+    return {column.name: Ranking() for column in alike}
+
+
+def _still_related(related: dict[str, Relation], cells: pd.DataFrame, y: np.ndarray) -> dict[str, Relation]:
+    names = cells.columns.intersection(list(related))
+    if y.dtype.kind != "f":  # Nearly every column of numbers varies within a class, which is seen at once.
+        plain = cells[names].select_dtypes("number", "timedelta")
+        numbers, (_, firsts, places) = plain.to_numpy(np.float64, na_value=np.nan), np.unique(y, True, True)
+        in_class = numbers[firsts[places]]
+        names = names.difference(
+            plain.columns[((numbers < in_class) | (numbers > in_class)).any(axis=0)], sort=False
+        )
+    return {name: related[name] for name in names if related[name].add(as_cells(cells[name]), pa.array(y))}
 
 
 def target_name(X: BitMatrix, y: np.ndarray, classes: np.ndarray | None, given: Any) -> str | None:
@@ -52,32 +85,22 @@ def target_name(X: BitMatrix, y: np.ndarray, classes: np.ndarray | None, given: 
     read = {column.name for column in X.layer.schema_for(X.nodes).columns}
     stored = [other for other in (schema.target, *(column.name for column in schema.stored)) if other]
     unread = sorted((other for other in stored if other not in read), key=lambda other: other != name)
-    equal, _ = _columns_equal_to(X[:_NAMING_ROWS], X.origin, y, classes, unread)
+    equal = [*unread]
+    for cells, places in _known_cells(X[:_NAMING_ROWS], X.origin, equal):
+        equal[:] = _equal_columns(cells, y[places], classes)
     # A Series keeps its name through arithmetic, so a stored column of that name may hold other values.
     return next((other for other in unread if other in equal), None if name in stored else name)
 
 
-def _columns_equal_to(
-    X: BitMatrix, origin: Origin, y: np.ndarray, classes: np.ndarray | None, names: list[str]
-) -> tuple[list[str], np.ndarray]:
-    """Those of the columns that equal the target, and a mask of the rows that were compared.
+def _known_cells(X: BitMatrix, origin: Origin, names: list[str]) -> Iterator[tuple[pd.DataFrame, np.ndarray]]:
+    """The known cells of these columns, with their places in X, for as long as the caller leaves any names.
 
-    Most columns differ from it within the first few rows, so little of the table is read.
+    Most columns differ from a target within the first few rows, so little of the table is read.
     """
-    meanings, compared, suspects = (
-        None if classes is None else _meanings(classes),
-        np.zeros(len(X), bool),
-        [*names],
-    )
-    for rows, places in _known_rows(X, origin, suspects):
+    for rows, places in _known_rows(X, origin, names):
         distinct, again = np.unique(rows, return_inverse=True)
-        cells, target = (
-            origin.cells(suspects, distinct),
-            y[places] if meanings is None else meanings[y[places]],
-        )
-        suspects[:] = _equal_columns(cells.iloc[again], target) if cells.shape[1] else []
-        compared[places] = True
-    return suspects, compared
+        cells = origin.cells(names, distinct)
+        yield cells.iloc[again] if cells.shape[1] else pd.DataFrame(index=again), places
 
 
 def _known_rows(X: BitMatrix, origin: Origin, suspects: list[str]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -96,7 +119,8 @@ def _known_rows(X: BitMatrix, origin: Origin, suspects: list[str]) -> Iterator[t
         start = stop
 
 
-def _equal_columns(cells: pd.DataFrame, target: np.ndarray) -> list[str]:
+def _equal_columns(cells: pd.DataFrame, y: np.ndarray, classes: np.ndarray | None) -> list[str]:
+    target = y if classes is None else _meanings(classes)[y]
     plain = cells.select_dtypes(["number", "bool"], "timedelta")
     numbers = plain.to_numpy(np.float64, na_value=np.nan)
     wanted = pd.to_numeric(target, errors="coerce")[:, None]

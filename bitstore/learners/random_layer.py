@@ -12,7 +12,7 @@ from bitstore.errors import BitstoreError
 from bitstore.layer import DEFAULT_KIND, Layer, fit_and_encode, fit_layer, types_for
 from bitstore.learners.saveable import Saveable
 from bitstore.matrix import BitMatrix
-from bitstore.runtime import Memory, Plan
+from bitstore.runtime import Memory, Plan, tell
 from bitstore.tables import ReadOptions, Table, open_table
 
 
@@ -46,7 +46,14 @@ def _open_for_fitting(estimator: BaseEstimator, X: Any, memory: Memory, kind: st
     """Open a raw table, and note its columns on the estimator."""
     X = checked_table(estimator, X, reset=True)
     options = ReadOptions(drop_identifiers=not _is_plain_array(X))
-    table = open_table(X, options=options, memory=memory, types=types_for(kind))
+    table = open_table(X, options=options, memory=memory, types=types_for(kind), quiet=True)
+    if hasattr(X, "columns") and not hasattr(X, "dask") and hasattr(X, "__len__") and table.n_rows < len(X):
+        raise BitstoreError(
+            f"Row {table.n_rows + 1:,} of the table holds the sums of the rows above it, so it is no data. "
+            f"Fit on the first {table.n_rows:,} rows alone."
+        )
+    for note in table.notes:
+        tell(note)
     if hasattr(X, "columns"):
         estimator.n_features_in_ = len(X.columns)
         if all(isinstance(name, str) for name in X.columns):

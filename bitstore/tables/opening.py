@@ -14,6 +14,7 @@ from bitstore.tables.hints import Hints
 from bitstore.tables.inference.labels import in_order_of
 from bitstore.tables.options import ReadOptions
 from bitstore.tables.readers import open_sources
+from bitstore.tables.readers.footer import WithoutFooter
 from bitstore.tables.readers.memory import label_cells
 from bitstore.tables.recipe import Recipe
 from bitstore.tables.scanning.decisions import Decisions
@@ -22,10 +23,11 @@ from bitstore.tables.scanning.passes import profile_columns
 from bitstore.tables.scanning.roles import Roles
 from bitstore.tables.scanning.scan import Scan
 from bitstore.tables.scanning.summary import Summary
+from bitstore.tables.scanning.summary_rows import SummaryRows
 from bitstore.tables.scanning.target import decide_target, null_label
 from bitstore.tables.scanning.trained_columns import trained_schema
 from bitstore.tables.schema import MISSING, NULL_LABEL, Column, Schema, Target, Types
-from bitstore.tables.table import Part, SourcePart, Table, TargetReader
+from bitstore.tables.table import SourcePart, Table, TargetReader
 
 DEFAULTS = ReadOptions()
 
@@ -52,32 +54,48 @@ def open_table(
     `summary`, from `Table.summary` of the same content and arguments, stands in for the scan.
     """
     labels = label_cells(in_order_of(target, source.index) if isinstance(source, pd.DataFrame) else target)
-    sources = open_sources(source, Hints(options, target if isinstance(target, str) else None, like, memory))
-    notes = [note for each in sources for note in each.notes]
-    try:
-        roles = Roles(sources, target, labels is not None, like, like_target, options)
-    except TableError as error:  # A column is often absent because the header was taken for something else.
-        raise TableError(" ".join([str(error), *notes])) from None
+    hints = Hints(options, target if isinstance(target, str) else None, like, memory)
+    sources, types = open_sources(source, hints), like.types if like else types
+    recorded = None if summary is None else Summary.from_json(summary)
 
-    scan = Scan(sources, roles.positions, memory)
-    if summary is not None:
-        found = Summary.from_json(summary)
-    else:
-        types, grow = like.types if like else types, grow and like is not None and like.types == "full"
-        profile_columns(scan, roles, options, labels, like, types, values, grow)
-        decisions = Decisions(scan, roles, options, like, list(dict.fromkeys(notes + scan.notes)))
-        decided = (None, None) if roles.target is None else decide_target(decisions, like_target)
-        schema = trained_schema(decisions, like, values, grow) if like else new_schema(decisions, types)
-        if not like:
-            schema = replace(schema, null_label=null_label(decisions, *decided))
-        found = _summary(scan, decisions, schema, *decided)
+    def scanned(has_footer: bool) -> tuple[Scan, Roles, Summary, list[SourcePart]]:
+        own, own_labels = sources, labels
+        if has_footer:
+            own = [*sources[:-1], last := WithoutFooter(sources[-1], hints)]
+            own_labels = labels and labels[: len(labels) - last.n_left_out]
+        notes = [note for each in own for note in each.notes]
+        try:
+            roles = Roles(own, target, labels is not None, like, like_target, options)
+        except TableError as error:  # A column is often absent because the header was misread.
+            raise TableError(" ".join([str(error), *notes])) from None
+        scan, found = Scan(own, roles.positions, memory), recorded
+        if found is None:
+            grows = grow and like is not None and types == "full"
+            profile_columns(scan, roles, options, own_labels, like, types, values, grows)
+            decisions = Decisions(scan, roles, options, like, list(dict.fromkeys(notes + scan.notes)))
+            found = replace(_decide(decisions, like_target, types, values, grows), has_footer=has_footer)
+        recipe = Recipe(found.schema, found.styles, values, from_pandas=like is not None and own[0].typed)
+        return scan, roles, found, _parts(scan, found, recipe, roles.id, own_labels)
+
+    # Text files and sheets find their own footers. A layer of format 1 reads tables as it always did.
+    may_have_footer = sources[-1].typed and types != "format 1"
+    has_footer = recorded.has_footer if recorded else may_have_footer and bool(options.skip_footer)
+    scan, roles, found, parts = scanned(has_footer)
+    # Every row that is only to be predicted gets its prediction, and a bare matrix is no report.
+    is_data = types != "format 1" and (like is None or like_target is not None or values)
+    is_matrix = any(each.sparse or (each.typed and not each.named) for each in sources)
+    if is_data and not (is_matrix or recorded or options.skip_footer == 0):
+        rows = SummaryRows(parts)
+        if may_have_footer and not has_footer and rows.may_have_total():
+            scan, roles, found, parts = scanned(has_footer=True)
+            rows = SummaryRows(parts)
+        rows.refuse_subtotals()
     for note in () if quiet else found.notes:
         tell(note)
-    recipe = Recipe(found.schema, found.styles, values, from_pandas=like is not None and sources[0].typed)
     return Table(
         found.schema,
-        _parts(scan, found, recipe, roles.id, labels),
-        recipe.row_bytes(found.row_cells, found.cell_bytes) + (100 if roles.id else 0),
+        parts,
+        parts[0].recipe.row_bytes(found.row_cells, found.cell_bytes) + (100 if roles.id else 0),
         scan.working_bytes,
         found.target,
         roles.id,
@@ -87,13 +105,17 @@ def open_table(
     )
 
 
-def _summary(
-    scan: Scan,
-    decisions: Decisions,
-    schema: Schema,
-    target: Target | None,
-    target_reading: dict[str, int] | Column | None,
+def _decide(
+    decisions: Decisions, like_target: Target | None, types: Types, values: bool, grow: bool
 ) -> Summary:
+    scan, has_target = decisions.scan, decisions.roles.target is not None
+    target, target_reading = decide_target(decisions, like_target) if has_target else (None, None)
+    if decisions.like:
+        schema = trained_schema(decisions, decisions.like, values, grow)
+    else:
+        schema = replace(
+            new_schema(decisions, types), null_label=null_label(decisions, target, target_reading)
+        )
     for column in schema.stored:
         profile = scan.profiles.get(column.name)
         if profile and not profile.was_read_as(column, decisions.styles.get(column.name)):
@@ -119,7 +141,7 @@ def target_reader(name: str, reading: dict[str, int] | Column, types: Types, sty
 
 def _parts(
     scan: Scan, summary: Summary, recipe: Recipe, id_name: str | None, labels: pa.Array | None
-) -> list[Part]:
+) -> list[SourcePart]:
     if len(summary.extents) != len(scan.pieces):
         raise TableError("The table is not split as it was when it was scanned.")
     target = None
@@ -128,7 +150,7 @@ def _parts(
         target = target_reader(
             name, summary.target_reading, recipe.schema.types, summary.styles.get(name, ".")
         )
-    parts: list[Part] = []
+    parts = []
     start = 0
     for piece, (n_rows, marks) in zip(scan.pieces, summary.extents, strict=True):
         # A copy, since a slice would take the whole array along to a worker.

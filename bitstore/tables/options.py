@@ -16,7 +16,11 @@ _SEPARATORS = {"comma": ",", "semicolon": ";", "tab": "\t", "\\t": "\t", "bar": 
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """An option that is None is inferred from the table, which is refused if that is ambiguous."""
+    """How a table is read. Functions that read a table take these fields as keyword arguments.
+
+    An option that is None is inferred from the table. If the table is ambiguous, the error names the option
+    to set.
+    """
 
     header: bool | None = None
     """Whether the first row names the columns."""
@@ -35,6 +39,8 @@ class ReadOptions:
     """The decimal mark, "." or ","."""
     dayfirst: bool | None = None
     """Whether 01/02/2024 is the first of February."""
+    first_year: int | None = None
+    """The earliest year that two digits stand for, in columns whose years could be in either century."""
     zero_based: bool | None = None
     """Whether the indices of a LIBSVM file count from 0."""
     categorical: Sequence[ColumnRef] = ()
@@ -78,6 +84,8 @@ class ReadOptions:
             raise TableError(f"--decimal is '.' or ',', not {self.decimal!r}.")
         if self.task not in (None, *get_args(Task)):
             raise TableError(f"--task is classification or regression, not {self.task!r}.")
+        if self.first_year not in (None, *range(1800, 2001)):
+            raise TableError(f"--first-year is a year from 1800 to 2000, not {self.first_year!r}.")
         if min(self.skip_rows or 0, self.skip_footer or 0) < 0:
             raise TableError("--skip-rows and --skip-footer cannot be negative.")
         try:

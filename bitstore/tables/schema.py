@@ -60,6 +60,12 @@ class Column:
     """The earliest year that two digits stand for."""
     null_means: tuple[str, ...] = field(default=(), compare=False)
     """The levels that pandas would read as null, such as None, and "" if the category had missing cells."""
+    many_zones: bool = field(default=False, compare=False)
+    """Whether a date's rows came from several time zones, so that only its own offset tells a local time."""
+    as_float64: bool = field(default=False, compare=False)
+    """Whether vectors are stored so, because float32 cannot hold their numbers."""
+    matches_target: bool = field(default=False, compare=False)
+    """Whether the column was seen to follow the target one to one, and was kept all the same."""
     was_text: bool = field(default=False, compare=False)
     """Whether a frame held these numbers or dates as text, so that a word in later rows is no surprise."""
     value_type: ValueType = field(default="str", compare=False)

@@ -80,7 +80,7 @@ def guessed(guess: float | np.ndarray, truth: np.ndarray) -> Outcomes:
 
 
 def rarer_class(counts: np.ndarray) -> int:
-    """Of two classes, the one that thresholds, F1 and PR-AUC are about. A tie goes to the second."""
+    """The rarer of two classes, to which thresholds, F1 and PR-AUC refer. A tie goes to the second."""
     return int(counts[1] <= counts[0])
 
 

@@ -67,8 +67,8 @@ def predict(
     result = deliver(frames(), output, overwrite)
     if explainer is not None:
         baseline = explainer.baseline
-        start = f"{baseline:.6g}" if isinstance(baseline, float) else "that of a typical row"
-        tell(f"The effects are on {explainer.explains}. Those of all columns add up to it, less {start}.")
+        start = f"{baseline:.6g}" if isinstance(baseline, float) else "its mean for typical rows"
+        tell(f"The effects of all columns add up to {explainer.explains}, minus a baseline of {start}.")
     return result
 
 

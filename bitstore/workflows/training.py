@@ -88,6 +88,7 @@ def train(
         choices = {"without": as_names(without), "only": as_names(only), "where": where, "nodes": nodes}
         choices |= {"weight": weight, "groups": groups, "time": times, "optimize": optimize}
         fitted.training_ |= {"selection": _described(choices), "trivial_error": _trivial_error(fitted, data)}
+        fitted.training_["unlabelled"] = data.n_unlabelled
         if data.classes is None:
             fitted.training_["mean"] = float(np.average(data.y, weights=data.weights))
         if output is not None:

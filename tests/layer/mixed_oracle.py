@@ -1,4 +1,4 @@
-"""The `mixed` kind in plain Python and NumPy, written from docs/layer.md. It reads a layer's record."""
+"""The `mixed` kind in plain Python and NumPy, written from docs/spec/layer.md. It reads a layer's record."""
 
 import re
 import unicodedata

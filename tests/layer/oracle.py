@@ -1,4 +1,4 @@
-"""The `pairs` and `dense` kinds in plain Python and NumPy, written from docs/layer.md."""
+"""The `pairs` and `dense` kinds in plain Python and NumPy, written from docs/spec/layer.md."""
 
 import numpy as np
 

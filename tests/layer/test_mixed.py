@@ -8,6 +8,7 @@ import pytest
 import scipy.sparse
 from hypothesis import given, settings, strategies as st
 
+import bitstore
 from bitstore import BitstoreError, Layer, RandomLayer
 from bitstore.layer.encoders.text import Fragments, Words
 from bitstore.layer.planning import COMPARISON
@@ -350,3 +351,24 @@ def test_a_rare_column_of_a_vast_table_gets_few_cuts_and_one_tells_it_from_zero(
     for column in range(5):
         bits = layer.transform(table, nodes=np.flatnonzero((alone == [column, -1]).all(axis=1))).bits()
         np.testing.assert_array_equal(bits.any(axis=1), table[:, [column]].toarray().ravel() > 0)
+
+
+@pytest.mark.parametrize(("centre", "spread"), [(40.7, 0.03), (-122.3, 0.01), (101325, 5), (1.7e9, 1e5)])
+def test_a_float32_copy_of_a_column_far_from_zero_has_the_same_bits(centre, spread):
+    table = pd.DataFrame(np.random.default_rng(0).normal(centre, spread, (500, 2)), columns=["a", "b"])
+    layer = bitstore.RandomLayer().fit(table).layer_
+    bits = layer.transform(table)
+    np.testing.assert_array_equal(layer.transform(table.astype("float32")).words(), bits.words())
+    assert len(np.unique(bits.words(), axis=0)) > 0.99 * len(table)
+
+
+@pytest.mark.parametrize("factor", [2.0**-200, 2.0**-140, 2.0**125, 2.0**300])
+def test_vectors_of_any_magnitude_keep_their_direction_and_their_values(factor, tmp_path):
+    vectors = np.random.default_rng(0).normal(size=(40, 12))
+    usual, extreme = (pd.DataFrame({"v": [*rows, None]}) for rows in (vectors, vectors * factor))
+    store, plain = (bitstore.build(t, tmp_path / str(i), nodes=256) for i, t in enumerate((extreme, usual)))
+    np.testing.assert_array_equal(store.bits.words(), plain.bits.words())
+    np.testing.assert_array_equal(plain.layer.transform(extreme).words(), plain.bits.words())
+    np.testing.assert_array_equal(np.stack(store.table()["v"][:40]), vectors * factor)
+    with pytest.raises(bitstore.TableError, match="too small or too large for float32"):
+        bitstore.append(plain.location, extreme)

@@ -10,7 +10,7 @@ from bitstore import BitstoreError, KNeighborsClassifier, KNeighborsRegressor, R
 from bitstore.layer import origin
 from tests.samples import mixed_table, signal
 
-TABLE = mixed_table(700).assign(shop=lambda table: (table["count"] * 10).astype(str) + "a")
+TABLE = mixed_table(700).assign(shop=lambda table: (table["count"] // 2 * 10).astype(str) + "a")
 TARGETS = {
     "size": [TABLE["size"], TABLE["size"].astype(np.float32)],
     "count": [TABLE["count"], TABLE["count"].astype(str).tolist()],
@@ -56,7 +56,7 @@ def test_files_arrays_and_partial_labels_are_checked_too(tmp_path):
 
 
 def test_a_target_that_differs_in_the_last_row_is_learned(store):
-    y = TABLE["count"] + (np.arange(700) == 699)
+    y = TABLE["count"] + 99 * (np.arange(700) == 699)
     for X in (store.bits, TABLE):
         assert KNeighborsRegressor().fit(X, y).training_["rows"] == 700
 

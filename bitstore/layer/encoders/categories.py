@@ -114,7 +114,7 @@ def fit(column: Column, survey: Survey, budget: Budget) -> Iterator[Fitted]:
         chosen = _new_levels(by_count, counts, budget)
     else:
         chosen = _levels(by_count, counts, budget.times(share))
-    # The points follow the rows, as those of a number do.
+    # The points are quantiles of the rows, as for a number.
     ends = np.cumsum(counts[by_count] + counts.sum() / max(1, len(by_count)) / 3)
     points = (
         by_count[np.searchsorted(ends, (np.arange(budget.points) + 0.5) / budget.points * ends[-1:])]

@@ -14,7 +14,7 @@ from bitstore.layer.survey import Survey
 from bitstore.tables import Block, Column, Schema
 
 N_BITS = 24
-# A ladder tells fewer codes apart by itself, and fewer rows say too little about each code.
+# With fewer codes, the cuts alone tell them apart. Fewer rows say too little about each code.
 LEAST_CODES, LEAST_ROWS = 200, 4096
 # In a smooth distribution, the counts of neighbouring values differ by their sampling error. If the squares
 # of the differences are this many times larger, the order of the values says little about them.

@@ -20,7 +20,7 @@ ABOVE, ABOVE_OR_EMPTY, BELOW, EMPTY = range(4)
 # This much of a ladder follows the rows' quantiles; the rest is spread over the distinct values.
 ROW_SHARE = 0.75
 # Past this many spreads from zero, float32 would blur a column's values, so its median is subtracted first.
-FAR_FROM_ZERO = 1024
+FAR_FROM_ZERO = 2**16
 # In a table of thousands of columns, one that is 0 in all but this share of the rows gets so many cuts.
 RARE_SHARE, RARE_CUTS = 0.01, 2
 
@@ -202,7 +202,7 @@ def _choose_gaps(masses: np.ndarray, budget: Budget) -> np.ndarray:
 
 
 def _points(values: np.ndarray, masses: np.ndarray, count: int) -> np.ndarray:
-    """Evenly spaced quantiles of the mass once it is smeared over the gaps, so that none is a value."""
+    """Evenly spaced quantiles, interpolated between the values so that none falls exactly on one."""
     if len(values) == 1:
         return values
     centres = np.cumsum(masses) - masses / 2

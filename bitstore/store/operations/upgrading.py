@@ -21,7 +21,8 @@ def store_columns(writer: Writer, inputs: Inputs, memory: Memory) -> None:
     tables, schema = {}, layer.schema
     for number, rows in enumerate(old.batch_rows):
         tables[rows.start] = table = inputs.reopen(old, number, schema, memory, values=True)
-        schema = replace(schema, carried=table.schema.carried)  # A copy of bits only has forgotten them.
+        # A copy of bits only does not list its carried columns.
+        schema = replace(schema, carried=table.schema.carried)
     layer = replace(layer, schema=schema)
     draft = writer.resume(JOB, base)
     if draft is None:

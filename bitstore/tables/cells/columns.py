@@ -22,7 +22,7 @@ from bitstore.tables.cells.arrays import (
 )
 from bitstore.tables.cells.dates import compact_dates, parse_dates
 from bitstore.tables.cells.levels import Coder
-from bitstore.tables.cells.lists import as_lists, as_sets, as_vectors, lengths
+from bitstore.tables.cells.lists import are_extreme, as_lists, as_sets, as_vectors, lengths
 from bitstore.tables.cells.moments import NO_TIME, WITH_OFFSETS, Moments, is_fixed
 from bitstore.tables.cells.numbers import parse_numbers
 from bitstore.tables.schema import DATE_ORDERS, MISSING, Column, Types
@@ -90,7 +90,8 @@ class NumericReader(ColumnReader):
 
 def _words(cells: pa.Array, unread: np.ndarray) -> pa.Array:
     """The text of the cells that gave no number and are not missing."""
-    cells = as_text(cells) if cells.type == pa.string_view() else cells  # Arrow cannot take from those.
+    # Arrow has no `take` for string views.
+    cells = as_text(cells) if cells.type == pa.string_view() else cells
     text = as_text(cells.take(pa.array(np.arange(len(cells)), mask=~unread)))
     return blanked(text, is_na(text))
 
@@ -215,17 +216,27 @@ class VectorReader(ColumnReader):
                 raise CellError("a list of words, where its vectors have numbers", int(sizes.argmax()))
             lists = pa.nulls(len(lists), pa.list_(pa.float32()))
         vectors = as_vectors(lists, size)
-        stored = None
-        if values:
-            offsets = np.concatenate([[0], np.cumsum(sizes)]).astype(np.int32)
-            items = (vectors if sizes.all() else vectors[sizes > 0]).ravel()
-            stored = pa.ListArray.from_arrays(offsets, items, mask=pa.array(sizes == 0))
-        if not np.isfinite(vectors).all():
-            if (infinite := np.isinf(vectors).any(axis=1)).any():
-                raise CellError("an infinite value", int(infinite.argmax()))
-            gaps = np.isnan(vectors)
-            vectors = np.where(gaps & ~gaps.all(axis=1, keepdims=True), np.float32(0), vectors)
-        return Parts(array=vectors, values=stored)
+        largest = np.maximum(vectors.max(axis=1), -vectors.min(axis=1))
+        if has_gaps := np.isnan(largest).any():
+            largest = np.fmax.reduce(np.abs(vectors), axis=1)
+        if np.isinf(largest).any():
+            raise CellError("an infinite value", int(np.isinf(largest).argmax()))
+        extreme = are_extreme(largest)
+        stored = self._stored(vectors, sizes, extreme) if values else None
+        if extreme.any():  # Nodes read only a vector's direction, which a power of two does not change.
+            vectors = np.ldexp(vectors, -np.frexp(largest)[1][:, None] * extreme[:, None])
+        if has_gaps:
+            vectors = np.where(np.isnan(vectors) & ~np.isnan(largest)[:, None], np.float32(0), vectors)
+        return Parts(array=vectors.astype(np.float32, copy=False), values=stored)
+
+    def _stored(self, vectors: np.ndarray, sizes: np.ndarray, extreme: np.ndarray) -> pa.ListArray:
+        dtype = np.float64 if self.column.as_float64 else np.float32
+        if extreme.any() and not np.can_cast(vectors.dtype, dtype):
+            problem = "numbers too small or too large for float32, in which the store keeps its vectors,"
+            raise CellError(problem, int(extreme.argmax()))
+        offsets = np.concatenate([[0], np.cumsum(sizes)]).astype(np.int32)
+        items = (vectors if sizes.all() else vectors[sizes > 0]).astype(dtype, copy=False).ravel()
+        return pa.ListArray.from_arrays(offsets, items, mask=pa.array(sizes == 0))
 
 
 READERS: dict[str, type[ColumnReader]] = {

@@ -91,13 +91,17 @@ def as_sets(lists: pa.ListArray) -> pa.ListArray:
 
 
 def as_vectors(lists: pa.ListArray, size: int) -> np.ndarray:
-    """A float32 matrix of lists that are empty or of this size. The rows of the empty ones are NaN."""
+    """A matrix of floats, from lists that are empty or of this size. The rows of the empty ones are NaN."""
     items, filled = lists.flatten(), lengths(lists) > 0
-    with np.errstate(over="ignore"):
-        values = items.to_numpy(zero_copy_only=False) if items.type == pa.float32() else floats(items)
-        values = values.astype(np.float32, copy=False).reshape(-1, size)
+    values = items.to_numpy(zero_copy_only=False) if items.type == pa.float32() else floats(items)
     if filled.all():
-        return values
-    vectors = np.full((len(lists), size), np.nan, np.float32)
-    vectors[filled] = values
+        return values.reshape(-1, size)
+    vectors = np.full((len(lists), size), np.nan, values.dtype)
+    vectors[filled] = values.reshape(-1, size)
     return vectors
+
+
+def are_extreme(numbers: np.ndarray) -> np.ndarray:
+    """Which numbers are so small or so large that sums of them could vanish or overflow in float32."""
+    sizes = np.abs(numbers)
+    return (sizes > 1e30) | ((sizes < 1e-30) & (sizes > 0))

@@ -31,7 +31,7 @@ class Moments:
         if cells.type == WITH_OFFSETS:
             return cls(*map(_microseconds, cells.flatten()))
         times, zone = _microseconds(cells), getattr(cells.type, "tz", None)
-        return cls(times, zone and _offsets_in(zone, times, local=False))
+        return cls(times, zone and offsets_in(zone, times, local=False))
 
     def to_arrow(self) -> pa.Array:
         if self.offsets is None:
@@ -59,11 +59,10 @@ class Moments:
         """Give every cell an offset. One that had none is taken to be on the zone's clock."""
         offsets = np.full(len(self.times), NO_TIME) if self.offsets is None else self.offsets
         times, naive = self.times.copy(), np.isnat(offsets)
-        times[naive] -= _offsets_in(zone, times[naive], local=True)
-        in_zone = _offsets_in(zone, times, local=False)
-        if is_fixed(
-            zone
-        ):  # It does not know summer time, so a cell's own offset is better, unless it is UTC.
+        times[naive] -= offsets_in(zone, times[naive], local=True)
+        in_zone = offsets_in(zone, times, local=False)
+        # A fixed zone does not know summer time, so a cell's own offset is better, unless that is UTC.
+        if is_fixed(zone):
             return Moments(times, np.where(naive | (offsets.view(np.int64) == 0), in_zone, offsets))
         return Moments(times, in_zone)
 
@@ -72,16 +71,7 @@ def is_fixed(zone: str) -> bool:
     return bool(_FIXED_ZONE.fullmatch(zone))
 
 
-def zone_of(offsets: set[int]) -> str:
-    """The zone of a column whose cells have these offsets in seconds: that of winter time."""
-    if offsets == {0}:
-        return "UTC"
-    least = 0 if 0 in offsets else min(offsets)
-    hours, minutes = divmod(min(abs(least) // 60, 24 * 60 - 1), 60)
-    return f"{'-' if least < 0 else '+'}{hours:02}:{minutes:02}"
-
-
-def _offsets_in(zone: str, times: np.ndarray, local: bool) -> np.ndarray:
+def offsets_in(zone: str, times: np.ndarray, local: bool) -> np.ndarray:
     """The zone's offset at each time, which is on its own clock if `local` and otherwise in UTC."""
     index = pd.DatetimeIndex(times.view("M8[us]").clip(*_ZONE_YEARS))
     if not local:

@@ -8,21 +8,28 @@ from bitstore.tables.schema import FIRST_YEAR
 
 _PRESENT = 2030
 """Fixed, so that a table gives the same bits in any year."""
+_NEAR_FUTURE, _FAR_FUTURE = 2040, 2085
+"""A run of years may well start before the first of these, and hardly ends after the second."""
 _PAST = re.compile(r"(?i:birth)|(?<![a-z])(?i:born|dob|founded|built)(?![a-z])")
 _FUTURE = re.compile(r"(?i:matur|expir)|(?<![a-z])(?i:due)(?![a-z])")
 
 
-def first_year_of(short_years: set[int], name: str = "") -> int:
-    """The year from which two digits should count, so that the column's years make one run."""
-    if not short_years:
-        return FIRST_YEAR
+def first_year_of(short_years: set[int], name: str = "") -> int | None:
+    """The year from which two digits count, so that the column's years make one run. None if in doubt."""
+    if len(short_years) > 98:  # No gap shows where the run starts.
+        return None
     first, length = _run(short_years)
-    if _PAST.search(name) and first + length > _PRESENT:
+    last = first + length
+    if _PAST.search(name):
+        first -= 100 * (last > _PRESENT)
+    elif _FUTURE.search(name):
+        first += 100 * (first < 1950 and last < 2000)
+    elif first > _NEAR_FUTURE and len(short_years) > 4:  # Tables seldom start in the far future.
         first -= 100
-    elif _FUTURE.search(name) and first < 1950 and first + length < 2000:
-        first += 100
-    elif first >= _PRESENT and len(short_years) > 4 and not _FUTURE.search(name):
-        first -= 100  # Tables tell of the past, unless they start near the present.
+    elif (first >= 2000 and last > _NEAR_FUTURE) or (
+        first <= _NEAR_FUTURE - 100 and last < _FAR_FUTURE - 100
+    ):
+        return None  # Such as 25 to 75.
     return first_year_around(first, first + length)
 
 

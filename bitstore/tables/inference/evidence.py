@@ -8,9 +8,9 @@ import pyarrow.compute as pc
 
 from bitstore.tables.cells.arrays import flags, floats, holds_numbers
 from bitstore.tables.cells.dates import Dates
-from bitstore.tables.cells.lists import lengths
-from bitstore.tables.cells.moments import zone_of
+from bitstore.tables.cells.lists import are_extreme, lengths
 from bitstore.tables.inference.centuries import first_year_around, first_year_of
+from bitstore.tables.inference.zones import Offsets
 from bitstore.tables.schema import FIRST_YEAR, DateForm
 
 _YEAR = 365.2425 * 86_400
@@ -57,8 +57,7 @@ class Grouping:
 class Times:
     short_years: set[int] = field(default_factory=set)
     """The years that were written with two digits."""
-    offsets: set[int] = field(default_factory=set)
-    """From UTC, in seconds."""
+    offsets: Offsets = field(default_factory=Offsets)
     span: tuple[float, float] = (np.inf, -np.inf)
     """The earliest and the latest time, in seconds."""
     named_zone: str | None = None
@@ -70,9 +69,7 @@ class Times:
         self.has_days |= dates.has_days
         if dates.has_durations:
             self.typed_form = "duration"
-        if (offsets := dates.moments.offsets) is not None:
-            offsets = offsets[~np.isnat(offsets) & ~np.isnat(dates.moments.times)]
-            self.offsets.update(pc.unique(pa.array(offsets.view(np.int64) // 10**6)).to_pylist())
+        self.offsets.add(dates.moments)
 
     def add_seconds(self, seconds: np.ndarray) -> None:
         self.span = (
@@ -80,8 +77,8 @@ class Times:
             np.fmax.reduce(seconds, initial=self.span[1]),
         )
 
-    def first_year(self, name: str) -> int:
-        """The earliest year that two digits stand for, in this table and in later ones."""
+    def first_year(self, name: str) -> int | None:
+        """The earliest year that two digits stand for, in this table and in later ones. None if in doubt."""
         if self.short_years:
             return first_year_of(self.short_years, name)
         first, last = (1970 + seconds / _YEAR for seconds in self.span)
@@ -95,7 +92,7 @@ class Times:
 
     @property
     def zone(self) -> str | None:
-        return self.named_zone or (zone_of(self.offsets) if self.offsets else None)
+        return self.named_zone or self.offsets.zone()
 
 
 @dataclass
@@ -108,6 +105,8 @@ class Lists:
     longest: int = 0
     has_words: bool = False
     has_fractions: bool = False
+    needs_float64: bool = False
+    """Whether some number is too small or too large for float32."""
 
     def add(self, lists: pa.ListArray) -> None:
         sizes, items = lengths(lists), lists.flatten()
@@ -116,5 +115,7 @@ class Lists:
         self.longest = int(sizes.max(initial=self.longest))
         if not holds_numbers(items):
             self.has_words |= items.null_count < len(items)
-        elif not self.has_fractions and pa.types.is_floating(items.type):
-            self.has_fractions = any((x > np.floor(x)).any() for x in map(floats, (items[:100], items)))
+        elif pa.types.is_floating(items.type):
+            parts = map(floats, (items[:100], items))
+            self.has_fractions = self.has_fractions or any((x > np.floor(x)).any() for x in parts)
+            self.needs_float64 |= items.type == pa.float64() and bool(are_extreme(floats(items)).any())

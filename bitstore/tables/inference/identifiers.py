@@ -85,14 +85,19 @@ class WholeNumbers:
         enough = self.count >= max(2 * FEWEST_ROWS, NEARLY_ALL * n_rows)
         return self.possible and enough and len(self.sample) >= NEARLY_ALL * self.n_sampled
 
+    def is_identifier(self, name: str, n_rows: int) -> bool:
+        """Whether the name says so, as customer_id does. An index of prices is a measurement."""
+        is_measure = name.lower().endswith("index") and name.lower() != "index"
+        return is_id_name(name) and not is_measure and self.nearly_all_differ(n_rows)
+
     def may_be_identifier(self, name: str, n_rows: int) -> bool:
         """Mileages nearly all differ too, so the name, the order or one long width must also suggest it."""
         if not self.nearly_all_differ(n_rows):
             return False
         in_order = max(self.n_rises, self.count - self.n_rises) >= NEARLY_ALL * self.count
         one_width = self.low >= 10**6 and len(f"{self.low:.0f}") == len(f"{self.high:.0f}")
-        are_round = not (self.sample % 100).any()  # As amounts such as $56.7M are.
-        return in_order or (one_width and not are_round) or is_id_name(name) or bool(_CODE_NAME.search(name))
+        are_round = not (self.sample % 100).any()  # Amounts such as $56.7M are round, and ids are not.
+        return ((in_order or one_width) and not are_round) or bool(_CODE_NAME.search(name))
 
     def count_rows(self, n_rows: int, named_as_id: bool) -> bool:
         """Whether this is a row counter. Years also rise by one, so it must be long or named as an id."""

@@ -106,7 +106,7 @@ def list_column(name: str, profile: Profile) -> Column:
     """Lists of numbers of one length are vectors. Other lists of words or whole numbers are sets."""
     lists = profile.lists
     if not lists.has_words and lists.shortest == lists.longest:
-        return Column(name, "vector", size=lists.longest, value_type="float")
+        return Column(name, "vector", size=lists.longest, value_type="float", as_float64=lists.needs_float64)
     if lists.has_fractions and not lists.has_words:
         raise TableError(
             f"Column {quote(name)} has lists of {lists.shortest:,} to {lists.longest:,} numbers, "

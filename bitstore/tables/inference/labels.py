@@ -71,6 +71,15 @@ def _missing_labels(texts: Collection[str]) -> set[str]:
     return {text for text in set(texts) - words - classes if text.lower() != "none"}
 
 
+def ambiguous_nulls(subject: str, classes: Collection[str]) -> str:
+    """The refusal of labels whose nulls may once have been one of these classes."""
+    return (
+        f"The nulls of {subject} may be missing labels, or the class {listing(sorted(classes))}, which "
+        f"pandas reads as null. Read the file with keep_default_na=False, or fill them with {min(classes)!r} "
+        "for that class or with 'N/A' for no label."
+    )
+
+
 def _meaning(text: str, booleans: bool) -> Any:
     """Spellings with one meaning are one class: 1, +1 and 1.0 are, but 3.1 and 3.10, or 1 and 01, are not."""
     if booleans:

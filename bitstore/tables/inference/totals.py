@@ -81,6 +81,17 @@ def find_totals(
     return found
 
 
+def may_end_in_sums(tail: np.ndarray, sums: Callable[[], np.ndarray]) -> bool:
+    """A quick look at (columns, last rows) of numbers. `sums` adds up the whole columns, if need be."""
+    last, sizes = tail[:, -MOST_SUMMARY_ROWS:], np.abs(tail)
+    above = np.maximum.accumulate(np.pad(sizes, ((0, 0), (1, 0))), axis=1)[:, -1 - last.shape[1] : -1]
+    stands_out = np.abs(last) > above * (2 if tail.shape[1] > 100 else 1)
+    if not stands_out.any():
+        return False
+    summed = sums()[:, None] - np.cumsum(last[:, ::-1], axis=1)[:, ::-1]
+    return bool((stands_out & np.isclose([summed, summed / 2], last, rtol=0.01, atol=0)).any())
+
+
 def _cells(column: pa.Array) -> Row:
     return [cell or "" for cell in column.to_pylist()]
 
@@ -119,7 +130,7 @@ def _stands_out(last: np.ndarray, above: np.ndarray) -> bool:
     return bool((np.abs(last) > np.minimum(2 * largest, magnitude))[largest > 0].any())
 
 
-def _step(values: np.ndarray) -> np.ndarray:
+def last_digit(values: np.ndarray) -> np.ndarray:
     """The power of ten of the last digit that each run of values uses, such as 0.01 for prices."""
     values = np.nan_to_num(values)
     steps = np.zeros(values.shape[:-1])
@@ -137,10 +148,10 @@ def _judge(
     if not (np.abs(last - [sums, sums / 2]) <= 0.01 * size)[:, size > 0].any():
         return None
     # A spreadsheet adds up the true values and exports rounded ones.
-    step = np.maximum(_step(above), np.minimum(_step(last[..., None]), 1))
+    step = np.maximum(last_digit(above), np.minimum(last_digit(last[..., None]), 1))
     rounding = close + np.minimum(0.01 * size, np.minimum(step, 1) * np.sqrt(counts))
     outlier = (terms >= 8) & (size > 2 * _largest(above))
-    many_digits = (terms >= 3) & (size >= 1000 * _step(last[..., None]))
+    many_digits = (terms >= 3) & (size >= 1000 * last_digit(last[..., None]))
 
     def compare(expected: np.ndarray) -> tuple[np.ndarray, bool]:
         error = np.abs(last - expected)

@@ -1,8 +1,7 @@
-"""Keeps totals and footnotes at the end of a text file or sheet out of the data."""
+"""Keeps totals and footnotes at the end of a table out of the data."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from itertools import chain
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import pyarrow as pa
 
@@ -11,7 +10,7 @@ from bitstore.tables.cells import as_cells, as_text, listing
 from bitstore.tables.hints import Hints
 from bitstore.tables.inference.text_rows import Row
 from bitstore.tables.inference.totals import MOST_SUMMARY_ROWS, TAIL_ROWS, find_totals
-from bitstore.tables.source import RawBatch
+from bitstore.tables.source import RawBatch, Source
 
 _MOST_COLUMNS = 100
 
@@ -69,9 +68,10 @@ class Footer:
         totals = find_totals(tail, None if whole else whole_columns, self._is_level)
         if totals is None or (totals.verdict != "sums" and self.skip_footer is not None):
             return 0
-        line = list(chain.from_iterable(batch.lines[-MOST_SUMMARY_ROWS:] for batch in held))[-totals.n_rows]  # type: ignore[index]
+        lines = [line for b in held if b.lines is not None for line in b.lines[-MOST_SUMMARY_ROWS:]]
+        place = f" (line {lines[-totals.n_rows]:,})" if lines else ""
         cells = listing(filter(None, (column[-totals.n_rows].as_py() for column in tail)), 3)
-        row = f"row at the end of {self.origin} (line {line:,}) that starts with {cells}"
+        row = f"row at the end of {self.origin}{place} that starts with {cells}"
         if totals.verdict == "footnote":
             self.notes = [f"Skipped {totals.n_rows} line(s) below the table in {self.origin}: {cells}."]
             return totals.n_rows
@@ -93,3 +93,31 @@ class Footer:
         return word in self.first_words or bool(
             self.like and any(word in c.levels for c in self.like.columns)
         )
+
+
+class WithoutFooter(Source):
+    """A frame or another typed table as one piece, without its totals or the rows that the options name."""
+
+    def __init__(self, source: Source, hints: Hints) -> None:
+        settings = (name for name in dir(Source) if not callable(getattr(Source, name)) and name[0] != "_")
+        vars(self).update({name: getattr(source, name) for name in ("names", *settings)})
+        self.whole, self.footer = source, Footer(source.origin, [], hints)
+        self.footer.n_rows = hints.options.skip_footer
+        if self.footer.n_rows is None:
+            deque(self.footer.trim(self._flat_cells(), self._flat_cells), maxlen=0)
+        self.n_left_out = self.footer.n_rows or 0
+        self.n_rows = source.n_rows and max(0, source.n_rows - self.n_left_out)
+        self.notes = [*source.notes, *self.footer.notes]
+
+    def batches(self, wanted: Sequence[int]) -> Iterator[RawBatch]:
+        return self.footer.trim(self._all_batches(wanted), list)
+
+    def _all_batches(self, wanted: Sequence[int]) -> Iterator[RawBatch]:
+        return (batch for piece in self.whole.pieces() for batch in piece.batches(wanted))
+
+    def _flat_cells(self) -> Iterator[RawBatch]:
+        wanted = range(min(len(self.names), _MOST_COLUMNS))
+        for batch in self._all_batches(wanted):
+            columns = map(batch.cells, wanted)
+            flat = (pa.nulls(len(cells)) if pa.types.is_nested(cells.type) else cells for cells in columns)
+            yield RawBatch(batch.n_rows, dict(enumerate(flat)))

@@ -7,6 +7,7 @@ from typing import Any
 from bitstore.errors import TableError
 from bitstore.tables.cells.arrays import is_missing, is_text_type, listing, quote
 from bitstore.tables.cells.levels import lookalikes
+from bitstore.tables.cells.moments import is_fixed
 from bitstore.tables.inference.categories import find_levels
 from bitstore.tables.inference.kinds import numeric_kind
 from bitstore.tables.inference.profile import Profile
@@ -38,6 +39,8 @@ class Decisions:
         )
         self.styles: dict[str, str] = {}
         """Of the columns of numbers or dates whose style there was something to go by."""
+        self.has_classes = False
+        """Whether the target was found to be classes."""
         self.remarks = dict.fromkeys(roles.names, ("left out", "not in the layer" if like else "as asked"))
         if roles.id is not None:
             self.remarks[roles.id] = ("id", "carried to the outputs")
@@ -64,13 +67,20 @@ class Decisions:
     def _date_column(self, name: str, profile: Profile, style: str | None) -> Column:
         if profile.types == "format 1":
             return Column(name, "date", form=profile.times.typed_form or _form(style))
-        first_year = profile.times.first_year(name)
-        if len(profile.times.short_years) > (90 if first_year == FIRST_YEAR else 0):
+        times = profile.times
+        if (first_year := times.first_year(name) or self.options.first_year) is None:
+            raise TableError(
+                f"Column {quote(name)} has two-digit years that could be in the 1900s or the 2000s, such as "
+                f"{profile.first['date']}. Name the earliest year that they may stand for with --first-year "
+                "YEAR, such as 1900 or 2000."
+            )
+        if times.short_years and first_year != FIRST_YEAR:
             self.notes.append(
                 f"In column {quote(name)}, two-digit years are read as {first_year} to {first_year + 99}."
             )
-        form = profile.times.typed_form or _form(style)
-        return Column(name, "date", form=form, zone=profile.times.zone, first_year=first_year)
+        form, zone = times.typed_form or _form(style), times.zone
+        many_zones = zone is not None and is_fixed(zone) and len(times.offsets.minutes) > 1
+        return Column(name, "date", form=form, zone=zone, first_year=first_year, many_zones=many_zones)
 
     def check_values(
         self, name: str, profile: Profile, kind: Kind, lenient: bool, words: bool, alternative: str

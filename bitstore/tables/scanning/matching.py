@@ -85,7 +85,7 @@ def match_schema(source: Source, like: Schema) -> Positions:
             raise TableError(
                 f"The layer needs {listing(absent or needed)}, which {source.origin} lacks. It has "
                 f"{listing(source.names, 30)}. Add or rename the columns"
-                + ("." if source.typed else "; if the file has no header, use --no-header.")
+                + ("." if source.typed or found else "; if the file has no header, use --no-header.")
             )
     width = len(source.names)
     for order in (layout, [name for name in layout if name != like.target], needed):

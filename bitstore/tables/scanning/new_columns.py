@@ -26,12 +26,14 @@ def new_schema(decisions: Decisions, types: Types) -> Schema:
     for name in [name for name in roles.unnamed if _is_padding(decisions, name)]:
         del decisions.remarks[name]
     features = [name for name in roles.features if name in decisions.remarks]
-    copies = set(decisions.scan.copies.found() if decisions.scan.copies else ()) - roles.keep
-    if len(copies) < len(features):
-        for name in filter(copies.__contains__, features):
-            _leave_out(decisions, name, "a copy of the target")
-        features = [name for name in features if name not in copies]
-    columns = tuple(filter(None, (_feature(decisions, name, len(features) == 1) for name in features)))
+    copies = decisions.scan.copies.found(decisions.has_classes) if decisions.scan.copies else {}
+    unwanted = [name for name in features if name in copies and name not in roles.keep]
+    if decisions.options.drop_identifiers and len(unwanted) < len(features):
+        for name in unwanted:
+            _leave_out(decisions, name, copies[name])
+        features = [name for name in features if name not in unwanted]
+    found = filter(None, (_feature(decisions, name, len(features) == 1) for name in features))
+    columns = tuple(replace(c, matches_target=True) if c.name in copies else c for c in found)
     if not columns and not roles.carry:
         single = ["If it has more, name their --separator."] * (len(first.names) == 1 and not first.typed)
         raise TableError(
@@ -94,6 +96,9 @@ def _is_counter(decisions: Decisions, name: str, profile: Profile, alone: bool) 
     named_as_id = roles.is_named_as_id(name)
     if index or (profile.whole.count_rows(n_rows, named_as_id) and (named_as_id or not alone)):
         _leave_out(decisions, name, "a row counter")
+        return True
+    if profile.types != "format 1" and not alone and profile.whole.is_identifier(name, n_rows):
+        _leave_out(decisions, name, "an identifier")
         return True
     if profile.whole.may_be_identifier(name, n_rows):
         decisions.remarks[name] = ("number", "whole numbers that nearly all differ")

@@ -1,8 +1,9 @@
 """Deciding whether a scanned target is classes or numbers."""
 
+from bitstore.errors import TableError
 from bitstore.tables.cells.arrays import PANDAS_NA, listing, quote
 from bitstore.tables.inference.kinds import is_nearly_numeric
-from bitstore.tables.inference.labels import are_coded_classes, find_labels, guess_task
+from bitstore.tables.inference.labels import ambiguous_nulls, are_coded_classes, find_labels, guess_task
 from bitstore.tables.scanning.decisions import Decisions
 from bitstore.tables.schema import MISSING, NULL_LABEL, Column, Target
 
@@ -24,7 +25,7 @@ def decide_target(decisions: Decisions, like: Target | None) -> tuple[Target, di
             decisions.remarks[name] = ("target", "numbers (regression)")
             return Target(name, "regression"), column
     target, codes = find_labels(name, profile, typed, like)
-    decisions.remarks[name] = ("target", f"{len(target.labels):,} classes")
+    decisions.remarks[name], decisions.has_classes = ("target", f"{len(target.labels):,} classes"), True
     if not profile.n_numbers and (absent := [text for text, code in codes.items() if code == MISSING]):
         decisions.notes.append(f"In the target {quote(name)}, {listing(absent)} counts as no label.")
     if like and typed and profile.levels.n_cells < decisions.scan.n_rows:
@@ -52,10 +53,7 @@ def _read_nulls(decisions: Decisions, target: Target, codes: dict[str, int]) -> 
             "reads as null."
         )
         return {NULL_LABEL: target.labels.index(label)}
-    if lost := sorted(PANDAS_NA.intersection(target.labels).difference(codes)):
-        decisions.notes.append(
-            f"The nulls of the target {quote(target.name)} count as no label, since this frame cannot tell "
-            f"that from the class {listing(lost)}. Give the file itself, or read it with "
-            "keep_default_na=False."
-        )
+    in_memory = decisions.roles.apart or decisions.roles.sources[0].in_memory
+    if in_memory and codes and (lost := PANDAS_NA.intersection(target.labels).difference(codes)):
+        raise TableError(ambiguous_nulls(f"the target {quote(target.name)}", lost))
     return {}

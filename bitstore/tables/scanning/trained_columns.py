@@ -5,6 +5,7 @@ from itertools import zip_longest
 
 import pyarrow as pa
 
+from bitstore.errors import TableError
 from bitstore.tables import limits
 from bitstore.tables.cells.arrays import is_missing, listing, quote
 from bitstore.tables.cells.levels import Coder
@@ -47,8 +48,8 @@ def _trained(decisions: Decisions, column: Column, grow: bool, carried: bool) ->
         expected = bool(column.levels) or column.was_text
         words = not lenient and (expected or (grow and few_words and profile.types == "full"))
         decisions.check_values(name, profile, column.kind, lenient, words, "")
-        if column.kind == "date" and column.form == "moment" and profile.times.zone and not column.zone:
-            _mention_zone(decisions, name, profile)
+        if column.kind == "date" and column.form == "moment" and not carried:
+            _check_zone(decisions, column, profile)
         return _with_new_levels(decisions, column, _words_of(profile), grow) if words else column
     if len(column.null_means) > 1 and decisions.typed and profile.levels.n_cells < decisions.scan.n_rows:
         _mention_nulls(decisions, column, profile)
@@ -65,12 +66,19 @@ def _mention_nulls(decisions: Decisions, column: Column, profile: Profile) -> No
         )
 
 
-def _mention_zone(decisions: Decisions, name: str, profile: Profile) -> None:
-    if profile.times.zone != "UTC":
-        clock = "on their own clock" if profile.types == "full" else "in UTC"
-        decisions.notes.append(
-            f"Column {quote(name)} had no time zone in training, so its times are read {clock}."
+def _check_zone(decisions: Decisions, column: Column, profile: Profile) -> None:
+    name, times, reads_clock = quote(column.name), profile.times, profile.types == "full"
+    zones = [times.named_zone] if times.named_zone else times.offsets.minutes
+    # Where UTC was a local time in training, +00:00 may be one again. A frame's zone is that of all its rows.
+    in_utc = zones == ["UTC"] or (zones == [0] and column.zone != "+00:00")
+    if column.many_zones and reads_clock and in_utc:
+        raise TableError(
+            f"Column {name} had times of several zones in training, and the layer reads their local hours. "
+            "These times are in UTC, which does not tell those. Give them as text, each with its own offset."
         )
+    if zones and not in_utc and not column.zone:
+        clock = "on their own clock" if reads_clock else "in UTC"
+        decisions.notes.append(f"Column {name} had no time zone in training, so its times are read {clock}.")
 
 
 def _with_new_levels(decisions: Decisions, column: Column, found: Distinct, grow: bool) -> Column:

@@ -30,10 +30,11 @@ def explain(
     memory: Memory = None,
     **options: Any,
 ) -> dict[str, Any]:
-    """Plain data: the ranked `columns`, the `rules` of some `nodes`, and a `tree` down to `depth` tests.
+    """Explain a model, as a dict with the ranked `columns`, the `rules` of some `nodes`, and a `tree`.
 
-    Asked for nothing else, it gives the ranking, and also a model's only tree or the `top` nodes that it
-    weighs most. `rows`, `target` and the `options` are those of `column_importance`.
+    By default it ranks the columns, and adds the model's tree if it has just one, or else the `top` nodes
+    that it weighs most. `depth` limits the levels of a tree. `rows`, `target` and the `options` are those of
+    `column_importance`.
     """
     check_apart(plot, [model, location_of(rows)])
     plots.check_plot(plot, overwrite, memory)

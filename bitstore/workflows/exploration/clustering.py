@@ -68,7 +68,8 @@ def cluster(
     plots.check_plot(plot, overwrite, memory)
     if save is not None:
         model_file.check_destination(save, overwrite)
-    if not (counts := sorted(set(np.atleast_1d(k).tolist()), reverse=True)):  # the largest may be refused
+    # The largest k runs first, so that a refusal comes before any work.
+    if not (counts := sorted(set(np.atleast_1d(k).tolist()), reverse=True)):
         raise BitstoreError("Give at least one number of clusters.")
     selection = Selection(target, without, only, where, nodes, None if labels is None else "classification")
     view, found, y = selection.with_target(store, labels, memory, to_learn=False)

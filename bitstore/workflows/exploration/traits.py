@@ -99,7 +99,7 @@ def _column_traits(sample: View, schema: Schema, groups: _Groups) -> Iterator[tu
 
 
 def _mark_traits(name: str, marks: pd.Series, groups: _Groups) -> Iterator[tuple[int, Trait]]:
-    """`marks` says something of the rows in its index. Each cluster gets the one that is most its own."""
+    """For each cluster, the level or word that best sets it apart. `marks` holds them, indexed by row."""
     codes, texts = pd.factorize(marks)
     if not len(texts):
         return

@@ -35,6 +35,8 @@ class Dataset:
     weights: np.ndarray | None = None
     groups: np.ndarray | None = None
     times: np.ndarray | None = None
+    n_unlabelled: int = 0
+    """How many of the chosen rows were left out for having no target."""
 
     def __len__(self) -> int:
         return len(self.y)
@@ -166,7 +168,7 @@ def _usable_rows(data: Dataset) -> Dataset:
         raise BitstoreError("No row has a target, so there is nothing to learn or score. Check --target.")
     if not usable.all():
         tell(f"Left out {len(usable) - usable.sum():,} of {len(usable):,} rows, whose target is empty.")
-        data = data[usable]
+        data = replace(data[usable], n_unlabelled=int((~usable).sum()))
     for values, meaning in ((data.times, "time"), (data.weights, "weight")):
         if values is not None and pd.isna(values).any():
             row = data.view.rows[pd.isna(values).argmax()]

@@ -185,9 +185,8 @@ def open_rows(
     if where is not None:
         raise BitstoreError("--where chooses among a store's rows. Give a store, or leave it out.")
     options = ReadOptions.of(reading)
-    table = open_table(
-        source, target=target, like=schema_of(model), like_target=known, options=options, memory=memory
-    )
+    schema = replace(schema_of(model), null_label=model.null_label()) if known else schema_of(model)
+    table = open_table(source, target=target, like=schema, like_target=known, options=options, memory=memory)
     if known and known.labels and table.target:
         _tell_new_classes(check_labels(table.target, known))
     return TableRows(model, table, memory)

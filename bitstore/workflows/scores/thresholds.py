@@ -1,4 +1,4 @@
-"""Decision thresholds: a classifier predicts the class whose probability is largest for its threshold."""
+"""Decision thresholds: a classifier predicts the class with the largest ratio of probability to threshold."""
 
 import copy
 from dataclasses import replace

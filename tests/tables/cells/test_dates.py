@@ -73,9 +73,8 @@ def test_short_years_follow_the_long_years_of_training(column):
     [
         ("x", 1995, 2075),
         ("x", 1950, 1968),
-        ("x", 1930, 1960),
-        ("x", 1925, 1975),
-        ("x", 2020, 2060),
+        ("x", 1912, 1990),
+        ("x", 2020, 2038),
         ("maturity", 2025, 2075),
         ("due_on", 2045, 2060),
         ("expiry", 1975, 1990),
@@ -89,8 +88,21 @@ def test_the_century_of_a_run_of_two_digit_years(name, first, last, read):
     assert got.numbers[:, 0].tolist() == seconds(*(f"{year}-07-25" for year in years))
 
 
+@pytest.mark.parametrize(
+    "years",
+    [range(1925, 1976), range(2025, 2076), range(1930, 1961), range(2020, 2061), [1955], range(1924, 2024)],
+)
+def test_years_that_could_be_in_either_century_are_refused_until_the_first_is_named(years, read):
+    frame = pd.DataFrame({"x": [f"25.07.{year % 100:02}" for year in years], "sold": "25.07.24"})
+    with pytest.raises(TableError, match=r"'x' has two-digit years .* --first-year"):
+        read(frame)
+    got = read(frame, first_year=min(years[0], 2000))
+    assert got.numbers[:, 0].tolist() == seconds(*(f"{year}-07-25" for year in years))
+    assert set(got.numbers[:, 1]) == set(seconds("2024-07-25"))
+
+
 def test_later_years_may_run_on_past_2068(column):
-    for trained in (column(["2030-05-01", "2066-05-01"]), column(["5/31/30", "5/31/66"])):
+    for trained in (column(["2030-05-01", "2066-05-01"]), column(["5/31/30", "5/31/66"], first_year=2000)):
         assert column(["5/31/72"], like=trained).numbers[0].tolist() == seconds("2072-05-31")
 
 
@@ -121,7 +133,7 @@ def test_a_categorical_of_times_is_dates(zone, read, file, tmp_path):
 
 
 def test_scattered_years_keep_the_usual_century():
-    assert first_year_of({99, 20, 45}) == first_year_of({70}) == first_year_of(set(range(100))) == 1969
+    assert first_year_of({99, 20, 45}) == first_year_of({70}) == 1969
 
 
 def test_whole_numbers_can_be_dates(read, column):
@@ -156,6 +168,37 @@ def test_times_are_placed_in_the_training_zone(zone, types, read):
             assert got.block.local_seconds(got.table.schema, "x").tolist() == seconds(
                 *times.tz_localize(None)
             )
+
+
+@pytest.mark.parametrize(
+    "zone",
+    [
+        "Europe/Paris",
+        "Europe/Lisbon",
+        "America/Toronto",
+        "Australia/Hobart",
+        "Asia/Jerusalem",
+        "Asia/Kolkata",
+    ],
+)
+def test_offsets_show_their_zone_so_that_utc_gives_the_same_local_times(zone, column, read, small_batches):
+    times = pd.date_range("2021-01-01", "2024-12-31", freq="53h", tz=zone)
+    trained = column(times[:300].astype(str))
+    utc = times.tz_convert("UTC")
+    for given_as in (utc, utc.strftime("%Y-%m-%dT%H:%M:%SZ"), times.astype(str)):
+        got = read(pd.DataFrame({"x": given_as}), like=trained)
+        assert got.numbers[:, 0].tolist() == seconds(*times)
+        assert got.block.arrays["x"].tolist() == seconds(*times.tz_localize(None))
+
+
+def test_utc_is_refused_where_the_rows_came_from_several_zones(column, read):
+    trained = column(["2024-01-01T09:00+01:00", "2024-01-01T09:00+02:00"])
+    for cells in (["2024-01-01T08:00Z"], pd.to_datetime(["2024-01-01T08:00Z"])):
+        with pytest.raises(TableError, match="each with its own offset"):
+            read(pd.DataFrame({"x": cells}), like=trained)
+    with_london = column(["2024-01-01T09:00+00:00", "2024-01-01T09:00+02:00"])
+    got = column(["2024-01-02T08:00+00:00"], like=with_london)
+    assert got.block.arrays["x"].tolist() == seconds("2024-01-02 08:00")
 
 
 def test_each_cell_keeps_its_own_offset(column, read):

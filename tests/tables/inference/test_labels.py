@@ -66,10 +66,12 @@ def test_a_class_that_pandas_reads_as_null_is_that_class(word, read, file):
     assert read(file("x,y\n1,\n2,EU\n", "gap.csv"), **like).labels == [None, "EU"]
 
 
-def test_nulls_are_no_label_if_training_had_rows_with_none(read, file):
+def test_nulls_are_refused_if_training_had_rows_with_none(read, file):
     trained = read(path := file("x,y\n1,None\n2,Mild\n3,\n"), "y")
-    got = read(pd.read_csv(path), like=trained, like_target=trained.target)
-    assert got.labels == [None, "Mild", None] and "cannot tell that from the class 'None'" in got.notes
+    with pytest.raises(TableError, match="missing labels, or the class 'None'"):
+        read(pd.read_csv(path), like=trained, like_target=trained.target)
+    got = read(pd.read_csv(path, keep_default_na=False), like=trained, like_target=trained.target)
+    assert got.labels == ["None", "Mild", None]
 
 
 def test_nullable_integers_stay_exact(read, tmp_path):

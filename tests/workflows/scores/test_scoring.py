@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn import metrics
 
@@ -73,3 +74,21 @@ def test_the_truth_may_have_another_name_but_must_be_there(model):
 def test_scores_on_the_training_store_come_with_a_remark(store, model, caplog):
     bitstore.score(model, store)
     assert "trained on this store" in caplog.text
+
+
+def test_a_class_that_pandas_reads_as_null_is_scored_or_else_refused(tmp_path):
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame({"x": random.normal(size=200), "z": random.normal(size=200)})
+    frame["plan"] = np.where(frame["x"] + frame["z"] * random.normal(size=200) > 0, "None", "Pro")
+    frame.to_csv(tmp_path / "plans.csv", index=False)
+    X, y, nulls = frame[["x", "z"]], frame["plan"], pd.read_csv(tmp_path / "plans.csv")
+    store = bitstore.build(frame, tmp_path / "store", nodes=128)
+    for model in (bitstore.RidgeClassifier().fit(X, y), bitstore.train(store, target="plan", model="ridge")):
+        assert model.score(X, nulls["plan"]) == model.score(X, y) < 1
+        assert bitstore.score(model, nulls) == bitstore.score(model, frame)
+    model = bitstore.RidgeClassifier().fit(X, y.mask(y.index < 5))
+    for job in (lambda: model.score(X, nulls["plan"]), lambda: bitstore.score(model, nulls)):
+        with pytest.raises(BitstoreError, match="keep_default_na=False"):
+            job()
+    unlabelled = nulls.fillna("N/A")
+    assert 1 - bitstore.score(model, unlabelled)["error"] == pytest.approx(model.score(X, unlabelled["plan"]))

@@ -1,0 +1,76 @@
+"""Columns that give the target away, in whatever terms."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import bitstore
+from bitstore import BitstoreError
+
+
+def pets(n=120):
+    random = np.random.default_rng(0)
+    kind = np.sort(random.choice(["cat", "dog", "eel"], n))
+    frame = pd.DataFrame({"size": random.normal(size=n), "coat": random.choice(["a", "b", "c"], n)})
+    return frame.assign(price=random.gamma(3, 100, n).round(2), kind=kind)
+
+
+@pytest.mark.parametrize(
+    "terms", [(0, 1, 2), (7.5, -1, 3), ("Katze", "Hund", "Aal"), (True, False, None), ("C", "D", None)]
+)
+def test_the_classes_in_other_terms_are_left_out(terms, read, file, small_batches):
+    frame = pets()
+    frame["x"] = frame["kind"].map(dict(zip(["cat", "dog", "eel"], terms, strict=True)))
+    for source in (frame, file(frame.to_csv(index=False))):
+        kinds = read(source, "kind").kinds
+        assert [name for name in kinds if kinds[name] == "left out"] == ["x"]
+    assert read(frame.drop(columns="kind"), frame["kind"].to_numpy()).kinds["x"] == "left out"
+
+
+def test_columns_that_only_predict_the_classes_well_stay(read):
+    frame = pets().assign(barks=lambda f: f["kind"] == "dog", nearly=lambda f: f["kind"].str[0])
+    frame.loc[119, "nearly"] = "c"
+    assert "left out" not in read(frame, "kind").kinds.values()
+    rare = frame.index < 3
+    assert read(frame.assign(kind=np.where(rare, "a", "b"), flag=rare), "kind").kinds["flag"] == "boolean"
+
+
+def test_a_rescaled_target_is_left_out_if_its_name_says_so(read, file):
+    frame = pets()
+    price = frame["price"]
+    frame = frame.assign(log_price=np.log(price), PriceEur=(0.9 * price).round(), price_rank=-price.rank())
+    frame = frame.assign(list_price=price + 50 * frame["size"], area=price / 3)
+    for source in (frame, file(frame.to_csv(index=False, sep=";", decimal=","))):
+        kinds = read(source, "price").kinds
+        assert [name for name in kinds if kinds[name] == "left out"] == [
+            "log_price",
+            "PriceEur",
+            "price_rank",
+        ]
+
+
+def test_learners_refuse_a_target_that_their_bits_hold_in_other_terms(tmp_path):
+    frame = pets().assign(
+        code=lambda f: pd.factorize(f["kind"])[0] + 5, log_price=lambda f: np.log(f["price"])
+    )
+    with pytest.raises(BitstoreError, match="says the same as the column 'code'"):
+        bitstore.RidgeClassifier().fit(frame.drop(columns="kind"), frame["kind"])
+    store = bitstore.build(frame, tmp_path / "all", nodes=256)
+    for target, copy in (("kind", "code"), ("code", "kind"), ("price", "log_price")):
+        with pytest.raises(BitstoreError, match=f"says the same as the column '{copy}'.*--without"):
+            bitstore.train(store, target=target, model="ridge")
+        assert copy not in bitstore.train(store, target=target, without=copy, model="ridge").columns_
+    kept = bitstore.build(frame, tmp_path / "kept", "kind", keep="code", nodes=256)
+    assert "code" in bitstore.train(kept, model="ridge").columns_
+
+
+def test_numbers_that_are_named_as_an_id_and_all_differ_are_left_out(read):
+    numbers = np.sort(np.random.default_rng(0).choice(10**5, 120, replace=False))
+    kinds = read(pets().assign(customer_id=numbers, mileage=numbers, price_index=numbers), "kind").kinds
+    assert [name for name in kinds if kinds[name] == "left out"] == ["customer_id"]
+
+
+def test_shortened_amounts_are_not_taken_for_identifiers(column):
+    for tenths in (np.arange(100, 900, 7), np.random.default_rng(0).permutation(np.arange(100, 900, 7))):
+        got = column([f"${amount / 10}M" for amount in tenths])
+        assert got.numbers[:, 0].tolist() == (tenths * 100_000).tolist() and not got.notes
