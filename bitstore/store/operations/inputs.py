@@ -3,8 +3,11 @@
 import json
 import os
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
+from threading import Thread
 from typing import Any
 
 from bitstore.errors import StoreError, TableError
@@ -16,6 +19,7 @@ from bitstore.tables.readers import find_files
 
 # The release that wrote format 1 refused a doubtful row, so those that it stored were taken as data.
 _FORMAT_1_READING = {"skip_footer": 0, "units": False}
+_HASHED_AHEAD_BYTES = 2**23
 
 
 class Inputs:
@@ -24,11 +28,28 @@ class Inputs:
     def __init__(self, tables: list[Any]) -> None:
         self.items = [item for table in tables for item in find_files(table) or [table]]
         self._stamps = self._current_stamps()
-        self.fingerprints: list[str] = []
+        self._hashed: dict[int, str] = {}
+        self._hasher = Thread(target=self._hash_ahead, daemon=True)
+        if sum(size for size, _ in self._stamps) > _HASHED_AHEAD_BYTES:
+            self._hasher.start()
+
+    def _hash_ahead(self) -> None:
+        with suppress(OSError):  # It comes up again when the fingerprint is asked for.
+            for position, item in enumerate(self.items):
+                if isinstance(item, os.PathLike):
+                    self._hashed[position] = fingerprint(item)
+
+    @cached_property
+    def fingerprints(self) -> list[str]:
+        """Large files are hashed in the background, so ask for this as late as possible."""
+        found = []
         with track("Fingerprinting" if self.items else None, len(self.items)) as advance:
-            for item in self.items:
-                self.fingerprints.append(fingerprint(item))
+            for position, item in enumerate(self.items):
+                while self._hasher.is_alive() and position not in self._hashed:
+                    self._hasher.join(0.1)
+                found.append(self._hashed.get(position) or fingerprint(item))
                 advance()
+        return found
 
     @classmethod
     def of_several(cls, sources: Any) -> "Inputs":
