@@ -59,7 +59,8 @@ def _possible_recodings(schema: Schema, classes: np.ndarray | None, name: str | 
     columns = [c for c in schema.columns if not c.matches_target and (c.kind == "number" or c.has_codes)]
     if classes is not None:
         return {column.name: Pairing() for column in columns}
-    alike = (column for column in columns if name and are_named_alike(column.name, name))
+    # A Series keeps its name through arithmetic, so the very same name is no sign of a copy.
+    alike = (c for c in columns if name and name != c.name and are_named_alike(c.name, name))
     return {column.name: Ranking() for column in alike}
 
 

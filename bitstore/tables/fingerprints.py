@@ -15,16 +15,19 @@ from bitstore.tables.readers import find_files
 from bitstore.tables.readers.memory import label_cells, open_object
 
 
-def fingerprint(source: Any, target: Any = None) -> str:
-    """Of the files' bytes, or the names and cells of a table in memory; and of labels given apart from it."""
+def fingerprint(source: Any, target: Any = None, keys: bool = True) -> str:
+    """Of the files' bytes, or the names and cells of a table in memory; and of labels given apart from it.
+
+    With `keys`, folders such as `region=north` count as part of the Parquet files in them.
+    """
     digest = hashlib.sha256()
     if (files := find_files(source)) is None:
         _add_object(digest, source)
     for file in files or ():
         with file.path.open("rb") as content:
             digest.update(hashlib.file_digest(content, "sha256").digest())
-        if keys := file.own_keys:
-            digest.update(repr(keys).encode())
+        if keys and file.own_keys:
+            digest.update(repr(file.own_keys).encode())
     if (labels := label_cells(target)) is not None:
         digest.update(str(labels.type).encode())
         _add_cells(digest, labels)

@@ -48,6 +48,19 @@ def test_a_store_can_still_be_repaired_and_widened_from_its_sources(path, kind, 
     assert spelled(bitstore.widen(path, SOURCES, 300).bits[:, :130]) == RECORDED["words"][kind]
 
 
+def test_a_store_of_parquet_in_keyed_folders_with_an_index_and_periods_is_read_as_it_was(tmp_path):
+    shutil.unpack_archive(FOLDER / "parquet.zip", tmp_path)
+    path, files, wide = (
+        tmp_path / "store",
+        str(tmp_path / "region=*/*.parquet"),
+        np.load(tmp_path / "wide.npy"),
+    )
+    np.testing.assert_array_equal(bitstore.open(path).layer.transform(files).words(), wide[:, :1])
+    with pytest.raises(StoreError, match="in the store already"):
+        bitstore.append(path, files)
+    np.testing.assert_array_equal(bitstore.widen(path, files, 128).bits.words(), wide)
+
+
 def test_a_store_does_all_that_needs_no_stored_column_and_says_how_to_gain_the_rest(path):
     store = bitstore.open(STORES["pairs"])
     view = store.select(without="size", where="label == 'low'")

@@ -94,7 +94,7 @@ def _record(old: Record, layer: Layer, rows: Table, batch: Batch) -> Record:
 
 
 def _check_new(inputs: Inputs, record: Record) -> None:
-    seen = {file for batch in record.batches for file in batch.files}
+    seen = inputs.among(record.batches)
     for position, file in enumerate(inputs.fingerprints):
         if file in seen:
             raise StoreError(

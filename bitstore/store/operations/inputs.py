@@ -15,7 +15,7 @@ from bitstore.layer import types_for
 from bitstore.runtime import Memory, track
 from bitstore.store.format.record import Batch, Record
 from bitstore.tables import ReadOptions, Schema, Table, Target, fingerprint, open_table
-from bitstore.tables.readers import find_files
+from bitstore.tables.readers import TableFile, find_files
 
 # The release that wrote format 1 refused a doubtful row, so those that it stored were taken as data.
 _FORMAT_1_READING = {"skip_footer": 0, "units": False}
@@ -79,14 +79,35 @@ class Inputs:
         return str(item) if isinstance(item, os.PathLike) else "The table"
 
     def hold(self, batch: Batch) -> bool:
-        return set(batch.files) <= set(self.fingerprints)
+        return set(batch.files) <= self._known(batch).keys()
+
+    def _known(self, batch: Batch) -> dict[str, Any]:
+        """The items by the fingerprints under which this batch would have them."""
+        return self._in_format_1 if batch.format == 1 else self._in_format_2
+
+    @cached_property
+    def _in_format_2(self) -> dict[str, Any]:
+        return dict(zip(self.fingerprints, self.items, strict=True))
+
+    @cached_property
+    def _in_format_1(self) -> dict[str, Any]:
+        """That format knew a file by its bytes alone, and took no columns from folders such as `a=1`."""
+        return {
+            fingerprint(item, keys=False) if _has_keys(item) else known: item
+            for known, item in zip(self.fingerprints, self.items, strict=True)
+        }
 
     def are_all_of(self, batches: Iterable[Batch]) -> bool:
         return all(map(self.hold, batches))
 
+    def among(self, batches: Iterable[Batch]) -> set[str]:
+        """The fingerprints of those items that the batches were made from."""
+        stored = {id(self._known(batch).get(file)) for batch in batches for file in batch.files}
+        return {file for file, item in self._in_format_2.items() if id(item) in stored}
+
     def check_stored_in(self, record: Record) -> None:
         added = (group.source for group in record.columns or () if group.source)
-        stored = {file for batch in (*record.batches, *added) for file in batch.files}
+        stored = self.among((*record.batches, *added))
         for position, file in enumerate(self.fingerprints):
             if file not in stored:
                 raise StoreError(
@@ -101,8 +122,10 @@ class Inputs:
                 f"This needs the {len(batch.files):,} source(s) of {origin}, with {batch.rows:,} rows, and "
                 "not all were given. Give every file that the store was made from, in any order."
             )
-        known = dict(zip(self.fingerprints, self.items, strict=True))
-        source = _as_table([known[file] for file in batch.files])
+        items = [self._known(batch)[file] for file in batch.files]
+        if batch.format == 1:
+            items = [replace(item, partition=()) if _has_keys(item) else item for item in items]
+        source = _as_table(items)
         options = ReadOptions.of((_FORMAT_1_READING if batch.format == 1 else {}) | batch.reading)
         arguments |= {"target": batch.target, "memory": memory, "quiet": True}
         try:
@@ -125,11 +148,6 @@ class Inputs:
     def reopen(self, record: Record, number: int, schema: Schema, memory: Memory, **arguments: Any) -> Table:
         """A stored batch, with those columns of `schema` that came with its rows."""
         batch, start = record.batches[number], record.batch_rows[number].start
-        if number == 0 and batch.format == 1 and not record.layer.borrowed:
-            table = self.first_batch(record, memory, like_target=target_of(record), **arguments)
-            if not set(table.schema.columns) <= set(schema.columns):
-                raise _read_differently()
-            return table
         later = {
             name
             for group in record.columns or ()
@@ -159,6 +177,10 @@ class Inputs:
 def target_of(record: Record) -> Target | None:
     """The stored target, with its labels in the order of their codes."""
     return Target(**vars(record.target)) if record.target else None
+
+
+def _has_keys(item: Any) -> bool:
+    return isinstance(item, TableFile) and bool(item.own_keys or item.partition)
 
 
 def _as_table(items: list[Any]) -> Any:

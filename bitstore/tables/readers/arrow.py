@@ -54,12 +54,19 @@ class ArrowSource(Source):
         self.paths = [path for _, path in leaves]
         """For each column, the position of its field in the schema, and then inside each struct."""
         self.categorical = {j for j, (leaf, _) in enumerate(leaves) if leaf.name in categorical}
+        # Release 0.1 read a period in a file as its number.
+        old = hints.like.number_index if hints.like and hints.like.types == "format 1" else ()
+        self.ordinals = {
+            j for j, (leaf, _) in enumerate(leaves) if leaf.name in old and "period" in str(leaf.type)
+        }
         self.numeric = {j for j, (leaf, _) in enumerate(leaves) if holds_numbers(leaf)} - self.categorical
 
     def column(self, position: int, field_cells: pa.Array | pa.ChunkedArray) -> Any:
         """A column's cells, from those of its field in the schema."""
         _, *inner = self.paths[position]
         cells = pc.struct_field(field_cells, inner) if inner else field_cells
+        if position in self.ordinals:
+            return cells.cast(pa.int64())
         if position in self.categorical and not pa.types.is_dictionary(cells.type):
             return cells.dictionary_encode()
         return cells

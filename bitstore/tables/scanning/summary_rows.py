@@ -11,6 +11,8 @@ from bitstore.tables.inference.totals import TAIL_ROWS, may_end_in_sums
 from bitstore.tables.table import SourcePart
 
 _HEAD_ROWS = 2**14
+_FEWEST_ROWS = 6
+"""Fewer rows add up by chance too often."""
 
 
 class SummaryRows:
@@ -33,6 +35,8 @@ class SummaryRows:
 
     def may_have_total(self) -> bool:
         n_rows = sum(part.n_rows for part in self.parts)
+        if n_rows < _FEWEST_ROWS:
+            return False
         if self.head.shape[1] == n_rows:
             return may_end_in_sums(self.head[:, -TAIL_ROWS:], lambda: self.head.sum(axis=1))
         tail = np.hstack(list(self._numbers(n_rows - TAIL_ROWS)))

@@ -72,7 +72,7 @@ class LabelTable:
                 f"The {name!r} {theirs[theirs.duplicated()][0]!r} stands twice in the table of labels. "
                 "Give each once, or give the rows in the store's order."
             )
-        if len(unknown := theirs[~theirs.isin(ours)]):
+        if len(unknown := theirs[ours.unique().get_indexer(theirs) < 0]):
             raise BitstoreError(
                 f"The store has no row whose {name!r} is {unknown[0]!r}. Correct or remove it."
             )
