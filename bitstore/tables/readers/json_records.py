@@ -6,11 +6,15 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
 
 from bitstore.errors import TableError
-from bitstore.tables.cells import quote
+from bitstore.tables.cells import as_cells, quote
 from bitstore.tables.limits import MAX_LINE, check_width
+from bitstore.tables.readers.spool import Spool, Ticket
 from bitstore.tables.readers.streams import CHUNK, open_lines
 from bitstore.tables.source import PYTHON_CELLS, RawBatch, Source, batch_rows
 
@@ -63,34 +67,74 @@ def column_keys(records: Iterable[Mapping[Any, Any]], origin: str) -> list[Any]:
 
 
 def columns_of(records: Sequence[Mapping[Any, Any]], keys: Sequence[Any]) -> list[list[Any]]:
-    return list(map(list, zip(*(map(record.get, keys) for record in records), strict=True)))
+    return [[record.get(key) for record in records] for key in keys]
+
+
+class _Run(NamedTuple):
+    """Consecutive records, as a column for each key that one of them has."""
+
+    lines: np.ndarray
+    columns: dict[str, pa.Array]
 
 
 class JsonRecords(Source):
-    """A key that a record lacks is a missing cell."""
+    """A key that a record lacks is a missing cell.
+
+    The keys are known only at the end of the file, so the pass that finds them spools the parsed records.
+    """
 
     portable = False
     spooled = True
 
     def __init__(self, path: Path, encoding: str | None) -> None:
         self.path, self.origin, self.encoding = path, path.name, encoding
-        self.keys = column_keys((record for _, _, record in self._records()), self.origin)
+        self.spool: Spool | None = Spool()
+        self.tickets: list[tuple[list[str], Ticket]] = []
+        self.keys = column_keys(map(self._set_aside, self._parsed()), self.origin)
         if not self.keys:
             raise TableError(f"There are no rows in {self.origin}.")
         self.set_names(self.keys)
 
     def batches(self, wanted: Sequence[int]) -> Iterator[RawBatch]:
-        records, most = self._records(), batch_rows(len(self.keys), PYTHON_CELLS)
+        step = batch_rows(len(self.keys))  # Later records may have brought many more keys.
+        for lines, columns in self._replayed(self.spool) if self.spool else self._parsed():
+            for start in range(0, len(lines), step):
+                absent = pa.nulls(len(some := lines[start : start + step]))
+                cells = (
+                    columns[key][start : start + step] if key in columns else absent for key in self.keys
+                )
+                yield RawBatch(len(some), dict(enumerate(cells)), lines=some)
+
+    def _set_aside(self, run: _Run) -> Record:
+        """Spool the run if there is room, and give one record that has its keys, with null for empty ones."""
+        try:
+            if self.spool:
+                ticket = self.spool.put(dict(enumerate([pa.array(run.lines), *run.columns.values()])))
+                self.tickets.append((list(run.columns), ticket))
+        except OSError:
+            self.spool = None
+        return {key: None if cells.null_count == len(cells) else True for key, cells in run.columns.items()}
+
+    def _replayed(self, spool: Spool) -> Iterator[_Run]:
+        for keys, ticket in self.tickets:
+            lines, *columns = spool.get(ticket).values()
+            yield _Run(lines.to_numpy(), dict(zip(keys, columns, strict=True)))
+
+    def _parsed(self) -> Iterator[_Run]:
+        records = self._records()
         while True:
-            lines, rows, size = [], [], 0
-            for line, length, record in islice(records, most):
+            lines, rows, keys, size = [], [], dict[str, Any](), 0
+            for line, length, record in records:
                 lines.append(line)
                 rows.append(record)
-                if (size := size + length) > CHUNK:  # Vectors and long texts.
+                keys.update(record)
+                if (size := size + length) > CHUNK or len(rows) * max(len(keys), 16) >= PYTHON_CELLS:
                     break
             if not rows:
                 return
-            yield RawBatch(len(rows), dict(enumerate(columns_of(rows, self.keys))), lines=lines)
+            check_width(len(keys), self.origin)
+            cells = map(as_cells, columns_of(rows, list(keys)))
+            yield _Run(np.array(lines), dict(zip(keys, cells, strict=True)))
 
     def _records(self) -> Iterator[tuple[int, int, Mapping[str, Any]]]:
         """Each record's line, the length of its text, and its cells."""
