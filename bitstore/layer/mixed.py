@@ -42,12 +42,8 @@ def _default_width(n_listed: int) -> int:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class MixedGroup(NodeGroup):
-    """Node i is node `indices[i]` of feature `owners[i]`, a pair or a comparison.
-
-    Past those, each run of 64 nodes goes to the next entry of `cycle`. A pair draws its first feature
-    by `lead_weights` and its second by `weights`.
-    """
+class MixedGroup(Layout, NodeGroup):
+    """A group whose nodes follow a layout that was planned for its columns."""
 
     kind: ClassVar[str] = "mixed"
     types: ClassVar[str] = "full"
@@ -58,14 +54,6 @@ class MixedGroup(NodeGroup):
         "lead_weights": "i8",
         "weights": "i8",
     }
-
-    own_features: tuple[Feature, ...]
-    owners: np.ndarray
-    indices: np.ndarray
-    cycle: np.ndarray
-    lead_weights: np.ndarray
-    weights: np.ndarray
-    comparisons: Comparisons
 
     @classmethod
     def fit(cls, table: Table, n_nodes: int | None, seed: int, scale: bool, plan: Plan) -> Self:

@@ -40,9 +40,13 @@ FIRST_ROUND = 128
 WEIGHT_UNIT = 64
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Layout:
-    """The fields of a mixed group."""
+    """Node i is node `indices[i]` of feature `owners[i]`, a pair or a comparison.
+
+    Past those, each run of 64 nodes goes to the next entry of `cycle`. A pair draws its first feature
+    by `lead_weights` and its second by `weights`.
+    """
 
     own_features: tuple[Feature, ...]
     owners: np.ndarray
