@@ -78,7 +78,7 @@ class StoredTable:
             known = dict.fromkeys([*self.kinds, *(column.name for column in self.schema.columns)])
             raise BitstoreError(
                 f"{flag} names {quote(name)}, which is not a column of the store. It has "
-                f"{listing(known, 60)}."
+                f"{listing(known, 60)}.{' Repeat the flag to name several.' * (',' in str(name))}"
             )
         return found
 

@@ -155,9 +155,11 @@ class _Join:
             raise TableError(f"Row {their_rows[blank] + 1:,} of the table has no {self.name}. Fill it in.")
         found = pc.index_in(theirs, ours)
         if found.null_count:
-            unknown = theirs.filter(found.is_null())[0].as_py()
+            row = int(np.argmax(found.is_null()))
             raise TableError(
-                f"The store has no row whose {self.name} is {quote(unknown)}. Correct or remove it."
+                f"The store has no row whose {self.name} is {quote(theirs[row].as_py())}, as in row "
+                f"{their_rows[row] + 1:,} of the new table. Correct or remove it, and any others: at least "
+                f"{found.null_count:,} row(s) do not match."
             )
         counts = np.bincount(found.to_numpy(), minlength=len(ours))
         if (counts == 1).all():
