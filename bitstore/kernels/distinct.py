@@ -18,7 +18,7 @@ def union(
     """
     ends, merged = np.zeros(len(offsets), np.int64), np.empty(len(values) + len(new_values), np.uint64)
     longest = int((np.diff(offsets) + np.diff(new_offsets)).max(initial=1))
-    slots = np.zeros(2 << longest.bit_length(), np.int64)
+    slots = np.zeros(2 << longest.bit_length(), np.int32)
     old = read_only(offsets, np.int64), read_only(values, np.uint64)
     new = read_only(new_offsets, np.int64), read_only(new_values, np.uint64)
     _union(*old, *new, most, slots, ends, merged)

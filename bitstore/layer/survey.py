@@ -14,7 +14,7 @@ from bitstore.kernels.draws import mix
 from bitstore.layer.distinct import Ragged
 from bitstore.runtime import Plan, map_tasks, track
 from bitstore.runtime.parallel import locally
-from bitstore.tables import Block, Column, Schema, Table
+from bitstore.tables import Block, Column, Part, Schema, Table
 
 SAMPLE_ROWS = 2**14
 SAMPLE_CELLS = 2**21
@@ -96,9 +96,11 @@ def survey_table(
         if len(parts) < 2:
             total.read(table.blocks(step), advance)
         else:
+            # A task that starts from the distinct values found so far can pass over most of its own.
+            tasks = ((part, total.distinct) for part in parts)
             with nullcontext() if table.parts() else locally():
                 tallies = map_tasks(
-                    _tally_part, parts, step, schema, rows, most, workers=plan.workers, ahead=2
+                    _tally_part, tasks, step, schema, rows, most, workers=plan.workers, ahead=1
                 )
             for part, tally in zip(parts, tallies, strict=True):
                 total.merge(tally)
@@ -140,7 +142,10 @@ class _Tally:
             counts += more
 
 
-def _tally_part(part: Any, step: int, schema: Schema, wanted: np.ndarray, most: int) -> _Tally:
+def _tally_part(
+    task: tuple[Part, Ragged], step: int, schema: Schema, wanted: np.ndarray, most: int
+) -> _Tally:
     tally = _Tally(schema, wanted, most)
+    part, tally.distinct = task
     tally.read(part.blocks(step), lambda _: None)
     return tally
