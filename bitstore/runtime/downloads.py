@@ -54,7 +54,7 @@ def _folder(process: int) -> Path:
 
     @atexit.register
     def remove() -> None:
-        if os.getpid() == process:  # and not a fork of it
+        if os.getpid() == process:  # a forked child must not delete its parent's files
             shutil.rmtree(folder, ignore_errors=True)
 
     return Path(folder)

@@ -90,7 +90,9 @@ class Lease:
             raise busy(self.store)
 
     def release(self) -> None:
-        """The object stays, because MinIO would let an earlier holder renew one that is absent."""
+        """Empty the object rather than delete it, since MinIO would let an earlier holder renew an absent
+        one.
+        """
         content, etag = self._look()
         if content.startswith(self.holder):
             put_if(self.url, b"", etag)

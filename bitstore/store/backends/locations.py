@@ -40,7 +40,8 @@ def parse(location: Location) -> Path | Url:
         raise StoreError(f"A store is named by a path or a URL, not a {type(location).__name__}.")
     if not text or text.endswith("://"):
         raise StoreError("The store's name is empty. Give a folder, a .zip file or a URL.")
-    if mangled := re.match(r"(s3|https?|gs|hf):[/\\](?![/\\])(.*)", text, re.DOTALL):  # by pathlib
+    # Pathlib collapses the double slash of a URL.
+    if mangled := re.match(r"(s3|https?|gs|hf):[/\\](?![/\\])(.*)", text, re.DOTALL):
         text = f"{mangled[1]}://" + mangled[2].replace("\\", "/")
     if not is_url(text):
         return Path(text).expanduser().resolve()
