@@ -14,7 +14,8 @@ Result = TypeVar("Result")
 
 CONCURRENCY = 32
 """Requests under way at once. They wait for the network, so the number of cores does not matter."""
-PIECE_BYTES = 2**18
+PIECE_BYTES = 2**20 + 2**12
+"""A usual chunk comes in one piece, which need not be copied."""
 CONNECT_SECONDS, SILENCE_SECONDS = 10, 30
 ATTEMPTS = 11
 # A server that has never answered is more likely mistyped than down, so it gets about a second.

@@ -11,6 +11,7 @@ from http.client import responses
 
 import requests
 from requests.adapters import HTTPAdapter
+from urllib3.exceptions import DecodeError, ProtocolError, ReadTimeoutError, SSLError
 
 from bitstore.runtime.remote.transfer import (
     CONCURRENCY,
@@ -26,6 +27,15 @@ from bitstore.runtime.remote.transfer import (
 )
 from bitstore.runtime.urls import redact
 
+_BROKEN = (
+    requests.ConnectionError,
+    requests.Timeout,
+    requests.exceptions.ChunkedEncodingError,
+    ProtocolError,
+    ReadTimeoutError,
+    SSLError,
+)
+
 
 @lru_cache(1)
 def _session(process: int) -> requests.Session:
@@ -40,14 +50,14 @@ def _session(process: int) -> requests.Session:
 def _own_errors(url: str) -> Iterator[None]:
     try:
         yield
-    except (requests.ConnectionError, requests.Timeout, requests.exceptions.ChunkedEncodingError) as error:
+    except _BROKEN as error:
         if "CERTIFICATE_VERIFY_FAILED" in str(error):
             raise RemoteError(
                 f"The certificate of {redact(url)} is not trusted. If the server has a private authority, "
                 "name its certificate file in REQUESTS_CA_BUNDLE."
             ) from None
         raise TransientError("no answer, or half of one") from None
-    except (requests.RequestException, ValueError) as error:
+    except (requests.RequestException, DecodeError, ValueError) as error:
         raise RemoteError(f"Cannot read {redact(url)} ({type(error).__name__}). Check the address.") from None
 
 
@@ -92,7 +102,8 @@ def stream(url: str, span: range | None) -> Iterator[Stream]:
 
     def pieces() -> Iterator[bytes]:
         with _own_errors(url):
-            yield from response.iter_content(PIECE_BYTES)
+            # Unlike `iter_content`, this copies no bytes unless they are compressed.
+            yield from response.raw.stream(PIECE_BYTES, "Content-Encoding" in response.headers)
 
     with response:
         if not (span and response.status_code in (206, 416)):

@@ -60,7 +60,9 @@ def is_zip(place: Path | Url) -> bool:
 def for_reading(location: Location) -> Files:
     place = parse(location)
     if isinstance(place, Path):
-        return Archive(place) if is_zip(place) and place.exists() else Folder(place)
+        if place.is_file() and not is_zip(place):
+            raise StoreError(f"{place} is a file, not a store. Make a store from it with `bitstore build`.")
+        return Archive(place) if place.is_file() else Folder(place)
     _addresses[str(place)] = place.address
     return open_remote_archive(place.address) if is_zip(place) else ReadAhead(place)
 

@@ -17,7 +17,9 @@ from bitstore.store.backends.files import Files
 from bitstore.store.backends.url import Url
 
 SMALLEST_WINDOW, LARGEST_WINDOW = 2, 64
-MOST_QUEUED = 256
+MOST_QUEUED = 1024
+QUEUED_FILE_BYTES = 2**22
+"""The room that a queued chunk counts for, so that a chunk is not overwritten before it is read."""
 MOST_FILE_BYTES = 2**27
 DISK_SHARE = 0.25
 # A failure here is not an error: the reader then asks for the chunk itself, with more patience.
@@ -96,11 +98,13 @@ class ReadAhead(Files):
 
     def expect(self, key: str) -> None:
         with self._state(), suppress(OSError):  # without temporary space, chunks are read one by one
-            if self._knows(key) or len(self._queued) >= MOST_QUEUED:
+            if self._knows(key):
                 return
             if self._ring is None:
                 free = shutil.disk_usage(scratch_folder()).free
                 self._ring = RingFile(max(int(DISK_SHARE * free), 2**22))
+            if len(self._queued) >= min(MOST_QUEUED, self._ring.capacity // QUEUED_FILE_BYTES + 1):
+                return
             self._queued[key] = None
             if self._threads < self.concurrency:
                 # Unlike a pool's threads, these do not hold up the program's exit.
