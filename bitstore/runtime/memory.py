@@ -75,7 +75,7 @@ class Plan:
 
     @property
     def spare(self) -> int:
-        """Bytes for what is nice to have, such as a cache."""
+        """The bytes that are left for optional uses, such as a cache."""
         return max(0, self.room - self.crowding)
 
     def reserve(self, size: float, purpose: str, way_out: str = "") -> "Plan":

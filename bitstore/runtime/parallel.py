@@ -110,7 +110,8 @@ def map_tasks(
     `function` must be defined at module level, and must return its result rather than write into
     `shared`, which a cluster copies. A cluster that loses a worker runs some tasks twice.
     """
-    refuse_if_short(MARGIN)  # Small steps go ahead, so that the refusal can count the ones after them.
+    # Tolerate a small shortfall for now, so that the refusal can also count later reservations.
+    refuse_if_short(MARGIN)
     if _inside_task.get():  # waiting here for the other threads could leave none to do the work
         return (function(item, *shared) for item in items)
     if (client := _client()) is not None:

@@ -174,10 +174,12 @@ class BoostClassifier(_Boost, BitClassifier):
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class BoostRegressor(_Boost, IntervalRegressor):
-    """`BoostClassifier`'s method for numbers. `validation_error_` is the RMSE on the held-out rows.
+    """Gradient-boosted trees on packed bits, for a numeric target.
 
-    `loss` is "squared_error", "absolute_error", "huber", "quantile" or "poisson". `quantile` is the one to
-    predict, or for the Huber loss the share of the residuals that are squared (0.9 by default).
+    The parameters are those of `BoostClassifier`, and `validation_error_` is the RMSE on the held-out rows.
+
+    `loss` is "squared_error", "absolute_error", "huber", "quantile" or "poisson". `quantile` is the quantile
+    to predict or, for the Huber loss, the share of the residuals that are squared (0.9 by default).
     """
 
     loss: str = "squared_error"

@@ -1,7 +1,7 @@
 """The boosting loop.
 
-In a round, several tasks start from the same scores, and each grows a few trees with a step that is as many
-times too long. The mean of their trees is the round's. The tasks follow from the table and the settings
+In a round, several tasks start from the same scores, and each grows a few trees at the learning rate times
+the number of tasks. The mean of their trees is the round's. The tasks follow from the table and the settings
 alone, so the model is the same on any number of threads or processes.
 """
 
@@ -176,7 +176,10 @@ def _digest(pages: Pages, problem: Problem, sampler: NodeSampler) -> bytes:
 
 
 def _turns(layout: Layout, settings: Resolved, round_: int) -> range:
-    """A round's turns. Tasks stay on their pages to repay loading them, unless some would be left out."""
+    """The numbers of a round's tasks, which also select their pages.
+
+    Loading a page is slow, so several rounds use the same pages, unless other pages would then never be used.
+    """
     first = 0
     if layout.n_pages > MAX_TASKS:
         first = round_ // int(np.clip(settings.max_rounds * MAX_TASKS // layout.n_pages, 1, STAY)) * MAX_TASKS
@@ -186,7 +189,7 @@ def _turns(layout: Layout, settings: Resolved, round_: int) -> range:
 def _with_pooled_leaves(
     trees: TreeEnsemble, pages: Pages, problem: Problem, turns: range, rate: float
 ) -> TreeEnsemble:
-    """The trees with leaves from all the pages in use. A tree's own page repeats its splits' noise."""
+    """Refit the leaves on all the pages in use, since the page that chose a tree's splits overfits them."""
     parts, counts = zip(*pages.call(Shard.leaf_sums, trees, turns, rate, changes=False), strict=True)
     sums = sum(parts[1:], parts[0])
     l2 = pooled_l2(sums, sum(counts) * len(trees), problem.loss, problem.settings)

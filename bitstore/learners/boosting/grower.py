@@ -36,7 +36,7 @@ class Task:
 
 
 class Limits(NamedTuple):
-    """The settings of one tree, in the units of its lists."""
+    """The settings of one tree, scaled to the whole-number gradients and hessians that are counted."""
 
     l2: float
     least: float

@@ -50,7 +50,7 @@ class Schedule:
         patience = max(1, len(self.rates) // 16)
         if given.n_iter_no_change is not None:
             patience = -(-given.n_iter_no_change // self.settings.trees_a_round)
-        # Wild targets add a part to the loss that no tree can lower, so the gain so far is a second measure.
+        # Outliers add loss that no tree can remove, so `tol` is also taken relative to the gain so far.
         if loss < self.mark - given.tol * min(loss, 2 * max(0, self.first_loss - loss)):
             self.mark, self.waited = loss, 0
         self.just_stalled = self.waited >= patience

@@ -142,7 +142,9 @@ class KernelClassifier(_DefaultModel, BitClassifier):
 
 
 class KernelRegressor(_DefaultModel, IntervalRegressor):
-    """The default regressor: `KernelClassifier`'s method under squared error.
+    """The default regressor: a blend of boosted trees and kernel ridge. It needs no tuning.
+
+    The parameters are those of `KernelClassifier`, and `predict_interval` gives bounds for each prediction.
 
     If no training target is negative, no prediction is below the least of them. `validation_error_` is the
     RMSE on rows left out of fitting.

@@ -114,7 +114,7 @@ def _with_kernel(
         gained, gain = gain, blended.kernel_gain
         if gain > LEAST_GAIN or is_due:
             best = blended
-        # A sweep takes the square of the rows, so a longer one must have gained more to earn the next.
+        # A sweep's time is quadratic in the rows, so on a larger table it must gain more to justify another.
         wanted = LEAST_GAIN * min(n_centres / FREE_ROWS, 3) ** 2
         if done >= kernel.MOST_SWEEPS or (
             done > 1 and gain - gained < wanted and (not is_due or loss > (1 - 2 * wanted) * before)

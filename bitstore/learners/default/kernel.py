@@ -102,7 +102,7 @@ def _calibrated(
 ) -> FittedKernel:
     """`scores` are the centred scores of these rows, from fits that left them out."""
     held_out, log, means = problem.held_out(rows), problem.scale.log, expansion.means.copy()
-    if log and len(means) == 2:  # the mean of a logarithm stands for less than the mean
+    if log and len(means) == 2:  # exp(mean(log y)) underestimates mean(y)
         logs = log.predict(scores[:, 1:] + means[1]) / log.scale
         means[1] += np.log(held_out.weights @ (held_out.y / log.scale) / (held_out.weights @ logs))
     terms, origins = problem.scale.kernel_terms(scores + means), problem.scale.kernel_terms(means[None])
@@ -124,7 +124,7 @@ def _calibrated(
 
 
 def advantage_over_trees(problem: Problem, trial: FittedKernel, plan: Plan) -> float:
-    """How much of the loss of trees on the trial's few rows goes when they are averaged with its kernel."""
+    """The fraction by which averaging with a kernel lowers the trees' loss, on the trial's small sample."""
     rows, loss = some_rows(problem, TRIAL_ROWS), problem.scale.loss
     scores, y, weights = np.zeros((len(rows), loss.n_outputs)), problem.y[rows], problem.weights[rows]
     folds = _folds_among(problem, rows, 1 if problem.in_time else problem.n_folds)

@@ -248,7 +248,7 @@ def fit_trees(problem: Problem, deadline: float, plan: Plan) -> FittedTrees:
         _extend(boosters, fitter, [(kind, fold) for fold in raced for kind in kinds])
         factors, n_many = mean_selection.factors_of(problem)
         if n_many and time.monotonic() < deadline:
-            fitter.close()  # its pages make room for the sums
+            fitter.close()  # free the pages, since choosing the target means needs their memory
             rows, scores = _out_of_fold(problem, boosters, _shares(problem, boosters))
             if means := mean_selection.fit_target_means(
                 problem, factors, n_many, rows, problem.estimates(scores), plan

@@ -172,7 +172,7 @@ class XGBClassifier(BitClassifier, _XGBoost):
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class XGBRegressor(BitRegressor, _XGBoost):
-    """`XGBClassifier`'s counterpart for numbers, with a squared loss."""
+    """XGBoost's trees for a numeric target, under squared error. See `XGBClassifier` for the parameters."""
 
     def fit(
         self,

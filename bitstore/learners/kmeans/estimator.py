@@ -30,8 +30,9 @@ _FINAL_CELLS = 2**21  # nodes × clusters, over all finalists
 class KMeans(ClusterMixin, TransformerMixin, BitLearner):
     """k-means with the squared Euclidean distance between the bits and real-valued centres.
 
-    `init` is "k-means++" or a (clusters, nodes) array. Passes end when one lowers the inertia by less than
-    the share `tol`.
+    `init` is "k-means++" or a (clusters, nodes) array, and `n_init` is the number of random starts. Fitting
+    stops after `max_iter` passes over the rows, or once a pass lowers the inertia by less than the fraction
+    `tol`.
     """
 
     n_clusters: int = 8
@@ -97,7 +98,7 @@ class KMeans(ClusterMixin, TransformerMixin, BitLearner):
         if len(X) <= 2 * FINAL_ROWS or 16 * k > FINAL_ROWS:
             return centres
         more, shares = weighted_sample(weights, FINAL_ROWS, np.random.default_rng([seed, 0, 1]))
-        # The first sample joins in, lightly, because it is known to hold enough distinct rows.
+        # Add the first sample with a tiny weight, because it is known to hold enough distinct rows.
         shares = np.concatenate([shares, np.full(len(rows), shares.min() / 1024)])
         order = np.argsort(rows := np.concatenate([more, rows]), kind="stable")
         sample = cached(X[rows[order]], passes)

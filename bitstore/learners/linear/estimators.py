@@ -59,7 +59,7 @@ class _Linear(BitLearner):
         check_positive("tol", self.tol)
         for name, least in (("max_iter", 1), ("cv", 2), ("cv_rows", 2)):
             check_count(name, getattr(self, name), least)
-        # The logistic loss bends an eighth as much as the squares, or less.
+        # The logistic loss has at most an eighth of the curvature of the squared losses.
         scale = (10 if isinstance(self._loss, Logistic) else 1) / (X.n_nodes * problem.weights.mean())
         values = _grid(data.splitter) * scale if given is None else np.unique(given)
         if not 1e-15 * scale <= values[0] <= values[-1] <= 1e18 * scale:
@@ -149,9 +149,12 @@ class _Liblinear(_Classifier):
 
 
 class LinearSVC(_Liblinear):
-    """A support vector machine with the squared hinge loss. `C` is a number, candidates, or None for a grid.
+    """A linear support vector machine with the squared hinge loss.
 
-    The objective ends within the share `tol` of its minimum.
+    `C` is a number, a list of candidates, or None for a default grid. Candidates are compared by `cv` folds
+    on at most `cv_rows` rows, and the best is `C_`.
+
+    Fitting stops once the objective is within the fraction `tol` of its minimum, or after `max_iter` passes.
     """
 
     _loss = SquaredHinge()
@@ -193,7 +196,11 @@ class _Ridge(_Linear):
 
 @dataclass(eq=False, repr=False)
 class Ridge(BitRegressor, _Ridge):
-    """Least squares with the penalty `alpha·|w|²`. `alpha` is a number, candidates, or None for a grid."""
+    """Least squares with the penalty `alpha·|w|²`.
+
+    `alpha` is a number, a list of candidates, or None for a default grid, and the best is `alpha_`. The other
+    parameters are those of `LinearSVC`.
+    """
 
     coef_: Annotated[np.ndarray, Array("f8", "nodes")] = field(init=False)
     intercept_: float = field(init=False)  # type: ignore[assignment]
@@ -218,7 +225,7 @@ class Ridge(BitRegressor, _Ridge):
 
 @dataclass(eq=False, repr=False)
 class RidgeClassifier(_Ridge, _Classifier):
-    """`Ridge` on targets of +1 and −1."""
+    """A classifier that fits `Ridge` to targets of +1 and −1, for each class against the rest."""
 
     def fit(
         self, X: Any, y: Any = None, sample_weight: Any = None, *, groups: Any = None, times: Any = None

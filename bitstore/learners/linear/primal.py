@@ -121,7 +121,7 @@ def _minimise(
     curvature, history = np.empty(len(X), np.float32), deque[tuple[np.ndarray, np.ndarray]](maxlen=_HISTORY)
     values, gradients = _evaluate(X, problem, C, points, curvature, plan)
     if not curvature.any():
-        curvature[0] = 1e-6  # no row bends the objective here, and the penalty alone is its Hessian
+        curvature[0] = 1e-6  # no row adds curvature here, so the Hessian is that of the penalty
     inverse, basis = hessian.InverseHessian(X, curvature, problem.penalty, plan), curvature.copy()
     age, patience, past = 0, max(2, cost / 3), [values]
     with track("Solving", None) as advance:
@@ -152,11 +152,12 @@ def _minimise(
             past.append(values)
             age += 1
             if age >= patience and taken.mean() >= 0.5 and _is_stale(basis, curvature, age / patience):
-                del inverse  # two factors do not fit
+                del inverse  # free the old factor first, since the budget holds only one
                 inverse, basis[:] = hessian.InverseHessian(X, curvature, problem.penalty, plan), curvature
                 age = 0
                 if len(live) == 1:
-                    history.clear()  # the factor is its own, and knows better
+                    # The new factor is this output's own Hessian, so the old corrections would only mislead.
+                    history.clear()
     return n_iter, live[going]
 
 

@@ -39,7 +39,7 @@ class NearestNeighbors(BitLearner):
     """Search by Hamming distance, the number of nodes that differ. Ties go to the lower row.
 
     The search is exact. With `approximate=True`, `fit` builds an index, and a search finds at least 95 % of
-    the nearest rows in a part of the time. The distances of those that it finds are still exact.
+    the nearest rows in a fraction of the time. The distances of those that it finds are still exact.
     """
 
     bits_: Annotated[BitMatrix, Array(None, "rows", "searched nodes")]
@@ -127,7 +127,10 @@ class _Voter(NearestNeighbors):
 
 
 class KNeighborsClassifier(BitClassifier, _Voter):
-    """The vote of the nearest rows, with "uniform" or "distance" `weights`, times any sample weights."""
+    """Classify a row by the vote of its `n_neighbors` nearest training rows, in Hamming distance.
+
+    `weights` is "uniform" or "distance". Sample weights multiply the votes.
+    """
 
     targets_: Annotated[np.ndarray, Array("i4", "rows")]
 
@@ -152,7 +155,7 @@ class KNeighborsClassifier(BitClassifier, _Voter):
 
 
 class KNeighborsRegressor(BitRegressor, _Voter):
-    """The mean target of the nearest rows, with the `weights` of `KNeighborsClassifier`."""
+    """Predict the mean target of a row's nearest training rows, weighted as in `KNeighborsClassifier`."""
 
     targets_: Annotated[np.ndarray, Array("f8", "rows")]
 

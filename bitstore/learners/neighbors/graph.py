@@ -44,7 +44,7 @@ class Graph:
         return np.isin(components, components[sources])
 
     def scaling(self, free: np.ndarray) -> np.ndarray:
-        """One over the root of each free row's total weight, and 0 for the others."""
+        """One over the square root of each unlabelled row's total weight, and 0 for the other rows."""
         return free / np.sqrt(self.sums(np.ones(len(free))))
 
     def harmonic(

@@ -123,7 +123,7 @@ def _list_and_hash(
     words = block.words()
     lists = _nearest_centres(pick(words, sketch), centres, 1)[:, 0]
     mixed = words * factors
-    mixed ^= mixed >> np.uint64(32)  # a product alone carries a word's high bits nowhere
+    mixed ^= mixed >> np.uint64(32)  # multiplying spreads bits only upward, so fold the high half down
     return np.column_stack([lists, np.vecdot(mixed, factors).view(np.int64)])
 
 
