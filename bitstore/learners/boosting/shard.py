@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterator
+from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
@@ -25,9 +26,10 @@ from bitstore.runtime.residents import Threads
 
 Result = TypeVar("Result")
 
-THREADED_CELLS = 4096
-"""With fewer scores in a page, a tree takes less time than waking a thread."""
-SHARED_CELLS = 2**16
+ROWS_A_THREAD = 8192
+"""The Python between a tree's kernels holds the GIL, so a thread must have this many rows' work to help."""
+LEAST_CELLS, SHARED_CELLS = 2**13, 2**16
+"""The fewest scores in a task that adds trees to them, and in one that sums them by leaf."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,7 +90,8 @@ class Shard:
 
     def __init__(self, index: int, count: int, plan: Plan, layout: Layout) -> None:
         self.index, self.count, self.layout = index, count, layout
-        self.threads = Threads(plan.workers if layout.page_rows * layout.n_outputs >= THREADED_CELLS else 1)
+        useful = layout.page_rows * (12 + layout.n_outputs) // (12 * ROWS_A_THREAD)
+        self.workers, self.threads = plan.workers, Threads(min(plan.workers, useful) if useful > 2 else 1)
         self.store = PageStore(layout, self._pages(range(max(MAX_TASKS, layout.n_pages))), plan.spare)
 
     def _is_mine(self, turn: int) -> bool:
@@ -98,7 +101,8 @@ class Shard:
         return sorted({turn % self.layout.n_pages for turn in turns if self._is_mine(turn)})
 
     def read(self, parts: list[BitMatrix]) -> dict[int, int]:
-        return self.store.read(parts, self.threads)
+        with closing(Threads(self.workers)) as threads:
+            return self.store.read(parts, threads)
 
     def begin(self, problem: Problem) -> None:
         """Forget the fit before, and start another on the same pages."""
@@ -190,7 +194,7 @@ class Shard:
         """Add the trees that each page has not seen."""
         pages = [page for page in pages if self.rounds_seen[page] < len(self.rounds)]
         # More tasks than a round has, since these are cheap to cut. A page on disk is read whole.
-        parts = self._spans(2 * MAX_TASKS // max(1, len(pages)), THREADED_CELLS * 2)
+        parts = self._spans(2 * MAX_TASKS // max(1, len(pages)), LEAST_CELLS)
         jobs = [
             (page, rows)
             for page in pages

@@ -6,7 +6,6 @@ their weights in the best blend, so a kind that does not suit the table costs li
 
 import math
 import time
-from collections.abc import Generator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 
@@ -20,11 +19,8 @@ from bitstore.learners.default.problem import N_FOLDS, Problem
 from bitstore.learners.default.target_means import TargetMeans
 from bitstore.learners.prediction import predict_blocks
 from bitstore.matrix import BitMatrix, without_layer
-from bitstore.runtime import Plan, map_tasks
-from bitstore.runtime.parallel import locally
+from bitstore.runtime import Plan
 
-SIDE_BY_SIDE_CELLS = 4096
-"""With fewer rows times outputs, a booster is too short to share, so each thread fits its own."""
 RACE_ROWS, MOST_RACED = 2000, 2
 """The kinds race on as many folds as it takes to hold out this many rows, and on this many at most."""
 BAGGING_WORK, STOPPING_TREES = 10**8, 100
@@ -151,42 +147,17 @@ class _Fitter:
         trees = self._boost(booster.kind, None, booster.rates).trees
         return booster if time.monotonic() > self.deadline else replace(booster, trees=trees)
 
-    def fit_each(self, jobs: list[tuple[Kind, int]]) -> Generator[Booster, None, None]:
-        problem, plan = self.problem, self.plan
-        if (
-            len(problem.data) * problem.scale.loss.n_outputs >= SIDE_BY_SIDE_CELLS
-            or not problem.bits.in_memory
-        ):
-            yield from (self.fit(*job) for job in jobs)
-            return
-        plan = plan.reserve_tasks(4 * problem.X.nbytes + 2**23, "the trees")
-        shared = (replace(problem, checkpoint=None), self.means, self.deadline, replace(self.plan, workers=1))
-        with locally():
-            yield from map_tasks(_fit_alone, jobs, *shared, workers=plan.workers, ahead=2)
-
-
-def _fit_alone(
-    job: tuple[Kind, int], problem: Problem, means: TargetMeans | None, deadline: float, plan: Plan
-) -> Booster:
-    with closing(_Fitter(problem, means, deadline, plan)) as fitter:
-        return fitter.fit(*job)
-
 
 def _extend(
     boosters: list[Booster], fitter: _Fitter, jobs: list[tuple[Kind, int]], most_work: float = math.inf
 ) -> None:
     """Add a booster for each job, until the time is up, or the trees take too much memory or work."""
-
-    def must_stop() -> bool:
+    for job in jobs:
         size = sum(booster.trees.nbytes for booster in boosters)
         work = len(fitter.problem.data) * sum(len(booster.trees) + STOPPING_TREES for booster in boosters)
-        return bool(boosters) and (
-            time.monotonic() > fitter.deadline or size > MODEL_BYTES or work > most_work
-        )
-
-    with closing(fitter.fit_each(jobs)) as fitted:
-        while not must_stop() and (booster := next(fitted, None)):
-            boosters.append(booster)
+        if boosters and (time.monotonic() > fitter.deadline or size > MODEL_BYTES or work > most_work):
+            return
+        boosters.append(fitter.fit(*job))
 
 
 def _shares(problem: Problem, boosters: list[Booster]) -> dict[Kind, float]:

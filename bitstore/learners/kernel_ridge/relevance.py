@@ -9,10 +9,14 @@ import numpy as np
 import scipy.sparse
 from scipy.linalg import blas, lapack
 
+from bitstore.kernels.hamming import hamming
+from bitstore.kernels.picking import pick
 from bitstore.matrix.encodings import as_numbers
 
 BATCH_ROWS = 512
 N_STEPS = 16
+KERNEL_BITS = 2**14
+"""The weights of a step are rounded to so many bits in all, so that its distances are counts."""
 RATE = 0.3
 FIRST_SHARPNESS, FIRST_RIDGE = 0.7, 0.1
 """The sharpness is the mean exponent of two random rows."""
@@ -43,17 +47,13 @@ def _design(features: np.ndarray) -> tuple[scipy.sparse.csr_array, np.ndarray]:
 
 
 def likelihood_slopes(
-    bits: np.ndarray, weights: np.ndarray, ridges: np.ndarray, targets: np.ndarray
+    bits: np.ndarray, kernel: np.ndarray, ridges: np.ndarray, targets: np.ndarray
 ) -> tuple[np.ndarray, float]:
-    """The slopes of the log marginal likelihood in each node's log weight, and in the log of the ridges.
+    """The slopes of the log marginal likelihood in each node's weight, and in the log of the ridges.
 
     `bits` is float32. The signal's variance is at its best value, and the kernel has a constant term of 1.
     """
     n_rows, n_outputs = targets.shape
-    scaled = bits * np.sqrt(weights, dtype=np.float32)
-    shared = (scaled @ scaled.T).astype(np.float64)
-    own = shared.diagonal()
-    kernel = np.exp(np.maximum(2 * shared - own - own[:, None], -40))
     factor = lapack.dpotrf((kernel + 1 + np.diag(ridges)).T, lower=1, overwrite_a=1)[0]
     inverse = lapack.dpotri(factor, lower=1, overwrite_c=1)[0]
     inverse += np.tril(inverse, -1).T
@@ -66,7 +66,7 @@ def likelihood_slopes(
     slopes.flat[:: n_rows + 1] -= slopes.sum(axis=1)
     slopes.flat[:: n_rows + 1] /= 2
     product = blas.strmm(4.0, slopes.astype(np.float32).T, bits.T, side=1).T
-    return weights * np.einsum("ij,ij->j", bits, product), ridge_slope
+    return np.einsum("ij,ij->j", bits, product), ridge_slope
 
 
 def node_weights(
@@ -81,6 +81,11 @@ def node_weights(
     def batch() -> tuple[np.ndarray, np.ndarray]:
         rows = rng.permutation(len(words))[:BATCH_ROWS]
         return rows, as_numbers(words[rows], len(features), "bits")
+
+    def kernel_of(rows: np.ndarray, current: np.ndarray) -> np.ndarray:
+        counts, unit = counts_by_weight(current, KERNEL_BITS)
+        picked = pick(words[rows], np.arange(len(counts)).repeat(counts))
+        return np.exp(np.maximum(hamming(picked, picked) * -unit, -40))
 
     design, deviations = _design(features)
     deviations = np.append([SHARPNESS_SD, RIDGE_SD], deviations)
@@ -97,7 +102,8 @@ def node_weights(
     for step in range(1, N_STEPS + 1):
         (rows, bits), current = batch(), weights_at(parameters)
         ridges = FIRST_RIDGE * np.exp(parameters[1]) / weights[rows] + 1e-3
-        slopes, ridge_slope = likelihood_slopes(bits, current, ridges, targets[rows])
+        slopes, ridge_slope = likelihood_slopes(bits, kernel_of(rows, current), ridges, targets[rows])
+        slopes = slopes * current  # in the log weights
         relative = slopes - slopes.sum() * current * parting / (current @ parting)
         slope = (
             evidence * np.append([slopes.sum(), ridge_slope], design.T @ relative)

@@ -12,8 +12,11 @@ from bitstore.learners.passes import add_node_sums, from_scores, sweep
 from bitstore.matrix import BitMatrix
 from bitstore.runtime import Plan, track
 
-# A run this far above the best after a few passes does not catch up.
-_HOPELESS, _GRACE = 1.01, 3
+_GRACE, _PATIENCE, _HOPELESS = 3, 16, 0.01
+"""After a few passes, a run goes on only if so many more at its present pace would catch up with the best.
+
+One that trails by more than the share `_HOPELESS` ends at any pace.
+"""
 
 
 class Clustering(NamedTuple):
@@ -101,7 +104,8 @@ def refine(
                     chosen = np.ascontiguousarray(centres[:, run]), np.ascontiguousarray(labels[:, run])
                     best = Clustering(max(inertia[run], 0.0), *chosen, n_iter, converged[run])
             lowest = min(lowered.min(), best.inertia if best else np.inf)
-            going = ~done & ((n_iter < _GRACE) | (lowered - lowest <= (_HOPELESS - 1) * abs(lowest)))
+            reach = np.minimum(_PATIENCE * (inertia - lowered).clip(0), _HOPELESS * abs(lowest))
+            going = ~done & ((n_iter < _GRACE) | (lowered - lowest <= reach))
             if best and not going.any():
                 return best
             advance(note=f"pass {n_iter}, inertia {inertia.min():.6g}")

@@ -20,7 +20,8 @@ def small_pages(monkeypatch):
     monkeypatch.setattr(pages, "READ_BYTES", 2**14)
     monkeypatch.setattr(pages, "STRIP_NODES", 512)
     monkeypatch.setattr(pages, "GAP_BYTES", 128)
-    monkeypatch.setattr(shard, "THREADED_CELLS", 1)
+    monkeypatch.setattr(shard, "ROWS_A_THREAD", 1)
+    monkeypatch.setattr(shard, "LEAST_CELLS", 2)
 
 
 @pytest.mark.parametrize("n_rows", [1, 511, 1025, 5000, 24_001])

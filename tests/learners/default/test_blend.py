@@ -10,7 +10,7 @@ from sklearn.metrics import log_loss, root_mean_squared_error
 
 import bitstore
 from bitstore import BitMatrix, KernelClassifier, KernelRegressor, ModelError, RandomLayer
-from bitstore.learners.default import fitting, trees
+from bitstore.learners.default import fitting
 from bitstore.runtime import listening
 from bitstore.runtime.progress import Listener
 from tests.samples import mixed_table, signal
@@ -42,7 +42,6 @@ class Watcher(Listener):
 @pytest.fixture
 def as_if_large(monkeypatch):
     monkeypatch.setattr(fitting, "EXACT_ROWS", 100)
-    monkeypatch.setattr(trees, "SIDE_BY_SIDE_CELLS", 0)
 
 
 def fit(watcher=None, y=CLASSES, **parameters):
