@@ -30,9 +30,11 @@ def split_by_chunk(positions: Rows, size: int) -> Iterator[tuple[int, Pick, Pick
     if isinstance(positions, range):
         for edge in range(positions.start - positions.start % size, positions.stop, size):
             start, stop = max(edge, positions.start), min(edge + size, positions.stop)
-            into = slice(start - positions.start, stop - positions.start)
+            into: Pick = slice(start - positions.start, stop - positions.start)
             yield edge // size, into, slice(start - edge, stop - edge)
     else:
         order = np.argsort(positions, kind="stable")
         for group in np.split(order, np.flatnonzero(np.diff(positions[order] // size)) + 1):
-            yield int(positions[group[0]]) // size, group, positions[group] % size
+            is_run = (np.diff(group) == 1).all()  # a slice is copied to much faster than a list of rows
+            into = slice(int(group[0]), int(group[-1]) + 1) if is_run else group
+            yield int(positions[group[0]]) // size, into, positions[group] % size

@@ -21,6 +21,7 @@ GROUPS = [
     "neighbors",
     "streaming",
     "workers",
+    "predicting",
     "latency",
     "commands",
 ]

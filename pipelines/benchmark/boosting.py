@@ -25,7 +25,7 @@ import bitstore
 from bitstore.runtime.residents import Threads
 from pipelines.accuracy import boosters, business
 from pipelines.benchmark.__main__ import AVX2
-from pipelines.measure import SHARED_DATA, median_seconds, print_table, run_bitstore, run_python
+from pipelines.measure import SHARED_DATA, print_table, run_bitstore, run_python
 from pipelines.reliability.services import cluster
 from pipelines.samples import write_in_parts
 
@@ -210,33 +210,6 @@ def parallel(options: argparse.Namespace) -> None:
     )
 
 
-def predicting(options: argparse.Namespace) -> None:
-    """Raw rows, beside LightGBM with as many trees and leaves."""
-    from lightgbm import LGBMClassifier
-
-    X = generated(2000 if options.quick else PART_ROWS, seed=1)
-    y, new = X.pop("target"), generated(len(X), seed=0).drop(columns="target")
-    ours = bitstore.BoostClassifier().fit(X, y)
-    n_leaves = int(np.diff(ours.trees_.offsets).max()) + 1
-    peer = LGBMClassifier(
-        n_estimators=ours.n_iter_, num_leaves=n_leaves, n_jobs=options.threads, verbose=-1
-    ).fit(X, y)
-    rows = []
-    with dask.config.set(num_workers=options.threads):
-        for table in (new, new[:1]):
-            times = [median_seconds(partial(model.predict_proba, table), 3) for model in (ours, peer)]
-            rows.append(
-                [
-                    f"{len(table):,}",
-                    ours.n_iter_,
-                    n_leaves,
-                    *(f"{s:.3g}" for s in times),
-                    f"{times[1] / times[0]:.1f}×",
-                ]
-            )
-    print_table(["rows", "trees", "leaves", "`boost`, s", "LightGBM, s", "our speed"], rows)
-
-
 def classes(options: argparse.Namespace) -> None:
     """Fits from raw rows that lie around one centre for each class."""
 
@@ -284,7 +257,7 @@ def wide(options: argparse.Namespace) -> None:
     )
 
 
-PARTS = {part.__name__: part for part in (tables, avx2, large, parallel, predicting, classes, wide)}
+PARTS = {part.__name__: part for part in (tables, avx2, large, parallel, classes, wide)}
 
 
 def main() -> None:

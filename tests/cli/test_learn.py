@@ -1,7 +1,6 @@
 import shutil
 import subprocess
 import sys
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -126,11 +125,10 @@ def test_prediction_refuses_a_missing_column_and_another_layer():
     assert not Path("a.csv").exists()
 
 
-def test_the_demo(monkeypatch):
-    monkeypatch.setattr(bitstore, "train", partial(bitstore.train, model="boost"))  # the default is slower
+def test_the_demo():
     lines = [line.split() for line in run("demo").out.splitlines()]
     errors = [float(line[1].rstrip("%;")) for line in lines if line[:1] == ["error"]]
-    assert len(errors) == 3 and errors[0] < 3 and max(errors) < 10
+    assert len(errors) == 4 and errors[-1] < 2 and max(errors) < 10
     true, predicted = (line[1:] for line in lines if line[:1] in (["true"], ["predicted"]))
     assert sum(map(str.__eq__, true, predicted)) >= 9
 

@@ -1,7 +1,7 @@
 """The kernel of two rows, from a Hamming distance in which some nodes weigh more than others."""
 
 from dataclasses import dataclass, field
-from typing import Annotated, Any, Self
+from typing import Annotated, Any
 
 import numpy as np
 
@@ -30,10 +30,10 @@ class Metric:
     factor: int = field(default=1, kw_only=True)
 
     @classmethod
-    def of(cls, nodes: np.ndarray, counts: np.ndarray, decay: float) -> Self:
+    def of(cls, nodes: np.ndarray, counts: np.ndarray, decay: float) -> "Metric":
         """The metric with the shortest rows in which each of these nodes counts so many times."""
 
-        def with_factor(factor: int) -> Self:
+        def with_factor(factor: int) -> "Metric":
             heavy = np.arange(len(nodes)).repeat(counts // factor)
             heavy = heavy[: len(heavy) // 64 * 64 * (factor > 1)]
             light = nodes.repeat(counts - factor * np.bincount(heavy, minlength=len(nodes)))
