@@ -102,9 +102,13 @@ def train(
     memory: str | None,
 ) -> None:
     """Train a model on a store. Run it again to go on after an interruption."""
+    from bitstore.store.prefetching import prefetched
+
     began = time.perf_counter()
+    # Only a run that reads the whole store gains from fetching it while the libraries load.
+    store = location if any(selection[name] for name in ("where", "only", "nodes")) else prefetched(location)
     fitted = bitstore.train(
-        location,
+        store,
         output,
         **selection,
         model=model,
