@@ -8,9 +8,9 @@ import pandas as pd
 import pyarrow as pa
 
 from bitstore.errors import BitstoreError
+from bitstore.layer import Layer
 from bitstore.learners.tiles import in_source_order
 from bitstore.matrix import BitMatrix, Origin
-from bitstore.tables import Schema
 from bitstore.tables.cells import TRUTH, as_cells
 from bitstore.tables.inference.copies import FEWEST_ROWS, Pairing, Ranking, Relation, are_named_alike
 
@@ -26,7 +26,10 @@ def check_no_leak(X: BitMatrix, y: np.ndarray, classes: np.ndarray | None, name:
     if X.origin is None or X.layer is None or min(len(X), len(X.origin.rows)) < FEWEST_ROWS:
         return
     schema = X.layer.schema_for(X.nodes)
-    equal, related = [column.name for column in schema.columns], _possible_recodings(schema, classes, name)
+    equal, related = (
+        [column.name for column in schema.columns],
+        _possible_recodings(X, X.layer, classes, name),
+    )
     suspects, compared = [*equal], np.zeros(len(X), bool)
     for cells, places in _known_cells(X, X.origin, suspects):
         equal = _equal_columns(cells[cells.columns.intersection(equal)], y[places], classes)
@@ -52,11 +55,17 @@ def check_no_leak(X: BitMatrix, y: np.ndarray, classes: np.ndarray | None, name:
         )
 
 
-def _possible_recodings(schema: Schema, classes: np.ndarray | None, name: str | None) -> dict[str, Relation]:
+def _possible_recodings(
+    X: BitMatrix, layer: Layer, classes: np.ndarray | None, name: str | None
+) -> dict[str, Relation]:
     """The columns that `build` would leave out if they followed the target, unless told to keep them."""
+    schema, first = layer.schema_for(X.nodes), layer.groups[0].schema
     if len(schema.columns) < 2 or schema.headerless or schema.types == "format 1":
         return {}
     columns = [c for c in schema.columns if not c.matches_target and (c.kind == "number" or c.has_codes)]
+    if name is not None and name == first.target:  # The build has judged its own columns, on all rows.
+        built = {column.name for column in first.columns}
+        columns = [column for column in columns if column.name not in built]
     if classes is not None:
         return {column.name: Pairing() for column in columns}
     # A Series keeps its name through arithmetic, so the very same name is no sign of a copy.

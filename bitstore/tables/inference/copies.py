@@ -17,7 +17,8 @@ from bitstore.tables.names import name_key
 
 FEWEST_ROWS = 30
 """In a smaller table a column may equal the target by chance, so its name must say so too."""
-_FEWEST_REPEATS = 8
+_FEWEST_PAIRS, _FEWEST_REPEATS = 50, 8
+"""With fewer rows, or fewer outside the largest class, a good predictor may make no mistake."""
 _MOST_CLASSES = 10_000
 _WORD, _CAPITAL = re.compile(r"[^\W_]+"), re.compile(r"(?<=[a-z])(?=[A-Z])")
 _ROUNDING = 2e-7
@@ -116,7 +117,7 @@ class Pairing:
     def proves_copy(self, n_labels: int) -> bool:
         """A rare flag may well meet a rare class, and any two columns pair up while their values differ."""
         repeats = sorted(count - 1 for count in self.counts.values())
-        enough = self.counts.total() >= max(FEWEST_ROWS, n_labels / 2, 2 * len(repeats))
+        enough = self.counts.total() >= max(_FEWEST_PAIRS, n_labels / 2, 2 * len(repeats))
         return enough and sum(repeats[:-1]) >= _FEWEST_REPEATS
 
 

@@ -62,6 +62,9 @@ def test_learners_refuse_a_target_that_their_bits_hold_in_other_terms(tmp_path):
         assert copy not in bitstore.train(store, target=target, without=copy, model="ridge").columns_
     kept = bitstore.build(frame, tmp_path / "kept", "kind", keep="code", nodes=256)
     assert "code" in bitstore.train(kept, model="ridge").columns_
+    bitstore.add(kept.location, pd.DataFrame({"sound": frame["kind"].str[::-1]}))
+    with pytest.raises(BitstoreError, match="says the same as the column 'sound'"):
+        bitstore.train(kept.location, model="ridge")
 
 
 def test_numbers_that_are_named_as_an_id_and_all_differ_are_left_out(read):
