@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.utils.validation import column_or_1d
 
 from bitstore.errors import BitstoreError
 from bitstore.matrix import spans
@@ -26,8 +25,10 @@ def _target_column(y: Any, n_rows: int) -> np.ndarray:
         raise BitstoreError(f"y takes a label for each row, such as frame[{y!r}], not a column's name.")
     if isinstance(y, np.ma.MaskedArray) and y.mask.any():
         y = np.where(y.mask, np.nan, y.data.astype(object))
-    y = np.asarray(y)
-    y = y if y.ndim == 1 else column_or_1d(y, warn=True)
+    if (y := np.asarray(y)).ndim != 1:
+        from sklearn.utils.validation import column_or_1d  # takes half a second, which `export` need not pay
+
+        y = column_or_1d(y, warn=True)
     if len(y) != n_rows:
         raise BitstoreError(f"There are {len(y):,} labels for {n_rows:,} rows. Give one label a row.")
     if y.dtype.kind == "c":

@@ -13,11 +13,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from bitstore.errors import BitstoreError
-from bitstore.learners.external.base import plan_width, slab_bytes, slab_rows
 from bitstore.learners.targets import encode_classes
 from bitstore.matrix import BitMatrix, words_for
 from bitstore.matrix.batches import word_batches
 from bitstore.matrix.encodings import as_integers, as_numbers, count_features, nodes_per_feature
+from bitstore.matrix.slabs import plan_width, slab_bytes, slab_rows
 from bitstore.runtime import Memory, Plan, tell, track, whole_job
 from bitstore.runtime.outputs import check_file, whole_file
 from bitstore.runtime.overwriting import check_apart
@@ -126,7 +126,7 @@ def _write_npy(
         header = {"descr": blank.dtype.str, "fortran_order": False, "shape": (len(X), blank.shape[1])}
         np.lib.format.write_array_header_1_0(file, header)
         for _, words in _blocks(X, slab_rows(blank.shape[1]), plan):
-            file.write(features(words, X.n_nodes).tobytes())
+            file.write(np.ascontiguousarray(features(words, X.n_nodes)).data)
     if beside:
         with beside.open("wb") as file:
             np.save(file, _numbered_target(view))

@@ -1,6 +1,6 @@
 """Dates and times: the moment itself, and the parts of the calendar in local time, each as a number."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
@@ -37,16 +37,14 @@ class CalendarPart(Number):
 
     @staticmethod
     def part(days: np.ndarray, seconds: np.ndarray) -> np.ndarray:
-        """This part of the moments that lie so many seconds into these days."""
+        """This part of some moments, which are given in whole days and in whole seconds since 1970."""
         raise NotImplementedError
 
     @classmethod
     def of(cls, seconds: np.ndarray) -> np.ndarray:
         empty = np.isnan(seconds)
-        days, within = np.divmod(
-            np.floor(np.where(empty, 0, seconds).clip(-FARTHEST, FARTHEST)).astype(np.int64), DAY
-        )
-        return np.where(empty, np.nan, cls.part(days.view("M8[D]"), within))
+        whole = np.floor(np.where(empty, 0, seconds).clip(-FARTHEST, FARTHEST)).astype(np.int64)
+        return np.where(empty, np.nan, cls.part(whole // DAY, whole))
 
     def values(self, block: Block, schema: Schema) -> np.ndarray:
         return self.of(block.local_seconds(schema, self.column.name))
@@ -55,12 +53,19 @@ class CalendarPart(Number):
         return self.column.kind == "date" and super().is_consistent()
 
 
+def _by_day(part: Callable[[np.ndarray], np.ndarray], days: np.ndarray) -> np.ndarray:
+    """The calendar is slow, so where rows share their days it is asked once for each day."""
+    if not len(days) or (last := days.max()) - (first := days.min()) >= len(days):
+        return part(days.view("M8[D]"))
+    return part(np.arange(first, last + 1).view("M8[D]"))[days - first]
+
+
 class Month(CalendarPart):
     kind: ClassVar[str] = "month"
 
     @staticmethod
     def part(days: np.ndarray, seconds: np.ndarray) -> np.ndarray:
-        return days.astype("M8[M]").view(np.int64) % 12 + 1
+        return _by_day(lambda days: days.astype("M8[M]").view(np.int64) % 12 + 1, days)
 
 
 class Day(CalendarPart):
@@ -68,7 +73,7 @@ class Day(CalendarPart):
 
     @staticmethod
     def part(days: np.ndarray, seconds: np.ndarray) -> np.ndarray:
-        return (days - days.astype("M8[M]")).view(np.int64) + 1
+        return _by_day(lambda days: (days - days.astype("M8[M]")).view(np.int64) + 1, days)
 
 
 class Weekday(CalendarPart):
@@ -78,7 +83,7 @@ class Weekday(CalendarPart):
 
     @staticmethod
     def part(days: np.ndarray, seconds: np.ndarray) -> np.ndarray:
-        return (days.view(np.int64) + 3) % 7
+        return _by_day(lambda days: (days.view(np.int64) + 3) % 7, days)
 
 
 class Hour(CalendarPart):
@@ -88,7 +93,7 @@ class Hour(CalendarPart):
 
     @staticmethod
     def part(days: np.ndarray, seconds: np.ndarray) -> np.ndarray:
-        return seconds / 3600
+        return (seconds - days * DAY) / 3600
 
 
 # Each part's share of a column's nodes and of its pairs.

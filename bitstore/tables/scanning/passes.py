@@ -41,7 +41,7 @@ def profile_columns(
         elif profile := _trained_profile(column, roles, "full" if name in carried else types, grow):
             profiles[name] = profile
     may_have_copies = not like and types != "format 1" and (labels is None or roles.sources[0].named)
-    if roles.target is not None and may_have_copies and options.drop_identifiers:
+    if roles.target is not None and may_have_copies:
         scan.copies = Copies(roles.target, [name for name in untyped if name not in roles.carry], labels)
     if roles.target is not None and labels is None:
         profiles[roles.target] = Profile(types, gather=True)

@@ -1,6 +1,7 @@
 """The columns that matter to a model, found by shuffling each of them in turn."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,13 +13,12 @@ from sklearn.base import is_regressor
 from bitstore.errors import BitstoreError
 from bitstore.learners.settings import check_count
 from bitstore.matrix import words_for
-from bitstore.runtime import Memory, Plan, listening, tell, track, whole_job
-from bitstore.runtime.progress import Listener
+from bitstore.runtime import Memory, Plan, tell, track, whole_job
 from bitstore.tables import Block, Schema
 from bitstore.workflows.explanation.nodes import column_weights
-from bitstore.workflows.explanation.reasons import outputs_of
+from bitstore.workflows.explanation.reasons import raw_outputs
 from bitstore.workflows.inputs.blocks import row_bytes, typical_rows, with_column_from
-from bitstore.workflows.inputs.models import as_predictor, encode, layer_of, schema_of
+from bitstore.workflows.inputs.models import as_predictor, layer_of, on_used_nodes, schema_of
 from bitstore.workflows.inputs.rows import Rows, has_target, open_rows
 
 # Trees and neighbours give probabilities of 0, and one such row would outweigh all the others.
@@ -70,9 +70,7 @@ def column_importance(
         weights = column_weights(model)
         return _ranking(schema, weights[:, None], "share of the nodes' weights", 0.0, 0)
 
-    def outputs(block: Block) -> np.ndarray:
-        with listening(Listener()):
-            return outputs_of(model, encode(model, block, schema))
+    outputs = partial(raw_outputs, on_used_nodes(model), schema)
 
     unshuffled = outputs(sample)
     name, measure = _change_from(model, unshuffled) if truth is None else _loss_on(model, unshuffled, truth)

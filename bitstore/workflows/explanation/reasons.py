@@ -19,9 +19,9 @@ from bitstore.learners.settings import check_count
 from bitstore.matrix import BitMatrix, spans, words_for
 from bitstore.runtime import Memory, Plan, listening, map_tasks, track, whole_job
 from bitstore.runtime.progress import Advance, Listener
-from bitstore.tables import Block
+from bitstore.tables import Block, Schema
 from bitstore.workflows.inputs.blocks import differences, hybrids, row_bytes, take_rows, typical_rows
-from bitstore.workflows.inputs.models import as_predictor, encode
+from bitstore.workflows.inputs.models import as_predictor, encode, on_used_nodes
 from bitstore.workflows.inputs.rows import EncodedRows, Rows, open_rows
 from bitstore.workflows.metrics import class_scores_of
 from bitstore.workflows.scores.thresholds import positive_class
@@ -29,7 +29,7 @@ from bitstore.workflows.scores.thresholds import positive_class
 # The default number of background rows keeps the predictions for one row near this many.
 PREDICTIONS_A_ROW = 1280
 FEWEST_SAMPLES, MOST_SAMPLES = 8, 64
-_STEPS_AT_ONCE = 2**17
+_STEPS_AT_ONCE = 2**16
 _STEP_BYTES = 96
 _HYBRID_BYTES = 2**24
 
@@ -83,7 +83,7 @@ class Explainer:
         samples: int | None = None,
         seed: int = 0,
     ) -> None:
-        self.model, self.schema = source.model, source.schema
+        self.model, self.schema = on_used_nodes(source.model), source.schema
         self.names = [column.name for column in self.schema.columns]
         n_columns, generator = len(self.names), np.random.default_rng(seed)
         if samples is None:
@@ -99,8 +99,12 @@ class Explainer:
         n_pairs = -(-samples // len(self.background)) * len(self.background)
         forward = generator.permuted(np.tile(np.arange(n_columns), (n_pairs, 1)), axis=1)
         self.orders = np.concatenate([forward, forward[:, ::-1]])
-        self.ranks = np.argsort(self.orders, axis=1).astype(np.int32)
+        steps_before = n_columns * np.arange(len(self.orders))[:, None]
+        self.ranks = (steps_before + np.argsort(self.orders, axis=1)).astype(np.int32)
+        """For each walk and column, the step that takes that column over, counted through all the walks."""
         self.starts = np.arange(len(self.orders)) % len(self.background)
+        self.cells = (self.starts[:, None] * n_columns + self.orders).ravel()
+        """For each step, the cell of the background that it replaces."""
         self.start_outputs = self._outputs(self.background)
 
     def _background(
@@ -118,8 +122,7 @@ class Explainer:
         return given.take(np.sort(generator.choice(given.n_rows, min(samples, given.n_rows), replace=False)))
 
     def _outputs(self, block: Block) -> np.ndarray:
-        with listening(Listener()):
-            return outputs_of(self.model, encode(self.model, block, self.schema))
+        return raw_outputs(self.model, self.schema, block)
 
     @property
     def baseline(self) -> float | dict[Any, float]:
@@ -165,19 +168,22 @@ class Explainer:
         explained = self._explained_outputs(outputs)
         # A step that changes no cell changes no prediction, so it is passed over.
         differ = differences(block, self.background, self.schema)
-        rows, walks, steps = np.nonzero(differ[:, self.starts[:, None], self.orders])
-        is_first = np.diff(rows * n_walks + walks, prepend=-1) > 0
+        places = np.flatnonzero(differ.reshape(n_rows, -1).take(self.cells, axis=1))
+        rows = places // self.orders.size
+        steps = places - rows * self.orders.size  # counted through all of a row's walks
+        walks = steps // n_columns
+        is_first = np.diff(places // n_columns, prepend=-1) > 0
         after = outputs[rows, explained[rows]]  # a walk's last step gives the row itself
         both, inner = Block.join([block, self.background]), np.flatnonzero(~np.roll(is_first, -1))
         for span in spans(len(inner), self.hybrids_at_once):
             at = inner[span]
-            taken = self.ranks[walks[at]] <= steps[at, None]
+            taken = self.ranks.take(walks[at], axis=0) <= steps[at, None].astype(np.int32)
             mixed = hybrids(both, self.schema, rows[at], n_rows + self.starts[walks[at]], taken)
             after[at] = self._outputs(mixed)[np.arange(len(at)), explained[rows[at]]]
         before = np.where(
             is_first, self.start_outputs[self.starts[walks], explained[rows]], np.roll(after, 1)
         )
-        cells = rows * n_columns + self.orders[walks, steps]
+        cells = rows * n_columns + self.orders.take(steps)
         return np.bincount(cells, after - before, n_rows * n_columns).reshape(n_rows, n_columns) / n_walks
 
     def _explained_outputs(self, outputs: np.ndarray) -> np.ndarray:
@@ -192,8 +198,13 @@ def _effects(block: Block, explainer: Explainer) -> np.ndarray:
     return explainer.walk(block)
 
 
-def outputs_of(model: Any, X: BitMatrix) -> np.ndarray:
+def raw_outputs(model: Any, schema: Schema, block: Block) -> np.ndarray:
     """float64 (rows, outputs): the number that a model predicts, or a score for each class or cluster."""
+    with listening(Listener()):
+        return _outputs_of(model, encode(model, block, schema))
+
+
+def _outputs_of(model: Any, X: BitMatrix) -> np.ndarray:
     if is_regressor(model):
         return np.asarray(model.predict(X), np.float64)[:, None]
     if not is_classifier(model):

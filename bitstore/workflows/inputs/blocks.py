@@ -78,11 +78,17 @@ def hybrids(
     `from_one` has a column for each of the schema's.
     """
 
+    sources = others + (ones - others) * np.ascontiguousarray(from_one.T)
+
     def mixed(cells: np.ndarray, names: Any) -> np.ndarray:
-        return np.where(from_one[:, _positions(schema, names)], cells[ones], cells[others])
+        """Column by column, as the nodes read them."""
+        taken = np.empty((len(names), len(ones)), cells.dtype)
+        for slot, position in enumerate(_positions(schema, names)):
+            cells[:, slot].take(sources[position], out=taken[slot], mode="clip")
+        return taken.T
 
     arrays = {
-        name: _take(values, np.where(from_one[:, position], ones, others))
+        name: _take(values, sources[position])
         for (name, values), position in zip(
             block.arrays.items(), _positions(schema, block.arrays), strict=True
         )

@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 from bitstore.errors import BitstoreError
 from bitstore.layer import Layer
 from bitstore.learners.base import BitLearner
-from bitstore.matrix import BitMatrix
+from bitstore.matrix import BitMatrix, as_array
 from bitstore.model_file import load
 from bitstore.runtime import Memory
 from bitstore.tables import Block, Schema, Target
@@ -51,6 +51,15 @@ def schema_of(model: Any) -> Schema:
 def encode(model: Any, block: Block, schema: Schema) -> BitMatrix:
     """The bits of the model's nodes for raw rows."""
     return BitMatrix.from_words(model.layer_.encode(block, model.nodes_, schema), len(model.nodes_))
+
+
+def on_used_nodes(model: Any) -> Any:
+    """A model that predicts the same from fewer nodes, if it can. Boosted trees split on few of theirs."""
+    if not hasattr(model, "trees_") or not len(used := model.trees_.nodes):
+        return model
+    narrow = copy.copy(model)
+    narrow.trees_, narrow.nodes_ = model.trees_.compact(), as_array(model.nodes_)[used]
+    return narrow
 
 
 def target_of(model: Any) -> Target | None:
