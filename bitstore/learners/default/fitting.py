@@ -13,7 +13,7 @@ from bitstore.learners.boosting.losses import LogLoss
 from bitstore.learners.default import kernel, trees
 from bitstore.learners.default.blend import Blend, Scale, weighted_sum
 from bitstore.learners.default.kernel import EXACT_ROWS, FittedKernel
-from bitstore.learners.default.problem import Problem, deal_folds, sample_size
+from bitstore.learners.default.problem import Problem, deal_folds, sample_size, with_every_fold
 from bitstore.learners.default.trees import FittedTrees
 from bitstore.matrix import cached, without_layer
 from bitstore.runtime import Plan, one_blas_thread
@@ -68,15 +68,12 @@ def fit_blend(data: TrainingData, scale: Scale, options: Options, plan: Plan) ->
     rest = plan.reserve(max(needs), purpose)
     refuse_if_short()
 
-    sample = np.sort(
-        np.random.default_rng(options.seed).choice(n_rows, n_sampled, replace=False, shuffle=False)
-    )
+    folds, rng = deal_folds(data, options.seed), np.random.default_rng(options.seed)
+    sample = with_every_fold(rng.choice(n_rows, n_sampled, replace=False, shuffle=False), folds)
     bits = without_layer(data.X if n_sampled == n_rows else data.X[sample])
     if not bits.in_memory and bits.nbytes < rest.spare // 2:
         bits, plan = cached(bits, rest), plan.reserve(bits.nbytes, purpose)
-    problem = Problem(
-        data, scale, deal_folds(data, options.seed), sample, bits, options.seed, options.checkpoint
-    )
+    problem = Problem(data, scale, folds, sample, bits, options.seed, options.checkpoint)
     # BLAS threads gain little at these sizes, stall on a busy machine and change the rounding.
     with one_blas_thread(), hold(options.checkpoint):
         forest = None if alone else trees.fit_trees(problem, began + TREES_TIME * seconds, plan)

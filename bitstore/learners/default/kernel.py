@@ -8,7 +8,7 @@ import numpy as np
 from bitstore.learners.boosting import Settings, boost, paged
 from bitstore.learners.boosting.losses import LogLoss
 from bitstore.learners.default.blend import weighted_sum
-from bitstore.learners.default.problem import Problem
+from bitstore.learners.default.problem import Problem, with_every_fold
 from bitstore.learners.kernel_ridge import gauss_seidel, relevance
 from bitstore.learners.kernel_ridge.exact import leave_folds_out, leave_one_out
 from bitstore.learners.kernel_ridge.expansion import KernelExpansion
@@ -60,7 +60,9 @@ def working_bytes(X: BitMatrix, n_rows: int, n_outputs: int, exact: bool, by_fol
 
 
 def some_rows(problem: Problem, count: int) -> np.ndarray:
-    return np.sort(problem.random(1).permutation(len(problem.y))[:count])
+    return with_every_fold(
+        problem.random(1).permutation(len(problem.y))[:count], problem.folds[problem.sample]
+    )
 
 
 def _targets(problem: Problem, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -94,7 +96,7 @@ def _centres(problem: Problem, metric: Metric, rows: np.ndarray, plan: Plan) -> 
 
 def _folds_among(problem: Problem, rows: np.ndarray, n_folds: int) -> list[np.ndarray]:
     folds = problem.folds[problem.sample[rows]]
-    return [np.flatnonzero(folds == fold) for fold in range(n_folds) if (folds == fold).any()]
+    return [np.flatnonzero(folds == fold) for fold in range(n_folds)]
 
 
 def _calibrated(

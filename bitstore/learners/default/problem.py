@@ -26,6 +26,12 @@ def deal_folds(data: TrainingData, seed: int) -> np.ndarray:
     return folds if splitter.times is None else folds.max() - folds
 
 
+def with_every_fold(rows: np.ndarray, folds: np.ndarray) -> np.ndarray:
+    """These rows in order, and one from each fold that they miss. Groups or times can make a fold tiny."""
+    missed = np.setdiff1d(np.arange(folds.max() + 1), folds[rows])
+    return np.sort(np.concatenate([rows, *(np.argmax(folds == fold, keepdims=True) for fold in missed)]))
+
+
 def sample_size(n_rows: int, n_outputs: int) -> int:
     return min(n_rows, SAMPLE_ROWS, max(4096, SAMPLE_CELLS // n_outputs))
 

@@ -10,7 +10,7 @@ from sklearn.metrics import log_loss, root_mean_squared_error
 
 import bitstore
 from bitstore import BitMatrix, KernelClassifier, KernelRegressor, ModelError, RandomLayer
-from bitstore.learners.default import fitting
+from bitstore.learners.default import fitting, kernel, problem
 from bitstore.runtime import listening
 from bitstore.runtime.progress import Listener
 from tests.samples import mixed_table, signal
@@ -156,3 +156,15 @@ def test_target_means_learn_thousands_of_levels_without_leaking(monkeypatch, tmp
     np.testing.assert_array_equal(bitstore.load(tmp_path / "model").predict_proba(table[9000:]), shares)
     unseen = model.predict_proba(pd.DataFrame({"shop": [f"new {n}" for n in range(50)], "x": 0.5}))
     assert np.abs(unseen - 0.5).mean() < 0.15
+
+
+@pytest.mark.parametrize("solver", ["auto", "blend"])
+@pytest.mark.parametrize("split", ["groups", "times"])
+def test_a_fold_too_small_for_the_sample_is_still_judged(as_if_large, monkeypatch, split, solver):
+    monkeypatch.setattr(problem, "SAMPLE_ROWS", 240)
+    monkeypatch.setattr(kernel, "TRIAL_ROWS", 60)
+    monkeypatch.setattr(kernel, "MOST_CENTRES", 120)
+    keys = np.maximum(np.arange(1000) - 996, 0)  # one huge group, and three of one row
+    model = KernelRegressor(solver=solver).fit(X[:1000], Y[:1000], **{split: keys})
+    assert np.isfinite(model.validation_error_)
+    assert np.corrcoef(model.predict(X[:1000]), Y[:1000])[0, 1] > 0.5
