@@ -128,8 +128,10 @@ class LogLoss(Loss, Saveable):
         return -np.log(self.predict(raw)[np.arange(len(raw)), targets.astype(np.int64)] + 1e-15)
 
     def predict(self, raw: np.ndarray) -> np.ndarray:
-        logits = np.zeros((len(raw), self.n_classes))
-        logits[:, -self.n_outputs :] = raw
+        logits = raw.astype(np.float64)
+        if self.n_outputs == 1:  # NumPy is slow to reduce an axis of two
+            odds = np.exp(logits[:, 0].clip(-700, 700))
+            return np.column_stack([1 / (1 + odds), odds / (1 + odds)])
         odds = np.exp(logits - logits.max(axis=1, keepdims=True))
         return odds / odds.sum(axis=1, keepdims=True)
 

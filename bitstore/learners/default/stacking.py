@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy.optimize import minimize
+from scipy.special import expit
 
 from bitstore.learners.boosting.losses import LogLoss, SquaredError
 from bitstore.learners.default.blend import Terms, weighted_sum
@@ -40,12 +41,13 @@ class HeldOut:
         """Each row's negative log-likelihood, and its slope in the raw scores."""
         if isinstance(self.loss, SquaredError):
             return np.square(raw - expected)[:, 0] / 2, raw - expected
-        logits = np.hstack([np.zeros_like(raw), raw]) if self.loss.n_outputs == 1 else raw
-        tops = logits.max(axis=1, keepdims=True)
-        odds = np.exp(logits - tops)
+        if self.loss.n_outputs == 1:
+            return (np.logaddexp(0, raw) - raw * expected)[:, 0], expit(raw) - expected
+        tops = raw.max(axis=1, keepdims=True)
+        odds = np.exp(raw - tops)
         totals = odds.sum(axis=1, keepdims=True)
         values = (np.log(totals) + tops)[:, 0] - np.vecdot(raw, expected)
-        return values, odds[:, -self.loss.n_outputs :] / totals - expected
+        return values, odds / totals - expected
 
     def _evidence(self, raw: np.ndarray) -> float:
         """What turns the mean loss into a log-likelihood. A few heavy rows or residuals count as few."""

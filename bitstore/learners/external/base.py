@@ -1,6 +1,5 @@
 """What the adapters share: refusing a width that cannot fit, and predicting block by block."""
 
-from bisect import bisect_right
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -16,45 +15,13 @@ from bitstore.learners.base import BitLearner
 from bitstore.learners.external.predictors import Predictor
 from bitstore.learners.prediction import predict_blocks
 from bitstore.learners.saveable import require
-from bitstore.matrix import BitMatrix, spans, words_for
-from bitstore.matrix.batches import reading_bytes
+from bitstore.matrix import BitMatrix, spans
 from bitstore.matrix.encodings import as_numbers, count_features
-from bitstore.runtime import Memory, Plan
-from bitstore.runtime.shortfall import refuse_if_short
+from bitstore.matrix.slabs import slab_bytes, slab_rows
+from bitstore.runtime import Plan
 
-SLAB_CELLS = 2**21
 # For the chunks in which scikit-learn computes distances, in MiB.
 WORKING_MEMORY = 16
-
-
-def slab_rows(n_features: int) -> int:
-    """Rows that are unpacked together. It follows from the width alone, as rounding in BLAS depends on it."""
-    return min(1024, 2 ** max(0, (SLAB_CELLS // n_features).bit_length() - 1))
-
-
-def slab_bytes(n_nodes: int, encoding: str) -> int:
-    """The most that a slab takes at this width or any smaller one: its words, integers and floats."""
-    n_features = count_features(n_nodes, encoding)
-    cells = min(1024 * n_features, max(SLAB_CELLS, n_features))
-    return cells * (9 if encoding == "bits" else 24) + 16 * words_for(n_nodes)
-
-
-def plan_width(
-    memory: Memory, X: BitMatrix, need: Callable[[int], float], learner: str, way_out: str = "take fewer rows"
-) -> Plan:
-    """Reserve `need(X.n_nodes)`, or refuse with the largest number of nodes that fits.
-
-    `need` must not fall as nodes are added. `way_out` is the advice when even one node is too many.
-    """
-    plan, reading = Plan.of(memory), reading_bytes(X)
-    widest = bisect_right(range(1, X.n_nodes + 1), float(plan.room - reading), key=need)
-    plan = plan.reserve(
-        reading + need(X.n_nodes),
-        f"{learner} on {len(X):,} rows and {X.n_nodes:,} nodes",
-        f"--nodes {widest}, the most that fits" if widest else way_out,
-    )
-    refuse_if_short()  # this is the whole need, and the library would allocate it at once
-    return plan
 
 
 @contextmanager

@@ -11,7 +11,7 @@ from sklearn.utils.metaestimators import available_if
 from bitstore.errors import BitstoreError
 from bitstore.learners.base import BitClassifier, BitRegressor, TrainingData
 from bitstore.learners.external import liblinear_api as api
-from bitstore.learners.external.base import Adapter, plan_width, slab_bytes
+from bitstore.learners.external.base import Adapter
 from bitstore.learners.external.predictors import Network
 from bitstore.learners.folds import Split
 from bitstore.learners.random_layer import seed_from
@@ -20,6 +20,7 @@ from bitstore.learners.settings import check_count, check_positive
 from bitstore.learners.targets import class_factors
 from bitstore.matrix import words_for
 from bitstore.matrix.encodings import as_numbers, count_features
+from bitstore.matrix.slabs import plan_width, slab_bytes
 from bitstore.runtime import Memory, Plan, map_tasks, tell, track
 from bitstore.runtime.parallel import locally
 

@@ -13,10 +13,10 @@ from typing import Any
 import numpy as np
 
 from bitstore.errors import BitstoreError
-from bitstore.learners.external.base import slab_rows
 from bitstore.matrix import BitMatrix, map_blocks
 from bitstore.matrix.batches import word_batches
 from bitstore.matrix.encodings import as_numbers, count_features, nodes_per_feature
+from bitstore.matrix.slabs import slab_rows
 from bitstore.runtime import Memory, Plan, track
 
 ENTRY = np.dtype([("index", np.intc), ("value", np.float64)], align=True)

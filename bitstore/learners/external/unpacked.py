@@ -16,14 +16,7 @@ from sklearn.utils.validation import has_fit_parameter
 from bitstore.errors import BitstoreError
 from bitstore.learners.base import in_order_of_rows
 from bitstore.learners.external import streaming
-from bitstore.learners.external.base import (
-    WORKING_MEMORY,
-    Adapter,
-    plan_width,
-    refusals_of,
-    slab_bytes,
-    slab_rows,
-)
+from bitstore.learners.external.base import WORKING_MEMORY, Adapter, refusals_of
 from bitstore.learners.external.conversion import from_recipe, predictor_of, recipe_of
 from bitstore.learners.external.footprints import Footprint, footprint_of
 from bitstore.learners.external.logitboost import LogitBoost
@@ -35,6 +28,7 @@ from bitstore.learners.targets import class_factors, encode_partial_classes, row
 from bitstore.matrix import BitMatrix, words_for
 from bitstore.matrix.batches import word_batches
 from bitstore.matrix.encodings import as_numbers, count_features
+from bitstore.matrix.slabs import plan_width, slab_bytes, slab_rows
 from bitstore.runtime import Memory, Plan, track
 
 # Standardised rows are scaled to the absolute sum that this many centred bits have.

@@ -11,11 +11,11 @@ import numpy as np
 import xgboost
 
 from bitstore.learners.base import TrainingData
-from bitstore.learners.external.base import plan_width, slab_bytes, slab_rows
 from bitstore.learners.external.predictors import Tree, Trees
 from bitstore.matrix import load
 from bitstore.matrix.batches import word_batches
 from bitstore.matrix.encodings import as_integers, as_numbers, count_features
+from bitstore.matrix.slabs import plan_width, slab_bytes, slab_rows
 from bitstore.runtime import Memory, Plan, format_size, tell, track
 from bitstore.runtime.progress import Advance
 from bitstore.runtime.scratch import scratch, scratch_folder

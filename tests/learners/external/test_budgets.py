@@ -9,6 +9,7 @@ from bitstore import BitMatrix, BudgetError
 from bitstore.learners.external import base
 from bitstore.learners.factory import make_model, parameter_paths
 from bitstore.learners.registry import MODELS
+from bitstore.matrix import slabs
 
 NAMES = [name for name, model in MODELS.items() if model.classifier.startswith("external.")] + ["lmnn"]
 
@@ -71,7 +72,7 @@ def test_a_store_with_no_memory_to_spare_gives_the_same_model(store, monkeypatch
     )
     rows, method = np.random.default_rng(0).permutation(300)[:250], "decision_function"
     method = "predict_proba" if hasattr(model, "predict_proba") else method
-    monkeypatch.setattr(base, "SLAB_CELLS", 2**13)
+    monkeypatch.setattr(slabs, "SLAB_CELLS", 2**13)
     held = BitMatrix.from_words(store.bits[:, 5:].words(), 295)
     expected = getattr(model.fit(held[rows], store.target[rows]), method)(held)
     monkeypatch.setattr(base.Plan, "spare", 0)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from bitstore import BitMatrix, BitstoreError, XGBClassifier, XGBRegressor
-from bitstore.learners.external import base
+from bitstore.matrix import slabs
 from bitstore.runtime import Plan
 
 xgboost = pytest.importorskip("xgboost")
@@ -39,7 +39,7 @@ def test_targets_that_float32_would_blur(problem, offset, unit):
 
 @pytest.mark.parametrize("encoding", ["bits", "words16"])
 def test_the_cache_on_disk_gives_the_same_model(problem, monkeypatch, tmp_path, encoding):
-    monkeypatch.setattr(base, "SLAB_CELLS", 1024)
+    monkeypatch.setattr(slabs, "SLAB_CELLS", 1024)
     monkeypatch.setattr(xgboost_api, "scratch_folder", lambda: str(tmp_path))
     model = XGBClassifier(encoding=encoding, early_stopping_rounds=3, **SETTINGS | {"n_estimators": 4})
     expected = model.fit(problem.train, problem.y("three")).decision_function(problem.test)

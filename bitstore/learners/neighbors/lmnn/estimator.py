@@ -5,7 +5,6 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from bitstore.learners.external.base import plan_width
 from bitstore.learners.folds import stratified_order
 from bitstore.learners.neighbors import KNeighborsClassifier
 from bitstore.learners.neighbors.lmnn import learning
@@ -15,6 +14,7 @@ from bitstore.learners.saveable import Array, require
 from bitstore.learners.settings import check_count, check_positive
 from bitstore.matrix import BitMatrix, load
 from bitstore.matrix.encodings import count_features
+from bitstore.matrix.slabs import plan_width
 from bitstore.runtime import Memory, Plan
 from bitstore.runtime.parallel import locally
 
