@@ -1,13 +1,18 @@
-"""What text costs: a whole build of only 64 nodes and its reading alone, beside `pandas.read_csv`."""
+"""What text costs: builds of 64 nodes and of the default width, and reading alone, beside `read_csv`.
+
+Each is a whole process, and the quickest of several rounds. `--scale 5` has five million rows of `mixed`.
+"""
 
 import argparse
+import shutil
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
 import pandas as pd
 
-from pipelines.measure import print_table, run_bitstore, run_python
+from pipelines.measure import Run, print_table, run_bitstore, run_python
 from pipelines.samples import write_in_parts
 
 Columns = dict[str, np.ndarray]
@@ -49,7 +54,7 @@ SHAPES = {
 }
 
 
-def measure(shape: str, scale: float) -> list[str]:
+def measure(shape: str, scale: float, rounds: int) -> list[str]:
     columns, n_rows = SHAPES[shape]
 
     def make(n_rows: int, seed: int) -> pd.DataFrame:
@@ -58,13 +63,24 @@ def measure(shape: str, scale: float) -> list[str]:
 
     with TemporaryDirectory() as folder:
         path = write_in_parts(Path(folder, "table.csv"), make, int(scale * n_rows), 20_000)
-        flags = ["--target", "target", "--nodes", 64, "--memory", "1GB"]
-        runs = (
-            run_bitstore("build", path, "-o", Path(folder, "table.zarr"), *flags),
-            run_python("-c", READ_ALONE, path),
-            run_python("-c", "import sys, pandas; pandas.read_csv(sys.argv[1])", path),
+        store = Path(folder, "table.zarr")
+
+        def build(*flags: object) -> Run:
+            shutil.rmtree(store, ignore_errors=True)
+            return run_bitstore("build", path, "-o", store, "--target", "target", "--memory", "1GB", *flags)
+
+        jobs = (
+            partial(build, "--nodes", 64),
+            build,
+            partial(run_python, "-c", READ_ALONE, path),
+            partial(run_python, "-c", "import sys, pandas; pandas.read_csv(sys.argv[1])", path),
         )
-        costs = (f"{run.seconds:.1f} s, {run.peak_bytes / 1e6:,.0f} MB" for run in runs)
+        in_turns = [[job() for job in jobs] for _ in range(rounds)]
+        runs = [min(same, key=lambda run: run.seconds) for same in zip(*in_turns, strict=True)]
+        costs = (
+            f"{run.seconds:.1f} s ({run.seconds / runs[-1].seconds:.1f}×), {run.peak_bytes / 1e6:,.0f} MB"
+            for run in runs
+        )
         return [f"`{shape}`", f"{path.stat().st_size / 1e6:,.0f} MB", *costs]
 
 
@@ -72,9 +88,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--shapes", nargs="+", choices=SHAPES, default=list(SHAPES))
     parser.add_argument("--scale", type=float, default=1, help="1 makes files of about 200 MB")
+    parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
-    rows = (measure(shape, options.scale) for shape in options.shapes)
-    print_table(["table", "CSV", "`build`", "reading alone", "`read_csv`"], rows)
+    rows = (measure(shape, options.scale, options.rounds) for shape in options.shapes)
+    print_table(["table", "CSV", "64 nodes", "default width", "reading alone", "`read_csv`"], rows)
 
 
 if __name__ == "__main__":
