@@ -75,6 +75,13 @@ class ArrowSource(Source):
         return RawBatch(len(rows), {j: self.column(j, rows.column(self.paths[j][0])) for j in wanted})
 
 
+def _n_bytes(table: pa.Table) -> int:
+    try:
+        return table.nbytes
+    except pa.ArrowException:  # Older versions cannot measure string views. This overrates a slice.
+        return table.get_total_buffer_size()
+
+
 class ArrowTable(ArrowSource):
     in_memory = True
 
@@ -82,7 +89,7 @@ class ArrowTable(ArrowSource):
         self.table, self.n_rows = table, len(table)
         self.set_schema(table.schema, hints)
         # Vectors and long texts count as several cells.
-        self.row_cells = max(len(self.names), table.get_total_buffer_size() // max(len(table), 1) // 8)
+        self.row_cells = max(len(self.names), _n_bytes(table) // max(len(table), 1) // 8)
         self.working_bytes = 48 * min(BATCH_CELLS, len(table) * self.row_cells)
 
     def batches(self, wanted: Sequence[int]) -> Iterator[RawBatch]:
