@@ -18,6 +18,7 @@ from bitstore.store.format.record import ColumnGroup, Record
 from bitstore.store.format.version import DamageError, Version
 from bitstore.tables import Schema, Table, open_stored, stored_names
 
+_NUMBER = pa.float64()
 _PROBED_ROWS = 1024
 
 
@@ -45,14 +46,14 @@ def encode_part(values: pa.Table) -> bytes:
 
 def _varied_numbers(values: pa.Table) -> set[str]:
     """The columns of numbers whose first values nearly all differ."""
+    types, n_rows = values.schema.types, min(_PROBED_ROWS, len(values) // 8)
+    places = [place for place, kind in enumerate(types) if kind == _NUMBER]
     # Parquet names a nested column by a path with dots, which could be taken for one of these.
-    if len(values) < _PROBED_ROWS or any(map(pa.types.is_nested, values.schema.types)):
+    if not places or n_rows < 32 or any(kind.num_fields for kind in types):
         return set()
-    return {
-        name
-        for name, cells in zip(values.column_names, values[:_PROBED_ROWS].columns, strict=True)
-        if cells.type == pa.float64() and len(np.unique(cells.to_numpy())) > 0.97 * _PROBED_ROWS
-    }
+    (head,) = values.select(places)[:n_rows].to_batches()
+    cells = np.sort(head.to_tensor(null_to_nan=True, row_major=False).to_numpy().T)
+    return set(compress(head.schema.names, (cells[:, 1:] > cells[:, :-1]).mean(axis=1) > 0.97))
 
 
 def names_by_group(groups: Sequence[ColumnGroup], names: Collection[str]) -> list[list[str]]:

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, strategies as st
 
 from bitstore import TableError
-from bitstore.tables.readers import json_records
+from bitstore.tables.readers import json_records, spool
 
 
 def test_json_lines_with_absent_and_nested_keys(read, file):
@@ -57,3 +57,15 @@ def test_records_come_back_wherever_a_chunk_ends(read, tmp_path_factory, words, 
 def test_what_is_not_a_list_of_records_is_refused(text, message, read, file):
     with pytest.raises(TableError, match=message):
         read(file(text))
+
+
+@pytest.mark.parametrize("has_room", [True, False])
+def test_a_late_key_is_missing_in_earlier_batches(read, file, monkeypatch, has_room):
+    records = [{"a": row / 4, "b": None} | ({"b": {"c": row % 7}} if row > 40 else {}) for row in range(60)]
+    monkeypatch.setattr(json_records, "CHUNK", 100)
+    if not has_room:
+        monkeypatch.setattr(spool, "_IN_MEMORY", 2000)
+        monkeypatch.setattr(spool.shutil, "disk_usage", lambda _: type("Usage", (), {"free": 0}))
+    got = read(file("\n".join(map(json.dumps, records))))
+    assert list(got.kinds) == ["a", "b.c"]
+    np.testing.assert_array_equal(got.numbers, [[n / 4, n % 7 if n > 40 else np.nan] for n in range(60)])
