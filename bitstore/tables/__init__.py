@@ -1,8 +1,9 @@
 """Files and frames to typed blocks of rows, and results back to files."""
 
-from bitstore.tables.block import Block, regroup
+from bitstore.tables.blocks.block import Block, regroup
+from bitstore.tables.blocks.recipe import SPARSE
+from bitstore.tables.blocks.table import Part, Table
 from bitstore.tables.column import column_names, has_column, read_column
-from bitstore.tables.fingerprints import fingerprint
 from bitstore.tables.inference.labels import (
     check_labels,
     check_spelling,
@@ -14,7 +15,7 @@ from bitstore.tables.names import name_key
 from bitstore.tables.opening import open_table
 from bitstore.tables.options import ReadOptions
 from bitstore.tables.output import check_output, write_table
-from bitstore.tables.recipe import SPARSE
+from bitstore.tables.readers.fingerprints import fingerprint
 from bitstore.tables.schema import MISSING, UNSEEN, Column, Schema, Target, Types
 from bitstore.tables.stored import (
     from_values,
@@ -24,7 +25,6 @@ from bitstore.tables.stored import (
     stored_target,
     to_frame,
 )
-from bitstore.tables.table import Part, Table
 
 __all__ = [
     "MISSING",

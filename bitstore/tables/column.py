@@ -9,10 +9,9 @@ import pyarrow as pa
 from bitstore.errors import TableError
 from bitstore.runtime import Memory, Plan, tell
 from bitstore.tables.cells.arrays import as_text, listing
-from bitstore.tables.hints import Hints
 from bitstore.tables.inference.profile import Profile
 from bitstore.tables.opening import DEFAULTS, target_reader
-from bitstore.tables.options import ColumnRef, ReadOptions
+from bitstore.tables.options import ColumnRef, Hints, ReadOptions
 from bitstore.tables.readers import open_sources
 from bitstore.tables.scanning.decisions import Decisions
 from bitstore.tables.scanning.matching import Names

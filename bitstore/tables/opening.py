@@ -8,15 +8,15 @@ import pyarrow as pa
 
 from bitstore.errors import TableError
 from bitstore.runtime import Memory, tell
+from bitstore.tables.blocks.recipe import Recipe
+from bitstore.tables.blocks.table import SourcePart, Table, TargetReader
 from bitstore.tables.cells.columns import READERS
 from bitstore.tables.cells.levels import Coder
-from bitstore.tables.hints import Hints
 from bitstore.tables.inference.labels import in_order_of
-from bitstore.tables.options import ReadOptions
+from bitstore.tables.options import Hints, ReadOptions
 from bitstore.tables.readers import open_sources
 from bitstore.tables.readers.footer import WithoutFooter
 from bitstore.tables.readers.memory import label_cells
-from bitstore.tables.recipe import Recipe
 from bitstore.tables.scanning.decisions import Decisions
 from bitstore.tables.scanning.new_columns import new_schema
 from bitstore.tables.scanning.passes import profile_columns
@@ -27,7 +27,6 @@ from bitstore.tables.scanning.summary_rows import SummaryRows
 from bitstore.tables.scanning.target import decide_target, null_label
 from bitstore.tables.scanning.trained_columns import trained_schema
 from bitstore.tables.schema import MISSING, NULL_LABEL, Column, Schema, Target, Types
-from bitstore.tables.table import SourcePart, Table, TargetReader
 
 DEFAULTS = ReadOptions()
 

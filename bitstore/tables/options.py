@@ -1,12 +1,15 @@
-"""All that a user can say about how a table is read."""
+"""All that a user can say about how a table is read, and what else is known before it is opened."""
 
 import codecs
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
+from functools import cached_property
 from typing import Any, get_args
 
 from bitstore.errors import TableError
-from bitstore.tables.schema import DECIMAL_MARKS, Task
+from bitstore.runtime import Memory
+from bitstore.tables.names import name_key
+from bitstore.tables.schema import DECIMAL_MARKS, Schema, Task
 
 ColumnRef = str | int
 """A column's name, or its position from 1."""
@@ -62,7 +65,7 @@ class ReadOptions:
     @classmethod
     def of(cls, reading: dict[str, Any]) -> "ReadOptions":
         """The options in a user's keyword arguments. An unknown one is refused."""
-        known = [field.name for field in fields(cls)]
+        known = [option.name for option in fields(cls)]
         if unknown := set(reading) - set(known):
             raise TableError(
                 f"There is no option {min(unknown)!r}. The reading options are: {', '.join(known)}."
@@ -92,3 +95,25 @@ class ReadOptions:
             codecs.encode("", self.encoding or "utf-8")
         except (LookupError, TypeError):
             raise TableError(f"--encoding {self.encoding!r} is unknown. Try utf-8 or cp1250.") from None
+
+
+@dataclass(frozen=True)
+class Hints:
+    options: ReadOptions = field(default_factory=ReadOptions)
+    target: str | None = None
+    like: Schema | None = None
+    """The schema of the training table or, among several files, the columns of the first."""
+    memory: Memory = None
+
+    def asks_for(self, name: str) -> bool:
+        """Whether an option, the target or the training table names this column."""
+        return name_key(name) in self._asked
+
+    @cached_property
+    def _asked(self) -> set[str]:
+        options, like = self.options, self.like
+        lists = (value for value in vars(options).values() if isinstance(value, tuple))
+        names = [self.target, options.id, *(name for given in lists for name in given)]
+        if like:
+            names += [like.id, like.target, *(column.name for column in like.stored)]
+        return {name_key(name) for name in names if name is not None}

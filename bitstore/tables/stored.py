@@ -12,7 +12,9 @@ import pyarrow.compute as pc
 import scipy.sparse
 
 from bitstore.errors import TableError
-from bitstore.tables.block import Block
+from bitstore.tables.blocks.block import Block
+from bitstore.tables.blocks.recipe import SPARSE, Recipe
+from bitstore.tables.blocks.table import Part, Table
 from bitstore.tables.cells.arrays import as_cells, as_text, flags, floats, holds_numbers, quote
 from bitstore.tables.cells.columns import has_words, stored_numbers
 from bitstore.tables.cells.lists import lengths
@@ -20,10 +22,8 @@ from bitstore.tables.cells.moments import WITH_OFFSETS
 from bitstore.tables.column import read_column
 from bitstore.tables.inference.labels import MOST_NUMERIC_CLASSES
 from bitstore.tables.options import ReadOptions
-from bitstore.tables.recipe import SPARSE, Recipe
 from bitstore.tables.schema import Column, Schema, Target, Task
 from bitstore.tables.source import BATCH_CELLS
-from bitstore.tables.table import Part, Table
 
 
 class StoredPiece(Protocol):

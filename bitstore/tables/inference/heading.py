@@ -5,10 +5,10 @@ from itertools import filterfalse, islice, pairwise, zip_longest
 from bitstore.errors import TableError
 from bitstore.tables.cells import TRUTH, is_number, listing, number_in, quote
 from bitstore.tables.cells.arrays import is_missing
-from bitstore.tables.hints import Hints
 from bitstore.tables.inference.second_header import count_survey_rows, doubtful_cells, find_survey_header
 from bitstore.tables.inference.text_rows import Row, is_value, usual_width
 from bitstore.tables.names import name_key
+from bitstore.tables.options import Hints
 from bitstore.tables.source import Heading
 
 SAMPLE_ROWS = 1000

@@ -6,8 +6,8 @@ from itertools import zip_longest
 
 from bitstore.tables.cells import BLANKS, NA_WORDS
 from bitstore.tables.cells.arrays import is_missing
-from bitstore.tables.hints import Hints
 from bitstore.tables.inference.text_rows import Row, are_values, is_value
+from bitstore.tables.options import Hints
 
 # What SurveyMonkey and Qualtrics write below each question.
 _SURVEY_MARK = re.compile(r"(?:Open-Ended )?Response|\{.ImportId.:.*", re.IGNORECASE)

@@ -6,7 +6,7 @@ from typing import Any
 
 from bitstore.errors import TableError
 from bitstore.runtime.downloads import is_download
-from bitstore.tables.hints import Hints
+from bitstore.tables.options import Hints
 from bitstore.tables.readers.arff import Arff, is_arff
 from bitstore.tables.readers.delimited import Delimited
 from bitstore.tables.readers.files import TableFile, find_files

@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from bitstore.tables.cells import holds_numbers, listing
-from bitstore.tables.hints import Hints
 from bitstore.tables.limits import check_width
+from bitstore.tables.options import Hints
 from bitstore.tables.source import BATCH_CELLS, RawBatch, Source, batch_rows
 
 _UNNAMED_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")

@@ -9,7 +9,7 @@ import pandas as pd
 from pandas.api.types import is_list_like
 
 from bitstore.errors import TableError
-from bitstore.tables.hints import Hints
+from bitstore.tables.options import Hints
 from bitstore.tables.readers.json_records import column_keys, columns_of, flattened
 from bitstore.tables.source import Source
 

@@ -15,11 +15,11 @@ import pyarrow.csv
 
 from bitstore.errors import TableError
 from bitstore.tables.cells import flags, quote
-from bitstore.tables.hints import Hints
 from bitstore.tables.inference.dialect import SPACES, guess_separator, lines_of, split_rows
 from bitstore.tables.inference.heading import SAMPLE_ROWS, read_heading
 from bitstore.tables.inference.text_rows import Row, is_value, usual_width
 from bitstore.tables.limits import MAX_CELL, check_width
+from bitstore.tables.options import Hints
 from bitstore.tables.readers.footer import Footer
 from bitstore.tables.readers.quotes import row_starts
 from bitstore.tables.readers.streams import CHUNK, Lines, count_mark, open_lines

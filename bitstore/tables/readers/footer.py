@@ -7,9 +7,9 @@ import pyarrow as pa
 
 from bitstore.errors import TableError
 from bitstore.tables.cells import as_cells, as_text, listing
-from bitstore.tables.hints import Hints
 from bitstore.tables.inference.text_rows import Row
 from bitstore.tables.inference.totals import MOST_SUMMARY_ROWS, TAIL_ROWS, find_totals
+from bitstore.tables.options import Hints
 from bitstore.tables.source import RawBatch, Source
 
 _MOST_COLUMNS = 100

@@ -12,9 +12,9 @@ import scipy.sparse
 
 from bitstore.errors import TableError
 from bitstore.tables.cells import as_cells
-from bitstore.tables.hints import Hints
 from bitstore.tables.limits import check_width
 from bitstore.tables.names import numbered
+from bitstore.tables.options import Hints
 from bitstore.tables.readers.arrow import ArrowTable
 from bitstore.tables.readers.containers import as_array, frame_of_columns, frame_of_dict, frame_of_records
 from bitstore.tables.source import BATCH_CELLS, PIECE_CELLS, RawBatch, Source, batch_rows

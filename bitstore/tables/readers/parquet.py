@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 
 from bitstore.errors import TableError
 from bitstore.tables.cells import quote
-from bitstore.tables.hints import Hints
+from bitstore.tables.options import Hints
 from bitstore.tables.readers.arrow import ArrowSource, register_pandas_types
 from bitstore.tables.readers.files import TableFile, partition_of
 from bitstore.tables.readers.spool import Spool, Ticket

@@ -12,9 +12,9 @@ from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, Shee
 from bitstore.errors import TableError
 from bitstore.runtime import Plan, track
 from bitstore.tables.cells import as_cells, listing, quote
-from bitstore.tables.hints import Hints
 from bitstore.tables.inference.heading import SAMPLE_ROWS, read_heading
 from bitstore.tables.names import name_key
+from bitstore.tables.options import Hints
 from bitstore.tables.readers.footer import Footer
 from bitstore.tables.source import PYTHON_CELLS, RawBatch, Source, batch_rows
 

@@ -12,6 +12,7 @@ import scipy.sparse
 
 from bitstore.errors import TableError
 from bitstore.runtime import Memory, Plan, track, worker_count
+from bitstore.tables.blocks.table import Mark, locate
 from bitstore.tables.cells.arrays import holds_numbers, quote
 from bitstore.tables.cells.numbers import contains, plain_numbers
 from bitstore.tables.inference.copies import Copies
@@ -21,7 +22,6 @@ from bitstore.tables.readers.spool import Replay, Spool
 from bitstore.tables.scanning.matching import Positions
 from bitstore.tables.schema import DECIMAL_MARKS
 from bitstore.tables.source import RawBatch, Source
-from bitstore.tables.table import Mark, locate
 
 _FEW_ROWS = 8192
 

@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from bitstore.errors import TableError
+from bitstore.tables.blocks.table import SourcePart
 from bitstore.tables.inference.subtotals import find_subtotals
 from bitstore.tables.inference.totals import TAIL_ROWS, may_end_in_sums
-from bitstore.tables.table import SourcePart
 
 _HEAD_ROWS = 2**14
 _FEWEST_ROWS = 6

@@ -9,8 +9,7 @@ import pyarrow.compute as pc
 import scipy.sparse
 
 from bitstore.tables.cells import as_text, floats, holds_numbers
-from bitstore.tables.hints import Hints
-from bitstore.tables.options import ReadOptions
+from bitstore.tables.options import Hints, ReadOptions
 from bitstore.tables.readers import find_files
 from bitstore.tables.readers.memory import label_cells, open_object
 
