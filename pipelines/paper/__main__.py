@@ -23,7 +23,7 @@ from pipelines.paper.results import measurements
 from pipelines.paper.running import run
 from pipelines.paper.settings import QUICK, Settings
 
-SIZES = {
+SIZE_OPTIONS = {
     "rows": "the most rows taken from a table",
     "tested_rows": "a table gets as many 90/10 splits as test this many rows, up to ten",
     "restarts": "restarts of k-means",
@@ -64,7 +64,7 @@ def arguments() -> argparse.Namespace:
     add("--workers", type=positive, default=CPU_COUNT, help="processes, of one thread each")
     add("--memory", type=size, help="the budget of each process (1GB)")
     add("--seed", type=int, help="of the samples, splits, layers and learners (0)")
-    for name, meaning in SIZES.items():
+    for name, meaning in SIZE_OPTIONS.items():
         add(
             f"--{name.replace('_', '-')}",
             type=positive,
@@ -76,7 +76,9 @@ def arguments() -> argparse.Namespace:
 
 def reproduce(given: argparse.Namespace) -> None:
     changes = {
-        name: value for name in (*SIZES, "memory", "seed") if (value := getattr(given, name)) is not None
+        name: value
+        for name in (*SIZE_OPTIONS, "memory", "seed")
+        if (value := getattr(given, name)) is not None
     }
     settings = replace(QUICK if given.quick else Settings(), **changes)
     names = [name for name in EXPERIMENTS if name in (given.experiments or EXPERIMENTS)]

@@ -42,7 +42,7 @@ def over_splits(score: str, values: list) -> float:
 
 
 class Scores:
-    """One experiment's lines of `collect`."""
+    """The part of the table from `collect` that belongs to one experiment."""
 
     def __init__(self, lines: pd.DataFrame) -> None:
         self.lines = lines

@@ -18,7 +18,7 @@ READERS = {".csv": _read_text, ".tsv": partial(_read_text, sep="\t"), ".parquet"
 BUNDLED = ("iris", "wine", "breast_cancer", "digits")
 FEWEST_ROWS = 20
 
-Rows = tuple[np.ndarray, np.ndarray]
+TrainTest = tuple[np.ndarray, np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -94,12 +94,12 @@ def bundled_sets(most_rows: int, seed: int) -> list[DataSet]:
     return [DataSet.of(name, table, most_rows, seed) for name, table in tables.items()]
 
 
-def folds(y: np.ndarray, n_folds: int = 5) -> Iterator[Rows]:
+def folds(y: np.ndarray, n_folds: int = 5) -> Iterator[TrainTest]:
     """Stratified training and test rows, for rows that are already shuffled."""
     fold_of = np.argsort(np.argsort(y, kind="stable")) % n_folds
     return ((np.flatnonzero(fold_of != fold), np.flatnonzero(fold_of == fold)) for fold in range(n_folds))
 
 
-def tenths(y: np.ndarray, tested_rows: int) -> list[Rows]:
+def holdout_splits(y: np.ndarray, tested_rows: int) -> list[TrainTest]:
     """The fewest 90/10 splits, each with test rows of its own, that test about `tested_rows` rows."""
     return list(folds(y, 10))[: math.ceil(10 * tested_rows / len(y))]

@@ -14,14 +14,14 @@ from pipelines.paper.views import text_columns, with_text_filled
 POWERS_OF_TEN = [10.0**power for power in range(-6, 3)]
 
 
-class _Searched(BaseEstimator):
+class _GridSearched(BaseEstimator):
     search_: GridSearchCV
 
     def predict(self, X: np.ndarray) -> np.ndarray:
         return self.search_.predict(X)
 
 
-class TunedLinearSVM(_Searched):
+class TunedLinearSVM(_GridSearched):
     """liblinear's primal solver as scikit-learn ships it, with the paper's search for C."""
 
     def fit(self, X: np.ndarray, y: np.ndarray) -> "TunedLinearSVM":
@@ -29,7 +29,7 @@ class TunedLinearSVM(_Searched):
         return self
 
 
-class TunedRbfSVM(_Searched):
+class TunedRbfSVM(_GridSearched):
     """`widths` multiply the gamma that suits the table's spread."""
 
     def __init__(

@@ -9,14 +9,14 @@ from matplotlib.figure import Figure
 from scipy.stats import gaussian_kde
 
 from pipelines.paper.comparing import HIGHER_IS_BETTER, Scores
-from pipelines.paper.experiments import DEFAULT, EVERY_BIT, RAW, STANDARDISED, SVM, WORDS
+from pipelines.paper.experiments import BITSTORE, EVERY_BIT, RAW, STANDARDISED, SVM, WORDS
 
 # From Okabe and Ito's palette, which readers with colour blindness can tell apart.
 GREY, ORANGE, GREEN, BLUE = "#6b6b6b", "#d55e00", "#009e73", "#0072b2"
 
 
 def _colour(arm: str) -> str:
-    families = {DEFAULT: BLUE, EVERY_BIT: GREEN, "paper": ORANGE}
+    families = {BITSTORE: BLUE, EVERY_BIT: GREEN, "paper": ORANGE}
     return next((colour for start, colour in families.items() if arm.startswith(start)), GREY)
 
 
@@ -81,7 +81,7 @@ def width_curves(scores: Scores, title: str, path: Path) -> None:
     sides = {"error": "Test rows", "training error": "Training rows"}
     for axes, (score, heading) in zip(figure.subplots(1, 2, sharey=True), sides.items(), strict=True):
         means = scores.of(SVM, score).mean()
-        for name, marker in ((WORDS, "s"), (EVERY_BIT, "^"), (DEFAULT, "o")):
+        for name, marker in ((WORDS, "s"), (EVERY_BIT, "^"), (BITSTORE, "o")):
             axes.plot(means.xs(name), marker=marker, color=_colour(name), label=name)
         for name, style in ((RAW, ":"), (STANDARDISED, "--")):
             axes.axhline(means[name, 0], color=GREY, linestyle=style, label=name)

@@ -7,16 +7,16 @@ from typing import Any
 import pandas as pd
 
 from pipelines.paper import claims, plots
-from pipelines.paper.claims import probability
+from pipelines.paper.claims import format_p_value
 from pipelines.paper.comparing import HIGHER_IS_BETTER, Comparison, Scores, compare
-from pipelines.paper.experiments import DEFAULT, EXPERIMENTS, KERNEL, MEANS, SVM
+from pipelines.paper.experiments import BITSTORE, DEFAULT_MODEL, EXPERIMENTS, KMEANS, SVM
 from pipelines.paper.settings import Settings
 
-TESTS = ["wins / losses", "t-test p", "Wilcoxon p"]
+TEST_COLUMNS = ["wins / losses", "t-test p", "Wilcoxon p"]
 
 
 def write_report(lines: pd.DataFrame, settings: Settings, folder: Path) -> Path:
-    """From the lines of `collect`."""
+    """Write the report on the table that `collect` gives, and return the path of its page."""
     done = {str(name): Scores(part) for name, part in lines.groupby("experiment", sort=False)}
     parts = [
         "# The paper's experiments",
@@ -33,7 +33,10 @@ def write_report(lines: pd.DataFrame, settings: Settings, folder: Path) -> Path:
         else:
             panels = _peer_panels(scores) if name == "peers" else list(_panels(scores))
             plots.rainclouds(panels, title, folder / f"{name}.png")
-        parts += [f"![{title}]({name}.png)", {"width": _widths, "million": _growth}.get(name, _arms)(scores)]
+        parts += [
+            f"![{title}]({name}.png)",
+            {"width": _width_table, "million": _two_widths_table}.get(name, _arm_table)(scores),
+        ]
     lines.to_csv(folder / "scores.csv", index=False)
     path = folder / "report.md"
     path.write_text("\n\n".join(parts) + "\n", encoding="utf-8")
@@ -63,36 +66,36 @@ def _verdicts(
 
 def _panels(scores: Scores) -> Iterator[tuple[str, str, pd.DataFrame]]:
     for group in scores.groups():
-        for score in HIGHER_IS_BETTER if group == MEANS else ["error"]:
+        for score in HIGHER_IS_BETTER if group == KMEANS else ["error"]:
             table = scores.of(group, score)
             repeated = table.columns.get_level_values(0).duplicated(keep=False)
             labels = [
                 f"{arm}, {nodes:,} nodes" if several else arm
                 for (arm, nodes), several in zip(table.columns, repeated, strict=True)
             ]
-            yield f"{group}: {score}" if group == MEANS else group, score, table.set_axis(labels, axis=1)
+            yield f"{group}: {score}" if group == KMEANS else group, score, table.set_axis(labels, axis=1)
 
 
 def _peer_panels(scores: Scores) -> list[tuple[str, str, pd.DataFrame]]:
     """The sets differ far more than the models do, so the differences get a panel of their own."""
     ((_, score, errors),) = _panels(scores)
-    leads = errors.drop(columns=DEFAULT).sub(errors[DEFAULT], axis=0)
+    leads = errors.drop(columns=BITSTORE).sub(errors[BITSTORE], axis=0)
     return [("Error", score, errors), ("Each peer's error minus bitstore's, set by set", "lead", leads)]
 
 
-def _tests(found: Comparison) -> list[str]:
-    return [f"{found.wins} / {found.losses}", probability(found.t_test), probability(found.wilcoxon)]
+def _test_cells(found: Comparison) -> list[str]:
+    return [f"{found.wins} / {found.losses}", format_p_value(found.t_test), format_p_value(found.wilcoxon)]
 
 
-def _arms(scores: Scores) -> str:
-    """Each arm, and bitstore's arm against it."""
+def _arm_table(scores: Scores) -> str:
+    """A row for each arm, with the paired tests of bitstore's arm against it."""
     rows = []
-    timed = scores.groups() == [KERNEL]
+    timed = scores.groups() == [DEFAULT_MODEL]
     for heading, score, table in _panels(scores):
-        ours = table[DEFAULT].rename(score)
+        ours = table[BITSTORE].rename(score)
         for arm, values in table.items():
-            seconds = [f"{scores.arm(KERNEL, str(arm), 'seconds').mean():.2f}"] if timed else []
-            tests = [""] * len(TESTS) if arm == DEFAULT else _tests(compare(ours, values))
+            seconds = [f"{scores.arm(DEFAULT_MODEL, str(arm), 'seconds').mean():.2f}"] if timed else []
+            tests = [""] * len(TEST_COLUMNS) if arm == BITSTORE else _test_cells(compare(ours, values))
             rows.append([heading, arm, f"{values.mean():.2f}", f"{values.median():.2f}", *seconds, *tests])
     header = [
         "",
@@ -100,20 +103,20 @@ def _arms(scores: Scores) -> str:
         "mean",
         "median",
         *["CPU seconds a fold"] * timed,
-        f"bitstore's {TESTS[0]}",
-        *TESTS[1:],
+        f"bitstore's {TEST_COLUMNS[0]}",
+        *TEST_COLUMNS[1:],
     ]
     return _table(header, rows)
 
 
-def _widths(scores: Scores) -> str:
+def _width_table(scores: Scores) -> str:
     test, training = (scores.of(SVM, score).mean() for score in ("error", "training error"))
     cells = (test.map("{:.2f}".format) + training.map(" ({:.2f})".format)).unstack(sort=False).fillna("")
     header = ["test (training) error", *(f"{nodes:,}" if nodes else "no layer" for nodes in cells.columns)]
     return _table(header, cells.itertuples())
 
 
-def _growth(scores: Scores) -> str:
+def _two_widths_table(scores: Scores) -> str:
     """Each arm at its two widths, and the wider against the narrower."""
     rows = []
     for group in scores.groups():
@@ -123,7 +126,14 @@ def _growth(scores: Scores) -> str:
                 rows.append([group, arm, f"{narrow.mean():.2f}", *[""] * 5])
                 continue
             rows.append(
-                [group, arm, "", f"{narrow.mean():.2f}", f"{wide.mean():.2f}", *_tests(compare(wide, narrow))]
+                [
+                    group,
+                    arm,
+                    "",
+                    f"{narrow.mean():.2f}",
+                    f"{wide.mean():.2f}",
+                    *_test_cells(compare(wide, narrow)),
+                ]
             )
     widths = (f"{nodes:,} nodes" for nodes in sorted(set(scores.lines["nodes"]) - {0}))
-    return _table(["", "arm", "no layer", *widths, f"the wider's {TESTS[0]}", *TESTS[1:]], rows)
+    return _table(["", "arm", "no layer", *widths, f"the wider's {TEST_COLUMNS[0]}", *TEST_COLUMNS[1:]], rows)

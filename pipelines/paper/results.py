@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from pipelines.paper.datasets import DataSet, Rows, folds, tenths
+from pipelines.paper.datasets import DataSet, TrainTest, folds, holdout_splits
 from pipelines.paper.experiments import EXPERIMENTS, Arm
 from pipelines.paper.settings import Settings
-from pipelines.paper.trials import Scores
+from pipelines.paper.trials import TrialScores
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,7 +21,7 @@ class Measurement:
     experiment: str
     arm: Arm
     data: DataSet
-    rows: Rows
+    rows: TrainTest
     settings: Settings
     folder: Path
 
@@ -34,13 +34,13 @@ class Measurement:
         key = _key(self.split_key, self.arm.trial, self.settings.memory)
         return self.folder / "saved" / self.data.name / f"{key}.json"
 
-    def save(self, scores: Scores) -> None:
+    def save(self, scores: TrialScores) -> None:
         self.path.parent.mkdir(parents=True, exist_ok=True)
         draft = self.path.with_suffix(".part")
-        draft.write_text(json.dumps({"trial": self.arm.trial, "scores": scores}, default=_described))
+        draft.write_text(json.dumps({"trial": self.arm.trial, "scores": scores}, default=_to_json))
         draft.replace(self.path)
 
-    def load(self) -> Scores:
+    def load(self) -> TrialScores:
         return json.loads(self.path.read_text())["scores"]
 
 
@@ -53,17 +53,17 @@ def measurements(names: list[str], data: DataSet, settings: Settings, folder: Pa
         else:
             used, splits = (
                 binary,
-                tenths(binary.y, 1 if experiment.first_split_only else settings.tested_rows),
+                holdout_splits(binary.y, 1 if experiment.first_split_only else settings.tested_rows),
             )
         for arm in experiment.arms(settings):
             yield from (Measurement(name, arm, used, rows, settings, folder) for rows in splits)
 
 
 def _key(*parts: Any) -> str:
-    return hashlib.sha256(json.dumps(parts, default=_described, sort_keys=True).encode()).hexdigest()[:24]
+    return hashlib.sha256(json.dumps(parts, default=_to_json, sort_keys=True).encode()).hexdigest()[:24]
 
 
-def _described(value: Any) -> Any:
+def _to_json(value: Any) -> Any:
     """Trials, views and learners as their class and all their parameters, the default ones too."""
     if isinstance(value, np.generic):
         return value.item()

@@ -18,7 +18,7 @@ ONE_THREAD = ("DASK_NUM_WORKERS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MK
 
 
 def run(wanted: list[Measurement], workers: int) -> list[str]:
-    """Returns a line for each measurement that failed. The others go on."""
+    """Make and save the measurements. Return a message for each one that failed; the others go on."""
     # A process's peak memory never falls, so the experiment that reports it goes first.
     ordered = sorted(wanted, key=lambda measurement: measurement.experiment != "million")
     jobs: dict[str, dict[object, Measurement]] = {}
@@ -39,12 +39,12 @@ def run(wanted: list[Measurement], workers: int) -> list[str]:
 
 
 def _in_a_process(pending: list[Measurement]) -> list[str]:
-    """A shared pool would have the next table queued, and go on with it after Ctrl-C."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _keep_quiet) as process:
+    """Each table has a pool of its own, since a shared one would go on to the next table after Ctrl-C."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _silence_warnings) as process:
         return process.submit(measure_table, pending).result()
 
 
-def _keep_quiet() -> None:
+def _silence_warnings() -> None:
     """The paper's grids include values of C and k at which solvers give up, on every side."""
     warnings.simplefilter("ignore")
     logging.getLogger("bitstore").setLevel(logging.ERROR)
@@ -71,7 +71,7 @@ def measure_table(pending: list[Measurement]) -> list[str]:
 
 
 def _split(first: Measurement, pending: list[Measurement]) -> Split:
-    """Its stores are as wide as the widest view of them that is still wanted."""
+    """The split of a measurement, with stores as wide as the widest pending measurement on it needs."""
     widths: dict[LayerKind, int] = {}
     for view in (other.arm.trial.view for other in pending if other.split_key == first.split_key):
         if isinstance(view, Bits):

@@ -13,7 +13,7 @@ from sklearn.metrics.cluster import contingency_matrix
 
 from pipelines.paper.views import Split, View
 
-Scores = dict[str, Any]
+TrialScores = dict[str, Any]
 
 
 def error(predicted: np.ndarray, true: np.ndarray) -> float:
@@ -26,7 +26,7 @@ class Classify:
     learner: Any
     training_error: bool = False
 
-    def run(self, split: Split) -> Scores:
+    def run(self, split: Split) -> TrialScores:
         train, test = self.view.of(split)
         classes, codes = np.unique(split.y_train, return_inverse=True)  # a rare class may be absent
         model = clone(self.learner).fit(train, codes)
@@ -44,7 +44,7 @@ class Cluster:
     learner: Any
     counts: tuple[int, ...]
 
-    def run(self, split: Split) -> Scores:
+    def run(self, split: Split) -> TrialScores:
         X, y = self.view.of(split)[0], split.y_train
         counts, n_distinct = self.counts or [len(np.unique(y))], len(split.train.drop_duplicates())
         found = [clone(self.learner).set_params(n_clusters=min(k, n_distinct)).fit(X).labels_ for k in counts]
@@ -64,10 +64,10 @@ class Propagate:
     counts: tuple[int, ...]
     hidden: float
 
-    def run(self, split: Split) -> Scores:
+    def run(self, split: Split) -> TrialScores:
         train, test = self.view.of(split)
         given = hide_labels(split.y_train, self.hidden, split.seed)
-        scores: Scores = {"error": [], "hidden error": []}
+        scores: TrialScores = {"error": [], "hidden error": []}
         for count in self.counts:
             k = min(count, len(given) - 1)
             spread = clone(self.learner).set_params(n_neighbors=k).fit(train, given).transduction_
@@ -81,7 +81,7 @@ Trial = Classify | Cluster | Propagate
 
 
 def hide_labels(y: np.ndarray, share: float, seed: int) -> np.ndarray:
-    """-1 for that share of each class, which keeps at least one label."""
+    """The labels, with -1 in place of that share of each class. Every class keeps at least one label."""
     rng, given = np.random.default_rng(seed), y.copy()
     for label in np.unique(y):
         rows = rng.permutation(np.flatnonzero(y == label))

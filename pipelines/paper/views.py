@@ -1,4 +1,4 @@
-"""What a learner sees of a split: its columns, or its nodes. All is fitted on the training part."""
+"""What a learner sees of a split: its columns, or its nodes. Everything is fitted on the training part."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -87,7 +87,7 @@ class Categories:
 
 @dataclass(frozen=True)
 class Bits:
-    """A prefix of a store."""
+    """A store's first nodes."""
 
     layer: LayerKind
     nodes: int
@@ -99,7 +99,7 @@ class Bits:
 
 @dataclass(frozen=True)
 class Words(Bits):
-    """That prefix's 64-bit words, each as one number from 0 to 1."""
+    """The 64-bit words of a store's first nodes, each as one number from 0 to 1."""
 
     def of(self, split: Split) -> tuple[Any, Any]:
         train, test = (part.words().astype(np.float32) / np.float32(2**64) for part in super().of(split))

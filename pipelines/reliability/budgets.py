@@ -43,7 +43,7 @@ COMMANDS = {
 
 
 class Measured(NamedTuple):
-    """In megabytes."""
+    """The budget that the first refusal named, the smallest one accepted, and the peak under it, in MB."""
 
     named: int
     smallest: int
@@ -72,24 +72,24 @@ def prepare(folder: Path, n_rows: int) -> None:
     bitstore.train(store, folder / "model", model="boost")
 
 
-def climb(folder: str, line: str) -> None:
+def find_smallest_budget(folder: str, line: str) -> None:
     """Runs in a process of its own, and prints the budget that was named first and the one that worked."""
     from bitstore.cli import main
 
     named, budget = None, 100
     while True:
-        sys.argv, said = ["bitstore", *shlex.split(line), "--memory", f"{budget}MB"], io.StringIO()
-        with chdir(folder), redirect_stdout(io.StringIO()), redirect_stderr(said), suppress(SystemExit):
+        sys.argv, messages = ["bitstore", *shlex.split(line), "--memory", f"{budget}MB"], io.StringIO()
+        with chdir(folder), redirect_stdout(io.StringIO()), redirect_stderr(messages), suppress(SystemExit):
             main()
-        if "Error" not in said.getvalue():
+        if "Error" not in messages.getvalue():
             return print(json.dumps([named, budget]))
-        if not (refusal := re.search(r"at least (\d+) MB\. Use --memory (\d+)MB", said.getvalue())):
-            sys.exit(f"{line} --memory {budget}MB: {said.getvalue()}")
+        if not (refusal := re.search(r"at least (\d+) MB\. Use --memory (\d+)MB", messages.getvalue())):
+            sys.exit(f"{line} --memory {budget}MB: {messages.getvalue()}")
         named, budget = named or int(refusal[2]), int(refusal[1])
 
 
 def measure(folder: Path, line: str, first_run: bool = False) -> Measured:
-    code = "import sys, pipelines.reliability.budgets as budgets; budgets.climb(*sys.argv[1:])"
+    code = "import sys, pipelines.reliability.budgets as budgets; budgets.find_smallest_budget(*sys.argv[1:])"
     with (
         TemporaryDirectory() as empty,
         TemporaryDirectory() as work,

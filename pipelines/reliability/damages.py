@@ -9,7 +9,7 @@ import bitstore
 from pipelines.reliability.jobs import NODES, contents, generated
 
 
-def damages(folder: Path, count: int) -> Counter[str]:
+def check_damages(folder: Path, count: int) -> Counter[str]:
     path, other = folder / "damaged", folder / "other"
     for seed, location in enumerate((path, other)):
         bitstore.build(generated(1_500, seed), location, "y", nodes=NODES, id="name", seed=seed)

@@ -12,10 +12,10 @@ from collections.abc import Callable
 from pathlib import Path
 
 from pipelines.measure import print_table
-from pipelines.reliability.damages import damages
-from pipelines.reliability.kills import kills
-from pipelines.reliability.places import places
-from pipelines.reliability.suspensions import suspensions
+from pipelines.reliability.damages import check_damages
+from pipelines.reliability.kills import check_kills
+from pipelines.reliability.places import check_places
+from pipelines.reliability.suspensions import check_suspensions
 
 
 def main() -> None:
@@ -27,10 +27,10 @@ def main() -> None:
     options = parser.parse_args()
     logging.getLogger("bitstore").setLevel(logging.ERROR)
     checks: dict[str, tuple[Callable[..., Counter[str]], int]] = {
-        "kills": (kills, options.kills),
-        "suspensions": (suspensions, options.suspensions),
-        "damages": (damages, options.damages),
-        "same bits and predictions": (places, options.place_rows),
+        "kills": (check_kills, options.kills),
+        "suspensions": (check_suspensions, options.suspensions),
+        "damages": (check_damages, options.damages),
+        "same bits and predictions": (check_places, options.place_rows),
     }
     wrong = []
 

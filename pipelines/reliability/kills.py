@@ -28,9 +28,11 @@ def killed_after(job: Callable[[], object], seconds: float | None) -> tuple[floa
     return time.perf_counter() - start, process.exitcode != 0
 
 
-def kills(folder: Path, count: int) -> Counter[str]:
-    source, path, built = Jobs(folder, rows=5_000), folder / "store", folder / "built"
-    jobs = {name: partial(job, path) for name, job in ({"build": source.build} | source.changes()).items()}
+def check_kills(folder: Path, count: int) -> Counter[str]:
+    all_jobs, path, built = Jobs(folder, rows=5_000), folder / "store", folder / "built"
+    jobs = {
+        name: partial(job, path) for name, job in ({"build": all_jobs.build} | all_jobs.changes()).items()
+    }
     random, tally = np.random.default_rng(0), Counter[str]()
 
     def restore() -> None:
@@ -50,9 +52,8 @@ def kills(folder: Path, count: int) -> Counter[str]:
             if not killed_after(job, random.uniform(0, 1.1 * seconds))[1]:
                 continue
             tally[name] += 1
-            tally[
-                {before: "opened as before", after: "opened as after"}.get(seen := contents(path), "WRONG")
-            ] += 1
+            seen = contents(path)
+            tally[{before: "opened as before", after: "opened as after"}.get(seen, "WRONG")] += 1
             try:
                 job()
             except StoreError as error:

@@ -11,7 +11,7 @@ from pipelines.reliability.jobs import NODES, contents, generated
 from pipelines.reliability.services import cluster, http_server, kill_a_worker, s3_server
 
 
-def places(folder: Path, n_rows: int) -> Counter[str]:
+def check_places(folder: Path, n_rows: int) -> Counter[str]:
     from distributed import Client  # slow to load, and the other checks do without it
 
     for part in range(8):

@@ -31,7 +31,7 @@ Location = Path | str
 class Suspended:
     """A job in a process of its own, which stops itself just before a given step.
 
-    That is the worst moment: whatever the writer has checked, it has checked already.
+    That is the worst moment to lose the lock, because the writer's own checks are already behind it.
     """
 
     def __init__(self, job: Callable[[], object], step: int) -> None:
@@ -89,11 +89,10 @@ def files_of(location: Location) -> dict[str, bytes | None]:
     return {key: files.read(key, 2**30) for key in keys}
 
 
-def suspensions(folder: Path, wanted: int) -> Counter[str]:
+def check_suspensions(folder: Path, wanted: int) -> Counter[str]:
     """Half of the writers are in S3 and half in a folder."""
     jobs, random, tally = Jobs(folder, rows=1_300), np.random.default_rng(2), Counter[str]()
     jobs.build(start := folder / "start")
-    successors = {"append": jobs.append_other, "overwrite": jobs.overwrite_other}
     firsts, numbers, steps = jobs.changes(), count(), dict[tuple[str, str], int]()
 
     @cache
@@ -140,6 +139,6 @@ def suspensions(folder: Path, wanted: int) -> Counter[str]:
 
         while (number := tally["writers"]) < wanted:
             name = list(firsts)[number // 2 % len(firsts)]
-            second = successors["overwrite" if random.random() < 0.3 else "append"]
+            second = jobs.overwrite_other if random.random() < 0.3 else jobs.append_other
             tally.update(trial(("in S3", "in a folder")[number % 2], name, firsts[name], second))
     return tally

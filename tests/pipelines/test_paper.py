@@ -13,8 +13,8 @@ from sklearn.svm import LinearSVC
 
 import bitstore
 from pipelines.paper.comparing import collect
-from pipelines.paper.datasets import BUNDLED, DataSet, bundled_sets, folder_sets, tenths
-from pipelines.paper.experiments import DEFAULT, EXPERIMENTS, RAW, STANDARDISED, _svm_on_words
+from pipelines.paper.datasets import BUNDLED, DataSet, bundled_sets, folder_sets, holdout_splits
+from pipelines.paper.experiments import BITSTORE, EXPERIMENTS, RAW, STANDARDISED, _svm_on_words
 from pipelines.paper.plots import rainclouds
 from pipelines.paper.results import measurements
 from pipelines.paper.running import measure_table
@@ -60,8 +60,8 @@ def test_the_quick_mode_runs_every_experiment_and_goes_on_where_it_stopped(tmp_p
         assert set(own["set"]) == {"toy"} and imread(out / f"{name}.png").std() > 0
         assert f"## {experiment.title}" in report and f"| {name} |" in report
         if not experiment.original_classes:
-            assert {RAW, STANDARDISED, "paper: 64-bit words", DEFAULT} <= set(own["arm"])
-    assert lines.query("experiment == 'peers' and arm == @DEFAULT and score == 'error'")["value"].item() < 20
+            assert {RAW, STANDARDISED, "paper: 64-bit words", BITSTORE} <= set(own["arm"])
+    assert lines.query("experiment == 'peers' and arm == @BITSTORE and score == 'error'")["value"].item() < 20
     assert not list(out.rglob("*.zarr"))
 
     saved = {path: path.stat().st_mtime_ns for path in out.rglob("*.json")}
@@ -78,7 +78,7 @@ def test_the_quick_mode_runs_every_experiment_and_goes_on_where_it_stopped(tmp_p
 def test_the_bundled_sets_and_their_picture(tmp_path):
     sets = bundled_sets(QUICK.rows, 0)
     assert [(data.name, len(data.y)) for data in sets] == [(name, QUICK.rows) for name in BUNDLED]
-    errors = pd.DataFrame({DEFAULT: [1.0, 4, 2, 9], RAW: [3.0, 3, 3, 3]}, index=BUNDLED)
+    errors = pd.DataFrame({BITSTORE: [1.0, 4, 2, 9], RAW: [3.0, 3, 3, 3]}, index=BUNDLED)
     rainclouds([("SVM", "error", errors)], "Title", tmp_path / "errors.png")
     assert imread(tmp_path / "errors.png").std() > 0
 
@@ -172,7 +172,7 @@ def test_the_papers_tables_are_complete_and_have_two_classes():
 @given(st.lists(st.integers(0, 1), min_size=20, max_size=700), st.sampled_from([0.5, 0.9]))
 def test_splits_and_hidden_labels(labels, share):
     y = np.array(labels)
-    splits = tenths(y, 50)
+    splits = holdout_splits(y, 50)
     tested = np.concatenate([test for _, test in splits])
     assert len(set(tested)) == len(tested) >= min(50, len(y))
     for train, test in splits:

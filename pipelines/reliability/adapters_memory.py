@@ -1,8 +1,8 @@
-"""Peak memory of the adapters and of `export`: at the widest accepted, and on a store far above the budget.
+"""Peak memory of the adapters and of `export`, with the most nodes that they accept and on a tall store.
 
-    python -m pipelines.reliability.models_memory FOLDER [--memory 1GB] [--only tree mlp export]
+    python -m pipelines.reliability.adapters_memory FOLDER [--memory 1GB] [--only tree mlp export]
 
-The stores are built in FOLDER once, from the MAGIC data set. The widest is the `--nodes` that `train` names
+The stores are built in FOLDER once, from the MAGIC data set. The most is the `--nodes` that `train` names
 when it refuses the whole store. Where more trees or epochs would not raise the peak, there are few; that
 also leaves more of the budget to the rows, which makes the test harder.
 """
@@ -38,7 +38,7 @@ CASES = [
 EXPORTS = [("wide", "bits.parquet"), ("tall", "bits.parquet"), ("tall", "bits.npy")]
 
 
-def at_the_widest(command: str, folder: Path, store: str, *flags: Any) -> dict[str, int]:
+def run_at_most_nodes(command: str, folder: Path, store: str, *flags: Any) -> dict[str, int]:
     """The nodes and the peak of a command: on the wide store, with the `--nodes` that its refusal names."""
     line, nodes = [command, magic_store(folder, *STORES[store]), "--overwrite", *flags], STORES[store][1]
     if store == "wide":
@@ -52,12 +52,12 @@ def at_the_widest(command: str, folder: Path, store: str, *flags: Any) -> dict[s
 def measure(folder: Path, store: str, model: str, flags: str, memory: str) -> dict[str, int]:
     saved, rows, budget = folder / "measured.model", folder / "rows.csv", ("--memory", memory)
     magic(PREDICTED_ROWS).to_csv(rows, index=False)
-    result = at_the_widest("train", folder, store, "-o", saved, "--model", model, *flags.split(), *budget)
+    result = run_at_most_nodes("train", folder, store, "-o", saved, "--model", model, *flags.split(), *budget)
     return result | {"predict": run_bitstore("predict", saved, rows, *budget).peak_bytes}
 
 
 def measure_export(folder: Path, store: str, name: str, memory: str) -> dict[str, int]:
-    result = at_the_widest("export", folder, store, "-o", folder / name, "--memory", memory)
+    result = run_at_most_nodes("export", folder, store, "-o", folder / name, "--memory", memory)
     size = (folder / name).stat().st_size
     (folder / name).unlink()
     return result | {"size": size}
@@ -72,7 +72,7 @@ def main() -> None:
     given.folder.mkdir(parents=True, exist_ok=True)
 
     def row(number: int, store: str, model: str, flags: str) -> list[str]:
-        name = f"models_memory/{given.memory}-{number}-{model}"
+        name = f"adapters_memory/{given.memory}-{number}-{model}"
         result = remembered(name, partial(measure, given.folder, store, model, flags, given.memory))
         n_rows, settings = STORES[store][0], flags.replace("--param ", "")
         sizes = [f"{n_rows:,}", f"{result['nodes']:,}", f"{4 * n_rows * result['nodes'] / 1e9:.1f} GB"]
@@ -85,7 +85,7 @@ def main() -> None:
     )
 
     def export_row(store: str, name: str) -> list[str]:
-        key = f"models_memory/{given.memory}-{store}-{name}"
+        key = f"adapters_memory/{given.memory}-{store}-{name}"
         result = remembered(key, partial(measure_export, given.folder, store, name, given.memory))
         sizes = [f"{result[what] / 1e6:,.0f} MB" for what in ("size", "export")]
         return [f"`{name}`", f"{STORES[store][0]:,}", f"{result['nodes']:,}", *sizes]
