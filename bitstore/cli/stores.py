@@ -108,15 +108,14 @@ def info(
     as_json: AsJson = False,
 ) -> None:
     """Describe a store or a model."""
-    # Opening a `Store` would import the libraries that encode rows, which takes ten times as long as this.
-    from bitstore.store import description
-    from bitstore.store.backends.locations import for_reading, holds_store
-    from bitstore.store.format.version import open_version
-
-    is_file = Path(location).expanduser().is_file() and not location.lower().endswith(".zip")
-    if redact(location).endswith(".model") if is_url(location) else is_file and not holds_store(location):
+    if _names_a_model(location):
         show_model(location, as_json)
         return
+    # Opening a `Store` would import the libraries that encode rows, which takes ten times as long as this.
+    from bitstore.store import description
+    from bitstore.store.backends.locations import for_reading
+    from bitstore.store.format.version import open_version
+
     version = open_version(for_reading(location))
     if as_json:
         show_json(description.info(version))
@@ -124,6 +123,12 @@ def info(
     size = description.n_bytes(version)
     lines = description.summary(version) | ({"stored": format_size(size)} if size else {})
     show_table(("store", str(version.files)), lines.items(), text_columns=2)
+
+
+def _names_a_model(location: str) -> bool:
+    if is_url(location):
+        return redact(location).endswith(".model")
+    return Path(location).expanduser().is_file() and not location.lower().endswith((".zip", ".zarr"))
 
 
 @computes
