@@ -70,10 +70,11 @@ def stream(url: str, span: range | None) -> Iterator[Stream]:
 
     def part(span: range) -> Iterator[bytes]:
         with _own_errors(url):
-            yield filesystem.cat_file(path, start=span.start, end=span.stop)
+            for start in span[::PIECE_BYTES]:
+                yield filesystem.cat_file(path, start=start, end=min(start + PIECE_BYTES, span.stop))
 
-    with _own_errors(url):
-        size = filesystem.size(path) if span else None
+    with _own_errors(url):  # The size costs a request, so only a file's first part comes with it.
+        size = filesystem.size(path) if span and not span.start else None
     yield Stream(part(span) if span else pieces(), size)
 
 

@@ -64,7 +64,7 @@ def is_transient(status: int) -> bool:
 class Stream:
     pieces: Iterable[bytes]
     size: int | None = None
-    """The size of the whole file, even if the pieces are only a part of it."""
+    """The size of the whole file if it is known, even if the pieces are only a part of it."""
     etag: str | None = None
     """A tag that changes whenever the content does, if the server has one."""
 

@@ -56,9 +56,7 @@ class Bucket(Url, WritableFiles):
     def sizes(self, folder: str = "") -> Iterator[tuple[str, int]]:
         with store_errors():
             try:
-                for name, size in remote.listing(self.url(folder)):
-                    if size:
-                        yield f"{folder}/{name}" if folder else name, size
+                yield from ((key, size) for key, size in self._listing(folder) if size)
             except s3.RefusedError as error:
                 if error.status != HTTPStatus.FORBIDDEN:  # readers need no listing; `lock` insists on one
                     raise
@@ -136,9 +134,6 @@ class Bucket(Url, WritableFiles):
         with suppress(FileNotFoundError):
             s3.call("delete_object", self.url(draft))
 
-    def _drafts(self) -> list[str]:
-        return [f"{TEMPORARY}/{name}" for name, _ in remote.listing(self.url(TEMPORARY))]
-
     @contextmanager
     def lock(self) -> Iterator[Callable[[], None]]:
         lease, empty = self._lease(), self._draft("empty")
@@ -150,11 +145,11 @@ class Bucket(Url, WritableFiles):
         with store_errors(), self._needing_rights(), lease.held():
             try:
                 s3.call("put_object", self.url(empty), Body=b"")
-                careless = any(put_if(self.url(empty), b"", etag) for etag in (None, _NO_ETAG))
-                earlier = [draft for draft in self._drafts() if draft != empty]
+                ignores_conditions = any(put_if(self.url(empty), b"", etag) for etag in (None, _NO_ETAG))
+                earlier = [draft for draft, _ in self._listing(TEMPORARY) if draft != empty]
                 # If it is still ours, the list has no successor's drafts, and any successor will find ours.
                 lease.confirm()
-                if careless:
+                if ignores_conditions:
                     raise StoreError(
                         f"The service of {self} ignores conditional writes, so two writers could damage a "
                         "store. Write to a folder, and upload that with the service's own tool."

@@ -50,5 +50,8 @@ class Url(Files):
 
     def sizes(self, folder: str = "") -> Iterator[tuple[str, int]]:
         with store_errors():
-            for name, size in remote.listing(self.url(folder)):
-                yield f"{folder}/{name}" if folder else name, size
+            yield from self._listing(folder)
+
+    def _listing(self, folder: str) -> Iterator[tuple[str, int]]:
+        for name, size in remote.listing(self.url(folder)):
+            yield f"{folder}/{name}" if folder else name, size
