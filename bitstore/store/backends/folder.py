@@ -116,8 +116,8 @@ class Folder(WritableFiles):
 
         folders = {folder for key in keys for folder in ("", *_folders_of(key))}
         # Calls that are under way together share one flush of the disk.
-        with ThreadPoolExecutor(16) as pool:
-            list(pool.map(sync, folders) if len(folders) > 1 else map(sync, folders))
+        with ThreadPoolExecutor(1 + min(15, len(folders) // 8)) as pool:
+            list(pool.map(sync, folders) if len(folders) > 8 else map(sync, folders))
 
     def move(self, key: str, new_key: str) -> None:
         self._check_lock()
