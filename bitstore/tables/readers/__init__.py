@@ -22,7 +22,7 @@ from bitstore.tables.source import RawBatch, Source
 
 __all__ = ["Hints", "RawBatch", "Source", "TableFile", "find_files", "open_sources"]
 
-_CONTROL = re.compile(r"[\x00-\x08\x0e-\x19]")
+_CONTROL = bytes([*range(0x09), *range(0x0E, 0x1A)])
 
 
 def open_sources(given: Any, hints: Hints) -> list[Source]:
@@ -56,7 +56,8 @@ def _open_file(file: TableFile, hints: Hints) -> Source:
         return Sheet(path, hints)
     with open_lines(path, encoding, errors="replace") as lines:
         head = lines.file.read(2**18)
-    if len(_CONTROL.findall(head)) > 2 + len(head) // 100:
+    data = head.encode(errors="replace")
+    if len(data) - len(data.translate(None, _CONTROL)) > 2 + len(head) // 100:
         raise TableError(
             f"{path.name} is not in a format that can be read: delimited text, Parquet, Excel, ARFF, LIBSVM, "
             ".npy or JSON. Save it as one of these. If it is UTF-16 text with no byte-order mark, use "
