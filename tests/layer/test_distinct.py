@@ -14,3 +14,10 @@ def test_the_distinct_sample_is_the_values_with_the_smallest_hashes(values, step
     assert sorted(sample.column(0)) == sorted(by_hash[:most])
     assert sample.column(1).tobytes() == np.zeros(1).tobytes()
     assert sorted(Ragged.empty(2).merged(sample, most).column(0)) == sorted(by_hash[:most])
+
+
+def test_all_that_is_missing_is_one_value():
+    numbers = np.array([[np.nan], [-np.nan], [np.inf], [np.nan]])
+    numbers.view(np.uint64)[-1] += 1
+    sample = Ragged.empty(1).merged(Ragged.of(numbers), 8)
+    assert sample.values.tobytes() == np.array([np.nan, np.inf]).tobytes()
