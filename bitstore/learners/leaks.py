@@ -11,8 +11,16 @@ from bitstore.errors import BitstoreError
 from bitstore.layer import Layer
 from bitstore.learners.tiles import in_source_order
 from bitstore.matrix import BitMatrix, Origin
+from bitstore.runtime import tell
 from bitstore.tables.cells import TRUTH, as_cells
-from bitstore.tables.inference.copies import FEWEST_ROWS, Pairing, Ranking, Relation, are_named_alike
+from bitstore.tables.inference.copies import (
+    FEWEST_ROWS,
+    Pairing,
+    Ranking,
+    Relation,
+    decides_alone,
+    is_named_after,
+)
 
 _NAMING_ROWS = 8192
 _FIRST_CELLS, _BLOCK_CELLS = 2**15, 2**19
@@ -35,8 +43,10 @@ def check_no_leak(X: BitMatrix, y: np.ndarray, classes: np.ndarray | None, name:
         equal = _equal_columns(cells[cells.columns.intersection(equal)], y[places], classes)
         related = _still_related(related, cells, y[places])
         suspects[:], compared[places] = dict.fromkeys([*equal, *related]), True
+    deciding = [column for column, relation in related.items() if relation.is_proven(compared.sum())]
+    # A Series keeps its name through arithmetic, so the very same name is no sign of a copy.
     found = [
-        (column, "says the same as") for column, how in related.items() if how.proves_copy(compared.sum())
+        (column, "says the same as") for column in deciding if column != name and is_named_after(column, name)
     ]
     # A sample proves nothing if nearly all of it has one value, as a rare class and a rare flag do.
     if equal and len(counts := np.unique(y[compared], return_counts=True)[1]) > 1:
@@ -53,12 +63,14 @@ def check_no_leak(X: BitMatrix, y: np.ndarray, classes: np.ndarray | None, name:
             f"The target {relation} the column {column!r}, which these bits were made from, so a model "
             f"would only read it back. {way_out}"
         )
+    for column in deciding:
+        tell(decides_alone(column))
 
 
 def _possible_recodings(
     X: BitMatrix, layer: Layer, classes: np.ndarray | None, name: str | None
 ) -> dict[str, Relation]:
-    """The columns that `build` would leave out if they followed the target, unless told to keep them."""
+    """The columns that may hold the target in other terms, and that no build has judged already."""
     schema, first = layer.schema_for(X.nodes), layer.groups[0].schema
     if len(schema.columns) < 2 or schema.headerless or schema.types == "format 1":
         return {}
@@ -68,9 +80,7 @@ def _possible_recodings(
         columns = [column for column in columns if column.name not in built]
     if classes is not None:
         return {column.name: Pairing() for column in columns}
-    # A Series keeps its name through arithmetic, so the very same name is no sign of a copy.
-    alike = (c for c in columns if name and name != c.name and are_named_alike(c.name, name))
-    return {column.name: Ranking() for column in alike}
+    return {column.name: Ranking() for column in columns if is_named_after(column.name, name)}
 
 
 def _still_related(related: dict[str, Relation], cells: pd.DataFrame, y: np.ndarray) -> dict[str, Relation]:

@@ -154,8 +154,10 @@ def codes_among(known: np.ndarray, classes: np.ndarray, codes: np.ndarray) -> np
 
 
 def encode_numbers(y: Any, n_rows: int) -> np.ndarray:
-    """The target as float64, with NaN where it is missing."""
+    """The target as float64, with NaN where it is missing. Dates and durations are seconds, as in a store."""
     y = _target_column(y, n_rows)
+    if y.dtype.kind in "mM":
+        return (y - np.zeros((), y.dtype)) / np.timedelta64(1, "s")
     try:
         values = np.asarray(pd.to_numeric(y), np.float64)
     except (ValueError, TypeError) as error:

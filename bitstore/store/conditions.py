@@ -198,6 +198,9 @@ def _as_truths(cells: pd.Series) -> pd.Series:
 
 
 def _as_stored(cells: pd.Series) -> pd.Series:
+    """Times from several zones are compared on their own clocks."""
+    if cells.dtype == object and pd.api.types.infer_dtype(cells) == "datetime":
+        return pd.to_datetime(cells.map(lambda time: time.replace(tzinfo=None), na_action="ignore"))
     return cells
 
 

@@ -18,7 +18,7 @@ from bitstore.tables.blocks.table import Part, Table
 from bitstore.tables.cells.arrays import as_cells, as_text, flags, floats, holds_numbers, quote
 from bitstore.tables.cells.columns import has_words, stored_numbers
 from bitstore.tables.cells.lists import lengths
-from bitstore.tables.cells.moments import WITH_OFFSETS
+from bitstore.tables.cells.moments import WITH_OFFSETS, Moments
 from bitstore.tables.column import read_column
 from bitstore.tables.inference.labels import MOST_NUMERIC_CLASSES
 from bitstore.tables.options import ReadOptions
@@ -144,6 +144,8 @@ def _for_pandas(cells: pa.Array, column: Column) -> pd.Series | np.ndarray:
         numbers, texts = cells.flatten()
         series = pd.Series(_for_pandas(numbers, column))
         return series.astype(object).mask(flags(texts.is_valid()), texts.to_pandas())
+    if column.many_zones and cells.type == WITH_OFFSETS:
+        return Moments.of(cells).to_objects()
     cells = _in_users_type(cells, column)
     if cells.type == pa.string() and column.kind != "category" and cells.null_count < len(cells):
         truths = pc.index_in(pc.ascii_lower(cells), pa.array(["false", "true"]))

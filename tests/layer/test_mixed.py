@@ -87,7 +87,7 @@ def holds(rule, rows, layer):
         for part in ("month", "day", "weekday")
     }
     columns["hour(seen)"] = (moments.hour + moments.minute / 60).tolist()
-    columns["seen"] = moments.tz_convert("UTC").dt.tz_localize(None).tolist()
+    columns["seen"] = rows["seen"].tolist()
     columns["flag"] = [str(cell).lower() for cell in rows["flag"]]
     columns["term"] = pd.to_numeric(rows["term"], errors="coerce").tolist()
     columns["word(term)"] = ["" if cell.isdigit() else cell for cell in rows["term"]]

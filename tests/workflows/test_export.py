@@ -5,7 +5,7 @@ from sklearn.datasets import load_svmlight_file
 
 import bitstore
 from bitstore import BitstoreError
-from bitstore.learners.external import base
+from bitstore.matrix import slabs
 from bitstore.workflows import export as exporting
 
 LABELS = ["b", "a", None, "c"] * 25
@@ -21,7 +21,7 @@ def store(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def small_blocks(monkeypatch):
-    monkeypatch.setattr(base, "SLAB_CELLS", 128)
+    monkeypatch.setattr(slabs, "SLAB_CELLS", 128)
     monkeypatch.setattr(exporting, "_group_rows", lambda _: 32)
 
 

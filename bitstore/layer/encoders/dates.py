@@ -28,7 +28,7 @@ class Seconds(Number):
     def spell(self, value: float, tolerance: float = 0.0) -> str:
         if self.column.form == "duration":
             return super().spell(value, tolerance)
-        return spell_time(value, tolerance, self.column.form == "time of day")
+        return spell_time(value, tolerance, self.column.form == "time of day", bool(self.column.zone))
 
 
 @dataclass(frozen=True, eq=False)

@@ -24,11 +24,17 @@ _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? +)?"
 _DAY = r"(?P<day>\d\d?)(?:st|nd|rd|th)?"
 _YEAR = r"(?P<year>\d{4}|\d\d)"
 _LONG_YEAR = r"(?P<year>\d{4})"
+_ZONE_HOURS = {
+    "z": 0, "utc": 0, "gmt": 0, "bst": 1, "cet": 1, "cest": 2, "eet": 2, "eest": 3, "jst": 9,
+    "aest": 10, "aedt": 11, "est": -5, "edt": -4, "cst": -6, "cdt": -5, "mst": -7, "mdt": -6,
+    "pst": -8, "pdt": -7,
+}  # fmt: skip
 _CLOCK = (
     r"(?P<hour>\d\d?)[:.](?P<minute>\d\d)(?:[:.](?P<second>\d\d)(?:[.,](?P<fraction>\d{1,6})\d*)?)?"
     "(?: |\u202f)?"
     r"(?:(?P<half>[ap])\.?m\.?)? ?"
-    r"(?P<utc>z|utc|gmt)?(?:(?P<sign>[-+])(?P<zone_hour>\d\d):?(?P<zone_minute>\d\d)?)?"
+    rf"(?P<utc>{'|'.join(_ZONE_HOURS)})?"
+    r"(?:(?P<sign>[-+])(?P<zone_hour>\d\d):?(?P<zone_minute>\d\d)?)?"
 )
 _TIME = rf"(?:(?:t|,? +){_CLOCK})?"
 _UNAMBIGUOUS = (
@@ -57,6 +63,9 @@ _COMPACT_TIME = (
 )
 _DURATION = rf"(?P<minus>-)?(?P<days>\d{{1,6}}) days?(?:,? \+?{_CLOCK})?"
 
+# A time of day, or a duration of any length such as 82:01:00.
+_HOURS = r"(?P<hours>\d{1,4}):(?P<minute>\d\d)(?::(?P<second>\d\d)(?:[.,](?P<fraction>\d{1,6})\d*)?)?"
+
 _IP_ADDRESS = r"^\d+\.\d+\.\d+\.\d"
 DATE_LIKE = r"(?i)\d[-/]\d+[-/]\d|\d\d\.\d\d\.\d\d|\d\. ?\d+\. ?\d{4}|\d{4}\.\d+\.\d|\d:\d\d|" + (
     rf"(?:{'|'.join(name[:3] for name in _MONTHS)}).*\d\d"
@@ -66,7 +75,7 @@ DATE_LIKE = r"(?i)\d[-/]\d+[-/]\d|\d\d\.\d\d\.\d\d|\d\. ?\d+\. ?\d{4}|\d{4}\.\d+
 _LONGEST = 100
 _TO_SHAPE = bytes.maketrans(b"123456789", b"0" * 9).lower()
 _CLOCK_NUMBERS = ("hour", "minute", "second", "fraction", "zone_hour", "zone_minute")
-_NUMBERS = ("year", "quarter", "month", "day", "days", *_CLOCK_NUMBERS)
+_NUMBERS = ("year", "quarter", "month", "day", "days", "hours", *_CLOCK_NUMBERS)
 _RECENT_YEARS = (1800, 2199)
 """Outside these, 1234-05 or 12340506 is more likely a code."""
 
@@ -83,13 +92,15 @@ class Dates:
     has_durations: bool = False
     needs_order: bool = False
     """Whether any cell starts with two numbers, either of which could be the day."""
+    short_days: frozenset[int] = frozenset()
+    """The days of the cells that start with two digits for the day and end in two for the year."""
 
 
 @cache
 def _patterns(order: str, types: Types, date_like: bool) -> list[re.Pattern[bytes]]:
     forms = list(_FORMS[order]) if date_like else []
     if types == "full":
-        forms += [_DURATION] if order == "time of day" else [*_PERIODS, _COMPACT_TIME]
+        forms = [_HOURS, *forms, _DURATION] if order == "time of day" else [*forms, *_PERIODS, _COMPACT_TIME]
     return [re.compile(form.encode()) for form in forms]
 
 
@@ -132,6 +143,7 @@ def parse_dates(text: pa.Array, order: str, types: Types = "full", first_year: i
     text = text if types == "format 1" else half_width(text)
     times, offsets = np.full(len(text), NO_TIME), np.full(len(text), NO_TIME)
     short_years: set[int] = set()
+    short_days: set[int] = set()
     found: set[str] = set()
     needs_order = False
     for match, rows in _by_shape(text, order, types):
@@ -144,9 +156,14 @@ def parse_dates(text: pa.Array, order: str, types: Types = "full", first_year: i
             found.update(words)
             if len(words.get("year", "")) == 2:
                 short_years.update(np.flatnonzero(np.bincount(numbers["year"][valid])).tolist())
+                if "day" in words and match.span("day") == (0, 2):
+                    short_days.update(np.flatnonzero(np.bincount(numbers["day"][valid])).tolist())
     moments = Moments(times, offsets if found & {"utc", "sign"} and order != "time of day" else None)
-    has_days = bool(found & {"day", "hour", "days"})
-    return Dates(moments, frozenset(short_years), has_days, "days" in found, needs_order)
+    has_days = bool(found & {"day", "hour", "hours", "days"})
+    has_durations = "days" in found or ("hours" in found and (times > np.timedelta64(1, "D")).any())
+    return Dates(
+        moments, frozenset(short_years), has_days, bool(has_durations), needs_order, frozenset(short_days)
+    )
 
 
 def _by_shape(text: pa.Array, order: str, types: Types) -> list[tuple[re.Match[bytes], np.ndarray]]:
@@ -183,9 +200,11 @@ def _times(numbers: dict[str, np.ndarray], words: dict[str, str], first_year: in
         numbers.get(name, np.int32(0)) for name in _CLOCK_NUMBERS
     )
     valid = (hour <= (12 if "half" in words else 24)) & (minute < 60) & (second <= 60)
+    hour = numbers.get("hours", hour)
     if "half" in words:
         hour = hour % 12 + 12 * (words["half"] == "p")
     offset = (zone_hour * 60 + zone_minute) * (-60 if words.get("sign") == "-" else 60)
+    offset = offset + 3600 * _ZONE_HOURS[words.get("utc", "utc")]
     days = numbers.get("days", np.int32(0)).astype(np.int64) * (-1 if "minus" in words else 1)
     if "year" in numbers:
         days, exists = _days(numbers, words, first_year)

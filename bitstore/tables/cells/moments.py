@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from datetime import timezone
 
 import numpy as np
 import pandas as pd
@@ -41,6 +42,15 @@ class Moments:
 
     def as_type(self, kind: pa.DataType) -> pa.Array:
         return self.to_arrow() if kind == WITH_OFFSETS else _arrow(self.times, kind)
+
+    def to_objects(self) -> pd.Series:
+        """Timestamps that each have their own offset, which no column of one pandas type can hold."""
+        assert self.offsets is not None
+        objects, times = np.full(len(self.times), None), pd.DatetimeIndex(self.times.view("M8[us]"), tz="UTC")
+        for offset in np.unique(self.offsets[~np.isnat(self.times)]):
+            rows = (self.offsets == offset) & ~np.isnat(self.times)
+            objects[rows] = times[rows].tz_convert(timezone(offset.item())).astype(object)
+        return pd.Series(objects, dtype=object)
 
     def take(self, rows: np.ndarray) -> "Moments":
         return Moments(self.times[rows], None if self.offsets is None else self.offsets[rows])

@@ -8,8 +8,8 @@ from bitstore.tables.schema import FIRST_YEAR
 
 _PRESENT = 2030
 """Fixed, so that a table gives the same bits in any year."""
-_NEAR_FUTURE, _FAR_FUTURE = 2040, 2085
-"""A run of years may well start before the first of these, and hardly ends after the second."""
+_LATEST_START, _LATEST_END = 2040, 2085
+"""Tables of the future seldom start, or end, after these years."""
 _PAST = re.compile(r"(?i:birth)|(?<![a-z])(?i:born|dob|founded|built)(?![a-z])")
 _FUTURE = re.compile(r"(?i:matur|expir)|(?<![a-z])(?i:due)(?![a-z])")
 
@@ -24,13 +24,26 @@ def first_year_of(short_years: set[int], name: str = "") -> int | None:
         first -= 100 * (last > _PRESENT)
     elif _FUTURE.search(name):
         first += 100 * (first < 1950 and last < 2000)
-    elif first > _NEAR_FUTURE and len(short_years) > 4:  # Tables seldom start in the far future.
+    elif first > _LATEST_START and len(short_years) > 4:
         first -= 100
-    elif (first >= 2000 and last > _NEAR_FUTURE) or (
-        first <= _NEAR_FUTURE - 100 and last < _FAR_FUTURE - 100
-    ):
-        return None  # Such as 25 to 75.
+    elif _fits_both_centuries(first, last):
+        return None
     return first_year_around(first, first + length)
+
+
+def _fits_both_centuries(first: int, last: int) -> bool:
+    """As 25 to 75 does. A run that passes 00 does not, nor one that ends soon after the present."""
+    if first >= 2000:
+        return last > _PRESENT + 20
+    return first + 100 <= _LATEST_START and last + 100 < _LATEST_END
+
+
+def may_start_with_year(first_numbers: set[int], last_numbers: set[int]) -> bool:
+    """Whether dates such as 22-11-04 begin with a short run of years, and end in every day of a month."""
+    are_days = len(last_numbers) >= 15 and 1 <= min(last_numbers) <= 3 and 29 <= max(last_numbers) <= 31
+    return (
+        are_days and bool(first_numbers) and 2 * (max(first_numbers) - min(first_numbers)) < len(last_numbers)
+    )
 
 
 def first_year_around(first: float, last: float) -> int:

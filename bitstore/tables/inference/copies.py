@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bitstore.tables.cells.arrays import TRUTH, as_text, distinct, floats, holds_numbers, is_missing
+from bitstore.tables.cells.arrays import TRUTH, as_text, distinct, floats, holds_numbers, is_missing, quote
 from bitstore.tables.cells.levels import canonical
 from bitstore.tables.cells.numbers import number_in, parse_numbers
 from bitstore.tables.names import name_key
@@ -21,6 +21,23 @@ _FEWEST_PAIRS, _FEWEST_REPEATS = 50, 8
 """With fewer rows, or fewer outside the largest class, a good predictor may make no mistake."""
 _MOST_CLASSES = 10_000
 _WORD, _CAPITAL = re.compile(r"[^\W_]+"), re.compile(r"(?<=[a-z])(?=[A-Z])")
+_TARGET_WORDS = {"class", "label", "target", "y"}
+_PLAIN_WORDS = {
+    "code",
+    "enc",
+    "encoded",
+    "flag",
+    "has",
+    "id",
+    "idx",
+    "in",
+    "index",
+    "is",
+    "name",
+    "num",
+    "of",
+    "value",
+}
 _ROUNDING = 2e-7
 """How far a copy may be from its number after passing through float32."""
 
@@ -34,7 +51,7 @@ class Copies:
         """For each column that has not differed yet, the rows in which it equals the target."""
         self.recodings = {name: Pairing() for name in self.matches}
         """For each column that has followed the target one to one so far, the values that go together."""
-        self.rescalings = {name: Ranking() for name in self.matches if are_named_alike(name, target)}
+        self.rescalings = {name: Ranking() for name in self.matches if is_named_after(name, target)}
         """Likewise for those that are named after the target, and have risen or fallen with it."""
         self.n_labels = 0
 
@@ -55,7 +72,7 @@ class Copies:
                     suspects.pop(name, None)
                 continue
             if name in self.matches:
-                as_flag = are_named_alike(name, self.target)
+                as_flag = self._begins_alike(name)
                 if (
                     _differ(_first(cells), first_labels)
                     or (same := _equal(cells, labels, as_flag)).false_count
@@ -69,24 +86,36 @@ class Copies:
 
     def found(self, has_classes: bool) -> dict[str, str]:
         """The columns that give the target away, each with what it is."""
-        others = self.recodings if has_classes else self.rescalings
-        found = {
-            name: "the target in other terms"
-            for name, relation in others.items()
-            if relation.proves_copy(self.n_labels)
-        }
-        return found | {
+        found = dict.fromkeys(self.deciding(has_classes), "the target in other terms")
+        return {name: found[name] for name in found if is_named_after(name, self.target)} | {
             name: "a copy of the target"
             for name, count in self.matches.items()
-            if 2 * count > self.n_labels and (count >= FEWEST_ROWS or are_named_alike(name, self.target))
+            if 2 * count > self.n_labels and (count >= FEWEST_ROWS or self._begins_alike(name))
         }
 
+    def deciding(self, has_classes: bool) -> list[str]:
+        """The columns from which the target follows. Only a name tells a recoded copy from a true cause."""
+        related = self.recodings if has_classes else self.rescalings
+        return [name for name, relation in related.items() if relation.is_proven(self.n_labels)]
 
-def are_named_alike(name: str, target: str) -> bool:
-    """Whether one name is built on the other, as log_price and PriceEur are on price."""
-    ours, theirs = (set(_WORD.findall(_CAPITAL.sub(" ", each).casefold())) for each in (name, target))
-    begins = len(target) > 2 and name_key(name).startswith(name_key(target))
-    return begins or (bool(ours and theirs) and (ours <= theirs or theirs <= ours))
+    def _begins_alike(self, name: str) -> bool:
+        return name_key(name).startswith(name_key(self.target))
+
+
+def is_named_after(name: str, target: str | None) -> bool:
+    """Whether a name is that of a target, as class_id is, or has a telling word of this one's."""
+    ours, theirs = (set(_WORD.findall(_CAPITAL.sub(" ", each).casefold())) for each in (name, target or ""))
+    telling = ours - _PLAIN_WORDS
+    begins = len(target or "") > 3 and name_key(name).startswith(name_key(target))
+    return (
+        begins
+        or bool(telling & theirs)
+        or (bool(telling) and telling <= _TARGET_WORDS and name.lower() != "y")
+    )
+
+
+def decides_alone(name: str) -> str:
+    return f"Column {quote(name)} alone decides the target. If it was made from the target, leave it out."
 
 
 class Pairing:
@@ -114,7 +143,7 @@ class Pairing:
                 self.counts[both] += count
         return len(self.counts) <= _MOST_CLASSES and _is_one_to_one(self.counts)
 
-    def proves_copy(self, n_labels: int) -> bool:
+    def is_proven(self, n_labels: int) -> bool:
         """A rare flag may well meet a rare class, and any two columns pair up while their values differ."""
         repeats = sorted(count - 1 for count in self.counts.values())
         enough = self.counts.total() >= max(_FEWEST_PAIRS, n_labels / 2, 2 * len(repeats))
@@ -147,7 +176,7 @@ class Ranking:
                 return True
         return False
 
-    def proves_copy(self, n_labels: int) -> bool:
+    def is_proven(self, n_labels: int) -> bool:
         return self.n_rows >= max(FEWEST_ROWS, n_labels / 2) and self.n_steps > 1
 
 

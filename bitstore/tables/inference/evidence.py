@@ -57,6 +57,8 @@ class Grouping:
 class Times:
     short_years: set[int] = field(default_factory=set)
     """The years that were written with two digits."""
+    short_days: set[int] = field(default_factory=set)
+    """The days that come first in such dates."""
     offsets: Offsets = field(default_factory=Offsets)
     span: tuple[float, float] = (np.inf, -np.inf)
     """The earliest and the latest time, in seconds."""
@@ -66,6 +68,7 @@ class Times:
 
     def add(self, dates: Dates) -> None:
         self.short_years |= dates.short_years
+        self.short_days |= dates.short_days
         self.has_days |= dates.has_days
         if dates.has_durations:
             self.typed_form = "duration"

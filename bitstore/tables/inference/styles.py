@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from bitstore.errors import TableError
 from bitstore.tables.cells.arrays import quote
+from bitstore.tables.inference.centuries import may_start_with_year
 from bitstore.tables.inference.profile import Example, Profile
 from bitstore.tables.options import ReadOptions
 from bitstore.tables.schema import DATE_ORDERS, DECIMAL_MARKS, Kind, Schema
@@ -34,6 +35,8 @@ class StyleChooser:
             as_times, as_dates = profile.fits["time of day"], max(profile.fits[style] for style in styles)
             if as_times > as_dates or (as_times == as_dates and trained.get(name) == "time of day"):
                 style = "time of day"
+        if kind == "date" and order is None and not self.like:
+            _check_not_year_first(name, profile)
         if style is None and kind in profile.ambiguous:
             own = {_mark_beside_thousands(profile)} if profile.grouping.is_certain else set()
             for evidence in (own, self.proven, {trained.get(name)}, set(trained.values()), self.grouped):
@@ -56,6 +59,17 @@ class StyleChooser:
         raise TableError(
             f"Column {quote(name)} has {example}, where the mark could be a decimal mark or a thousands "
             "separator. Name the decimal mark with --decimal . or --decimal ,"
+        )
+
+
+def _check_not_year_first(name: str, profile: Profile) -> None:
+    if profile.types != "format 1" and may_start_with_year(
+        profile.times.short_days, profile.times.short_years
+    ):
+        raise TableError(
+            f"Column {quote(name)} has dates that seem to start with a two-digit year, such as "
+            f"{profile.first['date']}. Write the years in full or, if they do come last, use --day-first or "
+            "--month-first."
         )
 
 

@@ -66,7 +66,7 @@ class Decisions:
 
     def _date_column(self, name: str, profile: Profile, style: str | None) -> Column:
         if profile.types == "format 1":
-            return Column(name, "date", form=profile.times.typed_form or _form(style))
+            return Column(name, "date", form=form_of(profile, style))
         times = profile.times
         if (first_year := times.first_year(name) or self.options.first_year) is None:
             raise TableError(
@@ -78,7 +78,7 @@ class Decisions:
             self.notes.append(
                 f"In column {quote(name)}, two-digit years are read as {first_year} to {first_year + 99}."
             )
-        form, zone = times.typed_form or _form(style), times.zone
+        form, zone = form_of(profile, style), times.zone
         many_zones = zone is not None and is_fixed(zone) and len(times.offsets.minutes) > 1
         return Column(name, "date", form=form, zone=zone, first_year=first_year, many_zones=many_zones)
 
@@ -119,5 +119,5 @@ class Decisions:
             )
 
 
-def _form(style: str | None) -> DateForm:
-    return "time of day" if style == "time of day" else "moment"
+def form_of(profile: Profile, style: str | None) -> DateForm:
+    return profile.times.typed_form or ("time of day" if style == "time of day" else "moment")

@@ -6,6 +6,7 @@ from bitstore.errors import TableError
 from bitstore.tables.cells.arrays import listing, quote
 from bitstore.tables.inference import identifiers
 from bitstore.tables.inference.categories import category_column, is_free_text
+from bitstore.tables.inference.copies import decides_alone
 from bitstore.tables.inference.kinds import (
     count_words,
     holds_only_lists,
@@ -33,7 +34,12 @@ def new_schema(decisions: Decisions, types: Types) -> Schema:
             _leave_out(decisions, name, copies[name])
         features = [name for name in features if name not in unwanted]
     found = filter(None, (_feature(decisions, name, len(features) == 1) for name in features))
-    columns = tuple(replace(c, matches_target=True) if c.name in copies else c for c in found)
+    deciding = decisions.scan.copies.deciding(decisions.has_classes) if decisions.scan.copies else []
+    columns = tuple(replace(c, matches_target=True) if c.name in deciding else c for c in found)
+    if len(columns) > 1:
+        decisions.notes += [
+            decides_alone(c.name) for c in columns if c.matches_target and c.name not in roles.keep
+        ]
     if not columns and not roles.carry:
         single = ["If it has more, name their --separator."] * (len(first.names) == 1 and not first.typed)
         raise TableError(

@@ -13,9 +13,9 @@ from bitstore.tables.inference.categories import find_levels, unseen_counts
 from bitstore.tables.inference.distinct import Distinct
 from bitstore.tables.inference.kinds import FEW, count_words
 from bitstore.tables.inference.profile import Profile
-from bitstore.tables.scanning.decisions import Decisions
+from bitstore.tables.scanning.decisions import Decisions, form_of
 from bitstore.tables.scanning.new_columns import carried_column, typed_column
-from bitstore.tables.schema import Column, Schema
+from bitstore.tables.schema import Column, DateForm, Schema
 
 
 def trained_schema(decisions: Decisions, like: Schema, values: bool, grow: bool) -> Schema:
@@ -47,7 +47,9 @@ def _trained(decisions: Decisions, column: Column, grow: bool, carried: bool) ->
         few_words = len(profile.words) <= FEW and 2 * count_words(profile) < profile.n_filled
         expected = bool(column.levels) or column.was_text
         words = not lenient and (expected or (grow and few_words and profile.types == "full"))
-        decisions.check_values(name, profile, column.kind, lenient, words, "")
+        style = decisions.check_values(name, profile, column.kind, lenient, words, "")
+        if column.kind == "date" and profile.n_dates and profile.types != "format 1":
+            _check_form(column, profile, form_of(profile, style))
         if column.kind == "date" and column.form == "moment" and not carried:
             _check_zone(decisions, column, profile)
         return _with_new_levels(decisions, column, _words_of(profile), grow) if words else column
@@ -63,6 +65,16 @@ def _mention_nulls(decisions: Decisions, column: Column, profile: Profile) -> No
         decisions.notes.append(
             f"The nulls of column {quote(column.name)} count as missing, since this frame cannot tell "
             f"{words}. Give the file itself, or read it with keep_default_na=False."
+        )
+
+
+def _check_form(column: Column, profile: Profile, form: DateForm) -> None:
+    """A time of day is a duration since midnight, but neither is a date."""
+    if (form == "moment") != (column.form == "moment"):
+        had = {"moment": "dates", "time of day": "times of day", "duration": "durations"}[column.form]
+        raise TableError(
+            f"Column {quote(column.name)} held {had} in training, but has {profile.first['date']}. "
+            f"Give it {had} here too."
         )
 
 

@@ -83,7 +83,7 @@ def _column_traits(sample: View, schema: Schema, groups: _Groups) -> Iterator[tu
     for column in schema.columns:
         name = column.name
         if column.is_numeric:
-            values = block.numbers[:, schema.number_index[name]]
+            values = block.local_seconds(schema, name)  # a plain number is given as it is
             yield from _number_traits(column, values, groups)
             empty = np.flatnonzero(np.isnan(values))
             yield from _mark_traits(name, pd.Series("is empty", empty, object), groups)

@@ -8,7 +8,7 @@ import pandas as pd
 from sklearn.base import clone, is_classifier
 from sklearn.utils.validation import has_fit_parameter
 
-from bitstore.errors import BitstoreError
+from bitstore.errors import BitstoreError, TableError
 from bitstore.learners.folds import Splitter, one_for_each_row
 from bitstore.learners.targets import encode_classes, encode_numbers, row_weights
 from bitstore.matrix import BitMatrix, as_array
@@ -158,7 +158,13 @@ def _column(
     if table is not None and table.has(name):
         values = table.column(name, task)[1][view.rows]
     else:
-        values = view.column(name, task, memory, flag)[1]
+        try:
+            values = view.column(name, task, memory, flag)[1]
+        except TableError:  # Its way out would be a flag of `build`.
+            if view.find(name) is None:
+                raise
+            kind = "a number or a date" if task == "regression" else "one value"
+            raise BitstoreError(f"{flag} needs {kind} for each row, which {name!r} does not have.") from None
     return values if task == "regression" else np.where(values == MISSING, np.nan, values)
 
 

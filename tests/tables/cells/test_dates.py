@@ -1,4 +1,5 @@
 import datetime as dt
+import re
 
 import numpy as np
 import pandas as pd
@@ -6,6 +7,7 @@ import pyarrow as pa
 import pytest
 from hypothesis import given, strategies as st
 
+import bitstore
 from bitstore import TableError
 from bitstore.tables.cells.dates import parse_dates
 from bitstore.tables.inference.centuries import first_year_of
@@ -233,3 +235,64 @@ def test_a_long_column_is_read_in_the_order_that_any_cell_proves(proof, column):
     for form in ("%d/%m/%Y %H:%M", "%m/%d/%Y %H:%M"):
         got = column([date.strftime(form) for date in dates]).numbers[:, 0]
         np.testing.assert_array_equal(got, np.array(dates, "M8[s]").astype(float))
+
+
+@pytest.mark.parametrize("form", ["%y-%m-%d", "%y/%m/%d %H:%M", "%y.%m.%d"])
+@pytest.mark.parametrize("start", ["2009", "2021"])
+def test_dates_that_start_with_a_short_year_are_not_read_backwards(form, start, column):
+    days = pd.date_range(start, periods=200, freq="3D")
+    with pytest.raises(TableError, match="start with a two-digit year"):
+        column(days.strftime(form))
+    for usual in (days, pd.date_range("2001", "2027", freq="MS"), pd.date_range("2001", "2032", freq="43D")):
+        got = column(["31/12/05", *usual.strftime("%d/%m/%y")])
+        assert got.numbers[1:, 0].tolist() == seconds(*usual)
+
+
+def test_long_durations_and_named_offsets(column):
+    got = column(["82:01:00", "0:30:15.5", "123:00"])
+    assert (
+        got.numbers[:, 0].tolist() == [295260, 1815.5, 442800]
+        and got.table.schema.columns[0].form == "duration"
+    )
+    got = column(["2021-01-05 10:00:00 EST", "2021-07-05 10:00 AM EDT"])
+    assert got.numbers[:, 0].tolist() == seconds("2021-01-05 15:00", "2021-07-05 14:00")
+
+
+def test_dates_and_durations_do_not_stand_in_for_each_other(column, read):
+    dates, clocks = ["2024-01-01", "2024-02-01"], ["10:30", "11:00"]
+    for trained, given_as in ((dates, clocks), (dates, pd.to_timedelta([1, 2], "D")), (clocks, dates)):
+        with pytest.raises(TableError, match="in training, but has"):
+            read(pd.DataFrame({"x": given_as}), like=column(trained))
+
+
+def test_a_store_gives_back_the_local_times_of_several_zones(tmp_path):
+    times = [f"2024-01-01T{hour:02}:00{zone}" for hour in range(24) for zone in ("+09:00", "-05:00")]
+    store = bitstore.build(pd.DataFrame({"x": [*times, None], "z": 0.5}), tmp_path / "store")
+    assert [time and time.isoformat(timespec="minutes") for time in store.table()["x"]] == [*times, None]
+    np.testing.assert_array_equal(store.layer.transform(store.table()).words(), store.bits.words())
+    assert (
+        store.select(where="x.dt.hour < 3").n_rows == store.select(where="x < '2024-01-01 03:00'").n_rows == 6
+    )
+
+
+def test_rules_and_clusters_show_a_zoned_date_so_that_it_cannot_be_misread(tmp_path):
+    times = pd.Series(pd.to_datetime(["2024-01-01 09:00", "2024-06-01 09:00"] * 20)).dt.tz_localize(
+        "Asia/Tokyo"
+    )
+    store = bitstore.build(pd.DataFrame({"x": times + pd.to_timedelta(times.index, "h")}), tmp_path / "store")
+    rules = [rule for rule in bitstore.rules(store, range(100)) if re.fullmatch(r"x > '[^']+'", rule.text)]
+    assert rules
+    for rule in rules:
+        assert store.select(where=rule.text).n_rows == store.bits[:, [rule.node]].bits().sum()
+    store = bitstore.build(pd.DataFrame({"x": times}), tmp_path / "two")
+    assert all("09:00" in each["traits"][0]["text"] for each in bitstore.cluster(store, 2).clusters)
+
+
+@pytest.mark.parametrize("unit", ["s", "ns"])
+def test_a_target_of_dates_or_durations_is_seconds_and_may_be_empty(unit):
+    X, waits = (
+        pd.DataFrame({"x": np.arange(40.0) % 2}),
+        pd.Series(pd.to_timedelta([1, 2] * 19 + [None] * 2, "min")),
+    )
+    for y in (waits.dt.as_unit(unit), (pd.Timestamp(0) + waits).dt.as_unit(unit)):
+        assert bitstore.KNeighborsRegressor().fit(X, y).predict(X[:2]).tolist() == pytest.approx([60, 120])

@@ -20,11 +20,21 @@ def pets(n=120):
 )
 def test_the_classes_in_other_terms_are_left_out(terms, read, file, small_batches):
     frame = pets()
-    frame["x"] = frame["kind"].map(dict(zip(["cat", "dog", "eel"], terms, strict=True)))
+    frame["kind_code"] = frame["kind"].map(dict(zip(["cat", "dog", "eel"], terms, strict=True)))
     for source in (frame, file(frame.to_csv(index=False))):
         kinds = read(source, "kind").kinds
-        assert [name for name in kinds if kinds[name] == "left out"] == ["x"]
-    assert read(frame.drop(columns="kind"), frame["kind"].to_numpy()).kinds["x"] == "left out"
+        assert [name for name in kinds if kinds[name] == "left out"] == ["kind_code"]
+    apart = frame.drop(columns="kind").rename(columns={"kind_code": "ClassId"})
+    assert read(apart, frame["kind"].to_numpy()).kinds["ClassId"] == "left out"
+
+
+def test_a_column_that_decides_the_classes_under_a_name_of_its_own_is_used_and_named(read, caplog):
+    frame = pets().assign(home=lambda f: f["kind"].map({"cat": 0, "dog": 1, "eel": 2}))
+    got = read(frame, "kind")
+    assert got.kinds["home"] == "number" and "'home' alone decides" in got.notes
+    caplog.clear()
+    assert "home" in bitstore.RidgeClassifier().fit(frame.drop(columns="kind"), frame["kind"]).columns_
+    assert "'home' alone decides" in caplog.text
 
 
 def test_columns_that_only_predict_the_classes_well_stay(read):
@@ -51,19 +61,19 @@ def test_a_rescaled_target_is_left_out_if_its_name_says_so(read, file):
 
 def test_learners_refuse_a_target_that_their_bits_hold_in_other_terms(tmp_path):
     frame = pets().assign(
-        code=lambda f: pd.factorize(f["kind"])[0] + 5, log_price=lambda f: np.log(f["price"])
+        kind_id=lambda f: pd.factorize(f["kind"])[0] + 5, log_price=lambda f: np.log(f["price"])
     )
-    with pytest.raises(BitstoreError, match="says the same as the column 'code'"):
+    with pytest.raises(BitstoreError, match="says the same as the column 'kind_id'"):
         bitstore.RidgeClassifier().fit(frame.drop(columns="kind"), frame["kind"])
     store = bitstore.build(frame, tmp_path / "all", nodes=256)
-    for target, copy in (("kind", "code"), ("code", "kind"), ("price", "log_price")):
+    for target, copy in (("kind", "kind_id"), ("kind_id", "kind"), ("price", "log_price")):
         with pytest.raises(BitstoreError, match=f"says the same as the column '{copy}'.*--without"):
             bitstore.train(store, target=target, model="ridge")
         assert copy not in bitstore.train(store, target=target, without=copy, model="ridge").columns_
-    kept = bitstore.build(frame, tmp_path / "kept", "kind", keep="code", nodes=256)
-    assert "code" in bitstore.train(kept, model="ridge").columns_
-    bitstore.add(kept.location, pd.DataFrame({"sound": frame["kind"].str[::-1]}))
-    with pytest.raises(BitstoreError, match="says the same as the column 'sound'"):
+    kept = bitstore.build(frame, tmp_path / "kept", "kind", keep="kind_id", nodes=256)
+    assert "kind_id" in bitstore.train(kept, model="ridge").columns_
+    bitstore.add(kept.location, pd.DataFrame({"kind_name": frame["kind"].str[::-1]}))
+    with pytest.raises(BitstoreError, match="says the same as the column 'kind_name'"):
         bitstore.train(kept.location, model="ridge")
 
 
