@@ -13,14 +13,8 @@ from bitstore.learners.tiles import in_source_order
 from bitstore.matrix import BitMatrix, Origin
 from bitstore.runtime import tell
 from bitstore.tables.cells import TRUTH, as_cells
-from bitstore.tables.inference.copies import (
-    FEWEST_ROWS,
-    Pairing,
-    Ranking,
-    Relation,
-    decides_alone,
-    is_named_after,
-)
+from bitstore.tables.inference.copies import FEWEST_ROWS
+from bitstore.tables.inference.recodings import Pairing, Ranking, Relation, decides_alone, is_named_after
 
 _NAMING_ROWS = 8192
 _FIRST_CELLS, _BLOCK_CELLS = 2**15, 2**19

@@ -6,7 +6,7 @@ from bitstore.errors import TableError
 from bitstore.tables.cells.arrays import listing, quote
 from bitstore.tables.inference import identifiers
 from bitstore.tables.inference.categories import category_column, is_free_text
-from bitstore.tables.inference.copies import decides_alone
+from bitstore.tables.inference.recodings import decides_alone
 from bitstore.tables.inference.kinds import (
     count_words,
     holds_only_lists,

@@ -18,8 +18,9 @@ from bitstore.tables import Block, Schema
 from bitstore.workflows.explanation.nodes import column_weights
 from bitstore.workflows.explanation.reasons import raw_outputs
 from bitstore.workflows.inputs.blocks import row_bytes, typical_rows, with_column_from
+from bitstore.workflows.inputs.labels import has_target
 from bitstore.workflows.inputs.models import as_predictor, layer_of, on_used_nodes, schema_of
-from bitstore.workflows.inputs.rows import Rows, has_target, open_rows
+from bitstore.workflows.inputs.rows import Rows, open_rows
 
 # Trees and neighbours give probabilities of 0, and one such row would outweigh all the others.
 LEAST_PROBABILITY = 1e-6

@@ -147,7 +147,7 @@ class Explainer:
         assert batch.block is not None
         block, step = batch.block, max(1, _STEPS_AT_ONCE // self.orders.size)
         parts = (take_rows(block, rows) for rows in spans(len(block), step))
-        for effects in map_tasks(_effects, parts, self, workers=self.workers, ahead=2):
+        for effects in map_tasks(_walk, parts, self, workers=self.workers, ahead=2):
             yield effects
             advance(len(effects))
 
@@ -194,7 +194,7 @@ class Explainer:
         return (outputs if thresholds is None else outputs / thresholds).argmax(axis=1)
 
 
-def _effects(block: Block, explainer: Explainer) -> np.ndarray:
+def _walk(block: Block, explainer: Explainer) -> np.ndarray:
     return explainer.walk(block)
 
 

@@ -54,7 +54,7 @@ def neighbors(
         raise BitstoreError(
             "The options for reading a table need a FILE of rows. Give one, or leave them out."
         )
-    model = NearestNeighbors(k, memory=memory, **({"approximate": True} if approximate else {})).fit(
+    model = NearestNeighbors(k, memory=memory, approximate=approximate).fit(
         view.bits
     )
     if rows is None:

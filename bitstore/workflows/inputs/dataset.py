@@ -16,7 +16,7 @@ from bitstore.runtime import Memory, Plan, tell
 from bitstore.store import View
 from bitstore.tables import MISSING, Target, name_key
 from bitstore.tables.schema import Task
-from bitstore.workflows.inputs.labels import LabelTable
+from bitstore.workflows.inputs.labels import LabelTable, has_target
 from bitstore.workflows.inputs.selection import Selection, as_names, as_view, feeds_layer, require_target
 
 _TARGET_BYTES = 24  # a row's target, in the forms that are held at once
@@ -169,7 +169,7 @@ def _column(
 
 
 def _usable_rows(data: Dataset) -> Dataset:
-    usable = ~np.isnan(data.y) if data.classes is None else data.y >= 0
+    usable = has_target(data.y)
     if not usable.any():
         raise BitstoreError("No row has a target, so there is nothing to learn or score. Check --target.")
     if not usable.all():

@@ -65,11 +65,11 @@ def on_used_nodes(model: Any) -> Any:
 def target_of(model: Any) -> Target | None:
     """What the model predicts, with its classes in its own order. None if it learned no target.
 
-    A model that could not note its target's name is taken to predict that of its layer's table.
+    A model of format 1 did not note its target's name, and is taken to predict that of its layer's table.
     """
     schema = layer_of(model).schema
-    could_note = model.training_ is not None and schema.types != "format 1"
-    name = model.target_.name if model.target_ else (None if could_note else schema.target) or "target"
+    is_old = model.training_ is None or schema.types == "format 1"
+    name = model.target_.name if model.target_ else (is_old and schema.target) or "target"
     if is_classifier(model):
         return Target(name, "classification", tuple(model.classes_.tolist()))
     return Target(name, "regression") if is_regressor(model) else None

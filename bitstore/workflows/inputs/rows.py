@@ -42,10 +42,6 @@ class EncodedRows:
     """The raw cells, which a store gives only if they were asked for."""
 
 
-def has_target(y: np.ndarray) -> np.ndarray:
-    return y >= 0 if y.dtype.kind == "i" else ~np.isnan(y)
-
-
 def _tell_new_classes(new: list[Any]) -> None:
     if new:
         tell(f"These rows have classes that training never saw, which count as errors: {new[:10]}.")

@@ -21,13 +21,11 @@ from bitstore.workflows.inputs.selection import (
     Columns,
     Selection,
     as_view,
-    location_of,
-)
+    location_of)
 from bitstore.workflows.metrics import Outcomes, Scores, outcome_bytes
 from bitstore.workflows.scores.folds import (
     check_folds,
-    trivial_outcomes,
-)
+    trivial_outcomes)
 from bitstore.workflows.scores.thresholds import check_optimize
 from bitstore.workflows.scores.trial import Trial, with_test
 
@@ -121,7 +119,10 @@ def evaluate(
                     if output is not None:
                         yield from trial.frames(rows, outcomes, key if n_results > 1 else {})
 
-        list(frames()) if output is None else write_table(output, frames(), overwrite)
+        if output is None:
+            list(frames())
+        else:
+            write_table(output, frames(), overwrite)
     if plot is not None:
         plots.plot_widths(results, plot, overwrite)
     return results

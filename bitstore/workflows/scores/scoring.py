@@ -10,8 +10,9 @@ from bitstore.errors import BitstoreError
 from bitstore.runtime import Memory, Plan, tell, track, whole_job
 from bitstore.runtime.overwriting import check_apart
 from bitstore.workflows import plots
+from bitstore.workflows.inputs.labels import has_target
 from bitstore.workflows.inputs.models import as_predictor, target_of
-from bitstore.workflows.inputs.rows import Rows, StoreRows, has_target, open_rows
+from bitstore.workflows.inputs.rows import Rows, StoreRows, open_rows
 from bitstore.workflows.inputs.selection import location_of
 from bitstore.workflows.metrics import Outcomes, Scores, guessed, outcome_bytes, outcomes_of, scores_of
 from bitstore.workflows.scores.thresholds import positive_class, with_threshold
@@ -92,8 +93,10 @@ def _trivial_guess(model: Any, truth: np.ndarray, n_classes: int) -> float | np.
 
 
 def _tell_if_trained_on(source: Rows) -> None:
-    if not isinstance(source, StoreRows) or source.view.n_rows < source.view.store.n_rows:
+    """The rows overlap for certain if there are too many on both sides to lie apart in the store."""
+    training = source.model.training_ or {}
+    if not isinstance(source, StoreRows) or (origin := source.bits.origin) is None:
         return
-    origin = source.bits.origin
-    if origin is not None and origin.store == (source.model.training_ or {}).get("store"):
+    n_rows = training.get("rows", 0) + training.get("unlabelled", 0) + source.n_rows
+    if origin.store == training.get("store") and n_rows > source.view.store.n_rows:
         tell("The model was trained on this store, so these scores flatter it. Give it new rows.")

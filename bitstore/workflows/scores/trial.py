@@ -20,8 +20,7 @@ from bitstore.workflows.scores.copies import row_hashes
 from bitstore.workflows.scores.folds import (
     Split,
     cross_validation,
-    held_out_outcomes,
-)
+    held_out_outcomes)
 from bitstore.workflows.scores.thresholds import decided, optimized_thresholds
 
 _SAME_ROWS = (

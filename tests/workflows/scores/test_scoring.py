@@ -92,3 +92,11 @@ def test_a_class_that_pandas_reads_as_null_is_scored_or_else_refused(tmp_path):
             job()
     unlabelled = nulls.fillna("N/A")
     assert 1 - bitstore.score(model, unlabelled)["error"] == pytest.approx(model.score(X, unlabelled["plan"]))
+
+
+def test_scoring_some_of_the_training_rows_is_pointed_out(store, caplog):
+    for trained_on, is_told in ((None, True), ("age >= 40", False)):
+        model = bitstore.train(store, model="ridge", where=trained_on)
+        caplog.clear()
+        bitstore.score(model, store, where="age < 40")
+        assert ("flatter" in caplog.text) == is_told
