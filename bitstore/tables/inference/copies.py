@@ -1,16 +1,13 @@
 """Columns that repeat the target, as it is or in other terms. They would give the labels away."""
 
 import math
-import re
-from collections import Counter
-from collections.abc import Callable, Collection, Iterable
-from typing import Any
+from collections.abc import Callable, Iterable
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bitstore.tables.cells.arrays import TRUTH, as_text, distinct, floats, holds_numbers, is_missing, quote
+from bitstore.tables.cells.arrays import TRUTH, as_text, floats
 from bitstore.tables.cells.levels import canonical
 from bitstore.tables.cells.numbers import number_in, parse_numbers
 from bitstore.tables.inference.recodings import Pairing, Ranking, is_named_after, may_be_classes

@@ -6,7 +6,6 @@ from bitstore.errors import TableError
 from bitstore.tables.cells.arrays import listing, quote
 from bitstore.tables.inference import identifiers
 from bitstore.tables.inference.categories import category_column, is_free_text
-from bitstore.tables.inference.recodings import decides_alone
 from bitstore.tables.inference.kinds import (
     count_words,
     holds_only_lists,
@@ -16,6 +15,7 @@ from bitstore.tables.inference.kinds import (
 )
 from bitstore.tables.inference.labels import value_type
 from bitstore.tables.inference.profile import Profile
+from bitstore.tables.inference.recodings import decides_alone
 from bitstore.tables.inference.styles import first_stray
 from bitstore.tables.scanning.decisions import Decisions
 from bitstore.tables.scanning.roles import Roles

@@ -54,9 +54,7 @@ def neighbors(
         raise BitstoreError(
             "The options for reading a table need a FILE of rows. Give one, or leave them out."
         )
-    model = NearestNeighbors(k, memory=memory, approximate=approximate).fit(
-        view.bits
-    )
+    model = NearestNeighbors(k, memory=memory, approximate=approximate).fit(view.bits)
     if rows is None:
         return deliver(_frames(view, _of_stored_rows(model, view), view.n_rows), output, overwrite)
     source = open_rows(model, rows, memory, reading)

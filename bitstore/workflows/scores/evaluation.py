@@ -17,15 +17,9 @@ from bitstore.tables import check_output, write_table
 from bitstore.tables.schema import Task
 from bitstore.workflows import plots
 from bitstore.workflows.inputs.dataset import dataset_of
-from bitstore.workflows.inputs.selection import (
-    Columns,
-    Selection,
-    as_view,
-    location_of)
+from bitstore.workflows.inputs.selection import Columns, Selection, as_view, location_of
 from bitstore.workflows.metrics import Outcomes, Scores, outcome_bytes
-from bitstore.workflows.scores.folds import (
-    check_folds,
-    trivial_outcomes)
+from bitstore.workflows.scores.folds import check_folds, trivial_outcomes
 from bitstore.workflows.scores.thresholds import check_optimize
 from bitstore.workflows.scores.trial import Trial, with_test
 

@@ -17,10 +17,7 @@ from bitstore.workflows.inputs.rows import in_known_labels
 from bitstore.workflows.inputs.selection import Selection, bits_of_rows, stored_name
 from bitstore.workflows.metrics import Outcomes, Scores, rarer_class, scores_of
 from bitstore.workflows.scores.copies import row_hashes
-from bitstore.workflows.scores.folds import (
-    Split,
-    cross_validation,
-    held_out_outcomes)
+from bitstore.workflows.scores.folds import Split, cross_validation, held_out_outcomes
 from bitstore.workflows.scores.thresholds import decided, optimized_thresholds
 
 _SAME_ROWS = (
