@@ -16,6 +16,9 @@ _MOST_TITLE_ROWS = 100
 
 
 def _extent(row: Row) -> int:
+    """The number of cells up to the last one that is filled."""
+    if row and row[-1]:
+        return len(row)
     return next((len(row) - back for back, cell in enumerate(reversed(row)) if cell), 0)
 
 

@@ -111,8 +111,9 @@ def _count_footnotes(tail: Sequence[pa.Array]) -> int:
 
 def _both_ways(columns: list[pa.Array]) -> np.ndarray:
     """The numbers by decimal mark, column and row. The mark is not known yet, so both are tried."""
-    cells = pa.concat_arrays(columns)
-    values = np.array([parse_numbers(cells, mark) for mark in ".,"]).reshape(2, len(columns), -1)
+    # One column of dates or words would send all the others the slow way with it.
+    points = [parse_numbers(cells, ".") for cells in columns]
+    values = np.array([points, parse_numbers(pa.concat_arrays(columns), ",").reshape(len(columns), -1)])
     return np.where(np.abs(values) < 1e100, values, np.nan)
 
 
