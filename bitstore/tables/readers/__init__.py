@@ -15,6 +15,7 @@ from bitstore.tables.readers.libsvm import Libsvm, align, check_matrix_width, is
 from bitstore.tables.readers.memory import open_object
 from bitstore.tables.readers.npy import Npy
 from bitstore.tables.readers.parquet import Parquet
+from bitstore.tables.readers.spool import Spool
 from bitstore.tables.readers.streams import first_bytes, open_lines
 from bitstore.tables.readers.workbook import Sheet, is_workbook
 from bitstore.tables.schema import Column, Schema
@@ -31,13 +32,14 @@ def open_sources(given: Any, hints: Hints) -> list[Source]:
         source = open_object(given, hints)
         check_matrix_width(source, hints.like)
         return [source]
-    first = _open_file(files[0], hints)
+    spool = Spool()
+    first = _open_file(files[0], hints, spool)
     # The first file shows the others where their header is.
     like = hints.like or Schema(
         tuple(Column(name, "number") for name in first.names), headerless=not first.named
     )
     later = replace(hints, like=like)
-    sources = [first, *(_open_file(file, later) for file in files[1:])]
+    sources = [first, *(_open_file(file, later, spool) for file in files[1:])]
     if sparse := [source for source in sources if isinstance(source, Libsvm)]:
         align(sparse, hints)
     for file, source in zip(files, sources, strict=True):
@@ -45,7 +47,7 @@ def open_sources(given: Any, hints: Hints) -> list[Source]:
     return sources
 
 
-def _open_file(file: TableFile, hints: Hints) -> Source:
+def _open_file(file: TableFile, hints: Hints, spool: Spool) -> Source:
     """A file's content tells its format, since names such as a1a or data.txt do not."""
     path, magic, encoding = file.path, first_bytes(file.path), hints.options.encoding
     if magic.startswith(b"PAR1"):
@@ -72,7 +74,7 @@ def _open_file(file: TableFile, hints: Hints) -> Source:
     if is_arff(first_lines):
         return Arff(path, encoding)
     if is_json(head):
-        return JsonRecords(path, encoding)
+        return JsonRecords(path, encoding, spool)
     if hints.options.separator is None and is_libsvm(first_lines, cut=len(head) == 2**18):
         return Libsvm(path, encoding)
     return Delimited(path, hints)

@@ -86,9 +86,10 @@ class JsonRecords(Source):
     portable = False
     spooled = True
 
-    def __init__(self, path: Path, encoding: str | None) -> None:
+    def __init__(self, path: Path, encoding: str | None, spool: Spool) -> None:
+        """The files of one table share a spool, since each spool takes memory or a file descriptor."""
         self.path, self.origin, self.encoding = path, path.name, encoding
-        self.spool: Spool | None = Spool()
+        self.spool: Spool | None = spool
         self.tickets: list[tuple[list[str], Ticket]] = []
         self.keys = column_keys(map(self._set_aside, self._parsed()), self.origin)
         if not self.keys:

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, strategies as st
 
 from bitstore import TableError
-from bitstore.tables.readers import json_records, spool
+from bitstore.tables.readers import Hints, json_records, open_sources, spool
 
 
 def test_json_lines_with_absent_and_nested_keys(read, file):
@@ -69,3 +69,9 @@ def test_a_late_key_is_missing_in_earlier_batches(read, file, monkeypatch, has_r
     got = read(file("\n".join(map(json.dumps, records))))
     assert list(got.kinds) == ["a", "b.c"]
     np.testing.assert_array_equal(got.numbers, [[n / 4, n % 7 if n > 40 else np.nan] for n in range(60)])
+
+
+def test_several_files_keep_their_own_records_in_one_spool(read, file):
+    files = [file(f'{{"a": {n}.5, "b": 1}}\n{{"b": 0, "a": {n}.25}}\n', f"{n}.jsonl") for n in range(3)]
+    assert len({source.spool for source in open_sources(files, Hints())}) == 1
+    assert read(files).numbers[:, 0].tolist() == [0.5, 0.25, 1.5, 1.25, 2.5, 2.25]
