@@ -115,8 +115,8 @@ class Folder(WritableFiles):
                 sync_folder(self.root / folder)
 
         folders = {folder for key in keys for folder in ("", *_folders_of(key))}
-        # Calls that are under way together share one flush of the disk.
-        with ThreadPoolExecutor(1 + min(15, len(folders) // 8)) as pool:
+        # Calls that are under way together share one flush of the disk. A few are quicker without threads.
+        with ThreadPoolExecutor(min(16, 1 + len(folders) // 8)) as pool:
             list(pool.map(sync, folders) if len(folders) > 8 else map(sync, folders))
 
     def move(self, key: str, new_key: str) -> None:

@@ -206,6 +206,7 @@ class Draft:
             data, chunks = layer_to_bytes(layer), self.chunks(LAYER)
             for index in chunks.layout.indices():
                 self.written(LAYER, index, chunks.write(index, data))
+        self.checkpoint()  # It also records what the job has changed in the draft since it started.
 
     def written_layer(self) -> "Layer | None":
         """The layer that an interrupted run stored, if it is whole."""
