@@ -7,7 +7,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import xgboost
 from sklearn.cluster import KMeans
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.neighbors import KNeighborsClassifier
@@ -192,6 +191,12 @@ def few_labels(settings: Settings) -> list[Arm]:
     ]
 
 
+def _xgboost(**parameters: Any) -> Any:
+    from xgboost import XGBClassifier  # an extra, which only two experiments need
+
+    return XGBClassifier(n_jobs=1, **parameters)
+
+
 def classifiers(settings: Settings) -> list[Arm]:
     def on_all(group: str, theirs: Any, ours: Any) -> list[Arm]:
         arms = [Arm(group, name, Classify(view, theirs)) for name, view in _numeric_views(settings).items()]
@@ -202,7 +207,7 @@ def classifiers(settings: Settings) -> list[Arm]:
         *_svm_on_columns(),
         _svm_on_words(settings, settings.nodes),
         _svm_on_pairs(settings),
-        *on_all("XGBoost", xgboost.XGBClassifier(n_jobs=1), bitstore.XGBClassifier(memory=settings.memory)),
+        *on_all("XGBoost", _xgboost(), bitstore.XGBClassifier(memory=settings.memory)),
         *on_all(
             "MLP",
             mlp,
@@ -219,7 +224,7 @@ def peers(settings: Settings) -> list[Arm]:
     """Each starts from the table, so its time includes the layer or the encoding of the columns."""
     models = {
         BITSTORE: Classify(Table(), bitstore.KernelClassifier(memory=settings.memory)),
-        "XGBoost": Classify(Categories(), xgboost.XGBClassifier(enable_categorical=True, n_jobs=1)),
+        "XGBoost": Classify(Categories(), _xgboost(enable_categorical=True)),
         **({"CatBoost": Classify(Table(), CatBoost(settings.seed))} if settings.catboost else {}),
         "random forest": Classify(COLUMNS[RAW], RandomForestClassifier(random_state=settings.seed)),
         "tuned RBF SVM": Classify(COLUMNS[STANDARDISED], TunedRbfSVM()),

@@ -1,6 +1,7 @@
 """The harness and the peers' copies of the nodes. No speed is asserted."""
 
 import json
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -10,12 +11,15 @@ from pipelines.benchmark import encoding, hamming, limits, report
 from pipelines.benchmark.contest import Timing, hold
 from pipelines.benchmark.nodes import nearly_equal_bits
 
+needs_fork = pytest.mark.skipif(sys.platform == "win32", reason="contests run in a fork server")
+
 
 @pytest.fixture
 def contest():
     return replace(list(encoding.contests(quick=True))[1], rounds=2)
 
 
+@needs_fork
 def test_a_contest_times_every_side_and_limit(contest, tmp_path, capsys):
     timings, answer = hold(contest)
     assert list(timings) == [*contest.sides, *contest.limits] and answer.shape == (200, 2)
@@ -24,6 +28,7 @@ def test_a_contest_times_every_side_and_limit(contest, tmp_path, capsys):
     assert len(capsys.readouterr().out.splitlines()) == 2 + len(timings)
 
 
+@needs_fork
 def test_answers_that_differ_stop_the_run():
     sides = {"ours": hamming.our_pairs, "theirs": hamming.our_nearest}
     with pytest.raises(AssertionError, match="not equal"):

@@ -1,6 +1,7 @@
 import subprocess
 import sys
 from dataclasses import replace
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +22,8 @@ from pipelines.paper.running import measure_table
 from pipelines.paper.settings import QUICK
 from pipelines.paper.trials import Classify, Cluster, hide_labels
 from pipelines.paper.views import DENSE, PAIRS, Bits, Categories, Columns, Split, Table, Words
+
+needs_liblinear = pytest.mark.skipif(not find_spec("liblinear"), reason="liblinear is not installed")
 
 ROOT = Path(__file__).parents[2]
 
@@ -47,7 +50,9 @@ def split_of(data, folder):
     return Split(train, test, data.y[:60], data.y[60:], folder, {PAIRS: 256, DENSE: 256}, "4GB", 0)
 
 
+@needs_liblinear
 def test_the_quick_mode_runs_every_experiment_and_goes_on_where_it_stopped(tmp_path):
+    pytest.importorskip("xgboost")
     """One small table does, since each table costs a process and eight fits of the default model."""
     tables, out = tmp_path / "tables", tmp_path / "out"
     tables.mkdir()
@@ -98,6 +103,7 @@ def test_a_result_is_keyed_by_data_settings_and_seed(tmp_path):
     assert len(usual - paths(table(), replace(QUICK, nodes=64))) == 1
 
 
+@needs_liblinear
 def test_a_layer_is_built_once_at_its_widest_and_an_unfinished_table_is_left_out(tmp_path, monkeypatch):
     built, build = [], bitstore.build
 
@@ -212,6 +218,7 @@ def test_folders_that_are_refused(tmp_path, files, message):
         folder_sets(tmp_path, 1000)
 
 
+@needs_liblinear
 def test_a_larger_c_is_the_svm_on_words_as_integers(tmp_path):
     """With 8 bits, where the smallest C still regularises, and so the solution is unique."""
     split = split_of(data_set(table(120)).as_in_the_paper(), tmp_path)

@@ -1,6 +1,10 @@
+import sys
+
 import pytest
 
 from pipelines.reliability.budgets import COMMANDS, measure, prepare
+
+pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="peaks are measured with the module resource")
 
 
 @pytest.fixture(scope="module")

@@ -68,8 +68,8 @@ def test_every_job_works_in_s3(url, path):
 def test_an_interrupted_overwrite_is_before_or_after(url, path):
     before = kit.contents(kit.build(TABLES[0], url, nodes=10))
     after = kit.contents(kit.build(TABLES[1], path, nodes=10))
-    seen = []
-    while kit.dies(8, lambda: kit.build(TABLES[1], url, nodes=10, overwrite=True), Bucket):
+    seen, steps = [], count(6, 4)  # Each run gets further, whether or not the last one saved its progress.
+    while kit.dies(next(steps), lambda: kit.build(TABLES[1], url, nodes=10, overwrite=True), Bucket):
         seen.append(kit.contents(url))
         if seen[-1] == after:
             break
