@@ -15,8 +15,10 @@ from bitstore.tables.names import name_key
 
 _FEWEST_PAIRS, _FEWEST_REPEATS = 50, 8
 """With fewer rows, or fewer outside the largest class, a good predictor may make no mistake."""
+_FEWEST_STEPS = 20
+"""A column of fewer values may rise with the target by chance, as one that is nearly always 0 does."""
 _MOST_CLASSES = 10_000
-_WORD, _CAPITAL = re.compile(r"[^\W_]+"), re.compile(r"(?<=[a-z])(?=[A-Z])")
+_WORD, _CAPITAL = re.compile(r"[^\W\d_]+"), re.compile(r"(?<=[a-z])(?=[A-Z])")
 _TARGET_WORDS = {"class", "label", "target", "y"}
 _PLAIN_WORDS = {
     "code",
@@ -106,16 +108,23 @@ class Ranking:
         """Take in some rows, and return whether that still holds. Either side may have been rounded."""
         numbers, target = _numbers(cells), _numbers(labels)
         filled = np.isfinite(numbers) & np.isfinite(target)
-        self.n_rows += int(filled.sum())
-        for ours in (numbers[filled], -numbers[filled]):
-            order = np.lexsort((ours, theirs := target[filled]))
-            if (ours[order][1:] >= ours[order][:-1]).all():
-                self.n_steps = max(self.n_steps, min(len(np.unique(ours)), len(np.unique(theirs))))
-                return True
-        return False
+        numbers, target = numbers[filled], target[filled]
+        if not any(_is_sorted(side[np.lexsort((side, target))]) for side in (numbers, -numbers)):
+            return False
+        # In a series that only grows, earlier values and other running totals rise with the target too.
+        values = np.unique(numbers)
+        is_series = _is_sorted(target) or _is_sorted(-target) or np.isin(values, target).mean() > 0.5
+        if not is_series:
+            self.n_rows += len(target)
+            self.n_steps = max(self.n_steps, min(len(values), len(np.unique(target))))
+        return True
 
     def is_proven(self, n_labels: int) -> bool:
-        return self.n_rows >= max(_FEWEST_PAIRS, n_labels / 2) and self.n_steps > 1
+        return self.n_rows >= max(_FEWEST_PAIRS, n_labels / 2) and self.n_steps >= _FEWEST_STEPS
+
+
+def _is_sorted(values: np.ndarray) -> bool:
+    return bool((values[1:] >= values[:-1]).all())
 
 
 Relation = Pairing | Ranking

@@ -87,3 +87,12 @@ def test_shortened_amounts_are_not_taken_for_identifiers(column):
     for tenths in (np.arange(100, 900, 7), np.random.default_rng(0).permutation(np.arange(100, 900, 7))):
         got = column([f"${amount / 10}M" for amount in tenths])
         assert got.numbers[:, 0].tolist() == (tenths * 100_000).tolist() and not got.notes
+
+
+def test_columns_that_rise_with_a_target_by_chance_or_over_time_stay(read):
+    frame = pets().assign(total=lambda f: f["price"].cumsum())
+    frame = frame.assign(total_lag=frame["total"].shift(), total_size=frame["size"].abs().cumsum())
+    assert "left out" not in read(frame, "total").kinds.values()
+    assert read(frame.sample(90, random_state=0), "total").kinds["total_lag"] == "number"
+    frame["price_capped"] = (frame["price"] == frame["price"].max()) * 1.0
+    assert read(frame, "price").kinds["price_capped"] == "number"
