@@ -14,7 +14,14 @@ from bitstore.matrix import BitMatrix, Origin
 from bitstore.runtime import tell
 from bitstore.tables.cells import TRUTH, as_cells
 from bitstore.tables.inference.copies import FEWEST_ROWS
-from bitstore.tables.inference.recodings import Pairing, Ranking, Relation, decides_alone, is_named_after
+from bitstore.tables.inference.recodings import (
+    Pairing,
+    Ranking,
+    Relation,
+    decides_alone,
+    extends_name,
+    is_named_after,
+)
 
 _NAMING_ROWS = 8192
 _FIRST_CELLS, _BLOCK_CELLS = 2**15, 2**19
@@ -74,7 +81,7 @@ def _possible_recodings(
         columns = [column for column in columns if column.name not in built]
     if classes is not None:
         return {column.name: Pairing() for column in columns}
-    return {column.name: Ranking() for column in columns if is_named_after(column.name, name)}
+    return {column.name: Ranking() for column in columns if extends_name(column.name, name)}
 
 
 def _still_related(related: dict[str, Relation], cells: pd.DataFrame, y: np.ndarray) -> dict[str, Relation]:

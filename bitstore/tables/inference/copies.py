@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from bitstore.tables.cells.arrays import TRUTH, as_text, floats
 from bitstore.tables.cells.levels import canonical
 from bitstore.tables.cells.numbers import number_in, parse_numbers
-from bitstore.tables.inference.recodings import Pairing, Ranking, is_named_after, may_be_classes
+from bitstore.tables.inference.recodings import Pairing, Ranking, extends_name, is_named_after, may_be_classes
 from bitstore.tables.names import name_key
 
 FEWEST_ROWS = 30
@@ -28,7 +28,7 @@ class Copies:
         """For each column that has not differed yet, the rows in which it equals the target."""
         self.recodings = {name: Pairing() for name in self.matches}
         """For each column that has followed the target one to one so far, the values that go together."""
-        self.rescalings = {name: Ranking() for name in self.matches if is_named_after(name, target)}
+        self.rescalings = {name: Ranking() for name in self.matches if extends_name(name, target)}
         """Likewise for those that are named after the target, and have risen or fallen with it."""
         self.n_labels = 0
 

@@ -20,31 +20,26 @@ _FEWEST_STEPS = 20
 _MOST_CLASSES = 10_000
 _WORD, _CAPITAL = re.compile(r"[^\W\d_]+"), re.compile(r"(?<=[a-z])(?=[A-Z])")
 _TARGET_WORDS = {"class", "label", "target", "y"}
-_PLAIN_WORDS = {
-    "code",
-    "enc",
-    "encoded",
-    "flag",
-    "has",
-    "id",
-    "idx",
-    "in",
-    "index",
-    "is",
-    "name",
-    "num",
-    "of",
-    "value",
-}
+_PLAIN_WORDS = {"code", "enc", "encoded", "flag", "has", "id", "idx", "in", "is", "name", "num", "of"}
 
 
 def may_be_classes(labels: pa.Array) -> bool:
     return len(distinct(labels)[0]) <= min(_MOST_CLASSES, max(100, len(labels) // 2))
 
 
+def _words(name: str | None) -> set[str]:
+    return set(_WORD.findall(_CAPITAL.sub(" ", name or "").casefold()))
+
+
+def extends_name(name: str, target: str | None) -> bool:
+    """Whether one name has all the words of the other and more, as log_price has of price."""
+    ours, theirs = _words(name), _words(target)
+    return bool(ours and theirs) and (ours < theirs or theirs < ours)
+
+
 def is_named_after(name: str, target: str | None) -> bool:
     """Whether a name is that of a target, as class_id is, or has a telling word of this one's."""
-    ours, theirs = (set(_WORD.findall(_CAPITAL.sub(" ", each).casefold())) for each in (name, target or ""))
+    ours, theirs = _words(name), _words(target)
     telling = ours - _PLAIN_WORDS
     begins = len(target or "") > 3 and name_key(name).startswith(name_key(target))
     return (

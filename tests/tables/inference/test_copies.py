@@ -94,5 +94,7 @@ def test_columns_that_rise_with_a_target_by_chance_or_over_time_stay(read):
     frame = frame.assign(total_lag=frame["total"].shift(), total_size=frame["size"].abs().cumsum())
     assert "left out" not in read(frame, "total").kinds.values()
     assert read(frame.sample(90, random_state=0), "total").kinds["total_lag"] == "number"
+    siblings = frame.rename(columns={"total": "total_price"}).sample(frac=1, random_state=0)
+    assert read(siblings, "total_price").kinds["total_size"] == "number"
     frame["price_capped"] = (frame["price"] == frame["price"].max()) * 1.0
     assert read(frame, "price").kinds["price_capped"] == "number"
