@@ -30,7 +30,7 @@ for arrays in ((*words, hamming(*words)), (trees.splits, trees.leaves, trees.raw
 # Stored bits rest on this value: it changes only with the format's version.
 DIGEST = "6e8a22b06eb73b2c15d7993de7e95014fb89d82e54e3d89fc5dec0f28587e597"
 
-x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86-64 processor")
+x86 = pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="needs an x86-64 processor")
 
 
 # Numba compiles for its own machine alone, so this hands LLVM the code that it made for plain x86-64.
