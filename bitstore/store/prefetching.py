@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from bitstore.runtime import on_cluster
 from bitstore.runtime.urls import is_url
+from bitstore.store.backends.files import RECORD, Files
 from bitstore.store.backends.locations import for_reading, holds_store
 from bitstore.store.backends.read_ahead import MOST_QUEUED
 from bitstore.store.format.version import Version, open_version
@@ -22,16 +23,18 @@ def prefetched(location: str) -> "Store | str":
     """
     if not is_url(location) or on_cluster() or not holds_store(location):
         return location
+    files = for_reading(location)
+    files.read(RECORD, 1)  # This loads the network library, so that only one thread imports.
     with ThreadPoolExecutor(1) as thread:
-        opening = thread.submit(_open_and_prefetch, location)
+        opening = thread.submit(_open_and_prefetch, files)
         from bitstore.store.store import Store
         from bitstore.store.table import StoredTable
 
         return Store(StoredTable(opening.result()))
 
 
-def _open_and_prefetch(location: str) -> Version:
-    version = open_version(for_reading(location))
+def _open_and_prefetch(files: Files) -> Version:
+    version = open_version(files)
     grids = [grid for name in ("target", "bits") if (grid := version.record.grids.get(name))]
     for key in islice((grid.key(index) for grid in grids for index in grid.indices()), MOST_QUEUED):
         version.files.expect(key)

@@ -1,5 +1,7 @@
+import gzip
 import os
 import ssl
+from http.server import SimpleHTTPRequestHandler
 
 import pytest
 import trustme
@@ -29,3 +31,19 @@ def test_a_date_identifies_a_file_only_once_it_has_passed(tmp_path):
             os.utime(file, (date, date))
             tags.append(remote.fetch(f"{server.url}/file", lambda stream: stream.etag))
     assert tags[0] is None and tags[1] == tags[2] != tags[3]
+
+
+def test_a_response_that_the_server_compressed_is_unpacked(tmp_path, monkeypatch):
+    end_headers = SimpleHTTPRequestHandler.end_headers
+
+    def declare_gzip(handler):
+        handler.send_header("Content-Encoding", "gzip")
+        end_headers(handler)
+
+    monkeypatch.setattr(SimpleHTTPRequestHandler, "end_headers", declare_gzip)
+    (tmp_path / "packed").write_bytes(gzip.compress(content := b"1,2\n" * 500_000))
+    (tmp_path / "plain").write_bytes(content)
+    with http_server(tmp_path) as server:
+        assert remote.read(f"{server.url}/packed", 10**7) == content
+        with pytest.raises(remote.RemoteError, match="DecodeError"):
+            remote.read(f"{server.url}/plain", 10**7)
