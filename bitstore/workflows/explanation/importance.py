@@ -17,7 +17,13 @@ from bitstore.runtime import Memory, Plan, tell, track, whole_job
 from bitstore.tables import Block, Schema
 from bitstore.workflows.explanation.nodes import column_weights
 from bitstore.workflows.explanation.reasons import raw_outputs
-from bitstore.workflows.inputs.blocks import row_bytes, typical_rows, with_column_from
+from bitstore.workflows.inputs.blocks import (
+    positions,
+    row_bytes,
+    take_columns,
+    typical_rows,
+    with_column_from,
+)
 from bitstore.workflows.inputs.labels import has_target
 from bitstore.workflows.inputs.models import as_predictor, layer_of, on_used_nodes, schema_of
 from bitstore.workflows.inputs.rows import Rows, open_rows
@@ -71,19 +77,22 @@ def column_importance(
         weights = column_weights(model)
         return _ranking(schema, weights[:, None], "share of the nodes' weights", 0.0, 0)
 
-    outputs = partial(raw_outputs, on_used_nodes(model), schema)
+    # Shuffling a column that the model does not use would change nothing.
+    used = schema_of(narrow := on_used_nodes(model))
+    sample, outputs = take_columns(sample, schema, used), partial(raw_outputs, narrow, used)
 
     unshuffled = outputs(sample)
     name, measure = _change_from(model, unshuffled) if truth is None else _loss_on(model, unshuffled, truth)
     orders = [generator.permutation(len(sample)) for _ in range(repeats)]
     losses = []
-    with track("Shuffling columns", len(schema.columns)) as advance:
-        for column in schema.columns:
-            shuffles = (with_column_from(sample, schema, column.name, order) for order in orders)
+    with track("Shuffling columns", len(used.columns)) as advance:
+        for column in used.columns:
+            shuffles = (with_column_from(sample, used, column.name, order) for order in orders)
             losses.append([measure(outputs(shuffled)) for shuffled in shuffles])
             advance()
-    baseline = measure(unshuffled)
-    return _ranking(schema, np.array(losses) - baseline, name, baseline, 0 if rows is None else len(sample))
+    baseline, rises = measure(unshuffled), np.zeros((len(schema.columns), repeats))
+    rises[positions(schema, {column.name for column in used.columns})] = np.array(losses) - baseline
+    return _ranking(schema, rises, name, baseline, 0 if rows is None else len(sample))
 
 
 def _ranking(schema: Schema, rises: np.ndarray, measure: str, baseline: float, n_rows: int) -> pd.DataFrame:

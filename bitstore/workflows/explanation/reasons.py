@@ -20,8 +20,16 @@ from bitstore.matrix import BitMatrix, spans, words_for
 from bitstore.runtime import Memory, Plan, listening, map_tasks, track, whole_job
 from bitstore.runtime.progress import Advance, Listener
 from bitstore.tables import Block, Schema
-from bitstore.workflows.inputs.blocks import differences, hybrids, row_bytes, take_rows, typical_rows
-from bitstore.workflows.inputs.models import as_predictor, encode, on_used_nodes
+from bitstore.workflows.inputs.blocks import (
+    differences,
+    hybrids,
+    positions,
+    row_bytes,
+    take_columns,
+    take_rows,
+    typical_rows,
+)
+from bitstore.workflows.inputs.models import as_predictor, encode, on_used_nodes, schema_of
 from bitstore.workflows.inputs.rows import EncodedRows, Rows, open_rows
 from bitstore.workflows.metrics import class_scores_of
 from bitstore.workflows.scores.thresholds import positive_class
@@ -83,9 +91,12 @@ class Explainer:
         samples: int | None = None,
         seed: int = 0,
     ) -> None:
-        self.model, self.schema = on_used_nodes(source.model), source.schema
-        self.names = [column.name for column in self.schema.columns]
-        n_columns, generator = len(self.names), np.random.default_rng(seed)
+        self.model, self.given_schema = on_used_nodes(source.model), source.schema
+        self.names = [column.name for column in source.schema.columns]
+        self.schema = schema_of(self.model)
+        """The columns that the model uses. Any other has no effect."""
+        self.places = positions(source.schema, {column.name for column in self.schema.columns})
+        n_columns, generator = len(self.places), np.random.default_rng(seed)
         if samples is None:
             samples = int(np.clip(PREDICTIONS_A_ROW // (2 * n_columns), FEWEST_SAMPLES, MOST_SAMPLES))
         check_count("samples", samples)
@@ -119,7 +130,8 @@ class Explainer:
                     f"rows with each other. Give at least {FEWEST_SAMPLES} rows."
                 )
             given = source
-        return given.take(np.sort(generator.choice(given.n_rows, min(samples, given.n_rows), replace=False)))
+        rows = np.sort(generator.choice(given.n_rows, min(samples, given.n_rows), replace=False))
+        return take_columns(given.take(rows), given.schema, self.schema)
 
     def _outputs(self, block: Block) -> np.ndarray:
         return raw_outputs(self.model, self.schema, block)
@@ -145,9 +157,12 @@ class Explainer:
     def effects(self, batch: EncodedRows, advance: Advance) -> Iterator[np.ndarray]:
         """(rows, columns), for a few of the batch's rows at a time."""
         assert batch.block is not None
-        block, step = batch.block, max(1, _STEPS_AT_ONCE // self.orders.size)
+        block = take_columns(batch.block, self.given_schema, self.schema)
+        step = max(1, _STEPS_AT_ONCE // max(self.orders.size, len(self.names)))
         parts = (take_rows(block, rows) for rows in spans(len(block), step))
-        for effects in map_tasks(_walk, parts, self, workers=self.workers, ahead=2):
+        for found in map_tasks(_walk, parts, self, workers=self.workers, ahead=2):
+            effects = np.zeros((len(found), len(self.names)))
+            effects[:, self.places] = found
             yield effects
             advance(len(effects))
 

@@ -1,7 +1,7 @@
 """Rearranging raw rows, column by column, to ask a model what it would have predicted."""
 
+from collections.abc import Collection
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -39,14 +39,16 @@ def _take(values: np.ndarray | pa.Array, rows: np.ndarray) -> np.ndarray | pa.Ar
 
 def typical_rows(layer: Layer, schema: Schema, n_rows: int, seed: int = 0) -> Block | None:
     """Made-up rows that follow the training columns of this schema. None if the layer does not know them."""
-    if (block := layer.typical_rows(n_rows, seed)) is None:
-        return None
-    numbers = block.numbers[:, [layer.schema.number_index[name] for name in schema.number_index]]
-    codes = block.codes[:, [layer.schema.code_index[name] for name in schema.code_index]]
-    arrays = {
-        column.name: block.arrays[column.name] for column in schema.columns if column.name in block.arrays
-    }
-    return take_rows(Block(0, numbers, codes, arrays=arrays), slice(None))
+    block = layer.typical_rows(n_rows, seed)
+    return None if block is None else take_columns(block, layer.schema, schema)
+
+
+def take_columns(block: Block, schema: Schema, chosen: Schema) -> Block:
+    """A block of `schema` as one of some of its columns."""
+    numbers = block.numbers[:, [schema.number_index[name] for name in chosen.number_index]]
+    codes = block.codes[:, [schema.code_index[name] for name in chosen.code_index]]
+    arrays = {c.name: block.arrays[c.name] for c in chosen.columns if c.name in block.arrays}
+    return Block(0, numbers, codes, arrays=arrays)
 
 
 def stored_rows(view: View, schema: Schema) -> Block:
@@ -65,9 +67,9 @@ def with_column_from(block: Block, schema: Schema, name: str, rows: np.ndarray) 
     return replace(block, numbers=parts["numbers"], codes=parts["codes"], arrays=arrays)
 
 
-def _positions(schema: Schema, names: Any) -> list[int]:
-    position = {column.name: at for at, column in enumerate(schema.columns)}
-    return [position[name] for name in names]
+def positions(schema: Schema, names: Collection[str]) -> list[int]:
+    """The places of these columns among the schema's, in the schema's order."""
+    return [at for at, column in enumerate(schema.columns) if column.name in names]
 
 
 def hybrids(
@@ -80,18 +82,15 @@ def hybrids(
 
     sources = others + (ones - others) * np.ascontiguousarray(from_one.T)
 
-    def mixed(cells: np.ndarray, names: Any) -> np.ndarray:
+    def mixed(cells: np.ndarray, names: Collection[str]) -> np.ndarray:
         """Column by column, as the nodes read them."""
-        taken = np.empty((len(names), len(ones)), cells.dtype)
-        for slot, position in enumerate(_positions(schema, names)):
-            cells[:, slot].take(sources[position], out=taken[slot], mode="clip")
-        return taken.T
+        places = sources[positions(schema, names)] + len(cells) * np.arange(len(names))[:, None]
+        return cells.ravel("F").take(places).T
 
     arrays = {
-        name: _take(values, sources[position])
-        for (name, values), position in zip(
-            block.arrays.items(), _positions(schema, block.arrays), strict=True
-        )
+        column.name: _take(block.arrays[column.name], rows)
+        for column, rows in zip(schema.columns, sources, strict=True)
+        if column.name in block.arrays
     }
     return Block(
         0, mixed(block.numbers, schema.number_index), mixed(block.codes, schema.code_index), arrays=arrays
@@ -102,9 +101,10 @@ def differences(ones: Block, others: Block, schema: Schema) -> np.ndarray:
     """(rows of `ones`, rows of `others`, columns): whether the two rows may differ in that column."""
     differ = np.zeros((len(ones), len(others), len(schema.columns)), bool)
     numbers = [np.nan_to_num(block.numbers, nan=np.inf) for block in (ones, others)]
-    differ[:, :, _positions(schema, schema.number_index)] = numbers[0][:, None] != numbers[1]
-    differ[:, :, _positions(schema, schema.code_index)] |= ones.codes[:, None] != others.codes
-    for name, position in zip(ones.arrays, _positions(schema, ones.arrays), strict=True):
+    differ[:, :, positions(schema, schema.number_index)] = numbers[0][:, None] != numbers[1]
+    differ[:, :, positions(schema, schema.code_index)] |= ones.codes[:, None] != others.codes
+    for position in positions(schema, ones.arrays):
+        name = schema.columns[position].name
         a, b = ones.arrays[name], others.arrays[name]
         is_text = isinstance(a, pa.StringArray)
         differ[:, :, position] |= not is_text or np.array(a, object)[:, None] != np.array(b, object)

@@ -102,3 +102,17 @@ def test_a_date_with_a_zone_is_explained_on_its_own_clock(zone):
     seconds = background.numbers[:, model.layer_.schema.number_index["when"]]
     expected = pd.to_datetime(seconds, unit="s", utc=True).tz_convert(zone).hour
     np.testing.assert_array_equal(background.arrays["when"] // 3600 % 24, expected)
+
+
+def test_columns_that_no_tree_uses_have_no_effect_and_no_importance():
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(200, 60))).add_prefix("x")
+    model = bitstore.BoostRegressor(max_iter=4, max_leaf_nodes=3).fit(table, 5 * table["x41"] + table["x7"])
+    used = {column.name for column in model.layer_.schema_for(model.trees_.nodes).columns}
+    unused = [name for name in table.columns if name not in used]
+    assert "x41" in used and len(unused) > 30
+    effects = bitstore.reasons(model, table[:5], background=table[5:9])
+    assert list(effects.columns) == list(table.columns) and not effects[unused].to_numpy().any()
+    expected = model.predict(table[:5]) - model.predict(table[5:9]).mean()
+    np.testing.assert_allclose(effects.sum(axis=1), expected, atol=1e-5)
+    importance = bitstore.column_importance(model, table).set_index("column")["importance"]
+    assert importance.idxmax() == effects.abs().sum().idxmax() == "x41" and not importance[unused].any()
