@@ -11,7 +11,8 @@ import pyarrow.compute as pc
 from bitstore.tables.cells.arrays import NO_TEXT, as_text, flags, floats, half_width, is_na, text_bytes
 from bitstore.tables.schema import DECIMAL_MARKS, Types
 
-_CURRENCY = "[$€£¥₹]"
+_CURRENCIES = "$€£¥₹"
+_CURRENCY = f"[{_CURRENCIES}]"
 _SPACE = "[ \u00a0\u202f\u2009]"
 _POWERS = {"%": -2, "k": 3, "thousand": 3, "m": 6, "mn": 6, "mm": 6, "million": 6}
 _POWERS |= {"b": 9, "bn": 9, "billion": 9, "t": 12, "tn": 12, "trillion": 12}
@@ -80,6 +81,12 @@ def is_padded(text: str) -> bool:
 def contains(text: pa.Array, mark: str) -> bool:
     """False if no cell has the mark. This is far quicker than a search cell by cell."""
     return mark.encode() in text_bytes(text)[1]
+
+
+def currencies_in(text: pa.Array, are_numbers: np.ndarray) -> set[str]:
+    """The currency signs of the cells that are numbers."""
+    signs = [sign for sign in _CURRENCIES if contains(text, sign)]
+    return {sign for sign in signs if contains(text.filter(are_numbers), sign)}
 
 
 def _cast(text: pa.Array, decimal: str) -> tuple[np.ndarray, np.ndarray] | None:

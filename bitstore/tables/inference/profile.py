@@ -65,6 +65,7 @@ class Profile:
         """The styles in which `add_cells` has turned text into numbers."""
         self.compact = may_be_compact
         """Whether all numbers are dates such as 20240329."""
+        self.currencies: set[str] = set()
         self.shortened = False
         """Whether a number has a letter and no currency, as 3B has."""
         self.leading_zeros: bool | None = None

@@ -30,6 +30,7 @@ from bitstore.tables.cells.numbers import (
     SHORTENED,
     SURELY_POINT,
     contains,
+    currencies_in,
     is_number,
     parse_numbers,
     plain_numbers,
@@ -143,6 +144,7 @@ def _add_number_text(profile: Profile, text: pa.Array, locate: Locate) -> pa.Arr
         if profile.gather or not profile.has_many_values or (not mark and contains(text, ",")):
             return None
         values = parse_numbers(text, mark or ".", profile.types)
+        profile.currencies |= currencies_in(text, ~np.isnan(values))
         words = np.flatnonzero(np.isnan(values) & flags(text.is_valid()))
     _add_numbers(profile, values, text, (mark,) if mark else DECIMAL_MARKS, locate)
     if not mark:
@@ -293,6 +295,7 @@ def _read_numbers(profile: Profile, texts: pa.Array) -> dict[str, np.ndarray]:
     marked = contains(texts, ".") or contains(texts, ",")
     values[","] = parse_numbers(texts, ",", profile.types) if marked else values["."]
     profile.grouping.add(texts, values["."], values[","])
+    profile.currencies |= currencies_in(texts, ~np.isnan(np.fmax(values["."], values[","])))
     if profile.types == "full" and not profile.shortened:
         profile.shortened = pc.match_substring_regex(texts, SHORTENED).true_count > 0
     return values

@@ -99,6 +99,14 @@ def check_finite(name: str, profile: Profile) -> None:
         )
 
 
+def check_one_currency(name: str, profile: Profile) -> None:
+    if len(profile.currencies) > 1 and profile.types != "format 1":
+        raise TableError(
+            f"Column {quote(name)} has amounts in {' and '.join(sorted(profile.currencies))}. Convert them "
+            f"to one currency, or use --numeric {quote(name)} to ignore the signs."
+        )
+
+
 def first_stray(profile: Profile, kind: Kind) -> Example | None:
     """The first word in a column of numbers or dates, or else the first cell of the other kind."""
     return profile.first.get("word") or profile.first.get("date" if kind == "number" else "number")

@@ -11,7 +11,13 @@ from bitstore.tables.cells.moments import is_fixed
 from bitstore.tables.inference.categories import find_levels
 from bitstore.tables.inference.kinds import numeric_kind
 from bitstore.tables.inference.profile import Profile
-from bitstore.tables.inference.styles import StyleChooser, check_finite, check_style, first_stray
+from bitstore.tables.inference.styles import (
+    StyleChooser,
+    check_finite,
+    check_one_currency,
+    check_style,
+    first_stray,
+)
 from bitstore.tables.options import ReadOptions
 from bitstore.tables.scanning.roles import Roles
 from bitstore.tables.scanning.scan import Scan
@@ -110,6 +116,7 @@ class Decisions:
                 f"or use --numeric {quote(name)} to read words as missing{alternative}."
             )
         check_style(name, profile, kind, used)
+        check_one_currency(name, profile)
         return style
 
     def mention_lookalikes(self, name: str, values: Sequence[Any]) -> None:

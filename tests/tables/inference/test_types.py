@@ -40,6 +40,15 @@ def test_an_unclear_mark_is_refused(column):
         column(["1.5", "1.25", "2,5"])
 
 
+@pytest.mark.parametrize("n_rows", [2, 9000])
+def test_amounts_in_two_currencies_are_refused(column, n_rows):
+    cells = [*(f"${row}.25" for row in range(n_rows)), "€5"]
+    with pytest.raises(TableError, match=r"amounts in \$ and €. .* --numeric"):
+        column(cells)
+    assert column(cells, numeric="x").numbers[-1, 0] == 5
+    assert column([*cells[:-1], "5"]).numbers[-1, 0] == 5
+
+
 def test_a_late_cell_settles_the_mark(column, small_batches):
     assert column(["1.000"] * 99 + ["2,5"], ";").numbers[0, 0] == 1000
 
