@@ -54,6 +54,9 @@ def test_named_models_predict_as_the_library_does(problem, reloaded, name, kind,
     assert repr(loaded) == repr(model)
 
 
+POISSON = {"loss": "poisson"} if "loss" in MLPRegressor().get_params() else {}  # since scikit-learn 1.7
+
+
 @pytest.mark.parametrize(
     ("estimator", "kind"),
     [
@@ -65,7 +68,7 @@ def test_named_models_predict_as_the_library_does(problem, reloaded, name, kind,
         (ensemble.GradientBoostingClassifier(n_estimators=30, n_iter_no_change=1, tol=0.1), "three"),
         (MLPClassifier((6, 4), activation="tanh", solver="lbfgs", tol=0.1), "three"),
         (MLPClassifier(6, solver="lbfgs", tol=0.1), "two"),
-        (MLPRegressor(loss="poisson", hidden_layer_sizes=3, solver="lbfgs", tol=10), "number"),
+        (MLPRegressor(hidden_layer_sizes=3, solver="lbfgs", tol=10, **POISSON), "number"),
     ],
 )
 def test_other_settings_survive_saving(problem, reloaded, estimator, kind):

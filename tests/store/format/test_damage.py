@@ -2,6 +2,7 @@ import json
 import re
 import shutil
 import tracemalloc
+from contextlib import suppress
 
 import google_crc32c
 import numpy as np
@@ -214,7 +215,10 @@ def test_nonsense_in_the_record_gives_a_refusal_or_the_same_contents(path, field
 def test_writing_does_not_follow_a_link_out_of_the_store(path, tmp_path):
     kit.build(kit.frame(), path)
     (path / "bits/c/3").rename(tmp_path / "outside")
-    (path / "bits/c/3").symlink_to(tmp_path / "outside")
+    with suppress(OSError):  # Windows needs a privilege for it.
+        (path / "bits/c/3").symlink_to(tmp_path / "outside", target_is_directory=True)
+    if not (path / "bits/c/3").is_symlink():
+        pytest.skip("this system makes no symbolic links")
     before = kit.snapshot(tmp_path / "outside")
     with pytest.raises(StoreError, match="link"):
         bitstore.append(path, kit.frame(5, 1))

@@ -16,6 +16,6 @@ print(sorted({"dask", "numba", "pandas", "pyarrow", "sklearn", "zarr"} & sys.mod
 
 def test_a_small_store_is_verified_and_copied_without_the_slow_imports(path):
     store = kit.build(kit.frame(), path)
-    output = subprocess.check_output([sys.executable, "-c", SCRIPT], cwd=path.parent, encoding="utf-8")
-    assert output.splitlines()[-1] == "[]"
+    output = subprocess.check_output([sys.executable, "-c", SCRIPT], cwd=path.parent)
+    assert output.splitlines()[-1] == b"[]"
     assert kit.contents(bitstore.open(path.with_name("b.zarr"))) == kit.contents(store)
