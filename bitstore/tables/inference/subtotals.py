@@ -32,7 +32,8 @@ def find_subtotals(columns: np.ndarray) -> list[int]:
 def _follow_sums(values: np.ndarray, step: float, leading: bool) -> tuple[list[int], float]:
     """The places of sums that part the values into groups, and the log10 of the odds against chance."""
     places: list[int] = []
-    start, longest, weight = 0, 0, 0.0
+    weights: dict[float, float] = {}  # By total, since a pattern that repeats is one coincidence.
+    start, longest, stands_out = 0, 0, False
     while (
         len(places) < _MOST_GROUPS and len(rest := values[start : start + (50 * longest or len(values))]) > 1
     ):
@@ -47,9 +48,11 @@ def _follow_sums(values: np.ndarray, step: float, leading: bool) -> tuple[list[i
         last = int(equal.argmax())
         total, size = abs(totals[last]), last + 1
         if size > 1:
-            weight += np.log10(total / max(last_digit(np.array([total])), 2 * rounding[last], step) / size)
-            weight += 3 * (size >= 8 and total > 2 * np.abs(terms[:size]).max())
+            is_large = size >= 8 and total > 2.1 * np.abs(terms[:size]).max()
+            odds = total / max(last_digit(np.array([total])), 2 * rounding[last], step) / size
+            weights[total], stands_out = np.log10(odds) + 3 * is_large, stands_out or is_large
         places.append(start if leading else start + size)
         start, longest = start + size + 1, max(longest, size)
     goes_on = len(places) == _MOST_GROUPS or len(values) - start <= 3 * longest
-    return (places, weight) if goes_on else ([], 0.0)
+    # Even steps and doublings give one sum by their nature, but it is no larger than its neighbours.
+    return (places, sum(weights.values())) if goes_on and (len(weights) > 1 or stands_out) else ([], 0.0)

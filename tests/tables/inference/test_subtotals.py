@@ -106,5 +106,8 @@ def test_ordinary_numbers_have_no_subtotals(seed, n):
         random.exponential(size=n).cumsum(),
         np.arange(n),
         np.full(n, 12345.67),
+        np.resize([105, 250, 355], n),
+        2.0 ** (np.arange(n) % 30),
+        *[np.linspace(0, 1, n)] * 3,
     ]
     assert find_subtotals(np.array(columns, float)) == []
