@@ -15,7 +15,7 @@ _POPCOUNTS = [("i64", "i64", 8, 64), ("<8 x i64>", "v8i64", 12, 512), ("<16 x i8
 _FMAS = [(f"<{n} x float>", f"v{n}f32", chains, n) for n, chains in ((4, 24), (8, 12), (16, 24))]
 _LOOP = """
 declare {type} @llvm.{name}({types})
-define void @spin(i64 %n, ptr %cell) {{
+define void @spin(i64 %n, {type}* %cell) {{
 start:
   {loads}
   br label %loop
@@ -45,10 +45,10 @@ def _spinner(
         os.environ.get("NUMBA_CPU_FEATURES", llvm.get_host_cpu_features().flatten()),
     )
     lines = {
-        "loads": f"%first# = load volatile {kind}, ptr %cell, align 1",
+        "loads": f"%first# = load volatile {kind}, {kind}* %cell, align 1",
         "phis": f"%old# = phi {kind} [%first#, %start], [%new#, %loop]",
         "links": f"%new# = call {kind} @llvm.{name}.{suffix}({', '.join([f'{kind} %old#'] * arity)})",
-        "stores": f"store volatile {kind} %new#, ptr %cell, align 1",
+        "stores": f"store volatile {kind} %new#, {kind}* %cell, align 1",
     }
     parts = {
         part: "\n".join(line.replace("#", str(n)) for n in range(chains)) for part, line in lines.items()

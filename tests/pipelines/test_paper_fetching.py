@@ -4,6 +4,7 @@ import hashlib
 import json
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from urllib.request import urlopen
 
 import pandas as pd
 import pytest
@@ -32,6 +33,7 @@ def pages_of(root, number):
         "status": "active",
         "format": "ARFF",
         "description": "",
+        "file_id": str(number),
         "url": f"{root}/download/{number}",
         "md5_checksum": hashlib.md5(ARFF).hexdigest(),
     }
@@ -75,6 +77,15 @@ def openml(monkeypatch):
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         for kind in ("info", "features", "qualities"):
             monkeypatch.setattr(_openml, f"_DATA_{kind.upper()}", f"{root}/{kind}/{{}}")
+        # Before version 1.7, scikit-learn puts its host before each of those, and before this one.
+        monkeypatch.setattr(_openml, "_OPENML_PREFIX", "", raising=False)
+        monkeypatch.setattr(_openml, "_DATA_FILE", f"{root}/download/{{}}", raising=False)
+
+        def open_only_the_stand_in(request, *arguments, **options):
+            assert request.full_url.startswith(f"{root}/")
+            return urlopen(request, *arguments, **options)
+
+        monkeypatch.setattr(_openml, "urlopen", open_only_the_stand_in)
         threading.Thread(target=server.serve_forever).start()
         yield pages, asked
         server.shutdown()

@@ -142,7 +142,7 @@ def test_widening_equals_building_that_wide_at_first(path, tmp_path, kind, narro
 @pytest.mark.parametrize("kind", ["mixed", "dense"])
 def test_a_store_without_columns_widens_from_its_files_read_as_before(path, tmp_path, kind):
     first, second = tmp_path / "first.csv", tmp_path / "second.csv"
-    first.write_text("title\n" + kit.frame().to_csv(index=False, sep=";", decimal=","))
+    first.write_bytes(b"title\n" + kit.frame().to_csv(index=False, sep=";", decimal=",").encode())
     kit.csv(second, kit.frame(9, 1).rename(columns={"y": "label"}))
     kit.build(first, tmp_path / "whole", kind=kind, skip_rows=1, carry="b")
     bitstore.copy(bitstore.append(tmp_path / "whole", second, "label"), path, bits_only=True)

@@ -8,6 +8,7 @@ import pytest
 
 import bitstore
 from bitstore import BitstoreError, RandomLayer, make_model
+from bitstore.learners.registry import MODELS
 from bitstore.workflows.explanation.nodes import heaviest_nodes
 
 
@@ -154,6 +155,8 @@ def test_trees_on_words_or_dense_nodes_name_those(frame, bits):
 
 @pytest.mark.parametrize("name", ["liblinear", "ridge", "mlp", "lmnn", "xgboost"])
 def test_the_heaviest_node_reads_the_deciding_column(frame, bits, name):
+    if extra := MODELS[name].requires:
+        pytest.importorskip(extra)
     model = make_model(name, "classification").fit(bits, frame.city == "Oslo")
     assert "city" in bitstore.rules(model, heaviest_nodes(model, 1))[0].text
 
