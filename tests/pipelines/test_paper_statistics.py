@@ -34,6 +34,8 @@ def test_k_is_picked_once_for_all_splits():
 
 def verdicts(rules, name, value):
     """With 30 sets on which an arm has `value(arm)`, and a little noise."""
+    if name in ("classifiers", "peers"):
+        pytest.importorskip("xgboost")
     rng = np.random.default_rng(0)
     lines = [
         (number, score, arm.group, arm.name, arm.nodes, value(arm) + rng.normal(0, 0.01))

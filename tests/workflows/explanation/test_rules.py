@@ -125,8 +125,14 @@ def test_a_printed_tree_predicts_as_the_model(frame, bits):
     assert f"node {heaviest_nodes(model, 1)[0]}" in top[0]
 
 
+def skip_without_its_library(name):
+    if library := MODELS[name].requires:
+        pytest.importorskip(library)
+
+
 @pytest.mark.parametrize("name", ["forest", "gbrt", "xgboost"])
 def test_the_printed_trees_of_an_ensemble_add_up(frame, bits, name):
+    skip_without_its_library(name)
     model = make_model(name, "regression", n_estimators=2, max_depth=2).fit(bits, frame.age.fillna(0))
     texts = [bitstore.tree_rules(model, tree) for tree in (0, 1)]
     total = sum(run_tree(text, frame).astype(float) for text in texts)
@@ -155,8 +161,7 @@ def test_trees_on_words_or_dense_nodes_name_those(frame, bits):
 
 @pytest.mark.parametrize("name", ["liblinear", "ridge", "mlp", "lmnn", "xgboost"])
 def test_the_heaviest_node_reads_the_deciding_column(frame, bits, name):
-    if extra := MODELS[name].requires:
-        pytest.importorskip(extra)
+    skip_without_its_library(name)
     model = make_model(name, "classification").fit(bits, frame.city == "Oslo")
     assert "city" in bitstore.rules(model, heaviest_nodes(model, 1))[0].text
 
