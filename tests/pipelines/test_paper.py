@@ -222,7 +222,7 @@ def test_folders_that_are_refused(tmp_path, files, message):
 def test_a_larger_c_is_the_svm_on_words_as_integers(tmp_path):
     """With 8 bits, where the smallest C still regularises, and so the solution is unique."""
     split = split_of(data_set(table(120)).as_in_the_paper(), tmp_path)
-    trial = _svm_on_words(replace(QUICK, memory="4GB"), 256, whole=True, size=8).trial
+    trial = _svm_on_words(replace(QUICK, memory="4GB"), 256, as_integers=True, size=8).trial
     X, y = trial.view.of(split)[0], split.y_train
     whole = X.words().view(np.uint8).astype(float)
     theirs = LinearSVC(C=1e-6, intercept_scaling=256, tol=1e-8).fit(whole, y).decision_function(whole)

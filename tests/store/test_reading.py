@@ -146,7 +146,7 @@ def test_a_store_holds_no_local_path(tmp_path, path):
 
 def test_reading_writes_nothing(path):
     kit.build(kit.frame(), path)
-    (path / "ledger/lock").unlink()
+    (path / "ledger/lock").unlink(missing_ok=True)  # Windows deletes it when the writer ends.
     before = kit.snapshot(path)
     kit.contents(path)
     assert bitstore.verify(path).ok
