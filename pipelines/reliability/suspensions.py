@@ -59,8 +59,8 @@ class Suspended:
         finally:
             os._exit(1)
 
-    def resume(self, sent: signal.Signals = signal.SIGCONT) -> int:
-        os.kill(self.pid, sent)
+    def resume(self, kill: bool = False) -> int:
+        os.kill(self.pid, signal.SIGKILL if kill else signal.SIGCONT)
         return os.waitstatus_to_exitcode(os.waitpid(self.pid, 0)[1])
 
 
@@ -118,7 +118,7 @@ def check_suspensions(folder: Path, wanted: int) -> Counter[str]:
             writer = Suspended(lambda: first(place), int(random.integers(1, steps[where, name])))
             if not (writer.stopped and holds_lock(place)):
                 if writer.stopped:
-                    writer.resume(signal.SIGKILL)
+                    writer.resume(kill=True)
                 return []
             had_committed = contents(place) != outcome()
             try:
