@@ -110,7 +110,9 @@ def drift(folder: Path) -> None:
 def _next_year(rng: np.random.Generator) -> tuple[str, float]:
     days = pd.DataFrame({"date": pd.date_range("2015-01-01", "2019-12-31")})
     dates, past = days["date"].dt, days["date"] < "2019-01-01"
-    riders = 20 - 13 * (dates.weekday > 4) - 2 * np.cos(dates.dayofyear / 58) + rng.normal(0, 1, len(days))
+    riders = (
+        20 - 13 * (dates.day_of_week > 4) - 2 * np.cos(dates.day_of_year / 58) + rng.normal(0, 1, len(days))
+    )
     predicted = bitstore.KernelRegressor().fit(days[past], riders[past]).predict(days[~past])
     error = root_mean_squared_error(riders[~past], predicted) / riders[~past].std()
     return "next year's riders from the date: RMSE as a share of the mean's", error
