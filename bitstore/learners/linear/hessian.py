@@ -7,7 +7,7 @@ Up to `MOST_NODES` it is factorised whole. Past that, the products between the s
 import numpy as np
 from scipy.linalg import cholesky, solve_triangular
 
-from bitstore.kernels.hamming import hamming
+from bitstore.kernels.hamming import add_hamming
 from bitstore.kernels.transpose import transposed
 from bitstore.learners.distances import distances_in_memory
 from bitstore.learners.passes import add_node_sums, from_scores
@@ -111,9 +111,10 @@ class _ByNodes:
         # Rounding to float32 can make the matrix indefinite, which a little more on its diagonal undoes.
         for jitter in (1e-5, 1e-3, 1.0):
             shared = columns, ones, self.mean * centring, scale, jitter
-            bands = list(
-                map_tasks(_node_band, spans(sample.n_nodes, _BAND), *shared, workers=plan.workers, ahead=1)
-            )
+            # They are allocated here, since glibc would not give a worker thread's pages back afterwards.
+            bands = [np.zeros((at.stop - at.start, at.stop), np.float32) for at in spans(len(ones), _BAND)]
+            with locally():  # the tasks write into the bands
+                list(map_tasks(_fill_band, bands, *shared, workers=plan.workers))
             try:
                 self.solve = _Cholesky(bands, plan).solve
                 return
@@ -121,17 +122,17 @@ class _ByNodes:
                 del bands
 
 
-def _node_band(
-    nodes: slice, columns: np.ndarray, ones: np.ndarray, centre: np.ndarray, scale: float, jitter: float
-) -> np.ndarray:
-    distances = hamming(columns[nodes], columns[: nodes.stop])
-    band, before = distances.view(np.float32), ones[: nodes.stop]
+def _fill_band(
+    band: np.ndarray, columns: np.ndarray, ones: np.ndarray, centre: np.ndarray, scale: float, jitter: float
+) -> None:
+    nodes = slice(band.shape[1] - len(band), band.shape[1])
+    distances, before = band.view(np.int32), ones[: nodes.stop]
+    add_hamming(columns[nodes], columns[: nodes.stop], distances)
     for rows in spans(len(band), 16):
         both = (ones[nodes][rows, None] + before - distances[rows]) / 2
         band[rows] = scale * (both - centre[nodes][rows, None] * before)
     corner = band[:, nodes]
     np.fill_diagonal(corner, corner.diagonal() * (1 + jitter) + 1)
-    return band
 
 
 class _ByRows:
