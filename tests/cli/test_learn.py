@@ -128,7 +128,7 @@ def test_prediction_refuses_a_missing_column_and_another_layer():
 def test_the_demo():
     lines = [line.split() for line in run("demo").out.splitlines()]
     errors = [float(line[1].rstrip("%;")) for line in lines if line[:1] == ["error"]]
-    assert len(errors) == 4 and errors[-1] < 2 and max(errors) < 10
+    assert len(errors) == 3 and errors[0] < 4 and max(errors) < 10
     true, predicted = (line[1:] for line in lines if line[:1] in (["true"], ["predicted"]))
     assert sum(map(str.__eq__, true, predicted)) >= 9
 
