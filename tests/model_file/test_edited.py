@@ -14,11 +14,11 @@ from bitstore.model_file.file import DAMAGE, MANIFEST
 from bitstore.model_file.objects import objects_in, restore
 from bitstore.model_file.values import Reader
 from tests.learners.registered import DISTINCT, TABLE, bits, fitted, outputs
-from tests.model_file.test_released import FOLDER, RECORDED
+from tests.model_file.test_released import MODELS
 from tests.samples import signal
 
 GONE = object()
-RELEASED = [name for name in RECORDED if name in ("kernel_blend_many", "kernel_blend_numbers")]
+RELEASED = ["kernel_blend_many", "kernel_blend_numbers"]
 
 
 def edits_of(value):
@@ -82,7 +82,7 @@ def test_edits_of_each_learner(path, tmp_path):
 
 @pytest.mark.parametrize("name", RELEASED)
 def test_edits_of_a_released_blend(name, tmp_path):
-    bitstore.save(bitstore.load(FOLDER / f"{name}.model"), tmp_path / "model")
+    bitstore.save(bitstore.load(MODELS / "format1" / f"{name}.model"), tmp_path / "model")
     check_edits(tmp_path / "model", BitMatrix.from_bits(bits()[:10, :130].bits()))
 
 

@@ -5,15 +5,15 @@ import pytest
 import bitstore
 from bitstore import BitstoreError
 from bitstore.learners.external import xgboost
-from tests.model_file.test_released import FOLDER, RECORDED, ROWS
+from tests.model_file.test_released import MODELS, RECORDED
 
 
 def test_without_xgboost_training_gives_the_command_and_a_saved_model_predicts(problem, monkeypatch):
     monkeypatch.setitem(sys.modules, "xgboost", None)
     with pytest.raises(BitstoreError, match="pip install xgboost"):
         bitstore.XGBClassifier().fit(problem.train, problem.y("two"))
-    predicted = bitstore.load(FOLDER / "xgboost_two.model").predict(ROWS)
-    assert predicted.tolist() == RECORDED["xgboost_two"]["predict"]
+    predicted = bitstore.load(MODELS / "format1/xgboost_two.model").predict(MODELS / "format1/rows.csv")
+    assert predicted.tolist() == RECORDED["format1/xgboost_two"]["predict"]
 
 
 def test_xgboost_without_openmp_gives_the_command(problem, monkeypatch):
