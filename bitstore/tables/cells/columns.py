@@ -90,7 +90,6 @@ class NumericReader(ColumnReader):
 
 def _words(cells: pa.Array, unread: np.ndarray) -> pa.Array:
     """The text of the cells that gave no number and are not missing."""
-    # Arrow has no `take` for string views.
     text = as_text(cells.take(pa.array(np.arange(len(cells)), mask=~unread)))
     return blanked(text, is_na(text))
 
