@@ -14,12 +14,14 @@ from typer.core import TyperCommand, TyperGroup
 from bitstore.cli import demo, explain, explore, learn, stores
 from bitstore.cli.console import say, show, use_utf8, without_tokens
 from bitstore.errors import BitstoreError
+from bitstore.messages import command_line
 
 
 class _Commands(TyperGroup):
     def invoke(self, ctx: Any) -> Any:
         try:
-            return super().invoke(ctx)
+            with command_line():
+                return super().invoke(ctx)
         except Exception as error:
             if isinstance(message := getattr(error, "message", None), str):  # a usage error quotes arguments
                 error.message = without_tokens(message)  # type: ignore[attr-defined]

@@ -58,7 +58,10 @@ class Plan:
     crowding: int = 0
 
     @classmethod
-    def of(cls, memory: Memory = None) -> "Plan":
+    def of(cls, memory: "Memory | Plan" = None) -> "Plan":
+        """The plan of a job that starts here, or the one that a larger job has handed down."""
+        if isinstance(memory, Plan):
+            return memory
         # The default is a share of free memory, which already excludes what this process holds.
         return cls(parse_size(memory), worker_count(), crowding=0 if memory is None else _crowding())
 

@@ -13,7 +13,8 @@ import numpy as np
 import pandas as pd
 
 from bitstore.errors import BitstoreError
-from bitstore.tables.cells.arrays import TRUTH, quote
+from bitstore.messages import quote
+from bitstore.tables.cells.arrays import TRUTH
 
 Form = Callable[[pd.Series], pd.Series]
 

@@ -7,8 +7,9 @@ import numpy as np
 import pyarrow as pa
 
 from bitstore.errors import TableError
+from bitstore.messages import listing
 from bitstore.runtime import Memory, Plan, tell
-from bitstore.tables.cells.arrays import as_text, listing
+from bitstore.tables.cells.arrays import as_text
 from bitstore.tables.inference.profile import Profile
 from bitstore.tables.opening import DEFAULTS, target_reader
 from bitstore.tables.options import ColumnRef, Hints, ReadOptions

@@ -12,10 +12,11 @@ import pyarrow.compute as pc
 import scipy.sparse
 
 from bitstore.errors import TableError
+from bitstore.messages import quote
 from bitstore.tables.blocks.block import Block
 from bitstore.tables.blocks.recipe import SPARSE, Recipe
 from bitstore.tables.blocks.table import Part, Table
-from bitstore.tables.cells.arrays import as_cells, as_text, flags, floats, holds_numbers, quote
+from bitstore.tables.cells.arrays import as_cells, as_text, flags, floats, holds_numbers
 from bitstore.tables.cells.columns import has_words, stored_numbers
 from bitstore.tables.cells.lists import lengths
 from bitstore.tables.cells.moments import WITH_OFFSETS, Moments

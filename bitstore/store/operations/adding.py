@@ -11,6 +11,7 @@ import pyarrow as pa
 from bitstore import store
 from bitstore.errors import StoreError, TableError
 from bitstore.layer import Layer, types_for
+from bitstore.messages import listing, quote
 from bitstore.runtime import Memory, Plan, map_tasks, tell, track
 from bitstore.store import Location, Store
 from bitstore.store.backends.locations import for_writing
@@ -31,7 +32,6 @@ from bitstore.store.operations.joining import (
 )
 from bitstore.store.operations.upgrading import store_columns
 from bitstore.tables import ReadOptions, Schema, Table, name_key, open_table
-from bitstore.tables.cells.arrays import listing, quote
 
 
 def add(location: Location, table: Any, *, memory: Memory = None, **reading: Any) -> Store:

@@ -6,6 +6,7 @@ from typing import Any
 from bitstore import store
 from bitstore.errors import StoreError, TableError
 from bitstore.layer import Layer
+from bitstore.messages import listing
 from bitstore.runtime import Memory, Plan, tell
 from bitstore.store import Location, Store
 from bitstore.store.backends.locations import for_writing
@@ -16,7 +17,6 @@ from bitstore.store.operations.chunk_shapes import part_rows
 from bitstore.store.operations.encoding import encode_appended
 from bitstore.store.operations.inputs import Inputs, target_of
 from bitstore.tables import ReadOptions, Schema, Table, check_spelling, column_names, name_key, open_table
-from bitstore.tables.cells.arrays import listing
 
 
 def append(

@@ -12,11 +12,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from bitstore.errors import TableError
+from bitstore.messages import quote
 from bitstore.runtime import Memory, Plan, track
 from bitstore.runtime.scratch import scratch_folder
 from bitstore.store.format.layout import Index
 from bitstore.tables import ReadOptions, Table, has_column, name_key, open_table
-from bitstore.tables.cells.arrays import quote
 from bitstore.tables.options import ColumnRef
 
 ReadChunk = Callable[[Index], np.ndarray]

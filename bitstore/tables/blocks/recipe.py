@@ -10,8 +10,8 @@ import pyarrow as pa
 import scipy.sparse
 
 from bitstore.errors import TableError
+from bitstore.messages import quote
 from bitstore.tables.blocks.block import Block
-from bitstore.tables.cells.arrays import quote
 from bitstore.tables.cells.columns import READERS, CellError, ColumnReader, Parts, stored_numbers
 from bitstore.tables.schema import Column, Schema
 

@@ -1,5 +1,6 @@
 """How cells are read as text, numbers, dates, levels or lists. Nothing here guesses a column's type."""
 
+from bitstore.messages import listing, quote
 from bitstore.tables.cells.arrays import (
     BLANKS,
     NA_MARKS,
@@ -10,8 +11,6 @@ from bitstore.tables.cells.arrays import (
     flags,
     floats,
     holds_numbers,
-    listing,
-    quote,
 )
 from bitstore.tables.cells.dates import DATE_LIKE, is_date
 from bitstore.tables.cells.numbers import is_number, number_in, parse_numbers

@@ -1,9 +1,7 @@
 """A column's cells as an Arrow array, whatever they came from, and their plain text."""
 
-from collections.abc import Iterable
 from contextlib import suppress
 from datetime import datetime
-from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -192,14 +190,3 @@ def distinct(cells: pa.Array) -> tuple[pa.Array, np.ndarray]:
             null_encoding="encode",
         )
     return cells.dictionary, cells.indices.to_numpy()
-
-
-def quote(value: Any) -> str:
-    """A user's text for a message: short, with control characters spelled out."""
-    text = str(value)
-    return repr(text if len(text) <= 60 else text[:57] + "...")
-
-
-def listing(values: Iterable[Any], most: int = 8) -> str:
-    shown = list(islice(values, most + 1))
-    return ", ".join(map(quote, shown[:most])) + (", ..." if len(shown) > most else "")

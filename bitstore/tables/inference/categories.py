@@ -5,8 +5,9 @@ from dataclasses import replace
 from itertools import compress
 
 from bitstore.errors import TableError
+from bitstore.messages import quote
 from bitstore.tables import limits
-from bitstore.tables.cells.arrays import NA_WORDS, PANDAS_NA, SHEET_ERRORS, quote
+from bitstore.tables.cells.arrays import NA_WORDS, PANDAS_NA, SHEET_ERRORS
 from bitstore.tables.cells.levels import Coder, are_booleans, canonical, respellings, sorted_levels
 from bitstore.tables.inference.distinct import Distinct
 from bitstore.tables.inference.identifiers import FEWEST_ROWS, NEARLY_ALL

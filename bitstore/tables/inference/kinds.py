@@ -5,7 +5,7 @@ import re
 import numpy as np
 
 from bitstore.errors import TableError
-from bitstore.tables.cells.arrays import quote
+from bitstore.messages import quote
 from bitstore.tables.cells.numbers import number_in
 from bitstore.tables.inference.identifiers import NEARLY_ALL
 from bitstore.tables.inference.profile import Profile

@@ -10,8 +10,9 @@ import pandas as pd
 import pyarrow as pa
 
 from bitstore.errors import TableError
+from bitstore.messages import listing, quote
 from bitstore.tables import limits
-from bitstore.tables.cells.arrays import NA_MARKS, NA_WORDS, TRUTH, listing, quote
+from bitstore.tables.cells.arrays import NA_MARKS, NA_WORDS, TRUTH
 from bitstore.tables.cells.levels import (
     Coder,
     are_booleans,

@@ -7,9 +7,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from bitstore.tables.cells.arrays import (
-    quote,
-)
+from bitstore.messages import quote
 from bitstore.tables.inference.distinct import Distinct
 from bitstore.tables.inference.evidence import Grouping, Lists, Times
 from bitstore.tables.inference.identifiers import WholeNumbers

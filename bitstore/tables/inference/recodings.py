@@ -9,7 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bitstore.tables.cells.arrays import as_text, distinct, floats, holds_numbers, is_missing, quote
+from bitstore.messages import quote
+from bitstore.tables.cells.arrays import as_text, distinct, floats, holds_numbers, is_missing
 from bitstore.tables.cells.numbers import parse_numbers
 from bitstore.tables.names import name_key
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from bitstore.errors import TableError
-from bitstore.tables.cells.arrays import quote
+from bitstore.messages import quote
 from bitstore.tables.inference.centuries import may_start_with_year
 from bitstore.tables.inference.profile import Example, Profile
 from bitstore.tables.options import ReadOptions

@@ -5,7 +5,8 @@ from dataclasses import replace
 from typing import Any
 
 from bitstore.errors import TableError
-from bitstore.tables.cells.arrays import is_missing, is_text_type, listing, quote
+from bitstore.messages import listing, quote
+from bitstore.tables.cells.arrays import is_missing, is_text_type
 from bitstore.tables.cells.levels import lookalikes
 from bitstore.tables.cells.moments import is_fixed
 from bitstore.tables.inference.categories import find_levels

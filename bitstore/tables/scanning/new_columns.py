@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from bitstore.errors import TableError
-from bitstore.tables.cells.arrays import listing, quote
+from bitstore.messages import listing, quote
 from bitstore.tables.inference import identifiers
 from bitstore.tables.inference.categories import category_column, is_free_text
 from bitstore.tables.inference.kinds import (

@@ -11,9 +11,10 @@ import pyarrow as pa
 import scipy.sparse
 
 from bitstore.errors import TableError
+from bitstore.messages import quote
 from bitstore.runtime import Memory, Plan, track, worker_count
 from bitstore.tables.blocks.table import Mark, locate
-from bitstore.tables.cells.arrays import holds_numbers, quote
+from bitstore.tables.cells.arrays import holds_numbers
 from bitstore.tables.cells.numbers import contains, plain_numbers
 from bitstore.tables.inference.copies import Copies
 from bitstore.tables.inference.profile import Profile

@@ -1,7 +1,8 @@
 """Deciding whether a scanned target is classes or numbers."""
 
 from bitstore.errors import TableError
-from bitstore.tables.cells.arrays import PANDAS_NA, listing, quote
+from bitstore.messages import listing, quote
+from bitstore.tables.cells.arrays import PANDAS_NA
 from bitstore.tables.inference.kinds import is_nearly_numeric
 from bitstore.tables.inference.labels import ambiguous_nulls, are_coded_classes, find_labels, guess_task
 from bitstore.tables.scanning.decisions import Decisions

@@ -6,8 +6,9 @@ from itertools import zip_longest
 import pyarrow as pa
 
 from bitstore.errors import TableError
+from bitstore.messages import listing, quote
 from bitstore.tables import limits
-from bitstore.tables.cells.arrays import is_missing, listing, quote
+from bitstore.tables.cells.arrays import is_missing
 from bitstore.tables.cells.levels import Coder
 from bitstore.tables.inference.categories import find_levels, unseen_counts
 from bitstore.tables.inference.distinct import Distinct
