@@ -1,3 +1,10 @@
+from .adapters import (
+    LiblinearClassifier as LiblinearClassifier,
+    LiblinearRegressor as LiblinearRegressor,
+    Unpacked as Unpacked,
+    XGBClassifier as XGBClassifier,
+    XGBRegressor as XGBRegressor,
+)
 from .errors import (
     BitstoreError as BitstoreError,
     BudgetError as BudgetError,
@@ -10,13 +17,6 @@ from .layer import Layer as Layer
 from .learners.boosting import BoostClassifier as BoostClassifier, BoostRegressor as BoostRegressor
 from .learners.default import KernelClassifier as KernelClassifier, KernelRegressor as KernelRegressor
 from .learners.distances import hamming_distances as hamming_distances
-from .learners.external import (
-    LiblinearClassifier as LiblinearClassifier,
-    LiblinearRegressor as LiblinearRegressor,
-    Unpacked as Unpacked,
-    XGBClassifier as XGBClassifier,
-    XGBRegressor as XGBRegressor,
-)
 from .learners.factory import make_model as make_model
 from .learners.kmeans import KMeans as KMeans
 from .learners.linear import (
@@ -34,7 +34,7 @@ from .learners.neighbors.lmnn import LMNN as LMNN
 from .learners.neighbors.propagation import LabelPropagation as LabelPropagation
 from .learners.random_layer import RandomLayer as RandomLayer
 from .matrix import BitMatrix as BitMatrix
-from .model_file import load as load, save as save
+from .model import load as load, save as save
 from .store import Store as Store, View as View, open as open
 from .store.operations import (
     add as add,

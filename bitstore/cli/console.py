@@ -27,7 +27,7 @@ def without_tokens(message: str) -> str:
     """A message without the passwords and tokens that a URL in it may hold."""
     if ":/" not in message:
         return message
-    from bitstore.runtime.urls import redact_all  # its package is slow to load
+    from bitstore.io.urls import redact_all  # its package is slow to load
 
     return redact_all(message)
 

@@ -11,8 +11,8 @@ from bitstore.cli.learn import show_model
 from bitstore.cli.options import AsJson, Nodes, Overwrite, StoreArgument, computes, must_exist
 from bitstore.cli.reading import reads_table
 from bitstore.errors import BitstoreError
+from bitstore.io.urls import is_url, redact
 from bitstore.runtime import format_size
-from bitstore.runtime.urls import is_url, redact
 
 if TYPE_CHECKING:
     from bitstore.layer import Layer

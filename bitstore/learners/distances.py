@@ -7,13 +7,13 @@ from itertools import product
 import numpy as np
 
 from bitstore.errors import BitstoreError, LayerMismatchError
+from bitstore.io.scratch import Scratch, scratch
 from bitstore.kernels.hamming import add_hamming, add_lower_hamming, mirror
 from bitstore.learners.tiles import distances_between, strips, tile_side
 from bitstore.matrix import BitMatrix, cached, spans
 from bitstore.matrix.selection import same_nodes
 from bitstore.runtime import Memory, Plan, format_size, map_tasks, tell, track
 from bitstore.runtime.parallel import locally
-from bitstore.runtime.scratch import Scratch, scratch
 
 _SIDE = 2048
 

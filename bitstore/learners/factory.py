@@ -8,7 +8,7 @@ from sklearn.base import clone
 from bitstore.errors import BitstoreError
 from bitstore.learners.registry import MODELS, find_model, resolve
 from bitstore.runtime import Memory
-from bitstore.tables.schema import Task
+from bitstore.schema import Task
 
 
 def _named(name: str, task: Task) -> Any:

@@ -11,7 +11,7 @@ from bitstore.errors import BitstoreError
 
 
 class Model(NamedTuple):
-    """`classifier` and `regressor` name a class or a function, as "module.name" under `bitstore.learners`."""
+    """`classifier` and `regressor` name a class or a function, as "module.name" under `bitstore`."""
 
     summary: str
     classifier: str | None = None
@@ -24,38 +24,44 @@ class Model(NamedTuple):
 
 
 def _from_scikit_learn(name: str, summary: str) -> Model:
-    return Model(summary, f"external.named.{name}_classifier", f"external.named.{name}_regressor")
+    return Model(summary, f"adapters.named.{name}_classifier", f"adapters.named.{name}_regressor")
 
 
 MODELS = {
-    "kernel": Model("the default model", "default.KernelClassifier", "default.KernelRegressor"),
-    "boost": Model("boosted trees", "boosting.BoostClassifier", "boosting.BoostRegressor"),
-    "svm": Model("a linear support vector machine", "linear.LinearSVC"),
-    "logistic": Model("logistic regression", "linear.LogisticRegression"),
-    "ridge": Model("ridge regression", "linear.RidgeClassifier", "linear.Ridge"),
-    "knn": Model("k nearest neighbours", "neighbors.KNeighborsClassifier", "neighbors.KNeighborsRegressor"),
-    "lmnn": Model("k nearest neighbours with learned weights", "neighbors.lmnn.LMNN"),
+    "kernel": Model(
+        "the default model", "learners.default.KernelClassifier", "learners.default.KernelRegressor"
+    ),
+    "boost": Model("boosted trees", "learners.boosting.BoostClassifier", "learners.boosting.BoostRegressor"),
+    "svm": Model("a linear support vector machine", "learners.linear.LinearSVC"),
+    "logistic": Model("logistic regression", "learners.linear.LogisticRegression"),
+    "ridge": Model("ridge regression", "learners.linear.RidgeClassifier", "learners.linear.Ridge"),
+    "knn": Model(
+        "k nearest neighbours",
+        "learners.neighbors.KNeighborsClassifier",
+        "learners.neighbors.KNeighborsRegressor",
+    ),
+    "lmnn": Model("k nearest neighbours with learned weights", "learners.neighbors.lmnn.LMNN"),
     "liblinear": Model(
-        "liblinear's SVM", "external.LiblinearClassifier", "external.LiblinearRegressor", requires="liblinear"
+        "liblinear's SVM", "adapters.LiblinearClassifier", "adapters.LiblinearRegressor", requires="liblinear"
     ),
     "xgboost": Model(
-        "XGBoost's trees", "external.XGBClassifier", "external.XGBRegressor", requires="xgboost"
+        "XGBoost's trees", "adapters.XGBClassifier", "adapters.XGBRegressor", requires="xgboost"
     ),
     "mlp": _from_scikit_learn("mlp", "a neural network"),
     "tree": _from_scikit_learn("tree", "one decision tree"),
     "bagging": _from_scikit_learn("bagging", "bagged trees"),
     "forest": _from_scikit_learn("forest", "a random forest"),
     "adaboost": _from_scikit_learn("adaboost", "AdaBoost"),
-    "logitboost": Model("LogitBoost", "external.named.logitboost_classifier"),
+    "logitboost": Model("LogitBoost", "adapters.named.logitboost_classifier"),
     "gbrt": _from_scikit_learn("gbrt", "scikit-learn's gradient boosting"),
 }
 
 OTHER_CLASSES = (
-    "kmeans.KMeans",
-    "neighbors.NearestNeighbors",
-    "neighbors.propagation.LabelPropagation",
-    "external.Unpacked",
-    "random_layer.RandomLayer",
+    "learners.kmeans.KMeans",
+    "learners.neighbors.NearestNeighbors",
+    "learners.neighbors.propagation.LabelPropagation",
+    "adapters.Unpacked",
+    "learners.random_layer.RandomLayer",
 )
 """The estimators that can be saved, but that `--model` does not name."""
 
@@ -79,4 +85,4 @@ def all_paths() -> list[str]:
 
 def resolve(path: str) -> Any:
     module, name = path.rsplit(".", 1)
-    return getattr(import_module(f"bitstore.learners.{module}"), name)
+    return getattr(import_module(f"bitstore.{module}"), name)

@@ -50,7 +50,7 @@ class Saveable:
     The fields are the class's public annotations and, in an estimator, the constructor's parameters. They
     may hold None, booleans, numbers, text, bytes, NumPy arrays, lists, tuples, dicts, ranges, a `Layer`, a
     `BitMatrix`, a `Target` or another `Saveable`. A field with a default in the class may be absent from a
-    file. Renaming a class or a field needs a step in `bitstore.model_file.migrations`.
+    file. Renaming a class or a field needs a step in `bitstore.model.migrations`.
     """
 
     classes: ClassVar[dict[str, type["Saveable"]]] = {}

@@ -4,8 +4,8 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 from typing import TYPE_CHECKING
 
+from bitstore.io.urls import is_url
 from bitstore.runtime import on_cluster
-from bitstore.runtime.urls import is_url
 from bitstore.store.backends.files import RECORD, Files
 from bitstore.store.backends.locations import for_reading, holds_store
 from bitstore.store.backends.read_ahead import MOST_QUEUED

@@ -14,13 +14,13 @@ from bitstore.matrix import BitMatrix, Rows
 from bitstore.matrix.sources import as_array
 from bitstore.messages import listing, quote
 from bitstore.runtime import Memory, Plan
+from bitstore.schema import Task
 from bitstore.store import description
 from bitstore.store.backends.locations import Location, for_reading, holds_store
 from bitstore.store.format.version import open_version
 from bitstore.store.format.words import StoredWords
 from bitstore.store.table import StoredTable, StoreOrigin, as_labels, picked
 from bitstore.tables import Block, Schema, Target, regroup
-from bitstore.tables.schema import Task
 
 if TYPE_CHECKING:
     import zarr

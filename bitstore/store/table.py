@@ -16,13 +16,13 @@ from bitstore.matrix.sources import as_array
 from bitstore.matrix.tiles import split_by_chunk
 from bitstore.messages import listing, quote
 from bitstore.runtime import Memory, Plan, locally, map_tasks
+from bitstore.schema import Task
 from bitstore.store.conditions import Condition
 from bitstore.store.format.columns import StoredColumns, StoredRows
 from bitstore.store.format.layer_file import layer_from_arrays
 from bitstore.store.format.version import Version
 from bitstore.tables import MISSING, Block, Schema, Target, from_values, stored_names, stored_target, to_frame
 from bitstore.tables.scanning.matching import Names
-from bitstore.tables.schema import Task
 
 # pandas takes milliseconds to parse a condition, so the rows of several files are evaluated together.
 FRAME_ROWS = 2**16

@@ -1,5 +1,6 @@
 """Files and frames to typed blocks of rows, and results back to files."""
 
+from bitstore.schema import MISSING, UNSEEN, Column, Schema, Target, Types
 from bitstore.tables.blocks.block import Block, regroup
 from bitstore.tables.blocks.recipe import SPARSE
 from bitstore.tables.blocks.table import Part, Table
@@ -16,7 +17,6 @@ from bitstore.tables.opening import open_table
 from bitstore.tables.options import ReadOptions
 from bitstore.tables.output import check_output, write_table
 from bitstore.tables.readers.fingerprints import fingerprint
-from bitstore.tables.schema import MISSING, UNSEEN, Column, Schema, Target, Types
 from bitstore.tables.stored import (
     from_values,
     open_stored,

@@ -9,6 +9,7 @@ import pyarrow as pa
 from bitstore.errors import TableError
 from bitstore.messages import listing
 from bitstore.runtime import Memory, Plan, tell
+from bitstore.schema import MISSING, Target
 from bitstore.tables.cells.arrays import as_text
 from bitstore.tables.inference.profile import Profile
 from bitstore.tables.opening import DEFAULTS, target_reader
@@ -19,7 +20,6 @@ from bitstore.tables.scanning.matching import Names
 from bitstore.tables.scanning.roles import Roles
 from bitstore.tables.scanning.scan import Scan
 from bitstore.tables.scanning.target import decide_target
-from bitstore.tables.schema import MISSING, Target
 
 
 def column_names(source: Any, options: ReadOptions = DEFAULTS) -> list[str]:

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from bitstore.errors import TableError
 from bitstore.runtime import Memory, tell
+from bitstore.schema import MISSING, NULL_LABEL, Column, Schema, Target, Types
 from bitstore.tables.blocks.recipe import Recipe
 from bitstore.tables.blocks.table import SourcePart, Table, TargetReader
 from bitstore.tables.cells.columns import READERS
@@ -26,7 +27,6 @@ from bitstore.tables.scanning.summary import Summary
 from bitstore.tables.scanning.summary_rows import SummaryRows
 from bitstore.tables.scanning.target import decide_target, null_label
 from bitstore.tables.scanning.trained_columns import trained_schema
-from bitstore.tables.schema import MISSING, NULL_LABEL, Column, Schema, Target, Types
 
 DEFAULTS = ReadOptions()
 

@@ -8,8 +8,8 @@ from typing import Any, get_args
 
 from bitstore.errors import TableError
 from bitstore.runtime import Memory
+from bitstore.schema import DECIMAL_MARKS, Schema, Task
 from bitstore.tables.names import name_key
-from bitstore.tables.schema import DECIMAL_MARKS, Schema, Task
 
 ColumnRef = str | int
 """A column's name, or its position from 1."""

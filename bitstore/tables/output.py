@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from bitstore.errors import TableError
-from bitstore.runtime.outputs import check_file, whole_file
+from bitstore.io.outputs import check_file, whole_file
 from bitstore.tables.cells import as_cells, is_number
 
 Destination = str | os.PathLike[str] | None

@@ -13,6 +13,7 @@ import scipy.sparse
 
 from bitstore.errors import TableError
 from bitstore.messages import quote
+from bitstore.schema import Column, Schema, Target, Task
 from bitstore.tables.blocks.block import Block
 from bitstore.tables.blocks.recipe import SPARSE, Recipe
 from bitstore.tables.blocks.table import Part, Table
@@ -23,7 +24,6 @@ from bitstore.tables.cells.moments import WITH_OFFSETS, Moments
 from bitstore.tables.column import read_column
 from bitstore.tables.inference.labels import MOST_NUMERIC_CLASSES
 from bitstore.tables.options import ReadOptions
-from bitstore.tables.schema import Column, Schema, Target, Task
 from bitstore.tables.source import BATCH_CELLS
 
 

@@ -13,14 +13,14 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from bitstore.errors import BitstoreError
+from bitstore.io.outputs import check_file, whole_file
+from bitstore.io.overwriting import check_apart
 from bitstore.learners.targets import encode_classes
 from bitstore.matrix import BitMatrix, words_for
 from bitstore.matrix.batches import word_batches
 from bitstore.matrix.encodings import as_integers, as_numbers, count_features, nodes_per_feature
 from bitstore.matrix.slabs import plan_width, slab_bytes, slab_rows
 from bitstore.runtime import Memory, Plan, tell, track, whole_job
-from bitstore.runtime.outputs import check_file, whole_file
-from bitstore.runtime.overwriting import check_apart
 from bitstore.store import View
 from bitstore.workflows.inputs.selection import Columns, Selection
 

@@ -3,7 +3,7 @@
 import os
 from typing import Any
 
-from bitstore.model_file.description import describe, read_description
+from bitstore.model.description import describe, read_description
 
 
 def model_info(model: Any) -> dict[str, Any]:

@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
+from bitstore.io.overwriting import check_apart
 from bitstore.learners.boosting.checkpoint import hold
 from bitstore.learners.factory import make_models
 from bitstore.learners.targets import class_factors
-from bitstore.model_file import check_destination, save
+from bitstore.model import check_destination, save
 from bitstore.runtime import Memory, listening, tell, whole_job
-from bitstore.runtime.overwriting import check_apart
 from bitstore.runtime.progress import Listener
-from bitstore.tables.schema import Task
+from bitstore.schema import Task
 from bitstore.workflows.inputs.dataset import Dataset, dataset_of
 from bitstore.workflows.inputs.selection import Columns, Selection, as_names, location_of
 from bitstore.workflows.metrics import scores_of

@@ -8,8 +8,8 @@ from hypothesis import given, strategies as st
 from sklearn.pipeline import make_pipeline
 
 import bitstore
+from bitstore.schema import Column
 from bitstore.tables.cells.levels import Coder
-from bitstore.tables.schema import Column
 
 
 def table(n_rows, seed):

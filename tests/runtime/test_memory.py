@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given, strategies as st
 
 from bitstore import BudgetError
+from bitstore.io.scratch import scratch
 from bitstore.runtime import Plan, map_tasks, memory, parse_size, shortfall, sizes, track, whole_job
-from bitstore.runtime.scratch import scratch
 
 
 @pytest.mark.parametrize("text, size", [("1GB", 10**9), ("1.5 gb", 15 * 10**8), ("512MiB", 2**29), (7, 7)])

@@ -12,6 +12,7 @@ from itertools import pairwise, product
 import numpy as np
 import xxhash
 
+from bitstore.io.scratch import Scratch, check_room, scratch
 from bitstore.kernels.boosting import BLOCK
 from bitstore.kernels.simd import aligned_zeros
 from bitstore.kernels.transpose import padded_transpose
@@ -20,7 +21,6 @@ from bitstore.learners.boosting.settings import MAX_TASKS
 from bitstore.matrix import BitMatrix, spans
 from bitstore.runtime import track
 from bitstore.runtime.residents import Threads
-from bitstore.runtime.scratch import Scratch, check_room, scratch
 
 PAGE_ROWS = 2**16
 """A page has at least this many rows, and fewer than twice as many. Smaller pages give worse splits."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from bitstore.io.scratch import Scratch, scratch
 from bitstore.kernels.hamming import hamming
 from bitstore.kernels.nearest import NO_KEY, offer_distances
 from bitstore.learners.neighbors.index import InvertedIndex
@@ -20,7 +21,6 @@ from bitstore.learners.tiles import in_source_order
 from bitstore.matrix import BitMatrix, cached, map_blocks, spans
 from bitstore.runtime import Plan
 from bitstore.runtime.parallel import locally
-from bitstore.runtime.scratch import Scratch, scratch
 
 _PIECE_ROWS, _PIECE_BYTES = 512, 2**22  # the most of each side that is compared at once
 _MOST_QUERIES = 2**16  # in one task; the more there are, the less often a list is read

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from bitstore.errors import StoreError
-from bitstore.runtime.downloads import download
-from bitstore.runtime.urls import redact
+from bitstore.io.downloads import download
+from bitstore.io.urls import redact
 from bitstore.store.backends.files import Files
 from bitstore.store.backends.zip_format import DAMAGE, MOST_HEADER_BYTES, Directory
 

@@ -15,8 +15,8 @@ from typing import Any
 from uuid import uuid4
 
 from bitstore.errors import StoreError
-from bitstore.runtime import remote
-from bitstore.runtime.remote import s3
+from bitstore.io import remote
+from bitstore.io.remote import s3
 from bitstore.store.backends.files import LEDGER, TEMPORARY, UPLOAD_BYTES, WritableFiles, concurrently
 from bitstore.store.backends.lease import Lease, put_if
 from bitstore.store.backends.uploads import Uploads

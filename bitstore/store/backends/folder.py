@@ -13,7 +13,7 @@ from uuid import uuid4
 import filelock
 
 from bitstore.errors import StoreError
-from bitstore.runtime.outputs import replace_file, sync_file, sync_folder, when_unshared
+from bitstore.io.outputs import replace_file, sync_file, sync_folder, when_unshared
 from bitstore.store.backends.files import LOCK, RECORD, TEMPORARY, WritableFiles, busy
 
 

@@ -11,8 +11,9 @@ from http import HTTPStatus
 from uuid import uuid4
 
 from bitstore.errors import StoreError
-from bitstore.runtime import remote, tell
-from bitstore.runtime.remote import s3
+from bitstore.io import remote
+from bitstore.io.remote import s3
+from bitstore.runtime import tell
 from bitstore.store.backends.files import LOCK, busy
 
 RENEW_SECONDS = 2.0

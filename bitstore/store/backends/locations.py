@@ -7,8 +7,8 @@ from typing import Any, Protocol, runtime_checkable
 from zipfile import is_zipfile
 
 from bitstore.errors import StoreError
-from bitstore.runtime.remote import s3
-from bitstore.runtime.urls import is_url, local_path, scheme_of
+from bitstore.io.remote import s3
+from bitstore.io.urls import is_url, local_path, scheme_of
 from bitstore.store.backends.archive import Archive
 from bitstore.store.backends.bucket import Bucket
 from bitstore.store.backends.files import LOCK, RECORD, Files, WritableFiles

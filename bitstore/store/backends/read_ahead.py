@@ -12,7 +12,7 @@ from copy import copy
 from itertools import islice
 from typing import Any
 
-from bitstore.runtime.scratch import scratch_folder
+from bitstore.io.scratch import scratch_folder
 from bitstore.store.backends.files import Files
 from bitstore.store.backends.url import Url
 

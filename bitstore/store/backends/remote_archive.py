@@ -8,9 +8,9 @@ from typing import Any
 from uuid import uuid4
 
 from bitstore.errors import StoreError
-from bitstore.runtime import remote
-from bitstore.runtime.remote.transfer import ATTEMPTS, PIECE_BYTES, Result
-from bitstore.runtime.urls import redact
+from bitstore.io import remote
+from bitstore.io.remote.transfer import ATTEMPTS, PIECE_BYTES, Result
+from bitstore.io.urls import redact
 from bitstore.store.backends.archive import Archive
 from bitstore.store.backends.files import Files
 from bitstore.store.backends.read_ahead import ReadAhead

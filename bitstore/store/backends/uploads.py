@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
-from bitstore.runtime.remote import CONCURRENCY
+from bitstore.io.remote import CONCURRENCY
 from bitstore.store.backends.files import UPLOAD_BYTES
 
 

@@ -6,9 +6,9 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 from bitstore.errors import StoreError
-from bitstore.runtime import remote
-from bitstore.runtime.remote.transfer import ATTEMPTS, Result
-from bitstore.runtime.urls import redact
+from bitstore.io import remote
+from bitstore.io.remote.transfer import ATTEMPTS, Result
+from bitstore.io.urls import redact
 from bitstore.store.backends.files import Files
 
 

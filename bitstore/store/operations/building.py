@@ -8,9 +8,9 @@ from typing import Any
 
 from bitstore import store
 from bitstore.errors import LayerMismatchError, TableError
+from bitstore.io.overwriting import check_apart
 from bitstore.layer import DEFAULT_KIND, Layer, check_settings, fit_layer, types_for
 from bitstore.runtime import Memory, Plan, tell
-from bitstore.runtime.overwriting import check_apart
 from bitstore.store import Location, Store
 from bitstore.store.backends.locations import for_writing
 from bitstore.store.format.layer_file import with_layer

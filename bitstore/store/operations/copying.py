@@ -12,8 +12,8 @@ from xxhash import xxh3_64_hexdigest
 
 from bitstore import store
 from bitstore.errors import StoreError
+from bitstore.io.outputs import whole_file
 from bitstore.runtime import Memory, track
-from bitstore.runtime.outputs import whole_file
 from bitstore.store import Location
 from bitstore.store.backends.archive import Archive
 from bitstore.store.backends.files import CHECKSUMS, RECORD, WritableFiles

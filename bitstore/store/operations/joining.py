@@ -12,9 +12,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from bitstore.errors import TableError
+from bitstore.io.scratch import scratch_folder
 from bitstore.messages import quote
 from bitstore.runtime import Memory, Plan, track
-from bitstore.runtime.scratch import scratch_folder
 from bitstore.store.format.layout import Index
 from bitstore.tables import ReadOptions, Table, has_column, name_key, open_table
 from bitstore.tables.options import ColumnRef

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import scipy.sparse
 
-from bitstore.tables.schema import Schema
+from bitstore.schema import Schema
 
 
 @dataclass(frozen=True)

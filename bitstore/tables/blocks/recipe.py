@@ -11,9 +11,9 @@ import scipy.sparse
 
 from bitstore.errors import TableError
 from bitstore.messages import quote
+from bitstore.schema import Column, Schema
 from bitstore.tables.blocks.block import Block
 from bitstore.tables.cells.columns import READERS, CellError, ColumnReader, Parts, stored_numbers
-from bitstore.tables.schema import Column, Schema
 
 SPARSE = "\x00sparse"
 """The name of the one stored column that holds a sparse table's numbers, as lists of (column, value)."""

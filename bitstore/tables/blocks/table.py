@@ -11,13 +11,13 @@ import numpy as np
 import pyarrow as pa
 
 from bitstore.errors import TableError
+from bitstore.schema import MISSING, Schema, Target
 from bitstore.tables.blocks.block import Block, regroup
 from bitstore.tables.blocks.recipe import Recipe
 from bitstore.tables.cells.arrays import as_text
 from bitstore.tables.cells.columns import ColumnReader
 from bitstore.tables.cells.levels import Coder
 from bitstore.tables.readers.spool import Replay
-from bitstore.tables.schema import MISSING, Schema, Target
 from bitstore.tables.source import RawBatch, Source
 
 Mark = tuple[int, int]

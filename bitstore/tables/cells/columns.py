@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from bitstore.errors import TableError
+from bitstore.schema import DATE_ORDERS, MISSING, Column, Types
 from bitstore.tables.cells.arrays import (
     as_text,
     blanked,
@@ -25,7 +26,6 @@ from bitstore.tables.cells.levels import Coder
 from bitstore.tables.cells.lists import are_extreme, as_lists, as_sets, as_vectors, lengths
 from bitstore.tables.cells.moments import NO_TIME, WITH_OFFSETS, Moments, is_fixed
 from bitstore.tables.cells.numbers import parse_numbers
-from bitstore.tables.schema import DATE_ORDERS, MISSING, Column, Types
 
 WITH_WORDS = ("value", "word")
 """The fields of the stored values of numbers or dates that have words among them."""

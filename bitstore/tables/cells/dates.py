@@ -13,9 +13,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from bitstore.schema import DATE_ORDERS, FIRST_YEAR, Types
 from bitstore.tables.cells.arrays import flags, half_width, text_bytes
 from bitstore.tables.cells.moments import NO_TIME, Moments
-from bitstore.tables.schema import DATE_ORDERS, FIRST_YEAR, Types
 
 _MONTHS = "january february march april may june july august september october november december".split()  # noqa: SIM905
 _MONTH_NUMBERS = {name[:size]: n for n, name in enumerate(_MONTHS, 1) for size in (3, 4, 9)}

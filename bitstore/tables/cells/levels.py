@@ -13,9 +13,9 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from bitstore.schema import MISSING, UNSEEN, Column, Types
 from bitstore.tables.cells.arrays import BLANKS, NA_WORDS, PANDAS_NA, SHEET_ERRORS, TRUTH, as_text, distinct
 from bitstore.tables.cells.numbers import WHOLE_WITH_POINT, is_padded, number_in
-from bitstore.tables.schema import MISSING, UNSEEN, Column, Types
 
 # Letters of different pairs, such as f and n, are more likely the codes of a category.
 _BOOLEAN_WORDS = ({"true", "false", "t", "f"}, {"yes", "no", "y", "n"}, {"true", "false", "yes", "no"})

@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from bitstore.schema import DECIMAL_MARKS, Types
 from bitstore.tables.cells.arrays import NO_TEXT, as_text, flags, floats, half_width, is_na, text_bytes
-from bitstore.tables.schema import DECIMAL_MARKS, Types
 
 _CURRENCIES = "$€£¥₹"
 _CURRENCY = f"[{_CURRENCIES}]"

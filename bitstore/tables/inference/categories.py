@@ -6,6 +6,7 @@ from itertools import compress
 
 from bitstore.errors import TableError
 from bitstore.messages import quote
+from bitstore.schema import BOOLEAN_LEVELS, UNSEEN, Column
 from bitstore.tables import limits
 from bitstore.tables.cells.arrays import NA_WORDS, PANDAS_NA, SHEET_ERRORS
 from bitstore.tables.cells.levels import Coder, are_booleans, canonical, respellings, sorted_levels
@@ -15,7 +16,6 @@ from bitstore.tables.inference.kinds import FEW, is_mostly_numbers
 from bitstore.tables.inference.labels import value_type
 from bitstore.tables.inference.profile import Profile
 from bitstore.tables.inference.wording import Wording
-from bitstore.tables.schema import BOOLEAN_LEVELS, UNSEEN, Column
 
 BULKY_LEVELS = 2_000_000
 """Bytes. Sentences that take more than this are not worth keeping as levels in every model."""

@@ -4,7 +4,7 @@ import math
 import re
 from itertools import pairwise
 
-from bitstore.tables.schema import FIRST_YEAR
+from bitstore.schema import FIRST_YEAR
 
 _PRESENT = 2030
 """Fixed, so that a table gives the same bits in any year."""

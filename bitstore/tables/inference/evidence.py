@@ -6,12 +6,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from bitstore.schema import FIRST_YEAR, DateForm
 from bitstore.tables.cells.arrays import flags, floats, holds_numbers
 from bitstore.tables.cells.dates import Dates
 from bitstore.tables.cells.lists import are_extreme, lengths
 from bitstore.tables.inference.centuries import first_year_around, first_year_of
 from bitstore.tables.inference.zones import Offsets
-from bitstore.tables.schema import FIRST_YEAR, DateForm
 
 _YEAR = 365.2425 * 86_400
 _NO_DATA = (999, 9999, 99999)

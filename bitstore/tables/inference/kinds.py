@@ -6,10 +6,10 @@ import numpy as np
 
 from bitstore.errors import TableError
 from bitstore.messages import quote
+from bitstore.schema import DATE_ORDERS, DECIMAL_MARKS, Column, Kind
 from bitstore.tables.cells.numbers import number_in
 from bitstore.tables.inference.identifiers import NEARLY_ALL
 from bitstore.tables.inference.profile import Profile
-from bitstore.tables.schema import DATE_ORDERS, DECIMAL_MARKS, Column, Kind
 
 FEW = 20
 """This many distinct numbers may be codes, and this many distinct words may be remarks among numbers."""

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from bitstore.errors import TableError
 from bitstore.messages import listing, quote
+from bitstore.schema import MISSING, UNSEEN, Target, Task, ValueType
 from bitstore.tables import limits
 from bitstore.tables.cells.arrays import NA_MARKS, NA_WORDS, TRUTH
 from bitstore.tables.cells.levels import (
@@ -25,7 +26,6 @@ from bitstore.tables.cells.levels import (
 )
 from bitstore.tables.cells.numbers import is_padded, number_in, parse_numbers
 from bitstore.tables.inference.profile import Profile
-from bitstore.tables.schema import MISSING, UNSEEN, Target, Task, ValueType
 
 MOST_NUMERIC_CLASSES = 30
 _REGIONS = {"APAC", "EMEA", "LATAM"}

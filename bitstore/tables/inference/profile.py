@@ -8,10 +8,10 @@ import pandas as pd
 import pyarrow as pa
 
 from bitstore.messages import quote
+from bitstore.schema import DATE_ORDERS, DECIMAL_MARKS, FIRST_YEAR, Column, Types
 from bitstore.tables.inference.distinct import Distinct
 from bitstore.tables.inference.evidence import Grouping, Lists, Times
 from bitstore.tables.inference.identifiers import WholeNumbers
-from bitstore.tables.schema import DATE_ORDERS, DECIMAL_MARKS, FIRST_YEAR, Column, Types
 
 MOST_CODES = 1000
 """More distinct numbers than this are measurements, whatever words stand among them."""

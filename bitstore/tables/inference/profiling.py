@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from bitstore.errors import TableError
+from bitstore.schema import DATE_ORDERS, DECIMAL_MARKS
 from bitstore.tables.cells.arrays import (
     as_text,
     blanked,
@@ -36,7 +37,6 @@ from bitstore.tables.cells.numbers import (
     plain_numbers,
 )
 from bitstore.tables.inference.profile import Example, Profile
-from bitstore.tables.schema import DATE_ORDERS, DECIMAL_MARKS
 
 Locate = Callable[[int], str]
 """From a row of a batch to its place in the user's table."""

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 from bitstore.errors import TableError
 from bitstore.messages import quote
+from bitstore.schema import DATE_ORDERS, DECIMAL_MARKS, Kind, Schema
 from bitstore.tables.inference.centuries import may_start_with_year
 from bitstore.tables.inference.profile import Example, Profile
 from bitstore.tables.options import ReadOptions
-from bitstore.tables.schema import DATE_ORDERS, DECIMAL_MARKS, Kind, Schema
 
 
 @dataclass

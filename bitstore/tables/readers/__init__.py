@@ -5,7 +5,8 @@ from dataclasses import replace
 from typing import Any
 
 from bitstore.errors import TableError
-from bitstore.runtime.downloads import is_download
+from bitstore.io.downloads import is_download
+from bitstore.schema import Column, Schema
 from bitstore.tables.options import Hints
 from bitstore.tables.readers.arff import Arff, is_arff
 from bitstore.tables.readers.delimited import Delimited
@@ -18,7 +19,6 @@ from bitstore.tables.readers.parquet import Parquet
 from bitstore.tables.readers.spool import Spool
 from bitstore.tables.readers.streams import first_bytes, open_lines
 from bitstore.tables.readers.workbook import Sheet, is_workbook
-from bitstore.tables.schema import Column, Schema
 from bitstore.tables.source import RawBatch, Source
 
 __all__ = ["Hints", "RawBatch", "Source", "TableFile", "find_files", "open_sources"]

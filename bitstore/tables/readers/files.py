@@ -13,9 +13,9 @@ from urllib.parse import unquote
 import pyarrow as pa
 
 from bitstore.errors import TableError
+from bitstore.io.downloads import download
+from bitstore.io.urls import is_url, redact
 from bitstore.runtime import tell
-from bitstore.runtime.downloads import download
-from bitstore.runtime.urls import is_url, redact
 from bitstore.tables.cells import listing
 from bitstore.tables.readers.streams import first_bytes
 

@@ -10,12 +10,12 @@ import pyarrow as pa
 import scipy.sparse
 
 from bitstore.errors import TableError
+from bitstore.schema import Schema
 from bitstore.tables.cells import quote
 from bitstore.tables.limits import MAX_SPARSE_COLUMNS, check_width
 from bitstore.tables.names import numbered
 from bitstore.tables.options import Hints
 from bitstore.tables.readers.streams import CHUNK, open_lines
-from bitstore.tables.schema import Schema
 from bitstore.tables.source import RawBatch, Source
 
 _LABEL = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"

@@ -11,7 +11,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from bitstore.runtime.scratch import scratch_folder
+from bitstore.io.scratch import scratch_folder
 from bitstore.tables.cells import holds_numbers
 from bitstore.tables.source import RawBatch, Source
 

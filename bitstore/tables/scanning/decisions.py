@@ -6,6 +6,15 @@ from typing import Any
 
 from bitstore.errors import TableError
 from bitstore.messages import listing, quote
+from bitstore.schema import (
+    DATE_ORDERS,
+    DECIMAL_MARKS,
+    FIRST_YEAR,
+    Column,
+    DateForm,
+    Kind,
+    Schema,
+)
 from bitstore.tables.cells.arrays import is_missing, is_text_type
 from bitstore.tables.cells.levels import lookalikes
 from bitstore.tables.cells.moments import is_fixed
@@ -22,15 +31,6 @@ from bitstore.tables.inference.styles import (
 from bitstore.tables.options import ReadOptions
 from bitstore.tables.scanning.roles import Roles
 from bitstore.tables.scanning.scan import Scan
-from bitstore.tables.schema import (
-    DATE_ORDERS,
-    DECIMAL_MARKS,
-    FIRST_YEAR,
-    Column,
-    DateForm,
-    Kind,
-    Schema,
-)
 
 
 class Decisions:

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from bitstore.errors import TableError
+from bitstore.schema import Schema
 from bitstore.tables.cells import listing, quote
 from bitstore.tables.names import name_key
 from bitstore.tables.options import ColumnRef
-from bitstore.tables.schema import Schema
 from bitstore.tables.source import Source
 
 Positions = dict[str, int]

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from bitstore.errors import TableError
 from bitstore.messages import listing, quote
+from bitstore.schema import Column, Schema, Types
 from bitstore.tables.inference import identifiers
 from bitstore.tables.inference.categories import category_column, is_free_text
 from bitstore.tables.inference.kinds import (
@@ -19,7 +20,6 @@ from bitstore.tables.inference.recodings import decides_alone
 from bitstore.tables.inference.styles import first_stray
 from bitstore.tables.scanning.decisions import Decisions
 from bitstore.tables.scanning.roles import Roles
-from bitstore.tables.schema import Column, Schema, Types
 
 
 def new_schema(decisions: Decisions, types: Types) -> Schema:

@@ -3,6 +3,7 @@
 import pyarrow as pa
 
 from bitstore.errors import TableError
+from bitstore.schema import Column, Schema, Types
 from bitstore.tables.cells.arrays import is_text_type
 from bitstore.tables.inference.categories import is_free_text
 from bitstore.tables.inference.copies import Copies
@@ -14,7 +15,6 @@ from bitstore.tables.options import ReadOptions
 from bitstore.tables.scanning.new_columns import is_identifier, reads_as_numbers
 from bitstore.tables.scanning.roles import Roles
 from bitstore.tables.scanning.scan import Scan
-from bitstore.tables.schema import Column, Schema, Types
 
 
 def profile_columns(

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from bitstore.errors import TableError
+from bitstore.schema import Schema, Target
 from bitstore.tables.cells import listing, quote
 from bitstore.tables.inference.identifiers import is_id_name, is_index_name
 from bitstore.tables.options import ColumnRef, ReadOptions
 from bitstore.tables.scanning.matching import Names, match_file, match_schema
-from bitstore.tables.schema import Schema, Target
 from bitstore.tables.source import Source
 
 

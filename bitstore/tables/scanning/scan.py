@@ -13,6 +13,7 @@ import scipy.sparse
 from bitstore.errors import TableError
 from bitstore.messages import quote
 from bitstore.runtime import Memory, Plan, track, worker_count
+from bitstore.schema import DECIMAL_MARKS
 from bitstore.tables.blocks.table import Mark, locate
 from bitstore.tables.cells.arrays import holds_numbers
 from bitstore.tables.cells.numbers import contains, plain_numbers
@@ -21,7 +22,6 @@ from bitstore.tables.inference.profile import Profile
 from bitstore.tables.inference.profiling import Locate, add_cells
 from bitstore.tables.readers.spool import Replay, Spool
 from bitstore.tables.scanning.matching import Positions
-from bitstore.tables.schema import DECIMAL_MARKS
 from bitstore.tables.source import RawBatch, Source
 
 _FEW_ROWS = 8192

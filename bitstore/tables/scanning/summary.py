@@ -4,8 +4,8 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from bitstore.errors import TableError
+from bitstore.schema import MISSING, STYLES, Column, Schema, Target
 from bitstore.tables.blocks.table import Mark
-from bitstore.tables.schema import MISSING, STYLES, Column, Schema, Target
 
 
 @dataclass(frozen=True)

@@ -2,11 +2,11 @@
 
 from bitstore.errors import TableError
 from bitstore.messages import listing, quote
+from bitstore.schema import MISSING, NULL_LABEL, Column, Target
 from bitstore.tables.cells.arrays import PANDAS_NA
 from bitstore.tables.inference.kinds import is_nearly_numeric
 from bitstore.tables.inference.labels import ambiguous_nulls, are_coded_classes, find_labels, guess_task
 from bitstore.tables.scanning.decisions import Decisions
-from bitstore.tables.schema import MISSING, NULL_LABEL, Column, Target
 
 
 def decide_target(decisions: Decisions, like: Target | None) -> tuple[Target, dict[str, int] | Column]:

@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from bitstore.errors import TableError
 from bitstore.messages import listing, quote
+from bitstore.schema import Column, DateForm, Schema
 from bitstore.tables import limits
 from bitstore.tables.cells.arrays import is_missing
 from bitstore.tables.cells.levels import Coder
@@ -16,7 +17,6 @@ from bitstore.tables.inference.kinds import FEW, count_words
 from bitstore.tables.inference.profile import Profile
 from bitstore.tables.scanning.decisions import Decisions, form_of
 from bitstore.tables.scanning.new_columns import carried_column, typed_column
-from bitstore.tables.schema import Column, DateForm, Schema
 
 
 def trained_schema(decisions: Decisions, like: Schema, values: bool, grow: bool) -> Schema:

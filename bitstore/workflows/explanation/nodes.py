@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from bitstore.adapters import Unpacked
+from bitstore.adapters.conversion import predictor_of
+from bitstore.adapters.predictors import Network, Trees
 from bitstore.errors import BitstoreError, ModelError
 from bitstore.layer import Layer
 from bitstore.layer.rules import Rule, rule_of
-from bitstore.learners.external import Unpacked
-from bitstore.learners.external.conversion import predictor_of
-from bitstore.learners.external.predictors import Network, Trees
 from bitstore.learners.neighbors.lmnn import LMNN
 from bitstore.matrix import as_array
 from bitstore.store import View

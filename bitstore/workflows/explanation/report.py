@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
+from bitstore.io.overwriting import check_apart
 from bitstore.runtime import Memory, whole_job
-from bitstore.runtime.overwriting import check_apart
 from bitstore.workflows import plots
 from bitstore.workflows.explanation.importance import column_importance
 from bitstore.workflows.explanation.nodes import heaviest_nodes, rules

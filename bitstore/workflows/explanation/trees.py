@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from sklearn.base import is_classifier
 
+from bitstore.adapters.predictors import Trees
 from bitstore.errors import BitstoreError
 from bitstore.layer.rules import rule_of
 from bitstore.learners.boosting import BoostClassifier, BoostRegressor
-from bitstore.learners.external.predictors import Trees
 from bitstore.matrix.encodings import nodes_per_feature
 from bitstore.workflows.explanation.nodes import predictor_in
 from bitstore.workflows.inputs.models import as_model

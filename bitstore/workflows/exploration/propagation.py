@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 
 from bitstore.errors import BitstoreError
+from bitstore.io.overwriting import check_apart
 from bitstore.learners.neighbors.propagation import LabelPropagation
 from bitstore.runtime import Memory, tell, whole_job
-from bitstore.runtime.overwriting import check_apart
+from bitstore.schema import Task
 from bitstore.tables import check_output
-from bitstore.tables.schema import Task
 from bitstore.workflows.frames import Output, deliver, row_frames
 from bitstore.workflows.inputs.selection import Columns, Selection, location_of, require_target
 

@@ -13,9 +13,9 @@ from bitstore.learners.folds import Splitter, one_for_each_row
 from bitstore.learners.targets import encode_classes, encode_numbers, row_weights
 from bitstore.matrix import BitMatrix, as_array
 from bitstore.runtime import Memory, Plan, tell
+from bitstore.schema import Task
 from bitstore.store import View
 from bitstore.tables import MISSING, Target, name_key
-from bitstore.tables.schema import Task
 from bitstore.workflows.inputs.labels import LabelTable, has_target
 from bitstore.workflows.inputs.selection import Selection, as_names, as_view, feeds_layer, require_target
 

@@ -10,9 +10,9 @@ import pandas as pd
 from bitstore import tables
 from bitstore.errors import BitstoreError
 from bitstore.runtime import Memory
+from bitstore.schema import Task
 from bitstore.store import Store
 from bitstore.tables import MISSING, ReadOptions, Target
-from bitstore.tables.schema import Task
 from bitstore.workflows.inputs.alignment import check_same_rows
 
 # A header and then data. Any other layout would not match the store's rows, and be refused for that.

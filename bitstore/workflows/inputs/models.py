@@ -12,7 +12,7 @@ from bitstore.errors import BitstoreError
 from bitstore.layer import Layer
 from bitstore.learners.base import BitLearner
 from bitstore.matrix import BitMatrix, as_array
-from bitstore.model_file import load
+from bitstore.model import load
 from bitstore.runtime import Memory
 from bitstore.tables import Block, Schema, Target
 

@@ -9,9 +9,9 @@ import numpy as np
 from bitstore.errors import BitstoreError
 from bitstore.matrix import BitMatrix
 from bitstore.runtime import Memory, tell
+from bitstore.schema import Task
 from bitstore.store import View, open as open_store
 from bitstore.tables import Target, name_key
-from bitstore.tables.schema import Task
 from bitstore.workflows.inputs.labels import LabelTable, decoded
 
 Columns = str | Sequence[str] | None

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from bitstore.errors import BitstoreError
+from bitstore.io.outputs import check_file, whole_file
 from bitstore.runtime import Memory, Plan
-from bitstore.runtime.outputs import check_file, whole_file
 
 PlotPath = str | os.PathLike[str]
 

@@ -9,12 +9,12 @@ import numpy as np
 import pandas as pd
 
 from bitstore.errors import BitstoreError
+from bitstore.io.overwriting import check_apart
 from bitstore.learners.factory import make_models
 from bitstore.matrix import as_array
 from bitstore.runtime import Memory, Plan, track, whole_job
-from bitstore.runtime.overwriting import check_apart
+from bitstore.schema import Task
 from bitstore.tables import check_output, write_table
-from bitstore.tables.schema import Task
 from bitstore.workflows import plots
 from bitstore.workflows.inputs.dataset import dataset_of
 from bitstore.workflows.inputs.selection import Columns, Selection, as_view, location_of

@@ -7,8 +7,8 @@ import numpy as np
 from sklearn.base import is_classifier
 
 from bitstore.errors import BitstoreError
+from bitstore.io.overwriting import check_apart
 from bitstore.runtime import Memory, Plan, tell, track, whole_job
-from bitstore.runtime.overwriting import check_apart
 from bitstore.workflows import plots
 from bitstore.workflows.inputs.labels import has_target
 from bitstore.workflows.inputs.models import as_predictor, target_of

@@ -2,7 +2,7 @@ from uuid import uuid4
 
 import pytest
 
-from bitstore.runtime.remote import transfer
+from bitstore.io.remote import transfer
 from pipelines.reliability import services
 
 

@@ -12,7 +12,7 @@ from botocore.exceptions import ClientError, ConnectionClosedError
 
 import bitstore
 from bitstore import StoreError
-from bitstore.runtime.remote import s3 as client
+from bitstore.io.remote import s3 as client
 from bitstore.store.backends import lease
 from bitstore.store.backends.bucket import Bucket
 from bitstore.store.format import draft

@@ -8,7 +8,7 @@ import pytest
 
 import bitstore
 from bitstore import StoreError
-from bitstore.runtime.remote import s3 as client
+from bitstore.io.remote import s3 as client
 from bitstore.store.backends import remote_archive
 from pipelines.reliability.services import http_server
 from tests.store import kit

@@ -1,0 +1,209 @@
+"""Gradient boosting by XGBoost, with early stopping."""
+
+from dataclasses import dataclass, field, replace
+from importlib import import_module
+from typing import Annotated, Any
+
+import numpy as np
+
+from bitstore.adapters.base import Adapter, refusals_of
+from bitstore.adapters.predictors import Trees
+from bitstore.errors import BitstoreError
+from bitstore.learners.base import BitClassifier, BitRegressor, TrainingData, in_order_of_rows
+from bitstore.learners.folds import Splitter
+from bitstore.learners.random_layer import seed_from
+from bitstore.learners.saveable import Array
+from bitstore.learners.settings import check_count, check_positive
+from bitstore.learners.targets import codes_among, encode_classes, encode_numbers
+from bitstore.matrix import BitMatrix
+from bitstore.runtime import Memory
+
+# On fewer rows, a held-out share is too noisy to stop by, and is missed in training.
+EARLY_STOPPING_ROWS = 10_000
+PATIENCE = 10
+ROUNDS, MOST_ROUNDS = 100, 500
+PASSED_ON = (
+    "learning_rate",
+    "max_depth",
+    "min_child_weight",
+    "gamma",
+    "subsample",
+    "colsample_bytree",
+    "colsample_bynode",
+    "reg_alpha",
+    "reg_lambda",
+)
+
+
+def _import_xgboost() -> None:
+    """Only training needs the library. A saved model holds plain arrays, and predicts without it."""
+    try:
+        import_module("xgboost")
+    except ImportError:
+        raise BitstoreError(
+            "XGBoost is not installed. Install it with: pip install xgboost. The model `boost` grows "
+            "boosted trees without it."
+        ) from None
+    except (ValueError, OSError) as error:  # XGBoostError is a ValueError
+        raise BitstoreError(
+            "XGBoost is installed, but its library does not load, most likely because OpenMP is missing. On "
+            "macOS, install it with: brew install libomp. Elsewhere: pip install --force-reinstall xgboost. "
+            "The model `boost` grows boosted trees without it."
+        ) from error
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class _XGBoost(Adapter):
+    n_estimators: int | None = None
+    learning_rate: float = 0.3
+    max_depth: int = 6
+    min_child_weight: float = 1.0
+    gamma: float = 0.0
+    subsample: float = 1.0
+    colsample_bytree: float = 1.0
+    colsample_bynode: float = 1.0
+    reg_alpha: float = 0.0
+    reg_lambda: float = 1.0
+    max_bin: int = 256
+    early_stopping_rounds: int | str | None = "auto"
+    validation_fraction: float = 0.1
+    encoding: str = "bits"
+    random_state: Any = 0
+    memory: Memory = None
+
+    predictor_: Trees = field(init=False)
+    n_estimators_: int = field(init=False)
+    validation_losses_: Annotated[np.ndarray | None, Array("f8", "rounds", finite=False)] = field(init=False)
+    external_memory_: bool = field(init=False)
+
+    def _boost(
+        self, training: TrainingData, validation: TrainingData | None, objective: dict[str, Any]
+    ) -> Trees:
+        _import_xgboost()
+        from bitstore.adapters.xgboost_api import Job
+
+        seed, patience = seed_from(self.random_state), self._patience(len(training), validation is not None)
+        rounds = (MOST_ROUNDS if patience else ROUNDS) if self.n_estimators is None else self.n_estimators
+        check_count("n_estimators", rounds)
+        check_count("max_depth", self.max_depth)
+        check_count("max_bin", self.max_bin, least=2)
+        for name in PASSED_ON:
+            check_positive(name, getattr(self, name), zero=True)
+        if patience and validation is None:
+            training, validation = self._split(training, seed)
+        bins = 2 if self.encoding == "bits" else self.max_bin
+        settings = (
+            {name: getattr(self, name) for name in PASSED_ON} | objective | {"seed": seed, "max_bin": bins}
+        )
+        job = Job(training, validation, self.encoding, settings, rounds, patience)
+        with refusals_of("XGBoost"):
+            trees, self.validation_losses_, self.external_memory_ = job.run(self.memory)
+        self.n_estimators_ = len(trees.roots) // trees.n_scores
+        return trees
+
+    def _patience(self, n_rows: int, has_validation: bool) -> int | None:
+        if self.early_stopping_rounds == "auto":
+            return PATIENCE if has_validation or n_rows >= EARLY_STOPPING_ROWS else None
+        if self.early_stopping_rounds is None:
+            return None
+        check_count('early_stopping_rounds, if not "auto" or None,', self.early_stopping_rounds)
+        return int(self.early_stopping_rounds)
+
+    def _split(self, data: TrainingData, seed: int) -> tuple[TrainingData, TrainingData]:
+        check_positive("validation_fraction", self.validation_fraction)
+        if not 1 <= self.validation_fraction * len(data) <= len(data) - 1:
+            raise BitstoreError(
+                f"A validation_fraction of {self.validation_fraction} does not split {len(data):,} rows in "
+                "two. Change it, or set early_stopping_rounds=None."
+            )
+        held = data.splitter.holdout(self.validation_fraction, seed)
+        return data[~held], data[held]
+
+    def _evaluation_rows(self, eval_set: Any) -> tuple[BitMatrix, Any]:
+        """As in XGBoost, the last pair of a list is the one that stops training."""
+        X, y = eval_set[-1] if isinstance(eval_set, list) else eval_set
+        return self.encode(X), in_order_of_rows(X, y=y)[0]
+
+
+def _known(X: BitMatrix, y: np.ndarray, known: np.ndarray) -> TrainingData:
+    if not known.any():
+        raise BitstoreError("No row of eval_set has a target that training knows. Check its labels.")
+    return TrainingData(X, y, np.ones(len(y)), Splitter(y))[known]
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class XGBClassifier(BitClassifier, _XGBoost):
+    """XGBoost's trees on every bit or on words. Its parameters keep their names and defaults.
+
+    From 10,000 rows on, or given an `eval_set`, training stops once 10 rounds have not lowered the loss on
+    `validation_fraction` of the rows, and keeps the best round. `n_estimators=None` means 100 rounds, or
+    up to 500 when stopping early. Rows that do not fit `memory` go to XGBoost's cache on disk, in the
+    temporary folder, and give the same model.
+    """
+
+    class_weight: Any = None
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        eval_set: Any = None,
+        *,
+        groups: Any = None,
+        times: Any = None,
+    ) -> "XGBClassifier":
+        training, validation = self._class_data(X, y, sample_weight, groups, times, self.class_weight), None
+        if eval_set is not None:
+            X, y = self._evaluation_rows(eval_set)
+            codes = codes_among(self.classes_, *encode_classes(y, len(X)))
+            validation = _known(X, codes, codes >= 0)
+        many = {"objective": "multi:softprob", "num_class": len(self.classes_)}
+        objective = many if len(self.classes_) > 2 else {"objective": "binary:logistic"}
+        self.predictor_ = replace(self._boost(training, validation, objective), output="logit")
+        return self
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        return self._streamed("decision_function", X)
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        return self._streamed("predict_proba", X)
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class XGBRegressor(BitRegressor, _XGBoost):
+    """XGBoost's trees for a numeric target, under squared error. See `XGBClassifier` for the parameters."""
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        eval_set: Any = None,
+        *,
+        groups: Any = None,
+        times: Any = None,
+    ) -> "XGBRegressor":
+        data, validation = self._number_data(X, y, sample_weight, groups, times), None
+        y = data.y
+        # XGBoost works in float32 and ignores gains below 1e-6. A target that they would blur is rescaled.
+        spread = y.std() or 1.0
+        suits = 1e-2 <= spread <= 1e9 and abs(y.mean()) <= 1e3 * spread
+        centre, scale = (0.0, 1.0) if suits else (y.mean(), spread)
+        if eval_set is not None:
+            rows, given = self._evaluation_rows(eval_set)
+            values = (encode_numbers(given, len(rows)) - centre) / scale
+            validation = _known(rows, values, ~np.isnan(values))
+        trees = self._boost(
+            replace(data, y=(y - centre) / scale), validation, {"objective": "reg:squarederror"}
+        )
+        if not suits:
+            trees.values, trees.start = (
+                trees.values * np.float64(scale),
+                trees.start * np.float64(scale) + centre,
+            )
+        self.predictor_ = trees
+        return self
+
+    def predict(self, X: Any) -> np.ndarray:
+        return super().predict(X).astype(np.float64)

@@ -1,0 +1,1 @@
+"""Bytes in and out: URLs, remote files, outputs and temporary files."""

@@ -1,0 +1,119 @@
+"""Local copies of remote files, for readers that seek in a file or read it more than once."""
+
+import atexit
+import filecmp
+import os
+import re
+import shutil
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from pathlib import Path, PurePosixPath
+from urllib.parse import unquote
+from uuid import uuid4
+
+from xxhash import xxh3_64_hexdigest
+
+from bitstore.errors import BitstoreError
+from bitstore.io import remote
+from bitstore.io.scratch import check_room, scratch_folder
+from bitstore.io.urls import local_path, redact, scheme_of
+from bitstore.runtime.progress import track
+
+_PREFIX = "bitstore-downloads-"
+_etags: dict[Path, str | None] = {}
+
+
+def download(url: str, refusal: type[BitstoreError] = BitstoreError, also: str | None = None) -> Path:
+    """A copy of a file, which lasts until the process ends and is fetched again only if the file changes.
+
+    Where files can be listed, the URL may also be a folder or a glob, and then so is the result. Beside the
+    matches of a glob, the files are copied whose path below its folder holds the regular expression `also`.
+    """
+    if path := local_path(url):
+        return path
+    home = _folder(os.getpid()) / xxh3_64_hexdigest(url.encode(errors="replace"))
+    try:
+        if scheme_of(url) in ("http", "https"):
+            return _copy(url, home / _safe(unquote(redact(url).rpartition("/")[2])))
+        return _copy_any(url, home, also)
+    except FileNotFoundError:
+        raise refusal(f"There is no file {redact(url)}. Check the address.") from None
+    except remote.RemoteError as error:
+        raise refusal(str(error)) from None
+
+
+def is_download(path: Path) -> bool:
+    """Whether this is one of the copies, which the workers of a cluster cannot see."""
+    return any(part.startswith(_PREFIX) for part in path.parts)
+
+
+@cache
+def _folder(process: int) -> Path:
+    folder = tempfile.mkdtemp(prefix=_PREFIX, dir=scratch_folder())
+
+    @atexit.register
+    def remove() -> None:
+        if os.getpid() == process:  # a forked child must not delete its parent's files
+            shutil.rmtree(folder, ignore_errors=True)
+
+    return Path(folder)
+
+
+def _safe(name: str) -> str:
+    """A server's name for a file must not lead out of our folder, and Windows forbids some characters."""
+    return re.sub(r'[\x00-\x1f<>:"/\\|?*]|^\.*$', "_", name)[-200:]
+
+
+def _copy_any(url: str, home: Path, also: str | None) -> Path:
+    base, star, rest = url.rstrip("/").partition("*")
+    if star:
+        from fsspec.utils import glob_translate  # slow to load, and seldom needed
+
+        base, _, start = base.rpartition("/")
+        pattern = start + star + rest
+        wanted = glob_translate(pattern) + (f"|.*(?:{also})" if also else "")
+        return _copy_folder(base, home, wanted) / pattern
+    path = home / _safe(redact(base).rpartition("/")[2])
+    if base.count("/") > 2 and not url.endswith("/"):
+        try:
+            if _copy(url, path).stat().st_size:  # some tools mark a folder with an empty object
+                return path
+        except FileNotFoundError:
+            pass
+    return _copy_folder(base, home / "folder" / path.name, ".*")
+
+
+def _copy_folder(url: str, folder: Path, pattern: str) -> Path:
+    names = [name for name, _ in remote.listing(url) if re.match(pattern, name)]
+    copies = {f"{url}/{name}": folder.joinpath(*map(_safe, PurePosixPath(name).parts)) for name in names}
+    if not copies:
+        raise FileNotFoundError
+    for deleted in {path for path in folder.rglob("*") if path.is_file()} - set(copies.values()):
+        deleted.unlink()
+    with ThreadPoolExecutor(remote.CONCURRENCY) as pool, track("Downloading", len(copies)) as advance:
+        for _ in pool.map(_copy, copies, copies.values()):
+            advance()
+    return folder
+
+
+def _copy(url: str, path: Path) -> Path:
+    def save(stream: remote.Stream) -> None:
+        if stream.etag and stream.etag == _etags.get(path) and path.exists():
+            return
+        check_room(stream.size or 0, f"a copy of {redact(url)}")
+        draft = _folder(os.getpid()) / uuid4().hex
+        try:
+            with draft.open("wb") as file, track("Downloading", stream.size) as advance:
+                for piece in stream.pieces:
+                    advance(file.write(piece))
+            # An unchanged file is left as it is, since readers take a new date for a change.
+            if not (path.exists() and filecmp.cmp(draft, path, shallow=False)):
+                path.parent.mkdir(parents=True, exist_ok=True)
+                draft.replace(path)
+            _etags[path] = stream.etag
+        finally:
+            draft.unlink(missing_ok=True)
+
+    remote.fetch(url, save)
+    return path

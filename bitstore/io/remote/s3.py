@@ -1,0 +1,159 @@
+"""The client for s3://. Without credentials it sends unsigned requests, which a public bucket answers."""
+
+import errno
+import os
+import re
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from functools import lru_cache
+from typing import Any
+
+from bitstore.io.remote.transfer import (
+    CONCURRENCY,
+    CONNECT_SECONDS,
+    PIECE_BYTES,
+    SILENCE_SECONDS,
+    NoRangesError,
+    RemoteError,
+    Stream,
+    TransientError,
+    is_transient,
+    range_header,
+    retrying,
+    whole_size,
+)
+from bitstore.io.urls import redact
+
+# S3 answers 409 when two conditional requests overlap, and asks for the request to be repeated.
+_TRANSIENT_CODES = ("ConditionalRequestConflict", "OperationAborted", "RequestTimeout", "InternalError")
+
+
+class RefusedError(RemoteError):
+    """The service refused a request, with this HTTP status."""
+
+    status = 0
+
+
+@lru_cache(1)
+def _connect(process: int, settings: tuple[tuple[str, str], ...]) -> tuple[Any, bool]:
+    """A forked process must not share its parent's connections, and new settings need a new client."""
+    from botocore import UNSIGNED
+    from botocore.config import Config
+    from botocore.session import Session
+
+    session = Session()
+    # Off EC2, the request for an instance's role stalls for seconds, so it is made only on request.
+    if os.environ.get("AWS_EC2_METADATA_DISABLED", "").lower() != "false":
+        session.get_component("credential_provider").remove("iam-role")
+    signed = session.get_credentials() is not None
+    config = Config(
+        signature_version=None if signed else UNSIGNED,
+        max_pool_connections=4 * CONCURRENCY,
+        connect_timeout=CONNECT_SECONDS,
+        read_timeout=SILENCE_SECONDS,
+        retries={"total_max_attempts": 1},
+    )
+    return session.create_client("s3", config=config), signed
+
+
+def _connection() -> tuple[Any, bool]:
+    settings = tuple((name, os.environ[name]) for name in list(os.environ) if name.startswith("AWS_"))
+    return _connect(os.getpid(), settings)
+
+
+def has_credentials(url: str) -> bool:
+    with _own_errors(url):
+        return _connection()[1]
+
+
+def bucket_and_key(url: str) -> dict[str, str]:
+    bucket, _, key = url.partition("://")[2].partition("/")
+    if not re.fullmatch(r"[\w.-]+", bucket) or "?" in key:
+        # The address may hold a secret, so this does not repeat it.
+        raise RemoteError(
+            "Write an S3 address as s3://bucket/prefix, with no password or query. Credentials go in "
+            "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or in ~/.aws."
+        )
+    return {"Bucket": bucket, "Key": key}
+
+
+@contextmanager
+def _own_errors(url: str) -> Iterator[None]:
+    try:
+        from botocore import exceptions
+    except ImportError:
+        raise RemoteError('S3 needs an extra package. In a clone of bitstore: pip install ".[s3]"') from None
+    from urllib3.exceptions import HTTPError
+
+    broken = (exceptions.ConnectionError, exceptions.HTTPClientError, exceptions.IncompleteReadError)
+    try:
+        yield
+    except exceptions.ClientError as error:
+        raise _refusal(url, error.response) from None
+    except (*broken, HTTPError) as error:
+        raise TransientError(type(error).__name__) from None
+    except (exceptions.BotoCoreError, ValueError) as error:
+        raise RemoteError(_advice(url, type(error).__name__)) from None
+
+
+def _refusal(url: str, response: dict[str, Any]) -> Exception:
+    status = response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
+    code = response.get("Error", {}).get("Code") or str(status)
+    if code in ("NoSuchKey", "404"):
+        return FileNotFoundError(errno.ENOENT, "No such object", redact(url))
+    if code == "InvalidRange":
+        return NoRangesError(url)
+    if is_transient(status) or code in (*_TRANSIENT_CODES, "409"):
+        return TransientError(code)
+    refusal = RefusedError(_advice(url, code))
+    if status == 403 and not _connection()[1]:
+        refusal = RefusedError(
+            f"{redact(url)} is not there or is not public, and no AWS credentials were found. Set "
+            "AWS_PROFILE or AWS_ACCESS_KEY_ID; for an EC2 instance's role, AWS_EC2_METADATA_DISABLED=false."
+        )
+    refusal.status = status
+    return refusal
+
+
+def _advice(url: str, code: str) -> str:
+    return (
+        f"Cannot reach {redact(url)} ({code}). Check the bucket's name, your AWS credentials and "
+        "AWS_ENDPOINT_URL, then run the command again."
+    )
+
+
+def _request(url: str, operation: str, parameters: dict[str, Any]) -> Any:
+    with _own_errors(url):
+        return getattr(_connection()[0], operation)(**parameters)
+
+
+def call(operation: str, url: str, **parameters: Any) -> Any:
+    """The reply to one of botocore's operations on an object. The request may be sent more than once."""
+    parameters |= bucket_and_key(url)
+    return retrying(url, lambda: _request(url, operation, parameters))
+
+
+@contextmanager
+def stream(url: str, span: range | None) -> Iterator[Stream]:
+    reply = _request(url, "get_object", bucket_and_key(url) | ({"Range": range_header(span)} if span else {}))
+
+    def pieces() -> Iterator[bytes]:
+        with _own_errors(url):
+            yield from reply["Body"].iter_chunks(PIECE_BYTES)
+
+    with closing(reply["Body"]):
+        size = whole_size(url, span, reply.get("ContentRange")) if span else reply.get("ContentLength")
+        yield Stream(pieces(), size, reply.get("ETag"))
+
+
+def listing(url: str) -> Iterator[tuple[str, int]]:
+    bucket, prefix = bucket_and_key(f"{url.rstrip('/')}/").values()
+    parameters = {"Bucket": bucket, "Prefix": prefix}
+    while True:
+        page = retrying(url, lambda: _request(url, "list_objects_v2", parameters))
+        for entry in page.get("Contents", ()):
+            if not entry["Key"].endswith("/"):
+                yield entry["Key"].removeprefix(prefix), entry["Size"]
+        if not page.get("IsTruncated"):
+            return
+        parameters["ContinuationToken"] = page["NextContinuationToken"]
