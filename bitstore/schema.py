@@ -31,12 +31,69 @@ Kind = Literal[BasicKind, "text", "vector", "set"]
 DateForm = Literal["moment", "time of day", "duration"]
 ValueType = Literal["int", "float", "bool", "str"]
 Task = Literal["classification", "regression"]
-Types = Literal["full", "basic", "format 1"]
-"""The rules by which cells are read.
 
-"full" knows every kind of column. "basic" knows only the kinds that `pairs` and `dense` layers read.
-"format 1" is "basic" with the spellings of release 0.1, for the layers that it wrote: there `12%` is 12.
-"""
+
+@dataclass(frozen=True)
+class Rules:
+    """How cells are read. A layer keeps the rules of the release that made it, so its bits never change.
+
+    The defaults are today's. To change a reading, add a switch and turn it off in the older instances.
+    """
+
+    name: str
+    """What a saved schema calls these rules."""
+
+    # Off for `pairs` and `dense` layers.
+    all_kinds: bool = True
+    """Columns may be text, vectors or sets, and may mix numbers and words."""
+    multiples: bool = True
+    """3.5M and $2bn are numbers."""
+    periods: bool = True
+    """Months, quarters and durations are dates."""
+    local_clock: bool = True
+    """The hour and the weekday of a time are those of its own zone, and not of UTC."""
+    merges_spellings: bool = True
+    """`pro` and `Pro` are one level, and a sheet's errors are missing in any category."""
+
+    # Since format 2.
+    percents: bool = True
+    """12% is 0.12, and not 12."""
+    more_spellings: bool = True
+    """Full-width digits are digits, the text 20240329 may be a date, and #DIV/0! is missing among codes."""
+    versions: bool = True
+    """3.10 is another level than 3.1."""
+    strict: bool = True
+    """Doubtful separators, centuries and currencies are settled by evidence, or refused."""
+    footers: bool = True
+    """A row of totals is found in a frame or a typed file too."""
+    finds_leaks: bool = True
+    """Copies of the target, and whole numbers that are named as identifiers, are left out."""
+    typed_periods: bool = True
+    """A pandas period in a file is read as its text, and not as its ordinal."""
+    trims_outliers: bool = True
+    """Outliers do not count towards a number's mean and spread."""
+
+    def as_of(self, format_number: int) -> "Rules":
+        """The rules that a store of this format used for the same kind of layer."""
+        older = {1: FORMAT_1, 2: FORMAT_2_FULL if self.all_kinds else FORMAT_2_BASIC}
+        return older.get(format_number, self)
+
+
+def _without(rules: Rules, name: str, switches: str) -> Rules:
+    return replace(rules, name=name, **dict.fromkeys(switches.split(), False))
+
+
+_MIXED_ONLY = "all_kinds multiples periods local_clock merges_spellings"
+FULL = Rules("full 3")
+BASIC = _without(FULL, "basic 3", _MIXED_ONLY)
+FORMAT_2_FULL = _without(FULL, "full", "")
+FORMAT_2_BASIC = _without(FORMAT_2_FULL, "basic", _MIXED_ONLY)
+FORMAT_1 = _without(
+    FORMAT_2_BASIC,
+    "format 1",
+    "percents more_spellings versions strict footers finds_leaks typed_periods trims_outliers",
+)
+RULES = {rules.name: rules for rules in (FULL, BASIC, FORMAT_2_FULL, FORMAT_2_BASIC, FORMAT_1)}
 
 
 @dataclass(frozen=True)
@@ -174,7 +231,7 @@ class Schema:
     """The column that is carried to the outputs, from any table that has it."""
     carried: tuple[Column, ...] = field(default=(), compare=False)
     """Columns that a store keeps although they feed no node."""
-    types: Types = field(default="full", compare=False)
+    rules: Rules = field(default=FULL, compare=False)
     row_cells: float | None = field(default=None, compare=False)
     """For a sparse table, how many cells a row stores, for planning memory."""
     null_label: str | None = field(default=None, compare=False)
@@ -223,7 +280,8 @@ class Schema:
         )
 
     def to_json(self) -> dict[str, Any]:
-        return {each.name: getattr(self, each.name) for each in fields(self)} | {
+        return {each.name: getattr(self, each.name) for each in fields(self) if each.name != "rules"} | {
+            "types": self.rules.name,
             "columns": [column.to_json() for column in self.columns],
             "carried": [column.to_json() for column in self.carried],
             "layout": list(self.layout),
@@ -240,7 +298,7 @@ class Schema:
                 layout=_texts(record["layout"]),
                 lenient=_texts(record["lenient"]),
                 carried=tuple(map(Column.from_json, record.get("carried", ()))),
-                types=record.get("types", "format 1"),
+                rules=RULES[record.get("types", FORMAT_1.name)],
                 row_cells=record.get("row_cells") and float(record["row_cells"]),
                 null_label=record.get("null_label"),
                 **{name: record[name] for name in ("target", "headerless", "styles", "id")},
@@ -256,8 +314,7 @@ class Schema:
         names = _texts([column.name for column in self.stored])
         return (
             bool(self.stored)
-            and self.types in get_args(Types)
-            and (self.types == "full" or all(column._is_basic() for column in self.columns))
+            and (self.rules.all_kinds or all(column._is_basic() for column in self.columns))
             and set(names) <= set(self.layout or names)
             and {self.target, self.id} <= {None, *self.layout}
             and isinstance(self.headerless, bool)

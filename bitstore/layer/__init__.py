@@ -1,7 +1,7 @@
 """The hidden layer: threshold nodes that are fitted to a table's columns, never to its target."""
 
 from bitstore.layer.drift import DriftCheck
-from bitstore.layer.fitting import DEFAULT_KIND, check_settings, fit_and_encode, fit_layer, types_for
+from bitstore.layer.fitting import DEFAULT_KIND, check_settings, fit_and_encode, fit_layer, rules_for
 from bitstore.layer.layer import Layer
 from bitstore.layer.records import KINDS
 
@@ -13,5 +13,5 @@ __all__ = [
     "check_settings",
     "fit_and_encode",
     "fit_layer",
-    "types_for",
+    "rules_for",
 ]

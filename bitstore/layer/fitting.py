@@ -9,6 +9,7 @@ from bitstore.layer.layer import Layer
 from bitstore.layer.records import KINDS, MAX_NODES
 from bitstore.matrix import BitMatrix
 from bitstore.runtime import Memory, Plan
+from bitstore.schema import Rules
 from bitstore.tables import Block, Part, Table, regroup
 
 DEFAULT_KIND = "mixed"
@@ -20,18 +21,18 @@ def check_settings(n_nodes: int | None, kind: str, seed: int, scale: bool = True
         raise BitstoreError(
             f"The number of nodes must be a whole number from 1 to {MAX_NODES:,}, not {n_nodes!r}."
         )
-    types_for(kind)
+    rules_for(kind)
     if not isinstance(seed, Integral) or not 0 <= seed < 2**64:
         raise BitstoreError(f"The seed must be a whole number from 0 to 2^64 - 1, not {seed!r}.")
     if not scale and kind != "dense":
         raise BitstoreError("Only a dense layer can leave numbers unscaled. Add --kind dense.")
 
 
-def types_for(kind: str) -> Any:
-    """The `types` with which `open_table` must open a table for a layer of this kind."""
+def rules_for(kind: str) -> Rules:
+    """The rules with which `open_table` must open a table for a layer of this kind."""
     if kind not in KINDS:
         raise BitstoreError(f"There is no layer kind {kind!r}. Choose from: {', '.join(sorted(KINDS))}.")
-    return KINDS[kind].types
+    return KINDS[kind].rules
 
 
 def fit_layer(

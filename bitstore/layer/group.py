@@ -14,6 +14,7 @@ from bitstore.layer.features import Encode, Feature
 from bitstore.layer.program import NodeTable, compile_nodes
 from bitstore.layer.summary import Summary
 from bitstore.runtime import Plan
+from bitstore.schema import BASIC, Rules
 from bitstore.tables import Schema, Table
 
 Arrays = dict[str, np.ndarray]
@@ -24,8 +25,8 @@ class NodeGroup(ABC):
     """Its nodes count from 0. A node depends on neither `n_nodes` nor `summary`."""
 
     kind: ClassVar[str]
-    types: ClassVar[str] = "basic"
-    """The types of column that it reads, as `open_table` names them."""
+    rules: ClassVar[Rules] = BASIC
+    """How the table of a new layer of this kind is read."""
     array_types: ClassVar[dict[str, str]]
 
     schema: Schema

@@ -29,6 +29,7 @@ from bitstore.layer.program import DRAWN, NodeTable
 from bitstore.layer.summary import Summary
 from bitstore.layer.survey import Survey, survey_table
 from bitstore.runtime import Plan
+from bitstore.schema import FULL, Rules
 from bitstore.tables import Schema, Table
 
 WIDTH_STEP = 512
@@ -46,7 +47,7 @@ class MixedGroup(Layout, NodeGroup):
     """A group whose nodes follow a layout that was planned for its columns."""
 
     kind: ClassVar[str] = "mixed"
-    types: ClassVar[str] = "full"
+    rules: ClassVar[Rules] = FULL
     array_types: ClassVar[dict[str, str]] = {
         "owners": "i4",
         "indices": "i4",

@@ -51,4 +51,4 @@ def check_columns(schema: Schema, kind: str) -> None:
 
 def moments(values: np.ndarray, rows: np.ndarray, schema: Schema) -> tuple[float, float]:
     """The mean and spread of a column's values. A format 1 layer that is fitted again keeps its outliers."""
-    return mean_and_spread(values if schema.types == "format 1" else without_outliers(values, rows))
+    return mean_and_spread(without_outliers(values, rows) if schema.rules.trims_outliers else values)

@@ -73,7 +73,7 @@ def _possible_recodings(
 ) -> dict[str, Relation]:
     """The columns that may hold the target in other terms, and that no build has judged already."""
     schema, first = layer.schema_for(X.nodes), layer.groups[0].schema
-    if len(schema.columns) < 2 or schema.headerless or schema.types == "format 1":
+    if len(schema.columns) < 2 or schema.headerless or not schema.rules.finds_leaks:
         return {}
     columns = [c for c in schema.columns if not c.matches_target and (c.kind == "number" or c.has_codes)]
     if name is not None and name == first.target:  # The build has judged its own columns, on all rows.

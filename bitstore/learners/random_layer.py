@@ -9,7 +9,7 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from bitstore.errors import BitstoreError
-from bitstore.layer import DEFAULT_KIND, Layer, fit_and_encode, fit_layer, types_for
+from bitstore.layer import DEFAULT_KIND, Layer, fit_and_encode, fit_layer, rules_for
 from bitstore.learners.saveable import Saveable
 from bitstore.matrix import BitMatrix
 from bitstore.runtime import Memory, Plan, tell
@@ -46,7 +46,7 @@ def _open_for_fitting(estimator: BaseEstimator, X: Any, memory: Memory, kind: st
     """Open a raw table, and note its columns on the estimator."""
     X = checked_table(estimator, X, reset=True)
     options = ReadOptions(drop_identifiers=not _is_plain_array(X))
-    table = open_table(X, options=options, memory=memory, types=types_for(kind), quiet=True)
+    table = open_table(X, options=options, memory=memory, rules=rules_for(kind), quiet=True)
     if hasattr(X, "columns") and not hasattr(X, "dask") and hasattr(X, "__len__") and table.n_rows < len(X):
         raise BitstoreError(
             f"Row {table.n_rows + 1:,} of the table holds the sums of the rows above it, so it is no data. "

@@ -1,6 +1,6 @@
 """Files and frames to typed blocks of rows, and results back to files."""
 
-from bitstore.schema import MISSING, UNSEEN, Column, Schema, Target, Types
+from bitstore.schema import MISSING, UNSEEN, Column, Schema, Target
 from bitstore.tables.blocks.block import Block, regroup
 from bitstore.tables.blocks.recipe import SPARSE
 from bitstore.tables.blocks.table import Part, Table
@@ -37,7 +37,6 @@ __all__ = [
     "Schema",
     "Table",
     "Target",
-    "Types",
     "check_labels",
     "check_output",
     "check_spelling",

@@ -9,7 +9,7 @@ import pyarrow as pa
 from bitstore.errors import TableError
 from bitstore.messages import listing
 from bitstore.runtime import Memory, Plan, tell
-from bitstore.schema import MISSING, Target
+from bitstore.schema import FULL, MISSING, Target
 from bitstore.tables.cells.arrays import as_text
 from bitstore.tables.inference.profile import Profile
 from bitstore.tables.opening import DEFAULTS, target_reader
@@ -49,7 +49,7 @@ def read_column(
         raise TableError(f"{sources[0].origin} has several columns. Name one of {listing(names, 30)}.")
     roles = Roles(sources, 1 if column is None else column, False, None, None, replace(options, id=None))
     name, scan = str(roles.target), Scan(sources, roles.positions, memory)
-    scan.run({name: Profile("full", gather=True)})
+    scan.run({name: Profile(FULL, gather=True)})
     for note in (*(note for each in sources for note in each.notes), *scan.notes):
         tell(note)
     many = verbatim or (scan.profiles[name].levels.overflowed and options.task == "classification")
@@ -66,5 +66,5 @@ def read_column(
         return target, encoded.indices.fill_null(MISSING).to_numpy()
     decisions = Decisions(scan, roles, options, None, [])
     target, reading = decide_target(decisions, like)
-    reader = target_reader(name, reading, "full", decisions.styles.get(name, "."))
+    reader = target_reader(name, reading, FULL, decisions.styles.get(name, "."))
     return target, np.concatenate(list(map(reader, batches)))

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from bitstore.errors import TableError
 from bitstore.runtime import Memory, tell
-from bitstore.schema import MISSING, NULL_LABEL, Column, Schema, Target, Types
+from bitstore.schema import BASIC, MISSING, NULL_LABEL, Column, Rules, Schema, Target
 from bitstore.tables.blocks.recipe import Recipe
 from bitstore.tables.blocks.table import SourcePart, Table, TargetReader
 from bitstore.tables.cells.columns import READERS
@@ -38,7 +38,7 @@ def open_table(
     like: Schema | None = None,
     like_target: Target | None = None,
     options: ReadOptions = DEFAULTS,
-    types: Types = "basic",
+    rules: Rules = BASIC,
     values: bool = False,
     grow: bool = False,
     memory: Memory = None,
@@ -54,7 +54,7 @@ def open_table(
     """
     labels = label_cells(in_order_of(target, source.index) if isinstance(source, pd.DataFrame) else target)
     hints = Hints(options, target if isinstance(target, str) else None, like, memory)
-    sources, types = open_sources(source, hints), like.types if like else types
+    sources, rules = open_sources(source, hints), like.rules if like else rules
     recorded = None if summary is None else Summary.from_json(summary)
 
     def scanned(has_footer: bool) -> tuple[Scan, Roles, Summary, list[SourcePart]]:
@@ -69,19 +69,19 @@ def open_table(
             raise TableError(" ".join([str(error), *notes])) from None
         scan, found = Scan(own, roles.positions, memory), recorded
         if found is None:
-            grows = grow and like is not None and types == "full"
-            profile_columns(scan, roles, options, own_labels, like, types, values, grows)
+            grows = grow and like is not None and rules.all_kinds
+            profile_columns(scan, roles, options, own_labels, like, rules, values, grows)
             decisions = Decisions(scan, roles, options, like, list(dict.fromkeys(notes + scan.notes)))
-            found = replace(_decide(decisions, like_target, types, values, grows), has_footer=has_footer)
+            found = replace(_decide(decisions, like_target, rules, values, grows), has_footer=has_footer)
         recipe = Recipe(found.schema, found.styles, values, from_pandas=like is not None and own[0].typed)
         return scan, roles, found, _parts(scan, found, recipe, roles.id, own_labels)
 
-    # Text files and sheets find their own footers. A layer of format 1 reads tables as it always did.
-    may_have_footer = sources[-1].typed and types != "format 1"
+    # Text files and sheets find their own footers.
+    may_have_footer = sources[-1].typed and rules.footers
     has_footer = recorded.has_footer if recorded else may_have_footer and bool(options.skip_footer)
     scan, roles, found, parts = scanned(has_footer)
     # Every row that is only to be predicted gets its prediction, and a bare matrix is no report.
-    is_data = types != "format 1" and (like is None or like_target is not None or values)
+    is_data = rules.footers and (like is None or like_target is not None or values)
     is_matrix = any(each.sparse or (each.typed and not each.named) for each in sources)
     if is_data and not (is_matrix or recorded or options.skip_footer == 0):
         rows = SummaryRows(parts)
@@ -105,7 +105,7 @@ def open_table(
 
 
 def _decide(
-    decisions: Decisions, like_target: Target | None, types: Types, values: bool, grow: bool
+    decisions: Decisions, like_target: Target | None, rules: Rules, values: bool, grow: bool
 ) -> Summary:
     scan, has_target = decisions.scan, decisions.roles.target is not None
     target, target_reading = decide_target(decisions, like_target) if has_target else (None, None)
@@ -113,7 +113,7 @@ def _decide(
         schema = trained_schema(decisions, decisions.like, values, grow)
     else:
         schema = replace(
-            new_schema(decisions, types), null_label=null_label(decisions, target, target_reading)
+            new_schema(decisions, rules), null_label=null_label(decisions, target, target_reading)
         )
     for column in schema.stored:
         profile = scan.profiles.get(column.name)
@@ -132,9 +132,9 @@ def _decide(
     )
 
 
-def target_reader(name: str, reading: dict[str, int] | Column, types: Types, style: str) -> TargetReader:
+def target_reader(name: str, reading: dict[str, int] | Column, rules: Rules, style: str) -> TargetReader:
     if isinstance(reading, Column):
-        return TargetReader(name, READERS[reading.kind](reading, types, style))
+        return TargetReader(name, READERS[reading.kind](reading, rules, style))
     return TargetReader(name, Coder(reading), reading.get(NULL_LABEL, MISSING))
 
 
@@ -147,7 +147,7 @@ def _parts(
     if summary.target is not None and summary.target_reading is not None:
         name = summary.target.name
         target = target_reader(
-            name, summary.target_reading, recipe.schema.types, summary.styles.get(name, ".")
+            name, summary.target_reading, recipe.schema.rules, summary.styles.get(name, ".")
         )
     parts = []
     start = 0

@@ -42,8 +42,9 @@ def dates(random: np.random.Generator, n_rows: int) -> Columns:
 
 READ_ALONE = """
 import sys
+from bitstore.schema import FULL
 from bitstore.tables import open_table
-for block in open_table(sys.argv[1], target="target", types="full", memory="1GB").blocks(4096):
+for block in open_table(sys.argv[1], target="target", rules=FULL, memory="1GB").blocks(4096):
     pass
 """
 SHAPES = {

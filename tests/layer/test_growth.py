@@ -3,9 +3,10 @@ import pandas as pd
 import pytest
 
 from bitstore import BitstoreError, Layer, LayerMismatchError
-from bitstore.layer import types_for
+from bitstore.layer import rules_for
 from bitstore.layer.rules import rule_of
 from bitstore.runtime import Plan
+from bitstore.schema import FULL
 from bitstore.tables import open_table
 from tests.layer.samples import fitted, rich_table
 from tests.samples import mixed_table
@@ -86,7 +87,7 @@ def test_rows_like_the_old_ones_add_no_node():
 def test_added_columns_get_their_own_nodes_and_pairs_with_a_few_old_ones(kind):
     table = pd.DataFrame(np.random.default_rng(0).normal(size=(200, 31))).add_prefix("x")
     old, asked = fitted(table.iloc[:, :30], 1000, kind), []
-    schema = old.schema.joined(open_table(table[["x30"]], types=types_for(kind)).schema)
+    schema = old.schema.joined(open_table(table[["x30"]], rules=rules_for(kind)).schema)
     new = old.added(schema, reader(table, schema, asked), Plan.of())
     added, bits = range(old.n_nodes, new.n_nodes), new.transform(table).bits()
     np.testing.assert_array_equal(bits[:, : old.n_nodes], old.transform(table).bits())
@@ -106,7 +107,7 @@ def test_added_columns_get_their_own_nodes_and_pairs_with_a_few_old_ones(kind):
 def test_columns_of_every_type_can_be_added_to_a_layer_that_has_grown():
     table = pd.concat([month(1), month(2)], ignore_index=True)
     old, extra = grown(fitted(month(1)), month(2)), rich_table(600).drop(columns="size")
-    schema, table = old.schema.joined(open_table(extra, types="full").schema), table.join(extra)
+    schema, table = old.schema.joined(open_table(extra, rules=FULL).schema), table.join(extra)
     new = old.added(schema, reader(table, schema), Plan.of())
     copy, bits = Layer.from_record(*new.to_record()), new.transform(table).bits()
     np.testing.assert_array_equal(bits[:, : old.n_nodes], old.transform(table).bits())

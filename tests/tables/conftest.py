@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 import scipy.sparse
 
+from bitstore.schema import FULL
 from bitstore.tables import ReadOptions, open_table
 from bitstore.tables.readers import delimited, memory, streams
 
@@ -10,14 +11,14 @@ from bitstore.tables.readers import delimited, memory, streams
 class Read:
     """A table and all its rows."""
 
-    def __init__(self, source, target=None, like=None, like_target=None, types="full", **options):
+    def __init__(self, source, target=None, like=None, like_target=None, rules=FULL, **options):
         like_schema = like.table.schema if isinstance(like, Read) else like
         self.table = open_table(
             source,
             target=target,
             like=like_schema,
             like_target=like_target,
-            types=types,
+            rules=rules,
             options=ReadOptions(**options),
         )
         (self.block,) = self.table.blocks(10**9)

@@ -11,6 +11,7 @@ from hypothesis import example, given, settings, strategies as st
 
 from bitstore.layer import fit_layer
 from bitstore.runtime import Plan
+from bitstore.schema import FULL
 from bitstore.tables import open_table
 from tests.tables.every_type import KINDS, assert_same_cells, every_type, whole
 
@@ -104,7 +105,7 @@ def once_in_each_format(test):
 def test_the_same_table_gives_the_same_bits(form, seed, tmp_path_factory):
     frame = every_type(seed)
     source = FORMATS[form](frame, tmp_path_factory.mktemp("formats"))
-    expected, table = (open_table(each, target="label", types="full") for each in (frame, source))
+    expected, table = (open_table(each, target="label", rules=FULL) for each in (frame, source))
     assert {column.name: column.kind for column in table.schema.columns} == KINDS
     assert [column.levels for column in table.schema.columns] == [c.levels for c in expected.schema.columns]
     assert labels_of(table) == labels_of(expected) and set(labels_of(table)) == {"Churn", "stay"}

@@ -11,6 +11,7 @@ import pytest
 import scipy.sparse
 
 from bitstore import TableError
+from bitstore.schema import BASIC, FULL
 from bitstore.tables import (
     MISSING,
     UNSEEN,
@@ -44,8 +45,8 @@ def through_parquet(values):
     return pq.read_table(file)
 
 
-def stored(source, like=None, grow=False, types="full", **options):
-    table = open_table(source, like=like, grow=grow, types=types, values=True, options=ReadOptions(**options))
+def stored(source, like=None, grow=False, rules=FULL, **options):
+    table = open_table(source, like=like, grow=grow, rules=rules, values=True, options=ReadOptions(**options))
     block = whole(table)
     return (
         Schema.from_json(json.loads(json.dumps(table.schema.to_json()))),
@@ -89,7 +90,7 @@ def test_a_frame_comes_back_with_the_users_values():
 def test_any_stored_column_is_read_as_a_built_target(name):
     frame = every_type(1)
     schema, _, values = stored(frame, carry="label")
-    built = open_table(frame, target=name, types="full")
+    built = open_table(frame, target=name, rules=FULL)
     target, cells = stored_target([values[:9], values[9:]], schema, name)
     assert repr(target) == repr(built.target)
     np.testing.assert_array_equal(cells, whole(built).target, strict=True)
@@ -105,16 +106,14 @@ def test_numbers_with_words_need_a_task_to_be_the_target():
 
 
 def test_the_features_alone_are_the_same_cells():
-    table = open_table(
-        every_type(0), target="label", options=ReadOptions(id="job"), types="full", values=True
-    )
+    table = open_table(every_type(0), target="label", options=ReadOptions(id="job"), rules=FULL, values=True)
     assert_same_cells(block := whole(table.only_features()), whole(table))
     assert block.values is block.target is block.ids is None
 
 
 def test_a_carried_column_feeds_nothing_and_may_be_absent_later(file):
     schema, block, values = stored(
-        file("x,code,cost\n1,10,$5\n2,07,$6\n"), carry=["code", "cost"], types="basic"
+        file("x,code,cost\n1,10,$5\n2,07,$6\n"), carry=["code", "cost"], rules=BASIC
     )
     assert [column.name for column in schema.columns] == ["x"] and block.numbers.shape == (2, 1)
     assert values.to_pydict() == {"x": [1, 2], "code": ["10", "07"], "cost": [5, 6]}
@@ -165,6 +164,6 @@ def test_a_sparse_table_stays_sparse_beside_added_columns():
 
 def test_columns_outside_a_selection_are_not_needed_and_may_be_the_target():
     frame = every_type(2)
-    schema = open_table(frame, target="label", types="full").schema.select(["plan", "amount"])
+    schema = open_table(frame, target="label", rules=FULL).schema.select(["plan", "amount"])
     table = open_table(frame[["count", "plan", "amount"]], target="count", like=schema)
     assert whole(table).numbers.shape == whole(table).codes.shape == (120, 1) and table.target.name == "count"

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from bitstore import store
 from bitstore.errors import StoreError, TableError
-from bitstore.layer import Layer, types_for
+from bitstore.layer import Layer, rules_for
 from bitstore.messages import listing, quote
 from bitstore.runtime import Memory, Plan, map_tasks, tell, track
 from bitstore.store import Location, Store
@@ -76,7 +76,7 @@ def _add(writer: Writer, inputs: Inputs, options: ReadOptions, memory: Memory) -
     layer = draft.written_layer() if draft and draft.record.layer_file != old.layer_file else None
     if not draft or not layer:
         table = open_table(
-            inputs.table, options=options, memory=memory, types=types_for(narrow.kind), values=True
+            inputs.table, options=options, memory=memory, rules=rules_for(narrow.kind), values=True
         )
         schema = _joined(narrow, table, old)
         if options.id is None:
@@ -143,7 +143,7 @@ def add_again(draft: Draft, number: int, inputs: Inputs, memory: Memory) -> None
     if group.source and not draft.checksums[parts.name][parts.overlapping(range(group.source.rows))].all():
         origin = f"the added {listing(group.names)}"
         table = inputs.open_again(
-            group.source, origin, memory, types=types_for(draft.record.layer.kind), values=True
+            group.source, origin, memory, rules=rules_for(draft.record.layer.kind), values=True
         )
         values = in_store_order(table, group.source.rows, partial(draft.read, "ids"), memory)
         write_added(draft, number, values, memory)

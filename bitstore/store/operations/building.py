@@ -9,7 +9,7 @@ from typing import Any
 from bitstore import store
 from bitstore.errors import LayerMismatchError, TableError
 from bitstore.io.overwriting import check_apart
-from bitstore.layer import DEFAULT_KIND, Layer, check_settings, fit_layer, types_for
+from bitstore.layer import DEFAULT_KIND, Layer, check_settings, fit_layer, rules_for
 from bitstore.runtime import Memory, Plan, tell
 from bitstore.store import Location, Store
 from bitstore.store.backends.locations import for_writing
@@ -118,7 +118,7 @@ class Build:
             like_target=like_target,
             options=self.options,
             memory=self.memory,
-            types=types_for(self.settings.kind),
+            rules=rules_for(self.settings.kind),
             values=True,
             summary=summary,
         )

@@ -11,7 +11,7 @@ from threading import Thread
 from typing import Any
 
 from bitstore.errors import StoreError, TableError
-from bitstore.layer import types_for
+from bitstore.layer import rules_for
 from bitstore.runtime import Memory, track
 from bitstore.store.format.record import Batch, Record
 from bitstore.tables import ReadOptions, Schema, Table, Target, fingerprint, open_table
@@ -142,8 +142,8 @@ class Inputs:
     def first_batch(self, record: Record, memory: Memory, **arguments: Any) -> Table:
         """The table that the layer was fitted on, with its types inferred as they were then."""
         batch = record.batches[0]
-        types = "format 1" if batch.format == 1 else types_for(record.layer.kind)
-        return self.open_again(batch, "the store's build", memory, types=types, **arguments)
+        rules = rules_for(record.layer.kind).as_of(batch.format)
+        return self.open_again(batch, "the store's build", memory, rules=rules, **arguments)
 
     def reopen(self, record: Record, number: int, schema: Schema, memory: Memory, **arguments: Any) -> Table:
         """A stored batch, with those columns of `schema` that came with its rows."""

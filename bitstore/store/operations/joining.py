@@ -61,7 +61,7 @@ def check_no_other_order(
     for name, kind, remark in table.describe() if ids else ():
         if ids and kind == "left out" and remark != "as asked":
             join = _Join(
-                open_table(source, options=replace(options, id=name), types=table.schema.types, quiet=True),
+                open_table(source, options=replace(options, id=name), rules=table.schema.rules, quiet=True),
                 n_rows,
                 ids,
             )

@@ -11,7 +11,7 @@ import scipy.sparse
 
 from bitstore.errors import TableError
 from bitstore.messages import quote
-from bitstore.schema import Column, Schema
+from bitstore.schema import FULL, Column, Schema
 from bitstore.tables.blocks.block import Block
 from bitstore.tables.cells.columns import READERS, CellError, ColumnReader, Parts, stored_numbers
 
@@ -49,8 +49,8 @@ class Recipe:
         return [column.name for column in (self.schema.stored if self.values else self.schema.columns)]
 
     def reader(self, column: Column, carried: bool = False) -> ColumnReader:
-        types = "full" if carried else self.schema.types
-        return READERS[column.kind](column, types, self.styles.get(column.name, "."), self.from_pandas)
+        rules = FULL if carried else self.schema.rules
+        return READERS[column.kind](column, rules, self.styles.get(column.name, "."), self.from_pandas)
 
     def block(
         self,
@@ -81,7 +81,7 @@ class Recipe:
         for name, slot in schema.code_index.items():
             codes[:, slot] = parts[name].codes
         arrays = {name: part.array for name, part in parts.items() if part.array is not None}
-        if schema.types != "full":
+        if not schema.rules.all_kinds:
             arrays = {}
         values = None
         if self.values:

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from bitstore.errors import TableError
-from bitstore.schema import DATE_ORDERS, MISSING, Column, Types
+from bitstore.schema import DATE_ORDERS, MISSING, Column, Rules
 from bitstore.tables.cells.arrays import (
     as_text,
     blanked,
@@ -51,7 +51,7 @@ class CellError(TableError):
 @dataclass(frozen=True)
 class ColumnReader:
     column: Column
-    types: Types
+    rules: Rules
     style: str = "."
     """The decimal mark or date order."""
     from_pandas: bool = False
@@ -62,7 +62,7 @@ class ColumnReader:
 
     @property
     def coder(self) -> Coder:
-        return Coder.of(self.column, self.types)
+        return Coder.of(self.column, self.rules)
 
 
 def has_words(cells: pa.Array) -> bool:
@@ -107,7 +107,7 @@ class NumberReader(NumericReader):
             return self._numbers(spellings)[indices]
         if pa.types.is_boolean(cells.type):
             return floats(cells.cast(pa.float64()))
-        return parse_numbers(cells if cells.type == pa.string() else as_text(cells), self.style, self.types)
+        return parse_numbers(cells if cells.type == pa.string() else as_text(cells), self.style, self.rules)
 
 
 def stored_numbers(numbers: np.ndarray) -> pa.Array:
@@ -120,7 +120,7 @@ class DateReader(NumericReader):
         if zone:
             moments = moments.in_zone(zone)
             local = moments.local().seconds
-        elif self.types == "full":  # The training times had no zone, so they were on the local clock.
+        elif self.rules.local_clock:  # The training times had no zone, so they were on the local clock.
             moments = moments.local()
         return Parts(moments.seconds, None, local, moments.as_type(self._stored_type) if values else None)
 
@@ -142,9 +142,9 @@ class DateReader(NumericReader):
         if holds_numbers(cells):
             return Moments(compact_dates(floats(cells)))
         text, order = as_text(cells), self.style if self.style in DATE_ORDERS else DATE_ORDERS[0]
-        moments = parse_dates(text, order, self.types, self.column.first_year).moments
+        moments = parse_dates(text, order, self.rules, self.column.first_year).moments
         unread = np.isnat(moments.times) & flags(text.is_valid())
-        if self.types != "format 1" and unread.any():
+        if self.rules.more_spellings and unread.any():
             moments.times[unread] = compact_dates(parse_numbers(text.filter(unread), "."))
         return moments
 

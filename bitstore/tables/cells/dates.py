@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bitstore.schema import DATE_ORDERS, FIRST_YEAR, Types
+from bitstore.schema import DATE_ORDERS, FIRST_YEAR, FULL, Rules
 from bitstore.tables.cells.arrays import flags, half_width, text_bytes
 from bitstore.tables.cells.moments import NO_TIME, Moments
 
@@ -97,33 +97,33 @@ class Dates:
 
 
 @cache
-def _patterns(order: str, types: Types, date_like: bool) -> list[re.Pattern[bytes]]:
+def _patterns(order: str, rules: Rules, date_like: bool) -> list[re.Pattern[bytes]]:
     forms = list(_FORMS[order]) if date_like else []
-    if types == "full":
+    if rules.periods:
         forms = [_HOURS, *forms, _DURATION] if order == "time of day" else [*forms, *_PERIODS, _COMPACT_TIME]
     return [re.compile(form.encode()) for form in forms]
 
 
 @lru_cache(4096)
-def _match(shape: bytes, order: str, types: Types) -> re.Match[bytes] | None:
+def _match(shape: bytes, order: str, rules: Rules) -> re.Match[bytes] | None:
     date_like = bool(re.search(DATE_LIKE.encode(), shape) and not re.match(_IP_ADDRESS.encode(), shape))
-    return next(filter(None, (form.fullmatch(shape) for form in _patterns(order, types, date_like))), None)
+    return next(filter(None, (form.fullmatch(shape) for form in _patterns(order, rules, date_like))), None)
 
 
 @cache
-def _any_form(order: str, types: Types) -> str:
-    forms = "|".join(form.pattern.decode() for form in _patterns(order, types, True))
+def _any_form(order: str, rules: Rules) -> str:
+    forms = "|".join(form.pattern.decode() for form in _patterns(order, rules, True))
     return f"^(?:{re.sub(r'[(][?]P<[a-z_]+>', '(?:', forms)})$"
 
 
-def may_be_date(text: str, order: str, types: Types) -> bool:
+def may_be_date(text: str, order: str, rules: Rules) -> bool:
     """Whether one cell has the shape of a date."""
-    return len(text) <= _LONGEST and bool(_match(text.encode().translate(_TO_SHAPE), order, types))
+    return len(text) <= _LONGEST and bool(_match(text.encode().translate(_TO_SHAPE), order, rules))
 
 
 def is_date(text: str) -> bool:
     """Whether one cell has the shape of a date, a time or a duration in any order."""
-    return any(may_be_date(text, order, "full") for order in DATE_ORDERS)
+    return any(may_be_date(text, order, FULL) for order in DATE_ORDERS)
 
 
 def _iso(text: pa.Array) -> pa.Array | None:
@@ -136,17 +136,17 @@ def _iso(text: pa.Array) -> pa.Array | None:
         return None
 
 
-def parse_dates(text: pa.Array, order: str, types: Types = "full", first_year: int = FIRST_YEAR) -> Dates:
+def parse_dates(text: pa.Array, order: str, rules: Rules = FULL, first_year: int = FIRST_YEAR) -> Dates:
     """Read trimmed text. A cell that is no date in this order has no time."""
     if order != "time of day" and (stamps := _iso(text)) is not None:
         return Dates(Moments.of(stamps))
-    text = text if types == "format 1" else half_width(text)
+    text = half_width(text) if rules.more_spellings else text
     times, offsets = np.full(len(text), NO_TIME), np.full(len(text), NO_TIME)
     short_years: set[int] = set()
     short_days: set[int] = set()
     found: set[str] = set()
     needs_order = False
-    for match, rows in _by_shape(text, order, types):
+    for match, rows in _by_shape(text, order, rules):
         digits = np.frombuffer(text_bytes(text.take(rows))[1], np.uint8).reshape(len(rows), -1)
         words = {name: value.decode() for name, value in match.groupdict().items() if value}
         numbers = {name: _number(digits, *match.span(name)) for name in _NUMBERS if name in words}
@@ -166,7 +166,7 @@ def parse_dates(text: pa.Array, order: str, types: Types = "full", first_year: i
     )
 
 
-def _by_shape(text: pa.Array, order: str, types: Types) -> list[tuple[re.Match[bytes], np.ndarray]]:
+def _by_shape(text: pa.Array, order: str, rules: Rules) -> list[tuple[re.Match[bytes], np.ndarray]]:
     """For each shape that is a date's, its match and the rows that have it."""
     ends, data = text_bytes(text)
     shapes = pa.StringArray.from_buffers(
@@ -178,8 +178,8 @@ def _by_shape(text: pa.Array, order: str, types: Types) -> list[tuple[re.Match[b
     kinds, indices = encoded.dictionary, encoded.indices.to_numpy()
     likely = np.arange(len(kinds))
     if len(kinds) > 200:  # Words, most probably, which Arrow rules out sooner than Python.
-        likely = likely[flags(pc.match_substring_regex(kinds, _any_form(order, types)))]
-    matches = {int(j): _match(kinds[j].as_buffer().to_pybytes(), order, types) for j in likely}
+        likely = likely[flags(pc.match_substring_regex(kinds, _any_form(order, rules)))]
+    matches = {int(j): _match(kinds[j].as_buffer().to_pybytes(), order, rules) for j in likely}
     if not any(matches.values()):
         return []
     rows = rows[np.argsort(indices.astype(np.min_scalar_type(len(kinds))), kind="stable")]

@@ -13,7 +13,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bitstore.schema import MISSING, UNSEEN, Column, Types
+from bitstore.schema import FULL, MISSING, UNSEEN, Column, Rules
 from bitstore.tables.cells.arrays import BLANKS, NA_WORDS, PANDAS_NA, SHEET_ERRORS, TRUTH, as_text, distinct
 from bitstore.tables.cells.numbers import WHOLE_WITH_POINT, is_padded, number_in
 
@@ -134,11 +134,11 @@ class Coder:
         """Whether yes and 1 are true, however many other levels there are."""
 
     @classmethod
-    def of(cls, column: Column, types: Types = "full") -> "Coder":
+    def of(cls, column: Column, rules: Rules = FULL) -> "Coder":
         """Kept on the column, so that a model indexes its levels once and not for each row."""
         if (coder := vars(column).get("_coder")) is None:
-            versions = types != "format 1" and column.value_type == "str"
-            missing = _missing_words(column, types)
+            versions = rules.versions and column.value_type == "str"
+            missing = _missing_words(column, rules)
             coder = vars(column)["_coder"] = cls(
                 numbered_levels(column.levels), missing, loose_key, versions, column.kind == "boolean"
             )
@@ -216,9 +216,9 @@ class Coder:
         return codes
 
 
-def _missing_words(column: Column, types: Types) -> frozenset[str]:
+def _missing_words(column: Column, rules: Rules) -> frozenset[str]:
     if column.kind == "boolean" or all(number_in(level) is not None for level in column.levels):
-        return NA_WORDS - (SHEET_ERRORS - {"#n/a"}) if types == "format 1" else NA_WORDS
+        return NA_WORDS if rules.more_spellings else NA_WORDS - (SHEET_ERRORS - {"#n/a"})
     # If training had missing cells, they may have been such words before pandas read them.
     from_pandas = map(str.lower, PANDAS_NA if "" in column.null_means else ())
-    return frozenset([*from_pandas, *(SHEET_ERRORS if types == "full" else ())])
+    return frozenset([*from_pandas, *(SHEET_ERRORS if rules.merges_spellings else ())])

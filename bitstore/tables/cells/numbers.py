@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bitstore.schema import DECIMAL_MARKS, Types
+from bitstore.schema import DECIMAL_MARKS, FULL, Rules
 from bitstore.tables.cells.arrays import NO_TEXT, as_text, flags, floats, half_width, is_na, text_bytes
 
 _CURRENCIES = "$€£¥₹"
@@ -127,32 +127,32 @@ def plain_numbers(text: pa.Array, decimal: str) -> np.ndarray | None:
     return values
 
 
-def parse_numbers(text: pa.Array, decimal: str, types: Types = "full") -> np.ndarray:
+def parse_numbers(text: pa.Array, decimal: str, rules: Rules = FULL) -> np.ndarray:
     """The value of each cell, or NaN where it is not a number with this decimal mark."""
     if (found := _cast(text, decimal)) is None:
-        return _parse_spelled(text, decimal, types)
+        return _parse_spelled(text, decimal, rules)
     values, rest = found
     if rest.any():
         values = values.copy()
-        values[rest] = _parse_spelled(text.filter(rest), decimal, types)
+        values[rest] = _parse_spelled(text.filter(rest), decimal, rules)
     return values
 
 
-def _parse_spelled(text: pa.Array, decimal: str, types: Types) -> np.ndarray:
-    text = as_text(text) if types == "format 1" else half_width(as_text(text))
-    matched = pc.match_substring_regex(text, _pattern(decimal, types == "full"))
+def _parse_spelled(text: pa.Array, decimal: str, rules: Rules) -> np.ndarray:
+    text = half_width(as_text(text)) if rules.more_spellings else as_text(text)
+    matched = pc.match_substring_regex(text, _pattern(decimal, rules.multiples))
     values = np.full(len(text), np.nan)
     if matched.true_count:
-        values[flags(matched)] = _values(text.filter(matched), decimal, types)
+        values[flags(matched)] = _values(text.filter(matched), decimal, rules)
     return values
 
 
-def _values(text: pa.Array, decimal: str, types: Types) -> np.ndarray:
+def _values(text: pa.Array, decimal: str, rules: Rules) -> np.ndarray:
     """The values of cells that the grammar accepts."""
     if pc.ends_with(text, "-").true_count:
         text = pc.replace_substring_regex(text, "^(.*)-$", r"-\1")
     units = None
-    if types != "format 1" and re.search(rb"(?i)[%kmbt]", text_bytes(text)[1]):
+    if rules.percents and re.search(rb"(?i)[%kmbt]", text_bytes(text)[1]):
         units = pc.ascii_lower(pc.struct_field(pc.extract_regex(text, _UNIT), "unit"))
         text = pc.replace_substring_regex(text, _UNIT, "")
     for old, new in ((_other(decimal), ""), (",", "."), ("−", "-"), ("(", "-")):

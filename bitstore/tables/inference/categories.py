@@ -50,18 +50,18 @@ def category_column(name: str, profile: Profile, n_rows: int, plain: bool) -> Co
     counts = profile.levels.counts()
     if profile.n_numbers == profile.n_filled > 0:  # Codes that are numbers: NA among them is missing.
         counts = {text: count for text, count in counts.items() if text.lower() not in NA_WORDS}
-    if profile.types == "full":
+    if profile.rules.merges_spellings:
         for text in [text for text in counts if text[0] == "#" and text.lower() in SHEET_ERRORS]:
             del counts[text]
     if len(counts) < 50 and are_booleans(counts):
         return Column(name, "boolean", BOOLEAN_LEVELS, value_type=value_type([], profile, True))
-    levels, merged = find_levels(counts, merge=profile.types == "full")
+    levels, merged = find_levels(counts, merge=profile.rules.merges_spellings)
     column = Column(name, "category", levels, value_type=value_type(levels, profile, False))
-    if profile.types != "format 1" and levels:
+    if profile.rules.strict and levels:
         nulls = {merged.get(word, word) for word in PANDAS_NA if word in counts}
         nulls |= {""} if sum(counts.values()) < n_rows else set()
         column = replace(column, null_means=tuple(sorted(nulls)))
-    if plain or profile.types != "full":
+    if plain or not profile.rules.all_kinds:
         return column
     wording = Wording.of(profile.levels.sample if len(levels) > FEW else [])
     # The words of single-word levels add nothing, unless there are so many that some may be misspelled.

@@ -47,13 +47,13 @@ def is_numeric(profile: Profile, typed: bool) -> bool:
     """Whether a feature is read as numbers or dates. `typed` says that its source meant text as text."""
     if profile.declared:
         return False
-    if profile.types == "full" and profile.has_long_integers and _are_long_codes(profile):
+    if profile.rules.all_kinds and profile.has_long_integers and _are_long_codes(profile):
         return False
     if not count_words(profile):
         return not (
             profile.shortened and len(profile.values) <= FEW and 2 * len(profile.values) <= profile.n_filled
         )
-    if profile.types == "full" and "word" in profile.first:
+    if profile.rules.all_kinds and "word" in profile.first:
         # Text that a frame declares is never refused, as these would be among numbers or dates.
         styles = DECIMAL_MARKS if numeric_kind(profile) == "number" else DATE_ORDERS
         refused = profile.infinite or all(style in profile.clash for style in styles)

@@ -39,7 +39,7 @@ def guess_task(profile: Profile, mark: str) -> Task:
     if profile.n_dates > profile.n_numbers:  # A few months or quarters are classes.
         few = not profile.times.has_days and len(profile.levels) <= MOST_NUMERIC_CLASSES
         return "classification" if few else "regression"
-    numbers = parse_numbers(profile.levels.values, mark, profile.types)
+    numbers = parse_numbers(profile.levels.values, mark, profile.rules)
     values = np.unique(numbers[~np.isnan(numbers)])
     if len(values) > min(MOST_NUMERIC_CLASSES, max(3, profile.n_filled // 2)):
         return "regression"

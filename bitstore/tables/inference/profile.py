@@ -8,7 +8,7 @@ import pandas as pd
 import pyarrow as pa
 
 from bitstore.messages import quote
-from bitstore.schema import DATE_ORDERS, DECIMAL_MARKS, FIRST_YEAR, Column, Types
+from bitstore.schema import DATE_ORDERS, DECIMAL_MARKS, FIRST_YEAR, Column, Rules
 from bitstore.tables.inference.distinct import Distinct
 from bitstore.tables.inference.evidence import Grouping, Lists, Times
 from bitstore.tables.inference.identifiers import WholeNumbers
@@ -30,13 +30,13 @@ class Profile:
 
     def __init__(
         self,
-        types: Types,
+        rules: Rules,
         gather: bool = False,
         whole: WholeNumbers | None = None,
         may_be_compact: bool = False,
         first_year: int = FIRST_YEAR,
     ) -> None:
-        self.types, self.first_year = types, first_year
+        self.rules, self.first_year = rules, first_year
         self.gather = gather
         """Whether to keep the distinct texts even of cells that are numbers or dates."""
         self.declared = False
@@ -72,12 +72,12 @@ class Profile:
         """The size of the largest number."""
         self.whole = whole or WholeNumbers(0, 0)
         self.grouping, self.times = Grouping(), Times()
-        self.lists = Lists(allowed=types == "full" and not gather)
+        self.lists = Lists(allowed=rules.all_kinds and not gather)
 
     def again(self, large: bool) -> "Profile":
         """An empty profile for a second pass, which keeps all the distinct texts."""
         profile = Profile(
-            self.types, True, WholeNumbers(self.whole.sample_size, self.whole.n_files), self.compact
+            self.rules, True, WholeNumbers(self.whole.sample_size, self.whole.n_files), self.compact
         )
         profile.levels, profile.leading_zeros = Distinct(large), self.leading_zeros
         return profile

@@ -52,7 +52,7 @@ def add_cells(profile: Profile, cells: pa.Array, locate: Locate) -> pa.Array:
     """Profile a batch of cells, and return them in the form that is quickest to read again."""
     if pa.types.is_dictionary(cells.type):
         # Dates as levels would be spelled otherwise by each format, and no later date would be known.
-        if profile.gather or profile.types != "full" or not pa.types.is_temporal(cells.type.value_type):
+        if profile.gather or not profile.rules.all_kinds or not pa.types.is_temporal(cells.type.value_type):
             profile.declared = profile.gather = True
         if is_text_type(cells.type.value_type):
             profile.arrow_types.add(pa.string())
@@ -113,9 +113,9 @@ def _add_head_first(profile: Profile, text: pa.Array, locate: Locate) -> pa.Arra
     if len(profile.assumed) == 1 and profile.n_filled in (profile.n_numbers, profile.n_dates):
         (style,) = profile.assumed
         if style in DECIMAL_MARKS:
-            read = pa.array(parse_numbers(head, style, profile.types))
+            read = pa.array(parse_numbers(head, style, profile.rules))
         else:
-            read = parse_dates(as_text(head), style, profile.types, profile.first_year).moments.to_arrow()
+            read = parse_dates(as_text(head), style, profile.rules, profile.first_year).moments.to_arrow()
     return pa.concat_arrays([read, rest]) if read.type == rest.type else text
 
 
@@ -143,7 +143,7 @@ def _add_number_text(profile: Profile, text: pa.Array, locate: Locate) -> pa.Arr
     if values is None:
         if profile.gather or not profile.has_many_values or (not mark and contains(text, ",")):
             return None
-        values = parse_numbers(text, mark or ".", profile.types)
+        values = parse_numbers(text, mark or ".", profile.rules)
         profile.currencies |= currencies_in(text, ~np.isnan(values))
         words = np.flatnonzero(np.isnan(values) & flags(text.is_valid()))
     _add_numbers(profile, values, text, (mark,) if mark else DECIMAL_MARKS, locate)
@@ -159,10 +159,10 @@ def _add_number_text(profile: Profile, text: pa.Array, locate: Locate) -> pa.Arr
 def _add_date_text(profile: Profile, cells: pa.Array, locate: Locate) -> pa.Array | None:
     proven = profile.proven(DATE_ORDERS)
     orders = (proven,) if proven else DATE_ORDERS[2:] if profile.fits["time of day"] else DATE_ORDERS[:2]
-    if not may_be_date(_first_text(cells), orders[0], profile.types):
+    if not may_be_date(_first_text(cells), orders[0], profile.rules):
         return None
     text = as_text(cells)
-    dates = parse_dates(text, orders[0], profile.types, profile.first_year)
+    dates = parse_dates(text, orders[0], profile.rules, profile.first_year)
     unread = np.isnat(dates.moments.times) & flags(text.is_valid())
     if (dates.needs_order and not proven) or (unread.any() and is_na(text.filter(unread)).false_count):
         return None
@@ -256,7 +256,7 @@ def _add_any(profile: Profile, cells: pa.Array, locate: Locate) -> pa.Array:
             _note_first(profile, "word", example(is_word))
         if profile.n_numbers or profile.n_dates:
             profile.words.add(texts.filter(is_word), counts[is_word])
-    profile.levels.add(texts, counts, count_on=profile.types == "full")
+    profile.levels.add(texts, counts, count_on=profile.rules.all_kinds)
     return pa.DictionaryArray.from_arrays(indices.astype(np.min_scalar_type(-len(spellings))), spellings)
 
 
@@ -291,18 +291,18 @@ def _count(
 
 
 def _read_numbers(profile: Profile, texts: pa.Array) -> dict[str, np.ndarray]:
-    values = {".": parse_numbers(texts, ".", profile.types)}
+    values = {".": parse_numbers(texts, ".", profile.rules)}
     marked = contains(texts, ".") or contains(texts, ",")
-    values[","] = parse_numbers(texts, ",", profile.types) if marked else values["."]
+    values[","] = parse_numbers(texts, ",", profile.rules) if marked else values["."]
     profile.grouping.add(texts, values["."], values[","])
     profile.currencies |= currencies_in(texts, ~np.isnan(np.fmax(values["."], values[","])))
-    if profile.types == "full" and not profile.shortened:
+    if profile.rules.multiples and not profile.shortened:
         profile.shortened = pc.match_substring_regex(texts, SHORTENED).true_count > 0
     return values
 
 
 def _read_dates(profile: Profile, texts: pa.Array) -> dict[str, np.ndarray]:
-    read = {order: parse_dates(texts, order, profile.types, profile.first_year) for order in DATE_ORDERS}
+    read = {order: parse_dates(texts, order, profile.rules, profile.first_year) for order in DATE_ORDERS}
     for dates in read.values():
         profile.times.add(dates)
     profile.times.add_seconds(read[DATE_ORDERS[0]].moments.seconds)

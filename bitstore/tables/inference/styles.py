@@ -53,7 +53,7 @@ class StyleChooser:
                 f"Column {quote(name)} has dates that could be day first or month first, such as {example}. "
                 "Say which with --day-first or --month-first."
             )
-        doubtful = self.semicolons or (profile.grouping.is_likely and profile.types != "format 1")
+        doubtful = self.semicolons or (profile.grouping.is_likely and profile.rules.strict)
         if "." in example.text and not doubtful:
             return "."
         raise TableError(
@@ -63,9 +63,7 @@ class StyleChooser:
 
 
 def _check_not_year_first(name: str, profile: Profile) -> None:
-    if profile.types != "format 1" and may_start_with_year(
-        profile.times.short_days, profile.times.short_years
-    ):
+    if profile.rules.strict and may_start_with_year(profile.times.short_days, profile.times.short_years):
         raise TableError(
             f"Column {quote(name)} has dates that seem to start with a two-digit year, such as "
             f"{profile.first['date']}. Write the years in full or, if they do come last, use --day-first or "
@@ -75,7 +73,7 @@ def _check_not_year_first(name: str, profile: Profile) -> None:
 
 def _mark_beside_thousands(profile: Profile) -> str | None:
     """The decimal mark of a column whose only marks separate thousands."""
-    if profile.types == "format 1" or profile.proven(DECIMAL_MARKS) or "number" not in profile.ambiguous:
+    if not profile.rules.strict or profile.proven(DECIMAL_MARKS) or "number" not in profile.ambiguous:
         return None
     return "," if "." in profile.ambiguous["number"].text else "."
 
@@ -100,7 +98,7 @@ def check_finite(name: str, profile: Profile) -> None:
 
 
 def check_one_currency(name: str, profile: Profile) -> None:
-    if len(profile.currencies) > 1 and profile.types != "format 1":
+    if len(profile.currencies) > 1 and profile.rules.strict:
         raise TableError(
             f"Column {quote(name)} has amounts in {' and '.join(sorted(profile.currencies))}. Convert them "
             f"to one currency, or use --numeric {quote(name)} to ignore the signs."

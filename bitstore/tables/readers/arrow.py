@@ -55,7 +55,7 @@ class ArrowSource(Source):
         """For each column, the position of its field in the schema, and then inside each struct."""
         self.categorical = {j for j, (leaf, _) in enumerate(leaves) if leaf.name in categorical}
         # Release 0.1 read a period in a file as its number.
-        old = hints.like.number_index if hints.like and hints.like.types == "format 1" else ()
+        old = hints.like.number_index if hints.like and not hints.like.rules.typed_periods else ()
         self.ordinals = {
             j for j, (leaf, _) in enumerate(leaves) if leaf.name in old and "period" in str(leaf.type)
         }

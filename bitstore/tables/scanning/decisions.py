@@ -72,7 +72,7 @@ class Decisions:
         return column
 
     def _date_column(self, name: str, profile: Profile, style: str | None) -> Column:
-        if profile.types == "format 1":
+        if not profile.rules.strict:
             return Column(name, "date", form=form_of(profile, style))
         times = profile.times
         if (first_year := times.first_year(name) or self.options.first_year) is None:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from bitstore.errors import TableError
 from bitstore.messages import listing, quote
-from bitstore.schema import Column, Schema, Types
+from bitstore.schema import Column, Rules, Schema
 from bitstore.tables.inference import identifiers
 from bitstore.tables.inference.categories import category_column, is_free_text
 from bitstore.tables.inference.kinds import (
@@ -22,7 +22,7 @@ from bitstore.tables.scanning.decisions import Decisions
 from bitstore.tables.scanning.roles import Roles
 
 
-def new_schema(decisions: Decisions, types: Types) -> Schema:
+def new_schema(decisions: Decisions, rules: Rules) -> Schema:
     roles, first = decisions.roles, decisions.roles.sources[0]
     for name in [name for name in roles.unnamed if _is_padding(decisions, name)]:
         del decisions.remarks[name]
@@ -61,7 +61,7 @@ def new_schema(decisions: Decisions, types: Types) -> Schema:
         lenient=tuple(sorted(roles.numeric)),
         id=roles.id,
         carried=carried,
-        types=types,
+        rules=rules,
         row_cells=decisions.scan.row_cells,
     )
 
@@ -103,7 +103,7 @@ def _is_counter(decisions: Decisions, name: str, profile: Profile, alone: bool) 
     if index or (profile.whole.count_rows(n_rows, named_as_id) and (named_as_id or not alone)):
         _leave_out(decisions, name, "a row counter")
         return True
-    if profile.types != "format 1" and not alone and profile.whole.is_identifier(name, n_rows):
+    if profile.rules.finds_leaks and not alone and profile.whole.is_identifier(name, n_rows):
         _leave_out(decisions, name, "an identifier")
         return True
     if profile.whole.may_be_identifier(name, n_rows):
@@ -141,7 +141,7 @@ def carried_column(decisions: Decisions, name: str) -> Column:
 
 
 def typed_column(decisions: Decisions, name: str, profile: Profile) -> Column:
-    roles, full = decisions.roles, profile.types == "full"
+    roles, full = decisions.roles, profile.rules.all_kinds
     if name in roles.text and not full:
         raise TableError(
             f"Only a mixed layer reads words. Use --kind mixed, or leave --text {quote(name)} out."
@@ -196,5 +196,5 @@ def is_identifier(name: str, profile: Profile, roles: Roles, n_rows: int) -> boo
     """Whether a column of text is left out. Only a `mixed` layer could use its words."""
     if holds_only_lists(profile) or reads_as_numbers(name, profile, roles):
         return False
-    test = identifiers.is_identifier if profile.types == "full" else identifiers.nearly_all_differ
+    test = identifiers.is_identifier if profile.rules.all_kinds else identifiers.nearly_all_differ
     return test(profile.levels, n_rows, roles.is_named_as_id(name))

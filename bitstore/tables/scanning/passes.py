@@ -3,7 +3,7 @@
 import pyarrow as pa
 
 from bitstore.errors import TableError
-from bitstore.schema import Column, Schema, Types
+from bitstore.schema import FULL, Column, Rules, Schema
 from bitstore.tables.cells.arrays import is_text_type
 from bitstore.tables.inference.categories import is_free_text
 from bitstore.tables.inference.copies import Copies
@@ -23,14 +23,14 @@ def profile_columns(
     options: ReadOptions,
     labels: pa.Array | None,
     like: Schema | None,
-    types: Types,
+    rules: Rules,
     values: bool,
     grow: bool,
 ) -> None:
     """Scan the table, and scan again those of its columns of which the first pass kept too little."""
     trained = () if like is None else like.stored if values else like.columns
     carried = {column.name for column in like.carried} if like else set()
-    profiles = {} if like else _feature_profiles(roles, options, types)
+    profiles = {} if like else _feature_profiles(roles, options, rules)
     profiles |= {name: _carried_profile(name, roles) for name in roles.carry - carried if values or not like}
     untyped = list(profiles)
     for column in trained:
@@ -38,13 +38,13 @@ def profile_columns(
         if column.is_empty and (grow or name in carried):
             profiles[name] = _carried_profile(name, roles)
             untyped.append(name)
-        elif profile := _trained_profile(column, roles, "full" if name in carried else types, grow):
+        elif profile := _trained_profile(column, roles, FULL if name in carried else rules, grow):
             profiles[name] = profile
-    may_have_copies = not like and types != "format 1" and (labels is None or roles.sources[0].named)
+    may_have_copies = not like and rules.finds_leaks and (labels is None or roles.sources[0].named)
     if roles.target is not None and may_have_copies:
         scan.copies = Copies(roles.target, [name for name in untyped if name not in roles.carry], labels)
     if roles.target is not None and labels is None:
-        profiles[roles.target] = Profile(types, gather=True)
+        profiles[roles.target] = Profile(rules, gather=True)
     verbatim = [column.name for column in trained if column.name not in profiles and not column.is_numeric]
     scan.run(profiles, [*verbatim, *filter(None, [roles.id])])
 
@@ -62,41 +62,41 @@ def profile_columns(
     if roles.target is not None and labels is not None:
         if len(labels) != scan.n_rows:
             raise TableError(f"The target has {len(labels):,} labels for {scan.n_rows:,} rows.")
-        profiles[roles.target] = Profile(types, gather=True)
+        profiles[roles.target] = Profile(rules, gather=True)
         try:
             add_cells(profiles[roles.target], labels, lambda row: f"row {row + 1:,}")
         except TableError as error:
             raise TableError(f"The target {error}. Give one label for each row.") from None
 
 
-def _feature_profiles(roles: Roles, options: ReadOptions, types: Types) -> dict[str, Profile]:
+def _feature_profiles(roles: Roles, options: ReadOptions, rules: Rules) -> dict[str, Profile]:
     """Known numbers need a profile only if they may be an identifier, which no sparse column is."""
     watch = options.drop_identifiers and not roles.sources[0].sparse
     sample_size = min(100_000, max(200, 2_000_000 // (len(roles.names) or 1))) if watch else 0
     words = roles.categorical | roles.text
     return {
-        name: Profile(types, name in words, WholeNumbers(sample_size, len(roles.sources)), types == "full")
+        name: Profile(rules, name in words, WholeNumbers(sample_size, len(roles.sources)), rules.all_kinds)
         for name in roles.features
         if watch or name in words or not roles.holds_numbers(name)
     }
 
 
 def _carried_profile(name: str, roles: Roles) -> Profile:
-    profile = Profile("full", name in roles.categorical | roles.text, may_be_compact=True)
+    profile = Profile(FULL, name in roles.categorical | roles.text, may_be_compact=True)
     profile.leading_zeros = False
     return profile
 
 
-def _trained_profile(column: Column, roles: Roles, types: Types, grow: bool) -> Profile | None:
+def _trained_profile(column: Column, roles: Roles, rules: Rules, grow: bool) -> Profile | None:
     """Numbers and dates in text need a style, and a file's categories are checked for new ones."""
     if not roles.is_present(column.name) or (column.kind == "number" and roles.holds_numbers(column.name)):
         return None
     if column.is_numeric:
-        profile = Profile(types, may_be_compact=column.kind == "date", first_year=column.first_year)
+        profile = Profile(rules, may_be_compact=column.kind == "date", first_year=column.first_year)
         profile.lists.allowed = False
         return profile
     checked = grow or len(column.null_means) > 1 or not roles.sources[0].in_memory
-    return Profile(types, gather=True) if column.has_codes and checked else None
+    return Profile(rules, gather=True) if column.has_codes and checked else None
 
 
 def _has_lost_levels(name: str, profile: Profile, roles: Roles) -> bool:
@@ -117,7 +117,7 @@ def _has_lost_levels(name: str, profile: Profile, roles: Roles) -> bool:
 
 def _has_many_levels(name: str, profile: Profile, roles: Roles, n_rows: int, drop_identifiers: bool) -> bool:
     """Whether the column is a category with more levels than a first pass keeps."""
-    if profile.types != "full" or not profile.levels.overflowed or name in roles.carry | roles.text:
+    if not profile.rules.all_kinds or not profile.levels.overflowed or name in roles.carry | roles.text:
         return False
     if name in roles.categorical:
         return True

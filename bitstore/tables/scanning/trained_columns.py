@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from bitstore.errors import TableError
 from bitstore.messages import listing, quote
-from bitstore.schema import Column, DateForm, Schema
+from bitstore.schema import FULL, Column, DateForm, Schema
 from bitstore.tables import limits
 from bitstore.tables.cells.arrays import is_missing
 from bitstore.tables.cells.levels import Coder
@@ -47,9 +47,9 @@ def _trained(decisions: Decisions, column: Column, grow: bool, carried: bool) ->
         lenient = name in (*(decisions.like.lenient if decisions.like else ()), *decisions.roles.numeric)
         few_words = len(profile.words) <= FEW and 2 * count_words(profile) < profile.n_filled
         expected = bool(column.levels) or column.was_text
-        words = not lenient and (expected or (grow and few_words and profile.types == "full"))
+        words = not lenient and (expected or (grow and few_words and profile.rules.all_kinds))
         style = decisions.check_values(name, profile, column.kind, lenient, words, "")
-        if column.kind == "date" and profile.n_dates and profile.types != "format 1":
+        if column.kind == "date" and profile.n_dates and profile.rules.strict:
             _check_form(column, profile, form_of(profile, style))
         if column.kind == "date" and column.form == "moment" and not carried:
             _check_zone(decisions, column, profile)
@@ -80,7 +80,7 @@ def _check_form(column: Column, profile: Profile, form: DateForm) -> None:
 
 
 def _check_zone(decisions: Decisions, column: Column, profile: Profile) -> None:
-    name, times, reads_clock = quote(column.name), profile.times, profile.types == "full"
+    name, times, reads_clock = quote(column.name), profile.times, profile.rules.local_clock
     zones = [times.named_zone] if times.named_zone else times.offsets.minutes
     # Where UTC was a local time in training, +00:00 may be one again. A frame's zone is that of all its rows.
     in_utc = zones == ["UTC"] or (zones == [0] and column.zone != "+00:00")
@@ -95,7 +95,7 @@ def _check_zone(decisions: Decisions, column: Column, profile: Profile) -> None:
 
 
 def _with_new_levels(decisions: Decisions, column: Column, found: Distinct, grow: bool) -> Column:
-    new = unseen_counts(Coder.of(column, decisions.like.types if decisions.like else "full"), found)
+    new = unseen_counts(Coder.of(column, decisions.like.rules if decisions.like else FULL), found)
     if column.is_numeric:
         new = {text: count for text, count in new.items() if not is_missing(text)}
     if new and grow and len(column.levels) + len(new) <= limits.MAX_LEVELS:

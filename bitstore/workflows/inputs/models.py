@@ -14,6 +14,7 @@ from bitstore.learners.base import BitLearner
 from bitstore.matrix import BitMatrix, as_array
 from bitstore.model import load
 from bitstore.runtime import Memory
+from bitstore.schema import FORMAT_1
 from bitstore.tables import Block, Schema, Target
 
 
@@ -68,7 +69,7 @@ def target_of(model: Any) -> Target | None:
     A model of format 1 did not note its target's name, and is taken to predict that of its layer's table.
     """
     schema = layer_of(model).schema
-    is_old = model.training_ is None or schema.types == "format 1"
+    is_old = model.training_ is None or schema.rules == FORMAT_1
     name = model.target_.name if model.target_ else (is_old and schema.target) or "target"
     if is_classifier(model):
         return Target(name, "classification", tuple(model.classes_.tolist()))

@@ -9,6 +9,7 @@ from hypothesis import given, strategies as st
 
 import bitstore
 from bitstore import TableError
+from bitstore.schema import BASIC, FULL
 from bitstore.tables.cells.dates import parse_dates
 from bitstore.tables.inference.centuries import first_year_of
 
@@ -43,7 +44,7 @@ def test_dates_of_many_shapes_in_one_column_agree_with_strptime(cells):
 )
 def test_a_month_stands_for_its_first_day(cell, column):
     assert column([cell]).numbers[0].tolist() == seconds("2021-04-01")
-    assert column([cell], types="basic").kinds["x"] == "category"
+    assert column([cell], rules=BASIC).kinds["x"] == "category"
 
 
 def test_seasons_and_codes_are_not_months(column):
@@ -139,7 +140,7 @@ def test_scattered_years_keep_the_usual_century():
 
 
 def test_whole_numbers_can_be_dates(read, column):
-    trained = read(pd.DataFrame({"x": pd.date_range("2024-01-01", periods=5)}), types="basic")
+    trained = read(pd.DataFrame({"x": pd.date_range("2024-01-01", periods=5)}), rules=BASIC)
     for cells in ([20240329], [20240329.0], ["20240329"], [dt.date(2024, 3, 29), 20240329]):
         assert set(read(pd.DataFrame({"x": cells}), like=trained).numbers[:, 0]) == set(seconds("2024-03-29"))
     for number in (20241399, 1711670400, 45380):
@@ -155,10 +156,10 @@ def test_whole_numbers_can_be_dates(read, column):
 
 
 @pytest.mark.parametrize("zone", ["Asia/Tokyo", "Europe/London", "America/New_York"])
-@pytest.mark.parametrize("types", ["basic", "full"])
-def test_times_are_placed_in_the_training_zone(zone, types, read):
+@pytest.mark.parametrize("rules", [BASIC, FULL], ids=["basic", "full"])
+def test_times_are_placed_in_the_training_zone(zone, rules, read):
     times = pd.date_range("2024-01-01 12:00", periods=50, freq="173h", tz=zone)
-    trained = read(pd.DataFrame({"x": times}), types=types)
+    trained = read(pd.DataFrame({"x": times}), rules=rules)
     for given_as in (
         times.tz_localize(None),
         times.tz_convert("UTC"),
@@ -166,7 +167,7 @@ def test_times_are_placed_in_the_training_zone(zone, types, read):
     ):
         got = read(pd.DataFrame({"x": given_as}), like=trained)
         assert got.numbers[:, 0].tolist() == seconds(*times)
-        if types == "full":
+        if rules == FULL:
             assert got.block.local_seconds(got.table.schema, "x").tolist() == seconds(
                 *times.tz_localize(None)
             )

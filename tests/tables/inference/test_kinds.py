@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 from bitstore import TableError
+from bitstore.schema import BASIC, FULL
 from bitstore.tables import MISSING, UNSEEN, limits
 
 RANDOM = np.random.default_rng(0)
@@ -47,9 +48,9 @@ def test_text_feeds_the_layer_and_identifiers_do_not(cells, kind, read):
 
 def test_only_a_mixed_layer_takes_text_and_lists(read):
     with pytest.raises(TableError, match="--kind mixed"):
-        read(pd.DataFrame({"x": ["a b"]}), text="x", types="basic")
+        read(pd.DataFrame({"x": ["a b"]}), text="x", rules=BASIC)
     with pytest.raises(TableError, match="only a mixed layer"):
-        read(pd.DataFrame({"x": [[1, 2]]}), types="basic")
+        read(pd.DataFrame({"x": [[1, 2]]}), rules=BASIC)
 
 
 def test_an_unseen_dirty_string_keeps_its_words(read):
@@ -113,12 +114,12 @@ def test_two_styles_are_refused_beside_words_too(column):
         column(["unknown", "1.5", "1.25", "2,5"])
 
 
-@pytest.mark.parametrize("types", ["basic", "full"])
+@pytest.mark.parametrize("rules", [BASIC, FULL], ids=["basic", "full"])
 @pytest.mark.parametrize(("n_codes", "word"), [(40, "SKU42"), (40, "other"), (1500, "SKU42")])
-def test_a_frames_text_column_of_codes_with_a_word_is_a_category(types, n_codes, word, read):
-    got = read(pd.DataFrame({"x": [str(7000 + n % n_codes) for n in range(4000)] + [word]}), types=types)
+def test_a_frames_text_column_of_codes_with_a_word_is_a_category(rules, n_codes, word, read):
+    got = read(pd.DataFrame({"x": [str(7000 + n % n_codes) for n in range(4000)] + [word]}), rules=rules)
     assert only(got).kind == "category" and len(only(got).levels) == n_codes + 1
-    assert types == "basic" or got.numbers[5, 0] == 7005
+    assert rules == BASIC or got.numbers[5, 0] == 7005
 
 
 def test_a_word_may_come_later_in_a_frames_text_column(read):
@@ -180,15 +181,15 @@ def test_what_is_no_vector(read, column, small_batches):
 
 
 @pytest.mark.parametrize("word", ["None", "NA", "n/a", "null"])
-@pytest.mark.parametrize("types", ["basic", "full"])
-def test_a_level_that_pandas_reads_as_null(word, types, read, file):
+@pytest.mark.parametrize("rules", [BASIC, FULL], ids=["basic", "full"])
+def test_a_level_that_pandas_reads_as_null(word, rules, read, file):
     path = file(f"x,y\nbrick,1\n{word},2\nwood,3\n")
-    trained = read(path, types=types)
+    trained = read(path, rules=rules)
     assert read(pd.read_csv(path), like=trained).codes.tolist() == trained.codes.tolist()
     assert read(file("x,y\n,1\n", "gap.csv"), like=trained).codes.tolist() == [[MISSING]]
-    trained = read(pd.read_csv(path), types=types)
+    trained = read(pd.read_csv(path), rules=rules)
     assert read(path, like=trained).codes.tolist() == trained.codes.tolist()
     path = file(f"x,y\nbrick,1\n{word},2\n,3\n")
-    trained = read(path, types=types)
+    trained = read(path, rules=rules)
     assert f"cannot tell '{word}' from an empty cell" in read(pd.read_csv(path), like=trained).notes
     assert not read(pd.read_csv(path, keep_default_na=False), like=trained).notes

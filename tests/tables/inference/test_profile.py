@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given, strategies as st
 
 from bitstore import TableError
+from bitstore.schema import FULL
 from bitstore.tables import ReadOptions, open_table
 from bitstore.tables.inference import profile, profiling
 from bitstore.tables.readers import delimited, memory, streams
@@ -41,7 +42,7 @@ CELLS = [
 
 def outcome(table, like=None):
     try:
-        opened = open_table(table, types="full", like=like, options=ReadOptions(drop_identifiers=False))
+        opened = open_table(table, rules=FULL, like=like, options=ReadOptions(drop_identifiers=False))
     except TableError:
         return None, None
     return opened.schema, whole(opened)

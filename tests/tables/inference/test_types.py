@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given, strategies as st
 
 from bitstore import TableError
+from bitstore.schema import BASIC
 from bitstore.tables import MISSING, limits, open_table
 
 
@@ -93,7 +94,7 @@ def test_bins_and_periods_are_categories_to_a_basic_layer(read):
     frame = pd.DataFrame(
         {"bin": pd.cut([1, 9, 9], 2), "month": pd.PeriodIndex(["2024-01", "2024-02", None], freq="M")}
     )
-    assert read(frame, types="basic").codes.tolist() == [[0, 0], [1, 1], [1, MISSING]]
+    assert read(frame, rules=BASIC).codes.tolist() == [[0, 0], [1, 1], [1, MISSING]]
 
 
 def test_an_unclear_date_order_is_refused(column, read, file):
@@ -105,7 +106,7 @@ def test_an_unclear_date_order_is_refused(column, read, file):
     ]
     assert read(file("a,b\n01/02/1970,13/01/1970\n")).numbers[0, 0] / 86400 == 31
     with pytest.raises(TableError, match="'31/02/2024' in row 3"):
-        column(["13/02/2024", "14/02/2024", "31/02/2024"], types="basic")
+        column(["13/02/2024", "14/02/2024", "31/02/2024"], rules=BASIC)
 
 
 @pytest.mark.parametrize("row", [0, 150, 199])
@@ -115,18 +116,18 @@ def test_a_stray_word_is_reported_wherever_it_is(row, column, small_batches):
     with pytest.raises(
         TableError, match=rf"'oops' in row {row + 1} \(line {row + 2} .*--numeric.*--categorical"
     ):
-        column(cells, types="basic")
+        column(cells, rules=BASIC)
     assert np.flatnonzero(np.isnan(column(cells, numeric="x").numbers)).tolist() == [row]
     assert len(column(cells, categorical="x").table.schema.columns[0].levels) == 8
 
 
 def test_many_numbers_beside_a_frequent_word_are_not_a_category(column):
     with pytest.raises(TableError, match="'unknown' in row 41"):
-        column([n / 2 for n in range(40)] + ["unknown"] * 60, types="basic")
+        column([n / 2 for n in range(40)] + ["unknown"] * 60, rules=BASIC)
 
 
 def test_a_category_that_starts_with_numbers_keeps_them(column, small_batches):
-    got = column(["10"] * 60 + ["2.0"] * 60 + ["more"] * 60, types="basic")
+    got = column(["10"] * 60 + ["2.0"] * 60 + ["more"] * 60, rules=BASIC)
     assert got.table.schema.columns[0].levels == ("2", "10", "more") and "'more' in row 121" in got.notes
     assert got.codes[::60, 0].tolist() == [1, 0, 2]
 
@@ -150,7 +151,7 @@ def test_ip_addresses_are_not_times(column):
 
 def test_lookalikes(column):
     assert len(column(["Zu\u0308rich", "Zürich", "a\xa0b", "a b"]).table.schema.columns[0].levels) == 2
-    assert "'Red', 'red'" in column(["Red", "red", "red"], types="basic").notes
+    assert "'Red', 'red'" in column(["Red", "red", "red"], rules=BASIC).notes
 
 
 def test_infinite_values_name_column_and_row(column, read):
@@ -235,7 +236,7 @@ def test_id_is_carried_as_written(read, file):
 def test_too_many_levels(read, monkeypatch):
     monkeypatch.setattr(limits, "MAX_CLASSES", 10)
     with pytest.raises(TableError, match=r"limit .* --drop 'x'"):
-        read(pd.DataFrame({"x": [f"w{n % 11}" for n in range(99)]}), types="basic")
+        read(pd.DataFrame({"x": [f"w{n % 11}" for n in range(99)]}), rules=BASIC)
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from bitstore import TableError
+from bitstore.schema import BASIC
 
 ARFF = """% comment
 @RELATION r
@@ -18,7 +19,7 @@ ARFF = """% comment
 
 
 def test_arff(read, file):
-    got = read(file(ARFF), "class", types="basic")
+    got = read(file(ARFF), "class", rules=BASIC)
     np.testing.assert_array_equal(got.numbers, [[1.5, 86400], [np.nan, np.nan], [4, 0]])
     assert got.codes[:, 0].tolist() == [0, 2, 1] and got.labels == ["+", "-", "+"]
     with pytest.raises(TableError, match="Line 12 of"):

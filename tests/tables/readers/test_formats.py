@@ -15,6 +15,7 @@ import pytest
 import scipy.sparse
 
 from bitstore import TableError
+from bitstore.schema import BASIC
 from bitstore.tables import Block, fingerprint, open_table
 from bitstore.tables.readers import Hints, open_sources, spool
 
@@ -209,7 +210,7 @@ def test_sheets_by_name_and_position(shop, read, tmp_path):
     shop.loc[4, "count"], shop["rate"] = 0, [0.5] * 4 + ["oops"] + [0.5] * 85
     workbook(shop, path)
     with pytest.raises(TableError, match=r"'oops' in row 5 \(line 8 "):
-        read(path, types="basic")
+        read(path, rules=BASIC)
 
 
 def test_several_files_match_by_name(shop, read, tmp_path):

@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given, strategies as st
 
 from bitstore import TableError
+from bitstore.schema import BASIC
 
 
 def text(frame, **style):
@@ -308,9 +309,7 @@ def test_public_files_as_downloaded(shared_data, read):
     with (shared_data / "raw" / "EXPECTED.tsv").open() as index:
         for about in csv.DictReader(index, delimiter="\t"):
             target = about["target"].removeprefix("column ").removesuffix(" (1-based)")
-            got = read(
-                shared_data / "raw" / about["file"], None if target == "none" else target, types="basic"
-            )
+            got = read(shared_data / "raw" / about["file"], None if target == "none" else target, rules=BASIC)
             classes = len(got.target.labels) if got.target else "-"
             missing = np.isnan(got.numbers).sum() + (got.codes == -1).sum()
             expected = [about[key] for key in ("data_rows", "columns", "classes", "missing_cells")]
