@@ -4,14 +4,13 @@ import json
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 import xgboost
 
 from bitstore.adapters.predictors import Tree, Trees
-from bitstore.io.scratch import scratch, scratch_folder
+from bitstore.io.scratch import scratch_directory, scratch_folder
 from bitstore.learners.base import TrainingData
 from bitstore.matrix import load
 from bitstore.matrix.batches import word_batches
@@ -112,13 +111,9 @@ class Job:
         binned = cells * (2 if self._bins <= 256 else 4)
         if 1.1 * binned <= plan.spare:
             return *self._train(plan.reserve(1.1 * binned, "XGBoost's bins"), threads, None), False
-        # XGBoost names its own files, so `scratch` only refuses a disk that is too small for them.
-        with (
-            scratch(binned, "XGBoost's cache"),
-            TemporaryDirectory(prefix="bitstore-", dir=scratch_folder()) as folder,
-        ):
+        with scratch_directory(binned, "XGBoost's cache") as folder:
             tell(f"The rows exceed the budget: XGBoost keeps {format_size(binned)} in {scratch_folder()}.")
-            return *self._train(plan, threads, Path(folder)), True
+            return *self._train(plan, threads, folder), True
 
     def _train(self, plan: Plan, threads: int, folder: Path | None) -> tuple[Trees, np.ndarray | None]:
         options = {"max_bin": self.settings["max_bin"], "nthread": threads}

@@ -1,7 +1,5 @@
 """One store serving several experiments, on a table that needs no download."""
 
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import bitstore
@@ -29,11 +27,12 @@ def demo(*, memory: str | None) -> None:
     """Run several experiments on a bundled table."""
     from sklearn.datasets import load_digits
 
+    from bitstore.io.scratch import scratch_directory
+
     digits = load_digits(as_frame=True).frame.rename(columns={"target": "digit"})
     new = digits.query(_TOP_HALF_OF_3_OR_8["where"]).tail(10)
     known = digits.drop(new.index)
-    with TemporaryDirectory() as name:
-        folder = Path(name)
+    with scratch_directory() as folder:
         show(f"1. Build a store from {len(known):,} images of handwritten digits, 64 pixels each.\n")
         store = bitstore.build(known, folder / "digits.zarr", target="digit", memory=memory)
         show_table(("store", "digits.zarr"), store.summary().items(), text_columns=2)

@@ -118,12 +118,11 @@ def computes(command: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(command)
     def run(*, memory: str | None, workers: int | None, scheduler: str | None, **arguments: Any) -> None:
         from bitstore.cli.display import Bars, Remarks
-        from bitstore.runtime import listening, parse_size, whole_job
+        from bitstore.runtime import listening, parse_size
         from bitstore.runtime.parallel import connect, with_workers
 
         parse_size(memory)  # refuses a mistyped size at once
         with (
-            whole_job(),
             with_workers(workers) if workers else nullcontext(),
             connect(scheduler) if scheduler else nullcontext(),
             listening(Bars() if sys.stderr.isatty() else Remarks()),

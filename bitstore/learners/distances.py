@@ -7,7 +7,7 @@ from itertools import product
 import numpy as np
 
 from bitstore.errors import BitstoreError, LayerMismatchError
-from bitstore.io.scratch import Scratch, scratch
+from bitstore.io.scratch import Scratch
 from bitstore.kernels.hamming import add_hamming, add_lower_hamming, mirror
 from bitstore.learners.tiles import distances_between, strips, tile_side
 from bitstore.matrix import BitMatrix, cached, spans
@@ -104,7 +104,7 @@ def all_distances(X: BitMatrix, plan: Plan, later: int) -> Iterator[Distances]:
     if size + max(later, plan.workers * _task_bytes(X)) <= plan.spare:
         yield distances_in_memory(X, plan)
         return
-    with scratch(size, f"the distances between {len(X):,} rows") as file:
+    with Scratch(size, f"the distances between {len(X):,} rows") as file:
         tell(f"Keeping {format_size(size)} of distances in a temporary file, to stay inside the budget.")
         yield _filled(file, X, plan)
 

@@ -7,7 +7,6 @@ from bitstore.matrix import BitMatrix, words_for
 from bitstore.matrix.batches import reading_bytes
 from bitstore.matrix.encodings import count_features
 from bitstore.runtime import Memory, Plan
-from bitstore.runtime.shortfall import refuse_if_short
 
 SLAB_CELLS = 2**21
 
@@ -38,5 +37,4 @@ def plan_width(
         f"{learner} on {len(X):,} rows and {X.n_nodes:,} nodes",
         f"--nodes {widest}, the most that fits" if widest else way_out,
     )
-    refuse_if_short()  # this is the whole need, and the library would allocate it at once
     return plan

@@ -1,11 +1,9 @@
 """How work runs: inside a memory budget, on Dask, with progress."""
 
-from bitstore.runtime.blas import one_blas_thread
-from bitstore.runtime.memory import Plan
-from bitstore.runtime.parallel import locally, map_tasks, on_cluster, worker_count
+from bitstore.runtime.memory import Memory, Plan, format_size, parse_size
+from bitstore.runtime.parallel import locally, map_tasks, on_cluster, one_blas_thread, worker_count
 from bitstore.runtime.progress import listening, tell, track
 from bitstore.runtime.shortfall import whole_job
-from bitstore.runtime.sizes import Memory, format_size, parse_size
 
 __all__ = [
     "Memory",

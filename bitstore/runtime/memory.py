@@ -1,17 +1,22 @@
-"""The one place that turns a memory budget into block sizes, worker counts and cache sizes."""
+"""The memory budget: reading it, and turning it into block sizes, worker counts and cache sizes."""
 
 import ctypes
 import math
 import sys
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path, PurePosixPath
 
 import psutil
 
+from bitstore.errors import BudgetError
+from bitstore.messages import option
 from bitstore.runtime.parallel import worker_count
-from bitstore.runtime.shortfall import Shortfall, report
-from bitstore.runtime.sizes import Memory, format_size, parse_size
 
-__all__ = ["Memory", "Plan", "format_size"]
+Memory = int | str | None
+"""Bytes, a size such as "1GB" (10⁹ bytes), or None for half of what is available."""
 
 BASELINE = 330_000_000
 """The interpreter and the libraries, with the kernels loaded."""
@@ -19,6 +24,61 @@ COMPILER = 120_000_000
 """What compiling the kernels on a first run, or drawing a plot, adds to the baseline."""
 USABLE_SHARE = 0.85
 """Allocators keep freed pages for a while, so at most this share of the rest is handed out."""
+MARGIN = 300_000_000
+"""What a refusal adds for a job's later steps: more than the buffers of fixed size that any step reserves."""
+
+_ROOT = Path("/")
+# Where each version of cgroups is mounted, and its files of limits. Version 2 has no controller's name.
+_CGROUPS = {
+    "": ("sys/fs/cgroup", ("memory.max", "memory.high")),
+    "memory": ("sys/fs/cgroup/memory", ("memory.limit_in_bytes",)),
+}
+
+
+def parse_size(memory: Memory) -> int:
+    """The budget in bytes."""
+    if memory is None:
+        return min([psutil.virtual_memory().available, *_cgroup_limits(_ROOT)]) // 2
+    from dask.utils import parse_bytes
+
+    try:
+        size = parse_bytes(memory)
+    except (ValueError, AttributeError, OverflowError):
+        size = 0
+    if size <= 0:
+        raise BudgetError(f"{memory!r} is not an amount of memory. Write it like 1GB or 750MB.")
+    return size
+
+
+def format_size(size: float) -> str:
+    for unit, scale in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
+        if size >= scale:
+            return f"{size / scale:,.1f} {unit}"
+    return f"{size:.0f} B"
+
+
+@cache
+def _cgroup_limits(root: Path) -> list[int]:
+    """The limits that a container, Slurm or systemd has set on this process."""
+    limits = []
+    for file in _limit_files(root):
+        with suppress(OSError, ValueError):  # The file is absent, or says "max".
+            limits.append(int(file.read_text()))
+    return limits
+
+
+def _limit_files(root: Path) -> Iterator[Path]:
+    """Those of this process's cgroup and of every cgroup above it, since each of them applies."""
+    try:
+        memberships = (root / "proc/self/cgroup").read_text().splitlines()
+    except OSError:  # Not Linux.
+        return
+    for _, controllers, path in (line.split(":", 2) for line in memberships):
+        group = PurePosixPath(path.lstrip("/"))
+        for controller in _CGROUPS.keys() & controllers.split(","):
+            mount, names = _CGROUPS[controller]
+            yield from (root / mount / folder / name for folder in (group, *group.parents) for name in names)
+
 
 # glibc keeps freed pages, hundreds of megabytes of them, until it is asked for them.
 _trim = getattr(ctypes.CDLL(None), "malloc_trim", None) if sys.platform == "linux" else None
@@ -82,12 +142,19 @@ class Plan:
         return max(0, self.room - self.crowding)
 
     def reserve(self, size: float, purpose: str, way_out: str = "") -> "Plan":
-        """Set `size` bytes aside, or refuse and name a budget that would do. See also `whole_job`."""
+        """Set `size` bytes aside, or refuse and name a budget that would do.
+
+        The budget that is named has a margin for later steps, so a job reserves its largest needs first.
+        """
+        reserved = self.reserved + int(size)
         if size > self.room:
-            total = self.reserved + int(size)
-            lacking = total - max(0, self.room + self.reserved)
-            report(Shortfall(self.smallest_budget(total), lacking, self.budget, purpose, way_out))
-        return replace(self, reserved=self.reserved + int(size))
+            needed = self.smallest_budget(reserved)
+            least, enough = (math.ceil(n / 1e7) * 10 for n in (needed, needed + max(MARGIN, needed // 2)))
+            raise BudgetError(
+                f"A memory budget of {format_size(self.budget)} is too small for {purpose}: the job needs at "
+                f"least {least} MB. Use {option('memory', f'{enough}MB')}{way_out and f', or {way_out}'}."
+            )
+        return replace(self, reserved=reserved)
 
     def reserve_tasks(self, task_size: float, purpose: str, way_out: str = "") -> "Plan":
         """Set aside room for tasks of a fixed size, with fewer workers if not all of them fit."""

@@ -9,18 +9,18 @@ import warnings
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from contextvars import Context, ContextVar
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from itertools import chain, islice
-from threading import Lock
+from threading import Lock, RLock
 from typing import Any, TypeVar
 from uuid import uuid4
 from weakref import WeakSet
 
+from threadpoolctl import ThreadpoolController, threadpool_limits
+
 from bitstore.errors import BitstoreError
-from bitstore.runtime.blas import one_blas_thread
-from bitstore.runtime.shortfall import MARGIN, refuse_if_short
 
 Result = TypeVar("Result")
 
@@ -83,7 +83,6 @@ def connect(address: str) -> Iterator[None]:
 def with_workers(count: int) -> Iterator[None]:
     """Keep this block's tasks, and the libraries' own threads, to so many threads."""
     import dask
-    from threadpoolctl import threadpool_limits
 
     with dask.config.set(num_workers=count), threadpool_limits(count):
         yield
@@ -100,6 +99,40 @@ def worker_count() -> int:
     return CPU_COUNT if client is None else max(1, sum(client.nthreads().values()))
 
 
+_blas_lock = RLock()  # the garbage collector may close a generator's block inside another's
+_blas_limits = ExitStack()
+_blas_blocks = 0
+
+
+@lru_cache(1)
+def _blas_libraries(n_modules: int) -> ThreadpoolController:
+    """Looking for the libraries is slow, and is needed again only once an import may have loaded another."""
+    return ThreadpoolController().select(user_api="blas")
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """Limit BLAS to one thread inside this block, while our own threads use the cores.
+
+    The limit holds for the whole process, and blocks in different threads or generators may end in any
+    order, so it is lifted when the last of them ends. Apple's Accelerate cannot be limited.
+    """
+    global _blas_blocks
+    with _blas_lock:
+        _blas_blocks += 1
+    try:
+        with _blas_lock:
+            libraries = _blas_libraries(len(sys.modules))
+            if any(library.num_threads != 1 for library in libraries.lib_controllers):
+                _blas_limits.enter_context(libraries.limit(limits=1))
+        yield
+    finally:
+        with _blas_lock:
+            _blas_blocks -= 1
+            if not _blas_blocks:
+                _blas_limits.close()
+
+
 def map_tasks(
     function: Callable[..., Result], items: Iterable[Any], *shared: Any, workers: int, ahead: int = 4
 ) -> Generator[Result, None, None]:
@@ -110,8 +143,6 @@ def map_tasks(
     `function` must be defined at module level, and must return its result rather than write into
     `shared`, which a cluster copies. A cluster that loses a worker runs some tasks twice.
     """
-    # Tolerate a small shortfall for now, so that the refusal can also count later reservations.
-    refuse_if_short(MARGIN)
     if _inside_task.get():  # waiting here for the other threads could leave none to do the work
         return (function(item, *shared) for item in items)
     if (client := _client()) is not None:

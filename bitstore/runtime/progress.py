@@ -6,8 +6,6 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from typing import Protocol
 
-from bitstore.runtime.shortfall import refuse_if_short
-
 
 class Advance(Protocol):
     def __call__(self, amount: float = 1, note: str = "") -> None: ...
@@ -44,8 +42,6 @@ def listening(listener: Listener) -> Iterator[None]:
 
 def track(label: str | None, total: float | None) -> AbstractContextManager[Advance]:
     """`with track("Encoding", n) as advance:` shows a bar, if labelled; call `advance(k)` as work is done."""
-    if label:  # Long work is about to start.
-        refuse_if_short()
     return (_listener.get() if label else _SILENT).track(label or "", total)
 
 

@@ -15,7 +15,6 @@ from bitstore.errors import BitstoreError
 from bitstore.runtime.memory import Plan
 from bitstore.runtime.parallel import locally, on_cluster
 from bitstore.runtime.progress import tell
-from bitstore.runtime.shortfall import refuse_if_short
 
 Result = TypeVar("Result")
 
@@ -52,7 +51,6 @@ def residents(kind: Any, *shared: Any, plan: Plan, most: int) -> Iterator[Reside
     Each gets the plan with its own number of threads. If a cluster loses a worker, all are made again on the
     workers that are left, and the calls so far are repeated.
     """
-    refuse_if_short()
     group = _OnCluster(kind, shared, plan, most) if on_cluster() else _Local(kind(0, 1, plan, *shared))
     with closing(group):
         yield group

@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 
 from bitstore.errors import BitstoreError
-from bitstore.io.overwriting import check_apart
+from bitstore.io.outputs import check_apart
 from bitstore.learners.settings import check_count
 from bitstore.matrix import BitMatrix
-from bitstore.runtime import Memory, tell, track, whole_job
+from bitstore.runtime import Memory, tell, track
 from bitstore.tables import check_output
 from bitstore.workflows.explanation.reasons import Explainer
 from bitstore.workflows.frames import Output, after_ids, deliver, probability_columns
@@ -21,7 +21,6 @@ from bitstore.workflows.inputs.selection import location_of
 from bitstore.workflows.scores.thresholds import with_threshold
 
 
-@whole_job()
 def predict(
     model: Any,
     rows: Any,

@@ -35,7 +35,7 @@ def test_a_refusal_names_the_widest_prefix_that_is_accepted(wide, monkeypatch, n
     X, y = wide
     model = make_model(name, "classification", memory="640MB")
     tracemalloc.start()
-    with pytest.raises(BudgetError, match="--memory") as refusal:
+    with pytest.raises(BudgetError, match="Use memory=") as refusal:
         model.fit(X, y)
     allocated = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()

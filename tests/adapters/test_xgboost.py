@@ -40,7 +40,8 @@ def test_targets_that_float32_would_blur(problem, offset, unit):
 @pytest.mark.parametrize("encoding", ["bits", "words16"])
 def test_the_cache_on_disk_gives_the_same_model(problem, monkeypatch, tmp_path, encoding):
     monkeypatch.setattr(slabs, "SLAB_CELLS", 1024)
-    monkeypatch.setattr(xgboost_api, "scratch_folder", lambda: str(tmp_path))
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
     model = XGBClassifier(encoding=encoding, early_stopping_rounds=3, **SETTINGS | {"n_estimators": 4})
     expected = model.fit(problem.train, problem.y("three")).decision_function(problem.test)
     assert not model.external_memory_

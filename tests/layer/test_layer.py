@@ -180,5 +180,5 @@ def test_bad_settings_are_named(settings, message):
 
 
 def test_bits_that_outgrow_the_budget_are_refused_with_the_way_out():
-    with pytest.raises(BudgetError, match=r"--memory \d+MB.*build a store"):
+    with pytest.raises(BudgetError, match=r"memory='\d+MB'.*build a store"):
         fitted(mixed_table(), 10**8).transform(mixed_table(), memory="1GB")

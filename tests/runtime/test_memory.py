@@ -1,14 +1,13 @@
 import re
 import subprocess
 import sys
-from unittest.mock import patch
 
 import pytest
 from hypothesis import given, strategies as st
 
 from bitstore import BudgetError
-from bitstore.io.scratch import scratch
-from bitstore.runtime import Plan, map_tasks, memory, parse_size, shortfall, sizes, track, whole_job
+from bitstore.io.scratch import Scratch
+from bitstore.runtime import Plan, memory, parse_size
 
 
 @pytest.mark.parametrize("text, size", [("1GB", 10**9), ("1.5 gb", 15 * 10**8), ("512MiB", 2**29), (7, 7)])
@@ -43,7 +42,7 @@ def test_the_default_is_half_of_the_tightest_limit_above_the_process(
     for name, content in (files | {"proc/self/cgroup": membership}).items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(f"{content}\n")
-    monkeypatch.setattr(sizes, "_ROOT", tmp_path)
+    monkeypatch.setattr(memory, "_ROOT", tmp_path)
     assert parse_size(None) == 500
 
 
@@ -52,46 +51,15 @@ def test_the_smallest_budget_has_just_the_room(size):
     assert size <= Plan(Plan.smallest_budget(size), 1).room <= size + 2
 
 
-def named_budget(job, budget):
-    with pytest.raises(BudgetError) as refusal:
-        job(budget)
-    return parse_size(re.search(r"--memory (\w+)", str(refusal.value))[1])
-
-
-@given(st.lists(st.integers(1, 10**9), min_size=1, max_size=4), st.integers(0, 2 * 10**8))
-def test_one_refusal_names_a_budget_for_all_the_steps_of_a_job(steps, later):
-    started = []
-
-    @whole_job()
+@given(st.integers(1, 10**11), st.integers(0, memory.MARGIN * 4 // 5))
+def test_a_refusal_names_a_budget_that_also_does_for_smaller_steps_to_come(largest, later):
     def job(budget):
-        plan = Plan(budget, 2)
-        for size in steps:
-            plan = plan.reserve(size, "a step")
-        with track("Working", 1):
-            started.append(budget)
-        plan.reserve(later, "a step that depends on the work")
+        Plan(budget, 2).reserve(largest, "a step").reserve(later, "a later step")
 
-    with patch.object(shortfall, "parse_size", lambda _: 10**11):
-        enough = named_budget(job, 10**8)
-    job(enough)
-    assert started == [enough] and enough < 2 * Plan.smallest_budget(sum(steps))
-
-
-def test_a_refusal_waits_for_small_tasks_only_and_is_never_lost(monkeypatch):
-    monkeypatch.setattr(shortfall, "parse_size", lambda _: 10**11)
-    done = []
-
-    @whole_job()
-    def job(size):
-        Plan(10**8, 1).reserve(size, "a step")
-        done.append("reserved")
-        done.extend(map_tasks(str, ["mapped"], workers=1))
-
-    for size, expected in ((1, ["reserved", "mapped"]), (10**9, ["reserved"]), (10**12, [])):
-        done.clear()
-        assert named_budget(job, size) > size and done == expected
-    with pytest.raises(BudgetError, match="a step"):
-        Plan(10**9, 1).reserve(10**9, "a step")
+    with pytest.raises(BudgetError, match="too small for a step") as refusal:
+        job(10**8)
+    job(enough := parse_size(re.search(r"Use memory='(\w+)'", str(refusal.value))[1]))
+    assert enough < 2 * Plan.smallest_budget(largest)
 
 
 def test_the_runtime_loads_no_heavy_library():
@@ -106,7 +74,7 @@ def test_a_tight_budget_takes_fewer_workers_and_smaller_blocks():
 
 
 def test_too_little_disk_is_refused_before_the_work():
-    with pytest.raises(BudgetError, match="TMPDIR"), scratch(10**18, "a test"):
+    with pytest.raises(BudgetError, match="TMPDIR"), Scratch(10**18, "a test"):
         pass
 
 

@@ -12,7 +12,7 @@ from itertools import pairwise, product
 import numpy as np
 import xxhash
 
-from bitstore.io.scratch import Scratch, check_room, scratch
+from bitstore.io.scratch import Scratch, check_room
 from bitstore.kernels.boosting import BLOCK
 from bitstore.kernels.simd import aligned_zeros
 from bitstore.kernels.transpose import padded_transpose
@@ -118,7 +118,7 @@ class PageStore:
             check_room(len(self.pages) * size, _PURPOSE)
             # Threads take turns at a file, so the pages that are in use together get different ones.
             for pages in filter(None, (self.pages[first::MAX_TASKS] for first in range(MAX_TASKS))):
-                file = self.exits.enter_context(scratch(len(pages) * size, _PURPOSE))
+                file = self.exits.enter_context(Scratch(len(pages) * size, _PURPOSE))
                 self.files |= {page: (file, at * size) for at, page in enumerate(pages)}
         strips, first = [], 0
         for part in parts:

@@ -18,7 +18,6 @@ from bitstore.learners.default.trees import FittedTrees
 from bitstore.matrix import cached, without_layer
 from bitstore.runtime import Plan, one_blas_thread
 from bitstore.runtime.parallel import locally
-from bitstore.runtime.shortfall import refuse_if_short
 
 FEWEST_FOR_TREES = 40
 TREES_TIME, KERNEL_TIME = 0.7, 0.9
@@ -66,7 +65,6 @@ def fit_blend(data: TrainingData, scale: Scale, options: Options, plan: Plan) ->
     needs = [kernel.working_bytes(data.X, n_sampled, n_outputs, alone or n_rows <= EXACT_ROWS, by_folds)]
     needs += [] if alone else [trees.working_bytes(data.X, n_sampled, n_outputs)]
     rest = plan.reserve(max(needs), purpose)
-    refuse_if_short()
 
     folds, rng = deal_folds(data, options.seed), np.random.default_rng(options.seed)
     sample = with_every_fold(rng.choice(n_rows, n_sampled, replace=False, shuffle=False), folds)

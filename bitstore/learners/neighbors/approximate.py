@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bitstore.io.scratch import Scratch, scratch
+from bitstore.io.scratch import Scratch
 from bitstore.kernels.hamming import hamming
 from bitstore.kernels.nearest import NO_KEY, offer_distances
 from bitstore.learners.neighbors.index import InvertedIndex
@@ -105,7 +105,7 @@ def _sorted_lists(X: BitMatrix, index: InvertedIndex, k: int, plan: Plan) -> Ite
     del numbers, places
     reading = plan.reserve_tasks(X.scratch + 32 * X.n_words, "sorting the rows")
     step = reading.block_rows(32 * X.n_words, most=_MOST_QUERIES)
-    with scratch(8 * X.n_words * len(rows), "a sorted copy of the bits") as file:
+    with Scratch(8 * X.n_words * len(rows), "a sorted copy of the bits") as file:
         for _ in map_blocks(
             _write_runs, source, file, plan=reading, block_rows=step, per_row=(positions,), label="Sorting"
         ):

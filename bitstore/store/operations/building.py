@@ -8,7 +8,7 @@ from typing import Any
 
 from bitstore import store
 from bitstore.errors import LayerMismatchError, TableError
-from bitstore.io.overwriting import check_apart
+from bitstore.io.outputs import check_apart
 from bitstore.layer import DEFAULT_KIND, Layer, check_settings, fit_layer, rules_for
 from bitstore.runtime import Memory, Plan, tell
 from bitstore.store import Location, Store

@@ -8,7 +8,6 @@ from typing import Any, TypeVar
 import numpy as np
 
 from bitstore.runtime import Memory, Plan, map_tasks, on_cluster, parse_size
-from bitstore.runtime.shortfall import MARGIN, refuse_if_short
 from bitstore.store.format.layout import PART_BYTES, Index
 from bitstore.store.format.record import Record
 from bitstore.store.format.version import StoredArray, Version
@@ -37,7 +36,6 @@ def map_chunks(
     """As `map_tasks`, except that a single worker is the calling thread."""
     if workers > 1 or on_cluster():
         return map_tasks(function, items, *shared, workers=workers, ahead=ahead)
-    refuse_if_short(MARGIN)
     return (function(item, *shared) for item in items)
 
 

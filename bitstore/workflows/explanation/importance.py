@@ -13,7 +13,7 @@ from sklearn.base import is_regressor
 from bitstore.errors import BitstoreError
 from bitstore.learners.settings import check_count
 from bitstore.matrix import words_for
-from bitstore.runtime import Memory, Plan, tell, track, whole_job
+from bitstore.runtime import Memory, Plan, tell, track
 from bitstore.tables import Block, Schema
 from bitstore.workflows.explanation.nodes import column_weights
 from bitstore.workflows.explanation.reasons import raw_outputs
@@ -36,7 +36,6 @@ TYPICAL_PREDICTIONS = 40_000
 Measure = Callable[[np.ndarray], float]
 
 
-@whole_job()
 def column_importance(
     model: Any,
     rows: Any = None,

@@ -17,7 +17,7 @@ from sklearn.base import is_classifier, is_regressor
 from bitstore.errors import BitstoreError
 from bitstore.learners.settings import check_count
 from bitstore.matrix import BitMatrix, spans, words_for
-from bitstore.runtime import Memory, Plan, listening, map_tasks, track, whole_job
+from bitstore.runtime import Memory, Plan, listening, map_tasks, track
 from bitstore.runtime.progress import Advance, Listener
 from bitstore.tables import Block, Schema
 from bitstore.workflows.inputs.blocks import (
@@ -42,7 +42,6 @@ _STEP_BYTES = 96
 _HYBRID_BYTES = 2**24
 
 
-@whole_job()
 def reasons(
     model: Any,
     rows: Any,

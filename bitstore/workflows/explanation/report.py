@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
-from bitstore.io.overwriting import check_apart
-from bitstore.runtime import Memory, whole_job
+from bitstore.io.outputs import check_apart
+from bitstore.runtime import Memory
 from bitstore.workflows import plots
 from bitstore.workflows.explanation.importance import column_importance
 from bitstore.workflows.explanation.nodes import heaviest_nodes, rules
@@ -15,7 +15,6 @@ from bitstore.workflows.inputs.models import as_model, layer_of
 from bitstore.workflows.inputs.selection import location_of
 
 
-@whole_job()
 def explain(
     model: Any,
     rows: Any = None,

@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 
 from bitstore.errors import BitstoreError
-from bitstore.io.overwriting import check_apart
+from bitstore.io.outputs import check_apart
 from bitstore.learners.neighbors import NearestNeighbors
 from bitstore.learners.neighbors.search import check_neighbor_count
 from bitstore.matrix import as_array, spans
-from bitstore.runtime import Memory, track, whole_job
+from bitstore.runtime import Memory, track
 from bitstore.store import View
 from bitstore.tables import check_output
 from bitstore.workflows.frames import FRAME_ROWS, Output, after_ids, deliver, ids_at
@@ -24,7 +24,6 @@ Found = tuple[dict[str, np.ndarray], np.ndarray, np.ndarray, np.ndarray]
 _SEARCH_CELLS = 2**20
 
 
-@whole_job()
 def neighbors(
     store: Any,
     rows: Any = None,

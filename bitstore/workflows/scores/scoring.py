@@ -7,8 +7,8 @@ import numpy as np
 from sklearn.base import is_classifier
 
 from bitstore.errors import BitstoreError
-from bitstore.io.overwriting import check_apart
-from bitstore.runtime import Memory, Plan, tell, track, whole_job
+from bitstore.io.outputs import check_apart
+from bitstore.runtime import Memory, Plan, tell, track
 from bitstore.workflows import plots
 from bitstore.workflows.inputs.labels import has_target
 from bitstore.workflows.inputs.models import as_predictor, target_of
@@ -18,7 +18,6 @@ from bitstore.workflows.metrics import Outcomes, Scores, guessed, outcome_bytes,
 from bitstore.workflows.scores.thresholds import positive_class, with_threshold
 
 
-@whole_job()
 def score(
     model: Any,
     rows: Any,

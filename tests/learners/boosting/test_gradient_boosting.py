@@ -54,7 +54,7 @@ def test_the_model_is_the_same_for_any_workers_and_any_room_for_pages(
 
 
 def test_bits_that_fit_are_not_copied_to_disk(small_pages, monkeypatch):
-    monkeypatch.delattr(pages, "scratch")
+    monkeypatch.delattr(pages, "Scratch")
     X, _, y = problem(16_000)
     assert len(fitted(X, y)[0].trees) == 96
 

@@ -146,7 +146,7 @@ def test_a_budget_too_small_is_refused_before_any_bit_is_read(n_rows):
     class Unreadable:
         chunk_rows, scratch = 4096, 0
 
-    with pytest.raises(BudgetError, match=r"Use --memory \d+MB"):
+    with pytest.raises(BudgetError, match=r"Use memory='\d+MB'"):
         KernelClassifier(memory="500MB").fit(
             BitMatrix(Unreadable(), range(n_rows), range(8192)), np.arange(n_rows) % 2
         )
