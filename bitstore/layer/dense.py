@@ -8,8 +8,8 @@ from typing import Any, ClassVar, NoReturn, Self
 import numpy as np
 
 from bitstore.errors import BitstoreError, LayerMismatchError
-from bitstore.kernels.dense import PIECE, encode_dense, project_rows, split_keys
 from bitstore.kernels.draws import mix, node_keys
+from bitstore.kernels.nodes import PIECE, encode_dense, project_rows, split_keys
 from bitstore.kernels.simd import read_only
 from bitstore.layer.features import Encode
 from bitstore.layer.program import NodeTable

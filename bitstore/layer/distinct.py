@@ -8,8 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 import scipy.sparse
 
-from bitstore.kernels.distinct import union
-from bitstore.kernels.draws import mix
+from bitstore.kernels.draws import mix, union
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from bitstore.kernels.draws import draws, node_keys
-from bitstore.kernels.pairs import NO_COLUMN, draw_pairs
+from bitstore.kernels.nodes import NO_COLUMN, draw_pairs
 from bitstore.kernels.simd import read_only
 from bitstore.layer.distinct import Ragged
 from bitstore.layer.encoders.categories import Levels

@@ -7,10 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from bitstore.kernels.pairs import NO_COLUMN, TERM, encode_pairs
-from bitstore.kernels.placing import find_runs, place_bits
+from bitstore.kernels.bits import find_runs, place_bits
+from bitstore.kernels.nodes import NO_COLUMN, TERM, encode_pairs, update_sparse_rows
 from bitstore.kernels.simd import read_only
-from bitstore.kernels.sparse_pairs import update_sparse_rows
 from bitstore.layer.encoders.numbers import Number
 from bitstore.layer.features import BitFeature, Encode, Feature
 from bitstore.layer.scaling import standardise, standardised_slabs

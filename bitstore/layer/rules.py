@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from bitstore.kernels.pairs import NO_COLUMN
+from bitstore.kernels.nodes import NO_COLUMN
 from bitstore.layer.encoders.categories import Levels
 from bitstore.layer.encoders.dates import Seconds
 from bitstore.layer.encoders.numbers import Number

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from bitstore.kernels.products import FEW_COLUMNS, times, transposed_times
+from bitstore.kernels.linear import FEW_COLUMNS, times, transposed_times
 from bitstore.learners.prediction import predict_blocks
 from bitstore.learners.tiles import strips
 from bitstore.matrix import BitMatrix, prefetched, spans

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from bitstore.kernels.picking import add_ascending, is_ascending, pick
+from bitstore.kernels.bits import add_ascending, is_ascending, pick
 from bitstore.matrix.sources import Nodes, Rows, WordSource, as_array, words_for
 from bitstore.matrix.tiles import Pick, split_by_chunk
 

@@ -2,7 +2,15 @@ import numpy as np
 import pytest
 from hypothesis import example, given, strategies as st
 
-from bitstore.kernels.hamming import add_hamming, add_lower_hamming, hamming, lookups, mirror, parities, rows
+from bitstore.kernels.hamming import (
+    add_by_lookups,
+    add_by_parities,
+    add_by_rows,
+    add_hamming,
+    add_lower_hamming,
+    hamming,
+    mirror,
+)
 from bitstore.kernels.simd import COUNTS_BITS, read_only
 
 
@@ -19,9 +27,11 @@ def test_distances_equal_numpy(n_a, n_b, n_words):
 
 
 METHODS = [
-    rows,
-    lookups,
-    pytest.param(parities, marks=pytest.mark.skipif(not COUNTS_BITS, reason="needs AVX-512's popcount")),
+    add_by_rows,
+    add_by_lookups,
+    pytest.param(
+        add_by_parities, marks=pytest.mark.skipif(not COUNTS_BITS, reason="needs AVX-512's popcount")
+    ),
 ]
 
 
@@ -35,7 +45,7 @@ def test_each_method_adds_what_numpy_counts(method, n_a, n_b, n_words, bits):
     if bits == "opposite":
         a[:], b[:] = a[0], ~a[0]
     fenced = np.full((n_a + 2, n_b + 4), 7, np.int32)
-    method.add_distances(read_only(a, np.uint64), read_only(b, np.uint64), fenced[1:-1], 3, n_words)
+    method(read_only(a, np.uint64), read_only(b, np.uint64), fenced[1:-1], 3, n_words)
     counts = [np.bitwise_count(row ^ b).sum(axis=1) for row in a]
     np.testing.assert_array_equal(fenced - 7, np.pad(counts, ((1, 1), (3, 1))))
 

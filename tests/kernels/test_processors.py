@@ -13,7 +13,7 @@ import hashlib
 import numpy as np
 from bitstore import BitMatrix, BoostClassifier, RandomLayer
 from bitstore.kernels.hamming import hamming
-from bitstore.kernels.rotations import encode_rotated
+from bitstore.kernels.nodes import encode_rotated
 from tests.samples import mixed_table
 
 table = mixed_table(203)
@@ -37,14 +37,12 @@ x86 = pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="
 FOR_ARM = r"""
 import re
 import llvmlite.binding as llvm
-from bitstore.kernels import dense, pairs
-from bitstore.kernels.boosting import grower
-from bitstore.kernels.hamming import lookups
+from bitstore.kernels import hamming as distances, nodes as encoding, trees as growing
 
 llvm.initialize_all_targets()
 llvm.initialize_all_asmprinters()
 machine = llvm.Target.from_triple("aarch64-unknown-linux-gnu").create_target_machine(features="+neon")
-for kernel in (pairs._encode, dense.encode_dense, lookups.add_distances, grower.grow):
+for kernel in (encoding._encode_pairs, encoding.encode_dense, distances.add_by_lookups, growing.grow):
     code = kernel.inspect_llvm(kernel.signatures[0]).replace("llvm.x86.atomic", "reference_count")
     code = re.sub(r'^target .*|immarg|"target-(cpu|features)"="[^"]*"', "", code, flags=re.M)
     module = llvm.parse_assembly(code)

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from bitstore.kernels.pairs import TERM, project_cells
+from bitstore.kernels.nodes import TERM, project_cells
 from bitstore.kernels.simd import read_only
 from bitstore.layer.encoders.base import NOVEL_SHARE, Budget, Fitted, diversity
 from bitstore.layer.encoders.numbers import Number

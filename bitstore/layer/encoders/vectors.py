@@ -7,7 +7,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from bitstore.kernels.rotations import encode_rotated
+from bitstore.kernels.nodes import encode_rotated
 from bitstore.kernels.simd import read_only
 from bitstore.layer.encoders.base import Budget, Fitted
 from bitstore.layer.features import BitFeature, Encode

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from bitstore.kernels.boosting import CLASS_LANES
 from bitstore.kernels.simd import aligned_zeros
+from bitstore.kernels.trees import CLASS_LANES
 
 
 def rounded_up(size: int, multiple: int) -> int:

@@ -6,10 +6,9 @@ from typing import Annotated
 
 import numpy as np
 
-from bitstore.kernels.boosting import BLOCK
-from bitstore.kernels.boosting.predictor import add_trees, add_walks
+from bitstore.kernels.bits import padded_transpose
 from bitstore.kernels.simd import aligned_zeros, read_only
-from bitstore.kernels.transpose import padded_transpose
+from bitstore.kernels.trees import BLOCK, add_trees, add_walks
 from bitstore.learners.boosting.arrays import kernel_input, mask_space, padded_width
 from bitstore.learners.saveable import Array, Saveable, require
 

@@ -6,11 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bitstore.kernels.boosting import BLOCK
-from bitstore.kernels.boosting.grower import DEPTH, LEAF_FIELDS, START, STOP, SUM, grow
-from bitstore.kernels.boosting.histogram import PLANES, count, list_rows
+from bitstore.kernels.bits import transpose_into
 from bitstore.kernels.simd import aligned_zeros
-from bitstore.kernels.transpose import transpose_into
+from bitstore.kernels.trees import BLOCK, DEPTH, LEAF_FIELDS, PLANES, START, STOP, SUM, count, grow, list_rows
 from bitstore.learners.boosting.arrays import padded_width
 from bitstore.learners.boosting.ensemble import TreeEnsemble
 from bitstore.learners.boosting.leaves import LeafFitter, Rows, leaf_values

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bitstore.kernels.boosting.predictor import add_leaves, route
 from bitstore.kernels.simd import aligned_zeros
+from bitstore.kernels.trees import add_leaves, route
 from bitstore.learners.boosting.arrays import mask_space, padded_width
 from bitstore.learners.boosting.losses import Derivatives, Loss
 from bitstore.learners.boosting.settings import Resolved

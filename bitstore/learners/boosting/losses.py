@@ -7,7 +7,7 @@ from typing import ClassVar
 import numpy as np
 
 from bitstore.errors import BitstoreError
-from bitstore.kernels.boosting.gradients import (
+from bitstore.kernels.trees import (
     COPIES,
     logistic,
     poisson,

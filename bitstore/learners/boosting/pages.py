@@ -13,9 +13,9 @@ import numpy as np
 import xxhash
 
 from bitstore.io.scratch import Scratch, check_room
-from bitstore.kernels.boosting import BLOCK
+from bitstore.kernels.bits import padded_transpose
 from bitstore.kernels.simd import aligned_zeros
-from bitstore.kernels.transpose import padded_transpose
+from bitstore.kernels.trees import BLOCK
 from bitstore.learners.boosting.arrays import padded_width, rounded_up
 from bitstore.learners.boosting.settings import MAX_TASKS
 from bitstore.matrix import BitMatrix, spans

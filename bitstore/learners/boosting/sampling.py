@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from bitstore.kernels.boosting import BLOCK
+from bitstore.kernels.trees import BLOCK
 from bitstore.learners.boosting.ensemble import TreeEnsemble
 from bitstore.matrix import BitMatrix
 

@@ -10,8 +10,8 @@ from typing import TypeVar
 
 import numpy as np
 
-from bitstore.kernels.boosting import BLOCK
 from bitstore.kernels.simd import aligned_zeros
+from bitstore.kernels.trees import BLOCK
 from bitstore.learners.boosting.arrays import padded_width, rounded_up
 from bitstore.learners.boosting.ensemble import TreeEnsemble
 from bitstore.learners.boosting.grower import Columns, Task, TreeGrower

@@ -10,8 +10,8 @@ from typing import Annotated
 
 import numpy as np
 
+from bitstore.kernels.bits import pick
 from bitstore.kernels.draws import mix
-from bitstore.kernels.picking import pick
 from bitstore.learners.saveable import Array, Saveable, require
 from bitstore.matrix import BitMatrix, Rows
 

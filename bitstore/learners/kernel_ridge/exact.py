@@ -4,7 +4,7 @@ import numpy as np
 import scipy.linalg
 from scipy.linalg import lapack
 
-from bitstore.kernels.tridiagonal import inverse_diagonals
+from bitstore.kernels.linear import inverse_diagonals
 
 RIDGES = 10.0 ** np.arange(-3, 2.1, 0.5)
 

@@ -9,8 +9,8 @@ import numpy as np
 import scipy.sparse
 from scipy.linalg import blas, lapack
 
+from bitstore.kernels.bits import pick
 from bitstore.kernels.hamming import hamming
-from bitstore.kernels.picking import pick
 from bitstore.matrix.encodings import as_numbers
 
 BATCH_ROWS = 512

@@ -3,7 +3,7 @@
 import numpy as np
 
 from bitstore.errors import BitstoreError
-from bitstore.kernels.restarts import move_rows, seed_labels
+from bitstore.kernels.neighbors import move_rows, seed_labels
 from bitstore.learners.distances import distances_in_memory
 from bitstore.learners.passes import from_scores
 from bitstore.learners.tiles import sample_rows

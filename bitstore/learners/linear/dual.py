@@ -10,7 +10,7 @@ import numpy as np
 import scipy.linalg
 import scipy.optimize
 
-from bitstore.kernels.descent import SQUARED, add_scores, descend
+from bitstore.kernels.linear import SQUARED, add_scores, descend
 from bitstore.learners.distances import Distances
 from bitstore.learners.linear.problem import Loss, Problem, Solution
 from bitstore.learners.passes import add_node_sums

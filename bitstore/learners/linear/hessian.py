@@ -7,8 +7,8 @@ Up to `MOST_NODES` it is factorised whole. Past that, the products between the s
 import numpy as np
 from scipy.linalg import cholesky, solve_triangular
 
+from bitstore.kernels.bits import transposed
 from bitstore.kernels.hamming import add_hamming
-from bitstore.kernels.transpose import transposed
 from bitstore.learners.distances import distances_in_memory
 from bitstore.learners.passes import add_node_sums, from_scores
 from bitstore.learners.tiles import sample_rows

@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from scipy.special import expit, xlogy
 
-from bitstore.kernels import descent
+from bitstore.kernels import linear
 
 
 class Loss(Protocol):
@@ -20,7 +20,7 @@ class Loss(Protocol):
 
 
 class Squared:
-    code = descent.SQUARED
+    code = linear.SQUARED
 
     def __call__(self, scores: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         errors = scores - targets
@@ -31,7 +31,7 @@ class Squared:
 
 
 class SquaredHinge(Squared):
-    code = descent.SQUARED_HINGE
+    code = linear.SQUARED_HINGE
 
     def __call__(self, scores: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         short = np.maximum(1 - targets * scores, 0)
@@ -39,7 +39,7 @@ class SquaredHinge(Squared):
 
 
 class Logistic:
-    code = descent.LOGISTIC
+    code = linear.LOGISTIC
 
     def __call__(self, scores: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         miss = expit(-targets * scores)

@@ -8,7 +8,7 @@ import numpy as np
 
 from bitstore.io.scratch import Scratch
 from bitstore.kernels.hamming import hamming
-from bitstore.kernels.nearest import NO_KEY, offer_distances
+from bitstore.kernels.neighbors import NO_KEY, offer_distances
 from bitstore.learners.neighbors.index import InvertedIndex
 from bitstore.learners.neighbors.search import (
     check_neighbor_count,

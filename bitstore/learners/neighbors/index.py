@@ -5,10 +5,10 @@ from typing import Annotated
 
 import numpy as np
 
+from bitstore.kernels.bits import pick
 from bitstore.kernels.hamming import hamming
-from bitstore.kernels.nearest import NO_KEY, ROW_MASK, offer_distances
-from bitstore.kernels.picking import pick
-from bitstore.kernels.products import transposed_times
+from bitstore.kernels.linear import transposed_times
+from bitstore.kernels.neighbors import NO_KEY, ROW_MASK, offer_distances
 from bitstore.learners.neighbors.search import nearest, without_own_rows
 from bitstore.learners.prediction import predict_blocks
 from bitstore.learners.saveable import Array, Saveable, require

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from bitstore.errors import BitstoreError
-from bitstore.kernels.nearest import NO_KEY, ROW_MASK, offer_keys
+from bitstore.kernels.neighbors import NO_KEY, ROW_MASK, offer_keys
 from bitstore.learners.neighbors.tile import NARROW, PIECE, READ_ROWS, Side, search_tile
 from bitstore.learners.settings import check_count
 from bitstore.learners.tiles import in_source_order, tile_side

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bitstore.kernels.hamming import hamming
-from bitstore.kernels.nearest import NO_KEY, offer_distances
+from bitstore.kernels.neighbors import NO_KEY, offer_distances
 from bitstore.learners.tiles import distances_between
 from bitstore.matrix import BitMatrix, spans
 from bitstore.matrix.selection import STRIP_WORDS

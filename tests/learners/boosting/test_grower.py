@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given, strategies as st
 
-from bitstore.kernels.transpose import padded_transpose
+from bitstore.kernels.bits import padded_transpose
 from bitstore.learners.boosting import Settings
 from bitstore.learners.boosting.grower import Task, TreeGrower
 from bitstore.learners.boosting.leaves import Rows

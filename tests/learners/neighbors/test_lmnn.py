@@ -4,7 +4,7 @@ from hypothesis import given, strategies as st
 
 import bitstore
 from bitstore import LMNN, BitMatrix, BitstoreError, KNeighborsClassifier, ModelError
-from bitstore.kernels.metric import differing_sums, weighted_distances
+from bitstore.kernels.hamming import differing_sums, weighted_distances
 from bitstore.learners.neighbors.lmnn import learning
 from bitstore.learners.neighbors.lmnn.thermometer import thermometer_code, whole_weights
 from bitstore.matrix.encodings import ENCODINGS, as_numbers

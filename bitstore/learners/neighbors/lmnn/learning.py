@@ -9,8 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bitstore.kernels.hamming import hamming
-from bitstore.kernels.metric import differing_sums, weighted_distances
+from bitstore.kernels.hamming import differing_sums, hamming, weighted_distances
 from bitstore.kernels.simd import read_only
 from bitstore.learners.neighbors.lmnn.thermometer import thermometer_code, whole_weights
 from bitstore.matrix import BitMatrix, load, spans

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bitstore.kernels.transpose import transposed
+from bitstore.kernels.bits import transposed
 from bitstore.matrix import BitMatrix, Rows, spans, without_layer, words_for
 from bitstore.matrix.encodings import as_integers, nodes_per_feature
 from bitstore.matrix.selection import STRIP_WORDS

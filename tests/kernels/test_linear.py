@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given, strategies as st
 
 from bitstore import BitMatrix
-from bitstore.kernels.products import times, transposed_times
+from bitstore.kernels.linear import times, transposed_times
 
 shapes = st.tuples(st.sampled_from([1, 63, 64, 511, 513, 1100]), st.sampled_from([1, 63, 64, 65, 600]))
 
