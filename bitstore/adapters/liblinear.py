@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 import numpy as np
 from scipy.special import log_expit, softmax
@@ -12,12 +12,13 @@ from bitstore.adapters import liblinear_api as api
 from bitstore.adapters.base import Adapter
 from bitstore.adapters.predictors import Network
 from bitstore.errors import BitstoreError
-from bitstore.learners.base import BitClassifier, BitRegressor, TrainingData
+from bitstore.learners.base import BitClassifier, BitRegressor
 from bitstore.learners.folds import Split
 from bitstore.learners.random_layer import seed_from
 from bitstore.learners.saveable import Array
 from bitstore.learners.settings import check_count, check_positive
 from bitstore.learners.targets import class_factors
+from bitstore.learners.training_data import TrainingData
 from bitstore.matrix import words_for
 from bitstore.matrix.encodings import as_numbers, count_features
 from bitstore.matrix.slabs import plan_width, slab_bytes
@@ -40,7 +41,7 @@ class _Liblinear(Adapter):
     C_: float
     cv_errors_: Annotated[np.ndarray | None, Array("f8", "candidates", finite=False)]
 
-    def _solve(self, data: TrainingData, options: str, n_classes: int) -> np.ndarray:
+    def _solve(self, data: TrainingData, options: str, n_classes: int, plan: Plan) -> np.ndarray:
         """The (features + 1, scores) weights, with the bias last. Sets `C_` and `cv_errors_`."""
         api.library()
         X, y = data.X, data.y
@@ -49,10 +50,10 @@ class _Liblinear(Adapter):
         check_count("cv", self.cv, least=2)
         grid, options = np.unique(values).tolist(), f"{options} -e {self.tol}"
 
-        filled = api.count_filled(X, self.encoding, self.memory)
+        filled = api.count_filled(X, self.encoding, plan)
         solving = partial(self._solver_bytes, len(X), n_classes)
         plan = plan_width(
-            self.memory,
+            plan,
             X,
             lambda n_nodes: (
                 api.ENTRY.itemsize * (filled[words_for(n_nodes) - 1] + 2 * len(X))
@@ -153,15 +154,16 @@ class LiblinearClassifier(BitClassifier, _Liblinear):
     random_state: Any = 0
     memory: Memory = None
 
-    def fit(self, X: Any, y: Any, *, groups: Any = None, times: Any = None) -> "LiblinearClassifier":
+    def fit(self, X: Any, y: Any, *, groups: Any = None, times: Any = None) -> Self:  # type: ignore[override]
+        return super().fit(X, y, groups=groups, times=times)
+
+    def _fit(self, data: TrainingData, plan: Plan) -> None:
         if self.loss not in list(CLASSIFIERS):
             raise BitstoreError(f"There is no loss {self.loss!r}. Choose from: {', '.join(CLASSIFIERS)}.")
-        data = self._class_data(X, y, None, groups, times)
         options = f"-s {CLASSIFIERS[self.loss]}"
         if self.class_weight is not None:
             options += "".join(f" -w{code} {factor}" for code, factor in enumerate(self._factors(data.y)))
-        self._keep(self._solve(data, options, len(self.classes_)), "margin")
-        return self
+        self._keep(self._solve(data, options, len(self.classes_), plan), "margin")
 
     def _factors(self, codes: np.ndarray) -> np.ndarray:
         given = {} if self.class_weight is None else self.class_weight
@@ -204,15 +206,16 @@ class LiblinearRegressor(BitRegressor, _Liblinear):
     random_state: Any = 0
     memory: Memory = None
 
-    def fit(self, X: Any, y: Any, *, groups: Any = None, times: Any = None) -> "LiblinearRegressor":
+    def fit(self, X: Any, y: Any, *, groups: Any = None, times: Any = None) -> Self:  # type: ignore[override]
+        return super().fit(X, y, groups=groups, times=times)
+
+    def _fit(self, data: TrainingData, plan: Plan) -> None:
         check_positive("epsilon", self.epsilon, zero=True)
-        data = self._number_data(X, y, None, groups, times)
         centre, scale = data.y.mean(), data.y.std() or 1.0
         data = replace(data, y=(data.y - centre) / scale)
-        weights = scale * self._solve(data, f"-s {REGRESSOR} -p {self.epsilon}", 0)
+        weights = scale * self._solve(data, f"-s {REGRESSOR} -p {self.epsilon}", 0, plan)
         weights[-1] += centre
         self._keep(weights, "number")
-        return self
 
     @property
     def coef_(self) -> np.ndarray:

@@ -25,6 +25,7 @@ from bitstore.learners.random_layer import seed_from
 from bitstore.learners.saveable import IF_SET, Array, require
 from bitstore.learners.settings import check_count
 from bitstore.learners.targets import class_factors, encode_partial_classes, row_weights
+from bitstore.learners.training_data import TrainingData
 from bitstore.matrix import BitMatrix, words_for
 from bitstore.matrix.batches import word_batches
 from bitstore.matrix.encodings import as_numbers, count_features
@@ -37,6 +38,10 @@ NORM_FEATURES = 256
 
 def _delegated(method: str) -> Callable[..., Any]:
     return available_if(lambda self: hasattr(self.estimator, method))
+
+
+def _given(**per_row: Any) -> dict[str, np.ndarray]:
+    return {name: np.array(values) for name, values in per_row.items() if values is not None}
 
 
 @dataclass(eq=False, repr=False)
@@ -70,10 +75,18 @@ class Unpacked(Adapter):
     ) -> "Unpacked":
         if not hasattr(self.estimator, "get_params"):
             raise BitstoreError(f"Unpacked takes a scikit-learn estimator, not {self.estimator!r}.")
+        self._fit_rows(*self._training_rows(X, y, sample_weight, groups, times), Plan.of(self.memory))
+        return self
+
+    def _fit(self, data: TrainingData, plan: Plan) -> None:
+        self._fit_rows(data.X, _given(y=data.y, sample_weight=data.sample_weight), plan)
+
+    def _fit_rows(self, X: BitMatrix, per_row: dict[str, np.ndarray], plan: Plan) -> None:
+        if "sample_weight" in per_row and not has_fit_parameter(self.estimator, "sample_weight"):
+            raise BitstoreError(f"{type(self.estimator).__name__} takes no sample weights. Leave them out.")
         if self.max_epochs is not None:
             check_count("max_epochs", self.max_epochs)
         estimator, name = clone(self.estimator), type(self.estimator).__name__
-        X, per_row = self._training_rows(X, y, sample_weight, groups, times)
         with refusals_of(name), config_context(working_memory=WORKING_MEMORY):
             for part in (estimator, *estimator.get_params().values()):
                 check_parameters(part.as_gradient_boosting() if isinstance(part, LogitBoost) else part)
@@ -81,7 +94,7 @@ class Unpacked(Adapter):
             n_classes = len(self.classes_) if is_classifier(estimator) else 1
             footprint = footprint_of(estimator, len(X), n_classes)
             need = partial(self._need, footprint, len(X), streams)
-            plan = plan_width(self.memory, X, need, name, footprint.way_out)
+            plan = plan_width(plan, X, need, name, footprint.way_out)
 
             self.dtype_ = np.dtype(footprint.dtype).name
             self._fit_scaling(X, per_row, plan)
@@ -97,29 +110,24 @@ class Unpacked(Adapter):
             self.labels_ = self.predict(X) if streams else estimator.labels_
         if hasattr(estimator, "transduction_"):
             self.transduction_ = self._labelled(estimator.transduction_)
-        return self
 
     def _training_rows(
         self, X: Any, y: Any, sample_weight: Any, groups: Any, times: Any
     ) -> tuple[BitMatrix, dict[str, np.ndarray]]:
         """The rows to fit, and what the estimator's `fit` takes for each of them."""
-        if sample_weight is not None and not has_fit_parameter(self.estimator, "sample_weight"):
-            raise BitstoreError(f"{type(self.estimator).__name__} takes no sample weights. Leave them out.")
         if type(self.estimator).__module__.startswith("sklearn.semi_supervised"):
             (y,) = in_order_of_rows(X, y=y)
             X = self._training_bits(X)
             self.classes_, codes = encode_partial_classes(y, len(X))
-            return X, {"y": codes}
+            return X, _given(y=codes, sample_weight=sample_weight)
         if is_classifier(self.estimator) or is_regressor(self.estimator):
-            read = self._class_data if is_classifier(self.estimator) else self._number_data
-            data = read(X, y, sample_weight, groups, times)
+            data = self._training_data(X, y, sample_weight, groups, times)
             X, y, weights = data.X, data.y, data.weights
         else:
             y, sample_weight = in_order_of_rows(X, y=y, sample_weight=sample_weight)
             X = self._training_bits(X)
             weights = row_weights(sample_weight, len(X))
-        given = {"y": y, "sample_weight": None if sample_weight is None else weights}
-        return X, {name: np.array(values) for name, values in given.items() if values is not None}
+        return X, _given(y=y, sample_weight=None if sample_weight is None else weights)
 
     def _need(self, footprint: Footprint, n_rows: int, streams: bool, n_nodes: int) -> float:
         n_features = count_features(n_nodes, self.encoding)

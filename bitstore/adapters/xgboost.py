@@ -2,21 +2,22 @@
 
 from dataclasses import dataclass, field, replace
 from importlib import import_module
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 import numpy as np
 
 from bitstore.adapters.base import Adapter, refusals_of
 from bitstore.adapters.predictors import Trees
 from bitstore.errors import BitstoreError
-from bitstore.learners.base import BitClassifier, BitRegressor, TrainingData, in_order_of_rows
+from bitstore.learners.base import BitClassifier, BitRegressor, in_order_of_rows
 from bitstore.learners.folds import Splitter
 from bitstore.learners.random_layer import seed_from
 from bitstore.learners.saveable import Array
 from bitstore.learners.settings import check_count, check_positive
 from bitstore.learners.targets import codes_among, encode_classes, encode_numbers
+from bitstore.learners.training_data import TrainingData
 from bitstore.matrix import BitMatrix
-from bitstore.runtime import Memory
+from bitstore.runtime import Memory, Plan
 
 # On fewer rows, a held-out share is too noisy to stop by, and is missed in training.
 EARLY_STOPPING_ROWS = 10_000
@@ -76,8 +77,24 @@ class _XGBoost(Adapter):
     validation_losses_: Annotated[np.ndarray | None, Array("f8", "rounds", finite=False)] = field(init=False)
     external_memory_: bool = field(init=False)
 
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        eval_set: Any = None,
+        *,
+        groups: Any = None,
+        times: Any = None,
+    ) -> Self:
+        self._fit(self._training_data(X, y, sample_weight, groups, times), Plan.of(self.memory), eval_set)
+        return self
+
+    def _fit(self, data: TrainingData, plan: Plan, eval_set: Any = None) -> None:
+        raise NotImplementedError
+
     def _boost(
-        self, training: TrainingData, validation: TrainingData | None, objective: dict[str, Any]
+        self, training: TrainingData, validation: TrainingData | None, objective: dict[str, Any], plan: Plan
     ) -> Trees:
         _import_xgboost()
         from bitstore.adapters.xgboost_api import Job
@@ -97,7 +114,7 @@ class _XGBoost(Adapter):
         )
         job = Job(training, validation, self.encoding, settings, rounds, patience)
         with refusals_of("XGBoost"):
-            trees, self.validation_losses_, self.external_memory_ = job.run(self.memory)
+            trees, self.validation_losses_, self.external_memory_ = job.run(plan)
         self.n_estimators_ = len(trees.roots) // trees.n_scores
         return trees
 
@@ -132,7 +149,7 @@ def _known(X: BitMatrix, y: np.ndarray, known: np.ndarray) -> TrainingData:
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class XGBClassifier(BitClassifier, _XGBoost):
+class XGBClassifier(_XGBoost, BitClassifier):
     """XGBoost's trees on every bit or on words. Its parameters keep their names and defaults.
 
     From 10,000 rows on, or given an `eval_set`, training stops once 10 rounds have not lowered the loss on
@@ -143,25 +160,15 @@ class XGBClassifier(BitClassifier, _XGBoost):
 
     class_weight: Any = None
 
-    def fit(
-        self,
-        X: Any,
-        y: Any,
-        sample_weight: Any = None,
-        eval_set: Any = None,
-        *,
-        groups: Any = None,
-        times: Any = None,
-    ) -> "XGBClassifier":
-        training, validation = self._class_data(X, y, sample_weight, groups, times, self.class_weight), None
+    def _fit(self, data: TrainingData, plan: Plan, eval_set: Any = None) -> None:
+        validation = None
         if eval_set is not None:
             X, y = self._evaluation_rows(eval_set)
             codes = codes_among(self.classes_, *encode_classes(y, len(X)))
             validation = _known(X, codes, codes >= 0)
         many = {"objective": "multi:softprob", "num_class": len(self.classes_)}
         objective = many if len(self.classes_) > 2 else {"objective": "binary:logistic"}
-        self.predictor_ = replace(self._boost(training, validation, objective), output="logit")
-        return self
+        self.predictor_ = replace(self._boost(data, validation, objective, plan), output="logit")
 
     def decision_function(self, X: Any) -> np.ndarray:
         return self._streamed("decision_function", X)
@@ -171,21 +178,11 @@ class XGBClassifier(BitClassifier, _XGBoost):
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class XGBRegressor(BitRegressor, _XGBoost):
+class XGBRegressor(_XGBoost, BitRegressor):
     """XGBoost's trees for a numeric target, under squared error. See `XGBClassifier` for the parameters."""
 
-    def fit(
-        self,
-        X: Any,
-        y: Any,
-        sample_weight: Any = None,
-        eval_set: Any = None,
-        *,
-        groups: Any = None,
-        times: Any = None,
-    ) -> "XGBRegressor":
-        data, validation = self._number_data(X, y, sample_weight, groups, times), None
-        y = data.y
+    def _fit(self, data: TrainingData, plan: Plan, eval_set: Any = None) -> None:
+        y, validation = data.y, None
         # XGBoost works in float32 and ignores gains below 1e-6. A target that they would blur is rescaled.
         spread = y.std() or 1.0
         suits = 1e-2 <= spread <= 1e9 and abs(y.mean()) <= 1e3 * spread
@@ -195,7 +192,7 @@ class XGBRegressor(BitRegressor, _XGBoost):
             values = (encode_numbers(given, len(rows)) - centre) / scale
             validation = _known(rows, values, ~np.isnan(values))
         trees = self._boost(
-            replace(data, y=(y - centre) / scale), validation, {"objective": "reg:squarederror"}
+            replace(data, y=(y - centre) / scale), validation, {"objective": "reg:squarederror"}, plan
         )
         if not suits:
             trees.values, trees.start = (
@@ -203,7 +200,6 @@ class XGBRegressor(BitRegressor, _XGBoost):
                 trees.start * np.float64(scale) + centre,
             )
         self.predictor_ = trees
-        return self
 
     def predict(self, X: Any) -> np.ndarray:
         return super().predict(X).astype(np.float64)

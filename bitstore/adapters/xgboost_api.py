@@ -11,7 +11,7 @@ import xgboost
 
 from bitstore.adapters.predictors import Tree, Trees
 from bitstore.io.scratch import scratch_directory, scratch_folder
-from bitstore.learners.base import TrainingData
+from bitstore.learners.training_data import TrainingData
 from bitstore.matrix import load
 from bitstore.matrix.batches import word_batches
 from bitstore.matrix.encodings import as_integers, as_numbers, count_features

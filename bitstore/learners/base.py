@@ -1,9 +1,9 @@
 """What every learner shares: which bits it accepts, its training rows, and how classes are decided."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache
 from importlib.metadata import version
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 import numpy as np
 import pandas as pd
@@ -14,49 +14,28 @@ from sklearn.utils.validation import check_is_fitted
 
 from bitstore.errors import BitstoreError, LayerMismatchError
 from bitstore.layer import Layer
-from bitstore.learners.folds import Splitter, one_for_each_row
 from bitstore.learners.leaks import check_no_leak, target_name
 from bitstore.learners.random_layer import checked_table, default_bits
 from bitstore.learners.saveable import IF_SET, Array, Saveable, require
 from bitstore.learners.settings import check_positive
 from bitstore.learners.targets import (
     class_factors,
-    class_totals,
     codes_among,
     encode_classes,
     encode_numbers,
+    encode_target,
     row_weights,
 )
+from bitstore.learners.training_data import TrainingData
 from bitstore.matrix import BitMatrix, Nodes, spans
 from bitstore.matrix.selection import positions_among, stop_of
-from bitstore.runtime import Memory, tell
+from bitstore.runtime import Memory, Plan
 from bitstore.runtime.shortfall import whole_job
 from bitstore.tables import Target, in_order_of
 from bitstore.tables.cells.arrays import PANDAS_NA
 from bitstore.tables.inference.labels import ambiguous_nulls
 
 _PROBABILITY_CELLS = 2**21  # held at once while only the classes are wanted
-
-
-@dataclass(frozen=True)
-class TrainingData:
-    """The rows that have a target and a weight. `y` holds float64 numbers or int32 indices of classes."""
-
-    X: BitMatrix
-    y: np.ndarray
-    weights: np.ndarray
-    splitter: Splitter
-    rows: np.ndarray | None = None
-    """The number of each row among those given to `fit`, or None if they are all here, in order."""
-
-    def __len__(self) -> int:
-        return len(self.y)
-
-    def __getitem__(self, rows: slice | np.ndarray) -> "TrainingData":
-        numbers = np.arange(len(self)) if self.rows is None else self.rows
-        return TrainingData(
-            self.X[rows], self.y[rows], self.weights[rows], self.splitter[rows], numbers[rows]
-        )
 
 
 class BitLearner(Saveable, BaseEstimator):
@@ -135,72 +114,36 @@ class BitLearner(Saveable, BaseEstimator):
         self.training_ = {"version": _version(), "rows": len(X), "store": X.origin and X.origin.store}
         return X
 
-    def _class_data(
-        self,
-        X: Any,
-        y: Any,
-        sample_weight: Any = None,
-        groups: Any = None,
-        times: Any = None,
-        class_weight: Any = None,
-    ) -> TrainingData:
-        """The labelled rows. This sets `classes_` and `class_counts_`."""
+    def fit_data(self, data: TrainingData, plan: Plan) -> Self:
+        """Fit to a training set that is ready, inside a larger job's budget."""
+        self._training_bits(data.X)
+        self._fit(self._prepared(data), plan)
+        return self
+
+    def _fit(self, data: TrainingData, plan: Plan) -> None:
+        raise BitstoreError(f"A {type(self).__name__} is not trained on a target. Choose another model.")
+
+    def _training_data(self, X: Any, y: Any, sample_weight: Any, groups: Any, times: Any) -> TrainingData:
+        """The arguments of `fit` as a training set."""
         y, *per_row = in_order_of_rows(X, y=y, sample_weight=sample_weight, groups=groups, times=times)
         X = self._training_bits(X)
-        classes, codes = encode_classes(y, len(X))
-        data = self._usable_rows(X, codes, codes >= 0, *per_row)
-        counts = class_totals(data.y, data.weights, len(classes))
-        self.classes_, self.class_counts_ = classes[counts > 0], counts[counts > 0]
-        if len(self.classes_) < 2:
-            raise BitstoreError(
-                f"The target has one class only, {self.classes_.tolist()[0]!r}, and training needs two or "
-                "more. Check --target, or add rows of other classes."
-            )
-        if not counts.all():
-            data.y[:] = (np.cumsum(counts > 0, dtype=np.int32) - 1)[data.y]
-        self._note_target(data, self.classes_, y)
-        if class_weight is None:
+        classes, values = encode_target(y, len(X), "classification" if is_classifier(self) else "regression")
+        data = TrainingData.of(X, values, classes, *per_row)
+        return self._prepared(replace(data, name=target_name(data, y)))
+
+    def _prepared(self, data: TrainingData) -> TrainingData:
+        """Note the target and its classes, refuse a target that the bits give away, and weigh the classes."""
+        data = data.for_fitting()
+        check_no_leak(data.X, data.y, data.classes, data.name)
+        self.training_ = {**(self.training_ or {}), "rows": len(data), "unlabelled": data.n_unlabelled}
+        self.target_ = data.target if data.name else None
+        if data.classes is None:
             return data
-        factors = class_factors(class_weight, self.classes_, data.y, data.weights)
+        self.classes_, self.class_counts_ = data.classes, data.class_counts()
+        if (class_weight := getattr(self, "class_weight", None)) is None:
+            return data
+        factors = class_factors(class_weight, data.classes, data.y, data.weights)
         return replace(data, weights=data.weights * factors[data.y])
-
-    def _number_data(
-        self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, times: Any = None
-    ) -> TrainingData:
-        """The rows that have a numeric target."""
-        y, *per_row = in_order_of_rows(X, y=y, sample_weight=sample_weight, groups=groups, times=times)
-        X = self._training_bits(X)
-        values = encode_numbers(y, len(X))
-        data = self._usable_rows(X, values, ~np.isnan(values), *per_row)
-        self._note_target(data, None, y)
-        return data
-
-    def _note_target(self, data: TrainingData, classes: np.ndarray | None, given: Any) -> None:
-        """Find the target's name, and refuse a target that the bits give away."""
-        name = target_name(data.X, data.y, classes, given)
-        check_no_leak(data.X, data.y, classes, name)
-        if name and classes is None:
-            self.target_ = Target(name, "regression")
-        elif name and classes is not None:
-            self.target_ = Target(name, "classification", tuple(classes.tolist()))
-
-    def _usable_rows(self, X: BitMatrix, y: np.ndarray, known: np.ndarray, *per_row: Any) -> TrainingData:
-        weights = row_weights(per_row[0], len(X))
-        usable = known & (weights > 0)
-        if not usable.any():
-            raise BitstoreError("No row has a target, so there is nothing to learn from. Check --target.")
-        if not known.all():
-            tell(f"Left out {len(X) - known.sum():,} of {len(X):,} rows, whose target is empty.")
-        rows = None if usable.all() else np.flatnonzero(usable)
-        kept = slice(None) if rows is None else rows
-        order = {
-            name: one_for_each_row(values, len(X), name).iloc[kept]
-            for name, values in zip(("groups", "times"), per_row[1:], strict=True)
-            if values is not None
-        }
-        X, y = X[kept], y[kept]
-        self.training_ = {**(self.training_ or {}), "rows": len(X), "unlabelled": int((~known).sum())}
-        return TrainingData(X, y, weights[kept], Splitter(y, **order).splittable(), rows)
 
     def decide(self, probabilities: np.ndarray) -> np.ndarray:
         """The labels that `predict` gives for rows with these probabilities."""
@@ -296,8 +239,17 @@ class BitLearner(Saveable, BaseEstimator):
         return tags
 
 
-class BitClassifier(ClassifierMixin, BitLearner):
-    """The base class of classifiers. A subclass defines `fit`, and `predict_proba` or `_predict_codes`."""
+class _Supervised(BitLearner):
+    def fit(
+        self, X: Any, y: Any = None, sample_weight: Any = None, *, groups: Any = None, times: Any = None
+    ) -> Self:
+        """Rows with no target are left out. The learner's own folds follow `groups` or `times`."""
+        self._fit(self._training_data(X, y, sample_weight, groups, times), Plan.of(self.memory))
+        return self
+
+
+class BitClassifier(ClassifierMixin, _Supervised):
+    """The base class of classifiers. A subclass defines `_fit`, and `predict_proba` or `_predict_codes`."""
 
     def predict(self, X: Any) -> np.ndarray:
         return self._predict_labels(X)
@@ -307,8 +259,8 @@ class BitClassifier(ClassifierMixin, BitLearner):
         return self._score(X, y, sample_weight)
 
 
-class BitRegressor(RegressorMixin, BitLearner):
-    """The base class of regressors. A subclass defines `fit` and `predict`."""
+class BitRegressor(RegressorMixin, _Supervised):
+    """The base class of regressors. A subclass defines `_fit` and `predict`."""
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R² on the rows that have a target."""

@@ -10,6 +10,7 @@ import pyarrow as pa
 from bitstore.errors import BitstoreError
 from bitstore.layer import Layer
 from bitstore.learners.tiles import in_source_order
+from bitstore.learners.training_data import TrainingData
 from bitstore.matrix import BitMatrix, Origin
 from bitstore.runtime import tell
 from bitstore.tables.cells import TRUTH, as_cells
@@ -96,8 +97,9 @@ def _still_related(related: dict[str, Relation], cells: pd.DataFrame, y: np.ndar
     return {name: related[name] for name in names if related[name].add(as_cells(cells[name]), pa.array(y))}
 
 
-def target_name(X: BitMatrix, y: np.ndarray, classes: np.ndarray | None, given: Any) -> str | None:
+def target_name(data: TrainingData, given: Any) -> str | None:
     """The stored column that the target is, judged by its first rows, or else the Series' name."""
+    X, y, classes = data.X, data.y, data.classes
     name = given.columns[0] if isinstance(given, pd.DataFrame) else getattr(given, "name", None)
     name = name if isinstance(name, str) and name else None
     if X.origin is None or X.layer is None or not X.origin.store or not len(X.origin.rows):

@@ -8,7 +8,9 @@ import pandas as pd
 
 from bitstore.errors import BitstoreError
 from bitstore.matrix import spans
+from bitstore.messages import option
 from bitstore.runtime import tell
+from bitstore.schema import Task
 from bitstore.tables import Target, label_codes, merge_labels
 
 MAX_CLASSES = 100_000
@@ -19,7 +21,7 @@ def _target_column(y: Any, n_rows: int) -> np.ndarray:
     if y is None:
         raise BitstoreError(
             "This learner requires y to be passed, but the target y is None. Build the store with "
-            "--target, or give --labels."
+            f"{option('target')}, or give {option('labels')}."
         )
     if isinstance(y, str):
         raise BitstoreError(f"y takes a label for each row, such as frame[{y!r}], not a column's name.")
@@ -53,6 +55,47 @@ def _label_column(y: Any, n_rows: int) -> np.ndarray:
     return objects if labels.dtype.kind == "f" or pd.isna(objects).any() else labels
 
 
+def has_target(y: np.ndarray) -> np.ndarray:
+    """For the codes of classes or for numbers, which rows have one."""
+    return y >= 0 if y.dtype.kind == "i" else ~np.isnan(y)
+
+
+def encode_target(y: Any, n_rows: int, task: Task) -> tuple[np.ndarray | None, np.ndarray]:
+    """The classes and each row's index among them, or None and each row's number."""
+    return encode_classes(y, n_rows) if task == "classification" else (None, encode_numbers(y, n_rows))
+
+
+def sorted_classes(target: Target, values: np.ndarray) -> tuple[np.ndarray | None, np.ndarray]:
+    """`encode_target` for a column that is already coded. Labels that no row has are left out."""
+    if target.task == "regression":
+        return None, values
+    present = np.zeros(len(target.labels) + 1, bool)
+    present[values] = True
+    order = sorted(np.flatnonzero(present[:-1]).tolist(), key=target.labels.__getitem__)
+    places = np.full(len(present), -1, np.int32)
+    places[order] = np.arange(len(order))
+    classes = _in_natural_type(np.array([target.labels[code] for code in order], object))
+    _check_discrete(classes, len(values))
+    return classes, places[values]
+
+
+def _in_natural_type(classes: np.ndarray) -> np.ndarray:
+    """An array of objects as one of numbers or booleans, if that rounds nothing."""
+    if any(isinstance(label, str) for label in classes):
+        return classes
+    natural = np.array(classes.tolist())
+    return natural if natural.dtype.kind in "biuf" and natural.tolist() == classes.tolist() else classes
+
+
+def _check_discrete(classes: np.ndarray, n_rows: int) -> None:
+    fractional = classes.dtype.kind == "f" and (classes % 1 != 0).any()
+    if len(classes) > MAX_CLASSES or (fractional and len(classes) > n_rows / 2):
+        raise BitstoreError(
+            f"Unknown label type: the target has {len(classes):,} different values, which looks continuous "
+            f"rather than classes. Use a regressor ({option('task', 'regression')})."
+        )
+
+
 def encode_classes(y: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
     """The sorted labels, and each row's int32 index among them, which is -1 where the label is missing."""
     if isinstance(getattr(y, "dtype", None), pd.CategoricalDtype) and len(y) == n_rows:
@@ -67,16 +110,9 @@ def encode_classes(y: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
     are_texts = [isinstance(label, str) for label in classes[: MAX_CLASSES + 1].tolist()]
     if all(are_texts) and len(classes) <= MAX_CLASSES:
         classes, codes = _with_spellings_merged(classes, codes)
-    elif classes.dtype == object and not any(are_texts):
-        natural = np.array(classes.tolist())
-        if natural.dtype.kind in "biuf" and natural.tolist() == classes.tolist():  # nothing was rounded
-            classes = natural
-    fractional = classes.dtype.kind == "f" and (classes % 1 != 0).any()
-    if len(classes) > MAX_CLASSES or (fractional and len(classes) > n_rows / 2):
-        raise BitstoreError(
-            f"Unknown label type: the target has {len(classes):,} different values, which looks continuous "
-            "rather than classes. Use a regressor (--task regression)."
-        )
+    elif classes.dtype == object:
+        classes = _in_natural_type(classes)
+    _check_discrete(classes, n_rows)
     return classes, codes.astype(np.int32, copy=False)
 
 

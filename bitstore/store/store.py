@@ -94,10 +94,14 @@ class View:
 
         Each use gives a new array, which is the caller's to change.
         """
-        if self._target is not None:
-            info, values = self._chosen_target
-            return as_labels(info, values.copy())
-        return as_labels(*self._table.own_target(self.rows)) if self._table.record.target else None
+        if self._target_name is None:
+            return None
+        info, values = self.coded_target()
+        return as_labels(info, values if self._target is None else values.copy())
+
+    def coded_target(self) -> tuple[Target, np.ndarray]:
+        """The target, with each row's int32 index among its labels or its number."""
+        return self._table.own_target(self.rows) if self._target is None else self._chosen_target
 
     @property
     def ids(self) -> np.ndarray | None:

@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 from bitstore.errors import BitstoreError
 from bitstore.io.outputs import check_file, whole_file
 from bitstore.io.overwriting import check_apart
-from bitstore.learners.targets import encode_classes
+from bitstore.learners.targets import sorted_classes
 from bitstore.matrix import BitMatrix, words_for
 from bitstore.matrix.batches import word_batches
 from bitstore.matrix.encodings import as_integers, as_numbers, count_features, nodes_per_feature
@@ -106,9 +106,9 @@ def _blocks(X: BitMatrix, size: int, plan: Plan) -> Iterator[tuple[slice, np.nda
 def _numbered_target(view: View) -> np.ndarray:
     if view.target_info is None:
         return np.zeros(len(view), np.int32)
-    if view.target_info.task == "regression":
-        return np.asarray(view.target)
-    classes, codes = encode_classes(view.target, len(view))
+    classes, codes = sorted_classes(*view.coded_target())
+    if classes is None:
+        return codes
     listed = ", ".join(f"{code} = {label!r}" for code, label in enumerate(classes[:LABELS_TOLD].tolist()))
     more, empty = (
         ", and so on in sorted order" * (len(classes) > LABELS_TOLD),

@@ -12,11 +12,12 @@ from bitstore.io.overwriting import check_apart
 from bitstore.learners.boosting.checkpoint import hold
 from bitstore.learners.factory import make_models
 from bitstore.learners.targets import class_factors
+from bitstore.learners.training_data import TrainingData
 from bitstore.model import check_destination, save
-from bitstore.runtime import Memory, listening, tell, whole_job
+from bitstore.runtime import Memory, Plan, listening, tell, whole_job
 from bitstore.runtime.progress import Listener
 from bitstore.schema import Task
-from bitstore.workflows.inputs.dataset import Dataset, dataset_of
+from bitstore.workflows.inputs.dataset import fitted, plan_for, training_data
 from bitstore.workflows.inputs.selection import Columns, Selection, as_names, location_of
 from bitstore.workflows.metrics import scores_of
 from bitstore.workflows.scores.thresholds import (
@@ -66,12 +67,13 @@ def train(
     if output is not None:
         check_destination(output, overwrite)
     selection = Selection(target, without, only, where, nodes, task)
-    data = dataset_of(store, selection, memory, labels=labels, weight=weight, groups=groups, times=times)
+    plan = plan_for(memory, [model])
+    _, data = training_data(store, selection, plan, labels=labels, weight=weight, groups=groups, times=times)
     data.check_classes()
     settings = (parameters or {}) | ({} if time_limit is None else {"time_limit": time_limit})
     [(_, learner)] = make_models([model], data.target.task, memory, seed, settings)
     if optimize is not None:
-        check_optimize(optimize, learner, data, memory)
+        check_optimize(optimize, learner, data, plan)
         if time_limit is not None:
             learner.set_params(time_limit=time_limit / (count_folds(data) + 1))
 
@@ -79,27 +81,30 @@ def train(
     checkpoint = (learner.checkpoint or f"{output}.checkpoint") if resumes else None
     # The checkpoint is this run's alone, and is removed only once the model is safe.
     with nullcontext() if checkpoint is None else hold(checkpoint):
-        fitted = data.fit(learner if checkpoint is None else clone(learner).set_params(checkpoint=checkpoint))
+        trained = fitted(
+            learner if checkpoint is None else clone(learner).set_params(checkpoint=checkpoint), data, plan
+        )
         if checkpoint is not None:
-            fitted.set_params(checkpoint=learner.checkpoint)
+            trained.set_params(checkpoint=learner.checkpoint)
         if optimize is not None:
-            _set_thresholds(fitted, learner, data, optimize, seed)
-        fitted.target_ = data.target
+            _set_thresholds(trained, learner, data, optimize, seed, plan)
         choices = {"without": as_names(without), "only": as_names(only), "where": where, "nodes": nodes}
         choices |= {"weight": weight, "groups": groups, "time": times, "optimize": optimize}
-        fitted.training_ |= {"selection": _described(choices), "trivial_error": _trivial_error(fitted, data)}
-        fitted.training_["unlabelled"] = data.n_unlabelled
+        trained.training_ |= {
+            "selection": _described(choices),
+            "trivial_error": _trivial_error(trained, data),
+        }
         if data.classes is None:
-            fitted.training_["mean"] = float(np.average(data.y, weights=data.weights))
+            trained.training_["mean"] = data.mean()
         if output is not None:
-            save(fitted, output, overwrite)
+            save(trained, output, overwrite)
     if optimize is None:
-        _point_to_thresholds(fitted, data)
-    return fitted
+        _point_to_thresholds(trained, data)
+    return trained
 
 
-def _set_thresholds(model: Any, learner: Any, data: Dataset, metric: str, seed: int) -> None:
-    thresholds, outcomes = optimized_thresholds(learner, data, metric, seed)
+def _set_thresholds(model: Any, learner: Any, data: TrainingData, metric: str, seed: int, plan: Plan) -> None:
+    thresholds, outcomes = optimized_thresholds(learner, data, metric, seed, plan)
     model.thresholds_ = thresholds[data.class_shares() > 0]
     scores = scores_of(replace(outcomes, class_scores=None), len(thresholds), positive_class(model))
     # The error that the learner found was that of other predictions.
@@ -115,11 +120,11 @@ def _described(choices: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _trivial_error(model: Any, data: Dataset) -> float:
+def _trivial_error(model: Any, data: TrainingData) -> float:
     """The RMSE of the mean or the error of the largest class, with the rows weighted as the model's were."""
     if data.classes is None:
-        deviations = data.y - np.average(data.y, weights=data.weights)
-        return float(np.sqrt(np.average(deviations**2, weights=data.weights)))
+        deviations = data.y - data.mean()
+        return float(np.sqrt(np.average(deviations**2, weights=data.sample_weight)))
     shares = data.class_shares()
     shares = shares[shares > 0]
     if model.thresholds_ is None and (class_weight := getattr(model, "class_weight", None)) is not None:
@@ -127,7 +132,7 @@ def _trivial_error(model: Any, data: Dataset) -> float:
     return float(1 - shares.max() / shares.sum())
 
 
-def _point_to_thresholds(model: Any, data: Dataset) -> None:
+def _point_to_thresholds(model: Any, data: TrainingData) -> None:
     """Say so if the model all but ignores a rare class."""
     if data.classes is None or not hasattr(model, "predict_proba"):
         return
@@ -137,7 +142,7 @@ def _point_to_thresholds(model: Any, data: Dataset) -> None:
         return
     rows = rows[:: -(-len(rows) // CHECKED_ROWS)]
     with listening(Listener()):
-        found = model.predict(data.bits[rows]) == data.classes[data.y[rows]]
+        found = model.predict(data.X[rows]) == data.classes[data.y[rows]]
     tested = np.bincount(data.y[rows], minlength=len(shares))
     neglected = np.bincount(data.y[rows], found, len(shares)) < NEGLECTED * tested
     # A model that has memorised its rows finds them, but on others it does no better than the guess.

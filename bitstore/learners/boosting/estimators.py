@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from bitstore.errors import BitstoreError
-from bitstore.learners.base import BitClassifier, BitLearner, TrainingData
+from bitstore.learners.base import BitClassifier, BitLearner
 from bitstore.learners.boosting.arrays import padded_width
 from bitstore.learners.boosting.checkpoint import hold
 from bitstore.learners.boosting.ensemble import TreeEnsemble
@@ -31,6 +31,7 @@ from bitstore.learners.prediction import predict_blocks
 from bitstore.learners.random_layer import seed_from
 from bitstore.learners.saveable import require
 from bitstore.learners.settings import check_positive
+from bitstore.learners.training_data import TrainingData
 from bitstore.matrix import BitMatrix
 from bitstore.runtime import Memory, Plan
 
@@ -78,7 +79,7 @@ class _Boost(BitLearner):
             return np.random.default_rng(seed).integers(len(data), size=math.ceil(share * len(data)))
         return np.flatnonzero(splitter.holdout(share, seed))
 
-    def _fit(self, data: TrainingData, loss: Loss) -> Boosted:
+    def _boost(self, data: TrainingData, loss: Loss, plan: Plan) -> Boosted:
         began, limit = time.monotonic(), math.inf
         if self.time_limit is not None:
             limit = float(check_positive("time_limit", self.time_limit))
@@ -92,7 +93,7 @@ class _Boost(BitLearner):
             settings = replace(settings, max_iter=settings.max_iter or TREES_WITHOUT_STOPPING)
         resolved = settings.resolved(len(data), loss.n_outputs)
         size = 2 * resolved.model_bytes + resolved.round_bytes(loss.n_outputs)
-        plan = Plan.of(self.memory).reserve(size, "the trees", "lower max_iter or max_leaf_nodes")
+        plan = plan.reserve(size, "the trees", "lower max_iter or max_leaf_nodes")
         # Rows in time order hold out the latest, which are too valuable to lose. So a second fit takes all.
         refits = held_out is not None and data.splitter.times is not None
         with hold(self.checkpoint), paged(data.X, loss.n_outputs, plan) as pages:
@@ -151,17 +152,13 @@ class BoostClassifier(_Boost, BitClassifier):
     class_weight: Any = None
     loss_: LogLoss = field(init=False)
 
-    def fit(
-        self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None, times: Any = None
-    ) -> "BoostClassifier":
-        data = self._class_data(X, y, sample_weight, groups, times, self.class_weight)
+    def _fit(self, data: TrainingData, plan: Plan) -> None:
         self.loss_ = LogLoss(len(self.classes_))
-        fit = self._fit(data, self.loss_)
+        fit = self._boost(data, self.loss_, plan)
         self.validation_error_ = None
         if len(rows := fit.held_out):
             wrong = self.loss_.predict(fit.held_out_scores).argmax(axis=1) != data.y[rows]
             self.validation_error_ = float(np.average(wrong, weights=data.weights[rows]))
-        return self
 
     def predict_proba(self, X: Any) -> np.ndarray:
         return self._predict(self.encode(X), self.loss_)
@@ -186,20 +183,16 @@ class BoostRegressor(_Boost, IntervalRegressor):
     quantile: float | None = None
     loss_: SquaredError | PoissonLoss = field(init=False)
 
-    def fit(
-        self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None, times: Any = None
-    ) -> "BoostRegressor":
-        data = self._number_data(X, y, sample_weight, groups, times)
+    def _fit(self, data: TrainingData, plan: Plan) -> None:
         self.loss_ = regression_loss(self.loss, data.y, data.weights, self.quantile)
-        fit = self._fit(data, self.loss_)
+        fit = self._boost(data, self.loss_, plan)
         self.validation_error_ = None
         if len(rows := fit.held_out):
             predicted, actual = self.loss_.predict(fit.held_out_scores), data.y[rows]
             self.validation_error_ = power_mean(predicted - actual, 0.0, data.weights[rows], 2)
-            plan = Plan.of(self.memory).reserve(self.trees_.nbytes + data.y.nbytes, "this model")
+            plan = plan.reserve(self.trees_.nbytes + data.y.nbytes, "this model")
             seed, non_negative = seed_from(self.random_state), bool(data.y.min() >= 0)
             self.intervals_ = Intervals.fit(data.X[rows], predicted, actual, non_negative, plan, seed)
-        return self
 
     def predict(self, X: Any) -> np.ndarray:
         return self._predict(self.encode(X), self.loss_)

@@ -8,7 +8,7 @@ import numpy as np
 import scipy.stats
 
 from bitstore.errors import BitstoreError
-from bitstore.learners.base import BitClassifier, BitLearner, TrainingData
+from bitstore.learners.base import BitClassifier, BitLearner
 from bitstore.learners.boosting.interval_regressor import IntervalRegressor
 from bitstore.learners.boosting.intervals import Intervals
 from bitstore.learners.boosting.losses import LogLoss, PoissonLoss, SquaredError, power_mean, regression_loss
@@ -21,6 +21,7 @@ from bitstore.learners.prediction import predict_blocks
 from bitstore.learners.random_layer import seed_from
 from bitstore.learners.saveable import require
 from bitstore.learners.settings import check_positive
+from bitstore.learners.training_data import TrainingData
 from bitstore.matrix import BitMatrix
 from bitstore.runtime import Memory, Plan
 
@@ -58,7 +59,7 @@ class _DefaultModel(BitLearner):
         """How much the model relies on each of its nodes, as shares of 1."""
         return self.blend_.node_importances(len(self.nodes_))
 
-    def _fit(self, data: TrainingData, scale: Scale) -> tuple[Problem, Fitted]:
+    def _fit_blend(self, data: TrainingData, scale: Scale, plan: Plan) -> tuple[Problem, Fitted]:
         if self.solver not in SOLVERS:
             raise BitstoreError(f"There is no solver {self.solver!r}. Choose from: {', '.join(SOLVERS)}.")
         alpha, time_limit = (
@@ -66,7 +67,7 @@ class _DefaultModel(BitLearner):
             for name in ("alpha", "time_limit")
         )
         options = Options(self.solver, alpha, time_limit, self.checkpoint, seed_from(self.random_state))
-        problem, fitted = fit_blend(data, scale, options, Plan.of(self.memory))
+        problem, fitted = fit_blend(data, scale, options, plan)
         self.blend_, self.alpha_ = fitted.blend, fitted.ridge
         return problem, fitted
 
@@ -118,17 +119,13 @@ class KernelClassifier(_DefaultModel, BitClassifier):
         super().__init__(alpha, solver, time_limit, checkpoint, random_state, memory)
         self.class_weight = class_weight
 
-    def fit(
-        self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None, times: Any = None
-    ) -> "KernelClassifier":
-        data = self._class_data(X, y, sample_weight, groups, times, self.class_weight)
+    def _fit(self, data: TrainingData, plan: Plan) -> None:
         if not data.weights.all():  # a class of weight zero
             data = data[data.weights > 0]
         loss = LogLoss(len(self.classes_))
-        problem, fitted = self._fit(data, Scale(loss))
+        problem, fitted = self._fit_blend(data, Scale(loss), plan)
         wrong = loss.predict(fitted.scores).argmax(axis=1) != problem.y[fitted.rows]
         self.validation_error_ = float(np.average(wrong, weights=problem.weights[fitted.rows]))
-        return self
 
     def predict_proba(self, X: Any) -> np.ndarray:
         return self._predict(X)
@@ -150,25 +147,22 @@ class KernelRegressor(_DefaultModel, IntervalRegressor):
     RMSE on rows left out of fitting.
     """
 
-    def fit(
-        self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None, times: Any = None
-    ) -> "KernelRegressor":
-        data = capped(self._number_data(X, y, sample_weight, groups, times))
+    def _fit(self, data: TrainingData, plan: Plan) -> None:
+        data = capped(data)
         non_negative = bool(data.y.min() >= 0)
         loss, log = regression_loss("squared_error", data.y, data.weights), None
         assert isinstance(loss, SquaredError)
         sample = loss.targets(data.y[:: len(data) // 2**16 + 1])
         if non_negative and np.ptp(sample) and scipy.stats.skew(sample.astype(np.float64)) > LEAST_SKEW:
             log = PoissonLoss(power_mean(data.y, 0.0, data.weights, 1))
-        problem, fitted = self._fit(data, Scale(loss, log))
+        problem, fitted = self._fit_blend(data, Scale(loss, log), plan)
         self.blend_ = replace(self.blend_, floor=float(data.y.min()) if non_negative else -np.inf)
         predicted, actual = np.maximum(loss.predict(fitted.scores), self.blend_.floor), problem.y[fitted.rows]
         self.validation_error_ = power_mean(predicted - actual, 0.0, problem.weights[fitted.rows], 2)
-        plan = Plan.of(self.memory).reserve(self.blend_.nbytes + data.y.nbytes, "this model")
+        plan = plan.reserve(self.blend_.nbytes + data.y.nbytes, "this model")
         self.intervals_ = Intervals.fit(
             problem.bits[fitted.rows], predicted, actual, non_negative, plan, problem.seed
         )
-        return self
 
     def predict(self, X: Any) -> np.ndarray:
         return self._predict(X)

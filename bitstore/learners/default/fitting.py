@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bitstore.learners.base import TrainingData
 from bitstore.learners.boosting.checkpoint import hold
 from bitstore.learners.boosting.losses import LogLoss
 from bitstore.learners.default import kernel, trees
@@ -15,6 +14,7 @@ from bitstore.learners.default.blend import Blend, Scale, weighted_sum
 from bitstore.learners.default.kernel import EXACT_ROWS, FittedKernel
 from bitstore.learners.default.problem import Problem, deal_folds, sample_size, with_every_fold
 from bitstore.learners.default.trees import FittedTrees
+from bitstore.learners.training_data import TrainingData
 from bitstore.matrix import cached, without_layer
 from bitstore.runtime import Plan, one_blas_thread
 from bitstore.runtime.parallel import locally

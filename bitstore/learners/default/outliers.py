@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import betainc
 
-from bitstore.learners.base import TrainingData
+from bitstore.learners.training_data import TrainingData
 from bitstore.matrix import BitMatrix, spans
 from bitstore.runtime import tell
 

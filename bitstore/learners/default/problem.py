@@ -6,11 +6,11 @@ from functools import cached_property
 
 import numpy as np
 
-from bitstore.learners.base import TrainingData
 from bitstore.learners.boosting.losses import LogLoss
 from bitstore.learners.boosting.sampling import features_if_wide
 from bitstore.learners.default.blend import Scale
 from bitstore.learners.default.stacking import HeldOut
+from bitstore.learners.training_data import TrainingData
 from bitstore.matrix import BitMatrix
 
 N_FOLDS = 10

@@ -2,14 +2,14 @@
 
 import warnings
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 from scipy.special import log_expit, log_softmax
 from sklearn.exceptions import ConvergenceWarning
 
 from bitstore.errors import BitstoreError
-from bitstore.learners.base import BitClassifier, BitLearner, BitRegressor, TrainingData
+from bitstore.learners.base import BitClassifier, BitLearner, BitRegressor
 from bitstore.learners.folds import Splitter
 from bitstore.learners.linear.fitting import Search, fit_linear
 from bitstore.learners.linear.problem import Logistic, Loss, Problem, Squared, SquaredHinge
@@ -17,6 +17,7 @@ from bitstore.learners.passes import from_scores
 from bitstore.learners.random_layer import seed_from
 from bitstore.learners.saveable import Array, require
 from bitstore.learners.settings import check_count, check_positive
+from bitstore.learners.training_data import TrainingData
 from bitstore.matrix import BitMatrix
 from bitstore.runtime import Memory, Plan
 
@@ -52,7 +53,7 @@ class _Linear(BitLearner):
     converged_: bool = field(init=False)
 
     def _solve(
-        self, data: TrainingData, problem: Problem, given: np.ndarray | None
+        self, data: TrainingData, problem: Problem, given: np.ndarray | None, plan: Plan
     ) -> tuple[np.ndarray, int]:
         """Fit, and return the candidates for C with the index of the best."""
         X = data.X
@@ -68,9 +69,7 @@ class _Linear(BitLearner):
                 f"{1e18 * scale:.0e} for these nodes and weights. Leave it out to have it chosen."
             )
         search = Search(values, data.splitter, self.cv, self.cv_rows, seed_from(self.random_state))
-        solution, best, self.cv_losses_ = fit_linear(
-            X, problem, search, self.tol, self.max_iter, Plan.of(self.memory)
-        )
+        solution, best, self.cv_losses_ = fit_linear(X, problem, search, self.tol, self.max_iter, plan)
         self.coef_, self.intercept_ = solution.weights.T, solution.intercepts
         self.n_iter_, self.converged_ = max(1, solution.n_iter), solution.converged
         if not solution.converged:
@@ -78,7 +77,7 @@ class _Linear(BitLearner):
                 f"{type(self).__name__} has not converged after {solution.n_iter:,} passes. Raise max_iter, "
                 "or regularise more (a smaller C or a larger alpha).",
                 ConvergenceWarning,
-                stacklevel=5,
+                stacklevel=4,
             )
         return values, best
 
@@ -136,16 +135,12 @@ class _Liblinear(_Classifier):
     Cs_: PerCandidate = field(init=False)
     C_: float = field(init=False)
 
-    def fit(
-        self, X: Any, y: Any = None, sample_weight: Any = None, *, groups: Any = None, times: Any = None
-    ) -> Self:
+    def _fit(self, data: TrainingData, plan: Plan) -> None:
         given = None if self.C is None else check_positive("C", self.C, several=True)
         scaling = float(check_positive("intercept_scaling", self.intercept_scaling))
-        data = self._class_data(X, y, sample_weight, groups, times, self.class_weight)
         problem = self._problem(data, scaling**-2 if self.fit_intercept else np.inf)
-        self.Cs_, best = self._solve(data, problem, given)
+        self.Cs_, best = self._solve(data, problem, given, plan)
         self.C_ = self.Cs_[best]
-        return self
 
 
 class LinearSVC(_Liblinear):
@@ -187,9 +182,9 @@ class _Ridge(_Linear):
     def _penalty(self) -> float:
         return 0.0 if self.fit_intercept else np.inf
 
-    def _solve_ridge(self, data: TrainingData, problem: Problem) -> None:
+    def _solve_ridge(self, data: TrainingData, problem: Problem, plan: Plan) -> None:
         given = None if self.alpha is None else 0.5 / check_positive("alpha", self.alpha, several=True)
-        values, best = self._solve(data, problem, given)
+        values, best = self._solve(data, problem, given, plan)
         self.alphas_ = 0.5 / values
         self.alpha_ = self.alphas_[best]
 
@@ -205,19 +200,15 @@ class Ridge(BitRegressor, _Ridge):
     coef_: Annotated[np.ndarray, Array("f8", "nodes")] = field(init=False)
     intercept_: float = field(init=False)  # type: ignore[assignment]
 
-    def fit(
-        self, X: Any, y: Any = None, sample_weight: Any = None, *, groups: Any = None, times: Any = None
-    ) -> Self:
-        data = self._number_data(X, y, sample_weight, groups, times)
+    def _fit(self, data: TrainingData, plan: Plan) -> None:
         # The solution is linear in y, so standardising it only guards against overflow and rounding.
         centre = np.average(data.y, weights=data.weights) if self.fit_intercept else 0.0
         values = data.y - centre
         scale = np.abs(values).max() or 1.0
         values /= scale
-        self._solve_ridge(data, Problem(self._loss, self._penalty, values, data.weights, None))
+        self._solve_ridge(data, Problem(self._loss, self._penalty, values, data.weights, None), plan)
         self.coef_, self.intercept_ = self.coef_[0] * scale, np.ravel(self.intercept_)[0] * scale + centre
         self.cv_losses_ = self.cv_losses_ * scale * scale
-        return self
 
     def predict(self, X: Any) -> np.ndarray:
         return self._from_scores(X, _decisions)
@@ -227,9 +218,5 @@ class Ridge(BitRegressor, _Ridge):
 class RidgeClassifier(_Ridge, _Classifier):
     """A classifier that fits `Ridge` to targets of +1 and −1, for each class against the rest."""
 
-    def fit(
-        self, X: Any, y: Any = None, sample_weight: Any = None, *, groups: Any = None, times: Any = None
-    ) -> Self:
-        data = self._class_data(X, y, sample_weight, groups, times, self.class_weight)
-        self._solve_ridge(data, self._problem(data, self._penalty))
-        return self
+    def _fit(self, data: TrainingData, plan: Plan) -> None:
+        self._solve_ridge(data, self._problem(data, self._penalty), plan)

@@ -7,11 +7,12 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from bitstore.errors import BitstoreError
-from bitstore.learners.base import BitClassifier, BitLearner, BitRegressor, TrainingData
+from bitstore.learners.base import BitClassifier, BitLearner, BitRegressor
 from bitstore.learners.neighbors.approximate import approximate_nearest
 from bitstore.learners.neighbors.index import InvertedIndex
 from bitstore.learners.neighbors.search import check_neighbor_count, nearest
 from bitstore.learners.saveable import Array, require
+from bitstore.learners.training_data import TrainingData
 from bitstore.matrix import BitMatrix, spans, without_layer
 from bitstore.runtime import Memory, Plan
 
@@ -99,7 +100,7 @@ class _Voter(NearestNeighbors):
         self.weights = weights
         self.memory = memory
 
-    def _keep_data(self, data: TrainingData) -> None:
+    def _fit(self, data: TrainingData, plan: Plan) -> None:
         self._check_weights()
         self._keep(data.X, data.rows)
         self.targets_ = data.y
@@ -134,12 +135,6 @@ class KNeighborsClassifier(BitClassifier, _Voter):
 
     targets_: Annotated[np.ndarray, Array("i4", "rows")]
 
-    def fit(
-        self, X: Any, y: Any = None, sample_weight: Any = None, *, groups: Any = None, times: Any = None
-    ) -> "KNeighborsClassifier":
-        self._keep_data(self._class_data(X, y, sample_weight, groups, times))
-        return self
-
     def predict_proba(self, X: Any) -> np.ndarray:
         X = self._queries(X)
         probabilities = np.zeros((len(X), len(self.classes_)))
@@ -158,12 +153,6 @@ class KNeighborsRegressor(BitRegressor, _Voter):
     """Predict the mean target of a row's nearest training rows, weighted as in `KNeighborsClassifier`."""
 
     targets_: Annotated[np.ndarray, Array("f8", "rows")]
-
-    def fit(
-        self, X: Any, y: Any = None, sample_weight: Any = None, *, groups: Any = None, times: Any = None
-    ) -> "KNeighborsRegressor":
-        self._keep_data(self._number_data(X, y, sample_weight, groups, times))
-        return self
 
     def predict(self, X: Any) -> np.ndarray:
         X = self._queries(X)

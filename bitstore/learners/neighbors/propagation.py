@@ -2,7 +2,7 @@
 
 import warnings
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
@@ -18,6 +18,7 @@ from bitstore.learners.neighbors.search import check_neighbor_count, nearest
 from bitstore.learners.saveable import Array
 from bitstore.learners.settings import check_count, check_positive
 from bitstore.learners.targets import encode_partial_classes
+from bitstore.learners.training_data import TrainingData
 from bitstore.matrix import BitMatrix, without_layer
 from bitstore.runtime import Memory, Plan, map_tasks, tell, track
 from bitstore.runtime.parallel import locally
@@ -56,12 +57,23 @@ class LabelPropagation(BitClassifier):
     reached_: Annotated[np.ndarray, Array("?", "rows")] = field(init=False)
     n_iter_: int = field(init=False)
 
-    def fit(self, X: Any, y: Any) -> "LabelPropagation":
-        check_count("max_iter", self.max_iter)
-        check_positive("tol", self.tol)
+    def fit(self, X: Any, y: Any) -> Self:  # type: ignore[override]
         (y,) = in_order_of_rows(X, y=y)
         X = self._training_bits(X)
-        self.classes_, codes = encode_partial_classes(y, len(X), self.unlabelled)
+        return self._propagate(X, *encode_partial_classes(y, len(X), self.unlabelled), Plan.of(self.memory))
+
+    def _fit(self, data: TrainingData, plan: Plan) -> None:
+        assert data.classes is not None
+        self._propagate(data.X, data.classes, data.y, plan)
+
+    def fit_codes(self, X: BitMatrix, classes: np.ndarray, codes: np.ndarray, plan: Plan) -> Self:
+        """Spread labels that are given as indices into `classes`, with -1 for none."""
+        return self._propagate(self._training_bits(X), classes, codes, plan)
+
+    def _propagate(self, X: BitMatrix, classes: np.ndarray, codes: np.ndarray, plan: Plan) -> Self:
+        check_count("max_iter", self.max_iter)
+        check_positive("tol", self.tol)
+        self.classes_ = classes
         check_no_leak(X[codes >= 0], codes[codes >= 0], self.classes_)
         self.class_counts_ = np.bincount(codes[codes >= 0]).astype(np.float64)
         X = self.bits_ = without_layer(X)
@@ -70,7 +82,7 @@ class LabelPropagation(BitClassifier):
             raise BitstoreError(f'approximate must be "auto", True or False, not {self.approximate!r}.')
         n_classes, labelled, k = len(self.classes_), codes >= 0, self.n_neighbors
         purpose = f"a graph of {len(X):,} rows and {n_classes:,} classes"
-        plan = Plan.of(self.memory).reserve(16 * len(X), purpose)
+        plan = plan.reserve(16 * len(X), purpose)
         plan.reserve(len(X) * 28 * (k + 1), purpose)
         solving = plan.reserve(len(X) * (12 * k + 8 * n_classes + 24), purpose)
         solving = solving.reserve_tasks(len(X) * SOLVER_BYTES, purpose)

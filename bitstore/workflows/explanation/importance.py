@@ -12,6 +12,7 @@ from sklearn.base import is_regressor
 
 from bitstore.errors import BitstoreError
 from bitstore.learners.settings import check_count
+from bitstore.learners.targets import has_target
 from bitstore.matrix import words_for
 from bitstore.runtime import Memory, Plan, tell, track
 from bitstore.tables import Block, Schema
@@ -24,7 +25,6 @@ from bitstore.workflows.inputs.blocks import (
     typical_rows,
     with_column_from,
 )
-from bitstore.workflows.inputs.labels import has_target
 from bitstore.workflows.inputs.models import as_predictor, layer_of, on_used_nodes, schema_of
 from bitstore.workflows.inputs.rows import Rows, open_rows
 

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from sklearn.metrics import adjusted_rand_score, silhouette_score
 from sklearn.metrics.cluster import contingency_matrix
 
@@ -73,7 +72,7 @@ def cluster(
         raise BitstoreError("Give at least one number of clusters.")
     selection = Selection(target, without, only, where, nodes, None if labels is None else "classification")
     view, found, y = selection.with_target(store, labels, memory, to_learn=False)
-    classes = pd.factorize(y)[0].astype(np.int32) if found and found.task == "classification" else None
+    classes = y if found and found.task == "classification" else None
     X, n_sampled = view.bits, min(view.n_rows, SILHOUETTE_ROWS)
     size = len(X) * (4 * len(counts) + 64) + 12 * n_sampled**2
     Plan.of(memory).reserve(size, "the labels and scores of every k")

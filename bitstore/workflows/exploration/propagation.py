@@ -8,7 +8,8 @@ import pandas as pd
 from bitstore.errors import BitstoreError
 from bitstore.io.overwriting import check_apart
 from bitstore.learners.neighbors.propagation import LabelPropagation
-from bitstore.runtime import Memory, tell, whole_job
+from bitstore.learners.targets import sorted_classes
+from bitstore.runtime import Memory, Plan, tell, whole_job
 from bitstore.schema import Task
 from bitstore.tables import check_output
 from bitstore.workflows.frames import Output, deliver, row_frames
@@ -43,8 +44,10 @@ def propagate(
             f"The target {found.name!r} was read as numbers, and only classes are spread. Name it with "
             "--target to take its values as classes."
         )
-    model = LabelPropagation(neighbors, unlabelled=None, memory=memory).fit(view.bits, y)
-    given = ~pd.isna(y)
+    classes, codes = sorted_classes(found, y)
+    if classes is None or not (given := codes >= 0).any():
+        raise BitstoreError("No row has a label, so there is nothing to spread. Label at least one row.")
+    model = LabelPropagation(neighbors, memory=memory).fit_codes(view.bits, classes, codes, Plan.of(memory))
     source = np.array(["nearest", "propagated", "given"], object)[model.reached_.astype(int) + given]
     columns = {"prediction": model.transduction_, "confidence": model.confidence_, "source": source}
     result = deliver(row_frames(view, columns), output, overwrite)

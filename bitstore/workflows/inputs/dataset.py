@@ -1,143 +1,84 @@
-"""The labelled rows that `train` and `evaluate` learn from, with their weights, groups and times."""
+"""The training set that `train` and `evaluate` choose from a store, and fitting a learner to it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.base import clone, is_classifier
+from sklearn.base import BaseEstimator, clone, is_classifier
 from sklearn.utils.validation import has_fit_parameter
 
 from bitstore.errors import BitstoreError, TableError
-from bitstore.learners.folds import Splitter, one_for_each_row
-from bitstore.learners.targets import encode_classes, encode_numbers, row_weights
-from bitstore.matrix import BitMatrix, as_array
-from bitstore.runtime import Memory, Plan, tell
-from bitstore.schema import Task
+from bitstore.learners.base import BitLearner
+from bitstore.learners.folds import one_for_each_row
+from bitstore.learners.leaks import target_name
+from bitstore.learners.targets import encode_numbers, encode_target, has_target, sorted_classes
+from bitstore.learners.training_data import TrainingData
+from bitstore.messages import option
+from bitstore.runtime import Plan, tell
+from bitstore.schema import MISSING, Task
 from bitstore.store import View
-from bitstore.tables import MISSING, Target, name_key
-from bitstore.workflows.inputs.labels import LabelTable, has_target
+from bitstore.tables import name_key
+from bitstore.workflows.inputs.labels import LabelTable
 from bitstore.workflows.inputs.selection import Selection, as_names, as_view, feeds_layer, require_target
 
 _TARGET_BYTES = 24  # a row's target, in the forms that are held at once
 _EXTRA_BYTES = 24  # its weight, and its group or time
 
 
-@dataclass(frozen=True)
-class Dataset:
-    """Every row has a target and a weight above 0. `y` holds numbers, or indices into `classes`."""
-
-    view: View
-    bits: BitMatrix
-    target: Target
-    classes: np.ndarray | None
-    y: np.ndarray
-    weights: np.ndarray | None = None
-    groups: np.ndarray | None = None
-    times: np.ndarray | None = None
-    n_unlabelled: int = 0
-    """How many of the chosen rows were left out for having no target."""
-
-    def __len__(self) -> int:
-        return len(self.y)
-
-    def __getitem__(self, rows: np.ndarray) -> "Dataset":
-        """The rows of a mask."""
-        arrays = {name: getattr(self, name) for name in ("y", "weights", "groups", "times")}
-        taken: Any = {name: None if values is None else values[rows] for name, values in arrays.items()}
-        return replace(self, view=self.view.take(rows), bits=self.bits[rows], **taken)
-
-    def first_nodes(self, count: int | None) -> "Dataset":
-        """With only those of its nodes that are among the layer's first."""
-        if count is None:
-            return self
-        if not (kept := as_array(self.bits.nodes) < count).any():
-            raise BitstoreError(f"None of the chosen nodes is among the first {count:,}. Take more nodes.")
-        return replace(self, bits=self.bits[:, kept])
-
-    def class_shares(self) -> np.ndarray:
-        assert self.classes is not None
-        counts = np.bincount(self.y, self.weights, len(self.classes))
-        return counts / counts.sum()
-
-    def splitter(self) -> Splitter:
-        return Splitter(self.y, self.groups, self.times)
-
-    def check_classes(self) -> None:
-        if self.classes is not None and not np.ptp(self.y):
-            raise BitstoreError(
-                f"The target has one class only, {self.target.labels[self.y[0]]!r}, and training needs two "
-                "or more. Check --target and --where, or add rows of other classes."
-            )
-
-    def fit(self, learner: Any) -> Any:
-        """A copy of the learner, fitted to these rows."""
-        if is_classifier(learner) != (self.classes is not None):
-            raise BitstoreError(
-                f"A {type(learner).__name__} does not do {self.target.task}. Choose another, or set `task`."
-            )
-        given = {"sample_weight": self.weights, "groups": self.groups, "times": self.times}
-        extras = {name: v for name, v in given.items() if v is not None and has_fit_parameter(learner, name)}
-        if self.weights is not None and "sample_weight" not in extras:
-            raise BitstoreError(f"A {type(learner).__name__} cannot weigh its rows. Choose another --model.")
-        # As categories, the labels take a byte a row while the learner runs.
-        classes = None if self.classes is None else pd.Index(self.classes, self.classes.dtype)
-        y = self.y if classes is None else pd.Categorical.from_codes(self.y, classes)
-        return clone(learner).fit(self.bits, y, **extras)
-
-
-def dataset_of(
+def training_data(
     store: Any,
     selection: Selection,
-    memory: Memory,
+    plan: Plan,
     *,
     labels: Any = None,
     y: Any = None,
     weight: Any = None,
     groups: Any = None,
     times: Any = None,
-) -> Dataset:
-    """`weight`, `groups` and `times` are columns' names, or arrays with a value for each selected row.
+) -> tuple[View, TrainingData]:
+    """The chosen part of the store, and those of its rows that can be learned from.
 
+    `weight`, `groups` and `times` are columns' names, or arrays with a value for each chosen row.
     `times=True` takes the rows to be stored in the order of time.
     """
     if groups is not None and times is not None:
         raise BitstoreError("Groups and time order are two ways to split the rows. Choose one.")
     store = as_view(store)
-    table = None if labels is None else LabelTable(labels, store.store, memory)
+    table = None if labels is None else LabelTable(labels, store.store, plan)
     if isinstance(weight, str):
         selection = _without_weights(selection, store, weight)
     if y is None:
-        view, found, y = selection.with_target(store, table, memory)
-        target = require_target(found)
+        view, found, values = selection.with_target(store, table, plan)
+        name, (classes, values) = require_target(found).name, sorted_classes(require_target(found), values)
     elif selection.task is None or labels is not None or selection.target is not None:
         raise BitstoreError('Give `y` with task="classification" or "regression", and with no other target.')
     else:
-        view, target = replace(selection, task=None).of(store, memory), Target("target", selection.task)
-    n_rows = view.n_rows
+        view = replace(selection, task=None).of(store, plan)
+        name, (classes, values) = None, encode_target(y, view.n_rows, selection.task)
+    n_rows, known = view.n_rows, has_target(values)
     row_bytes = _TARGET_BYTES + _EXTRA_BYTES * any(given is not None for given in (weight, groups, times))
-    Plan.of(memory).reserve(row_bytes * n_rows, f"the targets of {n_rows:,} rows")
+    plan.reserve(row_bytes * n_rows, f"the targets of {n_rows:,} rows")
 
-    def values_of(given: Any, task: Task, flag: str) -> np.ndarray | None:
-        values = _column(view, table, given, task, flag, memory) if isinstance(given, str) else given
-        return None if values is None else one_for_each_row(values, n_rows, f"{flag.strip('-s')}s").to_numpy()
+    def per_row(given: Any, task: Task, keyword: str) -> np.ndarray | None:
+        if given is None:
+            return None
+        cells = _column(view, table, given, task, keyword, plan) if isinstance(given, str) else given
+        meaning = keyword.removesuffix("s")
+        cells = one_for_each_row(cells, n_rows, f"{meaning}s").to_numpy()
+        if task == "regression" and (empty := pd.isna(cells) & known).any():
+            raise BitstoreError(
+                f"Row {view.rows[empty.argmax()] + 1:,} has no {meaning}. Fill it in, or leave it out with "
+                f"{option('where')}."
+            )
+        return cells
 
-    if target.task == "classification":
-        classes, codes = encode_classes(y, n_rows)
-        data = Dataset(view, view.bits, replace(target, labels=tuple(classes.tolist())), classes, codes)
-    else:
-        data = Dataset(view, view.bits, target, None, encode_numbers(y, n_rows))
-    data = replace(
-        data,
-        weights=None
-        if weight is None
-        else encode_numbers(values_of(weight, "regression", "--weight"), n_rows),
-        groups=values_of(groups, "classification", "--groups"),
-        times=values_of(np.arange(n_rows) if times is True else times, "regression", "--time"),
-    )
-    data = _usable_rows(data)
-    splitter = data.splitter()  # its codes are quicker to split again than the user's values
-    return replace(data, groups=splitter.groups, times=splitter.times)
+    if (weights := per_row(weight, "regression", "weight")) is not None:
+        weights = np.where(known, encode_numbers(weights, n_rows), 1.0)
+    groups = per_row(groups, "classification", "groups")
+    times = per_row(np.arange(n_rows) if times is True else times, "regression", "times")
+    data = TrainingData.of(view.bits, values, classes, weights, groups, times)
+    return view, replace(data, name=name or target_name(data, y))
 
 
 def _without_weights(selection: Selection, view: View, name: str) -> Selection:
@@ -150,7 +91,7 @@ def _without_weights(selection: Selection, view: View, name: str) -> Selection:
 
 
 def _column(
-    view: View, table: LabelTable | None, name: str, task: Task, flag: str, memory: Memory
+    view: View, table: LabelTable | None, name: str, task: Task, keyword: str, plan: Plan
 ) -> np.ndarray:
     """The values of the store's id, of a column of the table of labels, or else of a stored column."""
     if task == "classification" and view.id_name is not None and name_key(name) == name_key(view.id_name):
@@ -159,28 +100,39 @@ def _column(
         values = table.column(name, task)[1][view.rows]
     else:
         try:
-            values = view.column(name, task, memory, flag)[1]
-        except TableError:  # Its way out would be a flag of `build`.
+            values = view.column(name, task, plan, option(keyword))[1]
+        except TableError:  # Its way out would be an option of `build`.
             if view.find(name) is None:
                 raise
             kind = "a number or a date" if task == "regression" else "one value"
-            raise BitstoreError(f"{flag} needs {kind} for each row, which {name!r} does not have.") from None
+            raise BitstoreError(
+                f"{option(keyword)} needs {kind} for each row, which {name!r} does not have."
+            ) from None
     return values if task == "regression" else np.where(values == MISSING, np.nan, values)
 
 
-def _usable_rows(data: Dataset) -> Dataset:
-    usable = has_target(data.y)
-    if not usable.any():
-        raise BitstoreError("No row has a target, so there is nothing to learn or score. Check --target.")
-    if not usable.all():
-        tell(f"Left out {len(usable) - usable.sum():,} of {len(usable):,} rows, whose target is empty.")
-        data = replace(data[usable], n_unlabelled=int((~usable).sum()))
-    for values, meaning in ((data.times, "time"), (data.weights, "weight")):
-        if values is not None and pd.isna(values).any():
-            row = data.view.rows[pd.isna(values).argmax()]
-            raise BitstoreError(
-                f"Row {row + 1:,} has no {meaning}. Fill it in, or leave it out with --where."
-            )
-    if data.weights is not None and not row_weights(data.weights, len(data)).all():
-        data = data[data.weights > 0]
-    return data
+def plan_for(memory: Any, models: list[Any]) -> Plan:
+    """The job's budget, or else that of a learner that was given with one."""
+    given = [memory, *(model.memory for model in models if isinstance(model, BitLearner))]
+    return Plan.of(next((each for each in given if each is not None), None))
+
+
+def fitted(learner: BaseEstimator, data: TrainingData, plan: Plan) -> Any:
+    """A copy of the learner, fitted to these rows."""
+    kind = type(learner).__name__
+    if is_classifier(learner) != (data.classes is not None):
+        raise BitstoreError(
+            f"A {kind} does not do {data.target.task}. Choose another, or set {option('task')}."
+        )
+    if data.sample_weight is not None and not has_fit_parameter(learner, "sample_weight"):
+        raise BitstoreError(f"A {kind} cannot weigh its rows. Choose another {option('model')}.")
+    if isinstance(learner, BitLearner):
+        return clone(learner).fit_data(data, plan)
+    # Such as a search over the parameters of one of our learners.
+    given = {
+        "sample_weight": data.sample_weight,
+        "groups": data.splitter.groups,
+        "times": data.splitter.times,
+    }
+    extras = {name: v for name, v in given.items() if v is not None and has_fit_parameter(learner, name)}
+    return clone(learner).fit(data.X, data.y if data.classes is None else data.classes[data.y], **extras)

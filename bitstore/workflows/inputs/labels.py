@@ -19,16 +19,6 @@ from bitstore.workflows.inputs.alignment import check_same_rows
 _PLAIN = ReadOptions(header=True, units=False, skip_footer=0)
 
 
-def has_target(y: np.ndarray) -> np.ndarray:
-    """For the codes of classes or for numbers, which rows have one."""
-    return y >= 0 if y.dtype.kind == "i" else ~np.isnan(y)
-
-
-def decoded(target: Target, values: np.ndarray) -> np.ndarray:
-    """Numbers as they are, and the codes of classes as their labels, with None where one is missing."""
-    return values if target.task == "regression" else np.array([*target.labels, None], object)[values]
-
-
 class LabelTable:
     def __init__(self, table: Any, store: Store, memory: Memory = None) -> None:
         self.table, self.store, self.memory = table, store, memory

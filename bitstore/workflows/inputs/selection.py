@@ -8,11 +8,12 @@ import numpy as np
 
 from bitstore.errors import BitstoreError
 from bitstore.matrix import BitMatrix
+from bitstore.messages import option
 from bitstore.runtime import Memory, tell
 from bitstore.schema import Task
 from bitstore.store import View, open as open_store
 from bitstore.tables import Target, name_key
-from bitstore.workflows.inputs.labels import LabelTable, decoded
+from bitstore.workflows.inputs.labels import LabelTable
 
 Columns = str | Sequence[str] | None
 """One column's name, or several."""
@@ -66,14 +67,14 @@ class Selection:
 
     def with_target(
         self, store: Any, labels: Any, memory: Memory, to_learn: bool = True
-    ) -> tuple[View, Target | None, np.ndarray | None]:
-        """The view, its target and each row's label or number, from the store or a table of labels.
+    ) -> tuple[View, Target | None, np.ndarray]:
+        """The view, its target and each row's code or number, from the store or a table of labels.
 
         The nodes that read a target `to_learn` are left out, since their bits would give it away.
         """
         if labels is None:
             view = self.of(store, memory)
-            return view, view.target_info, view.target
+            return (view, None, np.empty(0)) if view.target_info is None else (view, *view.coded_target())
         store = as_view(store)
         labels = labels if isinstance(labels, LabelTable) else LabelTable(labels, store.store, memory)
         target, values = labels.column(self.target or labels.default_column(), self.task)
@@ -82,10 +83,12 @@ class Selection:
             tell(f"The store has a column {target.name!r} too, so the nodes that read it are left out.")
             without.append(target.name)
         view = Selection(None, without, self.only, self.where, self.nodes).of(store, memory)
-        return view, target, decoded(target, values[view.rows])
+        return view, target, values[view.rows]
 
 
 def require_target(target: Target | None) -> Target:
     if target is None:
-        raise BitstoreError("The store has no target. Name a column with --target, or give --labels FILE.")
+        raise BitstoreError(
+            f"The store has no target. Name a column with {option('target')}, or give {option('labels')}."
+        )
     return target

@@ -6,24 +6,27 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import scipy.sparse
 
+from bitstore.learners.training_data import TrainingData
 from bitstore.matrix import map_blocks
-from bitstore.runtime import Memory, Plan
+from bitstore.runtime import Plan
+from bitstore.store import View
 from bitstore.tables import Block, Schema
 from bitstore.workflows.inputs.blocks import block_rows
-from bitstore.workflows.inputs.dataset import Dataset
 
 _BLOCK_CELLS = 2**19
 
 
-def row_hashes(data: Dataset, schema: Schema | None, memory: Memory) -> np.ndarray:
+def row_hashes(view: View, data: TrainingData, schema: Schema | None, plan: Plan) -> np.ndarray:
     """A uint64 for each row, from its raw cells in the schema's columns or, with no schema, from its bits.
 
     The cells are the better witness: a narrow layer gives the same bits to rows that are merely close.
     """
     if schema is not None:
-        return np.concatenate(list(map(_hash_cells, data.view.blocks(block_rows(schema), schema))))
-    X = data.bits
-    plan = Plan.of(memory).reserve_tasks(32 * _BLOCK_CELLS + X.scratch, "looking for copies of rows")
+        return np.concatenate(
+            list(map(_hash_cells, view.take(data.positions).blocks(block_rows(schema), schema)))
+        )
+    X = data.X
+    plan = plan.reserve_tasks(32 * _BLOCK_CELLS + X.scratch, "looking for copies of rows")
     hashed = map_blocks(_hash_matrix, X, plan=plan, block_rows=max(1, _BLOCK_CELLS // X.n_words))
     return np.concatenate([hashes for _, hashes in hashed])
 

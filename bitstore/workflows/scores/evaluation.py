@@ -12,11 +12,11 @@ from bitstore.errors import BitstoreError
 from bitstore.io.overwriting import check_apart
 from bitstore.learners.factory import make_models
 from bitstore.matrix import as_array
-from bitstore.runtime import Memory, Plan, track, whole_job
+from bitstore.runtime import Memory, track, whole_job
 from bitstore.schema import Task
 from bitstore.tables import check_output, write_table
 from bitstore.workflows import plots
-from bitstore.workflows.inputs.dataset import dataset_of
+from bitstore.workflows.inputs.dataset import plan_for, training_data
 from bitstore.workflows.inputs.selection import Columns, Selection, as_view, location_of
 from bitstore.workflows.metrics import Outcomes, Scores, outcome_bytes
 from bitstore.workflows.scores.folds import check_folds, trivial_outcomes
@@ -71,31 +71,34 @@ def evaluate(
     store = as_view(store)
     widths = np.atleast_1d(np.array(nodes, object)).tolist()
     selection = Selection(target, without, only, where, None if None in widths else max(widths), task)
-    data = dataset_of(store, selection, memory, labels=labels, y=y, weight=weight, groups=groups, times=times)
+    several = list(models) if isinstance(models, list | tuple) else [models]
+    plan = plan_for(memory, several)
+    view, data = training_data(
+        store, selection, plan, labels=labels, y=y, weight=weight, groups=groups, times=times
+    )
     data.check_classes()
+    trial = Trial(view, data, folds, seed)
     if test is None:
         check_folds(data, folds)
-        trial = Trial(data, None, folds, seed)
     else:
-        trial = Trial(*with_test(data, as_view(test), selection, weight, memory), 1, seed)
+        trial = with_test(trial, as_view(test), selection, weight, plan)
     if plot is not None and len(widths) == 1:
-        widths = [*plots.widths_below(as_array(data.bits.nodes)), *widths]
-    several = models if isinstance(models, list | tuple) else [models]
+        widths = [*plots.widths_below(as_array(data.X.nodes)), *widths]
     learners = make_models(several, data.target.task, memory, seed, parameters or {})
     if optimize is not None:
         for _, learner in learners:
-            check_optimize(optimize, learner, data, memory)
+            check_optimize(optimize, learner, data, plan)
     n_tested = len(trial.tested)
     kernel_bytes = _KERNEL_BYTES * min(len(learners) - 1, _MOST_KERNEL_SETS) + _PLOT_BYTES * (
         plot is not None
     )
     size = kernel_bytes + n_tested * outcome_bytes(len(trial.labels))
-    Plan.of(memory).reserve(size, f"{len(learners)} model(s) and the scores of {n_tested:,} rows")
+    plan = plan.reserve(size, f"{len(learners)} model(s) and the scores of {n_tested:,} rows")
 
     results: list[Scores] = []
     n_results = len(learners) * len(widths)
     with track("Evaluating", n_results * trial.n_folds) as advance:
-        rows, is_copy = trial.test_rows(memory)
+        rows, is_copy = trial.test_rows(plan)
         trivial = Outcomes.join([trivial_outcomes(*split) for split in trial.splits()])
         common = {"trivial": trial.scores(trivial, trivial=True), "copies": int(is_copy.sum())}
 
@@ -103,8 +106,8 @@ def evaluate(
             for name, learner in learners:
                 for width in widths:
                     began, narrow = time.perf_counter(), trial.at_width(width)
-                    outcomes = narrow.outcomes(learner, optimize, advance)
-                    key = {"model": name, "nodes": narrow.train.bits.n_nodes}
+                    outcomes = narrow.outcomes(learner, optimize, plan, advance)
+                    key = {"model": name, "nodes": narrow.train.X.n_nodes}
                     result = key | trial.scores(outcomes) | {"seconds": round(time.perf_counter() - began, 3)}
                     if is_copy.any() and not is_copy.all():
                         rest = {"trivial": trial.scores(trivial[~is_copy], trivial=True)}

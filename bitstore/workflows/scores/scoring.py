@@ -8,9 +8,9 @@ from sklearn.base import is_classifier
 
 from bitstore.errors import BitstoreError
 from bitstore.io.outputs import check_apart
+from bitstore.learners.targets import has_target
 from bitstore.runtime import Memory, Plan, tell, track
 from bitstore.workflows import plots
-from bitstore.workflows.inputs.labels import has_target
 from bitstore.workflows.inputs.models import as_predictor, target_of
 from bitstore.workflows.inputs.rows import Rows, StoreRows, open_rows
 from bitstore.workflows.inputs.selection import location_of

@@ -9,8 +9,8 @@ import numpy as np
 from sklearn.metrics import f1_score, recall_score
 
 from bitstore.errors import BitstoreError
-from bitstore.runtime import Memory, Plan, track
-from bitstore.workflows.inputs.dataset import Dataset
+from bitstore.learners.training_data import TrainingData
+from bitstore.runtime import Plan, track
 from bitstore.workflows.metrics import Outcomes, outcome_bytes, rarer_class
 from bitstore.workflows.scores.folds import held_out_outcomes
 
@@ -52,31 +52,33 @@ def with_threshold(model: Any, threshold: float | None) -> Any:
     return model
 
 
-def check_optimize(metric: str, learner: Any, data: Dataset, memory: Memory) -> None:
+def check_optimize(metric: str, learner: Any, data: TrainingData, plan: Plan) -> None:
     if metric not in METRICS:
         raise BitstoreError(f"--optimize is {' or '.join(METRICS)}, not {metric!r}.")
     if data.classes is None:
         raise BitstoreError("--optimize picks thresholds for classes, and this target is numbers.")
     if not hasattr(learner, "predict_proba"):
         raise BitstoreError("--optimize needs a model that gives probabilities. Choose another --model.")
-    if data.splitter().n_units < 2:
+    if data.splitter.n_units < 2:
         raise BitstoreError("--optimize holds rows out, so it needs at least two groups or times.")
-    Plan.of(memory).reserve(len(data) * outcome_bytes(len(data.classes)), "picking a threshold")
+    plan.reserve(len(data) * outcome_bytes(len(data.classes)), "picking a threshold")
 
 
-def count_folds(data: Dataset) -> int:
+def count_folds(data: TrainingData) -> int:
     """About how many folds `optimized_thresholds` fits."""
     counts = np.bincount(data.y)
     return min(N_FOLDS, -(-ENOUGH_ROWS * N_FOLDS // int(counts[counts > 0].min())))
 
 
-def optimized_thresholds(learner: Any, data: Dataset, metric: str, seed: int) -> tuple[np.ndarray, Outcomes]:
+def optimized_thresholds(
+    learner: Any, data: TrainingData, metric: str, seed: int, plan: Plan
+) -> tuple[np.ndarray, Outcomes]:
     """A threshold for each class, picked for the metric on held-out rows, and what it gives on those."""
     # The last folds come first, since in the order of time they have the most rows to learn from.
-    splits, parts = list(data.splitter().splits(N_FOLDS, seed))[::-1][: count_folds(data)], []
+    splits, parts = list(data.splitter.splits(N_FOLDS, seed))[::-1][: count_folds(data)], []
     with track("Picking a threshold", len(splits)) as advance:
         for train, test in splits:
-            parts.append(held_out_outcomes(learner, data[train], data[test]))
+            parts.append(held_out_outcomes(learner, data[train], data[test], plan))
             advance()
     outcomes, shares = Outcomes.join(parts), data.class_shares()
     if len(shares) > 2:

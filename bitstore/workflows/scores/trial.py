@@ -8,11 +8,13 @@ import numpy as np
 import pandas as pd
 
 from bitstore.errors import BitstoreError, LayerMismatchError
+from bitstore.learners.training_data import TrainingData
 from bitstore.matrix import as_array, spans
-from bitstore.runtime import Memory, tell
+from bitstore.messages import option
+from bitstore.runtime import Plan, tell
 from bitstore.store import View
 from bitstore.workflows.frames import FRAME_ROWS, after_ids, ids_at, probability_columns
-from bitstore.workflows.inputs.dataset import Dataset, dataset_of
+from bitstore.workflows.inputs.dataset import training_data
 from bitstore.workflows.inputs.rows import in_known_labels
 from bitstore.workflows.inputs.selection import Selection, bits_of_rows, stored_name
 from bitstore.workflows.metrics import Outcomes, Scores, rarer_class, scores_of
@@ -20,23 +22,27 @@ from bitstore.workflows.scores.copies import row_hashes
 from bitstore.workflows.scores.folds import Split, cross_validation, held_out_outcomes
 from bitstore.workflows.scores.thresholds import decided, optimized_thresholds
 
-_SAME_ROWS = (
-    "The test rows are the training rows, so the score would be the training error. Give --test a store of "
-    "other rows, or leave it out to score on folds."
-)
+
+def _same_rows() -> BitstoreError:
+    return BitstoreError(
+        f"The test rows are the training rows, so the score would be the training error. Give "
+        f"{option('test')} a store of other rows, or leave it out to score on folds."
+    )
 
 
 @dataclass(frozen=True)
 class Trial:
     """The splits on which every model is scored: folds of the training rows, or one set of test rows."""
 
-    train: Dataset
-    test: Dataset | None
+    view: View
+    train: TrainingData
     n_folds: int
     seed: int
+    test_view: View | None = None
+    test: TrainingData | None = None
 
     @property
-    def tested(self) -> Dataset:
+    def tested(self) -> TrainingData:
         return self.train if self.test is None else self.test
 
     @property
@@ -49,22 +55,27 @@ class Trial:
         return iter([(self.train, self.test)])
 
     def at_width(self, nodes: int | None) -> "Trial":
-        test = None if self.test is None else self.test.first_nodes(nodes)
-        return replace(self, train=self.train.first_nodes(nodes), test=test)
+        """With only those of its nodes that are among the layer's first."""
+        if nodes is None:
+            return self
+        if not (kept := as_array(self.train.X.nodes) < nodes).any():
+            raise BitstoreError(f"None of the chosen nodes is among the first {nodes:,}. Take more nodes.")
+        train, test = (data and replace(data, X=data.X[:, kept]) for data in (self.train, self.test))
+        return replace(self, train=train or self.train, test=test)
 
-    def test_rows(self, memory: Memory) -> tuple[np.ndarray, np.ndarray]:
-        """For each outcome, its place among the tested rows and whether training saw a copy of it."""
-        from_cells = self.train.view.has_columns and self.tested.view.has_columns
-        schema = self.train.view.layer.schema_for(self.train.bits.nodes) if from_cells else None
-        ours = row_hashes(self.train, schema, memory)
-        theirs = ours if self.test is None else row_hashes(self.test, schema, memory)
+    def test_rows(self, plan: Plan) -> tuple[np.ndarray, np.ndarray]:
+        """For each outcome, its position in the tested view and whether training saw a copy of it."""
+        from_cells = self.view.has_columns and (self.test_view or self.view).has_columns
+        schema = self.view.layer.schema_for(self.train.X.nodes) if from_cells else None
+        ours = row_hashes(self.view, self.train, schema, plan)
+        theirs = ours if self.test_view is None else row_hashes(self.test_view, self.tested, schema, plan)
         if self.test is not None and np.array_equal(np.sort(ours), np.sort(theirs)):
-            raise BitstoreError(_SAME_ROWS)
+            raise _same_rows()
         places, copies = [], []
         for train, test in self.splits():
-            places.append(np.searchsorted(as_array(self.tested.view.rows), as_array(test.view.rows)))
-            seen = ours[np.searchsorted(as_array(self.train.view.rows), as_array(train.view.rows))]
-            copies.append(pd.Index(theirs[places[-1]]).isin(seen))
+            places.append(test.positions)
+            seen = ours[np.searchsorted(self.train.positions, train.positions)]
+            copies.append(pd.Index(theirs[np.searchsorted(self.tested.positions, test.positions)]).isin(seen))
         is_copy = np.concatenate(copies)
         if is_copy.any():
             count = f"{is_copy.sum():,} of {len(is_copy):,} test rows have an exact copy in training"
@@ -74,12 +85,16 @@ class Trial:
             tell(f"{count}, so {rest}.")
         return np.concatenate(places), is_copy
 
-    def outcomes(self, learner: Any, optimize: str | None, advance: Callable[[], None]) -> Outcomes:
+    def outcomes(
+        self, learner: Any, optimize: str | None, plan: Plan, advance: Callable[[], None]
+    ) -> Outcomes:
         parts = []
         for fold, (train, test) in enumerate(self.splits()):
-            outcomes = held_out_outcomes(learner, train, test)
+            outcomes = held_out_outcomes(learner, train, test, plan)
             if optimize:
-                outcomes = decided(outcomes, optimized_thresholds(learner, train, optimize, self.seed)[0])
+                outcomes = decided(
+                    outcomes, optimized_thresholds(learner, train, optimize, self.seed, plan)[0]
+                )
             parts.append(replace(outcomes, folds=np.full(len(test), fold, np.int32)))
             advance()
         return Outcomes.join(parts)
@@ -91,7 +106,7 @@ class Trial:
 
     def frames(self, places: np.ndarray, outcomes: Outcomes, key: dict[str, Any]) -> Iterator[pd.DataFrame]:
         """The predictions in the store's order."""
-        view, classes, order = self.tested.view, self.tested.classes, np.argsort(places)
+        view, classes, order = self.test_view or self.view, self.tested.classes, np.argsort(places)
         for span in spans(len(order), FRAME_ROWS):
             part, here = outcomes[order[span]], places[order[span]]
             columns = {"row": as_array(view.rows)[here], **key, "fold": part.folds}
@@ -104,26 +119,24 @@ class Trial:
             yield after_ids(ids_at(view, here), columns)
 
 
-def with_test(
-    train: Dataset, test: View, selection: Selection, weight: Any, memory: Memory
-) -> tuple[Dataset, Dataset]:
-    """The training rows and the test rows, with the same nodes, target and codes for the classes."""
-    view = train.view
+def with_test(trial: Trial, test: View, selection: Selection, weight: Any, plan: Plan) -> Trial:
+    """The trial on another store's rows, with the same nodes, target and codes for the classes."""
+    view, train = trial.view, trial.train
     if not view.layer.agrees_with(test.layer, view.nodes):
         raise LayerMismatchError(
             f"The test store does not hold the {view.n_nodes:,} nodes of the training store's layer. Build "
-            f"it with --like {view.location}."
+            f"it with {option('like', view.location)}."
         )
     if (name := stored_name(test, train.target.name)) is None:
         raise BitstoreError(
-            f"The test store has no column {train.target.name!r} to score. Build it with --like from a table "
-            "that has it."
+            f"The test store has no column {train.target.name!r} to score. Build it with {option('like')} "
+            "from a table that has it."
         )
     chosen = Selection(name, where=selection.where, task=train.target.task)
-    tested = dataset_of(test, chosen, memory, weight=weight if isinstance(weight, str) else None)
-    if test.location == view.location and np.isin(as_array(tested.view.rows), as_array(view.rows)).any():
-        raise BitstoreError(_SAME_ROWS)
+    test, tested = training_data(test, chosen, plan, weight=weight if isinstance(weight, str) else None)
+    if test.location == view.location and np.isin(tested.X.source_rows(), train.X.source_rows()).any():
+        raise _same_rows()
     target, y = in_known_labels(tested.target, tested.y, train.target)
     classes = None if train.classes is None else np.array(target.labels, object)
-    bits = bits_of_rows(tested.view)[:, as_array(train.bits.nodes)]
-    return train, replace(tested, bits=bits, target=target, classes=classes, y=y)
+    X = bits_of_rows(test.take(tested.positions))[:, as_array(train.X.nodes)]
+    return replace(trial, n_folds=1, test_view=test, test=replace(tested, X=X, classes=classes, y=y))

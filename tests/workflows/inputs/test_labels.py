@@ -4,7 +4,8 @@ import pytest
 
 import bitstore
 from bitstore import BitstoreError
-from bitstore.workflows.inputs.dataset import dataset_of
+from bitstore.runtime import Plan
+from bitstore.workflows.inputs.dataset import training_data
 from bitstore.workflows.inputs.selection import Selection
 from tests.workflows.customers import customers
 
@@ -22,7 +23,8 @@ def written(table, folder):
 
 
 def labels_of(store, table, folder, **selection):
-    return Selection(**selection).with_target(store, written(table, folder), None)[2].tolist()
+    _, target, codes = Selection(**selection).with_target(store, written(table, folder), None)
+    return [[*target.labels, None][code] for code in codes] if target.labels else codes.tolist()
 
 
 def test_labels_match_by_id_whatever_the_case_of_the_names(tmp_path):
@@ -65,12 +67,12 @@ def test_new_labels_may_differ_from_the_stored_ones(store, tmp_path):
 
 def test_a_label_that_fed_the_layer_is_not_read_and_groups_come_from_the_same_table(store, tmp_path):
     table = written(TABLE[["key", "spend"]].assign(team=np.arange(400) // 100)[::-1], tmp_path)
-    data = dataset_of(store, Selection("spend"), None, labels=table, groups="team")
+    _, data = training_data(store, Selection("spend"), Plan.of(), labels=table, groups="team")
     assert (
         data.y.tolist() == TABLE["spend"].tolist()
-        and data.groups.tolist() == (np.arange(400) // 100).tolist()
+        and data.splitter.groups.tolist() == (np.arange(400) // 100).tolist()
     )
-    assert not store.layer.nodes_reading(["spend"])[data.bits.nodes].any()
+    assert not store.layer.nodes_reading(["spend"])[data.X.nodes].any()
 
 
 @pytest.mark.parametrize(

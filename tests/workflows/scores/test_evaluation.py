@@ -87,7 +87,7 @@ def test_the_training_rows_are_refused_as_test_rows(store, tmp_path):
     young, old = store.select(where="age <= 50"), store.select(where="age > 50")
     assert bitstore.evaluate(young, "knn", test=old)[0]["copies"] == 0
     other = bitstore.build(TABLE, tmp_path / "other.zarr", "churned", seed=1, nodes=512)
-    with pytest.raises(LayerMismatchError, match="--like"):
+    with pytest.raises(LayerMismatchError, match="like="):
         bitstore.evaluate(store, "knn", test=other)
 
 

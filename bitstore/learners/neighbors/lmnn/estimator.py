@@ -12,6 +12,7 @@ from bitstore.learners.neighbors.lmnn.thermometer import READING_BYTES, thermome
 from bitstore.learners.random_layer import seed_from
 from bitstore.learners.saveable import Array, require
 from bitstore.learners.settings import check_count, check_positive
+from bitstore.learners.training_data import TrainingData
 from bitstore.matrix import BitMatrix, load
 from bitstore.matrix.encodings import count_features
 from bitstore.matrix.slabs import plan_width
@@ -53,16 +54,14 @@ class LMNN(KNeighborsClassifier):
         self.encoding = encoding
         self.random_state = random_state
 
-    def fit(
-        self, X: Any, y: Any = None, sample_weight: Any = None, *, groups: Any = None, times: Any = None
-    ) -> "LMNN":
+    def _fit(self, data: TrainingData, plan: Plan) -> None:
         check_count("n_targets", self.n_targets)
         check_count("max_iter", self.max_iter)
         check_count("max_rows", self.max_rows, least=2)
         check_positive("margin", self.margin)
-        super().fit(X, y, sample_weight, groups=groups, times=times)
+        super()._fit(data, plan)
         X, n_rows = self.bits_, min(len(self.bits_), self.max_rows)
-        plan = plan_width(self.memory, X, partial(self._need, n_rows), "LMNN", "lower --param max_rows=N")
+        plan = plan_width(plan, X, partial(self._need, n_rows), "LMNN", "lower --param max_rows=N")
         workers = min(plan.workers, 1 + plan.spare // (X.scratch + self._task_bytes(n_rows)))
         plan = Plan(plan.budget, workers)
 
@@ -83,7 +82,6 @@ class LMNN(KNeighborsClassifier):
             )
         self.weights_ = whole_weights(weights, learning.search_width(n_features, self.encoding))
         self.n_iter_, self.bits_ = self.max_iter, thermometer_code(X, self.encoding, self.weights_)
-        return self
 
     def _task_bytes(self, n_rows: int) -> int:
         return max(READING_BYTES, 32 * learning.SEARCH_ROWS * n_rows)

@@ -1,0 +1,126 @@
+"""The training set: the bits of the rows that have a target, with their weights, groups and times."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from bitstore.errors import BitstoreError
+from bitstore.learners.folds import Splitter, one_for_each_row
+from bitstore.learners.targets import class_totals, has_target, row_weights
+from bitstore.matrix import BitMatrix
+from bitstore.messages import option
+from bitstore.runtime import tell
+from bitstore.schema import Target
+
+
+@dataclass(frozen=True)
+class TrainingData:
+    """Every row has a target and a weight. `y` holds float64 numbers or int32 indices into `classes`."""
+
+    X: BitMatrix
+    y: np.ndarray
+    weights: np.ndarray
+    splitter: Splitter
+    rows: np.ndarray | None = None
+    """The position of each row among those that were given, or None if they are all here, in order."""
+    classes: np.ndarray | None = None
+    """The sorted labels, or None for a numeric target. A part of the rows may lack some of them."""
+    name: str | None = None
+    """The target's column, if it is known."""
+    n_unlabelled: int = 0
+    """How many of the given rows were left out for having no target."""
+
+    @classmethod
+    def of(
+        cls,
+        X: BitMatrix,
+        y: np.ndarray,
+        classes: np.ndarray | None = None,
+        sample_weight: Any = None,
+        groups: Any = None,
+        times: Any = None,
+        name: str | None = None,
+    ) -> "TrainingData":
+        """Leave out the rows whose weight is 0 or whose target is missing: NaN, or -1 among classes."""
+        if not (known := has_target(y)).any():
+            raise BitstoreError(
+                f"No row has a target, so there is nothing to learn or score. Check {option('target')}."
+            )
+        if not known.all():
+            tell(f"Left out {len(X) - known.sum():,} of {len(X):,} rows, whose target is empty.")
+        weights = row_weights(sample_weight, len(X))
+        if not (usable := known & (weights > 0)).any():
+            raise BitstoreError("Every row that has a target has a weight of zero. Check the weights.")
+        rows = None if usable.all() else np.flatnonzero(usable)
+        kept = slice(None) if rows is None else rows
+        order = {
+            key: one_for_each_row(values, len(X), key).iloc[kept]
+            for key, values in (("groups", groups), ("times", times))
+            if values is not None
+        }
+        y, n_unlabelled = y[kept], len(X) - int(known.sum())
+        return cls(
+            X[kept], y, _taken(weights, kept, len(y)), Splitter(y, **order), rows, classes, name, n_unlabelled
+        )
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    def __getitem__(self, rows: slice | np.ndarray) -> "TrainingData":
+        y, splitter = self.y[rows], self.splitter[rows]
+        weights = _taken(self.weights, rows, len(y))
+        return replace(
+            self, X=self.X[rows], y=y, weights=weights, splitter=splitter, rows=self.positions[rows]
+        )
+
+    @property
+    def positions(self) -> np.ndarray:
+        return np.arange(len(self)) if self.rows is None else self.rows
+
+    @property
+    def sample_weight(self) -> np.ndarray | None:
+        """The weights, or None if no row was given one of its own."""
+        return None if _is_constant(self.weights) else self.weights
+
+    @property
+    def target(self) -> Target:
+        if self.classes is None:
+            return Target(self.name or "target", "regression")
+        return Target(self.name or "target", "classification", tuple(self.classes.tolist()))
+
+    def mean(self) -> float:
+        return float(np.average(self.y, weights=self.sample_weight))
+
+    def class_counts(self) -> np.ndarray:
+        """The total weight of each class."""
+        assert self.classes is not None
+        return class_totals(self.y, self.weights, len(self.classes))
+
+    def class_shares(self) -> np.ndarray:
+        return (counts := self.class_counts()) / counts.sum()
+
+    def check_classes(self) -> None:
+        if self.classes is not None and not np.ptp(self.y):
+            raise BitstoreError(
+                f"The target has one class only, {self.target.labels[self.y[0]]!r}, and training needs two "
+                f"or more. Check {option('target')} and {option('where')}, or add rows of other classes."
+            )
+
+    def for_fitting(self) -> "TrainingData":
+        """With only the classes that these rows have, and a splitter of their own."""
+        self.check_classes()
+        y, classes = self.y, self.classes
+        if classes is not None and not (present := self.class_counts() > 0).all():
+            y, classes = (np.cumsum(present, dtype=np.int32) - 1)[y], classes[present]
+        splitter = Splitter(y, self.splitter.groups, self.splitter.times).splittable()
+        return replace(self, y=y, classes=classes, splitter=splitter)
+
+
+def _is_constant(weights: np.ndarray) -> bool:
+    """Whether the weights are one broadcast number, which takes no memory."""
+    return weights.strides == (0,)
+
+
+def _taken(weights: np.ndarray, rows: slice | np.ndarray, n_rows: int) -> np.ndarray:
+    return np.broadcast_to(weights[:1], n_rows) if _is_constant(weights) else weights[rows]
