@@ -1,22 +1,61 @@
 """The lazy matrix of bits that every learner reads."""
 
-from bitstore.matrix.bitmatrix import BitMatrix
-from bitstore.matrix.blocks import cached, load, map_blocks, prefetched, spans, without_layer
-from bitstore.matrix.origin import Origin
-from bitstore.matrix.sources import Nodes, Rows, WordSource, as_array, words_for
+from bitstore.matrix.bitmatrix import (
+    BitMatrix,
+    Origin,
+    cached,
+    load,
+    map_blocks,
+    prefetched,
+    shuffled_rows,
+    spans,
+    without_layer,
+    word_batches,
+)
+from bitstore.matrix.encodings import ENCODINGS, as_integers, as_numbers, count_features, nodes_per_feature
+from bitstore.matrix.slabs import plan_width, slab_bytes, slab_rows
+from bitstore.matrix.sources import (
+    STRIP_WORDS,
+    Nodes,
+    Rows,
+    WordSource,
+    as_array,
+    positions_among,
+    read_tiles,
+    same_nodes,
+    split_by_chunk,
+    stop_of,
+    words_for,
+)
 
 __all__ = [
+    "ENCODINGS",
+    "STRIP_WORDS",
     "BitMatrix",
     "Nodes",
     "Origin",
     "Rows",
     "WordSource",
     "as_array",
+    "as_integers",
+    "as_numbers",
     "cached",
+    "count_features",
     "load",
     "map_blocks",
+    "nodes_per_feature",
+    "plan_width",
+    "positions_among",
     "prefetched",
+    "read_tiles",
+    "same_nodes",
+    "shuffled_rows",
+    "slab_bytes",
+    "slab_rows",
     "spans",
+    "split_by_chunk",
+    "stop_of",
     "without_layer",
+    "word_batches",
     "words_for",
 ]

@@ -1,24 +1,57 @@
-"""`BitMatrix`: the lazy matrix of bits that users hold, and its conversions to and from arrays."""
+"""`BitMatrix`, the lazy matrix of bits that users hold, and the ways to read it inside a budget."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from numbers import Integral
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 from uuid import uuid4
 
 import numpy as np
+import pandas as pd
 
 from bitstore.errors import BitstoreError
-from bitstore.matrix.batches import batches
-from bitstore.matrix.lazy import LazyWords
-from bitstore.matrix.selection import stop_of
-from bitstore.matrix.sources import InMemory, words_for
-from bitstore.runtime import Memory, Plan, format_size
+from bitstore.matrix.encodings import as_numbers, count_features
+from bitstore.matrix.sources import (
+    InMemory,
+    Nodes,
+    Rows,
+    Stacked,
+    WordSource,
+    as_array,
+    expect,
+    read_nodes,
+    select,
+    selecting_bytes,
+    stop_of,
+    word_ranges,
+    words_for,
+)
+from bitstore.runtime import Memory, Plan, format_size, map_tasks, on_cluster, track
 
 if TYPE_CHECKING:
     import dask.array
 
 
-class BitMatrix(LazyWords):
+class Origin(Protocol):
+    """Lets a learner compare its target with the columns behind the bits, and name the store."""
+
+    @property
+    def store(self) -> str | None:
+        """The identity of the store that holds the bits, if one does."""
+
+    @property
+    def index(self) -> pd.Index | None:
+        """The index of the frame that the rows came from, if they came from one."""
+
+    @property
+    def rows(self) -> Rows:
+        """The ascending source rows whose cells are known: all, a sample or none."""
+
+    def cells(self, names: Sequence[str], rows: np.ndarray) -> pd.DataFrame:
+        """The typed values in some of `rows`, which ascend. Columns that are not known are left out."""
+
+
+class BitMatrix:
     """A (rows, nodes) matrix of bits. Bit p of word w is node 64·w + p.
 
     Indexing reads nothing: `X[rows]` and `X[:, nodes]` take a slice, a list of numbers or a mask.
@@ -28,6 +61,15 @@ class BitMatrix(LazyWords):
 
     ndim = 2
     dtype = np.dtype(np.uint8)
+
+    def __init__(
+        self, source: WordSource, rows: Rows, nodes: Nodes, layer: Any = None, origin: Origin | None = None
+    ) -> None:
+        self.source = source
+        self.rows = rows
+        self.nodes = nodes
+        self.layer = layer
+        self.origin = origin
 
     @classmethod
     def from_words(cls, words: Any, n_nodes: int, layer: Any = None) -> "BitMatrix":
@@ -51,6 +93,66 @@ class BitMatrix(LazyWords):
         packed = np.zeros((len(bits), 8 * words_for(bits.shape[1])), np.uint8)
         packed[:, : -(-bits.shape[1] // 8)] = np.packbits(bits != 0, axis=1, bitorder="little")
         return cls.from_words(packed.view(np.uint64), bits.shape[1])
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.rows), len(self.nodes)
+
+    @property
+    def n_nodes(self) -> int:
+        return len(self.nodes)
+
+    @property
+    def n_words(self) -> int:
+        return words_for(self.n_nodes)
+
+    @property
+    def nbytes(self) -> int:
+        """The size of the packed words."""
+        return len(self) * self.n_words * 8
+
+    @property
+    def in_memory(self) -> bool:
+        return self.source.chunk_rows == 0
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, key: Any) -> "BitMatrix":
+        rows, nodes = (*key, ...)[:2] if isinstance(key, tuple) and len(key) in (1, 2) else (key, ...)
+        rows, nodes = select(self.rows, rows, "row"), select(self.nodes, nodes, "node")
+        if not len(nodes):
+            raise IndexError("Pick at least one node.")
+        return BitMatrix(self.source, rows, nodes, self.layer, self.origin)
+
+    def words(self) -> np.ndarray:
+        """The words, C-contiguous uint64 (rows, words), zero past the last node. Do not write to them."""
+        return read_nodes(self.source, self.rows, self.nodes)
+
+    def read(self, rows: Rows, words: range) -> np.ndarray:
+        """With `chunk_rows` and `scratch`, this lets a selection be the source of another matrix."""
+        return self._part(rows, words).words()
+
+    def expect(self, rows: Rows, words: range) -> None:
+        part = self._part(rows, words)
+        for needed in word_ranges(part.nodes):
+            expect(self.source, part.rows, needed)
+
+    def _part(self, rows: Rows, words: range) -> "BitMatrix":
+        return self[rows, 64 * words.start : 64 * words.stop]
+
+    @property
+    def chunk_rows(self) -> int:
+        return self.source.chunk_rows
+
+    @property
+    def scratch(self) -> int:
+        """The bytes that one read takes beside its result."""
+        return self.source.scratch + selecting_bytes(self.source, self.nodes)
+
+    def source_rows(self) -> np.ndarray:
+        """The number that each row has in the store or array that it comes from."""
+        return as_array(self.rows)
 
     def __repr__(self) -> str:
         place = "in memory" if self.in_memory else "lazy"
@@ -81,7 +183,22 @@ class BitMatrix(LazyWords):
         memory: Memory = None,
     ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """One epoch of `(row numbers, features)`, for a training loop. Give each epoch its own seed."""
-        return batches(self, batch_size, shuffle, seed, encoding, dtype, memory)
+        if not isinstance(batch_size, Integral) or batch_size < 1:
+            raise BitstoreError(f"batch_size must be a whole number from 1 up, not {batch_size!r}.")
+        # The caller still holds one batch while the next is made.
+        row_bytes = (
+            count_features(self.n_nodes, encoding) * (2 * np.dtype(dtype).itemsize + 1) + 24 * self.n_words
+        )
+        plan = Plan.of(memory).reserve(
+            reading_bytes(self) + min(batch_size, len(self)) * row_bytes,
+            f"batches of {batch_size:,} rows",
+            "take a smaller batch_size or fewer nodes",
+        )
+        order = shuffled_rows(len(self), np.random.default_rng(seed)) if shuffle else np.arange(len(self))
+        return (
+            (order[rows], as_numbers(words, self.n_nodes, encoding, dtype))
+            for rows, words in word_batches(self[order] if shuffle else self, batch_size, plan)
+        )
 
     def to_dask(self) -> "dask.array.Array":
         """The packed words as a lazy Dask array."""
@@ -110,3 +227,148 @@ class BitMatrix(LazyWords):
 def _dask_block(matrix: BitMatrix, block_info: Any = None) -> np.ndarray:
     rows, words = block_info[None]["array-location"]
     return matrix.read(range(*rows), range(*words))
+
+
+# Passes over a matrix on Dask.
+
+Result = TypeVar("Result")
+
+# Large enough to hide the cost of a task, small enough for an allocator to reuse.
+_LOAD_BYTES = 2**22
+_LOAD_CHUNKS = 32
+
+
+def spans(size: int, step: int) -> list[slice]:
+    return [slice(start, min(start + step, size)) for start in range(0, size, step)]
+
+
+def without_layer(X: BitMatrix) -> BitMatrix:
+    """The matrix without its layer, which need not travel with each task."""
+    return BitMatrix(X.source, X.rows, X.nodes)
+
+
+def prefetched(X: BitMatrix) -> BitMatrix:
+    """`without_layer(X)` for a task that is about to be queued. The disk reads ahead for it."""
+    if not (X.in_memory or on_cluster()):
+        X.expect(range(len(X)), range(X.n_words))
+    return without_layer(X)
+
+
+def _run_step(item: tuple[BitMatrix, list[np.ndarray]], step: Callable[..., Result], *shared: Any) -> Result:
+    block, per_row = item
+    return step(block.words(), *per_row, *shared)
+
+
+def map_blocks(
+    step: Callable[..., Result],
+    X: BitMatrix,
+    *shared: Any,
+    plan: Plan,
+    block_rows: int,
+    per_row: tuple[np.ndarray, ...] = (),
+    label: str | None = None,
+    ahead: int = 4,
+) -> Iterator[tuple[slice, Result]]:
+    """Yield `(rows, step(words, *per_row, *shared))` for each block of rows, in order.
+
+    Each task reads its own words, and gets its own rows of the `per_row` arrays. Up to
+    `plan.workers * ahead` results are held at once. A `label` shows a progress bar.
+    """
+    blocks = spans(len(X), block_rows)
+    items = ((prefetched(X[span]), [values[span] for values in per_row]) for span in blocks)
+    results = map_tasks(_run_step, items, step, *shared, workers=plan.workers, ahead=ahead)
+    with track(label, len(X)) as advance:
+        for span, result in zip(blocks, results, strict=True):
+            yield span, result
+            advance(span.stop - span.start)
+
+
+def _read_tile(tile: BitMatrix) -> np.ndarray:
+    return tile.words()
+
+
+def _by_chunks(X: BitMatrix, most_rows: int) -> list[np.ndarray]:
+    """The rows in the source's order, in groups that split no chunk, and share several if they fit."""
+    numbers = X.source_rows()
+    order = np.argsort(numbers, kind="stable")
+    starts = np.flatnonzero(np.diff(numbers[order] // X.chunk_rows, prepend=-1))
+    # A group takes chunks until it has `step` rows, or so many chunks that its task is worth its cost.
+    step = max(1, most_rows - X.chunk_rows + 1)
+    sizes = np.maximum(np.diff(starts, append=len(order)), step // _LOAD_CHUNKS)
+    groups = (np.cumsum(sizes) - sizes) // step
+    return np.split(order, starts[1:][np.diff(groups) > 0])
+
+
+def load(X: BitMatrix, plan: Plan) -> np.ndarray:
+    """`X.words()`, read in parallel, and in the order of the source however the rows are shuffled."""
+    if X.in_memory:
+        return X.words()
+    width = max(128, _LOAD_BYTES // (8 * X.chunk_rows))
+    groups = _by_chunks(X, _LOAD_BYTES // (8 * min(width, X.n_words)))
+    tiles = [(rows, first) for rows in groups for first in range(0, X.n_words, width)]
+    parts = (prefetched(X[rows, 64 * first : 64 * (first + width)]) for rows, first in tiles)
+    words = np.empty((len(X), X.n_words), np.uint64)
+    for (rows, first), part in zip(
+        tiles, map_tasks(_read_tile, parts, workers=plan.workers, ahead=2), strict=True
+    ):
+        words[rows, first : first + width] = part
+    return words
+
+
+def cached(X: BitMatrix, plan: Plan) -> BitMatrix:
+    """The same matrix with as many leading rows held in memory as `plan.spare` allows.
+
+    Reserve everything else first. A fixed head serves repeated scans better than evicting would.
+    On a cluster nothing is cached, so that bits do not flow through the client. Chosen nodes are held
+    side by side and numbered from 0, so the result keeps the layer only if they are its first nodes.
+    """
+    reading = plan.workers * (X.scratch + 2 * _LOAD_BYTES)
+    n_rows = min(len(X), (plan.spare - reading) // (8 * X.n_words + 24))
+    is_prefix = isinstance(X.nodes, range) and X.nodes.start == 0
+    if on_cluster() or n_rows < 1 or (X.in_memory and (is_prefix or n_rows < len(X))):
+        return X
+    head = InMemory(load(X[:n_rows], plan))
+    source = head if n_rows == len(X) else Stacked(head, n_rows, X[n_rows:])
+    return BitMatrix(source, range(len(X)), range(X.n_nodes), X.layer if is_prefix else None)
+
+
+# Rows in small batches. Their order follows from the shape and the seed; a budget only sets the reading.
+
+# Up to POOL rows are shuffled as one. A taller matrix is dealt into pools in stretches, so that a pool
+# is read from its own chunks alone.
+STRETCH, POOL = 4096, 2**20
+# The row numbers, and the copies of them that reading in the store's order takes.
+ORDER_BYTES = 48
+
+
+def shuffled_rows(n_rows: int, generator: np.random.Generator) -> np.ndarray:
+    starts = STRETCH * generator.permutation(-(-n_rows // STRETCH))
+    rows = (starts[:, None] + np.arange(min(STRETCH, n_rows))).ravel()
+    rows = rows[rows < n_rows]
+    for start in range(0, n_rows, POOL):
+        generator.shuffle(rows[start : start + POOL])
+    return rows
+
+
+def reading_bytes(X: BitMatrix) -> int:
+    """What one worker takes to read for `word_batches`, beside the batch itself."""
+    return ORDER_BYTES * len(X) + (0 if X.in_memory else X.scratch + 2**24)
+
+
+def word_batches(X: BitMatrix, batch_rows: int, plan: Plan) -> Iterator[tuple[slice, np.ndarray]]:
+    """Yield `(rows, words)` in the order of `X`. The caller has reserved `reading_bytes` and a batch.
+
+    As many batches as fit in what is spare are read at once, since each read decodes whole chunks.
+    """
+    reading = X.scratch + 2**24
+    workers = min(plan.workers, 1 + plan.spare // 2 // reading)
+    size = 0 if X.in_memory else (plan.spare - (workers - 1) * reading) // 2
+    if isinstance(X.rows, range):
+        size = min(size, 8 * X.n_words * 4 * X.chunk_rows)  # consecutive rows gain nothing from more
+    window = batch_rows * max(1, size // (8 * X.n_words * batch_rows))
+    for first in range(0, len(X), window):
+        words = load(X[first : first + window], Plan(plan.budget, workers))
+        for start in range(0, len(words), batch_rows):
+            stop = min(start + batch_rows, len(words))
+            yield slice(first + start, first + stop), words[start:stop].copy()
+        del words

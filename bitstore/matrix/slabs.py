@@ -3,9 +3,9 @@
 from bisect import bisect_right
 from collections.abc import Callable
 
-from bitstore.matrix import BitMatrix, words_for
-from bitstore.matrix.batches import reading_bytes
+from bitstore.matrix.bitmatrix import BitMatrix, reading_bytes
 from bitstore.matrix.encodings import count_features
+from bitstore.matrix.sources import words_for
 from bitstore.runtime import Memory, Plan
 
 SLAB_CELLS = 2**21
