@@ -13,8 +13,7 @@ from typing import Any
 import numpy as np
 
 from bitstore.errors import BitstoreError
-from bitstore.matrix import BitMatrix, map_blocks
-from bitstore.matrix.batches import word_batches
+from bitstore.matrix import BitMatrix, map_blocks, word_batches
 from bitstore.matrix.encodings import as_numbers, count_features, nodes_per_feature
 from bitstore.matrix.slabs import slab_rows
 from bitstore.runtime import Memory, Plan, track

@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from bitstore.matrix import BitMatrix, cached
-from bitstore.matrix.batches import shuffled_rows, word_batches
+from bitstore.matrix import BitMatrix, cached, shuffled_rows, word_batches
 from bitstore.runtime import Plan, track
 
 # The mini-batch of scikit-learn's MLP. A block holds a whole number of them.

@@ -12,8 +12,7 @@ import numpy as np
 from bitstore.kernels.linear import FEW_COLUMNS, times, transposed_times
 from bitstore.learners.prediction import predict_blocks
 from bitstore.learners.tiles import strips
-from bitstore.matrix import BitMatrix, prefetched, spans
-from bitstore.matrix.selection import STRIP_WORDS
+from bitstore.matrix import STRIP_WORDS, BitMatrix, prefetched, spans
 from bitstore.runtime import Plan, map_tasks, track
 
 Step = Callable[..., tuple[np.ndarray | None, Any]]

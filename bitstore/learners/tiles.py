@@ -5,8 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from bitstore.kernels.hamming import add_hamming
-from bitstore.matrix import BitMatrix, prefetched, spans, without_layer
-from bitstore.matrix.selection import STRIP_WORDS
+from bitstore.matrix import STRIP_WORDS, BitMatrix, prefetched, spans, without_layer
 
 
 def in_source_order(X: BitMatrix) -> tuple[BitMatrix, slice | np.ndarray]:

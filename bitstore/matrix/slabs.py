@@ -6,6 +6,7 @@ from collections.abc import Callable
 from bitstore.matrix.bitmatrix import BitMatrix, reading_bytes
 from bitstore.matrix.encodings import count_features
 from bitstore.matrix.sources import words_for
+from bitstore.messages import option
 from bitstore.runtime import Memory, Plan
 
 SLAB_CELLS = 2**21
@@ -24,7 +25,11 @@ def slab_bytes(n_nodes: int, encoding: str) -> int:
 
 
 def plan_width(
-    memory: Memory, X: BitMatrix, need: Callable[[int], float], learner: str, way_out: str = "take fewer rows"
+    memory: Memory | Plan,
+    X: BitMatrix,
+    need: Callable[[int], float],
+    learner: str,
+    way_out: str = "take fewer rows",
 ) -> Plan:
     """Reserve `need(X.n_nodes)`, or refuse with the largest number of nodes that fits.
 
@@ -32,9 +37,8 @@ def plan_width(
     """
     plan, reading = Plan.of(memory), reading_bytes(X)
     widest = bisect_right(range(1, X.n_nodes + 1), float(plan.room - reading), key=need)
-    plan = plan.reserve(
+    return plan.reserve(
         reading + need(X.n_nodes),
         f"{learner} on {len(X):,} rows and {X.n_nodes:,} nodes",
-        f"--nodes {widest}, the most that fits" if widest else way_out,
+        f"{option('nodes', widest)}, the most that fits" if widest else way_out,
     )
-    return plan

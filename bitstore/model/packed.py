@@ -9,8 +9,7 @@ from zipfile import ZIP_STORED, ZipFile
 import numpy as np
 
 from bitstore.errors import ModelError
-from bitstore.matrix import BitMatrix, Rows, load, words_for
-from bitstore.matrix.tiles import read_tiles
+from bitstore.matrix import BitMatrix, Rows, load, read_tiles, words_for
 from bitstore.runtime import Plan
 
 TILE_ROWS, TILE_WORDS = 4096, 128

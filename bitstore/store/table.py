@@ -11,9 +11,8 @@ import pyarrow as pa
 
 from bitstore.errors import BitstoreError, StoreError
 from bitstore.layer import Layer
-from bitstore.matrix import Rows
+from bitstore.matrix import Rows, split_by_chunk
 from bitstore.matrix.sources import as_array
-from bitstore.matrix.tiles import split_by_chunk
 from bitstore.messages import listing, quote
 from bitstore.runtime import Memory, Plan, locally, map_tasks
 from bitstore.schema import Task

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, strategies as st
 
 from bitstore import BitMatrix, BitstoreError, BudgetError
-from bitstore.matrix import batches
+from bitstore.matrix import shuffled_rows
 from bitstore.runtime import Plan
 
 
@@ -53,12 +53,11 @@ def test_the_order_follows_the_seed_and_not_the_budget(monkeypatch):
     assert tight == roomy and many_reads > few_reads
 
 
-def test_a_tall_matrix_is_mixed_in_pools_of_whole_stretches(monkeypatch):
-    monkeypatch.setattr(batches, "STRETCH", 10)
-    monkeypatch.setattr(batches, "POOL", 200)
-    rows = batches.shuffled_rows(2005, np.random.default_rng(0))
-    assert sorted(rows) == list(range(2005))
-    assert len(set(rows[:200] // 10)) <= 21 and np.ptp(rows[:20]) > 1000
+def test_a_tall_matrix_is_mixed_in_pools_of_whole_stretches():
+    n_rows = 3 * 2**20 + 5
+    rows = shuffled_rows(n_rows, np.random.default_rng(0))
+    assert np.array_equal(np.sort(rows), np.arange(n_rows))
+    assert len(np.unique(rows[: 2**20] // 4096)) <= 257 and np.ptp(rows[:20]) > n_rows / 2
 
 
 def test_refusals_come_before_the_first_batch():

@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given, strategies as st
 
 from bitstore import BitMatrix, BitstoreError, BudgetError
-from bitstore.matrix import cached, load, map_blocks, selection
-from bitstore.matrix.blocks import _by_chunks
+from bitstore.matrix import cached, load, map_blocks, sources
+from bitstore.matrix.bitmatrix import _by_chunks
 from bitstore.matrix.sources import InMemory, Stacked
 from bitstore.runtime import Plan
 
@@ -70,7 +70,7 @@ def test_nodes_chosen_across_strips_and_chunks_equal_numpy(seed, chunk_rows, sha
     nodes = rng.integers(20_000, size=700) if any_order else np.flatnonzero(rng.random(20_000) <= share)
     rows = rng.integers(50, size=60) if shuffled else slice(3, 47)
     X, expected = BitMatrix(source, range(50), range(20_000))[rows, nodes], WIDE[rows][:, nodes]
-    with patch.object(selection, "GROUP_ROWS", 16):
+    with patch.object(sources, "GROUP_ROWS", 16):
         np.testing.assert_array_equal(X.words(), BitMatrix.from_bits(expected).words())
     np.testing.assert_array_equal(X[:, 1:][:, ::-2].bits(), expected[:, 1:][:, ::-2])
 

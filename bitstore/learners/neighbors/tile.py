@@ -7,8 +7,7 @@ import numpy as np
 from bitstore.kernels.hamming import hamming
 from bitstore.kernels.neighbors import NO_KEY, offer_distances
 from bitstore.learners.tiles import distances_between
-from bitstore.matrix import BitMatrix, spans
-from bitstore.matrix.selection import STRIP_WORDS
+from bitstore.matrix import STRIP_WORDS, BitMatrix, spans
 
 PIECE = 512  # rows a side of the distances that stay in cache until they are offered
 NARROW = 2 * STRIP_WORDS  # up to here a task holds whole rows

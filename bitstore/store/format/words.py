@@ -4,8 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bitstore.matrix import Rows
-from bitstore.matrix.tiles import read_tiles, split_by_chunk
+from bitstore.matrix import Rows, read_tiles, split_by_chunk
 from bitstore.store.format.grid import Grid
 from bitstore.store.format.version import StoredArray
 

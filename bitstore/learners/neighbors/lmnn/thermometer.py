@@ -10,9 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from bitstore.kernels.bits import transposed
-from bitstore.matrix import BitMatrix, Rows, spans, without_layer, words_for
+from bitstore.matrix import STRIP_WORDS, BitMatrix, Rows, spans, without_layer, words_for
 from bitstore.matrix.encodings import as_integers, nodes_per_feature
-from bitstore.matrix.selection import STRIP_WORDS
 
 STRIP_NODES = 64 * STRIP_WORDS
 READING_BYTES = 2**26

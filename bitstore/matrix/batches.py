@@ -1,0 +1,1 @@
+from bitstore.matrix.bitmatrix import shuffled_rows, word_batches  # noqa: F401
