@@ -4,10 +4,9 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-import scipy.sparse
 
+from bitstore.layer.features import DAY, spell_number, spell_time
 from bitstore.layer.layer import Layer
-from bitstore.layer.spelling import DAY, spell_number, spell_time
 from bitstore.layer.summary import UNUSUAL_SHARE, count_empty
 from bitstore.tables import UNSEEN, Block, Column, Schema
 
@@ -43,7 +42,7 @@ class DriftCheck:
         self.empty += count_empty(block, self.schema)
         self.unseen += (block.codes == UNSEEN).sum(axis=0)
         numbers: Any = block.numbers
-        is_sparse = scipy.sparse.issparse(numbers)
+        is_sparse = not isinstance(numbers, np.ndarray)
         values, slots = (numbers.data, numbers.indices) if is_sparse else (numbers, slice(None))
         low, high, small, large, tiny, huge = self.training.bounds[:, slots]
         sizes = np.where(values == 0, np.nan, np.abs(values))
@@ -65,7 +64,7 @@ class DriftCheck:
 
     def _emptied(self) -> Iterator[str]:
         before, now = self.training.empty, self.empty / self.n_rows
-        changed = (1 - now <= (1 - before) / 10) & _is_surprising(self.empty, self.n_rows, before)
+        changed = _surprising(1 - now <= (1 - before) / 10, self.empty, self.n_rows, before)
         for place in np.flatnonzero(changed):
             yield (
                 f"Column {self.schema.columns[place].name!r} is empty in {now[place]:.0%} of these rows, "
@@ -76,7 +75,7 @@ class DriftCheck:
         far, nonzero, small, large, tiny, huge = self.counts
         is_far = far > FAR_SHARE * np.maximum(1, self.n_rows - self.empty[self.training.number_places])
         is_small, is_large = (
-            (extreme > nonzero / 2) | (odd > nonzero / 2) & _is_surprising(odd, nonzero, 2 * UNUSUAL_SHARE)
+            (extreme > nonzero / 2) | _surprising(odd > nonzero / 2, odd, nonzero, 2 * UNUSUAL_SHARE)
             for odd, extreme in ((small, tiny), (large, huge))
         )
         for slot in np.flatnonzero(is_far | is_small | is_large):
@@ -91,7 +90,7 @@ class DriftCheck:
 
     def _renamed(self) -> Iterator[str]:
         expected, shares = self.training.unseen, self.unseen / self.n_rows
-        changed = (shares > (1 + expected) / 2) & _is_surprising(self.unseen, self.n_rows, expected)
+        changed = _surprising(shares > (1 + expected) / 2, self.unseen, self.n_rows, expected)
         for name, slot in self.schema.code_index.items():
             if changed[slot]:
                 yield (
@@ -138,10 +137,13 @@ def _common(places: dict[str, int], others: dict[str, int]) -> tuple[list[int], 
     return [places[name] for name in names], [others[name] for name in names]
 
 
-def _is_surprising(count: np.ndarray, n_trials: np.ndarray | int, chance: np.ndarray | float) -> np.ndarray:
-    from scipy.special import bdtrc  # takes 50 ms, which a build need not pay
+def _surprising(suspects: np.ndarray, counts: np.ndarray, n_trials: Any, chance: Any) -> np.ndarray:
+    """The mask of the suspects whose count is too high for a binomial with that chance."""
+    if not suspects.any():
+        return suspects
+    from scipy.special import bdtrc  # takes 50 ms, which ordinary rows need not pay
 
-    return bdtrc(count - 1, n_trials, chance) < CHANCE
+    return suspects & (bdtrc(counts - 1, n_trials, chance) < CHANCE)
 
 
 def _spell(column: Column, value: float) -> str:

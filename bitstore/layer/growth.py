@@ -6,21 +6,20 @@ from dataclasses import replace
 import numpy as np
 
 from bitstore.kernels.draws import draws
-from bitstore.layer.encoders.base import SMALL_STEP, Fitted
 from bitstore.layer.encoders.categories import LevelCount
 from bitstore.layer.encoders.numbers import Number
-from bitstore.layer.features import CellFeature, Feature
+from bitstore.layer.features import SMALL_STEP, CellFeature, Feature, Fitted
 from bitstore.layer.group import NodeGroup
-from bitstore.layer.mixed import MixedGroup
-from bitstore.layer.planning import (
+from bitstore.layer.mixed import (
     WEIGHT_UNIT,
+    MixedGroup,
     budget_for,
     count_pairs,
     fit_column,
-    lay_out,
     varying_columns,
 )
 from bitstore.layer.survey import survey_table
+from bitstore.matrix import words_for
 from bitstore.runtime import Plan
 from bitstore.tables import Column, Schema, Table
 
@@ -33,10 +32,6 @@ PARTNERS = 8
 
 def _next_seed(groups: Sequence[NodeGroup]) -> int:
     return int(draws(groups[0].seed, 2**32 + len(groups))[0])
-
-
-def _whole_words(n_nodes: int) -> int:
-    return max(1, -(-n_nodes // 64)) * 64
 
 
 def _varies(feature: Feature) -> bool:
@@ -75,9 +70,9 @@ def for_new_columns(
     if n_pairs:
         chosen = np.argsort(draws(seed, np.arange(len(others))))[: max(PARTNERS, len(new))]
         fitted += [each for place in np.sort(chosen) for each in others[place]]
-    layout = lay_out(fitted, survey, n_pairs, leading=set(new))
-    group = MixedGroup.of(layout, survey, _whole_words(len(layout.owners)), seed)
-    return replace(group, schema=schema.select([*new, *(each.feature.column.name for each in fitted)]))
+    group = MixedGroup.of(fitted, survey, n_pairs, seed, leading=set(new))
+    names = [*new, *(each.feature.column.name for each in fitted)]
+    return replace(group, schema=schema.select(names), n_nodes=64 * max(1, words_for(group.n_nodes)))
 
 
 def for_new_values(groups: Sequence[NodeGroup], table: Table, plan: Plan) -> NodeGroup | None:
@@ -102,11 +97,10 @@ def for_new_values(groups: Sequence[NodeGroup], table: Table, plan: Plan) -> Nod
         )
         # A feature without nodes still records the value that it had, unless an earlier one has.
         fitted += [replace(each, weight=0.0) for each in found if len(each.order) or not features]
-    layout = lay_out(fitted, survey, 0)
-    if not len(layout.owners):
+    if not any(len(each.order) for each in fitted):
         return None
-    survey = survey.select({feature.column.name for feature in layout.own_features})
-    group = MixedGroup.of(layout, survey, len(layout.owners), _next_seed(groups))
+    survey = survey.select({each.feature.column.name for each in fitted})
+    group = MixedGroup.of(fitted, survey, 0, _next_seed(groups))
     return replace(group, cycle=group.cycle[:0])
 
 

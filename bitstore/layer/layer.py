@@ -1,28 +1,36 @@
-"""A layer: node groups laid end to end, over one schema."""
+"""A layer: node groups laid end to end, over one schema. How one is fitted, and how it is recorded."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
+from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from bitstore.errors import BitstoreError
-from bitstore.layer import growth, records
-from bitstore.layer.dense import DenseGroup
+from bitstore.layer import growth
+from bitstore.layer.basic import DenseGroup, PairsGroup
 from bitstore.layer.features import Encode
 from bitstore.layer.group import Arrays, NodeGroup
+from bitstore.layer.mixed import MixedGroup
 from bitstore.layer.origin import TableSample
 from bitstore.layer.program import Assembly
-from bitstore.layer.typical import typical_rows
+from bitstore.layer.summary import Summary, typical_rows
 from bitstore.matrix import BitMatrix, words_for
+from bitstore.messages import option
 from bitstore.runtime import Memory, Plan, map_tasks, tell
 from bitstore.runtime.parallel import locally
-from bitstore.tables import Block, ReadOptions, Schema, Table, open_table
+from bitstore.schema import Rules
+from bitstore.tables import Block, Column, Part, ReadOptions, Schema, Table, open_table, regroup
 
 Nodes = range | np.ndarray | None
 """Numbers of nodes, in any order; None for all."""
 
+KINDS: dict[str, type[NodeGroup]] = {kind.kind: kind for kind in (MixedGroup, PairsGroup, DenseGroup)}
+MAX_NODES = 2**27
+DEFAULT_KIND = "mixed"
+HELD_BYTES = 2**28
 # Nodes are described and encoded this many at a time.
 NODE_BATCH = 2**16
 
@@ -242,7 +250,12 @@ class Layer:
 
     def typical_rows(self, n_rows: int, seed: int = 0) -> Block | None:
         """Made-up rows whose columns are each like those of training; None for a layer of format 1."""
-        return typical_rows(self.schema, self.groups, n_rows, seed)
+        known = [
+            (group.features if self.has_rules else (), group.summary)
+            for group in self.groups
+            if group.summary
+        ]
+        return typical_rows(self.schema, known, n_rows, seed) if self.groups[0].summary else None
 
     # Gaining groups. The nodes that a layer has never change.
 
@@ -251,7 +264,7 @@ class Layer:
         if not self.has_rules:
             raise BitstoreError(
                 "Every node of a dense layer weighs every column, so it cannot take new ones. "
-                "Build again with them, or build with --kind mixed."
+                f"Build again with them, or build with {option('kind', 'mixed')}."
             )
         return self._with(schema, growth.for_new_columns(self.groups, self.schema, schema, read, plan))
 
@@ -286,20 +299,20 @@ class Layer:
         )
 
     def _with(self, schema: Schema, group: NodeGroup) -> "Layer":
-        if self.n_nodes + group.n_nodes > records.MAX_NODES:
-            raise BitstoreError(f"A layer cannot have more than {records.MAX_NODES:,} nodes.")
+        if self.n_nodes + group.n_nodes > MAX_NODES:
+            raise BitstoreError(f"A layer cannot have more than {MAX_NODES:,} nodes.")
         return Layer(schema, (*self.groups, group))
 
     # Records
 
     def to_record(self) -> tuple[dict[str, Any], Arrays]:
         """The layer as JSON and flat arrays."""
-        return records.to_record(self.schema, self.groups)
+        return _to_record(self.schema, self.groups)
 
     @staticmethod
     def from_record(record: dict[str, Any], arrays: Arrays) -> "Layer":
         """Rebuild a layer from an untrusted record, or raise ValueError."""
-        return Layer(*records.from_record(record, arrays))
+        return Layer(*_from_record(record, arrays))
 
 
 def _hashable(nodes: range | np.ndarray) -> range | bytes:
@@ -335,3 +348,151 @@ def _encode_block(
     block: Block, layer: Layer, nodes: range | np.ndarray, schema: Schema, words: np.ndarray
 ) -> None:
     layer._fill(block, nodes, schema, words[block.start : block.start + len(block)])
+
+
+# From settings and a table to a layer.
+
+
+def check_settings(n_nodes: int | None, kind: str, seed: int, scale: bool = True) -> None:
+    if n_nodes is not None and (not isinstance(n_nodes, Integral) or not 1 <= n_nodes <= MAX_NODES):
+        raise BitstoreError(
+            f"The number of nodes must be a whole number from 1 to {MAX_NODES:,}, not {n_nodes!r}."
+        )
+    rules_for(kind)
+    if not isinstance(seed, Integral) or not 0 <= seed < 2**64:
+        raise BitstoreError(f"The seed must be a whole number from 0 to 2^64 - 1, not {seed!r}.")
+    if not scale and kind != "dense":
+        raise BitstoreError(f"Only a dense layer can leave numbers unscaled. Add {option('kind', 'dense')}.")
+
+
+def rules_for(kind: str) -> Rules:
+    """The rules with which `open_table` must open a table for a layer of this kind."""
+    if kind not in KINDS:
+        raise BitstoreError(f"There is no layer kind {kind!r}. Choose from: {', '.join(sorted(KINDS))}.")
+    return KINDS[kind].rules
+
+
+def fit_layer(
+    table: Table,
+    n_nodes: int | None = None,
+    kind: str = DEFAULT_KIND,
+    seed: int = 0,
+    scale: bool = True,
+    *,
+    plan: Plan,
+) -> Layer:
+    """Fit a layer in one pass. The same table and settings give the same identity at any width.
+
+    With no `n_nodes`, a mixed layer's width follows the table, and the other kinds have 8,192 nodes.
+    """
+    check_settings(n_nodes, kind, seed, scale)
+    group = KINDS[kind].fit(table, n_nodes and int(n_nodes), int(seed), bool(scale), plan)
+    return Layer(group.schema, (group,))
+
+
+def fit_and_encode(table: Table, source: Any, memory: Memory, **settings: Any) -> BitMatrix:
+    """The bits of a table under a layer that is fitted to it. A small table is read only once for both."""
+    plan = Plan.of(memory)
+    if table.n_rows * table.row_bytes <= min(HELD_BYTES, plan.spare // 8):
+        table = _HeldTable(table)
+    return fit_layer(table, plan=plan, **settings).encode_table(table, source, memory)
+
+
+class _HeldTable(Table):
+    def __init__(self, table: Table) -> None:
+        vars(self).update(vars(table))
+        self._held = list(table.only_features().blocks(table.n_rows))
+
+    def blocks(self, max_rows: int, start: int = 0) -> Iterator[Block]:
+        return regroup((block.rows(start, len(block)) for block in self._held), max_rows, -start)
+
+    def only_features(self) -> Table:
+        return self
+
+    def local_parts(self) -> list[Part]:
+        return []
+
+
+# A layer's groups as JSON and flat arrays, for stores and model files.
+#
+# The first group's fields and arrays stand at the top level, as they do in format 1, which has no other
+# group. Later groups are listed under `groups`, and the names of their arrays start with their number.
+
+
+def _to_record(schema: Schema, groups: Sequence[NodeGroup]) -> tuple[dict[str, Any], Arrays]:
+    arrays: Arrays = {}
+    records, start = [], 0
+    for number, group in enumerate(groups):
+        record, own = group.to_record()
+        record |= {name: getattr(group, name) for name in ("kind", "seed", "scale", "identity")}
+        if group.schema.columns != schema.columns:
+            record["own_schema"] = replace(group.schema, carried=()).to_json()
+        if group.summary:
+            own |= {f"summary_{name}": array for name, array in group.summary.to_arrays(group.schema).items()}
+        records.append(record | {"start": start} if number else record)
+        arrays |= {_prefix(number) + name: array for name, array in own.items()}
+        start += group.n_nodes
+    later = {"groups": records[1:]} if len(records) > 1 else {}
+    return records[0] | later | {"n_nodes": start, "schema": schema.to_json()}, arrays
+
+
+def _from_record(record: dict[str, Any], arrays: Arrays) -> tuple[Schema, tuple[NodeGroup, ...]]:
+    """Read an untrusted record, or raise ValueError. Groups past its `n_nodes` are left out."""
+    try:
+        schema, width, later = Schema.from_json(record["schema"]), record["n_nodes"], record.get("groups", [])
+        if type(width) is not int or not 1 <= width <= MAX_NODES:
+            raise ValueError("its width is out of range")
+        entries = [record, *(entry for entry in later if entry["start"] < width)]
+        edges = [0, *(entry["start"] for entry in entries[1:]), width]
+        groups = tuple(
+            _read_group(
+                entry, _own_arrays(arrays, _prefix(number)), schema, edges[number + 1] - edges[number]
+            )
+            for number, entry in enumerate(entries)
+        )
+        if len(groups) > 1 or groups[0].schema is not schema:
+            _check_columns(schema, groups)
+    except (LookupError, TypeError, AttributeError, ValueError, OverflowError) as error:
+        reason = error if type(error) is ValueError else repr(error)
+        raise ValueError(f"the layer's record is malformed: {reason}") from None
+    return schema, groups
+
+
+def _prefix(number: int) -> str:
+    return f"g{number}_" if number else ""
+
+
+def _own_arrays(arrays: Arrays, prefix: str) -> Arrays:
+    return {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
+
+
+def _read_group(record: dict[str, Any], arrays: Arrays, schema: Schema, n_nodes: int) -> NodeGroup:
+    kind, seed = KINDS[record["kind"]], record["seed"]
+    schema = Schema.from_json(record["own_schema"]) if "own_schema" in record else schema
+    summary = Summary.from_arrays(own, schema) if (own := _own_arrays(arrays, "summary_")) else None
+    group = kind(schema, n_nodes, seed, record["scale"], summary, **kind.fields_from(record, arrays, schema))
+    if isinstance(group, DenseGroup):
+        group = group.resized(n_nodes)
+    is_sound = (
+        type(seed) is type(n_nodes) is int and 0 <= seed < 2**64 and n_nodes > 0 and group.is_consistent()
+    )
+    if not is_sound or group.identity != record["identity"]:
+        raise ValueError("its arrays do not match it")
+    return group
+
+
+def _check_columns(schema: Schema, groups: Sequence[NodeGroup]) -> None:
+    """Every column that a node reads must be in the layer's schema, at most with more levels."""
+    columns = {column.name: column for column in schema.columns}
+    for group in groups:
+        if isinstance(group, DenseGroup):
+            raise ValueError("a dense group cannot have others beside it")
+        for own in {id(feature.column): feature.column for feature in group.features}.values():
+            if not own.is_empty and not _extends(columns[own.name], own):
+                raise ValueError(f"its groups disagree on the column {own.name!r}")
+
+
+def _extends(now: Column, own: Column) -> bool:
+    parts = ("kind", "size", "has_numbers", "has_text")
+    same_parts = all(getattr(now, part) == getattr(own, part) for part in parts)
+    return same_parts and now.levels[: len(own.levels)] == own.levels

@@ -10,9 +10,8 @@ import numpy as np
 from bitstore.kernels.bits import find_runs, place_bits
 from bitstore.kernels.nodes import NO_COLUMN, TERM, encode_pairs, update_sparse_rows
 from bitstore.kernels.simd import read_only
-from bitstore.layer.encoders.numbers import Number
+from bitstore.layer.encoders.numbers import Number, standardise, standardised_slabs
 from bitstore.layer.features import BitFeature, Encode, Feature
-from bitstore.layer.scaling import standardise, standardised_slabs
 from bitstore.matrix import words_for
 from bitstore.tables import MISSING, UNSEEN, Block, Schema
 

@@ -15,9 +15,9 @@ from bitstore.kernels.nodes import NO_COLUMN
 from bitstore.layer.encoders.categories import Levels
 from bitstore.layer.encoders.dates import Seconds
 from bitstore.layer.encoders.numbers import Number
+from bitstore.layer.features import DAY, spell_number
 from bitstore.layer.layer import Layer
 from bitstore.layer.program import DRAWN
-from bitstore.layer.spelling import DAY, spell_number
 
 # How far float32 arithmetic may move a projection, as a share of its terms.
 ROUNDING = 2.0**-22

@@ -1,14 +1,17 @@
 """What the rows that a group was fitted on were like, column by column. No node depends on it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import scipy.sparse
 
+from bitstore.layer.encoders.text import Terms
+from bitstore.layer.features import Feature
 from bitstore.layer.survey import Survey
-from bitstore.tables import MISSING, Block, Schema
+from bitstore.tables import MISSING, Block, Column, Schema
+from bitstore.tables.cells.moments import Moments
 
 # The usual magnitudes of a column leave out this share of its values at each end.
 UNUSUAL_SHARE = 0.05
@@ -51,9 +54,9 @@ class Summary:
             schema,
             np.array([survey.n_rows, len(rows)], np.int64),
             count_empty(rows, schema),
-            ranges,
+            _canonical(ranges),
             np.array([np.count_nonzero(counts[:-2] == 1) for counts in survey.counts], np.int64),
-            numbers,
+            _canonical(numbers),
             np.sort(rows.codes, axis=0)[picks],
             np.concatenate([np.empty((0, 2)), *moments]),
         )
@@ -97,6 +100,11 @@ class Summary:
         return summary
 
 
+def _canonical(values: np.ndarray) -> np.ndarray:
+    """One NaN and one zero. Sorting leaves other bits in them on x86 than on ARM."""
+    return np.where(np.isnan(values), np.nan, values + 0.0)
+
+
 def _depth(schema: Schema) -> int:
     return int(np.clip(2**17 // len(schema.columns), 1, 64))
 
@@ -106,7 +114,7 @@ def _describe_numbers(numbers: Any, picks: np.ndarray) -> tuple[np.ndarray, np.n
     quantiles, ranges = np.zeros((len(picks), n_slots)), np.tile([0, 0, np.nan, np.nan, np.nan], (n_slots, 1))
     is_dense = isinstance(numbers, np.ndarray)
     slots = np.arange(n_slots) if is_dense else np.unique(numbers.indices)
-    numbers = numbers if is_dense else scipy.sparse.csc_array(numbers)
+    numbers = numbers if is_dense else numbers.tocsc()
     for some in np.array_split(slots, 1 + len(slots) * n_rows // 2**19):
         cells = np.ascontiguousarray((numbers[:, some] if is_dense else numbers[:, some].toarray()).T)
         cells.sort()
@@ -142,3 +150,60 @@ def count_empty(block: Block, schema: Schema) -> np.ndarray:
             cells = block.arrays[column.name]
             counts.append(cells.null_count if isinstance(cells, pa.Array) else np.isnan(cells[:, 0]).sum())
     return np.array(counts, np.int64)
+
+
+# Made-up rows that are like the training rows in each column, as a background for explanations.
+
+
+def typical_rows(
+    schema: Schema, known: Sequence[tuple[Sequence[Feature], Summary]], n_rows: int, seed: int
+) -> Block:
+    """Each column is drawn by itself, so no row is real. `known` has the groups' features and summaries."""
+    numbers = np.full((n_rows, len(schema.number_index)), np.nan)
+    codes = np.full((n_rows, len(schema.code_index)), MISSING, np.int32)
+    generator, arrays = np.random.default_rng(seed), {}
+    homes = {(c.name, c.kind): home for home in reversed(known) for c in home[1].schema.columns}
+    for column in schema.columns:
+        features, summary = homes.get((column.name, column.kind), known[0])
+        name, own = column.name, summary.schema
+        picks = ((generator.permutation(n_rows) + 0.5) / n_rows * len(summary.numbers)).astype(int)
+        if column.has_numbers and name in own.number_index:
+            numbers[:, schema.number_index[name]] = summary.numbers[picks, own.number_index[name]]
+        if column.has_codes and name in own.code_index:
+            codes[:, schema.code_index[name]] = summary.codes[picks, own.code_index[name]]
+        if column.with_text:
+            levels = [
+                column.levels[code] if code >= 0 else None for code in codes[:, schema.code_index[name]]
+            ]
+            arrays[name] = pa.array(levels, pa.string())
+        elif column.kind in ("text", "set"):
+            arrays[name] = _terms(column, features, n_rows, generator)
+        elif column.kind == "vector":
+            arrays[name] = _vectors(column, summary, n_rows, generator)
+        elif column.zone:
+            arrays[name] = _local_seconds(numbers[:, schema.number_index[name]], column.zone)
+    return Block(0, numbers, codes, arrays=arrays)
+
+
+def _local_seconds(seconds: np.ndarray, zone: str) -> np.ndarray:
+    microseconds = pa.array(np.round(1e6 * seconds), pa.int64(), from_pandas=True)
+    return Moments.of(microseconds.view(pa.timestamp("us", zone))).local().seconds
+
+
+def _terms(column: Column, features: Sequence[Feature], n_rows: int, generator: np.random.Generator) -> Any:
+    own = (f for f in features if f.column.name == column.name and f.kind in ("words", "items"))
+    feature = next(own, None)
+    rows = [feature.draw(generator) if isinstance(feature, Terms) else [] for _ in range(n_rows)]
+    if column.kind == "set":
+        return pa.array(rows, pa.list_(pa.string()))
+    texts = (" ".join(term for term in terms if " " not in term) for terms in rows)
+    return pa.array([text or None for text in texts], pa.string())
+
+
+def _vectors(column: Column, summary: Summary, n_rows: int, generator: np.random.Generator) -> Any:
+    sizes = {other.name: other.size for other in summary.schema.columns}
+    start = sum([*sizes.values()][: [*sizes].index(column.name)]) if column.name in sizes else 0
+    if sizes.get(column.name) != column.size:
+        return np.full((n_rows, column.size), np.nan, np.float32)
+    means, spreads = summary.vectors[start : start + column.size].T
+    return (means + spreads * generator.normal(size=(n_rows, column.size))).astype(np.float32)

@@ -8,13 +8,55 @@ from typing import Any
 
 import numpy as np
 import pyarrow.compute as pc
-import scipy.sparse
 
-from bitstore.kernels.draws import mix
-from bitstore.layer.distinct import Ragged
+from bitstore.kernels.draws import mix, union
 from bitstore.runtime import Plan, map_tasks, track
 from bitstore.runtime.parallel import locally
 from bitstore.tables import Block, Column, Part, Schema, Table
+
+# A bounded sample of each column's distinct values: those with the smallest hashes.
+#
+# Samples merge in any order, so the result depends neither on block borders nor on the order of rows.
+
+
+@dataclass(frozen=True)
+class Ragged:
+    """Column c holds `values[offsets[c]:offsets[c + 1]]`, as float64."""
+
+    offsets: np.ndarray
+    values: np.ndarray
+
+    @classmethod
+    def empty(cls, n_columns: int) -> "Ragged":
+        return cls(np.zeros(n_columns + 1, np.int64), np.empty(0))
+
+    @classmethod
+    def of(cls, numbers: Any) -> "Ragged":
+        """The columns of a block's numbers."""
+        if isinstance(numbers, np.ndarray):
+            values, sizes = numbers.T.ravel(), np.full(numbers.shape[1], len(numbers))
+        else:
+            columns = numbers.tocsc()
+            has_zero = np.diff(columns.indptr) < numbers.shape[0]
+            values = np.insert(columns.data, columns.indptr[:-1][has_zero], 0.0)
+            sizes = np.diff(columns.indptr) + has_zero
+        return cls(np.append(0, np.cumsum(sizes)), values)
+
+    def column(self, index: int) -> np.ndarray:
+        return self.values[self.offsets[index] : self.offsets[index + 1]]
+
+    def merged(self, other: "Ragged", most: int) -> "Ragged":
+        """The sample of the values of both. `self` must be a sample already."""
+        old, new = self.values.view(np.uint64), other.values.view(np.uint64)
+        offsets, bits = union(self.offsets, old, other.offsets, new, most)
+        sizes = np.diff(offsets)
+        keep = np.ones(len(bits), bool)
+        for column in np.flatnonzero(sizes > most):
+            span = slice(offsets[column], offsets[column + 1])
+            hashes = mix.py_func(bits[span])
+            keep[span] = hashes <= np.partition(hashes, most - 1)[most - 1]
+        return Ragged(np.append(0, np.cumsum(np.minimum(sizes, most))), bits[keep].view(np.float64))
+
 
 SAMPLE_ROWS = 2**14
 SAMPLE_CELLS = 2**21
@@ -36,7 +78,7 @@ class Survey:
     @cached_property
     def _by_column(self) -> Any:
         numbers = self.rows.numbers
-        return numbers.T.copy() if isinstance(numbers, np.ndarray) else scipy.sparse.csc_array(numbers)
+        return numbers.T.copy() if isinstance(numbers, np.ndarray) else numbers.tocsc()
 
     def numbers(self, column: Column) -> np.ndarray:
         """The column's numbers in the sampled rows."""

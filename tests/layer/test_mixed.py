@@ -11,7 +11,7 @@ from hypothesis import given, settings, strategies as st
 import bitstore
 from bitstore import BitstoreError, Layer, RandomLayer
 from bitstore.layer.encoders.text import Fragments, Words
-from bitstore.layer.planning import COMPARISON
+from bitstore.layer.mixed import COMPARISON
 from bitstore.layer.rules import rule_of
 from bitstore.tables import open_table
 from tests.layer import mixed_oracle

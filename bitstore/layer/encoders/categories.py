@@ -8,10 +8,8 @@ import numpy as np
 
 from bitstore.kernels.nodes import TERM, project_cells
 from bitstore.kernels.simd import read_only
-from bitstore.layer.encoders.base import NOVEL_SHARE, Budget, Fitted, diversity
 from bitstore.layer.encoders.numbers import Number
-from bitstore.layer.features import CellFeature
-from bitstore.layer.spelling import spell_name
+from bitstore.layer.features import NOVEL_SHARE, Budget, CellFeature, Fitted, diversity, spell_name
 from bitstore.layer.survey import Survey
 from bitstore.tables import MISSING, UNSEEN, Block, Column, Schema
 
@@ -101,7 +99,7 @@ class LevelCount(Number):
         )
 
 
-def fit(column: Column, survey: Survey, budget: Budget) -> Iterator[Fitted]:
+def fit_levels(column: Column, survey: Survey, budget: Budget) -> Iterator[Fitted]:
     if not column.has_codes:
         return
     counts = survey.level_counts(column).copy()

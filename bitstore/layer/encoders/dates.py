@@ -6,9 +6,8 @@ from typing import ClassVar
 
 import numpy as np
 
-from bitstore.layer.encoders.base import Budget, Fitted
 from bitstore.layer.encoders.numbers import Number
-from bitstore.layer.spelling import DAY, spell_name, spell_time
+from bitstore.layer.features import DAY, Budget, Fitted, spell_name, spell_time
 from bitstore.layer.survey import Survey
 from bitstore.tables import Block, Column, Schema
 
@@ -100,7 +99,7 @@ class Hour(CalendarPart):
 PARTS: dict[type[CalendarPart], float] = {Month: 0.25, Day: 0.125, Weekday: 0.25, Hour: 0.5}
 
 
-def fit(column: Column, survey: Survey, budget: Budget) -> Iterator[Fitted]:
+def fit_dates(column: Column, survey: Survey, budget: Budget) -> Iterator[Fitted]:
     if column.kind != "date":
         return
     yield from Seconds.fit(column, survey.numbers(column), budget, survey.distinct_numbers(column))

@@ -1,18 +1,103 @@
-"""Numbers: a ladder of cuts between the values, and a node for an empty cell."""
+"""Numbers: their scale, a ladder of cuts between the values, and a hash of those that are codes."""
 
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import product
 from typing import Any, ClassVar
 
 import numpy as np
 
-from bitstore.layer.encoders.base import NOVEL_SHARE, SMALL_STEP, Budget, Fitted, coarse_to_fine, diversity
-from bitstore.layer.features import CellFeature
-from bitstore.layer.scaling import NO_DATA_GAP, cores, mean_and_spread, standardise
-from bitstore.layer.spelling import spell_name, spell_number
+from bitstore.kernels.draws import draws
+from bitstore.layer.features import (
+    NOVEL_SHARE,
+    SMALL_STEP,
+    BitFeature,
+    Budget,
+    CellFeature,
+    Encode,
+    Fitted,
+    coarse_to_fine,
+    diversity,
+    spell_name,
+    spell_number,
+)
 from bitstore.layer.survey import Survey
 from bitstore.tables import Block, Column, Schema
+
+# The centre and scale of a column of numbers, and its cells in those units.
+
+# Far outliers are clipped, so that no projection overflows float32.
+LARGEST_CELL = 1e30
+# Rows are standardised about this many cells at a time.
+SLAB_CELLS = 2**20
+# A value this many ranges away from all the others stands for "no data", however often it occurs.
+NO_DATA_GAP = 1e6
+_TRIMS = sorted(product(range(3), repeat=2), key=sum, reverse=True)[:-1]
+
+
+def standardise(numbers: np.ndarray, centres: np.ndarray | float, scales: np.ndarray | float) -> np.ndarray:
+    """Subtract in float64, so that a column near 1e9 keeps its small differences."""
+    with np.errstate(over="ignore"):
+        cells = numbers - centres
+        cells /= scales
+    return cells.clip(-LARGEST_CELL, LARGEST_CELL, out=cells).astype(np.float32, order="C")
+
+
+def standardised_slabs(
+    numbers: Any,
+    slots: np.ndarray | None,
+    centres: np.ndarray,
+    scales: np.ndarray,
+) -> Iterator[tuple[slice, np.ndarray]]:
+    """The cells of some columns (None for all), a few rows at a time, so that sparse rows stay small."""
+    step = max(1, SLAB_CELLS // max(1, len(centres)))
+    for start in range(0, numbers.shape[0], step):
+        rows = slice(start, start + step)
+        slab = numbers[rows] if isinstance(numbers, np.ndarray) else numbers[rows].toarray()
+        yield rows, standardise(slab if slots is None else slab[:, slots], centres, scales)
+
+
+def mean_and_spread(values: np.ndarray) -> tuple[float, float]:
+    """The mean and standard deviation, from exact sums. A spread of 0 is given as 1."""
+    if not len(values) or values.min() == values.max():
+        return float(values[0]) if len(values) else 0.0, 1.0
+    # A power of two scales exactly, and keeps squares of the largest and smallest floats in range.
+    exponent = math.frexp(np.abs(values).max())[1]
+    scaled = np.ldexp(values, -exponent)
+    mean = math.fsum(scaled.tolist()) / len(values)
+    spread = math.sqrt(math.fsum(np.square(scaled - mean).tolist()) / len(values))
+    return math.ldexp(mean, exponent), math.ldexp(spread, exponent) or 1.0
+
+
+def cores(distinct: np.ndarray) -> Iterator[tuple[float, float, float]]:
+    """The (low, high, gap) of sorted distinct values less up to two far ones at each end, narrowest first.
+
+    `gap` is the distance to the nearest value that is left out, in units of the range that is kept.
+    """
+    for below, above in _TRIMS:
+        if (n_left := len(distinct) - below - above) < 2:
+            continue
+        low, high = distinct.item(below), distinct.item(-1 - above)
+        gap = min(
+            low - distinct.item(below - 1) if below else math.inf,
+            distinct.item(-above) - high if above else math.inf,
+        )
+        # The fewer values are left, the less their range says about the next one.
+        if gap > max(10, 600 / n_left) * (high - low):
+            yield low, high, gap / (high - low)
+
+
+def without_outliers(values: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """`values` less the far ones that are rare in `rows`, a sample of the column, or that mean no data."""
+    for low, high, gap in cores(np.unique(values)):
+        if gap > NO_DATA_GAP or np.count_nonzero((rows < low) | (rows > high)) <= max(2, len(rows) // 100):
+            return values[(low <= values) & (values <= high)]
+    return values
+
+
+# The ladder of cuts, and a node for an empty cell.
 
 ABOVE, ABOVE_OR_EMPTY, BELOW, EMPTY = range(4)
 """What a node tests. An empty cell is neither above nor below a cut."""
@@ -175,7 +260,7 @@ class Number(CellFeature):
         return np.where((values[gaps] < cuts) & (cuts < values[gaps + 1]), cuts, middles)
 
 
-def fit(column: Column, survey: Survey, budget: Budget) -> Iterator[Fitted]:
+def fit_numbers(column: Column, survey: Survey, budget: Budget) -> Iterator[Fitted]:
     if column.has_numbers and column.kind != "date":
         rows = survey.numbers(column)
         if not budget.fill and np.count_nonzero(rows) < RARE_SHARE * len(rows):
@@ -224,3 +309,61 @@ def _order(tests: np.ndarray) -> np.ndarray:
     empties = np.arange(n_cuts, len(tests))
     places = np.minimum(n_cuts, 1 + (empties - n_cuts) * n_cuts // len(empties))
     return np.insert(coarse_to_fine(n_cuts), places, empties)
+
+
+# Whole numbers that are codes, such as products or postcodes: bits of a hash, which tell them apart.
+
+HASH_BITS = 24
+# With fewer codes, the cuts alone tell them apart. Fewer rows say too little about each code.
+LEAST_CODES, LEAST_HASHED_ROWS = 200, 4096
+# In a smooth distribution, the counts of neighbouring values differ by their sampling error. If the squares
+# of the differences are this many times larger, the order of the values says little about them.
+SPIKY = 3
+# Amounts are spiky too where people round them, and then more than this share are multiples of five.
+ROUND_SHARE = 0.4
+
+
+@dataclass(frozen=True, eq=False)
+class Hash(BitFeature):
+    """Node i is bit i of the value's hash. An empty cell has none set."""
+
+    kind: ClassVar[str] = "hash"
+
+    @property
+    def n_nodes(self) -> int:
+        return 64
+
+    def rule(self, index: int, key: np.uint64) -> str:
+        return f"{self.name} >> {index} & 1"
+
+    def is_consistent(self) -> bool:
+        return self.column.has_numbers
+
+    def encoder(self, indices: np.ndarray, keys: np.ndarray) -> Encode:
+        return partial(self._encode, indices.astype(np.uint64))
+
+    def _encode(self, indices: np.ndarray, block: Block, schema: Schema) -> np.ndarray:
+        values = block.numbers[:, [schema.number_index[self.column.name]]]
+        values = (values if isinstance(values, np.ndarray) else values.toarray()) + 0.0
+        hashes = np.where(np.isnan(values), np.uint64(0), draws(values.view(np.uint64), 0))
+        if indices[-1] == len(indices) - 1:
+            return hashes
+        places = np.arange(len(indices), dtype=np.uint64)
+        return ((hashes >> indices & np.uint64(1)) << places).sum(axis=1, keepdims=True)
+
+
+def _look_like_codes(values: np.ndarray) -> bool:
+    distinct, counts = np.unique(values, return_counts=True)
+    if not LEAST_CODES < len(distinct) <= len(values) / 2 or (distinct != np.rint(distinct)).any():
+        return False
+    # The commonest value is left out, since many an amount is often 0.
+    distinct, counts = (np.delete(array, counts.argmax()) for array in (distinct, counts))
+    is_spiky = np.square(np.diff(counts)).sum() > SPIKY * 2 * counts.sum()
+    return bool(is_spiky and counts[distinct % 5 == 0].sum() < ROUND_SHARE * counts.sum())
+
+
+def fit_hashes(column: Column, survey: Survey, budget: Budget) -> Iterator[Fitted]:
+    if column.kind == "number" and not budget.known and budget.fill >= HASH_BITS:
+        values = survey.numbers(column)
+        if len(values) >= LEAST_HASHED_ROWS and _look_like_codes(values[~np.isnan(values)]):
+            yield Fitted(Hash(column), np.arange(HASH_BITS))

@@ -9,9 +9,7 @@ import numpy as np
 
 from bitstore.kernels.nodes import encode_rotated
 from bitstore.kernels.simd import read_only
-from bitstore.layer.encoders.base import Budget, Fitted
-from bitstore.layer.features import BitFeature, Encode
-from bitstore.layer.spelling import spell_name
+from bitstore.layer.features import BitFeature, Budget, Encode, Fitted, spell_name
 from bitstore.layer.survey import Survey
 from bitstore.matrix import words_for
 from bitstore.tables import Block, Column, Schema
@@ -57,7 +55,7 @@ class Directions(BitFeature):
         return words
 
 
-def fit(column: Column, survey: Survey, budget: Budget) -> Iterator[Fitted]:
+def fit_directions(column: Column, survey: Survey, budget: Budget) -> Iterator[Fitted]:
     if column.kind == "vector" and not budget.known:
         # Two unrelated vectors differ in half of their signs.
         count = int(min(2 * budget.terms, 2 * budget.distance))

@@ -1,7 +1,7 @@
 import numpy as np
 from hypothesis import given, strategies as st
 
-from bitstore.layer.distinct import Ragged
+from bitstore.layer.survey import Ragged
 from tests.layer import oracle
 
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from bitstore.layer.scaling import without_outliers
+from bitstore.layer.encoders.numbers import without_outliers
 from tests.layer.samples import fitted
 
 
