@@ -1,13 +1,23 @@
 """How work runs: inside a memory budget, on Dask, with progress."""
 
 from bitstore.runtime.memory import Memory, Plan, format_size, parse_size
-from bitstore.runtime.parallel import locally, map_tasks, on_cluster, one_blas_thread, worker_count
+from bitstore.runtime.parallel import (
+    background,
+    concurrently,
+    locally,
+    map_tasks,
+    on_cluster,
+    one_blas_thread,
+    worker_count,
+)
 from bitstore.runtime.progress import listening, tell, track
 from bitstore.runtime.shortfall import whole_job
 
 __all__ = [
     "Memory",
     "Plan",
+    "background",
+    "concurrently",
     "format_size",
     "listening",
     "locally",

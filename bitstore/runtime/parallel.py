@@ -1,9 +1,13 @@
-"""All parallel work goes through `map_tasks`: Dask's threads, or its cluster when a client is active.
+"""Parallel work, of two kinds.
+
+Work that computes goes through `map_tasks`: Dask's threads, or its cluster when a client is active. Work that
+waits for a disk or a network goes through `concurrently` and `background`, which share one pool of threads.
 
 Dask is imported on first use, so that commands which compute nothing start quickly.
 """
 
 import os
+import platform
 import sys
 import warnings
 from collections import deque
@@ -16,14 +20,18 @@ from itertools import chain, islice
 from threading import Lock, RLock
 from typing import Any, TypeVar
 from uuid import uuid4
-from weakref import WeakSet
+from weakref import WeakKeyDictionary, WeakSet
 
 from threadpoolctl import ThreadpoolController, threadpool_limits
 
 from bitstore.errors import BitstoreError
+from bitstore.messages import option
 
+Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+CONCURRENCY = 32
+"""Requests under way at once. They wait rather than compute, so the number of cores does not matter."""
 CONNECT_SECONDS = 10
 
 _local = ContextVar("local", default=False)
@@ -142,6 +150,8 @@ def map_tasks(
     size, and keeps the results until they are due. Tasks go on while the caller handles a result.
     `function` must be defined at module level, and must return its result rather than write into
     `shared`, which a cluster copies. A cluster that loses a worker runs some tasks twice.
+
+    With one worker and `ahead=1`, nothing can overlap, so the calling thread does the work without Dask.
     """
     if _inside_task.get():  # waiting here for the other threads could leave none to do the work
         return (function(item, *shared) for item in items)
@@ -156,8 +166,53 @@ def _shared_threads(workers: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(workers, initializer=_inside_task.set, initargs=(True,))
 
 
+@cache
+def _waiting_threads() -> ThreadPoolExecutor:
+    """There are enough of them for every request under way to have another thread waiting for it."""
+    return ThreadPoolExecutor(2 * CONCURRENCY, "bitstore-io")
+
+
 if hasattr(os, "register_at_fork"):  # a forked process has none of the threads
     os.register_at_fork(after_in_child=_shared_threads.cache_clear)
+    os.register_at_fork(after_in_child=_waiting_threads.cache_clear)
+
+
+def background(function: Callable[..., Result], *arguments: Any) -> Future[Result]:
+    """Start a call that mostly waits. It may wait for calls that were started before it, but not after."""
+    return _waiting_threads().submit(function, *arguments)
+
+
+def concurrently(
+    function: Callable[[Item], Result], items: Iterable[Item], most: int = CONCURRENCY
+) -> list[Result]:
+    """`function` of each item, `most` at a time, for calls that mostly wait.
+
+    After an error no further call starts, and those under way end before it is raised.
+    """
+    queue = deque(enumerate(items))
+    results: list[Any] = [None] * len(queue)
+
+    def work() -> None:
+        while True:
+            try:
+                index, item = queue.popleft()
+            except IndexError:
+                return
+            try:
+                results[index] = function(item)
+            except BaseException:
+                queue.clear()
+                raise
+
+    helpers = [background(work) for _ in range(min(most, len(queue)) - 1)]
+    try:
+        work()  # The caller works too, so this ends even if every thread of the pool is busy.
+    finally:
+        queue.clear()
+        wait(started := [helper for helper in helpers if not helper.cancel()])
+    for helper in started:
+        helper.result()
+    return results
 
 
 class _Submitter:
@@ -187,10 +242,10 @@ def _in_this_process(
 ) -> Generator[Result, None, None]:
     with one_blas_thread():
         first = deque(islice(items, 2 if workers * ahead > 1 else 0))
-        if len(first) == 1:  # handing one task to a thread would take longer than predicting a row
+        if len(first) < 2:  # handing a single task to a thread would take longer than predicting a row
             context = Context()
             context.run(_inside_task.set, True)
-            yield context.run(function, first.pop(), *shared)
+            yield from map(lambda item: context.run(function, item, *shared), chain(first, items))  # noqa: C417
         else:
             early = (first.popleft() for _ in range(len(first)))
             yield from _on_threads(function, chain(early, items), shared, workers, ahead)
@@ -239,6 +294,7 @@ def _on_cluster(
             warnings.filterwarnings("ignore", "Sending large graph")
             return client.submit(task, *futures, key=f"{function.__name__}-{uuid4().hex}")
 
+    check_versions(client)
     # As the result of a task, the shared arguments travel once and, unlike scattered data, survive the
     # loss of their worker.
     common = submit(partial(cloudpickle.loads, cloudpickle.dumps(shared)))
@@ -252,8 +308,58 @@ def _on_cluster(
                 return
             yield running.popleft().result()
     except KilledWorker:
-        raise BitstoreError(
-            "Several workers died on the same task. Give them more memory, or lower --memory."
-        ) from None
+        raise workers_died() from None
+    except Exception:
+        check_versions(client)  # a worker may have joined since
+        raise
     finally:
         running.clear()  # the scheduler drops a task once its future is released
+
+
+def workers_died() -> BitstoreError:
+    return BitstoreError(
+        f"Several workers died on the same task. Give them more memory, or lower {option('memory')}."
+    )
+
+
+_checked_workers: WeakKeyDictionary[Any, set[str]] = WeakKeyDictionary()
+
+
+def check_versions(client: Any) -> None:
+    """Refuse a cluster that runs other code than we do, since tasks name our functions and classes."""
+
+    def source_digest() -> str | None:
+        """A nested function travels by value, so it runs where bitstore is absent or of any version."""
+        import hashlib
+        import importlib.util
+        import pathlib
+
+        if not (package := importlib.util.find_spec("bitstore")) or not package.origin:
+            return None
+        files = pathlib.Path(package.origin).parent.rglob("*.py")
+        sources = sorted(file.read_bytes().replace(b"\r\n", b"\n") for file in files)
+        return hashlib.sha256(b"".join(sources)).hexdigest()
+
+    def answers(question: Callable[[], Any]) -> dict[str, Any]:
+        found = client.run(question, on_error="ignore")  # a worker that has just died says nothing
+        return {f"worker at {address}": answer for address, answer in found.items()} | {
+            "scheduler": client.run_on_scheduler(question)
+        }
+
+    if (workers := set(client.nthreads())) == _checked_workers.get(client):
+        return
+    # Python comes first, because another version cannot run the function above.
+    different = [
+        (name, "Python")
+        for name, version in answers(platform.python_version_tuple).items()
+        if tuple(version[:2]) != platform.python_version_tuple()[:2]
+    ]
+    if not different:
+        ours = source_digest()
+        different = [(name, "bitstore") for name, digest in answers(source_digest).items() if digest != ours]
+    for name, software in different:
+        raise BitstoreError(
+            f"The cluster's {name} does not have the same version of {software} as this program. Install the "
+            "same version on every machine, and start the cluster again."
+        ) from None
+    _checked_workers[client] = workers

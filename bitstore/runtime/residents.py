@@ -11,9 +11,8 @@ from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from typing import Any, Protocol, TypeVar
 
-from bitstore.errors import BitstoreError
 from bitstore.runtime.memory import Plan
-from bitstore.runtime.parallel import locally, on_cluster
+from bitstore.runtime.parallel import check_versions, locally, on_cluster, workers_died
 from bitstore.runtime.progress import tell
 
 Result = TypeVar("Result")
@@ -76,10 +75,22 @@ class _Actor:
         limit = get_worker().memory_manager.memory_limit
         budget = min(plan.budget, int(WORKER_SHARE * limit)) if limit else plan.budget
         self.resident = kind(index, count, replace(plan, budget=budget, crowding=0), *shared)
+        self.n_calls = 0
 
-    def call(self, method: Callable[..., Result], arguments: tuple[Any, ...]) -> Result:
+    def call(self, number: int, method: Callable[..., Result], arguments: tuple[Any, ...]) -> Result:
+        if number != self.n_calls:  # Dask made this actor anew, on a worker that restarted at its address.
+            raise _WorkerLost
+        self.n_calls += 1
         with locally():
             return method(self.resident, *arguments)
+
+    def close(self) -> None:
+        self.resident.close()
+
+
+def _worker_ids(dask_scheduler: Any) -> dict[str, str]:
+    """Unlike its address, a worker's id changes when it restarts."""
+    return {address: worker.server_id for address, worker in dask_scheduler.workers.items()}
 
 
 class _WorkerLost(Exception):
@@ -92,6 +103,8 @@ class _OnCluster:
 
         self.client, self.kind, self.shared, self.plan, self.most = default_client(), kind, shared, plan, most
         self.actors: dict[str, Any] = {}
+        self.ids: dict[str, str] = {}
+        self.n_calls = 0
         self.history: list[tuple[Callable[..., Any], tuple[Any, ...]]] = []
 
     def call(self, method: Callable[..., Result], *arguments: Any, changes: bool = True) -> list[Result]:
@@ -106,18 +119,23 @@ class _OnCluster:
                 continue
             self.history += [(method, arguments)] * changes
             return results
-        raise BitstoreError(
-            "Several workers died on the same task. Give them more memory, or lower --memory."
-        )
+        raise workers_died()
 
     def close(self) -> None:
         actors, self.actors = self.actors, {}
-        for address in actors.keys() & self.client.nthreads().keys():
+        for address in actors.keys() & self._alive():
             with suppress(OSError, RuntimeError):  # This worker has just gone too, and holds nothing.
-                actors[address].call(self.kind.close, ()).result(POLL_SECONDS)
+                actors[address].close().result(POLL_SECONDS)
+
+    def _alive(self) -> set[str]:
+        """The addresses at which the workers that got our actors are still running."""
+        now = self.client.run_on_scheduler(_worker_ids)
+        return {address for address, _ in self.ids.items() & now.items()}
 
     def _start(self) -> None:
         self.client.wait_for_workers(1)
+        check_versions(self.client)
+        self.ids, self.n_calls = self.client.run_on_scheduler(_worker_ids), 0
         threads = dict(sorted(self.client.nthreads().items())[: self.most])
         futures = {}
         for index, (address, count) in enumerate(threads.items()):
@@ -135,21 +153,22 @@ class _OnCluster:
             self._run(method, arguments)
 
     def _run(self, method: Callable[..., Result], arguments: tuple[Any, ...]) -> list[Result]:
+        number, self.n_calls = self.n_calls, self.n_calls + 1
         try:
-            answers = {address: actor.call(method, arguments) for address, actor in self.actors.items()}
+            answers = {at: actor.call(number, method, arguments) for at, actor in self.actors.items()}
         except RuntimeError:  # This is how Dask says that an actor's worker is gone.
             raise _WorkerLost from None
         return [self._result(answer, address) for address, answer in answers.items()]
 
     def _result(self, answer: Any, address: str) -> Any:
-        """Wait for a worker's answer for as long as the scheduler knows the worker."""
+        """Wait for a worker's answer for as long as that worker lives."""
         while True:
             try:
                 return answer.result(POLL_SECONDS)
-            except OSError as error:  # A timeout, a broken connection, or the method's own error.
-                if not isinstance(error, TimeoutError):
+            except Exception as error:  # A timeout, a broken connection, or the method's own error.
+                if isinstance(error, OSError) and not isinstance(error, TimeoutError):
                     time.sleep(POLL_SECONDS)  # The scheduler may hear of a death after we do.
-                if address not in self.client.nthreads():
+                if address not in self._alive():
                     raise _WorkerLost from None
                 if answer.done():
                     return answer.result()

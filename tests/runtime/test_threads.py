@@ -5,7 +5,7 @@ import numpy  # noqa: F401 (loads a BLAS)
 import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
-from bitstore.runtime import map_tasks
+from bitstore.runtime import background, concurrently, map_tasks
 
 
 def thread_of(_):
@@ -22,6 +22,33 @@ def test_calls_share_their_threads():
 
 def test_a_task_may_map_tasks_of_its_own():
     assert list(map_tasks(nested_sum, [3, 4], workers=1)) == [3, 6]
+
+
+def test_with_nothing_to_overlap_the_caller_does_the_work():
+    assert set(map_tasks(thread_of, range(3), workers=1, ahead=1)) == {threading.current_thread()}
+
+
+def test_waiting_calls_run_together_keep_their_order_and_may_nest():
+    together = threading.Barrier(5, timeout=60)
+    assert concurrently(lambda n: (together.wait(), n)[1], range(10), most=5) == list(range(10))
+    outer = [background(concurrently, abs, range(n)) for n in range(200)]  # more than there are threads
+    assert [sum(future.result(60)) for future in outer] == [sum(range(n)) for n in range(200)]
+
+
+def test_an_error_stops_further_calls_and_waits_for_those_under_way():
+    began, failed, ended = threading.Event(), threading.Event(), []
+
+    def call(number):
+        if number == 0:
+            began.wait(60)
+            raise KeyError
+        began.set()
+        failed.wait(0.2)
+        ended.append(number)
+
+    with pytest.raises(KeyError):
+        concurrently(call, range(100), most=2)
+    assert ended[0] == 1 and len(ended) < 50
 
 
 def blas_threads(_):
