@@ -13,6 +13,7 @@ from bitstore.adapters.base import Adapter
 from bitstore.adapters.predictors import Network
 from bitstore.errors import BitstoreError
 from bitstore.learners.base import BitClassifier, BitRegressor
+from bitstore.learners.copies import splits_by_originals
 from bitstore.learners.folds import Split
 from bitstore.learners.random_layer import seed_from
 from bitstore.learners.saveable import Array
@@ -92,7 +93,7 @@ class _Liblinear(Adapter):
         n_classes: int,
         plan: Plan,
     ) -> np.ndarray:
-        splits = list(data.splitter.splits(self.cv, seed_from(self.random_state)))
+        splits = list(splits_by_originals(data, self.cv, seed_from(self.random_state), plan))
         costs, errors = self._mistake_costs(data.y), np.zeros(len(grid))
         shared = (rows, data.y, costs, options, grid, bool(n_classes))
         with track("Choosing C", len(splits)) as advance, locally():

@@ -10,6 +10,7 @@ from bitstore.adapters.base import Adapter, refusals_of
 from bitstore.adapters.predictors import Trees
 from bitstore.errors import BitstoreError
 from bitstore.learners.base import BitClassifier, BitRegressor, in_order_of_rows
+from bitstore.learners.copies import merge_copies
 from bitstore.learners.folds import Splitter
 from bitstore.learners.random_layer import seed_from
 from bitstore.learners.saveable import Array
@@ -107,7 +108,7 @@ class _XGBoost(Adapter):
         for name in PASSED_ON:
             check_positive(name, getattr(self, name), zero=True)
         if patience and validation is None:
-            training, validation = self._split(training, seed)
+            training, validation = self._split(merge_copies(training, plan), seed)
         bins = 2 if self.encoding == "bits" else self.max_bin
         settings = (
             {name: getattr(self, name) for name in PASSED_ON} | objective | {"seed": seed, "max_bin": bins}

@@ -23,7 +23,7 @@ def test_chosen_nodes_give_the_model_of_those_bits_from_any_input_and_from_its_f
     X = bits()
     model = fitted(path, X[:, MASK])
     expected = outputs(model, X[:, MASK])
-    if not path.startswith("default."):  # it also learns from which columns each node reads
+    if ".default." not in path:  # it also learns from which columns each node reads
         plain = BitMatrix.from_bits(X.bits()[:, MASK])
         np.testing.assert_equal(outputs(fitted(path, plain), plain), expected)
     bitstore.save(model, tmp_path / "model")

@@ -27,6 +27,7 @@ from bitstore.learners.boosting.losses import (
 )
 from bitstore.learners.boosting.sampling import features_if_wide
 from bitstore.learners.boosting.settings import Settings
+from bitstore.learners.copies import merge_copies
 from bitstore.learners.prediction import predict_blocks
 from bitstore.learners.random_layer import seed_from
 from bitstore.learners.saveable import require
@@ -153,6 +154,7 @@ class BoostClassifier(_Boost, BitClassifier):
     loss_: LogLoss = field(init=False)
 
     def _fit(self, data: TrainingData, plan: Plan) -> None:
+        data = merge_copies(data, plan) if self.early_stopping else data
         self.loss_ = LogLoss(len(self.classes_))
         fit = self._boost(data, self.loss_, plan)
         self.validation_error_ = None
@@ -184,6 +186,7 @@ class BoostRegressor(_Boost, IntervalRegressor):
     loss_: SquaredError | PoissonLoss = field(init=False)
 
     def _fit(self, data: TrainingData, plan: Plan) -> None:
+        data = merge_copies(data, plan) if self.early_stopping else data
         self.loss_ = regression_loss(self.loss, data.y, data.weights, self.quantile)
         fit = self._boost(data, self.loss_, plan)
         self.validation_error_ = None

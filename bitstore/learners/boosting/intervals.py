@@ -60,11 +60,12 @@ class Intervals(Saveable):
         """From rows that the model did not learn from, what it `predicted` for them, and their targets."""
         rng = np.random.default_rng(seed)
         rows = np.sort(rng.permutation(len(y))[:MOST_ROWS])
-        X, predicted, residuals = X[rows], predicted[rows], np.abs(y[rows] - predicted[rows])
+        X, predicted, residuals = X[rows], predicted[rows], np.abs(y[rows] - predicted[rows]).clip(max=1e300)
         trees, logs = TreeEnsemble.constant(np.zeros(1)), np.zeros(len(rows))
         if len(rows) >= FEWEST_FOR_TREES and residuals.any():
+            typical = float(np.median(residuals[residuals > 0]))
             # The added term keeps the logarithm from dwelling on residuals that are near zero by chance.
-            sizes = np.log(residuals / np.median(residuals[residuals > 0]) + 0.5)
+            sizes = np.log(residuals.clip(max=1e6 * typical) / typical + 0.5)
             halves, parts = rng.permutation(len(rows)) % 2, []
             with locally(), paged(X, 1, plan) as pages:
                 for half in (0, 1):  # a row's size must not have been learned from its own residual

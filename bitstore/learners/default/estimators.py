@@ -12,9 +12,10 @@ from bitstore.learners.base import BitClassifier, BitLearner
 from bitstore.learners.boosting.interval_regressor import IntervalRegressor
 from bitstore.learners.boosting.intervals import Intervals
 from bitstore.learners.boosting.losses import LogLoss, PoissonLoss, SquaredError, power_mean, regression_loss
+from bitstore.learners.copies import merge_copies
 from bitstore.learners.default.blend import Blend, Scale
-from bitstore.learners.default.fitting import Fitted, Options, fit_blend
-from bitstore.learners.default.outliers import capped
+from bitstore.learners.default.fitting import Fitted, Options, fit_blend, reserve_blend
+from bitstore.learners.default.outliers import without_typo
 from bitstore.learners.default.problem import Problem
 from bitstore.learners.kernel_ridge.expansion import TILE_BYTES
 from bitstore.learners.prediction import predict_blocks
@@ -58,6 +59,10 @@ class _DefaultModel(BitLearner):
     def node_importances_(self) -> np.ndarray:
         """How much the model relies on each of its nodes, as shares of 1."""
         return self.blend_.node_importances(len(self.nodes_))
+
+    def _distinct(self, data: TrainingData, plan: Plan) -> TrainingData:
+        reserve_blend(data, self.solver, plan)  # refuse before any bit is read
+        return merge_copies(data, plan)
 
     def _fit_blend(self, data: TrainingData, scale: Scale, plan: Plan) -> tuple[Problem, Fitted]:
         if self.solver not in SOLVERS:
@@ -123,7 +128,7 @@ class KernelClassifier(_DefaultModel, BitClassifier):
         if not data.weights.all():  # a class of weight zero
             data = data[data.weights > 0]
         loss = LogLoss(len(self.classes_))
-        problem, fitted = self._fit_blend(data, Scale(loss), plan)
+        problem, fitted = self._fit_blend(self._distinct(data, plan), Scale(loss), plan)
         wrong = loss.predict(fitted.scores).argmax(axis=1) != problem.y[fitted.rows]
         self.validation_error_ = float(np.average(wrong, weights=problem.weights[fitted.rows]))
 
@@ -148,7 +153,8 @@ class KernelRegressor(_DefaultModel, IntervalRegressor):
     """
 
     def _fit(self, data: TrainingData, plan: Plan) -> None:
-        data = capped(data)
+        real = self._distinct(data, plan)
+        data = without_typo(real)
         non_negative = bool(data.y.min() >= 0)
         loss, log = regression_loss("squared_error", data.y, data.weights), None
         assert isinstance(loss, SquaredError)
@@ -157,7 +163,8 @@ class KernelRegressor(_DefaultModel, IntervalRegressor):
             log = PoissonLoss(power_mean(data.y, 0.0, data.weights, 1))
         problem, fitted = self._fit_blend(data, Scale(loss, log), plan)
         self.blend_ = replace(self.blend_, floor=float(data.y.min()) if non_negative else -np.inf)
-        predicted, actual = np.maximum(loss.predict(fitted.scores), self.blend_.floor), problem.y[fitted.rows]
+        predicted = np.maximum(loss.predict(fitted.scores), self.blend_.floor)
+        actual = real.y[problem.sample[fitted.rows]]
         self.validation_error_ = power_mean(predicted - actual, 0.0, problem.weights[fitted.rows], 2)
         plan = plan.reserve(self.blend_.nbytes + data.y.nbytes, "this model")
         self.intervals_ = Intervals.fit(

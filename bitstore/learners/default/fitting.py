@@ -52,11 +52,16 @@ class Fitted:
     """The share of the trees' loss that the kernel removes."""
 
 
-def fit_blend(data: TrainingData, scale: Scale, options: Options, plan: Plan) -> tuple[Problem, Fitted]:
-    began, seconds = time.monotonic(), options.time_limit or math.inf
-    n_rows, n_outputs = len(data), scale.loss.n_outputs
-    alone = options.solver == "exact" or n_rows < FEWEST_FOR_TREES
-    n_sampled = n_rows if alone else sample_size(n_rows, n_outputs)
+def _shape(data: TrainingData, solver: str) -> tuple[bool, int, int]:
+    """Whether the kernel is fitted alone, the rows of the sample, and the outputs."""
+    n_outputs = 1 if data.classes is None else LogLoss(len(data.classes)).n_outputs
+    alone = solver == "exact" or len(data) < FEWEST_FOR_TREES
+    return alone, len(data) if alone else sample_size(len(data), n_outputs), n_outputs
+
+
+def reserve_blend(data: TrainingData, solver: str, plan: Plan) -> tuple[Plan, Plan]:
+    """The plan beside what is held throughout, and what is left of it during the largest step."""
+    n_rows, (alone, n_sampled, n_outputs) = len(data), _shape(data, solver)
     purpose = f"training on {n_rows:,} rows"
     plan = plan.reserve(
         2 * n_rows + n_sampled * (64 + 40 * n_outputs) + trees.model_bytes(n_rows, n_outputs), purpose
@@ -64,13 +69,18 @@ def fit_blend(data: TrainingData, scale: Scale, options: Options, plan: Plan) ->
     by_folds = not data.splitter.rows_are_independent
     needs = [kernel.working_bytes(data.X, n_sampled, n_outputs, alone or n_rows <= EXACT_ROWS, by_folds)]
     needs += [] if alone else [trees.working_bytes(data.X, n_sampled, n_outputs)]
-    rest = plan.reserve(max(needs), purpose)
+    return plan, plan.reserve(max(needs), purpose)
 
+
+def fit_blend(data: TrainingData, scale: Scale, options: Options, plan: Plan) -> tuple[Problem, Fitted]:
+    began, seconds = time.monotonic(), options.time_limit or math.inf
+    n_rows, (alone, n_sampled, _) = len(data), _shape(data, options.solver)
+    plan, rest = reserve_blend(data, options.solver, plan)
     folds, rng = deal_folds(data, options.seed), np.random.default_rng(options.seed)
     sample = with_every_fold(rng.choice(n_rows, n_sampled, replace=False, shuffle=False), folds)
     bits = without_layer(data.X if n_sampled == n_rows else data.X[sample])
     if not bits.in_memory and bits.nbytes < rest.spare // 2:
-        bits, plan = cached(bits, rest), plan.reserve(bits.nbytes, purpose)
+        bits, plan = cached(bits, rest), plan.reserve(bits.nbytes, "the sample")
     problem = Problem(data, scale, folds, sample, bits, options.seed, options.checkpoint)
     # BLAS threads gain little at these sizes, stall on a busy machine and change the rounding.
     with one_blas_thread(), hold(options.checkpoint):
@@ -83,18 +93,21 @@ def _with_kernel(
     problem: Problem, forest: FittedTrees | None, options: Options, deadline: float, plan: Plan
 ) -> Fitted:
     n_rows = len(problem.data)
+    if forest and time.monotonic() > deadline:
+        return _blended(problem, forest, None)
     if forest is None or n_rows <= EXACT_ROWS:
-        rows = np.arange(n_rows)
-        metric = kernel.fit_metric(problem, rows, plan)
-        return _blended(problem, forest, kernel.solve_exactly(problem, metric, rows, options.ridge, plan))
+        metric = kernel.fit_metric(problem, np.arange(n_rows), deadline, plan)
+        return _blended(problem, forest, kernel.solve_in_time(problem, metric, options.ridge, deadline, plan))
     best = _blended(problem, forest, None)
     is_due = options.solver == "blend" or n_rows <= FREE_ROWS
     held_out = problem.held_out(forest.rows)
     explained = 1 - held_out.mean_loss(forest.scores) / (held_out.mean_loss(problem.baseline) or 1)
-    if time.monotonic() > deadline or not (is_due or explained >= LEAST_EXPLAINED):
+    if not (is_due or explained >= LEAST_EXPLAINED):
         return best
     n_folds = min(forest.n_folds, kernel.MOST_FOLDS, max(1, problem.n_folds // 2))
-    metric = kernel.fit_metric(problem, np.flatnonzero(problem.folds[problem.sample] >= n_folds), plan)
+    metric = kernel.fit_metric(
+        problem, np.flatnonzero(problem.folds[problem.sample] >= n_folds), deadline, plan
+    )
     trial = kernel.solve_exactly(
         problem, metric, kernel.some_rows(problem, kernel.TRIAL_ROWS), options.ridge, plan
     )

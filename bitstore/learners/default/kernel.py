@@ -1,5 +1,7 @@
 """The kernel of the default model: its node weights, its solver, and whether a large table is worth it."""
 
+import math
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -17,7 +19,7 @@ from bitstore.matrix import BitMatrix, load
 from bitstore.runtime import Plan
 
 EXACT_ROWS = 3000
-TRIAL_ROWS = 1200
+FIRST_ROWS, TRIAL_ROWS = 600, 1200
 RELEVANCE_ROWS = 8192
 MOST_CANDIDATES = 8192
 LEAST_PICKED, MOST_PICKED = 4096, 8192
@@ -74,7 +76,7 @@ def _targets(problem: Problem, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray
     return targets - means, means
 
 
-def fit_metric(problem: Problem, rows: np.ndarray, plan: Plan) -> Metric:
+def fit_metric(problem: Problem, rows: np.ndarray, deadline: float, plan: Plan) -> Metric:
     """Learn the nodes' weights on these rows of the sample."""
     n_nodes, rng = problem.X.n_nodes, problem.random(2)
     rows = np.sort(rng.permutation(rows)[:RELEVANCE_ROWS])
@@ -82,8 +84,11 @@ def fit_metric(problem: Problem, rows: np.ndarray, plan: Plan) -> Metric:
     targets = _targets(problem, rows)[0]
     if not isinstance(problem.scale.loss, LogLoss):  # a logarithm is closer to normal than its number
         targets = targets[:, -1:]
+    halfway = (time.monotonic() + deadline) / 2  # the rest is for solving
     words = load(problem.bits[rows][:, candidates], plan)
-    weights = relevance.node_weights(words, problem.features[candidates], targets, problem.weights[rows], rng)
+    weights = relevance.node_weights(
+        words, problem.features[candidates], targets, problem.weights[rows], rng, halfway
+    )
     counts, decay = relevance.counts_by_weight(weights, _n_picked(n_nodes))
     # The weights suit a batch, and more rows lie closer together, which calls for a narrower kernel.
     n_centres = most_centres(len(problem.y), problem.scale.loss.n_outputs)
@@ -158,6 +163,25 @@ def solve_exactly(
     held = np.sort(np.concatenate(folds)) if folds else np.arange(len(rows))
     expansion = KernelExpansion(**vars(metric), centres=centres, coefficients=coefficients, means=means)
     return _calibrated(problem, expansion, ridge, rows[held], scores[held])
+
+
+def solve_in_time(
+    problem: Problem, metric: Metric, ridge: float | None, deadline: float, plan: Plan
+) -> FittedKernel:
+    """Solve exactly, on all the rows or on as many as the deadline allows.
+
+    A solve cannot be interrupted, and its time is at most cubic in the rows. So small ones measure the pace.
+    """
+    n_rows = len(problem.y)
+    count = n_rows if deadline == math.inf else min(n_rows, FIRST_ROWS)
+    while True:
+        began = time.monotonic()
+        fitted = solve_exactly(problem, metric, some_rows(problem, count), ridge, plan)
+        now = time.monotonic()
+        affordable = count * (max(0, deadline - now) / (now - began + 1e-3)) ** (1 / 3)
+        if count == n_rows or affordable < min(n_rows, 1.2 * count):
+            return fitted
+        count = n_rows if affordable >= n_rows else int(min(affordable, 2 * count))
 
 
 def solve_by_sweeps(

@@ -5,6 +5,9 @@ is a sum of parameters that it shares with the other nodes of its features. Adam
 likelihood of a Gaussian process, on a small batch of rows at each step.
 """
 
+import math
+import time
+
 import numpy as np
 import scipy.sparse
 from scipy.linalg import blas, lapack
@@ -75,6 +78,7 @@ def node_weights(
     targets: np.ndarray,
     weights: np.ndarray,
     rng: np.random.Generator,
+    deadline: float = math.inf,
 ) -> np.ndarray:
     """The weight of each node. `features` is (nodes, 2), with -1 where a node reads no feature."""
 
@@ -100,6 +104,8 @@ def node_weights(
     evidence = np.clip(len(words) / BATCH_ROWS, 1, MOST_BATCHES) / targets.shape[1] ** 0.5
     parameters, mean, square = np.zeros((3, len(deviations)))
     for step in range(1, N_STEPS + 1):
+        if time.monotonic() > deadline:
+            break
         (rows, bits), current = batch(), weights_at(parameters)
         ridges = FIRST_RIDGE * np.exp(parameters[1]) / weights[rows] + 1e-3
         slopes, ridge_slope = likelihood_slopes(bits, kernel_of(rows, current), ridges, targets[rows])

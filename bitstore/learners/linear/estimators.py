@@ -10,6 +10,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from bitstore.errors import BitstoreError
 from bitstore.learners.base import BitClassifier, BitLearner, BitRegressor
+from bitstore.learners.copies import merge_copies
 from bitstore.learners.folds import Splitter
 from bitstore.learners.linear.fitting import Search, fit_linear
 from bitstore.learners.linear.problem import Logistic, Loss, Problem, Squared, SquaredHinge
@@ -22,6 +23,10 @@ from bitstore.matrix import BitMatrix
 from bitstore.runtime import Memory, Plan
 
 PerCandidate = Annotated[np.ndarray, Array("f8", "candidates", finite=False)]
+
+
+def _for_tuning(data: TrainingData, candidates: Any, plan: Plan) -> TrainingData:
+    return merge_copies(data, plan) if candidates is None or np.size(candidates) > 1 else data
 
 
 def _grid(splitter: Splitter) -> np.ndarray:
@@ -138,6 +143,7 @@ class _Liblinear(_Classifier):
     def _fit(self, data: TrainingData, plan: Plan) -> None:
         given = None if self.C is None else check_positive("C", self.C, several=True)
         scaling = float(check_positive("intercept_scaling", self.intercept_scaling))
+        data = _for_tuning(data, self.C, plan)
         problem = self._problem(data, scaling**-2 if self.fit_intercept else np.inf)
         self.Cs_, best = self._solve(data, problem, given, plan)
         self.C_ = self.Cs_[best]
@@ -201,6 +207,7 @@ class Ridge(BitRegressor, _Ridge):
     intercept_: float = field(init=False)  # type: ignore[assignment]
 
     def _fit(self, data: TrainingData, plan: Plan) -> None:
+        data = _for_tuning(data, self.alpha, plan)
         # The solution is linear in y, so standardising it only guards against overflow and rounding.
         centre = np.average(data.y, weights=data.weights) if self.fit_intercept else 0.0
         values = data.y - centre
@@ -219,4 +226,5 @@ class RidgeClassifier(_Ridge, _Classifier):
     """A classifier that fits `Ridge` to targets of +1 and −1, for each class against the rest."""
 
     def _fit(self, data: TrainingData, plan: Plan) -> None:
+        data = _for_tuning(data, self.alpha, plan)
         self._solve_ridge(data, self._problem(data, self._penalty), plan)

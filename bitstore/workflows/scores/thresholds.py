@@ -9,6 +9,7 @@ import numpy as np
 from sklearn.metrics import f1_score, recall_score
 
 from bitstore.errors import BitstoreError
+from bitstore.learners.copies import splits_by_originals
 from bitstore.learners.training_data import TrainingData
 from bitstore.runtime import Plan, track
 from bitstore.workflows.metrics import Outcomes, outcome_bytes, rarer_class
@@ -75,7 +76,7 @@ def optimized_thresholds(
 ) -> tuple[np.ndarray, Outcomes]:
     """A threshold for each class, picked for the metric on held-out rows, and what it gives on those."""
     # The last folds come first, since in the order of time they have the most rows to learn from.
-    splits, parts = list(data.splitter.splits(N_FOLDS, seed))[::-1][: count_folds(data)], []
+    splits, parts = list(splits_by_originals(data, N_FOLDS, seed, plan))[::-1][: count_folds(data)], []
     with track("Picking a threshold", len(splits)) as advance:
         for train, test in splits:
             parts.append(held_out_outcomes(learner, data[train], data[test], plan))

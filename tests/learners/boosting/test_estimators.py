@@ -70,9 +70,9 @@ def test_weights_set_the_shares_where_the_bits_say_nothing():
         assert model.predict_proba(blank[:1])[0, 1] == pytest.approx(share, abs=0.01)
 
 
-def test_copies_of_a_row_in_one_group_do_not_hide_overfitting():
+def test_near_copies_of_a_row_in_one_group_do_not_hide_overfitting():
     rows = np.arange(300).repeat(10)
-    noise = np.random.default_rng(0).standard_normal(300)[rows]
+    noise = np.random.default_rng(0).standard_normal(300)[rows] + np.arange(3000) * 1e-6
     plain, grouped = (
         BoostRegressor(max_iter=512).fit(X[rows], noise, groups=groups) for groups in (None, rows)
     )

@@ -9,13 +9,24 @@ X = RandomLayer(512).fit_transform(TABLE)
 Y = 3 * TABLE[:, 0] + TABLE[:, 1] + RNG.normal(0, 0.3, 1000)
 
 
-@pytest.mark.parametrize("typos", [{17: 1e6}, {17: -1.7e308, 300: 4e4}])
-def test_a_mistyped_target_is_named_and_does_no_harm(typos, caplog):
+@pytest.mark.parametrize("typo", [1e6, -1.7e308])
+def test_a_mistyped_target_is_named_and_harms_only_the_score(typo, caplog):
     y = Y[:600].copy()
-    y[list(typos)] = list(typos.values())
+    y[17] = typo
     model = KernelRegressor().fit(X[:600], y)
     assert np.median(np.abs(model.predict(X[600:]) - Y[600:])) < 0.5
     assert "row 18" in caplog.text
+    assert model.validation_error_ == pytest.approx(abs(typo) / 600**0.5, rel=0.01)
+
+
+@pytest.mark.parametrize("large", [[5e4, 6e4], [5e4, 4e5], np.linspace(5e4, 2e5, 4)])
+def test_rare_large_targets_count_in_the_mean_and_in_the_score(large, caplog):
+    y = np.random.default_rng(1).gamma(2, 50, 1000)
+    y[: len(large)] = large
+    model = KernelRegressor().fit(X, y)
+    assert model.predict(X).mean() > 0.7 * y.mean()
+    assert model.validation_error_ > 0.9 * y.std()
+    assert "outlier" not in caplog.text
 
 
 def test_a_few_huge_targets_that_a_column_explains_are_learned(caplog):

@@ -135,6 +135,16 @@ def test_a_time_limit_returns_the_best_model_so_far(as_if_large):
     assert model.score(X[600:], CLASSES[600:]) > np.bincount(CLASSES).max() / 1500 + 0.15
 
 
+def test_a_time_limit_cuts_the_exact_kernel_short_and_a_long_one_changes_nothing():
+    short, long, none = (
+        KernelClassifier(solver="exact", time_limit=limit).fit(X[:900], CLASSES[:900])
+        for limit in (1e-9, 1e9, None)
+    )
+    assert len(short.blend_.kernel.centres) < len(none.blend_.kernel.centres) == 900
+    assert short.score(X[900:], CLASSES[900:]) > np.bincount(CLASSES).max() / 1500 + 0.1
+    np.testing.assert_array_equal(long.predict_proba(X[900:]), none.predict_proba(X[900:]))
+
+
 def test_constant_bits_give_the_class_shares():
     model = KernelClassifier().fit(BitMatrix.from_bits(np.ones((400, 3))), np.arange(400) % 4 == 0)
     assert model.predict_proba(BitMatrix.from_bits(np.ones((1, 3))))[0, 1] == pytest.approx(0.25, abs=0.02)

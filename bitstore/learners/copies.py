@@ -1,0 +1,168 @@
+"""Duplicate rows, which must stay on one side of a learner's own folds.
+
+A held-out row whose copy was trained on rewards memorising. But where the columns have few values, equal
+rows are separate observations, and new rows will equal them too, so those are left as they are.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from bitstore.learners.folds import Split
+from bitstore.learners.training_data import TrainingData
+from bitstore.matrix import BitMatrix, map_blocks, spans, without_layer
+from bitstore.runtime import Plan
+
+COMPARED_NODES = 8192
+SAMPLE_ROWS, PATTERN_ROWS = 2**18, 4096
+LEAST_SHARE = 0.01
+"""Fewer copies than this share of the rows, and of each class, move no score enough to matter."""
+COMMON_SHARE = 0.1
+"""A row that makes up this share of the table is too common to be a mistake, and too heavy for one fold."""
+FEW_PATTERNS = 40
+LEAST_DISAGREEMENT = 0.25
+"""Equal bits are separate observations if their targets differ this often, relative to random targets."""
+LEAST_CHANCE = 0.1
+"""Or if their values are so common that independent columns would give them to this many other rows."""
+ALL, MOST_REPEATS = 0, 100
+_BLOCK_WORDS = 2**18
+
+
+def merge_copies(data: TrainingData, plan: Plan) -> TrainingData:
+    """The data with each row's copies merged into it. It gets their total weight."""
+    if (found := _find_copies(data, plan)) is None:
+        return data
+    kept, places = found
+    merged = data[kept]
+    return replace(merged, weights=np.bincount(places, data.weights), splitter=merged.splitter.splittable())
+
+
+def splits_by_originals(data: TrainingData, n_folds: int, seed: int, plan: Plan) -> Iterator[Split]:
+    """`Splitter.splits`, with each copy on the side of the row that it repeats."""
+    if (found := _find_copies(data, plan)) is None:
+        return data.splitter.splits(n_folds, seed)
+    kept, places = found
+    splits = data.splitter[kept].splittable().splits(n_folds, seed)
+    return ((train[places], test[places]) for train, test in splits)
+
+
+def hash_rows(words: np.ndarray) -> np.ndarray:
+    """A uint64 for each row of words."""
+    factors = pd.util.hash_array(np.arange(1, words.shape[1] + 1)) | np.uint64(1)
+    mixed = words * factors
+    mixed ^= mixed >> np.uint64(32)  # multiplying spreads bits only upward, so fold the high half down
+    return np.vecdot(mixed, factors)
+
+
+def _find_copies(data: TrainingData, plan: Plan) -> tuple[np.ndarray, np.ndarray] | None:
+    """The ascending rows that are kept, and each row's place among them. Of copies, the earliest is kept."""
+    purpose = f"looking for copies among {len(data):,} rows"
+    plan = plan.reserve(8 * len(data) + 96 * min(len(data), SAMPLE_ROWS), purpose)
+    keys = _bit_keys(data.X, plan, purpose)
+    # Sampling by key takes all the rows with the same bits, or none of them.
+    step = len(data) // SAMPLE_ROWS + 1
+    parts = (rows.start + np.flatnonzero((keys[rows] >> 32) % step == 0) for rows in spans(len(keys), 2**18))
+    sample = np.concatenate([rows[:: 1 + len(rows) * step // 2**21] for rows in parts])
+    if not len(sample) or (size := _copies_per_row(data, sample, keys[sample], step)) == 1:
+        return None
+    plan.reserve(96 * len(data), purpose)
+    originals = _originals(_codes(keys, data.y), size, data.splitter.times)
+    is_kept = originals == np.arange(len(data))
+    return np.flatnonzero(is_kept), (np.cumsum(is_kept) - 1)[originals]
+
+
+def _bit_keys(X: BitMatrix, plan: Plan, purpose: str) -> np.ndarray:
+    X, keys = without_layer(X)[:, :COMPARED_NODES], np.empty(len(X), np.uint64)
+    block_rows = max(X.chunk_rows, _BLOCK_WORDS // X.n_words)
+    plan = plan.reserve_tasks(24 * min(len(X), block_rows) * X.n_words + X.scratch, purpose)
+    for rows, part in map_blocks(hash_rows, X, plan=plan, block_rows=block_rows):
+        keys[rows] = part
+    return keys
+
+
+def _codes(keys: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """Numbers from 0, in order of appearance, that are equal where both the bits and the target are."""
+    return pd.factorize(keys + pd.util.hash_array(y + 0.0))[0]  # adding 0 makes -0.0 equal 0.0
+
+
+def _is_common(counts: np.ndarray) -> np.ndarray:
+    return counts > max(10, COMMON_SHARE * counts.sum())
+
+
+def _originals(codes: np.ndarray, size: int, times: np.ndarray | None) -> np.ndarray:
+    """The row that each row repeats, or itself. Equal rows are taken `size` at a time."""
+    order = np.argsort(codes, kind="stable") if times is None else np.lexsort((times, codes))
+    counts = np.bincount(codes)
+    ranks = np.arange(len(codes)) - (np.cumsum(counts) - counts).repeat(counts)
+    if size == ALL:
+        ranks[_is_common(counts).repeat(counts)] = 0
+    else:
+        ranks = np.where(ranks < (counts - counts % size).repeat(counts), ranks % size, 0)
+    originals = np.empty_like(order)
+    originals[order] = order[np.arange(len(codes)) - ranks]
+    return originals
+
+
+def _copies_per_row(data: TrainingData, rows: np.ndarray, keys: np.ndarray, step: int) -> int:
+    """How many equal rows are one observation, or `ALL`, judged on one row in `step`. 1 for no copies."""
+    y = data.y[rows]
+    codes = _codes(keys, y)
+    counts = np.bincount(codes)
+    is_repeated = ((counts > 1) & ~_is_common(counts))[codes]
+    strata = np.zeros(len(y), int) if data.classes is None else y
+    surplus = np.bincount(strata, is_repeated * (1 - 1 / counts[codes]))
+    if not (surplus > LEAST_SHARE * np.bincount(strata)).any():
+        return 1
+    patterns = pd.factorize(keys)[0]
+    rest = ~_is_common(np.bincount(patterns))[patterns]
+    if _targets_disagree(patterns[rest], y[rest]):
+        return _implausible_count(counts, MOST_REPEATS)
+    is_few = step * (patterns.max() + 1) < FEW_PATTERNS
+    if is_few or _values_are_common(data.X, rows, patterns, is_repeated, step):
+        return _implausible_count(counts, 4)  # a grid whose every cell comes more often is by design
+    return ALL
+
+
+def _targets_disagree(patterns: np.ndarray, y: np.ndarray) -> bool:
+    """Whether rows with equal bits differ in their targets too often to be copies."""
+    groups = pd.Series(y).groupby(patterns)
+    sizes, is_mixed = groups.size().to_numpy(), groups.nunique().to_numpy() > 1
+    chance_of_a_tie = np.square(pd.Series(y).value_counts(normalize=True)).sum()
+    return bool(sizes @ is_mixed > LEAST_DISAGREEMENT * sizes @ (1 - chance_of_a_tie ** (sizes - 1)))
+
+
+def _values_are_common(
+    X: BitMatrix, rows: np.ndarray, patterns: np.ndarray, is_repeated: np.ndarray, step: int
+) -> bool:
+    """Whether most repeated rows would also come up if each column's value were drawn on its own."""
+    firsts = np.unique(patterns, return_index=True)[1]
+    chosen = np.arange(0, len(firsts), len(firsts) // PATTERN_ROWS + 1)
+    repeats = np.bincount(patterns, is_repeated)[chosen]
+    X = X[rows[firsts[chosen]]][:, :COMPARED_NODES]
+    bits, expected = BitMatrix.from_words(X.words(), X.n_nodes), np.full(len(X), float(step * len(firsts)))
+    for nodes in _nodes_by_column(X):
+        values = pd.factorize(hash_rows(bits[:, nodes].words()))[0]
+        expected *= np.bincount(values)[values] / len(values)
+        if repeats @ (expected >= LEAST_CHANCE) <= repeats.sum() / 2:
+            return False
+    return True
+
+
+def _nodes_by_column(X: BitMatrix) -> Iterator[np.ndarray]:
+    """The nodes that read each column alone. Where none does, each node is taken for a column."""
+    columns = np.arange(X.n_nodes)
+    if X.layer and X.layer.has_rules and ((read := X.layer.node_columns(X.nodes))[:, 1] < 0).any():
+        columns = np.where(read[:, 1] < 0, read[:, 0], -1)
+    return (np.flatnonzero(columns == column) for column in np.unique(columns[columns >= 0]))
+
+
+def _implausible_count(counts: np.ndarray, most: int) -> int:
+    """A count up to `most` that far more rows have than chance can explain, or else 1.
+
+    Counts from independent draws are a mixture of Poisson's, so with N[k] rows that occur k times,
+    `N[k]² <= N[k - 1] * N[k + 1] * (k + 1) / k`. Loading a table twice breaks that.
+    """
+    n = np.bincount(np.minimum(counts, most + 2), minlength=most + 2).astype(np.float64)
+    return next((k for k in range(2, most + 1) if n[k] ** 2 > 3 * k * (n[k - 1] + 8) * (n[k + 1] + 8)), 1)
