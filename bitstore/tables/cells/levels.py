@@ -1,5 +1,6 @@
 """The levels of a category: which spellings are one level, and how cells find theirs."""
 
+import hashlib
 import re
 import unicodedata
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
@@ -19,6 +20,7 @@ from bitstore.tables.cells.numbers import WHOLE_WITH_POINT, is_padded, number_in
 
 # Letters of different pairs, such as f and n, are more likely the codes of a category.
 _BOOLEAN_WORDS = ({"true", "false", "t", "f"}, {"yes", "no", "y", "n"}, {"true", "false", "yes", "no"})
+_HIDDEN_WORD, _HIDDEN_NUMBER = "\0w", "\0n"
 
 
 def sorted_levels(texts: Iterable[str]) -> list[str]:
@@ -112,6 +114,19 @@ def _spelled_alike(kind: pa.DataType) -> bool:
     return pa.types.is_integer(kind) or kind in (pa.string(), pa.large_string())
 
 
+def hidden(level: str) -> str:
+    """Stands for a level whose text may not be kept. It is a hash of its meaning, then one of its text."""
+    number = number_in(level)
+    meaning = loose_key(level) if number is None else str(Decimal(number).normalize())
+    texts = (text.encode(errors="replace") for text in (meaning, level))
+    digests = "".join(hashlib.blake2b(text, digest_size=8).hexdigest() for text in texts)
+    return (_HIDDEN_WORD if number is None else _HIDDEN_NUMBER) + digests
+
+
+def is_hidden(level: str) -> bool:
+    return level.startswith((_HIDDEN_WORD, _HIDDEN_NUMBER))
+
+
 class Coder:
     """Finds cells among levels: by their text, or else by the number or truth value that they spell."""
 
@@ -177,11 +192,27 @@ class Coder:
         levels = sorted(self.codes, key=len) if self.versions else self.codes
         return {meaning(level): self.codes[level] for level in reversed(levels)}
 
+    @cached_property
+    def _by_hidden_meaning(self) -> dict[str, int]:
+        found: dict[str, int] = {}
+        for level in filter(is_hidden, self.codes):
+            found[level[:-16]] = UNSEEN if level[:-16] in found else self.codes[level]
+        return found
+
     def code(self, text: str | None) -> int:
         if text is None:
             return MISSING
         if text in self.codes:
             return self.codes[text]
+        if not self._by_hidden_meaning:
+            return self._respelled(text)
+        if (digest := hidden(text)) in self.codes:
+            return self.codes[digest]
+        if (code := self._respelled(text)) != UNSEEN or len(text) < 2 or (self.versions and is_padded(text)):
+            return code
+        return self._by_hidden_meaning.get(digest[:-16], UNSEEN)
+
+    def _respelled(self, text: str) -> int:
         if text.lower() in self.missing:
             return MISSING
         if canonical(text) in self._canonical:
@@ -217,7 +248,10 @@ class Coder:
 
 
 def _missing_words(column: Column, rules: Rules) -> frozenset[str]:
-    if column.kind == "boolean" or all(number_in(level) is not None for level in column.levels):
+    are_numbers = (
+        level.startswith(_HIDDEN_NUMBER) or number_in(level) is not None for level in column.levels
+    )
+    if column.kind == "boolean" or all(are_numbers):
         return NA_WORDS if rules.more_spellings else NA_WORDS - (SHEET_ERRORS - {"#n/a"})
     # If training had missing cells, they may have been such words before pandas read them.
     from_pandas = map(str.lower, PANDAS_NA if "" in column.null_means else ())
