@@ -26,7 +26,8 @@ LEAST_DISAGREEMENT = 0.25
 """Equal bits are separate observations if their targets differ this often, relative to random targets."""
 LEAST_CHANCE = 0.1
 """Or if their values are so common that independent columns would give them to this many other rows."""
-ALL, MOST_REPEATS = 0, 100
+GRID_CELLS = 500
+ALL = 0
 _BLOCK_WORDS = 2**18
 
 
@@ -117,12 +118,12 @@ def _copies_per_row(data: TrainingData, rows: np.ndarray, keys: np.ndarray, step
         return 1
     patterns = pd.factorize(keys)[0]
     rest = ~_is_common(np.bincount(patterns))[patterns]
-    if _targets_disagree(patterns[rest], y[rest]):
-        return _implausible_count(counts, MOST_REPEATS)
-    is_few = step * (patterns.max() + 1) < FEW_PATTERNS
-    if is_few or _values_are_common(data.X, rows, patterns, is_repeated, step):
-        return _implausible_count(counts, 4)  # a grid whose every cell comes more often is by design
-    return ALL
+    by_nature = (
+        step * (patterns.max() + 1) < FEW_PATTERNS
+        or _targets_disagree(patterns[rest], y[rest])
+        or _values_are_common(data.X, rows, patterns, is_repeated, step)
+    )
+    return _implausible_count(counts) if by_nature else ALL
 
 
 def _targets_disagree(patterns: np.ndarray, y: np.ndarray) -> bool:
@@ -158,11 +159,12 @@ def _nodes_by_column(X: BitMatrix) -> Iterator[np.ndarray]:
     return (np.flatnonzero(columns == column) for column in np.unique(columns[columns >= 0]))
 
 
-def _implausible_count(counts: np.ndarray, most: int) -> int:
-    """A count up to `most` that far more rows have than chance can explain, or else 1.
+def _implausible_count(counts: np.ndarray) -> int:
+    """A count that far more rows have than chance can explain, or else 1.
 
     Counts from independent draws are a mixture of Poisson's, so with N[k] rows that occur k times,
     `N[k]² <= N[k - 1] * N[k + 1] * (k + 1) / k`. Loading a table twice breaks that.
     """
+    most = 100 if len(counts) > GRID_CELLS else 4  # a small grid whose cells all come often is by design
     n = np.bincount(np.minimum(counts, most + 2), minlength=most + 2).astype(np.float64)
     return next((k for k in range(2, most + 1) if n[k] ** 2 > 3 * k * (n[k - 1] + 8) * (n[k + 1] + 8)), 1)
