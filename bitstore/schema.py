@@ -209,6 +209,49 @@ _compared_fields = attrgetter(*(each.name for each in fields(Column) if each.com
 _KINDS, _BASIC_KINDS, _DATE_FORMS, _VALUE_TYPES = map(get_args, (Kind, BasicKind, DateForm, ValueType))
 
 
+DTYPE_NAMES = frozenset(
+    ["", "null", "bool", "str", "decimal", "object", "float16", "float32", "float64"]
+    + [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
+)
+
+
+@dataclass(frozen=True)
+class Dtype:
+    """The type in which a store gives a column's values back. No bit depends on it."""
+
+    name: str = ""
+    """One of NumPy's, "str" or "decimal"; "object" for long numbers of no one type; "" if cells must tell."""
+    nullable: bool = False
+    """Whether a missing value is pandas' NA."""
+    long: bool = False
+    """Whether float64 cannot hold all the numbers."""
+    categorical: bool = False
+    order: tuple[str, ...] = ()
+    """The categories of an ordered categorical."""
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether numbers are stored as integers or as their digits, and not as float64."""
+        return self.long or self.name == "str"
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            name: list(value) if name == "order" else value for name, value in vars(self).items() if value
+        }
+
+    @classmethod
+    def from_json(cls, record: dict[str, Any]) -> "Dtype":
+        dtype = cls(**{**record, "order": _texts(record.get("order", []))})
+        if dtype.name not in DTYPE_NAMES:
+            raise ValueError("the type is unknown")
+        return dtype
+
+
+INFERRED = Dtype()
+"""The type of a column in a text file."""
+NO_VALUES = Dtype("null")
+
+
 @dataclass(frozen=True)
 class Schema:
     """The columns that feed a layer, and all that is needed to read new rows the same way.
@@ -236,6 +279,8 @@ class Schema:
     """For a sparse table, how many cells a row stores, for planning memory."""
     null_label: str | None = field(default=None, compare=False)
     """The one class, such as None, that pandas would read as null, if every training row had a label."""
+    dtypes: dict[str, Dtype] = field(default_factory=dict, compare=False)
+    """Of the values that a store keeps, with its target and id. A model has no use for them."""
 
     @property
     def stored(self) -> tuple[Column, ...]:
@@ -258,10 +303,15 @@ class Schema:
     def column(self, name: str) -> Column:
         return self._by_name[name]
 
+    def dtype(self, name: str) -> Dtype:
+        return self.dtypes.get(name, INFERRED)
+
     def select(self, names: Iterable[str]) -> "Schema":
         """Only these columns, in the schema's order. A table that is read like it needs no others."""
         wanted = set(names)
-        return replace(self, columns=tuple(c for c in self.columns if c.name in wanted), carried=())
+        return replace(
+            self, columns=tuple(c for c in self.columns if c.name in wanted), carried=(), dtypes={}
+        )
 
     def joined(self, other: "Schema") -> "Schema":
         """This schema's columns and then the other's, so that ours keep their places in a block."""
@@ -274,20 +324,26 @@ class Schema:
             columns=self.columns + other.columns,
             layout=tuple(layout),
             styles=self.styles | other.styles,
+            dtypes=self.dtypes
+            | {name: each for name, each in other.dtypes.items() if name in other._by_name},
             lenient=tuple(sorted({*self.lenient, *other.lenient})),
             carried=self.carried + other.carried,
             row_cells=self.row_cells and self.row_cells + (other.row_cells or len(other.columns)),
         )
 
     def to_json(self) -> dict[str, Any]:
-        return {each.name: getattr(self, each.name) for each in fields(self) if each.name != "rules"} | {
+        record = {each.name: getattr(self, each.name) for each in fields(self) if each.name != "rules"} | {
             "types": self.rules.name,
             "columns": [column.to_json() for column in self.columns],
             "carried": [column.to_json() for column in self.carried],
             "layout": list(self.layout),
             "lenient": list(self.lenient),
             "styles": dict(self.styles),
+            "dtypes": {name: dtype.to_json() for name, dtype in self.dtypes.items()},
         }
+        if not self.dtypes:  # So a layer of format 2 that is fitted again has its old checksum.
+            del record["dtypes"]
+        return record
 
     @classmethod
     def from_json(cls, record: Any) -> "Schema":
@@ -301,6 +357,7 @@ class Schema:
                 rules=RULES[record.get("types", FORMAT_1.name)],
                 row_cells=record.get("row_cells") and float(record["row_cells"]),
                 null_label=record.get("null_label"),
+                dtypes={name: Dtype.from_json(each) for name, each in record.get("dtypes", {}).items()},
                 **{name: record[name] for name in ("target", "headerless", "styles", "id")},
             )
             sound = schema._is_sound()

@@ -5,6 +5,7 @@ from bitstore.tables.blocks.block import Block, regroup
 from bitstore.tables.blocks.recipe import SPARSE
 from bitstore.tables.blocks.table import Part, Table
 from bitstore.tables.column import column_names, has_column, read_column
+from bitstore.tables.dtypes import with_earlier_rows
 from bitstore.tables.inference.labels import (
     check_labels,
     check_spelling,
@@ -24,6 +25,7 @@ from bitstore.tables.stored import (
     stored_names,
     stored_target,
     to_frame,
+    to_series,
 )
 
 __all__ = [
@@ -56,5 +58,7 @@ __all__ = [
     "stored_names",
     "stored_target",
     "to_frame",
+    "to_series",
+    "with_earlier_rows",
     "write_table",
 ]

@@ -13,6 +13,7 @@ from bitstore.tables.blocks.recipe import Recipe
 from bitstore.tables.blocks.table import SourcePart, Table, TargetReader
 from bitstore.tables.cells.columns import READERS
 from bitstore.tables.cells.levels import Coder
+from bitstore.tables.dtypes import DtypeFinder
 from bitstore.tables.inference.labels import in_order_of
 from bitstore.tables.options import Hints, ReadOptions
 from bitstore.tables.readers import open_sources
@@ -70,6 +71,11 @@ def open_table(
         scan, found = Scan(own, roles.positions, memory), recorded
         if found is None:
             grows = grow and like is not None and rules.all_kinds
+            if values and not own[0].sparse:
+                stored = [column.name for column in like.stored] if like else roles.features
+                scan.dtypes = DtypeFinder(
+                    filter(None, [*stored, *sorted(roles.carry), roles.target, roles.id])
+                )
             profile_columns(scan, roles, options, own_labels, like, rules, values, grows)
             decisions = Decisions(scan, roles, options, like, list(dict.fromkeys(notes + scan.notes)))
             found = replace(_decide(decisions, like_target, rules, values, grows), has_footer=has_footer)
@@ -115,6 +121,8 @@ def _decide(
         schema = replace(
             new_schema(decisions, rules), null_label=null_label(decisions, target, target_reading)
         )
+    if values:
+        schema = replace(schema, dtypes=scan.dtypes.dtypes(schema))
     for column in schema.stored:
         profile = scan.profiles.get(column.name)
         if profile and not profile.was_read_as(column, decisions.styles.get(column.name)):

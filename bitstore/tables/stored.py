@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Any, Protocol
 
 import numpy as np
@@ -13,11 +14,11 @@ import scipy.sparse
 
 from bitstore.errors import TableError
 from bitstore.messages import quote
-from bitstore.schema import Column, Schema, Target, Task
+from bitstore.schema import BOOLEAN_LEVELS, INFERRED, Column, Dtype, Schema, Target, Task
 from bitstore.tables.blocks.block import Block
 from bitstore.tables.blocks.recipe import SPARSE, Recipe
 from bitstore.tables.blocks.table import Part, Table
-from bitstore.tables.cells.arrays import as_cells, as_text, flags, floats, holds_numbers
+from bitstore.tables.cells.arrays import as_cells, as_text, flags, floats, holds_numbers, is_text_type
 from bitstore.tables.cells.columns import has_words, stored_numbers
 from bitstore.tables.cells.lists import lengths
 from bitstore.tables.cells.moments import WITH_OFFSETS, Moments
@@ -25,6 +26,15 @@ from bitstore.tables.column import read_column
 from bitstore.tables.inference.labels import MOST_NUMERIC_CLASSES
 from bitstore.tables.options import ReadOptions
 from bitstore.tables.source import BATCH_CELLS
+
+_VALUE_TYPES = {"int": ["int64", "uint64"], "float": ["float64"], "bool": ["bool"], "str": []}
+_NOT_AS_PRINTED = r"^\+|^-?0\d|\.\d*[1-9]0+$"
+"""A code such as 02134 or 3.10, which a number would spell otherwise."""
+_NULLABLE = {
+    pa.type_for_alias(name.lower()): name
+    for name in [f"{sign}Int{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64)]
+    + ["Float32", "Float64"]
+} | {pa.bool_(): "boolean", pa.string(): "string", pa.large_string(): "string"}
 
 
 class StoredPiece(Protocol):
@@ -103,7 +113,7 @@ def open_stored(schema: Schema, pieces: Sequence[StoredPiece], values: bool = Fa
 
 
 def stored_column(values: pa.Table, schema: Schema, name: str) -> pa.Array:
-    """One column's values in the type that it has now, however it was stored when the rows were written."""
+    """One column's values as they would be stored now, however they were when the rows were written."""
     column = schema.column(name)
     if _has(values, name):
         cells = as_cells(values.column(name))
@@ -113,9 +123,22 @@ def stored_column(values: pa.Table, schema: Schema, name: str) -> pa.Array:
         cells = pa.nulls(len(values))
     if cells.type == pa.string() and column.kind in ("category", "boolean", "text"):
         return cells
-    if cells.type == pa.float64() and column.kind == "number" and not column.levels:
+    is_float = column.kind == "number" and not (column.levels or schema.dtype(name).is_exact)
+    if cells.type == pa.float64() and is_float:
         return cells
     return Recipe(schema).reader(column, carried=True).read(cells, values=True).values
+
+
+def _listed(values: pa.Table | Iterable[pa.Table]) -> list[pa.Table]:
+    return [values] if isinstance(values, pa.Table) else list(values)
+
+
+def _whole_column(tables: list[pa.Table], schema: Schema, name: str) -> pa.Array:
+    pieces = [stored_column(table, schema, name) for table in tables]
+    if len(pieces) == 1:
+        return pieces[0]
+    is_text = pieces[0].type == pa.string()  # Which holds no more than 2 GB.
+    return pa.concat_arrays([piece.cast(pa.large_string()) for piece in pieces] if is_text else pieces)
 
 
 def _has(values: pa.Table, name: str) -> bool:
@@ -128,46 +151,98 @@ def _unpacked(values: pa.Table, names: list[str]) -> dict[str, np.ndarray]:
     return dict(zip(names, _sparse_matrix(values, recipe).toarray().T, strict=True))
 
 
-def _in_users_type(cells: pa.Array, column: Column) -> pa.Array:
-    """Whole numbers and truth values are stored as floats or text, so that later rows always fit."""
+def _in_users_type(cells: pa.Array, column: Column, dtype: Dtype) -> pa.Array:
+    """The first type that holds every value. Numbers that Arrow has no type for stay as their digits."""
     if cells.type == WITH_OFFSETS:
         return cells.flatten()[0].cast(pa.timestamp("us", column.zone))
-    kinds = {"int": pa.int64(), "float": pa.float64(), "bool": pa.bool_()}
-    if column.value_type in kinds and column.kind not in ("date", "vector"):
-        kind = kinds[column.value_type]
+    if column.kind in ("date", "vector") or dtype.name in ("str", "decimal"):
+        return cells
+    if dtype.name not in ("", "null", "object"):
+        names = [dtype.name]
+    else:
+        names = _VALUE_TYPES["int" if dtype.name == "object" else column.value_type]
+        if is_text_type(cells.type):
+            spellings = pc.unique(cells)
+            if column.kind != "category" and _are_truths(spellings):  # As pandas reads them.
+                names = ["bool"]
+            elif names and pc.match_substring_regex(spellings, _NOT_AS_PRINTED).true_count:
+                names = []
+    for kind in map(pa.type_for_alias, names):
         with suppress(pa.ArrowInvalid):
-            return cells.cast(pa.list_(kind) if column.kind == "set" else kind)
+            return (as_text(cells) if is_text_type(cells.type) else cells).cast(
+                pa.list_(kind) if column.kind == "set" else kind
+            )
     return cells
 
 
-def _for_pandas(cells: pa.Array, column: Column) -> pd.Series | np.ndarray:
+def _are_truths(spellings: pa.Array) -> bool:
+    words = pc.ascii_lower(as_text(spellings.drop_null()))
+    return len(words) > 0 and not pc.is_in(words, pa.array(BOOLEAN_LEVELS)).false_count
+
+
+def _exact_number(digits: str) -> int | float | Decimal:
+    number = Decimal(digits)
+    if digits.lstrip("-").isdigit():
+        return int(number)
+    return float(digits) if Decimal(repr(float(digits))) == number else number
+
+
+def to_series(cells: pa.Array, column: Column, dtype: Dtype) -> pd.Series:
+    """A stored column in the type that the user gave it."""
     if has_words(cells):
-        numbers, texts = cells.flatten()
-        series = pd.Series(_for_pandas(numbers, column))
-        return series.astype(object).mask(flags(texts.is_valid()), texts.to_pandas())
+        numbers, words = cells.flatten()
+        series = to_series(numbers, column, dtype)
+        series = series if dtype.name == "str" else series.astype(object)
+        return series.mask(flags(words.is_valid()), words.to_pandas())
     if column.many_zones and cells.type == WITH_OFFSETS:
         return Moments.of(cells).to_objects()
-    cells = _in_users_type(cells, column)
-    if cells.type == pa.string() and column.kind != "category" and cells.null_count < len(cells):
-        truths = pc.index_in(pc.ascii_lower(cells), pa.array(["false", "true"]))
-        if truths.null_count == cells.null_count:  # As pandas reads them.
-            cells = truths.cast(pa.bool_())
-    return cells.to_numpy(zero_copy_only=False) if holds_numbers(cells) else cells.to_pandas()
+    cells = _in_users_type(cells, column, dtype)
+    if is_text_type(cells.type) and dtype.name in ("decimal", "object") and column.kind == "number":
+        read = Decimal if dtype.name == "decimal" else _exact_number
+        return pd.Series([cell and read(cell) for cell in cells.to_pylist()], dtype=object)
+    if dtype.categorical:
+        return _categorical(cells, dtype.order)
+    # Without NA, a missing value would make floats of long integers.
+    if (dtype.nullable or (cells.null_count and _has_long_integers(cells))) and cells.type in _NULLABLE:
+        return pd.Series(pd.api.types.pandas_dtype(_NULLABLE[cells.type]).__from_arrow__(cells))
+    return pd.Series(cells.to_numpy(zero_copy_only=False)) if holds_numbers(cells) else cells.to_pandas()
 
 
-def to_frame(values: pa.Table, schema: Schema, names: Iterable[str] | None = None) -> pd.DataFrame:
-    """The named columns, or all, in the user's types."""
-    columns = schema.stored if names is None else list(map(schema.column, names))
-    found = {}
-    if _has(values, SPARSE):
-        found = _unpacked(
-            values, [c.name for c in columns if c.kind == "number" and not _has(values, c.name)]
-        )
-    series: dict[str, Any] = {
-        c.name: found[c.name] if c.name in found else _for_pandas(stored_column(values, schema, c.name), c)
+def _has_long_integers(cells: pa.Array) -> bool:
+    return pa.types.is_integer(cells.type) and bool((np.abs(floats(cells)) >= 2**53).any())
+
+
+def _categorical(cells: pa.Array, order: Sequence[str]) -> pd.Series:
+    """The order is dropped if a later row has a value outside it."""
+    if order:
+        categories = pa.array(order, pa.string())
+        codes = pc.index_in(as_text(cells), categories)
+        if codes.null_count == cells.null_count:
+            with suppress(pa.ArrowInvalid):
+                categories = categories.cast(cells.type)
+            numbers = codes.fill_null(-1).to_numpy()
+            return pd.Series(pd.Categorical.from_codes(numbers, categories.to_pandas(), ordered=True))
+    series = cells.dictionary_encode().to_pandas()
+    return series.cat.reorder_categories(series.cat.categories.sort_values())
+
+
+def to_frame(
+    values: pa.Table | Iterable[pa.Table], schema: Schema, names: Iterable[str] | None = None
+) -> pd.DataFrame:
+    """The named columns, or all, from one table or several in order, in the user's types."""
+    tables, columns = _listed(values), schema.stored if names is None else list(map(schema.column, names))
+    found: dict[str, Any] = {}
+    if all(_has(table, SPARSE) for table in tables):
+        packed = [c.name for c in columns if c.kind == "number" and not any(_has(t, c.name) for t in tables)]
+        pieces = [_unpacked(table, packed) for table in tables]
+        found = {name: np.concatenate([piece[name] for piece in pieces]) for name in packed}
+    series = {
+        c.name: found[c.name]
+        if c.name in found
+        else to_series(_whole_column(tables, schema, c.name), c, schema.dtype(c.name))
         for c in columns
     }
-    return pd.DataFrame(series, index=pd.RangeIndex(len(values)))
+    return pd.DataFrame(series, index=pd.RangeIndex(sum(map(len, tables))))
 
 
 def stored_target(
@@ -180,14 +255,16 @@ def stored_target(
     column = schema.column(name)
     if column.kind in ("vector", "set"):
         raise TableError(f"Column {quote(name)} holds lists. Choose a column with one value in each row.")
-    tables = [values] if isinstance(values, pa.Table) else values
-    cells = pa.concat_arrays([stored_column(table, schema, name) for table in tables])
+    cells, words = _whole_column(_listed(values), schema, name), None
     if has_words(cells):
-        numbers, words = cells.flatten()
-        numbers = _in_users_type(numbers, column)
-        cells = pc.coalesce(words, as_text(numbers)) if words.null_count < len(words) else numbers
-    else:
-        cells = _in_users_type(cells, column)
+        cells, words = cells.flatten()
+    cells = _in_users_type(cells, column, dtype := schema.dtype(name))
+    if is_text_type(cells.type):
+        cells = as_text(cells)
+        if column.kind == "number" and (dtype.name != "str" or task != "classification"):
+            cells = _in_users_type(cells.cast(pa.float64()), column, INFERRED)
+    if words is not None and words.null_count < len(words):
+        cells = pc.coalesce(words, as_text(cells))
     mixed = column.has_numbers and column.has_codes and cells.type == pa.string()
     if mixed and task is None and pc.count_distinct(cells).as_py() > MOST_NUMERIC_CLASSES:
         raise TableError(

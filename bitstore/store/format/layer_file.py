@@ -9,7 +9,7 @@ import numpy as np
 from xxhash import xxh3_64_hexdigest
 
 from bitstore.errors import StoreError
-from bitstore.store.format.record import MALFORMED, Record
+from bitstore.store.format.record import FORMAT, MALFORMED, Record
 
 if TYPE_CHECKING:
     from bitstore.layer import Layer
@@ -39,6 +39,7 @@ def with_layer(record: Record, layer: "Layer") -> Record:
     arrays = _arrays(layer)
     return replace(
         record,
+        format=FORMAT,
         nodes=layer.n_nodes,
         layer_arrays={name: (values.dtype.name, len(values)) for name, values in arrays.items()},
         layer_file=xxh3_64_hexdigest(join_arrays(arrays)),

@@ -16,7 +16,7 @@ from bitstore.store.backends.files import RECORD, Files
 from bitstore.store.format.grid import MAX_CHUNK_BYTES, NUMBER_TYPES, Grid
 from bitstore.store.format.layout import COLUMNS, LAYER, ColumnParts, LayerFiles, Layout
 
-FORMAT = 2
+FORMAT = 3
 MAX_RECORD_BYTES = 2**24
 MAX_CHUNKS = 2**24
 MAX_LAYER_BYTES = 2**30
@@ -98,10 +98,8 @@ class Record:
     """None if the columns were never stored, as in format 1, and empty if a copy left them out."""
     default_nodes: int | None = None
     """The width that the build chose, if it was given none."""
-
-    @property
-    def format(self) -> int:
-        return 1 if self.layer_file is None else FORMAT
+    format: int = FORMAT
+    """A store stays in its format until its layer is written again."""
 
     @property
     def words(self) -> int:
@@ -165,7 +163,7 @@ class Record:
             )
 
     def to_json(self) -> dict[str, Any]:
-        return {"format": self.format, **asdict(self)}
+        return asdict(self)
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Record":
@@ -198,6 +196,7 @@ class Record:
             None if first_format else _matching(fields["layer_file"], _DIGEST),
             None if groups is None else tuple(map(_column_group, _typed(groups, list))),
             None if first_format else _typed(fields["default_nodes"], int, type(None)),
+            _count(fields["format"]),
         )
         record.check_limits()
         if sum(batch.rows for batch in record.batches) != record.rows:

@@ -40,6 +40,12 @@ class Recipe:
         return [column for column in self.schema.columns if not _is_plain(column)]
 
     @cached_property
+    def exact(self) -> set[str]:
+        """The columns of numbers whose values to store are not their floats."""
+        names = (column.name for column in self.schema.stored if self.values and column.kind == "number")
+        return {name for name in names if self.schema.dtype(name).is_exact}
+
+    @cached_property
     def without_values(self) -> "Recipe":
         return replace(self, values=False) if self.values else self
 
@@ -50,7 +56,8 @@ class Recipe:
 
     def reader(self, column: Column, carried: bool = False) -> ColumnReader:
         rules = FULL if carried else self.schema.rules
-        return READERS[column.kind](column, rules, self.styles.get(column.name, "."), self.from_pandas)
+        style, dtype = self.styles.get(column.name, "."), self.schema.dtype(column.name)
+        return READERS[column.kind](column, rules, style, self.from_pandas, dtype)
 
     def block(
         self,
@@ -66,7 +73,7 @@ class Recipe:
         def read(column: Column, carried: bool = False) -> Parts:
             cells = cells_of(column.name)
             try:
-                values = self.values and (carried or not _is_plain(column))
+                values = self.values and (carried or not _is_plain(column) or column.name in self.exact)
                 return self.reader(column, carried).read(pa.nulls(n_rows) if cells is None else cells, values)
             except TableError as error:
                 problem = f"has {error} in {place(error.row)}" if isinstance(error, CellError) else error
@@ -86,6 +93,7 @@ class Recipe:
         values = None
         if self.values:
             parts |= {column.name: read(column, carried=True) for column in schema.carried}
+            parts |= {name: read(schema.column(name)) for name in self.exact if name not in parts}
             values = self._values(numbers, parts)
         return Block(start, numbers, codes, arrays=arrays, values=values)
 
@@ -122,7 +130,7 @@ class Recipe:
             others = {c.name: parts[c.name].values for c in (*self._others, *schema.carried)}
             return pa.table({SPARSE: self._sparse_values(numbers)} | others)
         columns = np.ascontiguousarray((numbers.toarray() if scipy.sparse.issparse(numbers) else numbers).T)
-        plain = {name: stored_numbers(columns[index[name]]) for name in self.plain}
+        plain = {name: stored_numbers(columns[index[name]]) for name in self.plain if name not in self.exact}
         return pa.table(
             {c.name: plain[c.name] if c.name in plain else parts[c.name].values for c in schema.stored}
         )
@@ -148,6 +156,7 @@ class Recipe:
             cell = 8 + max(column.cell_bytes, cell_bytes.get(column.name, 0))
             in_arrays = column.has_text or column.kind in ("vector", "set") or column.zone is not None
             size += (8 + 4 * column.size if column.size else cell) * (in_arrays + self.values)
+        size += 64 * len(self.exact)
         return 2 * (size + self.values * numbers * (2 if row_cells else 1))
 
 

@@ -14,7 +14,7 @@ from bitstore.errors import TableError
 from bitstore.schema import MISSING, Schema, Target
 from bitstore.tables.blocks.block import Block, regroup
 from bitstore.tables.blocks.recipe import Recipe
-from bitstore.tables.cells.arrays import as_text
+from bitstore.tables.cells.arrays import as_cells, as_text
 from bitstore.tables.cells.columns import ColumnReader
 from bitstore.tables.cells.levels import Coder
 from bitstore.tables.readers.spool import Replay
@@ -125,7 +125,11 @@ class SourcePart(Part):
 
     def _block(self, batch: RawBatch, done: int, matrix: Any) -> Block:
         def cells_of(name: str) -> pa.Array | None:
-            return batch.cells(self.positions[name]) if name in self.positions else None
+            if (position := self.positions.get(name)) is None:
+                return None
+            if name in self.recipe.exact and not batch.in_matrix(position):
+                return as_cells(batch.columns[position], keep_decimals=True)
+            return batch.cells(position)
 
         start, target, ids = self.start + done, None, None
         block = self.recipe.block(

@@ -30,7 +30,7 @@ _NA = pa.array(NA_WORDS | NA_MARKS)
 NO_TEXT = pa.scalar(None, pa.string())
 
 
-def as_cells(values: Any) -> pa.Array:
+def as_cells(values: Any, keep_decimals: bool = False) -> pa.Array:
     """A column as one Arrow array. Values of one type keep that type, and a mixture becomes text."""
     cells = values if isinstance(values, pa.Array | pa.ChunkedArray) else _to_arrow(values)
     if isinstance(cells, pa.ChunkedArray):
@@ -40,7 +40,8 @@ def as_cells(values: Any) -> pa.Array:
         return as_cells(cells.to_pandas() if from_pandas else cells.storage)
     if (plain := _plain_type(cells.type)) != cells.type:
         return cells.cast(plain)
-    if pa.types.is_decimal(cells.type):  # Through text, which rounds as a CSV file would.
+    # Through text, which rounds as a CSV file would.
+    if pa.types.is_decimal(cells.type) and not keep_decimals:
         return cells.cast(pa.string()).cast(pa.float64()) if cells.type.scale else cells.cast(pa.string())
     return cells
 

@@ -11,15 +11,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from bitstore.errors import TableError
-from bitstore.schema import DATE_ORDERS, MISSING, Column, Rules
+from bitstore.schema import DATE_ORDERS, INFERRED, MISSING, Column, Dtype, Rules
 from bitstore.tables.cells.arrays import (
     as_text,
     blanked,
+    decoded,
     distinct,
     flags,
     floats,
     holds_numbers,
     is_na,
+    is_text_type,
 )
 from bitstore.tables.cells.dates import compact_dates, parse_dates
 from bitstore.tables.cells.levels import Coder
@@ -29,6 +31,9 @@ from bitstore.tables.cells.numbers import parse_numbers
 
 WITH_WORDS = ("value", "word")
 """The fields of the stored values of numbers or dates that have words among them."""
+_PLAIN = r"^-?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?$"
+_ORNAMENTS = (r"^\+|[^-+\deE.]", r"^\+|[^-+\deE,]")
+"""What is no part of a plain number, with a decimal point and with a decimal comma."""
 
 
 class Parts(NamedTuple):
@@ -56,6 +61,7 @@ class ColumnReader:
     """The decimal mark or date order."""
     from_pandas: bool = False
     """Whether a null may have been a word such as None, before pandas read it."""
+    dtype: Dtype = INFERRED
 
     def read(self, cells: pa.Array, values: bool = False) -> Parts:
         raise NotImplementedError
@@ -97,7 +103,22 @@ def _words(cells: pa.Array, unread: np.ndarray) -> pa.Array:
 class NumberReader(NumericReader):
     def _read(self, cells: pa.Array, values: bool) -> Parts:
         numbers = self._numbers(cells)
+        if values and self.dtype.is_exact:
+            return Parts(numbers, values=self._exact(decoded(cells), numbers))
         return Parts(numbers, values=stored_numbers(numbers) if values else None)
+
+    def _exact(self, cells: pa.Array, numbers: np.ndarray) -> pa.Array:
+        """Integers, or else each number's own digits, which give the same float when they are read again."""
+        if "int" in self.dtype.name:
+            return (cells if pa.types.is_integer(cells.type) else as_text(cells)).cast(self.dtype.name)
+        digits = as_text(cells)
+        if is_text_type(cells.type):
+            digits = pc.replace_substring_regex(digits, _ORNAMENTS[self.style == ","], "")
+            digits = pc.replace_substring(digits, ",", ".")
+        digits = blanked(digits, pc.invert(pc.match_substring_regex(digits, _PLAIN)))
+        # A cell such as 12% or (5) is not the number that its digits spell.
+        digits = blanked(digits, pa.array(floats(digits.cast(pa.float64())) != numbers))
+        return pc.coalesce(digits, as_text(stored_numbers(numbers))) if digits.null_count else digits
 
     def _numbers(self, cells: pa.Array) -> np.ndarray:
         if holds_numbers(cells):
@@ -107,6 +128,8 @@ class NumberReader(NumericReader):
             return self._numbers(spellings)[indices]
         if pa.types.is_boolean(cells.type):
             return floats(cells.cast(pa.float64()))
+        if pa.types.is_decimal(cells.type):
+            return floats(cells.cast(pa.string()).cast(pa.float64()))
         return parse_numbers(cells if cells.type == pa.string() else as_text(cells), self.style, self.rules)
 
 
@@ -157,20 +180,36 @@ class LevelReader(ColumnReader):
         null = column.null_means[0] if self.from_pandas and len(column.null_means) == 1 else ""
         if not (values or column.with_numbers or column.with_text or (null and cells.null_count)):
             return Parts(codes=self.coder(cells))
-        spellings, indices = distinct(cells)
+        spellings, indices = distinct(_plain_strings(cells))
         texts = as_text(spellings)
         if null:
             texts = pc.if_else(spellings.is_null(), null, texts)
         codes = self.coder.of_distinct(texts)
-        text = None
-        if values or column.with_text:
-            text = blanked(texts, pa.array(codes == MISSING)).take(indices)
+        known = blanked(texts, pa.array(codes == MISSING))
         return Parts(
             parse_finite(texts)[indices] if column.with_numbers else None,
             codes[indices],
-            text if column.with_text else None,
-            text if values else None,
+            known.take(indices) if column.with_text else None,
+            _as_spelled(spellings, texts, known, self.dtype).take(indices) if values else None,
         )
+
+
+def _plain_strings(cells: pa.Array) -> pa.Array:
+    """Any text as Arrow's `string`, with its spaces."""
+    if pa.types.is_dictionary(cells.type) and cells.type.value_type == pa.large_string():
+        return pa.DictionaryArray.from_arrays(cells.indices, cells.dictionary.cast(pa.string()))
+    return cells.cast(pa.string()) if cells.type == pa.large_string() else cells
+
+
+def _as_spelled(cells: pa.Array, texts: pa.Array, known: pa.Array, dtype: Dtype) -> pa.Array:
+    """The cells to store. `texts` are the cells trimmed, and `known` those that do not count as missing.
+
+    A missing word such as NA is stored as null, since it might become a level when the column grows.
+    """
+    if cells.type != pa.string():
+        return known
+    kept = pc.or_(known.is_valid(), texts.is_null()) if dtype.name == "str" else known.is_valid()
+    return blanked(pc.coalesce(cells, known) if cells.null_count else cells, pc.invert(kept))
 
 
 def parse_finite(texts: pa.Array) -> np.ndarray:
@@ -182,7 +221,8 @@ class TextReader(ColumnReader):
     def read(self, cells: pa.Array, values: bool = False) -> Parts:
         text = as_text(cells)
         # pandas would have made these null, and a table must give the same bits through it.
-        return Parts(array=blanked(text, is_na(text)), values=text if values else None)
+        stored = _as_spelled(decoded(_plain_strings(cells)), text, text, self.dtype) if values else None
+        return Parts(array=blanked(text, is_na(text)), values=stored)
 
 
 def _lists(cells: pa.Array) -> pa.ListArray:

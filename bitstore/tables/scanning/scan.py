@@ -17,6 +17,7 @@ from bitstore.schema import DECIMAL_MARKS
 from bitstore.tables.blocks.table import Mark, locate
 from bitstore.tables.cells.arrays import holds_numbers
 from bitstore.tables.cells.numbers import contains, plain_numbers
+from bitstore.tables.dtypes import DtypeFinder
 from bitstore.tables.inference.copies import Copies
 from bitstore.tables.inference.profile import Profile
 from bitstore.tables.inference.profiling import Locate, add_cells
@@ -54,6 +55,7 @@ class Scan:
         self.n_rows = 0
         self.profiles: dict[str, Profile] = {}
         self.copies: Copies | None = None
+        self.dtypes = DtypeFinder(())
         self.row_cells: float | None = None
         """For a sparse table, the most cells that a batch stores for each row."""
         self.cell_bytes: dict[str, int] = {}
@@ -91,12 +93,17 @@ class Scan:
         source, positions = piece.source, piece.positions
         names = [name for name in self.profiles if name in positions]
         verbatim = [name for name in verbatim if name in positions and not source.in_memory]
-        if not (names or verbatim) and source.n_rows is not None and not (source.sparse or source.spooled):
+        stored = [name for name in self.dtypes.names if name in positions]
+        if (
+            not (names or verbatim or stored)
+            and source.n_rows is not None
+            and not (source.sparse or source.spooled)
+        ):
             piece.n_rows = source.n_rows
             yield piece.n_rows
             return
         piece.replay = Replay(self.spool, source.origin) if self.spool and source.spooled else None
-        batches = source.batches(sorted({positions[name] for name in (*names, *verbatim)}))
+        batches = source.batches(sorted({positions[name] for name in (*names, *verbatim, *stored)}))
         for batch in _read_ahead(batches) if source.spooled and worker_count() > 1 else batches:
             cells_of = cache(partial(_cells, batch, positions))
             place = partial(locate, source, batch, start + piece.n_rows)
@@ -110,10 +117,11 @@ class Scan:
                     parsed[name] = _narrow(cells) if piece.replay else cells
             for name in verbatim:
                 self._measure(name, cells_of(name))
+            exact = self.dtypes.add(source, positions, batch, cells_of, self.profiles) if stored else []
             if self.copies:
                 self.copies.add(cells_of, slice(first := start + piece.n_rows, first + batch.n_rows))
             if piece.replay:
-                parsed |= {name: cells_of(name) for name in verbatim}
+                parsed |= {name: cells_of(name) for name in (*verbatim, *exact)}
                 try:
                     piece.replay.add(batch.n_rows, {positions[name]: cells for name, cells in parsed.items()})
                 except OSError:

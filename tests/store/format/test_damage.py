@@ -117,9 +117,9 @@ def rewrite(path, seal=True, **changes):
 
 def test_a_newer_format_is_refused_and_never_replaced(path):
     kit.build(kit.frame(), path)
-    rewrite(path, seal=False, format=3)
+    rewrite(path, seal=False, format=4)
     for job in (lambda: bitstore.open(path), lambda: kit.build(kit.frame(), path, overwrite=True)):
-        with pytest.raises(StoreError, match=r"format version 3.*Upgrade"):
+        with pytest.raises(StoreError, match=r"format version 4.*Upgrade"):
             job()
 
 

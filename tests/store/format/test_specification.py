@@ -17,7 +17,7 @@ from tests.store import kit
 
 def read_store(root):
     record = json.loads((root / "zarr.json").read_text())["attributes"]["bitstore"]
-    assert (record["format"], record["state"]) == (2, "ready")
+    assert (record["format"], record["state"]) == (3, "ready")
     assert record.pop("seal") == xxh3_64_hexdigest(
         json.dumps(record, sort_keys=True, separators=(",", ":")).encode()
     )

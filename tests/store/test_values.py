@@ -1,0 +1,101 @@
+"""A store gives back the values that it was given."""
+
+import shutil
+from decimal import Decimal
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import bitstore
+
+N = 60
+STEPS = np.random.default_rng(0).permutation(N) * 7919 * 10**6
+GRADES = pd.CategoricalDtype(["low", "mid", "high", "top"], ordered=True)
+
+
+def cycle(values, dtype=None):
+    return pd.Series([values[row % len(values)] for row in range(N)], dtype=dtype)
+
+
+COLUMNS = {
+    "post": pd.Series(1500000000000000001 + STEPS),
+    "hash": pd.Series(np.uint64(2**64 - 1) - STEPS.astype(np.uint64)),
+    "account": cycle([2**62 + 1, 2**62 + 2, -(2**62) - 3]),
+    "reply": pd.Series(1500000000000000001 + STEPS, dtype="Int64").mask(np.arange(N) % 7 == 0),
+    "small": cycle([-3, 5, 100], "int8"),
+    "count": cycle([1, None, 3, 4], "Int32"),
+    "dose": cycle([0.1, 0.2, np.nan, 0.7], "float32"),
+    "share": cycle([0.1, None, 0.3], "Float64"),
+    "amount": pd.Series([Decimal(f"12345678901234567.{row:02}") for row in range(N - 1)] + [None]),
+    "price": cycle([Decimal("19.99"), Decimal("0.10"), Decimal("5.00")]),
+    "grade": cycle(["mid", "low", None, "high"], GRADES),
+    "stars": cycle([5, 3, 1], pd.CategoricalDtype([5, 3, 1], ordered=True)),
+    "shop": cycle(["north", "south", None], "category"),
+    "ok": cycle([True, False, None], "boolean"),
+    "seen": cycle([True, False, None], object),
+    "flag": cycle([True, False]),
+    "answer": cycle(["true", "FALSE", "True"]),
+    "plan": cycle(["Pro", "pro", " Pro ", "basic", "?", "", None]),
+    "code": cycle(["10001", "02134", "7", "3.10"]),
+    "note": cycle(["a", None, "b"], "string"),
+}
+TABLE = pd.DataFrame({"x": np.random.default_rng(1).normal(size=N)} | COLUMNS)
+
+
+def assert_bits_come_again(store):
+    words = store.bits.words()
+    shutil.rmtree(f"{store.location}/bits")
+    assert bitstore.verify(store, repair=True).ok
+    assert np.array_equal(bitstore.open(store).bits.words(), words)
+    assert np.array_equal(store.layer.transform(store.table()).words(), words)
+
+
+@pytest.mark.parametrize("role", ["keep", "carry"])
+def test_a_frame_comes_back_from_a_build_and_its_copy(path, tmp_path, role):
+    store = bitstore.build(TABLE, path, nodes=256, **{role: list(COLUMNS)})
+    pd.testing.assert_frame_equal(store.table(), TABLE, check_exact=True)
+    pd.testing.assert_frame_equal(
+        bitstore.copy(store, tmp_path / "copy.zip").table(), TABLE, check_exact=True
+    )
+    assert_bits_come_again(store)
+
+
+def test_added_columns_come_back(path):
+    bitstore.build(TABLE[["x"]], path, nodes=64)
+    store = bitstore.add(path, TABLE[list(COLUMNS)], keep=list(COLUMNS))
+    pd.testing.assert_frame_equal(store.table(), TABLE, check_exact=True)
+
+
+def test_a_matrix_of_long_integers_comes_back(path):
+    matrix = np.column_stack([np.arange(N) % 9, COLUMNS["post"]])
+    assert bitstore.build(matrix, path, nodes=64).table().to_numpy().tolist() == matrix.tolist()
+
+
+def test_arrows_integers_and_decimals_come_back_from_parquet(path, tmp_path):
+    names = ["x", "post", "hash", "reply", "amount", "dose", "grade"]
+    pq.write_table(pa.table(TABLE[names]).replace_schema_metadata(), file := tmp_path / "table.parquet")
+    pd.testing.assert_frame_equal(
+        bitstore.build(file, path, nodes=64).table(), TABLE[names], check_exact=True
+    )
+
+
+@pytest.mark.parametrize("role", ["keep", "carry"])
+@pytest.mark.parametrize("dialect", [{}, {"sep": ";", "decimal": ","}])
+def test_long_numbers_come_back_from_text(path, tmp_path, role, dialect):
+    table = TABLE[["x", "post", "hash", "account", "reply", "amount"]]
+    digits = table.amount.map(str, na_action="ignore").str.replace(".", dialect.get("decimal", "."))
+    table.assign(amount=digits).to_csv(file := tmp_path / "table.csv", index=False, **dialect)
+    store = bitstore.build(file, path, nodes=256, **{role: list(table)[1:]})
+    pd.testing.assert_frame_equal(store.table(), table, check_exact=True)
+    assert_bits_come_again(store)
+
+
+@pytest.mark.parametrize("spelling", ["%.18e", "%.17g", "%.25f"])
+def test_floats_that_are_printed_with_spare_digits_stay_floats(path, tmp_path, spelling):
+    TABLE[["x"]].to_csv(file := tmp_path / "table.csv", index=False, float_format=spelling)
+    pd.testing.assert_frame_equal(
+        bitstore.build(file, path, nodes=64).table(), TABLE[["x"]], check_exact=True
+    )
