@@ -122,7 +122,9 @@ class Column:
     as_float64: bool = field(default=False, compare=False)
     """Whether vectors are stored so, because float32 cannot hold their numbers."""
     matches_target: bool = field(default=False, compare=False)
-    """Whether the column was seen to follow the target one to one, and was kept all the same."""
+    """Whether `build` saw that the column alone decides the target, and used it all the same."""
+    kept: bool = field(default=False, compare=False)
+    """Whether the user asked for the column, even if it gives a target away."""
     was_text: bool = field(default=False, compare=False)
     """Whether a frame held these numbers or dates as text, so that a word in later rows is no surprise."""
     value_type: ValueType = field(default="str", compare=False)

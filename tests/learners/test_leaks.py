@@ -31,14 +31,14 @@ def store(tmp_path_factory):
 
 @pytest.mark.parametrize(("name", "y"), CASES)
 def test_a_column_of_a_frame_is_refused(name, y):
-    with pytest.raises(BitstoreError, match=f"equals the column '{name}'.*drop"):
+    with pytest.raises(BitstoreError, match=f"column '{name}'.* is a copy of the target.*drop"):
         make_pipeline(RandomLayer(512), learner_for(name)).fit(TABLE, y)
 
 
 @pytest.mark.parametrize(("name", "y"), CASES)
 def test_a_column_of_a_store_is_refused_until_its_nodes_are_left_out(store, name, y):
     rows, y = np.random.default_rng(0).integers(700, size=500), np.asarray(y)
-    with pytest.raises(BitstoreError, match=f"equals the column '{name}'.*select"):
+    with pytest.raises(BitstoreError, match=f"column '{name}'.* is a copy of the target.*select"):
         learner_for(name).fit(store.bits[rows], y[rows])
     model = learner_for(name).fit(store.bits[:, ~store.layer.nodes_reading([name])], y)
     assert name not in model.columns_
@@ -49,9 +49,9 @@ def test_files_arrays_and_partial_labels_are_checked_too(tmp_path):
     TABLE.to_csv(tmp_path / "table.csv", index=False)
     numbers = TABLE[["stamp", "count"]].to_numpy()
     for X in (TABLE, tmp_path / "table.csv", numbers):
-        with pytest.raises(BitstoreError, match="equals the column"):
+        with pytest.raises(BitstoreError, match="is a copy of the target"):
             KNeighborsRegressor().fit(X, TABLE["count"])
-    with pytest.raises(BitstoreError, match="equals the column"):
+    with pytest.raises(BitstoreError, match="is a copy of the target"):
         bitstore.LabelPropagation().fit(TABLE, np.where(np.arange(700) % 5, -1, TABLE["count"]))
 
 
@@ -64,7 +64,7 @@ def test_a_target_that_differs_in_the_last_row_is_learned(store):
 def test_a_sample_of_a_large_frame_convicts_a_copy_and_not_a_rare_flag(monkeypatch):
     monkeypatch.setattr(origin, "_CELLS", 1)
     X = RandomLayer(512).fit_transform(TABLE.assign(rare=0, signal=signal(TABLE)))
-    with pytest.raises(BitstoreError, match="equals the column 'signal'"):
+    with pytest.raises(BitstoreError, match=r"column 'signal'.* is a copy"):
         KNeighborsRegressor().fit(X[1::2], signal(TABLE)[1::2])
     unsampled = np.setdiff1d(np.arange(700), X.origin.rows)
     X = RandomLayer(512).fit_transform(TABLE.assign(rare=np.isin(np.arange(700), unsampled[:3])))

@@ -16,8 +16,8 @@ from bitstore.tables.inference.kinds import (
 )
 from bitstore.tables.inference.labels import value_type
 from bitstore.tables.inference.profile import Profile
-from bitstore.tables.inference.recodings import decides_alone
 from bitstore.tables.inference.styles import first_stray
+from bitstore.tables.leaks import decides_alone
 from bitstore.tables.scanning.decisions import Decisions
 from bitstore.tables.scanning.roles import Roles
 
@@ -35,7 +35,13 @@ def new_schema(decisions: Decisions, rules: Rules) -> Schema:
         features = [name for name in features if name not in unwanted]
     found = filter(None, (_feature(decisions, name, len(features) == 1) for name in features))
     deciding = decisions.scan.copies.deciding(decisions.has_classes) if decisions.scan.copies else []
-    columns = tuple(replace(c, matches_target=True) if c.name in deciding else c for c in found)
+    keeps_all = not decisions.options.drop_identifiers and roles.target is not None
+    columns = tuple(
+        replace(c, matches_target=c.name in deciding, kept=keeps_all or c.name in roles.keep)
+        if keeps_all or c.name in roles.keep or c.name in deciding
+        else c
+        for c in found
+    )
     if len(columns) > 1:
         decisions.notes += [
             decides_alone(c.name) for c in columns if c.matches_target and c.name not in roles.keep

@@ -6,11 +6,11 @@ from bitstore.errors import TableError
 from bitstore.schema import FULL, Column, Rules, Schema
 from bitstore.tables.cells.arrays import is_text_type
 from bitstore.tables.inference.categories import is_free_text
-from bitstore.tables.inference.copies import Copies
 from bitstore.tables.inference.identifiers import WholeNumbers
 from bitstore.tables.inference.kinds import count_words, holds_only_lists
 from bitstore.tables.inference.profile import Profile
 from bitstore.tables.inference.profiling import add_cells
+from bitstore.tables.leaks import LeakCheck
 from bitstore.tables.options import ReadOptions
 from bitstore.tables.scanning.new_columns import is_identifier, reads_as_numbers
 from bitstore.tables.scanning.roles import Roles
@@ -42,7 +42,8 @@ def profile_columns(
             profiles[name] = profile
     may_have_copies = not like and rules.finds_leaks and (labels is None or roles.sources[0].named)
     if roles.target is not None and may_have_copies:
-        scan.copies = Copies(roles.target, [name for name in untyped if name not in roles.carry], labels)
+        scan.copies = LeakCheck(roles.target, [name for name in untyped if name not in roles.carry])
+        scan.labels = labels
     if roles.target is not None and labels is None:
         profiles[roles.target] = Profile(rules, gather=True)
     verbatim = [column.name for column in trained if column.name not in profiles and not column.is_numeric]

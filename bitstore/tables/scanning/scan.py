@@ -18,9 +18,9 @@ from bitstore.tables.blocks.table import Mark, locate
 from bitstore.tables.cells.arrays import holds_numbers
 from bitstore.tables.cells.numbers import contains, plain_numbers
 from bitstore.tables.dtypes import DtypeFinder
-from bitstore.tables.inference.copies import Copies
 from bitstore.tables.inference.profile import Profile
 from bitstore.tables.inference.profiling import Locate, add_cells
+from bitstore.tables.leaks import LeakCheck
 from bitstore.tables.readers.spool import Replay, Spool
 from bitstore.tables.scanning.matching import Positions
 from bitstore.tables.source import RawBatch, Source
@@ -54,7 +54,8 @@ class Scan:
         self.origin = sources[0].origin
         self.n_rows = 0
         self.profiles: dict[str, Profile] = {}
-        self.copies: Copies | None = None
+        self.copies: LeakCheck | None = None
+        self.labels: pa.Array | None = None
         self.dtypes = DtypeFinder(())
         self.row_cells: float | None = None
         """For a sparse table, the most cells that a batch stores for each row."""
@@ -119,7 +120,9 @@ class Scan:
                 self._measure(name, cells_of(name))
             exact = self.dtypes.add(source, positions, batch, cells_of, self.profiles) if stored else []
             if self.copies:
-                self.copies.add(cells_of, slice(first := start + piece.n_rows, first + batch.n_rows))
+                rows = slice(first := start + piece.n_rows, first + batch.n_rows)
+                own = cells_of(str(self.copies.target)) if self.labels is None else self.labels[rows]
+                self.copies.add(cells_of, own)
             if piece.replay:
                 parsed |= {name: cells_of(name) for name in (*verbatim, *exact)}
                 try:

@@ -63,17 +63,17 @@ def test_learners_refuse_a_target_that_their_bits_hold_in_other_terms(tmp_path):
     frame = pets().assign(
         kind_id=lambda f: pd.factorize(f["kind"])[0] + 5, log_price=lambda f: np.log(f["price"])
     )
-    with pytest.raises(BitstoreError, match="says the same as the column 'kind_id'"):
+    with pytest.raises(BitstoreError, match=r"'kind_id'.* is the target in other terms"):
         bitstore.RidgeClassifier().fit(frame.drop(columns="kind"), frame["kind"])
     store = bitstore.build(frame, tmp_path / "all", nodes=256)
     for target, copy in (("kind", "kind_id"), ("kind_id", "kind"), ("price", "log_price")):
-        with pytest.raises(BitstoreError, match=f"says the same as the column '{copy}'.*--without"):
+        with pytest.raises(BitstoreError, match=f"is the target in other terms.*without='{copy}'"):
             bitstore.train(store, target=target, model="ridge")
         assert copy not in bitstore.train(store, target=target, without=copy, model="ridge").columns_
     kept = bitstore.build(frame, tmp_path / "kept", "kind", keep="kind_id", nodes=256)
     assert "kind_id" in bitstore.train(kept, model="ridge").columns_
     bitstore.add(kept.location, pd.DataFrame({"kind_name": frame["kind"].str[::-1]}))
-    with pytest.raises(BitstoreError, match="says the same as the column 'kind_name'"):
+    with pytest.raises(BitstoreError, match=r"'kind_name'.* is the target in other terms"):
         bitstore.train(kept.location, model="ridge")
 
 
@@ -98,3 +98,44 @@ def test_columns_that_rise_with_a_target_by_chance_or_over_time_stay(read):
     assert read(siblings, "total_price").kinds["total_size"] == "number"
     frame["price_capped"] = (frame["price"] == frame["price"].max()) * 1.0
     assert read(frame, "price").kinds["price_capped"] == "number"
+
+
+@pytest.mark.parametrize("target", ["price", "kind"])
+@pytest.mark.parametrize(("every", "blank"), [(50, ""), (50, "N/A"), (3, "?"), (-3, "")])
+def test_a_copy_with_gaps_is_found_by_build_and_by_train_alike(target, every, blank, tmp_path, file):
+    frame = pets(600).sample(frac=1, random_state=0, ignore_index=True)
+    gaps = (frame.index % every == 0) == (every > 0)
+    source = file(frame.assign(other=frame[target].astype(str).mask(gaps, blank)).to_csv(index=False))
+    assert "other" not in bitstore.build(source, tmp_path / "own", target, nodes=256).columns
+    store = bitstore.build(source, tmp_path / "all", nodes=256)
+    with pytest.raises(BitstoreError, match=r"'other'.* is a copy of the target"):
+        bitstore.train(store, target=target, model="ridge")
+
+
+@pytest.mark.parametrize("target", ["price", "kind"])
+@pytest.mark.parametrize("reading", [{"keep": "other"}, {"drop_identifiers": False}])
+def test_a_copy_that_the_build_was_told_to_keep_is_trained_on(target, reading, tmp_path):
+    frame = pets().assign(other=lambda f: f[target])
+    store = bitstore.build(frame, tmp_path / "store", target, nodes=256, **reading)
+    assert "other" in bitstore.train(store, model="ridge").columns_
+    with pytest.raises(BitstoreError, match="is a copy of the target"):
+        bitstore.Ridge().fit(store.bits, store.table("size")["size"])
+
+
+def test_a_copy_of_a_date_is_found(tmp_path):
+    days = pd.Timestamp("2024-01-01") + pd.to_timedelta(np.random.default_rng(0).integers(900, size=120), "D")
+    store = bitstore.build(pets().assign(due=days, paid=days), tmp_path / "store", nodes=256)
+    with pytest.raises(BitstoreError, match=r"'paid'.* is a copy of the target"):
+        bitstore.train(store, target="due", model="ridge")
+
+
+@pytest.mark.parametrize(
+    ("target", "earlier"),
+    [("pop71", "pop66"), ("pop", "pop_1966"), ("pop", "last_pop"), ("pop_now", "pop_then")],
+)
+@pytest.mark.parametrize("task", ["classification", "regression"])
+def test_an_earlier_measurement_is_no_recoding(target, earlier, task, read):
+    random = np.random.default_rng(0)
+    before, towns = np.geomspace(1e4, 1e7, 25).round(), random.integers(25, size=240)
+    frame = pets(240).assign(**{earlier: before[towns], target: (1.07 * before).round()[towns]})
+    assert read(frame, target, task=task).kinds[earlier] == "number"
