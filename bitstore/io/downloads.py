@@ -5,22 +5,19 @@ import filecmp
 import os
 import re
 import shutil
-import tempfile
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from functools import cache
 from pathlib import Path, PurePosixPath
 from urllib.parse import unquote
-from uuid import uuid4
 
 from xxhash import xxh3_64_hexdigest
 
 from bitstore.errors import BitstoreError
 from bitstore.io import remote
-from bitstore.io.scratch import check_room, scratch_folder
+from bitstore.io.scratch import DIRECTORY_PREFIX, scratch_directory
 from bitstore.io.urls import local_path, redact, scheme_of
-from bitstore.runtime.progress import track
+from bitstore.runtime import concurrently, track
 
-_PREFIX = "bitstore-downloads-"
 _etags: dict[Path, str | None] = {}
 
 
@@ -44,20 +41,16 @@ def download(url: str, refusal: type[BitstoreError] = BitstoreError, also: str |
 
 
 def is_download(path: Path) -> bool:
-    """Whether this is one of the copies, which the workers of a cluster cannot see."""
-    return any(part.startswith(_PREFIX) for part in path.parts)
+    """Whether this is a temporary file, such as these copies, which the workers of a cluster cannot see."""
+    return any(part.startswith(DIRECTORY_PREFIX) for part in path.parts)
 
 
 @cache
 def _folder(process: int) -> Path:
-    folder = tempfile.mkdtemp(prefix=_PREFIX, dir=scratch_folder())
-
-    @atexit.register
-    def remove() -> None:
-        if os.getpid() == process:  # a forked child must not delete its parent's files
-            shutil.rmtree(folder, ignore_errors=True)
-
-    return Path(folder)
+    """A forked process has a folder of its own."""
+    stack = ExitStack()
+    atexit.register(stack.close)
+    return stack.enter_context(scratch_directory())
 
 
 def _safe(name: str) -> str:
@@ -91,29 +84,29 @@ def _copy_folder(url: str, folder: Path, pattern: str) -> Path:
         raise FileNotFoundError
     for deleted in {path for path in folder.rglob("*") if path.is_file()} - set(copies.values()):
         deleted.unlink()
-    with ThreadPoolExecutor(remote.CONCURRENCY) as pool, track("Downloading", len(copies)) as advance:
-        for _ in pool.map(_copy, copies, copies.values()):
+    with track("Downloading", len(copies)) as advance:
+
+        def copy(url: str) -> None:
+            _copy(url, copies[url], label=None)
             advance()
+
+        concurrently(copy, copies)
     return folder
 
 
-def _copy(url: str, path: Path) -> Path:
+def _copy(url: str, path: Path, label: str | None = "Downloading") -> Path:
     def save(stream: remote.Stream) -> None:
         if stream.etag and stream.etag == _etags.get(path) and path.exists():
             return
-        check_room(stream.size or 0, f"a copy of {redact(url)}")
-        draft = _folder(os.getpid()) / uuid4().hex
-        try:
-            with draft.open("wb") as file, track("Downloading", stream.size) as advance:
+        with scratch_directory(stream.size or 0, f"a copy of {redact(url)}") as folder:
+            with (draft := folder / "draft").open("wb") as file, track(label, stream.size) as advance:
                 for piece in stream.pieces:
                     advance(file.write(piece))
             # An unchanged file is left as it is, since readers take a new date for a change.
             if not (path.exists() and filecmp.cmp(draft, path, shallow=False)):
                 path.parent.mkdir(parents=True, exist_ok=True)
-                draft.replace(path)
-            _etags[path] = stream.etag
-        finally:
-            draft.unlink(missing_ok=True)
+                shutil.move(draft, path)
+        _etags[path] = stream.etag
 
     remote.fetch(url, save)
     return path

@@ -1,5 +1,6 @@
 """Writing files safely: an output appears only once it is whole, and replaces another only on request."""
 
+import errno
 import os
 import sys
 import time
@@ -15,15 +16,48 @@ from filelock import FileLock
 from xxhash import xxh3_64_hexdigest
 
 from bitstore.errors import BitstoreError
+from bitstore.io.urls import as_url, redact
+from bitstore.messages import option
 
 Result = TypeVar("Result")
 
 SHARING_SECONDS = 5.0
+# How network drives, FUSE and the shared folders of virtual machines say that they lack a call.
+_UNSUPPORTED = (errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP, errno.EINVAL, errno.ENOLCK)
+
+
+@contextmanager
+def _where_supported(*more: int) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (*_UNSUPPORTED, *more):
+            raise
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[bool]:
+    """Hold a lock, which the system frees if we die, or raise `filelock.Timeout` if another holds it.
+
+    Gives False on a file system that has no locks.
+    """
+    lock = FileLock(path, blocking=False, thread_local=False, fallback_to_soft=False)
+    with _where_supported():
+        lock.acquire()
+    try:
+        yield lock.is_locked
+    finally:
+        lock.release()
+
+
+def fsync(descriptor: int) -> None:
+    with _where_supported():
+        os.fsync(descriptor)
 
 
 def sync_file(descriptor: int) -> None:
     """Wait until a file's content would survive a power cut."""
-    os.fsync(descriptor)
+    fsync(descriptor)
     if sys.platform == "darwin":  # there, fsync leaves the data in the drive's own cache
         import fcntl
 
@@ -34,11 +68,12 @@ def sync_file(descriptor: int) -> None:
 def sync_folder(path: Path) -> None:
     """Make the names in a folder survive a power cut. Windows has no such call."""
     if sys.platform != "win32":
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
-            sync_file(descriptor)
-        finally:
-            os.close(descriptor)
+        with _where_supported(errno.EBADF, errno.EACCES, errno.EPERM, errno.EISDIR):
+            descriptor = os.open(path, os.O_RDONLY)
+            try:
+                sync_file(descriptor)
+            finally:
+                os.close(descriptor)
 
 
 def when_unshared(action: Callable[[], Result]) -> Result:
@@ -58,10 +93,12 @@ def replace_file(source: Path, target: Path) -> None:
 
 def check_file(path: Path, overwrite: bool, refusal: type[BitstoreError] = BitstoreError) -> None:
     """Refuse, before the work starts, a path that `whole_file` would refuse."""
+    if url := as_url(str(path)):
+        raise refusal(f"Cannot write to the URL {redact(url)}. Name a file on this machine, and upload that.")
     if path.exists() and not path.is_file():
         raise refusal(f"{path} is not a regular file. Name a file to write.")
     if path.exists() and not overwrite:
-        raise refusal(f"{path} exists. Choose another name, or replace it with --overwrite (overwrite=True).")
+        raise refusal(f"{path} exists. Choose another name, or replace it with {option('overwrite', True)}.")
     if not path.parent.is_dir() or not os.access(path.parent, os.W_OK):
         raise refusal(f"The folder {path.parent} does not exist, or cannot be written to. Choose another.")
 
@@ -81,12 +118,12 @@ def whole_file(path: Path, overwrite: bool, refusal: type[BitstoreError] = Bitst
                     final.hardlink_to(draft)
             if not (final.exists() and final.samefile(draft)):
                 check_file(path, overwrite, refusal)
-                if final.exists():
+                with suppress(OSError):  # nothing is replaced, or this file system has no permissions
                     draft.chmod(final.stat().st_mode)
                 replace_file(draft, final)
     except OSError as error:
         raise refusal(f"Could not write {path}: {error.strerror or error}. Nothing was replaced.") from None
-    with suppress(OSError):  # not every file system can
+    with suppress(OSError):  # the file is in place, so this is no failure to write it
         sync_folder(final.parent)
 
 
@@ -95,24 +132,18 @@ def _draft_of(final: Path) -> Iterator[Path]:
     """A hidden file beside `final`. Its lock tells it from the drafts of killed runs, which are deleted."""
     stem = f".{xxh3_64_hexdigest(os.fsencode(final.name))}"  # the name itself may be too long to extend
     for other in final.parent.glob(f"{stem}.*.partial"):
-        with suppress(OSError, NotImplementedError):  # it is in use, or this file system has no locks
-            with _lock_of(other):
-                other.unlink()
-            _discard(other)
+        with suppress(OSError):  # it is in use
+            with locked(other.with_suffix(".lock")) as abandoned:
+                pass
+            if abandoned:
+                _discard(other)
     draft = final.with_name(f"{stem}.{uuid4().hex}.partial")
-    lock = _lock_of(draft)
     try:
-        with suppress(OSError, NotImplementedError):
-            lock.acquire()
-        draft.touch()
-        yield draft
+        with locked(draft.with_suffix(".lock")):
+            draft.touch()
+            yield draft
     finally:
-        lock.release()
         _discard(draft)
-
-
-def _lock_of(draft: Path) -> FileLock:
-    return FileLock(draft.with_suffix(".lock"), blocking=False, thread_local=False)
 
 
 def _discard(draft: Path) -> None:
@@ -147,7 +178,7 @@ def _names(given: Any) -> Iterator[str]:
     if isinstance(given, list | tuple):
         for each in given:
             yield from _names(each)
-    elif isinstance(given, str | os.PathLike) and "://" not in os.fspath(given):
+    elif isinstance(given, str | os.PathLike) and not as_url(os.fspath(given)):
         yield os.path.expanduser(given)  # noqa: PTH111 (unlike Path's, it accepts an unknown user)
 
 

@@ -8,11 +8,22 @@ from typing import Any
 _URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+)://(.*)", re.DOTALL)
 # The second form is a password that holds a / ? or # which should have been escaped.
 _USER = re.compile(r"[^/?#]*@|[^/?#:\[]*:(?!\d*(?:[/?#]|$)).*@", re.DOTALL)
-_IN_TEXT = re.compile(r"\b(?:([a-z][a-z0-9+]+)://|(https?|s3):/(?!/))(\S*[^\s.,:;)'\"])", re.IGNORECASE)
+# pathlib collapses the double slash, and on Windows turns it round.
+_MANGLED = re.compile(r"([A-Za-z][A-Za-z0-9+]+):[/\\](?![/\\])(.*)", re.DOTALL)
+_IN_TEXT = re.compile(r"\b([a-z][a-z0-9+]+)://?(?!/)(\S*[^\s.,:;)'\"])", re.IGNORECASE)
 
 
 def is_url(value: Any) -> bool:
     return isinstance(value, str) and _URL.fullmatch(value) is not None
+
+
+def as_url(text: str) -> str | None:
+    """The URL that a text is, or that it was before it was taken for a path."""
+    if mangled := _MANGLED.fullmatch(text):
+        if mangled[1].lower() == "file":
+            return f"file:///{mangled[2]}"
+        return f"{mangled[1]}://" + mangled[2].replace("\\", "/")
+    return text if is_url(text) else None
 
 
 def scheme_of(url: str) -> str:
@@ -29,7 +40,7 @@ def redact(url: str) -> str:
 
 def redact_all(text: str) -> str:
     """Redact each URL in a text, even one that has lost a slash by being taken for a path."""
-    return _IN_TEXT.sub(lambda url: redact(f"{url[1] or url[2]}://{url[3]}"), text)
+    return _IN_TEXT.sub(lambda url: redact(f"{url[1]}://{url[2]}"), text)
 
 
 def local_path(url: str) -> Path | None:

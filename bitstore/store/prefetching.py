@@ -1,14 +1,13 @@
 """Starting a remote store's download before the libraries that will read it have loaded."""
 
-from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 from typing import TYPE_CHECKING
 
 from bitstore.io.urls import is_url
-from bitstore.runtime import on_cluster
+from bitstore.runtime import background, on_cluster
 from bitstore.store.backends.files import RECORD, Files
 from bitstore.store.backends.locations import for_reading, holds_store
-from bitstore.store.backends.read_ahead import MOST_QUEUED
+from bitstore.store.backends.url import MOST_QUEUED
 from bitstore.store.format.version import Version, open_version
 
 if TYPE_CHECKING:
@@ -25,12 +24,11 @@ def prefetched(location: str) -> "Store | str":
         return location
     files = for_reading(location)
     files.read(RECORD, 1)  # This loads the network library, so that only one thread imports.
-    with ThreadPoolExecutor(1) as thread:
-        opening = thread.submit(_open_and_prefetch, files)
-        from bitstore.store.store import Store
-        from bitstore.store.table import StoredTable
+    opening = background(_open_and_prefetch, files)
+    from bitstore.store.store import Store
+    from bitstore.store.table import StoredTable
 
-        return Store(StoredTable(opening.result()))
+    return Store(StoredTable(opening.result()))
 
 
 def _open_and_prefetch(files: Files) -> Version:

@@ -45,7 +45,7 @@ class View:
         """Their ascending numbers in the store."""
         self.n_rows, self.n_nodes = len(rows), len(nodes)
         self.version = table.version
-        self.location = str(table.version.files)
+        self.location, self._address = str(table.version.files), table.version.files.address
         self.id_name = table.record.id
 
     def __len__(self) -> int:

@@ -35,6 +35,12 @@ class WebServer(ThreadingHTTPServer):
         """Text that the address or the Authorization header of a request must hold."""
         self.ranges = True
         """Whether a request for a part of a file gets that part, or else the whole file."""
+        self.missing: tuple[int, str, bytes] | None = None
+        """The status, media type and content with which to answer for a missing file, in place of a 404."""
+        self.cache: dict[str, bytes | None] | None = None
+        """If set, each first answer is kept here, and repeated unless a request says no-cache."""
+        self.retry_after: list[str] = []
+        """Each of these answers one request, with 429 and that Retry-After."""
         self.requests: list[str] = []
         self.failures: list[str] = []
         self.random, self.lock = random.Random(0), threading.Lock()
@@ -61,6 +67,8 @@ class _Handler(SimpleHTTPRequestHandler):
         failure = self.server.admit(self.path)
         if self.server.required not in self.path + self.headers.get("Authorization", ""):
             self.send_error(403)
+        elif self.server.retry_after:
+            self._answer(429, b"", {"Retry-After": self.server.retry_after.pop(0)})
         elif failure == "error":
             self.send_error(503)
         elif failure:
@@ -69,8 +77,30 @@ class _Handler(SimpleHTTPRequestHandler):
                 with file:
                     data = file.read()
                 self.wfile.write(data[: len(data) // 2])
+        elif self.server.cache is not None or self.server.missing:
+            self._answer_as_a_cdn()
         else:
             super().do_GET()
+
+    def _answer_as_a_cdn(self) -> None:
+        file, cache = Path(self.translate_path(self.path)), self.server.cache
+        content = file.read_bytes() if file.is_file() else None
+        if cache is not None:
+            if "no-cache" in self.headers.get("Cache-Control", ""):
+                cache[self.path] = content
+            content = cache.setdefault(self.path, content)
+        if content is None:
+            status, media_type, page = self.server.missing or (404, "text/plain", b"")
+            self._answer(status, page, {"Content-Type": media_type})
+        else:
+            self._answer(200, content, {})
+
+    def _answer(self, status: int, content: bytes, headers: dict[str, str]) -> None:
+        self.send_response(status)
+        for name, value in (headers | {"Content-Length": str(len(content))}).items():
+            self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(content)
 
     def send_head(self) -> Any:
         wanted = re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", ""))

@@ -16,7 +16,7 @@ import numpy as np
 
 import bitstore
 from bitstore import StoreError
-from bitstore.store.backends import lease
+from bitstore.store.backends import bucket as leases
 from bitstore.store.backends.files import LEDGER, LOCK, TEMPORARY
 from bitstore.store.backends.locations import for_writing
 from pipelines.reliability.jobs import Job, Jobs, contents
@@ -78,7 +78,7 @@ def take_over(job: Job, location: Location) -> bool:
             return False
         except StoreError:
             (location / LOCK).unlink()  # as an impatient user would, or a network drive's server
-    with mock.patch.multiple(lease, EXPIRE_SECONDS=0.1, RENEW_SECONDS=0.2):
+    with mock.patch.multiple(leases, EXPIRE_SECONDS=0.1, RENEW_SECONDS=0.2):
         job(location)
     return True
 

@@ -1,35 +1,28 @@
 """The client for every other URL, such as gs:// and hf://, through fsspec and that scheme's package."""
 
 import errno
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 import fsspec
 from fsspec.registry import known_implementations
 
-from bitstore.io.remote.transfer import PIECE_BYTES, RemoteError, Stream, TransientError, retrying
+from bitstore.io.remote import PIECE_BYTES, RemoteError, Stream, TransientError, retrying, status_error, web
 from bitstore.io.urls import redact, scheme_of
 
-_GOOGLE, _AZURE = ("gs", "gcs"), ("az", "abfs", "abfss")
+_ADVICE = {
+    "hf": "a token that may read it, in HF_TOKEN",
+    **dict.fromkeys(("gs", "gcs"), "credentials, such as those of `gcloud auth application-default login`"),
+    **dict.fromkeys(
+        ("az", "abfs", "abfss"),
+        "credentials, such as those of `az login`, or AZURE_STORAGE_ANON=true for a public container",
+    ),
+}
 
 
-def _options(scheme: str) -> dict[str, Any]:
-    """Anonymous access for a user who has set up no credentials.
-
-    Left alone, these libraries would ask the metadata service of a cloud machine, which stalls elsewhere.
-    """
-    if scheme in _GOOGLE and not any("token" in fsspec.config.conf.get(name, {}) for name in _GOOGLE):
-        gcloud = os.environ.get("CLOUDSDK_CONFIG") or Path(os.environ.get("APPDATA", "~/.config"), "gcloud")
-        login = Path(gcloud, "application_default_credentials.json").expanduser()
-        known = os.environ.get("GOOGLE_APPLICATION_CREDENTIALS") or login.is_file()
-        return {"token": "google_default" if known else "anon"}
-    if scheme in _AZURE and not any(fsspec.config.conf.get(name) for name in _AZURE):
-        secrets = ("ACCOUNT_KEY", "CONNECTION_STRING", "SAS_TOKEN", "CLIENT_SECRET", "ANON")
-        return {} if any(os.environ.get(f"AZURE_STORAGE_{name}") for name in secrets) else {"anon": True}
-    return {}
+def _advice(url: str) -> str:
+    return _ADVICE.get(scheme_of(url), "credentials")
 
 
 @contextmanager
@@ -42,11 +35,24 @@ def _own_errors(url: str) -> Iterator[None]:
     except (FileNotFoundError, IsADirectoryError, NotADirectoryError):
         raise FileNotFoundError(errno.ENOENT, "No such file", redact(url)) from None
     except Exception as error:
-        if isinstance(error, OSError) and not isinstance(error, PermissionError):
-            raise TransientError(type(error).__name__) from None
+        response, name = getattr(error, "response", None), type(error).__name__
+        if status := _status(error) or _status(response):
+            retry_after = (getattr(response, "headers", None) or {}).get("Retry-After", "")
+            raise status_error(url, status, _advice(url), retry_after) from None
+        if isinstance(error, ConnectionError | TimeoutError):
+            raise TransientError(name) from None
         raise RemoteError(
-            f"Cannot read {redact(url)} ({type(error).__name__}). Check the address and your credentials."
+            f"Cannot read {redact(url)} ({name}). Check the address and your connection. It may need "
+            f"{_advice(url)}."
         ) from None
+
+
+def _status(failure: Any) -> int | None:
+    """The HTTP status of an error or a response. Each library has its own name for it, and gcsfs a text."""
+    if isinstance(failure, PermissionError) or (type(failure) is OSError and "Forbidden" in str(failure)):
+        return 403
+    found = (getattr(failure, name, None) for name in ("status_code", "status", "code"))
+    return next((status for status in found if isinstance(status, int) and 400 <= status < 600), None)
 
 
 def _locate(url: str) -> tuple[Any, str]:
@@ -57,12 +63,36 @@ def _locate(url: str) -> tuple[Any, str]:
     if "::" in url:
         raise RemoteError("An address cannot be a chain of several, joined by '::'. Give the last one alone.")
     with _own_errors(url):
-        return fsspec.url_to_fs(url, **_options(scheme))
+        return fsspec.url_to_fs(url)
+
+
+def _hub_request(filesystem: Any, path: str) -> tuple[str, dict[str, str]] | None:
+    """The web address and the headers for a file of a Hugging Face repository.
+
+    Their file system lists the folder of each file that it opens, through an API with a low rate limit.
+    """
+    place: Any = filesystem.resolve_path(path) if hasattr(filesystem, "resolve_path") else None
+    if not hasattr(place, "repo_id"):
+        return None
+    from huggingface_hub import hf_hub_url
+    from huggingface_hub.utils import build_hf_headers
+
+    repository = {"repo_type": place.repo_type, "revision": place.revision, "endpoint": filesystem.endpoint}
+    address = hf_hub_url(place.repo_id, place.path_in_repo, **repository)
+    return address, build_hf_headers(token=filesystem.token)
 
 
 @contextmanager
-def stream(url: str, span: range | None) -> Iterator[Stream]:
+def stream(url: str, span: range | None, cached: bool) -> Iterator[Stream]:
     filesystem, path = _locate(url)
+    with _own_errors(url):
+        request = _hub_request(filesystem, path)
+    if request:
+        with web.get(url, *request, span, cached, _advice(url)) as response:
+            yield response
+        return
+    if not cached:  # A file is read only up to the size that the last listing gave.
+        filesystem.invalidate_cache()
 
     def pieces() -> Iterator[bytes]:
         with _own_errors(url), filesystem.open(path, "rb") as file:
@@ -84,7 +114,7 @@ def listing(url: str) -> Iterator[tuple[str, int]]:
 
     def attempt() -> dict[str, Any]:
         with _own_errors(url):
-            filesystem.invalidate_cache(path)
+            filesystem.invalidate_cache()
             return filesystem.find(path, detail=True)
 
     try:

@@ -8,30 +8,31 @@ from contextlib import closing, contextmanager
 from functools import lru_cache
 from typing import Any
 
-from bitstore.io.remote.transfer import (
-    CONCURRENCY,
+from bitstore.io.remote import (
+    ATTEMPTS,
     CONNECT_SECONDS,
+    FIRST_PAUSE_SECONDS,
     PIECE_BYTES,
     SILENCE_SECONDS,
     NoRangesError,
+    RefusedError,
     RemoteError,
     Stream,
     TransientError,
-    is_transient,
     range_header,
-    retrying,
     whole_size,
 )
 from bitstore.io.urls import redact
+from bitstore.runtime.parallel import CONCURRENCY
 
-# S3 answers 409 when two conditional requests overlap, and asks for the request to be repeated.
-_TRANSIENT_CODES = ("ConditionalRequestConflict", "OperationAborted", "RequestTimeout", "InternalError")
+REQUEST_ATTEMPTS = 9
+"""botocore's pauses between these add up to about 6 s, or a minute if the service says to slow down."""
 
 
-class RefusedError(RemoteError):
-    """The service refused a request, with this HTTP status."""
-
-    status = 0
+def _pause_after_conflict(response: Any, attempts: int, **_: Any) -> float | None:
+    """botocore repeats neither conditional requests that overlapped (409), nor other services' 429."""
+    conflict = response and response[0].status_code in (409, 429) and attempts < ATTEMPTS
+    return FIRST_PAUSE_SECONDS * 1.8**attempts if conflict else None
 
 
 @lru_cache(1)
@@ -51,9 +52,11 @@ def _connect(process: int, settings: tuple[tuple[str, str], ...]) -> tuple[Any, 
         max_pool_connections=4 * CONCURRENCY,
         connect_timeout=CONNECT_SECONDS,
         read_timeout=SILENCE_SECONDS,
-        retries={"total_max_attempts": 1},
+        retries={"mode": "standard", "total_max_attempts": REQUEST_ATTEMPTS},
     )
-    return session.create_client("s3", config=config), signed
+    client = session.create_client("s3", config=config)
+    client.meta.events.register("needs-retry.s3", _pause_after_conflict)
+    return client, signed
 
 
 def _connection() -> tuple[Any, bool]:
@@ -83,15 +86,10 @@ def _own_errors(url: str) -> Iterator[None]:
         from botocore import exceptions
     except ImportError:
         raise RemoteError('S3 needs an extra package. In a clone of bitstore: pip install ".[s3]"') from None
-    from urllib3.exceptions import HTTPError
-
-    broken = (exceptions.ConnectionError, exceptions.HTTPClientError, exceptions.IncompleteReadError)
     try:
         yield
     except exceptions.ClientError as error:
         raise _refusal(url, error.response) from None
-    except (*broken, HTTPError) as error:
-        raise TransientError(type(error).__name__) from None
     except (exceptions.BotoCoreError, ValueError) as error:
         raise RemoteError(_advice(url, type(error).__name__)) from None
 
@@ -103,16 +101,13 @@ def _refusal(url: str, response: dict[str, Any]) -> Exception:
         return FileNotFoundError(errno.ENOENT, "No such object", redact(url))
     if code == "InvalidRange":
         return NoRangesError(url)
-    if is_transient(status) or code in (*_TRANSIENT_CODES, "409"):
-        return TransientError(code)
-    refusal = RefusedError(_advice(url, code))
     if status == 403 and not _connection()[1]:
-        refusal = RefusedError(
+        return RefusedError(
             f"{redact(url)} is not there or is not public, and no AWS credentials were found. Set "
-            "AWS_PROFILE or AWS_ACCESS_KEY_ID; for an EC2 instance's role, AWS_EC2_METADATA_DISABLED=false."
+            "AWS_PROFILE or AWS_ACCESS_KEY_ID; for an EC2 instance's role, AWS_EC2_METADATA_DISABLED=false.",
+            status,
         )
-    refusal.status = status
-    return refusal
+    return RefusedError(_advice(url, code), status)
 
 
 def _advice(url: str, code: str) -> str:
@@ -122,24 +117,25 @@ def _advice(url: str, code: str) -> str:
     )
 
 
-def _request(url: str, operation: str, parameters: dict[str, Any]) -> Any:
+def call(operation: str, url: str, **parameters: Any) -> Any:
+    """The reply to one of botocore's operations on an object. The request may be sent more than once."""
+    parameters |= bucket_and_key(url)
     with _own_errors(url):
         return getattr(_connection()[0], operation)(**parameters)
 
 
-def call(operation: str, url: str, **parameters: Any) -> Any:
-    """The reply to one of botocore's operations on an object. The request may be sent more than once."""
-    parameters |= bucket_and_key(url)
-    return retrying(url, lambda: _request(url, operation, parameters))
-
-
 @contextmanager
-def stream(url: str, span: range | None) -> Iterator[Stream]:
-    reply = _request(url, "get_object", bucket_and_key(url) | ({"Range": range_header(span)} if span else {}))
+def stream(url: str, span: range | None, cached: bool) -> Iterator[Stream]:
+    reply = call("get_object", url, **({"Range": range_header(span)} if span else {}))
 
     def pieces() -> Iterator[bytes]:
-        with _own_errors(url):
+        from botocore.exceptions import BotoCoreError
+        from urllib3.exceptions import HTTPError
+
+        try:
             yield from reply["Body"].iter_chunks(PIECE_BYTES)
+        except (BotoCoreError, HTTPError) as error:  # botocore's retries end once the headers have come
+            raise TransientError(type(error).__name__) from None
 
     with closing(reply["Body"]):
         size = whole_size(url, span, reply.get("ContentRange")) if span else reply.get("ContentLength")
@@ -148,12 +144,8 @@ def stream(url: str, span: range | None) -> Iterator[Stream]:
 
 def listing(url: str) -> Iterator[tuple[str, int]]:
     bucket, prefix = bucket_and_key(f"{url.rstrip('/')}/").values()
-    parameters = {"Bucket": bucket, "Prefix": prefix}
-    while True:
-        page = retrying(url, lambda: _request(url, "list_objects_v2", parameters))
-        for entry in page.get("Contents", ()):
-            if not entry["Key"].endswith("/"):
-                yield entry["Key"].removeprefix(prefix), entry["Size"]
-        if not page.get("IsTruncated"):
-            return
-        parameters["ContinuationToken"] = page["NextContinuationToken"]
+    with _own_errors(url):
+        for page in _connection()[0].get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix=prefix):
+            for entry in page.get("Contents", ()):
+                if not entry["Key"].endswith("/"):
+                    yield entry["Key"].removeprefix(prefix), entry["Size"]

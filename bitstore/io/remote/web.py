@@ -1,32 +1,31 @@
 """The client for http:// and https://."""
 
-import errno
 import os
 from calendar import timegm
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from email.utils import parsedate
 from functools import lru_cache
-from http.client import responses
 
 import requests
 from requests.adapters import HTTPAdapter
 from urllib3.exceptions import DecodeError, ProtocolError, ReadTimeoutError, SSLError
 
-from bitstore.io.remote.transfer import (
-    CONCURRENCY,
+from bitstore.io.remote import (
     CONNECT_SECONDS,
     PIECE_BYTES,
     SILENCE_SECONDS,
     RemoteError,
     Stream,
     TransientError,
-    is_transient,
     range_header,
+    status_error,
     whole_size,
 )
 from bitstore.io.urls import redact
+from bitstore.runtime.parallel import CONCURRENCY
 
+_REVALIDATE = {"Cache-Control": "no-cache, max-age=0", "Pragma": "no-cache"}
 _BROKEN = (
     requests.ConnectionError,
     requests.Timeout,
@@ -61,23 +60,6 @@ def _own_errors(url: str) -> Iterator[None]:
         raise RemoteError(f"Cannot read {redact(url)} ({type(error).__name__}). Check the address.") from None
 
 
-def _check_status(url: str, response: requests.Response) -> None:
-    code = response.status_code
-    status = f"HTTP {code} {responses.get(code, '')}".strip()
-    if code in (404, 410):
-        raise FileNotFoundError(errno.ENOENT, status, redact(url))
-    if is_transient(code):
-        pause = response.headers.get("Retry-After", "")
-        raise TransientError(status, int(pause) if pause.isdecimal() else 0)
-    if code in (401, 403):
-        raise RemoteError(
-            f"The server refuses to give {redact(url)} ({status}). Either the file is not there, or it needs "
-            "a valid password or token, in the address or in ~/.netrc."
-        )
-    if code != 200:
-        raise RemoteError(f"Cannot read {redact(url)} ({status}). Check the address.")
-
-
 def _length(headers: Mapping[str, str]) -> int | None:
     length = headers.get("Content-Length", "")
     return int(length) if length.isdecimal() and "Content-Encoding" not in headers else None
@@ -91,13 +73,21 @@ def _dated(headers: Mapping[str, str]) -> str | None:
     return None
 
 
+def stream(url: str, span: range | None, cached: bool) -> AbstractContextManager[Stream]:
+    return get(url, url, {}, span, cached, "a valid password or token, in the address or in ~/.netrc")
+
+
 @contextmanager
-def stream(url: str, span: range | None) -> Iterator[Stream]:
-    # The positions of a span would otherwise count the bytes of a compressed response.
-    part = {"Range": range_header(span), "Accept-Encoding": "identity"} if span else None
+def get(
+    url: str, address: str, headers: Mapping[str, str], span: range | None, cached: bool, advice: str
+) -> Iterator[Stream]:
+    """The file at `address`, which messages call `url`. `advice` says where credentials go."""
+    sent = {**headers} if cached else {**headers, **_REVALIDATE}
+    if span:  # Its positions would otherwise count the bytes of a compressed response.
+        sent |= {"Range": range_header(span), "Accept-Encoding": "identity"}
     with _own_errors(url):
         response = _session(os.getpid()).get(
-            url, headers=part, stream=True, timeout=(CONNECT_SECONDS, SILENCE_SECONDS)
+            address, headers=sent, stream=True, timeout=(CONNECT_SECONDS, SILENCE_SECONDS)
         )
 
     def pieces() -> Iterator[bytes]:
@@ -106,11 +96,11 @@ def stream(url: str, span: range | None) -> Iterator[Stream]:
             yield from response.raw.stream(PIECE_BYTES, "Content-Encoding" in response.headers)
 
     with response:
-        if not (span and response.status_code in (206, 416)):
-            _check_status(url, response)
-        headers = response.headers
-        size = whole_size(url, span, headers.get("Content-Range")) if span else _length(headers)
-        yield Stream(pieces(), size, headers.get("ETag") or _dated(headers))
+        status, got = response.status_code, response.headers
+        if status != 200 and not (span and status in (206, 416)):
+            raise status_error(url, status, advice, got.get("Retry-After", ""))
+        size = whole_size(url, span, got.get("Content-Range")) if span else _length(got)
+        yield Stream(pieces(), size, got.get("ETag") or _dated(got), got.get("Content-Type", ""))
 
 
 def listing(url: str) -> Iterator[tuple[str, int]]:

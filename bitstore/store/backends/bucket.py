@@ -6,7 +6,9 @@ too late therefore finds no source. To delete an object, the writer copies an em
 it only if it is still empty. No file of a store is empty, so an empty object counts as absent.
 """
 
-from collections.abc import Callable, Iterator
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -17,10 +19,13 @@ from uuid import uuid4
 from bitstore.errors import StoreError
 from bitstore.io import remote
 from bitstore.io.remote import s3
-from bitstore.store.backends.files import LEDGER, TEMPORARY, UPLOAD_BYTES, WritableFiles, concurrently
-from bitstore.store.backends.lease import Lease, put_if
-from bitstore.store.backends.uploads import Uploads
+from bitstore.runtime import background, concurrently, tell
+from bitstore.runtime.parallel import CONCURRENCY
+from bitstore.store.backends.files import LEDGER, LOCK, TEMPORARY, UPLOAD_BYTES, Files, WritableFiles, busy
 from bitstore.store.backends.url import Url, store_errors
+
+RENEW_SECONDS = 2.0
+EXPIRE_SECONDS = 20.0
 
 _NO_ETAG = f'"{"0" * 32}"'
 
@@ -33,11 +38,158 @@ def _is_data(key: str) -> bool:
 def _delete_if(url: str, etag: str) -> None:
     try:
         s3.call("delete_object", url, IfMatch=etag)
-    except s3.RefusedError as error:
+    except remote.RefusedError as error:
         if error.status not in (HTTPStatus.PRECONDITION_FAILED, HTTPStatus.NOT_IMPLEMENTED):
             raise
     except FileNotFoundError:
         pass
+
+
+def _put_if(url: str, data: bytes, etag: str | None) -> str | None:
+    """Write an object if it has this ETag, or is absent for None. Gives the new ETag, or None if refused."""
+    try:
+        condition = {"IfMatch": etag} if etag else {"IfNoneMatch": "*"}
+        return s3.call("put_object", url, Body=data, **condition)["ETag"]
+    except remote.RefusedError as error:
+        if error.status != HTTPStatus.PRECONDITION_FAILED:
+            raise
+    except FileNotFoundError:
+        pass
+    return None
+
+
+class Lease:
+    """The lock of a store: an object that its holder keeps rewriting, with its name and a random number.
+
+    Others watch the object for changes rather than trust any clock. An absent or empty one is free.
+    """
+
+    def __init__(self, store: str, holder: str) -> None:
+        self.store, self.url, self.holder = store, f"{store}/{LOCK}", holder.encode()
+        self.etag: str | None = None
+        self.renewed = 0.0
+        self.mutex = threading.Lock()
+
+    def lost(self) -> StoreError:
+        return StoreError(
+            f"Another process has taken over {self.store}, because this one was silent for "
+            f"{EXPIRE_SECONDS:.0f} s. Its work is safe. When it has ended, run this command again."
+        )
+
+    def _look(self) -> tuple[bytes, str | None]:
+        """The object's content and ETag."""
+        try:
+            return remote.fetch(self.url, lambda stream: (b"".join(stream.pieces), stream.etag), 1024)
+        except FileNotFoundError:
+            return b"", None
+
+    def confirm(self) -> None:
+        """Raise unless the lease is ours at this moment. Any process of the writer's can ask."""
+        if not self._look()[0].startswith(self.holder):
+            raise self.lost()
+
+    def check(self) -> None:
+        """Raise if the lease is lost. This asks the service only if a renewal is overdue."""
+        if time.time() - self.renewed > EXPIRE_SECONDS / 2 and not self.renew():
+            raise self.lost()
+
+    def renew(self) -> bool:
+        with self.mutex:
+            started = time.time()  # unlike the monotonic clock, this one runs while a laptop sleeps
+            while not (etag := _put_if(self.url, self.holder + uuid4().hex.encode(), self.etag)):
+                # A request that arrived, but whose answer did not, is refused when it is sent again.
+                content, etag = self._look()
+                if not content.startswith(self.holder) or etag == self.etag:
+                    return False
+                self.etag = etag
+            self.etag, self.renewed = etag, started
+            return True
+
+    def take(self) -> None:
+        content, self.etag = self._look()
+        if content:
+            tell(f"{self.store} is locked. Waiting up to {EXPIRE_SECONDS:.0f} s for a sign of its writer.")
+        deadline, first = time.monotonic() + EXPIRE_SECONDS, content
+        while content and time.monotonic() < deadline:
+            time.sleep(RENEW_SECONDS / 4)
+            content, self.etag = self._look()
+            if content and content != first:
+                raise busy(self.store)
+        if not self.renew():
+            raise busy(self.store)
+
+    def release(self) -> None:
+        """Empty the object. If it were deleted, MinIO would let an earlier holder renew it."""
+        content, etag = self._look()
+        if content.startswith(self.holder):
+            _put_if(self.url, b"", etag)
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        self.take()
+        ended = threading.Event()
+
+        def keep() -> None:
+            while not ended.wait(RENEW_SECONDS):
+                with suppress(remote.RemoteError):  # the writer finds out at its next check
+                    self.renew()
+
+        keeper = threading.Thread(target=keep, daemon=True)
+        keeper.start()
+        try:
+            yield
+        finally:
+            ended.set()
+            keeper.join()
+            with suppress(remote.RemoteError):  # a lease that stays behind expires
+                self.release()
+
+
+class Uploads:
+    """Uploads in the background: at most CONCURRENCY files, which together hold at most UPLOAD_BYTES."""
+
+    def __init__(self) -> None:
+        self._changed = threading.Condition()
+        self._sizes: dict[str, int] = {}
+        self._errors: dict[str, BaseException] = {}
+
+    def start(self, key: str, data: bytes, upload: Callable[[str, bytes], None]) -> None:
+        """Wait for room, and begin `upload(key, data)`. If an earlier upload has failed, raise its error."""
+
+        def has_room() -> bool:
+            free = UPLOAD_BYTES - sum(self._sizes.values())
+            return key not in self._sizes and len(self._sizes) < CONCURRENCY and len(data) <= free
+
+        with self._changed:
+            self._changed.wait_for(has_room)
+            for error in self._errors.values():
+                raise error
+            background(self._run, key, data, upload)
+            self._sizes[key] = len(data)
+
+    def _run(self, key: str, data: bytes, upload: Callable[[str, bytes], None]) -> None:
+        failed = {}
+        try:
+            upload(key, data)
+        except BaseException as error:
+            failed[key] = error
+        with self._changed:
+            self._errors |= failed
+            self._sizes.pop(key, None)
+            self._changed.notify_all()
+
+    def wait(self, key: str) -> None:
+        """Return once this file has arrived, or raise the error of its upload."""
+        with self._changed:
+            self._changed.wait_for(lambda: key not in self._sizes)
+            if key in self._errors:
+                raise self._errors[key]
+
+    def finish(self) -> None:
+        """Wait for all uploads, and forget the errors that nobody asked for."""
+        with self._changed:
+            self._changed.wait_for(lambda: not self._sizes)
+            self._errors.clear()
 
 
 @dataclass(frozen=True, repr=False)
@@ -57,9 +209,12 @@ class Bucket(Url, WritableFiles):
         with store_errors():
             try:
                 yield from ((key, size) for key, size in self._listing(folder) if size)
-            except s3.RefusedError as error:
+            except remote.RefusedError as error:
                 if error.status != HTTPStatus.FORBIDDEN:  # readers need no listing; `lock` insists on one
                     raise
+
+    def alternatives(self) -> Iterable[Files]:
+        return ()  # S3 has no stale copies
 
     def write(self, key: str, data: bytes, synced: bool = True) -> None:
         if synced or len(data) > UPLOAD_BYTES:
@@ -70,7 +225,7 @@ class Bucket(Url, WritableFiles):
 
     def _upload(self, key: str, data: bytes) -> None:
         with store_errors():
-            if _is_data(key) and put_if(self.url(key), data, None):  # most chunks are new: one request
+            if _is_data(key) and _put_if(self.url(key), data, None):  # most chunks are new: one request
                 return
             draft = self._draft(uuid4().hex)
             s3.call("put_object", self.url(draft), Body=data)
@@ -91,7 +246,7 @@ class Bucket(Url, WritableFiles):
 
     def delete(self, keys: list[str]) -> None:
         with store_errors():
-            concurrently(self, self._delete, keys)
+            concurrently(self._delete, keys)
 
     def _lease(self) -> Lease:
         return Lease(str(self), self.writer)
@@ -145,7 +300,7 @@ class Bucket(Url, WritableFiles):
         with store_errors(), self._needing_rights(), lease.held():
             try:
                 s3.call("put_object", self.url(empty), Body=b"")
-                ignores_conditions = any(put_if(self.url(empty), b"", etag) for etag in (None, _NO_ETAG))
+                ignores_conditions = any(_put_if(self.url(empty), b"", etag) for etag in (None, _NO_ETAG))
                 earlier = [draft for draft, _ in self._listing(TEMPORARY) if draft != empty]
                 # If it is still ours, the list has no successor's drafts, and any successor will find ours.
                 lease.confirm()
@@ -154,7 +309,7 @@ class Bucket(Url, WritableFiles):
                         f"The service of {self} ignores conditional writes, so two writers could damage a "
                         "store. Write to a folder, and upload that with the service's own tool."
                     )
-                concurrently(self, self._discard, earlier)
+                concurrently(self._discard, earlier)
                 yield check
             finally:
                 self._uploads.finish()
@@ -172,5 +327,5 @@ class Bucket(Url, WritableFiles):
             raise read_only
         try:
             yield
-        except s3.RefusedError as error:
+        except remote.RefusedError as error:
             raise read_only if error.status == HTTPStatus.FORBIDDEN else error from None

@@ -1,10 +1,10 @@
 """What a store needs from the place that keeps its files. A key is a path in the store, with slashes."""
 
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from typing import Protocol, TypeVar
 
+from bitstore import runtime
 from bitstore.errors import StoreError
 
 Item = TypeVar("Item")
@@ -26,6 +26,11 @@ class Files(Protocol):
     """The files of one store. It is picklable and thread-safe, and `str()` names the place in messages."""
 
     @property
+    def address(self) -> str:
+        """What opens these files again. Unlike `str()`, it keeps a URL's query and password."""
+        return str(self)
+
+    @property
     def concurrency(self) -> int:
         """How many requests are worth having under way at once."""
         return 1
@@ -43,6 +48,14 @@ class Files(Protocol):
     def read_ahead(self, key: str, following: Iterable[str]) -> None:
         """A hint that a chunk is about to be read, and that a scan would go on to the following ones."""
         return
+
+    def alternatives(self) -> Iterable["Files"]:
+        """Other ways to read a file that has failed its check, such as past a cache."""
+        return ()
+
+    def record_copies(self) -> Iterable[str]:
+        """The keys of files that a service which syncs folders may have made from the record."""
+        return ()
 
 
 class WritableFiles(Files, Protocol):
@@ -70,11 +83,7 @@ class WritableFiles(Files, Protocol):
 
 def concurrently(files: Files, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
     """`function` of each item, for small jobs that mostly wait for these files."""
-    items = list(items)
-    if min(files.concurrency, len(items)) < 2:
-        return [function(item) for item in items]
-    with ThreadPoolExecutor(files.concurrency) as pool:
-        return list(pool.map(function, items))
+    return runtime.concurrently(function, items, files.concurrency)
 
 
 def busy(files: object) -> StoreError:

@@ -3,17 +3,17 @@
 import os
 import shutil
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from itertools import accumulate
 from pathlib import Path
 from uuid import uuid4
 
-import filelock
+from filelock import Timeout
 
 from bitstore.errors import StoreError
-from bitstore.io.outputs import replace_file, sync_file, sync_folder, when_unshared
+from bitstore.io.outputs import fsync, locked, replace_file, sync_file, sync_folder, when_unshared
+from bitstore.runtime import concurrently
 from bitstore.store.backends.files import LOCK, RECORD, TEMPORARY, WritableFiles, busy
 
 
@@ -55,6 +55,7 @@ class Folder(WritableFiles):
     """Every change goes through the writer's own folder of drafts, which the next writer removes.
 
     That stops the tasks of a dead client, and a writer whose lock was deleted or expired on a network drive.
+    On a file system that has no locks, it is how the later of two writers stops the earlier.
     """
 
     root: Path
@@ -87,6 +88,13 @@ class Folder(WritableFiles):
                     with suppress(FileNotFoundError):  # a writer may be at work
                         yield key, entry.stat(follow_symlinks=False).st_size
 
+    def record_copies(self) -> list[str]:
+        """Each service has its own names, such as "zarr (conflicted copy).json" and "zarr-LAPTOP.json"."""
+        with suppress(OSError):
+            names = os.listdir(self.root)  # noqa: PTH208
+            return sorted(name for name in names if "zarr" in name and name != RECORD)
+        return []
+
     def expect(self, key: str) -> None:
         with suppress(OSError), (self.root / key).open("rb", buffering=0) as file:
             _advise(file.fileno(), "WILLNEED")
@@ -106,7 +114,7 @@ class Folder(WritableFiles):
 
     def sync(self, key: str) -> None:
         with self._as_writer(), when_unshared(lambda: (self.root / key).open("r+b", buffering=0)) as file:
-            os.fsync(file.fileno())
+            fsync(file.fileno())
             _release(file.fileno())
 
     def flush(self, keys: list[str]) -> None:
@@ -116,8 +124,7 @@ class Folder(WritableFiles):
 
         folders = {folder for key in keys for folder in ("", *_folders_of(key))}
         # Calls that are under way together share one flush of the disk. A few are quicker without threads.
-        with ThreadPoolExecutor(min(16, 1 + len(folders) // 8)) as pool:
-            list(pool.map(sync, folders) if len(folders) > 8 else map(sync, folders))
+        concurrently(sync, folders, most=min(16, 1 + len(folders) // 8))
 
     def move(self, key: str, new_key: str) -> None:
         self._check_lock()
@@ -177,10 +184,10 @@ class Folder(WritableFiles):
         existed = self.root.exists()
         self._refuse_links(self.drafts)
         make_folder((self.root / LOCK).parent)
-        lock = filelock.FileLock(self.root / LOCK, blocking=False)  # freed by the system if we die
+        lock = ExitStack()
         try:
-            lock.acquire()
-        except filelock.Timeout:
+            lock.enter_context(locked(self.root / LOCK))
+        except Timeout:
             raise busy(self) from None
         try:
             self._take_over()
@@ -190,7 +197,7 @@ class Folder(WritableFiles):
             shutil.rmtree(self.root / self.drafts, ignore_errors=True)
             with suppress(OSError):
                 (self.root / TEMPORARY).rmdir()
-            lock.release()  # Windows cannot delete the file before this
+            lock.close()  # Windows cannot delete the file before this
             if unused:  # the job was refused before it wrote anything
                 with suppress(OSError):
                     (self.root / LOCK).unlink(missing_ok=True)

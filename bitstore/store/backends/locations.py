@@ -1,56 +1,47 @@
 """From what the user typed to a folder, a zip file or a URL."""
 
 import os
-import re
 from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 from zipfile import is_zipfile
 
 from bitstore.errors import StoreError
 from bitstore.io.remote import s3
-from bitstore.io.urls import is_url, local_path, scheme_of
-from bitstore.store.backends.archive import Archive
+from bitstore.io.urls import as_url, local_path, scheme_of
+from bitstore.store.backends.archive import Archive, SeveralStoresError, open_remote_archive
 from bitstore.store.backends.bucket import Bucket
 from bitstore.store.backends.files import LOCK, RECORD, Files, WritableFiles
 from bitstore.store.backends.folder import Folder
-from bitstore.store.backends.read_ahead import ReadAhead
-from bitstore.store.backends.remote_archive import open_remote_archive
-from bitstore.store.backends.url import Url, store_errors
+from bitstore.store.backends.url import ReadAhead, Url, store_errors
 
 
 @runtime_checkable
 class Located(Protocol):
     @property
-    def location(self) -> str: ...
+    def _address(self) -> str: ...
 
 
 Location = str | os.PathLike[str] | Located
 """A folder, a .zip file, a URL such as https://host/path or s3://bucket/prefix, or a `Store`."""
 
-_addresses: dict[str, str] = {}
-"""The full address of each URL that was opened, by its name. A `Store` shows only the name."""
-
 
 def parse(location: Location) -> Path | Url:
     if isinstance(location, Located):
-        text = _addresses.get(location.location, location.location)
+        text = location._address
     elif isinstance(location, str | os.PathLike):
         text = os.fspath(location)
     else:
         raise StoreError(f"A store is named by a path or a URL, not a {type(location).__name__}.")
     if not text or text.endswith("://"):
         raise StoreError("The store's name is empty. Give a folder, a .zip file or a URL.")
-    # Pathlib collapses the double slash of a URL.
-    if mangled := re.match(r"(s3|https?|gs|hf):[/\\](?![/\\])(.*)", text, re.DOTALL):
-        text = f"{mangled[1]}://" + mangled[2].replace("\\", "/")
-    if not is_url(text):
+    if not (url := as_url(text)):
         return Path(text).expanduser().resolve()
-    if path := local_path(text):
+    if path := local_path(url):
         return path.resolve()
-    if scheme_of(text) not in ("s3", "s3a"):
-        return Url(text)
+    if scheme_of(url) not in ("s3", "s3a"):
+        return Url(url)
     with store_errors():
-        return Bucket("s3://{Bucket}/{Key}".format(**s3.bucket_and_key(text)).rstrip("/"))
+        return Bucket("s3://{Bucket}/{Key}".format(**s3.bucket_and_key(url)).rstrip("/"))
 
 
 def is_zip(place: Path | Url) -> bool:
@@ -63,7 +54,6 @@ def for_reading(location: Location) -> Files:
         if place.is_file() and not is_zip(place):
             raise StoreError(f"{place} is a file, not a store. Make a store from it with `bitstore build`.")
         return Archive(place) if place.is_file() else Folder(place)
-    _addresses[str(place)] = place.address
     return open_remote_archive(place.address) if is_zip(place) else ReadAhead(place)
 
 
@@ -100,5 +90,7 @@ def holds_store(location: Any) -> bool:
     try:
         # Some servers answer every address with a page, so the mere presence of a file proves nothing.
         return b'"zarr_format"' in (for_reading(location).read(RECORD, 2**24) or b"")
+    except SeveralStoresError:
+        return True
     except StoreError:
         return False  # reading it as a table reports the cause

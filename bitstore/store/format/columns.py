@@ -15,7 +15,7 @@ from bitstore.errors import StoreError
 from bitstore.store.backends.files import Files
 from bitstore.store.format.layout import MAX_FILE_BYTES, PART_BYTES, ColumnParts
 from bitstore.store.format.record import ColumnGroup, Record
-from bitstore.store.format.version import DamageError, Version
+from bitstore.store.format.version import DamageError, Version, checked
 from bitstore.tables import Schema, Table, open_stored, stored_names
 
 _NUMBER = pa.float64()
@@ -72,10 +72,14 @@ class PartFile:
     checksum: int
     rows: range
 
-    def read(self, names: list[str]) -> pa.Table:
-        data = self.files.read(self.key, MAX_FILE_BYTES)
+    def _content(self, files: Files) -> bytes:
+        data = files.read(self.key, MAX_FILE_BYTES)
         if data is None or (xxh3_64_intdigest(data) or 1) != self.checksum:
-            raise DamageError.of(self.files, self.key, data)
+            raise DamageError.of(files, self.key, data)
+        return data
+
+    def read(self, names: list[str]) -> pa.Table:
+        data = checked(self.files, self._content)
         try:
             file = pq.ParquetFile(pa.BufferReader(data))
             if file.metadata.num_rows != len(self.rows):

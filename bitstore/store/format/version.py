@@ -2,7 +2,8 @@
 
 import json
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any, Generic, TypeVar
@@ -11,13 +12,15 @@ import numpy as np
 from xxhash import xxh3_64_hexdigest
 
 from bitstore.errors import StoreError
-from bitstore.store.backends.files import CHECKSUMS, LEDGER, STAGE, Files, concurrently
+from bitstore.runtime import concurrently
+from bitstore.store.backends.files import CHECKSUMS, LEDGER, STAGE, Files
 from bitstore.store.format import metadata
 from bitstore.store.format.grid import Grid
 from bitstore.store.format.layout import LAYER, Index, Layout
 from bitstore.store.format.record import MAX_RECORD_BYTES, Commit, Record, read_commit
 
 AnyLayout = TypeVar("AnyLayout", bound=Layout)
+Result = TypeVar("Result")
 
 
 class DamageError(StoreError):
@@ -39,6 +42,27 @@ class DamageError(StoreError):
         )
 
 
+class ConflictError(DamageError):
+    """A service that syncs folders has kept two records, and the other has changes that the store lacks."""
+
+    def __str__(self) -> str:
+        return f"{self.key} in {self.store} {self.problem}."
+
+
+def checked(files: Files, read: Callable[[Files], Result]) -> Result:
+    """`read(files)`, which checks what it reads. If that finds damage, the alternatives are tried."""
+    try:
+        return read(files)
+    except DamageError as error:
+        damage = error
+    for other in files.alternatives():
+        try:
+            return read(other)
+        except DamageError as error:
+            damage = error
+    raise damage
+
+
 @dataclass(frozen=True)
 class Checksums:
     """The checksums of all chunks. Their file outlives its version, so a worker can load it at any time."""
@@ -52,10 +76,13 @@ class Checksums:
 
     @cached_property
     def values(self) -> np.ndarray:
+        return checked(self.files, self._read)
+
+    def _read(self, files: Files) -> np.ndarray:
         key = f"{CHECKSUMS}/{self.name}"
-        data = self.files.read(key, 8 * self.count + 1)
+        data = files.read(key, 8 * self.count + 1)
         if data is None or len(data) != 8 * self.count or xxh3_64_hexdigest(data) != self.name:
-            raise DamageError.of(self.files, key, data)
+            raise DamageError.of(files, key, data)
         return np.frombuffer(data, "<u8")
 
 
@@ -111,7 +138,8 @@ class StoredArray(Generic[AnyLayout]):
         layout, key = self.layout, self.layout.key(index)
         below = range(index[0] + 1, layout.counts[0])
         self.files.read_ahead(key, (layout.key((row, *index[1:])) for row in below))
-        return read_chunk(self.files, key, layout, index, int(self.checksums[index]), into)
+        checksum = int(self.checksums[index])
+        return checked(self.files, lambda files: read_chunk(files, key, layout, index, checksum, into))
 
     def read(self: "StoredArray[Grid]") -> np.ndarray:
         values = np.empty(self.layout.shape, self.layout.numpy_type)
@@ -121,13 +149,20 @@ class StoredArray(Generic[AnyLayout]):
 
 
 @dataclass(frozen=True)
-class StagedFiles:
-    """A store whose replacement is committed, but whose files are still moving into place."""
+class StagedFiles(Files):
+    """A store whose replacement is committed, but whose files are still moving into place.
+
+    A file may move at any moment, so none is fetched early.
+    """
 
     files: Files
 
     def __str__(self) -> str:
         return str(self.files)
+
+    @property
+    def address(self) -> str:
+        return self.files.address
 
     @property
     def concurrency(self) -> int:
@@ -140,11 +175,38 @@ class StagedFiles:
     def sizes(self, folder: str = "") -> Iterator[tuple[str, int]]:
         return self.files.sizes(folder)
 
-    def expect(self, key: str) -> None:
-        """The file may move at any moment, so nothing is fetched early."""
+    def alternatives(self) -> Iterable[Files]:
+        """What a server gave for a staged file may have been its way of saying that there is none."""
+        others = list(self.files.alternatives())
+        return [self.files, *others, *map(StagedFiles, others or [self.files])]
 
-    def read_ahead(self, key: str, following: Iterable[str]) -> None:
-        """As for `expect`."""
+    def record_copies(self) -> Iterable[str]:
+        return self.files.record_copies()
+
+
+@dataclass(frozen=True)
+class _RecordCopy(Files):
+    """Gives another file for the record."""
+
+    files: Files
+    key: str
+
+    def read(self, key: str, limit: int) -> bytes | None:
+        return self.files.read(self.key, limit)
+
+    def sizes(self, folder: str = "") -> Iterator[tuple[str, int]]:
+        return iter(())
+
+
+def _precedes(earlier: Record, later: Record) -> bool:
+    """Whether `later` holds all the rows, columns and nodes of `earlier`."""
+
+    def histories(record: Record) -> tuple[list[Any], list[Any]]:
+        added = [(group.names, group.source.files) for group in record.columns or () if group.source]
+        return [(batch.rows, batch.files) for batch in record.batches], added
+
+    pairs = zip(histories(earlier), histories(later), strict=True)
+    return earlier.nodes <= later.nodes and all(old == new[: len(old)] for old, new in pairs)
 
 
 class Version:
@@ -171,19 +233,41 @@ class Version:
     def damaged_metadata(self) -> list[DamageError]:
         """The zarr.json files that disagree with the record. In state `settling` they are being written."""
         expected = metadata.documents(self.record) if self.commit.state == "ready" else {}
-        found = concurrently(self.files, lambda key: self.files.read(key, MAX_RECORD_BYTES), list(expected))
+        found = concurrently(
+            lambda key: self.files.read(key, MAX_RECORD_BYTES), expected, self.files.concurrency
+        )
         return [
-            DamageError.of(self.files, key, data)
-            for (key, document), data in zip(expected.items(), found, strict=True)
-            if not metadata.agrees(data, document)
+            *self.conflicts(),
+            *(
+                DamageError.of(self.files, key, data)
+                for (key, document), data in zip(expected.items(), found, strict=True)
+                if not metadata.agrees(data, document)
+            ),
         ]
+
+    def conflicts(self) -> Iterator[ConflictError]:
+        """The copies of the record whose changes are lost. A backup of an earlier version is none."""
+        for key in self.files.record_copies():
+            other = None
+            with suppress(StoreError, OSError):  # It is some other file.
+                other = (commit := read_commit(_RecordCopy(self.files, key))) and commit.record
+            if other and not _precedes(other, self.record):
+                yield ConflictError(
+                    str(self.files),
+                    key,
+                    "is a conflicting copy of the record: two machines changed a synced folder at once, and "
+                    f"the store lacks one of the changes (it has {self.record.rows:,} rows, and the copy "
+                    f"{other.rows:,}). Delete the copy, verify the store, and repeat the lost command on one "
+                    "machine",
+                )
 
     @cached_property
     def layer_arrays(self) -> dict[str, np.ndarray]:
         if self.record.format > 1:
-            return read_layer_arrays(self.files, self.record)
+            return checked(self.files, lambda files: read_layer_arrays(files, self.record))
         names = list(self.record.layer_arrays)
-        arrays = concurrently(self.files, lambda name: self.arrays[f"{LAYER}/{name}"].read(), names)
+        stored = [self.arrays[f"{LAYER}/{name}"] for name in names]
+        arrays = concurrently(StoredArray.read, stored, self.files.concurrency)
         return dict(zip(names, arrays, strict=True))
 
     def layer_fields(self) -> dict[str, Any]:

@@ -134,7 +134,8 @@ def with_test(trial: Trial, test: View, selection: Selection, weight: Any, plan:
         )
     chosen = Selection(name, where=selection.where, task=train.target.task)
     test, tested = training_data(test, chosen, plan, weight=weight if isinstance(weight, str) else None)
-    if test.location == view.location and np.isin(tested.X.source_rows(), train.X.source_rows()).any():
+    same_store = test.version.files.address == view.version.files.address
+    if same_store and np.isin(tested.X.source_rows(), train.X.source_rows()).any():
         raise _same_rows()
     target, y = in_known_labels(tested.target, tested.y, train.target)
     classes = None if train.classes is None else np.array(target.labels, object)

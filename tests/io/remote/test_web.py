@@ -1,7 +1,10 @@
 import gzip
 import os
 import ssl
+import time
+from email.utils import formatdate
 from http.server import SimpleHTTPRequestHandler
+from types import SimpleNamespace
 
 import pytest
 import trustme
@@ -47,3 +50,16 @@ def test_a_response_that_the_server_compressed_is_unpacked(tmp_path, monkeypatch
         assert remote.read(f"{server.url}/packed", 10**7) == content
         with pytest.raises(remote.RemoteError, match="DecodeError"):
             remote.read(f"{server.url}/plain", 10**7)
+
+
+def test_retry_after_is_obeyed_in_seconds_or_as_a_date(tmp_path, monkeypatch):
+    pauses = []
+    monkeypatch.setattr(remote, "time", SimpleNamespace(sleep=pauses.append, monotonic=lambda: sum(pauses)))
+    (tmp_path / "file").write_text("content")
+    with http_server(tmp_path) as server:
+        server.retry_after = ["120", formatdate(time.time() + 600, usegmt=True), "soon"]
+        assert remote.read(f"{server.url}/file", 100) == b"content"
+        assert pauses[0] == 120 and 500 < pauses[1] <= 600 and pauses[2] < 1
+        server.retry_after = ["7200"]
+        with pytest.raises(remote.RemoteError, match="pause of 120 minutes"):
+            remote.read(f"{server.url}/file", 100)

@@ -2,7 +2,7 @@ from uuid import uuid4
 
 import pytest
 
-from bitstore.io.remote import transfer
+from bitstore.io import remote
 from pipelines.reliability import services
 
 
@@ -19,4 +19,4 @@ def url(s3):
 
 @pytest.fixture(autouse=True)
 def short_pauses(monkeypatch):
-    monkeypatch.setattr(transfer, "FIRST_PAUSE_SECONDS", 1e-5)
+    monkeypatch.setattr(remote, "FIRST_PAUSE_SECONDS", 1e-5)

@@ -1,19 +1,23 @@
+import io
 import os
 import pickle
 import time
 from contextlib import contextmanager
 from itertools import count
-from threading import Barrier
+from threading import Barrier, Event, Thread
+from types import SimpleNamespace
 
 import dask
 import pytest
+from botocore.awsrequest import AWSResponse
 from botocore.credentials import InstanceMetadataProvider
 from botocore.exceptions import ClientError, ConnectionClosedError
+from urllib3 import HTTPResponse
 
 import bitstore
 from bitstore import StoreError
 from bitstore.io.remote import s3 as client
-from bitstore.store.backends import lease
+from bitstore.store.backends import bucket
 from bitstore.store.backends.bucket import Bucket
 from bitstore.store.format import draft
 from pipelines.reliability import services
@@ -24,8 +28,8 @@ TABLES = [kit.frame(20), kit.frame(15, 1, ["maybe"])]
 
 @pytest.fixture
 def quick_lease(monkeypatch):
-    monkeypatch.setattr(lease, "RENEW_SECONDS", 0.05)
-    monkeypatch.setattr(lease, "EXPIRE_SECONDS", 0.02)
+    monkeypatch.setattr(bucket, "RENEW_SECONDS", 0.05)
+    monkeypatch.setattr(bucket, "EXPIRE_SECONDS", 0.02)
 
 
 @contextmanager
@@ -125,8 +129,22 @@ def test_a_failed_upload_commits_nothing_and_the_same_command_finishes(url, path
     )
 
 
+def test_a_listing_goes_on_past_its_first_page(url):
+    def two_a_page(params, **_):
+        params["MaxKeys"] = 2
+
+    for name in "abcde":
+        client.call("put_object", f"{url}/{name}", Body=b"x")
+    events, event = client._connection()[0].meta.events, "provide-client-params.s3.ListObjectsV2"
+    events.register(event, two_a_page)
+    try:
+        assert dict(Bucket(url).sizes()) == dict.fromkeys("abcde", 1)
+    finally:
+        events.unregister(event, two_a_page)
+
+
 def test_a_live_writer_is_respected(url, monkeypatch):
-    monkeypatch.setattr(lease, "RENEW_SECONDS", 0.1)
+    monkeypatch.setattr(bucket, "RENEW_SECONDS", 0.1)
     with Bucket(url).lock(), pytest.raises(StoreError, match="Another process is writing"):
         Bucket(url).lock().__enter__()
 
@@ -140,13 +158,13 @@ CHANGES = {
 
 
 def ignore_conditions(monkeypatch, ignored):
-    request = client._request
+    call = client.call
 
-    def careless(url, operation, parameters):
+    def careless(operation, url, **parameters):
         plain = {name: value for name, value in parameters.items() if not name.startswith("If")}
-        return request(url, operation, plain if operation == ignored else parameters)
+        return call(operation, url, **(plain if operation == ignored else parameters))
 
-    monkeypatch.setattr(client, "_request", careless)
+    monkeypatch.setattr(client, "call", careless)
 
 
 @pytest.mark.parametrize(
@@ -154,8 +172,8 @@ def ignore_conditions(monkeypatch, ignored):
 )
 def test_a_writer_that_loses_its_lease_before_any_request_changes_nothing(url, monkeypatch, change, ignored):
     """The successor writes the very bytes that were there before, so no ETag tells the two apart."""
-    monkeypatch.setattr(lease, "RENEW_SECONDS", 1000)
-    monkeypatch.setattr(lease, "EXPIRE_SECONDS", 0)
+    monkeypatch.setattr(bucket, "RENEW_SECONDS", 1000)
+    monkeypatch.setattr(bucket, "EXPIRE_SECONDS", 0)
     ignore_conditions(monkeypatch, ignored)
     committed = {"zarr.json": b"record", "bits/c/0/0": b"chunk", "ledger/next/bits/c/0/0": b"staged"}
 
@@ -186,7 +204,7 @@ def test_a_writer_that_loses_its_lease_before_any_request_changes_nothing(url, m
 
 
 def test_a_silent_writer_is_succeeded_and_told_so(url, quick_lease):
-    silent = lease.Lease(url, "silent")
+    silent = bucket.Lease(url, "silent")
     silent.take()
     assert kit.build(TABLES[0], url, nodes=10).n_rows == 20
     with pytest.raises(StoreError, match="taken over"):
@@ -195,23 +213,31 @@ def test_a_silent_writer_is_succeeded_and_told_so(url, quick_lease):
 
 def test_lost_answers_and_conflicts_are_survived(url, path, monkeypatch, quick_lease):
     """Every other request either arrives and loses its answer, or is answered with 409."""
-    counts = {}
+    counts, session = {}, client._connection()[0]._endpoint.http_session
+    send = session.send
 
-    def unreliable(send, operation, key):
-        counts[operation, key] = count = counts.get((operation, key), 0) + 1
+    def unreliable(request):
+        """This is below botocore's retries."""
+        what = request.method, request.url.rpartition("store.zarr")[2]
+        counts[what] = count = counts.get(what, 0) + 1
         if count % 4 == 1:
-            send()
+            send(request).content  # noqa: B018
             raise ConnectionClosedError(endpoint_url="")
         if count % 4 == 2:
-            raise refusal(409, "ConditionalRequestConflict")
-        return send()
+            body = io.BytesIO(b"<Error><Code>ConditionalRequestConflict</Code></Error>")
+            return AWSResponse(request.url, 409, {}, HTTPResponse(body, preload_content=False))
+        return send(request)
 
-    with intercepted(monkeypatch, unreliable):
+    with monkeypatch.context() as patch:
+        patch.setattr(session, "send", unreliable)
+        patch.setattr("botocore.endpoint.time", SimpleNamespace(sleep=lambda _: None))
+        # Real faults are not so many that they use up botocore's quota of retries.
+        patch.setattr("botocore.retries.quota.RetryQuota.acquire", lambda *_: True)
         with Bucket(url).lock() as check:
             time.sleep(0.2)
             check()
         kit.build(TABLES[0], url, nodes=10)
-    assert counts["PutObject", f"{url.split('/', 3)[3]}/ledger/lock"] > 8
+    assert counts["PUT", "/ledger/lock"] > 8
     assert kit.contents(url) == kit.contents(kit.build(TABLES[0], path, nodes=10))
     assert not [key for key in objects(url) if key.startswith(("ledger/tmp", "ledger/lock"))]
 
@@ -282,3 +308,31 @@ def test_a_store_that_was_opened_before_a_fork_is_read_on_both_sides(url, path, 
                 os._exit(2)
         assert reads_rightly()
         assert os.waitpid(child, 0)[1] == 0
+
+
+def test_an_upload_waits_until_its_bytes_fit(monkeypatch):
+    monkeypatch.setattr(bucket, "UPLOAD_BYTES", 10)
+    under_way, answer, arrived = bucket.Uploads(), Event(), []
+
+    def upload(key, _):
+        if key == "first":
+            answer.wait(60)
+        arrived.append(key)
+
+    under_way.start("first", b"123456", upload)
+    under_way.start("fits", b"1234", upload)
+    (late := Thread(target=under_way.start, args=("too large", b"12345", upload))).start()
+    under_way.wait("fits")
+    late.join(0.1)
+    answer.set()
+    late.join()
+    under_way.finish()
+    assert arrived == ["fits", "first", "too large"]
+
+
+def test_a_failure_reaches_whoever_waits_for_it_and_stops_later_uploads():
+    under_way = bucket.Uploads()
+    under_way.start("a", b"x", lambda *_: 1 / 0)
+    for job in (lambda: under_way.wait("a"), lambda: under_way.start("b", b"x", print)):
+        with pytest.raises(ZeroDivisionError):
+            job()

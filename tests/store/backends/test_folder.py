@@ -1,9 +1,13 @@
+import errno
 import os
 import pickle
+import shutil
+import stat
 from contextlib import ExitStack
 
 import pytest
 
+import bitstore
 from bitstore import StoreError
 from bitstore.store.backends import folder
 from bitstore.store.backends.folder import Folder
@@ -68,3 +72,48 @@ def test_a_folder_that_finder_has_shown_counts_as_empty(path):
     path.mkdir()
     (path / ".DS_Store").write_bytes(b"view settings")
     assert kit.build(kit.frame(), path).n_rows == 50
+
+
+@pytest.mark.skipif(os.name != "posix", reason="these are the errors of POSIX systems")
+@pytest.mark.parametrize("code", [errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP])
+def test_a_file_system_without_locks_or_folder_syncs_still_has_one_writer(path, tmp_path, monkeypatch, code):
+    def no_locks(*_):
+        raise OSError(code, os.strerror(code))
+
+    def files_only(descriptor):
+        if stat.S_ISDIR(os.fstat(descriptor).st_mode):
+            raise OSError(errno.EINVAL, "Invalid argument")
+
+    monkeypatch.setattr("fcntl.flock", no_locks)
+    monkeypatch.setattr(os, "fsync", files_only)
+    kit.build(kit.frame(), path)
+    assert bitstore.copy(bitstore.append(path, kit.frame(5, 1)), tmp_path / "copy.zip").n_rows == 55
+    with (earlier := Folder(path)).lock(), Folder(path).lock(), pytest.raises(StoreError, match="taken over"):
+        earlier.write("zarr.json", b"stale")
+    assert bitstore.verify(path).ok
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "zarr (Laptop's conflicted copy 2025-03-01).json",
+        "zarr (Konflikt-Kopie).json",
+        "zarr-DESKTOP-4F2.json",
+        "zarr.sync-conflict-20250301-101500-ABCDEFG.json",
+        "zarr 2.json",
+        "zarr.json.conflict1",
+    ],
+)
+def test_the_conflicting_copy_of_a_synced_folder_is_noticed_and_a_backup_is_not(path, tmp_path, name):
+    kit.build(kit.frame(), path)
+    shutil.copy(path / "zarr.json", path / name)
+    (path / "zarr notes.txt").write_text("mine")
+    elsewhere = shutil.copytree(path, tmp_path / "elsewhere")
+    for seed, place in enumerate((path, elsewhere), 1):
+        assert bitstore.verify(bitstore.append(place, kit.frame(5, seed))).ok
+    shutil.copy(elsewhere / "zarr.json", path / name)
+    assert list(bitstore.verify(path).damaged) == list(bitstore.verify(path, repair=True).damaged) == [name]
+    with pytest.raises(StoreError, match="conflicting copy"):
+        bitstore.open(path)
+    (path / name).unlink()
+    assert bitstore.append(path, kit.frame(5, 2)).n_rows == 60

@@ -3,9 +3,8 @@ from threading import Barrier
 import pytest
 from hypothesis import given, strategies as st
 
-from bitstore.store.backends import read_ahead
-from bitstore.store.backends.read_ahead import ReadAhead, RingFile
-from bitstore.store.backends.url import Url
+from bitstore.store.backends import url as urls
+from bitstore.store.backends.url import ReadAhead, RingFile, Url
 from pipelines.reliability.services import http_server
 
 KEYS = [str(number) for number in range(60)]
@@ -56,7 +55,7 @@ def test_reads_are_right_with_little_or_no_temporary_space(server, monkeypatch, 
     def full(*_):
         raise OSError
 
-    monkeypatch.setattr(read_ahead, "RingFile", lambda _: RingFile(5000))
+    monkeypatch.setattr(urls, "RingFile", lambda _: RingFile(5000))
     if trouble == "full":
         monkeypatch.setattr(RingFile, "append", full)
     scan(ReadAhead(Url(server.url)), KEYS[:20] * 2)

@@ -1,6 +1,8 @@
 import pickle
 import socket
 from base64 import b64encode
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from uuid import uuid4
 
@@ -9,7 +11,8 @@ import pytest
 
 import bitstore
 from bitstore import StoreError
-from bitstore.store.backends.locations import holds_store
+from bitstore.store.backends.locations import for_reading, holds_store
+from bitstore.store.format.record import read_commit
 from pipelines.reliability.services import FAILURES, http_server
 from tests.store import kit
 
@@ -105,3 +108,60 @@ def test_a_url_of_a_table_is_no_store(store, server, path, tmp_path):
     bitstore.copy(store, tmp_path / "plain")
     names = ("plain", "store.zip", "absent.zarr", "table.csv", "table.zip", "absent")
     assert [holds_store(f"{server.url}/{name}") for name in names] == [True] * 3 + [False] * 3
+
+
+def test_behind_a_cache_a_store_is_read_as_it_is_now(store, server, path):
+    server.cache, address = {}, f"{server.url}/store.zarr"
+    changes = (
+        lambda: bitstore.append(path, kit.frame(5, 1)),
+        lambda: bitstore.widen(path, nodes=store.n_nodes + 70),
+        lambda: kit.build(kit.frame(310, 2), path, overwrite=True),
+    )
+    for change in (lambda: None, *changes):
+        change()
+        assert kit.contents(address) == kit.contents(path) and bitstore.verify(address).ok
+        assert bitstore.open(address).table().equals(bitstore.open(path).table())
+    expected = kit.contents(path)
+    (path / "bits/c/0/0").unlink()  # so only the cache has it
+    assert kit.contents(address) == expected
+
+
+MISSING = {
+    "403": (403, "application/xml", b"<Error>AccessDenied</Error>"),
+    "page": (200, "text/html; charset=utf-8", b"\n<!DOCTYPE html><html>Welcome</html>"),
+    "text": (200, "text/plain", b"Not found"),
+}
+
+
+@pytest.mark.parametrize("answer", MISSING)
+def test_a_settling_store_is_read_however_a_server_says_that_a_file_is_missing(server, path, answer):
+    server.missing, expected = MISSING[answer], kit.contents(path)
+    files = for_reading(path)
+    (path / "zarr.json").write_bytes(replace(read_commit(files), state="settling").to_bytes())
+    (path / "ledger/next/bits/c/1").mkdir(parents=True)
+    (path / "bits/c/1/0").rename(path / "ledger/next/bits/c/1/0")
+    assert kit.contents(address := f"{server.url}/store.zarr") == expected
+    assert len(bitstore.open(address).table()) == 300 and bitstore.verify(address).ok
+
+
+@pytest.mark.parametrize("answer", ["403", "page"])
+def test_such_a_servers_missing_files_are_named_as_missing(server, path, answer):
+    server.missing = MISSING[answer]
+    (path / "bits/c/1/0").unlink()
+    assert bitstore.verify(f"{server.url}/store.zarr").damaged == {"bits/c/1/0": "is missing"}
+    with pytest.raises(StoreError, match=r"There is no store at|Either the file is not there"):
+        bitstore.open(f"{server.url}/typo")
+
+
+def test_urls_that_differ_in_their_query_are_different_stores(server, tmp_path):
+    kit.build(kit.frame(20, 1), tmp_path / "other")
+    handler = server.RequestHandlerClass.func
+
+    class ByQuery(handler):
+        def translate_path(self, path):
+            return super().translate_path(path.replace("store.zarr", "other") if "v=2" in path else path)
+
+    server.RequestHandlerClass = partial(ByQuery, directory=tmp_path)
+    stores = [bitstore.open(f"{server.url}/store.zarr?v={version}") for version in (1, 2)]
+    copies = [bitstore.copy(store, tmp_path / f"copy{store.n_rows}") for store in stores]
+    assert [copy.n_rows for copy in copies] == [300, 20]

@@ -9,15 +9,15 @@ import pytest
 import bitstore
 from bitstore import StoreError
 from bitstore.io.remote import s3 as client
-from bitstore.store.backends import remote_archive
+from bitstore.store.backends import archive as archives
 from pipelines.reliability.services import http_server
 from tests.store import kit
 
 
 @pytest.fixture(autouse=True)
 def no_file_is_small(monkeypatch):
-    monkeypatch.setattr(remote_archive, "SMALL_BYTES", 0)
-    monkeypatch.setattr(remote_archive._RangeFile, "TAIL_BYTES", 500)
+    monkeypatch.setattr(archives, "SMALL_BYTES", 0)
+    monkeypatch.setattr(archives._RangeFile, "TAIL_BYTES", 500)
 
 
 @pytest.fixture
@@ -39,7 +39,7 @@ def server(tmp_path):
 
 @pytest.fixture
 def no_download(monkeypatch):
-    monkeypatch.delattr(remote_archive.Archive, "downloaded")
+    monkeypatch.delattr(archives.Archive, "downloaded")
 
 
 def test_a_zip_is_read_in_parts_from_every_kind_of_url(store, archive, server, url, no_download):
@@ -77,3 +77,26 @@ def test_damage_is_named(archive, server):
             bitstore.open(f"{server.url}/store.zip")
     with pytest.raises(StoreError, match="There is no file"):
         bitstore.open(f"{server.url}/typo.zip")
+
+
+def zipped(target, folders, separator="/"):
+    with zipfile.ZipFile(target, "w") as archive:
+        for prefix, folder in folders.items():
+            for key, data in {"": b"", "bits/": b"", **kit.snapshot(folder)}.items():
+                info = zipfile.ZipInfo()
+                info.filename = f"{prefix}/{key}".replace("/", separator)
+                archive.writestr(info, data)
+    return target
+
+
+def test_backslashes_separate_folders(store, path, tmp_path, server):
+    archive = zipped(tmp_path / "windows.zip", {"data/store.zarr": path}, "\\")
+    assert kit.contents(archive) == kit.contents(f"{server.url}/windows.zip") == kit.contents(store)
+
+
+@pytest.mark.parametrize("other", ["b", "a.zarr2", "old/deeper/a.zarr"])
+def test_a_zip_of_two_stores_is_refused_with_their_names(store, path, tmp_path, server, other):
+    archive = zipped(tmp_path / "two.zip", {"a.zarr": path, other: path})
+    for location in (archive, f"{server.url}/two.zip"):
+        with pytest.raises(StoreError, match=f"more than one store: 'a.zarr', '{other}'"):
+            bitstore.train(location)
