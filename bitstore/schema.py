@@ -73,6 +73,12 @@ class Rules:
     trims_outliers: bool = True
     """Outliers do not count towards a number's mean and spread."""
 
+    # Since format 3.
+    omits_counts: bool = True
+    """No node reads how many rows have a level."""
+    one_zero: bool = True
+    """A layer's summary has 0 for -0, since processors sort the two differently."""
+
     def as_of(self, format_number: int) -> "Rules":
         """The rules that a store of this format used for the same kind of layer."""
         older = {1: FORMAT_1, 2: FORMAT_2_FULL if self.all_kinds else FORMAT_2_BASIC}
@@ -86,7 +92,7 @@ def _without(rules: Rules, name: str, switches: str) -> Rules:
 _MIXED_ONLY = "all_kinds multiples periods local_clock merges_spellings"
 FULL = Rules("full 3")
 BASIC = _without(FULL, "basic 3", _MIXED_ONLY)
-FORMAT_2_FULL = _without(FULL, "full", "")
+FORMAT_2_FULL = _without(FULL, "full", "omits_counts one_zero")
 FORMAT_2_BASIC = _without(FORMAT_2_FULL, "basic", _MIXED_ONLY)
 FORMAT_1 = _without(
     FORMAT_2_BASIC,

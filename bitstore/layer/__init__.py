@@ -10,6 +10,7 @@ from bitstore.layer.layer import (
     fit_layer,
     rules_for,
 )
+from bitstore.layer.restriction import restrict
 
 __all__ = [
     "DEFAULT_KIND",
@@ -19,5 +20,6 @@ __all__ = [
     "check_settings",
     "fit_and_encode",
     "fit_layer",
+    "restrict",
     "rules_for",
 ]

@@ -9,6 +9,7 @@ from bitstore.layer.features import DAY, spell_number, spell_time
 from bitstore.layer.layer import Layer
 from bitstore.layer.summary import UNUSUAL_SHARE, count_empty
 from bitstore.tables import UNSEEN, Block, Column, Schema
+from bitstore.tables.cells.levels import is_hidden
 
 # A value is far outside the training range if it is so many times its width past either end.
 FAR_WIDTHS = 3
@@ -34,6 +35,8 @@ class DriftCheck:
         self.n_rows = 0
         self.empty = np.zeros(len(schema.columns), np.int64)
         self.unseen = np.zeros(len(schema.code_index), np.int64)
+        masks = ([*map(is_hidden, schema.column(name).levels)] for name in schema.code_index)
+        self.hidden = {slot: np.flatnonzero(mask) for slot, mask in enumerate(masks) if any(mask)}
         self.counts = np.zeros((6, len(schema.number_index)), np.int64)
         """The values that are far outside, that are not zero, too small, too large, tiny and huge."""
 
@@ -41,6 +44,8 @@ class DriftCheck:
         self.n_rows += len(block)
         self.empty += count_empty(block, self.schema)
         self.unseen += (block.codes == UNSEEN).sum(axis=0)
+        for slot, codes in self.hidden.items():
+            self.unseen[slot] += np.isin(block.codes[:, slot], codes).sum()
         numbers: Any = block.numbers
         is_sparse = not isinstance(numbers, np.ndarray)
         values, slots = (numbers.data, numbers.indices) if is_sparse else (numbers, slice(None))

@@ -4,8 +4,8 @@ import hashlib
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass, fields, replace
+from functools import cache, cached_property
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -15,9 +15,10 @@ from bitstore.layer.program import NodeTable, compile_nodes
 from bitstore.layer.summary import Summary
 from bitstore.runtime import Plan
 from bitstore.schema import BASIC, Rules
-from bitstore.tables import Schema, Table
+from bitstore.tables import Column, Schema, Table
 
 Arrays = dict[str, np.ndarray]
+_fields = cache(fields)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -41,9 +42,9 @@ class NodeGroup(ABC):
         return False
 
     @classmethod
-    @abstractmethod
     def fit(cls, table: Table, n_nodes: int | None, seed: int, scale: bool, plan: Plan) -> Self:
         """Fit a group in one pass. With no `n_nodes`, it has the default width for this table."""
+        raise NotImplementedError
 
     @property
     @abstractmethod
@@ -58,9 +59,12 @@ class NodeGroup(ABC):
     def is_consistent(self) -> bool:
         """Whether the arrays fit the schema, so that no kernel reads out of bounds."""
 
-    @abstractmethod
     def _signature(self) -> tuple[Any, list[np.ndarray]]:
         """What sets its nodes beside the settings: JSON of the columns, and arrays."""
+        record, arrays = self.to_record()
+        features = [sorted(entry.items()) for entry in record["features"]]
+        columns = [column.identity() for column in self.schema.columns]
+        return [columns, features], [arrays[name] for name in sorted(arrays)]
 
     def encoder(self, nodes: np.ndarray) -> Encode:
         return compile_nodes(self.features, self.describe(nodes))
@@ -96,3 +100,42 @@ def typed_arrays(arrays: Arrays, types: dict[str, str]) -> Arrays:
     if any(array.ndim != 1 for array in typed.values()):
         raise TypeError("expected flat arrays")
     return typed
+
+
+def features_to_record(features: Sequence[Feature], schema: Schema) -> tuple[list[dict[str, Any]], Arrays]:
+    """Each feature is JSON in which an array is its length. The arrays of one type are joined."""
+    places = {column.name: place for place, column in enumerate(schema.columns)}
+    records, pools = [], {dtype: [np.empty(0, dtype)] for dtype in _pool_types()}
+    for feature in features:
+        record = {field.name: getattr(feature, field.name) for field in _fields(type(feature))}
+        for name, dtype in feature.array_types.items():
+            pools[dtype].append(record[name])
+            record[name] = len(record[name])
+        records.append(record | {"kind": feature.kind, "column": places[feature.column.name]})
+    arrays = {f"features_{dtype}": np.concatenate(pool) for dtype, pool in pools.items()}
+    return records, {name: array for name, array in arrays.items() if len(array)}
+
+
+def features_from_record(
+    records: list[dict[str, Any]], arrays: Arrays, columns: Sequence[Column]
+) -> tuple[Feature, ...]:
+    """The reverse of `features_to_record`, given each feature's column."""
+    types = {name: dtype for dtype in _pool_types() if (name := f"features_{dtype}") in arrays}
+    pools = {dtype: np.empty(0, dtype) for dtype in _pool_types()}
+    pools |= {types[name]: array for name, array in typed_arrays(arrays, types).items()}
+    features = []
+    for entry, column in zip(records, columns, strict=True):
+        kind, values = Feature.kinds[entry["kind"]], dict[str, Any](column=column)
+        for field in _fields(kind)[1:]:
+            value = values[field.name] = entry[field.name]
+            if dtype := kind.array_types.get(field.name):
+                pool = pools[dtype]
+                values[field.name], pools[dtype] = pool[:value], pool[value:]
+            elif type(value) is not (float if field.type is float else list):
+                raise TypeError(f"{field.name} has the wrong type")
+        features.append(kind(**values))
+    return tuple(features)
+
+
+def _pool_types() -> list[str]:
+    return sorted({dtype for kind in Feature.kinds.values() for dtype in kind.array_types.values()})

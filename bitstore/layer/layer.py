@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bitstore.errors import BitstoreError
+from bitstore.errors import BitstoreError, LayerMismatchError
 from bitstore.layer import growth
 from bitstore.layer.basic import DenseGroup, PairsGroup
 from bitstore.layer.features import Encode
 from bitstore.layer.group import Arrays, NodeGroup
+from bitstore.layer.listed import ListedGroup
 from bitstore.layer.mixed import MixedGroup
 from bitstore.layer.origin import TableSample
 from bitstore.layer.program import Assembly
@@ -42,6 +43,13 @@ class FeatureInfo(NamedTuple):
     name: str
 
 
+class Original(NamedTuple):
+    """The layer that a model's layer is a part of. The model goes on taking the bits of that one."""
+
+    kind: str
+    identities: tuple[tuple[int, str], ...]
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Layer:
     """The threshold nodes that turn a table's rows into bits. `transform` encodes new rows.
@@ -54,6 +62,7 @@ class Layer:
 
     schema: Schema
     groups: tuple[NodeGroup, ...]
+    original: Original | None = None
 
     def __repr__(self) -> str:
         size = f"{self.n_nodes:,} {self.kind} nodes on {len(self.schema.columns):,} columns"
@@ -61,7 +70,7 @@ class Layer:
 
     @property
     def kind(self) -> str:
-        return self.groups[0].kind
+        return (self.original or self.groups[0]).kind
 
     @property
     def seed(self) -> int:
@@ -73,7 +82,14 @@ class Layer:
 
     @property
     def identity(self) -> str:
-        return self.groups[0].identity
+        return self.original.identities[0][1] if self.original else self.groups[0].identity
+
+    @property
+    def identities(self) -> tuple[tuple[int, str], ...]:
+        """The first node and the identity of each group."""
+        if self.original:
+            return self.original.identities
+        return tuple(zip(self.starts, (group.identity for group in self.groups), strict=False))
 
     @property
     def has_rules(self) -> bool:
@@ -114,7 +130,7 @@ class Layer:
         )
         groups = (*whole, last.resized(n_nodes - self.starts[len(whole)]))
         if len(groups) == len(self.groups):
-            return Layer(self.schema, groups)
+            return replace(self, groups=groups)
         names = {column.name for group in groups for column in group.schema.columns}
         return Layer(replace(self.schema.select(names), carried=self.schema.carried), groups)
 
@@ -124,14 +140,7 @@ class Layer:
         last = max(nodes[0], nodes[-1]) if isinstance(nodes, range) else int(nodes.max())
         if last >= min(self.n_nodes, other.n_nodes):
             return False
-        mine, theirs = (
-            [
-                (start, group.identity)
-                for start, group in zip(layer.starts, layer.groups, strict=False)
-                if start <= last
-            ]
-            for layer in (self, other)
-        )
+        mine, theirs = ([each for each in layer.identities if each[0] <= last] for layer in (self, other))
         return mine == theirs
 
     # What nodes read
@@ -238,7 +247,9 @@ class Layer:
         step = plan.block_rows(rows.row_bytes + self.cell_bytes, most, share=0.25)
         words = np.empty((rows.n_rows, words_for(len(nodes))), np.uint64)
         # A learner that is fitted on these bits checks its target against the table's cells.
-        origin = TableSample(source, schema, rows.n_rows) if is_whole else None
+        summary = self.groups[0].summary
+        is_own = summary is None or summary.sizes[0] == rows.n_rows
+        origin = TableSample(source, schema, rows.n_rows, is_own) if is_whole else None
         blocks = origin.watch(rows.blocks(step)) if origin else rows.blocks(step)
         with locally():  # the rows are read here and the words are wanted here, so tasks write them in place
             shared = (self, nodes, schema, words)
@@ -290,6 +301,8 @@ class Layer:
         first, names = self.groups[0], [column.name for column in self.schema.columns]
         if n_nodes <= self.n_nodes:
             return self.prefix(n_nodes)
+        if self.original:
+            raise LayerMismatchError("A model's layer cannot be widened. Use the layer of its store.")
         if isinstance(first, DenseGroup):
             return Layer(self.schema, (first.widened(read(names), n_nodes, plan),))
         if len(self.groups) == 1:
@@ -307,12 +320,15 @@ class Layer:
 
     def to_record(self) -> tuple[dict[str, Any], Arrays]:
         """The layer as JSON and flat arrays."""
-        return _to_record(self.schema, self.groups)
+        record, arrays = _to_record(self.schema, self.groups)
+        if self.original:
+            record["original"] = {"kind": self.kind, "identities": list(map(list, self.identities))}
+        return record, arrays
 
     @staticmethod
     def from_record(record: dict[str, Any], arrays: Arrays) -> "Layer":
         """Rebuild a layer from an untrusted record, or raise ValueError."""
-        return Layer(*_from_record(record, arrays))
+        return _from_record(record, arrays)
 
 
 def _hashable(nodes: range | np.ndarray) -> range | bytes:
@@ -436,7 +452,7 @@ def _to_record(schema: Schema, groups: Sequence[NodeGroup]) -> tuple[dict[str, A
     return records[0] | later | {"n_nodes": start, "schema": schema.to_json()}, arrays
 
 
-def _from_record(record: dict[str, Any], arrays: Arrays) -> tuple[Schema, tuple[NodeGroup, ...]]:
+def _from_record(record: dict[str, Any], arrays: Arrays) -> Layer:
     """Read an untrusted record, or raise ValueError. Groups past its `n_nodes` are left out."""
     try:
         schema, width, later = Schema.from_json(record["schema"]), record["n_nodes"], record.get("groups", [])
@@ -452,10 +468,18 @@ def _from_record(record: dict[str, Any], arrays: Arrays) -> tuple[Schema, tuple[
         )
         if len(groups) > 1 or groups[0].schema is not schema:
             _check_columns(schema, groups)
+        original = _read_original(record["original"]) if "original" in record else None
     except (LookupError, TypeError, AttributeError, ValueError, OverflowError) as error:
         reason = error if type(error) is ValueError else repr(error)
         raise ValueError(f"the layer's record is malformed: {reason}") from None
-    return schema, groups
+    return Layer(schema, groups, original)
+
+
+def _read_original(record: dict[str, Any]) -> Original:
+    identities = tuple((int(start), str(identity)) for start, identity in record["identities"])
+    if identities[0][0] != 0:
+        raise ValueError("its first group is missing")
+    return Original(KINDS[record["kind"]].kind, identities)
 
 
 def _prefix(number: int) -> str:
@@ -467,7 +491,7 @@ def _own_arrays(arrays: Arrays, prefix: str) -> Arrays:
 
 
 def _read_group(record: dict[str, Any], arrays: Arrays, schema: Schema, n_nodes: int) -> NodeGroup:
-    kind, seed = KINDS[record["kind"]], record["seed"]
+    kind, seed = (KINDS | {ListedGroup.kind: ListedGroup})[record["kind"]], record["seed"]
     schema = Schema.from_json(record["own_schema"]) if "own_schema" in record else schema
     summary = Summary.from_arrays(own, schema) if (own := _own_arrays(arrays, "summary_")) else None
     group = kind(schema, n_nodes, seed, record["scale"], summary, **kind.fields_from(record, arrays, schema))

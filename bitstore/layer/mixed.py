@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, fields, replace
-from functools import cache, cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -15,7 +15,7 @@ from bitstore.layer.encoders import ENCODERS
 from bitstore.layer.encoders.categories import Levels
 from bitstore.layer.encoders.numbers import EMPTY, RARE_SHARE, Number, standardise
 from bitstore.layer.features import Budget, CellFeature, Feature, Fitted, coarse_to_fine
-from bitstore.layer.group import Arrays, NodeGroup, typed_arrays
+from bitstore.layer.group import Arrays, NodeGroup, features_from_record, features_to_record, typed_arrays
 from bitstore.layer.program import DRAWN, NodeTable
 from bitstore.layer.summary import Summary
 from bitstore.layer.survey import Survey, survey_table
@@ -206,7 +206,6 @@ def _cuts(kind: type[Number], differences: np.ndarray, budget: Budget) -> np.nda
 
 WIDTH_STEP = 512
 FEATURE_BYTES = 2000
-_fields = cache(fields)
 _NO_COMPARISONS: Arrays = {"compared_sides": np.empty(0, np.int32), "compared_cuts": np.empty(0)}
 
 
@@ -375,37 +374,16 @@ class MixedGroup(NodeGroup):
         return table
 
     def to_record(self) -> tuple[dict[str, Any], Arrays]:
-        """Each feature is JSON in which an array is its length. The arrays of one type are joined."""
-        places = {column.name: place for place, column in enumerate(self.schema.columns)}
-        records, pools = [], {dtype: [np.empty(0, dtype)] for dtype in _pool_types()}
-        for feature in self.features:
-            record = {field.name: getattr(feature, field.name) for field in _fields(type(feature))}
-            for name, dtype in feature.array_types.items():
-                pools[dtype].append(record[name])
-                record[name] = len(record[name])
-            records.append(record | {"kind": feature.kind, "column": places[feature.column.name]})
-        arrays = {f"features_{dtype}": np.concatenate(pool) for dtype, pool in pools.items()}
-        arrays |= {f"compared_{name}": array for name, array in vars(self.comparisons).items()}
-        return {"features": records}, super().to_record()[1] | {n: a for n, a in arrays.items() if len(a)}
+        records, arrays = features_to_record(self.features, self.schema)
+        arrays |= {f"compared_{name}": array for name, array in vars(self.comparisons).items() if len(array)}
+        return {"features": records}, super().to_record()[1] | arrays
 
     @classmethod
     def fields_from(cls, record: dict[str, Any], arrays: Arrays, schema: Schema) -> dict[str, Any]:
-        types = {name: dtype for dtype in _pool_types() if (name := f"features_{dtype}") in arrays}
-        pools = {dtype: np.empty(0, dtype) for dtype in _pool_types()}
-        pools |= {types[name]: array for name, array in typed_arrays(arrays, types).items()}
-        features = []
-        for entry in record["features"]:
-            kind, values = Feature.kinds[entry["kind"]], {"column": schema.columns[entry["column"]]}
-            for field in _fields(kind)[1:]:
-                value = values[field.name] = entry[field.name]
-                if dtype := kind.array_types.get(field.name):
-                    pool = pools[dtype]
-                    values[field.name], pools[dtype] = pool[:value], pool[value:]
-                elif type(value) is not (float if field.type is float else list):
-                    raise TypeError(f"{field.name} has the wrong type")
-            features.append(kind(**values))
+        columns = [schema.columns[entry["column"]] for entry in record["features"]]
+        features = features_from_record(record["features"], arrays, columns)
         compared = typed_arrays(_NO_COMPARISONS | arrays, {"compared_sides": "i4", "compared_cuts": "f8"})
-        own = {"own_features": tuple(features), "comparisons": Comparisons(*compared.values())}
+        own = {"own_features": features, "comparisons": Comparisons(*compared.values())}
         return super().fields_from(record, arrays, schema) | own
 
     def is_consistent(self) -> bool:
@@ -430,13 +408,3 @@ class MixedGroup(NodeGroup):
             and has_points[self.weights > 0].all()
             and (self.lead_weights.any() or PAIR not in used)
         )
-
-    def _signature(self) -> tuple[Any, list[np.ndarray]]:
-        record, arrays = self.to_record()
-        features = [sorted(entry.items()) for entry in record["features"]]
-        columns = [column.identity() for column in self.schema.columns]
-        return [columns, features], [arrays[name] for name in sorted(arrays)]
-
-
-def _pool_types() -> list[str]:
-    return sorted({dtype for kind in Feature.kinds.values() for dtype in kind.array_types.values()})

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bitstore.layer.survey import spread_rows
+from bitstore.layer.survey import shortened, spread_rows
+from bitstore.runtime import Plan
 from bitstore.tables import Block, Schema
 
 _CELLS, _FEWEST_ROWS = 2**19, 256
@@ -17,10 +18,13 @@ class TableSample:
 
     store = None
 
-    def __init__(self, source: Any, schema: Schema, n_rows: int) -> None:
-        self.schema = schema
+    def __init__(self, source: Any, schema: Schema, n_rows: int, is_own: bool) -> None:
+        self.schema, self.own_rows = schema, n_rows if is_own else 0
         self.index = source.index if isinstance(source, pd.DataFrame) and len(source) == n_rows else None
-        size = max(_FEWEST_ROWS, _CELLS // len(schema.columns))
+        size = max(
+            _FEWEST_ROWS,
+            _CELLS // sum(column.size or 1 + column.cell_bytes // 8 for column in schema.columns),
+        )
         self.rows = spread_rows(n_rows, size, 0)
         self._blocks: list[Block] = []
 
@@ -28,9 +32,15 @@ class TableSample:
         """Pass the table's blocks on, and keep the sampled rows of each."""
         for block in blocks:
             first, stop = np.searchsorted(self.rows, [block.start, block.start + len(block)])
-            kept = self.rows[first:stop] - block.start
-            self._blocks.append(Block(block.start, block.numbers[kept], block.codes[kept]))
+            cells = Block(block.start, block.numbers, block.codes, arrays=block.arrays)
+            self._blocks.append(shortened(cells.take(self.rows[first:stop] - block.start), self.schema))
             yield block
+
+    def blocks(self, schema: Schema, rows: np.ndarray, plan: Plan) -> Iterator[Block]:
+        block = Block.join(self._blocks).take(np.searchsorted(self.rows, rows))
+        numbers = block.numbers[:, [self.schema.number_index[name] for name in schema.number_index]]
+        codes = block.codes[:, [self.schema.code_index[name] for name in schema.code_index]]
+        yield Block(0, numbers, codes, arrays=block.arrays)
 
     def cells(self, names: Sequence[str], rows: np.ndarray) -> pd.DataFrame:
         """Numbers and the text of levels. Dates, free text, sets and vectors are left out."""

@@ -18,6 +18,7 @@ from bitstore.layer.encoders.numbers import Number
 from bitstore.layer.features import DAY, spell_number
 from bitstore.layer.layer import Layer
 from bitstore.layer.program import DRAWN
+from bitstore.tables.cells.levels import is_hidden
 
 # How far float32 arithmetic may move a projection, as a share of its terms.
 ROUNDING = 2.0**-22
@@ -136,7 +137,7 @@ class _Category:
 
     def table(self, entries: list[Any]) -> str:
         known = zip((*self.feature.column.levels, ""), entries, strict=False)
-        listed = ", ".join(f"{level!r}: {entry}" for level, entry in known)
+        listed = ", ".join(f"{level!r}: {entry}" for level, entry in known if not is_hidden(level))
         return f"{{{listed}}}.get({self.feature.name}, {entries[-1]})"
 
 

@@ -40,7 +40,7 @@ class Summary:
     @classmethod
     def of(cls, survey: Survey) -> "Summary":
         schema, rows = survey.schema, survey.rows
-        picks = ((np.arange(_depth(schema)) + 0.5) / _depth(schema) * len(rows)).astype(int)
+        picks = _evenly(_depth(schema), len(rows))
         numbers, ranges = _describe_numbers(rows.numbers, picks)
         if len(survey.distinct.values):
             starts = survey.distinct.offsets[:-1]
@@ -54,11 +54,33 @@ class Summary:
             schema,
             np.array([survey.n_rows, len(rows)], np.int64),
             count_empty(rows, schema),
-            _canonical(ranges),
+            _canonical(ranges, schema),
             np.array([np.count_nonzero(counts[:-2] == 1) for counts in survey.counts], np.int64),
-            _canonical(numbers),
+            _canonical(numbers, schema),
             np.sort(rows.codes, axis=0)[picks],
             np.concatenate([np.empty((0, 2)), *moments]),
+        )
+
+    def select(self, schema: Schema) -> "Summary | None":
+        """The summary of those columns of the schema that it describes, or None if there are none."""
+        places = {(column.name, column.kind): place for place, column in enumerate(self.schema.columns)}
+        columns = [column for column in schema.columns if (column.name, column.kind) in places]
+        if not columns:
+            return None
+        schema, chosen = schema.select(c.name for c in columns), [places[c.name, c.kind] for c in columns]
+        numbers = [self.schema.number_index[name] for name in schema.number_index]
+        codes = [self.schema.code_index[name] for name in schema.code_index]
+        owners = np.repeat(np.arange(len(places)), [column.size for column in self.schema.columns])
+        picks = _evenly(_depth(schema), len(self.numbers))
+        return Summary(
+            schema,
+            self.sizes,
+            self.empty[chosen],
+            self.ranges[numbers],
+            self.lone[codes],
+            self.numbers[picks][:, numbers],
+            self.codes[picks][:, codes],
+            self.vectors[np.isin(owners, chosen)],
         )
 
     def to_arrays(self, schema: Schema) -> dict[str, np.ndarray]:
@@ -100,9 +122,13 @@ class Summary:
         return summary
 
 
-def _canonical(values: np.ndarray) -> np.ndarray:
+def _canonical(values: np.ndarray, schema: Schema) -> np.ndarray:
     """One NaN and one zero. Sorting leaves other bits in them on x86 than on ARM."""
-    return np.where(np.isnan(values), np.nan, values + 0.0)
+    return np.where(np.isnan(values), np.nan, values + 0.0 if schema.rules.one_zero else values)
+
+
+def _evenly(count: int, size: int) -> np.ndarray:
+    return ((np.arange(count) + 0.5) / count * size).astype(int)
 
 
 def _depth(schema: Schema) -> int:
@@ -116,8 +142,9 @@ def _describe_numbers(numbers: Any, picks: np.ndarray) -> tuple[np.ndarray, np.n
     slots = np.arange(n_slots) if is_dense else np.unique(numbers.indices)
     numbers = numbers if is_dense else numbers.tocsc()
     for some in np.array_split(slots, 1 + len(slots) * n_rows // 2**19):
-        cells = np.ascontiguousarray((numbers[:, some] if is_dense else numbers[:, some].toarray()).T)
-        cells.sort()
+        cells = np.sort(
+            np.ascontiguousarray((numbers[:, some] if is_dense else numbers[:, some].toarray()).T)
+        )
         quantiles[:, some] = cells[:, picks].T
         ranges[some, 0], ranges[some, 1] = cells[:, 0], np.fmax.reduce(cells, axis=1)
         cells = np.sort(np.where(cells == 0, np.nan, np.abs(cells)))

@@ -117,16 +117,36 @@ def distinct_limit(schema: Schema) -> int:
     return int(np.clip(2**19 // len(schema.columns), 32, 4096))
 
 
-def sampled_rows(table: Table) -> np.ndarray:
-    n_cells = sum(column.size or 1 for column in table.schema.columns)
-    return spread_rows(table.n_rows, int(np.clip(SAMPLE_CELLS // n_cells, 256, SAMPLE_ROWS)), 0)
+def sampled_rows(schema: Schema, n_rows: int) -> np.ndarray:
+    n_cells = sum(column.size or 1 for column in schema.columns)
+    return spread_rows(n_rows, int(np.clip(SAMPLE_CELLS // n_cells, 256, SAMPLE_ROWS)), 0)
+
+
+def shortened(rows: Block, schema: Schema) -> Block:
+    """The rows with only the start of each text, so that a sample of them stays small."""
+    texts = {
+        name: pc.utf8_slice_codeunits(cells, 0, SAMPLE_CHARACTERS)
+        for name, cells in rows.arrays.items()
+        if schema.column(name).has_text
+    }
+    return replace(rows, arrays=rows.arrays | texts)
+
+
+def survey_rows(blocks: Iterator[Block], schema: Schema, n_rows: int) -> Survey | None:
+    """The survey of rows that are a sample already. None if there are no blocks."""
+    tally = _Tally(schema, np.arange(n_rows), 0)
+    tally.read(blocks, lambda _: None)
+    return (
+        Survey(schema, n_rows, Block.join(tally.rows), tally.distinct, tally.counts) if tally.rows else None
+    )
 
 
 def survey_table(
     table: Table, plan: Plan, rows: np.ndarray | None = None, distinct: bool | None = None
 ) -> Survey:
     """Survey a table. By default, distinct values are gathered only if the sample lacks some rows."""
-    table, schema, rows = table.only_features(), table.schema, sampled_rows(table) if rows is None else rows
+    table, schema = table.only_features(), table.schema
+    rows = sampled_rows(schema, table.n_rows) if rows is None else rows
     most = distinct_limit(schema) if distinct or (distinct is None and len(rows) < table.n_rows) else 0
     n_texts = sum(column.has_text for column in schema.columns)
     row_bytes = min(table.row_bytes, 16 * len(schema.columns) + 4 * SAMPLE_CHARACTERS * n_texts)
@@ -154,8 +174,7 @@ class _Tally:
     """The survey of some consecutive blocks."""
 
     def __init__(self, schema: Schema, wanted: np.ndarray, most: int) -> None:
-        self.wanted, self.most = wanted, most
-        self.texts = {column.name for column in schema.columns if column.has_text}
+        self.schema, self.wanted, self.most = schema, wanted, most
         self.rows: list[Block] = []
         self.distinct = Ragged.empty(len(schema.number_index))
         self.counts = [np.zeros(len(c.levels) + 2, np.int64) for c in schema.columns if c.has_codes]
@@ -164,18 +183,12 @@ class _Tally:
         for block in blocks:
             first, stop = np.searchsorted(self.wanted, [block.start, block.start + len(block)])
             if first < stop:
-                self.rows.append(self._shortened(block.take(self.wanted[first:stop] - block.start)))
+                self.rows.append(shortened(block.take(self.wanted[first:stop] - block.start), self.schema))
             if self.most:
                 self.distinct = self.distinct.merged(Ragged.of(block.numbers), self.most)
             for counts, codes in zip(self.counts, block.codes.T, strict=True):
                 np.add.at(counts, codes, 1)
             advance(len(block))
-
-    def _shortened(self, rows: Block) -> Block:
-        texts = {
-            name: pc.utf8_slice_codeunits(rows.arrays[name], 0, SAMPLE_CHARACTERS) for name in self.texts
-        }
-        return replace(rows, arrays=rows.arrays | texts)
 
     def merge(self, later: "_Tally") -> None:
         self.rows += later.rows

@@ -7,13 +7,13 @@ from typing import Annotated, Any, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, is_classifier
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, is_classifier, is_regressor
 from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from bitstore.errors import BitstoreError, LayerMismatchError
-from bitstore.layer import Layer
+from bitstore.layer import Layer, restrict
 from bitstore.learners.leaks import check_no_leak, target_name
 from bitstore.learners.random_layer import checked_table, default_bits
 from bitstore.learners.saveable import IF_SET, Array, Saveable, require
@@ -27,8 +27,7 @@ from bitstore.learners.targets import (
     row_weights,
 )
 from bitstore.learners.training_data import TrainingData
-from bitstore.matrix import BitMatrix, Nodes, spans
-from bitstore.matrix.selection import positions_among, stop_of
+from bitstore.matrix import BitMatrix, Nodes, positions_among, spans, stop_of
 from bitstore.runtime import Memory, Plan
 from bitstore.runtime.shortfall import whole_job
 from bitstore.tables import Target, in_order_of
@@ -101,7 +100,19 @@ class BitLearner(Saveable, BaseEstimator):
         return X[:, positions]
 
     def _training_bits(self, X: Any) -> BitMatrix:
-        """Forget any earlier fit, and note the layer and the nodes of this one."""
+        """The bits to fit, for a learner that trains on every row that it is given."""
+        return self._restricted(self._given_bits(X), Plan.of(self.memory))
+
+    def _restricted(self, given: BitMatrix, plan: Plan) -> BitMatrix:
+        """Note the nodes that these training rows may use, and the part of the layer that the model keeps."""
+        X, self.layer_ = restrict(given, plan, supervised=is_classifier(self) or is_regressor(self))
+        self.nodes_ = X.nodes
+        if self.n_features_in_ == given.n_nodes:  # it counts nodes, and not the columns of a raw table
+            self.n_features_in_ = X.n_nodes
+        return X
+
+    def _given_bits(self, X: Any) -> BitMatrix:
+        """Forget any earlier fit, and encode a raw table."""
         for name in [name for name in vars(self) if name.endswith("_") and not name.startswith("_")]:
             delattr(self, name)
         if isinstance(X, BitMatrix):
@@ -110,14 +121,13 @@ class BitLearner(Saveable, BaseEstimator):
             X = default_bits(self, X, self.memory)
         if not len(X):
             raise BitstoreError("There are no rows to train on.")
-        self.layer_, self.nodes_ = X.layer and X.layer.prefix(stop_of(X.nodes)), X.nodes
         self.training_ = {"version": _version(), "rows": len(X), "store": X.origin and X.origin.store}
         return X
 
     def fit_data(self, data: TrainingData, plan: Plan) -> Self:
         """Fit to a training set that is ready, inside a larger job's budget."""
-        self._training_bits(data.X)
-        self._fit(self._prepared(data), plan)
+        self._given_bits(data.X)
+        self._fit(self._prepared(data, plan), plan)
         return self
 
     def _fit(self, data: TrainingData, plan: Plan) -> None:
@@ -126,15 +136,16 @@ class BitLearner(Saveable, BaseEstimator):
     def _training_data(self, X: Any, y: Any, sample_weight: Any, groups: Any, times: Any) -> TrainingData:
         """The arguments of `fit` as a training set."""
         y, *per_row = in_order_of_rows(X, y=y, sample_weight=sample_weight, groups=groups, times=times)
-        X = self._training_bits(X)
+        X = self._given_bits(X)
         classes, values = encode_target(y, len(X), "classification" if is_classifier(self) else "regression")
         data = TrainingData.of(X, values, classes, *per_row)
-        return self._prepared(replace(data, name=target_name(data, y)))
+        return self._prepared(replace(data, name=target_name(data, y)), Plan.of(self.memory))
 
-    def _prepared(self, data: TrainingData) -> TrainingData:
+    def _prepared(self, data: TrainingData, plan: Plan) -> TrainingData:
         """Note the target and its classes, refuse a target that the bits give away, and weigh the classes."""
         data = data.for_fitting()
         check_no_leak(data.X, data.y, data.classes, data.name)
+        data = replace(data, X=self._restricted(data.X, plan))
         self.training_ = {**(self.training_ or {}), "rows": len(data), "unlabelled": data.n_unlabelled}
         self.target_ = data.target if data.name else None
         if data.classes is None:

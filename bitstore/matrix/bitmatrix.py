@@ -27,6 +27,7 @@ from bitstore.matrix.sources import (
     words_for,
 )
 from bitstore.runtime import Memory, Plan, format_size, map_tasks, on_cluster, track
+from bitstore.schema import Schema
 
 if TYPE_CHECKING:
     import dask.array
@@ -46,6 +47,13 @@ class Origin(Protocol):
     @property
     def rows(self) -> Rows:
         """The ascending source rows whose cells are known: all, a sample or none."""
+
+    @property
+    def own_rows(self) -> int:
+        """The number of source rows if the layer was fitted to those alone, and otherwise 0."""
+
+    def blocks(self, schema: Schema, rows: np.ndarray, plan: Plan) -> Iterator[Any]:
+        """The cells in some of `rows` as the layer reads them, numbered from 0. No block if none is known."""
 
     def cells(self, names: Sequence[str], rows: np.ndarray) -> pd.DataFrame:
         """The typed values in some of `rows`, which ascend. Columns that are not known are left out."""

@@ -214,7 +214,7 @@ class StoredTable:
             frames = iter([self.frame(condition.columns, rows, memory)])
         return picked(rows, np.concatenate([condition(frame) for frame in frames]))
 
-    def blocks(self, rows: Rows, schema: Schema, memory: Memory) -> Iterator[Block]:
+    def blocks(self, rows: Rows, schema: Schema, memory: Memory | Plan) -> Iterator[Block]:
         """The rows' cells as the layer reads them, numbered from 0."""
         self.check_has_columns("Reading the stored rows")
         start = 0
@@ -237,6 +237,13 @@ class StoreOrigin:
     @property
     def rows(self) -> Rows:
         return range(self.table.record.rows)
+
+    @property
+    def own_rows(self) -> int:
+        return 0 if self.table.record.layer.borrowed else self.table.record.rows
+
+    def blocks(self, schema: Schema, rows: np.ndarray, plan: Plan) -> Iterator[Block]:
+        return self.table.blocks(rows, schema, plan) if self.table.record.columns else iter(())
 
     def cells(self, names: Sequence[str], rows: np.ndarray) -> pd.DataFrame:
         held = [name for name in names if name in self.table.kinds]

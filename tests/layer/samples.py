@@ -33,3 +33,19 @@ def rich_table(n_rows=400, seed=0):
         embedding=holes(rng.normal(size=(n_rows, 24)).astype(np.float32).tolist()),
         term=[str(days) if days > 99 else "Indefinite" for days in rng.integers(0, 3000, n_rows)],
     )
+
+
+def orders(spelling="level", gap=30, n_customers=1500):
+    """After each order, a fair coin decides whether the customer returns. Only later rows could tell."""
+    rng, rows = np.random.default_rng(0), []
+    for number in range(n_customers):
+        name = "".join(rng.choice(list("abcdefghijklmnopqrstuvwxyz"), 6))
+        customer = {"level": f"c{number}", "words": f"{name} and sons", "number": 7 * number}[spelling]
+        time, returns = rng.uniform(0, 1000), True
+        while returns:
+            returns = rng.random() < 0.5
+            rows.append((customer, round(time, 3), round(rng.normal(), 2), "yes" if returns else "no"))
+            time += rng.exponential(gap)
+    return pd.DataFrame(rows, columns=["customer", "t", "amount", "returns"]).sort_values(
+        "t", ignore_index=True
+    )

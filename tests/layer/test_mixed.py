@@ -48,7 +48,7 @@ def test_every_type_of_column_gets_its_features(layer):
     }
     assert found >= {
         *(("seen", kind) for kind in ("seconds", "month", "day", "weekday", "hour")),
-        *(("size", "number"), ("colour", "levels"), ("flag", "levels"), ("city", "count")),
+        *(("size", "number"), ("colour", "levels"), ("flag", "levels"), ("city", "levels")),
         *(
             ("job", "levels"),
             ("job", "words"),

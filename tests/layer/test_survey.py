@@ -1,6 +1,7 @@
 import numpy as np
 from hypothesis import given, strategies as st
 
+from bitstore import RandomLayer
 from bitstore.layer.survey import Ragged
 from tests.layer import oracle
 
@@ -21,3 +22,21 @@ def test_all_that_is_missing_is_one_value():
     numbers.view(np.uint64)[-1] += 1
     sample = Ragged.empty(1).merged(Ragged.of(numbers), 8)
     assert sample.values.tobytes() == np.array([np.nan, np.inf]).tobytes()
+
+
+def test_a_layers_arrays_do_not_depend_on_the_bits_of_a_nan_or_a_zero(monkeypatch):
+    """NumPy's sort leaves NaNs with other bits on ARM than on x86."""
+    table = np.random.default_rng(0).integers(-1, 2, (300, 3)).astype(float)
+    table[::3, 0] = table[:, 2] = np.nan
+    table[0, 2] = 1
+    expected = RandomLayer().fit(table).layer_.to_record()[1]
+
+    def sort_as_on_arm(values, *args, **options):
+        if (values := sort(values, *args, **options)).dtype == np.float64:
+            values.view(np.uint64)[np.isnan(values)] = 2**63 - 1
+        return values
+
+    sort = np.sort
+    monkeypatch.setattr(np, "sort", sort_as_on_arm)
+    arrays = RandomLayer().fit(np.where(table == 0, -0.0, table)).layer_.to_record()[1]
+    assert {name: a.tobytes() for name, a in arrays.items()} == {n: a.tobytes() for n, a in expected.items()}

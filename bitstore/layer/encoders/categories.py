@@ -1,4 +1,4 @@
-"""Categories: a node for each frequent level, random sets of levels, and how common a level is."""
+"""Categories: a node for each frequent level, and random sets of levels."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -12,6 +12,7 @@ from bitstore.layer.encoders.numbers import Number
 from bitstore.layer.features import NOVEL_SHARE, Budget, CellFeature, Fitted, diversity, spell_name
 from bitstore.layer.survey import Survey
 from bitstore.tables import MISSING, UNSEEN, Block, Column, Schema
+from bitstore.tables.cells.levels import is_hidden
 
 RANDOM_SET = -3
 """In place of a code: the node holds a random half of the levels."""
@@ -20,7 +21,7 @@ RANDOM_SET = -3
 LEVEL_DISTANCE = 0.5
 # Up to this many levels, a column fills its share by repeating their nodes.
 FEW_LEVELS = 4
-# Past this many levels, a level's count is a feature.
+# Up to this many levels, each has a node of its own.
 MANY_LEVELS = 20
 # So many random sets tell any two levels apart, nearly surely.
 LEAST_SETS = 32
@@ -61,11 +62,13 @@ class Levels(CellFeature):
         # Unseen levels cannot be listed, so the list is of the side that they are not on.
         others, names = bool(chosen[-1]), (*self.column.levels, "")
         levels = [names[code] for code in np.flatnonzero(chosen != others)]
+        shown = [repr(level) for level in levels if not is_hidden(level)]
+        shown += ["..."] * (len(shown) < len(levels))
         if not levels:
             return str(others)
         if len(levels) == 1:
-            return f"{self.name} {'!=' if others else '=='} {levels[0]!r}"
-        return f"{self.name} {'not in' if others else 'in'} {levels!r}"
+            return f"{self.name} {'!=' if others else '=='} {shown[0]}"
+        return f"{self.name} {'not in' if others else 'in'} [{', '.join(shown)}]"
 
     def rule(self, index: int, key: np.uint64) -> str:
         terms, thresholds = np.zeros(self.n_nodes, TERM), np.zeros(self.n_nodes, np.float32)
@@ -78,7 +81,10 @@ class Levels(CellFeature):
 
 @dataclass(frozen=True, eq=False)
 class LevelCount(Number):
-    """The number of rows that had the level when the layer was fitted; 1 for an unseen level."""
+    """The number of the layer's rows that had the level; 1 for an unseen one. Only format 2 has these.
+
+    The count includes test rows and later rows, so no new layer has it and no new model reads it.
+    """
 
     kind: ClassVar[str] = "count"
     array_types: ClassVar[dict[str, str]] = {**Number.array_types, "counts": "f4"}
@@ -122,7 +128,8 @@ def fit_levels(column: Column, survey: Survey, budget: Budget) -> Iterator[Fitte
     feature = Levels(column, np.unique(points).astype(np.int32).view(np.uint32), chosen.astype(np.int32))
     yield Fitted(feature, _order(chosen), share * diversity(counts) if len(chosen) else 0.0)
 
-    if len(by_count) > MANY_LEVELS and not budget.known:
+    # A layer of format 2 whose file is lost is fitted again, and must come out as it was.
+    if not survey.schema.rules.omits_counts and len(by_count) > MANY_LEVELS and not budget.known:
         table = np.maximum(counts, 1).astype(np.float32)
         rows = table[survey.rows.codes[:, survey.schema.code_index[column.name]]].astype(float)
         for fitted in LevelCount.fit(column, rows, replace(budget.times(0.25), fill=0), counts=table):

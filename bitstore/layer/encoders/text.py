@@ -163,6 +163,11 @@ class Terms(BitFeature):
         return pc.sum(pc.binary_length(cells)).as_py() or 0
 
 
+def least_rows(n_rows: int) -> int:
+    """How many of these rows must have a term for it to get a node."""
+    return min(LEAST_ROWS, 1 + n_rows // 50)
+
+
 def _frequent_terms(split: Split, codes: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
     """The first occurrence of each useful term and its number of rows, the most frequent first."""
     n_rows = len(split.ends)
@@ -175,7 +180,7 @@ def _frequent_terms(split: Split, codes: np.ndarray | None) -> tuple[np.ndarray,
     terms, rows = np.divmod(pairs[np.diff(pairs, prepend=-1) > 0], n_rows)
     starts = np.flatnonzero(np.diff(terms, prepend=-1))
     counts = np.diff(starts, append=len(terms))
-    useful = (counts >= min(LEAST_ROWS, 1 + n_rows // 50)) & (counts < n_rows)
+    useful = (counts >= least_rows(n_rows)) & (counts < n_rows)
     if codes is not None:
         useful &= np.minimum.reduceat(codes[rows], starts) < np.maximum.reduceat(codes[rows], starts)
     chosen = np.flatnonzero(useful)

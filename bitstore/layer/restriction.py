@@ -1,0 +1,253 @@
+"""What a model may use of a layer, and what it may keep.
+
+A store's layer was fitted to all its rows and columns, and a model may be trained on only some. Which levels
+and words have nodes of their own then tells how often they occur in the other rows, which may be test rows or
+the future. And the layer holds values that the model's owner chose to leave out.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from bitstore.errors import BitstoreError
+from bitstore.kernels.bits import pick, transposed
+from bitstore.kernels.nodes import NO_COLUMN
+from bitstore.layer.basic import StandardisedGroup
+from bitstore.layer.encoders.categories import LEAST_ROWS, MANY_LEVELS, RANDOM_SET, LevelCount, Levels
+from bitstore.layer.encoders.numbers import Number
+from bitstore.layer.encoders.text import Terms, least_rows
+from bitstore.layer.features import Feature
+from bitstore.layer.layer import Layer, Original
+from bitstore.layer.listed import ListedGroup, as_it_was
+from bitstore.layer.program import DRAWN, NodeTable
+from bitstore.layer.summary import Summary
+from bitstore.layer.survey import Survey, sampled_rows, spread_rows, survey_rows
+from bitstore.matrix import BitMatrix, as_array, map_blocks, positions_among, stop_of
+from bitstore.runtime import Plan
+from bitstore.schema import BOOLEAN_LEVELS, Column, Schema
+from bitstore.tables.cells.levels import hidden, is_hidden
+
+# Levels and words are counted in this many of the training rows at most.
+COUNTED_ROWS = 2**17
+NODE_BYTES = 300
+
+
+def restrict(X: BitMatrix, plan: Plan, supervised: bool = True) -> tuple[BitMatrix, Layer | None]:
+    """The training bits without the nodes that would leak, and the layer that their model may keep.
+
+    That layer has the identity and the node numbers of the bits' own, and gives the same bits for these
+    nodes. It holds only the columns that they read, as the training rows have them.
+    """
+    if X.layer is None:
+        return X, None
+    layer: Layer = X.layer.prefix(stop_of(X.nodes))
+    rows = X.rows if isinstance(X.rows, range) else np.unique(X.rows)
+    saw_others, schema = _saw_other_rows(X, len(rows)), layer.schema_for(X.nodes)
+    has_counts = supervised and layer.has_rules and any(f.kind == LevelCount.kind for f in layer.features)
+    reads_all = len(schema.columns) == len(layer.schema.columns)
+    if reads_all and not saw_others and not has_counts:
+        return X, _without_unread(layer)
+
+    original, schema = Original(layer.kind, layer.identities), _selected(schema, schema.columns)
+    first = layer.groups[0]
+    survey = _survey(X, schema, rows, plan) if saw_others or len(layer.groups) > 1 else None
+    summary = Summary.of(survey) if survey else None if saw_others else first.summary
+    if (
+        reads_all
+        and len(layer.groups) == 1
+        and isinstance(first, StandardisedGroup)
+        and first.schema == schema
+    ):
+        schema = _with_hidden_levels(schema, _seen_levels(schema, survey))
+        group = replace(first, schema=schema, summary=summary and summary.select(schema))
+        return X, Layer(schema, (group,), original)
+
+    plan = plan.reserve(NODE_BYTES * X.n_nodes, "the model's layer")
+    nodes = _Nodes(layer, np.unique(as_array(X.nodes)))
+    is_kept = ~nodes.reading(LevelCount) if has_counts else np.ones(len(nodes.numbers), bool)
+    if saw_others:
+        seen = _seen_levels(schema, survey)
+        is_kept &= nodes.count(X, seen, supervised, plan)
+        schema = _with_hidden_levels(schema, seen)
+    if not is_kept.any():
+        raise BitstoreError(
+            f"These {len(X):,} rows have too few of the levels and words that the nodes test. Train on more "
+            "rows, or with more nodes."
+        )
+    if not is_kept.all():
+        X = X[:, np.isin(as_array(X.nodes), nodes.numbers[is_kept])]
+    group = nodes.listed(is_kept, schema, summary, saw_others)
+    return X, Layer(group.schema, (group,), original)
+
+
+def _saw_other_rows(X: BitMatrix, n_rows: int) -> bool:
+    if X.origin is not None:
+        return n_rows != X.origin.own_rows
+    summary = X.layer.groups[0].summary
+    return summary is not None and n_rows != summary.sizes[0]
+
+
+def _without_unread(layer: Layer) -> Layer:
+    """The same nodes, without what the schemas say of carried columns."""
+    if not any(part.schema.carried or part.schema.dtypes for part in (layer, *layer.groups)):
+        return layer
+    groups = tuple(
+        replace(group, schema=_selected(group.schema, group.schema.columns)) for group in layer.groups
+    )
+    return replace(layer, schema=_selected(layer.schema, layer.schema.columns), groups=groups)
+
+
+def _selected(schema: Schema, columns: Sequence[Column]) -> Schema:
+    """Of the other columns only the names stay, by which a table without a header is matched."""
+    names = {column.name for column in columns}
+    styles = {name: style for name, style in schema.styles.items() if name in names or name == schema.target}
+    return replace(schema.select(()), columns=tuple(columns), styles=styles)
+
+
+def _survey(X: BitMatrix, schema: Schema, rows: range | np.ndarray, plan: Plan) -> Survey | None:
+    """A survey of a sample of the training rows, or None if their cells are not known."""
+    if X.origin is None:
+        return None
+    known = X.origin.rows
+    rows = rows if isinstance(known, range) and len(known) else np.intersect1d(as_array(rows), known)
+    if not len(rows):
+        return None
+    places = sampled_rows(schema, len(rows))
+    chosen = places + rows.start if isinstance(rows, range) else rows[places]
+    return survey_rows(X.origin.blocks(schema, chosen, plan), schema, len(chosen))
+
+
+def _seen_levels(schema: Schema, survey: Survey | None) -> dict[str, np.ndarray]:
+    """For each column with levels, the mask of those that the training rows are known to have."""
+    return {
+        column.name: survey.level_counts(column)[:-2] > 0 if survey else np.zeros(len(column.levels), bool)
+        for column in schema.columns
+        if column.levels
+    }
+
+
+def _with_hidden_levels(schema: Schema, seen: dict[str, np.ndarray]) -> Schema:
+    def hide(column: Column) -> Column:
+        if column.name not in seen or seen[column.name].all():
+            return column
+        plain = {*column.null_means, *BOOLEAN_LEVELS}  # these say how the other cells are read
+        levels = zip(column.levels, seen[column.name].tolist(), strict=True)
+        kept = (
+            text if is_seen or text in plain or is_hidden(text) else hidden(text) for text, is_seen in levels
+        )
+        return replace(column, levels=tuple(kept))
+
+    return replace(schema, columns=tuple(map(hide, schema.columns)))
+
+
+class _Nodes:
+    """Some ascending nodes of a layer, in one table over the features of all its groups."""
+
+    def __init__(self, layer: Layer, numbers: np.ndarray) -> None:
+        self.layer, self.numbers = layer, numbers
+        self.features: list[Feature] = []
+        tables = []
+        for number, _, own in layer.by_group(numbers):
+            tables.append(table := layer.groups[number].describe(own))
+            table.features[table.features != NO_COLUMN] += len(self.features)
+            self.features += layer.groups[number].features
+        self.table = NodeTable(*map(np.concatenate, zip(*(vars(t).values() for t in tables), strict=True)))
+        self.shares = np.zeros(len(numbers), np.float32)
+        """After `count`, the share of the training rows that have each word."""
+
+    def reading(self, kind: type[Feature]) -> np.ndarray:
+        is_kind = np.array([*(isinstance(feature, kind) for feature in self.features), False])
+        return is_kind[self.table.features].any(axis=1)
+
+    def _own(self, owner: int) -> np.ndarray:
+        return np.flatnonzero((self.table.features[:, 0] == owner) & (self.table.indices != DRAWN))
+
+    def count(self, X: BitMatrix, seen: dict[str, np.ndarray], supervised: bool, plan: Plan) -> np.ndarray:
+        """The mask of the nodes that the training rows justify. It adds the levels that it finds to `seen`.
+
+        A word needs the rows that it needs in any layer. Where only the frequent levels have nodes, a level
+        keeps its node if it has more training rows than every level without one. The levels with nodes are
+        then those with the most training rows, whatever the other rows hold.
+        """
+        is_term, codes = self.reading(Terms), np.full(len(self.numbers), RANDOM_SET)
+        tests: dict[str, np.ndarray] = {}  # by column, the nodes that test for one level
+        sets: dict[str, np.ndarray] = {}  # and the random sets, by which other levels are told apart
+        for owner, feature in enumerate(self.features):
+            if isinstance(feature, Levels) and feature.column.levels and len(own := self._own(owner)):
+                name, codes[own] = feature.column.name, feature.codes[self.table.indices[own]]
+                tests[name] = np.append(tests.get(name, own[:0]), own[codes[own] != RANDOM_SET])
+                sets.setdefault(name, own[codes[own] == RANDOM_SET][:64])
+        partial = [
+            name
+            for name, own in tests.items()
+            if supervised and len(seen[name]) > max(MANY_LEVELS, len(np.unique(codes[own][codes[own] >= 0])))
+        ]
+        wanted = [tests[name] for name in tests if name in partial or not seen[name].all()]
+        counted = np.unique(
+            np.concatenate([np.flatnonzero(is_term), *wanted, *(sets[name] for name in partial)])
+        )
+        is_kept, counts = np.ones(len(self.numbers), bool), np.zeros(len(self.numbers), np.int64)
+        if not len(counted):
+            return is_kept
+
+        sample = X[spread_rows(len(X), COUNTED_ROWS, 0), positions_among(X.nodes, self.numbers[counted])]
+        columns = [[np.searchsorted(counted, nodes[name]) for nodes in (tests, sets)] for name in partial]
+        plan = plan.reserve(24 * len(sample) * len(partial), "counting levels")
+        step = plan.block_rows(32 * sample.n_words, 4096)
+        parts = [part for _, part in map_blocks(_count, sample, columns, plan=plan, block_rows=step)]
+        counts[counted] = sum(sums for sums, _ in parts)[: len(counted)]
+
+        self.shares[:] = counts / len(sample)
+        is_kept[is_term] = counts[is_term] >= (least_rows(len(sample)) if supervised else 1)
+        for name, own in tests.items():
+            seen[name][codes[own][(counts[own] > 0) & (codes[own] >= 0)]] = True
+        for place, name in enumerate(partial):
+            others = np.unique(np.concatenate([keys[place] for _, keys in parts]), return_counts=True)[1]
+            is_kept[tests[name]] = counts[tests[name]] > others.max(initial=LEAST_ROWS - 1)
+        return is_kept
+
+    def listed(
+        self, is_kept: np.ndarray, schema: Schema, summary: Summary | None, saw_others: bool
+    ) -> ListedGroup:
+        """A group of the kept nodes, with only the features and the columns that they read."""
+        table = NodeTable(*(array[is_kept] for array in vars(self.table).values()))
+        owners, shares = np.setdiff1d(table.features, NO_COLUMN), self.shares[is_kept]
+        features = []
+        for owner in owners.tolist():
+            feature = self.features[owner]
+            n_levels = None if feature.column.is_empty else len(feature.column.levels)
+            feature = replace(feature, column=as_it_was(schema.column(feature.column.name), n_levels))
+            if saw_others and isinstance(feature, Terms):
+                own = np.flatnonzero(table.features[:, 0] == owner)
+                used, firsts, table.indices[own] = np.unique(table.indices[own], True, True)
+                feature = replace(
+                    feature, terms=[feature.terms[at] for at in used], shares=shares[own[firsts]]
+                )
+            elif saw_others and isinstance(feature, Number):  # its extremes may be those of other rows
+                middle = [feature.median, *feature.cuts.tolist()]
+                feature = replace(feature, low=min(middle) - feature.scale, high=max(middle) + feature.scale)
+            features.append(feature)
+        is_read = table.features != NO_COLUMN
+        table.features[is_read] = np.searchsorted(owners, table.features[is_read])
+
+        names = {feature.column.name for feature in features}
+        # A schema needs a column, even where every column was constant and no node reads one.
+        columns = [c for c in schema.columns if c.name in names] or [as_it_was(schema.columns[0], None)]
+        schema, layer = _selected(schema, columns), self.layer
+        summary = summary.select(schema) if summary and names else None
+        return ListedGroup(
+            *(schema, layer.n_nodes, layer.seed, layer.scale, summary, tuple(features)),
+            nodes=self.numbers[is_kept].astype(np.int32),
+            terms=table.terms.view(np.uint32).ravel(),
+            thresholds=table.thresholds,
+            indices=table.indices.astype(np.int32),
+            keys=table.keys,
+        )
+
+
+def _count(words: np.ndarray, columns: list[list[np.ndarray]]) -> tuple[np.ndarray, list[np.ndarray]]:
+    """Each node's number of rows and, for each column, a key for the level of each row that has no node."""
+    keys = [pick(words, sets)[~pick(words, tests).any(axis=1)].ravel() for tests, sets in columns]
+    # The sets are all 0 for any level that came after them.
+    return np.bitwise_count(transposed(words)).sum(axis=1, dtype=np.int64), [key[key > 0] for key in keys]
