@@ -91,10 +91,16 @@ def replace_file(source: Path, target: Path) -> None:
     when_unshared(lambda: source.replace(target))
 
 
+def output_path(output: str | os.PathLike[str], refusal: type[BitstoreError] = BitstoreError) -> Path:
+    """The path of a file to write. A URL is refused here, before a message quotes it with its credentials."""
+    if url := as_url(os.fspath(output)):
+        raise refusal(f"Cannot write to the URL {redact(url)}. Name a file on this machine, and upload that.")
+    return Path(output)
+
+
 def check_file(path: Path, overwrite: bool, refusal: type[BitstoreError] = BitstoreError) -> None:
     """Refuse, before the work starts, a path that `whole_file` would refuse."""
-    if url := as_url(str(path)):
-        raise refusal(f"Cannot write to the URL {redact(url)}. Name a file on this machine, and upload that.")
+    output_path(path, refusal)
     if path.exists() and not path.is_file():
         raise refusal(f"{path} is not a regular file. Name a file to write.")
     if path.exists() and not overwrite:

@@ -13,14 +13,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from bitstore.errors import BitstoreError
-from bitstore.io.outputs import check_file, whole_file
-from bitstore.io.overwriting import check_apart
+from bitstore.io.outputs import check_apart, check_file, output_path, whole_file
 from bitstore.learners.targets import sorted_classes
 from bitstore.matrix import BitMatrix, words_for
 from bitstore.matrix.batches import word_batches
 from bitstore.matrix.encodings import as_integers, as_numbers, count_features, nodes_per_feature
 from bitstore.matrix.slabs import plan_width, slab_bytes, slab_rows
-from bitstore.runtime import Memory, Plan, tell, track, whole_job
+from bitstore.runtime import Memory, Plan, tell, track
 from bitstore.store import View
 from bitstore.workflows.inputs.selection import Columns, Selection
 
@@ -31,7 +30,6 @@ COLUMN_BYTES, COLUMN_CHUNK_BYTES = 4000, 1100
 LABELS_TOLD = 20
 
 
-@whole_job()
 def export(
     store: Any,
     path: str | os.PathLike[str],
@@ -52,7 +50,7 @@ def export(
     `NAME.npy`, into `NAME.target.npy`. Parquet holds the labels and ids; the other two number the classes
     from 0 in sorted order, with -1 for an empty one.
     """
-    path = Path(path)
+    path = output_path(path)
     if (form := FORMATS.get(path.suffix.lower())) is None:
         raise BitstoreError(f"Name the file with one of the endings {', '.join(FORMATS)}, not {path.name}.")
     view = Selection(target, without, only, where, nodes).of(store, memory)

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
-from bitstore.io.overwriting import check_apart
+from bitstore.io.outputs import check_apart
 from bitstore.learners.boosting.checkpoint import hold
 from bitstore.learners.factory import make_models
 from bitstore.learners.targets import class_factors
 from bitstore.learners.training_data import TrainingData
 from bitstore.model import check_destination, save
-from bitstore.runtime import Memory, Plan, listening, tell, whole_job
+from bitstore.runtime import Memory, Plan, listening, tell
 from bitstore.runtime.progress import Listener
 from bitstore.schema import Task
 from bitstore.workflows.inputs.dataset import fitted, plan_for, training_data
@@ -33,7 +33,6 @@ RARE, NEGLECTED = 0.5, 0.1
 CHECKED_ROWS = 500
 
 
-@whole_job()
 def train(
     store: Any,
     output: str | os.PathLike[str] | None = None,

@@ -10,11 +10,11 @@ from sklearn.metrics import adjusted_rand_score, silhouette_score
 from sklearn.metrics.cluster import contingency_matrix
 
 from bitstore.errors import BitstoreError
-from bitstore.io.overwriting import check_apart
+from bitstore.io.outputs import check_apart
 from bitstore.learners.distances import hamming_distances
 from bitstore.learners.kmeans import KMeans
 from bitstore.model import file as model_file
-from bitstore.runtime import Memory, Plan, tell, whole_job
+from bitstore.runtime import Memory, Plan, tell
 from bitstore.tables import check_output, write_table
 from bitstore.workflows import plots
 from bitstore.workflows.exploration.traits import describe_clusters
@@ -38,7 +38,6 @@ class Clustering:
         return self.model.labels_
 
 
-@whole_job()
 def cluster(
     store: Any,
     k: int | Sequence[int],

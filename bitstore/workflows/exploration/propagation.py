@@ -6,17 +6,16 @@ import numpy as np
 import pandas as pd
 
 from bitstore.errors import BitstoreError
-from bitstore.io.overwriting import check_apart
+from bitstore.io.outputs import check_apart
 from bitstore.learners.neighbors.propagation import LabelPropagation
 from bitstore.learners.targets import sorted_classes
-from bitstore.runtime import Memory, Plan, tell, whole_job
+from bitstore.runtime import Memory, Plan, tell
 from bitstore.schema import Task
 from bitstore.tables import check_output
 from bitstore.workflows.frames import Output, deliver, row_frames
 from bitstore.workflows.inputs.selection import Columns, Selection, location_of, require_target
 
 
-@whole_job()
 def propagate(
     store: Any,
     output: Output = None,

@@ -28,11 +28,11 @@ def check_plot(path: PlotPath | None, overwrite: bool, memory: Memory = None) ->
     """Refuse, before the work starts, a plot that could not be drawn or saved."""
     if path is None:
         return
+    check_file(Path(path), overwrite)
     if find_spec("matplotlib") is None:
         raise BitstoreError('Plots need an extra package. In a clone of bitstore: pip install ".[plots]"')
     if Path(path).suffix.lower() not in (".png", ".svg", ".pdf"):
         raise BitstoreError(f"Name the plot .png, .svg or .pdf, not {path}.")
-    check_file(Path(path), overwrite)
     Plan.of(memory).reserve(_MATPLOTLIB_BYTES, "drawing")
 
 

@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 
 from bitstore.errors import BitstoreError
-from bitstore.io.overwriting import check_apart
+from bitstore.io.outputs import check_apart
 from bitstore.learners.factory import make_models
 from bitstore.matrix import as_array
-from bitstore.runtime import Memory, track, whole_job
+from bitstore.runtime import Memory, track
 from bitstore.schema import Task
 from bitstore.tables import check_output, write_table
 from bitstore.workflows import plots
@@ -29,7 +29,6 @@ _KERNEL_BYTES, _MOST_KERNEL_SETS = 50_000_000, 5
 _PLOT_BYTES = 110_000_000
 
 
-@whole_job()
 def evaluate(
     store: Any,
     models: Any = "kernel",
