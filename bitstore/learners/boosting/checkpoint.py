@@ -4,15 +4,16 @@ import io
 import os
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, fields
 from pathlib import Path
 
 import numpy as np
-from filelock import FileLock, Timeout
+from filelock import Timeout
 
 from bitstore.errors import ModelError
+from bitstore.io.outputs import locked, output_path
 from bitstore.learners.boosting.ensemble import TreeEnsemble
 from bitstore.runtime import tell
 
@@ -29,14 +30,14 @@ def hold(checkpoint: str | os.PathLike[str] | None) -> Iterator[None]:
 
     Only the outermost block does either, so one that also saves the model keeps the checkpoint until then.
     """
-    if checkpoint is None or (path := Path(checkpoint).resolve()) in _held.get():
+    if checkpoint is None or (path := output_path(checkpoint, ModelError).resolve()) in _held.get():
         yield
         return
     if not path.parent.is_dir():
         raise ModelError(f"There is no folder {path.parent} for the checkpoint.")
-    lock = FileLock(f"{path}.lock", blocking=False)
+    lock, lock_file = ExitStack(), Path(f"{path}.lock")
     try:
-        lock.acquire()
+        lock.enter_context(locked(lock_file))
     except Timeout:
         raise ModelError(
             f"Another run is using {path}. Wait for it to end, or choose another path."
@@ -49,8 +50,8 @@ def hold(checkpoint: str | os.PathLike[str] | None) -> Iterator[None]:
     finally:
         _held.reset(token)
         with suppress(OSError):  # Windows cannot delete the file while it is open, and does so on release.
-            Path(lock.lock_file).unlink()
-        lock.release()
+            lock_file.unlink()
+        lock.close()
 
 
 def _check_is_ours(path: Path) -> None:
