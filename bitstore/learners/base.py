@@ -29,7 +29,6 @@ from bitstore.learners.targets import (
 from bitstore.learners.training_data import TrainingData
 from bitstore.matrix import BitMatrix, Nodes, positions_among, spans, stop_of
 from bitstore.runtime import Memory, Plan
-from bitstore.runtime.shortfall import whole_job
 from bitstore.tables import Target, in_order_of
 from bitstore.tables.cells.arrays import PANDAS_NA
 from bitstore.tables.inference.labels import ambiguous_nulls
@@ -57,11 +56,6 @@ class BitLearner(Saveable, BaseEstimator):
     training_: dict[str, Any] | None = None
     """Facts about the training, as JSON: the library's version, the rows and the store's identity."""
     validation_error_: Annotated[float | None, IF_SET]
-
-    def __init_subclass__(cls, **options: Any) -> None:
-        super().__init_subclass__(**options)
-        if "fit" in vars(cls):  # so that a refusal names a budget for the whole fit
-            cls.fit = whole_job()(cls.fit)
 
     @property
     def columns_(self) -> list[str] | None:

@@ -11,7 +11,6 @@ from bitstore.runtime.parallel import (
     worker_count,
 )
 from bitstore.runtime.progress import listening, tell, track
-from bitstore.runtime.shortfall import whole_job
 
 __all__ = [
     "Memory",
@@ -27,6 +26,5 @@ __all__ = [
     "parse_size",
     "tell",
     "track",
-    "whole_job",
     "worker_count",
 ]
