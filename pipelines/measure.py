@@ -2,7 +2,6 @@
 
 import json
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -34,14 +33,18 @@ class Run:
     stdout: str
 
 
+def timed(job: Callable[[], Any], clock: Callable[[], float] = time.perf_counter) -> tuple[Any, float]:
+    """A job's result and its seconds. To compare the speed of several, use `pipelines.benchmark`."""
+    start = clock()
+    return job(), clock() - start
+
+
 def run_python(*arguments: Any) -> Run:
     """Run Python in a new process, and measure its wall time and peak resident memory."""
     with tempfile.NamedTemporaryFile("r") as report:
         command = [sys.executable, "-S", "-c", _WATCHER, report.name, sys.executable, *map(str, arguments)]
-        start = time.perf_counter()
-        stdout = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
-        seconds = time.perf_counter() - start
-        return Run(seconds, int(report.read()) * _MAXRSS_UNIT, stdout)
+        done, seconds = timed(lambda: subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True))
+        return Run(seconds, int(report.read()) * _MAXRSS_UNIT, done.stdout)
 
 
 def peak_bytes(children: bool = False) -> int:
@@ -56,16 +59,6 @@ def peak_bytes(children: bool = False) -> int:
 
 def run_bitstore(*arguments: Any) -> Run:
     return run_python("-m", "bitstore", *arguments)
-
-
-def median_seconds(job: Callable[[], Any], repeats: int = 5) -> float:
-    """The median time of a job, after one run that warms caches and compiles kernels."""
-    times = []
-    for _ in range(repeats + 1):
-        start = time.perf_counter()
-        job()
-        times.append(time.perf_counter() - start)
-    return statistics.median(times[1:])
 
 
 def remembered(name: str, compute: Callable[[], Any]) -> Any:

@@ -6,8 +6,6 @@ that has run it once before. The models differ, so the sides are only checked to
 
 import shlex
 import shutil
-import subprocess
-import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import chdir
@@ -17,6 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from pipelines.benchmark import contest
 from pipelines.benchmark.contest import Contest, Job, Later
 
 SMALL, LARGE = 2000, 200_000
@@ -245,7 +244,7 @@ def _rows_written(folder: Path) -> Later:
 
 def in_new_process(arguments: list[str], folder: Path) -> Job:
     def job() -> Later:
-        subprocess.run([sys.executable, *arguments], cwd=folder, capture_output=True, check=True)
+        contest.command(*arguments)(folder)()
         return _rows_written(folder)
 
     return job

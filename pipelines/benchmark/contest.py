@@ -1,13 +1,14 @@
 """One job, done in turns by us and by each peer, on the same data and threads."""
 
 import os
+import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,7 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from pipelines.measure import peak_bytes
+from pipelines.measure import peak_bytes, timed
 
 Job = Callable[[], Any]
 Side = Callable[[Path], Job]
@@ -55,6 +56,15 @@ class Contest:
 class Timing(NamedTuple):
     seconds: list[float]
     peak_bytes: int
+
+
+def command(*arguments: Any) -> Side:
+    """A side that is a whole Python process, run in the contest's folder."""
+    return partial(_command, [sys.executable, *map(str, arguments)])
+
+
+def _command(arguments: list[str], folder: Path) -> Job:
+    return lambda: subprocess.run(arguments, cwd=folder, capture_output=True, check=True).returncode
 
 
 def hold(contest: Contest) -> tuple[dict[str, Timing], Any]:
@@ -102,9 +112,7 @@ def _run(side: Side, folder: Path, last: bool) -> tuple[float, int, Any]:
     """The job's seconds, the peak memory of this process or of its commands, and the last run's answer."""
     global _job
     _job = _job or side(folder)
-    start = time.perf_counter()
-    answer = _job()
-    seconds = time.perf_counter() - start
+    answer, seconds = timed(_job)
     peak = peak_bytes(children=True)
     if last and isinstance(answer, Later):
         answer = answer.collect()

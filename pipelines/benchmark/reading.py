@@ -1,18 +1,14 @@
-"""What text costs: builds of 64 nodes and of the default width, and reading alone, beside `read_csv`.
+"""What text costs: builds of 64 nodes and of the default width, as whole processes, beside `read_csv`."""
 
-Each is a whole process, and the quickest of several rounds. `--scale 5` has five million rows of `mixed`.
-"""
-
-import argparse
-import shutil
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
 import pandas as pd
 
-from pipelines.measure import Run, print_table, run_bitstore, run_python
+from pipelines.benchmark.building import clear
+from pipelines.benchmark.contest import Contest, command
 from pipelines.samples import write_in_parts
 
 Columns = dict[str, np.ndarray]
@@ -40,13 +36,6 @@ def dates(random: np.random.Generator, n_rows: int) -> Columns:
     return mixed(random, n_rows) | {"seen": moments.strftime("%m/%d/%Y %I:%M %p").to_numpy()}
 
 
-READ_ALONE = """
-import sys
-from bitstore.schema import FULL
-from bitstore.tables import open_table
-for block in open_table(sys.argv[1], target="target", rules=FULL, memory="1GB").blocks(4096):
-    pass
-"""
 SHAPES = {
     "mixed": (mixed, 1_000_000),
     "dates": (dates, 1_000_000),
@@ -55,45 +44,24 @@ SHAPES = {
 }
 
 
-def measure(shape: str, scale: float, rounds: int) -> list[str]:
-    columns, n_rows = SHAPES[shape]
-
+def write_csv(columns: Callable[..., Columns], n_rows: int, folder: Path) -> None:
     def make(n_rows: int, seed: int) -> pd.DataFrame:
         random = np.random.default_rng(seed)
         return pd.DataFrame(columns(random, n_rows) | {"target": random.integers(0, 2, n_rows)})
 
-    with TemporaryDirectory() as folder:
-        path = write_in_parts(Path(folder, "table.csv"), make, int(scale * n_rows), 20_000)
-        store = Path(folder, "table.zarr")
+    write_in_parts(folder / "table.csv", make, n_rows, 20_000)
 
-        def build(*flags: object) -> Run:
-            shutil.rmtree(store, ignore_errors=True)
-            return run_bitstore("build", path, "-o", store, "--target", "target", "--memory", "1GB", *flags)
 
-        jobs = (
-            partial(build, "--nodes", 64),
-            build,
-            partial(run_python, "-c", READ_ALONE, path),
-            partial(run_python, "-c", "import sys, pandas; pandas.read_csv(sys.argv[1])", path),
+def contests(quick: bool) -> Iterator[Contest]:
+    build = "-m", "bitstore", "build", "table.csv", "-o", "out", "--target", "target", "--memory", "1GB"
+    sides = {
+        "default build": command(*build),
+        "build of 64 nodes": command(*build, "--nodes", 64),
+        "`read_csv`": command("-c", "import pandas; pandas.read_csv('table.csv')"),
+    }
+    for shape, (columns, n_rows) in list(SHAPES.items())[: 1 if quick else None]:
+        n_rows = 500 if quick else n_rows
+        prepare = partial(write_csv, columns, n_rows)
+        yield Contest(
+            f"`{shape}`, {n_rows:,} rows", prepare, sides, tidy=clear, threads=2, rounds=1 if quick else 3
         )
-        in_turns = [[job() for job in jobs] for _ in range(rounds)]
-        runs = [min(same, key=lambda run: run.seconds) for same in zip(*in_turns, strict=True)]
-        costs = (
-            f"{run.seconds:.1f} s ({run.seconds / runs[-1].seconds:.1f}×), {run.peak_bytes / 1e6:,.0f} MB"
-            for run in runs
-        )
-        return [f"`{shape}`", f"{path.stat().st_size / 1e6:,.0f} MB", *costs]
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--shapes", nargs="+", choices=SHAPES, default=list(SHAPES))
-    parser.add_argument("--scale", type=float, default=1, help="1 makes files of about 200 MB")
-    parser.add_argument("--rounds", type=int, default=3)
-    options = parser.parse_args()
-    rows = (measure(shape, options.scale, options.rounds) for shape in options.shapes)
-    print_table(["table", "CSV", "64 nodes", "default width", "reading alone", "`read_csv`"], rows)
-
-
-if __name__ == "__main__":
-    main()

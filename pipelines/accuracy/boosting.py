@@ -1,6 +1,6 @@
 """`boost` beside LightGBM and XGBoost: losses and times, from small tables to 20 million rows.
 
-Each part prints a table. Unlike the other groups, the sides here give different answers, so each is scored.
+Each part prints a table.
 """
 
 import argparse
@@ -25,7 +25,7 @@ import bitstore
 from bitstore.runtime.residents import Threads
 from pipelines.accuracy import boosters, business
 from pipelines.benchmark.__main__ import AVX2
-from pipelines.measure import SHARED_DATA, print_table, run_bitstore, run_python
+from pipelines.measure import SHARED_DATA, print_table, run_bitstore, run_python, timed
 from pipelines.reliability.services import cluster
 from pipelines.samples import write_in_parts
 
@@ -78,11 +78,6 @@ def _fit_store(location: Path, task: str = "classification", **settings: Any) ->
     return bitstore.make_model("boost", task).set_params(**settings).fit(store.bits, store.target)
 
 
-def _timed(job: Callable[[], Any]) -> tuple[Any, float]:
-    began = time.perf_counter()
-    return job(), time.perf_counter() - began
-
-
 def _on_table(name: str, task: str, threads: int) -> dict[tuple[str, str], float]:
     X, y = business.read(SHARED_DATA / "business", name)
     y = y if task == "regression" else pd.factorize(y, sort=True)[0]
@@ -97,7 +92,7 @@ def _on_table(name: str, task: str, threads: int) -> dict[tuple[str, str], float
             "hasty": (partial(_fit_store, store, task, **HASTY), X),
         }
         for side, (fit, table) in sides.items():
-            models, seconds = zip(*(_timed(fit) for _ in range(2)), strict=True)
+            models, seconds = zip(*(timed(fit) for _ in range(2)), strict=True)
             loss = business.row_losses(models[0], table[tested], y[tested], task).mean()
             figures |= {
                 ("loss", side): loss ** (0.5 if task == "regression" else 1),
@@ -195,7 +190,7 @@ def parallel(options: argparse.Namespace) -> None:
         with cluster() as address, Client(address) as client:
             _fit_store(store, max_iter=32)
             began = [time.process_time(), *client.run(time.process_time).values()]
-            remote, seconds = _timed(partial(_fit_store, store))
+            remote, seconds = timed(partial(_fit_store, store))
             own, *theirs = np.subtract([time.process_time(), *client.run(time.process_time).values()], began)
     for name in ("splits", "leaves"):
         np.testing.assert_array_equal(getattr(remote.trees_, name), getattr(models[-1].trees_, name))
@@ -218,7 +213,7 @@ def classes(options: argparse.Namespace) -> None:
         y = np.arange(n_rows + 2000) % n_classes
         X = 1.5 * rng.standard_normal((n_classes, 20))[y] + rng.standard_normal((len(y), 20))
         with dask.config.set(num_workers=options.threads):
-            model, seconds = _timed(partial(bitstore.BoostClassifier().fit, X[:n_rows], y[:n_rows]))
+            model, seconds = timed(partial(bitstore.BoostClassifier().fit, X[:n_rows], y[:n_rows]))
         return [
             f"{n_rows:,}",
             f"{n_classes:,}",
@@ -245,9 +240,9 @@ def wide(options: argparse.Namespace) -> None:
         for n_nodes in (None, 2**14 if options.quick else 2**20):
             bits = bitstore.RandomLayer(n_nodes).fit(X[:6000]).transform(X)
             bits = bitstore.BitMatrix.from_words(bits.words(), bits.n_nodes, bits.layer)
-            model, seconds = _timed(partial(bitstore.BoostClassifier().fit, bits[:6000], y[:6000]))
+            model, seconds = timed(partial(bitstore.BoostClassifier().fit, bits[:6000], y[:6000]))
             rows.append([f"`boost`, {bits.n_nodes:,} nodes", seconds, model.score(bits[6000:], y[6000:])])
-    model, seconds = _timed(
+    model, seconds = timed(
         partial(LGBMClassifier(n_jobs=options.threads, verbose=-1).fit, X[:6000], y[:6000])
     )
     rows.append(["LightGBM", seconds, model.score(X[6000:], y[6000:])])

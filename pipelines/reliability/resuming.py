@@ -1,5 +1,4 @@
-"""Time and peak memory of whole `bitstore` commands: a build, its resume after a kill, and an append.
-
+"""Time and peak memory of a large build, its resume after a kill, and an append.
 
 The stores take up to 25 GB in the temporary folder.
 """
