@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from functools import lru_cache
+from http import HTTPStatus
 from typing import Any
 
 from bitstore.io.remote import (
@@ -25,14 +26,22 @@ from bitstore.io.remote import (
 from bitstore.io.urls import redact
 from bitstore.runtime.parallel import CONCURRENCY
 
-REQUEST_ATTEMPTS = 9
-"""botocore's pauses between these add up to about 6 s, or a minute if the service says to slow down."""
+# The standard mode has a quota of retries, which many requests under way use up in an outage of a second.
+_RETRIES = {"mode": "legacy", "total_max_attempts": 7}
 
 
-def _pause_after_conflict(response: Any, attempts: int, **_: Any) -> float | None:
-    """botocore repeats neither conditional requests that overlapped (409), nor other services' 429."""
-    conflict = response and response[0].status_code in (409, 429) and attempts < ATTEMPTS
-    return FIRST_PAUSE_SECONDS * 1.8**attempts if conflict else None
+class _RetryRules:
+    """What botocore's rules lack. A call gives the pause before a retry, False for no retry, or None."""
+
+    answered = False
+
+    def __call__(self, response: Any, attempts: int, **_: Any) -> float | None:
+        if response is None:  # A service that has never answered is more likely mistyped than down.
+            return None if self.answered or attempts < 3 else False
+        self.answered = True
+        # Two conditional requests have overlapped, and S3 asks for this one to be repeated.
+        conflict = response[0].status_code == HTTPStatus.CONFLICT and attempts < ATTEMPTS
+        return FIRST_PAUSE_SECONDS * 1.8**attempts if conflict else None
 
 
 @lru_cache(1)
@@ -52,10 +61,10 @@ def _connect(process: int, settings: tuple[tuple[str, str], ...]) -> tuple[Any, 
         max_pool_connections=4 * CONCURRENCY,
         connect_timeout=CONNECT_SECONDS,
         read_timeout=SILENCE_SECONDS,
-        retries={"mode": "standard", "total_max_attempts": REQUEST_ATTEMPTS},
+        retries=dict(_RETRIES),
     )
     client = session.create_client("s3", config=config)
-    client.meta.events.register("needs-retry.s3", _pause_after_conflict)
+    client.meta.events.register_first("needs-retry.s3", _RetryRules())
     return client, signed
 
 

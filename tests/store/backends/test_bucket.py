@@ -1,6 +1,7 @@
 import io
 import os
 import pickle
+import socket
 import time
 from contextlib import contextmanager
 from itertools import count
@@ -143,6 +144,27 @@ def test_a_listing_goes_on_past_its_first_page(url):
         events.unregister(event, two_a_page)
 
 
+def test_an_outage_of_many_requests_is_survived_and_a_wrong_endpoint_is_given_up_soon(url, monkeypatch):
+    client.call("put_object", f"{url}/file", Body=b"content")
+    session, tries, pauses = client._connection()[0]._endpoint.http_session, count(1), []
+    send = session.send
+
+    def five_in_six_fail(request):
+        if next(tries) % 6:
+            raise ConnectionClosedError(endpoint_url="")
+        return send(request)
+
+    monkeypatch.setattr("botocore.endpoint.time", SimpleNamespace(sleep=pauses.append))
+    monkeypatch.setattr(session, "send", five_in_six_fail)
+    assert [Bucket(url).read("file", 10) for _ in range(30)] == [b"content"] * 30
+    pauses.clear()
+    with socket.socket() as unused, pytest.raises(StoreError, match=r"Cannot reach.*AWS_ENDPOINT_URL"):
+        unused.bind(("127.0.0.1", 0))  # ours, and not listening
+        monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{unused.getsockname()[1]}")
+        Bucket(url).read("file", 10)
+    assert len(pauses) == 2
+
+
 def test_a_live_writer_is_respected(url, monkeypatch):
     monkeypatch.setattr(bucket, "RENEW_SECONDS", 0.1)
     with Bucket(url).lock(), pytest.raises(StoreError, match="Another process is writing"):
@@ -231,8 +253,6 @@ def test_lost_answers_and_conflicts_are_survived(url, path, monkeypatch, quick_l
     with monkeypatch.context() as patch:
         patch.setattr(session, "send", unreliable)
         patch.setattr("botocore.endpoint.time", SimpleNamespace(sleep=lambda _: None))
-        # Real faults are not so many that they use up botocore's quota of retries.
-        patch.setattr("botocore.retries.quota.RetryQuota.acquire", lambda *_: True)
         with Bucket(url).lock() as check:
             time.sleep(0.2)
             check()
