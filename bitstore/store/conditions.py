@@ -1,239 +1,563 @@
-"""A condition on rows in the syntax of pandas' `query`. Its text only ever comes from the caller."""
+"""A condition on rows, in the syntax of pandas' `query`.
+
+The text is parsed and interpreted here. Only the operators, functions and methods that this module lists can
+be reached from it, so it runs no other code.
+"""
 
 import ast
-import copy
 import datetime
+import decimal
 import inspect
+import operator
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
+from dataclasses import dataclass
+from decimal import Decimal
+from functools import reduce
 from numbers import Number
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+from pandas.api.types import infer_dtype, is_list_like, is_numeric_dtype, is_scalar
 
 from bitstore.errors import BitstoreError
-from bitstore.messages import quote
-from bitstore.tables.cells.arrays import TRUTH
+from bitstore.messages import listing, option, quote
+from bitstore.schema import DATE_ORDERS, FULL, Column, Dtype, Rules
+from bitstore.tables.cells.arrays import TRUTH, as_cells, as_text
+from bitstore.tables.cells.dates import parse_dates
+from bitstore.tables.cells.levels import Coder
 
-Form = Callable[[pd.Series], pd.Series]
+
+def _words(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+_COMPARISONS = {
+    ast.Eq: operator.eq,
+    ast.NotEq: operator.ne,
+    ast.Lt: operator.lt,
+    ast.LtE: operator.le,
+    ast.Gt: operator.gt,
+    ast.GtE: operator.ge,
+}
+_MIRRORED: dict[type, type] = {ast.Lt: ast.Gt, ast.LtE: ast.GtE, ast.Gt: ast.Lt, ast.GtE: ast.LtE}
+_ARITHMETIC = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: operator.truediv,
+    ast.FloorDiv: operator.floordiv,
+    ast.Mod: operator.mod,
+    ast.Pow: operator.pow,
+}
+_FUNCTIONS = _words(
+    "abs floor ceil sqrt exp expm1 log log1p log10 sin cos tan sinh cosh tanh arcsin arccos arctan arctan2 "
+    "arcsinh arccosh arctanh"
+)
+_MISSING_TESTS = _words("isna isnull notna notnull")
+_ROW_METHODS = _MISSING_TESTS | _words("isin between abs round fillna clip")
+_COLUMN_METHODS = _words(
+    "mean median std var min max sum count nunique quantile rank duplicated shift diff cumsum"
+)
+"""These need all the rows at once."""
+_ACCESSOR_METHODS = {
+    "str": _words(
+        "contains startswith endswith match fullmatch count find len lower upper casefold title strip lstrip "
+        "rstrip slice split get isalnum isalpha isdecimal isdigit islower isnumeric isspace istitle isupper"
+    ),
+    "dt": _words("normalize floor ceil round day_name month_name total_seconds"),
+}
+_DATE_FIELDS = _words(
+    "year quarter month day hour minute second dayofweek day_of_week weekday dayofyear day_of_year date time "
+    "days seconds days_in_month is_leap_year is_month_start is_month_end is_quarter_start is_quarter_end "
+    "is_year_start is_year_end"
+)
 
 _TOKEN = re.compile(
     r"""(?P<text>'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*")|`(?P<column>(?:``|[^`])*)`|@(?P<variable>\w+)|[&|\n]"""
 )
+# As in pandas, & and | bind as loosely as the words do.
 _OPERATORS = {"&": " and ", "|": " or ", "\n": " "}
-# These give each row a value of its own. Anything else, such as `x.mean()`, needs all rows at once.
-_ROW_WISE = {
-    "str",
-    "dt",
-    "isna",
-    "isnull",
-    "notna",
-    "notnull",
-    "isin",
-    "between",
-    "abs",
-    "round",
-    "fillna",
-    "clip",
-}
-_COMPARING = {"isin", "between"}
-_NOT_CONSTANT = object()
+_LISTS = (
+    list,
+    tuple,
+    set,
+    frozenset,
+    range,
+    np.ndarray,
+    pd.Index,
+    pd.Series,
+    pd.api.extensions.ExtensionArray,
+)
+# With no traps, NaN and a division by zero behave as they do among floats.
+_DECIMALS = decimal.Context(prec=100, traps=[])
+
+
+@dataclass(frozen=True)
+class ColumnType:
+    """What a condition must know of a column to compare its cells with a constant."""
+
+    column: Column
+    dtype: Dtype
+    rules: Rules
+    style: str | None = None
+    """The order of day and month in the table's own dates."""
 
 
 class Condition:
-    """The text is parsed so that each value is compared in its column's type: `zip == 10001` matches the
-    category "10001", and `member == 'yes'` matches True. Plain pandas would match no row, and not say so.
+    """It picks the rows that pandas would, except that a constant is read in its column's type.
+
+    So `zip == 10001` matches the code "10001", and `member == 'yes'` matches True. pandas would match no row,
+    and not say so.
     """
 
-    def __init__(self, text: str, resolve: Callable[[str], str], kinds: Mapping[str, str]) -> None:
-        """`resolve` gives a column's stored name, or refuses."""
-        self.text, self._resolve, self._kinds = text, resolve, kinds
-        self._quoted: dict[str, str] = {}
-        self._variables: dict[str, Any] = {}
-        self._operands: dict[str, tuple[str, Form]] = {}
-        """For each placeholder, its column and the form in which that is taken."""
-        self._compared: dict[str, tuple[str, Any]] = {}
-        """For each placeholder, an operand and the value that it is compared with."""
+    def __init__(self, text: str, type_of: Callable[[str], ColumnType], names: Container[str]) -> None:
+        """`type_of` finds one of the columns' `names` by the user's spelling of it, or refuses."""
+        self.text, self._type_of = str(text), type_of
+        self._types: dict[str, ColumnType] = {}
+        self._constants: dict[str, Any] = {} if "inf" in names else {"inf": np.inf}
+        self._has_index_column = "index" in names
         self.row_wise = True
         """Whether a block of rows gives the same answer as it would among all rows."""
-        source = _TOKEN.sub(self._token, str(text)).strip()
+        self._source = _TOKEN.sub(self._token, self.text).strip()
         try:
-            tree = ast.parse(source, mode="eval").body
-        except (SyntaxError, ValueError):
-            raise BitstoreError(
-                f"--where {quote(text)} is not a condition. Write it as for pandas' query, such as "
-                "\"origin == 'JFK' and distance > 500\", with `backticks` around a name that has spaces."
-            ) from None
-        self._expression = ast.unparse(self._rewrite(tree))
-        self.columns = list(dict.fromkeys(column for column, _ in self._operands.values()))
+            self._tree = ast.parse(self._source, mode="eval").body
+            self._check(self._tree)
+        except BitstoreError:
+            raise
+        except (SyntaxError, ValueError, RecursionError, MemoryError):
+            self._refuse(
+                "is not a condition. Write it as for pandas' query, such as \"origin == 'JFK' and distance > "
+                '500", with `backticks` around a name that has spaces.'
+            )
+        self.columns = list(dict.fromkeys(each.column.name for each in self._types.values()))
+
+    def _refuse(self, problem: str) -> NoReturn:
+        raise BitstoreError(f"{option('where')} {quote(self.text)} {problem}") from None
 
     def _token(self, match: re.Match[str]) -> str:
         placeholder = f"_token{match.start()}"
         if match["column"] is not None:
-            self._quoted[placeholder] = match["column"].replace("``", "`")
+            self._types[placeholder] = self._type_of(match["column"].replace("``", "`"))
         elif match["variable"]:
-            self._variables[placeholder] = _callers_variable(match["variable"])
+            self._constants[placeholder] = _callers_variable(match["variable"])
         else:
             return match["text"] or _OPERATORS[match[0]]
         return f" {placeholder}"
 
-    def _column(self, node: ast.AST) -> str | None:
-        if not isinstance(node, ast.Name) or node.id in self._variables:
-            return None
-        special = node.id in ("index", "inf") and node.id not in self._kinds
-        return None if special else self._resolve(self._quoted.get(node.id, node.id))
+    def _check(self, node: ast.AST | None) -> None:
+        """Refuse all that is not listed, find the columns, and note whether rows depend on each other."""
+        operands: list[Any]
+        match node:
+            case None | ast.Constant():
+                operands = []
+            case ast.Name(name):
+                is_index = name == "index" and not self._has_index_column
+                if not (is_index or name in self._types or name in self._constants):
+                    self._types[name] = self._type_of(name)
+                operands = []
+            case ast.List(items) | ast.Tuple(items) | ast.Set(items) | ast.BoolOp(_, items):
+                operands = items
+            case ast.UnaryOp(_, operand):
+                operands = [operand]
+            case ast.BinOp(left, op, right) if type(op) in _ARITHMETIC:
+                operands = [left, right]
+            case ast.Compare(left, ops, others) if not any(isinstance(op, ast.Is | ast.IsNot) for op in ops):
+                operands = [left, *others]
+                for op, other in zip(ops, others, strict=True):
+                    self.row_wise &= type(op) in _COMPARISONS or not self._reads_rows(other)
+            case ast.Call(ast.Name(name), arguments, []) if name in _FUNCTIONS:
+                operands = arguments
+            case ast.Call(ast.Attribute(ast.Attribute(owner, kind), name), arguments, keywords) if (
+                name in _ACCESSOR_METHODS.get(kind, ())
+            ):
+                operands = [owner, *arguments, *(keyword.value for keyword in keywords)]
+            case ast.Call(ast.Attribute(owner, name), arguments, keywords) if (
+                name in _ROW_METHODS | _COLUMN_METHODS
+            ):
+                operands = [owner, *arguments, *(keyword.value for keyword in keywords)]
+                looks_up = name == "isin" and any(map(self._reads_rows, operands[1:]))
+                self.row_wise &= name in _ROW_METHODS and not looks_up
+            case ast.Attribute(ast.Attribute(owner, "dt"), name) if name in _DATE_FIELDS:
+                operands = [owner]
+            case ast.Subscript(ast.Attribute(owner, "str"), key):
+                operands = [
+                    owner,
+                    *([key.lower, key.upper, key.step] if isinstance(key, ast.Slice) else [key]),
+                ]
+            case _:
+                called = node.func if isinstance(node, ast.Call) else node
+                part = getattr(called, "attr", None) or getattr(called, "id", None) or ast.unparse(node)
+                self._refuse(
+                    f"cannot use {quote(part)}. A condition may compare, do arithmetic and test text or "
+                    "dates. For anything else, compute a column and add it to the store."
+                )
+        for operand in operands:
+            self._check(operand)
 
-    def _constant(self, node: ast.AST) -> Any:
-        try:
-            return self._variables[node.id] if isinstance(node, ast.Name) else ast.literal_eval(node)
-        except (KeyError, ValueError):
-            return _NOT_CONSTANT
-
-    def _is_constant(self, node: ast.AST) -> bool:
-        return self._constant(node) is not _NOT_CONSTANT
-
-    def _operand(self, column: str, form: Form) -> ast.Name:
-        placeholder = f"_column{len(self._operands)}"
-        self._operands[placeholder] = column, form
-        return ast.Name(placeholder)
-
-    def _rewrite(self, node: Any) -> Any:
-        """The same expression with placeholders for columns, and for the values compared with them."""
-        if (column := self._column(node)) is not None:
-            return self._operand(column, _FORMS.get(self._kinds[column], _as_stored))
-        if isinstance(node, ast.Compare):
-            pairs = zip([node.left, *node.comparators], node.ops, node.comparators, strict=False)
-            return ast.BoolOp(ast.And(), [self._comparison(*pair) for pair in pairs])
-        if isinstance(node, ast.Call):
-            function = node.func
-            if isinstance(function, ast.Attribute) and function.attr in _COMPARING:
-                # In `a.isin(b)`, each row of a is looked up among all rows of b.
-                self.row_wise &= all(map(self._is_constant, node.args))
-                function.value, *node.args = self._matched([function.value, *node.args])
-                return node
-            node.func = function if isinstance(function, ast.Name) else self._rewrite(function)
-            node.args = list(map(self._rewrite, node.args))
-            return node
-        if isinstance(node, ast.Attribute):
-            in_accessor = getattr(node.value, "attr", None) in ("str", "dt") and node.attr != "cat"
-            self.row_wise &= in_accessor or node.attr in _ROW_WISE
-            if node.attr in ("isna", "isnull", "notna", "notnull") and (column := self._column(node.value)):
-                return ast.Attribute(self._operand(column, _as_stored), node.attr)
-        if isinstance(node, ast.Subscript):
-            self.row_wise &= getattr(node.value, "attr", None) == "str"
-        for name, child in ast.iter_fields(node):
-            if isinstance(child, ast.expr):
-                setattr(node, name, self._rewrite(child))
-            elif isinstance(child, list):
-                setattr(node, name, list(map(self._rewrite, child)))
-        return node
-
-    def _comparison(self, left: ast.expr, operator: ast.cmpop, right: ast.expr) -> ast.Compare:
-        if isinstance(operator, ast.In | ast.NotIn):
-            self.row_wise &= self._is_constant(left) or self._is_constant(right)
-        first, second = self._matched([left, right])
-        return ast.Compare(first, [operator], [second])
-
-    def _matched(self, nodes: list[ast.expr]) -> list[ast.expr]:
-        """One column and the constants that it is compared with, in one type."""
-        values = list(map(self._constant, nodes))
-        others = [node for node, value in zip(nodes, values, strict=True) if value is _NOT_CONSTANT]
-        column = self._column(others[0]) if len(others) == 1 else None
-        if column is None:
-            return [self._rewrite(copy.deepcopy(node)) for node in nodes]  # A chain shares its middle node.
-        items = [item for value in values if value is not _NOT_CONSTANT for item in _items(value)]
-        numbers = all(isinstance(item, Number) and not isinstance(item, bool) for item in items)
-        kind = self._kinds[column]
-        form = _as_truths if kind == "boolean" else _as_numbers if numbers and kind != "date" else _as_stored
-        operand = self._operand(column, form)
-        matched: list[ast.expr] = []
-        for value in values:
-            placeholder = operand.id if value is _NOT_CONSTANT else f"_value{len(self._compared)}"
-            if value is not _NOT_CONSTANT:
-                self._compared[placeholder] = operand.id, value
-            matched.append(ast.Name(placeholder))
-        return matched
+    def _reads_rows(self, node: ast.AST) -> bool:
+        return any(isinstance(each, ast.Name) and each.id not in self._constants for each in ast.walk(node))
 
     def __call__(self, frame: pd.DataFrame) -> np.ndarray:
         """The mask of the rows that meet the condition. One that is unknown for a row is not met."""
+        names = {"index": frame.index.to_series(), **self._constants}
+        names |= {name: _Cells(frame[each.column.name], each) for name, each in self._types.items()}
         try:
-            names: dict[str, Any] = {"index": frame.index.to_series(), **self._variables}
-            for placeholder, (column, form) in self._operands.items():
-                names[placeholder] = form(frame[column])
-            for placeholder, (operand, value) in self._compared.items():
-                kind = self._kinds[self._operands[operand][0]]
-                items = [_in_type_of(names[operand], kind, item) for item in _items(value)]
-                names[placeholder] = items if pd.api.types.is_list_like(value) else items[0]
-            result = pd.eval(
-                self._expression, engine="python", resolvers=[names], local_dict={}, global_dict={}
-            )
+            with decimal.localcontext(_DECIMALS), np.errstate(all="ignore"):
+                result = pd.Series(_values(self._evaluate(self._tree, names)), frame.index)
         except Exception as error:  # pandas raises a dozen kinds of error here.
-            reason = re.sub(r"_column\d+", lambda found: self._operands[found[0]][0], str(error))
-            raise BitstoreError(f"--where {quote(self.text)} cannot be evaluated: {reason:.200}") from None
-        result = pd.Series(result, frame.index)
-        if pd.api.types.infer_dtype(result) not in ("boolean", "empty"):
-            raise BitstoreError(
-                f"--where {quote(self.text)} does not give true or false for each row. Compare it with a "
-                "value."
-            )
+            self._refuse(f"cannot be evaluated: {error!s:.300}")
+        if infer_dtype(result) not in ("boolean", "empty"):
+            self._refuse("does not give true or false for each row. Compare it with a value.")
         return result.to_numpy(bool, na_value=False)
 
+    def _evaluate(self, node: ast.AST | None, names: Mapping[str, Any]) -> Any:
+        """A constant, a list of them, a Series, or the `_Cells` of a column that stands alone."""
 
-def _items(value: Any) -> list[Any]:
-    return list(value) if pd.api.types.is_list_like(value) else [value]
+        def of(child: ast.AST | None) -> Any:
+            return self._evaluate(child, names)
+
+        match node:
+            case ast.Constant(float(number)):
+                # A float would round a long decimal.
+                exact = Decimal(ast.get_source_segment(self._source, node) or number)
+                return number if exact == Decimal(repr(number)) else exact
+            case ast.Constant(value):
+                return value
+            case ast.Name(name):
+                return names[name]
+            case ast.List(items) | ast.Tuple(items) | ast.Set(items):
+                return tuple(map(of, items))
+            case ast.BoolOp(op, operands):
+                combine = operator.and_ if isinstance(op, ast.And) else operator.or_
+                return reduce(combine, (_truths(of(operand)) for operand in operands))
+            case ast.UnaryOp(ast.Not() | ast.Invert(), operand):
+                return _negated(_truths(of(operand)))
+            case ast.UnaryOp(op, operand):
+                return -_values(of(operand)) if isinstance(op, ast.USub) else +_values(of(operand))
+            case ast.BinOp(left, op, right):
+                return _arithmetic(op, _values(of(left)), _values(of(right)))
+            case ast.Compare(left, ops, others):
+                sides, nullable = list(map(of, [left, *others])), self._is_nullable(node)
+                pairs = zip(sides, ops, sides[1:], strict=False)
+                return reduce(operator.and_, (_compare(*pair, nullable) for pair in pairs))
+            case ast.Call(ast.Name(name), arguments):
+                given = [_values(of(argument)) for argument in arguments]
+                function = getattr(np, name)
+                if len(given) != function.nin:
+                    raise ValueError(f"{name} takes {function.nin} argument(s).")
+                return function(*(given if name == "abs" else map(_floats, given)))
+            case ast.Call(ast.Attribute(owner, name), arguments, keywords):
+                given = list(map(of, arguments))
+                named = {str(keyword.arg): _values(of(keyword.value)) for keyword in keywords}
+                if isinstance(owner, ast.Attribute) and name in _ACCESSOR_METHODS.get(owner.attr, ()):
+                    if name.endswith("_name") and (given or named):  # A locale would be set for the process.
+                        raise ValueError(f"{name} takes no argument.")
+                    return getattr(_accessor(of(owner.value), owner.attr), name)(
+                        *map(_values, given), **named
+                    )
+                return _method(of(owner), name, given, named, self._is_nullable(node))
+            case ast.Attribute(ast.Attribute(owner), name):
+                return getattr(_accessor(of(owner), "dt"), name)
+            case ast.Subscript(ast.Attribute(owner), ast.Slice(lower, upper, step)):
+                return _accessor(of(owner), "str")[of(lower) : of(upper) : of(step)]
+            case ast.Subscript(ast.Attribute(owner), key):
+                return _accessor(of(owner), "str")[of(key)]
+        return None
+
+    def _is_nullable(self, node: ast.AST) -> bool:
+        types = (self._types.get(each.id) for each in ast.walk(node) if isinstance(each, ast.Name))
+        return any(each and each.dtype.nullable for each in types)
 
 
-def _as_numbers(cells: pd.Series) -> pd.Series:
-    """Floats, with NaN for words. So `x != 1` holds for a missing x, whether the others are whole or not."""
-    numbers = pd.to_numeric(cells, errors="coerce")
-    long_ids = numbers.dtype.kind in "iu" and numbers.abs().max() > 2**53
-    return numbers if long_ids else numbers.astype(np.float64)
+class _Cells:
+    """A column's cells, which know how constants are read in their type."""
+
+    def __init__(self, series: pd.Series, about: ColumnType) -> None:
+        self.series, self.about, self.column = series, about, about.column
+        self.is_boolean = self.column.kind == "boolean" or infer_dtype(series) == "boolean"
+
+    def values(self) -> pd.Series:
+        """The cells in the type of the column's kind, in which its words count as missing."""
+        series = self.series
+        if self.is_boolean:
+            return series if series.dtype.kind == "b" else _read_truths(series)
+        if self.column.kind == "number":
+            return self.numbers()
+        if self.column.kind == "date" and series.dtype == object:
+            return _times(series, self.column)
+        if isinstance(series.dtype, pd.CategoricalDtype) and not series.dtype.ordered:
+            return series.astype(object if series.hasnans else series.dtype.categories.dtype)
+        return series
+
+    def numbers(self) -> pd.Series:
+        """Decimals if floats would round them."""
+        if is_numeric_dtype(self.series):
+            return self.series
+        cells = self.series.astype(object)
+        numbers = pd.to_numeric(cells, errors="coerce")
+        if numbers.dtype.kind in "iu" or not (self.about.dtype.long or numbers.abs().max() >= 2**53):
+            return numbers
+        return _decimals(cells.where(numbers.notna()))
+
+    def text(self) -> pd.Series:
+        if self.column.kind in ("set", "vector") or infer_dtype(self.series) == "string":
+            return self.series
+        return as_text(as_cells(self.series)).to_pandas().set_axis(self.series.index)
+
+    def beside(self, constant: Any) -> pd.Series:
+        """The cells in the type in which they are compared with this constant."""
+        if self.is_boolean or self.column.kind == "date":
+            return self.values()
+        if isinstance(constant, str) and self.about.dtype.name == "str" and self.column.kind == "number":
+            return self.series
+        return self.numbers() if isinstance(constant, Number) else self.values()
+
+    def in_order(self, compare: Callable[[Any, Any], Any], constant: Any) -> pd.Series:
+        """Compare the cells of an ordered categorical with one of its categories."""
+        name, order = quote(self.column.name), self.about.dtype.order
+        if not getattr(self.series.dtype, "ordered", False):
+            raise ValueError(
+                f"{name} has values outside its order, {listing(order)}. List those that you want."
+            )
+        if (text := as_text(as_cells([constant]))[0].as_py()) not in order:
+            raise ValueError(f"{quote(constant)} is not among the categories of {name}: {listing(order)}.")
+        codes = self.series.cat.codes
+        return compare(codes, order.index(text)) & (codes >= 0)
+
+    def isin(self, items: list[Any]) -> pd.Series:
+        by_type: dict[type | None, list[Any]] = {}
+        for item in items:
+            by_type.setdefault(None if self._is_text(item) else type(item), []).append(item)
+        found = self._has_text(by_type.pop(None, []))
+        for alike in by_type.values():
+            found |= _isin(self.beside(alike[0]), alike, self.about)
+        return found
+
+    def _is_text(self, item: Any) -> bool:
+        """Whether a constant is looked up among the cells' spellings."""
+        if not isinstance(item, str):
+            return False
+        if self.is_boolean:
+            return item.lower() not in TRUTH
+        if self.column.kind == "date":
+            return bool(self.column.levels) and Coder.of(self.column, self.about.rules).code(item) >= 0
+        return self.column.kind != "number" or self.about.dtype.name == "str" or _as_number(item) is item
+
+    def _has_text(self, items: list[str]) -> pd.Series:
+        """A level's spellings count alike. In a text file, spaces do not count, and ? is a missing cell."""
+        if not items:
+            return pd.Series(False, self.series.index)
+        codes, distinct = pd.factorize(self.series)
+        texts, from_file = as_text(as_cells(pd.Series(distinct))), self.about.dtype.name != "str"
+        found = np.array(distinct.isin(items))
+        if from_file:
+            found |= texts.to_pandas().isin(items).to_numpy()
+        if self.column.levels:
+            coder = Coder.of(self.column, self.about.rules)
+            levels = coder.of_distinct(as_text(pa.array(items, pa.string())))
+            found |= np.isin(coder.of_distinct(texts), levels[levels >= 0])
+        return pd.Series(np.append(found, from_file and "?" in items)[codes], self.series.index)
 
 
-def _as_truths(cells: pd.Series) -> pd.Series:
-    """1, 0 or NaN, from True and False or from words such as yes and no."""
-    codes, values = pd.factorize(cells)
-    truths = np.array([*(TRUTH.get(str(value).lower(), value) for value in values), np.nan], object)
-    return _as_numbers(pd.Series(truths[codes], cells.index))
+def _values(operand: Any) -> Any:
+    return operand.values() if isinstance(operand, _Cells) else operand
 
 
-def _as_stored(cells: pd.Series) -> pd.Series:
-    """Times from several zones are compared on their own clocks."""
-    if cells.dtype == object and pd.api.types.infer_dtype(cells) == "datetime":
-        return pd.to_datetime(cells.map(lambda time: time.replace(tzinfo=None), na_action="ignore"))
-    return cells
+def _truths(operand: Any) -> Any:
+    values = _values(operand)
+    may_be_unknown = isinstance(values, pd.Series) and values.dtype != bool and values.dtype.kind in "bO"
+    return values.astype("boolean") if may_be_unknown else values
 
 
-# The form of a column that is not compared with a value.
-_FORMS: dict[str, Form] = {"number": _as_numbers, "boolean": lambda cells: _as_truths(cells) == 1}
+def _negated(truths: Any) -> Any:
+    return not truths if isinstance(truths, bool) else ~truths
 
 
-def _in_type_of(cells: pd.Series, kind: str, value: Any) -> Any:
-    if cells.dtype.kind == "M" and isinstance(value, str | datetime.date):
-        moment = pd.Timestamp(value)
+def _read_truths(cells: pd.Series) -> pd.Series:
+    codes, distinct = pd.factorize(cells)
+    words = TRUTH | {"1": 1, "0": 0}
+    truths = pd.array([*(words.get(str(cell).strip().lower()) for cell in distinct), None], "boolean")
+    return pd.Series(truths[codes], cells.index)
+
+
+def _is_decimal(values: Any) -> bool:
+    """Such a Series has Decimal NaN for a missing value, so its first one tells."""
+    return isinstance(values, pd.Series) and isinstance(next(iter(values.iloc[:1]), None), Decimal)
+
+
+def _decimals(values: Any) -> Any:
+    """A float becomes the decimal that it prints as."""
+    if isinstance(values, pd.Series):
+        return pd.Series([_decimals(value) for value in values.astype(object)], values.index, object)
+    if is_scalar(values) and pd.isna(values):
+        return Decimal("NaN")
+    return Decimal(int(values) if isinstance(values, bool | np.bool_) else str(values))
+
+
+def _floats(values: Any) -> Any:
+    if isinstance(values, Decimal):
+        return float(values)
+    return values.astype(np.float64) if _is_decimal(values) else values
+
+
+def _alike(left: Any, right: Any) -> tuple[Any, ...]:
+    """Python does not mix decimals with floats."""
+    if _is_decimal(left) or _is_decimal(right):
+        return tuple(side if _is_decimal(side) else _decimals(side) for side in (left, right))
+    return _floats(left), _floats(right)
+
+
+def _as_number(text: str) -> Any:
+    """The text itself if it is no number."""
+    number = Decimal(text.strip())
+    if number.is_nan():
+        return text
+    return int(number) if text.strip().lstrip("+-").isdecimal() else number
+
+
+def _times(cells: pd.Series, column: Column) -> pd.Series:
+    """Dates among words, or from several zones, which are compared on their own clocks."""
+    times = cells.map(lambda cell: None if isinstance(cell, str) else cell)
+    if column.form != "moment":
+        return pd.to_timedelta(times)
+    if column.many_zones:
+        times = times.map(lambda time: time.replace(tzinfo=None), na_action="ignore")
+    return pd.to_datetime(times)
+
+
+def _in_type_of(cells: pd.Series, constant: Any, about: ColumnType | None) -> Any:
+    kind = cells.dtype.kind
+    if kind == "M" and isinstance(constant, str | int | datetime.date):
+        is_date = isinstance(constant, datetime.date)
+        moment = pd.Timestamp(constant) if is_date else _read_date(str(constant), about)
         return moment if moment.tz or not cells.dt.tz else moment.tz_localize(cells.dt.tz)
-    if not isinstance(value, str):
-        return value
-    if cells.dtype.kind == "m":
-        return pd.Timedelta(value + ":00" * (value.count(":") == 1))
-    if kind == "boolean" or cells.dtype.kind == "b":
-        return bool(TRUTH[value.lower()]) if value.lower() in TRUTH else value
-    if (kind == "number" or cells.dtype.kind in "iuf") and not np.isnan(
-        number := pd.to_numeric(value, errors="coerce")
-    ):
-        return number
-    return value
+    if kind == "m" and isinstance(constant, str | datetime.time):
+        return pd.Timedelta(str(constant) + ":00" * (str(constant).count(":") == 1))
+    if not isinstance(constant, str):
+        return constant
+    if kind == "b":
+        return bool(TRUTH[constant.lower()]) if constant.lower() in TRUTH else constant
+    return _as_number(constant) if kind in "iuf" or _is_decimal(cells) else constant
+
+
+def _read_date(text: str, about: ColumnType | None) -> pd.Timestamp:
+    """As the column's own cells were read, and else as pandas reads it."""
+    column = about.column if about else Column("", "date")
+    orders = [about.style] if about and about.style in DATE_ORDERS[:2] else DATE_ORDERS[:2]
+    found = set()
+    for order in orders:
+        moments = parse_dates(pa.array([text.strip()]), order, FULL, column.first_year).moments
+        if not np.isnat(moments.times[0]):
+            in_utc = moments.offsets is not None and not np.isnat(moments.offsets[0])
+            found.add(pd.Timestamp(moments.times.view("M8[us]")[0], tz="UTC" if in_utc else None))
+    if len(found) > 1:
+        raise ValueError(f"the date {quote(text)} is ambiguous. Write the year first, as in '2024-03-01'.")
+    return found.pop() if found else pd.to_datetime(text, dayfirst=orders == ["day first"])
+
+
+def _arithmetic(op: ast.operator, left: Any, right: Any) -> Any:
+    """Nothing here can grow out of proportion to the condition, as 9**9**9 or 'a' * 10**9 would."""
+    left, right = _alike(left, right)
+    if not isinstance(op, ast.Add | ast.Sub) and not (_is_quantity(left) and _is_quantity(right)):
+        raise TypeError("only numbers and durations can be multiplied, divided or raised to a power.")
+    are_whole = isinstance(left, int) and isinstance(right, int)
+    if isinstance(op, ast.Pow) and are_whole and left.bit_length() * right > 4096:
+        raise OverflowError("the power is too large.")
+    return _ARITHMETIC[type(op)](left, right)
+
+
+def _is_quantity(values: Any) -> bool:
+    if isinstance(values, pd.Series):
+        return values.dtype.kind in "biufm" or _is_decimal(values)
+    return isinstance(values, Number | datetime.timedelta | np.bool_)
+
+
+def _compare(left: Any, op: ast.cmpop, right: Any, nullable: bool) -> Any:
+    """Unless a column is `nullable`, a missing value is unequal to all, and neither less nor greater."""
+    if _is_constant(left) and not _is_constant(right):
+        left, op, right = right, _MIRRORED.get(type(op), type(op))(), left
+    # pandas takes == with text or a list for `in`.
+    is_lookup = isinstance(op, ast.Eq | ast.NotEq) and isinstance(right, str | tuple)
+    if is_lookup or isinstance(op, ast.In | ast.NotIn):
+        found = _isin(left, right)
+        return _negated(found) if isinstance(op, ast.NotEq | ast.NotIn) else found
+    compare, about = _COMPARISONS[type(op)], None
+    if isinstance(left, _Cells) and _is_constant(right):
+        if left.about.dtype.order and not isinstance(op, ast.Eq | ast.NotEq):
+            return left.in_order(compare, right)
+        left, about = left.beside(right), left.about
+    if isinstance(left, pd.Series):
+        right = _in_type_of(left, right, about)
+    result = compare(*_alike(_values(left), _values(right)))
+    if isinstance(result, pd.Series) and not nullable:
+        return result.fillna(isinstance(op, ast.NotEq)).astype(bool)
+    return result
+
+
+def _is_constant(operand: Any) -> bool:
+    return not isinstance(operand, _Cells | pd.Series)
+
+
+def _isin(cells: Any, among: Any, about: ColumnType | None = None) -> Any:
+    if not _is_constant(among):
+        return _isin(_values(cells), list(_values(among)))
+    items = list(among) if is_list_like(among) else [among]
+    if isinstance(cells, _Cells):
+        return cells.isin(items)
+    if not isinstance(cells, pd.Series):
+        return cells in items
+    convert = _decimals if _is_decimal(cells) else _floats
+    return cells.isin([convert(_in_type_of(cells, item, about)) for item in items]).astype(bool)
+
+
+def _series(operand: Any) -> pd.Series:
+    if not isinstance(values := _values(operand), pd.Series):
+        raise TypeError("only a column has methods.")
+    return values
+
+
+def _accessor(operand: Any, kind: str) -> Any:
+    return getattr(
+        operand.text() if kind == "str" and isinstance(operand, _Cells) else _series(operand), kind
+    )
+
+
+def _method(owner: Any, name: str, given: list[Any], named: dict[str, Any], nullable: bool) -> Any:
+    if name == "isin":
+        (among,) = [*given, *named.values()]
+        return _isin(owner, among)
+    if name == "between":
+        return _between(owner, nullable, *given, **named)
+    is_raw = isinstance(owner, _Cells) and name in _MISSING_TESTS | {"duplicated", "count", "nunique"}
+    return getattr(owner.series if is_raw else _series(owner), name)(*map(_values, given), **named)
+
+
+def _between(cells: Any, nullable: bool, left: Any, right: Any, inclusive: str = "both") -> Any:
+    above, below = {
+        "both": (ast.GtE, ast.LtE),
+        "left": (ast.GtE, ast.Lt),
+        "right": (ast.Gt, ast.LtE),
+        "neither": (ast.Gt, ast.Lt),
+    }[inclusive]
+    return _compare(cells, above(), left, nullable) & _compare(cells, below(), right, nullable)
 
 
 def _callers_variable(name: str) -> Any:
-    """The value of `@name` in the nearest function outside bitstore."""
+    """The value of `@name` in the nearest function outside bitstore: a constant, or a list of them."""
     frame = inspect.currentframe()
     while frame and frame.f_globals.get("__name__", "").partition(".")[0] in ("bitstore", "contextlib"):
         frame = frame.f_back
     for scope in (frame.f_locals, frame.f_globals) if frame else ():
         if name in scope:
-            return scope[name]
+            value = tuple(scope[name]) if isinstance(scope[name], _LISTS) else scope[name]
+            if all(map(is_scalar, value if isinstance(value, tuple) else [value])):
+                return value
+            raise BitstoreError(
+                f"The condition names @{name}, which is neither a value nor a list of values."
+            )
     raise BitstoreError(
         f"The condition names @{name}, but there is no such variable. Write its value instead."
     )

@@ -1,7 +1,7 @@
 """`Store`, which `bitstore.open` gives, and `View`, a lazy choice of its target, columns and rows."""
 
 import html
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, get_args
 
@@ -12,7 +12,7 @@ from bitstore.errors import BitstoreError
 from bitstore.layer import Layer
 from bitstore.matrix import BitMatrix, Rows
 from bitstore.matrix.sources import as_array
-from bitstore.messages import listing, quote
+from bitstore.messages import listing, option, quote
 from bitstore.runtime import Memory, Plan
 from bitstore.schema import Task
 from bitstore.store import description
@@ -26,6 +26,8 @@ if TYPE_CHECKING:
     import zarr
 
 ColumnNames = str | Iterable[str] | None
+Conditions = str | Sequence[str] | None
+"""One condition on rows, or several that must all hold."""
 
 
 class View:
@@ -38,7 +40,7 @@ class View:
         nodes: Rows,
         target: str | None = None,
         task: Task | None = None,
-        memory: Memory = None,
+        memory: Memory | Plan = None,
     ) -> None:
         self._table, self._target, self._task, self._memory = table, target, task, memory
         self.rows, self.nodes = rows, nodes
@@ -54,6 +56,10 @@ class View:
     def __repr__(self) -> str:
         target = "" if self._target_name is None else f", target {quote(self._target_name)}"
         return f"<View of {self.location!r}: {self.n_rows:,} rows × {self.n_nodes:,} nodes{target}>"
+
+    def _plan(self, memory: Memory | Plan = None) -> Plan:
+        """A call's own budget, or else the one that the view was selected under."""
+        return Plan.of(memory or self._memory)
 
     @property
     def store(self) -> "Store":
@@ -78,7 +84,7 @@ class View:
 
     @cached_property
     def _chosen_target(self) -> tuple[Target, np.ndarray]:
-        return self._table.column(str(self._target), self.rows, self._task, self._memory)
+        return self._table.column(str(self._target), self.rows, self._task, self._plan())
 
     @property
     def target_info(self) -> Target | None:
@@ -135,25 +141,27 @@ class View:
             return list(self._table.kinds)
         return list(dict.fromkeys(self._table.resolve_stored(name, "The call") for name in _listed(columns)))
 
-    def table(self, columns: ColumnNames = None, memory: Memory = None) -> pd.DataFrame:
-        """The typed values of all or some columns, indexed by the rows' numbers in the store."""
-        return self._table.frame(self._stored(columns), self.rows, memory or self._memory)
+    def table(self, columns: ColumnNames = None, memory: Memory | Plan = None) -> pd.DataFrame:
+        """All or some columns in the types that they came in, indexed by the rows' numbers in the store."""
+        return self._table.frame(self._stored(columns), self.rows, self._plan(memory))
 
-    def frames(self, columns: ColumnNames = None, memory: Memory = None) -> Iterator[pd.DataFrame]:
+    def frames(self, columns: ColumnNames = None, memory: Memory | Plan = None) -> Iterator[pd.DataFrame]:
         """The rows of `table` in blocks, for a table that does not fit in memory."""
-        return self._table.frames(self._stored(columns), self.rows, Plan.of(memory or self._memory))
+        return self._table.frames(self._stored(columns), self.rows, self._plan(memory))
 
     def column(
-        self, name: str, task: Task | None = None, memory: Memory = None, flag: str = "The call"
+        self, name: str, task: Task | None = None, memory: Memory | Plan = None, flag: str = "The call"
     ) -> tuple[Target, np.ndarray]:
         """A column as int32 codes of its labels, or as float64. A refusal says that `flag` named it."""
-        return self._table.column(
-            self._table.resolve_stored(name, flag), self.rows, task, memory or self._memory
-        )
+        return self._table.column(self._table.resolve_stored(name, flag), self.rows, task, self._plan(memory))
 
-    def blocks(self, max_rows: int, schema: Schema | None = None) -> Iterator[Block]:
+    def blocks(
+        self, max_rows: int, schema: Schema | None = None, memory: Memory | Plan = None
+    ) -> Iterator[Block]:
         """The rows' cells as a layer encodes them, under the store's schema or a model's."""
-        return regroup(self._table.blocks(self.rows, schema or self.layer.schema, self._memory), max_rows)
+        return regroup(
+            self._table.blocks(self.rows, schema or self.layer.schema, self._plan(memory)), max_rows
+        )
 
     def take(self, rows: Any) -> "View":
         """Some of these rows, by a mask or by their positions, in the store's order."""
@@ -166,34 +174,36 @@ class View:
         target: str | None = None,
         without: ColumnNames = (),
         only: ColumnNames = (),
-        where: str | None = None,
+        where: Conditions = None,
         *,
         nodes: int | None = None,
         task: Task | None = None,
-        memory: Memory = None,
+        memory: Memory | Plan = None,
     ) -> "View":
         """Choose a target, columns and rows for an experiment.
 
         `target` is any stored column. The nodes that read it or a column in `without` are left out, and with
         `only`, so are those that read any other column. `where` is a condition in the syntax of pandas'
-        `query`. It is run as code, so never pass on text from someone whom you do not trust. `nodes` keeps to
-        the store's first nodes, and `task` says whether the target holds classes or numbers.
+        `query`, or a list of conditions that must all hold. `nodes` keeps to the store's first nodes, and
+        `task` says whether the target holds classes or numbers.
         """
         table, memory = self._table, memory or self._memory
         if task not in (None, *get_args(Task)):
-            raise BitstoreError(f"--task is classification or regression, not {task!r}.")
+            raise BitstoreError(f"{option('task')} is classification or regression, not {task!r}.")
         if target is None:
             name, task = self._target_name, task or self._task
         else:
-            name = table.resolve_stored(target, "--target")
+            name = table.resolve_stored(target, option("target"))
         own = table.record.target
         if own and name == own.name and task in (None, own.task):
             name = task = None
-        unwanted = {table.resolve(column, "--without") for column in _listed(without)} | {name}
+        unwanted = {table.resolve(column, option("without")) for column in _listed(without)} | {name}
         kept_nodes = self._nodes_without(unwanted, _listed(only), nodes)
-        rows = self.rows if where is None else table.where(where, self.rows, memory)
-        if not len(rows):
-            raise BitstoreError(f"No row meets --where {quote(where)}. Check the spelling of its values.")
+        conditions = _listed(where)
+        rows = table.where(conditions, self.rows, Plan.of(memory)) if conditions else self.rows
+        if conditions and not len(rows):
+            shown = " and ".join(map(quote, conditions))
+            raise BitstoreError(f"No row meets {option('where')} {shown}. Check the spelling of its values.")
         return View(table, rows, kept_nodes, name, task, memory)
 
     def _nodes_without(self, unwanted: set[Any], only: list[str], first: int | None) -> Rows:
@@ -201,22 +211,23 @@ class View:
         if first is not None:
             if not 1 <= self.layer.at_most(first) <= width:
                 raise BitstoreError(
-                    f"The store has {width:,} nodes, so --nodes cannot be {first:,}. Take fewer, or add some "
-                    "with `bitstore widen`."
+                    f"The store has {width:,} nodes, so {option('nodes')} cannot be {first:,}. Take fewer, "
+                    "or add some with `bitstore widen`."
                 )
             nodes = picked(nodes, as_array(nodes) < first)
         features = [column.name for column in self.layer.schema.columns]
-        wanted = {self._table.resolve(column, "--only") for column in only}
+        wanted = {self._table.resolve(column, option("only")) for column in only}
         if idle := sorted(wanted - set(features)):
             raise BitstoreError(
-                f"--only names {listing(idle)}, which no node reads. Choose from {listing(features, 60)}."
+                f"{option('only')} names {listing(idle)}, which no node reads. Choose from "
+                f"{listing(features, 60)}."
             )
         left_out = [name for name in features if name in unwanted or (wanted and name not in wanted)]
         if left_out and self.layer.kind == "dense":
             raise BitstoreError(
                 f"Every node of a dense store reads every column, so {listing(left_out)} cannot be left out "
-                "of its bits. Build a store of the default kind, or one with --carry or --drop for such "
-                "columns."
+                f"of its bits. Build a store of the default kind, or one with {option('carry')} or "
+                f"{option('drop')} for such columns."
             )
         if left_out:
             nodes = picked(nodes, ~self.layer.nodes_reading(left_out)[as_array(nodes)])

@@ -13,21 +13,34 @@ from bitstore.errors import BitstoreError, StoreError
 from bitstore.layer import Layer
 from bitstore.matrix import Rows, split_by_chunk
 from bitstore.matrix.sources import as_array
-from bitstore.messages import listing, quote
-from bitstore.runtime import Memory, Plan, locally, map_tasks
-from bitstore.schema import Task
-from bitstore.store.conditions import Condition
+from bitstore.messages import listing, option, quote
+from bitstore.runtime import Plan, locally, map_tasks
+from bitstore.schema import INFERRED, Column, Task
+from bitstore.store.conditions import ColumnType, Condition
 from bitstore.store.format.columns import StoredColumns, StoredRows
 from bitstore.store.format.layer_file import layer_from_arrays
 from bitstore.store.format.version import Version
-from bitstore.tables import MISSING, Block, Schema, Target, from_values, stored_names, stored_target, to_frame
+from bitstore.tables import (
+    MISSING,
+    Block,
+    Schema,
+    Target,
+    from_values,
+    stored_names,
+    stored_target,
+    to_frame,
+    to_series,
+)
+from bitstore.tables.cells.arrays import as_cells
 from bitstore.tables.scanning.matching import Names
 
-# pandas takes milliseconds to parse a condition, so the rows of several files are evaluated together.
+# Each of pandas' calls has a fixed cost, so the rows of several files make one frame.
 FRAME_ROWS = 2**16
 FRAME_BYTES = 2**23
 # What a row takes at the peak while a column of text becomes codes.
 TEXT_BYTES = 250
+# What a string or a decimal takes as a Python object.
+OBJECT_BYTES = 100
 
 
 class StoredTable:
@@ -77,7 +90,7 @@ class StoredTable:
             known = dict.fromkeys([*self.kinds, *(column.name for column in self.schema.columns)])
             raise BitstoreError(
                 f"{flag} names {quote(name)}, which is not a column of the store. It has "
-                f"{listing(known, 60)}.{' Repeat the flag to name several.' * (',' in str(name))}"
+                f"{listing(known, 60)}.{' Give each name on its own.' * (',' in str(name))}"
             )
         return found
 
@@ -88,8 +101,8 @@ class StoredTable:
         if any(column.name == found for column in self.schema.columns):
             self.check_has_columns(f"{flag} {quote(found)}")
         raise BitstoreError(
-            f"{flag} names {quote(found)}, which was left out of the store. Add it with `bitstore add STORE "
-            f"FILE --carry {quote(found)}`, from a file that has just that column and the id."
+            f"{flag} names {quote(found)}, which was left out of the store. Use `add` with "
+            f"{option('carry', found)}, on a table that has just that column and the id."
         )
 
     def check_has_columns(self, purpose: str) -> None:
@@ -121,12 +134,12 @@ class StoredTable:
     def _own_values(self, name: str, rows: Rows) -> np.ndarray:
         return self.gather("ids", rows) if self._own[name] == "id" else as_labels(*self.own_target(rows))
 
-    def column(self, name: str, rows: Rows, task: Task | None, memory: Memory) -> tuple[Target, np.ndarray]:
+    def column(self, name: str, rows: Rows, task: Task | None, plan: Plan) -> tuple[Target, np.ndarray]:
         """A column read as a target is: int32 codes of its labels, or float64."""
         if self.record.target and name == self.record.target.name and task in (None, self.record.target.task):
             return self.own_target(rows)
         row_bytes = TEXT_BYTES if self.kinds[name] in ("id", "text") else 48
-        plan = Plan.of(memory).reserve(len(rows) * row_bytes, f"the column {quote(name)}")
+        plan = plan.reserve(len(rows) * row_bytes, f"the column {quote(name)}")
         if self._own.get(name) == "id" and task != "regression":
             return self._id_codes(name, rows)
         if name in self._own:
@@ -161,64 +174,90 @@ class StoredTable:
             results = map_tasks(_read_rows, wanted, arrow_names, workers=plan.workers, ahead=1)
         yield from results
 
-    def frames(self, names: Sequence[str], rows: Rows, plan: Plan) -> Iterator[pd.DataFrame]:
-        """Typed values in blocks of rows, indexed by the rows' numbers."""
-        typed = [name for name in names if name not in self._own]
-        if not typed:
+    def _runs(self, names: Sequence[str], rows: Rows, plan: Plan) -> Iterator[tuple[Rows, pa.Table]]:
+        """As `_values`, with the rows of small files joined. The id and the target are in no such file."""
+        if not (typed := [name for name in names if name not in self._own]):
             for start in range(0, max(1, len(rows)), FRAME_ROWS):
-                yield self._frame(names, rows[start : start + FRAME_ROWS], [])
+                yield rows[start : start + FRAME_ROWS], pa.table({})
             return
         held: list[pa.Table] = []
         start = stop = n_bytes = 0
         for within, values in self._values(typed, rows, plan):
-            # A column that was empty at first has another type in the files that were written since.
-            if held and (
-                stop - start >= FRAME_ROWS or n_bytes >= FRAME_BYTES or values.schema != held[0].schema
-            ):
-                yield self._frame(names, rows[start:stop], held)
+            is_full = stop - start >= FRAME_ROWS or n_bytes >= FRAME_BYTES
+            # A later batch may store a column in another type.
+            if held and (is_full or values.schema != held[0].schema):
+                yield rows[start:stop], pa.concat_tables(held)
                 held, start, n_bytes = [], stop, 0
             held.append(values)
             stop, n_bytes = stop + len(within), n_bytes + values.nbytes
-        yield self._frame(names, rows[start:stop], held)
+        yield rows[start:stop], pa.concat_tables(held)
+
+    def frames(self, names: Sequence[str], rows: Rows, plan: Plan) -> Iterator[pd.DataFrame]:
+        """The user's values in blocks of rows, indexed by the rows' numbers."""
+        return (self._frame(names, run, [values]) for run, values in self._runs(names, rows, plan))
+
+    def frame(self, names: Sequence[str], rows: Rows, plan: Plan) -> pd.DataFrame:
+        """All the rows at once. The size of text is known only when it is read."""
+        purpose, way_out = f"{len(names):,} column(s) of {len(rows):,} rows", "take fewer columns or rows"
+        n_objects = sum(self.kinds[name] not in ("number", "date") or self._is_exact(name) for name in names)
+        plan = plan.reserve(len(rows) * (16 * len(names) + OBJECT_BYTES * n_objects), purpose, way_out)
+        tables, n_bytes = [], 0
+        for _, values in self._runs(names, rows, plan):
+            tables.append(values)
+            n_bytes += values.nbytes
+            plan.reserve(2 * n_bytes - 8 * len(names) * len(rows), purpose, way_out)
+        return self._frame(names, rows, tables)
+
+    def _is_exact(self, name: str) -> bool:
+        return self.schema.dtype(name).name in ("str", "decimal", "object")
 
     def _frame(self, names: Sequence[str], rows: Rows, tables: list[pa.Table]) -> pd.DataFrame:
         typed = [name for name in names if name not in self._own]
-        index = pd.RangeIndex(rows.start, rows.stop) if isinstance(rows, range) else pd.Index(rows)
-        frame = (
-            to_frame(pa.concat_tables(tables), self.schema, typed).set_axis(index)
-            if typed
-            else pd.DataFrame(index=index)
-        )
-        own = {name: self._own_values(name, rows) for name in names if name in self._own}
-        return (
-            pd.concat([frame, pd.DataFrame(own, index)], axis=1)[list(names)] if own else frame[list(names)]
+        frame = to_frame(tables, self.schema, typed) if typed else pd.DataFrame(index=range(len(rows)))
+        if own := {name: self._own_series(name, rows) for name in names if name in self._own}:
+            frame = pd.concat([frame, pd.DataFrame(own)], axis=1)[list(names)]
+        return frame.set_axis(
+            pd.RangeIndex(rows.start, rows.stop) if isinstance(rows, range) else pd.Index(rows)
         )
 
-    def frame(self, names: Sequence[str], rows: Rows, memory: Memory) -> pd.DataFrame:
-        """The size of text is only known once it is read, so the budget is checked again for each block."""
-        plan, frames, n_bytes = Plan.of(memory), [], 0
-        purpose, way_out = f"{len(names):,} column(s) of {len(rows):,} rows", "take fewer columns or rows"
-        for frame in self.frames(names, rows, plan.reserve(16 * len(names) * len(rows), purpose, way_out)):
-            frames.append(frame)
-            n_bytes += frame.memory_usage(deep=True).sum()
-            plan.reserve(2 * n_bytes, purpose, way_out)
-        return pd.concat(frames) if frames[1:] else frames[0]
+    def _own_series(self, name: str, rows: Rows) -> pd.Series:
+        """The id or the target, in the type in which a frame or a Parquet file had it."""
+        values, dtype = self._own_values(name, rows), self.schema.dtype(name)
+        if self._own[name] == "id":
+            return to_series(pa.array(values, pa.large_string(), values == ""), self._column(name), dtype)
+        # The numbers of a regression target are kept as floats alone.
+        if dtype == INFERRED or (values.dtype.kind == "f" and dtype.is_exact):
+            return pd.Series(values)
+        return to_series(as_cells(values), self._column(name), dtype)
 
-    def where(self, text: str, rows: Rows, memory: Memory) -> Rows:
-        """Those of the rows that meet a condition."""
-        condition = Condition(text, lambda name: self.resolve_stored(name, "--where"), self.kinds)
-        plan = Plan.of(memory).reserve(9 * len(rows) + 4 * FRAME_BYTES, "choosing rows")
-        if condition.row_wise:
-            frames = self.frames(condition.columns, rows, plan)
-        else:
-            frames = iter([self.frame(condition.columns, rows, memory)])
-        return picked(rows, np.concatenate([condition(frame) for frame in frames]))
+    def _column(self, name: str) -> Column:
+        if name not in self._own:
+            return self.schema.column(name)
+        if self._own[name] == "id" or not self.record.target:
+            return Column(name, "category")
+        if self._own[name] == "category":
+            return Column(name, "category", tuple(map(str, self.record.target.labels)))
+        return Column(name, "boolean" if self._own[name] == "boolean" else "number")
 
-    def blocks(self, rows: Rows, schema: Schema, memory: Memory | Plan) -> Iterator[Block]:
+    def _type_of(self, name: str) -> ColumnType:
+        name, schema = self.resolve_stored(name, option("where")), self.schema
+        return ColumnType(self._column(name), schema.dtype(name), schema.rules, schema.styles.get(name))
+
+    def where(self, texts: Sequence[str], rows: Rows, plan: Plan) -> Rows:
+        """Those of the rows that meet every condition. They are judged as if joined by `and`."""
+        conditions = [Condition(text, self._type_of, self.kinds) for text in texts]
+        names = list(dict.fromkeys(name for condition in conditions for name in condition.columns))
+        plan = plan.reserve(9 * len(rows) + 4 * FRAME_BYTES, "choosing rows")
+        row_wise = all(condition.row_wise for condition in conditions)
+        frames = self.frames(names, rows, plan) if row_wise else [self.frame(names, rows, plan)]
+        masks = [np.logical_and.reduce([condition(frame) for condition in conditions]) for frame in frames]
+        return picked(rows, np.concatenate(masks))
+
+    def blocks(self, rows: Rows, schema: Schema, plan: Plan) -> Iterator[Block]:
         """The rows' cells as the layer reads them, numbered from 0."""
         self.check_has_columns("Reading the stored rows")
         start = 0
-        for within, values in self._values([column.name for column in schema.columns], rows, Plan.of(memory)):
+        for within, values in self._values([column.name for column in schema.columns], rows, plan):
             yield from_values(values, schema, start)
             start += len(within)
 

@@ -157,12 +157,12 @@ def test_selections_narrow_each_other_and_can_be_pickled(store):
 @pytest.mark.parametrize(
     ("choice", "words"),
     [
-        ({"target": "orign"}, "--target names 'orign'.*'origin'"),
-        ({"without": ["day", "nope"]}, "--without names 'nope'"),
+        ({"target": "orign"}, "`target` names 'orign'.*'origin'"),
+        ({"without": ["day", "nope"]}, "`without` names 'nope'"),
         ({"only": "arrival"}, "no node reads"),
         ({"only": "origin", "target": "origin"}, "No node is left"),
         ({"nodes": 10**6}, "bitstore widen"),
-        ({"where": "origin == JFK"}, "--where names 'JFK'"),
+        ({"where": "origin == JFK"}, "`where` names 'JFK'"),
         ({"where": "origin = 'JFK'"}, "not a condition"),
         ({"where": "origin == 'SFO'"}, "No row meets"),
         ({"where": "distance + 1"}, "true or false"),
@@ -202,7 +202,7 @@ def test_a_copy_of_bits_only_holds_no_values_and_still_leaves_columns_out(store,
 
 def test_a_learner_refuses_a_target_that_fed_its_bits(store):
     view = store.select(target="distance")
-    with pytest.raises(BitstoreError, match="equals the column 'distance'"):
+    with pytest.raises(BitstoreError, match=r"'distance'.* is a copy of the target"):
         bitstore.Ridge(alpha=1).fit(store.bits, view.target)
     model = bitstore.Ridge(alpha=1).fit(view.bits, view.target)
     assert np.allclose(model.predict(FLIGHTS.drop(columns="distance")), model.predict(view.bits))
