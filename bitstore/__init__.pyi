@@ -33,8 +33,8 @@ from .learners.neighbors import (
 from .learners.neighbors.lmnn import LMNN as LMNN
 from .learners.neighbors.propagation import LabelPropagation as LabelPropagation
 from .learners.random_layer import RandomLayer as RandomLayer
+from .learners.saving import load as load, save as save
 from .matrix import BitMatrix as BitMatrix
-from .model import load as load, save as save
 from .store import Store as Store, View as View, open as open
 from .store.operations import (
     add as add,

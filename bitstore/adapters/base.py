@@ -1,27 +1,14 @@
-"""What the adapters share: refusing a width that cannot fit, and predicting block by block."""
+"""What the adapters share."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy.sparse import issparse
-from sklearn import config_context
-from sklearn.base import is_classifier
 
-from bitstore.adapters.predictors import Predictor
 from bitstore.errors import BitstoreError
 from bitstore.learners.base import BitLearner
-from bitstore.learners.prediction import predict_blocks
-from bitstore.learners.saveable import require
-from bitstore.matrix import BitMatrix, spans
-from bitstore.matrix.encodings import as_numbers, count_features
-from bitstore.matrix.slabs import slab_bytes, slab_rows
-from bitstore.runtime import Plan
-
-# For the chunks in which scikit-learn computes distances, in MiB.
-WORKING_MEMORY = 16
+from bitstore.model.libraries import LibraryPredictor
 
 
 @contextmanager
@@ -40,54 +27,8 @@ class Adapter(BitLearner):
     """A learner that hands `encoding`'s features to another library."""
 
     encoding: str
+    predictor_: LibraryPredictor
 
-    def _predictor(self) -> Any:
-        """What predicts from features, with classes numbered from 0."""
-        return self.predictor_
-
-    def _unpacker(self) -> Callable[[np.ndarray], np.ndarray]:
-        """From words to the features that the predictor takes."""
-        return partial(as_numbers, n_nodes=len(self.nodes_), encoding=self.encoding)
-
-    def _streamed(self, method: str, X: Any) -> np.ndarray:
-        X = self.encode(X)
-        slab = slab_rows(count_features(X.n_nodes, self.encoding))
-        shared = getattr(self._predictor(), method), self._unpacker(), slab
-        # One row shows the size of a result, which for a transformer may be anything.
-        first = _apply(BitMatrix.from_words(np.zeros((1, X.n_words), np.uint64), X.n_nodes), *shared)
-        return predict_blocks(
-            _apply,
-            X,
-            *shared,
-            plan=Plan.of(self.memory),
-            result_bytes=2 * first.nbytes,
-            row_bytes=16 * X.n_words,
-            task_bytes=slab_bytes(X.n_nodes, self.encoding) + WORKING_MEMORY * 2**20,
-            block_rows=max(X.chunk_rows, 4 * slab),
-            multiple_of=slab,
-        )
-
-    def _predict_codes(self, X: BitMatrix) -> np.ndarray:
-        return self._streamed("predict", X)
-
-    def predict(self, X: Any) -> np.ndarray:
-        return self._predict_labels(X) if is_classifier(self) else self._streamed("predict", X)
-
-    def check_state(self) -> None:
-        super().check_state()
-        predictor = self._predictor()
-        require(
-            isinstance(predictor, Predictor)
-            and predictor.n_features == count_features(len(self.nodes_), self.encoding)
-            and predictor.n_classes == (len(self.classes_) if is_classifier(self) else 0),
-            "its predictor does not fit its nodes and classes",
-        )
-
-
-def _apply(
-    block: BitMatrix, method: Callable[..., Any], unpack: Callable[..., np.ndarray], slab: int
-) -> np.ndarray:
-    words = block.words()
-    with config_context(working_memory=WORKING_MEMORY):
-        parts = (method(unpack(words[rows])) for rows in spans(len(words), slab))
-        return np.concatenate([part.toarray() if issparse(part) else part for part in parts])
+    def _apply(self, method: str, X: Any) -> np.ndarray:
+        X, plan = self._input(X)
+        return self.predictor_.apply(method, X, plan)

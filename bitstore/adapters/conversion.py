@@ -7,10 +7,11 @@ import numpy as np
 from sklearn import ensemble, neural_network, tree
 from sklearn.base import BaseEstimator, is_classifier
 
-from bitstore.adapters.logitboost import LogitBoost
-from bitstore.adapters.predictors import Network, Predictor, Tree, Trees
+from bitstore.adapters.logitboost import LogitBoost, plain_tree
 from bitstore.adapters.private_apis import starting_scores
 from bitstore.errors import ModelError
+from bitstore.model.libraries import ArrayModel, Forest, Network
+from bitstore.model.links import Link
 
 SINGLE_TREES = (tree.DecisionTreeClassifier, tree.DecisionTreeRegressor)
 FORESTS = (
@@ -50,9 +51,9 @@ def from_recipe(recipe: dict[str, Any]) -> Any:
     return kind(**{name: value for name, value in given.items() if name in known})
 
 
-def predictor_of(fitted: Any) -> Predictor:
+def arrays_of(fitted: Any) -> ArrayModel:
     """The plain form of an estimator that was fitted on classes numbered from 0, or on numbers."""
-    if isinstance(fitted, Predictor):
+    if isinstance(fitted, ArrayModel):
         return fitted
     if isinstance(fitted, LogitBoost):
         return fitted.trees_
@@ -76,7 +77,7 @@ def _unsaveable(name: str) -> ModelError:
 
 def _network(fitted: Any) -> Network:
     return Network(
-        output={"identity": "number", "exp": "log number"}.get(fitted.out_activation_, "logit"),
+        link=Link({"identity": "identity", "exp": "log"}.get(fitted.out_activation_, "logit")),
         n_features=fitted.n_features_in_,
         n_scores=fitted.n_outputs_,
         weights=fitted.coefs_,
@@ -85,23 +86,23 @@ def _network(fitted: Any) -> Network:
     )
 
 
-def _average(fitted: Any, members: list[Any]) -> Trees:
-    trees = [Tree.from_sklearn(member, member.tree_.value[:, 0]) for member in members]
+def _average(fitted: Any, members: list[Any]) -> Forest:
+    trees = [plain_tree(member, member.tree_.value[:, 0]) for member in members]
     if isinstance(fitted, BAGGING):  # each member has its own numbering of the features
         trees = [
             replace(one, tests=np.where(one.tests < 0, -1, features[np.maximum(one.tests, 0)]))
             for one, features in zip(trees, fitted.estimators_features_, strict=True)
         ]
-    return Trees.of(
+    return Forest.of(
         trees,
         np.zeros(trees[0].values.shape[1]),
-        output="probability" if is_classifier(fitted) else "number",
+        link=Link("probability" if is_classifier(fitted) else "identity"),
         n_features=fitted.n_features_in_,
         divisor=len(trees),
     )
 
 
-def _adaboost(fitted: Any) -> Trees:
+def _adaboost(fitted: Any) -> Forest:
     members, weights = fitted.estimators_, fitted.estimator_weights_[: len(fitted.estimators_)]
     if not is_classifier(fitted):
         return replace(_average(fitted, members), divisor=1.0, votes=weights)
@@ -109,30 +110,31 @@ def _adaboost(fitted: Any) -> Trees:
     # Row c is a member's vote for class c, as SAMME counts it.
     ballots = np.where(np.eye(n_classes), 1, -1 / (n_classes - 1)) if n_classes > 2 else np.c_[[-2.0, 2.0]]
     trees = [
-        Tree.from_sklearn(member, weight * ballots[member.tree_.value[:, 0].argmax(axis=1)])
+        plain_tree(member, weight * ballots[member.tree_.value[:, 0].argmax(axis=1)])
         for member, weight in zip(members, weights, strict=True)
     ]
-    return Trees.of(
+    return Forest.of(
         trees,
         np.zeros(ballots.shape[1]),
-        output="logit",
+        link=Link("logit", scale=1 / (n_classes - 1)),
         n_features=fitted.n_features_in_,
         divisor=float(fitted.estimator_weights_.sum()),
-        temperature=n_classes - 1,
     )
 
 
-def _gradient_boosting(fitted: Any) -> Trees:
+def _gradient_boosting(fitted: Any) -> Forest:
     trees = [
-        Tree.from_sklearn(member, fitted.learning_rate * member.tree_.value[:, 0], position)
+        plain_tree(member, fitted.learning_rate * member.tree_.value[:, 0], position)
         for stage in fitted.estimators_
         for position, member in enumerate(stage)
     ]
-    return Trees.of(
+    return Forest.of(
         trees,
         starting_scores(fitted),
-        output="logit" if is_classifier(fitted) else "number",
+        link=Link(
+            "logit" if is_classifier(fitted) else "identity",
+            scale=2.0 if fitted.loss == "exponential" else 1.0,
+        ),
         n_features=fitted.n_features_in_,
-        temperature=0.5 if fitted.loss == "exponential" else 1.0,
         tie=-np.finfo(float).smallest_subnormal,  # here a score of exactly 0 means the second class
     )

@@ -41,7 +41,7 @@ class Footprint:
     feature: float = 0
     row: float = 0
     model: float = 0
-    dtype: Any = np.float32
+    dtype: Literal["float32", "float64"] = "float32"
     order: Literal["C", "F"] = "C"
     thread: float = math.inf
     """Bytes for each row that one more thread takes; infinite where one thread must do."""
@@ -127,5 +127,5 @@ def _other(estimator: Any, n_rows: int, n_classes: int) -> Footprint:
         feature=64 * outputs,
         row=64 * outputs + (32 * n_rows if dense_graph or names & QUADRATIC else 0),
         model=settings.get("cache_size", 0) * 2**20,
-        dtype=np.float64 if names & FLOAT64 else np.float32,
+        dtype="float64" if names & FLOAT64 else "float32",
     )

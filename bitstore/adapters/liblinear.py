@@ -2,27 +2,25 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Self, cast
 
 import numpy as np
-from scipy.special import log_expit, softmax
 from sklearn.utils.metaestimators import available_if
 
 from bitstore.adapters import liblinear_api as api
 from bitstore.adapters.base import Adapter
-from bitstore.adapters.predictors import Network
 from bitstore.errors import BitstoreError
 from bitstore.learners.base import BitClassifier, BitRegressor
 from bitstore.learners.copies import splits_by_originals
 from bitstore.learners.folds import Split
 from bitstore.learners.random_layer import seed_from
-from bitstore.learners.saveable import Array
 from bitstore.learners.settings import check_count, check_positive
 from bitstore.learners.targets import class_factors
 from bitstore.learners.training_data import TrainingData
-from bitstore.matrix import words_for
-from bitstore.matrix.encodings import as_numbers, count_features
-from bitstore.matrix.slabs import plan_width, slab_bytes
+from bitstore.matrix import count_features, plan_width, slab_bytes, words_for
+from bitstore.model.fields import Array
+from bitstore.model.libraries import Features, LibraryPredictor, Network
+from bitstore.model.links import Link
 from bitstore.runtime import Memory, Plan, map_tasks, tell, track
 from bitstore.runtime.parallel import locally
 
@@ -38,7 +36,6 @@ class _Liblinear(Adapter):
     tol: float
     random_state: Any
 
-    predictor_: Network
     C_: float
     cv_errors_: Annotated[np.ndarray | None, Array("f8", "candidates", finite=False)]
 
@@ -105,17 +102,19 @@ class _Liblinear(Adapter):
     def _mistake_costs(self, y: np.ndarray) -> np.ndarray:
         return np.ones(len(y))
 
-    def _keep(self, weights: np.ndarray, output: str) -> None:
-        self.predictor_ = Network(
-            output=output,
+    def _keep(self, weights: np.ndarray, link: str) -> None:
+        network = Network(
+            link=Link(link),
             n_features=len(weights) - 1,
             n_scores=weights.shape[1],
             weights=[weights[:-1]],
             biases=[weights[-1]],
         )
+        self.predictor_ = LibraryPredictor(Features(len(self.nodes_), self.encoding, "float64"), network)
 
-    def _unpacker(self) -> Any:
-        return partial(as_numbers, n_nodes=len(self.nodes_), encoding=self.encoding, dtype=np.float64)
+    @property
+    def _network(self) -> Network:
+        return cast(Network, self.predictor_.model)
 
 
 def _fit_all_rows(C: float, rows: api.SparseRows, y: np.ndarray, options: str) -> api.Solution:
@@ -164,7 +163,8 @@ class LiblinearClassifier(BitClassifier, _Liblinear):
         options = f"-s {CLASSIFIERS[self.loss]}"
         if self.class_weight is not None:
             options += "".join(f" -w{code} {factor}" for code, factor in enumerate(self._factors(data.y)))
-        self._keep(self._solve(data, options, len(self.classes_), plan), "margin")
+        link = "one_vs_rest" if self.loss == "logistic" else "margin"
+        self._keep(self._solve(data, options, len(self.classes_), plan), link)
 
     def _factors(self, codes: np.ndarray) -> np.ndarray:
         given = {} if self.class_weight is None else self.class_weight
@@ -175,20 +175,18 @@ class LiblinearClassifier(BitClassifier, _Liblinear):
 
     @property
     def coef_(self) -> np.ndarray:
-        return self.predictor_.weights[0].T
+        return self._network.weights[0].T
 
     @property
     def intercept_(self) -> np.ndarray:
-        return self.predictor_.biases[0]
+        return self._network.biases[0]
 
     def decision_function(self, X: Any) -> np.ndarray:
-        return self._streamed("decision_function", X)
+        return self._apply("decision_function", X)
 
     @available_if(lambda self: self.loss == "logistic")
     def predict_proba(self, X: Any) -> np.ndarray:
-        scores = self.decision_function(X)
-        scores = np.c_[-scores, scores] if scores.ndim == 1 else scores
-        return softmax(log_expit(scores), axis=1)
+        return self._apply("predict_proba", X)
 
 
 @dataclass(eq=False, repr=False)
@@ -216,12 +214,12 @@ class LiblinearRegressor(BitRegressor, _Liblinear):
         data = replace(data, y=(data.y - centre) / scale)
         weights = scale * self._solve(data, f"-s {REGRESSOR} -p {self.epsilon}", 0, plan)
         weights[-1] += centre
-        self._keep(weights, "number")
+        self._keep(weights, "identity")
 
     @property
     def coef_(self) -> np.ndarray:
-        return self.predictor_.weights[0][:, 0]
+        return self._network.weights[0][:, 0]
 
     @property
     def intercept_(self) -> float:
-        return float(self.predictor_.biases[0][0])
+        return float(self._network.biases[0][0])

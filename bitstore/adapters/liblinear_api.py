@@ -13,10 +13,16 @@ from typing import Any
 import numpy as np
 
 from bitstore.errors import BitstoreError
-from bitstore.matrix import BitMatrix, map_blocks, word_batches
-from bitstore.matrix.encodings import as_numbers, count_features, nodes_per_feature
-from bitstore.matrix.slabs import slab_rows
-from bitstore.runtime import Memory, Plan, track
+from bitstore.matrix import (
+    BitMatrix,
+    as_numbers,
+    count_features,
+    map_blocks,
+    nodes_per_feature,
+    slab_rows,
+    word_batches,
+)
+from bitstore.runtime import Plan, track
 
 ENTRY = np.dtype([("index", np.intc), ("value", np.float64)], align=True)
 """liblinear's `feature_node`. Indices count from 1, and -1 ends a row."""
@@ -43,10 +49,10 @@ def _listen(message: bytes) -> None:
         _heard.converged = False
 
 
-def count_filled(X: BitMatrix, encoding: str, memory: Memory) -> np.ndarray:
+def count_filled(X: BitMatrix, encoding: str, plan: Plan) -> np.ndarray:
     """For each word, how many features up to its end are not zero, over all rows."""
     nodes_per_feature(encoding)
-    plan = Plan.of(memory).reserve_tasks(X.scratch + 64 * X.n_words, "counting the set bits", "fewer --nodes")
+    plan = plan.reserve_tasks(X.scratch + 64 * X.n_words, "counting the set bits", "fewer --nodes")
     step = plan.block_rows(32 * X.n_words, most=X.chunk_rows or 4096, share=0.25)
     blocks = map_blocks(_count_block, X, encoding, plan=plan, block_rows=step, label="Counting bits", ahead=1)
     return np.cumsum(sum(counts for _, counts in blocks))

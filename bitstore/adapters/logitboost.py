@@ -11,8 +11,9 @@ from sklearn.tree import DecisionTreeRegressor
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from bitstore.adapters.predictors import Tree, Trees
 from bitstore.adapters.private_apis import check_parameters
+from bitstore.model.libraries import Forest, Tree
+from bitstore.model.links import Link
 
 # Friedman, Hastie and Tibshirani bound the working response, which explodes on a confident mistake.
 LARGEST_RESPONSE = 4.0
@@ -59,8 +60,8 @@ class LogitBoost(ClassifierMixin, BaseEstimator):
                 fitted = DecisionTreeRegressor(**settings, random_state=generator)
                 fitted.fit(X, response, weights, check_input=False)
                 scores[:, code] += step * fitted.predict(X, check_input=False)
-                trees.append(Tree.from_sklearn(fitted, step * fitted.tree_.value[:, 0], position))
-        self.trees_ = Trees.of(trees, np.zeros(len(modelled)), output="logit", n_features=X.shape[1])
+                trees.append(plain_tree(fitted, step * fitted.tree_.value[:, 0], position))
+        self.trees_ = Forest.of(trees, np.zeros(len(modelled)), link=Link("logit"), n_features=X.shape[1])
         return self
 
     def _features(self, X: Any) -> np.ndarray:
@@ -75,3 +76,10 @@ class LogitBoost(ClassifierMixin, BaseEstimator):
 
     def predict(self, X: Any) -> np.ndarray:
         return self.classes_[self.trees_.predict(self._features(X))]
+
+
+def plain_tree(fitted: Any, values: np.ndarray, first_score: int = 0) -> Tree:
+    """One of scikit-learn's fitted trees, with these values for its forks and leaves."""
+    tree = fitted.tree_
+    children = tree.children_left, tree.children_right
+    return Tree(tree.feature, tree.threshold, children, values, tree.weighted_n_node_samples, first_score)

@@ -1,12 +1,13 @@
 """`Unpacked`: any scikit-learn estimator on a `BitMatrix`."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 import numpy as np
 from joblib import parallel_config
+from scipy.sparse import issparse
 from sklearn import config_context
 from sklearn.base import clone, is_classifier, is_clusterer, is_regressor
 from sklearn.utils import Tags, get_tags
@@ -14,26 +15,31 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import has_fit_parameter
 
 from bitstore.adapters import streaming
-from bitstore.adapters.base import WORKING_MEMORY, Adapter, refusals_of
-from bitstore.adapters.conversion import from_recipe, predictor_of, recipe_of
+from bitstore.adapters.base import Adapter, refusals_of
+from bitstore.adapters.conversion import arrays_of, from_recipe, recipe_of
 from bitstore.adapters.footprints import Footprint, footprint_of
 from bitstore.adapters.logitboost import LogitBoost
 from bitstore.adapters.private_apis import check_parameters
 from bitstore.errors import BitstoreError
 from bitstore.learners.base import in_order_of_rows
 from bitstore.learners.random_layer import seed_from
-from bitstore.learners.saveable import IF_SET, Array, require
 from bitstore.learners.settings import check_count
 from bitstore.learners.targets import class_factors, encode_partial_classes, row_weights
 from bitstore.learners.training_data import TrainingData
-from bitstore.matrix import BitMatrix, words_for
-from bitstore.matrix.batches import word_batches
-from bitstore.matrix.encodings import as_numbers, count_features
-from bitstore.matrix.slabs import plan_width, slab_bytes, slab_rows
+from bitstore.matrix import (
+    BitMatrix,
+    count_features,
+    plan_width,
+    slab_bytes,
+    slab_rows,
+    word_batches,
+    words_for,
+)
+from bitstore.model.fields import IF_SET
+from bitstore.model.fitted import positive_class
+from bitstore.model.libraries import WORKING_MEMORY, ArrayModel, Features, LibraryPredictor
+from bitstore.model.links import Link, Output
 from bitstore.runtime import Memory, Plan, track
-
-# Standardised rows are scaled to the absolute sum that this many centred bits have.
-NORM_FEATURES = 256
 
 
 def _delegated(method: str) -> Callable[..., Any]:
@@ -63,11 +69,6 @@ class Unpacked(Adapter):
     random_state: Any = 0
     memory: Memory = None
 
-    estimator_: Any = field(init=False)
-    dtype_: str = field(init=False)
-    centres_: Annotated[np.ndarray | None, Array("f4 f8", "features")] = field(init=False)
-    target_centre_: float = field(init=False)
-    target_scale_: float = field(init=False)
     n_epochs_: Annotated[int, IF_SET] = field(init=False)
 
     def fit(
@@ -96,18 +97,19 @@ class Unpacked(Adapter):
             need = partial(self._need, footprint, len(X), streams)
             plan = plan_width(plan, X, need, name, footprint.way_out)
 
-            self.dtype_ = np.dtype(footprint.dtype).name
-            self._fit_scaling(X, per_row, plan)
+            features, target = Features(X.n_nodes, self.encoding, footprint.dtype), None
+            if self.standardize:
+                features, target = self._standardized(features, X, per_row, plan)
             self._number_class_weights(estimator, per_row, streams)
             if streams:
-                self._fit_streamed(estimator, X, per_row, plan)
+                self._fit_streamed(estimator, features, X, per_row, plan)
             else:
                 threads = min(plan.workers, 1 + int(plan.spare / (footprint.thread * len(X))))
                 with track(f"Fitting {name}", None), parallel_config("threading", n_jobs=threads):
-                    estimator.fit(self._whole(X, footprint, plan), **per_row)
-        self.estimator_ = estimator
+                    estimator.fit(_all_features(features, X, footprint, plan), **per_row)
+        self.predictor_ = _FittedEstimator(features, estimator, target)
         if is_clusterer(estimator):
-            self.labels_ = self.predict(X) if streams else estimator.labels_
+            self.labels_ = self.predictor_.codes(X, plan) if streams else estimator.labels_
         if hasattr(estimator, "transduction_"):
             self.transduction_ = self._labelled(estimator.transduction_)
 
@@ -119,6 +121,7 @@ class Unpacked(Adapter):
             (y,) = in_order_of_rows(X, y=y)
             X = self._training_bits(X)
             self.classes_, codes = encode_partial_classes(y, len(X))
+            self.positive_ = positive_class(np.bincount(codes[codes >= 0]))
             return X, _given(y=codes, sample_weight=sample_weight)
         if is_classifier(self.estimator) or is_regressor(self.estimator):
             data = self._training_data(X, y, sample_weight, groups, times)
@@ -135,19 +138,18 @@ class Unpacked(Adapter):
         unpacking = held * (n_features + 24 * words_for(n_nodes)) if streams else 0
         return footprint.size(held, n_features) + unpacking + slab_bytes(n_nodes, self.encoding) + 48 * n_rows
 
-    def _fit_scaling(self, X: BitMatrix, per_row: dict[str, np.ndarray], plan: Plan) -> None:
-        self.centres_, self.target_centre_, self.target_scale_ = None, 0.0, 1.0
-        if not self.standardize:
-            return
-        unpack, step = self._unpacker(), slab_rows(count_features(X.n_nodes, self.encoding))
-        total = sum(unpack(words).sum(0, np.float64) for _, words in word_batches(X, step, plan))
-        self.centres_ = np.asarray(total / len(X), self.dtype_)
-        if is_regressor(self.estimator):
-            self.target_centre_, self.target_scale_ = (
-                float(per_row["y"].mean()),
-                float(per_row["y"].std()) or 1.0,
-            )
-            per_row["y"] = ((per_row["y"] - self.target_centre_) / self.target_scale_).astype(self.dtype_)
+    def _standardized(
+        self, features: Features, X: BitMatrix, per_row: dict[str, np.ndarray], plan: Plan
+    ) -> tuple[Features, Link | None]:
+        """The centred features and, for a numeric target, the link that undoes standardising it."""
+        batches = word_batches(X, slab_rows(len(features)), plan)
+        total = sum(features(words).sum(0, np.float64) for _, words in batches)
+        features = replace(features, centres=np.asarray(total / len(X), features.dtype))
+        if not is_regressor(self.estimator):
+            return features, None
+        link = Link("identity", float(per_row["y"].mean()), float(per_row["y"].std()) or 1.0)
+        per_row["y"] = ((per_row["y"] - link.center) / link.scale).astype(features.dtype)
+        return features, link
 
     def _number_class_weights(self, estimator: Any, per_row: dict[str, np.ndarray], streams: bool) -> None:
         """The estimator sees numbered classes, and in `partial_fit` too few rows to balance them."""
@@ -157,31 +159,24 @@ class Unpacked(Adapter):
                 factors = class_factors(given, self.classes_, per_row["y"], weights)
                 estimator.set_params(**{name: dict(enumerate(factors))})
 
-    def _fit_streamed(self, estimator: Any, X: BitMatrix, per_row: dict[str, np.ndarray], plan: Plan) -> None:
+    def _fit_streamed(
+        self, estimator: Any, features: Features, X: BitMatrix, per_row: dict[str, np.ndarray], plan: Plan
+    ) -> None:
         self.n_epochs_ = streaming.fit_by_blocks(
             estimator,
             X,
-            self._unpacker(),
+            features,
             per_row,
             {"classes": np.arange(len(self.classes_))} if is_classifier(estimator) else {},
-            n_features=count_features(X.n_nodes, self.encoding),
+            n_features=len(features),
             epochs=self.max_epochs or streaming.default_epochs(estimator, len(X)),
             seed=seed_from(self.random_state),
             plan=plan,
         )
 
-    def _whole(self, X: BitMatrix, footprint: Footprint, plan: Plan) -> np.ndarray:
-        unpack, n_features = self._unpacker(), count_features(X.n_nodes, self.encoding)
-        features = np.empty((len(X), n_features), footprint.dtype, footprint.order)
-        for rows, words in word_batches(X, slab_rows(n_features), plan):
-            features[rows] = unpack(words)
-        return features
-
-    def _unpacker(self) -> Callable[[np.ndarray], np.ndarray]:
-        return partial(_features, len(self.nodes_), self.encoding, self.dtype_, self.centres_)
-
-    def _predictor(self) -> Any:
-        return self.estimator_
+    @property
+    def estimator_(self) -> Any:
+        return self.predictor_.model
 
     def _labelled(self, codes: np.ndarray) -> np.ndarray:
         """The user's labels, with None for a row that the estimator left without one."""
@@ -189,22 +184,27 @@ class Unpacked(Adapter):
 
     @_delegated("predict")
     def predict(self, X: Any) -> np.ndarray:
-        predictions = super().predict(X)
-        if is_regressor(self) and self.centres_ is not None:
-            return predictions.astype(np.float64) * self.target_scale_ + self.target_centre_
-        return predictions
+        return self.to_model().predict(*self._input(X))
 
     @_delegated("predict_proba")
     def predict_proba(self, X: Any) -> np.ndarray:
-        return self._streamed("predict_proba", X)
+        return self._apply("predict_proba", X)
 
     @_delegated("decision_function")
     def decision_function(self, X: Any) -> np.ndarray:
-        return self._streamed("decision_function", X)
+        return self._apply("decision_function", X)
 
     @_delegated("transform")
     def transform(self, X: Any) -> np.ndarray:
-        return self._streamed("transform", X)
+        return self._apply("transform", X)
+
+    @_delegated("transform")
+    def set_output(self, *, transform: str | None = None) -> Self:
+        if transform not in (None, "default"):
+            raise BitstoreError(
+                "Unpacked transforms to arrays only. Call set_output on the other steps alone."
+            )
+        return self
 
     @_delegated("transform")
     def fit_transform(self, X: Any, y: Any = None) -> np.ndarray:
@@ -227,22 +227,53 @@ class Unpacked(Adapter):
             tags.classifier_tags.multi_label = False
         return tags
 
-    def saved_state(self) -> dict[str, Any]:
-        plain = {"estimator": recipe_of(self.estimator), "estimator_": predictor_of(self.estimator_)}
-        return super().saved_state() | plain
+    def saved_parameters(self) -> dict[str, Any]:
+        return super().saved_parameters() | {"estimator": recipe_of(self.estimator)}
 
-    def restore_state(self, state: dict[str, Any]) -> None:
-        super().restore_state(state | {"estimator": from_recipe(state["estimator"])})
-
-    def check_state(self) -> None:
-        super().check_state()
-        centres_fit = self.centres_ is None or len(self.centres_) == self.estimator_.n_features
-        require(self.dtype_ == "float32" and centres_fit, "its scaling does not fit its features")
+    def finish_loading(self) -> None:
+        self.estimator = from_recipe(self.estimator)
+        super().finish_loading()
 
 
-def _features(n_nodes: int, encoding: str, dtype: str, centres: np.ndarray | None, words: np.ndarray) -> Any:
-    features = as_numbers(words, n_nodes, encoding, dtype)
-    if centres is not None:
-        features -= centres
-        features *= min(1.0, NORM_FEATURES / len(centres))
-    return features
+@dataclass(eq=False, repr=False)
+class _FittedEstimator(LibraryPredictor):
+    """Any of scikit-learn's estimators. It becomes plain arrays only when it is saved or explained."""
+
+    model: Any
+
+    @property
+    def output(self) -> Output | None:
+        if is_regressor(self.model):
+            return "number"
+        if not is_classifier(self.model):
+            return "distance" if hasattr(self.model, "predict") else None
+        if hasattr(self.model, "predict_proba"):
+            return "probability"
+        return "score" if hasattr(self.model, "decision_function") else "class"
+
+    @property
+    def n_classes(self) -> int:
+        return len(self.model.classes_) if is_classifier(self.model) else 0
+
+    def arrays(self) -> ArrayModel:
+        return arrays_of(self.model)
+
+    def _method(self, name: str) -> Callable[[np.ndarray], np.ndarray]:
+        if not hasattr(self.model, name):
+            raise BitstoreError(
+                f"This needs an estimator with {name}, which {type(self.model).__name__} lacks."
+            )
+        return partial(_call, getattr(self.model, name))
+
+
+def _call(method: Callable[[np.ndarray], Any], features: np.ndarray) -> np.ndarray:
+    with config_context(working_memory=WORKING_MEMORY):
+        result = method(features)
+    return result.toarray() if issparse(result) else result
+
+
+def _all_features(features: Features, X: BitMatrix, footprint: Footprint, plan: Plan) -> np.ndarray:
+    matrix = np.empty((len(X), len(features)), footprint.dtype, footprint.order)
+    for rows, words in word_batches(X, slab_rows(len(features)), plan):
+        matrix[rows] = features(words)
+    return matrix

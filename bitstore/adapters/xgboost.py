@@ -7,17 +7,18 @@ from typing import Annotated, Any, Self
 import numpy as np
 
 from bitstore.adapters.base import Adapter, refusals_of
-from bitstore.adapters.predictors import Trees
 from bitstore.errors import BitstoreError
-from bitstore.learners.base import BitClassifier, BitRegressor, in_order_of_rows
+from bitstore.learners.base import BitRegressor, ProbabilisticClassifier, in_order_of_rows
 from bitstore.learners.copies import merge_copies
 from bitstore.learners.folds import Splitter
 from bitstore.learners.random_layer import seed_from
-from bitstore.learners.saveable import Array
 from bitstore.learners.settings import check_count, check_positive
 from bitstore.learners.targets import codes_among, encode_classes, encode_numbers
 from bitstore.learners.training_data import TrainingData
 from bitstore.matrix import BitMatrix
+from bitstore.model.fields import Array
+from bitstore.model.libraries import Features, Forest, LibraryPredictor
+from bitstore.model.links import Link
 from bitstore.runtime import Memory, Plan
 
 # On fewer rows, a held-out share is too noisy to stop by, and is missed in training.
@@ -73,7 +74,6 @@ class _XGBoost(Adapter):
     random_state: Any = 0
     memory: Memory = None
 
-    predictor_: Trees = field(init=False)
     n_estimators_: int = field(init=False)
     validation_losses_: Annotated[np.ndarray | None, Array("f8", "rounds", finite=False)] = field(init=False)
     external_memory_: bool = field(init=False)
@@ -96,7 +96,7 @@ class _XGBoost(Adapter):
 
     def _boost(
         self, training: TrainingData, validation: TrainingData | None, objective: dict[str, Any], plan: Plan
-    ) -> Trees:
+    ) -> Forest:
         _import_xgboost()
         from bitstore.adapters.xgboost_api import Job
 
@@ -118,6 +118,9 @@ class _XGBoost(Adapter):
             trees, self.validation_losses_, self.external_memory_ = job.run(plan)
         self.n_estimators_ = len(trees.roots) // trees.n_scores
         return trees
+
+    def _keep(self, trees: Forest) -> None:
+        self.predictor_ = LibraryPredictor(Features(len(self.nodes_), self.encoding), trees)
 
     def _patience(self, n_rows: int, has_validation: bool) -> int | None:
         if self.early_stopping_rounds == "auto":
@@ -150,7 +153,7 @@ def _known(X: BitMatrix, y: np.ndarray, known: np.ndarray) -> TrainingData:
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class XGBClassifier(_XGBoost, BitClassifier):
+class XGBClassifier(_XGBoost, ProbabilisticClassifier):
     """XGBoost's trees on every bit or on words. Its parameters keep their names and defaults.
 
     From 10,000 rows on, or given an `eval_set`, training stops once 10 rounds have not lowered the loss on
@@ -169,13 +172,10 @@ class XGBClassifier(_XGBoost, BitClassifier):
             validation = _known(X, codes, codes >= 0)
         many = {"objective": "multi:softprob", "num_class": len(self.classes_)}
         objective = many if len(self.classes_) > 2 else {"objective": "binary:logistic"}
-        self.predictor_ = replace(self._boost(data, validation, objective, plan), output="logit")
+        self._keep(replace(self._boost(data, validation, objective, plan), link=Link("logit")))
 
     def decision_function(self, X: Any) -> np.ndarray:
-        return self._streamed("decision_function", X)
-
-    def predict_proba(self, X: Any) -> np.ndarray:
-        return self._streamed("predict_proba", X)
+        return self._apply("decision_function", X)
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -200,7 +200,4 @@ class XGBRegressor(_XGBoost, BitRegressor):
                 trees.values * np.float64(scale),
                 trees.start * np.float64(scale) + centre,
             )
-        self.predictor_ = trees
-
-    def predict(self, X: Any) -> np.ndarray:
-        return super().predict(X).astype(np.float64)
+        self._keep(trees)

@@ -9,14 +9,21 @@ from typing import Any
 import numpy as np
 import xgboost
 
-from bitstore.adapters.predictors import Tree, Trees
 from bitstore.io.scratch import scratch_directory, scratch_folder
 from bitstore.learners.training_data import TrainingData
-from bitstore.matrix import load
-from bitstore.matrix.batches import word_batches
-from bitstore.matrix.encodings import as_integers, as_numbers, count_features
-from bitstore.matrix.slabs import plan_width, slab_bytes, slab_rows
-from bitstore.runtime import Memory, Plan, format_size, tell, track
+from bitstore.matrix import (
+    as_integers,
+    as_numbers,
+    count_features,
+    load,
+    plan_width,
+    slab_bytes,
+    slab_rows,
+    word_batches,
+)
+from bitstore.model.libraries import Forest, Tree
+from bitstore.model.links import Link
+from bitstore.runtime import Plan, format_size, tell, track
 from bitstore.runtime.progress import Advance
 
 # XGBoost's sketch of a feature grows with the rows, so the bins of words come from this many.
@@ -97,10 +104,10 @@ class Job:
         """A histogram of its own, and a block of rows to predict."""
         return count_features(n_nodes, self.encoding) * (48 * self._bins + 300)
 
-    def run(self, memory: Memory) -> tuple[Trees, np.ndarray | None, bool]:
+    def run(self, plan: Plan) -> tuple[Forest, np.ndarray | None, bool]:
         """The trees, the validation loss of each round, and whether the rows went to disk."""
         X = self.training.X
-        plan = plan_width(memory, X, self.need, "XGBoost", "lower --param max_depth=N or n_estimators=N")
+        plan = plan_width(plan, X, self.need, "XGBoost", "lower --param max_depth=N or n_estimators=N")
         cells, per_thread = (
             self.n_rows * count_features(X.n_nodes, self.encoding),
             self._thread_bytes(X.n_nodes),
@@ -115,7 +122,7 @@ class Job:
             tell(f"The rows exceed the budget: XGBoost keeps {format_size(binned)} in {scratch_folder()}.")
             return *self._train(plan, threads, folder), True
 
-    def _train(self, plan: Plan, threads: int, folder: Path | None) -> tuple[Trees, np.ndarray | None]:
+    def _train(self, plan: Plan, threads: int, folder: Path | None) -> tuple[Forest, np.ndarray | None]:
         options = {"max_bin": self.settings["max_bin"], "nthread": threads}
         kind = xgboost.ExtMemQuantileDMatrix if folder else xgboost.QuantileDMatrix
 
@@ -153,7 +160,7 @@ class Job:
         return xgboost.QuantileDMatrix(features, weight=weights[rows], **options)
 
 
-def _plain_trees(booster: xgboost.Booster, rounds: int) -> Trees:
+def _plain_trees(booster: xgboost.Booster, rounds: int) -> Forest:
     trees: list[Tree] = []
     for number in range(rounds):  # the whole model as JSON would take many times its size
         record = json.loads(booster[number].save_raw("json"))
@@ -164,7 +171,7 @@ def _plain_trees(booster: xgboost.Booster, rounds: int) -> Trees:
         tree["split_conditions"] = [0.0] * len(tree["split_conditions"])
     blank = xgboost.Booster({"nthread": 1}, model_file=bytearray(json.dumps(record), "ascii"))
     start = blank.inplace_predict(np.zeros((1, booster.num_features()), np.float32), predict_type="margin")
-    return Trees.of(trees, start.ravel(), output="number", n_features=booster.num_features())
+    return Forest.of(trees, start.ravel(), link=Link("identity"), n_features=booster.num_features())
 
 
 def _plain_tree(record: dict[str, Any], position: int) -> Tree:

@@ -1,4 +1,4 @@
-"""What every learner shares: which bits it accepts, its training rows, and how classes are decided."""
+"""What every estimator shares: its training rows, and the `Model` through which it predicts."""
 
 from dataclasses import replace
 from functools import cache
@@ -12,11 +12,10 @@ from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from bitstore.errors import BitstoreError, LayerMismatchError
+from bitstore.errors import BitstoreError
 from bitstore.layer import Layer, restrict
 from bitstore.learners.leaks import check_no_leak, target_name
 from bitstore.learners.random_layer import checked_table, default_bits
-from bitstore.learners.saveable import IF_SET, Array, Saveable, require
 from bitstore.learners.settings import check_positive
 from bitstore.learners.targets import (
     class_factors,
@@ -27,34 +26,40 @@ from bitstore.learners.targets import (
     row_weights,
 )
 from bitstore.learners.training_data import TrainingData
-from bitstore.matrix import BitMatrix, Nodes, positions_among, spans, stop_of
+from bitstore.matrix import BitMatrix, Nodes
+from bitstore.model.fields import IF_SET, Array, require
+from bitstore.model.fitted import Model, select_nodes
+from bitstore.model.predictor import Predictor
+from bitstore.model.trees import Intervals
 from bitstore.runtime import Memory, Plan
 from bitstore.tables import Target, in_order_of
 from bitstore.tables.cells.arrays import PANDAS_NA
 from bitstore.tables.inference.labels import ambiguous_nulls
 
-_PROBABILITY_CELLS = 2**21  # held at once while only the classes are wanted
 
-
-class BitLearner(Saveable, BaseEstimator):
+class BitLearner(BaseEstimator):
     """A learner on a `BitMatrix`. Any other input is a raw table, and goes through the layer.
 
-    Fitted on a raw table, a learner makes the default layer for it. `layer_` is None when the training
-    bits came from no known layer, and `nodes_` holds the numbers of the nodes that were used.
+    Fitted on a raw table, a learner makes the default layer for it. A subclass's `fit` sets `predictor_`, and
+    annotates any other fitted attribute, so that it is saved and is checked when it is loaded.
     """
 
     memory: Memory
+
+    # The fields of `Model`, which describes them.
+    predictor_: Predictor
     layer_: Layer | None
-    nodes_: Annotated[Nodes, Array("i8", "nodes")]
-    classes_: Annotated[np.ndarray, Array(None, "classes"), IF_SET]
-    class_counts_: Annotated[np.ndarray | None, Array("f8", "classes")] = None
-    """The weighted training rows of each class, before `class_weight`."""
-    thresholds_: Annotated[np.ndarray | None, Array("f8", "classes")] = None
-    """If set, `predict` gives the class whose probability is the largest multiple of its threshold."""
+    nodes_: Nodes
+    classes_: Annotated[np.ndarray, IF_SET]
+    class_counts_: np.ndarray | None = None
+    positive_: int | None = None
+    thresholds_: np.ndarray | None = None
+    intervals_: Intervals | None = None
     target_: Target | None = None
-    """The column that the model predicts, if `fit` could tell its name."""
     training_: dict[str, Any] | None = None
-    """Facts about the training, as JSON: the library's version, the rows and the store's identity."""
+
+    n_features_in_: int
+    feature_names_in_: Annotated[np.ndarray, Array("O", "input columns"), IF_SET]
     validation_error_: Annotated[float | None, IF_SET]
 
     @property
@@ -65,33 +70,41 @@ class BitLearner(Saveable, BaseEstimator):
             return None
         return [column.name for column in self.layer_.schema_for(self.nodes_).columns]
 
-    def encode(self, X: Any) -> BitMatrix:
+    def to_model(self) -> Model:
+        """The fitted model as plain data. It shares its arrays with this learner."""
+        check_is_fitted(self, "predictor_")
+        return Model(
+            self._predictor(),
+            self.layer_,
+            self.nodes_,
+            getattr(self, "classes_", None),
+            self.class_counts_,
+            self.positive_,
+            None if self.thresholds_ is None else self._checked_thresholds(),
+            self.intervals_,
+            self.target_,
+            self.training_,
+        )
+
+    def _predictor(self) -> Predictor:
+        """Override this where a parameter can change the predictions after `fit`."""
+        return self.predictor_
+
+    def encode(self, X: Any, memory: Memory | Plan = None) -> BitMatrix:
         """The nodes that this model was trained on, from bits of its layer or from raw rows."""
         check_is_fitted(self, "nodes_")
-        if not isinstance(X, BitMatrix):
-            if self.layer_ is None:
-                raise BitstoreError("This model was trained on bits of no known layer: give it a BitMatrix.")
-            if self.n_features_in_ != len(self.nodes_):  # it was fitted on a raw table
-                X = checked_table(self, X, reset=False)
-            return self.layer_.transform(X, self.memory, self.nodes_)
-        if X.layer is None or self.layer_ is None:
-            if X.n_nodes != len(self.nodes_):
-                raise LayerMismatchError(f"The model takes {len(self.nodes_):,} nodes, not {X.n_nodes:,}.")
-            return X
-        positions = positions_among(X.nodes, self.nodes_)
-        is_same = X.layer.identity == self.layer_.identity
-        if not is_same or (positions is not None and not X.layer.agrees_with(self.layer_, self.nodes_)):
-            raise LayerMismatchError(
-                "These bits come from another layer than the model's. Give the raw rows instead, or "
-                "build their store with --like TRAINING_STORE."
-            )
-        if positions is None:
-            raise LayerMismatchError(
-                f"The model takes {len(self.nodes_):,} of the first {stop_of(self.nodes_):,} nodes, and the "
-                f"{X.n_nodes:,} given lack some of them. Give the raw rows, or all the bits of a store that "
-                "is wide enough."
-            )
-        return X[:, positions]
+        if isinstance(X, BitMatrix):
+            return select_nodes(X, self.layer_, self.nodes_)
+        if self.layer_ is None:
+            raise BitstoreError("This model was trained on bits of no known layer: give it a BitMatrix.")
+        if self.n_features_in_ != len(self.nodes_):  # it was fitted on a raw table
+            X = checked_table(self, X, reset=False)
+        return self.layer_.transform(X, memory or self.memory, self.nodes_)
+
+    def _input(self, X: Any) -> tuple[BitMatrix, Plan]:
+        """The bits and the budget of one call that predicts."""
+        plan = Plan.of(self.memory)
+        return self.encode(X, plan), plan
 
     def _training_bits(self, X: Any) -> BitMatrix:
         """The bits to fit, for a learner that trains on every row that it is given."""
@@ -144,20 +157,11 @@ class BitLearner(Saveable, BaseEstimator):
         self.target_ = data.target if data.name else None
         if data.classes is None:
             return data
-        self.classes_, self.class_counts_ = data.classes, data.class_counts()
+        self.classes_, self.class_counts_, self.positive_ = data.classes, data.class_counts(), data.positive
         if (class_weight := getattr(self, "class_weight", None)) is None:
             return data
         factors = class_factors(class_weight, data.classes, data.y, data.weights)
         return replace(data, weights=data.weights * factors[data.y])
-
-    def decide(self, probabilities: np.ndarray) -> np.ndarray:
-        """The labels that `predict` gives for rows with these probabilities."""
-        return self.classes_[self._decided(probabilities)]
-
-    def _decided(self, probabilities: np.ndarray) -> np.ndarray:
-        if self.thresholds_ is None:
-            return probabilities.argmax(axis=1)
-        return (probabilities / self._checked_thresholds()).argmax(axis=1)
 
     def _checked_thresholds(self) -> np.ndarray:
         if not hasattr(self, "predict_proba"):
@@ -168,23 +172,6 @@ class BitLearner(Saveable, BaseEstimator):
                 f"thresholds_ must have one number for each of {len(self.classes_):,} classes."
             )
         return thresholds
-
-    def _predict_labels(self, X: Any) -> np.ndarray:
-        X = self.encode(X)
-        if self.thresholds_ is None:
-            return self.classes_[self._predict_codes(X)]
-        self._checked_thresholds()
-        return self.classes_[self._codes_from_probabilities(X)]
-
-    def _codes_from_probabilities(self, X: BitMatrix) -> np.ndarray:
-        codes = np.empty(len(X), np.int32)
-        for rows in spans(len(X), max(1, _PROBABILITY_CELLS // len(self.classes_))):
-            codes[rows] = self._decided(self.predict_proba(X[rows]))
-        return codes
-
-    def _predict_codes(self, X: BitMatrix) -> np.ndarray:
-        """The index of each row's most likely class. Override this where it needs no probabilities."""
-        return self._codes_from_probabilities(X)
 
     def _score(self, X: Any, y: Any, sample_weight: Any) -> float:
         """Accuracy or R² over the rows that have a target, which is read as `fit` reads it."""
@@ -205,38 +192,28 @@ class BitLearner(Saveable, BaseEstimator):
             raise BitstoreError("No row has a target, so there is nothing to score.")
         return float(metric(actual[known], predicted[known], sample_weight=weights[known]))
 
-    def null_label(self) -> str | None:
-        """The one class, such as None, that pandas would read as null, if every training row had a label."""
-        words = PANDAS_NA.intersection(self.classes_.tolist() if is_classifier(self) else ())
-        return min(words) if len(words) == 1 and (self.training_ or {}).get("unlabelled") == 0 else None
-
     def _class_of_nulls(self, present: np.ndarray) -> int | None:
         """The class, such as None, that pandas has read as null if labels with these classes lack it."""
         labels = self.classes_.tolist()
         words = PANDAS_NA.intersection(labels)
         if not words or not words.isdisjoint(present.tolist()):
             return None
-        if (label := self.null_label()) is None:
+        if (label := self.to_model().null_label) is None:
             raise BitstoreError(ambiguous_nulls("the labels", words))
         return labels.index(label)
 
-    def saved_state(self) -> dict[str, Any]:
-        if self.thresholds_ is not None:  # a user may have set a list
-            self.thresholds_ = self._checked_thresholds()
-        return super().saved_state()
+    def saved_parameters(self) -> dict[str, Any]:
+        """The parameters as a model file holds them, with no local path."""
+        return {
+            name: None if name == "checkpoint" else value for name, value in self.get_params(False).items()
+        }
 
-    def check_state(self) -> None:
-        nodes = self.nodes_
-        is_sound = nodes.step == 1 and nodes.start >= 0 if isinstance(nodes, range) else (nodes >= 0).all()
-        require(len(nodes) and is_sound, "its nodes are malformed")
-        require(
-            self.layer_ is None or stop_of(nodes) <= self.layer_.n_nodes, "its layer lacks some of its nodes"
-        )
-        require(hasattr(self, "n_features_in_"), "it does not say how many inputs it takes")
-        require(isinstance(self.memory, int | float | str | None), "its memory budget is malformed")
-        require(not is_classifier(self) or len(getattr(self, "classes_", ())), "it has no classes")
-        if self.thresholds_ is not None:
-            self._checked_thresholds()
+    def finish_loading(self) -> None:
+        """Undo `saved_parameters`, and `require` that the parameters suit the predictor."""
+        model = self.to_model()
+        model.check_state()
+        fits = is_classifier(self) == bool(model.labels) and is_regressor(self) == (model.output == "number")
+        require(fits, "its predictor does not fit its learner")
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -254,22 +231,39 @@ class _Supervised(BitLearner):
 
 
 class BitClassifier(ClassifierMixin, _Supervised):
-    """The base class of classifiers. A subclass defines `_fit`, and `predict_proba` or `_predict_codes`."""
+    """The base class of classifiers. A subclass defines `_fit`."""
 
     def predict(self, X: Any) -> np.ndarray:
-        return self._predict_labels(X)
+        return self.to_model().predict(*self._input(X))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The accuracy on the rows that have a label."""
         return self._score(X, y, sample_weight)
 
 
+class ProbabilisticClassifier(BitClassifier):
+    def predict_proba(self, X: Any) -> np.ndarray:
+        return self.to_model().outputs(*self._input(X))
+
+
 class BitRegressor(RegressorMixin, _Supervised):
-    """The base class of regressors. A subclass defines `_fit` and `predict`."""
+    """The base class of regressors. A subclass defines `_fit`."""
+
+    def predict(self, X: Any) -> np.ndarray:
+        return self.to_model().predict(*self._input(X))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R² on the rows that have a target."""
         return self._score(X, y, sample_weight)
+
+
+class IntervalRegressor(BitRegressor):
+    """A subclass's `_fit` sets `intervals_` from rows that it held out."""
+
+    def predict_interval(self, X: Any, coverage: float = 0.9) -> np.ndarray:
+        """The (rows, 2) bounds that hold the target for about this share of rows like the training ones."""
+        model, (X, plan) = self.to_model(), self._input(X)
+        return model.bounds(X, model.predict(X, plan), coverage, plan)
 
 
 def in_order_of_rows(X: Any, **per_row: Any) -> list[Any]:

@@ -9,8 +9,9 @@ import numpy as np
 from bitstore.errors import BitstoreError, LayerMismatchError
 from bitstore.io.scratch import Scratch
 from bitstore.kernels.hamming import add_hamming, add_lower_hamming, mirror
-from bitstore.learners.tiles import distances_between, strips, tile_side
 from bitstore.matrix import BitMatrix, cached, same_nodes, spans
+from bitstore.model.predictor import strips
+from bitstore.model.search import distances_between, tile_side
 from bitstore.runtime import Memory, Plan, format_size, map_tasks, tell, track
 from bitstore.runtime.parallel import locally
 

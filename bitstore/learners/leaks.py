@@ -8,10 +8,10 @@ import pandas as pd
 import pyarrow as pa
 
 from bitstore.errors import BitstoreError
-from bitstore.learners.tiles import in_source_order
 from bitstore.learners.training_data import TrainingData
 from bitstore.matrix import BitMatrix, Origin
 from bitstore.messages import option, quote
+from bitstore.model.predictor import in_source_order
 from bitstore.runtime import tell
 from bitstore.tables.cells import as_cells
 from bitstore.tables.leaks import LeakCheck, decides_alone

@@ -3,16 +3,14 @@
 Blocks follow from the shape alone and are added in order, so a budget never changes a sum.
 """
 
-import math
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
 from bitstore.kernels.linear import FEW_COLUMNS, times, transposed_times
-from bitstore.learners.prediction import predict_blocks
-from bitstore.learners.tiles import strips
-from bitstore.matrix import STRIP_WORDS, BitMatrix, prefetched, spans
+from bitstore.matrix import BitMatrix, prefetched, spans
+from bitstore.model.linear import BLOCK_CELLS, STRIP_NODES, WHOLE_ROW_NODES
 from bitstore.runtime import Plan, map_tasks, track
 
 Step = Callable[..., tuple[np.ndarray | None, Any]]
@@ -21,28 +19,24 @@ Step = Callable[..., tuple[np.ndarray | None, Any]]
 _Item = tuple[BitMatrix, list[np.ndarray]]
 _Parts = Iterable[tuple[slice, np.ndarray]]
 
-_STRIP = 64 * STRIP_WORDS
-_WHOLE_ROWS = 2 * _STRIP  # up to this many nodes a task holds whole rows, and reads them once
-_BLOCK_CELLS = 2**19
-
 
 def _block_rows(X: BitMatrix, n_columns: int) -> int:
     rows = 8192
-    if X.n_nodes <= _WHOLE_ROWS:  # blocks are the tasks: enough of them to share, if each is worth it
+    if X.n_nodes <= WHOLE_ROW_NODES:  # blocks are the tasks: enough of them to share, if each is worth it
         while rows > 1024 and len(X) < 8 * rows and rows * X.n_nodes * max(n_columns, 8) > 2**28:
             rows //= 2
-    while rows > 64 and rows * n_columns > _BLOCK_CELLS:
+    while rows > 64 and rows * n_columns > BLOCK_CELLS:
         rows //= 2
     return rows
 
 
 def reserve_pass(plan: Plan, X: BitMatrix, n_columns: int, purpose: str, way_out: str = "") -> Plan:
     """Set aside what the tasks of a pass take."""
-    nodes = X.n_nodes if X.n_nodes <= _WHOLE_ROWS else _STRIP
+    nodes = X.n_nodes if X.n_nodes <= WHOLE_ROW_NODES else STRIP_NODES
     # The words, those of the rows that count and, for the tables of many columns, a transpose and padding.
     copies, columns = (2, 2 * FEW_COLUMNS) if n_columns <= FEW_COLUMNS else (3, n_columns + 16)
     rows = min(len(X), 8192)
-    size = copies * rows * nodes // 8 + 32 * nodes * columns + 64 * min(rows * columns, _BLOCK_CELLS)
+    size = copies * rows * nodes // 8 + 32 * nodes * columns + 64 * min(rows * columns, BLOCK_CELLS)
     return plan.reserve_tasks(size + X.scratch, purpose, way_out)
 
 
@@ -60,7 +54,7 @@ def sweep(
     block_rows = _block_rows(X, max(array.shape[1] for array in (weights, sums) if array is not None))
     blocks = spans(len(X), block_rows)
     items = ((X[rows], [array[rows] for array in per_row]) for rows in blocks)
-    if X.n_nodes <= _WHOLE_ROWS:
+    if X.n_nodes <= WHOLE_ROW_NODES:
         items = ((prefetched(block), own) for block, own in items)
         results = map_tasks(_whole_rows, items, weights, step, shared, workers=plan.workers, ahead=2)
     else:
@@ -88,7 +82,7 @@ def _by_strips(
 ) -> tuple[_Parts, Any]:
     """Wide rows are read twice, a strip to a task, so that no task holds a sum for every node."""
     block, per_row = item
-    pieces, scores = spans(block.n_nodes, _STRIP), None
+    pieces, scores = spans(block.n_nodes, STRIP_NODES), None
     if weights is not None:
         tiles = ((prefetched(block[:, nodes]), weights[nodes]) for nodes in pieces)
         parts = map_tasks(_strip_scores, tiles, workers=plan.workers, ahead=2)
@@ -121,36 +115,12 @@ def add_node_sums(X: BitMatrix, values: np.ndarray, sums: np.ndarray, plan: Plan
     return sums
 
 
-def _finished_scores(
-    block: BitMatrix, weights: np.ndarray, finish: Callable[..., np.ndarray], shared: tuple
-) -> np.ndarray:
-    if block.n_nodes <= _WHOLE_ROWS:
-        return finish(times(block.words(), weights), *shared)
-    parts = map(times, strips(block), (weights[nodes] for nodes in spans(block.n_nodes, _STRIP)))
-    return finish(sum(parts, np.zeros((len(block), weights.shape[1]))), *shared)
+def sample_rows(weights: np.ndarray, most: int, rng: np.random.Generator) -> np.ndarray:
+    """Ascending rows, repeats allowed, drawn in proportion to their weights from equal slices of the total.
 
-
-def from_scores(
-    X: BitMatrix,
-    weights: np.ndarray,
-    finish: Callable[..., np.ndarray],
-    *shared: Any,
-    plan: Plan,
-    label: str | None = None,
-) -> np.ndarray:
-    """`finish(X @ weights, *shared)`, block by block, so that only what it gives is kept for each row."""
-    like, n_columns = finish(np.zeros((0, weights.shape[1])), *shared), weights.shape[1]
-    nodes = X.n_nodes if X.n_nodes <= _WHOLE_ROWS else _STRIP
-    return predict_blocks(
-        _finished_scores,
-        X,
-        weights,
-        finish,
-        shared,
-        plan=plan,
-        result_bytes=like.itemsize * math.prod(like.shape[1:]),
-        row_bytes=nodes // 4 + 48 * (n_columns + 16),
-        task_bytes=16 * nodes * (n_columns + 16),
-        block_rows=max(64, min(8192, _BLOCK_CELLS // n_columns)),
-        label=label,
-    )
+    When all the weights above zero are equal and at most `most`, each of those rows comes once.
+    """
+    size = min(most, int(np.count_nonzero(weights)))
+    edges = np.cumsum(weights, dtype=np.float64)
+    draws = (np.arange(size) + rng.uniform(0.001, 0.999, size)) * (edges[-1] / size)
+    return np.searchsorted(edges, draws)

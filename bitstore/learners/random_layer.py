@@ -1,6 +1,6 @@
 """The layer as a scikit-learn transformer."""
 
-from typing import Any, cast
+from typing import Annotated, Any, Self, cast
 
 import numpy as np
 import scipy.sparse
@@ -10,8 +10,10 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from bitstore.errors import BitstoreError
 from bitstore.layer import DEFAULT_KIND, Layer, fit_and_encode, fit_layer, rules_for
-from bitstore.learners.saveable import Saveable
 from bitstore.matrix import BitMatrix
+from bitstore.model.fields import IF_SET, Array
+from bitstore.model.fitted import Model
+from bitstore.model.predictor import Predictor
 from bitstore.runtime import Memory, Plan, tell
 from bitstore.tables import ReadOptions, Table, open_table
 
@@ -66,7 +68,7 @@ def default_bits(estimator: BaseEstimator, X: Any, memory: Memory) -> BitMatrix:
     return fit_and_encode(_open_for_fitting(estimator, X, memory, DEFAULT_KIND), X, memory)
 
 
-class RandomLayer(Saveable, TransformerMixin, BaseEstimator):
+class RandomLayer(TransformerMixin, BaseEstimator):
     """Pass a table through random threshold nodes. `transform` gives a `BitMatrix` in memory.
 
     Columns need no preprocessing. `kind` is "mixed", "pairs" or "dense". With no `n_nodes`, a mixed
@@ -75,6 +77,8 @@ class RandomLayer(Saveable, TransformerMixin, BaseEstimator):
     """
 
     layer_: Layer
+    n_features_in_: Annotated[int, IF_SET]
+    feature_names_in_: Annotated[np.ndarray, Array("O", "input columns"), IF_SET]
 
     def __init__(
         self,
@@ -109,6 +113,14 @@ class RandomLayer(Saveable, TransformerMixin, BaseEstimator):
     def transform(self, X: Any) -> BitMatrix:
         check_is_fitted(self)
         return self.layer_.transform(checked_table(self, X, reset=False), self.memory)
+
+    def set_output(self, *, transform: str | None = None) -> Self:
+        """The output stays a `BitMatrix`, which learners need. Only a pipeline's other steps change."""
+        return self
+
+    def to_model(self) -> Model:
+        check_is_fitted(self)
+        return Model(Predictor(), self.layer_, range(self.layer_.n_nodes))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

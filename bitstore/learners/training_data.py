@@ -10,6 +10,7 @@ from bitstore.learners.folds import Splitter, one_for_each_row
 from bitstore.learners.targets import class_totals, has_target, row_weights
 from bitstore.matrix import BitMatrix
 from bitstore.messages import option
+from bitstore.model.fitted import positive_class
 from bitstore.runtime import tell
 from bitstore.schema import Target
 
@@ -30,6 +31,8 @@ class TrainingData:
     """The target's column, if it is known."""
     n_unlabelled: int = 0
     """How many of the given rows were left out for having no target."""
+    positive: int | None = None
+    """The rarer of two classes among all the rows. A part of the rows keeps it."""
 
     @classmethod
     def of(
@@ -60,9 +63,16 @@ class TrainingData:
             if values is not None
         }
         y, n_unlabelled = y[kept], len(X) - int(known.sum())
-        return cls(
+        data = cls(
             X[kept], y, _taken(weights, kept, len(y)), Splitter(y, **order), rows, classes, name, n_unlabelled
         )
+        return data._with_positive()
+
+    def _with_positive(self) -> "TrainingData":
+        if self.classes is None:
+            return self
+        rows = class_totals(self.y, np.broadcast_to(1.0, len(self)), len(self.classes))
+        return replace(self, positive=positive_class(rows))
 
     def __len__(self) -> int:
         return len(self.y)
@@ -114,7 +124,8 @@ class TrainingData:
         if classes is not None and not (present := self.class_counts() > 0).all():
             y, classes = (np.cumsum(present, dtype=np.int32) - 1)[y], classes[present]
         splitter = Splitter(y, self.splitter.groups, self.splitter.times).splittable()
-        return replace(self, y=y, classes=classes, splitter=splitter)
+        data = replace(self, y=y, classes=classes, splitter=splitter)
+        return data if classes is self.classes else data._with_positive()
 
 
 def _is_constant(weights: np.ndarray) -> bool:

@@ -1,4 +1,4 @@
-"""Model files: a zip of JSON and plain arrays, which runs no code when it is opened."""
+"""Fitted models as plain data, and their files. Nothing here imports scikit-learn."""
 
 import lazy_loader
 

@@ -2,46 +2,42 @@
 
 import json
 import os
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from zipfile import BadZipFile, ZipFile
+
+if TYPE_CHECKING:
+    from bitstore.model.fitted import Model
 
 DESCRIPTION = "description.json"
 _MOST_BYTES = 2**26
 _LOCAL_PARAMETERS = ("checkpoint", "memory")
+_TASKS = {"number": "regression", "distance": "clustering", None: None}
 
 
-def describe(model: Any) -> dict[str, Any]:
-    """A fitted model as plain data for JSON. It holds no local path."""
-    layer, target = model.layer_, getattr(model, "target_", None)
-    training = getattr(model, "training_", None) or {}
-    names = getattr(model, "columns_", None)
-    if names is None:
-        names = [column.name for column in layer.schema.columns] if layer else []
-    kinds = {column.name: column.kind for column in layer.schema.columns} if layer else {}
-    classes = model.classes_.tolist() if hasattr(model, "classes_") else []
-    thresholds = getattr(model, "thresholds_", None)
-    kind = model.__sklearn_tags__().estimator_type
+def describe(
+    model: "Model", learner: str, parameters: dict[str, Any], validation_error: float | None
+) -> dict[str, Any]:
+    """A model and the learner that fitted it, as plain data for JSON. It holds no local path."""
+    columns = model.schema.columns if model.layer else ()
     description = {
-        "model": type(model).__name__,
-        "target": target.name if target else None,
-        "task": {"classifier": "classification", "regressor": "regression", "clusterer": "clustering"}.get(
-            kind
-        ),
-        "labels": classes,
-        "thresholds": None if thresholds is None else thresholds.tolist(),
-        "columns": names,
-        "types": {name: kinds[name] for name in names},
+        "model": learner,
+        "target": model.target.name if model.target else None,
+        "task": _TASKS.get(model.output, "classification"),
+        "labels": model.labels,
+        "thresholds": None if model.thresholds is None else model.thresholds.tolist(),
+        "columns": [column.name for column in columns],
+        "types": {column.name: column.kind for column in columns},
         "parameters": {
             name: value
-            for name, value in model.get_params().items()
+            for name, value in parameters.items()
             if name.rpartition("__")[2] not in _LOCAL_PARAMETERS
         },
-        "validation_error": getattr(model, "validation_error_", None),
-        "nodes": len(getattr(model, "nodes_", range(layer.n_nodes if layer else 0))),
-        "layer": layer.identity if layer else None,
+        "validation_error": validation_error,
+        "nodes": len(model.nodes),
+        "layer": model.layer.identity if model.layer else None,
     }
     for key in ("rows", "selection", "trivial_error", "optimized", "store", "version"):
-        description[key] = training.get(key)
+        description[key] = (model.training or {}).get(key)
     return _plain(description)
 
 

@@ -15,10 +15,18 @@ import pyarrow.parquet as pq
 from bitstore.errors import BitstoreError
 from bitstore.io.outputs import check_apart, check_file, output_path, whole_file
 from bitstore.learners.targets import sorted_classes
-from bitstore.matrix import BitMatrix, words_for
-from bitstore.matrix.batches import word_batches
-from bitstore.matrix.encodings import as_integers, as_numbers, count_features, nodes_per_feature
-from bitstore.matrix.slabs import plan_width, slab_bytes, slab_rows
+from bitstore.matrix import (
+    BitMatrix,
+    as_integers,
+    as_numbers,
+    count_features,
+    nodes_per_feature,
+    plan_width,
+    slab_bytes,
+    slab_rows,
+    word_batches,
+    words_for,
+)
 from bitstore.runtime import Memory, Plan, tell, track
 from bitstore.store import View
 from bitstore.workflows.inputs.selection import Columns, Selection

@@ -1,16 +1,18 @@
-"""The scores of predictions against the truth, by scikit-learn's metrics."""
+"""The scores of predictions against the truth. Each follows the definition in scikit-learn."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
-from sklearn import config_context, metrics
 
 from bitstore.matrix import BitMatrix
+from bitstore.model.fitted import Model
+from bitstore.runtime import Plan
 
 Scores = dict[str, Any]
 
+_EPSILON = np.finfo(np.float64).eps
 _METRIC_BYTES = 160  # what the metrics take for a row while they sort and count
 
 
@@ -46,30 +48,19 @@ class Outcomes:
         return Outcomes(*(None if any(a is None for a in each) else np.concatenate(each) for each in columns))  # type: ignore[arg-type]
 
 
-def class_scores_of(model: Any, X: BitMatrix) -> np.ndarray | None:
-    """(rows, classes): the model's probabilities, or else its decision function, if it has either."""
-    if hasattr(model, "predict_proba"):
-        return model.predict_proba(X)
-    if not hasattr(model, "decision_function"):
-        return None
-    scores = model.decision_function(X)
-    return np.column_stack([-scores, scores]) if scores.ndim == 1 else scores
-
-
-def outcomes_of(model: Any, X: BitMatrix, truth: np.ndarray, labels: Sequence[Any]) -> Outcomes:
+def outcomes_of(model: Model, X: BitMatrix, truth: np.ndarray, labels: Sequence[Any], plan: Plan) -> Outcomes:
     """`labels` is empty for regression. It may hold classes that the model never saw."""
     if not labels:
-        return Outcomes(truth, model.predict(X))
+        return Outcomes(truth, model.predict(X, plan))
     code_of = {label: code for code, label in enumerate(labels)}
-    codes = np.array([code_of[label] for label in model.classes_.tolist()], np.int32)
-    if (own := class_scores_of(model, X)) is None:
-        return Outcomes(truth, codes[np.searchsorted(model.classes_, model.predict(X))])
-    are_probabilities = hasattr(model, "predict_proba")
+    codes = np.array([code_of[label] for label in model.labels], np.int32)
+    if model.output == "class":
+        return Outcomes(truth, codes[model.codes(X, plan)])
+    own, are_probabilities = model.outputs(X, plan), model.output == "probability"
     scores = np.full((len(X), len(labels)), 0.0 if are_probabilities else -1e300)
     scores[:, codes] = own
-    predicted = codes[(own if model.thresholds_ is None else own / model.thresholds_).argmax(axis=1)]
     likelihoods = scores[np.arange(len(X)), truth] if are_probabilities else None
-    return Outcomes(truth, predicted, None, scores, likelihoods)
+    return Outcomes(truth, codes[model.decide(own)], None, scores, likelihoods)
 
 
 def guessed(guess: float | np.ndarray, truth: np.ndarray) -> Outcomes:
@@ -79,51 +70,44 @@ def guessed(guess: float | np.ndarray, truth: np.ndarray) -> Outcomes:
     return Outcomes(truth, np.full(len(truth), guess.argmax(), np.int32), likelihoods=guess[truth])
 
 
-def rarer_class(counts: np.ndarray) -> int:
-    """The rarer of two classes, to which thresholds, F1 and PR-AUC refer. A tie goes to the second."""
-    return int(counts[1] <= counts[0])
-
-
 def scores_of(outcomes: Outcomes, n_classes: int, positive: int | None, trivial: bool = False) -> Scores:
     """F1 and PR-AUC are those of the `positive` class, or else the mean over the classes.
 
     A `trivial` guess ranks all rows alike.
     """
-    with config_context(assume_finite=True, skip_parameter_validation=True):
-        scores = (
-            _class_scores(outcomes, n_classes, positive, trivial) if n_classes else _number_scores(outcomes)
-        )
+    scores = _class_scores(outcomes, n_classes, positive, trivial) if n_classes else _number_scores(outcomes)
     return {name: None if value is None else float(value) for name, value in scores.items()}
 
 
 def _number_scores(outcomes: Outcomes) -> Scores:
-    pair, weights = (outcomes.truth, outcomes.predicted), outcomes.weights
+    truth, weights = outcomes.truth, outcomes.weights
+    errors = truth - outcomes.predicted
+    squared_error = np.average(errors**2, weights=weights)
+    variance = np.average((truth - np.average(truth, weights=weights)) ** 2, weights=weights)
     return {
-        "rmse": metrics.root_mean_squared_error(*pair, sample_weight=weights),
-        "r2": metrics.r2_score(*pair, sample_weight=weights) if np.ptp(outcomes.truth) else None,
-        "mae": metrics.mean_absolute_error(*pair, sample_weight=weights),
+        "rmse": np.sqrt(squared_error),
+        "r2": 1 - squared_error / variance if np.ptp(truth) and variance else None,
+        "mae": np.average(np.abs(errors), weights=weights),
     }
 
 
 def _class_scores(outcomes: Outcomes, n_classes: int, positive: int | None, trivial: bool) -> Scores:
     truth, predicted, weights = outcomes.truth, outcomes.predicted, outcomes.weights
-    _, recalls, f1s, support = metrics.precision_recall_fscore_support(
-        truth, predicted, labels=np.arange(n_classes), sample_weight=weights, zero_division=0.0
-    )
-    present = support > 0
-    met = present | (np.bincount(predicted, minlength=n_classes) > 0)
+    hits = np.bincount(truth, (truth == predicted) * (1 if weights is None else weights), n_classes)
+    support, flagged = (np.bincount(codes, weights, n_classes) for codes in (truth, predicted))
+    present, met = support > 0, support + flagged > 0
+    f1s = 2 * hits / np.where(met, support + flagged, 1)
     scores = {
         "error": np.average(truth != predicted, weights=weights),
-        "balanced_accuracy": recalls[present].mean(),
+        "balanced_accuracy": (hits[present] / support[present]).mean(),
         "auc": None,
         "log_loss": None,
         "f1": f1s[met].mean() if positive is None else f1s[positive],
         "pr_auc": None,
     }
     if outcomes.likelihoods is not None:
-        # Only the true class's probability counts, and this spares a table of rows × classes.
-        likelihoods, ones = np.clip(outcomes.likelihoods, 0, 1), np.ones(len(truth), np.int8)
-        scores["log_loss"] = metrics.log_loss(ones, likelihoods, sample_weight=weights, labels=[0, 1])
+        likelihoods = np.clip(outcomes.likelihoods, _EPSILON, 1 - _EPSILON)
+        scores["log_loss"] = np.average(-np.log(likelihoods), weights=weights)
     ranked = np.flatnonzero(present) if positive is None else np.array([positive])
     if present.sum() < 2 or not present[ranked].all():
         return scores
@@ -136,20 +120,35 @@ def _class_scores(outcomes: Outcomes, n_classes: int, positive: int | None, triv
             if outcomes.folds is None
             else (outcomes[outcomes.folds == f] for f in np.unique(outcomes.folds))
         )
-        areas = [
-            area for fold in folds if (area := _mean_area(metrics.roc_auc_score, fold, ranked)) is not None
-        ]
+        areas = [area for fold in folds if (area := _mean_area(_roc_auc, fold, ranked)) is not None]
         scores["auc"] = np.mean(areas) if areas else None
-        scores["pr_auc"] = _mean_area(metrics.average_precision_score, outcomes, ranked)
+        scores["pr_auc"] = _mean_area(_average_precision, outcomes, ranked)
     return scores
 
 
 def _mean_area(metric: Callable[..., float], outcomes: Outcomes, classes: np.ndarray) -> float | None:
     """The mean over those of the classes that are present, each against the rest."""
-    assert outcomes.class_scores is not None
     areas = [
-        metric(members, outcomes.class_scores[:, code], sample_weight=outcomes.weights)
+        metric(*counts_above(outcomes, code)[1:])
         for code in classes
         if (members := outcomes.truth == code).any() and not members.all()
     ]
     return float(np.mean(areas)) if areas else None
+
+
+def counts_above(outcomes: Outcomes, code: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """A class's distinct scores, descending, and the weight of its rows and of other rows that reach each."""
+    assert outcomes.class_scores is not None
+    order = np.argsort(outcomes.class_scores[:, code])[::-1]
+    scores, members = outcomes.class_scores[order, code], outcomes.truth[order] == code
+    weights = 1.0 if outcomes.weights is None else outcomes.weights[order]
+    ends = np.flatnonzero(np.append(scores[1:] != scores[:-1], True))
+    return scores[ends], (weights * members).cumsum()[ends], (weights * ~members).cumsum()[ends]
+
+
+def _roc_auc(hits: np.ndarray, false_alarms: np.ndarray) -> float:
+    return np.trapezoid(np.append(0, hits / hits[-1]), np.append(0, false_alarms / false_alarms[-1]))
+
+
+def _average_precision(hits: np.ndarray, false_alarms: np.ndarray) -> float:
+    return (np.diff(hits, prepend=0) * hits / (hits + false_alarms)).sum() / hits[-1]

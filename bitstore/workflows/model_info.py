@@ -3,13 +3,14 @@
 import os
 from typing import Any
 
-from bitstore.model.description import describe, read_description
+from bitstore.model.description import read_description
 
 
 def model_info(model: Any) -> dict[str, Any]:
     """Describe a model file or a fitted model: its target, columns, parameters, score and origin."""
-    if isinstance(model, str | os.PathLike) and (description := read_description(model)):
+    is_file = isinstance(model, str | os.PathLike)
+    if is_file and (description := read_description(model)):
         return description
-    from bitstore.workflows.inputs.models import as_model  # loads scikit-learn, which takes a second
+    from bitstore.learners.saving import as_learner, description_of, load  # scikit-learn takes a second
 
-    return describe(as_model(model))
+    return description_of(load(model) if is_file else as_learner(model))

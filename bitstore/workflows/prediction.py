@@ -4,21 +4,21 @@ from collections.abc import Iterator
 from numbers import Real
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from bitstore.errors import BitstoreError
 from bitstore.io.outputs import check_apart
 from bitstore.learners.settings import check_count
 from bitstore.matrix import BitMatrix
-from bitstore.runtime import Memory, tell, track
+from bitstore.messages import option
+from bitstore.model.fitted import Model
+from bitstore.runtime import Memory, Plan, tell, track
 from bitstore.tables import check_output
 from bitstore.workflows.explanation.reasons import Explainer
 from bitstore.workflows.frames import Output, after_ids, deliver, probability_columns
-from bitstore.workflows.inputs.models import as_predictor
+from bitstore.workflows.inputs.models import predicting_model
 from bitstore.workflows.inputs.rows import open_rows
 from bitstore.workflows.inputs.selection import location_of
-from bitstore.workflows.scores.thresholds import with_threshold
 
 
 def predict(
@@ -43,20 +43,22 @@ def predict(
     """
     check_apart(output, [model, location_of(rows)])
     check_output(output, overwrite)
-    model = with_threshold(as_predictor(model, memory), threshold)
-    if probabilities and not hasattr(model, "predict_proba"):
-        raise BitstoreError("This model gives no probabilities. Leave out --probabilities, or train another.")
+    model = predicting_model(model).with_threshold(threshold)
+    if probabilities and model.output != "probability":
+        raise BitstoreError(
+            f"This model gives no probabilities. Leave out {option('probabilities', True)}, or train another."
+        )
     if interval is not None:
         _check_interval(model, interval)
     if reasons is not None:
         check_count("reasons", reasons)
-    source = open_rows(model, rows, memory, reading, where=where)
-    explainer = None if reasons is None else Explainer(source, memory)
+    source = open_rows(model, rows, Plan.of(memory), reading, where=where)
+    explainer = None if reasons is None else Explainer(source, source.plan)
 
     def frames() -> Iterator[pd.DataFrame]:
         with track("Writing predictions", source.n_rows) as advance:
             for batch in source.batches(check_drift=True, raw=explainer is not None):
-                columns = _predictions(model, batch.bits, probabilities, interval)
+                columns = _predictions(model, batch.bits, probabilities, interval, source.plan)
                 if explainer is None or reasons is None:
                     advance(len(batch.bits))
                 else:
@@ -71,18 +73,26 @@ def predict(
     return result
 
 
-def _check_interval(model: Any, coverage: float) -> None:
+def _check_interval(model: Model, coverage: float) -> None:
+    interval = option("interval")
     if not isinstance(coverage, Real) or not 0 < coverage < 1:
-        raise BitstoreError(f"--interval is a coverage between 0 and 1, such as 0.9, not {coverage!r}.")
-    if not hasattr(model, "predict_interval"):
-        raise BitstoreError("--interval needs a model of numbers: the default one, or --model boost.")
+        raise BitstoreError(f"{interval} is a coverage between 0 and 1, such as 0.9, not {coverage!r}.")
+    if model.output != "number":
+        raise BitstoreError(
+            f"{interval} needs a model of numbers: the default one, or {option('model', 'boost')}."
+        )
 
 
-def _predictions(model: Any, X: BitMatrix, probabilities: bool, interval: float | None) -> dict[str, Any]:
-    if probabilities:
-        shares = model.predict_proba(X)
-        return {"prediction": model.decide(shares), **probability_columns(model.classes_, shares)}
-    columns = {"prediction": model.predict(X)}
+def _predictions(
+    model: Model, X: BitMatrix, probabilities: bool, interval: float | None, plan: Plan
+) -> dict[str, Any]:
+    if probabilities and model.classes is not None:
+        shares = model.outputs(X, plan)
+        return {
+            "prediction": model.classes[model.decide(shares)],
+            **probability_columns(model.labels, shares),
+        }
+    columns = {"prediction": model.predict(X, plan)}
     if interval is not None:
-        columns["lower"], columns["upper"] = np.asarray(model.predict_interval(X, interval)).T
+        columns["lower"], columns["upper"] = model.bounds(X, columns["prediction"], interval, plan).T
     return columns

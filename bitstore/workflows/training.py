@@ -11,21 +11,17 @@ from sklearn.base import clone
 from bitstore.io.outputs import check_apart
 from bitstore.learners.boosting.checkpoint import hold
 from bitstore.learners.factory import make_models
+from bitstore.learners.saving import save
 from bitstore.learners.targets import class_factors
 from bitstore.learners.training_data import TrainingData
-from bitstore.model import check_destination, save
+from bitstore.model import check_destination
 from bitstore.runtime import Memory, Plan, listening, tell
 from bitstore.runtime.progress import Listener
 from bitstore.schema import Task
 from bitstore.workflows.inputs.dataset import fitted, plan_for, training_data
 from bitstore.workflows.inputs.selection import Columns, Selection, as_names, location_of
 from bitstore.workflows.metrics import scores_of
-from bitstore.workflows.scores.thresholds import (
-    check_optimize,
-    count_folds,
-    optimized_thresholds,
-    positive_class,
-)
+from bitstore.workflows.scores.thresholds import check_optimize, count_folds, optimized_thresholds
 
 # A class is rare with less than this part of an even share, and neglected if the model finds less than
 # NEGLECTED of its rows.
@@ -105,7 +101,7 @@ def train(
 def _set_thresholds(model: Any, learner: Any, data: TrainingData, metric: str, seed: int, plan: Plan) -> None:
     thresholds, outcomes = optimized_thresholds(learner, data, metric, seed, plan)
     model.thresholds_ = thresholds[data.class_shares() > 0]
-    scores = scores_of(replace(outcomes, class_scores=None), len(thresholds), positive_class(model))
+    scores = scores_of(replace(outcomes, class_scores=None), len(thresholds), data.positive)
     # The error that the learner found was that of other predictions.
     model.validation_error_, model.training_["optimized"] = scores["error"], {metric: scores[metric]}
 
@@ -135,7 +131,7 @@ def _point_to_thresholds(model: Any, data: TrainingData) -> None:
     """Say so if the model all but ignores a rare class."""
     if data.classes is None or not hasattr(model, "predict_proba"):
         return
-    shares = data.class_shares()
+    shares = np.bincount(data.y, minlength=len(data.classes)) / len(data)
     rare = (shares > 0) & (shares < RARE / np.count_nonzero(shares))
     if not len(rows := np.flatnonzero(rare[data.y])):
         return

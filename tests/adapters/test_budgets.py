@@ -6,10 +6,10 @@ import pytest
 
 import bitstore
 from bitstore import BitMatrix, BudgetError
-from bitstore.adapters import base
 from bitstore.learners.factory import make_model, parameter_paths
 from bitstore.learners.registry import MODELS
 from bitstore.matrix import slabs
+from bitstore.runtime import Plan
 
 NAMES = [name for name, model in MODELS.items() if model.classifier.startswith("adapters.")] + ["lmnn"]
 
@@ -42,7 +42,7 @@ def test_a_refusal_names_the_widest_prefix_that_is_accepted(wide, monkeypatch, n
     assert allocated < 2 * X.nbytes
     widest = int(re.search(r"--nodes (\d+)", str(refusal.value))[1])
 
-    reserve = base.Plan.reserve
+    reserve = Plan.reserve
 
     def stop_once_granted(plan, size, purpose, way_out=""):
         granted = reserve(plan, size, purpose, way_out)
@@ -50,7 +50,7 @@ def test_a_refusal_names_the_widest_prefix_that_is_accepted(wide, monkeypatch, n
             raise Accepted
         return granted
 
-    monkeypatch.setattr(base.Plan, "reserve", stop_once_granted)
+    monkeypatch.setattr(Plan, "reserve", stop_once_granted)
     with pytest.raises(Accepted):
         model.fit(X[:, :widest], y)
     with pytest.raises(BudgetError):
@@ -75,7 +75,7 @@ def test_a_store_with_no_memory_to_spare_gives_the_same_model(store, monkeypatch
     monkeypatch.setattr(slabs, "SLAB_CELLS", 2**13)
     held = BitMatrix.from_words(store.bits[:, 5:].words(), 295)
     expected = getattr(model.fit(held[rows], store.target[rows]), method)(held)
-    monkeypatch.setattr(base.Plan, "spare", 0)
+    monkeypatch.setattr(Plan, "spare", 0)
     model.fit(store.bits[rows, 5:], store.target[rows])
     assert np.array_equal(getattr(model, method)(store.bits), expected)
 

@@ -5,15 +5,17 @@ import pytest
 
 import bitstore
 from bitstore import ModelError
-from bitstore.adapters.conversion import predictor_of
-from bitstore.adapters.predictors import Trees
+from bitstore.adapters.conversion import arrays_of
 from bitstore.learners.factory import make_model
+from bitstore.model.libraries import Forest
+from bitstore.model.links import Link
+from tests.model.test_edited import rewritten
 
 
 @pytest.fixture(scope="module")
 def trees(problem):
     model = make_model("gbrt", "classification", n_estimators=2).fit(problem.train, problem.y("three"))
-    return predictor_of(model.estimator_)
+    return arrays_of(model.estimator_)
 
 
 def changed(array, index, value):
@@ -33,8 +35,8 @@ DAMAGES = {
     "another type": lambda t: {"tests": t.tests.astype(np.int64)},
     "a list": lambda t: {"roots": [0]},
     "another width": lambda t: {"n_features": t.n_features + 1},
-    "an unknown output": lambda t: {"output": "eval"},
-    "numbers for classes": lambda t: {"output": "number"},
+    "an unknown link": lambda t: {"link": Link("eval")},
+    "numbers for classes": lambda t: {"link": Link("identity")},
 }
 
 
@@ -67,7 +69,7 @@ def test_trees_are_accepted_exactly_if_they_can_be_walked(trees):
         array = getattr(trees, name)
         state = vars(trees) | {name: changed(array, rng.integers(array.size), rng.integers(-3, 200))}
         try:
-            object.__new__(Trees).restore_state(state)
+            Forest.from_fields(state)
         except ValueError:
             verdicts.append(False)
         else:
@@ -83,11 +85,8 @@ def test_a_network_of_the_wrong_shape_is_refused(problem, reloaded):
         reloaded(model)
 
 
-def test_a_file_can_name_no_other_class(problem, tmp_path, monkeypatch):
-    model = make_model("tree", "classification").fit(problem.train, problem.y("two"))
-    state = model.saved_state()
-    state["estimator"]["class"] = "subprocess.Popen"
-    monkeypatch.setattr(type(model), "saved_state", lambda _: state)
-    bitstore.save(model, tmp_path / "odd.model")
+def test_a_file_can_name_no_other_class(problem, tmp_path):
+    bitstore.save(make_model("tree", "classification").fit(problem.train, problem.y("two")), tmp_path / "m")
+    rewritten(tmp_path / "m", lambda _, data: data.replace(b"DecisionTreeClassifier", b"subprocess.Popen"))
     with pytest.raises(ModelError, match="damaged"):
-        bitstore.load(tmp_path / "odd.model")
+        bitstore.load(tmp_path / "m")

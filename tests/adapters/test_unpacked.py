@@ -86,8 +86,10 @@ def test_a_tied_score_is_read_as_the_library_reads_it(reloaded):
 def test_any_estimator_works_but_only_known_ones_are_saved(problem, reloaded, estimator):
     model = Unpacked(estimator).fit(problem.train, problem.y("three"))
     train, test = problem.features("bits")
-    direct = clone(estimator).fit(train.astype(model.dtype_), problem.y("three"))
-    assert np.array_equal(model.predict(problem.test), direct.predict(test.astype(model.dtype_)))
+    direct = clone(estimator).fit(train.astype(model.predictor_.features.dtype), problem.y("three"))
+    assert np.array_equal(
+        model.predict(problem.test), direct.predict(test.astype(model.predictor_.features.dtype))
+    )
     with pytest.raises(ModelError, match="cannot be saved without running code"):
         reloaded(model)
 

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given, strategies as st
 
 from bitstore import BitMatrix, BudgetError
-from bitstore.learners.prediction import predict_blocks
+from bitstore.model.predictor import predict_blocks
 from bitstore.runtime import Plan
 
 BITS = np.random.default_rng(0).integers(2, size=(50, 70), dtype=np.uint8)

@@ -10,9 +10,9 @@ import pytest
 
 import bitstore
 from bitstore import BitMatrix, ModelError
-from bitstore.model.file import DAMAGE, MANIFEST
-from bitstore.model.objects import objects_in, restore
-from bitstore.model.values import Reader
+from bitstore.learners.saving import restore_learner
+from bitstore.model.file import DAMAGE, MANIFEST, Reader, SavedLearner, restore
+from bitstore.model.migrations import Saved, objects_in
 from tests.learners.registered import DISTINCT, TABLE, bits, fitted, outputs
 from tests.model.test_released import MODELS
 from tests.samples import signal
@@ -43,9 +43,14 @@ def edits_of(value):
 def check_edits(path, X):
     """Try each edit of each field. Of many objects of one class, the first and the last stand for all."""
     with zipfile.ZipFile(path) as archive:
-        model = Reader(archive)(json.loads(archive.read(MANIFEST))["model"])
-    parts, n_refused = list(objects_in(model)), 0
-    assert outputs(restore(model), X)
+        manifest, read = json.loads(archive.read(MANIFEST)), Reader(archive)
+        model, learner = read(manifest["model"]), Saved(*read(manifest["learner"]))
+
+    def load():
+        return restore_learner(restore(model), SavedLearner(learner.name, learner.fields))
+
+    parts, n_refused = [*objects_in(model), learner], 0
+    assert outputs(load(), X)
     chosen = [
         *{part.name: part for part in parts}.values(),
         *{part.name: part for part in parts[::-1]}.values(),
@@ -56,7 +61,7 @@ def check_edits(path, X):
             for edit in edits_of(value):
                 part.fields = {key: each for key, each in (whole | {name: edit}).items() if each is not GONE}
                 try:
-                    loaded = restore(model)
+                    loaded = load()
                 except DAMAGE:
                     n_refused += 1
                     continue
@@ -109,9 +114,10 @@ def rewritten(path, change):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        (b'"coef_"', b'"coefficients_"', "unknown fields"),
+        (b'"intercepts"', b'"biases"', "unknown fields"),
+        (b'"alpha_"', b'"beta_"', "unknown fields"),
         (b'"Ridge"', b'"Network"', "no learner"),
-        (b'"format_version": 2', b'"format_version": 0', "no number"),
+        (b'"format_version": 3', b'"format_version": 0', "no number"),
     ],
 )
 def test_load_names_what_is_wrong(tmp_path, old, new, message):

@@ -11,7 +11,7 @@ from sklearn.pipeline import make_pipeline
 
 import bitstore
 from bitstore import KernelClassifier, KernelRegressor, KNeighborsRegressor, ModelError, RandomLayer
-from bitstore.model import packed
+from bitstore.model import file as model_file
 from tests.samples import classes_of, mixed_table, signal
 
 TABLE = mixed_table()
@@ -45,11 +45,11 @@ def test_a_loaded_model_predicts_raw_rows_in_the_users_labels(tmp_path, kind, y)
 
 
 def test_large_bits_stay_in_the_file_and_a_replaced_file_is_noticed(tmp_path, monkeypatch):
-    monkeypatch.setattr(packed, "EAGER_BYTES", 0)
-    monkeypatch.setattr(packed, "TILE_ROWS", 7)
+    monkeypatch.setattr(model_file, "EAGER_BYTES", 0)
+    monkeypatch.setattr(model_file, "TILE_ROWS", 7)
     X = RandomLayer(20_000, "pairs").fit_transform(TABLE)
     bitstore.save(KNeighborsRegressor().fit(X, signal(TABLE)), tmp_path / "m")
-    bits = bitstore.load(tmp_path / "m").bits_
+    bits = bitstore.load(tmp_path / "m").predictor_.bits
     assert not bits.in_memory
     np.testing.assert_array_equal(bits[[99, 3, 3], 8000:17000].words(), X[[99, 3, 3], 8000:17000].words())
     bitstore.save(KNeighborsRegressor().fit(X[::-1], signal(TABLE)[::-1]), tmp_path / "m", overwrite=True)
@@ -93,14 +93,14 @@ def test_no_code_in_a_file_runs(path, tmp_path):
 
 
 def test_a_newer_format_is_refused(path):
-    rewrite(path, MANIFEST, lambda data: json.dumps({**json.loads(data), "format_version": 3}))
+    rewrite(path, MANIFEST, lambda data: json.dumps({**json.loads(data), "format_version": 4}))
     with pytest.raises(ModelError, match="Upgrade bitstore"):
         bitstore.load(path)
 
 
 def test_trees_that_lead_nowhere_are_refused(tmp_path):
     model = KernelRegressor(solver="blend", time_limit=1e-9).fit(TABLE, signal(TABLE))
-    model.blend_.trees.splits[0, 1] = 0
+    model.predictor_.trees.splits[0, 1] = 0
     bitstore.save(model, tmp_path / "m")
     with pytest.raises(ModelError, match="trees are malformed"):
         bitstore.load(tmp_path / "m")
@@ -108,7 +108,7 @@ def test_trees_that_lead_nowhere_are_refused(tmp_path):
 
 def test_nothing_is_replaced_unasked_or_by_half_a_file(path, tmp_path, monkeypatch):
     model, before = bitstore.load(path), path.read_bytes()
-    with pytest.raises(ModelError, match="--overwrite"):
+    with pytest.raises(ModelError, match="overwrite=True"):
         bitstore.save(model, path)
     (tmp_path / "notes").write_text("mine")
     with pytest.raises(ModelError, match="not a bitstore model"):
@@ -137,7 +137,7 @@ def test_a_damaged_model_is_replaced_on_request(path, damage):
         "empty": b"",
     }
     path.write_bytes(damaged[damage])
-    with pytest.raises(ModelError, match="--overwrite"):
+    with pytest.raises(ModelError, match="overwrite=True"):
         bitstore.save(model, path)
     bitstore.save(model, path, overwrite=True)
     np.testing.assert_array_equal(bitstore.load(path).predict(TABLE), model.predict(TABLE))

@@ -1,6 +1,5 @@
 """Gradient-boosted trees on packed bits. docs/spec/learners.md describes the method."""
 
-from bitstore.learners.boosting.ensemble import TreeEnsemble
 from bitstore.learners.boosting.estimators import BoostClassifier, BoostRegressor
 from bitstore.learners.boosting.gradient_boosting import Boosted, Pages, boost, paged
 from bitstore.learners.boosting.settings import Settings
@@ -11,7 +10,6 @@ __all__ = [
     "Boosted",
     "Pages",
     "Settings",
-    "TreeEnsemble",
     "boost",
     "paged",
 ]

@@ -14,7 +14,7 @@ from filelock import Timeout
 
 from bitstore.errors import ModelError
 from bitstore.io.outputs import locked, output_path
-from bitstore.learners.boosting.ensemble import TreeEnsemble
+from bitstore.model.trees import TreeEnsemble
 from bitstore.runtime import tell
 
 _MARK = b"bitstore checkpoint 2\n"

@@ -10,38 +10,27 @@ from typing import Any
 import numpy as np
 
 from bitstore.errors import BitstoreError
-from bitstore.learners.base import BitClassifier, BitLearner
-from bitstore.learners.boosting.arrays import padded_width
+from bitstore.learners.base import BitLearner, IntervalRegressor, ProbabilisticClassifier
 from bitstore.learners.boosting.checkpoint import hold
-from bitstore.learners.boosting.ensemble import TreeEnsemble
 from bitstore.learners.boosting.gradient_boosting import Boosted, boost, paged
-from bitstore.learners.boosting.interval_regressor import IntervalRegressor
-from bitstore.learners.boosting.intervals import Intervals
+from bitstore.learners.boosting.intervals import fit_intervals
 from bitstore.learners.boosting.losses import (
     LogLoss,
     Loss,
-    PoissonLoss,
-    SquaredError,
     power_mean,
     regression_loss,
 )
 from bitstore.learners.boosting.sampling import features_if_wide
 from bitstore.learners.boosting.settings import Settings
 from bitstore.learners.copies import merge_copies
-from bitstore.learners.prediction import predict_blocks
 from bitstore.learners.random_layer import seed_from
-from bitstore.learners.saveable import require
 from bitstore.learners.settings import check_positive
 from bitstore.learners.training_data import TrainingData
-from bitstore.matrix import BitMatrix
+from bitstore.model.trees import BoostedTrees, TreeEnsemble
 from bitstore.runtime import Memory, Plan
 
 FEWEST_TO_HOLD_OUT = 50
 TREES_WITHOUT_STOPPING = 256
-
-
-def _predict_block(block: BitMatrix, trees: TreeEnsemble, loss: Loss) -> np.ndarray:
-    return loss.predict(trees.raw_scores(block.words()))
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -61,7 +50,11 @@ class _Boost(BitLearner):
     checkpoint: str | os.PathLike[str] | None = None
     random_state: Any = 0
     memory: Memory = None
-    trees_: TreeEnsemble = field(init=False)
+    predictor_: BoostedTrees = field(init=False)
+
+    @property
+    def trees_(self) -> TreeEnsemble:
+        return self.predictor_.trees
 
     @property
     def n_iter_(self) -> int:
@@ -108,38 +101,13 @@ class _Boost(BitLearner):
                 checkpoint=self.checkpoint,
             )
             fit = run(settings, held_out=held_out, deadline=began + limit / (1 + refits))
-            self.trees_ = run(replace(settings, rates=fit.rates)).trees if refits else fit.trees
+            trees = run(replace(settings, rates=fit.rates)).trees if refits else fit.trees
+        self.predictor_ = BoostedTrees(trees, loss.link)
         return fit
-
-    def _predict(self, X: BitMatrix, loss: Loss) -> np.ndarray:
-        trees = self.trees_
-        plan = Plan.of(self.memory).reserve(trees.nbytes, "this model")
-        result_bytes, row_bytes = (
-            16 * loss.n_outputs,
-            24 * X.n_words + 32 * padded_width(loss.n_outputs) + 192,
-        )
-        return predict_blocks(
-            _predict_block,
-            X,
-            trees,
-            loss,
-            plan=plan,
-            result_bytes=result_bytes,
-            row_bytes=row_bytes,
-            task_bytes=512 * row_bytes,
-            block_rows=8192,
-        )
-
-    def saved_state(self) -> dict[str, Any]:
-        return {**super().saved_state(), "checkpoint": None}  # A model holds no local path.
-
-    def _check_trees(self, loss: Loss) -> None:
-        require(self.trees_.n_outputs == loss.n_outputs, "its trees do not fit its loss")
-        require(self.trees_.splits[:, 0].max(initial=0) < len(self.nodes_), "its trees do not fit its nodes")
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class BoostClassifier(_Boost, BitClassifier):
+class BoostClassifier(_Boost, ProbabilisticClassifier):
     """Gradient-boosted trees on packed bits, under the log loss.
 
     The parameters mean what they do in scikit-learn's `HistGradientBoostingClassifier`, and None is a default
@@ -151,24 +119,15 @@ class BoostClassifier(_Boost, BitClassifier):
     """
 
     class_weight: Any = None
-    loss_: LogLoss = field(init=False)
 
     def _fit(self, data: TrainingData, plan: Plan) -> None:
         data = merge_copies(data, plan) if self.early_stopping else data
-        self.loss_ = LogLoss(len(self.classes_))
-        fit = self._boost(data, self.loss_, plan)
+        loss = LogLoss(len(self.classes_))
+        fit = self._boost(data, loss, plan)
         self.validation_error_ = None
         if len(rows := fit.held_out):
-            wrong = self.loss_.predict(fit.held_out_scores).argmax(axis=1) != data.y[rows]
+            wrong = loss.predict(fit.held_out_scores).argmax(axis=1) != data.y[rows]
             self.validation_error_ = float(np.average(wrong, weights=data.weights[rows]))
-
-    def predict_proba(self, X: Any) -> np.ndarray:
-        return self._predict(self.encode(X), self.loss_)
-
-    def check_state(self) -> None:
-        super().check_state()
-        require(self.loss_.n_classes == len(self.classes_) > 1, "its loss does not fit its classes")
-        self._check_trees(self.loss_)
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -183,23 +142,15 @@ class BoostRegressor(_Boost, IntervalRegressor):
 
     loss: str = "squared_error"
     quantile: float | None = None
-    loss_: SquaredError | PoissonLoss = field(init=False)
 
     def _fit(self, data: TrainingData, plan: Plan) -> None:
         data = merge_copies(data, plan) if self.early_stopping else data
-        self.loss_ = regression_loss(self.loss, data.y, data.weights, self.quantile)
-        fit = self._boost(data, self.loss_, plan)
+        loss = regression_loss(self.loss, data.y, data.weights, self.quantile)
+        fit = self._boost(data, loss, plan)
         self.validation_error_ = None
         if len(rows := fit.held_out):
-            predicted, actual = self.loss_.predict(fit.held_out_scores), data.y[rows]
+            predicted, actual = loss.predict(fit.held_out_scores), data.y[rows]
             self.validation_error_ = power_mean(predicted - actual, 0.0, data.weights[rows], 2)
             plan = plan.reserve(self.trees_.nbytes + data.y.nbytes, "this model")
             seed, non_negative = seed_from(self.random_state), bool(data.y.min() >= 0)
-            self.intervals_ = Intervals.fit(data.X[rows], predicted, actual, non_negative, plan, seed)
-
-    def predict(self, X: Any) -> np.ndarray:
-        return self._predict(self.encode(X), self.loss_)
-
-    def check_state(self) -> None:
-        super().check_state()
-        self._check_trees(self.loss_)
+            self.intervals_ = fit_intervals(data.X[rows], predicted, actual, non_negative, plan, seed)

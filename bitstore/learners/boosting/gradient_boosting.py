@@ -17,7 +17,6 @@ import numpy as np
 import xxhash
 
 from bitstore.learners.boosting.checkpoint import Checkpoint, Round, hold
-from bitstore.learners.boosting.ensemble import TreeEnsemble
 from bitstore.learners.boosting.grower import Task
 from bitstore.learners.boosting.leaves import leaf_values, pooled_l2
 from bitstore.learners.boosting.losses import SAMPLE_ROWS, Loss
@@ -26,8 +25,9 @@ from bitstore.learners.boosting.sampling import NodeSampler, best_nodes
 from bitstore.learners.boosting.schedule import Schedule
 from bitstore.learners.boosting.settings import MAX_TASKS, Resolved, Settings
 from bitstore.learners.boosting.shard import Problem, Shard, reserve_shard
-from bitstore.learners.tiles import in_source_order
 from bitstore.matrix import BitMatrix, spans, without_layer
+from bitstore.model.predictor import in_source_order
+from bitstore.model.trees import TreeEnsemble
 from bitstore.runtime import Plan, track
 from bitstore.runtime.residents import Residents, residents
 

@@ -9,12 +9,11 @@ import numpy as np
 from bitstore.kernels.bits import transpose_into
 from bitstore.kernels.simd import aligned_zeros
 from bitstore.kernels.trees import BLOCK, DEPTH, LEAF_FIELDS, PLANES, START, STOP, SUM, count, grow, list_rows
-from bitstore.learners.boosting.arrays import padded_width
-from bitstore.learners.boosting.ensemble import TreeEnsemble
 from bitstore.learners.boosting.leaves import LeafFitter, Rows, leaf_values
 from bitstore.learners.boosting.losses import Loss
 from bitstore.learners.boosting.settings import Resolved
 from bitstore.matrix import spans
+from bitstore.model.trees import TreeEnsemble, padded_width
 
 LEAST_ENTRIES = 2048
 """A list is at least this long, since sampling a small page saves no time and only adds noise."""

@@ -6,9 +6,9 @@ import numpy as np
 
 from bitstore.kernels.simd import aligned_zeros
 from bitstore.kernels.trees import add_leaves, route
-from bitstore.learners.boosting.arrays import mask_space, padded_width
 from bitstore.learners.boosting.losses import Derivatives, Loss
 from bitstore.learners.boosting.settings import Resolved
+from bitstore.model.trees import mask_space, padded_width
 
 
 class Rows(NamedTuple):

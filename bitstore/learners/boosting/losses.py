@@ -15,9 +15,9 @@ from bitstore.kernels.trees import (
     sum_by_leaf,
     sum_classes_by_leaf,
 )
-from bitstore.learners.boosting.arrays import padded_width
-from bitstore.learners.saveable import Saveable
 from bitstore.matrix import spans
+from bitstore.model.links import Link
+from bitstore.model.trees import padded_width
 
 REGRESSION_LOSSES = ("squared_error", "absolute_error", "huber", "quantile", "poisson")
 SAMPLE_ROWS = 2**18
@@ -62,9 +62,14 @@ class Loss(ABC):
     def pointwise(self, raw: np.ndarray, targets: np.ndarray) -> np.ndarray:
         """Each row's loss, which is not negative."""
 
+    @property
     @abstractmethod
+    def link(self) -> Link:
+        """What the raw scores stand for."""
+
     def predict(self, raw: np.ndarray) -> np.ndarray:
         """Probabilities or values, as float64."""
+        return self.link.predict(raw)
 
     def leaf_sums(self, rows: Derivatives, leaf_of: np.ndarray, n_leaves: int) -> np.ndarray:
         """The (leaves, 2, padded outputs) sums of gradients and hessians, whose ratio is a leaf's step."""
@@ -74,7 +79,7 @@ class Loss(ABC):
 
 
 @dataclass
-class LogLoss(Loss, Saveable):
+class LogLoss(Loss):
     """Targets are the numbers of classes. Two classes have one output, the log-odds of the second."""
 
     n_classes: int
@@ -83,6 +88,10 @@ class LogLoss(Loss, Saveable):
     @property
     def n_outputs(self) -> int:
         return 1 if self.n_classes == 2 else self.n_classes
+
+    @property
+    def link(self) -> Link:
+        return Link("logit")
 
     def targets(self, y: np.ndarray) -> np.ndarray:
         return y.astype(np.float32)
@@ -127,25 +136,20 @@ class LogLoss(Loss, Saveable):
             return np.log1p(np.exp(-np.abs(margins))) - np.minimum(margins, 0)
         return -np.log(self.predict(raw)[np.arange(len(raw)), targets.astype(np.int64)] + 1e-15)
 
-    def predict(self, raw: np.ndarray) -> np.ndarray:
-        logits = raw.astype(np.float64)
-        if self.n_outputs == 1:  # NumPy is slow to reduce an axis of two
-            odds = np.exp(logits[:, 0].clip(-700, 700))
-            return np.column_stack([1 / (1 + odds), odds / (1 + odds)])
-        odds = np.exp(logits - logits.max(axis=1, keepdims=True))
-        return odds / odds.sum(axis=1, keepdims=True)
-
 
 @dataclass
-class SquaredError(Loss, Saveable):
+class SquaredError(Loss):
     """Raw scores are `(value - center) / scale`, so that float32 holds targets of any magnitude."""
 
     center: float
     scale: float
 
+    @property
+    def link(self) -> Link:
+        return Link("identity", self.center, self.scale)
+
     def targets(self, y: np.ndarray) -> np.ndarray:
-        with np.errstate(over="ignore"):
-            return ((y / 2 - self.center / 2) / self.scale * 2).clip(-1e9, 1e9).astype(np.float32)
+        return self.link.raw_scores(y)
 
     def baseline(self, targets: np.ndarray, weights: np.ndarray) -> np.ndarray:
         return np.average(targets, weights=weights.astype(np.float64), keepdims=True)
@@ -159,9 +163,6 @@ class SquaredError(Loss, Saveable):
 
     def pointwise(self, raw: np.ndarray, targets: np.ndarray) -> np.ndarray:
         return np.square(targets - raw[:, 0], dtype=np.float64)
-
-    def predict(self, raw: np.ndarray) -> np.ndarray:
-        return 2 * (self.center / 2 + self.scale / 2 * raw[:, 0].astype(np.float64))
 
 
 @dataclass
@@ -225,11 +226,15 @@ class HuberLoss(SquaredError):
 
 
 @dataclass
-class PoissonLoss(Loss, Saveable):
+class PoissonLoss(Loss):
     """Half the Poisson deviance. Raw scores are `log(value / scale)`."""
 
     scale: float
     largest_step = 2.0
+
+    @property
+    def link(self) -> Link:
+        return Link("log", scale=self.scale, bound=25.0)
 
     def targets(self, y: np.ndarray) -> np.ndarray:
         return (y / self.scale).astype(np.float32)
@@ -243,9 +248,6 @@ class PoissonLoss(Loss, Saveable):
     def pointwise(self, raw: np.ndarray, targets: np.ndarray) -> np.ndarray:
         logs, y = raw[:, 0].astype(np.float64), targets.astype(np.float64)
         return y * (np.log(y + 1e-300) - logs) - y + np.exp(logs)
-
-    def predict(self, raw: np.ndarray) -> np.ndarray:
-        return self.scale * np.exp(raw[:, 0].astype(np.float64).clip(-25, 25))
 
 
 def quantiles_by_leaf(

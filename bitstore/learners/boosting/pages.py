@@ -16,9 +16,9 @@ from bitstore.io.scratch import Scratch, check_room
 from bitstore.kernels.bits import padded_transpose
 from bitstore.kernels.simd import aligned_zeros
 from bitstore.kernels.trees import BLOCK
-from bitstore.learners.boosting.arrays import padded_width, rounded_up
 from bitstore.learners.boosting.settings import MAX_TASKS
 from bitstore.matrix import BitMatrix, spans
+from bitstore.model.trees import padded_width, rounded_up
 from bitstore.runtime import track
 from bitstore.runtime.residents import Threads
 

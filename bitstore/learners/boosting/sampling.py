@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from bitstore.kernels.trees import BLOCK
-from bitstore.learners.boosting.ensemble import TreeEnsemble
 from bitstore.matrix import BitMatrix
+from bitstore.model.trees import TreeEnsemble
 
 FOCUS = 0.5
 """The most of a task's nodes that are drawn by their gains."""

@@ -12,8 +12,6 @@ import numpy as np
 
 from bitstore.kernels.simd import aligned_zeros
 from bitstore.kernels.trees import BLOCK
-from bitstore.learners.boosting.arrays import padded_width, rounded_up
-from bitstore.learners.boosting.ensemble import TreeEnsemble
 from bitstore.learners.boosting.grower import Columns, Task, TreeGrower
 from bitstore.learners.boosting.leaves import Rows, leaf_values, pooled_l2
 from bitstore.learners.boosting.losses import Loss
@@ -21,6 +19,7 @@ from bitstore.learners.boosting.pages import Layout, PageStore
 from bitstore.learners.boosting.sampling import best_nodes
 from bitstore.learners.boosting.settings import MAX_TASKS, Resolved
 from bitstore.matrix import BitMatrix, spans
+from bitstore.model.trees import TreeEnsemble, padded_width, rounded_up
 from bitstore.runtime import Plan
 from bitstore.runtime.residents import Threads
 

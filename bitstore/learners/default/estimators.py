@@ -8,22 +8,17 @@ import numpy as np
 import scipy.stats
 
 from bitstore.errors import BitstoreError
-from bitstore.learners.base import BitClassifier, BitLearner
-from bitstore.learners.boosting.interval_regressor import IntervalRegressor
-from bitstore.learners.boosting.intervals import Intervals
+from bitstore.learners.base import BitLearner, IntervalRegressor, ProbabilisticClassifier
+from bitstore.learners.boosting.intervals import fit_intervals
 from bitstore.learners.boosting.losses import LogLoss, PoissonLoss, SquaredError, power_mean, regression_loss
 from bitstore.learners.copies import merge_copies
-from bitstore.learners.default.blend import Blend, Scale
 from bitstore.learners.default.fitting import Fitted, Options, fit_blend, reserve_blend
 from bitstore.learners.default.outliers import without_typo
-from bitstore.learners.default.problem import Problem
-from bitstore.learners.kernel_ridge.expansion import TILE_BYTES
-from bitstore.learners.prediction import predict_blocks
+from bitstore.learners.default.problem import Problem, Scale
 from bitstore.learners.random_layer import seed_from
-from bitstore.learners.saveable import require
 from bitstore.learners.settings import check_positive
 from bitstore.learners.training_data import TrainingData
-from bitstore.matrix import BitMatrix
+from bitstore.model.blend import Blend
 from bitstore.runtime import Memory, Plan
 
 SOLVERS = ("auto", "exact", "blend")
@@ -31,12 +26,8 @@ LEAST_SKEW = 1.0
 """A target that is never negative, and this skewed, is also learned on the scale of its logarithm."""
 
 
-def _predict_block(block: BitMatrix, blend: Blend) -> np.ndarray:
-    return blend.predict(block)
-
-
 class _DefaultModel(BitLearner):
-    blend_: Blend
+    predictor_: Blend
     alpha_: float | None
 
     def __init__(
@@ -58,7 +49,7 @@ class _DefaultModel(BitLearner):
     @property
     def node_importances_(self) -> np.ndarray:
         """How much the model relies on each of its nodes, as shares of 1."""
-        return self.blend_.node_importances(len(self.nodes_))
+        return self.predictor_.node_importances(len(self.nodes_))
 
     def _distinct(self, data: TrainingData, plan: Plan) -> TrainingData:
         reserve_blend(data, self.solver, plan)  # refuse before any bit is read
@@ -73,34 +64,11 @@ class _DefaultModel(BitLearner):
         )
         options = Options(self.solver, alpha, time_limit, self.checkpoint, seed_from(self.random_state))
         problem, fitted = fit_blend(data, scale, options, plan)
-        self.blend_, self.alpha_ = fitted.blend, fitted.ridge
+        self.predictor_, self.alpha_ = fitted.blend, fitted.ridge
         return problem, fitted
 
-    def _predict(self, X: Any) -> np.ndarray:
-        X = self.encode(X)
-        blend, n_outputs = self.blend_, self.blend_.scale.loss.n_outputs
-        picked = len(blend.kernel.nodes) // 4 if blend.kernel else 0
-        row_bytes = 32 * X.n_words + picked + 96 * n_outputs + 1024
-        return predict_blocks(
-            _predict_block,
-            X,
-            blend,
-            plan=Plan.of(self.memory).reserve(blend.nbytes, "this model"),
-            result_bytes=16 * n_outputs,
-            row_bytes=row_bytes,
-            task_bytes=TILE_BYTES,
-            block_rows=8192,
-        )
 
-    def saved_state(self) -> dict[str, Any]:
-        return {**super().saved_state(), "checkpoint": None}  # A model holds no local path.
-
-    def check_state(self) -> None:
-        super().check_state()
-        self.blend_.check_nodes(len(self.nodes_))
-
-
-class KernelClassifier(_DefaultModel, BitClassifier):
+class KernelClassifier(_DefaultModel, ProbabilisticClassifier):
     """The default classifier. It needs no tuning, and gives calibrated probabilities.
 
     It blends boosted trees with kernel ridge on a Hamming distance in which the columns have learned weights.
@@ -132,16 +100,6 @@ class KernelClassifier(_DefaultModel, BitClassifier):
         wrong = loss.predict(fitted.scores).argmax(axis=1) != problem.y[fitted.rows]
         self.validation_error_ = float(np.average(wrong, weights=problem.weights[fitted.rows]))
 
-    def predict_proba(self, X: Any) -> np.ndarray:
-        return self._predict(X)
-
-    def check_state(self) -> None:
-        super().check_state()
-        loss = self.blend_.scale.loss
-        require(
-            isinstance(loss, LogLoss) and loss.n_classes == len(self.classes_), "its loss does not fit it"
-        )
-
 
 class KernelRegressor(_DefaultModel, IntervalRegressor):
     """The default regressor: a blend of boosted trees and kernel ridge. It needs no tuning.
@@ -162,18 +120,11 @@ class KernelRegressor(_DefaultModel, IntervalRegressor):
         if non_negative and np.ptp(sample) and scipy.stats.skew(sample.astype(np.float64)) > LEAST_SKEW:
             log = PoissonLoss(power_mean(data.y, 0.0, data.weights, 1))
         problem, fitted = self._fit_blend(data, Scale(loss, log), plan)
-        self.blend_ = replace(self.blend_, floor=float(data.y.min()) if non_negative else -np.inf)
-        predicted = np.maximum(loss.predict(fitted.scores), self.blend_.floor)
+        self.predictor_ = replace(self.predictor_, floor=float(data.y.min()) if non_negative else -np.inf)
+        predicted = np.maximum(loss.predict(fitted.scores), self.predictor_.floor)
         actual = real.y[problem.sample[fitted.rows]]
         self.validation_error_ = power_mean(predicted - actual, 0.0, problem.weights[fitted.rows], 2)
-        plan = plan.reserve(self.blend_.nbytes + data.y.nbytes, "this model")
-        self.intervals_ = Intervals.fit(
+        plan = plan.reserve(self.predictor_.nbytes + data.y.nbytes, "this model")
+        self.intervals_ = fit_intervals(
             problem.bits[fitted.rows], predicted, actual, non_negative, plan, problem.seed
         )
-
-    def predict(self, X: Any) -> np.ndarray:
-        return self._predict(X)
-
-    def check_state(self) -> None:
-        super().check_state()
-        require(isinstance(self.blend_.scale.loss, SquaredError), "its loss does not fit it")

@@ -10,12 +10,12 @@ import numpy as np
 from bitstore.learners.boosting.checkpoint import hold
 from bitstore.learners.boosting.losses import LogLoss
 from bitstore.learners.default import kernel, trees
-from bitstore.learners.default.blend import Blend, Scale, weighted_sum
 from bitstore.learners.default.kernel import EXACT_ROWS, FittedKernel
-from bitstore.learners.default.problem import Problem, deal_folds, sample_size, with_every_fold
+from bitstore.learners.default.problem import Problem, Scale, deal_folds, sample_size, with_every_fold
 from bitstore.learners.default.trees import FittedTrees
 from bitstore.learners.training_data import TrainingData
 from bitstore.matrix import cached, without_layer
+from bitstore.model.blend import Blend, weighted_sum
 from bitstore.runtime import Plan, one_blas_thread
 from bitstore.runtime.parallel import locally
 
@@ -154,7 +154,7 @@ def _blended(problem: Problem, forest: FittedTrees | None, fitted: FittedKernel 
     bias = baseline * (1 - shares.sum()) + shift + (shares[-1] * fitted.bias if fitted else 0)
     weights = np.concatenate([share * part.weights for share, part in zip(shares, parts, strict=True)])
     expansion, ridge = (fitted.expansion, fitted.ridge) if fitted else (None, None)
-    blend = Blend(problem.scale, None, None, None, expansion, weights, np.asarray(bias, np.float64))
+    blend = Blend(problem.scale.links, None, None, None, expansion, weights, np.asarray(bias, np.float64))
     if forest:
         blend = replace(blend, means=forest.means, trees=forest.trees, log_trees=forest.log_trees)
     gain = 1 - held_out.mean_loss(scores) / (held_out.mean_loss(terms[0]) or 1)

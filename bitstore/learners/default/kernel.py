@@ -9,13 +9,11 @@ import numpy as np
 
 from bitstore.learners.boosting import Settings, boost, paged
 from bitstore.learners.boosting.losses import LogLoss
-from bitstore.learners.default.blend import weighted_sum
 from bitstore.learners.default.problem import Problem, with_every_fold
 from bitstore.learners.kernel_ridge import gauss_seidel, relevance
 from bitstore.learners.kernel_ridge.exact import leave_folds_out, leave_one_out
-from bitstore.learners.kernel_ridge.expansion import KernelExpansion
-from bitstore.learners.kernel_ridge.metric import Metric
 from bitstore.matrix import BitMatrix, load
+from bitstore.model.blend import KernelExpansion, Metric, weighted_sum
 from bitstore.runtime import Plan
 
 EXACT_ROWS = 3000
@@ -112,7 +110,10 @@ def _calibrated(
     if log and len(means) == 2:  # exp(mean(log y)) underestimates mean(y)
         logs = log.predict(scores[:, 1:] + means[1]) / log.scale
         means[1] += np.log(held_out.weights @ (held_out.y / log.scale) / (held_out.weights @ logs))
-    terms, origins = problem.scale.kernel_terms(scores + means), problem.scale.kernel_terms(means[None])
+    terms, origins = (
+        problem.scale.links.kernel_terms(scores + means),
+        problem.scale.links.kernel_terms(means[None]),
+    )
     if isinstance(held_out.loss, LogLoss):
         moved = [term - origin + problem.baseline for term, origin in zip(terms, origins, strict=True)]
         weights = held_out.fit_weights(moved, np.array([1.0, 0.7]), share_sd=5, total_sd=5)

@@ -7,14 +7,8 @@ import pandas as pd
 
 from bitstore.layer import Layer
 from bitstore.learners.default.problem import N_FOLDS, Problem
-from bitstore.learners.default.target_means import (
-    Combination,
-    MeansTable,
-    TargetMeans,
-    combined_keys,
-    level_keys,
-)
 from bitstore.matrix import map_blocks
+from bitstore.model.blend import Combination, MeansTable, TargetMeans, combined_keys, level_keys
 from bitstore.runtime import Plan
 
 MOST_CANDIDATES, MOST_FACTORS, MOST_TABLES, MOST_KEYS = 64, 10, 12, 2**18

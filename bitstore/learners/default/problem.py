@@ -6,12 +6,12 @@ from functools import cached_property
 
 import numpy as np
 
-from bitstore.learners.boosting.losses import LogLoss
+from bitstore.learners.boosting.losses import LogLoss, PoissonLoss, SquaredError
 from bitstore.learners.boosting.sampling import features_if_wide
-from bitstore.learners.default.blend import Scale
 from bitstore.learners.default.stacking import HeldOut
 from bitstore.learners.training_data import TrainingData
 from bitstore.matrix import BitMatrix
+from bitstore.model.blend import BlendLinks
 
 N_FOLDS = 10
 SAMPLE_ROWS, SAMPLE_CELLS = 2**17, 2**21
@@ -34,6 +34,18 @@ def with_every_fold(rows: np.ndarray, folds: np.ndarray) -> np.ndarray:
 
 def sample_size(n_rows: int, n_outputs: int) -> int:
     return min(n_rows, SAMPLE_ROWS, max(4096, SAMPLE_CELLS // n_outputs))
+
+
+@dataclass(frozen=True)
+class Scale:
+    """The loss in whose raw scores all parts are blended. Parts of a skewed target may also use `log`."""
+
+    loss: LogLoss | SquaredError
+    log: PoissonLoss | None = None
+
+    @property
+    def links(self) -> BlendLinks:
+        return BlendLinks(self.loss.link, self.log.link if self.log else None)
 
 
 @dataclass(frozen=True, eq=False)

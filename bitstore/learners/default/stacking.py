@@ -7,7 +7,7 @@ from scipy.optimize import minimize
 from scipy.special import expit
 
 from bitstore.learners.boosting.losses import LogLoss, SquaredError
-from bitstore.learners.default.blend import Terms, weighted_sum
+from bitstore.model.blend import Terms, weighted_sum
 
 SHARE_SD, TOTAL_SD = 0.15, 0.15
 """How far a weight, and the sum of the weights, is expected to lie from its prior."""

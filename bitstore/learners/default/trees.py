@@ -11,14 +11,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bitstore.learners.boosting import Settings, TreeEnsemble, boost, paged
+from bitstore.learners.boosting import Settings, boost, paged
 from bitstore.learners.boosting.gradient_boosting import Boosted, Pages
 from bitstore.learners.default import mean_selection
-from bitstore.learners.default.blend import weighted_sum
 from bitstore.learners.default.problem import N_FOLDS, Problem
-from bitstore.learners.default.target_means import TargetMeans
-from bitstore.learners.prediction import predict_blocks
+from bitstore.learners.default.target_means import for_new_rows, out_of_fold_words
 from bitstore.matrix import BitMatrix, without_layer
+from bitstore.model.blend import TargetMeans, weighted_sum
+from bitstore.model.predictor import predict_blocks
+from bitstore.model.trees import TreeEnsemble
 from bitstore.runtime import Plan
 
 RACE_ROWS, MOST_RACED = 2000, 2
@@ -97,7 +98,9 @@ class _Fitter:
     def pages(self) -> Pages:
         if self._pages is None:
             X, n_outputs = self.problem.X, self.problem.scale.loss.n_outputs
-            extra = self.means.out_of_fold(without_layer(X), self.problem.folds) if self.means else None
+            extra = (
+                out_of_fold_words(self.means, without_layer(X), self.problem.folds) if self.means else None
+            )
             self._pages = self.exits.enter_context(paged(X, n_outputs, self.plan, extra))
         return self._pages
 
@@ -139,7 +142,7 @@ class _Fitter:
             label=None,
         )
         return Booster(
-            kind, fold, fit.trees, fit.rates, problem.scale.from_log(scores) if kind.log else scores
+            kind, fold, fit.trees, fit.rates, problem.scale.links.from_log(scores) if kind.log else scores
         )
 
     def refit(self, booster: Booster) -> Booster:
@@ -236,7 +239,7 @@ def fit_trees(problem: Problem, deadline: float, plan: Plan) -> FittedTrees:
     weights = np.array(
         [sum(shares[kind] for kind in dict.fromkeys(each.kind for each in own)) for own in groups if own]
     )
-    means = fitter.means.for_new_rows() if fitter.means and shares.get(WITH_MEANS) else None
+    means = for_new_rows(fitter.means) if fitter.means and shares.get(WITH_MEANS) else None
     n_scored = len({booster.fold for booster in boosters})
     return FittedTrees(
         means, _average(groups[0], shares), _average(groups[1], shares), weights, n_scored, rows, scores

@@ -12,8 +12,8 @@ from operator import call
 import numpy as np
 import scipy.linalg
 
-from bitstore.learners.kernel_ridge.metric import Metric
 from bitstore.matrix import BitMatrix, spans
+from bitstore.model.blend import Metric
 from bitstore.runtime import Plan, map_tasks, track
 
 BLOCK = 1024

@@ -5,20 +5,21 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import Annotated, Any
 
 import numpy as np
-from sklearn.base import ClusterMixin, TransformerMixin
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
 
 from bitstore.errors import BitstoreError
 from bitstore.learners.base import BitLearner, in_order_of_rows
 from bitstore.learners.kmeans import lloyd
 from bitstore.learners.kmeans.restarts import best_restarts, distinct_rows, weighted_sample
-from bitstore.learners.passes import from_scores, reserve_pass
+from bitstore.learners.passes import reserve_pass
 from bitstore.learners.random_layer import seed_from
-from bitstore.learners.saveable import Array, require
 from bitstore.learners.settings import check_count, check_positive
 from bitstore.learners.targets import row_weights
-from bitstore.learners.tiles import in_source_order
 from bitstore.matrix import BitMatrix, cached
+from bitstore.model.fields import Array
+from bitstore.model.linear import Centres
+from bitstore.model.predictor import in_source_order
 from bitstore.runtime import Memory, Plan
 
 FINALISTS = 8
@@ -27,7 +28,7 @@ _FINAL_CELLS = 2**21  # nodes × clusters, over all finalists
 
 
 @dataclass(eq=False, repr=False)
-class KMeans(ClusterMixin, TransformerMixin, BitLearner):
+class KMeans(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, BitLearner):
     """k-means with the squared Euclidean distance between the bits and real-valued centres.
 
     `init` is "k-means++" or a (clusters, nodes) array, and `n_init` is the number of random starts. Fitting
@@ -44,7 +45,7 @@ class KMeans(ClusterMixin, TransformerMixin, BitLearner):
     random_state: Any = 0
     memory: Memory = None
 
-    cluster_centers_: Annotated[np.ndarray, Array("f4", "clusters", "nodes")] = field(init=False)
+    predictor_: Centres = field(init=False)
     labels_: Annotated[np.ndarray, Array("i4", "rows")] = field(init=False)
     inertia_: float = field(init=False)
     n_iter_: int = field(init=False)
@@ -68,7 +69,7 @@ class KMeans(ClusterMixin, TransformerMixin, BitLearner):
         passes = reserve_pass(passes, X, k * n_runs, purpose, way_out)
         centres = self._start(X, weights, n_runs, plan, passes)
         best = lloyd.refine(cached(X, passes), weights, centres, self.tol, self.max_iter, passes)
-        self.cluster_centers_, self.inertia_, self.n_iter_ = best.centres.T, float(best.inertia), best.n_iter
+        self.predictor_, self.inertia_, self.n_iter_ = Centres(best.centres), float(best.inertia), best.n_iter
         self.labels_ = np.empty_like(best.labels)
         self.labels_[order] = best.labels
         if not best.converged:
@@ -104,27 +105,23 @@ class KMeans(ClusterMixin, TransformerMixin, BitLearner):
         sample = cached(X[rows[order]], passes)
         return lloyd.refine(sample, shares[order], centres, self.tol, self.max_iter, passes).centres[:, None]
 
-    def _from_scores(self, X: Any, finish: Any, with_ones: bool) -> np.ndarray:
-        X, centres = self.encode(X), self.cluster_centers_.T
-        plan = Plan.of(self.memory).reserve(2 * centres.nbytes, "this model")
-        weights = lloyd.with_ones(centres) if with_ones else centres
-        return from_scores(
-            X, weights, finish, lloyd.squared_norms(centres), plan=plan, label="Assigning rows"
-        )
+    @property
+    def cluster_centers_(self) -> np.ndarray:
+        return self.predictor_.centres.T
+
+    @property
+    def _n_features_out(self) -> int:
+        return len(self.cluster_centers_)
 
     def predict(self, X: Any) -> np.ndarray:
-        return self._from_scores(X, lloyd.closest, with_ones=False)
+        return self.to_model().predict(*self._input(X))
 
     def transform(self, X: Any) -> np.ndarray:
         """The Euclidean distance from each row to each centre."""
-        squares = self._from_scores(X, lloyd.squared_distances, with_ones=True)
-        return np.sqrt(squares, out=squares)
+        return self.to_model().outputs(*self._input(X))
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Minus the inertia of these rows."""
-        squares = self._from_scores(X, lloyd.smallest_distance, with_ones=True)
+        X, plan = self._input(X)
+        squares = self.predictor_.inertias(X, plan)
         return -float((squares * row_weights(sample_weight, len(squares))).sum())
-
-    def check_state(self) -> None:
-        super().check_state()
-        require(len(self.cluster_centers_), "it has no centres")

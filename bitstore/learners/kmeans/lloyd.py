@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bitstore.learners.passes import add_node_sums, from_scores, sweep
+from bitstore.learners.passes import add_node_sums, sweep
 from bitstore.matrix import BitMatrix
+from bitstore.model.linear import closest, from_scores, smallest_distance, squared_norms, with_ones
 from bitstore.runtime import Plan, track
 
 _GRACE, _PATIENCE, _HOPELESS = 3, 16, 0.01
@@ -26,28 +27,6 @@ class Clustering(NamedTuple):
     labels: np.ndarray
     n_iter: int
     converged: bool
-
-
-def squared_norms(centres: np.ndarray) -> np.ndarray:
-    return np.einsum("n...,n...->...", centres, centres, dtype=np.float64)
-
-
-def closest(scores: np.ndarray, norms: np.ndarray) -> np.ndarray:
-    return (norms - 2 * scores.reshape(len(scores), *norms.shape)).argmin(axis=-1).astype(np.int32)
-
-
-def with_ones(centres: np.ndarray) -> np.ndarray:
-    """One more column, whose score is a row's own squared norm."""
-    return np.hstack([centres, np.ones((len(centres), 1), np.float32)])
-
-
-def squared_distances(scores: np.ndarray, norms: np.ndarray) -> np.ndarray:
-    """From the scores of `with_ones(centres)`."""
-    return np.maximum(norms - 2 * scores[:, :-1] + scores[:, -1:], 0)
-
-
-def smallest_distance(scores: np.ndarray, norms: np.ndarray) -> np.ndarray:
-    return squared_distances(scores, norms).min(axis=1)
 
 
 def _memberships(labels: np.ndarray, weights: np.ndarray, k: int) -> np.ndarray:

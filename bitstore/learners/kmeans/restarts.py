@@ -5,9 +5,9 @@ import numpy as np
 from bitstore.errors import BitstoreError
 from bitstore.kernels.neighbors import move_rows, seed_labels
 from bitstore.learners.distances import distances_in_memory
-from bitstore.learners.passes import from_scores
-from bitstore.learners.tiles import sample_rows
+from bitstore.learners.passes import sample_rows
 from bitstore.matrix import BitMatrix, cached, spans
+from bitstore.model.linear import from_scores
 from bitstore.runtime import Plan, map_tasks, track
 
 SAMPLE_ROWS = 4096

@@ -5,21 +5,20 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import Annotated, Any, ClassVar
 
 import numpy as np
-from scipy.special import log_expit, log_softmax
 from sklearn.exceptions import ConvergenceWarning
 
 from bitstore.errors import BitstoreError
-from bitstore.learners.base import BitClassifier, BitLearner, BitRegressor
+from bitstore.learners.base import BitClassifier, BitLearner, BitRegressor, ProbabilisticClassifier
 from bitstore.learners.copies import merge_copies
 from bitstore.learners.folds import Splitter
 from bitstore.learners.linear.fitting import Search, fit_linear
 from bitstore.learners.linear.problem import Logistic, Loss, Problem, Squared, SquaredHinge
-from bitstore.learners.passes import from_scores
 from bitstore.learners.random_layer import seed_from
-from bitstore.learners.saveable import Array, require
 from bitstore.learners.settings import check_count, check_positive
 from bitstore.learners.training_data import TrainingData
-from bitstore.matrix import BitMatrix
+from bitstore.model.fields import Array
+from bitstore.model.linear import Linear
+from bitstore.model.links import Link, log_one_vs_rest
 from bitstore.runtime import Memory, Plan
 
 PerCandidate = Annotated[np.ndarray, Array("f8", "candidates", finite=False)]
@@ -43,6 +42,7 @@ def _grid(splitter: Splitter) -> np.ndarray:
 @dataclass(eq=False, repr=False, kw_only=True)
 class _Linear(BitLearner):
     _loss: ClassVar[Loss]
+    _link: ClassVar[Link] = Link("margin")
     fit_intercept: bool = True
     tol: float = 1e-7
     max_iter: int = 1000
@@ -51,8 +51,7 @@ class _Linear(BitLearner):
     random_state: Any = 0
     memory: Memory = None
 
-    coef_: Annotated[np.ndarray, Array("f8", "outputs", "nodes")] = field(init=False)
-    intercept_: Annotated[np.ndarray, Array("f8", "outputs")] = field(init=False)
+    predictor_: Linear = field(init=False)
     cv_losses_: PerCandidate = field(init=False)
     n_iter_: int = field(init=False)
     converged_: bool = field(init=False)
@@ -75,7 +74,7 @@ class _Linear(BitLearner):
             )
         search = Search(values, data.splitter, self.cv, self.cv_rows, seed_from(self.random_state))
         solution, best, self.cv_losses_ = fit_linear(X, problem, search, self.tol, self.max_iter, plan)
-        self.coef_, self.intercept_ = solution.weights.T, solution.intercepts
+        self.predictor_ = Linear(solution.weights, solution.intercepts, self._link)
         self.n_iter_, self.converged_ = max(1, solution.n_iter), solution.converged
         if not solution.converged:
             warnings.warn(
@@ -86,27 +85,6 @@ class _Linear(BitLearner):
             )
         return values, best
 
-    def _from_scores(self, X: Any, finish: Any) -> np.ndarray:
-        X, weights = self.encode(X), np.atleast_2d(self.coef_).T
-        plan = Plan.of(self.memory).reserve(weights.nbytes, "this model")
-        return from_scores(X, weights, finish, self.intercept_, plan=plan, label="Predicting")
-
-
-def _decisions(scores: np.ndarray, intercepts: np.ndarray) -> np.ndarray:
-    return (scores + intercepts)[:, 0] if scores.shape[1] == 1 else scores + intercepts
-
-
-def _codes(scores: np.ndarray, intercepts: np.ndarray) -> np.ndarray:
-    decisions = _decisions(scores, intercepts)
-    return (decisions > 0 if decisions.ndim == 1 else decisions.argmax(axis=1)).astype(np.int32)
-
-
-def _log_probabilities(scores: np.ndarray, intercepts: np.ndarray) -> np.ndarray:
-    scores = scores + intercepts
-    if scores.shape[1] == 1:
-        return log_expit(np.hstack([-scores, scores]))
-    return log_softmax(log_expit(scores), axis=1)
-
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class _Classifier(BitClassifier, _Linear):
@@ -116,19 +94,18 @@ class _Classifier(BitClassifier, _Linear):
         positives = np.arange(len(self.classes_) == 2, len(self.classes_))
         return Problem(self._loss, penalty, data.y, data.weights, positives)
 
+    @property
+    def coef_(self) -> np.ndarray:
+        return self.predictor_.weights.T
+
+    @property
+    def intercept_(self) -> np.ndarray:
+        return self.predictor_.intercepts
+
     def decision_function(self, X: Any) -> np.ndarray:
-        return self._from_scores(X, _decisions)
-
-    def _predict_codes(self, X: BitMatrix) -> np.ndarray:
-        return self._from_scores(X, _codes)
-
-    def check_state(self) -> None:
-        super().check_state()
-        n_classes = len(self.classes_)
-        require(
-            n_classes > 1 and len(self.coef_) == n_classes - (n_classes == 2),
-            "its weights do not fit its classes",
-        )
+        X, plan = self._input(X)
+        scores = self.predictor_.apply(np.asarray, X, plan)
+        return scores[:, 0] if scores.shape[1] == 1 else scores
 
 
 @dataclass(eq=False, repr=False)
@@ -161,17 +138,14 @@ class LinearSVC(_Liblinear):
     _loss = SquaredHinge()
 
 
-class LogisticRegression(_Liblinear):
+class LogisticRegression(_Liblinear, ProbabilisticClassifier):
     """Logistic regression. The parameters are those of `LinearSVC`."""
 
-    _loss = Logistic()
+    _loss, _link = Logistic(), Link("one_vs_rest")
 
     def predict_log_proba(self, X: Any) -> np.ndarray:
-        return self._from_scores(X, _log_probabilities)
-
-    def predict_proba(self, X: Any) -> np.ndarray:
-        logs = self.predict_log_proba(X)
-        return np.exp(logs, out=logs)
+        X, plan = self._input(X)
+        return self.predictor_.apply(log_one_vs_rest, X, plan)
 
 
 @dataclass(eq=False, repr=False)
@@ -203,8 +177,13 @@ class Ridge(BitRegressor, _Ridge):
     parameters are those of `LinearSVC`.
     """
 
-    coef_: Annotated[np.ndarray, Array("f8", "nodes")] = field(init=False)
-    intercept_: float = field(init=False)  # type: ignore[assignment]
+    @property
+    def coef_(self) -> np.ndarray:
+        return self.predictor_.weights[:, 0]
+
+    @property
+    def intercept_(self) -> float:
+        return self.predictor_.intercepts[0]
 
     def _fit(self, data: TrainingData, plan: Plan) -> None:
         data = _for_tuning(data, self.alpha, plan)
@@ -214,11 +193,9 @@ class Ridge(BitRegressor, _Ridge):
         scale = np.abs(values).max() or 1.0
         values /= scale
         self._solve_ridge(data, Problem(self._loss, self._penalty, values, data.weights, None), plan)
-        self.coef_, self.intercept_ = self.coef_[0] * scale, np.ravel(self.intercept_)[0] * scale + centre
+        weights, intercepts = self.predictor_.weights * scale, self.predictor_.intercepts * scale + centre
+        self.predictor_ = Linear(weights, intercepts, Link("identity"))
         self.cv_losses_ = self.cv_losses_ * scale * scale
-
-    def predict(self, X: Any) -> np.ndarray:
-        return self._from_scores(X, _decisions)
 
 
 @dataclass(eq=False, repr=False)

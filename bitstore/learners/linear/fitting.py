@@ -11,8 +11,8 @@ from bitstore.learners.linear.primal import plan_primal, solve_primal
 from bitstore.learners.linear.problem import Problem, Solution
 from bitstore.learners.linear.tuning import held_out_losses, tuning_rows
 from bitstore.learners.passes import reserve_pass
-from bitstore.learners.tiles import in_source_order
 from bitstore.matrix import BitMatrix, cached
+from bitstore.model.predictor import in_source_order
 from bitstore.runtime import Plan, one_blas_thread
 
 MOST_DUAL_ROWS = 32_768  # their distances take 4.3 GB

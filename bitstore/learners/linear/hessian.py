@@ -10,9 +10,9 @@ from scipy.linalg import cholesky, solve_triangular
 from bitstore.kernels.bits import transposed
 from bitstore.kernels.hamming import add_hamming
 from bitstore.learners.distances import distances_in_memory
-from bitstore.learners.passes import add_node_sums, from_scores
-from bitstore.learners.tiles import sample_rows
+from bitstore.learners.passes import add_node_sums, sample_rows
 from bitstore.matrix import BitMatrix, cached, map_blocks, spans, words_for
+from bitstore.model.linear import from_scores
 from bitstore.runtime import Plan, map_tasks
 from bitstore.runtime.parallel import locally
 

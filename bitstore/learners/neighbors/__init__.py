@@ -5,6 +5,5 @@ from bitstore.learners.neighbors.estimators import (
     KNeighborsRegressor,
     NearestNeighbors,
 )
-from bitstore.learners.neighbors.search import nearest
 
-__all__ = ["KNeighborsClassifier", "KNeighborsRegressor", "NearestNeighbors", "nearest"]
+__all__ = ["KNeighborsClassifier", "KNeighborsRegressor", "NearestNeighbors"]

@@ -7,14 +7,10 @@ from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components
 from scipy.sparse.linalg import LinearOperator, cg
 
+from bitstore.model.neighbors import link_weights
+
 SOLVER_BYTES = 80
 """What `harmonic` takes for each row."""
-
-
-def link_weights(distances: np.ndarray) -> np.ndarray:
-    """Links weaken with distance, on the scale of each row's own farthest neighbour."""
-    weights = distances * (-3.0 / np.maximum(distances[:, -1:], 1))
-    return np.exp(weights, out=weights)
 
 
 @dataclass(frozen=True)

@@ -1,25 +1,26 @@
 """Label propagation on a sparse graph of nearest neighbours."""
 
 import warnings
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Annotated, Any, Self
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from bitstore.errors import BitstoreError
-from bitstore.learners.base import BitClassifier, in_order_of_rows
+from bitstore.learners.base import ProbabilisticClassifier, in_order_of_rows
 from bitstore.learners.leaks import check_no_leak
-from bitstore.learners.neighbors.approximate import approximate_nearest
-from bitstore.learners.neighbors.estimators import neighbor_batches
-from bitstore.learners.neighbors.graph import SOLVER_BYTES, Graph, link_weights
-from bitstore.learners.neighbors.index import InvertedIndex
-from bitstore.learners.neighbors.search import check_neighbor_count, nearest
-from bitstore.learners.saveable import Array
+from bitstore.learners.neighbors.graph import SOLVER_BYTES, Graph
+from bitstore.learners.neighbors.index import fit_index
 from bitstore.learners.settings import check_count, check_positive
 from bitstore.learners.targets import encode_partial_classes
 from bitstore.learners.training_data import TrainingData
 from bitstore.matrix import BitMatrix, without_layer
+from bitstore.model.fields import Array
+from bitstore.model.fitted import positive_class
+from bitstore.model.index import approximate_nearest
+from bitstore.model.neighbors import PropagatedLabels
+from bitstore.model.search import check_neighbor_count, nearest
 from bitstore.runtime import Memory, Plan, map_tasks, tell, track
 from bitstore.runtime.parallel import locally
 
@@ -30,7 +31,7 @@ MOST_PROBES = 80
 
 
 @dataclass(eq=False, repr=False)
-class LabelPropagation(BitClassifier):
+class LabelPropagation(ProbabilisticClassifier):
     """Each unlabelled row takes the mean of its neighbours' class distributions; given labels never change.
 
     None and NaN mean unlabelled. Where y has neither, the number `unlabelled` does, as in scikit-learn,
@@ -50,8 +51,7 @@ class LabelPropagation(BitClassifier):
     max_iter: int = 10_000
     memory: Memory = None
 
-    bits_: Annotated[BitMatrix, Array(None, "rows", "nodes")] = field(init=False)
-    label_distributions_: Annotated[np.ndarray, Array("f8", "rows", "classes")] = field(init=False)
+    predictor_: PropagatedLabels = field(init=False)
     transduction_: Annotated[np.ndarray, Array(None, "rows")] = field(init=False)
     confidence_: Annotated[np.ndarray, Array("f8", "rows")] = field(init=False)
     reached_: Annotated[np.ndarray, Array("?", "rows")] = field(init=False)
@@ -76,7 +76,8 @@ class LabelPropagation(BitClassifier):
         self.classes_ = classes
         check_no_leak(X[codes >= 0], codes[codes >= 0], self.classes_)
         self.class_counts_ = np.bincount(codes[codes >= 0]).astype(np.float64)
-        X = self.bits_ = without_layer(X)
+        self.positive_ = positive_class(self.class_counts_)
+        X = without_layer(X)
         check_neighbor_count(self.n_neighbors, len(X), of_themselves=True)
         if self.approximate not in ("auto", True, False):
             raise BitstoreError(f'approximate must be "auto", True or False, not {self.approximate!r}.')
@@ -95,7 +96,8 @@ class LabelPropagation(BitClassifier):
             tell(f"No label reaches {len(lost):,} rows. Each takes the label of its nearest labelled row.")
             _, found = self._nearest(X[labelled], X[lost], 1, plan.reserve(shares.nbytes, purpose))
             shares[lost, codes[labelled][found[:, 0]]] = 1
-        self.label_distributions_, self.transduction_ = shares, self.classes_[shares.argmax(axis=1)]
+        self.predictor_ = PropagatedLabels(bits=X, k=k, distributions=shares)
+        self.transduction_ = self.classes_[shares.argmax(axis=1)]
         self.confidence_ = shares.max(axis=1) * self.reached_
         return self
 
@@ -104,7 +106,7 @@ class LabelPropagation(BitClassifier):
     ) -> tuple[np.ndarray, np.ndarray]:
         is_large = min(len(X), len(X if queries is None else queries)) > EXACT_ROWS
         if is_large if self.approximate == "auto" else self.approximate:
-            return approximate_nearest(X, InvertedIndex.fit(X, plan, RECALL), queries, k, plan, MOST_PROBES)
+            return approximate_nearest(X, fit_index(X, plan, RECALL), queries, k, plan, MOST_PROBES)
         return nearest(X, queries, k, plan)
 
     def _spread(self, graph: Graph, codes: np.ndarray, plan: Plan) -> np.ndarray:
@@ -130,23 +132,12 @@ class LabelPropagation(BitClassifier):
         totals = shares.sum(axis=1, keepdims=True)
         return np.divide(shares, totals, out=shares, where=totals > 0)
 
-    def predict_proba(self, X: Any) -> np.ndarray:
-        """The weighted mean of the distributions of each row's nearest training rows."""
-        X, known = self.encode(X), self.label_distributions_
-        size = known.nbytes + 8 * len(X) * known.shape[1]
-        plan = Plan.of(self.memory).reserve(size, f"predicting {len(X):,} rows", "take fewer at a time")
-        probabilities = np.zeros((len(X), known.shape[1]))
-        for rows, distances, found in neighbor_batches(self.bits_, X, self.n_neighbors, known.shape[1], plan):
-            weights = link_weights(distances)
-            for weight, neighbour in zip(
-                (weights / weights.sum(axis=1, keepdims=True)).T, found.T, strict=True
-            ):
-                probabilities[rows] += weight[:, None] * known[neighbour]
-        return probabilities
+    @property
+    def label_distributions_(self) -> np.ndarray:
+        return self.predictor_.distributions
 
-    def check_state(self) -> None:
-        super().check_state()
-        check_neighbor_count(self.n_neighbors, len(self.bits_))
+    def _predictor(self) -> PropagatedLabels:
+        return replace(self.predictor_, k=self.n_neighbors)
 
 
 def _class_shares(

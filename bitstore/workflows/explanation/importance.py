@@ -6,14 +6,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.optimize import minimize_scalar
-from scipy.special import log_softmax
-from sklearn.base import is_regressor
 
 from bitstore.errors import BitstoreError
 from bitstore.learners.settings import check_count
 from bitstore.learners.targets import has_target
 from bitstore.matrix import words_for
+from bitstore.messages import option
+from bitstore.model.fitted import Model
 from bitstore.runtime import Memory, Plan, tell, track
 from bitstore.tables import Block, Schema
 from bitstore.workflows.explanation.nodes import column_weights
@@ -25,7 +24,7 @@ from bitstore.workflows.inputs.blocks import (
     typical_rows,
     with_column_from,
 )
-from bitstore.workflows.inputs.models import as_predictor, layer_of, on_used_nodes, schema_of
+from bitstore.workflows.inputs.models import predicting_model
 from bitstore.workflows.inputs.rows import Rows, open_rows
 
 # Trees and neighbours give probabilities of 0, and one such row would outweigh all the others.
@@ -57,17 +56,17 @@ def column_importance(
     """
     check_count("repeats", repeats)
     check_count("max_rows", max_rows, least=2)
-    model, generator = as_predictor(model, memory), np.random.default_rng(seed)
-    layer, schema, truth = layer_of(model), schema_of(model), None
+    model, generator = predicting_model(model), np.random.default_rng(seed)
+    layer, schema, truth, plan = model.known_layer, model.schema, None, Plan.of(memory)
     if rows is not None:
-        source = open_rows(model, rows, memory, reading, where=where, labelled=True, target=target)
+        source = open_rows(model, rows, plan, reading, where=where, labelled=True, target=target)
         n_rows = min(max_rows, source.n_rows)
     elif target is not None or where is not None or reading:
         raise BitstoreError("A target and the options for reading need rows: bitstore explain MODEL FILE.")
     else:
         n_rows = min(max_rows, max(32, TYPICAL_PREDICTIONS // (repeats * len(schema.columns))), 500)
-    size = 3 * row_bytes(schema) + layer.cell_bytes + 8 * words_for(len(model.nodes_))
-    Plan.of(memory).reserve(n_rows * size, f"shuffling {n_rows:,} rows", "lower --max-rows")
+    size = 3 * row_bytes(schema) + layer.cell_bytes + 8 * words_for(len(model.nodes))
+    plan = plan.reserve(n_rows * size, f"shuffling {n_rows:,} rows", f"lower {option('max_rows')}")
     if rows is not None:
         sample, truth = _draw(source, n_rows, generator)
     elif (typical := typical_rows(layer, schema, n_rows, seed)) is not None:
@@ -77,8 +76,8 @@ def column_importance(
         return _ranking(schema, weights[:, None], "share of the nodes' weights", 0.0, 0)
 
     # Shuffling a column that the model does not use would change nothing.
-    used = schema_of(narrow := on_used_nodes(model))
-    sample, outputs = take_columns(sample, schema, used), partial(raw_outputs, narrow, used)
+    used = (narrow := model.compact()).schema
+    sample, outputs = take_columns(sample, schema, used), partial(raw_outputs, narrow, used, plan=plan)
 
     unshuffled = outputs(sample)
     name, measure = _change_from(model, unshuffled) if truth is None else _loss_on(model, unshuffled, truth)
@@ -116,17 +115,17 @@ def _draw(source: Rows, n_rows: int, generator: np.random.Generator) -> tuple[Bl
     return source.take(drawn), None if y is None else y[drawn]
 
 
-def _change_from(model: Any, unshuffled: np.ndarray) -> tuple[str, Measure]:
-    if hasattr(model, "predict_proba"):
+def _change_from(model: Model, unshuffled: np.ndarray) -> tuple[str, Measure]:
+    if model.output == "probability":
         return "change in probability", lambda shares: float(
             np.abs(shares - unshuffled).sum(axis=1).mean() / 2
         )
-    name = "RMS change" if is_regressor(model) else "RMS change in score"
+    name = "RMS change" if model.output == "number" else "RMS change in score"
     return name, lambda outputs: float(np.sqrt(np.mean((outputs - unshuffled) ** 2)))
 
 
-def _loss_on(model: Any, unshuffled: np.ndarray, truth: np.ndarray) -> tuple[str, Measure]:
-    if is_regressor(model):
+def _loss_on(model: Model, unshuffled: np.ndarray, truth: np.ndarray) -> tuple[str, Measure]:
+    if model.output == "number":
         return "rise in RMSE", lambda outputs: float(np.sqrt(np.mean((outputs[:, 0] - truth) ** 2)))
     is_known = truth < unshuffled.shape[1]
 
@@ -134,8 +133,11 @@ def _loss_on(model: Any, unshuffled: np.ndarray, truth: np.ndarray) -> tuple[str
         own = np.where(is_known, log_shares[np.arange(len(truth)), truth * is_known], -np.inf)
         return float(-np.maximum(own, np.log(LEAST_PROBABILITY)).mean())
 
-    if hasattr(model, "predict_proba"):
+    if model.output == "probability":
         return "rise in log loss", lambda shares: log_loss(np.log(np.maximum(shares, LEAST_PROBABILITY)))
+    from scipy.optimize import minimize_scalar  # takes 0.3 s, and the main models give probabilities
+    from scipy.special import log_softmax
+
     # Scores become probabilities by a softmax, at the temperature that suits the unshuffled rows.
     scale = minimize_scalar(lambda s: log_loss(log_softmax(s * unshuffled, axis=1)), bounds=(0.1, 10)).x
     return "rise in log loss", lambda scores: log_loss(log_softmax(scale * scores, axis=1))

@@ -12,11 +12,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.base import is_classifier, is_regressor
 
 from bitstore.errors import BitstoreError
 from bitstore.learners.settings import check_count
-from bitstore.matrix import BitMatrix, spans, words_for
+from bitstore.matrix import spans, words_for
+from bitstore.messages import option
+from bitstore.model.fitted import Model
 from bitstore.runtime import Memory, Plan, listening, map_tasks, track
 from bitstore.runtime.progress import Advance, Listener
 from bitstore.tables import Block, Schema
@@ -29,10 +30,8 @@ from bitstore.workflows.inputs.blocks import (
     take_rows,
     typical_rows,
 )
-from bitstore.workflows.inputs.models import as_predictor, encode, on_used_nodes, schema_of
+from bitstore.workflows.inputs.models import predicting_model
 from bitstore.workflows.inputs.rows import EncodedRows, Rows, open_rows
-from bitstore.workflows.metrics import class_scores_of
-from bitstore.workflows.scores.thresholds import positive_class
 
 # The default number of background rows keeps the predictions for one row near this many.
 PREDICTIONS_A_ROW = 1280
@@ -62,15 +61,15 @@ def reasons(
     The `background` is by default made-up rows that follow each training column. `samples` of its rows are
     used, and more of them give more exact effects in more time.
     """
-    model = as_predictor(model, memory)
-    source = open_rows(model, rows, memory, reading, where=where)
-    given = None if background is None else open_rows(model, background, memory, reading)
-    explainer = Explainer(source, memory, given, samples, seed)
-    Plan.of(memory).reserve(
-        16 * source.n_rows * len(explainer.names),
+    model, plan = predicting_model(model), Plan.of(memory)
+    source = open_rows(model, rows, plan, reading, where=where)
+    given = None if background is None else open_rows(model, background, plan, reading)
+    plan = source.plan.reserve(
+        16 * source.n_rows * len(source.schema.columns),
         f"the effects for {source.n_rows:,} rows",
-        "write them with `bitstore predict --reasons N`",
+        f"write the strongest with `predict` and {option('reasons', 3)}",
     )
+    explainer = Explainer(source, plan, given, samples, seed)
     with track("Finding reasons", source.n_rows) as advance:
         batches = source.batches(raw=True)
         parts = [effects for batch in batches for effects in explainer.effects(batch, advance)]
@@ -85,25 +84,25 @@ class Explainer:
     def __init__(
         self,
         source: Rows,
-        memory: Memory,
+        plan: Plan,
         background: Rows | None = None,
         samples: int | None = None,
         seed: int = 0,
     ) -> None:
-        self.model, self.given_schema = on_used_nodes(source.model), source.schema
+        self.model, self.given_schema = source.model.compact(), source.schema
         self.names = [column.name for column in source.schema.columns]
-        self.schema = schema_of(self.model)
+        self.schema, self.plan = self.model.schema, plan
         """The columns that the model uses. Any other has no effect."""
         self.places = positions(source.schema, {column.name for column in self.schema.columns})
         n_columns, generator = len(self.places), np.random.default_rng(seed)
         if samples is None:
             samples = int(np.clip(PREDICTIONS_A_ROW // (2 * n_columns), FEWEST_SAMPLES, MOST_SAMPLES))
         check_count("samples", samples)
-        hybrid_bytes = 4 * row_bytes(self.schema) + self.model.layer_.cell_bytes
-        self.hybrids_at_once = max(1, _HYBRID_BYTES // (hybrid_bytes + 8 * words_for(len(self.model.nodes_))))
+        hybrid_bytes = 4 * row_bytes(self.schema) + self.model.known_layer.cell_bytes
+        self.hybrids_at_once = max(1, _HYBRID_BYTES // (hybrid_bytes + 8 * words_for(len(self.model.nodes))))
         steps = max(_STEPS_AT_ONCE, 2 * samples * n_columns)
         task_bytes = 3 * _HYBRID_BYTES + _STEP_BYTES * steps  # with the predictions for the hybrids
-        self.workers = Plan.of(memory).reserve_tasks(task_bytes, "finding reasons").workers
+        self.workers = plan.reserve_tasks(task_bytes, "finding reasons").workers
         self.background = self._background(source, background, samples, generator)
         # Each background row starts equally many walks, so that the baseline is their plain mean.
         n_pairs = -(-samples // len(self.background)) * len(self.background)
@@ -121,7 +120,7 @@ class Explainer:
         self, source: Rows, given: Rows | None, samples: int, generator: np.random.Generator
     ) -> Block:
         if given is None:
-            if (typical := typical_rows(self.model.layer_, self.schema, samples)) is not None:
+            if (typical := typical_rows(self.model.known_layer, self.schema, samples)) is not None:
                 return typical
             if source.n_rows < FEWEST_SAMPLES:
                 raise BitstoreError(
@@ -133,25 +132,25 @@ class Explainer:
         return take_columns(given.take(rows), given.schema, self.schema)
 
     def _outputs(self, block: Block) -> np.ndarray:
-        return raw_outputs(self.model, self.schema, block)
+        return raw_outputs(self.model, self.schema, block, self.plan)
 
     @property
     def baseline(self) -> float | dict[Any, float]:
         means = self.start_outputs.mean(axis=0).tolist()
-        if len(means) == 1 or positive_class(self.model) is not None:
-            return means[positive_class(self.model) or 0]
-        labels = self.model.classes_.tolist() if is_classifier(self.model) else range(len(means))
+        if len(means) == 1 or self.model.positive is not None:
+            return means[self.model.positive or 0]
+        labels = self.model.labels or range(len(means))
         return dict(zip(labels, means, strict=True))
 
     @property
     def explains(self) -> str:
-        if is_regressor(self.model):
+        if self.model.output == "number":
             return "the prediction"
-        if not is_classifier(self.model):
+        if not self.model.labels:
             return "the row's nearness to its cluster"
-        positive = positive_class(self.model)
-        subject = "the predicted class" if positive is None else repr(self.model.classes_.tolist()[positive])
-        return f"the {'probability' if hasattr(self.model, 'predict_proba') else 'score'} of {subject}"
+        positive = self.model.positive
+        subject = "the predicted class" if positive is None else repr(self.model.labels[positive])
+        return f"the {'probability' if self.model.output == 'probability' else 'score'} of {subject}"
 
     def effects(self, batch: EncodedRows, advance: Advance) -> Iterator[np.ndarray]:
         """(rows, columns), for a few of the batch's rows at a time."""
@@ -202,27 +201,22 @@ class Explainer:
 
     def _explained_outputs(self, outputs: np.ndarray) -> np.ndarray:
         """For each row, the output that its effects add up to."""
-        if (positive := positive_class(self.model)) is not None:
+        if (positive := self.model.positive) is not None:
             return np.full(len(outputs), positive)
-        thresholds = getattr(self.model, "thresholds_", None)
-        return (outputs if thresholds is None else outputs / thresholds).argmax(axis=1)
+        return self.model.decide(outputs)
 
 
 def _walk(block: Block, explainer: Explainer) -> np.ndarray:
     return explainer.walk(block)
 
 
-def raw_outputs(model: Any, schema: Schema, block: Block) -> np.ndarray:
+def raw_outputs(model: Model, schema: Schema, block: Block, plan: Plan) -> np.ndarray:
     """float64 (rows, outputs): the number that a model predicts, or a score for each class or cluster."""
+    X = model.encode(block, schema)
     with listening(Listener()):
-        return _outputs_of(model, encode(model, block, schema))
-
-
-def _outputs_of(model: Any, X: BitMatrix) -> np.ndarray:
-    if is_regressor(model):
-        return np.asarray(model.predict(X), np.float64)[:, None]
-    if not is_classifier(model):
-        distances = np.asarray(model.transform(X), np.float64)
-        return distances.mean(axis=1, keepdims=True) - distances
-    scores = class_scores_of(model, X)
-    return np.asarray(model.predict(X)[:, None] == model.classes_ if scores is None else scores, np.float64)
+        if model.output == "class":
+            return np.eye(len(model.labels))[model.codes(X, plan)]
+        outputs = np.asarray(model.outputs(X, plan), np.float64)
+    if model.output == "distance":
+        return outputs.mean(axis=1, keepdims=True) - outputs
+    return outputs[:, None] if model.output == "number" else outputs

@@ -11,7 +11,7 @@ from bitstore.workflows import plots
 from bitstore.workflows.explanation.importance import column_importance
 from bitstore.workflows.explanation.nodes import heaviest_nodes, rules
 from bitstore.workflows.explanation.trees import count_trees, tree_rules
-from bitstore.workflows.inputs.models import as_model, layer_of
+from bitstore.workflows.inputs.models import as_model
 from bitstore.workflows.inputs.selection import location_of
 
 
@@ -37,13 +37,13 @@ def explain(
     """
     check_apart(plot, [model, location_of(rows)])
     plots.check_plot(plot, overwrite, memory)
-    model = as_model(model, memory)
+    model = as_model(model)
     report: dict[str, Any] = {}
     wants_tree = tree is not None or depth is not None
     is_general = rows is None and not nodes and not wants_tree
     if wants_tree or (is_general and count_trees(model) == 1):
         report["tree"] = tree_rules(model, tree or 0, depth)
-    elif is_general and layer_of(model).has_rules and (heaviest := heaviest_nodes(model, top)) is not None:
+    elif is_general and model.known_layer.has_rules and (heaviest := heaviest_nodes(model, top)) is not None:
         nodes = heaviest.tolist()
     if nodes:
         report["rules"] = [asdict(rule) for rule in rules(model, nodes)]

@@ -2,38 +2,49 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from typing import Any
+from contextlib import suppress
+from typing import Any, cast
 
 import numpy as np
-from sklearn.base import is_classifier
 
-from bitstore.adapters.predictors import Trees
-from bitstore.errors import BitstoreError
+from bitstore.errors import BitstoreError, ModelError
 from bitstore.layer.rules import rule_of
-from bitstore.learners.boosting import BoostClassifier, BoostRegressor
 from bitstore.matrix.encodings import nodes_per_feature
-from bitstore.workflows.explanation.nodes import predictor_in
+from bitstore.messages import option
+from bitstore.model.fitted import Model
+from bitstore.model.libraries import Forest, LibraryPredictor
+from bitstore.model.trees import BoostedTrees, TreeEnsemble
 from bitstore.workflows.inputs.models import as_model
 
 
-def count_trees(model: Any) -> int:
-    """The default model counts none, since its trees are blended with a kernel and read target means."""
-    if isinstance(model, BoostClassifier | BoostRegressor):
-        return len(model.trees_)
-    return len(predictor.roots) if isinstance(predictor := predictor_in(model), Trees) else 0
+def _trees_of(model: Model) -> TreeEnsemble | Forest | None:
+    """The default model gives none, since its trees are blended with a kernel and read target means."""
+    if isinstance(model.predictor, BoostedTrees):
+        return model.predictor.trees
+    with suppress(ModelError):
+        if isinstance(model.predictor, LibraryPredictor) and isinstance(
+            trees := model.predictor.arrays(), Forest
+        ):
+            return trees
+    return None
+
+
+def count_trees(model: Model) -> int:
+    return len(_trees_of(model) or ())
 
 
 def tree_rules(model: Any, tree: int = 0, depth: int | None = None) -> str:
     """One of the model's trees as nested `if` and `else`, down to `depth` tests. Trees count from 0."""
     model = as_model(model)
-    if not (n_trees := count_trees(model)):
-        raise BitstoreError("This model has no trees to print. Train one with --model tree or --model boost.")
-    if not 0 <= tree < n_trees:
-        raise BitstoreError(f"There is no tree {tree}: the model has trees 0 to {n_trees - 1}.")
-    if getattr(model, "standardize", False):
-        raise BitstoreError("These trees cut standardised features. Train them with standardize=False.")
-    printer = _BoostPrinter if predictor_in(model) is None else _LibraryPrinter
-    return "\n".join(printer(model, tree).lines(depth))
+    if not (trees := _trees_of(model)):
+        raise BitstoreError(
+            f"This model has no trees to print. Train one with {option('model', 'tree')} or "
+            f"{option('model', 'boost')}."
+        )
+    if not 0 <= tree < len(trees):
+        raise BitstoreError(f"There is no tree {tree}: the model has trees 0 to {len(trees) - 1}.")
+    printer = _LibraryPrinter(model, tree, trees) if isinstance(trees, Forest) else _BoostPrinter(model, tree)
+    return "\n".join(printer.lines(depth))
 
 
 class _Printer(ABC):
@@ -41,9 +52,9 @@ class _Printer(ABC):
 
     root: int
 
-    def __init__(self, model: Any, tree: int) -> None:
+    def __init__(self, model: Model, tree: int) -> None:
         self.model, self.tree = model, tree
-        self.labels = model.classes_.tolist() if is_classifier(model) else None
+        self.labels = model.labels or None
 
     @abstractmethod
     def children(self, at: int) -> tuple[int, int] | None:
@@ -74,7 +85,7 @@ class _Printer(ABC):
                 pending += [(level + 1, children[0]), (level, None), (level + 1, children[1])]
 
     def node_test(self, position: int) -> str:
-        node, layer = int(self.model.nodes_[position]), self.model.layer_
+        node, layer = int(self.model.nodes[position]), self.model.layer
         if layer is None or not layer.has_rules:
             return f"node_{node}:"
         rule = rule_of(layer, node)
@@ -82,9 +93,10 @@ class _Printer(ABC):
 
 
 class _BoostPrinter(_Printer):
-    def __init__(self, model: Any, tree: int) -> None:
+    def __init__(self, model: Model, tree: int) -> None:
         super().__init__(model, tree)
-        self.own = model.trees_[tree : tree + 1]
+        boosted = cast(BoostedTrees, model.predictor)
+        self.own, self.link = boosted.trees[tree : tree + 1], boosted.link
         self.root = 0 if len(self.own.splits) else ~0
 
     def children(self, at: int) -> tuple[int, int] | None:
@@ -95,10 +107,10 @@ class _BoostPrinter(_Printer):
 
     def leaf(self, at: int) -> str:
         values = self.own.leaves[~at]
-        if self.labels is None and self.model.loss == "poisson":
+        if self.link.name == "log":
             return f"{np.exp(values[0]):.6g}  # multiplies the prediction"
         if self.labels is None:
-            return f"{values[0] * self.model.loss_.scale:+.6g}  # added to the prediction"
+            return f"{values[0] * self.link.scale:+.6g}  # added to the prediction"
         if len(values) == 1:
             return f"{values[0]:+.6g}  # added to the score of {self.labels[1]!r}"
         steps = ", ".join(
@@ -108,22 +120,24 @@ class _BoostPrinter(_Printer):
 
 
 class _LibraryPrinter(_Printer):
-    def __init__(self, model: Any, tree: int) -> None:
+    def __init__(self, model: Model, tree: int, trees: Forest) -> None:
         super().__init__(model, tree)
-        trees = self.trees = predictor_in(model)
+        self.trees, self.features = trees, cast(LibraryPredictor, model.predictor).features
+        if self.features.centres is not None:
+            raise BitstoreError("These trees cut standardised features. Train them with standardize=False.")
         self.root = trees.roots[tree]
         averages = trees.divisor == len(trees.roots) and not trees.start.any()
-        self.is_boosted = trees.output == "logit" or not (averages or trees.votes is not None)
+        self.is_boosted = trees.link.name == "logit" or not (averages or trees.votes is not None)
         """Whether a leaf is a step to add to a score, rather than a prediction."""
 
     def children(self, at: int) -> tuple[int, int] | None:
         return None if self.trees.tests[at] < 0 else tuple(self.trees.children[at])
 
     def test(self, at: int) -> str:
-        feature, size = int(self.trees.tests[at]), nodes_per_feature(self.model.encoding)
+        feature, size = int(self.trees.tests[at]), nodes_per_feature(self.features.encoding)
         if size == 1:
             return self.node_test(feature)
-        nodes = self.model.nodes_[feature * size : (feature + 1) * size]
+        nodes = self.model.nodes[feature * size : (feature + 1) * size]
         return f"word_{feature} > {self.trees.cuts[at]:.9g}:  # nodes {nodes[0]} to {nodes[-1]}"
 
     def cut_short(self, at: int) -> str:

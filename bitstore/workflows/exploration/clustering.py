@@ -11,9 +11,10 @@ from sklearn.metrics.cluster import contingency_matrix
 
 from bitstore.errors import BitstoreError
 from bitstore.io.outputs import check_apart
+from bitstore.learners import saving
 from bitstore.learners.distances import hamming_distances
 from bitstore.learners.kmeans import KMeans
-from bitstore.model import file as model_file
+from bitstore.model.file import check_destination
 from bitstore.runtime import Memory, Plan, tell
 from bitstore.tables import check_output, write_table
 from bitstore.workflows import plots
@@ -65,7 +66,7 @@ def cluster(
     check_output(output, overwrite)
     plots.check_plot(plot, overwrite, memory)
     if save is not None:
-        model_file.check_destination(save, overwrite)
+        check_destination(save, overwrite)
     # The largest k runs first, so that a refusal comes before any work.
     if not (counts := sorted(set(np.atleast_1d(k).tolist()), reverse=True)):
         raise BitstoreError("Give at least one number of clusters.")
@@ -96,7 +97,7 @@ def cluster(
         tell(f"The clusters are those of k = {chosen['k']}, which has the highest silhouette.")
         columns |= {f"cluster_{count}": all_labels[count] for count in sorted(counts)}
     if save is not None:
-        model_file.save(model, save, overwrite)
+        saving.save(model, save, overwrite)
     if output is not None:
         write_table(output, row_frames(view, columns), overwrite)
     if plot is not None:

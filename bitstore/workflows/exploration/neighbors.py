@@ -9,9 +9,9 @@ import pandas as pd
 from bitstore.errors import BitstoreError
 from bitstore.io.outputs import check_apart
 from bitstore.learners.neighbors import NearestNeighbors
-from bitstore.learners.neighbors.search import check_neighbor_count
 from bitstore.matrix import as_array, spans
-from bitstore.runtime import Memory, track
+from bitstore.model.search import check_neighbor_count
+from bitstore.runtime import Memory, Plan, track
 from bitstore.store import View
 from bitstore.tables import check_output
 from bitstore.workflows.frames import FRAME_ROWS, Output, after_ids, deliver, ids_at
@@ -56,8 +56,8 @@ def neighbors(
     model = NearestNeighbors(k, memory=memory, approximate=approximate).fit(view.bits)
     if rows is None:
         return deliver(_frames(view, _of_stored_rows(model, view), view.n_rows), output, overwrite)
-    source = open_rows(model, rows, memory, reading)
-    return deliver(_frames(view, _of_new_rows(source), source.n_rows), output, overwrite)
+    source = open_rows(model.to_model(), rows, Plan.of(memory), reading)
+    return deliver(_frames(view, _of_new_rows(model, source), source.n_rows), output, overwrite)
 
 
 def _of_stored_rows(model: NearestNeighbors, view: View) -> Iterator[Found]:
@@ -67,11 +67,11 @@ def _of_stored_rows(model: NearestNeighbors, view: View) -> Iterator[Found]:
         yield ids, as_array(view.rows[span]), distances[span], places[span]
 
 
-def _of_new_rows(source: Rows) -> Iterator[Found]:
-    k, first = source.model.n_neighbors, 0
+def _of_new_rows(model: NearestNeighbors, source: Rows) -> Iterator[Found]:
+    k, first = model.n_neighbors, 0
     for batch in source.batches():
         for span in spans(len(batch.bits), max(1, _SEARCH_CELLS // k)):
-            distances, places = source.model.kneighbors(batch.bits[span])
+            distances, places = model.kneighbors(batch.bits[span])
             for part in spans(len(distances), max(1, FRAME_ROWS // k)):
                 own = {name: values[span][part] for name, values in batch.ids.items()}
                 yield own, first + np.arange(part.start, part.stop), distances[part], places[part]

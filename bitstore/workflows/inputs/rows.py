@@ -10,7 +10,9 @@ import numpy as np
 from bitstore.errors import BitstoreError
 from bitstore.layer import DriftCheck
 from bitstore.matrix import BitMatrix, spans, words_for
-from bitstore.runtime import Memory, Plan, tell
+from bitstore.messages import option
+from bitstore.model.fitted import Model
+from bitstore.runtime import Plan, tell
 from bitstore.store import View, is_store
 from bitstore.tables import (
     UNSEEN,
@@ -25,7 +27,6 @@ from bitstore.tables import (
 )
 from bitstore.workflows.frames import row_keys
 from bitstore.workflows.inputs.blocks import block_rows, stored_rows, take_rows
-from bitstore.workflows.inputs.models import encode, schema_of, target_of
 from bitstore.workflows.inputs.selection import as_view, bits_of_rows, stored_name
 
 _BATCH_ROWS = 2**16
@@ -52,7 +53,7 @@ def in_known_labels(found: Target, values: np.ndarray, known: Target) -> tuple[T
     if found.task != known.task:
         raise BitstoreError(
             f"The column {found.name!r} is a target for {found.task}, and the model does {known.task}. "
-            "Name the right column with --target."
+            f"Name the right column with {option('target')}."
         )
     if found.task == "regression":
         return found, values
@@ -73,8 +74,10 @@ class Rows(ABC):
     target: Target | None = None
     """None unless it was asked for and the rows have it. Its labels start with the model's classes."""
 
-    def __init__(self, model: Any) -> None:
-        self.model, self.schema = model, schema_of(model)
+    def __init__(self, model: Model, plan: Plan) -> None:
+        self.model, self.schema = model, model.schema
+        self.plan = plan
+        """What is left of the budget while the rows are read."""
 
     @abstractmethod
     def batches(self, check_drift: bool = False, raw: bool = False) -> Iterator[EncodedRows]:
@@ -89,18 +92,17 @@ class Rows(ABC):
 
 
 class TableRows(Rows):
-    def __init__(self, model: Any, table: Table, memory: Memory) -> None:
-        super().__init__(model)
+    def __init__(self, model: Model, table: Table, plan: Plan) -> None:
+        super().__init__(model, plan.reserve(table.working_bytes, "reading the table"))
         self.table, self.n_rows, self.target = table, table.n_rows, table.target
-        plan = Plan.of(memory).reserve(table.working_bytes, "reading the table")
-        row_bytes = table.row_bytes + model.layer_.cell_bytes + 8 * words_for(len(model.nodes_))
-        self.step = plan.block_rows(row_bytes, most=_BATCH_ROWS // 2, share=0.2)
+        row_bytes = table.row_bytes + model.known_layer.cell_bytes + 8 * words_for(len(model.nodes))
+        self.step = self.plan.block_rows(row_bytes, most=_BATCH_ROWS // 2, share=0.2)
 
     def batches(self, check_drift: bool = False, raw: bool = False) -> Iterator[EncodedRows]:
         blocks, name = self.table.blocks(self.step), self.table.id_name
         for block in _watched(blocks, self.model, self.schema) if check_drift else blocks:
             ids = {} if name is None else {name: np.asarray(block.ids)}
-            yield EncodedRows(encode(self.model, block, self.schema), ids, block.target, block)
+            yield EncodedRows(self.model.encode(block, self.schema), ids, block.target, block)
 
     def targets(self) -> np.ndarray:
         return np.concatenate([block.target for block in self.table.blocks(self.step)])
@@ -114,12 +116,14 @@ class TableRows(Rows):
 
 
 class StoreRows(Rows):
-    def __init__(self, model: Any, view: View, target: str | None, memory: Memory) -> None:
-        super().__init__(model)
+    def __init__(self, model: Model, view: View, target: str | None, plan: Plan) -> None:
+        super().__init__(model, plan)
         self.view, self.n_rows, self.y = view, view.n_rows, None
-        self.bits = model.encode(bits_of_rows(view))
-        if target is not None and (known := target_of(model)):
-            self.target, self.y = in_known_labels(*view.column(target, known.task, memory, "--target"), known)
+        self.bits = model.select(bits_of_rows(view))
+        if target is not None and (known := model.expected_target):
+            self.target, self.y = in_known_labels(
+                *view.column(target, known.task, plan, option("target")), known
+            )
 
     def batches(self, check_drift: bool = False, raw: bool = False) -> Iterator[EncodedRows]:
         if not raw and not (check_drift and self.view.has_columns):
@@ -147,8 +151,8 @@ class StoreRows(Rows):
         return stored_rows(self._with_columns().take(rows), self.schema)
 
 
-def _watched(blocks: Iterator[Block], model: Any, schema: Schema) -> Iterator[Block]:
-    check = DriftCheck(model.layer_, schema)
+def _watched(blocks: Iterator[Block], model: Model, schema: Schema) -> Iterator[Block]:
+    check = DriftCheck(model.known_layer, schema)
     for block in blocks:
         check.add(block)
         yield block
@@ -157,9 +161,9 @@ def _watched(blocks: Iterator[Block], model: Any, schema: Schema) -> Iterator[Bl
 
 
 def open_rows(
-    model: Any,
+    model: Model,
     source: Any,
-    memory: Memory,
+    plan: Plan,
     reading: dict[str, Any],
     *,
     where: str | None = None,
@@ -167,22 +171,22 @@ def open_rows(
     target: Any = None,
 ) -> Rows:
     """With `labelled`, the model's target is read too if the rows have it, or else the given `target`."""
-    known = target_of(model) if labelled else None
+    known = model.expected_target if labelled else None
     if target is not None and known is None:
-        raise BitstoreError("This model predicts no target, so leave --target out.")
+        raise BitstoreError(f"This model predicts no target, so leave {option('target')} out.")
     only = source[0] if isinstance(source, list) and len(source) == 1 else source
     if is_store(only):
         if reading:
             raise BitstoreError("The options for reading a table do not apply to a store. Leave them out.")
         if not isinstance(target, str | None):
             raise BitstoreError("A store's target is one of its columns. Give that column's name.")
-        view = as_view(only) if where is None else as_view(only).select(where=where, memory=memory)
-        return StoreRows(model, view, target or (stored_name(view, known.name) if known else None), memory)
+        view = as_view(only) if where is None else as_view(only).select(where=where, memory=plan)
+        return StoreRows(model, view, target or (stored_name(view, known.name) if known else None), plan)
     if where is not None:
-        raise BitstoreError("--where chooses among a store's rows. Give a store, or leave it out.")
+        raise BitstoreError(f"{option('where')} chooses among a store's rows. Give a store, or leave it out.")
     options = ReadOptions.of(reading)
-    schema = replace(schema_of(model), null_label=model.null_label()) if known else schema_of(model)
-    table = open_table(source, target=target, like=schema, like_target=known, options=options, memory=memory)
+    schema = replace(model.schema, null_label=model.null_label) if known else model.schema
+    table = open_table(source, target=target, like=schema, like_target=known, options=options, memory=plan)
     if known and known.labels and table.target:
         _tell_new_classes(check_labels(table.target, known))
-    return TableRows(model, table, memory)
+    return TableRows(model, table, plan)

@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-from sklearn.utils.extmath import randomized_svd
 
 from bitstore.workflows.plots.figures import PlotPath, drawing, label
 
@@ -42,6 +41,8 @@ def plot_clusters(
 
 def _principal_coordinates(distances: np.ndarray) -> np.ndarray:
     """Classical scaling, which gives the first two principal components of the bits."""
+    from sklearn.utils.extmath import randomized_svd  # takes a second, which a job with no plot need not pay
+
     products = np.square(distances)
     products -= products.mean(axis=0)
     products -= products.mean(axis=1, keepdims=True)

@@ -4,9 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from sklearn.metrics import confusion_matrix, precision_recall_curve
 
-from bitstore.workflows.metrics import Outcomes, Scores
+from bitstore.workflows.metrics import Outcomes, Scores, counts_above
 from bitstore.workflows.plots.figures import BLUE, GREY, PlotPath, drawing, label
 
 MOST_CLASSES, MOST_CURVES = 12, 6
@@ -63,9 +62,8 @@ def _confusion(axes: Any, outcomes: Outcomes, labels: Sequence[Any], scores: Sco
     names = [label(labels[code], 16) for code in shown] + ["(others)"] * (len(shown) < len(labels))
     places = np.full(len(labels), len(shown))
     places[shown] = np.arange(len(shown))
-    counts = confusion_matrix(
-        places[outcomes.truth], places[outcomes.predicted], labels=np.arange(len(names))
-    )
+    cells = places[outcomes.truth] * len(names) + places[outcomes.predicted]
+    counts = np.bincount(cells, minlength=len(names) ** 2).reshape(len(names), -1)
     shares = counts / counts.sum(axis=1, keepdims=True).clip(1)
     axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
     for (row, column), count in np.ndenumerate(counts):
@@ -87,11 +85,10 @@ def _precision_recall(
         is_true, is_flagged = outcomes.truth == code, outcomes.predicted == code
         if not is_true.any():
             continue
-        precision, recall, _ = precision_recall_curve(
-            is_true, outcomes.class_scores[:, code], drop_intermediate=True
-        )
+        _, hits, false_alarms = counts_above(outcomes, code)
+        precision, recall = (hits / (hits + false_alarms))[::-1], (hits / hits[-1])[::-1]
         step = -(-len(recall) // MOST_POINTS)
-        [line] = axes.plot(recall[:-1:step], precision[:-1:step], drawstyle="steps-post")
+        [line] = axes.plot(recall[::step], precision[::step], drawstyle="steps-post")
         line.set_label(f" {label(labels[code], 16)}")  # a legend would hide a name that starts with _
         if is_flagged.any():
             axes.plot(is_flagged[is_true].mean(), is_true[is_flagged].mean(), "o", color=line.get_color())

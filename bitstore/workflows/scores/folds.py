@@ -7,10 +7,12 @@ from typing import Any
 import numpy as np
 
 from bitstore.errors import BitstoreError
+from bitstore.learners.base import BitLearner
 from bitstore.learners.training_data import TrainingData
 from bitstore.messages import option
 from bitstore.runtime import Plan
 from bitstore.workflows.inputs.dataset import fitted
+from bitstore.workflows.inputs.models import as_model
 from bitstore.workflows.metrics import Outcomes, guessed, outcomes_of
 
 Split = tuple[TrainingData, TrainingData]
@@ -46,5 +48,8 @@ def held_out_outcomes(learner: Any, train: TrainingData, test: TrainingData, pla
         shares = np.tile(train.class_shares(), (len(test), 1))
         outcomes = replace(trivial_outcomes(train, test), class_scores=shares)
         return outcomes if hasattr(learner, "predict_proba") else replace(outcomes, likelihoods=None)
-    outcomes = outcomes_of(fitted(learner, train, plan), test.X, test.y, test.target.labels)
+    trained = fitted(learner, train, plan)
+    if train.classes is None and not isinstance(trained, BitLearner):
+        return Outcomes(test.y, trained.predict(test.X), test.sample_weight)
+    outcomes = outcomes_of(as_model(trained), test.X, test.y, test.target.labels, plan)
     return replace(outcomes, weights=test.sample_weight)

@@ -4,18 +4,18 @@ import os
 from typing import Any
 
 import numpy as np
-from sklearn.base import is_classifier
 
 from bitstore.errors import BitstoreError
 from bitstore.io.outputs import check_apart
 from bitstore.learners.targets import has_target
+from bitstore.messages import option
+from bitstore.model.fitted import Model
 from bitstore.runtime import Memory, Plan, tell, track
 from bitstore.workflows import plots
-from bitstore.workflows.inputs.models import as_predictor, target_of
+from bitstore.workflows.inputs.models import predicting_model
 from bitstore.workflows.inputs.rows import Rows, StoreRows, open_rows
 from bitstore.workflows.inputs.selection import location_of
 from bitstore.workflows.metrics import Outcomes, Scores, guessed, outcome_bytes, outcomes_of, scores_of
-from bitstore.workflows.scores.thresholds import positive_class, with_threshold
 
 
 def score(
@@ -38,20 +38,20 @@ def score(
     """
     check_apart(plot, [model, location_of(rows)])
     plots.check_plot(plot, overwrite, memory)
-    model = with_threshold(as_predictor(model, memory), threshold)
-    if (known := target_of(model)) is None:
+    model, plan = predicting_model(model).with_threshold(threshold), Plan.of(memory)
+    if (known := model.expected_target) is None:
         raise BitstoreError("This model learned no target, so there is nothing to score it against.")
-    source = open_rows(model, rows, memory, reading, where=where, labelled=True, target=target)
+    source = open_rows(model, rows, plan, reading, where=where, labelled=True, target=target)
     if source.target is None:
         raise BitstoreError(
-            f"These rows have no column {known.name!r} to score against. Name it with --target."
+            f"These rows have no column {known.name!r} to score against. Name it with {option('target')}."
         )
-    labels, positive = source.target.labels, positive_class(model)
-    Plan.of(memory).reserve(
+    labels, positive = source.target.labels, model.positive
+    plan = source.plan.reserve(
         source.n_rows * outcome_bytes(len(labels)), f"the scores of {source.n_rows:,} rows"
     )
     _tell_if_trained_on(source)
-    outcomes = _outcomes(source, labels)
+    outcomes = _outcomes(source, labels, plan)
     trivial = guessed(_trivial_guess(model, outcomes.truth, len(labels)), outcomes.truth)
     scores = {
         "target": source.target.name,
@@ -65,35 +65,35 @@ def score(
     return scores
 
 
-def _outcomes(source: Rows, labels: tuple[Any, ...]) -> Outcomes:
+def _outcomes(source: Rows, labels: tuple[Any, ...], plan: Plan) -> Outcomes:
     parts = []
     with track("Scoring", source.n_rows) as advance:
         for batch in source.batches(check_drift=True):
             assert batch.y is not None
             if (known := has_target(batch.y)).any():
                 bits = batch.bits if known.all() else batch.bits[known]
-                parts.append(outcomes_of(source.model, bits, batch.y[known], labels))
+                parts.append(outcomes_of(source.model, bits, batch.y[known], labels, plan))
             advance(len(known))
     if not parts:
-        raise BitstoreError("No row has a target, so there is nothing to score. Check --target.")
+        raise BitstoreError(f"No row has a target, so there is nothing to score. Check {option('target')}.")
     outcomes = Outcomes.join(parts)
     if left_out := source.n_rows - len(outcomes):
         tell(f"Left out {left_out:,} of {source.n_rows:,} rows, whose target is empty.")
     return outcomes
 
 
-def _trivial_guess(model: Any, truth: np.ndarray, n_classes: int) -> float | np.ndarray:
+def _trivial_guess(model: Model, truth: np.ndarray, n_classes: int) -> float | np.ndarray:
     """The mean or the classes' shares in training. If the model does not know those, the scored rows'."""
-    if not is_classifier(model):
-        mean = (model.training_ or {}).get("mean")
+    if model.classes is None:
+        mean = (model.training or {}).get("mean")
         return mean if isinstance(mean, float) else float(truth.mean())
-    counts = np.bincount(truth) if model.class_counts_ is None else model.class_counts_
+    counts = np.bincount(truth) if model.class_counts is None else model.class_counts
     return np.pad(counts / counts.sum(), (0, n_classes - len(counts)))
 
 
 def _tell_if_trained_on(source: Rows) -> None:
     """The rows overlap for certain if there are too many on both sides to lie apart in the store."""
-    training = source.model.training_ or {}
+    training = source.model.training or {}
     if not isinstance(source, StoreRows) or (origin := source.bits.origin) is None:
         return
     n_rows = training.get("rows", 0) + training.get("unlabelled", 0) + source.n_rows

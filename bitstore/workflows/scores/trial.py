@@ -17,7 +17,7 @@ from bitstore.workflows.frames import FRAME_ROWS, after_ids, ids_at, probability
 from bitstore.workflows.inputs.dataset import training_data
 from bitstore.workflows.inputs.rows import in_known_labels
 from bitstore.workflows.inputs.selection import Selection, bits_of_rows, stored_name
-from bitstore.workflows.metrics import Outcomes, Scores, rarer_class, scores_of
+from bitstore.workflows.metrics import Outcomes, Scores, scores_of
 from bitstore.workflows.scores.copies import row_hashes
 from bitstore.workflows.scores.folds import Split, cross_validation, held_out_outcomes
 from bitstore.workflows.scores.thresholds import decided, optimized_thresholds
@@ -100,9 +100,7 @@ class Trial:
         return Outcomes.join(parts)
 
     def scores(self, outcomes: Outcomes, trivial: bool = False) -> Scores:
-        is_binary = len(self.train.target.labels) == 2
-        positive = rarer_class(self.train.class_shares()) if is_binary else None
-        return scores_of(outcomes, len(self.labels), positive, trivial)
+        return scores_of(outcomes, len(self.labels), self.train.positive, trivial)
 
     def frames(self, places: np.ndarray, outcomes: Outcomes, key: dict[str, Any]) -> Iterator[pd.DataFrame]:
         """The predictions in the store's order."""

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from hypothesis import given, strategies as st
 
-from bitstore.learners.boosting import TreeEnsemble
 from bitstore.matrix import BitMatrix
+from bitstore.model.trees import TreeEnsemble
 from tests.learners.boosting.kit import assert_same, leaves_of
 
 

@@ -95,7 +95,9 @@ def test_a_table_longer_than_the_samples_taken_from_it_starts_from_its_mean(monk
     monkeypatch.setattr("bitstore.learners.folds.STRATIFIED_ROWS", 1000)
     monkeypatch.setattr(gradient_boosting, "SAMPLE_ROWS", 300)
     model = BoostClassifier(max_iter=32).fit(X, Y > 1)
-    assert model.loss_.predict(model.trees_.baseline[None])[0, 1] == pytest.approx(np.mean(Y > 1), abs=0.07)
+    assert model.predictor_.link.predict(model.trees_.baseline[None])[0, 1] == pytest.approx(
+        np.mean(Y > 1), abs=0.07
+    )
     assert model.validation_error_ < 0.15
 
 

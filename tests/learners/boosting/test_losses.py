@@ -4,7 +4,6 @@ from hypothesis import given, strategies as st
 from scipy.special import softmax
 
 from bitstore.errors import BitstoreError
-from bitstore.learners.boosting.arrays import padded_width
 from bitstore.learners.boosting.leaves import leaf_values
 from bitstore.learners.boosting.losses import (
     Derivatives,
@@ -14,6 +13,7 @@ from bitstore.learners.boosting.losses import (
     quantiles_by_leaf,
     regression_loss,
 )
+from bitstore.model.trees import padded_width
 
 
 def derivatives(loss, y, rng):

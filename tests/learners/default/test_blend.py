@@ -116,7 +116,7 @@ def test_a_rows_probabilities_do_not_depend_on_the_rows_beside_it(n_classes, as_
     model = KernelClassifier().fit(
         bits[:400], (table @ rng.normal(size=(10, n_classes))).argmax(axis=1)[:400]
     )
-    assert model.blend_.kernel and model.blend_.trees
+    assert model.predictor_.kernel and model.predictor_.trees
     whole = model.predict_proba(bits)
     for rows in [*(slice(at, at + 1) for at in range(20)), slice(3, 10), slice(101, 900)]:
         np.testing.assert_array_equal(model.predict_proba(bits[rows]), whole[rows])
@@ -140,7 +140,7 @@ def test_a_time_limit_cuts_the_exact_kernel_short_and_a_long_one_changes_nothing
         KernelClassifier(solver="exact", time_limit=limit).fit(X[:900], CLASSES[:900])
         for limit in (1e-9, 1e9, None)
     )
-    assert len(short.blend_.kernel.centres) < len(none.blend_.kernel.centres) == 900
+    assert len(short.predictor_.kernel.centres) < len(none.predictor_.kernel.centres) == 900
     assert short.score(X[900:], CLASSES[900:]) > np.bincount(CLASSES).max() / 1500 + 0.1
     np.testing.assert_array_equal(long.predict_proba(X[900:]), none.predict_proba(X[900:]))
 
@@ -158,7 +158,7 @@ def test_target_means_learn_thousands_of_levels_without_leaking(monkeypatch, tmp
     table = pd.DataFrame({"shop": np.char.add("s", shops.astype(str)), "x": rng.random(12_000)})
     y = rng.random(12_000) < chances
     model = KernelClassifier().fit(table[:9000], y[:9000])
-    assert model.blend_.means
+    assert model.predictor_.means
     shares = model.predict_proba(table[9000:])
     assert log_loss(y[9000:], shares) < log_loss(y[9000:], chances[9000:]) + 0.09
     assert model.validation_error_ == pytest.approx(1 - model.score(table[9000:], y[9000:]), abs=0.03)

@@ -26,7 +26,7 @@ X = RandomLayer(500).fit_transform(TABLE)
 
 def oracle_kernel(model, n_train):
     """The kernel on the nodes that the model drew, without its code."""
-    expansion = model.blend_.kernel
+    expansion = model.predictor_.kernel
     bits = X.bits()[:, expansion.nodes.repeat(expansion.counts)]
     return np.exp(-expansion.decay * cdist(bits, bits[:n_train], "cityblock"))
 
@@ -48,7 +48,7 @@ def test_the_scores_of_classes_equal_scikit_learns_kernel_ridge_on_one_hot_targe
     scores = (
         KernelRidge(0.3, kernel="precomputed").fit(kernel[:100], targets - targets.mean(0)).predict(kernel)
     )
-    found = model.blend_.kernel.scores(X)
+    found = model.predictor_.kernel.scores(X)
     np.testing.assert_allclose(found, (scores + targets.mean(0))[:, -found.shape[1] :], atol=1e-6)
 
 

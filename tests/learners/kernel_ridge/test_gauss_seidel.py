@@ -6,7 +6,7 @@ from sklearn.kernel_ridge import KernelRidge
 
 from bitstore import BitMatrix
 from bitstore.learners.kernel_ridge import gauss_seidel
-from bitstore.learners.kernel_ridge.metric import Metric
+from bitstore.model.blend import Metric
 from bitstore.runtime import Plan
 
 

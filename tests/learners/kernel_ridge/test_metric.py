@@ -3,7 +3,7 @@ from hypothesis import example, given, strategies as st
 from scipy.spatial.distance import cdist
 
 from bitstore import BitMatrix
-from bitstore.learners.kernel_ridge.metric import Metric
+from bitstore.model.blend import Metric
 
 
 @given(st.integers(1, 700), st.sampled_from([2, 10, 300]), st.integers(0, 99))

@@ -5,7 +5,8 @@ import pytest
 
 import bitstore
 from bitstore import BitMatrix, LabelPropagation, NearestNeighbors
-from bitstore.learners.neighbors import approximate, propagation
+from bitstore.learners.neighbors import propagation
+from bitstore.model import index
 from bitstore.runtime import Plan
 
 RNG = np.random.default_rng(0)
@@ -25,7 +26,7 @@ class Lazy:
 
 @pytest.fixture
 def no_exact_search(monkeypatch):
-    monkeypatch.setattr(approximate, "nearest", None)
+    monkeypatch.setattr(index, "nearest", None)
 
 
 @pytest.mark.parametrize("queries", [None, QUERIES], ids=["own rows", "new rows"])
@@ -51,10 +52,8 @@ def test_a_sorted_copy_on_disk_and_a_saved_index_give_the_same(monkeypatch, tmp_
 
 
 def test_copies_of_a_row_are_not_all_compared_and_give_the_exact_result(monkeypatch, no_exact_search):
-    copies, compared, hamming = X[np.arange(6000) % 3], [], approximate.hamming
-    monkeypatch.setattr(
-        approximate, "hamming", lambda a, b: compared.append(len(a) * len(b)) or hamming(a, b)
-    )
+    copies, compared, hamming = X[np.arange(6000) % 3], [], index.hamming
+    monkeypatch.setattr(index, "hamming", lambda a, b: compared.append(len(a) * len(b)) or hamming(a, b))
     found = NearestNeighbors(approximate=True).fit(copies).kneighbors()
     np.testing.assert_equal(found, NearestNeighbors().fit(copies).kneighbors())
     assert sum(compared) <= 6 * 6000
@@ -69,7 +68,7 @@ def test_few_rows_or_many_neighbours_still_give_k_rows(n_rows, k):
 
 def test_queries_whose_lists_hold_too_few_rows_are_searched_exactly():
     model = NearestNeighbors(900, approximate=True).fit(X)
-    model.index_.probes[900] = 1
+    model.predictor_.index.probes[900] = 1
     np.testing.assert_equal(model.kneighbors(QUERIES), NearestNeighbors(900).fit(X).kneighbors(QUERIES))
 
 

@@ -6,8 +6,9 @@ import bitstore
 from bitstore import LMNN, BitMatrix, BitstoreError, KNeighborsClassifier, ModelError
 from bitstore.kernels.hamming import differing_sums, weighted_distances
 from bitstore.learners.neighbors.lmnn import learning
-from bitstore.learners.neighbors.lmnn.thermometer import thermometer_code, whole_weights
+from bitstore.learners.neighbors.lmnn.learning import whole_weights
 from bitstore.matrix.encodings import ENCODINGS, as_numbers
+from bitstore.model.neighbors import thermometer_code
 
 
 @pytest.fixture(scope="module")

@@ -5,7 +5,8 @@ from sklearn import neighbors as reference
 
 import bitstore
 from bitstore import BitMatrix, BitstoreError, BudgetError, KNeighborsClassifier, KNeighborsRegressor
-from bitstore.learners.neighbors import nearest, search, tile
+from bitstore.model import search
+from bitstore.model.search import nearest
 from bitstore.runtime import Plan
 
 
@@ -36,7 +37,7 @@ def test_search_equals_a_stable_sort_under_any_tiling(seed, n_rows, n_nodes, k, 
     k = min(k, n_rows - mutual)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(search, "tile_side", lambda *_: side)
-        patch.setattr(tile, "PIECE", 70)
+        patch.setattr(search, "PIECE", 70)
         asking = None if mutual else BitMatrix.from_bits(queries)[::-1]
         found = nearest(BitMatrix.from_bits(bits)[order], asking, k, Plan.of())
     np.testing.assert_array_equal(found, by_sorting(bits[order], None if mutual else queries[::-1], k))
@@ -49,7 +50,7 @@ def test_pairs_that_are_ruled_out_early_hold_no_neighbour(seed, n_nodes, k, mutu
     bits, queries = bits[:450], None if mutual else bits[450:]
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(search, "tile_side", lambda *_: 300)
-        patch.setattr(tile, "PIECE", 70)
+        patch.setattr(search, "PIECE", 70)
         found = nearest(
             BitMatrix.from_bits(bits), None if mutual else BitMatrix.from_bits(queries), k, Plan.of()
         )

@@ -1,5 +1,6 @@
 """`LMNN`, the estimator."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Annotated, Any
 
@@ -8,14 +9,14 @@ import numpy as np
 from bitstore.learners.folds import stratified_order
 from bitstore.learners.neighbors import KNeighborsClassifier
 from bitstore.learners.neighbors.lmnn import learning
-from bitstore.learners.neighbors.lmnn.thermometer import READING_BYTES, thermometer_code, whole_weights
 from bitstore.learners.random_layer import seed_from
-from bitstore.learners.saveable import Array, require
 from bitstore.learners.settings import check_count, check_positive
 from bitstore.learners.training_data import TrainingData
 from bitstore.matrix import BitMatrix, load
 from bitstore.matrix.encodings import count_features
 from bitstore.matrix.slabs import plan_width
+from bitstore.model.fields import Array
+from bitstore.model.neighbors import READING_BYTES, NodeWeights, thermometer_code
 from bitstore.runtime import Memory, Plan
 from bitstore.runtime.parallel import locally
 
@@ -30,7 +31,6 @@ class LMNN(KNeighborsClassifier):
     weights count in the vote alone.
     """
 
-    weights_: Annotated[np.ndarray, Array("i8", "features")]
     loss_curve_: Annotated[np.ndarray, Array("f8", "steps")]
     n_iter_: int
 
@@ -60,19 +60,19 @@ class LMNN(KNeighborsClassifier):
         check_count("max_rows", self.max_rows, least=2)
         check_positive("margin", self.margin)
         super()._fit(data, plan)
-        X, n_rows = self.bits_, min(len(self.bits_), self.max_rows)
+        X, n_rows = self.predictor_.bits, min(len(data), self.max_rows)
         plan = plan_width(plan, X, partial(self._need, n_rows), "LMNN", "lower --param max_rows=N")
         workers = min(plan.workers, 1 + plan.spare // (X.scratch + self._task_bytes(n_rows)))
         plan = Plan(plan.budget, workers)
 
-        order = stratified_order(self.targets_, seed_from(self.random_state))
+        order = stratified_order(data.y, seed_from(self.random_state))
         sample = np.sort(order[np.arange(n_rows) * len(X) // n_rows])
         n_features = count_features(X.n_nodes, self.encoding)
         held = BitMatrix.from_words(load(X[sample], plan), X.n_nodes)
         with locally():
             weights, self.loss_curve_ = learning.learn_weights(
                 held,
-                self.targets_[sample],
+                data.y[sample],
                 np.ones(n_features),
                 encoding=self.encoding,
                 n_targets=self.n_targets,
@@ -80,8 +80,16 @@ class LMNN(KNeighborsClassifier):
                 steps=self.max_iter,
                 plan=plan,
             )
-        self.weights_ = whole_weights(weights, learning.search_width(n_features, self.encoding))
-        self.n_iter_, self.bits_ = self.max_iter, thermometer_code(X, self.encoding, self.weights_)
+        metric = NodeWeights(
+            self.encoding, learning.whole_weights(weights, learning.search_width(n_features, self.encoding))
+        )
+        bits = thermometer_code(X, self.encoding, metric.weights)
+        self.predictor_, self.n_iter_ = replace(self.predictor_, bits=bits, metric=metric), self.max_iter
+
+    @property
+    def weights_(self) -> np.ndarray:
+        assert self.predictor_.metric
+        return self.predictor_.metric.weights
 
     def _task_bytes(self, n_rows: int) -> int:
         return max(READING_BYTES, 32 * learning.SEARCH_ROWS * n_rows)
@@ -91,15 +99,3 @@ class LMNN(KNeighborsClassifier):
         levels = width * (1 if self.encoding == "bits" else 1.5)
         triples = 16 * learning.IMPOSTORS * (min(self.n_targets, n_rows) + 4)
         return n_rows * ((n_nodes + levels) / 8 + triples) + 48 * width + self._task_bytes(n_rows)
-
-    def _queries(self, X: Any) -> BitMatrix:
-        return thermometer_code(self.encode(X), self.encoding, self.weights_)
-
-    def _searched_width(self) -> int:
-        return int(self.weights_.sum())
-
-    def check_state(self) -> None:
-        super().check_state()
-        weights, n_features = self.weights_, count_features(len(self.nodes_), self.encoding)
-        in_range = 0 <= weights.min() <= weights.max() <= self.bits_.n_nodes
-        require(len(weights) == n_features and in_range, "its weights do not fit its bits")

@@ -11,8 +11,8 @@ import numpy as np
 
 from bitstore.kernels.hamming import differing_sums, hamming, weighted_distances
 from bitstore.kernels.simd import read_only
-from bitstore.learners.neighbors.lmnn.thermometer import thermometer_code, whole_weights
 from bitstore.matrix import BitMatrix, load, spans
+from bitstore.model.neighbors import thermometer_code
 from bitstore.runtime import Plan, map_tasks, track
 
 IMPOSTORS = 15
@@ -108,3 +108,9 @@ def _nearest_by_side(rows: slice, words: np.ndarray, codes: np.ndarray, n_target
         keys.partition(min(count, len(words)) - 1, axis=1)
         found.append(np.sort(keys[:, :count], axis=1))
     return found
+
+
+def whole_weights(weights: np.ndarray, total: int) -> np.ndarray:
+    """Whole numbers in the same proportions that add up to `total`, each within 1 of its share."""
+    ends = np.cumsum(weights, dtype=np.float64)
+    return np.diff(np.rint(ends * (total / ends[-1])).astype(np.int64), prepend=0)

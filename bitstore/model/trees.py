@@ -1,23 +1,48 @@
-"""`TreeEnsemble`: the trees as plain arrays, and their predictions."""
+"""Boosted trees on bits, and the prediction intervals that small trees scale."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from numbers import Real
 from typing import Annotated
 
 import numpy as np
 
+from bitstore.errors import BitstoreError
 from bitstore.kernels.bits import padded_transpose
 from bitstore.kernels.simd import aligned_zeros, read_only
-from bitstore.kernels.trees import BLOCK, add_trees, add_walks
-from bitstore.learners.boosting.arrays import kernel_input, mask_space, padded_width
-from bitstore.learners.saveable import Array, Saveable, require
+from bitstore.kernels.trees import BLOCK, CLASS_LANES, add_trees, add_walks
+from bitstore.matrix import BitMatrix
+from bitstore.model.fields import Array, Plain, require
+from bitstore.model.links import Link, Output
+from bitstore.model.predictor import Predictor, predict_blocks
+from bitstore.runtime import Plan
 
 FEW_ROWS = 16
 """Up to this many rows walk down the trees one by one."""
+MOST_BINS, BIN_ROWS = 8, 150
+
+
+def rounded_up(size: int, multiple: int) -> int:
+    return -(-size // multiple) * multiple
+
+
+def padded_width(n_outputs: int) -> int:
+    return 1 if n_outputs == 1 else rounded_up(n_outputs, CLASS_LANES)
+
+
+def kernel_input(array: np.ndarray) -> np.ndarray:
+    """The array, or a copy that is contiguous and writable. Numba would compile again for other kinds."""
+    return array if array.flags.carray else array.copy()
+
+
+def mask_space(n_leaves: int) -> np.ndarray:
+    """The scratch space that routing a tree takes."""
+    return aligned_zeros(8 * (16 + 2 * n_leaves), np.uint64)
 
 
 @dataclass(eq=False)
-class TreeEnsemble(Saveable):
+class TreeEnsemble(Plain):
     """Tree t has the splits from `offsets[t]` to `offsets[t + 1]`, and one more leaf than splits.
 
     A split is a node, the child where its bit is clear, and the child where it is set. A child is a later
@@ -151,3 +176,103 @@ class TreeEnsemble(Saveable):
 
     def _kernel_arrays(self) -> list[np.ndarray]:
         return [kernel_input(array) for array in (self.splits, self.offsets, self.leaves)]
+
+
+@dataclass(eq=False, repr=False)
+class BoostedTrees(Predictor):
+    trees: TreeEnsemble
+    link: Link
+
+    @property
+    def output(self) -> Output:
+        return self.link.output
+
+    @property
+    def n_classes(self) -> int:
+        return self.link.n_classes(self.trees.n_outputs)
+
+    def outputs(self, X: BitMatrix, plan: Plan) -> np.ndarray:
+        n_outputs = self.trees.n_outputs
+        row_bytes = 24 * X.n_words + 32 * padded_width(n_outputs) + 192
+        return predict_blocks(
+            _predict_block,
+            X,
+            self,
+            plan=plan.reserve(self.trees.nbytes, "this model"),
+            result_bytes=16 * n_outputs,
+            row_bytes=row_bytes,
+            task_bytes=512 * row_bytes,
+            block_rows=8192,
+        )
+
+    def compact(self) -> "tuple[BoostedTrees, np.ndarray] | None":
+        used = self.trees.nodes
+        return (replace(self, trees=self.trees.compact()), used) if len(used) else None
+
+    def check_nodes(self, n_nodes: int) -> None:
+        require(self.trees.splits[:, 0].max(initial=0) < n_nodes, "its trees do not fit its nodes")
+
+
+def _predict_block(block: BitMatrix, boosted: BoostedTrees) -> np.ndarray:
+    return boosted.link.predict(boosted.trees.raw_scores(block.words()))
+
+
+@dataclass(eq=False, repr=False)
+class Intervals(Plain):
+    """Conformal prediction intervals whose width follows the row.
+
+    `trees` give the logarithm of a row's expected residual. `predicted` holds the predictions for held-out
+    rows, ascending, and `scores` their residuals over the expected ones. A new row's bound is its expected
+    residual times a quantile of the scores of rows with similar predictions, so the coverage also holds among
+    the low predictions and among the high ones.
+    """
+
+    trees: TreeEnsemble
+    predicted: Annotated[np.ndarray, Array("f8", "rows")]
+    scores: Annotated[np.ndarray, Array("f8", "rows")]
+    non_negative: bool
+
+    def bounds(self, X: BitMatrix, predicted: np.ndarray, coverage: float, plan: Plan) -> np.ndarray:
+        """The (rows, 2) lower and upper bounds around the model's predictions for these rows."""
+        edges, quantiles = self._bins(coverage)
+        plan = plan.reserve(40 * len(X), f"the intervals of {len(X):,} rows", "take fewer rows at a time")
+        logs = predict_blocks(
+            _log_sizes, X, self.trees, plan=plan, result_bytes=8, row_bytes=24 * X.n_words + 256, label=None
+        )
+        widths = np.exp(logs) * quantiles[edges.searchsorted(predicted)]
+        lower = predicted - widths
+        if self.non_negative:
+            # Where most targets are 0, the quantile falls among them, so a bound near 0 must take them in.
+            lower = np.where(lower < 0.1 * widths, np.minimum(predicted, 0), lower)
+        return np.column_stack([lower, predicted + widths])
+
+    def _bins(self, coverage: float) -> tuple[np.ndarray, np.ndarray]:
+        """The highest prediction of each bin but the last, and each bin's quantile of the scores."""
+        if not isinstance(coverage, Real) or not 0 < coverage < 1:
+            raise BitstoreError(f"The coverage must lie between 0 and 1, such as 0.9, not {coverage!r}.")
+        n_rows, needed = len(self.scores), math.ceil(coverage / (1 - coverage) - 1e-9)
+        if n_rows < needed:
+            raise BitstoreError(
+                f"A coverage of {coverage} takes {needed:,} held-out rows, and this model had {n_rows:,}. "
+                "Ask for less, or train on more rows."
+            )
+        least = max(BIN_ROWS, 10 * needed, n_rows // MOST_BINS)
+        starts = [0]
+        # Rows with equal predictions share a bin.
+        while (start := self._end_of_ties(starts[-1] + least - 1)) <= n_rows - least:
+            starts.append(start)
+        bins = np.split(self.scores, starts[1:])
+        ranks = (min(math.ceil((len(scores) + 1) * coverage - 1e-9), len(scores)) for scores in bins)
+        quantiles = [np.sort(scores)[max(rank, 1) - 1] for scores, rank in zip(bins, ranks, strict=True)]
+        return self.predicted[np.array(starts[1:], int) - 1], np.array(quantiles)
+
+    def _end_of_ties(self, row: int) -> int:
+        return int(self.predicted.searchsorted(self.predicted[min(row, len(self.predicted) - 1)], "right"))
+
+    def check_nodes(self, n_nodes: int) -> None:
+        fits = self.trees.n_outputs == 1 and (self.trees.nodes < n_nodes).all()
+        require(fits and (np.diff(self.predicted) >= 0).all(), "its intervals are malformed")
+
+
+def _log_sizes(block: BitMatrix, trees: TreeEnsemble) -> np.ndarray:
+    return trees.raw_scores(block.words())[:, 0].astype(np.float64)

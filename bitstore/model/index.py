@@ -1,29 +1,85 @@
-"""Approximate search: exact distances, but only to the rows in the lists nearest to each query."""
+"""Approximate search through an inverted index.
+
+Each row is listed under its nearest centre, and a query is compared only with the rows of the lists nearest
+to it. The distances are exact.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Annotated
 
 import numpy as np
 
 from bitstore.io.scratch import Scratch
+from bitstore.kernels.bits import pick
 from bitstore.kernels.hamming import hamming
-from bitstore.kernels.neighbors import NO_KEY, offer_distances
-from bitstore.learners.neighbors.index import InvertedIndex
-from bitstore.learners.neighbors.search import (
-    check_neighbor_count,
-    nearest,
-    split_keys,
-    without_own_rows,
-)
-from bitstore.learners.prediction import predict_blocks
-from bitstore.learners.tiles import in_source_order
-from bitstore.matrix import BitMatrix, cached, map_blocks, spans
+from bitstore.kernels.neighbors import NO_KEY, ROW_MASK, offer_distances
+from bitstore.matrix import BitMatrix, cached, map_blocks, spans, words_for
+from bitstore.model.fields import Array, Plain, require
+from bitstore.model.predictor import in_source_order, predict_blocks
+from bitstore.model.search import check_neighbor_count, nearest, split_keys, without_own_rows
 from bitstore.runtime import Plan
 from bitstore.runtime.parallel import locally
 
+TRIAL_QUERIES = 1024
+BAND_ROWS = 256  # rows whose distances to all the centres stay in the cache
 _PIECE_ROWS, _PIECE_BYTES = 512, 2**22  # the most of each side that is compared at once
 _MOST_QUERIES = 2**16  # in one task; the more there are, the less often a list is read
+
+
+@dataclass(eq=False, repr=False)
+class InvertedIndex(Plain):
+    """Rows are compared with the `centres` on the `sketch` nodes alone, and with each other on all."""
+
+    sketch: Annotated[np.ndarray, Array("i8", "sketch")]
+    centres: Annotated[np.ndarray, Array("u8", "lists", "words")]
+    lists: Annotated[np.ndarray, Array("i4", "rows")]
+    copies: Annotated[np.ndarray, Array("i4", "rows")]
+    """How many earlier rows equal each row. A search for k rows needs only the first k of equal ones."""
+    recall: float
+    """The share of their true neighbours that a sample of the rows must find."""
+    probes: dict[int, int] = field(default_factory=dict)
+    """The number of lists to search, for each number of neighbours that has been asked for."""
+
+    def nearest_lists(self, words: np.ndarray, count: int) -> np.ndarray:
+        """The numbers of each row's `count` nearest lists, nearest first."""
+        return nearest_centres(pick(words, self.sketch), self.centres, count)
+
+    def probes_for(self, X: BitMatrix, k: int, plan: Plan) -> int:
+        """The fewest lists that hold `recall` of the true neighbours of a sample of the indexed rows."""
+        if k not in self.probes:
+            rows = np.unique(np.linspace(0, len(X) - 1, TRIAL_QUERIES).astype(np.int64))
+            _, neighbours = without_own_rows(*nearest(X, X[rows], min(k + 1, len(X)), plan), rows)
+            plan.reserve(20 * len(rows) * len(self.centres), "trying the index")
+            order = np.argsort(hamming(X[rows, self.sketch].words(), self.centres), axis=1, kind="stable")
+            ranks = np.take_along_axis(np.argsort(order, axis=1), self.lists[neighbours], axis=1)
+            self.probes[k] = 1 + int(np.quantile(ranks, self.recall, method="higher")) if ranks.size else 1
+        return self.probes[k]
+
+    def check_state(self) -> None:
+        require(
+            0 <= self.recall <= 1
+            and len(self.sketch)
+            and self.sketch.min() >= 0
+            and self.centres.shape[1] == words_for(len(self.sketch))
+            and 0 <= self.lists.min() <= self.lists.max() < len(self.centres)
+            and all(1 <= count <= len(self.centres) for count in self.probes.values()),
+            "its index is malformed",
+        )
+
+
+def nearest_centres(words: np.ndarray, centres: np.ndarray, count: int) -> np.ndarray:
+    found, numbers = np.empty((len(words), count), np.int32), np.arange(len(centres))
+    for rows in spans(len(words), BAND_ROWS):
+        distances = hamming(words[rows], centres)
+        if count == 1:
+            found[rows, 0] = distances.argmin(axis=1)
+        else:
+            heaps = np.full((len(distances), count), NO_KEY)
+            offer_distances(heaps, distances, numbers)
+            found[rows] = np.sort(heaps, axis=1) & ROW_MASK
+    return found
 
 
 @dataclass(frozen=True)
