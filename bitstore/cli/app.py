@@ -5,13 +5,13 @@ import errno
 import gc
 import sys
 import warnings
-from collections import defaultdict
+from collections import Counter, defaultdict
 from typing import Annotated, Any
 
 import typer
 from typer.core import TyperCommand, TyperGroup
 
-from bitstore.cli import demo, explain, explore, learn, stores
+from bitstore.cli import demo, explore, learn, stores
 from bitstore.cli.console import say, show, use_utf8, without_tokens
 from bitstore.errors import BitstoreError
 from bitstore.messages import command_line
@@ -30,6 +30,15 @@ class _Commands(TyperGroup):
 
 class _Command(TyperCommand):
     """Plain help in sections. Typer itself shows help panels only when it formats with Rich."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """A flag that is given twice is refused, since Typer would keep only the last."""
+        _, _, given = self.make_parser(ctx).parse_args(list(args))
+        for parameter, count in Counter(given).items():
+            if count > 1 and not parameter.multiple:
+                flag = " or ".join([*parameter.opts, *parameter.secondary_opts])
+                raise BitstoreError(f"{flag} is given {count} times. Give it once.")
+        return super().parse_args(ctx, args)
 
     def collect_usage_pieces(self, ctx: Any) -> list[str]:
         return [
@@ -93,8 +102,8 @@ for command in (
     explore.cluster,
     explore.propagate,
     explore.neighbors,
-    explain.explain,
-    explain.export,
+    learn.explain,
+    explore.export,
 ):
     app.command(cls=_Command)(command)
 

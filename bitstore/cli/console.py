@@ -1,10 +1,13 @@
-"""Results go to stdout and messages to stderr. Users' text is never read as markup or escape codes."""
+"""Results go to stdout, messages and progress to stderr. Users' text is never read as markup or escapes."""
 
 import io
 import json
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
+
+from bitstore.runtime.progress import Advance, Listener
 
 
 def use_utf8() -> None:
@@ -55,3 +58,48 @@ def show_table(header: Sequence[str], rows: Iterable[Sequence[Any]], text_column
             for index, (cell, width) in enumerate(zip(line, widths, strict=True))
         )
         print("  ".join(cells).rstrip())
+
+
+class Remarks(Listener):
+    """For a pipe, which gets no progress bars."""
+
+    def __init__(self) -> None:
+        self.told: set[str] = set()
+
+    def tell(self, message: str) -> None:
+        if message not in self.told:  # every fold would say the same
+            self.told.add(message)
+            say(message)
+
+
+class Bars(Remarks):
+    def __init__(self) -> None:
+        from rich.console import Console
+        from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+
+        super().__init__()
+        self.bars = Progress(
+            TextColumn("{task.description}", markup=False),
+            BarColumn(bar_width=24),
+            TaskProgressColumn(),
+            TimeRemainingColumn(),
+            TextColumn("left  {task.fields[note]}", markup=False),
+            console=Console(stderr=True),
+            transient=True,
+            redirect_stdout=False,
+        )
+
+    @contextmanager
+    def track(self, label: str, total: float | None) -> Iterator[Advance]:
+        bar = self.bars.add_task(label, total=total, note="")
+        self.bars.start()
+
+        def advance(amount: float = 1, note: str = "") -> None:
+            self.bars.update(bar, advance=amount, **({"note": note} if note else {}))  # type: ignore[arg-type]
+
+        try:
+            yield advance
+        finally:
+            self.bars.remove_task(bar)
+            if not self.bars.tasks:
+                self.bars.stop()

@@ -1,12 +1,12 @@
-"""The commands that look for structure in a store: clusters, labels for unlabelled rows, and neighbours."""
+"""The commands that need no trained model: cluster, propagate, neighbors and export."""
 
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
 import bitstore
-from bitstore.cli import parsing, reports
-from bitstore.cli.console import show_json
+from bitstore.cli import reports
+from bitstore.cli.console import say, show_json
 from bitstore.cli.options import (
     AsJson,
     Labels,
@@ -20,10 +20,27 @@ from bitstore.cli.options import (
     written,
 )
 from bitstore.cli.reading import reads_table
+from bitstore.errors import BitstoreError
+from bitstore.runtime import format_size
+
+MOST_COUNTS = 100
 
 Neighbors = Annotated[
     int, Option("--neighbors", "-k", min=1, metavar="K", help="The number of neighbours of each row.")
 ]
+
+
+def _counts(texts: list[str]) -> list[int]:
+    found: list[int] = []
+    for part in ",".join(texts).split(","):
+        first, dash, last = (text.strip() for text in part.partition("-"))
+        last = last if dash else first
+        if not (first.isdecimal() and last.isdecimal() and 1 <= int(first) <= int(last)):
+            raise BitstoreError(f"Write -k like 5, 2,4,8 or 2-10, not {part!r}.")
+        if len(found) + int(last) - int(first) >= MOST_COUNTS:
+            raise BitstoreError(f"Compare at most {MOST_COUNTS} values of -k at a time.")
+        found += range(int(first), int(last) + 1)
+    return found
 
 
 @computes
@@ -49,7 +66,7 @@ def cluster(
     memory: str | None,
 ) -> None:
     """Group the rows by k-means, and say what sets each group apart."""
-    counts, output = parsing.counts(clusters), output or (None if as_json or save or plot else "-")
+    counts, output = _counts(clusters), output or (None if as_json or save or plot else "-")
     found = bitstore.cluster(
         location,
         counts,
@@ -132,3 +149,30 @@ def neighbors(
         memory=memory,
         **reading,
     )
+
+
+@computes
+@selects
+def export(
+    location: StoreArgument,
+    output: Annotated[str, written("The .libsvm, .parquet or .npy file to write.", "--output", "-o")],
+    encoding: Annotated[
+        str, Option(metavar="NAME", help="Write bits, words8, words16, words32 or words64.")
+    ] = "bits",
+    integers: Annotated[bool, Option("--integers", help="Keep words whole, not scaled to [0, 1).")] = False,
+    overwrite: Overwrite = False,
+    *,
+    selection: dict[str, Any],
+    memory: str | None,
+) -> None:
+    """Write a store's bits, or its words as numbers, for other tools."""
+    for file in bitstore.export(
+        location,
+        output,
+        **selection,
+        encoding=encoding,
+        integers=integers,
+        overwrite=overwrite,
+        memory=memory,
+    ):
+        say(f"Wrote {file} ({format_size(file.stat().st_size)}).")

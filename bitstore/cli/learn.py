@@ -1,13 +1,15 @@
-"""The commands that train, apply and score models."""
+"""The commands that train, apply, score and explain models."""
 
+import ast
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
 import bitstore
-from bitstore.cli import parsing, reports
+from bitstore.cli import reports
 from bitstore.cli.console import show, show_json
 from bitstore.cli.options import (
     AsJson,
@@ -25,8 +27,60 @@ from bitstore.cli.options import (
 )
 from bitstore.cli.reading import reads_table
 from bitstore.errors import BitstoreError, ModelError
-from bitstore.learners.registry import model_names
+from bitstore.learners.registry import MODELS, model_names
 from bitstore.runtime import format_size
+
+_WORDS = {"true": True, "false": False, "none": None}
+_OWN_FLAGS = ("memory", "seed", "nodes", "task")
+
+
+# These refuse a mistyped value before Numba and scikit-learn are loaded.
+def _one_of(flag: str, *choices: str) -> Callable[[str | None], str | None]:
+    def check(given: str | None) -> str | None:
+        if given not in (None, *choices):
+            raise BitstoreError(f"{flag} is {' or '.join(choices)}, not {given!r}.")
+        return given
+
+    return check
+
+
+def _known_models(given: str | list[str] | None) -> Any:
+    for name in [given] if isinstance(given, str) else given or ():
+        if name not in MODELS:
+            raise BitstoreError(f"There is no model {name!r}. Choose from: {', '.join(MODELS)}.")
+    return given
+
+
+def _parameters(assignments: list[str] | None, encoding: str | None) -> dict[str, Any]:
+    """Values are Python literals where they can be, and otherwise text."""
+    found: dict[str, Any] = {} if encoding is None else {"encoding": encoding}
+    for assignment in assignments or ():
+        name, equals, text = (part.strip() for part in assignment.partition("="))
+        if not equals:
+            raise BitstoreError(
+                f"Write --param as NAME=VALUE, such as class_weight=balanced, not {assignment!r}."
+            )
+        if name in _OWN_FLAGS:
+            raise BitstoreError(f"Set {name} with --{name}, not with --param.")
+        try:
+            found[name] = ast.literal_eval(text)
+        except (ValueError, SyntaxError):
+            found[name] = _WORDS.get(text.lower(), text)
+    if found.get("encoding") == "bits":  # every learner's default, also of those that have no choice
+        del found["encoding"]
+    return found
+
+
+def _seconds(duration: str | None) -> float | None:
+    if duration is None:
+        return None
+    from dask.utils import parse_timedelta
+
+    try:
+        return parse_timedelta(duration)
+    except (KeyError, ValueError, IndexError, StopIteration):
+        raise BitstoreError(f"{duration!r} is not a duration. Write it like 90, 90s, 5m or 2h.") from None
+
 
 Rows = Annotated[
     list[str],
@@ -38,7 +92,7 @@ Task = Annotated[
         "--task",
         metavar="TASK",
         help="Read the target for classification or for regression.",
-        callback=parsing.one_of("--task", "classification", "regression"),
+        callback=_one_of("--task", "classification", "regression"),
     ),
 ]
 Weight = Annotated[str | None, Option(metavar="COL", help="Weigh each row by this column.")]
@@ -50,7 +104,7 @@ Optimize = Annotated[
     Option(
         metavar="METRIC",
         help="Pick the threshold that is best for f1 or balanced_accuracy.",
-        callback=parsing.one_of("--optimize", "f1", "balanced_accuracy"),
+        callback=_one_of("--optimize", "f1", "balanced_accuracy"),
     ),
 ]
 Threshold = Annotated[
@@ -80,7 +134,7 @@ def train(
     location: StoreArgument,
     output: Annotated[str, written("The model file to write.", "--output", "-o", metavar="MODEL")],
     model: Annotated[
-        str, Option(metavar="NAME", help=f"The learner: {model_names()}.", callback=parsing.model_names)
+        str, Option(metavar="NAME", help=f"The learner: {model_names()}.", callback=_known_models)
     ] = "kernel",
     labels: Labels = None,
     task: Task = None,
@@ -118,8 +172,8 @@ def train(
         groups=groups,
         times=_times(time_column, time_order),
         optimize=optimize,
-        time_limit=parsing.seconds(time_limit),
-        parameters=parsing.parameters(param, encoding),
+        time_limit=_seconds(time_limit),
+        parameters=_parameters(param, encoding),
         seed=seed,
         overwrite=overwrite,
         memory=memory,
@@ -214,7 +268,7 @@ def evaluate(
         Option(
             metavar="NAME",
             help=f"A learner: {model_names()}. Repeatable.  [default: kernel]",
-            callback=parsing.model_names,
+            callback=_known_models,
         ),
     ] = None,
     folds: Annotated[int, Option(metavar="N", help="The number of folds.")] = 5,
@@ -258,7 +312,7 @@ def evaluate(
         groups=groups,
         times=_times(time_column, time_order),
         optimize=optimize,
-        parameters=parsing.parameters(param, encoding),
+        parameters=_parameters(param, encoding),
         output=output,
         plot=plot,
         seed=seed,
@@ -267,6 +321,55 @@ def evaluate(
     )
     with reports.beside_rows(output == "-"):
         show_json(results) if as_json else reports.show_evaluation(results)
+
+
+@computes
+@reads_table
+def explain(
+    model: ModelArgument,
+    rows: Annotated[
+        list[str] | None,
+        Argument(metavar="[FILE...|STORE]", help="Rows on which to rank the columns.", callback=must_exist),
+    ] = None,
+    node: Annotated[
+        list[int] | None, Option(metavar="N", help="Print this node's rule, counted from 0. Repeatable.")
+    ] = None,
+    tree: Annotated[int | None, Option(metavar="N", help="Print this tree, counted from 0.")] = None,
+    depth: Annotated[int | None, Option(min=1, metavar="N", help="Print a tree's first N levels.")] = None,
+    top: Annotated[int, Option(min=1, metavar="N", help="The number of columns or nodes to show.")] = 20,
+    target: Annotated[
+        str | None, Option(metavar="COL", help="The column with the truth.  [default: as in training]")
+    ] = None,
+    where: Where = None,
+    plot: Annotated[str | None, written("Draw the columns' ranking, as .png, .svg or .pdf.")] = None,
+    repeats: Annotated[int, Option(min=1, metavar="N", help="Shuffle each column this often.")] = 5,
+    max_rows: Annotated[int, Option(min=2, metavar="N", help="Draw at most this many of the rows.")] = 2000,
+    seed: Seed = 0,
+    overwrite: Overwrite = False,
+    as_json: AsJson = False,
+    *,
+    reading: dict[str, Any],
+    memory: str | None,
+) -> None:
+    """Show which columns matter to a model, or print its rules."""
+    report = bitstore.explain(
+        model,
+        rows or None,
+        target,
+        nodes=node or (),
+        tree=tree,
+        depth=depth,
+        top=top,
+        plot=plot,
+        overwrite=overwrite,
+        repeats=repeats,
+        max_rows=max_rows,
+        where=where,
+        seed=seed,
+        memory=memory,
+        **reading,
+    )
+    show_json(report) if as_json else reports.show_explanation(report, top)
 
 
 def show_model(path: str, as_json: bool) -> None:

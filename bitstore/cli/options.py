@@ -4,14 +4,19 @@ import functools
 import inspect
 import re
 import sys
-from collections.abc import Callable, Iterable
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from bitstore.cli.console import Bars, Remarks
 from bitstore.errors import BitstoreError
+from bitstore.runtime import listening, parse_size
+from bitstore.runtime.parallel import connect, with_workers
+
+Command = Callable[..., Any]
 
 
 def must_exist(given: Any) -> Any:
@@ -40,7 +45,7 @@ def written(explanation: str, *names: str, metavar: str = "FILE") -> Any:
 
 
 _NODES = "Use only the first N nodes."
-_WHERE = "Use only the stored rows for which this holds, such as \"city == 'Lima'\"."
+_WHERE = "Use only the stored rows for which this holds, such as \"city == 'Lima'\". Repeatable."
 
 StoreArgument = Annotated[
     str, Argument(metavar="STORE", help="A store: a folder, a .zip file or a URL.", callback=must_exist)
@@ -60,82 +65,75 @@ Labels = Annotated[
         metavar="FILE", help="Take the target from this table, by id or by row order.", callback=must_exist
     ),
 ]
-Where = Annotated[str | None, Option(metavar="EXPR", help=_WHERE)]
+Where = Annotated[list[str] | None, Option(metavar="EXPR", help=_WHERE)]
 
 
-def _selecting(metavar: str, explanation: str, **settings: Any) -> Any:
-    return Option(metavar=metavar, help=explanation, rich_help_panel="Choosing from the store", **settings)
+def flag(keyword: str, kind: Any, explanation: str, *names: str, **settings: Any) -> inspect.Parameter:
+    """An option of a group that several commands share. It is None unless it is given."""
+    annotation = Annotated[kind | None, Option(*names, help=explanation, show_default=False, **settings)]
+    return inspect.Parameter(keyword, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
 
 
-def _computing(metavar: str, explanation: str, **settings: Any) -> Any:
-    return Option(metavar=metavar, help=explanation, rich_help_panel="Memory and cores", **settings)
+def group(
+    keyword: str,
+    flags: Sequence[inspect.Parameter],
+    use: Callable[[dict[str, Any]], AbstractContextManager[Any]],
+) -> Callable[[Command], Command]:
+    """A decorator that shows Typer these flags in the place of a command's parameter `keyword`.
+
+    The command runs inside `use` of the flags' values, and its parameter gets what that gives.
+    """
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def run(**arguments: Any) -> Any:
+            with use({each.name: arguments.pop(each.name, None) for each in flags}) as value:
+                return command(**arguments, **{keyword: value})
+
+        own = (each for each in inspect.signature(command).parameters.values() if each.name != keyword)
+        parameters = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in (*own, *flags)]
+        run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        return run
+
+    return decorate
 
 
-def _selection_options(
-    target: Annotated[
-        str | None, _selecting("COL", "Take this column as the target, and leave out the nodes that read it.")
-    ] = None,
-    without: Annotated[
-        list[str] | None, _selecting("COL", "Leave out the nodes that read this column. Repeatable.")
-    ] = None,
-    only: Annotated[
-        list[str] | None, _selecting("COL", "Use only nodes that read these columns. Repeatable.")
-    ] = None,
-    where: Annotated[str | None, _selecting("EXPR", _WHERE)] = None,
-    nodes: Annotated[int | None, _selecting("N", _NODES, min=1)] = None,
-) -> None:
-    """The signature that `selects` adds to a command."""
+_choice = functools.partial(flag, rich_help_panel="Choosing from the store")
+_SELECTION = (
+    _choice(
+        "target", str, "Take this column as the target, and leave out the nodes that read it.", metavar="COL"
+    ),
+    _choice("without", list[str], "Leave out the nodes that read this column. Repeatable.", metavar="COL"),
+    _choice("only", list[str], "Use only nodes that read these columns. Repeatable.", metavar="COL"),
+    _choice("where", list[str], _WHERE, metavar="EXPR"),
+    _choice("nodes", int, _NODES, metavar="N", min=1),
+)
+selects = group("selection", _SELECTION, nullcontext)
+
+_resource = functools.partial(flag, rich_help_panel="Memory and cores")
+_RESOURCES = (
+    _resource(
+        "memory",
+        str,
+        "The peak memory of the process, such as 1GB.  [default: half of what is free]",
+        metavar="SIZE",
+    ),
+    _resource("workers", int, "The number of threads.  [default: one for each core]", metavar="N", min=1),
+    _resource("scheduler", str, "Run on this Dask cluster.", metavar="ADDRESS"),
+)
 
 
-def selects(command: Callable[..., None]) -> Callable[..., None]:
-    """Give a command --target, --without, --only, --where and --nodes. It receives them as `selection`."""
-    options = inspect.signature(_selection_options).parameters
-
-    @functools.wraps(command)
-    def run(**arguments: Any) -> None:
-        selection = {name: arguments.pop(name) for name in options}
-        command(selection=selection, **arguments)
-
-    return with_options(run, "selection", options.values())
-
-
-def _compute_options(
-    memory: Annotated[
-        str | None,
-        _computing("SIZE", "The peak memory of the process, such as 1GB.  [default: half of what is free]"),
-    ] = None,
-    workers: Annotated[
-        int | None, _computing("N", "The number of threads.  [default: one for each core]", min=1)
-    ] = None,
-    scheduler: Annotated[str | None, _computing("ADDRESS", "Run on this Dask cluster.")] = None,
-) -> None:
-    """The signature that `computes` adds to a command."""
+@contextmanager
+def _computing(given: dict[str, Any]) -> Iterator[str | None]:
+    """The workers and the progress bars of a command, which gets the budget."""
+    parse_size(given["memory"])  # refuses a mistyped size at once
+    with (
+        with_workers(given["workers"]) if given["workers"] else nullcontext(),
+        connect(given["scheduler"]) if given["scheduler"] else nullcontext(),
+        listening(Bars() if sys.stderr.isatty() else Remarks()),
+    ):
+        yield given["memory"]
 
 
-def computes(command: Callable[..., None]) -> Callable[..., None]:
-    """Give a command --memory, --workers, --scheduler and progress bars. It receives `memory`."""
-
-    @functools.wraps(command)
-    def run(*, memory: str | None, workers: int | None, scheduler: str | None, **arguments: Any) -> None:
-        from bitstore.cli.display import Bars, Remarks
-        from bitstore.runtime import listening, parse_size
-        from bitstore.runtime.parallel import connect, with_workers
-
-        parse_size(memory)  # refuses a mistyped size at once
-        with (
-            with_workers(workers) if workers else nullcontext(),
-            connect(scheduler) if scheduler else nullcontext(),
-            listening(Bars() if sys.stderr.isatty() else Remarks()),
-        ):
-            command(memory=memory, **arguments)
-
-    return with_options(run, "memory", inspect.signature(_compute_options).parameters.values())
-
-
-def with_options(wrapper: Any, replaced: str, options: Iterable[inspect.Parameter]) -> Callable[..., None]:
-    """Show Typer these options in the place of one parameter of the wrapped command."""
-    own = (each for each in inspect.signature(wrapper).parameters.values() if each.name != replaced)
-    parameters = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in (*own, *options)]
-    wrapper.__signature__ = inspect.Signature(parameters)
-    wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    return wrapper
+computes = group("memory", _RESOURCES, _computing)

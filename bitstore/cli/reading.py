@@ -1,36 +1,23 @@
 """The flags that say how a table is read, shared by every command that reads one."""
 
 import inspect
-from collections.abc import Callable
-from functools import wraps
-from typing import Annotated, Any
+from contextlib import nullcontext
+from typing import Any
 
-import typer
-
-from bitstore.cli.options import with_options
+from bitstore.cli.options import flag, group
 
 
 def _flag(
     field: str, kind: Any, spelling: str, explanation: str, metavar: str | None = None
 ) -> inspect.Parameter:
-    option = typer.Option(
-        spelling, help=explanation, metavar=metavar, show_default=False, rich_help_panel="Reading the table"
-    )
-    annotation = Annotated[kind | None, option]
-    return inspect.Parameter(field, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+    return flag(field, kind, explanation, spelling, metavar=metavar, rich_help_panel="Reading the table")
 
 
 _FLAGS = (
     _flag(
         "id", str, "--id", "Carry this column through to the outputs, and leave it out of the layer.", "COL"
     ),
-    _flag(
-        "drop",
-        list[str],
-        "--drop",
-        "Ignore this column. Repeatable.",
-        "COL",
-    ),
+    _flag("drop", list[str], "--drop", "Ignore this column. Repeatable.", "COL"),
     _flag(
         "keep",
         list[str],
@@ -69,27 +56,16 @@ _FLAGS = (
         "The earliest year that two digits stand for, where they could be in either century.",
         "YEAR",
     ),
-    _flag(
-        "encoding",
-        str,
-        "--encoding",
-        "The encoding of text that is not UTF-8, such as cp1252.",
-        "NAME",
-    ),
+    _flag("encoding", str, "--encoding", "The encoding of text that is not UTF-8, such as cp1252.", "NAME"),
     _flag(
         "zero_based", bool, "--zero-based/--one-based", "Whether a LIBSVM file's indices count from 0 or 1."
     ),
 )
 
 
-def reads_table(command: Callable[..., Any]) -> Callable[..., Any]:
-    """Give a command the flags. Its `reading` parameter gets the `ReadOptions` fields that the user set."""
+def _options_set(given: dict[str, Any]) -> nullcontext[dict[str, Any]]:
+    return nullcontext({name: value for name, value in given.items() if value not in (None, [])})
 
-    @wraps(command)
-    def with_flags(**arguments: Any) -> Any:
-        given = {flag.name: arguments.pop(flag.name, None) for flag in _FLAGS}
-        return command(
-            **arguments, reading={name: value for name, value in given.items() if value not in (None, [])}
-        )
 
-    return with_options(with_flags, "reading", _FLAGS)
+reads_table = group("reading", _FLAGS, _options_set)
+"""A command's `reading` parameter gets the fields of `ReadOptions` that the user set."""
