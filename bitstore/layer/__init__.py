@@ -10,7 +10,7 @@ from bitstore.layer.layer import (
     fit_layer,
     rules_for,
 )
-from bitstore.layer.restriction import restrict
+from bitstore.layer.restriction import restrict, without_hindsight
 
 __all__ = [
     "DEFAULT_KIND",
@@ -22,4 +22,5 @@ __all__ = [
     "fit_layer",
     "restrict",
     "rules_for",
+    "without_hindsight",
 ]

@@ -7,69 +7,80 @@ the future. And the layer holds values that the model's owner chose to leave out
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from bitstore.errors import BitstoreError
 from bitstore.kernels.bits import pick, transposed
 from bitstore.kernels.nodes import NO_COLUMN
-from bitstore.layer.basic import StandardisedGroup
 from bitstore.layer.encoders.categories import LEAST_ROWS, MANY_LEVELS, RANDOM_SET, LevelCount, Levels
 from bitstore.layer.encoders.numbers import Number
 from bitstore.layer.encoders.text import Terms, least_rows
-from bitstore.layer.features import Feature
+from bitstore.layer.features import NOVEL_SHARE, Feature
 from bitstore.layer.layer import Layer, Original
 from bitstore.layer.listed import ListedGroup, as_it_was
 from bitstore.layer.program import DRAWN, NodeTable
 from bitstore.layer.summary import Summary
 from bitstore.layer.survey import Survey, sampled_rows, spread_rows, survey_rows
 from bitstore.matrix import BitMatrix, as_array, map_blocks, positions_among, stop_of
-from bitstore.runtime import Plan
+from bitstore.messages import listing
+from bitstore.runtime import Plan, tell
 from bitstore.schema import BOOLEAN_LEVELS, Column, Schema
 from bitstore.tables.cells.levels import hidden, is_hidden
 
 # Levels and words are counted in this many of the training rows at most.
 COUNTED_ROWS = 2**17
 NODE_BYTES = 300
+# A learner holds out this share of its latest rows, or some groups, which are here dealt into so many folds.
+LATE_SHARE, GROUP_FOLDS = 0.1, 8
 
 
-def restrict(X: BitMatrix, plan: Plan, supervised: bool = True) -> tuple[BitMatrix, Layer | None]:
+def restrict(
+    X: BitMatrix,
+    plan: Plan,
+    supervised: bool = True,
+    groups: np.ndarray | None = None,
+    times: np.ndarray | None = None,
+) -> tuple[BitMatrix, Layer | None]:
     """The training bits without the nodes that would leak, and the layer that their model may keep.
 
     That layer has the identity and the node numbers of the bits' own, and gives the same bits for these
-    nodes. It holds only the columns that they read, as the training rows have them.
+    nodes. It holds only the columns that they read, as the training rows have them. `groups` and `times` are
+    the whole numbers by which the learner makes folds of its own.
     """
     if X.layer is None:
         return X, None
+    X = without_hindsight(X, times)
     layer: Layer = X.layer.prefix(stop_of(X.nodes))
     rows = X.rows if isinstance(X.rows, range) else np.unique(X.rows)
     saw_others, schema = _saw_other_rows(X, len(rows)), layer.schema_for(X.nodes)
-    has_counts = supervised and layer.has_rules and any(f.kind == LevelCount.kind for f in layer.features)
-    reads_all = len(schema.columns) == len(layer.schema.columns)
-    if reads_all and not saw_others and not has_counts:
+    is_mixed, reads_all = (
+        layer.kind == "mixed" or len(layer.groups) > 1,
+        schema.columns == layer.schema.columns,
+    )
+    has_counts = supervised and is_mixed and any(f.kind == LevelCount.kind for f in layer.features)
+    has_folds = is_mixed and (groups is not None or times is not None)
+    if reads_all and not (saw_others or has_counts or has_folds):
         return X, _without_unread(layer)
 
     original, schema = Original(layer.kind, layer.identities), _selected(schema, schema.columns)
     first = layer.groups[0]
     survey = _survey(X, schema, rows, plan) if saw_others or len(layer.groups) > 1 else None
     summary = Summary.of(survey) if survey else None if saw_others else first.summary
-    if (
-        reads_all
-        and len(layer.groups) == 1
-        and isinstance(first, StandardisedGroup)
-        and first.schema == schema
-    ):
-        schema = _with_hidden_levels(schema, _seen_levels(schema, survey))
+    seen = _seen_levels(schema, survey)
+    if reads_all and not is_mixed and first.schema == schema:  # its nodes take no room, so they all stay
+        schema = _with_hidden_levels(schema, seen)
         group = replace(first, schema=schema, summary=summary and summary.select(schema))
         return X, Layer(schema, (group,), original)
 
     plan = plan.reserve(NODE_BYTES * X.n_nodes, "the model's layer")
     nodes = _Nodes(layer, np.unique(as_array(X.nodes)))
     is_kept = ~nodes.reading(LevelCount) if has_counts else np.ones(len(nodes.numbers), bool)
-    if saw_others:
-        seen = _seen_levels(schema, survey)
-        is_kept &= nodes.count(X, seen, supervised, plan)
-        schema = _with_hidden_levels(schema, seen)
+    if saw_others or has_folds:
+        is_kept &= nodes.justified(X, seen, supervised, _Folds.of(len(X), groups, times), plan)
+    if reads_all and not saw_others and is_kept.all():
+        return X, _without_unread(layer)
     if not is_kept.any():
         raise BitstoreError(
             f"These {len(X):,} rows have too few of the levels and words that the nodes test. Train on more "
@@ -77,8 +88,58 @@ def restrict(X: BitMatrix, plan: Plan, supervised: bool = True) -> tuple[BitMatr
         )
     if not is_kept.all():
         X = X[:, np.isin(as_array(X.nodes), nodes.numbers[is_kept])]
-    group = nodes.listed(is_kept, schema, summary, saw_others)
+    group = nodes.listed(
+        is_kept, _with_hidden_levels(schema, seen) if saw_others else schema, summary, saw_others
+    )
     return X, Layer(group.schema, (group,), original)
+
+
+def without_hindsight(X: BitMatrix, times: np.ndarray | None) -> BitMatrix:
+    """Without the columns whose bits tell an appended row whether its level occurs at a later time.
+
+    The first nodes of a store know only the levels of its first rows. That is the past of the appended rows,
+    unless they were appended out of order.
+    """
+    if times is None or X.origin is None or not X.origin.own_rows or not X.layer.has_rules:
+        return X
+    first = X.layer.groups[0]
+    if first.summary is None or (is_first := X.source_rows() < first.summary.sizes[0]).all():
+        return X
+    if (
+        not is_first.any()
+        or np.mean(times[~is_first] < np.quantile(times[is_first], 1 - LATE_SHARE)) < LATE_SHARE
+    ):
+        return X
+    gains = {c.name: len(X.layer.schema.column(c.name).levels) - len(c.levels) for c in first.schema.columns}
+    names = [name for name, gain in gains.items() if gain > MANY_LEVELS]
+    if not (leaks := X.layer.nodes_reading(names)[as_array(X.nodes)]).any():
+        return X
+    cause = (
+        f"Rows were appended that are older than the store's first rows, so the bits of {listing(names)} "
+        "tell which levels occur later."
+    )
+    if leaks.all():
+        raise BitstoreError(f"{cause} Build the store again from all the files.")
+    tell(f"{cause} The model does not read them. To use them, build the store again from all the files.")
+    return X[:, ~leaks]
+
+
+class _Folds(NamedTuple):
+    """A sample of the training rows, and the fold of each. A learner may hold out any fold but 0."""
+
+    rows: np.ndarray
+    numbers: np.ndarray
+    in_time: bool
+
+    @classmethod
+    def of(cls, n_rows: int, groups: np.ndarray | None, times: np.ndarray | None) -> "_Folds":
+        rows = spread_rows(n_rows, COUNTED_ROWS, 0)
+        if groups is not None:
+            return cls(rows, 1 + groups[rows] % GROUP_FOLDS, False)
+        if times is not None:
+            late = times[rows] > np.quantile(times[rows], 1 - LATE_SHARE, method="lower")
+            return cls(rows, late.astype(np.int64), True)
+        return cls(rows, np.zeros(len(rows), np.int64), False)
 
 
 def _saw_other_rows(X: BitMatrix, n_rows: int) -> bool:
@@ -154,7 +215,7 @@ class _Nodes:
             self.features += layer.groups[number].features
         self.table = NodeTable(*map(np.concatenate, zip(*(vars(t).values() for t in tables), strict=True)))
         self.shares = np.zeros(len(numbers), np.float32)
-        """After `count`, the share of the training rows that have each word."""
+        """After `justified`, the share of the training rows that have each word."""
 
     def reading(self, kind: type[Feature]) -> np.ndarray:
         is_kind = np.array([*(isinstance(feature, kind) for feature in self.features), False])
@@ -163,12 +224,16 @@ class _Nodes:
     def _own(self, owner: int) -> np.ndarray:
         return np.flatnonzero((self.table.features[:, 0] == owner) & (self.table.indices != DRAWN))
 
-    def count(self, X: BitMatrix, seen: dict[str, np.ndarray], supervised: bool, plan: Plan) -> np.ndarray:
-        """The mask of the nodes that the training rows justify. It adds the levels that it finds to `seen`.
+    def justified(
+        self, X: BitMatrix, seen: dict[str, np.ndarray], supervised: bool, folds: _Folds, plan: Plan
+    ) -> np.ndarray:
+        """The mask of the nodes that the training rows justify, whichever fold is held out.
 
         A word needs the rows that it needs in any layer. Where only the frequent levels have nodes, a level
         keeps its node if it has more training rows than every level without one. The levels with nodes are
         then those with the most training rows, whatever the other rows hold.
+
+        It also marks in `seen` the levels whose nodes are set.
         """
         is_term, codes = self.reading(Terms), np.full(len(self.numbers), RANDOM_SET)
         tests: dict[str, np.ndarray] = {}  # by column, the nodes that test for one level
@@ -187,24 +252,31 @@ class _Nodes:
         counted = np.unique(
             np.concatenate([np.flatnonzero(is_term), *wanted, *(sets[name] for name in partial)])
         )
-        is_kept, counts = np.ones(len(self.numbers), bool), np.zeros(len(self.numbers), np.int64)
+        is_kept = np.ones(len(self.numbers), bool)
         if not len(counted):
             return is_kept
 
-        sample = X[spread_rows(len(X), COUNTED_ROWS, 0), positions_among(X.nodes, self.numbers[counted])]
+        sample = X[folds.rows, positions_among(X.nodes, self.numbers[counted])]
         columns = [[np.searchsorted(counted, nodes[name]) for nodes in (tests, sets)] for name in partial]
         plan = plan.reserve(24 * len(sample) * len(partial), "counting levels")
         step = plan.block_rows(32 * sample.n_words, 4096)
-        parts = [part for _, part in map_blocks(_count, sample, columns, plan=plan, block_rows=step)]
-        counts[counted] = sum(sums for sums, _ in parts)[: len(counted)]
+        counts, keys = np.zeros((1 + GROUP_FOLDS, len(self.numbers)), np.int64), []
+        for _, part in map_blocks(
+            _count, sample, columns, plan=plan, block_rows=step, per_row=(folds.numbers,)
+        ):
+            counts[:, counted] += part[0][:, : len(counted)]
+            keys.append(part[1])
 
-        self.shares[:] = counts / len(sample)
-        is_kept[is_term] = counts[is_term] >= (least_rows(len(sample)) if supervised else 1)
+        totals, held = counts.sum(axis=0), counts[1:].max(axis=0)
+        # What is new in the latest rows counts if it is common there, as it does for an append.
+        is_news = folds.in_time & (held >= max(20, NOVEL_SHARE * np.count_nonzero(folds.numbers)))
+        left, self.shares[:] = np.where(is_news, totals, totals - held), totals / len(sample)
+        is_kept[is_term] = left[is_term] >= (least_rows(len(sample)) if supervised else 1)
         for name, own in tests.items():
-            seen[name][codes[own][(counts[own] > 0) & (codes[own] >= 0)]] = True
-        for place, name in enumerate(partial):
-            others = np.unique(np.concatenate([keys[place] for _, keys in parts]), return_counts=True)[1]
-            is_kept[tests[name]] = counts[tests[name]] > others.max(initial=LEAST_ROWS - 1)
+            seen[name][codes[own][(totals[own] > 0) & (codes[own] >= 0)]] = True
+        for name, parts in zip(partial, zip(*keys, strict=True), strict=True):
+            others = np.unique(np.concatenate(parts), return_counts=True)[1]
+            is_kept[tests[name]] = left[tests[name]] > others.max(initial=LEAST_ROWS - 1)
         return is_kept
 
     def listed(
@@ -246,8 +318,13 @@ class _Nodes:
         )
 
 
-def _count(words: np.ndarray, columns: list[list[np.ndarray]]) -> tuple[np.ndarray, list[np.ndarray]]:
-    """Each node's number of rows and, for each column, a key for the level of each row that has no node."""
+def _count(
+    words: np.ndarray, folds: np.ndarray, columns: list[list[np.ndarray]]
+) -> tuple[np.ndarray, list[np.ndarray]]:
+    """The (folds, nodes) numbers of rows and, for each column, a key for each row whose level has no node."""
+    counts = np.zeros((1 + GROUP_FOLDS, 64 * words.shape[1]), np.int64)
+    for fold in np.unique(folds):
+        counts[fold] = np.bitwise_count(transposed(words[folds == fold])).sum(axis=1)
     keys = [pick(words, sets)[~pick(words, tests).any(axis=1)].ravel() for tests, sets in columns]
     # The sets are all 0 for any level that came after them.
-    return np.bitwise_count(transposed(words)).sum(axis=1, dtype=np.int64), [key[key > 0] for key in keys]
+    return counts, [key[key > 0] for key in keys]

@@ -87,6 +87,24 @@ def test_a_model_of_the_past_does_not_predict_the_future(coins):
     assert bitstore.score(model, coins, where="t >= 600")["auc"] < 0.5 + NOISE
 
 
+@pytest.mark.parametrize("by", ["groups", "times"])
+def test_a_learners_own_folds_do_not_see_which_words_are_frequent(by):
+    table = orders("words", gap=2, n_customers=1200)
+    notes = [f"we called {name} about the order number {at} today" for at, name in enumerate(table.customer)]
+    X, keys = table[["amount"]].assign(notes=notes), {"groups": table.customer, "times": table.t}
+    model = bitstore.KernelClassifier(solver="exact").fit(X, table.returns, **{by: keys[by]})
+    assert model.validation_error_ > 0.5 - 2 * NOISE
+
+
+@pytest.mark.parametrize("in_order", [True, False])
+def test_older_rows_that_are_appended_do_not_see_the_first_ones(in_order, tmp_path):
+    table = orders(gap=400)
+    first, second = (table[:1500], table[1500:])[:: 1 if in_order else -1]
+    store = bitstore.append(build(first, tmp_path / "s.zarr", carry="t").location, second)
+    assert bitstore.evaluate(store, "boost", times="t")[0]["auc"] < 0.5 + NOISE
+    assert ("customer" in bitstore.train(store, model="boost", times="t").columns_) == in_order
+
+
 def test_which_levels_have_nodes_depends_on_the_training_rows_alone():
     table = orders(gap=400)
     bits, rows = RandomLayer().fit_transform(table[["customer"]]), splits(table)["time"]

@@ -9,6 +9,7 @@ from sklearn.base import BaseEstimator, clone, is_classifier
 from sklearn.utils.validation import has_fit_parameter
 
 from bitstore.errors import BitstoreError, TableError
+from bitstore.layer import without_hindsight
 from bitstore.learners.base import BitLearner
 from bitstore.learners.folds import one_for_each_row
 from bitstore.learners.leaks import target_name
@@ -78,7 +79,10 @@ def training_data(
     groups = per_row(groups, "classification", "groups")
     times = per_row(np.arange(n_rows) if times is True else times, "regression", "times")
     data = TrainingData.of(view.bits, values, classes, weights, groups, times)
-    return view, replace(data, name=name or target_name(data, y))
+    # A fold may lack the rows which show that the store is out of order, so all the rows decide.
+    return view, replace(
+        data, X=without_hindsight(data.X, data.splitter.times), name=name or target_name(data, y)
+    )
 
 
 def _without_weights(selection: Selection, view: View, name: str) -> Selection:
