@@ -1,1 +1,0 @@
-from bitstore.matrix.bitmatrix import shuffled_rows, word_batches  # noqa: F401
