@@ -74,6 +74,12 @@ class Rules:
     """Outliers do not count towards a number's mean and spread."""
 
     # Since format 3.
+    merged_cells: bool = True
+    """A sheet's merged cell fills its range, and a formula with no saved value is refused."""
+    split_headers: bool = True
+    """Names that a header lacks are taken from the row above it."""
+    quotes_as_text: bool = True
+    """A TSV's cell such as `"Hello" she said` keeps its quotes."""
     omits_counts: bool = True
     """No node reads how many rows have a level."""
     one_zero: bool = True
@@ -92,7 +98,7 @@ def _without(rules: Rules, name: str, switches: str) -> Rules:
 _MIXED_ONLY = "all_kinds multiples periods local_clock merges_spellings"
 FULL = Rules("full 3")
 BASIC = _without(FULL, "basic 3", _MIXED_ONLY)
-FORMAT_2_FULL = _without(FULL, "full", "omits_counts one_zero")
+FORMAT_2_FULL = _without(FULL, "full", "merged_cells split_headers quotes_as_text omits_counts one_zero")
 FORMAT_2_BASIC = _without(FORMAT_2_FULL, "basic", _MIXED_ONLY)
 FORMAT_1 = _without(
     FORMAT_2_BASIC,

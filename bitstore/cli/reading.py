@@ -56,6 +56,7 @@ _FLAGS = (
         "The earliest year that two digits stand for, where they could be in either century.",
         "YEAR",
     ),
+    _flag("quotes", bool, "--quotes/--no-quotes", "Whether quotes enclose cells, or are only text."),
     _flag("encoding", str, "--encoding", "The encoding of text that is not UTF-8, such as cp1252.", "NAME"),
     _flag(
         "zero_based", bool, "--zero-based/--one-based", "Whether a LIBSVM file's indices count from 0 or 1."

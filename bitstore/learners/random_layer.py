@@ -48,12 +48,7 @@ def _open_for_fitting(estimator: BaseEstimator, X: Any, memory: Memory, kind: st
     """Open a raw table, and note its columns on the estimator."""
     X = checked_table(estimator, X, reset=True)
     options = ReadOptions(drop_identifiers=not _is_plain_array(X))
-    table = open_table(X, options=options, memory=memory, rules=rules_for(kind), quiet=True)
-    if hasattr(X, "columns") and not hasattr(X, "dask") and hasattr(X, "__len__") and table.n_rows < len(X):
-        raise BitstoreError(
-            f"Row {table.n_rows + 1:,} of the table holds the sums of the rows above it, so it is no data. "
-            f"Fit on the first {table.n_rows:,} rows alone."
-        )
+    table = open_table(X, options=options, memory=memory, rules=rules_for(kind), quiet=True, every_row=True)
     for note in table.notes:
         tell(note)
     if hasattr(X, "columns"):

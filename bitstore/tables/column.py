@@ -13,8 +13,8 @@ from bitstore.schema import FULL, MISSING, Target
 from bitstore.tables.cells.arrays import as_text
 from bitstore.tables.inference.profile import Profile
 from bitstore.tables.opening import DEFAULTS, target_reader
-from bitstore.tables.options import ColumnRef, Hints, ReadOptions
-from bitstore.tables.readers import open_sources
+from bitstore.tables.options import ColumnRef, ReadOptions
+from bitstore.tables.readers import Hints, open_sources
 from bitstore.tables.scanning.decisions import Decisions
 from bitstore.tables.scanning.matching import Names
 from bitstore.tables.scanning.roles import Roles
@@ -44,7 +44,9 @@ def read_column(
     With `options.task` set to classification, there is no limit on the number of labels. `verbatim` labels
     are the cells' text, as a store's ids are: 7 is not 07. With `like`, that target's labels come first.
     """
-    sources = open_sources(source, Hints(options, column if isinstance(column, str) else None, None, memory))
+    sources = open_sources(
+        source, Hints(options, column if isinstance(column, str) else None, None, Plan.of(memory))
+    )
     if column is None and len(names := sources[0].names) > 1:
         raise TableError(f"{sources[0].origin} has several columns. Name one of {listing(names, 30)}.")
     roles = Roles(sources, 1 if column is None else column, False, None, None, replace(options, id=None))

@@ -7,7 +7,7 @@ import pandas as pd
 import pyarrow as pa
 
 from bitstore.errors import TableError
-from bitstore.runtime import Memory, tell
+from bitstore.runtime import Memory, Plan, tell
 from bitstore.schema import BASIC, MISSING, NULL_LABEL, Column, Rules, Schema, Target
 from bitstore.tables.blocks.recipe import Recipe
 from bitstore.tables.blocks.table import SourcePart, Table, TargetReader
@@ -15,9 +15,8 @@ from bitstore.tables.cells.columns import READERS
 from bitstore.tables.cells.levels import Coder
 from bitstore.tables.dtypes import DtypeFinder
 from bitstore.tables.inference.labels import in_order_of
-from bitstore.tables.options import Hints, ReadOptions
-from bitstore.tables.readers import open_sources
-from bitstore.tables.readers.footer import WithoutFooter
+from bitstore.tables.options import ReadOptions
+from bitstore.tables.readers import Hints, open_sources
 from bitstore.tables.readers.memory import label_cells
 from bitstore.tables.scanning.decisions import Decisions
 from bitstore.tables.scanning.new_columns import new_schema
@@ -25,7 +24,6 @@ from bitstore.tables.scanning.passes import profile_columns
 from bitstore.tables.scanning.roles import Roles
 from bitstore.tables.scanning.scan import Scan
 from bitstore.tables.scanning.summary import Summary
-from bitstore.tables.scanning.summary_rows import SummaryRows
 from bitstore.tables.scanning.target import decide_target, null_label
 from bitstore.tables.scanning.trained_columns import trained_schema
 
@@ -45,6 +43,7 @@ def open_table(
     memory: Memory = None,
     summary: dict[str, Any] | None = None,
     quiet: bool = False,
+    every_row: bool = False,
 ) -> Table:
     """Scan files or a table in memory to decide how it is read and, unless `quiet`, say how.
 
@@ -52,49 +51,31 @@ def open_table(
     their types are those of that schema, and `grow` appends new levels to them. With `like_target`, that
     target is read too if the table has it. With `values`, blocks also hold the values for a store to keep.
     `summary`, from `Table.summary` of the same content and arguments, stands in for the scan.
+    With `every_row`, no guess drops or refuses a row.
     """
     labels = label_cells(in_order_of(target, source.index) if isinstance(source, pd.DataFrame) else target)
-    hints = Hints(options, target if isinstance(target, str) else None, like, memory)
-    sources, rules = open_sources(source, hints), like.rules if like else rules
-    recorded = None if summary is None else Summary.from_json(summary)
-
-    def scanned(has_footer: bool) -> tuple[Scan, Roles, Summary, list[SourcePart]]:
-        own, own_labels = sources, labels
-        if has_footer:
-            own = [*sources[:-1], last := WithoutFooter(sources[-1], hints)]
-            own_labels = labels and labels[: len(labels) - last.n_left_out]
-        notes = [note for each in own for note in each.notes]
-        try:
-            roles = Roles(own, target, labels is not None, like, like_target, options)
-        except TableError as error:  # A column is often absent because the header was misread.
-            raise TableError(" ".join([str(error), *notes])) from None
-        scan, found = Scan(own, roles.positions, memory), recorded
-        if found is None:
-            grows = grow and like is not None and rules.all_kinds
-            if values and not own[0].sparse:
-                stored = [column.name for column in like.stored] if like else roles.features
-                scan.dtypes = DtypeFinder(
-                    filter(None, [*stored, *sorted(roles.carry), roles.target, roles.id])
-                )
-            profile_columns(scan, roles, options, own_labels, like, rules, values, grows)
-            decisions = Decisions(scan, roles, options, like, list(dict.fromkeys(notes + scan.notes)))
-            found = replace(_decide(decisions, like_target, rules, values, grows), has_footer=has_footer)
-        recipe = Recipe(found.schema, found.styles, values, from_pandas=like is not None and own[0].typed)
-        return scan, roles, found, _parts(scan, found, recipe, roles.id, own_labels)
-
-    # Text files and sheets find their own footers.
-    may_have_footer = sources[-1].typed and rules.footers
-    has_footer = recorded.has_footer if recorded else may_have_footer and bool(options.skip_footer)
-    scan, roles, found, parts = scanned(has_footer)
-    # Every row that is only to be predicted gets its prediction, and a bare matrix is no report.
-    is_data = rules.footers and (like is None or like_target is not None or values)
-    is_matrix = any(each.sparse or (each.typed and not each.named) for each in sources)
-    if is_data and not (is_matrix or recorded or options.skip_footer == 0):
-        rows = SummaryRows(parts)
-        if may_have_footer and not has_footer and rows.may_have_total():
-            scan, roles, found, parts = scanned(has_footer=True)
-            rows = SummaryRows(parts)
-        rows.refuse_subtotals()
+    rules, plan = like.rules if like else rules, None if memory is None else Plan.of(memory)
+    hints = Hints(options, target if isinstance(target, str) else None, like, plan, every_row, rules)
+    sources = open_sources(source, hints)
+    labels = labels and labels[: len(labels) - sources[-1].n_cut]
+    notes = [note for each in sources for note in each.notes]
+    try:
+        roles = Roles(sources, target, labels is not None, like, like_target, options)
+    except TableError as error:  # A column is often absent because the header was misread.
+        raise TableError(" ".join([str(error), *notes])) from None
+    scan = Scan(sources, roles.positions, memory)
+    if summary is None:
+        grows = grow and like is not None and rules.all_kinds
+        if values and not sources[0].sparse:
+            stored = [column.name for column in like.stored] if like else roles.features
+            scan.dtypes = DtypeFinder(filter(None, [*stored, *sorted(roles.carry), roles.target, roles.id]))
+        profile_columns(scan, roles, options, labels, like, rules, values, grows)
+        decisions = Decisions(scan, roles, options, like, list(dict.fromkeys(notes + scan.notes)))
+        found = _decide(decisions, like_target, rules, values, grows)
+    else:
+        found = Summary.from_json(summary)
+    recipe = Recipe(found.schema, found.styles, values, from_pandas=like is not None and sources[0].typed)
+    parts = _parts(scan, found, recipe, roles.id, labels)
     for note in () if quiet else found.notes:
         tell(note)
     return Table(

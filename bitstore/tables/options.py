@@ -2,14 +2,11 @@
 
 import codecs
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, fields
-from functools import cached_property
+from dataclasses import dataclass, fields
 from typing import Any, get_args
 
 from bitstore.errors import TableError
-from bitstore.runtime import Memory
-from bitstore.schema import DECIMAL_MARKS, Schema, Task
-from bitstore.tables.names import name_key
+from bitstore.schema import DECIMAL_MARKS, Task
 
 ColumnRef = str | int
 """A column's name, or its position from 1."""
@@ -37,6 +34,8 @@ class ReadOptions:
     """A workbook's sheet, by name or position from 1; by default the first that holds a table."""
     separator: str | None = None
     """One character, or comma, semicolon, tab, bar or space (any run of spaces and tabs)."""
+    quotes: bool | None = None
+    """Whether quotes enclose cells. False reads every quote as text."""
     encoding: str | None = None
     decimal: str | None = None
     """The decimal mark, "." or ","."""
@@ -95,25 +94,3 @@ class ReadOptions:
             codecs.encode("", self.encoding or "utf-8")
         except (LookupError, TypeError):
             raise TableError(f"--encoding {self.encoding!r} is unknown. Try utf-8 or cp1250.") from None
-
-
-@dataclass(frozen=True)
-class Hints:
-    options: ReadOptions = field(default_factory=ReadOptions)
-    target: str | None = None
-    like: Schema | None = None
-    """The schema of the training table or, among several files, the columns of the first."""
-    memory: Memory = None
-
-    def asks_for(self, name: str) -> bool:
-        """Whether an option, the target or the training table names this column."""
-        return name_key(name) in self._asked
-
-    @cached_property
-    def _asked(self) -> set[str]:
-        options, like = self.options, self.like
-        lists = (value for value in vars(options).values() if isinstance(value, tuple))
-        names = [self.target, options.id, *(name for given in lists for name in given)]
-        if like:
-            names += [like.id, like.target, *(column.name for column in like.stored)]
-        return {name_key(name) for name in names if name is not None}

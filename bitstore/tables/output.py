@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from bitstore.errors import TableError
-from bitstore.io.outputs import check_file, whole_file
+from bitstore.io.outputs import check_file, output_path, whole_file
 from bitstore.tables.cells import as_cells, is_number
 
 Destination = str | os.PathLike[str] | None
@@ -48,7 +48,7 @@ def check_output(path: Destination, overwrite: bool = False) -> None:
     """Refuse, before the work starts, a path that `write_table` would refuse."""
     if path is None or _is_stdout(path):
         return
-    path = Path(path)
+    path = output_path(path, TableError)
     if path.suffix.lower() in _UNWRITTEN:
         raise TableError(
             f"Results are written as CSV or Parquet, so name the file .csv or .parquet, not {path.name}."

@@ -1,21 +1,33 @@
-"""What every source of rows offers: column names, and batches of cells that are not yet typed."""
+"""What every source of rows offers: a layout, column names, and batches of cells that are not yet typed."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, fields
+from functools import cached_property
+from itertools import pairwise
+from operator import length_hint
+from typing import Any, Literal, get_args
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 import scipy.sparse
 
+from bitstore.runtime import Plan
+from bitstore.schema import FULL, Rules, Schema
 from bitstore.tables.cells import as_cells
-from bitstore.tables.names import numbered
+from bitstore.tables.names import name_key, numbered
+from bitstore.tables.options import ReadOptions
 
-# A batch is sized by the table's shape alone, so that no budget can change how a table is read.
+# A batch is sized by the table alone, so that no budget can change how a table is read.
 BATCH_CELLS = 2**20
+BATCH_BYTES = 2**24
+"""Of text and lists. Only a batch of one row has much more."""
 PIECE_CELLS = 2**23
 PYTHON_CELLS = 2**17
 """Cells in a batch whose parser makes a Python object of each."""
+
+Format = Literal["object", "delimited", "workbook", "parquet", "json", "arff", "libsvm", "npy"]
 
 
 def batch_rows(n_columns: int, cells: int = BATCH_CELLS) -> int:
@@ -23,17 +35,77 @@ def batch_rows(n_columns: int, cells: int = BATCH_CELLS) -> int:
 
 
 @dataclass(frozen=True)
-class Heading:
-    """What the first rows of a text file or sheet say about its columns."""
+class Hints:
+    """What is known about a table before it is opened."""
 
-    n_rows: int
-    """How many rows come before the data."""
-    names: list[str] | None
-    """None if the table has no header."""
-    width: int
-    least: int
-    """How many cells a row must have."""
-    notes: list[str]
+    options: ReadOptions = field(default_factory=ReadOptions)
+    target: str | None = None
+    like: Schema | None = None
+    """The schema of the training table or, among several files, the columns of the first."""
+    plan: Plan | None = None
+    """The budget from which a workbook is reserved. None stands for the default."""
+    every_row: bool = False
+    """Whether each row needs a result, as in `predict` and `fit`, so that no guess may drop or refuse one."""
+    rules: Rules = FULL
+
+    def asks_for(self, name: str) -> bool:
+        """Whether an option, the target or the training table names this column."""
+        return name_key(name) in self._asked
+
+    @cached_property
+    def _asked(self) -> set[str]:
+        options, like = self.options, self.like
+        lists = (value for value in vars(options).values() if isinstance(value, tuple))
+        names = [self.target, options.id, *(name for given in lists for name in given)]
+        if like:
+            names += [like.id, like.target, *(column.name for column in like.stored)]
+        return {name_key(name) for name in names if name is not None}
+
+
+@dataclass(frozen=True)
+class SourceLayout:
+    """Where a source holds its table. A reader that is given this guesses nothing."""
+
+    format: Format = "object"
+    encoding: str | None = None
+    sheet: str | None = None
+    separator: str | None = None
+    quotes: bool | None = None
+    """Whether quotes enclose cells. With None they do, except where they would enclose whole rows."""
+    n_above: int = 0
+    """Lines above the first row of data."""
+    last_line: int | None = None
+    """The last line that is parsed, if not the file's last."""
+    header: tuple[str, ...] | None = None
+    width: int = 0
+    least_width: int = 0
+    """The fewest cells that a row may have."""
+    usual_width: int = 0
+    skips_headers: bool = False
+    """Whether later copies of the header are left out."""
+    keeps_empty_rows: bool = False
+    """Whether a line of nothing but separators is a row."""
+    n_footer_rows: int | None = 0
+    """Parsed rows at the end that are no data. A text file has None until it has been read once."""
+    first_index: int | None = None
+    """The index of a LIBSVM file's first column."""
+
+    def to_json(self) -> dict[str, Any]:
+        record = {f.name: value for f in fields(self) if (value := getattr(self, f.name)) != f.default}
+        return record if self.header is None else record | {"header": list(self.header)}
+
+    @classmethod
+    def from_json(cls, record: dict[str, Any]) -> "SourceLayout":
+        """Raises TypeError or ValueError if the record is not that of a layout."""
+        header = record.get("header")
+        layout = cls(**record | {"header": None if header is None else tuple(map(str, header))})
+        ReadOptions(encoding=layout.encoding, separator=layout.separator)  # Checks these two.
+        sizes = (layout.n_above, layout.width, layout.least_width, layout.usual_width)
+        optional = (layout.last_line, layout.n_footer_rows, layout.first_index)
+        counts = (*sizes, *(count for count in optional if count is not None))
+        if layout.format not in get_args(Format) or not all(type(n) is int and n >= 0 for n in counts):
+            raise ValueError("the fields do not fit together")
+        return layout
 
 
 @dataclass
@@ -58,15 +130,60 @@ class RawBatch:
         column = self.matrix[:, position - self.offset]
         return as_cells(column.toarray().ravel() if scipy.sparse.issparse(column) else column)
 
-    def head(self, n_rows: int) -> "RawBatch":
-        columns = {position: cells[:n_rows] for position, cells in self.columns.items()}
-        matrix, lines = (None if part is None else part[:n_rows] for part in (self.matrix, self.lines))
-        return RawBatch(n_rows, columns, matrix, self.offset, lines)
+    def rows(self, start: int, stop: int) -> "RawBatch":
+        if start == 0 and stop >= self.n_rows:
+            return self
+        columns = {position: cells[start:stop] for position, cells in self.columns.items()}
+        matrix, lines = (None if part is None else part[start:stop] for part in (self.matrix, self.lines))
+        return RawBatch(stop - start, columns, matrix, self.offset, lines)
+
+    def cut_by_bytes(self) -> list["RawBatch"]:
+        """The same rows in batches of about `BATCH_BYTES` at most. No cell is copied."""
+        if self.n_rows == 1:
+            return [self]
+        ends = np.cumsum(sum(map(_cell_bytes, self.columns.values())))
+        if not self.n_rows or ends[-1] <= BATCH_BYTES:
+            return [self]
+        cuts = np.flatnonzero(np.diff(ends // BATCH_BYTES)) + 1
+        return [self.rows(*span) for span in pairwise([0, *cuts.tolist(), self.n_rows])]
+
+
+def _cell_bytes(cells: Any) -> np.ndarray | int:
+    """Roughly the size of each cell of text or lists, once it is decoded. 0 for other types."""
+    if isinstance(cells, pa.Array):
+        return _arrow_bytes(cells)
+    if isinstance(cells, pa.ChunkedArray):
+        sizes = list(map(_arrow_bytes, cells.chunks))
+        return np.concatenate(sizes) if sizes and isinstance(sizes[0], np.ndarray) else 0
+    if cells.dtype.kind not in "OU":
+        return 0
+    if isinstance(cells, pd.arrays.ArrowExtensionArray):
+        return _cell_bytes(cells.__arrow_array__())
+    if isinstance(cells, pd.Categorical):
+        sizes_of_levels = _cell_bytes(cells.categories.array)
+        return np.append(sizes_of_levels, 0)[cells.codes] if isinstance(sizes_of_levels, np.ndarray) else 0
+    if isinstance(cells, np.ndarray | pd.arrays.NumpyExtensionArray):
+        return np.fromiter(map(length_hint, np.asarray(cells)), np.int64, len(cells))
+    return 0
+
+
+def _arrow_bytes(cells: pa.Array) -> np.ndarray | int:
+    if isinstance(cells, pa.StringArray | pa.LargeStringArray | pa.BinaryArray | pa.LargeBinaryArray):
+        return pc.binary_length(cells).fill_null(0).to_numpy().astype(np.int64)
+    if isinstance(cells, pa.StringViewArray | pa.BinaryViewArray):  # Each view starts with its length.
+        views = np.frombuffer(cells.buffers()[1] or b"", np.uint32, 4 * len(cells), 16 * cells.offset)
+        return views[::4].astype(np.int64)
+    if isinstance(cells, pa.ListArray | pa.LargeListArray) and not isinstance(cells, pa.MapArray):
+        return 8 * pc.list_value_length(cells).fill_null(0).to_numpy().astype(np.int64)
+    if isinstance(cells, pa.DictionaryArray) and np.ndim(sizes := _arrow_bytes(cells.dictionary)):
+        return np.append(sizes, 0)[cells.indices.fill_null(0).to_numpy()]
+    return sum(map(_arrow_bytes, cells.flatten())) if isinstance(cells, pa.StructArray) else 0
 
 
 class Source:
     """One file, or one table in memory. A reader sets the attributes that apply and gives `batches`."""
 
+    layout = SourceLayout()
     names: list[str]
     origin = "the table"
     """The file's name, for messages."""
@@ -90,6 +207,8 @@ class Source:
     """Whether parsing is slow enough to be done only once."""
     portable = True
     """Whether the pieces can be read on their own, by other processes."""
+    n_cut = 0
+    """Rows left out at the end of a typed table. Labels that are given apart still have them."""
     n_empty_rows = 0
     """Skipped in the latest pass."""
     working_bytes = 48 * BATCH_CELLS
@@ -111,13 +230,14 @@ class Source:
         """Remarks on the rows that the latest pass left out."""
         return [f"Skipped {self.n_empty_rows:,} empty row(s) of {self.origin}."] if self.n_empty_rows else []
 
-    def set_heading(self, heading: Heading) -> None:
-        self.notes = heading.notes
-        if heading.names is None:
-            self.names, self.named = numbered(heading.width), False
-            self.blank = range(heading.least, heading.width)
+    def set_layout(self, layout: SourceLayout) -> None:
+        """Take the columns of a text file or sheet from its layout."""
+        self.layout = layout
+        if layout.header is None:
+            self.names, self.named = numbered(layout.width), False
+            self.blank = range(layout.least_width, layout.width)
         else:
-            self.set_names(heading.names)
+            self.set_names(layout.header)
 
     def set_names(self, given: Sequence[Any]) -> None:
         """Blank names stand for their position, and repeated ones are numbered."""

@@ -5,13 +5,15 @@ import scipy.sparse
 
 from bitstore.schema import FULL
 from bitstore.tables import ReadOptions, open_table
-from bitstore.tables.readers import delimited, memory, streams
+from bitstore.tables.readers import delimited, files, memory
 
 
 class Read:
     """A table and all its rows."""
 
-    def __init__(self, source, target=None, like=None, like_target=None, rules=FULL, **options):
+    def __init__(
+        self, source, target=None, like=None, like_target=None, rules=FULL, every_row=False, **options
+    ):
         like_schema = like.table.schema if isinstance(like, Read) else like
         self.table = open_table(
             source,
@@ -20,6 +22,7 @@ class Read:
             like_target=like_target,
             rules=rules,
             options=ReadOptions(**options),
+            every_row=every_row,
         )
         (self.block,) = self.table.blocks(10**9)
         numbers = self.block.numbers
@@ -70,7 +73,7 @@ def column(file):
 @pytest.fixture
 def small_batches(monkeypatch):
     """Makes a table of a hundred rows span many batches and pieces."""
-    monkeypatch.setattr(streams.Lines.read, "__defaults__", (200,))
+    monkeypatch.setattr(files, "CHUNK", 200)
     monkeypatch.setattr(delimited, "CHUNK", 200)
     monkeypatch.setattr(memory, "BATCH_CELLS", 256)
     monkeypatch.setattr(memory, "PIECE_CELLS", 512)

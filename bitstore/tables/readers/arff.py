@@ -2,18 +2,17 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from bitstore.errors import TableError
-from bitstore.tables.cells import quote
+from bitstore.messages import quote
 from bitstore.tables.limits import check_width
-from bitstore.tables.readers.streams import open_lines
-from bitstore.tables.source import PYTHON_CELLS, RawBatch, Source, batch_rows
+from bitstore.tables.readers.files import CHUNK, open_lines
+from bitstore.tables.source import PYTHON_CELLS, RawBatch, Source, SourceLayout, batch_rows
 
 _QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
 _ATTRIBUTE = re.compile(
@@ -48,6 +47,7 @@ class Arff(Source):
 
     def __init__(self, path: Path, encoding: str | None) -> None:
         self.path, self.origin, self.encoding = path, path.name, encoding
+        self.layout = SourceLayout("arff", encoding)
         self.attributes: list[_Attribute] = []
         with open_lines(path, encoding) as lines:
             for line in map(str.strip, lines):
@@ -73,14 +73,24 @@ class Arff(Source):
         return TableError(f"Line {line:,} of {self.origin} is not valid ARFF: {cause}. Mend that line.")
 
     def batches(self, wanted: Sequence[int]) -> Iterator[RawBatch]:
+        for chunk in self._chunks():
+            numbers, *columns = zip(*chunk, strict=True)
+            cells = {j: self._cells(self.attributes[j], columns[j], numbers) for j in wanted}
+            yield RawBatch(len(chunk), cells, lines=numbers)
+
+    def _chunks(self) -> Iterator[list[tuple[Any, ...]]]:
+        """Runs of rows, each row as its line and then its values."""
+        chunk, size, most = [], 0, batch_rows(len(self.names), PYTHON_CELLS)
         with open_lines(self.path, self.encoding) as lines:
             lines.skip(self.n_above)
-            filled = (line for line in map(str.strip, lines) if line and not line.startswith("%"))
-            rows = ((lines.count, *self._row(line, lines.count)) for line in filled)
-            while chunk := list(islice(rows, batch_rows(len(self.names), PYTHON_CELLS))):
-                numbers, *columns = zip(*chunk, strict=True)
-                cells = {j: self._cells(self.attributes[j], columns[j], numbers) for j in wanted}
-                yield RawBatch(len(chunk), cells, lines=numbers)
+            for line in map(str.strip, lines):
+                if line and not line.startswith("%"):
+                    chunk.append((lines.count, *self._row(line, lines.count)))
+                    if len(chunk) == most or (size := size + len(line)) > CHUNK:
+                        yield chunk
+                        chunk, size = [], 0
+        if chunk:
+            yield chunk
 
     def _row(self, line: str, number: int) -> list[str]:
         width = len(self.attributes)

@@ -1,24 +1,38 @@
-"""Tables with an Arrow schema. They give the columns and types of the frame that they were made from."""
+"""Arrow tables, Polars frames and Parquet files. They give the columns of the frame that they came from."""
 
+import base64
 import re
 from collections.abc import Collection, Iterator, Sequence
-from functools import cache
+from contextlib import contextmanager
+from copy import copy
+from functools import cache, partial
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
 
-from bitstore.tables.cells import holds_numbers, listing
+from bitstore.errors import TableError
+from bitstore.io.scratch import Extent
+from bitstore.messages import listing, option, quote
+from bitstore.tables.cells import as_cells, holds_numbers
 from bitstore.tables.limits import check_width
-from bitstore.tables.options import Hints
-from bitstore.tables.source import BATCH_CELLS, RawBatch, Source, batch_rows
+from bitstore.tables.readers.files import TableFile, partition_of
+from bitstore.tables.readers.spool import Spool
+from bitstore.tables.source import BATCH_CELLS, PIECE_CELLS, Hints, RawBatch, Source, SourceLayout, batch_rows
 
 _UNNAMED_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
+_LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType, pa.ListViewType, pa.LargeListViewType)
+_EXOTIC = (pa.binary_view(), pa.month_day_nano_interval())
+# For each column a Parquet reader holds a dictionary, and a page both packed and unpacked, of up to 1 MB.
+_COLUMN_BYTES = 3 * 2**20
+_MOST_PAGE_BYTES = 32 * _COLUMN_BYTES
 
 
 @cache
-def register_pandas_types() -> None:
+def _register_pandas_types() -> None:
     """Arrow knows periods and intervals only once pandas has converted one."""
     pa.array(pd.array([], "period[D]"))
 
@@ -41,7 +55,7 @@ class ArrowSource(Source):
         if index - unnamed and not hints.like:
             self.notes = [
                 f"{listing(sorted(index - unnamed))} is left out, since it is the index of a frame. "
-                "--keep uses it, and --id carries it to the outputs."
+                f"{option('keep')} uses it, and {option('id')} carries it to the outputs."
             ]
         leaves = [
             (leaf, (position, *path))
@@ -61,18 +75,82 @@ class ArrowSource(Source):
         }
         self.numeric = {j for j, (leaf, _) in enumerate(leaves) if holds_numbers(leaf)} - self.categorical
 
-    def column(self, position: int, field_cells: pa.Array | pa.ChunkedArray) -> Any:
-        """A column's cells, from those of its field in the schema."""
+    def _typed(self, fields: RawBatch, wanted: Sequence[int]) -> Iterator[RawBatch]:
+        """Batches of the wanted columns, from the cells of their fields in the schema."""
+        for part in fields.cut_by_bytes():
+            yield RawBatch(part.n_rows, {j: self._column(j, part.columns[self.paths[j][0]]) for j in wanted})
+
+    def _column(self, position: int, field_cells: pa.Array | pa.ChunkedArray) -> Any:
         _, *inner = self.paths[position]
-        cells = pc.struct_field(field_cells, inner) if inner else field_cells
+        cells = _plain(pc.struct_field(field_cells, inner) if inner else field_cells)
         if position in self.ordinals:
             return cells.cast(pa.int64())
         if position in self.categorical and not pa.types.is_dictionary(cells.type):
             return cells.dictionary_encode()
         return cells
 
-    def _batch(self, rows: pa.Table | pa.RecordBatch, wanted: Sequence[int]) -> RawBatch:
-        return RawBatch(len(rows), {j: self.column(j, rows.column(self.paths[j][0])) for j in wanted})
+
+def _plain(cells: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
+    """The same values without the encodings for which Arrow lacks functions."""
+    if not _is_exotic(kind := cells.type):
+        return cells
+    if isinstance(cells, pa.ChunkedArray):
+        return pa.chunked_array(map(_plain, cells.chunks))
+    if pa.types.is_run_end_encoded(kind):
+        ends = np.minimum(cells.run_ends.to_numpy(), cells.offset + len(cells)).clip(cells.offset)
+        return _plain(
+            _items(cells.values).take(np.repeat(np.arange(len(ends)), np.diff(ends, prepend=cells.offset)))
+        )
+    if pa.types.is_binary_view(kind):
+        return cells.cast(pa.large_binary())
+    if not isinstance(kind, _LISTS):  # Unions and intervals.
+        return as_cells(
+            cells.to_pylist() if pa.types.is_union(kind) else [v and str(v) for v in cells.to_pylist()]
+        )
+    ends = np.cumsum(pc.list_value_length(cells).fill_null(0).to_numpy(), dtype=np.int64)
+    return pa.LargeListArray.from_arrays(np.append(0, ends), _items(cells.flatten()), mask=cells.is_null())
+
+
+def _items(cells: pa.Array) -> pa.Array:
+    if pa.types.is_dictionary(cells.type):
+        return _items(cells.dictionary).take(cells.indices)
+    return as_cells(_plain(cells))
+
+
+def _is_exotic(kind: pa.DataType) -> bool:
+    if isinstance(kind, pa.ListViewType | pa.LargeListViewType):
+        return True
+    if isinstance(kind, _LISTS) and not pa.types.is_map(kind):
+        item = kind.value_type
+        return pa.types.is_dictionary(item) or item == pa.string_view() or _is_exotic(item)
+    return isinstance(kind, pa.RunEndEncodedType | pa.UnionType) or kind in _EXOTIC
+
+
+def from_polars(frame: Any) -> pa.Table:
+    """Arrow has no integers of 128 bits, and would take a Python object's address for its value."""
+    import polars as pl
+
+    def narrowed(kind: Any, integers: Any) -> Any:
+        if isinstance(kind, pl.Struct):
+            return pl.Struct({field.name: narrowed(field.dtype, integers) for field in kind.fields})
+        if isinstance(kind, pl.List | pl.Array):
+            return pl.List(narrowed(kind.inner, integers)) if "Int128" in str(kind) else kind
+        return integers if "Int128" in str(kind) else kind
+
+    def plain(column: Any) -> pa.ChunkedArray:
+        if column.dtype == pl.Object:
+            return as_cells(column.to_list())
+        try:
+            return pa.chunked_array(column.cast(narrowed(column.dtype, pl.Int64)))
+        except pl.exceptions.InvalidOperationError:
+            return pa.chunked_array(column.cast(narrowed(column.dtype, pl.String)))
+
+    odd = {name for name, kind in frame.schema.items() if kind == pl.Object or "Int128" in str(kind)}
+    if not odd:
+        return pa.table(frame)
+    return pa.table(
+        {c.name: plain(c) if c.name in odd else pa.chunked_array(c) for c in frame.iter_columns()}
+    )
 
 
 def _n_bytes(table: pa.Table) -> int:
@@ -94,6 +172,177 @@ class ArrowTable(ArrowSource):
 
     def batches(self, wanted: Sequence[int]) -> Iterator[RawBatch]:
         step = batch_rows(self.row_cells)
-        return (
-            self._batch(self.table.slice(start, step), wanted) for start in range(0, len(self.table), step)
+        fields = {self.paths[position][0] for position in wanted}
+        for start in range(0, len(self.table), step):
+            rows = self.table.slice(start, step)
+            yield from self._typed(RawBatch(len(rows), {j: rows.column(j) for j in fields}), wanted)
+
+
+class Parquet(ArrowSource):
+    """It is read a few rows at a time, however large its row groups are."""
+
+    layout = SourceLayout("parquet")
+
+    def __init__(self, file: TableFile, hints: Hints) -> None:
+        self.path, self.origin = file.path.absolute(), file.name
+        self.encoded: list[str] = []
+        with self._open() as opened:
+            schema, metadata = opened.schema_arrow, opened.metadata
+        self.fields = schema.names
+        if len(set(self.fields)) < len(self.fields):
+            raise TableError(f"{self.origin} has several columns of one name. Rename them.")
+        categorical = _categorical_columns(schema, metadata)
+        self.set_schema(schema, hints, categorical)
+        # One partition on its own has its key in the folders above it.
+        asked = {
+            name: value for name, value in partition_of(self.path.parent).items() if hints.asks_for(name)
+        }
+        keys = {
+            name: value for name, value in (asked | dict(file.partition)).items() if name not in self.fields
+        }
+        self.keys = {
+            position: (value, name in categorical)
+            for position, (name, value) in enumerate(keys.items(), len(self.names))
+        }
+        """The value of each column that comes from a folder's name, and whether it is a categorical."""
+        if keys:
+            self.origin = "/".join(file.path.parts[-1 - len(keys) :])
+            self.set_names([*self.names, *keys])
+        self.groups = {i: metadata.row_group(i).num_rows for i in range(metadata.num_row_groups)}
+        self.n_rows = metadata.num_rows
+        groups = [metadata.row_group(i) for i, n_rows in self.groups.items() if n_rows]
+        cells = max(map(_row_cells, groups), default=0)
+        pages = min(max(map(_page_bytes, groups), default=0), _MOST_PAGE_BYTES)
+        texts = {field.name for field in schema if field.type in (pa.string(), pa.large_string())}
+        self.encoded, dictionaries = _dictionary_columns(groups, texts)
+        self.working_bytes = 48 * min(BATCH_CELLS, metadata.num_rows * cells) + pages + 3 * dictionaries
+
+    @contextmanager
+    def _open(self) -> Iterator[pq.ParquetFile]:
+        _register_pandas_types()
+        try:
+            with pq.ParquetFile(
+                self.path,
+                read_dictionary=self.encoded,
+                buffer_size=2**14,
+                pre_buffer=False,
+                page_checksum_verification=True,
+                coerce_int96_timestamp_unit="us",  # Spark's year 9999 would overflow nanoseconds.
+            ) as file:
+                yield file
+        except (pa.ArrowException, OSError) as error:
+            if "Expected all lists to be of size" in str(error):
+                raise TableError(
+                    f"{self.origin} has missing vectors, which need pyarrow 26 or later. Upgrade pyarrow."
+                ) from None
+            if isinstance(error, pa.ArrowNotImplementedError):
+                raise TableError(
+                    f"{self.origin} has a type that Arrow cannot read ({quote(error)}). Write that column as "
+                    "64-bit numbers or as text."
+                ) from None
+            raise TableError(
+                f"{self.origin} is cut off or damaged ({quote(error)}). Fetch or write it again."
+            ) from None
+
+    def pieces(self) -> Sequence[Source]:
+        runs: list[dict[int, int]] = []
+        room = 0
+        for group, n_rows in self.groups.items():
+            if room <= 0:
+                runs.append({})
+                room = batch_rows(len(self.names), PIECE_CELLS)
+            runs[-1][group] = n_rows
+            room -= n_rows
+        pieces = [copy(self) for _ in runs]
+        for piece, run in zip(pieces, runs, strict=True):
+            piece.groups, piece.n_rows = run, sum(run.values())
+        return pieces
+
+    def batches(self, wanted: Sequence[int]) -> Iterator[RawBatch]:
+        stored = [position for position in wanted if position not in self.keys]
+        fields = sorted({self.paths[position][0] for position in stored}) or [0]
+        with self._open() as file:
+            for group in (group for group, n_rows in self.groups.items() if n_rows):
+                about = file.metadata.row_group(group)
+                step = batch_rows(max(len(wanted), _row_cells(about)))
+                read = self._staged if _page_bytes(about) > _MOST_PAGE_BYTES else self._direct
+                for cells in read(file, group, fields, step):
+                    for batch in self._typed(RawBatch(len(cells[fields[0]]), cells), stored):
+                        keys = {j: _repeat(*key, batch.n_rows) for j, key in self.keys.items()}
+                        yield RawBatch(batch.n_rows, {**batch.columns, **keys})
+
+    def _column(self, position: int, field_cells: pa.Array) -> Any:
+        is_encoded = self.fields[self.paths[position][0]] in self.encoded
+        return super()._column(position, field_cells.dictionary_decode() if is_encoded else field_cells)
+
+    def _direct(
+        self, file: pq.ParquetFile, group: int, wanted: Sequence[int], step: int
+    ) -> Iterator[dict[int, pa.Array]]:
+        fields = {position: self.fields[position] for position in wanted}
+        for rows in file.iter_batches(step, [group], list(fields.values()), use_threads=False):
+            yield {position: rows.column(name) for position, name in fields.items()}
+
+    def _staged(
+        self, file: pq.ParquetFile, group: int, wanted: Sequence[int], step: int
+    ) -> Iterator[dict[int, pa.Array]]:
+        """The pages of all columns do not fit at once, so a few columns at a time go through a spool."""
+        spool, width = Spool(), _MOST_PAGE_BYTES // _COLUMN_BYTES
+        strips = (
+            self._direct(file, group, wanted[j : j + width], step) for j in range(0, len(wanted), width)
         )
+        for tickets in zip(*[list(map(partial(self._stage, spool), strip)) for strip in strips], strict=True):
+            yield {position: cells for ticket in tickets for position, cells in spool.columns(ticket).items()}
+
+    def _stage(self, spool: Spool, columns: dict[int, pa.Array]) -> Extent:
+        try:
+            return spool.put(columns)
+        except OSError as error:
+            raise TableError(
+                f"The large row groups of {self.origin} need a temporary file: {error}."
+            ) from None
+
+
+def _page_bytes(group: pq.RowGroupMetaData) -> int:
+    return min(2 * group.total_byte_size, _COLUMN_BYTES * group.num_columns)
+
+
+def _dictionary_columns(groups: list[pq.RowGroupMetaData], texts: set[str]) -> tuple[list[str], int]:
+    """The columns of text that are mostly a dictionary, and the bytes of one group's oversized dictionaries.
+
+    A long text that repeats is stored once, so the size of such a column says nothing about a batch of it.
+    It is decoded only once the batch has been cut.
+    """
+    encoded, most = set(texts), 0
+    for group in groups if texts else ():
+        oversized = 0
+        for chunk in map(group.column, range(group.num_columns)):
+            if chunk.path_in_schema not in texts:
+                continue
+            stored = chunk.data_page_offset - chunk.dictionary_page_offset if chunk.has_dictionary_page else 0
+            size, share = chunk.total_uncompressed_size, min(1, stored / max(chunk.total_compressed_size, 1))
+            if not stored or (size > _COLUMN_BYTES and share < 0.5):
+                encoded.discard(chunk.path_in_schema)
+            oversized += max(0, int(size * share) - _COLUMN_BYTES)
+        most = max(most, oversized)
+    return sorted(encoded), most
+
+
+def _row_cells(group: pq.RowGroupMetaData) -> int:
+    """Long texts and lists count as several cells. Repeated items take few bytes in the file."""
+    items = sum(group.column(j).num_values for j in range(group.num_columns))
+    return max(items, group.total_byte_size // 8) // group.num_rows
+
+
+def _categorical_columns(schema: pa.Schema, metadata: pq.FileMetaData) -> set[str]:
+    """Arrow restores categoricals of text only, but its writer and pandas both record the others."""
+    columns = (schema.pandas_metadata or {}).get("columns", [])
+    names = {column.get("field_name") for column in columns if column.get("pandas_type") == "categorical"}
+    if written := (metadata.metadata or {}).get(b"ARROW:schema"):
+        original = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(written)))
+        names = names - set(original.names) | {f.name for f in original if pa.types.is_dictionary(f.type)}
+    return names
+
+
+def _repeat(value: str | None, categorical: bool, n_rows: int) -> pa.Array:
+    cells = pa.repeat(pa.scalar(value, pa.string()), n_rows)
+    return cells.dictionary_encode() if categorical else cells

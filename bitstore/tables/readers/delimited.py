@@ -1,10 +1,10 @@
 """Delimited text. Arrow parses the chunks that are regular, and `csv` the others."""
 
 import csv
-import re
-import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
 from copy import copy
+from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
 
@@ -14,98 +14,168 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from bitstore.errors import TableError
-from bitstore.tables.cells import flags, quote
-from bitstore.tables.inference.dialect import SPACES, guess_separator, lines_of, split_rows
-from bitstore.tables.inference.heading import SAMPLE_ROWS, read_heading
-from bitstore.tables.inference.text_rows import Row, is_value, usual_width
+from bitstore.messages import option, quote
+from bitstore.tables.cells import flags
+from bitstore.tables.layout.dialect import (
+    SPACES,
+    Row,
+    are_rows,
+    escape_stray_quotes,
+    guess_quotes,
+    guess_separator,
+    is_value,
+    lines_of,
+    plain_width,
+    quotes_close,
+    quotes_hide_rows,
+    row_starts,
+    split_rows,
+    usual_width,
+)
+from bitstore.tables.layout.footer import MOST_NOTE_ROWS, FooterSearch, are_notes, without_last
+from bitstore.tables.layout.header import SAMPLE_ROWS, find_heading
 from bitstore.tables.limits import MAX_CELL, check_width
-from bitstore.tables.options import Hints
-from bitstore.tables.readers.footer import Footer
-from bitstore.tables.readers.quotes import row_starts
-from bitstore.tables.readers.streams import CHUNK, Lines, count_mark, open_lines
-from bitstore.tables.source import PYTHON_CELLS, RawBatch, Source, batch_rows
+from bitstore.tables.readers.files import CHUNK, Lines, count_mark, open_lines
+from bitstore.tables.source import PYTHON_CELLS, Hints, RawBatch, Source, SourceLayout, batch_rows
 
 _SAMPLE = 2**20
 
 
 class Delimited(Source):
+    """Unless a layout is given, the top of the file is guessed at once, and its end during the first pass."""
+
     typed = portable = False
     spooled = True
     separator: str
 
-    def __init__(self, path: Path, hints: Hints) -> None:
-        self.path, self.origin, self.encoding = path, path.name, hints.options.encoding
-        self.last_line = sys.maxsize
-        if hints.options.skip_footer:
-            with open_lines(path, self.encoding) as lines:
-                self.last_line = lines.last_before(hints.options.skip_footer)
-        with open_lines(path, self.encoding, self.last_line) as lines:
-            self.n_above = lines.skip(hints.options.skip_rows or 0)
-            sample = lines.read(_SAMPLE) + "".join(islice(lines, 5))
-            self.separator = hints.options.separator or guess_separator(sample)
-            n_lines, n_separators = count_mark(sample, "\n"), count_mark(sample, self.separator)
-            most = min(SAMPLE_ROWS, 20 + PYTHON_CELLS // (1 + n_separators // (1 + n_lines)))
-            rows = list(islice((row for row in self._rows(sample, lines, self.n_above) if any(row[0])), most))
-        first_rows = [row for row, _, _ in rows]
-        check_width(max(map(len, first_rows), default=0), self.origin)
-        heading = read_heading(first_rows, hints, self.origin)
-        self.set_heading(heading)
-        n_rows_above, self.least = heading.n_rows, heading.least
-        if n_rows_above:
-            self.n_above = rows[n_rows_above - 1][2]
-        self.n_cells = usual_width(first_rows[n_rows_above:] or [self.names])
-        self.footer = Footer(self.origin, first_rows[n_rows_above:], hints)
-        self.n_above_data = self.n_above
-        header = {j: name for j, name in enumerate(heading.names or ()) if name and not is_value(name)}
-        self.header = header if len(header) > 1 and hints.options.units is not False else {}
+    def __init__(self, path: Path, hints: Hints, layout: SourceLayout | None) -> None:
+        self.path, self.origin, self.hints = path, path.name, hints
+        self.first_rows: list[Row] = []
+        self.footer_notes: list[str] = []
         self.n_repeated_headers = 0
+        self.layout = layout or self._given_layout()
+        with self._open() as lines:
+            lines.skip(self.layout.n_above)
+            sample = lines.read(_SAMPLE) + "".join(islice(lines, 5))
+            if layout is None:
+                self._find_dialect(sample)
+            self.separator = self.layout.separator or ","
+            n_separators = count_mark(sample, self.separator)
+            self.set_layout(layout or self._find_heading(sample, lines, n_separators))
         # Each column of a chunk has a fixed cost, so a very wide table takes more lines at a time.
         self.chunk = CHUNK * min(4, 1 + len(self.names) // 500)
         size = self.chunk if len(sample) >= _SAMPLE else len(sample)
-        cells = size * n_separators // len(sample)
+        cells = size * n_separators // max(len(sample), 1)
         self.working_bytes = 16 * size + 32 * cells + 4000 * len(self.names)
 
-    def from_line(self, line: int) -> Source:
+    def _open(self) -> AbstractContextManager[Lines]:
+        return open_lines(self.path, self.layout.encoding, self.layout.last_line)
+
+    def _given_layout(self) -> SourceLayout:
+        """The part of the layout that the options give."""
+        options, last_line = self.hints.options, None
+        if options.skip_footer:
+            with open_lines(self.path, options.encoding) as lines:
+                last_line = lines.last_before(options.skip_footer)
+        return SourceLayout(
+            "delimited",
+            options.encoding,
+            separator=options.separator,
+            quotes=options.quotes,
+            n_above=options.skip_rows or 0,
+            last_line=last_line,
+            keeps_empty_rows=self.hints.every_row,
+            n_footer_rows=0 if options.skip_footer == 0 else None,
+        )
+
+    def _find_dialect(self, sample: str) -> None:
+        quotes = self.layout.quotes
+        separator = self.layout.separator or guess_separator(sample, quotes is not False)
+        self.layout = replace(
+            self.layout,
+            separator=separator,
+            quotes=guess_quotes(sample, separator) if quotes is None else quotes,
+            usual_width=plain_width(islice(lines_of(sample), 100)) if separator == "\t" else 0,
+        )
+
+    def _find_heading(self, sample: str, lines: Lines, n_separators: int) -> SourceLayout:
+        most = min(SAMPLE_ROWS, 20 + PYTHON_CELLS // (1 + n_separators // (1 + count_mark(sample, "\n"))))
+        found = list(
+            islice((row for row in self._rows(sample, lines, self.layout.n_above) if any(row[0])), most)
+        )
+        rows = [row for row, _, _ in found]
+        check_width(max(map(len, rows), default=0), self.origin)
+        heading = find_heading(rows, self.hints, self.origin)
+        self.notes, self.first_rows = heading.notes, rows[heading.n_rows :]
+        return replace(
+            self.layout,
+            n_above=found[heading.n_rows - 1][2] if heading.n_rows else self.layout.n_above,
+            header=heading.names,
+            width=heading.width,
+            least_width=heading.least_width,
+            usual_width=usual_width(self.first_rows) if self.first_rows else heading.width,
+            skips_headers=len(_words_of(heading.names)) > 1 and self.hints.options.units is not False,
+        )
+
+    def from_line(self, line: int) -> Source | None:
+        if self.layout.n_footer_rows is None:
+            return None
         rest = copy(self)
-        rest.n_above = line - 1
+        rest.layout = replace(self.layout, n_above=line - 1)
         return rest
 
     def batches(self, wanted: Sequence[int]) -> Iterator[RawBatch]:
-        def from_the_start() -> Iterator[RawBatch]:
-            return copy(self)._batches(self.n_above_data)
-
-        return self.footer.trim(
-            self._batches(self.n_above), from_the_start, self.n_above == self.n_above_data
-        )
+        if self.layout.n_footer_rows is not None:
+            yield from without_last(self._parsed(), self.layout.n_footer_rows)
+            return
+        search = FooterSearch(self, self.first_rows, self.hints)
+        yield from search.run(self._parsed(), lambda: copy(self)._parsed())
+        self.layout, self.first_rows = replace(self.layout, n_footer_rows=search.n_rows), []
+        self.footer_notes[:0] = search.notes
 
     def skipped(self) -> list[str]:
         repeats = [f"Skipped {self.n_repeated_headers:,} more copies of the header in {self.origin}."]
-        return [*super().skipped(), *repeats[: self.n_repeated_headers], *self.footer.notes]
+        return [*super().skipped(), *repeats[: self.n_repeated_headers], *self.footer_notes]
 
-    def _batches(self, n_above: int) -> Iterator[RawBatch]:
+    def _parsed(self) -> Iterator[RawBatch]:
         self.n_empty_rows = self.n_repeated_headers = 0
-        with open_lines(self.path, self.encoding, self.last_line) as lines:
-            before = lines.skip(n_above)
+        header = _words_of(self.layout.header) if self.layout.skips_headers else {}
+        with self._open() as lines:
+            before = lines.skip(self.layout.n_above)
             while text := lines.read(self.chunk):
                 if '"' in text and count_mark(text, '"') % 2:  # Probably cut inside a quoted cell.
                     text += _through_next_quote(lines)
                 last = lines.count
-                if len(self.names) == 1:
-                    text = _without_final_blanks(text, lines)
-                    last = before + text.count("\n")
+                if len(self.names) == 1 or self.layout.keeps_empty_rows:
+                    text = self._without_padding(text, lines)
+                    last = before + count_mark(text, "\n")
                     if not text:
                         return
                 batch = self._regular(text.encode(), range(before + 1, last + 1))
-                parts = [batch] if batch else self._irregular(text, lines, before)
-                for part in map(self._without_headers, parts):
-                    if part.n_rows:
+                for part in [batch] if batch else self._irregular(text, lines, before):
+                    if (part := self._without_headers(part, header)).n_rows:
                         yield part
                 before = lines.count
 
-    def _without_headers(self, batch: RawBatch) -> RawBatch:
+    def _without_padding(self, text: str, lines: Lines) -> str:
+        """Where empty rows count, a run of them at the very end still does not: spreadsheets write those."""
+        blank = " \t\n" + self.separator * (len(self.names) > 1)
+        more = [text[text.rfind("\n", 0, -1) + 1 :]]
+        while more[-1] and not more[-1].strip(blank):
+            more.append(lines.read(0))
+        text = (text + "".join(more[1:])).removesuffix("\n") + "\n"
+        n_filled = len(text.rstrip(blank))
+        end = n_filled and text.index("\n", n_filled) + 1
+        padding = [line for line in text[end:].split("\n") if self.separator in line]
+        if len(padding) == 1 and len(self.names) > 1:
+            return text
+        self.n_empty_rows += len(padding)
+        return text[:end]
+
+    def _without_headers(self, batch: RawBatch, header: dict[int, str]) -> RawBatch:
         """Files that were joined end to end repeat their header, perhaps with its byte-order mark."""
-        repeated = np.full(batch.n_rows, bool(self.header))
-        for position, name in islice(reversed(self.header.items()), 8):
+        repeated = np.full(batch.n_rows, bool(header))
+        for position, name in islice(reversed(header.items()), 8):
             repeated &= flags(pc.equal(pc.utf8_trim(batch.cells(position), " \ufeff"), name))
             if not repeated.any():
                 break
@@ -117,23 +187,30 @@ class Delimited(Source):
 
     def _regular(self, data: bytes, numbers: range) -> RawBatch | None:
         """The rows, if each has the usual width and its quotes are in the usual places."""
-        if not self.least <= self.n_cells <= len(self.names):
+        separator, width, quotes = self.separator, self.layout.usual_width, self.layout.quotes
+        if not self.layout.least_width <= width <= len(self.names):
             return None
         lines = np.arange(numbers.start, numbers.stop)
-        if b'"' in data:
-            starts = None if self.separator == SPACES else row_starts(data, self.separator)
-            if starts is None:
+        if b'"' in data and quotes is not False:
+            starts = None if separator == SPACES else row_starts(data, separator)
+            spans_lines = isinstance(starts, np.ndarray) and quotes is None
+            if starts is None or (
+                spans_lines and quotes_hide_rows(data, np.asarray(starts), separator, width)
+            ):
                 return None
             lines = lines[starts]
-        elif self.separator == SPACES:
+        elif separator == SPACES:
             data = _single_spaced(data)
-        names = [str(position) for position in range(self.n_cells)]
+        names = [str(position) for position in range(width)]
         try:
             table = pyarrow.csv.read_csv(
                 pa.BufferReader(data),
                 pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(data) + 1),
                 pyarrow.csv.ParseOptions(
-                    delimiter=self.separator, newlines_in_values=True, ignore_empty_lines=False
+                    delimiter=separator,
+                    quote_char=quotes is not False and '"',
+                    newlines_in_values=True,
+                    ignore_empty_lines=False,
                 ),
                 pyarrow.csv.ConvertOptions(
                     column_types=dict.fromkeys(names, pa.string()),
@@ -148,51 +225,98 @@ class Delimited(Source):
         if table.num_rows != len(lines) or (may_be_long and _longest_cell(table) > MAX_CELL):
             return None
         if len(self.names) > 1 and (empty := _empty_rows(table)).any():
+            if self.layout.keeps_empty_rows:  # Arrow does not tell them from empty lines.
+                return None
             self.n_empty_rows += int(empty.sum())
             table, lines = table.filter(~empty), lines[~empty]
-        padding = [pa.nulls(table.num_rows, pa.string())] * (len(self.names) - self.n_cells)
+        padding = [pa.nulls(table.num_rows, pa.string())] * (len(self.names) - width)
         return RawBatch(table.num_rows, dict(enumerate(table.columns + padding)), lines=lines)
 
-    def _irregular(self, text: str, more: Iterable[str], before: int) -> Iterator[RawBatch]:
-        width, found = len(self.names), self._rows(text, more, before)
+    def _irregular(self, text: str, lines: Lines, before: int) -> Iterator[RawBatch]:
+        width, found = len(self.names), self._whole_rows(text, lines, before)
         while chunk := list(islice(found, batch_rows(width, PYTHON_CELLS))):
-            rows, numbers = [], []
-            for row, line, _ in chunk:
-                if not any(row) and width > 1:
-                    self.n_empty_rows += 1
-                    continue
-                if 0 < len(row) < self.least or any(row[width:]):
-                    raise TableError(
-                        f"Line {line:,} of {self.origin} has {len(row)} cell(s) where the table has {width}: "
-                        f"{quote(self.separator.join(row))}. Mend or remove that line; if the table is "
-                        "laid out otherwise, use --separator, --skip-rows or --skip-footer."
-                    )
-                rows.append(row + [""] * (width - len(row)))
-                numbers.append(line)
+            rows, numbers = zip(*chunk, strict=True)
             columns = {j: pa.array([row[j] or None for row in rows], pa.string()) for j in range(width)}
             yield RawBatch(len(rows), columns, lines=numbers)
 
-    def _rows(self, text: str, more: Iterable[str], before: int) -> Iterator[tuple[Row, int, int]]:
+    def _whole_rows(self, text: str, lines: Lines, before: int) -> Iterator[tuple[Row, int]]:
+        """Each row with a cell for every column, and its line."""
+        width, least = len(self.names), self.layout.least_width
+        for row, line, _ in self._rows(text, lines, before):
+            if (
+                not any(row)
+                and width > 1
+                and not (self.layout.keeps_empty_rows and len(row) >= max(least, 2))
+            ):
+                self.n_empty_rows += 1
+            elif not (0 < len(row) < least or any(row[width:])):
+                yield row + [""] * (width - len(row)), line
+            elif self.layout.n_footer_rows is None and self._end_with_notes(line):
+                lines.last = line - 1
+                return
+            else:
+                raise TableError(
+                    f"Line {line:,} of {self.origin} has {len(row)} cell(s) where the table has {width}: "
+                    f"{quote(self.separator.join(row))}. Mend or remove that line; if the table is laid out "
+                    f"otherwise, use {option('separator')}, {option('skip_rows')} or {option('skip_footer')}."
+                )
+
+    def _end_with_notes(self, line: int) -> bool:
+        """End the table above this ragged line, if it and all that follows are notes."""
+        start = max(self.layout.n_above, line - 1 - MOST_NOTE_ROWS)
+        with self._open() as lines:
+            lines.skip(start)
+            texts = list(islice(lines, line - start + MOST_NOTE_ROWS))
+        rows = [next(split_rows([text], self.separator))[0] for text in texts]
+        at = line - 1 - start
+        if at == 0 or len(rows) - at > MOST_NOTE_ROWS:
+            return False
+        first = next((i + 1 for i in reversed(range(at)) if not any(rows[i])), None)
+        notes = list(filter(any, rows[at:]))
+        if not (are_notes(notes, False) or (first and are_notes(list(filter(any, rows[first:])), True))):
+            return False
+        if self.hints.every_row and any(len(row) == self.layout.usual_width for row in notes):
+            return False
+        self.layout = replace(self.layout, last_line=line - 1)
+        first_note = quote(texts[at].strip())
+        self.footer_notes = [f"Skipped {len(notes)} line(s) below the table in {self.origin}: {first_note}."]
+        return True
+
+    def _rows(self, text: str, more: Lines, before: int) -> Iterator[tuple[Row, int, int]]:
         """The rows that start in `text`, each with its first and last line. The last may run into `more`."""
+        separator, quotes, width = self.separator, self.layout.quotes, self.layout.usual_width
         stop = before + count_mark(text, "\n") + (not text.endswith("\n"))
+        n_read = more.count
+        lines: Iterator[str] = chain(lines_of(text), more)
+        if quotes is None and separator == "\t":
+            lines = escape_stray_quotes(lines, width, self.hints.rules.quotes_as_text)
         try:
-            for row, lines in split_rows(chain(lines_of(text), more), self.separator):
-                if (len(lines) > 1 or before + 1 == stop) and not self._quotes_close("".join(lines)):
+            for row, spanned in split_rows(lines, separator, quotes is not False):
+                is_last = before + len(spanned) >= stop + more.count - n_read
+                may_be_open = quotes is not False and (len(spanned) > 1 or is_last)
+                if may_be_open and not quotes_close("".join(spanned), separator):
                     raise csv.Error
-                yield row, before + 1, before + len(lines)
-                before += len(lines)
-                if before >= stop:
+                if quotes is None and len(spanned) > 1 and are_rows(spanned, separator, width):
+                    raise TableError(
+                        f"The quotes in lines {before + 1:,} and {before + len(spanned):,} of {self.origin} "
+                        f"enclose what look like rows. Read quotes as text with {option('quotes', False)}, "
+                        f"or those lines as one row with {option('quotes', True)}."
+                    )
+                yield row, before + 1, before + len(spanned)
+                before += len(spanned)
+                if is_last:
                     return
         except csv.Error:
             raise TableError(
                 f"Line {before + 1:,} of {self.origin} opens a quote that is not closed, or has a cell past "
-                f'the limit of {MAX_CELL:,} characters. Mend that line: inside quotes, " is written "".'
+                f'the limit of {MAX_CELL:,} characters. Mend that line: inside quotes, " is written "". If '
+                f"the file's quotes are only text, use {option('quotes', False)}."
             ) from None
 
-    def _quotes_close(self, row: str) -> bool:
-        between = r" \t" if self.separator == SPACES else re.escape(self.separator)
-        cell = rf'(?> *"(?:[^"]++|"")*+"(?:[^{between}\n"]*+)|(?! *")[^{between}\n]*+)'
-        return '"' not in row or bool(re.fullmatch(rf"{cell}(?:[{between}]{cell})*+\n?", row))
+
+def _words_of(header: Sequence[str] | None) -> dict[int, str]:
+    """The names by which a copy of the header can be told from data."""
+    return {j: name for j, name in enumerate(header or ()) if name and not is_value(name)}
 
 
 def _through_next_quote(lines: Lines) -> str:
@@ -202,15 +326,6 @@ def _through_next_quote(lines: Lines) -> str:
         if line.count('"') % 2:
             break
     return text
-
-
-def _without_final_blanks(text: str, lines: Lines) -> str:
-    """In a table of one column an empty line is a missing cell, unless only empty lines follow."""
-    more = [text[text.rfind("\n", 0, -1) + 1 :]]
-    while more[-1].isspace():
-        more.append(lines.read(0))
-    text = (text + "".join(more[1:])).rstrip()
-    return text and text + "\n"
 
 
 def _longest_cell(table: pa.Table) -> int:

@@ -9,9 +9,10 @@ import pyarrow.compute as pc
 import scipy.sparse
 
 from bitstore.tables.cells import as_text, floats, holds_numbers
-from bitstore.tables.options import Hints, ReadOptions
-from bitstore.tables.readers import find_files
+from bitstore.tables.options import ReadOptions
+from bitstore.tables.readers.files import find_files
 from bitstore.tables.readers.memory import label_cells, open_object
+from bitstore.tables.source import Hints
 
 
 def fingerprint(source: Any, target: Any = None, keys: bool = True) -> str:

@@ -12,11 +12,13 @@ import numpy as np
 import pyarrow as pa
 
 from bitstore.errors import TableError
-from bitstore.tables.cells import as_cells, quote
+from bitstore.io.scratch import Extent
+from bitstore.messages import quote
+from bitstore.tables.cells import as_cells
 from bitstore.tables.limits import MAX_LINE, check_width
-from bitstore.tables.readers.spool import Spool, Ticket
-from bitstore.tables.readers.streams import CHUNK, open_lines
-from bitstore.tables.source import PYTHON_CELLS, RawBatch, Source, batch_rows
+from bitstore.tables.readers.files import CHUNK, open_lines
+from bitstore.tables.readers.spool import Spool
+from bitstore.tables.source import PYTHON_CELLS, RawBatch, Source, SourceLayout, batch_rows
 
 Record = dict[str, Any]
 
@@ -89,8 +91,9 @@ class JsonRecords(Source):
     def __init__(self, path: Path, encoding: str | None, spool: Spool) -> None:
         """The files of one table share a spool, since each spool takes memory or a file descriptor."""
         self.path, self.origin, self.encoding = path, path.name, encoding
+        self.layout = SourceLayout("json", encoding)
         self.spool: Spool | None = spool
-        self.tickets: list[tuple[list[str], Ticket]] = []
+        self.tickets: list[tuple[list[str], Extent]] = []
         self.keys = column_keys(map(self._set_aside, self._parsed()), self.origin)
         if not self.keys:
             raise TableError(f"There are no rows in {self.origin}.")
@@ -118,7 +121,7 @@ class JsonRecords(Source):
 
     def _replayed(self, spool: Spool) -> Iterator[_Run]:
         for keys, ticket in self.tickets:
-            lines, *columns = spool.get(ticket).values()
+            lines, *columns = spool.columns(ticket).values()
             yield _Run(lines.to_numpy(), dict(zip(keys, columns, strict=True)))
 
     def _parsed(self) -> Iterator[_Run]:

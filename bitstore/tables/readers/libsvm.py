@@ -10,13 +10,12 @@ import pyarrow as pa
 import scipy.sparse
 
 from bitstore.errors import TableError
+from bitstore.messages import option, quote
 from bitstore.schema import Schema
-from bitstore.tables.cells import quote
 from bitstore.tables.limits import MAX_SPARSE_COLUMNS, check_width
 from bitstore.tables.names import numbered
-from bitstore.tables.options import Hints
-from bitstore.tables.readers.streams import CHUNK, open_lines
-from bitstore.tables.source import RawBatch, Source
+from bitstore.tables.readers.files import CHUNK, open_lines
+from bitstore.tables.source import Hints, RawBatch, Source, SourceLayout
 
 _LABEL = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 _PAIR = r"(?:qid|\d+):[-+.\w]+"
@@ -54,12 +53,23 @@ class Libsvm(Source):
     numeric = range(1, MAX_SPARSE_COLUMNS + 2)
     working_bytes = 32 * CHUNK
 
-    def __init__(self, path: Path, encoding: str | None) -> None:
+    def __init__(self, path: Path, encoding: str | None, layout: SourceLayout | None) -> None:
+        """With no layout, the columns are known only after `align`."""
         self.path, self.origin, self.encoding = path, path.name, encoding
         self.first: int | None = None
         """The index of the first column, 0 or 1, once it is known."""
         self.last, self.names = 0, []
-        with open_lines(path, encoding) as lines:
+        if layout:
+            self.set_indices(layout.first_index or 0, layout.width)
+        else:
+            self._find_indices()
+
+    def set_indices(self, first: int, width: int) -> None:
+        self.first, self.last, self.names = first, first + width - 1, ["label", *numbered(width, first)]
+        self.layout = SourceLayout("libsvm", self.encoding, width=width, first_index=first)
+
+    def _find_indices(self) -> None:
+        with open_lines(self.path, self.encoding) as lines:
             while text := lines.read():
                 if declared := _DECLARED_START.search(text, endpos=1000):
                     self.first = int(declared[1] == "one")
@@ -114,7 +124,9 @@ def align(files: list[Libsvm], hints: Hints) -> None:
     last, origin = max(file.last for file in files), files[0].origin
     if zero_based is not None:
         if first == 0 and not zero_based:
-            raise TableError(f"{origin} has an index 0, so it counts from 0. Leave out --one-based.")
+            raise TableError(
+                f"{origin} has an index 0, so it counts from 0. Leave out {option('zero_based', False)}."
+            )
         first = int(not zero_based)
     if like:
         features = [name for name in like.layout or [c.name for c in like.columns] if name != like.target]
@@ -127,7 +139,7 @@ def align(files: list[Libsvm], hints: Hints) -> None:
         last = first + len(features) - 1
     first = 1 if first is None else first
     for file in files:
-        file.first, file.last, file.names = first, last, ["label", *numbered(last + 1 - first, first)]
+        file.set_indices(first, last + 1 - first)
 
 
 def check_matrix_width(source: Source, like: Schema | None) -> None:
@@ -149,13 +161,13 @@ def _first_index(like: Schema, n_features: int, shown: int | None, last: int, or
         if shown not in (None, trained):
             raise TableError(
                 f"{origin} counts its columns from {shown}, and the training file was read as counting from "
-                f"{trained}. If they really differ, use {'--one-based' if shown else '--zero-based'}; "
-                "otherwise build the store again with that flag."
+                f"{trained}. If they really differ, use {option('zero_based', not shown)}; "
+                "otherwise build the store again with that option."
             )
         return trained
     if last in (0, n_features):  # The rows are empty, or the last index is only possible from 1.
         return 1
     raise TableError(
         f"{origin} does not show whether its indices count from 0, as scikit-learn writes them, or from 1, "
-        "as LIBSVM does. Say which with --zero-based or --one-based."
+        f"as LIBSVM does. Say which with {option('zero_based', True)} or {option('zero_based', False)}."
     )

@@ -1,23 +1,26 @@
-"""Tables that Python holds: frames, arrays, sparse matrices, and Dask's lazy versions of them."""
+"""Tables that Python holds: frames, arrays, lists, dicts and Dask collections; and arrays in .npy files."""
 
 import sys
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from copy import copy
+from itertools import starmap
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import scipy.sparse
+from pandas.api.types import is_list_like
 
 from bitstore.errors import TableError
+from bitstore.messages import quote
 from bitstore.tables.cells import as_cells
 from bitstore.tables.limits import check_width
 from bitstore.tables.names import numbered
-from bitstore.tables.options import Hints
-from bitstore.tables.readers.arrow import ArrowTable
-from bitstore.tables.readers.containers import as_array, frame_of_columns, frame_of_dict, frame_of_records
-from bitstore.tables.source import BATCH_CELLS, PIECE_CELLS, RawBatch, Source, batch_rows
+from bitstore.tables.readers.arrow import ArrowTable, from_polars
+from bitstore.tables.readers.json_records import column_keys, columns_of, flattened
+from bitstore.tables.source import BATCH_CELLS, PIECE_CELLS, Hints, RawBatch, Source, SourceLayout, batch_rows
 
 
 class InMemory(Source):
@@ -72,7 +75,7 @@ class InMemory(Source):
         for start in range(0, self.n_rows, step):
             rows = slice(start, start + step)
             cut = columns if self.n_rows <= step else {j: cells[rows] for j, cells in columns.items()}
-            yield RawBatch(min(step, self.n_rows - start), cut)
+            yield from RawBatch(min(step, self.n_rows - start), cut).cut_by_bytes()
 
 
 def _has_one_type(frame: pd.DataFrame) -> bool:
@@ -139,6 +142,48 @@ class _Partition(Source):
         return open_object(self.delayed.compute(scheduler="synchronous")).batches(wanted)
 
 
+class Npy(Source):
+    """A .npy file. Its rows are read and not mapped, since mapped pages would count against the budget."""
+
+    layout = SourceLayout("npy")
+    n_rows: int
+
+    def __init__(self, path: Path) -> None:
+        self.path, self.origin = path.absolute(), path.name
+        try:
+            array = np.load(path, mmap_mode="r", allow_pickle=False)
+        except (ValueError, EOFError) as error:
+            raise TableError(
+                f"{self.origin} is cut off, or holds Python objects ({error}). "
+                "Save it again as numbers or text."
+            ) from None
+        self.offset, self.strides, self.by_column = array.offset, array.strides, not array.flags.c_contiguous
+        self.dtype, self.row_shape = array.dtype, array.shape[1:]
+        empty = open_object(array[:0] if array.ndim else array)
+        self.names, self.named, self.numeric = empty.names, empty.named, empty.numeric
+        self.first, self.n_rows = 0, len(array)
+        self.row_cells = max(len(self.names), array[:1].nbytes // 8)
+
+    def pieces(self) -> Sequence[Source]:
+        step = batch_rows(self.row_cells, PIECE_CELLS)
+        pieces = [copy(self) for _ in range(0, self.n_rows, step)]
+        for index, piece in enumerate(pieces):
+            piece.first, piece.n_rows = index * step, min(step, self.n_rows - index * step)
+        return pieces
+
+    def batches(self, wanted: Sequence[int]) -> Iterator[RawBatch]:
+        step, stop = batch_rows(self.row_cells), self.first + self.n_rows
+        for start in range(self.first, stop, step):
+            shape = (min(step, stop - start), *self.row_shape)
+            rows = np.empty(shape, self.dtype, "F" if self.by_column else "C")
+            with self.path.open("rb") as file:
+                for index, run in enumerate(rows.T if self.by_column else [rows]):
+                    file.seek(self.offset + start * self.strides[0] + index * self.strides[-1])
+                    if file.readinto(run.view(np.uint8).data) < run.nbytes:
+                        raise TableError(f"{self.origin} was cut off while it was read.")
+            yield from open_object(rows).batches(wanted)
+
+
 def _check_matrix(data: Any) -> None:
     if data.ndim != 2:
         raise TableError(
@@ -169,21 +214,33 @@ def open_object(data: Any, hints: Hints | None = None) -> Source:
     if hasattr(data, "collect_schema") and hasattr(data, "collect"):  # A Polars LazyFrame.
         data = data.collect()
     if hasattr(data, "__arrow_c_stream__"):
-        return ArrowTable(data if isinstance(data, pa.Table) else pa.table(data), hints)
+        return ArrowTable(_arrow_table(data), hints)
     if isinstance(data, Mapping):
-        return InMemory(frame_of_dict(data, hints))
+        return InMemory(_frame_of_dict(data, hints))
     if isinstance(data, list | tuple) and data and isinstance(data[0], Mapping):
-        return InMemory(frame_of_records(data))
+        return InMemory(_frame_of_records(data))
     if isinstance(data, np.ma.MaskedArray):
         data = np.where(np.ma.getmaskarray(data), np.nan if data.dtype.kind in "iuf" else None, data.data)  # type: ignore[arg-type]
-    array = as_array(data)
+    array = _as_array(data)
     if not array.ndim:
         raise TableError(f"A {type(data).__name__} is not a table. Give a path, a frame or a 2-D array.")
     if array.dtype.names:
         fields = {name: array[name] for name in array.dtype.names}
-        return InMemory(frame_of_columns(fields))
+        return InMemory(_frame_of_columns(fields))
     _check_matrix(array)
     return InMemory(array)
+
+
+def _arrow_table(data: Any) -> pa.Table:
+    try:
+        if type(data).__module__.startswith("polars"):
+            return from_polars(data.to_frame() if hasattr(data, "to_frame") else data)
+        return data if isinstance(data, pa.Table) else pa.table(data)
+    except pa.ArrowException as error:
+        raise TableError(
+            f"This {type(data).__name__} cannot be read as a table ({quote(error)}). Give columns of "
+            "numbers, dates, text or lists."
+        ) from None
 
 
 def _index_to_keep(frame: Any, levels: Sequence[Any], hints: Hints) -> list[str]:
@@ -206,13 +263,79 @@ def label_cells(target: Any) -> pa.Array | None:
         return None
     if _is_dask(target):
         target = target.compute()
+    if type(target).__module__.startswith("polars") and target.shape[1:] in ((), (1,)):
+        return as_cells(_arrow_table(target).column(0))
     if np.shape(target)[1:] == (1,):  # A frame or array of one column.
         if isinstance(target, pd.DataFrame):
             target = target.iloc[:, 0]
         elif hasattr(target, "__arrow_c_stream__"):
             return as_cells(pa.table(target).column(0))
         else:
-            target = as_array(target)[:, 0]
+            target = _as_array(target)[:, 0]
     if np.ndim(target) != 1:
         raise TableError("The target is one column: give its name, its position, or one label for each row.")
-    return as_cells(pa.chunked_array(target) if type(target).__module__.startswith("polars") else target)
+    return as_cells(target)
+
+
+# Python's own lists and dicts, with every cell's value kept exactly.
+
+
+def _frame_of_dict(data: Mapping[Any, Any], hints: Hints) -> pd.DataFrame:
+    return _frame_of_records([data]) if _is_one_row(data, hints) else _frame_of_columns(data)
+
+
+def _is_one_row(data: Mapping[Any, Any], hints: Hints) -> bool:
+    """Whether a dict maps names to cells and not to columns. A cell may be a vector or a list of words."""
+    listed = {c.name for c in hints.like.columns if c.kind in ("vector", "set")} if hints.like else set()
+
+    def is_cell(name: Any, value: Any) -> bool:
+        return not is_list_like(value) or (name in listed and not any(map(is_list_like, value)))
+
+    if listed and all(starmap(is_cell, data.items())):
+        return True
+    return not any(map(is_list_like, data.values()))
+
+
+def _frame_of_records(records: Sequence[Mapping[Any, Any]]) -> pd.DataFrame:
+    if not all(isinstance(record, Mapping) for record in records):
+        raise TableError("Some rows are dicts and others are not. Give every row as a dict.")
+    rows = list(map(flattened, records))
+    keys = column_keys(rows, Source.origin)
+    return _frame_of_columns(dict(zip(keys, columns_of(rows, keys), strict=True)))
+
+
+def _frame_of_columns(columns: Mapping[Any, Any]) -> pd.DataFrame:
+    try:
+        return pd.DataFrame({name: _column(values) for name, values in columns.items()})
+    except ValueError:
+        raise TableError(
+            "The columns have different lengths. Give each column a cell for every row."
+        ) from None
+
+
+def _column(values: Any) -> Any:
+    if isinstance(values, np.ndarray) and values.ndim == 2:  # Vectors.
+        return list(values)
+    if not isinstance(values, list | tuple):
+        return values
+    typed = pd.Series(values)
+    return np.array(values, object) if _may_be_rounded(typed.to_numpy()) else typed.array
+
+
+def _may_be_rounded(array: np.ndarray) -> bool:
+    """Among floats or None, pandas and NumPy turn integers into floats, which end at 2⁵³."""
+    return array.dtype.kind == "f" and bool((np.abs(array) >= 2.0**53).any())
+
+
+def _as_array(data: Any) -> np.ndarray:
+    try:
+        array = np.asarray(data)
+    except ValueError:
+        if len({len(row) if is_list_like(row) else None for row in data}) > 1:
+            raise TableError(
+                "The rows have different lengths. Give each row a cell for every column."
+            ) from None
+        return np.stack([np.fromiter(row, object) for row in data])  # Some cells are lists.
+    # Among words, NumPy would turn NaN and True into words too.
+    inexact = isinstance(data, list | tuple) and (array.dtype.kind == "U" or _may_be_rounded(array))
+    return np.array(data, object) if inexact else array

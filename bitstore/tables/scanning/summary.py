@@ -23,8 +23,6 @@ class Summary:
     cell_bytes: dict[str, int]
     notes: list[str]
     remarks: dict[str, tuple[str, str]]
-    has_footer: bool = False
-    """Whether the last rows of a typed table were left out."""
 
     def to_json(self) -> dict[str, Any]:
         reading = self.target_reading
@@ -51,7 +49,6 @@ class Summary:
                 {name: int(size) for name, size in record["cell_bytes"].items()},
                 list(map(str, record["notes"])),
                 {name: (str(kind), str(remark)) for name, (kind, remark) in record["remarks"].items()},
-                bool(record["has_footer"]),
             )
             sound = set(summary.styles.values()) <= set(STYLES)
             if isinstance(reading, dict):

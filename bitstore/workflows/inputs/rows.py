@@ -186,7 +186,15 @@ def open_rows(
         raise BitstoreError(f"{option('where')} chooses among a store's rows. Give a store, or leave it out.")
     options = ReadOptions.of(reading)
     schema = replace(model.schema, null_label=model.null_label) if known else model.schema
-    table = open_table(source, target=target, like=schema, like_target=known, options=options, memory=plan)
+    table = open_table(
+        source,
+        target=target,
+        like=schema,
+        like_target=known,
+        options=options,
+        memory=plan,
+        every_row=not labelled,
+    )
     if known and known.labels and table.target:
         _tell_new_classes(check_labels(table.target, known))
     return TableRows(model, table, plan)

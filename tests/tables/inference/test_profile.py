@@ -11,7 +11,7 @@ from bitstore import TableError
 from bitstore.schema import FULL
 from bitstore.tables import ReadOptions, open_table
 from bitstore.tables.inference import profile, profiling
-from bitstore.tables.readers import delimited, memory, streams
+from bitstore.tables.readers import delimited, files, memory
 from tests.tables.every_type import assert_same_cells, whole
 
 CELLS = [
@@ -58,7 +58,7 @@ def check_runs(seed, folder):
     for table in (frame, path):
         schema, block = outcome(table)
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(streams.Lines.read, "__defaults__", (200,))
+            patch.setattr(files, "CHUNK", 200)
             patch.setattr(delimited, "CHUNK", 200)
             patch.setattr(memory, "BATCH_CELLS", 512)
             patch.setattr(profiling, "_HEAD_ROWS", 8)

@@ -17,7 +17,8 @@ import scipy.sparse
 from bitstore import TableError
 from bitstore.schema import BASIC
 from bitstore.tables import Block, fingerprint, open_table
-from bitstore.tables.readers import Hints, open_sources, spool
+from bitstore.tables.readers import Hints, SourceLayout, open_sources, spool
+from bitstore.tables.source import BATCH_BYTES
 
 
 def zipped(frame, path):
@@ -252,7 +253,7 @@ def test_what_is_not_a_table(file, tmp_path):
 
 
 def test_text_is_parsed_again_when_the_spool_has_no_room(shop, read, file, monkeypatch, small_batches):
-    monkeypatch.setattr(spool, "_IN_MEMORY", 3000)
+    monkeypatch.setattr(spool, "_ALWAYS_FITS", 3000)
     monkeypatch.setattr(spool.shutil, "disk_usage", lambda _: type("Usage", (), {"free": 0}))
     got = read(path := file(shop.to_csv(index=False)), "target")
     got.assert_same(read(shop, "target"))
@@ -299,3 +300,47 @@ def test_fingerprints_follow_content_alone(shop, file):
     changed = [shop.assign(**{name: shop[name].to_numpy()[::-1]}) for name in shop]
     assert len(set(map(fingerprint, [shop, shop.rename(columns=str.upper), *changed]))) == 9
     assert fingerprint(np.eye(2), [0, 1]) != fingerprint(np.eye(2), [1, 0])
+
+
+def rows_of(source):
+    wanted = range(len(source.names))
+    batches = (batch for piece in source.pieces() for batch in piece.batches(wanted))
+    return [
+        row for batch in batches for row in zip(*(batch.cells(j).to_pylist() for j in wanted), strict=True)
+    ]
+
+
+@pytest.mark.parametrize("form", [*WRITERS, "frame", "report", "libsvm"])
+def test_a_recorded_layout_gives_the_same_rows_whatever_the_guesses_would_say(form, shop, tmp_path):
+    given, table = tmp_path / "table", pd.concat([shop, shop[["amount", "count"]].sum().to_frame().T])
+    if form == "frame":
+        given = table
+    elif form == "report":
+        given.write_text("Sales\n" + table.to_csv(index=False, sep=";") + "\nSource: the shop\n")
+    elif form == "libsvm":
+        given.write_text("1 0:2 3:1\n" * 90)
+    else:
+        WRITERS[form](table.reset_index(drop=True), given)
+    (first,) = open_sources(given, Hints())
+    rows = rows_of(first)
+    layout = SourceLayout.from_json(json.loads(json.dumps(first.layout.to_json())))
+    (again,) = open_sources(given, Hints(every_row=True), [layout])
+    assert len(rows) == 90 and (again.names, again.layout) == (first.names, first.layout)
+    assert str(rows_of(again)) == str(rows)
+
+
+@pytest.mark.parametrize("form", ["objects", "strings", "categorical", "polars", "parquet", "arff"])
+def test_a_few_long_cells_among_short_ones_do_not_share_a_batch(form, tmp_path):
+    texts = ["short"] * 3001 + ["word " * 100_000] * 100
+    given = frame = pd.DataFrame({"t": pd.Series(texts, dtype=object)})
+    if form == "parquet":
+        frame.to_parquet(given := tmp_path / "t")
+    elif form == "arff":
+        rows = "".join(text.replace(" ", "_") + "\n" for text in texts)
+        (given := tmp_path / "t").write_text("@relation r\n@attribute t string\n@data\n" + rows)
+    elif form != "objects":
+        kind = {"strings": "string[pyarrow]", "categorical": "category"}.get(form)
+        given = frame.astype(kind) if kind else pl.DataFrame({"t": texts})
+    (source,) = open_sources(given, Hints())
+    sizes = [sum(map(len, batch.cells(0).to_pylist())) for batch in source.batches([0])]
+    assert sum(sizes) == sum(map(len, texts)) and max(sizes) < 1.1 * BATCH_BYTES

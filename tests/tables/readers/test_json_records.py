@@ -64,7 +64,7 @@ def test_a_late_key_is_missing_in_earlier_batches(read, file, monkeypatch, has_r
     records = [{"a": row / 4, "b": None} | ({"b": {"c": row % 7}} if row > 40 else {}) for row in range(60)]
     monkeypatch.setattr(json_records, "CHUNK", 100)
     if not has_room:
-        monkeypatch.setattr(spool, "_IN_MEMORY", 2000)
+        monkeypatch.setattr(spool, "_ALWAYS_FITS", 2000)
         monkeypatch.setattr(spool.shutil, "disk_usage", lambda _: type("Usage", (), {"free": 0}))
     got = read(file("\n".join(map(json.dumps, records))))
     assert list(got.kinds) == ["a", "b.c"]

@@ -35,7 +35,7 @@ def test_columns_never_shift_after_training_on_a_matrix(zero_based, read, tmp_pa
     dump_svmlight_file(rows, [0, 1, 0], path, zero_based=zero_based)
     np.testing.assert_array_equal(read(path, like=train).numbers, rows)
     dump_svmlight_file(rows[1:], [1, 0], path, zero_based=zero_based)
-    with pytest.raises(TableError, match="--zero-based or --one-based"):
+    with pytest.raises(TableError, match="zero_based=True or zero_based=False"):
         read(path, like=train)
     np.testing.assert_array_equal(read(path, like=train, zero_based=zero_based).numbers, rows[1:])
     dump_svmlight_file(rows[1:], [1, 0], path, zero_based=zero_based, comment="states where it starts")
@@ -44,7 +44,7 @@ def test_columns_never_shift_after_training_on_a_matrix(zero_based, read, tmp_pa
 
 def test_what_does_not_fit_a_training_file_is_refused(read, file):
     train = read(file("1 1:0.5 2:2\n0 2:1\n"))
-    with pytest.raises(TableError, match=r"from 0, .* --zero-based"):
+    with pytest.raises(TableError, match=r"from 0, .* zero_based=True"):
         read(file("1 0:4\n"), like=train)
     assert read(file("1 0:4\n"), like=train, zero_based=True).numbers.tolist() == [[4, 0]]
     with pytest.raises(TableError, match="column1 to column2"):

@@ -76,7 +76,7 @@ def test_resaved_forms_give_the_same_blocks(form, batched, shop, read, file, req
 @pytest.mark.parametrize("before", [0, 100_000])
 def test_other_encodings_are_refused_until_they_are_named(word, encoding, before, read, file):
     path = file(("a,b\r\n" + "1,x\r\n" * before + f"2,{word}\r\n1,x\r\n").encode(encoding))
-    with pytest.raises(TableError, match=f"Line {before + 2:,} of .* not utf-8 .*--encoding cp1252"):
+    with pytest.raises(TableError, match=f"Line {before + 2:,} of .* not utf-8 .*encoding='cp1252'"):
         read(path)
     assert set(read(path, "b", encoding=encoding).target.labels) == {word, "x"}
 
@@ -84,7 +84,7 @@ def test_other_encodings_are_refused_until_they_are_named(word, encoding, before
 def test_a_byte_order_mark_decides_and_without_one_utf_16_must_be_named(read, file):
     table = "a,b\n1,é\n2,x\n"
     assert read(file(table.encode("utf-8-sig")), "b", encoding="cp1252").labels == ["é", "x"]
-    with pytest.raises(TableError, match="--encoding utf-16-le or utf-16-be"):
+    with pytest.raises(TableError, match="encoding='utf-16-le' or utf-16-be"):
         read(file(table.encode("utf-16-be")))
     assert read(file(table.encode("utf-16-be")), "b", encoding="utf-16-be").labels == ["é", "x"]
 
@@ -123,10 +123,10 @@ def test_layouts(content, shape, read, file):
 
 @pytest.mark.parametrize(
     "content",
-    ["red,big\nblue,small\ngreen,tiny\n", "0,1,2\n5.1,3,1\n4.2,1,1\n", "land,2019,2021\nA,3,1\nB,1,1\n"],
+    ["red,big\nblue,small\ngreen,tiny\n", "0,1,2\n5.1,3,1\n4.2,1,1\n", "land,2021,2021\nA,3,1\nB,1,1\n"],
 )
 def test_an_unclear_header_is_refused(content, read, file):
-    with pytest.raises(TableError, match="--header or --no-header"):
+    with pytest.raises(TableError, match="header=True or header=False"):
         read(file(content))
     assert [read(file(content), header=header).table.n_rows for header in (True, False)] == [2, 3]
 
@@ -176,7 +176,7 @@ def test_a_row_titled_total_that_does_not_add_up_is_refused_until_it_is_skipped(
     if batched:
         request.getfixturevalue("small_batches")
     path = file(text(shop) + totals)
-    with pytest.raises(TableError, match=r"line 92\) .*--skip-footer 1"):
+    with pytest.raises(TableError, match=r"line 92\) .*skip_footer=1"):
         read(path, "target")
     read(path, "target", skip_footer=1).assert_same(read(shop, "target"))
 
@@ -218,12 +218,12 @@ def test_ordinary_rows_are_not_taken_for_sums(read, tmp_path_factory, seed, n_ro
     ("rows", "message"),
     [
         ("a,1\nb,2\nc,4\nAll,7", "may sum up"),
-        ("a,10.25\nb,21.5\nc,4.01\nAll,35.76\nPer shop,11.92", "may sum up.*--skip-footer 2"),
+        ("a,10.25\nb,21.5\nc,4.01\nAll,35.76\nPer shop,11.92", "may sum up.*skip_footer=2"),
         ("a,10.25\nb,21.5\nNorth,31.75\nc,4.01\nd,1\nSouth,5.01\nAll,36.76", "subtotals"),
     ],
 )
 def test_doubtful_sums_are_refused(rows, message, read, file):
-    with pytest.raises(TableError, match=f"{message}.*--skip-footer 0"):
+    with pytest.raises(TableError, match=f"{message}.*skip_footer=0"):
         read(file(f"k,x\n{rows}\n"))
 
 
@@ -248,7 +248,7 @@ def test_a_surveys_second_header_is_left_out(heading, read, file):
 
 
 def test_a_doubtful_second_header_is_refused_and_an_answer_is_kept(read, file):
-    with pytest.raises(TableError, match=r"second header: 'Antwort', 'Alter'\..*--units"):
+    with pytest.raises(TableError, match=r"second header: 'Antwort', 'Alter'\..*units=True"):
         read(file(f"Nummer,Rad,Tee,Q\n,Antwort,,Alter\n{ANSWERS}"))
     assert read(file(f"n,a,b,c\n5,Response,Tea,3\n{ANSWERS}")).table.n_rows == 41
 
@@ -274,7 +274,7 @@ def test_a_category_that_looks_like_totals_is_data(read, file):
 )
 def test_a_row_of_units_is_refused_until_it_is_skipped(units, shop, read, file):
     path = file(text(shop[:0]) + units + "\n" + text(shop, header=False))
-    with pytest.raises(TableError, match=r"--units, .* --no-units"):
+    with pytest.raises(TableError, match=r"units=True, .* units=False"):
         read(path, "target")
     read(path, "target", units=True).assert_same(read(shop, "target"))
 

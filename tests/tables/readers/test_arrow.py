@@ -5,19 +5,20 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
 
 import bitstore
 from bitstore import TableError
 from bitstore.tables import fingerprint
-from bitstore.tables.readers import find_files, parquet
+from bitstore.tables.readers import arrow, find_files
 
 
 def test_wide_row_groups_are_staged_in_strips(shop, read, tmp_path, monkeypatch):
-    monkeypatch.setattr(parquet, "_COLUMN_BYTES", 100)
-    monkeypatch.setattr(parquet, "_MOST_PAGE_BYTES", 300)
-    monkeypatch.setattr(parquet, "batch_rows", lambda *_: 16)
+    monkeypatch.setattr(arrow, "_COLUMN_BYTES", 100)
+    monkeypatch.setattr(arrow, "_MOST_PAGE_BYTES", 300)
+    monkeypatch.setattr(arrow, "batch_rows", lambda *_: 16)
     shop.to_parquet(tmp_path / "shop.parquet")
     read(tmp_path / "shop.parquet", "target").assert_same(read(shop, "target"))
 
@@ -130,3 +131,38 @@ def test_sparks_far_dates_do_not_wrap(read, tmp_path):
         pa.table({"to": days}), tmp_path / "t", use_deprecated_int96_timestamps=True, store_schema=False
     )
     assert list(read(tmp_path / "t").numbers[:, 0]) == [253402214400, -14831769600]
+
+
+TAGS, WORDS, NUMBERS = [["a", "b"], None, ["c", "a"]] * 4, ["u", "u", None] * 4, [7, None, -2] * 4
+EXOTIC = {
+    "lists of categoricals": (TAGS, lambda v: pl.Series(v, dtype=pl.List(pl.Categorical))),
+    "lists of enums": (TAGS, lambda v: pl.Series(v, dtype=pl.List(pl.Enum(["c", "b", "a"])))),
+    "arrays of text": (TAGS, lambda v: pl.Series(v, dtype=pl.Array(pl.String, 2))),
+    "128 bits": (NUMBERS, lambda v: pl.Series(v, dtype=pl.Int128)),
+    "past 64 bits": ([2**70, None, 5] * 4, lambda v: pl.Series(v, dtype=pl.Int128)),
+    "lists of 128 bits": ([[1, 2], [3, 5]] * 6, lambda v: pl.Series(v, dtype=pl.List(pl.Int128))),
+    "objects": (WORDS, lambda v: pl.Series(v, dtype=pl.Object)),
+    "list views": (TAGS, lambda v: pa.array(v, pa.list_view(pa.string()))),
+    "runs": (WORDS, lambda v: pc.run_end_encode(pa.array(["x", *v]))[1:]),
+    "binary views": (WORDS, lambda v: pa.array(v, pa.binary_view())),
+}
+
+
+@pytest.mark.parametrize("form", EXOTIC)
+def test_rare_types_are_read_as_their_values(form, read):
+    values, convert = EXOTIC[form]
+    cells = convert(values)
+    table = pl.DataFrame({"v": cells}) if isinstance(cells, pl.Series) else pa.table({"v": cells})
+    got, expected = read(table), read({"v": values})
+    got.assert_same(expected)
+    for name, array in expected.block.arrays.items():
+        np.testing.assert_equal(got.block.arrays[name].tolist(), array.tolist())
+    assert fingerprint(table)
+
+
+def test_128_bit_integers_as_labels_and_in_parquet(read, tmp_path):
+    labels = pl.Series("y", [1, 0, 1, 0], pl.Int128)
+    assert read(np.eye(4), labels).labels == [1, 0, 1, 0]
+    labels.to_frame().write_parquet(tmp_path / "t")
+    with pytest.raises(TableError, match="a type that Arrow cannot read"):
+        read(tmp_path / "t")
