@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bitstore.layer.survey import shortened, spread_rows
+from bitstore.layer.survey import SAMPLE_CHARACTERS, sampled_cells, shortened, spread_rows
 from bitstore.runtime import Plan
 from bitstore.tables import Block, Schema
 
@@ -21,10 +21,8 @@ class TableSample:
     def __init__(self, source: Any, schema: Schema, n_rows: int, is_own: bool) -> None:
         self.schema, self.own_rows = schema, n_rows if is_own else 0
         self.index = source.index if isinstance(source, pd.DataFrame) and len(source) == n_rows else None
-        size = max(
-            _FEWEST_ROWS,
-            _CELLS // sum(column.size or 1 + column.cell_bytes // 8 for column in schema.columns),
-        )
+        texts = sum(min(c.cell_bytes, SAMPLE_CHARACTERS) // 64 for c in schema.columns if c.has_text)
+        size = max(_FEWEST_ROWS, _CELLS // (sampled_cells(schema) + texts))
         self.rows = spread_rows(n_rows, size, 0)
         self._blocks: list[Block] = []
 

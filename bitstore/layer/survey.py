@@ -62,6 +62,7 @@ SAMPLE_ROWS = 2**14
 SAMPLE_CELLS = 2**21
 # Only this many characters of a sampled text are kept.
 SAMPLE_CHARACTERS = 1000
+LONG_LIST_BYTES = 4096
 
 
 @dataclass(frozen=True)
@@ -117,15 +118,22 @@ def distinct_limit(schema: Schema) -> int:
     return int(np.clip(2**19 // len(schema.columns), 32, 4096))
 
 
+def sampled_cells(schema: Schema) -> int:
+    """The size of a sampled row, in cells. A long list counts as many, since it is kept whole."""
+    lists = sum(
+        c.cell_bytes // 16 for c in schema.columns if c.kind == "set" and c.cell_bytes > LONG_LIST_BYTES
+    )
+    return lists + sum(column.size or 1 for column in schema.columns)
+
+
 def sampled_rows(schema: Schema, n_rows: int) -> np.ndarray:
-    n_cells = sum(column.size or 1 for column in schema.columns)
-    return spread_rows(n_rows, int(np.clip(SAMPLE_CELLS // n_cells, 256, SAMPLE_ROWS)), 0)
+    return spread_rows(n_rows, int(np.clip(SAMPLE_CELLS // sampled_cells(schema), 256, SAMPLE_ROWS)), 0)
 
 
-def shortened(rows: Block, schema: Schema) -> Block:
+def shortened(rows: Block, schema: Schema, characters: int = SAMPLE_CHARACTERS) -> Block:
     """The rows with only the start of each text, so that a sample of them stays small."""
     texts = {
-        name: pc.utf8_slice_codeunits(cells, 0, SAMPLE_CHARACTERS)
+        name: pc.utf8_slice_codeunits(cells, 0, characters)
         for name, cells in rows.arrays.items()
         if schema.column(name).has_text
     }
@@ -149,7 +157,8 @@ def survey_table(
     rows = sampled_rows(schema, table.n_rows) if rows is None else rows
     most = distinct_limit(schema) if distinct or (distinct is None and len(rows) < table.n_rows) else 0
     n_texts = sum(column.has_text for column in schema.columns)
-    row_bytes = min(table.row_bytes, 16 * len(schema.columns) + 4 * SAMPLE_CHARACTERS * n_texts)
+    others = sum(16 + 8 * c.size + 2 * c.cell_bytes * (c.kind == "set") for c in schema.columns)
+    row_bytes = min(table.row_bytes, others + 4 * SAMPLE_CHARACTERS * n_texts)
     plan = plan.reserve(len(rows) * (row_bytes if n_texts else table.row_bytes), "a sample of the rows")
     plan = plan.reserve_tasks(table.working_bytes, "reading the table")
     step = plan.block_rows(3 * table.row_bytes, most=max(1024, 2**24 // table.row_bytes))

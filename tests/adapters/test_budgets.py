@@ -40,7 +40,7 @@ def test_a_refusal_names_the_widest_prefix_that_is_accepted(wide, monkeypatch, n
     allocated = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert allocated < 2 * X.nbytes
-    widest = int(re.search(r"--nodes (\d+)", str(refusal.value))[1])
+    widest = int(re.search(r"nodes=(\d+)", str(refusal.value))[1])
 
     reserve = Plan.reserve
 

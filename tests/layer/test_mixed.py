@@ -372,3 +372,15 @@ def test_vectors_of_any_magnitude_keep_their_direction_and_their_values(factor, 
     np.testing.assert_array_equal(np.stack(store.table()["v"][:40]), vectors * factor)
     with pytest.raises(bitstore.TableError, match="too small or too large for float32"):
         bitstore.append(plain.location, extreme)
+
+
+def test_a_text_of_megabytes_has_the_terms_at_the_borders_of_its_pieces():
+    rng = np.random.default_rng(0)
+    texts = [" ".join(rng.choice(["red", "green", "blue", "grey", "pink", "tan"], 9)) for _ in range(300)]
+    layer = bitstore.RandomLayer().fit(pd.DataFrame({"text": texts})).layer_
+    nodes = np.flatnonzero([layer.features[at].kind == "words" for at in layer.node_features()[:, 0]])
+    long = [f"tan {'z ' * (2**19 - shift)}red green {'z ' * 2**19}blue" for shift in range(2, 6)]
+    bits = layer.transform(
+        pd.DataFrame({"text": ["tan z red green z blue", *long, None]}), nodes=nodes
+    ).bits()
+    assert bits[0].any() and (bits[1:-1] == bits[0]).all() and not bits[-1].any()

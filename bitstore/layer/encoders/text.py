@@ -31,6 +31,8 @@ from bitstore.tables import Block, Column, Schema
 
 # Texts are split about this many bytes at a time.
 SLAB_BYTES = 2**17
+# A longer text is split in pieces, which overlap so that no pair of words is parted.
+PIECE_CHARACTERS, OVERLAP = 2**20, 2**14
 # A vocabulary is counted on about this many bytes of the sampled rows at most.
 COUNTED_BYTES = 2**21
 # A term needs this many of the sampled rows for a node.
@@ -86,6 +88,20 @@ def _slab_edges(cells: pa.Array) -> list[int]:
     return np.unique([0, *np.searchsorted(offsets, marks), len(cells)]).tolist()
 
 
+def _in_pieces(slab: pa.Array) -> Iterator[tuple[slice, pa.Array]]:
+    """Rows of a slab and their cells. Its last text, which may have any length, is cut at spaces."""
+    if pa.types.is_list(slab.type) or len(slab) == 0 or np.diff(_offsets(slab)[-2:])[0] <= PIECE_CHARACTERS:
+        yield slice(None), slab
+        return
+    yield slice(-1), slab[:-1]
+    text, start = slab[-1].as_py() or "", 0
+    while start >= 0:
+        cut = text.find(" ", start + PIECE_CHARACTERS)
+        end = text.find(" ", cut + OVERLAP) if cut >= 0 else -1
+        yield slice(-1, None), pa.array([text[start : end if end >= 0 else None]], slab.type)
+        start = cut
+
+
 def hash_terms(terms: list[str]) -> np.ndarray:
     return split_texts(pa.array(terms, pa.string()), WHOLE, fold=False).hashes
 
@@ -129,8 +145,9 @@ class Terms(BitFeature):
         cells = block.arrays[self.column.name]
         words = np.zeros((len(cells), words_for(len(vocabulary))), np.uint64)
         for start, stop in pairwise(_slab_edges(cells)):
-            split = self.split(cells[start:stop])
-            mark_terms(split.hashes, split.ends, vocabulary, slots, words[start:stop])
+            for rows, slab in _in_pieces(cells[start:stop]):
+                split = self.split(slab)
+                mark_terms(split.hashes, split.ends, vocabulary, slots, words[start:stop][rows])
         return words
 
     @classmethod

@@ -9,13 +9,16 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 import scipy.sparse
 
 from bitstore.layer.rules import rule_of
+from bitstore.layer.survey import SAMPLE_CHARACTERS, shortened
 from bitstore.matrix import as_array
 from bitstore.store import View
-from bitstore.tables import MISSING, Column, Schema
-from bitstore.workflows.inputs.blocks import row_bytes, stored_rows
+from bitstore.tables import MISSING, Block, Column, Schema
+from bitstore.workflows.inputs.blocks import block_rows, row_bytes, take_rows
 
 MOST_TRAITS = 3
 WEAKEST = 0.15
@@ -79,7 +82,10 @@ class _Groups:
 
 
 def _column_traits(sample: View, schema: Schema, groups: _Groups) -> Iterator[tuple[int, Trait]]:
-    block = stored_rows(sample, schema)
+    # A cluster of long texts would fill the sample with far more than the usual size.
+    characters = max(SAMPLE_CHARACTERS, SAMPLE_BYTES // len(sample))
+    blocks = sample.blocks(block_rows(schema), schema)
+    block = Block.join([shortened(take_rows(part, slice(None)), schema, characters) for part in blocks])
     for column in schema.columns:
         name = column.name
         if column.is_numeric:
@@ -92,10 +98,26 @@ def _column_traits(sample: View, schema: Schema, groups: _Groups) -> Iterator[tu
             codes = block.codes[:, schema.code_index[name]]
             yield from _mark_traits(name, pd.Series(marks[np.maximum(codes, MISSING - 1)]), groups)
         elif column.kind != "vector":
-            items = pd.Series(block.arrays[name].to_pylist(), dtype=object).dropna()
-            items = items.map(str.lower).str.findall(r"\w+") if column.has_text else items
-            words = items.map(lambda row: [f"has {item}" for item in sorted(set(row))]).explode().dropna()
-            yield from _mark_traits(name, words, groups)
+            yield from _mark_traits(name, _common_words(block.arrays[name], column, groups), groups)
+
+
+def _common_words(cells: pa.Array, column: Column, groups: _Groups) -> pd.Series:
+    """A mark for each word or item of each row, if some cluster has it often enough to make a trait."""
+    lists = pc.split_pattern_regex(pc.utf8_lower(cells), r"[^\pL\pN_]+") if column.has_text else cells
+    words = lists.flatten().dictionary_encode()
+    rows = np.repeat(np.arange(len(lists), dtype=np.int32), pc.list_value_length(lists).fill_null(0))
+    shape, marks = (len(lists), len(words.dictionary)), np.ones(len(rows), bool)
+    has = scipy.sparse.csr_array((marks, (rows, words.indices.to_numpy())), shape)
+    members = scipy.sparse.csr_array(
+        (1 / np.bincount(groups.labels)[groups.labels], (groups.labels, np.arange(len(lists))))
+    )
+    shares = members @ has
+    texts = {
+        at: words.dictionary[at].as_py() for at in np.unique(shares.indices[shares.data >= 0.99 * WEAKEST])
+    }
+    common = sorted(filter(texts.get, texts), key=texts.__getitem__)
+    rows, places = has[:, common].sorted_indices().nonzero()
+    return pd.Series(np.array([f"has {texts[at]}" for at in common], object)[places], rows, object)
 
 
 def _mark_traits(name: str, marks: pd.Series, groups: _Groups) -> Iterator[tuple[int, Trait]]:
