@@ -232,7 +232,9 @@ class Layer:
 
         With `nodes`, the matrix has those alone, and the table needs only the columns that they read.
         """
-        rows = open_table(table, like=self.schema_for(nodes), options=ReadOptions.of(reading), memory=memory)
+        rows = open_table(
+            table, like=self.schema_for(nodes), every_row=True, options=ReadOptions.of(reading), memory=memory
+        )
         return self.encode_table(rows, table, memory, nodes)
 
     def encode_table(self, rows: Table, source: Any, memory: Memory, nodes: Nodes = None) -> BitMatrix:
