@@ -69,9 +69,10 @@ def build(
         raise BitstoreError("Name the store to write with -o STORE, or look first with --dry-run.")
     job = Build(files, target, nodes, kind, seed, False if unscaled else None, like, memory, reading)
     if output is None or dry_run:
-        _show_reading(table := job.scan(files), job.layer(table))
+        _show_reading(table := job.scan(), job.layer(table))
     else:
-        _show_size(job.run(output, overwrite, announce=_show_reading).version)
+        job.announce = _show_reading
+        _show_size(job.into(output, overwrite).version)
 
 
 def _show_reading(table: "Table", layer: "Layer") -> None:

@@ -2,7 +2,6 @@
 
 import json
 import shutil
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -78,13 +77,13 @@ def test_a_store_does_all_that_needs_no_stored_column_and_says_how_to_gain_the_r
 
 
 @pytest.mark.parametrize("kind", STORES)
-@pytest.mark.parametrize("job", [bitstore.add, bitstore.verify, partial(bitstore.widen, nodes=130)])
-def test_a_store_gains_its_columns_from_its_sources(path, kind, job):
+def test_a_store_gains_its_columns_from_its_sources(path, kind):
     unpacked(kind, path)
     old, table = bitstore.open(path), pd.concat(map(pd.read_csv, SOURCES), ignore_index=True)
-    more = table[:5].assign(size=0.5)
+    more = table[:5].assign(size=0.5, name=list("vwxyz"))
     assert not bitstore.append(path, more).has_columns
-    job(path, [more, *SOURCES])
+    assert bitstore.verify(path, [more, *SOURCES]).ok and bitstore.open(path).info()["format"] == 1
+    bitstore.add(path, [more, *SOURCES])
     store = bitstore.open(path)
     pd.testing.assert_frame_equal(
         store.table()[:48].drop(columns="label"), table.drop(columns="label"), check_dtype=False
@@ -103,13 +102,23 @@ def test_columns_that_would_give_other_bits_are_not_stored(path, monkeypatch):
     assert not bitstore.open(path).has_columns
 
 
-def test_the_build_that_made_a_store_with_the_old_defaults_finds_it_up_to_date(path):
+def test_a_store_is_up_to_date_only_for_the_settings_that_it_has(path):
     shutil.unpack_archive(FOLDER / "defaults.zip", path)
     before = kit.snapshot(path)
-    assert bitstore.build(SOURCES[0], path, "label", id="name").n_nodes == 8192
+    assert bitstore.build(SOURCES[0], path, "label", id="name", kind="pairs", nodes=8192).n_nodes == 8192
     assert kit.snapshot(path) == before
-    with pytest.raises(StoreError, match="--overwrite"):
-        bitstore.build(SOURCES[0], path, "label", id="name", kind="mixed")
+    with pytest.raises(StoreError, match="overwrite"):
+        bitstore.build(SOURCES[0], path, "label", id="name")
+
+
+def test_added_and_appended_percentages_are_on_one_scale(path):
+    unpacked("pairs", path)
+    table = bitstore.add(path, SOURCES).table()
+    shares = [f"{10 + row % 7}%" for row in range(48)]
+    bitstore.add(path, pd.DataFrame({"share": shares}))
+    store = bitstore.append(path, table.assign(share=shares, name=table.name + " again"))
+    assert store.table().share[:48].tolist() == store.table().share[48:].tolist()
+    assert spelled(store.bits[:48]) == spelled(store.bits[48:])
 
 
 @pytest.mark.parametrize("name", RECORDED["predictions"])

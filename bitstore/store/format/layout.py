@@ -1,6 +1,7 @@
 """How one component of a store is cut into files, and the two components that are not Zarr arrays."""
 
 from abc import ABC, abstractmethod
+from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -72,24 +73,29 @@ class ColumnParts(Layout):
     batch_rows: tuple[int, ...]
     part_rows: tuple[int, ...]
     """For each batch, the number at whose multiples its rows are cut."""
+    cuts: tuple[int, ...] = ()
+    """Further rows at which a file starts, in ascending order."""
 
-    def _spans(self) -> Iterator[tuple[int, range]]:
-        """For each batch, its first row and the cuts inside it."""
+    def _starts(self) -> Iterator[tuple[range, list[int]]]:
+        """For each batch, the multiples at which a file starts, and the other rows at which one does."""
         start = 0
         for rows, step in zip(self.batch_rows, self.part_rows, strict=True):
-            yield start, range(start - start % step + step, start + rows, step)
+            cuts = self.cuts[bisect_left(self.cuts, start + 1) : bisect_left(self.cuts, start + rows)]
+            yield (
+                range(start - start % step + step, start + rows, step),
+                [start, *(c for c in cuts if c % step)],
+            )
             start += rows
 
     @cached_property
     def counts(self) -> Index:
-        return (sum(1 + len(cuts) for _, cuts in self._spans()),)
+        return (sum(len(multiples) + len(others) for multiples, others in self._starts()),)
 
     @cached_property
     def edges(self) -> np.ndarray:
         """The first row of each part, and then the number of rows."""
-        return np.array(
-            [*(row for start, cuts in self._spans() for row in (start, *cuts)), sum(self.batch_rows)]
-        )
+        starts = (row for multiples, others in self._starts() for row in (*multiples, *others))
+        return np.sort([*starts, sum(self.batch_rows)])
 
     def key(self, index: Index) -> str:
         return f"{self.name}/{self.edges[index[0]]}.parquet"

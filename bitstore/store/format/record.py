@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import Any, Literal
@@ -44,6 +44,8 @@ class Batch:
     """The fingerprint of a target that was given apart from the table."""
     format: int = FORMAT
     """The format in which the rows were first stored. It decides how their files are read again."""
+    recipe: dict[str, Any] | None = field(default=None, compare=False)
+    """All that was inferred about the files, apart from the layer's schema. Formats 1 and 2 have none."""
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,8 @@ class ColumnGroup:
     """The added columns. The first group lists none, and holds all that no other group lists."""
     source: Batch | None = None
     """The table that was added, which had a row for each row stored at that time."""
+    cuts: tuple[int, ...] = ()
+    """Further rows at which a file starts, because cells are long there."""
 
 
 @dataclass(frozen=True)
@@ -134,7 +138,7 @@ class Record:
         """The files of each group of columns."""
         rows = tuple(batch.rows for batch in self.batches)
         return [
-            ColumnParts(f"{COLUMNS}/{number}", rows, group.part_rows)
+            ColumnParts(f"{COLUMNS}/{number}", rows, group.part_rows, group.cuts)
             for number, group in enumerate(self.columns or ())
         ]
 
@@ -212,6 +216,7 @@ def _batch(fields: dict[str, Any]) -> Batch:
         _typed(fields["target"], str, int, type(None)),
         _typed(fields["labels"], str, type(None)),
         _count(fields.get("format", 1)),
+        _typed(fields.get("recipe"), dict, type(None)),
     )
 
 
@@ -220,6 +225,7 @@ def _column_group(fields: dict[str, Any]) -> ColumnGroup:
         tuple(map(_count, fields["part_rows"])),
         tuple(_typed(name, str) for name in fields["names"]),
         None if fields["source"] is None else _batch(fields["source"]),
+        tuple(map(_count, fields.get("cuts", ()))),
     )
 
 

@@ -1,17 +1,21 @@
-"""The one writer of a store. It starts, resumes and commits drafts, and removes the files of killed ones."""
+"""Writing a store: the draft of its next version, and the one writer that starts, resumes and commits it."""
 
 import errno
+import json
+import math
 import re
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+import time
+from collections.abc import Callable, Collection, Iterator, Mapping
+from concurrent.futures import Future
 from contextlib import contextmanager, suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Generic
 
 import numpy as np
 from xxhash import xxh3_64_hexdigest
 
 from bitstore.errors import StoreError, TableError
-from bitstore.runtime import tell
+from bitstore.runtime import background, concurrently, on_cluster, tell
 from bitstore.store.backends.files import (
     CHECKSUMS,
     LEDGER,
@@ -22,19 +26,241 @@ from bitstore.store.backends.files import (
     TEMPORARY,
     Files,
     WritableFiles,
-    concurrently,
 )
 from bitstore.store.format import metadata
-from bitstore.store.format.draft import Draft
-from bitstore.store.format.layout import LAYER
-from bitstore.store.format.record import MAX_RECORD_BYTES, Commit, DamagedRecordError, Record, read_commit
-from bitstore.store.format.version import Version
+from bitstore.store.format.grid import Grid
+from bitstore.store.format.layer_file import join_arrays, layer_from_arrays, layer_to_bytes
+from bitstore.store.format.layout import LAYER, Index
+from bitstore.store.format.record import (
+    MALFORMED,
+    MAX_CHUNKS,
+    MAX_LAYER_BYTES,
+    MAX_RECORD_BYTES,
+    Commit,
+    DamagedRecordError,
+    Record,
+    read_attributes,
+    read_commit,
+)
+from bitstore.store.format.version import (
+    AnyLayout,
+    DamageError,
+    StoredArray,
+    Version,
+    checked_chunk,
+    decode_chunk,
+    read_chunk,
+    read_layer_arrays,
+)
+
+if TYPE_CHECKING:
+    from bitstore.layer import Layer
+    from bitstore.store.format.columns import StoredColumns
+
+CHECKPOINT_SECONDS = 0.25
 
 # No other file is ever deleted, so notes that a user keeps beside the arrays are safe.
 _OURS = re.compile(
     r"(bits|target|ids|layer/\w+)/(zarr\.json|c(/\d+)+)|table/(zarr\.json|\d+/\d+\.parquet)"
     r"|(ledger/)?layer/[0-9a-f]{16}|ledger/(next/.+|checksums/\w+)"
 )
+
+
+@dataclass(frozen=True)
+class ChunkWriter(Generic[AnyLayout]):
+    """Writes the chunks of one component, in any process. `old` is its committed version."""
+
+    files: WritableFiles
+    prefix: str
+    layout: AnyLayout
+    old: StoredArray[AnyLayout] | None
+    local: bool
+    """Whether the chunks are written on the draft's machine."""
+
+    def _replaces(self, index: Index) -> bool:
+        old = self.old.layout if self.old else None
+        return old is not None and old.has(index) and old.key(index) == self.layout.key(index)
+
+    def syncs_later(self, index: Index) -> bool:
+        """The draft waits for the disk while the workers go on, unless committed values are at stake."""
+        return self.local and not self._replaces(index)
+
+    def write(self, index: Index, values: Any) -> int:
+        """Write a chunk and give its checksum. An array's committed values can only replace themselves."""
+        key, old = self.prefix + self.layout.key(index), self.old
+        # A damaged Parquet file may be replaced by other bytes, since they depend on the library's version.
+        guarded = isinstance(self.layout, Grid) and self._replaces(index)
+        if old and guarded and old.layout.checksum(old.layout.clip(index, values)) != old.checksums[index]:
+            raise StoreError(
+                f"{key} in {self.files} came out differently from when it was committed, and was left as it "
+                "is. This release reads the source files differently, so build the store again."
+            )
+        self.files.write(key, self.layout.encode(values), not self.syncs_later(index))
+        return self.layout.checksum(values)
+
+    def widen(self, index: Index, kept: int, words: np.ndarray) -> int:
+        """Put `words` after the first `kept` words of a committed chunk of bits, and give its checksum."""
+        assert self.old
+        old, key = self.old, self.layout.key(index)
+        on_disk = decode_chunk(old.files, key, old.layout)
+        held = checked_chunk(old.files, key, old.layout, index, int(old.checksums[index]), on_disk)
+        values = np.hstack([held[:, :kept], words])
+        # The nodes that an append adds are mostly 0 for older rows, and so is the padding of their file.
+        if np.array_equal(on_disk[: len(words), kept : values.shape[1]], words):
+            return self.layout.checksum(values)
+        return self.write(index, values)
+
+    def begun(self: "ChunkWriter[Grid]", index: Index) -> np.ndarray:
+        """Room for a chunk's values. If the array has grown, the committed ones are in their place."""
+        values = np.zeros(
+            [span.stop - span.start for span in self.layout.region(index)], self.layout.numpy_type
+        )
+        if self.old and self.old.layout != self.layout and self.old.layout.has(index):
+            committed = self.old.chunk(index)
+            values[tuple(map(slice, committed.shape))] = committed
+        return values
+
+    def read(self, index: Index, checksum: int) -> Any:
+        return read_chunk(self.files, self.prefix + self.layout.key(index), self.layout, index, checksum)
+
+
+class Draft:
+    """The next version of a store. Its checksums are 0 for the chunks that are still to be written.
+
+    A draft that grows the version `base` is written in place; one that replaces a store is `staged`.
+    """
+
+    def __init__(
+        self,
+        files: WritableFiles,
+        check_lock: Callable[[], None],
+        job: str,
+        record: Record,
+        base: Version | None,
+        staged: bool,
+    ) -> None:
+        self.files, self.check_lock, self.job, self.base = files, check_lock, job, base
+        self.prefix = f"{STAGE}/" if staged else ""
+        self._layer: Layer | None = None
+        self._local = not on_cluster()
+        self._unflushed: list[str] = []
+        self._next_checkpoint = 0.0
+        self._syncing: list[Future[None]] = []
+        self._lay_out(record)
+        if base:
+            self._inherit(base.record, {name: array.checksums for name, array in base.arrays.items()})
+
+    def _lay_out(self, record: Record) -> None:
+        self.record = record
+        self.all_checksums = np.zeros(record.n_chunks, "<u8")
+        ends = np.cumsum([math.prod(layout.counts) for layout in record.layouts.values()])
+        parts = zip(record.layouts.values(), np.split(self.all_checksums, ends[:-1]), strict=True)
+        self.checksums = {layout.name: part.reshape(layout.counts) for layout, part in parts}
+
+    def _inherit(self, record: Record, checksums: Mapping[str, np.ndarray]) -> None:
+        for name in record.layouts.keys() & self.record.layouts.keys():
+            kept = self.record.layouts[name].unchanged_from(record.layouts[name])
+            self.checksums[name][kept] = checksums[name][kept]
+
+    def grow(self, record: Record, layer: "Layer") -> None:
+        """Go on with a larger record, once the chunks written so far have shown what it must be."""
+        record.check_limits()
+        earlier = self.record, self.checksums
+        self._lay_out(record)
+        self._inherit(*earlier)
+        self.write_layer(layer)
+
+    def forget(self, unwanted: Callable[[str], bool]) -> None:
+        """Count the chunks with such keys as not written."""
+        for name, layout in self.record.layouts.items():
+            for index in layout.indices():
+                if unwanted(layout.key(index)):
+                    self.checksums[name][index] = 0
+
+    def chunks(self, name: str) -> ChunkWriter[Any]:
+        old = self.base.arrays.get(name) if self.base else None
+        return ChunkWriter(self.files, self.prefix, self.record.layouts[name], old, self._local)
+
+    def read(self, name: str, index: Index) -> Any:
+        return self.chunks(name).read(index, int(self.checksums[name][index]))
+
+    def columns(self) -> "StoredColumns":
+        from bitstore.store.format.columns import StoredColumns  # It loads Arrow, which a copy does not need.
+
+        return StoredColumns(self.files, self.record, self.checksums, self.prefix)
+
+    def written(self, name: str, index: Index, checksum: int) -> None:
+        key = self.prefix + self.record.layouts[name].key(index)
+        if self.chunks(name).syncs_later(index):  # The disk serves many waiting threads in one flush.
+            self._syncing.append(background(self.files.sync, key))
+        self._unflushed.append(key)
+        self.checksums[name][index] = checksum
+        if time.monotonic() > self._next_checkpoint:
+            self.checkpoint()
+
+    def abandon(self) -> None:
+        """Mark this draft as one that cannot be resumed, so that a later job may delete its chunks."""
+        self.job = ""
+
+    def flush(self, *others: str) -> None:
+        for syncing in self._syncing:
+            syncing.result()
+        self.files.flush([*self._unflushed, *others])
+        self._unflushed, self._syncing = [], []
+
+    def checkpoint(self) -> None:
+        self.check_lock()
+        started = time.monotonic()
+        self.flush()
+        header = {
+            "job": self.job,
+            "base": self.base and self.base.commit.checksums,
+            "prefix": self.prefix,
+            "record": self.record.to_json(),
+        }
+        data = json.dumps(header).encode() + b"\n" + self.all_checksums.tobytes()
+        self.files.write(PROGRESS, xxh3_64_hexdigest(data).encode() + data)
+        self.flush(PROGRESS)
+        # A large or distant store spends at most a tenth of its time on this.
+        self._next_checkpoint = started + np.clip(10 * (time.monotonic() - started), CHECKPOINT_SECONDS, 60)
+
+    @classmethod
+    def from_checkpoint(
+        cls, files: WritableFiles, check_lock: Callable[[], None], base: Version | None
+    ) -> "Draft | None":
+        """The draft that an earlier writer left, if it grows this very `base`."""
+        data = files.read(PROGRESS, MAX_LAYER_BYTES + 8 * MAX_CHUNKS)
+        if not data or data[:16] != xxh3_64_hexdigest(data[16:]).encode():
+            return None
+        header, _, checksums = data[16:].partition(b"\n")
+        try:
+            fields = json.loads(header)
+            if not fields["job"] or fields["base"] != (base and base.commit.checksums):
+                return None
+            record = Record.from_json(fields["record"])
+            draft = cls(files, check_lock, fields["job"], record, base, bool(fields["prefix"]))
+            draft.all_checksums[:] = np.frombuffer(checksums, "<u8")
+        except MALFORMED:
+            return None
+        return draft
+
+    def write_layer(self, layer: "Layer | bytes") -> None:
+        self._layer = None if isinstance(layer, bytes) else layer
+        if LAYER in self.checksums and not self.checksums[LAYER].all():
+            data, chunks = layer if isinstance(layer, bytes) else layer_to_bytes(layer), self.chunks(LAYER)
+            for index in chunks.layout.indices():
+                self.written(LAYER, index, chunks.write(index, data))
+        self.checkpoint()
+
+    def layer_arrays(self) -> dict[str, np.ndarray]:
+        if self.base and self.base.record.layer_file == self.record.layer_file:
+            return self.base.layer_arrays
+        return read_layer_arrays(self.files, self.record, self.prefix)
+
+    @property
+    def layer(self) -> "Layer":
+        self._layer = self._layer or layer_from_arrays(self.record, self.layer_arrays())
+        return self._layer
 
 
 class Writer:
@@ -70,26 +296,26 @@ class Writer:
         """The draft that an earlier writer left."""
         return Draft.from_checkpoint(self.files, self.check_lock, base)
 
-    def resume(self, job: str, base: Version | None = None) -> Draft | None:
-        """The draft that an earlier run of the same job left, less the chunks that are gone since."""
-        draft = self.interrupted(base)
-        if draft is None or draft.job != job:
-            return None
+    def resume(self, draft: Draft) -> bool:
+        """Take up an interrupted draft, less the chunks that are gone since. False if its layer is lost."""
+        try:
+            layer = join_arrays(draft.layer_arrays())
+        except DamageError:
+            return False
         present = {key for key, size in self.files.sizes() if size}
-        # Missing committed chunks are left to `verify --repair`.
-        committed = base.record.chunk_keys() if base else set()
-        listed = np.count_nonzero(draft.all_checksums)
-        for name, layout in draft.record.layouts.items():
-            for index in layout.indices():
-                if (key := draft.prefix + layout.key(index)) not in present and key not in committed:
-                    draft.checksums[name][index] = 0
-        if np.count_nonzero(draft.all_checksums) < listed:
-            draft.checkpoint()  # No chunk may be listed as done while it is on its way to the disk.
+        # Missing committed chunks are left to a repair.
+        present |= draft.base.record.chunk_keys() if draft.base else set()
+        draft.forget(lambda key: draft.prefix + key not in present)
+        draft.checkpoint()  # No chunk may be listed as done while it is on its way to the disk.
+        draft.write_layer(layer)
         tell(f"Resuming: {(draft.all_checksums != 0).mean():.0%} of the chunks are written.")
-        return draft
+        return True
 
-    def start(self, job: str, record: Record, base: Version | None = None) -> Draft:
-        """A draft that grows `base`, or else makes a new store: beside the old one, if there is one."""
+    def start(self, job: str, record: Record, base: Version | None, stale: Collection[str] = ()) -> Draft:
+        """A draft that changes `base`, or else makes a new store: beside the old one, if there is one.
+
+        It keeps the chunks of `base` that the record leaves as they are, except the `stale` ones.
+        """
         record.check_limits()
         Commit("settling", record).to_bytes()  # Refuses a record that is too large before the work.
         commit = self._current()
@@ -101,6 +327,8 @@ class Writer:
             self._sweep(commit.record, lambda key: key.startswith(CHECKSUMS))
         staged = base is None and commit.state != "building"
         draft = Draft(self.files, self.check_lock, job, record, base, staged)
+        if stale:
+            draft.forget(stale.__contains__)
         draft.checkpoint()  # From here on, the next writer knows that there may be files to remove.
         return draft
 
@@ -137,12 +365,11 @@ class Writer:
             # Other Zarr readers must not see the old arrays with some new chunks.
             self._delete(lambda key: key.endswith("/zarr.json"))
             self._sweep(record, lambda key: key.startswith(STAGE) or key.endswith(commit.checksums))
-            concurrently(files, lambda move: files.move(*move), list(moves.items()))
+            concurrently(lambda move: files.move(*move), moves.items(), files.concurrency)
         if record.layer_file:
             for folder in (LAYER, f"{LEDGER}/{LAYER}"):
                 self._delete(lambda key: not key.endswith(record.layer_file or ""), folder)
-        with ThreadPoolExecutor(len(documents)) as pool:  # They wait for the disk together.
-            list(pool.map(self._write_metadata, documents, documents.values()))
+        concurrently(lambda item: self._write_metadata(*item), documents.items())
         files.delete([PROGRESS])
         files.flush([PROGRESS, *documents, *moves.values()])
         self.publish(replace(commit, state="ready", job=""))
@@ -162,9 +389,16 @@ class Writer:
             self.files.delete(keys)
 
 
-def is_vacant(files: Files) -> bool:
-    """Whether nothing lies here, except what a writer leaves when it is killed as it begins."""
-    return all(key == LOCK or key.startswith(TEMPORARY) for key, _ in files.sizes())
+def check_ours(files: Files) -> None:
+    """Refuse a place that holds anything but a store, before a lock is put there."""
+    try:
+        # A writer that is killed as it begins leaves its lock and its temporary files.
+        if read_attributes(files) is None and any(
+            key != LOCK and not key.startswith(TEMPORARY) for key, _ in files.sizes()
+        ):
+            raise StoreError(f"{files} exists and is not a store.")
+    except StoreError as error:
+        raise StoreError(f"{error} It is never replaced: choose another name.") from None
 
 
 @contextmanager

@@ -5,18 +5,20 @@ from typing import Any
 
 from bitstore import store
 from bitstore.errors import StoreError, TableError
-from bitstore.layer import Layer
-from bitstore.messages import listing
+from bitstore.messages import listing, option, quote
 from bitstore.runtime import Memory, Plan, tell
 from bitstore.store import Location, Store
 from bitstore.store.backends.locations import for_writing
-from bitstore.store.format.layer_file import layer_from_arrays, with_layer
-from bitstore.store.format.record import Batch, Record, json_checksum
+from bitstore.store.format.layer_file import with_layer
+from bitstore.store.format.version import Version
 from bitstore.store.format.writer import writing
-from bitstore.store.operations.chunk_shapes import part_rows
-from bitstore.store.operations.encoding import encode_appended
-from bitstore.store.operations.inputs import Inputs, target_of
-from bitstore.tables import ReadOptions, Schema, Table, check_spelling, column_names, name_key, open_table
+from bitstore.store.ids import LOOKUP_BYTES, Ids
+from bitstore.store.joining import Cells
+from bitstore.store.operations.chunk_shapes import cuts, part_rows
+from bitstore.store.operations.inputs import Inputs, as_read, target_of
+from bitstore.store.operations.job import Change
+from bitstore.store.operations.table_job import InPlaceJob
+from bitstore.tables import ReadOptions, Table, check_spelling, name_key, open_table, with_earlier_rows
 
 
 def append(
@@ -33,95 +35,135 @@ def append(
 
     Columns, the target and the id are found by their stored names; `target` names another column, or holds
     the labels. New classes are added. With `grow`, new levels and values past a column's old range get nodes
-    of their own, after the old ones. A file that the store already holds is refused, unless `again`.
+    of their own, after the old ones. Unless `again`, a file that the store already holds is refused, and
+    so is an id that would stand twice in a store whose ids have all differed.
     """
-    files = for_writing(location)
+    files, plan = for_writing(location), Plan.of(memory)
     store.open(location)
     inputs = Inputs([table])
     with writing(files) as writer:
-        base = writer.version()
-        old, number = base.record, len(base.record.batches)
-        options = ReadOptions.of({"id": old.id} | reading)
-        batch = inputs.batch(target, options)
-        job = json_checksum(["append", asdict(batch), grow])
-        if writer.recovered == job:
-            return store.open(location)
-        if not again:
-            _check_new(inputs, old)
-        before, draft = layer_from_arrays(old, base.layer_arrays), writer.resume(job, base)
-        # A layer taken from another store must stay equal to it. New nodes need the old rows' stored columns.
-        grow = grow and bool(old.columns) and before.kind != "dense" and not old.layer.borrowed
-        rows = open_table(
-            inputs.table,
-            target=target,
-            like=before.schema,
-            like_target=target_of(old),
-            options=options,
-            memory=memory,
-            values=bool(old.columns),
-            grow=grow,
-            summary=draft.scans.get(number) if draft else None,
-        )
-        _check_columns(rows, old)
-        _tell_absent(inputs.table, before.schema, options)
-        if (stored := target_of(old)) and rows.target and (new := check_spelling(rows.target, stored)):
-            tell(f"{len(new):,} new class(es): {str(new)[1:-1]:.200}.")
-        layer = draft and draft.written_layer()
-        if not draft or not layer:
-            layer = replace(before.grown(rows, Plan.of(memory)) if grow else before, schema=rows.schema)
-            draft = writer.start(job, _record(old, layer, rows, batch), base)
-        with writer.committing(draft):
-            draft.scans = {number: rows.summary()}
-            draft.write_layer(layer)
-            encode_appended(draft, layer, rows, memory)
-            inputs.check_unchanged()
-        if layer.n_nodes > before.n_nodes:
-            tell(f"Added {layer.describe_growth(before)}. Models that were trained before do not read them.")
+        job = Append(writer.version(), inputs, plan, target, reading, again, grow)
+        if (draft := job.run(writer)) and draft.record.nodes > job.old.nodes:
+            growth = draft.layer.describe_growth(job.old_layer)
+            tell(f"Added {growth}. Models that were trained before do not read them.")
         return store.open(location)
 
 
-def _record(old: Record, layer: Layer, rows: Table, batch: Batch) -> Record:
-    height = part_rows(rows)
-    record = replace(
-        old,
-        rows=old.rows + rows.n_rows,
-        target=replace(old.target, labels=rows.target.labels) if old.target and rows.target else None,
-        batches=(*old.batches, replace(batch, rows=rows.n_rows)),
-        columns=old.columns
-        and tuple(replace(group, part_rows=(*group.part_rows, height)) for group in old.columns),
-    )
-    return record if old.format == 1 else with_layer(record, layer)
+class Append(InPlaceJob):
+    def __init__(
+        self,
+        base: Version,
+        inputs: Inputs,
+        plan: Plan,
+        target: Any,
+        reading: dict[str, Any],
+        again: bool,
+        grow: bool,
+    ) -> None:
+        super().__init__(base, inputs, plan, target)
+        self.options = ReadOptions.of({"id": self.old.id} | reading)
+        self.batch, self.again, self.grow = inputs.batch(target, self.options), again, grow
 
+    def identity(self) -> Any:
+        return [asdict(self.batch), self.grow]
 
-def _check_new(inputs: Inputs, record: Record) -> None:
-    seen = inputs.among(record.batches)
-    for position, file in enumerate(inputs.fingerprints):
-        if file in seen:
-            raise StoreError(
-                f"{inputs.name(position)} is in the store already, or is given twice. To add the same rows "
-                "again, use --again."
-            )
-        seen.add(file)
-
-
-def _tell_absent(source: Any, schema: Schema, options: ReadOptions) -> None:
-    names = [] if schema.headerless else [column.name for column in schema.carried]
-    present = set(map(name_key, column_names(source, options))) if names else ()
-    if absent := [name for name in names if name_key(name) not in present]:
-        tell(f"The new rows lack the carried {listing(absent)}, so it is stored as missing for them.")
-
-
-def _check_columns(table: Table, record: Record) -> None:
-    if record.target and not table.target:
-        raise TableError(
-            f"The new rows lack the store's target, {record.target.name!r}. Add that column, with empty "
-            "cells for rows that have no label, or name another with --target."
+    def prepare(self) -> Change:
+        old, before = self.old, self.old_layer
+        if not self.again:
+            self._check_new_files()
+        # A layer taken from another store must stay equal to it. New nodes need the old rows' stored columns.
+        grow = self.grow and bool(old.columns) and before.kind != "dense" and not old.layer.borrowed
+        self.tables[len(old.batches)] = table = open_table(
+            self.inputs.table,
+            target=self.target,
+            like=before.schema,
+            like_target=target_of(old),
+            options=self.options,
+            memory=self.plan,
+            values=bool(old.columns),
+            grow=grow,
         )
-    for flag, given, stored in (
-        ("--target", table.target, record.target),
-        ("--id", table.id_name, record.id),
-    ):
-        if (given is None) != (stored is None):
+        self._check_columns(table)
+        if old.id is not None and not self.again:
+            self._check_new_ids(table)
+        self._tell_other_columns(table)
+        if (stored := target_of(old)) and table.target and (new := check_spelling(table.target, stored)):
+            tell(f"{len(new):,} new class(es): {str(new)[1:-1]:.200}.")
+        layer = replace(
+            before.grown(table, self.plan) if grow else before,
+            schema=with_earlier_rows(table.schema, before.schema),
+        )
+        height, more = part_rows(table), cuts(table, old.rows) if old.columns else ()
+        record = replace(
+            old,
+            rows=old.rows + table.n_rows,
+            target=replace(old.target, labels=table.target.labels) if old.target and table.target else None,
+            batches=(*old.batches, as_read(self.batch, table)),
+            columns=old.columns
+            and tuple(
+                replace(group, part_rows=(*group.part_rows, height), cuts=group.cuts + more)
+                for group in old.columns
+            ),
+        )
+        return Change(record if old.format == 1 else with_layer(record, layer), layer)
+
+    def _check_new_files(self) -> None:
+        seen = self.inputs.among(self.old.batches)
+        for position, file in enumerate(self.inputs.fingerprints):
+            if file in seen:
+                raise StoreError(
+                    f"{self.inputs.name(position)} is in the store already, or is given twice. To add the "
+                    f"same rows again, use {option('again', True)}."
+                )
+            seen.add(file)
+
+    def _check_columns(self, table: Table) -> None:
+        old = self.old
+        if old.target and not table.target:
             raise TableError(
-                f"The store was built with{'out' * (stored is None)} {flag}, and new rows must be too."
+                f"The new rows lack the store's target, {old.target.name!r}. Add that column, with empty "
+                f"cells for rows that have no label, or name another with {option('target')}."
             )
+        for keyword, given, stored in (("target", table.target, old.target), ("id", table.id_name, old.id)):
+            if (given is None) != (stored is None):
+                raise TableError(
+                    f"The store was built with{'out' * (stored is None)} {option(keyword)}, and new rows "
+                    "must be too."
+                )
+
+    def _check_new_ids(self, table: Table) -> None:
+        """The store's own ids are searched for repeats only once a new one has been found to repeat."""
+        plan = self.plan.reserve(table.working_bytes + LOOKUP_BYTES, "checking the ids")
+        stored, new = Ids.of_store(self.base.arrays["ids"]), Ids.of_table(table).cached(plan)
+        matches = stored.without_zero_decimals().find(new.without_zero_decimals(), plan)
+        if match := next(matches, None):
+            row, place = int(match[1].min()), "is in the store already"
+        elif (repeat := new.first_repeat(plan)) is not None:
+            row, place = repeat, "is repeated among the new rows"
+        else:
+            return
+        del matches
+        if stored.first_repeat(plan) is None:
+            raise TableError(
+                f"The {quote(self.old.id)} {quote(new.at(row))}, in row {row + 1:,} of the table, {place}, "
+                "and no stored id stands twice so far. Take such rows out. If ids may repeat in this store, "
+                f"use {option('again', True)}."
+            )
+
+    def _tell_other_columns(self, table: Table) -> None:
+        """Name the carried columns that the new rows lack, and their columns that the store never saw."""
+        schema, cells = table.schema, Cells(self.inputs.table, self.options)
+        if schema.headerless or not cells.named:
+            return
+        present = set(map(name_key, cells.names))
+        if absent := [column.name for column in schema.carried if name_key(column.name) not in present]:
+            tell(f"The new rows lack the carried {listing(absent)}, so it is stored as missing for them.")
+        known = [
+            *schema.layout,
+            *(column.name for column in schema.stored),
+            *cells.resolve(self.options.drop),
+        ]
+        keys = set(map(name_key, [*known, table.id_name, table.target and table.target.name]))
+        if new := [name for name in cells.names if name_key(name) not in keys]:
+            keep = f" To keep its values, append with {option('carry', new[0])}." * bool(self.old.columns)
+            tell(f"The store has no column {listing(new)}, so it is left out of the new rows.{keep}")

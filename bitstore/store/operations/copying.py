@@ -13,22 +13,20 @@ from xxhash import xxh3_64_hexdigest
 from bitstore import store
 from bitstore.errors import StoreError
 from bitstore.io.outputs import whole_file
-from bitstore.runtime import Memory, track
+from bitstore.runtime import Memory, Plan, map_tasks, track
 from bitstore.store import Location
 from bitstore.store.backends.archive import Archive
-from bitstore.store.backends.files import CHECKSUMS, RECORD, WritableFiles
+from bitstore.store.backends.files import CHECKSUMS, RECORD
 from bitstore.store.backends.folder import make_folder
 from bitstore.store.backends.locations import for_reading, for_writing, is_zip, parse
 from bitstore.store.format import metadata
-from bitstore.store.format.draft import ChunkWriter
 from bitstore.store.format.layer_file import join_arrays, layer_from_arrays, layer_to_bytes, with_layer
 from bitstore.store.format.layout import LAYER, Index, Layout
-from bitstore.store.format.record import FORMAT, Commit, Record, json_checksum
+from bitstore.store.format.record import Commit, Record
 from bitstore.store.format.version import StoredArray, Version, open_version
-from bitstore.store.format.writer import disk_space, writing
-from bitstore.store.operations.chunk_tasks import chunk_batches, chunk_workers, map_chunks
-from bitstore.store.operations.outputs import check_ours, existing, taken
-from bitstore.store.operations.verifying import inspect
+from bitstore.store.format.writer import ChunkWriter, Draft, check_ours, disk_space, writing
+from bitstore.store.operations.job import Change, Job
+from bitstore.store.operations.verifying import chunk_batches, chunk_plan, inspect
 
 
 def copy(
@@ -63,7 +61,7 @@ def copy_version(
     memory: Memory,
 ) -> None:
     """The work of `copy`. It opens no `Store`, so a whole copy loads neither Numba nor pandas."""
-    if nodes is None and not bits_only and source.record.format == FORMAT:
+    if nodes is None and not bits_only and source.record.format > 1:
         record, layer = source.record, join_arrays(source.layer_arrays)
     else:
         record, layer = _rewritten_layer(source, nodes, bits_only)
@@ -72,14 +70,17 @@ def copy_version(
     if one.startswith(other) or other.startswith(one):
         raise StoreError("A copy cannot be its source, lie inside it or hold it. Choose another place.")
     if isinstance(place, Path) and is_zip(place):
-        _copy_to_zip(source, record, layer, place, overwrite, memory)
-    else:
-        _copy_to_files(source, record, layer, for_writing(destination), overwrite, memory)
+        _copy_to_zip(source, record, layer, place, overwrite, chunk_plan(record, memory))
+        return
+    check_ours(files := for_writing(destination))
+    job = Copy(source, Change(record, layer), chunk_plan(record, memory, files.concurrency), overwrite)
+    with writing(files) as writer:
+        job.run(writer)
 
 
 def _rewritten_layer(source: Version, nodes: int | None, bits_only: bool) -> tuple[Record, bytes]:
     """The record and the layer's file of a copy that leaves something out, or whose source is older."""
-    from bitstore.store.operations.layers import under_schema
+    from bitstore.store.operations.building import under_schema
 
     record = replace(source.record, columns=()) if bits_only else source.record
     whole = layer_from_arrays(source.record, source.layer_arrays)
@@ -89,29 +90,25 @@ def _rewritten_layer(source: Version, nodes: int | None, bits_only: bool) -> tup
     return with_layer(record, layer), layer_to_bytes(layer)
 
 
-def _copy_to_files(
-    source: Version, record: Record, layer: bytes, files: WritableFiles, overwrite: bool, memory: Memory
-) -> None:
-    check_ours(files)
-    workers = chunk_workers(record, memory, files.concurrency)
-    job = json_checksum([source.commit.checksums, asdict(record)])
-    with writing(files) as writer:
-        if writer.recovered == job:
-            return
-        commit, draft = existing(files, overwrite), writer.resume(job)
-        if commit and commit.record:
-            raise StoreError(f"{files} exists. Choose another name, or replace it with --overwrite.")
-        if commit and not draft and writer.interrupted():
-            raise taken(files, commit)
-        draft = draft or writer.start(job, record)
+class Copy(Job):
+    def __init__(self, source: Version, change: Change, plan: Plan, overwrite: bool) -> None:
+        super().__init__(None, plan, overwrite)
+        self.source, self.change = source, change
+
+    def identity(self) -> Any:
+        return [self.source.commit.checksums, asdict(self.change.record)]
+
+    def prepare(self) -> Change:
+        return self.change
+
+    def write(self, draft: Draft) -> None:
+        for index in draft.record.layouts[LAYER].indices():
+            draft.read(LAYER, index)
         pending = {name: checksums == 0 for name, checksums in draft.checksums.items() if name != LAYER}
         writers = {name: draft.chunks(name) for name in pending}
-        results = map_chunks(_copy_chunks, chunk_batches(source, workers, pending), writers, workers=workers)
-        total = sum(int(mask.sum()) for mask in pending.values())
-        with writer.committing(draft), closing(results), track("Copying", total) as advance:
-            for index in record.layouts[LAYER].indices():
-                draft.written(LAYER, index, draft.chunks(LAYER).write(index, layer))
-                draft.read(LAYER, index)
+        batches, workers = chunk_batches(self.source, self.plan, pending), self.plan.workers
+        results = map_tasks(_copy_chunks, batches, writers, workers=workers, ahead=min(workers, 4))
+        with closing(results), track("Copying", sum(int(mask.sum()) for mask in pending.values())) as advance:
             for name, written in results:
                 for index, checksum in written:
                     draft.written(name, index, checksum)
@@ -131,7 +128,7 @@ def _copy_chunks(
 
 
 def _copy_to_zip(
-    source: Version, record: Record, layer: bytes, path: Path, overwrite: bool, memory: Memory
+    source: Version, record: Record, layer: bytes, path: Path, overwrite: bool, plan: Plan
 ) -> None:
     """The archive gets its name only once it is whole and checked."""
     if path.exists():
@@ -140,21 +137,21 @@ def _copy_to_zip(
     make_folder(path.parent)
     with whole_file(path, overwrite, StoreError) as draft:
         with disk_space(path), zipfile.ZipFile(draft, "w") as archive:
-            _fill_archive(archive, source, record, layer, memory)
+            _fill_archive(archive, source, record, layer, plan)
         with closing(Archive(draft)) as written:
-            if not inspect(written, memory).ok:
+            if not inspect(written, plan).ok:
                 raise StoreError(f"The copy in {path} did not read back as it was written. Check that disk.")
 
 
 def _fill_archive(
-    archive: zipfile.ZipFile, source: Version, record: Record, layer: bytes, memory: Memory
+    archive: zipfile.ZipFile, source: Version, record: Record, layer: bytes, plan: Plan
 ) -> None:
     chunks = (
         (layer if name == LAYER else source.arrays[name], layout, index)
         for name, layout in record.layouts.items()
         for index in layout.indices()
     )
-    results = map_chunks(_encode_chunk, chunks, workers=chunk_workers(record, memory), ahead=2)
+    results = map_tasks(_encode_chunk, chunks, workers=plan.workers, ahead=min(plan.workers, 2))
     checksums = np.empty(record.n_chunks, "<u8")
     with closing(results), track("Copying", record.n_chunks) as advance:
         for position, (key, data, checksum) in enumerate(results):

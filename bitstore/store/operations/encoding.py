@@ -1,21 +1,27 @@
-"""Computing the chunks that a draft lacks. The operations differ only in which chunks those are."""
+"""The pass that turns rows into the chunks that a draft lacks: bits, the target, the ids and the columns.
 
-from collections.abc import Collection, Iterator, Mapping
+The rows come from source tables or from the stored columns, in blocks. A task writes the chunks that its
+blocks cover whole. What it has of other chunks goes back to the client, which puts those together.
+"""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import closing
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from itertools import groupby, pairwise
+from typing import NamedTuple
 
 import numpy as np
 
 from bitstore.layer import Layer
-from bitstore.runtime import Memory, Plan, map_tasks, on_cluster, track
+from bitstore.runtime import Plan, map_tasks, on_cluster, track
 from bitstore.store.backends.files import UPLOAD_BYTES
-from bitstore.store.format.columns import StoredColumns
-from bitstore.store.format.draft import Draft
-from bitstore.store.format.record import Record
-from bitstore.store.operations.encoder import Encoder, Task, kept_words, run_task
-from bitstore.store.operations.pending import PendingChunks
-from bitstore.store.operations.spans import Span
-from bitstore.tables import Table
+from bitstore.store.format.columns import encode_part, names_by_group
+from bitstore.store.format.grid import Grid
+from bitstore.store.format.layout import ColumnParts, Index
+from bitstore.store.format.record import ColumnGroup, Record
+from bitstore.store.format.writer import ChunkWriter, Draft
+from bitstore.store.operations import chunk_shapes
+from bitstore.tables import Block, Part, Schema, Table
 
 TASK_CHUNKS = 16
 # A worker that reads its own rows pays for that again in each task, so its tasks are larger.
@@ -29,124 +35,352 @@ MOST_UPLOADS = 8
 LAYER_SCRATCH = 2**24
 
 
-class _Gatherer:
-    """Collects the target or the ids, which arrive in order, into whole chunks."""
+@dataclass(frozen=True)
+class Pending:
+    """The unwritten chunks that one pass over some rows is to write, as masks."""
 
-    def __init__(self, draft: Draft, name: str) -> None:
-        self.draft, self.name, self.writer = draft, name, draft.chunks(name)
-        self.held: list[np.ndarray] = []
+    record: Record
+    rows: range
+    bits: np.ndarray
+    arrays: dict[str, np.ndarray]
+    """Of the target and the ids."""
+    parts: dict[int, np.ndarray]
+    """Of the Parquet files of each group."""
 
-    def add(self, start: int, values: np.ndarray) -> None:
-        (size,), old = self.writer.layout.chunks, self.writer.old
-        while len(values):
-            index, count = (start // size,), min(len(values), size - start % size)
-            if not self.draft.checksums[self.name][index]:
-                if old and start % size and not self.held:
-                    self.held.append(old.chunk(index))
-                self.held.append(values[:count])
-                if start + count == self.writer.layout.region(index)[0].stop:
-                    self.draft.written(self.name, index, self.writer.write(index, np.concatenate(self.held)))
-                    self.held = []
-            start, values = start + count, values[count:]
+    @classmethod
+    def of(cls, draft: Draft, rows: range, bits: bool = True, values: bool = True) -> "Pending":
+        """Columns that an `add` brought to older rows are left out, since they come from another table."""
+        record, unwritten = draft.record, {name: sums == 0 for name, sums in draft.checksums.items()}
+        groups = enumerate(zip(record.columns or (), record.column_parts, strict=True))
+        parts = {
+            number: unwritten[layout.name] & (layout.edges[:-1] >= (group.source.rows if group.source else 0))
+            for number, (group, layout) in groups
+            if values
+        }
+        arrays = {
+            name: unwritten[name] for name in ("target", "ids") if values and np.any(unwritten.get(name))
+        }
+        return cls(record, rows, unwritten["bits"] & bits, arrays, parts)
+
+    def spans(self) -> np.ndarray:
+        """The first row and the end of each chunk that has some of the rows."""
+        masks = {"bits": self.bits.any(axis=1), **self.arrays}
+        found = [
+            self.record.chunks[name][0] * (np.argwhere(mask) + np.arange(2)) for name, mask in masks.items()
+        ]
+        for group, mask in self.parts.items():
+            found.append(self.record.column_parts[group].edges[np.argwhere(mask) + np.arange(2)])
+        spans = np.concatenate(found).clip(self.rows.start, self.rows.stop)
+        return spans[spans[:, 0] < spans[:, 1]]
+
+    def block_edges(self, cuts: np.ndarray) -> np.ndarray:
+        """The rows at which a block may start: where a chunk of bits does or at a cut, but not in a file."""
+        spans, height = self.spans(), self.record.chunks["bits"][0]
+        start, stop = spans.min(), spans.max()
+        edges = np.union1d(np.arange(0, stop, height), cuts)
+        edges = edges[(start < edges) & (edges < stop)]
+        for group, mask in self.parts.items():
+            starts = self.record.column_parts[group].edges
+            files = np.searchsorted(starts, edges, "right") - 1
+            edges = edges[(starts[files] == edges) | ~mask[files]]
+        return np.concatenate([[start], edges, [stop]])
+
+    def tasks(self, blocks: Iterable[Block], rows: range, most_chunks: int) -> Iterator["Task"]:
+        """Share out the chunks of some rows by columns, so that a node is drawn once for many rows."""
+        parts = [
+            (group, number)
+            for group, mask in self.parts.items()
+            for number in self.record.column_parts[group].overlapping(rows)
+            if mask[number]
+        ]
+        height = self.record.chunks["bits"][0]
+        top = rows.start // height
+        wanted = np.argwhere(self.bits[top : -(-rows.stop // height)].T).tolist()
+        chunks: list[Index] = [(top + row, column) for column, row in wanted]
+        if chunks or parts or self.arrays:
+            yield Task(blocks, chunks[:most_chunks], parts, list(self.arrays))
+        for first in range(most_chunks, len(chunks), most_chunks):
+            yield Task(blocks, chunks[first : first + most_chunks])
 
 
-def plan_encoding(
-    tables: Collection[Table], layer: Layer, record: Record, multiple: int, memory: Memory, uploads: int = 1
+@dataclass(frozen=True)
+class Span:
+    """Rows of the store, read from the parts of tables in the blocks between `edges`."""
+
+    parts: list[tuple[int, Part]]
+    """Each with the store's row at which it starts."""
+    edges: np.ndarray
+
+    @classmethod
+    def of(cls, parts: list[tuple[int, Part]], edges: np.ndarray) -> "Span":
+        return cls(
+            [(at, part) for at, part in parts if edges[0] < at + part.n_rows and at < edges[-1]], edges
+        )
+
+    def split(self) -> Iterator["Span"]:
+        """One span for each part. Rows up to the next edge go with the part before them."""
+        starts = np.array([start for start, _ in self.parts])
+        places = np.union1d(np.searchsorted(self.edges, starts), [0, len(self.edges) - 1])
+        for first, last in pairwise(places.tolist()):
+            low, high = np.searchsorted(starts, self.edges[[first, last]])
+            yield Span.of(self.parts[max(0, low - 1) : high], self.edges[first : last + 1])
+
+    def in_larger_blocks(self, most_rows: int, cuts: Collection[int]) -> "Span":
+        kept = [int(self.edges[0])]
+        for edge, following in pairwise(self.edges[1:].tolist()):
+            if edge in cuts or following - kept[-1] > most_rows:
+                kept.append(edge)
+        return replace(self, edges=np.array([*kept, self.edges[-1]]))
+
+    def __iter__(self) -> Iterator[Block]:
+        held: list[Block] = []
+        for block in self._read():
+            if held and held[-1].start + len(held[-1]) < block.start:  # A repair skips intact batches.
+                yield Block.join(held)
+                held = []
+            first = 0
+            while first < len(block):
+                edge = int(self.edges[np.searchsorted(self.edges, block.start + first, "right")])
+                stop = edge - block.start
+                held.append(block if not first and stop >= len(block) else block.rows(first, stop))
+                if stop <= len(block):
+                    whole, held = Block.join(held), []
+                    yield whole
+                    if edge == self.edges[-1]:
+                        return
+                first = stop
+        if held:
+            yield Block.join(held)
+
+    def _read(self) -> Iterator[Block]:
+        for start, part in self.parts:
+            for block in part.read(max(0, int(self.edges[0]) - start)):
+                # A batch whose labels came apart from it is read again without them, and none are written.
+                target = np.zeros(len(block), np.int32) if block.target is None else block.target
+                yield replace(block, start=block.start - part.start + start, target=target)
+
+
+class Written(NamedTuple):
+    name: str
+    chunk: Index
+    checksum: int
+
+
+class Patch(NamedTuple):
+    """Values that are not a whole chunk, and the place in their array at which they start."""
+
+    name: str
+    corner: Index
+    values: np.ndarray
+
+
+@dataclass(frozen=True)
+class Task:
+    blocks: Iterable[Block]
+    chunks: list[Index]
+    """The chunks of bits to compute."""
+    parts: Collection[tuple[int, int]] = ()
+    """The group and number of each Parquet file to write."""
+    arrays: Collection[str] = ()
+    """`target` and `ids`, whose chunks span many tasks."""
+
+
+@dataclass(frozen=True)
+class BlockWriter:
+    """What all tasks of one pass share."""
+
+    layer: Layer
+    schema: Schema
+    """The schema of the blocks, which may have fewer columns than the layer's."""
+    bits: ChunkWriter[Grid]
+    first_word: int
+    """The words before this one are those of the committed version."""
+    encoded_rows: int
+    groups: tuple[ColumnGroup, ...]
+    parts: list[ChunkWriter[ColumnParts]]
+
+    def write_bits(self, block: Block, chunks: list[Index]) -> Iterator[Written | Patch]:
+        grid = self.bits.layout
+        height, width = grid.chunks
+
+        def run_of(index: Index) -> tuple[int, int]:
+            return index[1], (index[0] - block.start // height) * height // self.encoded_rows
+
+        for (column, _), group in groupby(sorted(chunks, key=run_of), run_of):
+            indices = list(group)
+            first, word = max(block.start, indices[0][0] * height), max(self.first_word, column * width)
+            rows = block.rows(first - block.start, (indices[-1][0] + 1) * height - block.start)
+            nodes = range(self.layer.n_nodes)[64 * word : 64 * (column + 1) * width]
+            words = self.layer.encode(rows, nodes, self.schema)
+            for index in indices:
+                region = grid.region(index)[0]
+                top = max(region.start, first)
+                values = words[top - first : region.stop - first]
+                if len(values) < region.stop - region.start:
+                    yield Patch("bits", (top, word), values)
+                elif kept := word - column * width:
+                    yield Written("bits", index, self.bits.widen(index, kept, values))
+                else:
+                    yield Written("bits", index, self.bits.write(index, values))
+
+    def write_part(self, block: Block, group: int, number: int) -> Written:
+        assert block.values is not None
+        writer, names = self.parts[group], names_by_group(self.groups, block.values.column_names)[group]
+        rows = writer.layout.rows(number)
+        values = block.values.select(names).slice(rows.start - block.start, len(rows))
+        return Written(writer.layout.name, (number,), writer.write((number,), encode_part(values)))
+
+
+def _run_task(task: Task, writer: BlockWriter) -> list[Written | Patch]:
+    height = writer.bits.layout.chunks[0]
+    results: list[Written | Patch] = []
+    for block in task.blocks:
+        rows = range(block.start, block.start + len(block))
+        results += [Patch(name, (block.start,), getattr(block, name)) for name in task.arrays]
+        for group, number in task.parts:
+            if int(writer.parts[group].layout.edges[number]) in rows:
+                results.append(writer.write_part(block, group, number))
+        chunk_rows = range(rows.start // height, -(-rows.stop // height))
+        results += writer.write_bits(block, [index for index in task.chunks if index[0] in chunk_rows])
+    return results
+
+
+def reserve_encoding(
+    tables: Collection[Table], layer: Layer, record: Record, block_rows: int, plan: Plan, uploads: int = 1
 ) -> tuple[Plan, int]:
-    """The plan and the rows that are encoded together, or a refusal. Blocks have a `multiple` of rows."""
-    working_bytes, row_bytes = np.max([(table.working_bytes, table.row_bytes) for table in tables], axis=0)
+    """The plan for blocks of so many rows, and the rows that can be encoded together; or a refusal."""
+    row_bytes = max(map(chunk_shapes.row_bytes, tables))
     height, width = record.chunks["bits"]
-    block_bytes = min(multiple, sum(table.n_rows for table in tables)) * (AHEAD + 1) * int(row_bytes)
-    encoded_row = min(layer.cell_bytes, 2 * int(row_bytes)) + 8 * width  # Sparse rows stay sparse.
-    plan = Plan.of(memory).reserve(int(working_bytes) + 2 * record.layer_bytes, "reading this table")
+    block_bytes = min(block_rows, sum(table.n_rows for table in tables)) * row_bytes
+    held = max(table.working_bytes for table in tables) + 2 * record.layer_bytes
+    if any(group.cuts for group in record.columns or ()) or any(map(chunk_shapes.has_long_cells, tables)):
+        block_bytes += 4 * chunk_shapes.TEXT_BYTES
+        held += 8 * min(height, record.rows) * record.words  # The chunks that are put together.
+    encoded_row = min(layer.cell_bytes, 2 * row_bytes) + 8 * width  # Sparse rows stay sparse.
+    task_bytes = LAYER_SCRATCH + (AHEAD + 1) * block_bytes + height * (encoded_row + 4 * 8 * width)
     if uploads > 1:
-        plan = replace(plan, workers=max(plan.workers, MOST_UPLOADS)).reserve(UPLOAD_BYTES, "uploading")
-    task_bytes = LAYER_SCRATCH + block_bytes + height * (encoded_row + 4 * 8 * width)
-    plan = plan.reserve_tasks(task_bytes, "encoding this table")
+        plan, held = replace(plan, workers=max(plan.workers, MOST_UPLOADS)), held + UPLOAD_BYTES
+    plan.reserve(held + task_bytes, "encoding this table")  # So that a refusal names the whole need.
+    plan = plan.reserve(held, "encoding this table").reserve_tasks(task_bytes, "encoding this table")
     more = plan.block_rows(
-        (AHEAD + 1) * int(row_bytes) + encoded_row, int(np.clip(ENCODED_ROWS - height, 0, 7 * height))
+        (AHEAD + 1) * row_bytes + encoded_row, int(np.clip(ENCODED_ROWS - height, 0, 7 * height))
     )
     return plan, height + more // height * height
 
 
-def encode(
-    pending: PendingChunks,
-    layer: Layer,
-    tables: Mapping[int, Table],
-    memory: Memory,
-    *,
-    stored: bool = False,
-    head: np.ndarray | None = None,
-) -> None:
-    """Write the chunks from tables, given by their first rows. Each task reads `stored` columns itself."""
-    draft, spans, multiple = pending.draft, pending.spans(), pending.multiple()
-    if not len(spans):
-        return
-    record, rows = draft.record, range(spans.min(), spans.max())
-    plan, encoded_rows = plan_encoding(
-        tables.values(), layer, record, multiple, memory, draft.files.concurrency
-    )
-    step = max(multiple, encoded_rows // multiple * multiple)
-    # Bits need blocks that run on from one table to the next. Without them, the tables' columns may differ.
-    together = [tables] if pending.bits.any() else [{start: tables[start]} for start in sorted(tables)]
-    tasks = (
-        task for some in together for task in _tasks(pending, Span.of(some, rows, step), multiple, stored)
-    )
-    parts = [draft.chunks(parts.name) for parts in record.column_parts]
-    schema = next(iter(tables.values())).schema
-    encoder = Encoder(layer, schema, draft.chunks("bits"), record.columns or (), parts, encoded_rows, head)
-    gatherers = {name: _Gatherer(draft, name) for name in pending.gathered}
-    total = int(pending.bits.sum() + sum(mask.sum() for mask in pending.parts))
-    results = map_tasks(run_task, tasks, encoder, workers=plan.workers, ahead=AHEAD)
-    with closing(results), track("Encoding", total) as advance:
-        for written, gathered in results:
-            for name, index, checksum in written:
-                draft.written(name, index, checksum)
-            for name, start, values in gathered:
-                gatherers[name].add(start, values)
-            advance(len(written))
+class Encoding:
+    """The passes of one job. A chunk that one of them leaves unfinished is finished by the next."""
 
+    def __init__(self, draft: Draft, plan: Plan) -> None:
+        self.draft, self.plan = draft, plan
+        self._unfinished: dict[tuple[str, Index], np.ndarray] = {}
 
-def _tasks(pending: PendingChunks, span: Span, multiple: int, stored: bool) -> Iterator[Task]:
-    if span.portable and (stored or on_cluster()):
-        for piece in span.split(multiple):
-            yield from pending.tasks(piece, piece.rows, READING_TASK_CHUNKS)
-        return
-    for block in span:
-        # On a cluster each task gets a copy of its block, and only one needs the values.
-        cells = [replace(block, values=None, ids=None)]
-        for task in pending.tasks([block], range(block.start, block.start + len(block)), TASK_CHUNKS):
-            yield task if task.parts or task.gathered else replace(task, blocks=cells)
+    def from_tables(self, pending: Pending, tables: Mapping[int, Table]) -> None:
+        """`tables` are given by the store's row at which each starts."""
+        if len(pending.spans()):
+            base = self.draft.base
+            has_new_rows = base is None or pending.rows.start >= base.record.rows
+            self._run(pending, tables, 0 if has_new_rows else self._kept_words(), on_cluster())
 
+    def from_columns(self, rows: range) -> None:
+        """Compute the bits that these rows lack. Only the stored columns that those nodes need are read."""
+        pending, layer = Pending.of(self.draft, rows, values=False), self.draft.layer
+        (height, width), kept = self.draft.record.chunks["bits"], self._kept_words()
+        pending.bits[-(-rows.stop // height) :] = pending.bits[:, : kept // width] = False
+        if len(wanted := np.flatnonzero(pending.bits.any(axis=0))):
+            nodes = range(layer.n_nodes)[64 * max(kept, wanted[0] * width) : 64 * (wanted[-1] + 1) * width]
+            if nodes:
+                self._run(pending, {0: self.draft.columns().table(layer.schema_for(nodes), rows)}, kept, True)
 
-def encode_stored(draft: Draft, layer: Layer, memory: Memory) -> None:
-    """Write the bits that the draft lacks from its stored columns."""
-    _encode_stored(PendingChunks.of(draft, values=False), layer, draft.columns(), memory)
+    def _kept_words(self) -> int:
+        """The words of a committed row that stay as they are. A repair computes its chunks whole."""
+        new = self.draft.record
+        old = self.draft.base.record if self.draft.base else new
+        if (old.rows, old.nodes) == (new.rows, new.nodes):
+            return 0
+        return old.words if old.nodes == new.nodes else old.nodes // 64
 
+    def _cuts(self, tables: Mapping[int, Table]) -> np.ndarray:
+        """The rows at which a block must end, since a whole chunk's rows would take too much memory."""
+        record, cuts = self.draft.record, [np.empty(0, np.int64)]
+        for group, parts in zip(record.columns or (), record.column_parts, strict=True):
+            batches = np.searchsorted(np.cumsum(parts.batch_rows), parts.edges[:-1], "right")
+            is_short = np.array(parts.part_rows)[batches] < record.chunks["bits"][0]
+            cuts += [parts.edges[:-1][is_short], np.array(group.cuts, np.int64)]
+        for start, table in () if record.columns else tables.items():
+            cuts.append(np.array(chunk_shapes.cuts(table, start), np.int64))
+        return np.concatenate(cuts)
 
-def _encode_stored(pending: PendingChunks, layer: Layer, columns: StoredColumns, memory: Memory) -> None:
-    """Only the columns that the pending nodes need are read."""
-    if len(wanted := np.flatnonzero(pending.bits.any(axis=0))):
-        bits = pending.draft.chunks("bits")
-        width = bits.layout.chunks[1]
-        first = 64 * max(kept_words(bits), wanted[0] * width)
-        schema = layer.schema_for(range(layer.n_nodes)[first : 64 * (wanted[-1] + 1) * width])
-        encode(pending, layer, {0: columns.table(schema)}, memory, stored=True)
+    def _run(self, pending: Pending, tables: Mapping[int, Table], first_word: int, tasks_read: bool) -> None:
+        draft, record, cuts = self.draft, self.draft.record, self._cuts(tables)
+        edges, must_end = pending.block_edges(cuts), set(cuts.tolist())
+        plan, encoded_rows = reserve_encoding(
+            tables.values(),
+            draft.layer,
+            record,
+            int(np.diff(edges).max()),
+            self.plan,
+            draft.files.concurrency,
+        )
 
+        def tasks(starts: list[int]) -> Iterator[Task]:
+            parts = [
+                (start + part.start, part)
+                for start in starts
+                for part in tables[start].parts() or tables[start].local_parts()
+            ]
+            span = Span.of(parts, edges)
+            if tasks_read and all(part.portable for _, part in parts):
+                for piece in span.split():
+                    blocks, rows = (
+                        piece.in_larger_blocks(encoded_rows, must_end),
+                        range(*piece.edges[[0, -1]]),
+                    )
+                    yield from pending.tasks(blocks, rows, READING_TASK_CHUNKS)
+                return
+            for block in span.in_larger_blocks(encoded_rows, must_end):
+                # On a cluster each task gets a copy of its block, and only one needs the values.
+                cells = [replace(block, values=None, ids=None)]
+                for task in pending.tasks([block], range(block.start, block.start + len(block)), TASK_CHUNKS):
+                    yield task if task.parts or task.arrays else replace(task, blocks=cells)
 
-def encode_appended(draft: Draft, layer: Layer, table: Table, memory: Memory) -> None:
-    """Write the new rows, and the new nodes of the committed rows."""
-    assert draft.base
-    old, height = draft.base.record, draft.record.chunks["bits"][0]
-    shared = range(old.rows - old.rows % height, old.rows)
-    head = np.empty((len(shared), 0), np.uint64)
-    if layer.n_nodes > old.nodes:
-        columns, pending = StoredColumns.of(draft.base), PendingChunks.of(draft, values=False)
-        pending.bits[shared.start // height :] = False
-        _encode_stored(pending, layer, columns, memory)
-        nodes = range(old.nodes - old.nodes % 64, layer.n_nodes)
-        schema = layer.schema_for(nodes)
-        if shared:
-            (block,) = columns.table(schema, shared).blocks(len(shared))
-            head = layer.encode(block, nodes, schema)
-    encode(replace(PendingChunks.of(draft), first_row=old.rows), layer, {old.rows: table}, memory, head=head)
+        # Bits need blocks that run on from one table to the next. Otherwise their columns may differ.
+        together = [sorted(tables)] if pending.bits.any() else [[start] for start in sorted(tables)]
+        writer = BlockWriter(
+            draft.layer,
+            next(iter(tables.values())).schema,
+            draft.chunks("bits"),
+            first_word,
+            encoded_rows,
+            record.columns or (),
+            [draft.chunks(parts.name) for parts in record.column_parts],
+        )
+        all_tasks = (task for starts in together for task in tasks(starts))
+        results = map_tasks(_run_task, all_tasks, writer, workers=plan.workers, ahead=AHEAD)
+        total = sum(
+            int(mask.sum()) for mask in (pending.bits, *pending.arrays.values(), *pending.parts.values())
+        )
+        with closing(results), track("Encoding", total) as advance:
+            for result in (result for some in results for result in some):
+                for written in self._put_together(result) if isinstance(result, Patch) else [result]:
+                    draft.written(*written)
+                    advance()
+
+    def _put_together(self, patch: Patch) -> Iterator[Written]:
+        """Write each chunk that has its last rows in the patch. Its other rows have come before."""
+        name, (start, *rest), values = patch
+        writer = self.draft.chunks(name)
+        height, *widths = writer.layout.chunks
+        column, within = np.divmod(rest, widths) if rest else (np.empty(0, int), ())
+        for row in range(start // height, -(-(start + len(values)) // height)):
+            if self.draft.checksums[name][index := (row, *column.tolist())]:
+                continue
+            if (chunk := self._unfinished.get((name, index))) is None:
+                chunk = self._unfinished[name, index] = writer.begun(index)
+            top, piece = (
+                max(0, start - row * height),
+                values[max(0, row * height - start) : (row + 1) * height - start],
+            )
+            chunk[slice(top, top + len(piece)), *(slice(at, None) for at in within)] = piece
+            if top + len(piece) == len(chunk):
+                yield Written(name, index, writer.write(index, self._unfinished.pop((name, index))))

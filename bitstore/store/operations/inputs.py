@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
@@ -12,8 +12,9 @@ from typing import Any
 
 from bitstore.errors import StoreError, TableError
 from bitstore.layer import rules_for
-from bitstore.runtime import Memory, track
-from bitstore.store.format.record import Batch, Record
+from bitstore.messages import listing
+from bitstore.runtime import Plan, track
+from bitstore.store.format.record import Batch, ColumnGroup, Record
 from bitstore.tables import ReadOptions, Schema, Table, Target, fingerprint, open_table
 from bitstore.tables.readers import TableFile, find_files
 
@@ -26,14 +27,24 @@ class Inputs:
     """Files, or tables in memory, with a fingerprint each."""
 
     def __init__(self, tables: list[Any]) -> None:
-        self.items = [item for table in tables for item in find_files(table) or [table]]
-        self._stamps = self._current_stamps()
+        self._tables = tables
+        self._stamps: list[tuple[int, int]] = []
         self._hashed: dict[int, str] = {}
-        self._hasher = Thread(target=self._hash_ahead, daemon=True)
-        if sum(size for size, _ in self._stamps) > _HASHED_AHEAD_BYTES:
+        self._hasher = Thread(target=self._hash_all, daemon=True)
+
+    @cached_property
+    def items(self) -> list[Any]:
+        """Remote files are downloaded on first use, which is after the job's own place has been checked."""
+        items = [item for table in self._tables for item in find_files(table) or [table]]
+        self._stamps = _stamps(items)
+        return items
+
+    def hash_ahead(self) -> None:
+        """Hash large files in the background, for a job that needs their fingerprints only later."""
+        if sum(size for size, _ in _stamps(self.items)) > _HASHED_AHEAD_BYTES:
             self._hasher.start()
 
-    def _hash_ahead(self) -> None:
+    def _hash_all(self) -> None:
         with suppress(OSError):  # It comes up again when the fingerprint is asked for.
             for position, item in enumerate(self.items):
                 if isinstance(item, os.PathLike):
@@ -41,7 +52,6 @@ class Inputs:
 
     @cached_property
     def fingerprints(self) -> list[str]:
-        """Large files are hashed in the background, so ask for this as late as possible."""
         found = []
         with track("Fingerprinting" if self.items else None, len(self.items)) as advance:
             for position, item in enumerate(self.items):
@@ -66,12 +76,8 @@ class Inputs:
             raise TableError("Give one table in memory, or one or more files.")
         return _as_table(self.items)
 
-    def _current_stamps(self) -> list[tuple[int, int]]:
-        stats = (Path(item).stat() for item in self.items if isinstance(item, os.PathLike))
-        return [(stat.st_size, stat.st_mtime_ns) for stat in stats]
-
     def check_unchanged(self) -> None:
-        if self._current_stamps() != self._stamps:
+        if _stamps(self.items) != self._stamps:
             raise TableError("A source file changed while it was read. Nothing was committed: try again.")
 
     def name(self, position: int) -> str:
@@ -83,10 +89,10 @@ class Inputs:
 
     def _known(self, batch: Batch) -> dict[str, Any]:
         """The items by the fingerprints under which this batch would have them."""
-        return self._in_format_1 if batch.format == 1 else self._in_format_2
+        return self._in_format_1 if batch.format == 1 else self._by_fingerprint
 
     @cached_property
-    def _in_format_2(self) -> dict[str, Any]:
+    def _by_fingerprint(self) -> dict[str, Any]:
         return dict(zip(self.fingerprints, self.items, strict=True))
 
     @cached_property
@@ -103,7 +109,7 @@ class Inputs:
     def among(self, batches: Iterable[Batch]) -> set[str]:
         """The fingerprints of those items that the batches were made from."""
         stored = {id(self._known(batch).get(file)) for batch in batches for file in batch.files}
-        return {file for file, item in self._in_format_2.items() if id(item) in stored}
+        return {file for file, item in self._by_fingerprint.items() if id(item) in stored}
 
     def check_stored_in(self, record: Record) -> None:
         added = (group.source for group in record.columns or () if group.source)
@@ -115,8 +121,7 @@ class Inputs:
                     "very files that were built and appended."
                 )
 
-    def open_again(self, batch: Batch, origin: str, memory: Memory, **arguments: Any) -> Table:
-        """A table that the store came from, read with the options that it had then."""
+    def _source(self, batch: Batch, origin: str) -> Any:
         if not self.hold(batch):
             raise StoreError(
                 f"This needs the {len(batch.files):,} source(s) of {origin}, with {batch.rows:,} rows, and "
@@ -125,43 +130,55 @@ class Inputs:
         items = [self._known(batch)[file] for file in batch.files]
         if batch.format == 1:
             items = [replace(item, partition=()) if _has_keys(item) else item for item in items]
-        source = _as_table(items)
+        return _as_table(items)
+
+    def infer_again(self, batch: Batch, origin: str, plan: Plan, **arguments: Any) -> Table:
+        """Scan a table that the store came from, with the options that it had then."""
+        source = self._source(batch, origin)
         options = ReadOptions.of((_FORMAT_1_READING if batch.format == 1 else {}) | batch.reading)
-        arguments |= {"target": batch.target, "memory": memory, "quiet": True}
+        arguments |= {"target": batch.target, "memory": plan, "quiet": True}
         try:
             table = open_table(source, options=options, **arguments)
         except TableError as error:
-            if batch.format > 1 or options.encoding or "--encoding" not in str(error):
+            if batch.format > 1 or options.encoding or "encoding" not in str(error):
                 raise
             # That release read text as Windows-1252 wherever it was not UTF-8.
             table = open_table(source, options=replace(options, encoding="cp1252"), **arguments)
         if table.n_rows != batch.rows:
-            raise _read_differently()
+            raise StoreError(
+                "This release reads the source files differently from the one that stored them. Build the "
+                "store again."
+            )
         return table
 
-    def first_batch(self, record: Record, memory: Memory, **arguments: Any) -> Table:
-        """The table that the layer was fitted on, with its types inferred as they were then."""
-        batch = record.batches[0]
-        rules = rules_for(record.layer.kind).as_of(batch.format)
-        return self.open_again(batch, "the store's build", memory, rules=rules, **arguments)
+    def read_batch(
+        self, record: Record, number: int, schema: Schema, plan: Plan, values: bool, labels: Any = None
+    ) -> Table:
+        """A batch of rows as it was read when it was stored, with those columns that came with it.
 
-    def reopen(self, record: Record, number: int, schema: Schema, memory: Memory, **arguments: Any) -> Table:
-        """A stored batch, with those columns of `schema` that came with its rows."""
+        Only a batch that has no recipe, as in formats 1 and 2, is scanned again.
+        """
         batch, start = record.batches[number], record.batch_rows[number].start
-        later = {
-            name
-            for group in record.columns or ()
-            if group.source and start < group.source.rows
-            for name in group.names
-        }
-        like = replace(
-            schema,
-            columns=tuple(column for column in schema.columns if column.name not in later),
-            carried=tuple(column for column in schema.carried if column.name not in later),
-            layout=tuple(name for name in schema.layout if name not in later),
-        )
+        groups = (group for group in record.columns or () if group.source and start < group.source.rows)
+        schema = without_columns(schema, {name for group in groups for name in group.names})
         origin = f"append number {number}" if number else "the store's build"
-        return self.open_again(batch, origin, memory, like=like, like_target=target_of(record), **arguments)
+        target = target_of(record)
+        if batch.recipe is None:
+            return self.infer_again(batch, origin, plan, like=schema, like_target=target, values=values)
+        if batch.labels and labels is None:
+            target = None
+        return _read(self._source(batch, origin), batch, schema, target, plan, values, labels, like=schema)
+
+    def read_added(self, record: Record, group: ColumnGroup, schema: Schema, plan: Plan) -> Table:
+        """The table that brought a group of columns."""
+        assert group.source
+        batch, origin = group.source, f"the added {listing(group.names)}"
+        if batch.recipe is None:
+            rules = rules_for(record.layer.kind).as_of(batch.format)
+            return self.infer_again(batch, origin, plan, rules=rules, values=True)
+        others = {column.name for column in schema.stored} - set(group.names)
+        schema = replace(without_columns(schema, others), row_cells=None, target=None, id=None)
+        return _read(self._source(batch, origin), batch, schema, None, plan, True, None, rules=schema.rules)
 
     def batch(self, target: Any, options: ReadOptions) -> Batch:
         """What the store keeps, in order to know these rows again. They are not counted yet."""
@@ -174,9 +191,58 @@ class Inputs:
         return Batch(0, tuple(self.fingerprints), reading, column, labels)
 
 
+def as_read(batch: Batch, table: Table) -> Batch:
+    """The batch with its number of rows, and the recipe with which its table can be read again."""
+    recipe = {name: value for name, value in table.summary().items() if name not in _NOT_KEPT}
+    return replace(batch, rows=table.n_rows, recipe=json.loads(json.dumps(recipe)))
+
+
+_NOT_KEPT: dict[str, Any] = {"schema": None, "notes": [], "remarks": {}}
+
+
+def _read(
+    source: Any,
+    batch: Batch,
+    schema: Schema,
+    target: Target | None,
+    plan: Plan,
+    values: bool,
+    labels: Any,
+    **more: Any,
+) -> Table:
+    assert batch.recipe
+    summary = (
+        batch.recipe | _NOT_KEPT | {"schema": schema.to_json(), "target": target and batch.recipe["target"]}
+    )
+    return open_table(
+        source,
+        target=batch.target if labels is None else labels,
+        like_target=target,
+        options=ReadOptions.of(batch.reading),
+        values=values,
+        memory=plan,
+        summary=summary,
+        **more,
+    )
+
+
+def without_columns(schema: Schema, names: Container[str]) -> Schema:
+    return replace(
+        schema,
+        columns=tuple(column for column in schema.columns if column.name not in names),
+        carried=tuple(column for column in schema.carried if column.name not in names),
+        layout=tuple(name for name in schema.layout if name not in names),
+    )
+
+
 def target_of(record: Record) -> Target | None:
     """The stored target, with its labels in the order of their codes."""
     return Target(**vars(record.target)) if record.target else None
+
+
+def _stamps(items: list[Any]) -> list[tuple[int, int]]:
+    stats = (Path(item).stat() for item in items if isinstance(item, os.PathLike))
+    return [(stat.st_size, stat.st_mtime_ns) for stat in stats]
 
 
 def _has_keys(item: Any) -> bool:
@@ -189,10 +255,3 @@ def _as_table(items: list[Any]) -> Any:
 
 def _is_table(item: Any) -> bool:
     return isinstance(item, str | os.PathLike) or getattr(item, "ndim", 0) == 2 or hasattr(item, "columns")
-
-
-def _read_differently() -> StoreError:
-    return StoreError(
-        "This release reads the source files differently from the one that stored them. Build the store "
-        "again."
-    )

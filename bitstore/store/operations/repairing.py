@@ -6,20 +6,25 @@ import numpy as np
 from xxhash import xxh3_64_hexdigest
 
 from bitstore.errors import LayerMismatchError, StoreError
-from bitstore.layer import Layer, fit_layer
-from bitstore.runtime import Memory, Plan
+from bitstore.layer import Layer, fit_layer, rules_for
+from bitstore.messages import option
+from bitstore.runtime import Plan
 from bitstore.store.backends.files import CHECKSUMS
-from bitstore.store.format.draft import Draft
 from bitstore.store.format.layer_file import layer_from_arrays, with_layer
 from bitstore.store.format.record import Record
 from bitstore.store.format.version import DamageError, Version, decode_chunk
 from bitstore.store.format.writer import Writer
-from bitstore.store.operations.adding import add_again
-from bitstore.store.operations.encoding import encode, encode_stored
+from bitstore.store.operations.building import lender, resized
 from bitstore.store.operations.inputs import Inputs
-from bitstore.store.operations.layers import lender, resized
-from bitstore.store.operations.pending import PendingChunks
-from bitstore.tables import Table
+from bitstore.store.operations.job import Change
+from bitstore.store.operations.table_job import TableJob
+
+
+def repair_store(writer: Writer, damaged: set[str], sources: Any, like: Any, plan: Plan) -> None:
+    inputs = Inputs.of_several(sources)
+    inputs.check_stored_in(writer.version().record)
+    _restore_checksums(writer)
+    Repair(writer.version(), inputs, plan, damaged, like).run(writer)
 
 
 def _has_checksums(version: Version) -> bool:
@@ -29,7 +34,7 @@ def _has_checksums(version: Version) -> bool:
         return False
 
 
-def restore_checksums(writer: Writer) -> None:
+def _restore_checksums(writer: Writer) -> None:
     """Write lost checksums again if every chunk is intact, which the hash in their file's name proves."""
     version = writer.version()
     if _has_checksums(version):
@@ -47,70 +52,60 @@ def restore_checksums(writer: Writer) -> None:
         writer.files.write(f"{CHECKSUMS}/{version.commit.checksums}", data)
 
 
-def repair_chunks(writer: Writer, damaged: set[str], inputs: Inputs, like: Any, memory: Memory) -> None:
-    """Without the checksums no chunk can be trusted, so the whole store is then written again."""
-    base = writer.version()
-    record, whole = base.record, not _has_checksums(base)
-    try:
-        layer = layer_from_arrays(record, base.layer_arrays)
-    except DamageError:
-        layer = _layer_again(record, inputs, like, memory)
-        record = with_layer(record, layer)
-    draft = writer.start("repair", record, None if whole else base)
-    for name, layout in record.layouts.items():
-        for index in layout.indices():
-            if layout.key(index) in damaged:
-                draft.checksums[name][index] = 0
-    with writer.committing(draft):
-        pending = PendingChunks.of(draft, bits=not record.columns)
-        tables = _needed_batches(pending, layer, inputs, memory)
-        draft.write_layer(layer)
-        encode(pending, layer, tables, memory)
-        for number in range(len(record.columns or ())):
-            add_again(draft, number, inputs, memory)
-        inputs.check_unchanged()
-        encode_stored(draft, layer, memory)
+class Repair(TableJob):
+    def __init__(self, version: Version, inputs: Inputs, plan: Plan, damaged: set[str], like: Any) -> None:
+        # Without the checksums no chunk can be trusted, so the whole store is then written again.
+        super().__init__(version if _has_checksums(version) else None, inputs, plan)
+        self.version, self.damaged, self.like, self.overwrite = version, damaged, like, True
+
+    def identity(self) -> None:
+        """What an earlier repair wrote may have been damaged since."""
+
+    def stored_rows(self, record: Record) -> int:
+        return record.rows if record.columns else 0
+
+    def prepare(self) -> Change:
+        record = self.version.record
+        try:
+            layer = layer_from_arrays(record, self.version.layer_arrays)
+        except DamageError:
+            layer = _layer_again(record, self.inputs, self.like, self.plan)
+            record = with_layer(record, layer)
+        return Change(record, layer, self.damaged | _bits_of_damaged_columns(record, self.damaged))
 
 
-def _needed_batches(pending: PendingChunks, layer: Layer, inputs: Inputs, memory: Memory) -> dict[int, Table]:
-    draft, spans, tables = pending.draft, pending.spans(), {}
-    record = draft.record
-    for number, rows in enumerate(record.batch_rows):
-        if record.batches[number].labels and _lacks_target(draft, rows):
-            raise StoreError(
-                "The damaged target was given apart from its table, so it cannot be read again. Build the "
-                "store anew, with overwrite=True."
-            )
-        if ((spans[:, 0] < rows.stop) & (rows.start < spans[:, 1])).any():
-            tables[rows.start] = inputs.reopen(
-                record, number, layer.schema, memory, values=bool(record.columns)
-            )
-    return tables
+def _bits_of_damaged_columns(record: Record, damaged: set[str]) -> set[str]:
+    """Computing these again proves that the cells are read now as they were when they were stored."""
+    bits, rows = record.grids["bits"], set[int]()
+    for parts in record.column_parts:
+        for (number,) in parts.indices():
+            if parts.key((number,)) in damaged:
+                span = parts.rows(number)
+                rows.update(range(span.start // bits.chunks[0], -(-span.stop // bits.chunks[0])))
+    return {bits.key((row, column)) for row in rows for column in range(bits.counts[1])}
 
 
-def _lacks_target(draft: Draft, rows: range) -> bool:
-    size = draft.record.chunks["target"][0]
-    return not draft.checksums["target"][rows.start // size : -(-rows.stop // size)].all()
-
-
-def _layer_again(record: Record, inputs: Inputs, like: Any, memory: Memory) -> Layer:
+def _layer_again(record: Record, inputs: Inputs, like: Any, plan: Plan) -> Layer:
     """A store's layer, from its lender or its first batch."""
     settings = record.layer
     if like is not None:
-        layer = resized(lender(like)[0], record.nodes, memory)
+        layer = resized(lender(like)[0], record.nodes, plan)
     elif settings.borrowed:
         raise LayerMismatchError(
-            f"This store has its layer from another one. Give that store with --like, with {record.nodes:,} "
-            "nodes or more."
+            f"This store has its layer from another one. Give that store with {option('like')}, with "
+            f"{record.nodes:,} nodes or more."
         )
     else:
-        table = inputs.first_batch(record, memory)
-        layer = fit_layer(
-            table, record.nodes, settings.kind, settings.seed, settings.scale, plan=Plan.of(memory)
+        rules = rules_for(settings.kind).as_of(record.batches[0].format)
+        table = inputs.infer_again(
+            record.batches[0], "the store's build", plan, rules=rules, values=record.format > 2
         )
+        layer = fit_layer(table, record.nodes, settings.kind, settings.seed, settings.scale, plan=plan)
     if layer.identity != settings.identity:
-        origin = "The layer of --like" if like is not None else "The layer that these files give"
-        raise LayerMismatchError(f"{origin} is not the store's. Give a store with the same layer as --like.")
+        origin = f"The layer of {option('like')}" if like is not None else "The layer that these files give"
+        raise LayerMismatchError(
+            f"{origin} is not the store's. Give a store with the same layer as {option('like')}."
+        )
     if record.format > 1 and with_layer(record, layer).layer_file != record.layer_file:
         raise StoreError(
             "The layer and its spare are both damaged, and the layer has changed since the build. Restore "

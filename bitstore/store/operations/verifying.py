@@ -1,24 +1,27 @@
 """Finding a store's damage, and repairing it on request."""
 
-from collections.abc import Container
+from collections.abc import Container, Iterator
 from dataclasses import dataclass, field, replace
+from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bitstore.errors import BitstoreError
-from bitstore.runtime import Memory, tell, track
+from bitstore.runtime import Memory, Plan, map_tasks, on_cluster, parse_size, track
 from bitstore.store import Location
 from bitstore.store.backends.files import RECORD, Files
 from bitstore.store.backends.locations import for_reading, for_writing
-from bitstore.store.format.layout import COLUMNS, LAYER, Index
-from bitstore.store.format.record import read_commit
+from bitstore.store.format.layout import COLUMNS, LAYER, PART_BYTES, Index
+from bitstore.store.format.record import Record, read_commit
 from bitstore.store.format.version import DamageError, StoredArray, Version
 from bitstore.store.format.writer import writing
-from bitstore.store.operations.chunk_tasks import chunk_batches, chunk_workers, map_chunks
 
 if TYPE_CHECKING:
     from bitstore.layer import Layer
+
+TASK_CHUNKS = 32
+SERIAL_CHUNKS = 32
+"""One thread is done with so few chunks in less time than it takes to import Dask."""
 
 
 @dataclass(frozen=True)
@@ -54,48 +57,22 @@ def verify(
     store was made from, imply `repair`, and also mend the columns, the target and the ids. A lost layer that
     came from another store needs that store as `like`.
     """
-    report = inspect(for_reading(location), memory)
-    if sources is None and (report.ok or not repair):
-        return report
-    if not report.ok:
-        report = _repair(location, report, sources, like, memory)
-    if report.ok and sources is not None:
-        _upgrade(location, sources, memory)
-    return report
+    found = inspect(for_reading(location), memory)
+    if found.ok or not (repair or sources is not None):
+        return found
+    # This loads Numba and pandas, which checking alone does not need.
+    from bitstore.store.operations.repairing import repair_store
 
-
-def _repair(location: Location, found: Report, sources: Any, like: Any, memory: Memory) -> Report:
-    # These load Numba and pandas, which checking alone does not need.
-    from bitstore.store.operations.inputs import Inputs
-    from bitstore.store.operations.repairing import repair_chunks, restore_checksums
-
-    inputs, files = Inputs.of_several(sources), for_writing(location)
+    plan, files = Plan.of(memory), for_writing(location)
     with writing(files) as writer:
-        inputs.check_stored_in(writer.version().record)
-        restore_checksums(writer)
-        repair_chunks(writer, set(found.damaged), inputs, like, memory)
+        repair_store(writer, set(found.damaged), sources, like, plan)
         # Lost checksums hid all other damage. Otherwise the files that were intact need no second look.
-        left = inspect(files, memory, found.damaged if found.n_chunks else None)
+        left = inspect(files, plan, found.damaged if found.n_chunks else None)
     repaired = {key: problem for key, problem in found.damaged.items() if key not in left.damaged}
     return replace(left, repaired=repaired)
 
 
-def _upgrade(location: Location, sources: Any, memory: Memory) -> None:
-    """A store from format 1 gains its columns, if all its sources are at hand and it can be written to."""
-    from bitstore.store.operations.inputs import Inputs
-    from bitstore.store.operations.upgrading import store_columns
-
-    commit = read_commit(for_reading(location))
-    if commit and commit.record and commit.record.columns is None:
-        try:
-            if (inputs := Inputs.of_several(sources)).are_all_of(commit.record.batches):
-                with writing(for_writing(location)) as writer:
-                    store_columns(writer, inputs, memory)
-        except (BitstoreError, OSError) as error:
-            tell(f"The store is intact, but the table's columns could not be added to it. {error}")
-
-
-def inspect(files: Files, memory: Memory, keys: Container[str] | None = None) -> Report:
+def inspect(files: Files, memory: Memory | Plan, keys: Container[str] | None = None) -> Report:
     """Check the metadata, and all chunks or those with these keys."""
     while True:
         version = Version(files, read_commit(files))
@@ -104,13 +81,13 @@ def inspect(files: Files, memory: Memory, keys: Container[str] | None = None) ->
             return report
 
 
-def _inspect(version: Version, memory: Memory, keys: Container[str] | None) -> Report:
+def _inspect(version: Version, memory: Memory | Plan, keys: Container[str] | None) -> Report:
     record, damage = version.record, version.damaged_metadata()
     try:
         version.checksums.values  # noqa: B018 (without them, no chunk can be judged)
     except DamageError as error:
         return Report(0, {problem.key: problem.problem for problem in (*damage, error)})
-    workers = chunk_workers(record, memory)
+    plan = chunk_plan(record, memory)
     wanted = {
         name: np.reshape(
             [keys is None or layout.key(index) in keys for index in layout.indices()], layout.counts
@@ -118,7 +95,8 @@ def _inspect(version: Version, memory: Memory, keys: Container[str] | None) -> R
         for name, layout in record.layouts.items()
     }
     with track("Verifying", sum(mask.sum() for mask in wanted.values())) as advance:
-        for count, found in map_chunks(_check, chunk_batches(version, workers, wanted), workers=workers):
+        batches = chunk_batches(version, plan, wanted)
+        for count, found in map_tasks(_check, batches, workers=plan.workers, ahead=min(plan.workers, 4)):
             damage += found
             advance(count)
     from_sources = (
@@ -140,3 +118,26 @@ def _check(batch: tuple[StoredArray[Any], list[Index]]) -> tuple[int, list[Damag
         except DamageError as error:
             damage.append(DamageError(*error.args))  # without the traceback, which holds the chunk
     return len(indices), damage
+
+
+def chunk_plan(record: Record, memory: Memory | Plan, concurrency: int = 1) -> Plan:
+    """The plan of a pass whose tasks each hold one chunk in its stored, decoded and encoded forms."""
+    if record.n_chunks <= SERIAL_CHUNKS and not on_cluster() and not isinstance(memory, Plan):
+        memory = Plan(parse_size(memory), workers=1)
+    plan = Plan.of(memory).reserve(2 * record.layer_bytes, "this store's layer")
+    largest = max(grid.chunk_bytes for grid in record.grids.values() if grid.dtype != "string")
+    task_bytes = max(6 * largest, PART_BYTES * bool(record.columns))
+    return replace(plan, workers=max(plan.workers, concurrency)).reserve_tasks(
+        task_bytes, "reading this store"
+    )
+
+
+def chunk_batches(
+    version: Version, plan: Plan, wanted: dict[str, np.ndarray]
+) -> Iterator[tuple[StoredArray[Any], list[Index]]]:
+    """The chunks that the masks pick, a few at a time."""
+    size = min(TASK_CHUNKS, max(1, version.record.n_chunks // (2 * plan.workers)))
+    for name, mask in wanted.items():
+        array, indices = version.arrays[name], map(tuple, np.argwhere(mask).tolist())
+        while batch := list(islice(indices, size)):
+            yield array, batch

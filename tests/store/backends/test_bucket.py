@@ -20,7 +20,7 @@ from bitstore import StoreError
 from bitstore.io.remote import s3 as client
 from bitstore.store.backends import bucket
 from bitstore.store.backends.bucket import Bucket
-from bitstore.store.format import draft
+from bitstore.store.format import writer
 from pipelines.reliability import services
 from tests.store import kit
 
@@ -109,7 +109,7 @@ def test_a_build_has_more_uploads_under_way_than_it_has_workers(url, path, monke
             together.wait()
         return send()
 
-    monkeypatch.setattr(draft, "CHECKPOINT_SECONDS", 60)
+    monkeypatch.setattr(writer, "CHECKPOINT_SECONDS", 60)
     with intercepted(monkeypatch, answer_twenty_only_together), dask.config.set(num_workers=1):
         kit.build(table, url, nodes=128)
     assert kit.contents(url) == kit.contents(kit.build(table, path, nodes=128))

@@ -4,7 +4,6 @@ import pytest
 
 import bitstore
 from bitstore import StoreError, TableError
-from bitstore.store.operations import joining
 from tests.store import kit
 
 TABLE = kit.frame(90)
@@ -31,11 +30,8 @@ def test_add_computes_only_the_new_nodes_and_leaves_old_bits_and_models(path, ki
     assert reads_new[nodes:].all() and (reads_new & reads_old).any()
 
 
-@pytest.mark.parametrize("small", [False, True])
-def test_rows_are_joined_by_id_in_any_order_or_else_by_their_order(tmp_path, monkeypatch, small):
-    if small:  # The ids are matched in shares, and the rows are sorted in runs.
-        monkeypatch.setattr(joining, "BLOCK_BYTES", 4000)
-        monkeypatch.setattr("bitstore.runtime.Plan.spare", 0)
+@pytest.mark.parametrize("memory", [None, "650MB"])
+def test_rows_are_joined_by_id_in_any_order_or_else_by_their_order(tmp_path, memory):
     shuffled, results = NEW.sample(frac=1, random_state=0), []
     shuffled.set_index("name").to_parquet(tmp_path / "indexed.parquet")
     for table, options in (
@@ -47,7 +43,7 @@ def test_rows_are_joined_by_id_in_any_order_or_else_by_their_order(tmp_path, mon
         (NEW.rename(columns={"name": "key"}), {}),
     ):
         kit.build(TABLE, location := tmp_path / str(len(results)))
-        results.append(kit.contents(store := bitstore.add(location, table, **options)))
+        results.append(kit.contents(store := bitstore.add(location, table, memory=memory, **options)))
     assert results == [kit.expected(store.layer, [WHOLE])] * 6
 
 
@@ -60,7 +56,7 @@ def test_rows_are_joined_by_id_in_any_order_or_else_by_their_order(tmp_path, mon
         (NEW.replace({"é0-5": None}), "Row 6 of the table has no 'name'"),
         (NEW[1:].drop(columns="name"), "89 rows, and the store 90"),
         (NEW[::-1].drop(columns="name"), "index is a shuffle"),
-        (NEW[::-1].reset_index(drop=True).rename(columns={"name": "key"}), "--id 'key'"),
+        (NEW[::-1].reset_index(drop=True).rename(columns={"name": "key"}), "id='key'"),
         (NEW.rename(columns={"c": "Colour"}), "has 'Colour' already"),
         (NEW.rename(columns={"c": "y"}), "has 'y' already"),
     ],
@@ -91,7 +87,7 @@ def test_the_same_add_twice_changes_nothing(path):
 
 def test_a_carried_column_adds_no_node_and_is_all_that_a_dense_store_takes(path):
     kit.build(TABLE, path, kind="dense")
-    with pytest.raises(StoreError, match="--carry"):
+    with pytest.raises(StoreError, match="`carry`"):
         bitstore.add(path, NEW)
     store = bitstore.add(path, NEW, carry=["c", "shape"])
     assert store.n_nodes == 200 and store.select("c").target.tolist() == NEW.c.tolist()

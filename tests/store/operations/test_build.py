@@ -88,7 +88,7 @@ def test_like_takes_the_training_stores_layer_and_target(path, tmp_path):
     assert store.target_info == training.target_info
     assert bitstore.build(test.drop(columns="y"), tmp_path / "bare", like=training, nodes=70).target is None
     for options in ({"seed": 5}, {"kind": "pairs"}, {"nodes": 201}):
-        with pytest.raises(LayerMismatchError, match="--like"):
+        with pytest.raises(LayerMismatchError, match="`like`"):
             bitstore.build(test, tmp_path / "refused", like=path, **options)
 
 
@@ -105,7 +105,7 @@ def test_changed_content_under_the_same_name_size_and_date_is_noticed(path, tmp_
     stat = source.stat()
     source.write_bytes(source.read_bytes().replace(b"yes", b"yep", 1))
     os.utime(source, ns=(stat.st_atime_ns, stat.st_mtime_ns))
-    with pytest.raises(StoreError, match="--overwrite"):
+    with pytest.raises(StoreError, match="overwrite=True"):
         kit.build(source, path)
     assert "yep" in kit.build(source, path, overwrite=True).target
 
@@ -116,7 +116,7 @@ def test_changed_content_under_the_same_name_size_and_date_is_noticed(path, tmp_
 def test_other_settings_are_refused_and_nothing_changes(path, other):
     kit.build(kit.frame(), path)
     before = kit.snapshot(path)
-    with pytest.raises(StoreError, match="--overwrite"):
+    with pytest.raises(StoreError, match="overwrite=True"):
         kit.build(kit.frame(), path, **other)
     assert kit.snapshot(path) == before
 
@@ -124,7 +124,7 @@ def test_other_settings_are_refused_and_nothing_changes(path, other):
 def test_other_labels_beside_the_same_array_are_noticed(path):
     X = kit.frame()[["a", "b"]].to_numpy()
     bitstore.build(X, path, np.arange(50) % 2, nodes=10)
-    with pytest.raises(StoreError, match="--overwrite"):
+    with pytest.raises(StoreError, match="overwrite=True"):
         bitstore.build(X, path, np.arange(50) % 3, nodes=10)
 
 
@@ -163,7 +163,7 @@ def test_what_is_not_ours_is_never_replaced(tmp_path, name):
         (kit.frame().drop(columns="y"), {}, TableError, "colour"),
         (kit.frame(0), {}, TableError, "no rows"),
         (kit.frame().assign(b=[1.5, 2.5, np.inf, *range(47)]), {}, TableError, "'b'.* row 3"),
-        (kit.frame(), {"memory": "100MB"}, BudgetError, r"--memory \d+MB"),
+        (kit.frame(), {"memory": "100MB"}, BudgetError, r"memory='\d+MB'"),
         (kit.frame(), {"nodes": 0}, BitstoreError, "nodes"),
         (kit.frame(), {"kind": "sparse"}, BitstoreError, "dense, mixed, pairs"),
         (kit.frame(), {"n_nodes": 5}, BitstoreError, "no option 'n_nodes'"),
@@ -202,7 +202,7 @@ def test_after_a_full_disk_or_ctrl_c_only_the_rest_is_computed(path, tmp_path, m
     with pytest.raises(StoreError, match="unfinished"):
         bitstore.open(path)
     assert not (path / "bits/zarr.json").exists()
-    with pytest.raises(StoreError, match=r"unfinished.*--overwrite"):
+    with pytest.raises(StoreError, match=r"unfinished.*overwrite=True"):
         kit.build(table, path, seed=1)
     monkeypatch.setattr(building, "fit_layer", None)
     monkeypatch.setattr("bitstore.tables.scanning.scan.Scan.run", None)

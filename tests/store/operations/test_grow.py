@@ -110,7 +110,7 @@ def test_the_same_file_twice_is_refused_unless_the_user_insists(path, tmp_path):
     kit.build(files[:2], path)
     renamed = files[1].rename(tmp_path / "renamed.csv")
     for again in (renamed, [files[2], files[2]]):
-        with pytest.raises(StoreError, match="--again"):
+        with pytest.raises(StoreError, match="again=True"):
             bitstore.append(path, again)
     assert bitstore.append(path, renamed, again=True).n_rows == 60
     store = bitstore.widen(path, [renamed, files[0]], 300)
@@ -175,7 +175,7 @@ def test_a_borrowed_dense_layer_widens_from_its_lender(path, tmp_path):
     kit.build(test, path, like=tmp_path / "training")
     stranger = kit.build(test, tmp_path / "stranger", nodes=300, kind="dense")
     for like in (None, tmp_path / "training", stranger):
-        with pytest.raises(LayerMismatchError, match="--like"):
+        with pytest.raises(LayerMismatchError, match="`like`"):
             bitstore.widen(path, test, 300, like=like)
     training = bitstore.widen(tmp_path / "training", kit.frame(), 400)
     store = bitstore.widen(path, test, 300, like=training)

@@ -16,8 +16,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, ru
 import bitstore
 from bitstore import StoreError
 from bitstore.store.backends.folder import Folder
-from bitstore.store.format.draft import Draft
-from bitstore.store.format.writer import Writer
+from bitstore.store.format.writer import Draft, Writer
 from tests.store import kit
 
 FIRST, MORE = kit.frame(20), kit.frame(15, 1, ["maybe"]).assign(a=np.arange(15.0))
@@ -198,17 +197,18 @@ TestStores.settings = settings(max_examples=6, stateful_step_count=12)
 def test_every_file_is_flushed_before_the_record_refers_to_it(path, monkeypatch, name):
     if name != "build":
         JOBS["build"](path)
-    unflushed, rename = set(), Folder._rename
+    unflushed, renamed, rename = set(), [], Folder._rename
 
     def renaming(self, key, new_key):
         assert new_key != "zarr.json" or not unflushed
         rename(self, key, new_key)
+        renamed.append(new_key)
         unflushed.add((path / new_key).parent)
 
     monkeypatch.setattr(Folder, "_rename", renaming)
     monkeypatch.setattr("bitstore.store.backends.folder.sync_folder", unflushed.discard)
     JOBS[name](path)
-    assert not unflushed
+    assert not unflushed and renamed[-1] == "zarr.json" and any(key.startswith("table/") for key in renamed)
 
 
 @pytest.mark.parametrize("name", ["build", "overwrite", "append", "widen", "add"])
@@ -216,6 +216,8 @@ def test_no_power_cut_can_tear_a_file_that_is_in_use_or_listed_as_done(path, mon
     if name != "build":
         JOBS["build"](path)
     in_use, synced, rename, checkpoint = set(kit.snapshot(path)), set(), Folder._rename, Draft.checkpoint
+
+    renamed, listed = [], set()
 
     def on_disk(file):
         return (file.stat().st_ino, file.stat().st_mtime_ns) in synced
@@ -225,18 +227,20 @@ def test_no_power_cut_can_tear_a_file_that_is_in_use_or_listed_as_done(path, mon
         if new_key == "zarr.json":
             assert all(on_disk(path / key) for key in kit.snapshot(path).keys() - in_use - {"ledger/lock"})
         rename(self, key, new_key)
+        renamed.append(new_key)
 
     def checking(draft):
         checkpoint(draft)
+        draft._next_checkpoint = 0  # After every chunk, however long that takes.
         for array, grid in draft.record.layouts.items():
             done = {draft.prefix + grid.key(at) for at in grid.indices() if draft.checksums[array][at]}
             assert all(on_disk(path / key) for key in done - in_use)
+            listed.update(done - in_use)
 
     monkeypatch.setattr(
         os, "fsync", lambda file: synced.add((os.fstat(file).st_ino, os.fstat(file).st_mtime_ns))
     )
-    monkeypatch.setattr("bitstore.store.format.draft.CHECKPOINT_SECONDS", 0)
     monkeypatch.setattr(Draft, "checkpoint", checking)
     monkeypatch.setattr(Folder, "_rename", renaming)
     JOBS[name](path)
-    assert synced
+    assert synced and listed and "zarr.json" in renamed

@@ -127,7 +127,7 @@ def test_a_copy_through_a_zip_is_the_store_or_its_prefix(path, tmp_path, kind, n
 def test_a_copy_replaces_only_a_store_and_only_on_request(path, tmp_path, name):
     store, destination = kit.build(kit.frame(), path), tmp_path / name
     bitstore.copy(store, destination, nodes=10)
-    with pytest.raises(StoreError, match="--overwrite"):
+    with pytest.raises(StoreError, match="overwrite"):
         bitstore.copy(store, destination)
     assert kit.contents(bitstore.copy(store, destination, overwrite=True)) == kit.contents(store)
     theirs = tmp_path / f"their-{name}"

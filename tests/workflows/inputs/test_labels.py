@@ -79,7 +79,7 @@ def test_a_label_that_fed_the_layer_is_not_read_and_groups_come_from_the_same_ta
     "text, message",
     [
         ("churned\na\nb\n", "2 rows, and the store 400"),
-        ("key,churned\nc0-1,a\nc0-1,b\n", "twice"),
+        ("key,churned\nc0-1,a\nc0-1,b\n", "repeated"),
         ("key,churned\nc0-1,a\nz,b\n", "'z'"),
     ],
 )

@@ -19,7 +19,7 @@ def test_results_come_in_order_and_few_are_held(workers, ahead):
         for done, result in enumerate(map_tasks(pow, items(), 2, workers=workers, ahead=ahead)):
             assert result == done**2
             assert len(taken) - done <= workers * ahead
-    assert len(tasks) == 60
+    assert len(tasks) == (0 if workers * ahead == 1 else 60)  # With nothing to overlap, Dask is not used.
 
 
 def test_a_slow_task_does_not_idle_the_other_threads():

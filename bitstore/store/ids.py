@@ -1,0 +1,164 @@
+"""The ids of a store or a table as a stream of Arrow strings, and lookups among them inside the budget."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from xxhash import xxh3_64
+
+from bitstore.kernels.strings import item_offsets
+from bitstore.runtime import Plan
+from bitstore.store.format.grid import MAX_CHUNK_BYTES, Grid
+from bitstore.store.format.layout import Index
+from bitstore.store.format.version import StoredArray
+from bitstore.tables import Table
+
+RUN_BYTES = 2**24
+"""The memory for the ids that are looked up together, and the least for those in one hash table."""
+LOOKUP_BYTES = 2 * RUN_BYTES
+"""What a job must reserve for `Ids.find`."""
+# Beside three copies of its text, an id takes this much in Arrow's hash table and in the results.
+_ID_BYTES = 100
+_FIRST_ROWS = 2**14
+
+
+@dataclass(frozen=True)
+class Ids:
+    """One id for each row, which can be read as often as needed. An empty cell is null, and equals no id."""
+
+    read: Callable[[], Iterable[pa.Array]]
+
+    @classmethod
+    def of_store(cls, array: StoredArray[Grid]) -> "Ids":
+        grid = array.layout
+        encoded = replace(array, layout=_EncodedStrings(grid.name, grid.dtype, grid.shape, grid.chunks))
+
+        def read() -> Iterator[pa.Array]:
+            for index in grid.indices():
+                texts = pc.binary_slice(encoded.chunk(index), 4, MAX_CHUNK_BYTES)
+                yield _blank_as_null(texts.view(pa.string()))
+
+        return cls(read)
+
+    @classmethod
+    def of_arrays(cls, read: Callable[[], Iterable[Any]]) -> "Ids":
+        """From arrays of Python strings."""
+        return cls(lambda: (_blank_as_null(pa.array(texts, pa.string())) for texts in read()))
+
+    @classmethod
+    def of_table(cls, table: Table) -> "Ids":
+        return cls.of_arrays(lambda: (block.ids for part in table.local_parts() for block in part.read()))
+
+    def head(self, n_rows: int) -> "Ids":
+        def read() -> Iterator[pa.Array]:
+            left = n_rows
+            for texts in self.read():
+                yield texts[:left]
+                if (left := left - len(texts)) <= 0:
+                    return
+
+        return Ids(read)
+
+    def cached(self, plan: Plan) -> "Ids":
+        """The same ids, read only once if they take little of the budget."""
+        held, n_bytes = [], 0
+        for texts in self.read():
+            held.append(texts)
+            if (n_bytes := n_bytes + texts.nbytes) > plan.spare // 8:
+                return self
+        return Ids(lambda: held)
+
+    def without_zero_decimals(self) -> "Ids":
+        """With 18 for 18.0, which is how a whole number is written once it has been a float."""
+        return Ids(lambda: map(without_zero_decimals, self.read()))
+
+    def at(self, row: int) -> str | None:
+        for texts in self.read():
+            if row < len(texts):
+                return texts[row].as_py()
+            row -= len(texts)
+        raise IndexError(row)
+
+    def equals(self, other: "Ids") -> bool:
+        """Whether both have the same ids in the same order."""
+        theirs, held = filter(len, other.read()), pa.nulls(0, pa.string())
+        for ours in self.read():
+            while len(ours):
+                if not len(held) and (held := next(theirs, None)) is None:
+                    return False
+                count = min(len(ours), len(held))
+                if not ours[:count].equals(held[:count]):
+                    return False
+                ours, held = ours[count:], held[count:]
+        return not len(held) and next(theirs, None) is None
+
+    def find(self, among: "Ids", plan: Plan) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Runs of the rows whose id is `among` the others, each with the first row there that has it.
+
+        This is a hash join. If the others do not fit in one hash table, these ids are read once for each
+        table, and a row comes up again for each that has its id.
+        """
+        for first, keys in among._runs(RUN_BYTES + plan.spare // 3):
+            # Arrow builds the table anew for every call, so each call looks up at least as many ids.
+            for start, texts in self._runs(max(RUN_BYTES, _memory(keys))):
+                places = pc.index_in(texts, keys, skip_nulls=True)
+                if places.null_count < len(places):
+                    rows = np.flatnonzero(places.is_valid())
+                    yield start + rows, first + places.drop_null().to_numpy().astype(np.int64)
+
+    def first_repeat(self, plan: Plan) -> int | None:
+        """A row whose id an earlier row has too."""
+        # Where ids repeat by nature, one of the first does, and a small hash table shows it.
+        for among in (self.head(_FIRST_ROWS), self):
+            for rows, firsts in self.find(among, plan):
+                if len(later := rows[rows > firsts]):
+                    return int(later[0])
+        return None
+
+    def _runs(self, most_bytes: int) -> Iterator[tuple[int, pa.ChunkedArray]]:
+        """The ids in runs that take about so much memory in a join, each with its first row."""
+        start, held, n_bytes = 0, [], 0
+        for texts in self.read():
+            held.append(texts)
+            if (n_bytes := n_bytes + _memory(texts)) >= most_bytes:
+                yield start, pa.chunked_array(held)
+                start, held, n_bytes = start + sum(map(len, held)), [], 0
+        if held:
+            yield start, pa.chunked_array(held)
+
+
+def without_zero_decimals(texts: pa.Array) -> pa.Array:
+    data = texts.buffers()[2]
+    if not data or ord(".") not in np.frombuffer(data, np.uint8):
+        return texts
+    return pc.replace_substring_regex(texts, r"^(-?(?:0|[1-9]\d*))\.0+$", r"\1")
+
+
+def _memory(texts: pa.Array | pa.ChunkedArray) -> int:
+    return 3 * texts.nbytes + _ID_BYTES * len(texts)
+
+
+def _blank_as_null(texts: pa.Array) -> pa.Array:
+    blank = pc.equal(pc.binary_length(texts), 0)
+    return pc.if_else(blank, None, texts) if blank.true_count else texts
+
+
+class _EncodedStrings(Grid):
+    """Gives a chunk of strings as Arrow bytes that still start with their lengths, and checks it so."""
+
+    def decode(self, data: bytes, into: np.ndarray | None = None) -> np.ndarray:
+        return Grid(self.name, "uint8", (MAX_CHUNK_BYTES,), (MAX_CHUNK_BYTES,)).decode(data)
+
+    def clip(self, index: Index, values: np.ndarray) -> pa.Array:
+        (rows,) = self.region(index)
+        item_offsets(values, offsets := np.empty(rows.stop - rows.start + 1, np.int32))
+        buffers = [None, pa.py_buffer(offsets), pa.py_buffer(values[: offsets[-1]])]
+        return pa.Array.from_buffers(pa.binary(), len(offsets) - 1, buffers)
+
+    def checksum(self, clipped: pa.Array) -> int:
+        digest = xxh3_64(len(clipped).to_bytes(4, "little"))
+        digest.update(clipped.buffers()[2][4:])
+        return digest.intdigest() or 1

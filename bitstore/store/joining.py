@@ -1,0 +1,301 @@
+"""Matching the rows of a table to those of a store: by their ids, or else by their order."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from bitstore.errors import TableError
+from bitstore.io.scratch import Extent, Scratch
+from bitstore.messages import option, quote
+from bitstore.runtime import Plan
+from bitstore.store.format.layout import PART_BYTES
+from bitstore.store.format.version import Version
+from bitstore.store.ids import LOOKUP_BYTES, Ids, without_zero_decimals
+from bitstore.tables import ReadOptions, Table, name_key
+from bitstore.tables.cells import as_text
+from bitstore.tables.options import ColumnRef
+from bitstore.tables.readers import Hints, open_sources
+from bitstore.tables.scanning.matching import Names
+
+NO_ROW = -1
+
+_SAMPLE_ROWS = 256
+# A column of n random whole numbers holds 63 % of the ids from 1 to n.
+_MOST_IDS = 0.8
+
+
+class Cells:
+    """The columns of a table as text, with no scan for their types."""
+
+    def __init__(self, source: Any, options: ReadOptions) -> None:
+        self.sources = open_sources(source, Hints(options))
+        self.names = list(
+            dict.fromkeys(
+                name
+                for each in self.sources
+                for position, name in enumerate(each.names)
+                if position not in each.blank
+            )
+        )
+        """Those that any of the files has."""
+        self.named = all(source.named for source in self.sources)
+
+    def resolve(self, columns: Collection[ColumnRef]) -> list[str]:
+        """The names of columns that a user gave by name or by position."""
+        names = Names(self.sources[0].names)
+        return [names.names[names.resolve(column, "drop")] for column in columns]
+
+    def batches(self, names: Collection[str]) -> Iterator[dict[str, pa.Array]]:
+        for source in self.sources:
+            find = Names(source.names).find
+            positions = {name: position for name in names if (position := find(name)) is not None}
+            for batch in source.batches(sorted(positions.values())):
+                absent = dict.fromkeys(names, pa.nulls(batch.n_rows, pa.string()))
+                yield absent | {name: batch.cells(position) for name, position in positions.items()}
+
+    def ids(self, name: str) -> Ids:
+        return Ids(lambda: (as_text(batch[name]) for batch in self.batches([name])))
+
+
+def with_index_as_column(source: Any, id_name: Any) -> Any:
+    """A frame may have the id as its index."""
+    named = isinstance(source, pd.DataFrame | pd.Series) and source.index.name is not None
+    if not named or name_key(source.index.name) != name_key(id_name):
+        return source
+    return source.reset_index(drop=source.index.name in getattr(source, "columns", ()))
+
+
+@dataclass(frozen=True)
+class Join:
+    """The stored side of a join: the first `n_rows` rows of a store."""
+
+    n_rows: int
+    id_name: str | None
+    ids: Ids | None
+    plan: Plan
+
+    @classmethod
+    def of(cls, version: Version, plan: Plan) -> "Join":
+        record = version.record
+        return cls(record.rows, record.id, Ids.of_store(version.arrays["ids"]) if record.id else None, plan)
+
+    def by_id(self, theirs: Ids, n_rows: int, complete: bool) -> np.ndarray | None:
+        """The table's row for each stored row, or NO_ROW. None if the table is in the store's order.
+
+        Each of the table's `n_rows` ids must be a stored one, and stand only once. A `complete` join also
+        needs a row of its own for every stored row.
+        """
+        assert self.ids
+        spellings = [(self.ids, theirs), (self.ids.without_zero_decimals(), theirs.without_zero_decimals())]
+        unused: list[np.ndarray] = []
+        for ours, spelled in spellings:
+            if n_rows == self.n_rows and ours.equals(spelled):
+                return None
+            rows = self._rows(ours, spelled, n_rows)
+            uses = np.bincount(rows + 1, minlength=n_rows + 1)[1:]
+            if complete and uses.max() > 1:
+                text = theirs.at(int(uses.argmax()))
+                raise TableError(
+                    f"The {quote(self.id_name)} {quote(text)} is repeated in the store, so rows cannot be "
+                    "matched by it. Give one row for each stored row, in the store's order."
+                )
+            if not uses.all():
+                unused.append(np.flatnonzero(uses == 0))
+            elif complete and rows.min() == NO_ROW:
+                raise self._missing(int(rows.argmin()))
+            else:
+                return rows
+            del rows, uses
+        raise self._unmatched(theirs, min(unused, key=len))
+
+    def rows_of(self, table: Table) -> np.ndarray | None:
+        """As `by_id`, for a complete join with a scanned table. One that has no id is taken as it comes."""
+        if table.id_name is None:
+            return None
+        join = replace(self, plan=self.plan.reserve(table.working_bytes, "reading this table"))
+        return join.by_id(Ids.of_table(table), table.n_rows, complete=True)
+
+    def _rows(self, ours: Ids, theirs: Ids, n_rows: int) -> np.ndarray:
+        size = LOOKUP_BYTES + 16 * (self.n_rows + n_rows)
+        plan = self.plan.reserve(size, "matching the ids", "give the rows in the store's order")
+        rows = np.full(self.n_rows, NO_ROW)
+        for stored, found in ours.find(theirs, plan):
+            new = rows[stored] == NO_ROW
+            rows[stored[new]] = found[new]
+        return rows
+
+    def _missing(self, row: int) -> TableError:
+        name, text = quote(self.id_name), self.ids and self.ids.at(row)
+        if text is None:
+            return TableError(
+                f"Row {row + 1:,} of the store has no {name}. Give the rows in the store's order."
+            )
+        return TableError(
+            f"The {name} {quote(text)} is missing from the table. Give a row for each stored row, with empty "
+            "cells where there is no value."
+        )
+
+    def _unmatched(self, theirs: Ids, rows: np.ndarray) -> TableError:
+        """Why no stored row took the first of these rows of the table."""
+        assert self.ids
+        name, row = quote(self.id_name), int(rows[0])
+        if (text := theirs.at(row)) is None:
+            return TableError(
+                f"Row {row + 1:,} of the table has no {name}. Fill it in, or give the rows in the store's "
+                "order."
+            )
+        one = Ids(lambda: [pa.array([text])]).without_zero_decimals()
+        if next(self.ids.without_zero_decimals().find(one, self.plan), None):
+            return TableError(
+                f"The {name} {quote(text)} is repeated in the table, in row {row + 1:,}. No id may stand "
+                "twice, unless the rows are in the store's order."
+            )
+        return TableError(
+            f"The store has no row whose {name} is {quote(text)}, as in row {row + 1:,} of the table. "
+            f"Correct or remove it, and any others: {len(rows):,} row(s) do not match."
+        )
+
+    def check_order(
+        self,
+        source: Any,
+        options: ReadOptions,
+        n_rows: int,
+        ignored: Collection[ColumnRef],
+        has_id_option: bool,
+    ) -> None:
+        """Refuse to match by position a table of another length, or one that is in another order.
+
+        The `ignored` columns are not searched for the store's ids.
+        """
+        if n_rows != self.n_rows:
+            by_id = "" if self.id_name is None else f", or give it the store's id, {quote(self.id_name)}"
+            raise TableError(
+                f"The table has {n_rows:,} rows, and the store {self.n_rows:,}. Give one row for each stored "
+                f"row, in the same order and under a header{by_id}."
+            )
+        if isinstance(source, pd.DataFrame | pd.Series):
+            self._check_index(source.index)
+        if self.ids and (name := self._shuffled_ids(Cells(source, options), ignored)):
+            way_out = f"Rename it to {quote(self.id_name)} to join by it. If it is no id, add that column."
+            if has_id_option:
+                way_out = (
+                    f"Join by it with {option('id', name)}, or by row order with {option('drop', name)}."
+                )
+            raise TableError(f"The column {quote(name)} holds the store's ids in another order. {way_out}")
+
+    def _check_index(self, index: pd.Index) -> None:
+        positions = pd.RangeIndex(self.n_rows)
+        if index.equals(positions):
+            return
+        if index.dtype.kind == "i" and index.sort_values().equals(positions):
+            raise TableError(
+                "The frame's index is a shuffle of the store's row numbers. Join by it with "
+                "frame.sort_index(), or by position with frame.reset_index(drop=True)."
+            )
+        levels = index.to_frame(index=False, name=list(range(index.nlevels)) if index.nlevels > 1 else "id")
+        if self.ids and self._shuffled_ids(Cells(levels, ReadOptions()), ()):
+            raise TableError(
+                "The frame's index holds the store's ids in another order. Join by it with "
+                f"frame.rename_axis({self.id_name!r}), or by position with frame.reset_index(drop=True)."
+            )
+
+    def _shuffled_ids(self, cells: Cells, ignored: Collection[ColumnRef]) -> str | None:
+        """A column that holds most of the store's ids, and not in the store's order."""
+        assert self.ids
+        ours = self.ids.without_zero_decimals()
+        skipped = set(cells.resolve(ignored))
+        first = next(cells.batches([name for name in cells.names if name not in skipped]))
+        heads = {
+            name: _distinct(column[:_SAMPLE_ROWS])
+            for name, column in first.items()
+            if not pa.types.is_nested(column.type)
+        }
+        if not heads:
+            return None
+        sample, known = self._survey(ours, pa.chunked_array(list(heads.values())))
+        # Most columns show in their first rows that they hold something else. The others are read whole.
+        unseen = {
+            name: sample
+            for name, head in heads.items()
+            if pc.is_in(head, known).true_count > len(head) / 2 and len(sample)
+        }
+        for batch in cells.batches(list(unseen)) if unseen else ():
+            for name, left in unseen.items():
+                unseen[name] = left.filter(pc.invert(pc.is_in(left, _distinct(batch[name]))))
+        for name, left in unseen.items():
+            theirs = cells.ids(name).head(self.n_rows).without_zero_decimals()
+            if len(left) <= (1 - _MOST_IDS) * len(sample) and not ours.equals(theirs):
+                return name
+        return None
+
+    def _survey(self, ours: Ids, texts: pa.ChunkedArray) -> tuple[pa.Array, pa.Array]:
+        """Distinct ids from all over the store, and those of the `texts` that are stored ids."""
+        step, start, sample = max(1, self.n_rows // _SAMPLE_ROWS), 0, []
+        known = np.zeros(len(texts), bool)
+
+        def sampling() -> Iterator[pa.Array]:
+            nonlocal start
+            for ids in ours.read():
+                sample.append(ids.take(np.arange(-start % step, len(ids), step)))
+                start += len(ids)
+                yield ids
+
+        for _, found in Ids(sampling).find(Ids(lambda: [texts.combine_chunks()]), self.plan):
+            known[found] = True
+        return pa.chunked_array(sample).drop_null().unique(), texts.filter(known).combine_chunks()
+
+
+def _distinct(cells: pa.Array) -> pa.Array:
+    return without_zero_decimals(as_text(cells.unique()).drop_null())
+
+
+def in_store_order(
+    table: Table, rows: np.ndarray | None, edges: np.ndarray, plan: Plan
+) -> Iterator[pa.Table]:
+    """The table's values for the stored rows between each two `edges`. `rows` come from a complete join.
+
+    This is an external sort: rows go to a temporary file by the run of the store that they belong to.
+    """
+    batches = (block.values for part in table.local_parts() for block in part.read())
+    yield from _cut(batches if rows is None else _sorted(batches, rows, edges, plan), edges)
+
+
+def _sorted(
+    batches: Iterator[pa.Table], rows: np.ndarray, edges: np.ndarray, plan: Plan
+) -> Iterator[pa.Table]:
+    # The rows between two edges are those of a Parquet file, so their bytes are bounded.
+    runs = np.append(edges[: -1 : max(1, min(plan.spare, 2**30) // (4 * PART_BYTES))], edges[-1])
+    run_of = np.empty(len(rows), np.int32)
+    run_of[rows] = np.repeat(np.arange(len(runs) - 1, dtype=np.int32), np.diff(runs))
+    extents: list[list[Extent]] = [[] for _ in runs[1:]]
+    with Scratch() as scratch:
+        start = 0
+        for values in batches:
+            own = run_of[start : start + len(values)]
+            for run in np.unique(own):
+                with pa.ipc.new_stream(sink := pa.BufferOutputStream(), values.schema) as stream:
+                    stream.write_table(values.filter(own == run))
+                extents[run].append(scratch.append(sink.getvalue()))
+            start += len(values)
+        for run, pieces in enumerate(extents):
+            values = pa.concat_tables(pa.ipc.open_stream(scratch.get(piece)).read_all() for piece in pieces)
+            # They were written in the table's order, so a row's place is the rank of its number.
+            wanted = rows[runs[run] : runs[run + 1]]
+            ranks = np.empty(len(wanted), np.int64)
+            ranks[np.argsort(wanted)] = np.arange(len(wanted))
+            yield values.take(ranks)
+
+
+def _cut(tables: Iterator[pa.Table], edges: np.ndarray) -> Iterator[pa.Table]:
+    held: list[pa.Table] = []
+    for n_rows in np.diff(edges).tolist():
+        while sum(map(len, held)) < n_rows:
+            held.append(next(tables))
+        values = pa.concat_tables(held)
+        yield values[:n_rows]
+        held = [values[n_rows:]] if len(values) > n_rows else []

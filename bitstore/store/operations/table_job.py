@@ -1,0 +1,133 @@
+"""The jobs that compute a store's chunks from tables. They differ in what they prepare, and write alike."""
+
+from contextlib import closing
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from bitstore.errors import StoreError
+from bitstore.messages import option
+from bitstore.runtime import Plan, map_tasks, track
+from bitstore.store.format.columns import encode_part
+from bitstore.store.format.layer_file import layer_from_arrays
+from bitstore.store.format.layout import PART_BYTES, ColumnParts
+from bitstore.store.format.record import Record
+from bitstore.store.format.version import Version
+from bitstore.store.format.writer import ChunkWriter, Draft
+from bitstore.store.ids import Ids
+from bitstore.store.joining import Join, in_store_order
+from bitstore.store.operations.encoding import Encoding, Pending
+from bitstore.store.operations.inputs import Inputs
+from bitstore.store.operations.job import Job
+from bitstore.tables import Table
+
+
+class TableJob(Job):
+    """Writes whatever its draft lacks: values from the inputs, and bits from those or the stored columns.
+
+    `prepare` leaves the tables that it has opened here. Any other is read with the recipe in the record.
+    """
+
+    def __init__(self, base: Version | None, inputs: Inputs, plan: Plan, target: Any = None) -> None:
+        super().__init__(base, plan)
+        self.inputs, self.target = inputs, target
+        self.tables: dict[int, Table] = {}
+        """By the number of their batch."""
+        self.added: dict[int, tuple[Table, np.ndarray | None]] = {}
+        """By the number of their group of columns, each with its row for every stored row."""
+
+    def stored_rows(self, record: Record) -> int:
+        """How many first rows get their bits from the stored columns. Later ones are read from tables."""
+        return 0
+
+    def write(self, draft: Draft) -> None:
+        encoding, n_stored = Encoding(draft, self.plan), self.stored_rows(draft.record)
+        if n_stored == draft.record.rows:
+            self.write_values(draft)
+        if n_stored and draft.record.columns:
+            encoding.from_columns(range(n_stored))
+        if rest := range(n_stored, draft.record.rows):
+            pending = Pending.of(draft, rest)
+            encoding.from_tables(pending, self._tables_for(draft, pending))
+        self.inputs.check_unchanged()
+
+    def write_values(self, draft: Draft) -> None:
+        """Write the target, the ids and the columns, but no bits."""
+        pending = Pending.of(draft, range(draft.record.rows), bits=False)
+        Encoding(draft, self.plan).from_tables(pending, self._tables_for(draft, pending))
+        for number, parts in enumerate(draft.record.column_parts):
+            if not draft.checksums[parts.name].all():
+                self._write_added(draft, number)
+
+    def _tables_for(self, draft: Draft, pending: Pending) -> dict[int, Table]:
+        """The batches that have rows of pending chunks, by their first rows."""
+        record, spans, tables = draft.record, pending.spans(), {}
+        for number, rows in enumerate(record.batch_rows):
+            if (
+                rows.stop <= pending.rows.start
+                or not ((spans[:, 0] < rows.stop) & (rows.start < spans[:, 1])).any()
+            ):
+                continue
+            labels = self.target if record.batches[number].labels else None
+            if record.batches[number].labels and labels is None and _lacks_target(draft, rows):
+                raise StoreError(
+                    "The damaged target was given apart from its table, so it cannot be read again. Build "
+                    f"the store anew, with {option('overwrite', True)}."
+                )
+            tables[rows.start] = self.tables.get(number) or self.inputs.read_batch(
+                record, number, draft.layer.schema, self.plan, bool(record.columns), labels
+            )
+        return tables
+
+    def _write_added(self, draft: Draft, number: int) -> None:
+        """Write the files of the columns that an `add` brought, from its table in the store's order."""
+        group, parts = (draft.record.columns or ())[number], draft.record.column_parts[number]
+        table, rows = self.added.get(number) or self._read_added(draft, number)
+        held = table.working_bytes + PART_BYTES + (0 if rows is None else 12 * len(rows))
+        plan = self.plan.reserve(held, "reading this table").reserve_tasks(
+            4 * PART_BYTES, "storing the columns"
+        )
+        assert group.source
+        checksums, edges = draft.checksums[parts.name], parts.edges[parts.edges <= group.source.rows]
+        files = (
+            file for file in enumerate(in_store_order(table, rows, edges, plan)) if not checksums[file[0]]
+        )
+        results = map_tasks(_write_part, files, draft.chunks(parts.name), workers=plan.workers, ahead=1)
+        with closing(results), track("Storing columns", int((checksums == 0).sum())) as advance:
+            for index, checksum in results:
+                draft.written(parts.name, (index,), checksum)
+                advance()
+        self.inputs.check_unchanged()
+
+    def _read_added(self, draft: Draft, number: int) -> tuple[Table, np.ndarray | None]:
+        record = draft.record
+        table = self.inputs.read_added(record, (record.columns or ())[number], draft.layer.schema, self.plan)
+        ids = None
+        if record.id is not None:  # Those of the draft, since a repair may have just written them again.
+            indices = record.grids["ids"].indices
+            ids = Ids.of_arrays(lambda: (draft.read("ids", index) for index in indices())).head(table.n_rows)
+        return table, Join(table.n_rows, record.id, ids, self.plan).rows_of(table)
+
+
+class InPlaceJob(TableJob):
+    """A job that adds to a committed version, and leaves its values as they are."""
+
+    base: Version
+
+    def __init__(self, base: Version, inputs: Inputs, plan: Plan, target: Any = None) -> None:
+        super().__init__(base, inputs, plan, target)
+        self.old, self.old_layer = base.record, layer_from_arrays(base.record, base.layer_arrays)
+
+    def stored_rows(self, record: Record) -> int:
+        return self.old.rows if record.columns or record.rows > self.old.rows else 0
+
+
+def _lacks_target(draft: Draft, rows: range) -> bool:
+    size = draft.record.chunks["target"][0]
+    return not draft.checksums["target"][rows.start // size : -(-rows.stop // size)].all()
+
+
+def _write_part(part: tuple[int, pa.Table], writer: ChunkWriter[ColumnParts]) -> tuple[int, int]:
+    number, values = part
+    return number, writer.write((number,), encode_part(values))
