@@ -45,18 +45,17 @@ from .store.operations import (
     widen as widen,
 )
 from .tables import ReadOptions as ReadOptions
+from .workflows.clustering import cluster as cluster
+from .workflows.evaluation import evaluate as evaluate
 from .workflows.explanation.importance import column_importance as column_importance
 from .workflows.explanation.nodes import rules as rules
 from .workflows.explanation.reasons import reasons as reasons
 from .workflows.explanation.report import explain as explain
 from .workflows.explanation.trees import tree_rules as tree_rules
-from .workflows.exploration.clustering import cluster as cluster
-from .workflows.exploration.neighbors import neighbors as neighbors
-from .workflows.exploration.propagation import propagate as propagate
 from .workflows.export import export as export
 from .workflows.model_info import model_info as model_info
+from .workflows.neighbors import neighbors as neighbors, propagate as propagate
 from .workflows.plots import plot_importance as plot_importance
 from .workflows.prediction import predict as predict
-from .workflows.scores.evaluation import evaluate as evaluate
 from .workflows.scores.scoring import score as score
 from .workflows.training import train as train

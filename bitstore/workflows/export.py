@@ -29,7 +29,7 @@ from bitstore.matrix import (
 )
 from bitstore.runtime import Memory, Plan, tell, track
 from bitstore.store import View
-from bitstore.workflows.inputs.selection import Columns, Selection
+from bitstore.workflows.selection import Columns, Selection
 
 FORMATS = {".libsvm": "libsvm", ".svm": "libsvm", ".parquet": "parquet", ".pq": "parquet", ".npy": "npy"}
 GROUP_BYTES = 2**24  # of words, in one row group of a Parquet file
@@ -61,13 +61,14 @@ def export(
     path = output_path(path)
     if (form := FORMATS.get(path.suffix.lower())) is None:
         raise BitstoreError(f"Name the file with one of the endings {', '.join(FORMATS)}, not {path.name}.")
-    view = Selection(target, without, only, where, nodes).of(store, memory)
+    plan = Plan.of(memory)
+    view = Selection(target, without, only, where, nodes).of(store, plan)
     files = [path, *([path.with_suffix(".target.npy")] if form == "npy" and view.target_info else [])]
     check_apart(files, view.location)
     for file in files:
         check_file(file, overwrite)
     X, features = view.bits, _Features(encoding, integers)
-    plan = plan_width(memory, X, partial(_need, view, form, encoding), f"exporting {form}")
+    plan = plan_width(plan, X, partial(_need, view, form, encoding), f"exporting {form}")
     with ExitStack() as stack:
         drafts = [stack.enter_context(whole_file(file, overwrite)) for file in files]
         {"libsvm": _write_libsvm, "parquet": _write_parquet, "npy": _write_npy}[form](

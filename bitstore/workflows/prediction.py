@@ -18,7 +18,7 @@ from bitstore.workflows.explanation.reasons import Explainer
 from bitstore.workflows.frames import Output, after_ids, deliver, probability_columns
 from bitstore.workflows.inputs.models import predicting_model
 from bitstore.workflows.inputs.rows import open_rows
-from bitstore.workflows.inputs.selection import location_of
+from bitstore.workflows.selection import location_of
 
 
 def predict(

@@ -14,14 +14,15 @@ from bitstore.learners.factory import make_models
 from bitstore.learners.saving import save
 from bitstore.learners.targets import class_factors
 from bitstore.learners.training_data import TrainingData
+from bitstore.messages import option
 from bitstore.model import check_destination
 from bitstore.runtime import Memory, Plan, listening, tell
 from bitstore.runtime.progress import Listener
 from bitstore.schema import Task
-from bitstore.workflows.inputs.dataset import fitted, plan_for, training_data
-from bitstore.workflows.inputs.selection import Columns, Selection, as_names, location_of
 from bitstore.workflows.metrics import scores_of
-from bitstore.workflows.scores.thresholds import check_optimize, count_folds, optimized_thresholds
+from bitstore.workflows.selection import Columns, Selection, as_names, location_of
+from bitstore.workflows.thresholds import check_optimize, count_folds, optimized_thresholds
+from bitstore.workflows.training_set import fitted, plan_for, training_data
 
 # A class is rare with less than this part of an even share, and neglected if the model finds less than
 # NEGLECTED of its rows.
@@ -109,7 +110,9 @@ def _set_thresholds(model: Any, learner: Any, data: TrainingData, metric: str, s
 def _described(choices: dict[str, Any]) -> dict[str, Any]:
     """The choices that were made, as plain data. An array of values is only noted."""
     return {
-        name: value if isinstance(value, str | int) or name in ("without", "only") else "given by hand"
+        name: value
+        if isinstance(value, str | int) or name in ("without", "only", "where")
+        else "given by hand"
         for name, value in choices.items()
         if value is not None and not (isinstance(value, list) and not value)
     }
@@ -146,9 +149,10 @@ def _point_to_thresholds(model: Any, data: TrainingData) -> None:
     if is_trivial and not neglected.any():
         neglected = rare
     if neglected.any():
+        lower = f", or predict with a lower {option('threshold')}"
         code = np.where(neglected, shares, 0).argmax()
         tell(
             f"The class {data.target.labels[code]!r} has {shares[code]:.1%} of the rows, and this model will "
-            "seldom or never predict it. To flag more of it, train with --optimize f1 or --optimize "
-            f"balanced_accuracy{', or predict with --threshold P' * (len(model.classes_) == 2)}."
+            f"seldom or never predict it. To flag more of it, train with {option('optimize', 'f1')} or "
+            f"{option('optimize', 'balanced_accuracy')}{lower if len(model.classes_) == 2 else ''}."
         )

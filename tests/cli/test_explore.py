@@ -4,8 +4,7 @@ import pytest
 from sklearn.datasets import make_blobs
 
 import bitstore
-from bitstore.workflows import frames
-from bitstore.workflows.exploration import neighbors
+from bitstore.workflows import frames, neighbors
 from tests.cli.runner import run
 
 

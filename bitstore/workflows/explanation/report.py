@@ -12,7 +12,7 @@ from bitstore.workflows.explanation.importance import column_importance
 from bitstore.workflows.explanation.nodes import heaviest_nodes, rules
 from bitstore.workflows.explanation.trees import count_trees, tree_rules
 from bitstore.workflows.inputs.models import as_model
-from bitstore.workflows.inputs.selection import location_of
+from bitstore.workflows.selection import location_of
 
 
 def explain(
@@ -36,7 +36,7 @@ def explain(
     `column_importance`.
     """
     check_apart(plot, [model, location_of(rows)])
-    plots.check_plot(plot, overwrite, memory)
+    plots.check_plot(plot, overwrite)
     model = as_model(model)
     report: dict[str, Any] = {}
     wants_tree = tree is not None or depth is not None

@@ -27,7 +27,7 @@ from bitstore.tables import (
 )
 from bitstore.workflows.frames import row_keys
 from bitstore.workflows.inputs.blocks import block_rows, stored_rows, take_rows
-from bitstore.workflows.inputs.selection import as_view, bits_of_rows, stored_name
+from bitstore.workflows.selection import as_view, bits_of_rows, stored_name
 
 _BATCH_ROWS = 2**16
 

@@ -14,8 +14,8 @@ from bitstore.runtime import Memory, Plan, tell, track
 from bitstore.workflows import plots
 from bitstore.workflows.inputs.models import predicting_model
 from bitstore.workflows.inputs.rows import Rows, StoreRows, open_rows
-from bitstore.workflows.inputs.selection import location_of
 from bitstore.workflows.metrics import Outcomes, Scores, guessed, outcome_bytes, outcomes_of, scores_of
+from bitstore.workflows.selection import location_of
 
 
 def score(
@@ -37,7 +37,7 @@ def score(
     against the true numbers.
     """
     check_apart(plot, [model, location_of(rows)])
-    plots.check_plot(plot, overwrite, memory)
+    plots.check_plot(plot, overwrite)
     model, plan = predicting_model(model).with_threshold(threshold), Plan.of(memory)
     if (known := model.expected_target) is None:
         raise BitstoreError("This model learned no target, so there is nothing to score it against.")

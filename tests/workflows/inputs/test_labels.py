@@ -5,8 +5,8 @@ import pytest
 import bitstore
 from bitstore import BitstoreError
 from bitstore.runtime import Plan
-from bitstore.workflows.inputs.dataset import training_data
-from bitstore.workflows.inputs.selection import Selection
+from bitstore.workflows.selection import Selection
+from bitstore.workflows.training_set import training_data
 from tests.workflows.customers import customers
 
 TABLE = customers(400)

@@ -14,7 +14,7 @@ from bitstore.model.fitted import threshold_pair
 from bitstore.model.predictor import decide
 from bitstore.runtime import Plan, track
 from bitstore.workflows.metrics import Outcomes, counts_above, outcome_bytes, scores_of
-from bitstore.workflows.scores.folds import held_out_outcomes
+from bitstore.workflows.training_set import held_out_outcomes
 
 METRICS = ("f1", "balanced_accuracy")
 N_FOLDS = 5

@@ -1,4 +1,4 @@
-"""`neighbors`: each row's nearest stored rows."""
+"""`neighbors` and `propagate`: each row's nearest stored rows, and labels spread among them."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -9,14 +9,18 @@ import pandas as pd
 from bitstore.errors import BitstoreError
 from bitstore.io.outputs import check_apart
 from bitstore.learners.neighbors import NearestNeighbors
+from bitstore.learners.neighbors.propagation import LabelPropagation
+from bitstore.learners.targets import sorted_classes
 from bitstore.matrix import as_array, spans
+from bitstore.messages import option
 from bitstore.model.search import check_neighbor_count
-from bitstore.runtime import Memory, Plan, track
+from bitstore.runtime import Memory, Plan, tell, track
+from bitstore.schema import Task
 from bitstore.store import View
 from bitstore.tables import check_output
-from bitstore.workflows.frames import FRAME_ROWS, Output, after_ids, deliver, ids_at
+from bitstore.workflows.frames import FRAME_ROWS, Output, after_ids, deliver, ids_at, row_frames
 from bitstore.workflows.inputs.rows import Rows, open_rows
-from bitstore.workflows.inputs.selection import Columns, Selection, location_of
+from bitstore.workflows.selection import Columns, Selection, location_of, require_target
 
 Found = tuple[dict[str, np.ndarray], np.ndarray, np.ndarray, np.ndarray]
 """Some rows' id column and numbers, and the distances and places of their neighbours."""
@@ -47,7 +51,8 @@ def neighbors(
     """
     check_apart(output, [location_of(store), location_of(rows)])
     check_output(output, overwrite)
-    view = Selection(target, without, only, where, nodes).of(store, memory)
+    plan = Plan.of(memory)
+    view = Selection(target, without, only, where, nodes).of(store, plan)
     check_neighbor_count(k, view.n_rows, of_themselves=rows is None)
     if reading and rows is None:
         raise BitstoreError(
@@ -56,7 +61,7 @@ def neighbors(
     model = NearestNeighbors(k, memory=memory, approximate=approximate).fit(view.bits)
     if rows is None:
         return deliver(_frames(view, _of_stored_rows(model, view), view.n_rows), output, overwrite)
-    source = open_rows(model.to_model(), rows, Plan.of(memory), reading)
+    source = open_rows(model.to_model(), rows, plan, reading)
     return deliver(_frames(view, _of_new_rows(model, source), source.n_rows), output, overwrite)
 
 
@@ -94,3 +99,42 @@ def _frames(view: View, found: Iterator[Found], n_rows: int) -> Iterator[pd.Data
             } | {f"neighbor_{name}": values for name, values in described.items()}
             yield after_ids({name: np.repeat(values, k) for name, values in ids.items()}, columns)
             advance(len(numbers))
+
+
+def propagate(
+    store: Any,
+    output: Output = None,
+    *,
+    neighbors: int = 7,
+    target: str | None = None,
+    without: Columns = None,
+    only: Columns = None,
+    where: str | None = None,
+    nodes: int | None = None,
+    labels: Any = None,
+    overwrite: bool = False,
+    memory: Memory = None,
+) -> pd.DataFrame | None:
+    """Spread the given labels over a graph of nearest rows. Write the result to `output`, or else return it.
+
+    Each row gets a `prediction`, its `confidence`, and its `source`: given, propagated or nearest.
+    """
+    check_apart(output, [location_of(store), labels])
+    check_output(output, overwrite)
+    task: Task | None = None if target is None and labels is None else "classification"
+    plan = Plan.of(memory)
+    view, found, y = Selection(target, without, only, where, nodes, task).with_target(store, labels, plan)
+    if (found := require_target(found)).task == "regression":
+        raise BitstoreError(
+            f"The target {found.name!r} was read as numbers, and only classes are spread. Name it with "
+            f"{option('target')} to take its values as classes."
+        )
+    classes, codes = sorted_classes(found, y)
+    if classes is None or not (given := codes >= 0).any():
+        raise BitstoreError("No row has a label, so there is nothing to spread. Label at least one row.")
+    model = LabelPropagation(neighbors, memory=memory).fit_codes(view.bits, classes, codes, plan)
+    source = np.array(["nearest", "propagated", "given"], object)[model.reached_.astype(int) + given]
+    columns = {"prediction": model.transduction_, "confidence": model.confidence_, "source": source}
+    result = deliver(row_frames(view, columns), output, overwrite)
+    tell(f"{given.sum():,} rows had a label, and {(~given).sum():,} were given one.")
+    return result

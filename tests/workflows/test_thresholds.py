@@ -6,7 +6,7 @@ from sklearn.metrics import balanced_accuracy_score, f1_score, roc_curve
 
 import bitstore
 from bitstore.workflows.metrics import Outcomes
-from bitstore.workflows.scores.thresholds import best_threshold
+from bitstore.workflows.thresholds import best_threshold
 
 
 def rare_table(n_rows, seed, labels=("alarm", "calm", "calm")):

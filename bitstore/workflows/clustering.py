@@ -20,7 +20,7 @@ from bitstore.tables import check_output, write_table
 from bitstore.workflows import plots
 from bitstore.workflows.exploration.traits import describe_clusters
 from bitstore.workflows.frames import Output, row_frames
-from bitstore.workflows.inputs.selection import Columns, Selection, location_of
+from bitstore.workflows.selection import Columns, Selection, location_of
 
 SILHOUETTE_ROWS = 2000
 
@@ -64,21 +64,22 @@ def cluster(
     """
     check_apart([output, save, plot], [location_of(store), labels])
     check_output(output, overwrite)
-    plots.check_plot(plot, overwrite, memory)
+    plots.check_plot(plot, overwrite)
     if save is not None:
         check_destination(save, overwrite)
     # The largest k runs first, so that a refusal comes before any work.
     if not (counts := sorted(set(np.atleast_1d(k).tolist()), reverse=True)):
         raise BitstoreError("Give at least one number of clusters.")
     selection = Selection(target, without, only, where, nodes, None if labels is None else "classification")
-    view, found, y = selection.with_target(store, labels, memory, to_learn=False)
+    plan = Plan.of(memory)
+    view, found, y = selection.with_target(store, labels, plan, to_learn=False)
     classes = y if found and found.task == "classification" else None
     X, n_sampled = view.bits, min(view.n_rows, SILHOUETTE_ROWS)
     size = len(X) * (4 * len(counts) + 64) + 12 * n_sampled**2
-    Plan.of(memory).reserve(size, "the labels and scores of every k")
+    plan.reserve(size + plots.PLOT_BYTES * (plot is not None), "the labels and scores of every k")
 
     sample = np.sort(np.random.default_rng(0).choice(len(X), n_sampled, replace=False))
-    distances = np.sqrt(hamming_distances(X[sample], memory=memory), dtype=np.float32)
+    distances = np.sqrt(hamming_distances(X[sample], memory=plan), dtype=np.float32)
     scores: list[dict[str, Any]] = []
     all_labels, best = {}, None
     for count in counts:

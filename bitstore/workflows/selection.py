@@ -9,7 +9,7 @@ import numpy as np
 from bitstore.errors import BitstoreError
 from bitstore.matrix import BitMatrix
 from bitstore.messages import option
-from bitstore.runtime import Memory, tell
+from bitstore.runtime import Plan, tell
 from bitstore.schema import Task
 from bitstore.store import View, open as open_store
 from bitstore.tables import Target, name_key
@@ -59,30 +59,30 @@ class Selection:
     nodes: int | None = None
     task: Task | None = None
 
-    def of(self, store: Any, memory: Memory) -> View:
+    def of(self, store: Any, plan: Plan) -> View:
         without, only = as_names(self.without), as_names(self.only)
         return as_view(store).select(
-            self.target, without, only, self.where, nodes=self.nodes, task=self.task, memory=memory
+            self.target, without, only, self.where, nodes=self.nodes, task=self.task, memory=plan
         )
 
     def with_target(
-        self, store: Any, labels: Any, memory: Memory, to_learn: bool = True
+        self, store: Any, labels: Any, plan: Plan, to_learn: bool = True
     ) -> tuple[View, Target | None, np.ndarray]:
         """The view, its target and each row's code or number, from the store or a table of labels.
 
         The nodes that read a target `to_learn` are left out, since their bits would give it away.
         """
         if labels is None:
-            view = self.of(store, memory)
+            view = self.of(store, plan)
             return (view, None, np.empty(0)) if view.target_info is None else (view, *view.coded_target())
         store = as_view(store)
-        labels = labels if isinstance(labels, LabelTable) else LabelTable(labels, store.store, memory)
+        labels = labels if isinstance(labels, LabelTable) else LabelTable(labels, store.store, plan)
         target, values = labels.column(self.target or labels.default_column(), self.task)
         without = as_names(self.without)
         if to_learn and feeds_layer(store, target.name):
             tell(f"The store has a column {target.name!r} too, so the nodes that read it are left out.")
             without.append(target.name)
-        view = Selection(None, without, self.only, self.where, self.nodes).of(store, memory)
+        view = Selection(None, without, self.only, self.where, self.nodes).of(store, plan)
         return view, target, values[view.rows]
 
 

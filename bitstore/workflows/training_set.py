@@ -1,4 +1,4 @@
-"""The training set that `train` and `evaluate` choose from a store, and fitting a learner to it."""
+"""The training set that `train` and `evaluate` choose from a store, and fitting a learner to a part of it."""
 
 from dataclasses import replace
 from typing import Any
@@ -21,7 +21,9 @@ from bitstore.schema import MISSING, Task
 from bitstore.store import View
 from bitstore.tables import name_key
 from bitstore.workflows.inputs.labels import LabelTable
-from bitstore.workflows.inputs.selection import Selection, as_names, as_view, feeds_layer, require_target
+from bitstore.workflows.inputs.models import as_model
+from bitstore.workflows.metrics import Outcomes, guessed, outcomes_of
+from bitstore.workflows.selection import Selection, as_names, as_view, feeds_layer, require_target
 
 _TARGET_BYTES = 24  # a row's target, in the forms that are held at once
 _EXTRA_BYTES = 24  # its weight, and its group or time
@@ -140,3 +142,21 @@ def fitted(learner: BaseEstimator, data: TrainingData, plan: Plan) -> Any:
     }
     extras = {name: v for name, v in given.items() if v is not None and has_fit_parameter(learner, name)}
     return clone(learner).fit(data.X, data.y if data.classes is None else data.classes[data.y], **extras)
+
+
+def trivial_outcomes(train: TrainingData, test: TrainingData) -> Outcomes:
+    """What the training rows' mean, or their largest class, would predict."""
+    guess = train.mean() if train.classes is None else train.class_shares()
+    return replace(guessed(guess, test.y), weights=test.sample_weight)
+
+
+def held_out_outcomes(learner: Any, train: TrainingData, test: TrainingData, plan: Plan) -> Outcomes:
+    if train.classes is not None and not np.ptp(train.y):  # a rare class fell wholly among the test rows
+        shares = np.tile(train.class_shares(), (len(test), 1))
+        outcomes = replace(trivial_outcomes(train, test), class_scores=shares)
+        return outcomes if hasattr(learner, "predict_proba") else replace(outcomes, likelihoods=None)
+    trained = fitted(learner, train, plan)
+    if train.classes is None and not isinstance(trained, BitLearner):
+        return Outcomes(test.y, trained.predict(test.X), test.sample_weight)
+    outcomes = outcomes_of(as_model(trained), test.X, test.y, test.target.labels, plan)
+    return replace(outcomes, weights=test.sample_weight)

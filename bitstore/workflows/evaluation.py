@@ -1,0 +1,306 @@
+"""`evaluate`: how well models do on rows that they were not trained on."""
+
+import os
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import scipy.sparse
+
+from bitstore.errors import BitstoreError, LayerMismatchError
+from bitstore.io.outputs import check_apart
+from bitstore.learners.factory import make_models
+from bitstore.learners.training_data import TrainingData
+from bitstore.matrix import as_array, map_blocks, spans
+from bitstore.messages import option
+from bitstore.runtime import Memory, Plan, tell, track
+from bitstore.schema import Task
+from bitstore.store import View
+from bitstore.tables import Block, Schema, check_output, write_table
+from bitstore.workflows import plots
+from bitstore.workflows.frames import FRAME_ROWS, after_ids, ids_at, probability_columns
+from bitstore.workflows.inputs.blocks import block_rows
+from bitstore.workflows.inputs.rows import in_known_labels
+from bitstore.workflows.metrics import Outcomes, Scores, outcome_bytes, scores_of
+from bitstore.workflows.selection import Columns, Selection, as_view, bits_of_rows, location_of, stored_name
+from bitstore.workflows.thresholds import check_optimize, decided, optimized_thresholds
+from bitstore.workflows.training_set import held_out_outcomes, plan_for, training_data, trivial_outcomes
+
+# The compiled kernels of each learner stay in memory while the next ones run, and while the plot is drawn.
+# Learners of one family share theirs.
+_KERNEL_BYTES, _MOST_KERNEL_SETS = 50_000_000, 5
+
+
+def evaluate(
+    store: Any,
+    models: Any = "kernel",
+    *,
+    target: str | None = None,
+    without: Columns = None,
+    only: Columns = None,
+    where: str | None = None,
+    nodes: int | Sequence[int] | None = None,
+    labels: Any = None,
+    y: Any = None,
+    task: Task | None = None,
+    weight: Any = None,
+    groups: Any = None,
+    times: Any = None,
+    folds: int = 5,
+    test: Any = None,
+    optimize: str | None = None,
+    parameters: dict[str, Any] | None = None,
+    output: str | os.PathLike[str] | None = None,
+    plot: str | os.PathLike[str] | None = None,
+    seed: int = 0,
+    overwrite: bool = False,
+    memory: Memory = None,
+) -> list[Scores]:
+    """Score each model, a name or a learner, at each number of `nodes`, beside the trivial guess.
+
+    Folds are shuffled and stratified, and each model is tuned on its training rows alone. `groups` keeps
+    rows of equal value on one side, and `times` tests each stretch of time on all that came before.
+    `test` is another store of the same layer, to be scored in place of folds. `output` gets the
+    predictions for the test rows, and `plot` a picture of the error against the number of nodes. The
+    other arguments are those of `train`.
+    """
+    check_apart([output, plot], [location_of(store), location_of(test), labels])
+    check_output(output, overwrite)
+    plots.check_plot(plot, overwrite)
+    if test is not None and (y is not None or labels is not None):
+        raise BitstoreError("A test store is scored on a column of its own, so other labels cannot be given.")
+    store = as_view(store)
+    widths = np.atleast_1d(np.array(nodes, object)).tolist()
+    selection = Selection(target, without, only, where, None if None in widths else max(widths), task)
+    several = list(models) if isinstance(models, list | tuple) else [models]
+    plan = plan_for(memory, several)
+    view, data = training_data(
+        store, selection, plan, labels=labels, y=y, weight=weight, groups=groups, times=times
+    )
+    data.check_classes()
+    trial = Trial(view, data, folds, seed)
+    if test is None:
+        _check_folds(data, folds)
+    else:
+        trial = with_test(trial, as_view(test), selection, weight, plan)
+    if plot is not None and len(widths) == 1:
+        widths = [*plots.widths_below(as_array(data.X.nodes)), *widths]
+    learners = make_models(several, data.target.task, memory, seed, parameters or {})
+    if optimize is not None:
+        for _, learner in learners:
+            check_optimize(optimize, learner, data, plan)
+    n_tested = len(trial.tested)
+    kernel_bytes = _KERNEL_BYTES * min(len(learners) - 1, _MOST_KERNEL_SETS) + plots.PLOT_BYTES * (
+        plot is not None
+    )
+    size = kernel_bytes + n_tested * outcome_bytes(len(trial.labels))
+    plan = plan.reserve(size, f"{len(learners)} model(s) and the scores of {n_tested:,} rows")
+
+    results: list[Scores] = []
+    n_results = len(learners) * len(widths)
+    with track("Evaluating", n_results * trial.n_folds) as advance:
+        rows, is_copy = trial.test_rows(plan)
+        trivial = Outcomes.join([trivial_outcomes(*split) for split in trial.splits()])
+        common = {"trivial": trial.scores(trivial, trivial=True), "copies": int(is_copy.sum())}
+
+        def frames() -> Iterator[pd.DataFrame]:
+            for name, learner in learners:
+                for width in widths:
+                    began, narrow = time.perf_counter(), trial.at_width(width)
+                    outcomes = narrow.outcomes(learner, optimize, plan, advance)
+                    key = {"model": name, "nodes": narrow.train.X.n_nodes}
+                    result = key | trial.scores(outcomes) | {"seconds": round(time.perf_counter() - began, 3)}
+                    if is_copy.any() and not is_copy.all():
+                        rest = {"trivial": trial.scores(trivial[~is_copy], trivial=True)}
+                        result["without_copies"] = trial.scores(outcomes[~is_copy]) | rest
+                    results.append(result | common)
+                    if output is not None:
+                        yield from trial.frames(rows, outcomes, key if n_results > 1 else {})
+
+        if output is None:
+            list(frames())
+        else:
+            write_table(output, frames(), overwrite)
+    if plot is not None:
+        plots.plot_widths(results, plot, overwrite)
+    return results
+
+
+Split = tuple[TrainingData, TrainingData]
+"""The training rows and the test rows."""
+
+
+def _check_folds(data: TrainingData, n_folds: int) -> None:
+    n_units = data.splitter.n_units
+    if data.splitter.times is not None:
+        if not 1 <= n_folds < n_units or data.splitter.folds(n_folds + 1, 0).max() < n_folds:
+            raise BitstoreError(
+                f"The rows have too few different times for {n_folds} folds. Lower {option('folds')}."
+            )
+    elif not 2 <= n_folds <= n_units:
+        units = "rows with a target" if data.splitter.groups is None else "groups"
+        raise BitstoreError(
+            f"{option('folds')} must be from 2 to the number of {units}, {n_units:,}; not {n_folds}."
+        )
+
+
+def _same_rows() -> BitstoreError:
+    return BitstoreError(
+        f"The test rows are the training rows, so the score would be the training error. Give "
+        f"{option('test')} a store of other rows, or leave it out to score on folds."
+    )
+
+
+@dataclass(frozen=True)
+class Trial:
+    """The splits on which every model is scored: folds of the training rows, or one set of test rows."""
+
+    view: View
+    train: TrainingData
+    n_folds: int
+    seed: int
+    test_view: View | None = None
+    test: TrainingData | None = None
+
+    @property
+    def tested(self) -> TrainingData:
+        return self.train if self.test is None else self.test
+
+    @property
+    def labels(self) -> tuple[Any, ...]:
+        return self.tested.target.labels
+
+    def splits(self) -> Iterator[Split]:
+        if self.test is None:
+            masks = self.train.splitter.splits(self.n_folds, self.seed)
+            return ((self.train[train], self.train[test]) for train, test in masks)
+        return iter([(self.train, self.test)])
+
+    def at_width(self, nodes: int | None) -> "Trial":
+        """With only those of its nodes that are among the layer's first."""
+        if nodes is None:
+            return self
+        if not (kept := as_array(self.train.X.nodes) < nodes).any():
+            raise BitstoreError(f"None of the chosen nodes is among the first {nodes:,}. Take more nodes.")
+        train, test = (data and replace(data, X=data.X[:, kept]) for data in (self.train, self.test))
+        return replace(self, train=train or self.train, test=test)
+
+    def test_rows(self, plan: Plan) -> tuple[np.ndarray, np.ndarray]:
+        """For each outcome, its position in the tested view and whether training saw a copy of it."""
+        from_cells = self.view.has_columns and (self.test_view or self.view).has_columns
+        schema = self.view.layer.schema_for(self.train.X.nodes) if from_cells else None
+        ours = row_hashes(self.view, self.train, schema, plan)
+        theirs = ours if self.test_view is None else row_hashes(self.test_view, self.tested, schema, plan)
+        if self.test is not None and np.array_equal(np.sort(ours), np.sort(theirs)):
+            raise _same_rows()
+        places, copies = [], []
+        for train, test in self.splits():
+            places.append(test.positions)
+            seen = ours[np.searchsorted(self.train.positions, train.positions)]
+            copies.append(pd.Index(theirs[np.searchsorted(self.tested.positions, test.positions)]).isin(seen))
+        is_copy = np.concatenate(copies)
+        if is_copy.any():
+            count = f"{is_copy.sum():,} of {len(is_copy):,} test rows have an exact copy in training"
+            rest = (
+                "these scores say nothing of new rows" if is_copy.all() else "the rest are also scored alone"
+            )
+            tell(f"{count}, so {rest}.")
+        return np.concatenate(places), is_copy
+
+    def outcomes(
+        self, learner: Any, optimize: str | None, plan: Plan, advance: Callable[[], None]
+    ) -> Outcomes:
+        parts = []
+        for fold, (train, test) in enumerate(self.splits()):
+            outcomes = held_out_outcomes(learner, train, test, plan)
+            if optimize:
+                outcomes = decided(
+                    outcomes, optimized_thresholds(learner, train, optimize, self.seed, plan)[0]
+                )
+            parts.append(replace(outcomes, folds=np.full(len(test), fold, np.int32)))
+            advance()
+        return Outcomes.join(parts)
+
+    def scores(self, outcomes: Outcomes, trivial: bool = False) -> Scores:
+        return scores_of(outcomes, len(self.labels), self.train.positive, trivial)
+
+    def frames(self, places: np.ndarray, outcomes: Outcomes, key: dict[str, Any]) -> Iterator[pd.DataFrame]:
+        """The predictions in the store's order."""
+        view, classes, order = self.test_view or self.view, self.tested.classes, np.argsort(places)
+        for span in spans(len(order), FRAME_ROWS):
+            part, here = outcomes[order[span]], places[order[span]]
+            columns = {"row": as_array(view.rows)[here], **key, "fold": part.folds}
+            for name, values in (("true", part.truth), ("prediction", part.predicted)):
+                columns[name] = values if classes is None else classes[values]
+            if part.likelihoods is not None:
+                columns |= probability_columns(self.labels, part.class_scores)
+            elif key:  # every model's rows have the same columns
+                columns |= probability_columns(self.labels, np.full((len(part), len(self.labels)), np.nan))
+            yield after_ids(ids_at(view, here), columns)
+
+
+def with_test(trial: Trial, test: View, selection: Selection, weight: Any, plan: Plan) -> Trial:
+    """The trial on another store's rows, with the same nodes, target and codes for the classes."""
+    view, train = trial.view, trial.train
+    if not view.layer.agrees_with(test.layer, view.nodes):
+        raise LayerMismatchError(
+            f"The test store does not hold the {view.n_nodes:,} nodes of the training store's layer. Build "
+            f"it with {option('like', view.location)}."
+        )
+    if (name := stored_name(test, train.target.name)) is None:
+        raise BitstoreError(
+            f"The test store has no column {train.target.name!r} to score. Build it with {option('like')} "
+            "from a table that has it."
+        )
+    chosen = Selection(name, where=selection.where, task=train.target.task)
+    test, tested = training_data(test, chosen, plan, weight=weight if isinstance(weight, str) else None)
+    same_store = test.version.files.address == view.version.files.address
+    if same_store and np.isin(tested.X.source_rows(), train.X.source_rows()).any():
+        raise _same_rows()
+    target, y = in_known_labels(tested.target, tested.y, train.target)
+    classes = None if train.classes is None else np.array(target.labels, object)
+    X = bits_of_rows(test.take(tested.positions))[:, as_array(train.X.nodes)]
+    return replace(trial, n_folds=1, test_view=test, test=replace(tested, X=X, classes=classes, y=y))
+
+
+_BLOCK_CELLS = 2**19
+
+
+def row_hashes(view: View, data: TrainingData, schema: Schema | None, plan: Plan) -> np.ndarray:
+    """A uint64 for each row, from its raw cells in the schema's columns or, with no schema, from its bits.
+
+    The cells are the better witness: a narrow layer gives the same bits to rows that are merely close.
+    """
+    if schema is not None:
+        return np.concatenate(
+            list(map(_hash_cells, view.take(data.positions).blocks(block_rows(schema), schema)))
+        )
+    X = data.X
+    plan = plan.reserve_tasks(32 * _BLOCK_CELLS + X.scratch, "looking for copies of rows")
+    hashed = map_blocks(_hash_matrix, X, plan=plan, block_rows=max(1, _BLOCK_CELLS // X.n_words))
+    return np.concatenate([hashes for _, hashes in hashed])
+
+
+def _hash_cells(block: Block) -> np.ndarray:
+    parts = (block.numbers, block.codes, *block.arrays.values())
+    return _hash_matrix(np.column_stack([_hash_part(part) for part in parts]))
+
+
+def _hash_part(part: np.ndarray | scipy.sparse.csr_array | pa.Array) -> np.ndarray:
+    if isinstance(part, pa.Array):
+        texts = pc.binary_join(part, "\0") if pa.types.is_list(part.type) else part
+        return pd.util.hash_array(texts.to_numpy(zero_copy_only=False))
+    if isinstance(part, np.ndarray):
+        return _hash_matrix(np.nan_to_num(part.reshape(len(part), -1) + 0.0, nan=np.inf))  # one 0 and one NaN
+    cells = _hash_matrix(np.column_stack([part.indices, part.data])) * (part.data != 0)
+    return np.diff(np.concatenate([np.zeros(1, np.uint64), cells.cumsum()])[part.indptr])
+
+
+def _hash_matrix(matrix: np.ndarray) -> np.ndarray:
+    factors = pd.util.hash_array(np.arange(matrix.shape[1])) | np.uint64(1)
+    return (pd.util.hash_array(matrix.ravel()).reshape(matrix.shape) * factors).sum(axis=1)
