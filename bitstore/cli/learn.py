@@ -27,8 +27,9 @@ from bitstore.cli.options import (
 )
 from bitstore.cli.reading import reads_table
 from bitstore.errors import BitstoreError, ModelError
+from bitstore.io.urls import is_url
 from bitstore.learners.registry import MODELS, model_names
-from bitstore.runtime import format_size
+from bitstore.runtime import background, format_size, on_cluster
 
 _WORDS = {"true": True, "false": False, "none": None}
 _OWN_FLAGS = ("memory", "seed", "nodes", "task")
@@ -128,6 +129,31 @@ def _times(column: str | None, in_order: bool) -> str | bool | None:
     return True if in_order else column
 
 
+def prefetched(location: str) -> "bitstore.Store | str":
+    """The store at a URL, with its first chunks on their way. Any other location comes back as it is.
+
+    Importing Numba and scikit-learn takes over a second, during which the network would be idle.
+    """
+    from bitstore.store.backends.files import RECORD
+    from bitstore.store.backends.locations import for_reading, holds_store
+    from bitstore.store.backends.url import MOST_QUEUED
+    from bitstore.store.format.version import Version, open_version
+
+    def opened() -> Version:
+        version = open_version(files)
+        version.prefetch(MOST_QUEUED)
+        return version
+
+    if not is_url(location) or on_cluster() or not holds_store(location):
+        return location
+    files = for_reading(location)
+    files.read(RECORD, 1)  # This loads the network library, so that only one thread imports.
+    opening = background(opened)
+    from bitstore.store.store import Store, StoredTable
+
+    return Store(StoredTable(opening.result()))
+
+
 @computes
 @selects
 def train(
@@ -156,8 +182,6 @@ def train(
     memory: str | None,
 ) -> None:
     """Train a model on a store. Run it again to go on after an interruption."""
-    from bitstore.store.prefetching import prefetched
-
     began = time.perf_counter()
     # Only a run that reads the whole store gains from fetching it while the libraries load.
     store = location if any(selection[name] for name in ("where", "only", "nodes")) else prefetched(location)

@@ -11,8 +11,7 @@ from xxhash import xxh3_64
 
 from bitstore.kernels.strings import item_offsets
 from bitstore.runtime import Plan
-from bitstore.store.format.grid import MAX_CHUNK_BYTES, Grid
-from bitstore.store.format.layout import Index
+from bitstore.store.format.layout import MAX_CHUNK_BYTES, Grid, Index
 from bitstore.store.format.version import StoredArray
 from bitstore.tables import Table
 

@@ -18,8 +18,7 @@ from bitstore.schema import Task
 from bitstore.store import description
 from bitstore.store.backends.locations import Location, for_reading, holds_store
 from bitstore.store.format.version import open_version
-from bitstore.store.format.words import StoredWords
-from bitstore.store.table import StoredTable, StoreOrigin, as_labels, picked
+from bitstore.store.table import StoredTable, StoredWords, StoreOrigin, as_labels, picked
 from bitstore.tables import Block, Schema, Target, regroup
 
 if TYPE_CHECKING:
@@ -69,7 +68,7 @@ class View:
     @property
     def layer(self) -> Layer:
         """The layer that made the bits; it encodes new rows."""
-        return self._table.layer
+        return self.version.layer
 
     @property
     def bits(self) -> BitMatrix:

@@ -1,4 +1,4 @@
-"""The values of a store by column name: its features, its carried columns, its target and its id."""
+"""Reading a version of a store: its bits, and its features, carried columns, target and id by name."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -10,16 +10,15 @@ import pandas as pd
 import pyarrow as pa
 
 from bitstore.errors import BitstoreError, StoreError
-from bitstore.layer import Layer
-from bitstore.matrix import Rows, split_by_chunk
+from bitstore.matrix import Rows, read_tiles, split_by_chunk
 from bitstore.matrix.sources import as_array
 from bitstore.messages import listing, option, quote
 from bitstore.runtime import Plan, locally, map_tasks
 from bitstore.schema import INFERRED, Column, Task
 from bitstore.store.conditions import ColumnType, Condition
 from bitstore.store.format.columns import StoredColumns, StoredRows
-from bitstore.store.format.layer_file import layer_from_arrays
-from bitstore.store.format.version import Version
+from bitstore.store.format.layout import Grid
+from bitstore.store.format.version import StoredArray, Version
 from bitstore.tables import (
     MISSING,
     Block,
@@ -49,13 +48,9 @@ class StoredTable:
     def __init__(self, version: Version) -> None:
         self.version, self.record = version, version.record
 
-    @cached_property
-    def layer(self) -> Layer:
-        return layer_from_arrays(self.record, self.version.layer_arrays)
-
     @property
     def schema(self) -> Schema:
-        return self.layer.schema
+        return self.version.layer.schema
 
     @cached_property
     def _own(self) -> dict[str, str]:
@@ -335,3 +330,29 @@ def _read_rows(item: tuple[StoredRows, Rows], names: list[str]) -> tuple[Rows, p
     values = pa.concat_tables(run.read(names))
     whole = isinstance(rows, range) and rows == run.rows
     return rows, values if whole else values.take(as_array(rows) - run.rows.start)
+
+
+@dataclass(frozen=True, eq=False)
+class StoredWords:
+    """The bits of a store, as the source of a `BitMatrix`."""
+
+    array: StoredArray[Grid]
+
+    @property
+    def chunk_rows(self) -> int:
+        return self.array.layout.chunks[0]
+
+    @property
+    def scratch(self) -> int:
+        # A chunk as stored, decoded and clipped, and the rows picked from it.
+        return 4 * self.array.layout.chunk_bytes
+
+    def read(self, rows: Rows, words: range) -> np.ndarray:
+        return read_tiles(rows, words, self.array.layout.chunks, self.array.chunk)
+
+    def expect(self, rows: Rows, words: range) -> None:
+        grid = self.array.layout
+        columns = [j for j, *_ in split_by_chunk(words, grid.chunks[1])]
+        for i, *_ in split_by_chunk(rows, grid.chunks[0]):
+            for j in columns:
+                self.array.files.expect(grid.key((i, j)))

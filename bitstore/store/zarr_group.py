@@ -11,8 +11,12 @@ from zarr.abc.store import ByteRequest, Store
 from zarr.storage import MemoryStore
 
 from bitstore.store.backends.files import RECORD
-from bitstore.store.format import metadata
-from bitstore.store.format.record import MAX_RECORD_BYTES
+from bitstore.store.format.record import (
+    MAX_RECORD_BYTES,
+    attributes_in,
+    metadata_bytes,
+    metadata_files,
+)
 from bitstore.store.format.version import Version
 
 ARRAYS = ("bits", "target", "ids")
@@ -52,15 +56,15 @@ class CheckedStore(Store):
         if name not in self.arrays:
             return None
         if rest == RECORD:
-            document = metadata.documents(self.version.record)[key]
-            return metadata.to_bytes({**document, "codecs": document["codecs"][:1]}, self._attributes(key))
+            document = metadata_files(self.version.record)[key]
+            return metadata_bytes({**document, "codecs": document["codecs"][:1]}, self._attributes(key))
         grid, index = self.arrays[name].layout, tuple(map(int, re.findall(r"\d+", rest)))
         if len(index) != len(grid.counts) or not grid.has(index) or grid.key(index) != key:
             return None
         return bytes(grid.serialise(grid.padded(self.arrays[name].chunk(index))))
 
     def _attributes(self, key: str) -> dict[str, Any]:
-        return metadata.attributes_in(self.version.files.read(key, MAX_RECORD_BYTES))
+        return attributes_in(self.version.files.read(key, MAX_RECORD_BYTES))
 
     async def get(
         self, key: str, prototype: BufferPrototype, byte_range: ByteRequest | None = None

@@ -19,7 +19,7 @@ from bitstore.matrix.sources import InMemory, Stacked
 from bitstore.runtime import Plan
 from bitstore.store import is_store
 from bitstore.store.backends.folder import Folder
-from bitstore.store.format.grid import Grid
+from bitstore.store.format.layout import Grid
 from tests.store import kit
 
 

@@ -1,16 +1,19 @@
-"""How one component of a store is cut into files, and the two components that are not Zarr arrays."""
+"""How each component of a store is cut into files: its Zarr arrays, its columns and its layer."""
 
+import math
 from abc import ABC, abstractmethod
 from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import product
 from typing import Any, Self
 
+import google_crc32c
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
+from bitstore.errors import StoreError
 from bitstore.store.backends.files import LEDGER
 
 Index = tuple[int, ...]
@@ -20,9 +23,18 @@ LAYER = "layer"
 MAX_FILE_BYTES = 2**31 - 2**20
 PART_BYTES = 2**24
 """What the rows of one Parquet file should take in memory while they are encoded."""
+MAX_CHUNK_BYTES = 2**26
+NUMBER_TYPES = (
+    *("bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
+    *("float32", "float64"),
+)
+_LEVEL = 1
+_UNCOMPRESSED = -(2**17)  # zstd's fastest level only frames the bytes.
+# Of any bytes that end in their own CRC. Whole bytes, unlike a view of them, are checked without the GIL.
+_CRC_OF_SOUND_DATA = 0x48674BC7
 
 
-class Layout(ABC):
+class ChunkLayout(ABC):
     """A grid of files, called chunks. Unless a subclass says otherwise, a chunk's value is its bytes."""
 
     name: str
@@ -66,7 +78,7 @@ class Layout(ABC):
 
 
 @dataclass(frozen=True)
-class ColumnParts(Layout):
+class ColumnParts(ChunkLayout):
     """The Parquet files of one group of columns. They end where a batch does, so none is ever rewritten."""
 
     name: str
@@ -115,7 +127,7 @@ class ColumnParts(Layout):
 
 
 @dataclass(frozen=True)
-class LayerFiles(Layout):
+class LayerFiles(ChunkLayout):
     """The layer's file and a spare copy, since no source could give a layer that has grown again."""
 
     digest: str
@@ -135,3 +147,145 @@ class LayerFiles(Layout):
 
     def unchanged_from(self, old: Self) -> tuple[slice, ...]:
         return (slice(None if self == old else 0),)
+
+
+@cache
+def _codec(name: str, **settings: int) -> Any:
+    """The library is imported on first use, because `bitstore info` reads no chunk."""
+    import numcodecs
+
+    return numcodecs.get_codec({"id": name, **settings})
+
+
+def _compresses_well(sample: np.ndarray) -> bool:
+    """Saving less than a fifth of the space is not worth slowing every read several times over."""
+    return len(_codec("zstd", level=_LEVEL).encode(sample)) < 0.8 * sample.nbytes
+
+
+@dataclass(frozen=True)
+class Grid(ChunkLayout):
+    """One Zarr array: its chunks, and how a chunk becomes bytes."""
+
+    name: str
+    dtype: str
+    """A Zarr data type: one of NUMBER_TYPES, or "string"."""
+    shape: tuple[int, ...]
+    chunks: tuple[int, ...]
+    spare_bits: int = 0
+    """The high bits of a row's last word that lie past the last node."""
+
+    @cached_property
+    def counts(self) -> Index:
+        return tuple(-(-size // chunk) for size, chunk in zip(self.shape, self.chunks, strict=True))
+
+    @cached_property
+    def numpy_type(self) -> np.dtype:
+        return np.dtype(object) if self.dtype == "string" else np.dtype(self.dtype).newbyteorder("<")
+
+    @cached_property
+    def chunk_bytes(self) -> int:
+        """The most that a chunk holds before compression."""
+        return (
+            MAX_CHUNK_BYTES if self.dtype == "string" else math.prod(self.chunks) * self.numpy_type.itemsize
+        )
+
+    @property
+    def file_bytes(self) -> int:
+        return self.chunk_bytes + self.chunk_bytes // 64 + 1024
+
+    def key(self, index: Index) -> str:
+        return f"{self.name}/c/{'/'.join(map(str, index))}"
+
+    def region(self, index: Index) -> tuple[slice, ...]:
+        """The part of the array that a chunk holds."""
+        return tuple(
+            slice(at * chunk, min(size, (at + 1) * chunk))
+            for at, chunk, size in zip(index, self.chunks, self.shape, strict=True)
+        )
+
+    def unchanged_from(self, old: Self) -> tuple[slice, ...]:
+        if self == old:
+            return (slice(None),) * len(self.shape)
+        kept = []
+        for axis, chunk in enumerate(self.chunks):
+            spare, old_spare = (self.spare_bits, old.spare_bits) if axis else (0, 0)
+            same = (self.shape[axis], spare) == (old.shape[axis], old_spare)
+            kept.append(slice(None if same else (old.shape[axis] - (old_spare > 0)) // chunk))
+        return tuple(kept)
+
+    def clip(self, index: Index, values: np.ndarray) -> np.ndarray:
+        """A chunk's values without padding, and without what a later version of the store added."""
+        values = values[tuple(slice(span.stop - span.start) for span in self.region(index))]
+        if self.spare_bits and index[1] == self.counts[1] - 1:
+            values = values.copy()
+            values[:, -1] &= np.uint64(2**64 - 1 >> self.spare_bits)
+        return values
+
+    def padded(self, values: np.ndarray) -> np.ndarray:
+        """A whole chunk, with the fill value past `values`."""
+        text = self.dtype == "string"
+        whole = np.full(self.chunks, "", object) if text else np.zeros(self.chunks, self.numpy_type)
+        whole[tuple(map(slice, values.shape))] = values
+        return whole
+
+    def checksum(self, clipped: np.ndarray) -> int:
+        return xxh3_64_intdigest(self.serialise(clipped)) or 1
+
+    def serialise(self, values: np.ndarray) -> Any:
+        if self.dtype == "string":
+            return _codec("vlen-utf8").encode(values)
+        return np.ascontiguousarray(values, self.numpy_type)
+
+    def encode(self, values: np.ndarray) -> bytes:
+        level = _LEVEL
+        if values.shape != self.chunks:
+            values = self.padded(values)
+        elif self.name == "bits" and not _compresses_well(self.serialise(values[: len(values) // 8 + 1])):
+            level = _UNCOMPRESSED
+        plain = self.serialise(values)
+        if memoryview(plain).nbytes > MAX_CHUNK_BYTES:
+            raise StoreError(
+                f"The --id column is too long: a store holds {MAX_CHUNK_BYTES // self.chunks[0]:,} bytes "
+                "a row on average. Choose a column of short names or numbers."
+            )
+        packed = _codec("zstd", level=level).encode(plain)
+        return packed + google_crc32c.value(packed).to_bytes(4, "little")
+
+    def decode(self, data: bytes, into: np.ndarray | None = None) -> np.ndarray:
+        """The whole chunk, in `into` if given. Damage raises ValueError, and never inflates past a chunk."""
+        packed = np.frombuffer(data, np.uint8)[:-4]
+        if not len(packed) or google_crc32c.value(data) != _CRC_OF_SOUND_DATA:
+            raise ValueError("its CRC is wrong")
+        plain = np.empty(self.chunk_bytes, np.uint8) if into is None else into.reshape(-1).view(np.uint8)
+        try:
+            _codec("zstd").decode(packed, plain)
+        except RuntimeError as error:
+            raise ValueError("it does not decompress") from error
+        if self.dtype != "string":
+            return plain.view(self.numpy_type).reshape(self.chunks)
+        if plain[:4].view("<u4")[0] != self.chunks[0]:
+            raise ValueError("it holds the wrong number of items")
+        return _codec("vlen-utf8").decode(plain)
+
+    def metadata(self) -> dict[str, Any]:
+        """The array's zarr.json. It is spelled out because importing zarr would slow every command."""
+        text = self.dtype == "string"
+        serialiser = (
+            {"name": "vlen-utf8"} if text else {"name": "bytes", "configuration": {"endian": "little"}}
+        )
+        dimensions = {"bits": ["row", "word"], "target": ["row"], "ids": ["row"]}
+        return {
+            "zarr_format": 3,
+            "node_type": "array",
+            "shape": list(self.shape),
+            "data_type": self.dtype,
+            "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": list(self.chunks)}},
+            "chunk_key_encoding": {"name": "default", "configuration": {"separator": "/"}},
+            "fill_value": "" if text else False if self.dtype == "bool" else 0,
+            "codecs": [
+                {"configuration": {}, **serialiser},
+                {"name": "zstd", "configuration": {"level": _LEVEL, "checksum": False}},
+                {"name": "crc32c"},
+            ],
+            "dimension_names": dimensions.get(self.name, [self.name.replace("/", "_")]),
+        }

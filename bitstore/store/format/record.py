@@ -1,4 +1,4 @@
-"""The commit record: the group's attributes, which alone say what a store holds."""
+"""The commit record, which alone says what a store holds, and the zarr.json files that follow from it."""
 
 import json
 import math
@@ -12,9 +12,17 @@ import numpy as np
 from xxhash import xxh3_64_hexdigest
 
 from bitstore.errors import StoreError
-from bitstore.store.backends.files import RECORD, Files
-from bitstore.store.format.grid import MAX_CHUNK_BYTES, NUMBER_TYPES, Grid
-from bitstore.store.format.layout import COLUMNS, LAYER, ColumnParts, LayerFiles, Layout
+from bitstore.store.backends.files import LEDGER, RECORD, Files
+from bitstore.store.format.layout import (
+    COLUMNS,
+    LAYER,
+    MAX_CHUNK_BYTES,
+    NUMBER_TYPES,
+    ChunkLayout,
+    ColumnParts,
+    Grid,
+    LayerFiles,
+)
 
 FORMAT = 3
 MAX_RECORD_BYTES = 2**24
@@ -22,6 +30,8 @@ MAX_CHUNKS = 2**24
 MAX_LAYER_BYTES = 2**30
 
 State = Literal["building", "settling", "ready"]
+Document = dict[str, Any]
+MALFORMED = (ValueError, TypeError, LookupError, AttributeError, RecursionError)
 _DIGEST = "[0-9a-f]{16}"
 
 
@@ -143,7 +153,7 @@ class Record:
         ]
 
     @cached_property
-    def layouts(self) -> dict[str, Layout]:
+    def layouts(self) -> dict[str, ChunkLayout]:
         """Every component, in the order of their checksums."""
         layer = [] if self.layer_file is None else [LayerFiles(self.layer_file, self.layer_bytes)]
         return {layout.name: layout for layout in (*self.grids.values(), *layer, *self.column_parts)}
@@ -247,9 +257,6 @@ def _matching(value: Any, pattern: str) -> Any:
     return value
 
 
-MALFORMED = (ValueError, TypeError, LookupError, AttributeError, RecursionError)
-
-
 def json_checksum(value: Any) -> str:
     return xxh3_64_hexdigest(json.dumps(value, sort_keys=True, separators=(",", ":")).encode())
 
@@ -319,3 +326,53 @@ def read_commit(files: Files) -> Commit | None:
             f"The {RECORD} of {files} is damaged ({error}). Restore it from a copy, or build the store "
             "again with --overwrite."
         ) from None
+
+
+def metadata_files(record: Record) -> dict[str, Document]:
+    """The content of each zarr.json below the root, by its key. They serve other Zarr readers."""
+    # Zarr warns about folders that it does not know when it lists a group, unless they are empty arrays.
+    folders = [LEDGER] + [LAYER] * (record.format > 1) + [COLUMNS] * bool(record.columns)
+    grids = [*record.grids.values(), *(Grid(name, "uint8", (0,), (1,)) for name in folders)]
+    found = {grid.name: grid.metadata() for grid in grids}
+    found.setdefault(LAYER, {"zarr_format": 3, "node_type": "group"})
+    if record.target:
+        found["target"]["attributes"] = {**vars(record.target), "labels": list(record.target.labels)}
+    return {f"{name}/zarr.json": document for name, document in found.items()}
+
+
+def metadata_agrees(data: bytes | None, expected: Document) -> bool:
+    """Whether a file means what `expected` does. Attributes that a user has added make no difference."""
+    try:
+        found = json.loads(data or b"")
+        if found == expected:
+            return True
+        if not expected.get("attributes", {}).items() <= found.get("attributes", {}).items():
+            return False
+        if expected["node_type"] == "group":
+            return all(found[name] == value for name, value in expected.items())
+        return _as_zarr_spells_it(found) == _as_zarr_spells_it(expected)
+    except MALFORMED:
+        return False
+
+
+def _as_zarr_spells_it(document: Document) -> Document:
+    """Zarr rewrites the whole file in its own spelling when it saves an attribute."""
+    import zarr
+
+    array = zarr.Array.from_dict(
+        zarr.storage.StorePath(zarr.storage.MemoryStore()), {**document, "attributes": {}}
+    )
+    return array.metadata.to_dict()
+
+
+def attributes_in(data: bytes | None) -> dict[str, Any]:
+    """The attributes in a zarr.json, or none if it is absent or damaged."""
+    try:
+        return dict(json.loads(data or b"")["attributes"])
+    except MALFORMED:
+        return {}
+
+
+def metadata_bytes(document: Document, user_attributes: dict[str, Any]) -> bytes:
+    attributes = user_attributes | document.get("attributes", {})
+    return json.dumps({**document, "attributes": attributes} if attributes else document, indent=1).encode()

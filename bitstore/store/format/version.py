@@ -1,12 +1,14 @@
-"""One committed version of a store. Every chunk that it gives out has been checked against its place."""
+"""One committed version of a store, with its layer. Every chunk is checked against its place."""
 
 import json
 import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
-from typing import Any, Generic, TypeVar
+from itertools import islice
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from xxhash import xxh3_64_hexdigest
@@ -14,12 +16,21 @@ from xxhash import xxh3_64_hexdigest
 from bitstore.errors import StoreError
 from bitstore.runtime import concurrently
 from bitstore.store.backends.files import CHECKSUMS, LEDGER, STAGE, Files
-from bitstore.store.format import metadata
-from bitstore.store.format.grid import Grid
-from bitstore.store.format.layout import LAYER, Index, Layout
-from bitstore.store.format.record import MAX_RECORD_BYTES, Commit, Record, read_commit
+from bitstore.store.format.layout import LAYER, ChunkLayout, Grid, Index
+from bitstore.store.format.record import (
+    FORMAT,
+    MALFORMED,
+    MAX_RECORD_BYTES,
+    Commit,
+    Record,
+    metadata_agrees,
+    metadata_files,
+    read_commit,
+)
 
-AnyLayout = TypeVar("AnyLayout", bound=Layout)
+if TYPE_CHECKING:
+    from bitstore.layer import Layer
+AnyLayout = TypeVar("AnyLayout", bound=ChunkLayout)
 Result = TypeVar("Result")
 
 
@@ -91,7 +102,7 @@ def _shared_checksums(files: Files, name: str, count: int) -> Checksums:
     return Checksums(files, name, count)
 
 
-def decode_chunk(files: Files, key: str, layout: Layout, into: np.ndarray | None = None) -> Any:
+def decode_chunk(files: Files, key: str, layout: ChunkLayout, into: np.ndarray | None = None) -> Any:
     """A whole chunk with its padding, not yet checked against its place."""
     data = files.read(key, layout.file_bytes)
     if data is None:
@@ -102,7 +113,9 @@ def decode_chunk(files: Files, key: str, layout: Layout, into: np.ndarray | None
         raise DamageError.of(files, key, data) from None
 
 
-def checked_chunk(files: Files, key: str, layout: Layout, index: Index, checksum: int, decoded: Any) -> Any:
+def checked_chunk(
+    files: Files, key: str, layout: ChunkLayout, index: Index, checksum: int, decoded: Any
+) -> Any:
     """The clipped values of a decoded chunk, if they are the ones that belong at `index`."""
     values = layout.clip(index, decoded)
     if layout.checksum(values) != checksum:
@@ -114,7 +127,7 @@ def checked_chunk(files: Files, key: str, layout: Layout, index: Index, checksum
 
 
 def read_chunk(
-    files: Files, key: str, layout: Layout, index: Index, checksum: int, into: np.ndarray | None = None
+    files: Files, key: str, layout: ChunkLayout, index: Index, checksum: int, into: np.ndarray | None = None
 ) -> Any:
     return checked_chunk(files, key, layout, index, checksum, decode_chunk(files, key, layout, into))
 
@@ -232,7 +245,7 @@ class Version:
 
     def damaged_metadata(self) -> list[DamageError]:
         """The zarr.json files that disagree with the record. In state `settling` they are being written."""
-        expected = metadata.documents(self.record) if self.commit.state == "ready" else {}
+        expected = metadata_files(self.record) if self.commit.state == "ready" else {}
         found = concurrently(
             lambda key: self.files.read(key, MAX_RECORD_BYTES), expected, self.files.concurrency
         )
@@ -241,7 +254,7 @@ class Version:
             *(
                 DamageError.of(self.files, key, data)
                 for (key, document), data in zip(expected.items(), found, strict=True)
-                if not metadata.agrees(data, document)
+                if not metadata_agrees(data, document)
             ),
         ]
 
@@ -269,6 +282,16 @@ class Version:
         stored = [self.arrays[f"{LAYER}/{name}"] for name in names]
         arrays = concurrently(StoredArray.read, stored, self.files.concurrency)
         return dict(zip(names, arrays, strict=True))
+
+    @cached_property
+    def layer(self) -> "Layer":
+        return layer_from_arrays(self.record, self.layer_arrays)
+
+    def prefetch(self, most: int) -> None:
+        """Start to download the first files of the target and the bits."""
+        grids = [grid for name in ("target", "bits") if (grid := self.record.grids.get(name))]
+        for key in islice((grid.key(index) for grid in grids for index in grid.indices()), most):
+            self.files.expect(key)
 
     def layer_fields(self) -> dict[str, Any]:
         """The layer's JSON, which includes the table's schema."""
@@ -305,3 +328,51 @@ def open_version(files: Files) -> Version:
                 raise
         else:
             return version
+
+
+# A layer is serialised once for its record and once for its file, which takes seconds if it is very wide.
+_serialised: WeakKeyDictionary["Layer", dict[str, np.ndarray]] = WeakKeyDictionary()
+
+
+def _arrays(layer: "Layer") -> dict[str, np.ndarray]:
+    if layer not in _serialised:
+        fields, arrays = layer.to_record()
+        text = json.dumps({name: fields[name] for name in fields if name != "n_nodes"}, sort_keys=True)
+        _serialised[layer] = dict(sorted({**arrays, "json": np.frombuffer(text.encode(), np.uint8)}.items()))
+    return _serialised[layer]
+
+
+def join_arrays(arrays: dict[str, np.ndarray]) -> bytes:
+    return b"".join(values.astype(values.dtype.newbyteorder("<")).tobytes() for values in arrays.values())
+
+
+def layer_to_bytes(layer: "Layer") -> bytes:
+    """The layer's file: its JSON and its arrays, end to end."""
+    return join_arrays(_arrays(layer))
+
+
+def with_layer(record: Record, layer: "Layer") -> Record:
+    """The record of a store that has this layer. It is in the current format, whatever `record` was in."""
+    arrays = _arrays(layer)
+    return replace(
+        record,
+        format=FORMAT,
+        nodes=layer.n_nodes,
+        layer_arrays={name: (values.dtype.name, len(values)) for name, values in arrays.items()},
+        layer_file=xxh3_64_hexdigest(join_arrays(arrays)),
+        chunks={name: shape for name, shape in record.chunks.items() if name != "layer"},
+    )
+
+
+def layer_from_arrays(record: Record, arrays: dict[str, np.ndarray]) -> "Layer":
+    from bitstore.layer import Layer  # It loads Numba, which a plain copy does not need.
+
+    try:
+        fields = json.loads(arrays["json"].tobytes())
+        numbers = {name: values for name, values in arrays.items() if name != "json"}
+        layer = Layer.from_record({**fields, "n_nodes": record.nodes}, numbers)
+        if layer.identity != record.layer.identity:
+            raise ValueError("it is not the one recorded")
+    except MALFORMED as error:
+        raise StoreError(f"The store's layer is malformed ({error}). Build the store again.") from None
+    return layer

@@ -27,10 +27,7 @@ from bitstore.store.backends.files import (
     Files,
     WritableFiles,
 )
-from bitstore.store.format import metadata
-from bitstore.store.format.grid import Grid
-from bitstore.store.format.layer_file import join_arrays, layer_from_arrays, layer_to_bytes
-from bitstore.store.format.layout import LAYER, Index
+from bitstore.store.format.layout import LAYER, Grid, Index
 from bitstore.store.format.record import (
     MALFORMED,
     MAX_CHUNKS,
@@ -38,7 +35,11 @@ from bitstore.store.format.record import (
     MAX_RECORD_BYTES,
     Commit,
     DamagedRecordError,
+    Document,
     Record,
+    attributes_in,
+    metadata_bytes,
+    metadata_files,
     read_attributes,
     read_commit,
 )
@@ -49,6 +50,9 @@ from bitstore.store.format.version import (
     Version,
     checked_chunk,
     decode_chunk,
+    join_arrays,
+    layer_from_arrays,
+    layer_to_bytes,
     read_chunk,
     read_layer_arrays,
 )
@@ -288,7 +292,7 @@ class Writer:
 
     def publish(self, commit: Commit) -> None:
         self.check_lock()
-        user_attributes = metadata.attributes_in(self.files.read(RECORD, MAX_RECORD_BYTES))
+        user_attributes = attributes_in(self.files.read(RECORD, MAX_RECORD_BYTES))
         self.files.write(RECORD, commit.to_bytes(user_attributes))
         self.files.flush([RECORD])
 
@@ -359,7 +363,7 @@ class Writer:
         """Bring the other files in line with a commit. This can be interrupted and run again."""
         record, files = commit.record, self.files
         assert record
-        documents = metadata.documents(record)
+        documents = metadata_files(record)
         moves = {key: key.removeprefix(f"{STAGE}/") for key, _ in files.sizes(STAGE)}
         if moves:
             # Other Zarr readers must not see the old arrays with some new chunks.
@@ -374,14 +378,14 @@ class Writer:
         files.flush([PROGRESS, *documents, *moves.values()])
         self.publish(replace(commit, state="ready", job=""))
 
-    def _write_metadata(self, key: str, document: metadata.Document) -> None:
+    def _write_metadata(self, key: str, document: Document) -> None:
         found = self.files.read(key, MAX_RECORD_BYTES)
-        if (data := metadata.to_bytes(document, metadata.attributes_in(found))) != found:
+        if (data := metadata_bytes(document, attributes_in(found))) != found:
             self.files.write(key, data)
 
     def _sweep(self, record: Record | None, spare: Callable[[str], bool]) -> None:
         """Delete the files of ours that neither belong to `record` nor are spared."""
-        keep = {*metadata.documents(record), *record.chunk_keys()} if record else set()
+        keep = {*metadata_files(record), *record.chunk_keys()} if record else set()
         self._delete(lambda key: key not in keep and not spare(key))
 
     def _delete(self, unwanted: Callable[[str], bool], folder: str = "") -> None:

@@ -10,9 +10,8 @@ from bitstore.messages import listing, option, quote
 from bitstore.runtime import Memory, Plan, tell
 from bitstore.store import Location, Store
 from bitstore.store.backends.locations import for_writing
-from bitstore.store.format.layer_file import with_layer
 from bitstore.store.format.record import ColumnGroup
-from bitstore.store.format.version import Version
+from bitstore.store.format.version import Version, with_layer
 from bitstore.store.format.writer import Draft, writing
 from bitstore.store.joining import Join, with_index_as_column
 from bitstore.store.operations.chunk_shapes import cuts, part_rows

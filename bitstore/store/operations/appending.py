@@ -9,8 +9,7 @@ from bitstore.messages import listing, option, quote
 from bitstore.runtime import Memory, Plan, tell
 from bitstore.store import Location, Store
 from bitstore.store.backends.locations import for_writing
-from bitstore.store.format.layer_file import with_layer
-from bitstore.store.format.version import Version
+from bitstore.store.format.version import Version, with_layer
 from bitstore.store.format.writer import writing
 from bitstore.store.ids import LOOKUP_BYTES, Ids
 from bitstore.store.joining import Cells

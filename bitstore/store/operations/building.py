@@ -13,8 +13,8 @@ from bitstore.messages import option
 from bitstore.runtime import Memory, Plan, tell
 from bitstore.store import Location, Store
 from bitstore.store.backends.locations import for_writing
-from bitstore.store.format.layer_file import with_layer
 from bitstore.store.format.record import Batch, ColumnGroup, LayerSettings, Record, StoredTarget, read_commit
+from bitstore.store.format.version import with_layer
 from bitstore.store.format.writer import check_ours, writing
 from bitstore.store.operations.chunk_shapes import array_chunks, cuts, part_rows
 from bitstore.store.operations.encoding import reserve_encoding

@@ -19,11 +19,21 @@ from bitstore.store.backends.archive import Archive
 from bitstore.store.backends.files import CHECKSUMS, RECORD
 from bitstore.store.backends.folder import make_folder
 from bitstore.store.backends.locations import for_reading, for_writing, is_zip, parse
-from bitstore.store.format import metadata
-from bitstore.store.format.layer_file import join_arrays, layer_from_arrays, layer_to_bytes, with_layer
-from bitstore.store.format.layout import LAYER, Index, Layout
-from bitstore.store.format.record import Commit, Record
-from bitstore.store.format.version import StoredArray, Version, open_version
+from bitstore.store.format.layout import LAYER, ChunkLayout, Index
+from bitstore.store.format.record import (
+    Commit,
+    Record,
+    metadata_bytes,
+    metadata_files,
+)
+from bitstore.store.format.version import (
+    StoredArray,
+    Version,
+    join_arrays,
+    layer_to_bytes,
+    open_version,
+    with_layer,
+)
 from bitstore.store.format.writer import ChunkWriter, Draft, check_ours, disk_space, writing
 from bitstore.store.operations.job import Change, Job
 from bitstore.store.operations.verifying import chunk_batches, chunk_plan, inspect
@@ -83,7 +93,7 @@ def _rewritten_layer(source: Version, nodes: int | None, bits_only: bool) -> tup
     from bitstore.store.operations.building import under_schema
 
     record = replace(source.record, columns=()) if bits_only else source.record
-    whole = layer_from_arrays(source.record, source.layer_arrays)
+    whole = source.layer
     layer = whole if nodes is None else whole.prefix(whole.at_most(nodes))
     # The columns whose nodes are cut off stay, as carried ones.
     layer = under_schema(layer, whole.schema, carried=bool(record.columns))
@@ -160,12 +170,12 @@ def _fill_archive(
             advance()
     commit = Commit("ready", record, xxh3_64_hexdigest(checksums.tobytes()))
     archive.writestr(f"{CHECKSUMS}/{commit.checksums}", checksums.tobytes())
-    for key, document in metadata.documents(record).items():
-        archive.writestr(key, metadata.to_bytes(document, {}))
+    for key, document in metadata_files(record).items():
+        archive.writestr(key, metadata_bytes(document, {}))
     archive.writestr(RECORD, commit.to_bytes())
 
 
-def _encode_chunk(chunk: tuple[StoredArray[Any] | bytes, Layout, Index]) -> tuple[str, bytes, int]:
+def _encode_chunk(chunk: tuple[StoredArray[Any] | bytes, ChunkLayout, Index]) -> tuple[str, bytes, int]:
     source, layout, index = chunk
     values = source if isinstance(source, bytes) else layout.clip(index, source.chunk(index))
     return layout.key(index), layout.encode(values), layout.checksum(values)

@@ -10,9 +10,8 @@ from bitstore.layer import Layer, fit_layer, rules_for
 from bitstore.messages import option
 from bitstore.runtime import Plan
 from bitstore.store.backends.files import CHECKSUMS
-from bitstore.store.format.layer_file import layer_from_arrays, with_layer
 from bitstore.store.format.record import Record
-from bitstore.store.format.version import DamageError, Version, decode_chunk
+from bitstore.store.format.version import DamageError, Version, decode_chunk, with_layer
 from bitstore.store.format.writer import Writer
 from bitstore.store.operations.building import lender, resized
 from bitstore.store.operations.inputs import Inputs
@@ -67,7 +66,7 @@ class Repair(TableJob):
     def prepare(self) -> Change:
         record = self.version.record
         try:
-            layer = layer_from_arrays(record, self.version.layer_arrays)
+            layer = self.version.layer
         except DamageError:
             layer = _layer_again(record, self.inputs, self.like, self.plan)
             record = with_layer(record, layer)

@@ -10,7 +10,6 @@ from bitstore.errors import StoreError
 from bitstore.messages import option
 from bitstore.runtime import Plan, map_tasks, track
 from bitstore.store.format.columns import encode_part
-from bitstore.store.format.layer_file import layer_from_arrays
 from bitstore.store.format.layout import PART_BYTES, ColumnParts
 from bitstore.store.format.record import Record
 from bitstore.store.format.version import Version
@@ -117,7 +116,7 @@ class InPlaceJob(TableJob):
 
     def __init__(self, base: Version, inputs: Inputs, plan: Plan, target: Any = None) -> None:
         super().__init__(base, inputs, plan, target)
-        self.old, self.old_layer = base.record, layer_from_arrays(base.record, base.layer_arrays)
+        self.old, self.old_layer = base.record, base.layer
 
     def stored_rows(self, record: Record) -> int:
         return self.old.rows if record.columns or record.rows > self.old.rows else 0

@@ -12,8 +12,7 @@ from bitstore.runtime import Memory, Plan
 from bitstore.store import Location, Store
 from bitstore.store.backends.locations import for_writing
 from bitstore.store.format.columns import StoredColumns
-from bitstore.store.format.layer_file import with_layer
-from bitstore.store.format.version import Version
+from bitstore.store.format.version import Version, with_layer
 from bitstore.store.format.writer import writing
 from bitstore.store.operations.building import lender, resized
 from bitstore.store.operations.inputs import Inputs

@@ -6,7 +6,7 @@ import pytest
 import bitstore
 from bitstore import BitstoreError, StoreError
 from bitstore.store.backends.folder import Folder
-from bitstore.store.format.grid import Grid
+from bitstore.store.format.layout import Grid
 from tests.store import kit
 
 TABLES = [kit.frame(), kit.frame(20, 1, ["maybe"]), kit.frame(30, 2)]

@@ -1,11 +1,12 @@
 import time
 
-from bitstore.store.prefetching import prefetched
+from bitstore.cli.learn import prefetched
 from pipelines.reliability.services import http_server
 from tests.store import kit
 
 
-def test_the_bits_of_a_remote_store_arrive_before_they_are_read_and_only_once(path):
+def test_the_bits_of_a_remote_store_arrive_before_they_are_read_and_only_once(tmp_path):
+    path = tmp_path / "store.zarr"
     local = kit.build(kit.frame(100), path)
     chunks = sorted(f"/store.zarr/{key}" for key in kit.snapshot(path) if key.startswith("bits/c/"))
     with http_server(path.parent) as server:
