@@ -32,3 +32,9 @@ class Adapter(BitLearner):
     def _apply(self, method: str, X: Any) -> np.ndarray:
         X, plan = self._input(X)
         return self.predictor_.apply(method, X, plan)
+
+
+def check_parameters(estimator: Any) -> None:
+    """Raise the ValueError that `fit` would for a bad parameter, before the rows are unpacked for it."""
+    if hasattr(estimator, "_parameter_constraints"):  # private in scikit-learn
+        estimator._validate_params()

@@ -8,7 +8,6 @@ from sklearn import ensemble, neural_network, tree
 from sklearn.base import BaseEstimator, is_classifier
 
 from bitstore.adapters.logitboost import LogitBoost, plain_tree
-from bitstore.adapters.private_apis import starting_scores
 from bitstore.errors import ModelError
 from bitstore.model.libraries import ArrayModel, Forest, Network
 from bitstore.model.links import Link
@@ -138,3 +137,8 @@ def _gradient_boosting(fitted: Any) -> Forest:
         n_features=fitted.n_features_in_,
         tie=-np.finfo(float).smallest_subnormal,  # here a score of exactly 0 means the second class
     )
+
+
+def starting_scores(boosting: Any) -> np.ndarray:
+    """The exact scores of a fitted gradient boosting model before its first tree, by a private method."""
+    return boosting._raw_predict_init(np.zeros((1, boosting.n_features_in_), np.float32))[0]

@@ -17,6 +17,7 @@ from bitstore.adapters.conversion import (
     SINGLE_TREES,
 )
 from bitstore.adapters.logitboost import LogitBoost
+from bitstore.messages import parameter
 
 BOOSTING = (*GRADIENT_BOOSTING, LogitBoost)
 # These packages and classes compute in float64, so a float32 matrix would only be one more copy.
@@ -75,7 +76,7 @@ def _network(estimator: Any, n_classes: int) -> Footprint:
         feature=weight * units[0],
         row=32 * units.sum(),
         model=weight * (units[:-1] @ units[1:]),
-        way_out="take fewer units with --param hidden_layer_sizes=N",
+        way_out=f"take fewer units with {parameter('hidden_layer_sizes')}",
     )
 
 
@@ -111,7 +112,7 @@ def _trees(estimator: Any, n_rows: int, n_classes: int) -> Footprint:
         model=n_trees * (tree + 3000),
         order="C" if takes_rows else "F",  # a tree reads one column at a time
         thread=math.inf if takes_columns else growing,
-        way_out="grow smaller trees with --param max_depth=N, or fewer of them",
+        way_out=f"grow smaller trees with {parameter('max_depth')}, or fewer of them",
     )
 
 

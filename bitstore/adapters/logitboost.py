@@ -11,7 +11,7 @@ from sklearn.tree import DecisionTreeRegressor
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from bitstore.adapters.private_apis import check_parameters
+from bitstore.adapters.base import check_parameters
 from bitstore.model.libraries import Forest, Tree
 from bitstore.model.links import Link
 

@@ -1,5 +1,7 @@
 """`Unpacked`: any scikit-learn estimator on a `BitMatrix`."""
 
+import math
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -14,12 +16,10 @@ from sklearn.utils import Tags, get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import has_fit_parameter
 
-from bitstore.adapters import streaming
-from bitstore.adapters.base import Adapter, refusals_of
+from bitstore.adapters.base import Adapter, check_parameters, refusals_of
 from bitstore.adapters.conversion import arrays_of, from_recipe, recipe_of
 from bitstore.adapters.footprints import Footprint, footprint_of
 from bitstore.adapters.logitboost import LogitBoost
-from bitstore.adapters.private_apis import check_parameters
 from bitstore.errors import BitstoreError
 from bitstore.learners.base import in_order_of_rows
 from bitstore.learners.random_layer import seed_from
@@ -28,8 +28,10 @@ from bitstore.learners.targets import class_factors, encode_partial_classes, row
 from bitstore.learners.training_data import TrainingData
 from bitstore.matrix import (
     BitMatrix,
+    cached,
     count_features,
     plan_width,
+    shuffled_rows,
     slab_bytes,
     slab_rows,
     word_batches,
@@ -38,8 +40,16 @@ from bitstore.matrix import (
 from bitstore.model.fields import IF_SET
 from bitstore.model.fitted import positive_class
 from bitstore.model.libraries import WORKING_MEMORY, ArrayModel, Features, LibraryPredictor
-from bitstore.model.links import Link, Output
+from bitstore.model.links import Link, OutputKind
 from bitstore.runtime import Memory, Plan, track
+
+# The mini-batch of scikit-learn's MLP. A block holds a whole number of them.
+STEP_ROWS = 200
+MOST_ROWS = 2000
+BLOCK_CELLS = 2**22
+# Without `max_epochs`, training ends after about this many rows, but sees each at least FEWEST_EPOCHS times.
+ROWS_TO_SEE = 200_000
+FEWEST_EPOCHS, MOST_EPOCHS = 5, 100
 
 
 def _delegated(method: str) -> Callable[..., Any]:
@@ -134,7 +144,7 @@ class Unpacked(Adapter):
 
     def _need(self, footprint: Footprint, n_rows: int, streams: bool, n_nodes: int) -> float:
         n_features = count_features(n_nodes, self.encoding)
-        held = min(n_rows, streaming.most_block_rows(n_features)) if streams else n_rows
+        held = min(n_rows, most_block_rows(n_features)) if streams else n_rows
         unpacking = held * (n_features + 24 * words_for(n_nodes)) if streams else 0
         return footprint.size(held, n_features) + unpacking + slab_bytes(n_nodes, self.encoding) + 48 * n_rows
 
@@ -162,14 +172,14 @@ class Unpacked(Adapter):
     def _fit_streamed(
         self, estimator: Any, features: Features, X: BitMatrix, per_row: dict[str, np.ndarray], plan: Plan
     ) -> None:
-        self.n_epochs_ = streaming.fit_by_blocks(
+        self.n_epochs_ = fit_by_blocks(
             estimator,
             X,
             features,
             per_row,
             {"classes": np.arange(len(self.classes_))} if is_classifier(estimator) else {},
             n_features=len(features),
-            epochs=self.max_epochs or streaming.default_epochs(estimator, len(X)),
+            epochs=self.max_epochs or default_epochs(estimator, len(X)),
             seed=seed_from(self.random_state),
             plan=plan,
         )
@@ -242,7 +252,7 @@ class _FittedEstimator(LibraryPredictor):
     model: Any
 
     @property
-    def output(self) -> Output | None:
+    def output(self) -> OutputKind | None:
         if is_regressor(self.model):
             return "number"
         if not is_classifier(self.model):
@@ -277,3 +287,68 @@ def _all_features(features: Features, X: BitMatrix, footprint: Footprint, plan: 
     for rows, words in word_batches(X, slab_rows(len(features)), plan):
         matrix[rows] = features(words)
     return matrix
+
+
+# Training through `partial_fit`, on shuffled blocks whose size and order no budget changes
+
+
+def block_rows(n_features: int) -> int:
+    return int(np.clip(BLOCK_CELLS // n_features // STEP_ROWS * STEP_ROWS, STEP_ROWS, MOST_ROWS))
+
+
+def most_block_rows(n_features: int) -> float:
+    """A bound on `block_rows` whose product with the width never falls as the width grows."""
+    return float(np.clip(BLOCK_CELLS / n_features, STEP_ROWS, MOST_ROWS))
+
+
+def default_epochs(estimator: Any, n_rows: int) -> int:
+    """An estimator without `max_iter`, such as naive Bayes, counts its rows, and must see each once."""
+    most = estimator.get_params().get("max_iter") or 1
+    return min(most, MOST_EPOCHS, max(FEWEST_EPOCHS, math.ceil(ROWS_TO_SEE / n_rows)))
+
+
+def fit_by_blocks(
+    estimator: Any,
+    X: BitMatrix,
+    unpack: Callable[[np.ndarray], np.ndarray],
+    per_row: dict[str, np.ndarray],
+    constant: dict[str, Any],
+    *,
+    n_features: int,
+    epochs: int,
+    seed: int,
+    plan: Plan,
+) -> int:
+    """Run up to `epochs` passes, ending early if there is a loss and it stops falling. Returns the count."""
+    if X.nbytes < plan.spare // 2:
+        X = cached(X, plan)
+    generator = np.random.default_rng(seed)
+    patience, tolerance = getattr(estimator, "n_iter_no_change", 10), getattr(estimator, "tol", None) or 0
+    best, last_gain = math.inf, 0
+    with track("Training", epochs * len(X)) as advance:
+        for epoch in range(1, epochs + 1):
+            order, loss = shuffled_rows(len(X), generator), 0.0
+            for rows, words in word_batches(X[order], block_rows(n_features), plan):
+                arguments = {name: values[order[rows]] for name, values in per_row.items()}
+                _step(estimator, unpack(words), arguments | constant)
+                loss += getattr(estimator, "loss_", math.nan) * len(words) / len(X)
+                advance(len(words), note=f"epoch {epoch}")
+            if not loss > best - tolerance:  # also true of NaN, where there is no loss to watch
+                last_gain = epoch
+            best = min(best, loss)
+            if epoch - last_gain >= patience:
+                break
+    return epoch
+
+
+def _step(estimator: Any, features: np.ndarray, arguments: dict[str, Any]) -> None:
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Got `batch_size`")  # an epoch's last block may be short
+        # The MLP turns Ctrl-C into a warning, which would only end this block.
+        warnings.filterwarnings("error", "Training interrupted")
+        try:
+            estimator.partial_fit(features, **arguments)
+        except UserWarning as warning:
+            if isinstance(warning.__context__, KeyboardInterrupt):
+                raise KeyboardInterrupt from None
+            raise

@@ -81,7 +81,7 @@ class _XGBoost(Adapter):
     def fit(
         self,
         X: Any,
-        y: Any,
+        y: Any = None,
         sample_weight: Any = None,
         eval_set: Any = None,
         *,
@@ -98,7 +98,7 @@ class _XGBoost(Adapter):
         self, training: TrainingData, validation: TrainingData | None, objective: dict[str, Any], plan: Plan
     ) -> Forest:
         _import_xgboost()
-        from bitstore.adapters.xgboost_api import Job
+        from bitstore.adapters.xgboost_api import XGBoostRun
 
         seed, patience = seed_from(self.random_state), self._patience(len(training), validation is not None)
         rounds = (MOST_ROUNDS if patience else ROUNDS) if self.n_estimators is None else self.n_estimators
@@ -113,7 +113,7 @@ class _XGBoost(Adapter):
         settings = (
             {name: getattr(self, name) for name in PASSED_ON} | objective | {"seed": seed, "max_bin": bins}
         )
-        job = Job(training, validation, self.encoding, settings, rounds, patience)
+        job = XGBoostRun(training, validation, self.encoding, settings, rounds, patience)
         with refusals_of("XGBoost"):
             trees, self.validation_losses_, self.external_memory_ = job.run(plan)
         self.n_estimators_ = len(trees.roots) // trees.n_scores

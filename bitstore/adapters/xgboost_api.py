@@ -21,6 +21,7 @@ from bitstore.matrix import (
     slab_rows,
     word_batches,
 )
+from bitstore.messages import parameter
 from bitstore.model.libraries import Forest, Tree
 from bitstore.model.links import Link
 from bitstore.runtime import Plan, format_size, tell, track
@@ -68,7 +69,7 @@ class _Progress(xgboost.callback.TrainingCallback):
 
 
 @dataclass(frozen=True)
-class Job:
+class XGBoostRun:
     training: TrainingData
     validation: TrainingData | None
     encoding: str
@@ -107,7 +108,8 @@ class Job:
     def run(self, plan: Plan) -> tuple[Forest, np.ndarray | None, bool]:
         """The trees, the validation loss of each round, and whether the rows went to disk."""
         X = self.training.X
-        plan = plan_width(plan, X, self.need, "XGBoost", "lower --param max_depth=N or n_estimators=N")
+        way_out = f"lower {parameter('max_depth')} or {parameter('n_estimators')}"
+        plan = plan_width(plan, X, self.need, "XGBoost", way_out)
         cells, per_thread = (
             self.n_rows * count_features(X.n_nodes, self.encoding),
             self._thread_bytes(X.n_nodes),

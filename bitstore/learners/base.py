@@ -104,7 +104,8 @@ class BitLearner(BaseEstimator):
     def _input(self, X: Any) -> tuple[BitMatrix, Plan]:
         """The bits and the budget of one call that predicts."""
         plan = Plan.of(self.memory)
-        return self.encode(X, plan), plan
+        bits = self.encode(X, plan)
+        return bits, plan if isinstance(X, BitMatrix) else plan.reserve(bits.nbytes, "the bits of these rows")
 
     def _training_bits(self, X: Any) -> BitMatrix:
         """The bits to fit, for a learner that trains on every row that it is given."""

@@ -55,6 +55,8 @@ def _open_for_fitting(estimator: BaseEstimator, X: Any, memory: Memory, kind: st
         estimator.n_features_in_ = len(X.columns)
         if all(isinstance(name, str) for name in X.columns):
             estimator.feature_names_in_ = np.array(X.columns, object)
+    elif not _is_plain_array(X):  # a file
+        estimator.n_features_in_ = len(table.schema.columns)
     return table
 
 

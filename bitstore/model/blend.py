@@ -9,7 +9,7 @@ from bitstore.kernels.bits import pick
 from bitstore.kernels.draws import mix
 from bitstore.matrix import BitMatrix, spans, words_for
 from bitstore.model.fields import Array, Plain, require
-from bitstore.model.links import Link, Output
+from bitstore.model.links import Link, OutputKind
 from bitstore.model.predictor import Predictor, predict_blocks
 from bitstore.model.search import distances_between
 from bitstore.model.trees import TreeEnsemble
@@ -222,7 +222,7 @@ class Blend(Predictor):
     """The least number that is predicted."""
 
     @property
-    def output(self) -> Output:
+    def output(self) -> OutputKind:
         return self.links.main.output
 
     @property

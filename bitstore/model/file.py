@@ -113,7 +113,7 @@ def write_model(
     """An older file is replaced only once the new one is whole."""
     check_destination(path, overwrite)
     with whole_file(Path(path), overwrite, ModelError) as draft, ZipFile(draft, "w") as archive:
-        write = Writer(archive, plan)
+        write = ValueWriter(archive, plan)
         manifest = {"model": write(model), "learner": write([learner.name, learner.fields])}
         archive.writestr(DESCRIPTION, json.dumps(description))
         archive.writestr(MANIFEST, json.dumps({"format_version": FORMAT_VERSION} | manifest))
@@ -126,7 +126,7 @@ def read_model(path: str | os.PathLike[str]) -> tuple[Model, SavedLearner]:
         raise ModelError(f"There is no model file at {path}. `bitstore train` writes one.")
     try:
         with ZipFile(path) as archive:
-            read = Reader(archive)
+            read = ValueReader(archive)
             manifest = json.load(read.open(MANIFEST))
             version = manifest["format_version"]
             require(type(version) is int and version >= 1, "its format has no number")
@@ -170,7 +170,7 @@ def restore(value: Any) -> Any:
 # Values
 
 
-class Writer:
+class ValueWriter:
     """Plain values stand for themselves; any other is an object with one key, which names its type."""
 
     def __init__(self, archive: ZipFile, plan: Plan) -> None:
@@ -221,8 +221,8 @@ class Writer:
         )
 
 
-class Reader:
-    """The reverse of `Writer`, except that an object comes as a `Saved`, for migrations to edit."""
+class ValueReader:
+    """The reverse of `ValueWriter`, except that an object comes as a `Saved`, for migrations to edit."""
 
     def __init__(self, archive: ZipFile) -> None:
         self.archive = archive

@@ -11,7 +11,7 @@ from bitstore.layer import Layer
 from bitstore.matrix import BitMatrix, Nodes, as_array, positions_among, stop_of
 from bitstore.messages import option
 from bitstore.model.fields import Array, Plain, require
-from bitstore.model.links import Output
+from bitstore.model.links import OutputKind
 from bitstore.model.predictor import Predictor, decide
 from bitstore.model.trees import Intervals
 from bitstore.runtime import Plan
@@ -73,7 +73,7 @@ class Model(Plain):
     # What it predicts
 
     @property
-    def output(self) -> Output | None:
+    def output(self) -> OutputKind | None:
         return self.predictor.output
 
     @property

@@ -15,7 +15,7 @@ from bitstore.kernels.simd import read_only
 from bitstore.kernels.trees import find_leaves
 from bitstore.matrix import BitMatrix, as_numbers, count_features, slab_bytes, slab_rows, spans
 from bitstore.model.fields import Array, Plain, require
-from bitstore.model.links import Link, Output, per_class
+from bitstore.model.links import Link, OutputKind, per_class
 from bitstore.model.predictor import Predictor, predict_blocks
 from bitstore.runtime import Plan
 
@@ -247,7 +247,7 @@ class LibraryPredictor(Predictor):
     """From the model's numbers to the target's, if it learned a standardised one."""
 
     @property
-    def output(self) -> Output | None:
+    def output(self) -> OutputKind | None:
         return self.model.link.output
 
     @property

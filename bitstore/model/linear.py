@@ -10,7 +10,7 @@ import numpy as np
 from bitstore.kernels.linear import times
 from bitstore.matrix import STRIP_WORDS, BitMatrix, spans
 from bitstore.model.fields import Array, require
-from bitstore.model.links import Link, Output, highest
+from bitstore.model.links import Link, OutputKind, highest
 from bitstore.model.predictor import Predictor, predict_blocks, strips
 from bitstore.runtime import Plan
 
@@ -63,7 +63,7 @@ class Linear(Predictor):
     link: Link
 
     @property
-    def output(self) -> Output:
+    def output(self) -> OutputKind:
         return self.link.output
 
     @property
@@ -99,7 +99,7 @@ class Centres(Predictor):
     centres: Annotated[np.ndarray, Array("f4", "nodes", "clusters")]
 
     @property
-    def output(self) -> Output:
+    def output(self) -> OutputKind:
         return "distance"
 
     def outputs(self, X: BitMatrix, plan: Plan) -> np.ndarray:

@@ -8,7 +8,7 @@ import numpy as np
 
 from bitstore.model.fields import Plain, require
 
-Output = Literal["number", "probability", "score", "class", "distance"]
+OutputKind = Literal["number", "probability", "score", "class", "distance"]
 """What a model gives for a row.
 
 That is one number, a probability for each class, a score for each class, a class alone, or the distance to
@@ -27,7 +27,7 @@ class Link(Plain):
     """The log link clips raw scores to this size."""
 
     @property
-    def output(self) -> Output:
+    def output(self) -> OutputKind:
         return LINKS[self.name][0]
 
     def predict(self, raw: np.ndarray) -> np.ndarray:
@@ -87,7 +87,7 @@ def _logit(raw: np.ndarray, link: Link) -> np.ndarray:
     return odds / odds.sum(axis=1, keepdims=True)
 
 
-LINKS: dict[str, tuple[Output, Callable[[np.ndarray, Link], np.ndarray]]] = {
+LINKS: dict[str, tuple[OutputKind, Callable[[np.ndarray, Link], np.ndarray]]] = {
     "identity": ("number", _identity),
     "log": ("number", _log),
     "logit": ("probability", _logit),

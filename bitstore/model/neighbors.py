@@ -20,7 +20,7 @@ from bitstore.matrix import (
 from bitstore.model.fields import Array, Plain, require
 from bitstore.model.index import InvertedIndex, approximate_nearest
 from bitstore.model.linear import STRIP_NODES
-from bitstore.model.links import Output
+from bitstore.model.links import OutputKind
 from bitstore.model.predictor import Predictor
 from bitstore.model.search import check_neighbor_count, nearest
 from bitstore.runtime import Plan
@@ -98,7 +98,7 @@ class NeighborVote(Neighbors):
     sample_weights: Annotated[np.ndarray | None, Array("f8", "rows")] = None
 
     @property
-    def output(self) -> Output:
+    def output(self) -> OutputKind:
         return "probability" if self.class_count else "number"
 
     @property
@@ -140,7 +140,7 @@ class PropagatedLabels(Neighbors):
     distributions: Annotated[np.ndarray, Array("f8", "rows", "classes")]
 
     @property
-    def output(self) -> Output:
+    def output(self) -> OutputKind:
         return "probability"
 
     @property

@@ -8,7 +8,7 @@ import numpy as np
 
 from bitstore.matrix import STRIP_WORDS, BitMatrix, prefetched, spans, without_layer
 from bitstore.model.fields import Plain
-from bitstore.model.links import Output
+from bitstore.model.links import OutputKind
 from bitstore.runtime import Plan, map_tasks, track
 
 _FEWEST_ROWS = 512  # a smaller block is not worth a task of its own
@@ -23,7 +23,7 @@ class Predictor(Plain):
     """
 
     @property
-    def output(self) -> Output | None:
+    def output(self) -> OutputKind | None:
         return None
 
     @property

@@ -14,7 +14,7 @@ from bitstore.kernels.simd import aligned_zeros, read_only
 from bitstore.kernels.trees import BLOCK, CLASS_LANES, add_trees, add_walks
 from bitstore.matrix import BitMatrix
 from bitstore.model.fields import Array, Plain, require
-from bitstore.model.links import Link, Output
+from bitstore.model.links import Link, OutputKind
 from bitstore.model.predictor import Predictor, predict_blocks
 from bitstore.runtime import Plan
 
@@ -184,7 +184,7 @@ class BoostedTrees(Predictor):
     link: Link
 
     @property
-    def output(self) -> Output:
+    def output(self) -> OutputKind:
         return self.link.output
 
     @property

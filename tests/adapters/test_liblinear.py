@@ -5,7 +5,7 @@ import pytest
 import scipy.sparse
 
 from bitstore import BitMatrix, BitstoreError, LiblinearClassifier, LiblinearRegressor
-from bitstore.adapters import liblinear_api
+from bitstore.adapters import liblinear as adapter
 from bitstore.learners.folds import Splitter
 
 liblinearutil = pytest.importorskip("liblinear.liblinearutil")
@@ -89,14 +89,14 @@ def test_two_rows_and_fractional_labels():
 
 
 def test_the_log_reveals_that_it_did_not_converge():
-    liblinear_api._heard.converged = True
-    liblinear_api._listen(b"\nWARNING: reaching max number of Newton iterations\n")
-    assert not liblinear_api._heard.converged
+    adapter._heard.converged = True
+    adapter._listen(b"\nWARNING: reaching max number of Newton iterations\n")
+    assert not adapter._heard.converged
 
 
 def test_without_the_extra_the_message_has_the_command(problem, monkeypatch):
     monkeypatch.setitem(sys.modules, "liblinear", None)
-    liblinear_api.library.cache_clear()
+    adapter.library.cache_clear()
     with pytest.raises(BitstoreError, match="pip install liblinear-official"):
         LiblinearClassifier().fit(problem.train, problem.y("two"))
 

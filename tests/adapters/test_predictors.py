@@ -35,7 +35,7 @@ DAMAGES = {
     "another type": lambda t: {"tests": t.tests.astype(np.int64)},
     "a list": lambda t: {"roots": [0]},
     "another width": lambda t: {"n_features": t.n_features + 1},
-    "an unknown link": lambda t: {"link": Link("eval")},
+    "a link with no scale": lambda t: {"link": Link("logit", scale=0)},
     "numbers for classes": lambda t: {"link": Link("identity")},
 }
 

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 from sklearn.ensemble import GradientBoostingClassifier
 
-from bitstore.adapters.private_apis import check_parameters, starting_scores
+from bitstore.adapters.base import check_parameters
+from bitstore.adapters.conversion import starting_scores
 
 
 def test_a_bad_parameter_is_refused_without_fitting():

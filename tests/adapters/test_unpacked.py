@@ -11,7 +11,7 @@ from sklearn.neural_network import MLPClassifier, MLPRegressor
 from sklearn.pipeline import make_pipeline
 
 from bitstore import BitMatrix, BitstoreError, ModelError, RandomLayer, Unpacked
-from bitstore.adapters import streaming
+from bitstore.adapters import unpacked
 from bitstore.adapters.logitboost import LogitBoost
 from bitstore.learners.factory import make_model
 
@@ -95,14 +95,14 @@ def test_any_estimator_works_but_only_known_ones_are_saved(problem, reloaded, es
 
 
 def test_naive_bayes_sees_each_row_once(problem, monkeypatch):
-    monkeypatch.setattr(streaming, "MOST_ROWS", 50)
+    monkeypatch.setattr(unpacked, "MOST_ROWS", 50)
     model = Unpacked(BernoulliNB()).fit(problem.train, problem.y("two"))
     assert model.estimator_.class_count_.sum() == problem.n_train
 
 
 @pytest.mark.parametrize("kind", ["three", "number"])
 def test_the_mlp_learns_from_rows_sorted_by_target(problem, reloaded, monkeypatch, kind):
-    monkeypatch.setattr(streaming, "MOST_ROWS", 40)
+    monkeypatch.setattr(unpacked, "MOST_ROWS", 40)
     order = np.argsort(problem.y(kind))
     model = named("mlp", kind, max_epochs=12).fit(problem.train[order], problem.y(kind)[order])
     assert model.score(problem.test, problem.truth(kind)) > 0.7

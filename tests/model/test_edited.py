@@ -11,7 +11,7 @@ import pytest
 import bitstore
 from bitstore import BitMatrix, ModelError
 from bitstore.learners.saving import restore_learner
-from bitstore.model.file import DAMAGE, MANIFEST, Reader, SavedLearner, restore
+from bitstore.model.file import DAMAGE, MANIFEST, SavedLearner, ValueReader, restore
 from bitstore.model.migrations import Saved, objects_in
 from tests.learners.registered import DISTINCT, TABLE, bits, fitted, outputs
 from tests.model.test_released import MODELS
@@ -43,7 +43,7 @@ def edits_of(value):
 def check_edits(path, X):
     """Try each edit of each field. Of many objects of one class, the first and the last stand for all."""
     with zipfile.ZipFile(path) as archive:
-        manifest, read = json.loads(archive.read(MANIFEST)), Reader(archive)
+        manifest, read = json.loads(archive.read(MANIFEST)), ValueReader(archive)
         model, learner = read(manifest["model"]), Saved(*read(manifest["learner"]))
 
     def load():
@@ -121,7 +121,7 @@ def rewritten(path, change):
     ],
 )
 def test_load_names_what_is_wrong(tmp_path, old, new, message):
-    bitstore.save(fitted("linear.Ridge"), tmp_path / "model")
+    bitstore.save(fitted("learners.linear.Ridge"), tmp_path / "model")
     with pytest.raises(ModelError, match=message):
         bitstore.load(rewritten(tmp_path / "model", lambda _, data: data.replace(old, new)))
 
@@ -129,7 +129,7 @@ def test_load_names_what_is_wrong(tmp_path, old, new, message):
 def test_an_array_that_claims_more_than_the_file_holds_is_refused(tmp_path):
     header = io.BytesIO()
     np.lib.format.write_array_header_1_0(header, {"descr": "<f8", "fortran_order": False, "shape": (2**50,)})
-    bitstore.save(fitted("linear.Ridge"), tmp_path / "model")
+    bitstore.save(fitted("learners.linear.Ridge"), tmp_path / "model")
     with pytest.raises(ModelError, match="damaged"):
         bitstore.load(
             rewritten(tmp_path / "model", lambda name, data: header.getvalue() if "npy" in name else data)
@@ -137,7 +137,7 @@ def test_an_array_that_claims_more_than_the_file_holds_is_refused(tmp_path):
 
 
 def test_a_fitted_attribute_that_is_not_declared_is_not_dropped_in_silence(tmp_path):
-    model = fitted("linear.Ridge")
+    model = fitted("learners.linear.Ridge")
     model.notes_ = "mine"
     with pytest.raises(ModelError, match="notes_"):
         bitstore.save(model, tmp_path / "model")
