@@ -9,6 +9,7 @@ from typing import Any, Literal, get_args
 import pandas as pd
 
 from bitstore.errors import TableError
+from bitstore.messages import option
 
 MISSING = -1
 """The code of an empty category or label."""
@@ -74,6 +75,16 @@ class Rules:
     """Outliers do not count towards a number's mean and spread."""
 
     # Since format 3.
+    cased_units: bool = True
+    """mW and MW, or Mb and MB, are two levels."""
+    finds_codes: bool = True
+    """84997B, the band 50-, 01 beside 1 and 3.10 beside 3.1 are codes, and not numbers."""
+    dotted_months: bool = True
+    """11.2023 is a month."""
+    narrow_identifiers: bool = True
+    """A row counter needs a telling name, and dates and counts of votes are no identifiers."""
+
+    # Since format 3.
     merged_cells: bool = True
     """A sheet's merged cell fills its range, and a formula with no saved value is refused."""
     split_headers: bool = True
@@ -84,6 +95,11 @@ class Rules:
     """No node reads how many rows have a level."""
     one_zero: bool = True
     """A layer's summary has 0 for -0, since processors sort the two differently."""
+
+    @property
+    def for_carried(self) -> "Rules":
+        """The rules of the columns that a store carries, which may be of any kind beside any layer."""
+        return FULL if self in (FULL, BASIC) else FORMAT_2_FULL
 
     def as_of(self, format_number: int) -> "Rules":
         """The rules that a store of this format used for the same kind of layer."""
@@ -96,9 +112,13 @@ def _without(rules: Rules, name: str, switches: str) -> Rules:
 
 
 _MIXED_ONLY = "all_kinds multiples periods local_clock merges_spellings"
+_SINCE_FORMAT_3 = (
+    "merged_cells split_headers quotes_as_text omits_counts one_zero "
+    "cased_units finds_codes dotted_months narrow_identifiers"
+)
 FULL = Rules("full 3")
 BASIC = _without(FULL, "basic 3", _MIXED_ONLY)
-FORMAT_2_FULL = _without(FULL, "full", "merged_cells split_headers quotes_as_text omits_counts one_zero")
+FORMAT_2_FULL = _without(FULL, "full", _SINCE_FORMAT_3)
 FORMAT_2_BASIC = _without(FORMAT_2_FULL, "basic", _MIXED_ONLY)
 FORMAT_1 = _without(
     FORMAT_2_BASIC,
@@ -331,7 +351,9 @@ class Schema:
         """This schema's columns and then the other's, so that ours keep their places in a block."""
         ours = {*self._by_name, self.target, self.id}
         if taken := [column.name for column in other.stored if column.name in ours]:
-            raise TableError(f"There is a column {taken[0]!r} already. Rename the new one, or use --drop.")
+            raise TableError(
+                f"There is a column {taken[0]!r} already. Rename the new one, or use {option('drop')}."
+            )
         layout = dict.fromkeys([*(self.layout or self._by_name), *other._by_name])
         return replace(
             self,

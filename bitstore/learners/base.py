@@ -34,7 +34,7 @@ from bitstore.model.trees import Intervals
 from bitstore.runtime import Memory, Plan
 from bitstore.tables import Target, in_order_of
 from bitstore.tables.cells.arrays import PANDAS_NA
-from bitstore.tables.inference.labels import ambiguous_nulls
+from bitstore.tables.labels import ambiguous_nulls
 
 
 class BitLearner(BaseEstimator):

@@ -13,7 +13,7 @@ from bitstore.matrix import BitMatrix, Origin
 from bitstore.messages import option, quote
 from bitstore.model.predictor import in_source_order
 from bitstore.runtime import tell
-from bitstore.tables.cells import as_cells
+from bitstore.tables.cells.arrays import as_cells
 from bitstore.tables.leaks import LeakCheck, decides_alone
 
 _NAMING_ROWS = 8192

@@ -17,10 +17,10 @@ from bitstore.store.format.layout import PART_BYTES
 from bitstore.store.format.version import Version
 from bitstore.store.ids import LOOKUP_BYTES, Ids, without_zero_decimals
 from bitstore.tables import ReadOptions, Table, name_key
-from bitstore.tables.cells import as_text
+from bitstore.tables.cells.arrays import as_text
 from bitstore.tables.options import ColumnRef
 from bitstore.tables.readers import Hints, open_sources
-from bitstore.tables.scanning.matching import Names
+from bitstore.tables.roles import Names
 
 NO_ROW = -1
 

@@ -31,7 +31,7 @@ from bitstore.tables import (
     to_series,
 )
 from bitstore.tables.cells.arrays import as_cells
-from bitstore.tables.scanning.matching import Names
+from bitstore.tables.roles import Names
 
 # Each of pandas' calls has a fixed cost, so the rows of several files make one frame.
 FRAME_ROWS = 2**16

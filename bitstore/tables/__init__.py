@@ -1,23 +1,15 @@
 """Files and frames to typed blocks of rows, and results back to files."""
 
 from bitstore.schema import MISSING, UNSEEN, Column, Schema, Target
-from bitstore.tables.blocks.block import Block, regroup
-from bitstore.tables.blocks.recipe import SPARSE
-from bitstore.tables.blocks.table import Part, Table
-from bitstore.tables.column import column_names, has_column, read_column
+from bitstore.tables.block import SPARSE, Block, regroup
 from bitstore.tables.dtypes import with_earlier_rows
-from bitstore.tables.inference.labels import (
-    check_labels,
-    check_spelling,
-    in_order_of,
-    label_codes,
-    merge_labels,
-)
+from bitstore.tables.labels import check_labels, check_spelling, in_order_of, label_codes, merge_labels
 from bitstore.tables.names import name_key
-from bitstore.tables.opening import open_table
+from bitstore.tables.opening import column_names, has_column, open_table, read_column, read_table
 from bitstore.tables.options import ReadOptions
 from bitstore.tables.output import check_output, write_table
 from bitstore.tables.readers.fingerprints import fingerprint
+from bitstore.tables.recipe import Recipe, SourceRecipe
 from bitstore.tables.stored import (
     from_values,
     open_stored,
@@ -27,6 +19,7 @@ from bitstore.tables.stored import (
     to_frame,
     to_series,
 )
+from bitstore.tables.table import Part, Table
 
 __all__ = [
     "MISSING",
@@ -36,7 +29,9 @@ __all__ = [
     "Column",
     "Part",
     "ReadOptions",
+    "Recipe",
     "Schema",
+    "SourceRecipe",
     "Table",
     "Target",
     "check_labels",
@@ -53,6 +48,7 @@ __all__ = [
     "open_stored",
     "open_table",
     "read_column",
+    "read_table",
     "regroup",
     "stored_column",
     "stored_names",

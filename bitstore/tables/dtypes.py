@@ -14,8 +14,9 @@ import pyarrow.compute as pc
 from bitstore.schema import DECIMAL_MARKS, DTYPE_NAMES, INFERRED, NO_VALUES, Column, Dtype, Schema
 from bitstore.tables.cells.arrays import as_text, is_text_type
 from bitstore.tables.cells.numbers import parse_numbers
-from bitstore.tables.inference.profile import Profile
+from bitstore.tables.evidence import Evidence
 from bitstore.tables.source import RawBatch, Source
+from bitstore.tables.spellings import Spellings
 
 _FLOAT_INTEGERS = 2**53
 """From here on, float64 skips whole numbers."""
@@ -72,10 +73,11 @@ class DtypeFinder:
         positions: Mapping[str, int],
         batch: RawBatch,
         cells_of: Callable[[str], pa.Array],
-        profiles: Mapping[str, Profile],
+        evidence: Mapping[str, Evidence],
     ) -> list[str]:
-        """Look at a batch that has been profiled. Returns the columns whose text must not become floats."""
+        """Look at a batch that has been tallied. Returns the columns whose text must not become floats."""
         found, texts = {}, {}
+        profiles = {name: each for name, each in evidence.items() if isinstance(each, Spellings)}
         in_matrix = None if batch.matrix is None else _of_array(batch.matrix)
         for name in self.names:
             if (position := positions.get(name)) is None:
@@ -165,7 +167,7 @@ def _of_arrow(cells: pa.Array) -> Dtype:
 
 
 def _of_number_texts(
-    texts: dict[str, pa.Array], profiles: Mapping[str, Profile], found: dict[str, Dtype]
+    texts: dict[str, pa.Array], profiles: Mapping[str, Spellings], found: dict[str, Dtype]
 ) -> list[str]:
     """Put the types of numbers in text into `found`, and return the columns that floats would change.
 
@@ -187,7 +189,7 @@ def _of_number_texts(
     for name in _columns_with(whole, _zero_padded):
         found[name] = replace(found[name], name="str")
         exact.append(name)
-    large = {name: others.pop(name) for name in list(others) if profiles[name].largest >= 1e12}
+    large = {name: others.pop(name) for name in list(others) if profiles[name].numbers.largest >= 1e12}
     # Programs print a float with up to 17 digits, not always the nearest. Large amounts are meant exactly.
     for group, most_digits in ((others, 17), (large, 15)):
         for name, rows in _columns_with(group, lambda text, most=most_digits: _longer(text, most)).items():

@@ -1,31 +1,31 @@
-"""Opening a table: find each column's role, scan the cells, and decide how they are read."""
+"""The ways to open a table: by finding its recipe, by a recipe that was kept, or for one column alone."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 
 from bitstore.errors import TableError
+from bitstore.messages import listing
 from bitstore.runtime import Memory, Plan, tell
-from bitstore.schema import BASIC, MISSING, NULL_LABEL, Column, Rules, Schema, Target
-from bitstore.tables.blocks.recipe import Recipe
-from bitstore.tables.blocks.table import SourcePart, Table, TargetReader
-from bitstore.tables.cells.columns import READERS
-from bitstore.tables.cells.levels import Coder
-from bitstore.tables.dtypes import DtypeFinder
-from bitstore.tables.inference.labels import in_order_of
-from bitstore.tables.options import ReadOptions
-from bitstore.tables.readers import Hints, open_sources
+from bitstore.schema import BASIC, FULL, MISSING, Rules, Schema, Target
+from bitstore.tables.cells.arrays import as_text
+from bitstore.tables.inference.infer import infer
+from bitstore.tables.inference.profile import Profile
+from bitstore.tables.inference.target import decide_target
+from bitstore.tables.labels import in_order_of
+from bitstore.tables.matching import match
+from bitstore.tables.options import ColumnRef, ReadOptions
+from bitstore.tables.readers import open_sources
 from bitstore.tables.readers.memory import label_cells
-from bitstore.tables.scanning.decisions import Decisions
-from bitstore.tables.scanning.new_columns import new_schema
-from bitstore.tables.scanning.passes import profile_columns
-from bitstore.tables.scanning.roles import Roles
-from bitstore.tables.scanning.scan import Scan
-from bitstore.tables.scanning.summary import Summary
-from bitstore.tables.scanning.target import decide_target, null_label
-from bitstore.tables.scanning.trained_columns import trained_schema
+from bitstore.tables.recipe import FileRecipe, Recipe
+from bitstore.tables.roles import Names, Roles
+from bitstore.tables.scan import Scan
+from bitstore.tables.source import Hints, Source
+from bitstore.tables.table import Piece, Table, TargetReader, reading_bytes
 
 DEFAULTS = ReadOptions()
 
@@ -40,110 +40,126 @@ def open_table(
     rules: Rules = BASIC,
     values: bool = False,
     grow: bool = False,
-    memory: Memory = None,
-    summary: dict[str, Any] | None = None,
-    quiet: bool = False,
     every_row: bool = False,
+    memory: Memory | Plan = None,
+    quiet: bool = False,
 ) -> Table:
-    """Scan files or a table in memory to decide how it is read and, unless `quiet`, say how.
+    """Scan files or a table in memory to find its recipe and, unless `quiet`, say how it is read.
 
     `target` is a column's name, its position from 1, or the labels themselves. With `like`, the columns and
     their types are those of that schema, and `grow` appends new levels to them. With `like_target`, that
     target is read too if the table has it. With `values`, blocks also hold the values for a store to keep.
-    `summary`, from `Table.summary` of the same content and arguments, stands in for the scan.
-    With `every_row`, no guess drops or refuses a row.
+    With `every_row`, no guess leaves a row out or refuses it.
     """
-    labels = label_cells(in_order_of(target, source.index) if isinstance(source, pd.DataFrame) else target)
-    rules, plan = like.rules if like else rules, None if memory is None else Plan.of(memory)
-    hints = Hints(options, target if isinstance(target, str) else None, like, plan, every_row, rules)
-    sources = open_sources(source, hints)
-    labels = labels and labels[: len(labels) - sources[-1].n_cut]
-    notes = [note for each in sources for note in each.notes]
-    try:
-        roles = Roles(sources, target, labels is not None, like, like_target, options)
-    except TableError as error:  # A column is often absent because the header was misread.
-        raise TableError(" ".join([str(error), *notes])) from None
-    scan = Scan(sources, roles.positions, memory)
-    if summary is None:
-        grows = grow and like is not None and rules.all_kinds
-        if values and not sources[0].sparse:
-            stored = [column.name for column in like.stored] if like else roles.features
-            scan.dtypes = DtypeFinder(filter(None, [*stored, *sorted(roles.carry), roles.target, roles.id]))
-        profile_columns(scan, roles, options, labels, like, rules, values, grows)
-        decisions = Decisions(scan, roles, options, like, list(dict.fromkeys(notes + scan.notes)))
-        found = _decide(decisions, like_target, rules, values, grows)
-    else:
-        found = Summary.from_json(summary)
-    recipe = Recipe(found.schema, found.styles, values, from_pandas=like is not None and sources[0].typed)
-    parts = _parts(scan, found, recipe, roles.id, labels)
-    for note in () if quiet else found.notes:
+    name, rules = target if isinstance(target, str) else None, like.rules if like else rules
+    labels = _labels(source, target)
+    sources = open_sources(source, Hints(options, name, like, _given(memory), every_row, rules))
+    labels = _without_footer(labels, sources)
+    scan = Scan(Roles(sources, options, target, labels, like, like_target), memory, values)
+    recipe = match(scan, like, like_target, grow) if like else infer(scan, rules)
+    for note in () if quiet else recipe.notes:
         tell(note)
-    return Table(
-        found.schema,
-        parts,
-        parts[0].recipe.row_bytes(found.row_cells, found.cell_bytes) + (100 if roles.id else 0),
-        scan.working_bytes,
-        found.target,
-        roles.id,
-        found.notes,
-        found.remarks,
-        found.to_json,
-    )
+    return Table.of(recipe, scan.pieces, labels, values, reading_bytes(sources))
 
 
-def _decide(
-    decisions: Decisions, like_target: Target | None, rules: Rules, values: bool, grow: bool
-) -> Summary:
-    scan, has_target = decisions.scan, decisions.roles.target is not None
-    target, target_reading = decide_target(decisions, like_target) if has_target else (None, None)
-    if decisions.like:
-        schema = trained_schema(decisions, decisions.like, values, grow)
-    else:
-        schema = replace(
-            new_schema(decisions, rules), null_label=null_label(decisions, target, target_reading)
+def read_table(
+    source: Any,
+    recipe: Recipe,
+    *,
+    labels: Any = None,
+    options: ReadOptions = DEFAULTS,
+    values: bool = False,
+    memory: Memory | Plan = None,
+) -> Table:
+    """The table that `open_table` once found this recipe for, with no scan and no guess.
+
+    `labels` and `options` are those that it was given then.
+    """
+    files, target, schema = recipe.source.files, recipe.source.target, recipe.schema
+    hints = Hints(options, target.name if target else None, schema, _given(memory), True, schema.rules)
+    sources = open_sources(source, hints, [file.layout for file in files])
+    pieces = [
+        piece
+        for number, pair in enumerate(zip(sources, files, strict=True))
+        for piece in _pieces(number, *pair)
+    ]
+    cells = _without_footer(_labels(source, labels), sources)
+    return Table.of(recipe, pieces, cells, values, reading_bytes(sources))
+
+
+def _given(memory: Memory | Plan) -> Plan | None:
+    """The default budget is looked up only if it is needed, which for one row it is not."""
+    return None if memory is None else Plan.of(memory)
+
+
+def _labels(source: Any, target: Any) -> pa.Array | None:
+    return label_cells(in_order_of(target, source.index) if isinstance(source, pd.DataFrame) else target)
+
+
+def _without_footer(labels: pa.Array | None, sources: Sequence[Source]) -> pa.Array | None:
+    return labels if labels is None else labels[: len(labels) - sources[-1].n_cut]
+
+
+def _pieces(number: int, source: Source, file: FileRecipe) -> list[Piece]:
+    positions, parts = file.positions(source.names), source.pieces()
+    if len(parts) == 1:
+        return [Piece(number, parts[0], positions, file.n_rows, list(file.marks))]
+    # The same rows may be split otherwise than they were, as a Dask frame's are.
+    sizes = [
+        sum(batch.n_rows for batch in part.batches([])) if part.n_rows is None else part.n_rows
+        for part in parts
+    ]
+    if sum(sizes) != file.n_rows:
+        raise TableError(
+            f"{source.origin} has {sum(sizes):,} rows, but had {file.n_rows:,} when it was first read."
         )
-    if values:
-        schema = replace(schema, dtypes=scan.dtypes.dtypes(schema))
-    for column in schema.stored:
-        profile = scan.profiles.get(column.name)
-        if profile and not profile.was_read_as(column, decisions.styles.get(column.name)):
-            scan.drop_spool()
-    return Summary(
-        schema,
-        decisions.styles,
-        target,
-        target_reading,
-        [(piece.n_rows, piece.marks) for piece in scan.pieces],
-        scan.row_cells,
-        scan.cell_bytes,
-        decisions.notes,
-        decisions.remarks,
+    return [Piece(number, part, positions, size) for part, size in zip(parts, sizes, strict=True)]
+
+
+# One column on its own: labels, groups or times for rows that are already in a store
+
+
+def column_names(source: Any, options: ReadOptions = DEFAULTS) -> list[str]:
+    no_totals = replace(options, skip_footer=options.skip_footer or 0)
+    return list(open_sources(source, Hints(no_totals))[0].names)
+
+
+def has_column(source: Any, name: str, options: ReadOptions = DEFAULTS) -> bool:
+    """Whether the table has this column, whatever its letter case and spacing."""
+    return Names(column_names(source, options)).find(name) is not None
+
+
+def read_column(
+    source: Any,
+    column: ColumnRef | None,
+    options: ReadOptions = DEFAULTS,
+    memory: Memory | Plan = None,
+    like: Target | None = None,
+) -> tuple[Target, np.ndarray]:
+    """A column, or with None the only one, read as a target is: int32 codes of its labels, or float64.
+
+    With `options.task` set to classification, there is no limit on the number of labels. With `like`, that
+    target's labels come first.
+    """
+    plan = Plan.of(memory)
+    sources = open_sources(source, Hints(options, column if isinstance(column, str) else None, None, plan))
+    if column is None and len(names := sources[0].names) > 1:
+        raise TableError(f"{sources[0].origin} has several columns. Name one of {listing(names, 30)}.")
+    roles = Roles(sources, replace(options, id=None), 1 if column is None else column)
+    name, scan, profile = str(roles.target), Scan(roles, plan), Profile(FULL, gather=True)
+    scan.run({name: profile})
+    for note in scan.notes:
+        tell(note)
+    many = profile.levels.overflowed and options.task == "classification"
+    plan.reserve(reading_bytes(sources) + scan.n_rows * (150 if many else 16), f"column {listing([name])}")
+    batches = (
+        batch.cells(piece.positions[name])
+        for piece in scan.pieces
+        for batch in (piece.replay or piece.source).batches([piece.positions[name]])
     )
-
-
-def target_reader(name: str, reading: dict[str, int] | Column, rules: Rules, style: str) -> TargetReader:
-    if isinstance(reading, Column):
-        return TargetReader(name, READERS[reading.kind](reading, rules, style))
-    return TargetReader(name, Coder(reading), reading.get(NULL_LABEL, MISSING))
-
-
-def _parts(
-    scan: Scan, summary: Summary, recipe: Recipe, id_name: str | None, labels: pa.Array | None
-) -> list[SourcePart]:
-    if len(summary.extents) != len(scan.pieces):
-        raise TableError("The table is not split as it was when it was scanned.")
-    target = None
-    if summary.target is not None and summary.target_reading is not None:
-        name = summary.target.name
-        target = target_reader(
-            name, summary.target_reading, recipe.schema.rules, summary.styles.get(name, ".")
-        )
-    parts = []
-    start = 0
-    for piece, (n_rows, marks) in zip(scan.pieces, summary.extents, strict=True):
-        # A copy, since a slice would take the whole array along to a worker.
-        own = None if labels is None else pa.concat_arrays([labels[start : start + n_rows]])
-        source = piece.replay or piece.source
-        parts.append(SourcePart(start, n_rows, recipe, source, piece.positions, target, id_name, own, marks))
-        start += n_rows
-    return [part for part in parts if part.n_rows]
+    if many:  # Told apart by their text alone, in order of appearance.
+        encoded = pa.concat_arrays(list(map(as_text, batches))).dictionary_encode()
+        target = Target(name, "classification", tuple(encoded.dictionary.to_pylist()))
+        return target, encoded.indices.fill_null(MISSING).to_numpy()
+    target, recipe, decision = decide_target(profile, scan.context(), like)
+    return target, np.concatenate(list(map(TargetReader.of(recipe, FULL, decision.style), batches)))

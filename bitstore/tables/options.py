@@ -6,6 +6,7 @@ from dataclasses import dataclass, fields
 from typing import Any, get_args
 
 from bitstore.errors import TableError
+from bitstore.messages import option
 from bitstore.schema import DECIMAL_MARKS, Task
 
 ColumnRef = str | int
@@ -79,18 +80,22 @@ class ReadOptions:
         if self.separator is not None:
             object.__setattr__(self, "separator", _SEPARATORS.get(self.separator, self.separator))
             if len(self.separator.encode()) != 1 or self.separator in '"\r\n':
-                raise TableError("--separator is one character, or comma, semicolon, tab, bar or space.")
+                raise TableError(
+                    f"{option('separator')} is one character, or comma, semicolon, tab, bar or space."
+                )
         if self.header not in (None, True, False) or type(self.header) is int:
             raise TableError(f"header is True or False, not {self.header!r}. See also skip_rows.")
         if self.decimal not in (None, *DECIMAL_MARKS):
-            raise TableError(f"--decimal is '.' or ',', not {self.decimal!r}.")
+            raise TableError(f"{option('decimal')} is '.' or ',', not {self.decimal!r}.")
         if self.task not in (None, *get_args(Task)):
-            raise TableError(f"--task is classification or regression, not {self.task!r}.")
+            raise TableError(f"{option('task')} is classification or regression, not {self.task!r}.")
         if self.first_year not in (None, *range(1800, 2001)):
-            raise TableError(f"--first-year is a year from 1800 to 2000, not {self.first_year!r}.")
+            raise TableError(f"{option('first_year')} is a year from 1800 to 2000, not {self.first_year!r}.")
         if min(self.skip_rows or 0, self.skip_footer or 0) < 0:
-            raise TableError("--skip-rows and --skip-footer cannot be negative.")
+            raise TableError(f"{option('skip_rows')} and {option('skip_footer')} cannot be negative.")
         try:
             codecs.encode("", self.encoding or "utf-8")
         except (LookupError, TypeError):
-            raise TableError(f"--encoding {self.encoding!r} is unknown. Try utf-8 or cp1250.") from None
+            raise TableError(
+                f"{option('encoding', self.encoding)} is unknown. Try utf-8 or cp1250."
+            ) from None

@@ -15,7 +15,8 @@ import pyarrow.parquet as pq
 
 from bitstore.errors import TableError
 from bitstore.io.outputs import check_file, output_path, whole_file
-from bitstore.tables.cells import as_cells, is_number
+from bitstore.tables.cells.arrays import as_cells
+from bitstore.tables.cells.numbers import is_number
 
 Destination = str | os.PathLike[str] | None
 """A path; None or "-" for CSV on standard output."""

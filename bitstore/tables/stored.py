@@ -10,22 +10,28 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-import scipy.sparse
+import scipy
 
 from bitstore.errors import TableError
 from bitstore.messages import quote
 from bitstore.schema import BOOLEAN_LEVELS, INFERRED, Column, Dtype, Schema, Target, Task
-from bitstore.tables.blocks.block import Block
-from bitstore.tables.blocks.recipe import SPARSE, Recipe
-from bitstore.tables.blocks.table import Part, Table
-from bitstore.tables.cells.arrays import as_cells, as_text, flags, floats, holds_numbers, is_text_type
+from bitstore.tables.block import SPARSE, Block, BlockBuilder
+from bitstore.tables.cells.arrays import (
+    as_cells,
+    as_text,
+    flags,
+    floats,
+    holds_numbers,
+    is_text_type,
+    lengths,
+)
 from bitstore.tables.cells.columns import has_words, stored_numbers
-from bitstore.tables.cells.lists import lengths
-from bitstore.tables.cells.moments import WITH_OFFSETS, Moments
-from bitstore.tables.column import read_column
-from bitstore.tables.inference.labels import MOST_NUMERIC_CLASSES
+from bitstore.tables.cells.dates import WITH_OFFSETS, Moments
+from bitstore.tables.inference.target import MOST_NUMERIC_CLASSES
+from bitstore.tables.opening import read_column
 from bitstore.tables.options import ReadOptions
 from bitstore.tables.source import BATCH_CELLS
+from bitstore.tables.table import Part, Table
 
 _VALUE_TYPES = {"int": ["int64", "uint64"], "float": ["float64"], "bool": ["bool"], "str": []}
 _NOT_AS_PRINTED = r"^\+|^-?0\d|\.\d*[1-9]0+$"
@@ -56,35 +62,35 @@ def stored_names(schema: Schema, names: Iterable[str]) -> list[str]:
 
 def from_values(values: pa.Table, schema: Schema, start: int = 0) -> Block:
     """The block that these stored values came from. A column that they lack is missing in every row."""
-    return _block(values, Recipe(schema), start)
+    return _block(values, BlockBuilder(schema), start)
 
 
-def _block(values: pa.Table, recipe: Recipe, start: int) -> Block:
+def _block(values: pa.Table, builder: BlockBuilder, start: int) -> Block:
     places = {name: place for place, name in enumerate(values.column_names)}
 
     def cells_of(name: str) -> pa.Array | None:
         return as_cells(values.column(places[name])) if name in places else None
 
-    matrix = _sparse_matrix(values, recipe) if SPARSE in places and recipe.plain else None
-    return recipe.block(start, len(values), cells_of, matrix, lambda row: f"row {start + row + 1:,}")
+    matrix = _sparse_matrix(values, builder) if SPARSE in places and builder.plain else None
+    return builder.build(start, len(values), cells_of, matrix, lambda row: f"row {start + row + 1:,}")
 
 
-def _sparse_matrix(values: pa.Table, recipe: Recipe) -> scipy.sparse.csr_array:
+def _sparse_matrix(values: pa.Table, builder: BlockBuilder) -> "scipy.sparse.csr_array":
     """The plain numbers, from the lists of cells and from any columns that were stored on their own."""
     entries = []
-    slots = pc.index_in(pa.array(values.column_names), recipe.plain_names).to_pylist()
+    slots = pc.index_in(pa.array(values.column_names), builder.plain_names).to_pylist()
     for name, slot, column in zip(values.column_names, slots, values.columns, strict=True):
         if name == SPARSE:
             lists = as_cells(column)
             names, numbers = lists.flatten().flatten()
-            found = pc.index_in(names, recipe.plain_names)
+            found = pc.index_in(names, builder.plain_names)
             rows, wanted = np.repeat(np.arange(len(lists)), lengths(lists)), flags(found.is_valid())
             entries.append((floats(numbers)[wanted], rows[wanted], found.drop_null().to_numpy()))
         elif slot is not None:
-            numbers = recipe.reader(recipe.schema.column(name)).read(as_cells(column)).numbers
+            numbers = builder.reader(builder.schema.column(name)).read(as_cells(column)).numbers
             entries.append((numbers, np.arange(len(values)), np.full(len(values), slot)))
     numbers, rows, columns = map(np.concatenate, zip(*entries, strict=True))
-    return scipy.sparse.csr_array((numbers, (rows, columns)), shape=(len(values), len(recipe.plain)))
+    return scipy.sparse.csr_array((numbers, (rows, columns)), shape=(len(values), len(builder.plain)))
 
 
 @dataclass(frozen=True)
@@ -93,23 +99,23 @@ class StoredPart(Part):
 
     def read(self, first: int = 0) -> Iterator[Block]:
         done = 0
-        for values in self.piece.read(stored_names(self.recipe.schema, self.recipe.names)):
+        for values in self.piece.read(stored_names(self.builder.schema, self.builder.names)):
             if (skipped := max(0, first - done)) < len(values):
                 yield _block(
-                    values[skipped:] if skipped else values, self.recipe, self.start + done + skipped
+                    values[skipped:] if skipped else values, self.builder, self.start + done + skipped
                 )
             done += len(values)
 
 
 def open_stored(schema: Schema, pieces: Sequence[StoredPiece], values: bool = False) -> Table:
     """A table of stored rows, which needs no scan. The schema may have fewer columns, or more levels."""
-    recipe = Recipe(schema, values=values)
+    builder = BlockBuilder(schema, values=values)
     starts = np.cumsum([0, *(piece.n_rows for piece in pieces)]).tolist()
     parts = [
-        StoredPart(start, p.n_rows, recipe, p) for start, p in zip(starts, pieces, strict=False) if p.n_rows
+        StoredPart(start, p.n_rows, builder, p) for start, p in zip(starts, pieces, strict=False) if p.n_rows
     ]
     working_bytes = 48 * min(BATCH_CELLS, starts[-1] * len(schema.stored))
-    return Table(schema, parts, recipe.row_bytes(schema.row_cells, {}), working_bytes)
+    return Table(schema, parts, builder.row_bytes(schema.row_cells, {}), working_bytes)
 
 
 def stored_column(values: pa.Table, schema: Schema, name: str) -> pa.Array:
@@ -126,7 +132,7 @@ def stored_column(values: pa.Table, schema: Schema, name: str) -> pa.Array:
     is_float = column.kind == "number" and not (column.levels or schema.dtype(name).is_exact)
     if cells.type == pa.float64() and is_float:
         return cells
-    return Recipe(schema).reader(column, carried=True).read(cells, values=True).values
+    return BlockBuilder(schema).reader(column, carried=True).read(cells, values=True).values
 
 
 def _listed(values: pa.Table | Iterable[pa.Table]) -> list[pa.Table]:
@@ -147,8 +153,8 @@ def _has(values: pa.Table, name: str) -> bool:
 
 def _unpacked(values: pa.Table, names: list[str]) -> dict[str, np.ndarray]:
     """These columns of numbers, out of the cells of a sparse table."""
-    recipe = Recipe(Schema(tuple(Column(name, "number") for name in names)))
-    return dict(zip(names, _sparse_matrix(values, recipe).toarray().T, strict=True))
+    builder = BlockBuilder(Schema(tuple(Column(name, "number") for name in names)))
+    return dict(zip(names, _sparse_matrix(values, builder).toarray().T, strict=True))
 
 
 def _in_users_type(cells: pa.Array, column: Column, dtype: Dtype) -> pa.Array:

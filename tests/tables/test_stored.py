@@ -118,7 +118,7 @@ def test_a_carried_column_feeds_nothing_and_may_be_absent_later(file):
     assert [column.name for column in schema.columns] == ["x"] and block.numbers.shape == (2, 1)
     assert values.to_pydict() == {"x": [1, 2], "code": ["10", "07"], "cost": [5, 6]}
     assert stored(file("cost,x\n$7,3\n"), schema)[2].to_pydict() == {"x": [3], "code": [None], "cost": [7]}
-    with pytest.raises(TableError, match="both --carry and --drop"):
+    with pytest.raises(TableError, match="both `carry` and `drop`"):
         stored(file("x,y\n1,2\n"), carry="y", drop="y")
 
 

@@ -15,7 +15,17 @@ from bitstore.layer import rules_for
 from bitstore.messages import listing
 from bitstore.runtime import Plan, track
 from bitstore.store.format.record import Batch, ColumnGroup, Record
-from bitstore.tables import ReadOptions, Schema, Table, Target, fingerprint, open_table
+from bitstore.tables import (
+    ReadOptions,
+    Recipe,
+    Schema,
+    SourceRecipe,
+    Table,
+    Target,
+    fingerprint,
+    open_table,
+    read_table,
+)
 from bitstore.tables.readers import TableFile, find_files
 
 # The release that wrote format 1 refused a doubtful row, so those that it stored were taken as data.
@@ -165,9 +175,7 @@ class Inputs:
         target = target_of(record)
         if batch.recipe is None:
             return self.infer_again(batch, origin, plan, like=schema, like_target=target, values=values)
-        if batch.labels and labels is None:
-            target = None
-        return _read(self._source(batch, origin), batch, schema, target, plan, values, labels, like=schema)
+        return _read(self._source(batch, origin), batch, schema, target, plan, values, labels)
 
     def read_added(self, record: Record, group: ColumnGroup, schema: Schema, plan: Plan) -> Table:
         """The table that brought a group of columns."""
@@ -178,7 +186,7 @@ class Inputs:
             return self.infer_again(batch, origin, plan, rules=rules, values=True)
         others = {column.name for column in schema.stored} - set(group.names)
         schema = replace(without_columns(schema, others), row_cells=None, target=None, id=None)
-        return _read(self._source(batch, origin), batch, schema, None, plan, True, None, rules=schema.rules)
+        return _read(self._source(batch, origin), batch, schema, None, plan, True, None)
 
     def batch(self, target: Any, options: ReadOptions) -> Batch:
         """What the store keeps, in order to know these rows again. They are not counted yet."""
@@ -193,37 +201,17 @@ class Inputs:
 
 def as_read(batch: Batch, table: Table) -> Batch:
     """The batch with its number of rows, and the recipe with which its table can be read again."""
-    recipe = {name: value for name, value in table.summary().items() if name not in _NOT_KEPT}
-    return replace(batch, rows=table.n_rows, recipe=json.loads(json.dumps(recipe)))
-
-
-_NOT_KEPT: dict[str, Any] = {"schema": None, "notes": [], "remarks": {}}
+    return replace(batch, rows=table.n_rows, recipe=json.loads(json.dumps(table.recipe.source.to_json())))
 
 
 def _read(
-    source: Any,
-    batch: Batch,
-    schema: Schema,
-    target: Target | None,
-    plan: Plan,
-    values: bool,
-    labels: Any,
-    **more: Any,
+    source: Any, batch: Batch, schema: Schema, target: Target | None, plan: Plan, values: bool, labels: Any
 ) -> Table:
-    assert batch.recipe
-    summary = (
-        batch.recipe | _NOT_KEPT | {"schema": schema.to_json(), "target": target and batch.recipe["target"]}
+    recipe, options = (
+        Recipe(schema, target, SourceRecipe.from_json(batch.recipe)),
+        ReadOptions.of(batch.reading),
     )
-    return open_table(
-        source,
-        target=batch.target if labels is None else labels,
-        like_target=target,
-        options=ReadOptions.of(batch.reading),
-        values=values,
-        memory=plan,
-        summary=summary,
-        **more,
-    )
+    return read_table(source, recipe, labels=labels, options=options, values=values, memory=plan)
 
 
 def without_columns(schema: Schema, names: Container[str]) -> Schema:

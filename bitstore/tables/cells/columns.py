@@ -13,7 +13,11 @@ import pyarrow.compute as pc
 from bitstore.errors import TableError
 from bitstore.schema import DATE_ORDERS, INFERRED, MISSING, Column, Dtype, Rules
 from bitstore.tables.cells.arrays import (
+    are_extreme,
+    as_lists,
+    as_sets,
     as_text,
+    as_vectors,
     blanked,
     decoded,
     distinct,
@@ -22,11 +26,10 @@ from bitstore.tables.cells.arrays import (
     holds_numbers,
     is_na,
     is_text_type,
+    lengths,
 )
-from bitstore.tables.cells.dates import compact_dates, parse_dates
+from bitstore.tables.cells.dates import NO_TIME, WITH_OFFSETS, Moments, is_fixed, number_dates, parse_dates
 from bitstore.tables.cells.levels import Coder
-from bitstore.tables.cells.lists import are_extreme, as_lists, as_sets, as_vectors, lengths
-from bitstore.tables.cells.moments import NO_TIME, WITH_OFFSETS, Moments, is_fixed
 from bitstore.tables.cells.numbers import parse_numbers
 
 WITH_WORDS = ("value", "word")
@@ -163,12 +166,12 @@ class DateReader(NumericReader):
         if cells.null_count == len(cells):
             return Moments(np.full(len(cells), NO_TIME))
         if holds_numbers(cells):
-            return Moments(compact_dates(floats(cells)))
+            return Moments(number_dates(floats(cells), self.rules))
         text, order = as_text(cells), self.style if self.style in DATE_ORDERS else DATE_ORDERS[0]
         moments = parse_dates(text, order, self.rules, self.column.first_year).moments
         unread = np.isnat(moments.times) & flags(text.is_valid())
         if self.rules.more_spellings and unread.any():
-            moments.times[unread] = compact_dates(parse_numbers(text.filter(unread), "."))
+            moments.times[unread] = number_dates(parse_numbers(text.filter(unread), "."), self.rules)
         return moments
 
 
@@ -187,7 +190,7 @@ class LevelReader(ColumnReader):
         codes = self.coder.of_distinct(texts)
         known = blanked(texts, pa.array(codes == MISSING))
         return Parts(
-            parse_finite(texts)[indices] if column.with_numbers else None,
+            parse_finite(texts, self.rules)[indices] if column.with_numbers else None,
             codes[indices],
             known.take(indices) if column.with_text else None,
             _as_spelled(spellings, texts, known, self.dtype).take(indices) if values else None,
@@ -212,8 +215,8 @@ def _as_spelled(cells: pa.Array, texts: pa.Array, known: pa.Array, dtype: Dtype)
     return blanked(pc.coalesce(cells, known) if cells.null_count else cells, pc.invert(kept))
 
 
-def parse_finite(texts: pa.Array) -> np.ndarray:
-    numbers = parse_numbers(texts, ".")
+def parse_finite(texts: pa.Array, rules: Rules) -> np.ndarray:
+    numbers = parse_numbers(texts, ".", rules)
     return np.where(np.isinf(numbers), np.nan, numbers)
 
 

@@ -21,6 +21,8 @@ from bitstore.tables.cells.numbers import WHOLE_WITH_POINT, is_padded, number_in
 # Letters of different pairs, such as f and n, are more likely the codes of a category.
 _BOOLEAN_WORDS = ({"true", "false", "t", "f"}, {"yes", "no", "y", "n"}, {"true", "false", "yes", "no"})
 _HIDDEN_WORD, _HIDDEN_NUMBER = "\0w", "\0n"
+_LETTERS = re.compile(r"[^\W\d_]+")
+_LONGEST_UNIT = 4
 
 
 def sorted_levels(texts: Iterable[str]) -> list[str]:
@@ -60,11 +62,13 @@ def _groups(texts: Sequence[str], key: Callable[[str], str]) -> dict[str, list[s
     return {word: group for word, group in groups.items() if len(group) > 1}
 
 
-def respellings(counts: Mapping[str, int], key: Callable[[str], str] = loose_key) -> dict[str, str]:
+def respellings(
+    counts: Mapping[str, int], key: Callable[[str], str] = loose_key, rules: Rules = FULL
+) -> dict[str, str]:
     """For each rarer spelling of a word, such as `pro` beside `Pro`, the commonest one."""
     found = {}
     for word, group in _groups(list(counts), key).items():
-        if _are_one_word(word, group):
+        if _are_one_word(word, group) and not (rules.cased_units and _case_matters(group)):
             usual = min(group, key=lambda text: (-counts[text], text))
             found.update({text: usual for text in group if text != usual})
     return found
@@ -83,6 +87,23 @@ def _are_one_word(word: str, spellings: list[str]) -> bool:
     if len(word) >= 5 and len(odd) < len(spellings) and not any(map(str.isdigit, word)):
         return True
     return len({"".join(filter(str.isalpha, text)) for text in odd}) < 2
+
+
+def _case_matters(spellings: Sequence[str]) -> bool:
+    """Whether the spellings differ in the case of a unit or symbol: mW and MW, MBps and Mbps, Co and CO."""
+    words = [_LETTERS.findall(text) for text in spellings]
+    letters = set(map("".join, words))
+    if len(letters) < 2:
+        return False
+    if any(len(text) == 2 and text.istitle() and text not in ("No", "Ok") for text in letters):
+        return True
+    is_short = max(map(len, letters)) <= _LONGEST_UNIT
+    return (is_short and not all(map(_has_plain_case, letters))) or any(
+        len(word) <= _LONGEST_UNIT and not _has_plain_case(word)
+        for text in words
+        for word in text
+        if not all(word in other for other in words)
+    )
 
 
 def _has_plain_case(word: str) -> bool:
@@ -137,8 +158,9 @@ class Coder:
         key: Callable[[str], str] | None = None,
         versions: bool = False,
         boolean: bool = False,
+        rules: Rules = FULL,
     ) -> None:
-        self.codes = codes
+        self.codes, self.rules = codes, rules
         self.missing = missing
         """The words, in lower case, that are missing cells unless they are levels."""
         self.key = key
@@ -155,7 +177,7 @@ class Coder:
             versions = rules.versions and column.value_type == "str"
             missing = _missing_words(column, rules)
             coder = vars(column)["_coder"] = cls(
-                numbered_levels(column.levels), missing, loose_key, versions, column.kind == "boolean"
+                numbered_levels(column.levels), missing, loose_key, versions, column.kind == "boolean", rules
             )
         return coder
 
@@ -170,13 +192,11 @@ class Coder:
         return {canonical(level): code for level, code in self.codes.items()}
 
     @cached_property
-    def _by_key(self) -> dict[str, int]:
-        """It leaves out single letters, whose case often matters, and words that several levels share."""
-        found: dict[str, int] = {}
-        for word, code in (
-            zip(map(self.key, self.codes), self.codes.values(), strict=True) if self.key else ()
-        ):
-            found[word] = UNSEEN if word in found or len(word) < 2 else code
+    def _by_key(self) -> dict[str, str | None]:
+        """None for single letters, whose case often matters, and for keys that several levels share."""
+        found: dict[str, str | None] = {}
+        for word, level in zip(map(self.key, self.codes), self.codes, strict=True) if self.key else ():
+            found[word] = None if word in found or len(word) < 2 else level
         return found
 
     @cached_property
@@ -218,8 +238,9 @@ class Coder:
         if canonical(text) in self._canonical:
             return self._canonical[canonical(text)]
         number = number_in(text)
-        if self.key and number is None and (code := self._by_key.get(self.key(text), UNSEEN)) != UNSEEN:
-            return code
+        level = self._by_key.get(self.key(text)) if self.key and number is None else None
+        if level is not None and not (self.rules.cased_units and _case_matters([level, text])):
+            return self.codes[level]
         meaning = _meaning(text) if self._is_binary else number
         if meaning is None or (self.versions and is_padded(text)):
             return UNSEEN
@@ -256,3 +277,12 @@ def _missing_words(column: Column, rules: Rules) -> frozenset[str]:
     # If training had missing cells, they may have been such words before pandas read them.
     from_pandas = map(str.lower, PANDAS_NA if "" in column.null_means else ())
     return frozenset([*from_pandas, *(SHEET_ERRORS if rules.merges_spellings else ())])
+
+
+def find_levels(counts: Mapping[str, int], rules: Rules) -> tuple[tuple[str, ...], dict[str, str]]:
+    """The sorted levels of texts with these counts, and the level that each merged spelling went into."""
+    spellings = dict(counts)
+    for text in [text for text in counts if canonical(text) != text]:
+        spellings[canonical(text)] = spellings.pop(text) + spellings.get(canonical(text), 0)
+    merged = respellings(spellings, rules=rules) if rules.merges_spellings else {}
+    return tuple(sorted_levels(text for text in spellings if text not in merged)), merged

@@ -18,9 +18,9 @@ _POWERS = {"%": -2, "k": 3, "thousand": 3, "m": 6, "mn": 6, "mm": 6, "million": 
 _POWERS |= {"b": 9, "bn": 9, "billion": 9, "t": 12, "tn": 12, "trillion": 12}
 _MULTIPLE = f"(?i:{'|'.join(unit for unit in _POWERS if unit != '%')})"
 # With no currency, 5m is more likely metres or minutes, and 2t tonnes.
-_PLAIN_MULTIPLE = "(?:[kKMB]|(?i:bn|thousand|million|billion|trillion))"
+_LETTER_MULTIPLE, _WORD_MULTIPLE = "[kKMB]", "(?i:bn|thousand|million|billion|trillion)"
 _UNIT = rf"(?P<unit>%|{_MULTIPLE}\b)"
-SHORTENED = rf"^[-+]?[\d.,]+{_SPACE}?{_PLAIN_MULTIPLE}$"
+SHORTENED = rf"^[-+]?[\d.,]+{_SPACE}?(?:{_LETTER_MULTIPLE}|{_WORD_MULTIPLE})$"
 """A number such as 3B, which may also be a code."""
 SURELY_POINT = r"^\s*[-+]?(?:\d+\.(?:\d\d?|\d{4,})|0?\.\d+)(?:[eE][-+]?\d+)?\s*$"
 """A plain number whose point cannot separate thousands."""
@@ -36,7 +36,7 @@ def _digits(decimal: str, whole: str = r"\d+") -> str:
 
 
 @cache
-def _pattern(decimal: str, multiples: bool) -> str:
+def _pattern(decimal: str, rules: Rules) -> str:
     """A number with this decimal mark, for Arrow's regular expressions and Python's alike."""
     thousands = _other(decimal)
     # Groups of two before the last group of three are the Indian way.
@@ -47,11 +47,15 @@ def _pattern(decimal: str, multiples: bool) -> str:
     number = rf"{digits}(?:[eE][-+]?\d+)?"
     amount = rf"(?:{_CURRENCY}{_SPACE}?)?{number}(?:{_SPACE}?(?:{_CURRENCY}|%))?"
     after_currency = number
-    if multiples:
+    if rules.multiples:
         multiple = rf"{digits}{_SPACE}?{_MULTIPLE}"
         after_currency = f"(?:{number}|{multiple})"
         money = rf"{_CURRENCY}{_SPACE}?{multiple}|{multiple}{_SPACE}?{_CURRENCY}"
-        amount = rf"(?:{amount}|{money}|{digits}{_SPACE}?{_PLAIN_MULTIPLE})"
+        # Nobody shortens an amount to five digits and a letter, but product codes look so: 84997B.
+        short = rf"(?:\d{{1,4}}|[1-9]\d{{0,2}}(?:{groups}))"
+        short = rf"(?:{_digits(decimal, short)}|\d+[{decimal}]\d*)" if rules.finds_codes else digits
+        bare = rf"{short}{_SPACE}?{_LETTER_MULTIPLE}|{digits}{_SPACE}?{_WORD_MULTIPLE}"
+        amount = rf"(?:{amount}|{money}|{bare})"
     negative = rf"{_CURRENCY}{_SPACE}?[-−]{after_currency}|\({amount}\)|{number}-"
     return rf"^(?:[-+−]?{amount}|{negative}|[-+]?(?i:inf|infinity))$"
 
@@ -65,7 +69,7 @@ def _other(mark: str) -> str:
 
 def is_number(text: str) -> bool:
     """Whether one cell is a number in any spelling, with either decimal mark."""
-    return any(re.fullmatch(_pattern(mark, True), text, re.ASCII) for mark in DECIMAL_MARKS)
+    return any(re.fullmatch(_pattern(mark, FULL), text, re.ASCII) for mark in DECIMAL_MARKS)
 
 
 def number_in(text: str) -> Decimal | None:
@@ -140,7 +144,7 @@ def parse_numbers(text: pa.Array, decimal: str, rules: Rules = FULL) -> np.ndarr
 
 def _parse_spelled(text: pa.Array, decimal: str, rules: Rules) -> np.ndarray:
     text = half_width(as_text(text)) if rules.more_spellings else as_text(text)
-    matched = pc.match_substring_regex(text, _pattern(decimal, rules.multiples))
+    matched = pc.match_substring_regex(text, _pattern(decimal, rules))
     values = np.full(len(text), np.nan)
     if matched.true_count:
         values[flags(matched)] = _values(text.filter(matched), decimal, rules)

@@ -1,1 +1,1 @@
-"""Every guess about a table's header and the types of its columns."""
+"""Every guess about the kind of a column. Each is a function from what a scan found to a decision."""

@@ -1,148 +1,270 @@
-"""What one pass learns about a column: how many of its cells each kind and style fits, with examples."""
+"""The evidence about a column whose kind is not known yet: its spellings, levels, lists and whole numbers."""
 
-from collections import Counter
-from typing import NamedTuple
+from copy import deepcopy
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from bitstore.messages import quote
-from bitstore.schema import DATE_ORDERS, DECIMAL_MARKS, FIRST_YEAR, Column, Rules
-from bitstore.tables.inference.distinct import Distinct
-from bitstore.tables.inference.evidence import Grouping, Lists, Times
-from bitstore.tables.inference.identifiers import WholeNumbers
+from bitstore.schema import Column, Rules
+from bitstore.tables.cells.arrays import (
+    are_extreme,
+    as_lists,
+    as_text,
+    decoded,
+    distinct,
+    floats,
+    holds_numbers,
+    is_text_type,
+    lengths,
+)
+from bitstore.tables.cells.numbers import LEADING_ZERO
+from bitstore.tables.evidence import SAMPLE_SIZE, Distinct, Locate
+from bitstore.tables.spellings import Spellings, Tally, first_text
 
-MOST_CODES = 1000
-"""More distinct numbers than this are measurements, whatever words stand among them."""
+NEARLY_ALL = 0.9
+_MOST_RUNS = 10_000
 
 
-class Example(NamedTuple):
-    text: str
-    place: str
+@dataclass
+class Lists:
+    count: int = 0
+    shortest: int = 2**31 - 1
+    """Of those that are not empty."""
+    longest: int = 0
+    has_words: bool = False
+    has_fractions: bool = False
+    needs_float64: bool = False
+    """Whether some number is too small or too large for float32."""
 
-    def __str__(self) -> str:
-        return f"{quote(self.text)} in {self.place}"
+    def add(self, lists: pa.ListArray) -> None:
+        sizes, items = lengths(lists), lists.flatten()
+        self.count += len(lists) - lists.null_count
+        self.shortest = int(sizes[sizes > 0].min(initial=self.shortest))
+        self.longest = int(sizes.max(initial=self.longest))
+        if not holds_numbers(items):
+            self.has_words |= items.null_count < len(items)
+        elif pa.types.is_floating(items.type):
+            parts = map(floats, (items[:100], items))
+            self.has_fractions = self.has_fractions or any((x > np.floor(x)).any() for x in parts)
+            self.needs_float64 |= items.type == pa.float64() and bool(are_extreme(floats(items)).any())
 
 
-class Profile:
-    """The counts and examples of one column, which `profiling.add_cells` fills."""
+class WholeNumbers:
+    """Watches a column for as long as it holds whole numbers that count up, or nearly all differ."""
+
+    def __init__(self, sample_size: int = 0, n_files: int = 0) -> None:
+        self.possible = sample_size > 0
+        self.sample_size, self.n_files = sample_size, n_files
+        self.sample = np.empty(0)
+        """The distinct values among the first `n_sampled`."""
+        self.n_sampled = self.count = 0
+        self.low, self.high, self.last = np.inf, -np.inf, np.nan
+        self.n_runs = 0
+        """How many runs of values rise by one. Each file may start a run of its own."""
+        self.n_rises = 0
+        self.fractional = False
+
+    def add(self, values: np.ndarray) -> None:
+        if not self.possible or not len(values := values[np.isfinite(values)]):
+            return
+        self.fractional = bool((values != np.floor(values)).any())
+        if self.fractional:
+            self.possible, self.sample = False, np.empty(0)
+            return
+        steps = np.diff(values, prepend=self.last)
+        self.n_runs += int(np.count_nonzero(steps != 1))
+        self.n_rises += int(np.count_nonzero(steps > 0))
+        self.count += len(values)
+        self.low, self.high, self.last = min(self.low, values.min()), max(self.high, values.max()), values[-1]
+        if len(taken := values[: self.sample_size - self.n_sampled]):
+            self.sample = pd.unique(np.concatenate([self.sample, taken]))
+            self.n_sampled += len(taken)
+        repeats = self.n_sampled - len(self.sample) > (1 - NEARLY_ALL) * self.sample_size
+        if repeats and self.n_runs > self.n_files:
+            self.possible, self.sample = False, np.empty(0)
+
+
+class NumberTexts:
+    """The distinct texts of a column's first numbers, which show whether it has both 01 and 1."""
+
+    def __init__(self, n_rows: int = 0) -> None:
+        self.n_left = n_rows
+        self.texts: set[str] = set()
+
+    def add(self, values: np.ndarray, text: pa.Array) -> None:
+        head = values[:16]
+        if (head < 0).any() or (np.abs(head - head.round(2)) > 0).any():  # No codes look so.
+            self.n_left = 0
+        start = 0
+        while self.n_left and start < len(text):
+            some = text[start : start + min(self.n_left, 4 * SAMPLE_SIZE + 4 * start)]
+            start, self.n_left = start + len(some), self.n_left - len(some)
+            if len(found := pc.unique(some)) + len(self.texts) > 2 * SAMPLE_SIZE:
+                self.n_left, self.texts = 0, set()
+            else:
+                self.texts.update(text.strip() for text in found.drop_null().to_pylist())
+
+
+class Profile(Spellings):
+    """With `gather`, it keeps the distinct texts even of cells that are numbers or dates."""
 
     def __init__(
         self,
         rules: Rules,
         gather: bool = False,
+        *,
+        may_be_days: bool = False,
+        may_be_months: bool = False,
         whole: WholeNumbers | None = None,
-        may_be_compact: bool = False,
-        first_year: int = FIRST_YEAR,
+        n_text_rows: int = 0,
+        watch_zeros: bool = False,
+        large: bool = False,
     ) -> None:
-        self.rules, self.first_year = rules, first_year
-        self.gather = gather
-        """Whether to keep the distinct texts even of cells that are numbers or dates."""
+        super().__init__(rules, may_be_days, may_be_months)
+        self.keeps_text = gather
         self.declared = False
         """Whether the source itself says that this is a category."""
-        self.arrow_types: set[pa.DataType] = set()
-        self.n_filled = self.n_numbers = self.n_dates = 0
-        """Cells that are neither blank nor NA; those that are numbers, or dates, in any style."""
-        self.fits: Counter[str] = Counter()
-        self.first: dict[str, Example] = {}
-        """The first "number", "date" and "word"."""
-        self.clash: dict[str, Example] = {}
-        """For each style, the first number or date that only another style fits."""
-        self.ambiguous: dict[str, Example] = {}
-        """For "number" and "date", the first cell whose value depends on the style."""
-        self.infinite: Example | None = None
-        self.levels = Distinct()
+        self.levels = Distinct(large)
         self.has_gaps = False
         """Whether `levels` lacks cells, which were taken for numbers, dates or lists at the time."""
-        self.words = Distinct()
-        """The texts that are no numbers or dates, in a column that has some that are."""
-        self.values = np.empty(0)
-        """The distinct numbers and dates among `levels`, up to one more than MOST_CODES."""
-        self.assumed: set[str] = set()
-        """The styles in which `add_cells` has turned text into numbers."""
-        self.compact = may_be_compact
-        """Whether all numbers are dates such as 20240329."""
-        self.currencies: set[str] = set()
-        self.shortened = False
-        """Whether a number has a letter and no currency, as 3B has."""
-        self.leading_zeros: bool | None = None
-        """Whether a whole number is written as 007 is. Set it to False to have that watched."""
-        self.largest = 0.0
-        """The size of the largest number."""
-        self.whole = whole or WholeNumbers(0, 0)
-        self.grouping, self.times = Grouping(), Times()
-        self.lists = Lists(allowed=rules.all_kinds and not gather)
+        self.lists = Lists()
+        self._takes_lists = rules.all_kinds and not gather
+        self.whole = whole or WholeNumbers()
+        self.number_texts = NumberTexts(n_text_rows if rules.finds_codes else 0)
+        self.leading_zeros = False if watch_zeros else None
+        """Whether a whole number is written as 007 is, if that is watched."""
 
     def again(self, large: bool) -> "Profile":
         """An empty profile for a second pass, which keeps all the distinct texts."""
-        profile = Profile(
-            self.rules, True, WholeNumbers(self.whole.sample_size, self.whole.n_files), self.compact
+        return Profile(
+            self.rules,
+            gather=True,
+            may_be_days=self.numbers.may_be_days,
+            may_be_months=self.numbers.months is not None,
+            whole=WholeNumbers(self.whole.sample_size, self.whole.n_files),
+            watch_zeros=self.leading_zeros is not None,
+            large=large,
         )
-        profile.levels, profile.leading_zeros = Distinct(large), self.leading_zeros
-        return profile
-
-    def proven(self, styles: tuple[str, ...]) -> str | None:
-        """The one of two styles that fits more cells."""
-        first, second = self.fits[styles[0]], self.fits[styles[1]]
-        return None if first == second else styles[second > first]
-
-    @property
-    def watches_numbers(self) -> bool:
-        """Whether there is anything to learn from cells that are known to be numbers."""
-        return self.gather or self.whole.possible or self.compact
-
-    @property
-    def has_many_values(self) -> bool:
-        return len(self.values) > MOST_CODES
 
     @property
     def has_fractions(self) -> bool:
         return bool((self.values > np.floor(self.values)).any())
 
     @property
-    def is_integer(self) -> bool:
-        """Whether the numbers are integers. Those in text count as such if they have no mark."""
-        return not (any(map(pa.types.is_floating, self.arrow_types)) or self.proven(DECIMAL_MARKS))
+    def holds_only_lists(self) -> bool:
+        return 0 < self.lists.count == self.n_filled
 
     @property
-    def has_long_integers(self) -> bool:
-        """Whether some have more digits than a float holds."""
-        return 2**53 <= self.largest < np.inf and self.is_integer
-
-    def was_read_as(self, column: Column, style: str | None) -> bool:
-        """Whether the cells that `add_cells` returned are right for this column and style."""
-        if not column.is_numeric:
-            return not self.has_gaps or column.kind in ("vector", "set")
-        same_years = not self.times.short_years or column.first_year == self.first_year
-        return same_years and self.assumed <= {style} and not (column.kind == "number" and self.n_dates)
+    def watches_numbers(self) -> bool:
+        return super().watches_numbers or self.keeps_text or self.whole.possible
 
     @property
     def only_counts(self) -> bool:
-        """Whether all cells so far were numbers, and more plain ones need only be counted."""
-        watching = self.watches_numbers or self.leading_zeros is False or self.ambiguous
-        return 0 < self.n_numbers == self.n_filled and not watching
+        return super().only_counts and self.leading_zeros is not False and not self.number_texts.n_left
+
+    @property
+    def n_bytes(self) -> int:
+        return self.levels.n_bytes if self.levels.n_cells else 0
+
+    def was_read_as(self, column: Column, style: str | None) -> bool:
+        if column.is_numeric:
+            return super().was_read_as(column, style)
+        return not self.has_gaps or column.kind in ("vector", "set")
+
+    def add(self, cells: pa.Array, locate: Locate) -> pa.Array:
+        kind = cells.type
+        # Dates as levels would be spelled otherwise by each format, and no later date would be known.
+        if pa.types.is_dictionary(kind) and (
+            self.keeps_text or not self.rules.all_kinds or not pa.types.is_temporal(kind.value_type)
+        ):
+            self.declared = self.keeps_text = True
+        if self.leading_zeros is False and is_text_type(kind):
+            self.leading_zeros = pc.match_substring_regex(cells, LEADING_ZERO).true_count > 0
+        return super().add(cells, locate)
 
     def add_counted(self, values: np.ndarray, count: int, largest: float, mark: str | None) -> None:
-        """Add finite plain numbers that were read with the proven mark, or that have no mark."""
-        self.n_filled += count
-        self.n_numbers += count
-        for style in (mark,) if mark else DECIMAL_MARKS:
-            self.fits[style] += count
-        self.has_gaps, self.largest = True, max(self.largest, largest)
-        if mark:
-            self.assumed.add(mark)
-        elif largest > self.grouping.largest_plain:
-            self.grouping.add_plain(values)
+        super().add_counted(values, count, largest, mark)
+        self.has_gaps = True
 
-    def count_numbers_as_dates(self) -> None:
-        """For a column in which numbers such as 20240329 are dates."""
-        self.fits.update(dict.fromkeys(DATE_ORDERS[:2], self.n_numbers))
-        self.n_numbers, self.n_dates = 0, self.n_dates + self.n_numbers
-        self.first.pop("number", None)
-        self.times.has_days = True
+    def _add_lists(self, cells: pa.Array) -> pa.Array | None:
+        if not self._takes_lists:
+            return super()._add_lists(cells)
+        if (lists := as_lists(cells)) is not None:
+            self.n_filled += len(lists) - lists.null_count
+            self.lists.add(lists)
+            self.has_gaps = True
+        return lists
 
-    def add_values(self, values: np.ndarray) -> None:
-        if not self.has_many_values:
-            found = pd.unique(np.concatenate([self.values, values[~np.isnan(values)]]))
-            self.values = found[: MOST_CODES + 1]
+    def _add_alike(
+        self, tally: Tally, values: np.ndarray, cells: pa.Array, styles: tuple[str, ...], locate: Locate
+    ) -> None:
+        super()._add_alike(tally, values, cells, styles, locate)
+        self._start_words()
+        if not self.keeps_text:
+            self.has_gaps = True
+            if self.number_texts.n_left and tally is self.numbers and cells.type == pa.string():
+                self.number_texts.add(values, cells)
+        elif not self.levels.overflowed:
+            spellings, indices = distinct(cells)
+            self.levels.add(as_text(spellings), np.bincount(indices, minlength=len(spellings)), self.declared)
+            self._add_values(values)
+
+    def _watch_numbers(self, values: np.ndarray, cells: pa.Array, locate: Locate) -> None:
+        super()._watch_numbers(values, cells, locate)
+        self.whole.add(values)
+
+    def _add_other_text(self, text: pa.Array, locate: Locate) -> pa.Array:
+        if self._takes_lists and self.lists.count == self.n_filled:
+            bracketed = self.lists.count or first_text(text).startswith(("[", "{", "set("))
+            if bracketed and (lists := self._add_lists(text)) is not None:
+                return lists
+        if self.levels.overflowed and 2 * (self.n_numbers + self.n_dates) < self.n_filled:  # Free text.
+            self.n_filled += len(text) - text.null_count
+            self.levels.add(as_text(text), np.ones(len(text)), count_on=True)
+            return text
+        return super()._add_other_text(text, locate)
+
+    def _are_known_words(self, texts: pa.Array) -> bool:
+        return not (self.n_numbers or self.n_dates) and self.levels.has_all(texts)
+
+    def _add_texts(self, texts: pa.Array, counts: np.ndarray, is_word: np.ndarray) -> None:
+        if self.n_numbers or self.n_dates:
+            self._start_words()
+            super()._add_texts(texts, counts, is_word)
+        else:
+            self._has_only_words = bool(self.first_word)
+        self.levels.add(texts, counts, count_on=self.rules.all_kinds)
+
+    _has_only_words = False
+
+    def _start_words(self) -> None:
+        """Until the first number or date, the words are kept only as levels."""
+        if self._has_only_words and (self.n_numbers or self.n_dates):
+            self.words, self._has_only_words = deepcopy(self.levels), False
+
+
+class LabelProfile(Profile):
+    """The profile of a target, which also tells whether the table is sorted by it."""
+
+    def __init__(self, rules: Rules) -> None:
+        super().__init__(rules, gather=True)
+        self.n_runs = 0
+        """How many runs of equal labels there are, counted until they are many."""
+        self._last: list[object] = []
+
+    def add(self, cells: pa.Array, locate: Locate) -> pa.Array:
+        parsed = super().add(cells, locate)
+        if self.n_runs < _MOST_RUNS and len(labels := decoded(cells).drop_null()):
+            labels = labels if holds_numbers(labels) or is_text_type(labels.type) else as_text(labels)
+            self.n_runs += pc.not_equal(labels[1:], labels[:-1]).true_count
+            self.n_runs += labels[:1].to_pylist() != self._last
+            self._last = labels[-1:].to_pylist()
+        return parsed
+
+    def has_blocks(self, n_files: int) -> bool:
+        """Whether each class comes in a few blocks of rows, as in a table that was put together by class."""
+        most = min(3 * n_files * len(self.levels), self.levels.n_cells // 5, _MOST_RUNS - 1)
+        return 1 < self.n_runs <= most

@@ -11,7 +11,7 @@ import bitstore
 from bitstore import TableError
 from bitstore.schema import BASIC, FULL
 from bitstore.tables.cells.dates import parse_dates
-from bitstore.tables.inference.centuries import first_year_of
+from bitstore.tables.inference.times import first_year_of
 
 
 def seconds(*dates):
@@ -97,7 +97,7 @@ def test_the_century_of_a_run_of_two_digit_years(name, first, last, read):
 )
 def test_years_that_could_be_in_either_century_are_refused_until_the_first_is_named(years, read):
     frame = pd.DataFrame({"x": [f"25.07.{year % 100:02}" for year in years], "sold": "25.07.24"})
-    with pytest.raises(TableError, match=r"'x' has two-digit years .* --first-year"):
+    with pytest.raises(TableError, match=r"'x' has two-digit years .* first_year="):
         read(frame)
     got = read(frame, first_year=min(years[0], 2000))
     assert got.numbers[:, 0].tolist() == seconds(*(f"{year}-07-25" for year in years))

@@ -7,7 +7,7 @@ from hypothesis import given, strategies as st
 
 from bitstore import TableError
 from bitstore.tables import Schema
-from bitstore.tables.cells import is_number, parse_numbers
+from bitstore.tables.cells.numbers import is_number, parse_numbers
 
 UNITS = {"{}%": -2, "${}K": 3, "{}k": 3, "£{}m": 6, "{} million": 6, "{}bn €": 9, "${} B": 9, "{}": 0}
 
@@ -60,7 +60,7 @@ def test_a_schema_of_format_1_reads_text_as_it_did(read, file):
 def test_thousands_are_known_by_the_numbers_below_them(mark, separator, column, small_batches):
     cells = ["987"] * 60 + [f"1{mark}234", f"2{mark}050"]
     assert column(cells, separator).numbers[-3:, 0].tolist() == [987, 1234, 2050]
-    with pytest.raises(TableError, match="--decimal"):
+    with pytest.raises(TableError, match="decimal="):
         column(cells[:-1], separator)
 
 

@@ -47,7 +47,7 @@ def test_text_feeds_the_layer_and_identifiers_do_not(cells, kind, read):
 
 
 def test_only_a_mixed_layer_takes_text_and_lists(read):
-    with pytest.raises(TableError, match="--kind mixed"):
+    with pytest.raises(TableError, match="kind='mixed'"):
         read(pd.DataFrame({"x": ["a b"]}), text="x", rules=BASIC)
     with pytest.raises(TableError, match="only a mixed layer"):
         read(pd.DataFrame({"x": [[1, 2]]}), rules=BASIC)
@@ -87,7 +87,7 @@ def test_more_levels_than_a_first_pass_keeps(read, file, monkeypatch, small_batc
         assert [only(got).levels[code] for code in got.codes[:, 0]] == cells
     too_many = pd.DataFrame({"x": [f"u{n // 2}" for n in range(270)]})
     assert read(too_many).kinds["x"] == "text"
-    with pytest.raises(TableError, match=r"limit for a category: 100 .*--text 'x'"):
+    with pytest.raises(TableError, match=r"limit for a category: 100 .*text='x'"):
         read(too_many, categorical="x")
 
 

@@ -34,7 +34,7 @@ def test_spellings_of_numbers(cells, values, column):
 
 def test_an_unclear_mark_is_refused(column):
     for cells, separator in ((["1,234", "5"], ","), (["1.234", "5"], ";")):
-        with pytest.raises(TableError, match=r"'1.234' in row 1 .* --decimal"):
+        with pytest.raises(TableError, match=r"'1.234' in row 1 .* decimal="):
             column(cells, separator)
     assert [column(["1,234"], decimal=mark).numbers[0, 0] for mark in ".,"] == [1234, 1.234]
     with pytest.raises(TableError, match="'2,5' in row 3"):
@@ -44,7 +44,7 @@ def test_an_unclear_mark_is_refused(column):
 @pytest.mark.parametrize("n_rows", [2, 9000])
 def test_amounts_in_two_currencies_are_refused(column, n_rows):
     cells = [*(f"${row}.25" for row in range(n_rows)), "€5"]
-    with pytest.raises(TableError, match=r"amounts in \$ and €. .* --numeric"):
+    with pytest.raises(TableError, match=r"amounts in \$ and €. .* numeric="):
         column(cells)
     assert column(cells, numeric="x").numbers[-1, 0] == 5
     assert column([*cells[:-1], "5"]).numbers[-1, 0] == 5
@@ -98,7 +98,7 @@ def test_bins_and_periods_are_categories_to_a_basic_layer(read):
 
 
 def test_an_unclear_date_order_is_refused(column, read, file):
-    with pytest.raises(TableError, match=r"'01/02/1970' in row 1 .* --day-first or --month-first"):
+    with pytest.raises(TableError, match=r"'01/02/1970' in row 1 .* dayfirst=True or dayfirst=False"):
         column(["01/02/1970"])
     assert [column(["01/02/1970"], dayfirst=first).numbers[0, 0] / 86400 for first in (True, False)] == [
         31,
@@ -114,7 +114,7 @@ def test_a_stray_word_is_reported_wherever_it_is(row, column, small_batches):
     cells = [str(n % 7 + 0.5) for n in range(200)]
     cells[row] = "oops"
     with pytest.raises(
-        TableError, match=rf"'oops' in row {row + 1} \(line {row + 2} .*--numeric.*--categorical"
+        TableError, match=rf"'oops' in row {row + 1} \(line {row + 2} .*numeric=.*categorical="
     ):
         column(cells, rules=BASIC)
     assert np.flatnonzero(np.isnan(column(cells, numeric="x").numbers)).tolist() == [row]
@@ -167,57 +167,11 @@ def test_constant_and_empty_columns_are_kept(read, file):
     assert read(file("a,b,c\n1,,x\n1,,x\n")).kinds == {"a": "number", "b": "category", "c": "category"}
 
 
-@pytest.mark.parametrize(
-    ("name", "values", "kind"),
-    [
-        ("x", np.arange(1, 101), "left out"),
-        ("PassengerId", np.arange(892, 900), "left out"),
-        ("id", np.random.default_rng(0).permutation(100), "left out"),
-        ("name", [f"p{n}" for n in range(30)], "left out"),
-        ("dose", np.arange(12), "number"),
-        ("year", np.arange(1900, 2020), "number"),
-        ("rowing_speed", np.arange(12), "number"),
-        ("grid", np.arange(12), "number"),
-        ("age", np.arange(100) // 2, "number"),
-        ("colour", ["red", "green", "blue"], "category"),
-    ],
-)
-def test_identifiers(name, values, kind, read, small_batches):
-    frame = pd.DataFrame({name: values, "other": 0.5})
-    assert read(frame).kinds[name] == kind and (f"--keep '{name}'" in read(frame).notes) == (
-        kind == "left out"
-    )
-    assert read(frame, keep=name).kinds[name] == read(frame, drop_identifiers=False).kinds[name] != "left out"
-
-
-def test_counters_that_restart_in_each_file_and_indexes_with_gaps(read, file):
-    frame = pd.DataFrame({"n": np.arange(60), "hour": np.arange(60) % 24})
-    kinds = read([file(frame.set_axis(frame.index**2).to_csv(), name) for name in "ab"]).kinds
-    assert kinds == {"column1": "left out", "n": "left out", "hour": "number"}
-
-
-def test_other_whole_numbers_that_differ_are_named(read):
-    got = read(pd.DataFrame({"account": np.random.default_rng(0).integers(0, 10**6, 50)}))
-    assert got.kinds == {"account": "number"} and "--drop 'account'" in got.notes
-
-
-def test_measurements_that_differ_are_not_taken_for_identifiers(read):
-    miles = np.random.default_rng(0).integers(200, 90_000, 50)
-    assert not read(pd.DataFrame({"Mileage": miles, "takings": 10**7 + 100 * miles})).notes
-    for numbers in (np.sort(miles), 7_000_000 + miles):
-        assert "--drop 'x'" in read(pd.DataFrame({"x": numbers})).notes
-
-
 def test_a_lone_vector_of_nans_is_missing(read):
     trained = read(pd.DataFrame({"v": [[0.5, 1.5, 2.5], [1.0, 2.0, 4.5]]}))
     row = pd.DataFrame({"v": [[np.nan] * 3]})
     (block,) = open_table(row, like=trained.table.schema, values=True).blocks(10)
     assert np.isnan(block.arrays["v"]).all()
-
-
-def test_the_reset_index_of_a_sample_is_left_out(read):
-    frame = pd.DataFrame({"x": np.arange(400) / 7}).sample(50, random_state=0)
-    assert read(frame.reset_index()).kinds == {"index": "left out", "x": "number"}
 
 
 def test_a_word_in_several_odd_cases_is_one_level(column):
@@ -235,7 +189,7 @@ def test_id_is_carried_as_written(read, file):
 
 def test_too_many_levels(read, monkeypatch):
     monkeypatch.setattr(limits, "MAX_CLASSES", 10)
-    with pytest.raises(TableError, match=r"limit .* --drop 'x'"):
+    with pytest.raises(TableError, match=r"limit .* drop='x'"):
         read(pd.DataFrame({"x": [f"w{n % 11}" for n in range(99)]}), rules=BASIC)
 
 
@@ -247,8 +201,8 @@ def test_too_many_levels(read, monkeypatch):
         ({"target": [1, 2]}, "2 labels for 90 rows"),
         ({"target": "rate", "drop": "rate"}, "both the target"),
         ({"drop": range(1, 8)}, "No column"),
-        ({"numeric": "rate", "categorical": "RATE"}, "both --categorical"),
-        ({"task": "ranking"}, "--task"),
+        ({"numeric": "rate", "categorical": "RATE"}, "both `categorical`"),
+        ({"task": "ranking"}, "`task` is"),
     ],
 )
 def test_bad_options(options, message, shop, read):

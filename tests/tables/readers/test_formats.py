@@ -274,21 +274,6 @@ def test_blocks_and_parts_cover_the_rows(max_rows, shop, read, small_batches):
             np.testing.assert_array_equal(getattr(joined, field), getattr(whole.block, field))
 
 
-@pytest.mark.parametrize("start", [0, 1, 44, 89])
-def test_a_summarised_table_resumes_without_a_scan(start, shop, read, file, small_batches, monkeypatch):
-    shop["city"] = shop["city"].str.replace(" ", "\n")
-    whole = read(path := file(shop.to_csv(index=False, sep=";", decimal=",")), "target")
-    monkeypatch.delattr("bitstore.tables.scanning.scan.Scan.run")
-    record = json.loads(json.dumps(whole.table.summary()))
-    table = open_table(path, target="target", summary=record)
-    (rest,) = table.blocks(100, start)
-    assert rest.start == start and table.describe() == whole.table.describe()
-    for field in ("numbers", "codes", "target"):
-        np.testing.assert_array_equal(getattr(rest, field), getattr(whole.block, field)[start:])
-    with pytest.raises(TableError, match="damaged"):
-        open_table(path, target="target", summary=record | {"target_reading": {"good": 9}})
-
-
 def test_fingerprints_follow_content_alone(shop, file):
     assert (
         fingerprint(file("a,b\n1,2", "x"))

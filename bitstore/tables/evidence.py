@@ -1,20 +1,87 @@
-"""The distinct texts of a column with their counts, gathered in bounded memory."""
+"""What a scan keeps about a column, in bounded memory."""
 
-from collections.abc import Sequence, Sized
+from collections.abc import Callable, Sequence, Sized
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from bitstore.messages import quote
+from bitstore.schema import Column
 from bitstore.tables import limits
+from bitstore.tables.cells.arrays import as_text, distinct
+
+Locate = Callable[[int], str]
+"""From a row of a batch to its place in the user's table."""
 
 SAMPLE_SIZE = 1000
 _NO_VALUES = pa.array([], pa.string())
 
 
+class Example(NamedTuple):
+    """A cell to show in a message."""
+
+    text: str
+    place: str
+
+    @classmethod
+    def first(cls, where: np.ndarray, cells: pa.Array, locate: Locate) -> "Example":
+        row = int(where.argmax())
+        cell = cells[row]
+        text = cell.cast(pa.string()) if pa.types.is_temporal(cell.type) else cell.as_py()
+        return cls(str(text).strip(), locate(row))
+
+    def __str__(self) -> str:
+        return f"{quote(self.text)} in {self.place}"
+
+
+class Evidence:
+    """A scan hands each batch of a column's cells to one of these."""
+
+    def add(self, cells: pa.Array, locate: Locate) -> pa.Array:
+        """Take note of the cells, and return them in the form that is quickest to read again."""
+        raise NotImplementedError
+
+    def was_read_as(self, column: Column, style: str | None) -> bool:
+        """Whether the cells that `add` returned are right for this column and style."""
+        return True
+
+    @property
+    def watches_numbers(self) -> bool:
+        """Whether there is anything to learn from cells whose type says that they are numbers."""
+        return True
+
+    @property
+    def n_bytes(self) -> int:
+        """The memory that grows with the number of distinct cells."""
+        return 0
+
+
+class LevelCounts(Evidence):
+    """The distinct texts of a column that is known to be a category."""
+
+    def __init__(self, large: bool) -> None:
+        self.levels = Distinct(large)
+
+    def add(self, cells: pa.Array, locate: Locate) -> pa.Array:
+        spellings, indices = distinct(cells)
+        counts = np.bincount(indices, minlength=len(spellings))
+        self.levels.add(as_text(spellings).filter(counts > 0), counts[counts > 0])
+        return as_dictionary(spellings, indices)
+
+    @property
+    def n_bytes(self) -> int:
+        return self.levels.n_bytes
+
+
+def as_dictionary(spellings: pa.Array, indices: np.ndarray) -> pa.Array:
+    return pa.DictionaryArray.from_arrays(indices.astype(np.min_scalar_type(-len(spellings))), spellings)
+
+
 class Distinct:
-    """Keeps texts up to the limit on classes or, if `large`, up to the limit on levels."""
+    """Distinct texts with their counts, up to the limit on classes or, if `large`, that on levels."""
 
     def __init__(self, large: bool = False) -> None:
         self.large = large
@@ -80,6 +147,13 @@ class Distinct:
 
     def counts(self) -> dict[str, int]:
         return dict(zip(self.texts(), self._counts[0].astype(np.int64).tolist(), strict=True))
+
+    def commonest(self, most: int) -> dict[str, int]:
+        """The texts that repeat most, with their counts; none after an overflow."""
+        values, counts = self.values, self._counts[0].astype(np.int64)
+        repeated = np.flatnonzero(counts > 1)
+        chosen = repeated[np.argsort(-counts[repeated], kind="stable")[:most]]
+        return dict(zip(values.take(chosen).to_pylist(), counts[chosen].tolist(), strict=True))
 
     @property
     def sample(self) -> list[str]:

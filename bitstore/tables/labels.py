@@ -1,18 +1,16 @@
-"""The target: whether it is classes or numbers, and its labels in the user's own type and spelling."""
+"""Class labels: which spellings are one class, and the labels in the user's own type and spelling."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from itertools import compress
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
 from bitstore.errors import TableError
 from bitstore.messages import listing, quote
-from bitstore.schema import MISSING, UNSEEN, Target, Task, ValueType
-from bitstore.tables import limits
+from bitstore.schema import FULL, MISSING, UNSEEN, Rules, Target, ValueType
 from bitstore.tables.cells.arrays import NA_MARKS, NA_WORDS, TRUTH
 from bitstore.tables.cells.levels import (
     Coder,
@@ -24,35 +22,10 @@ from bitstore.tables.cells.levels import (
     respellings,
     sorted_levels,
 )
-from bitstore.tables.cells.numbers import is_padded, number_in, parse_numbers
-from bitstore.tables.inference.profile import Profile
+from bitstore.tables.cells.numbers import is_padded, number_in
 
-MOST_NUMERIC_CLASSES = 30
 _REGIONS = {"APAC", "EMEA", "LATAM"}
 _VERDICTS = {"OK", "NO"}
-
-
-def guess_task(profile: Profile, mark: str) -> Task:
-    """A numeric target is classes if it has a few whole values that repeat, or both 3.1 and 3.10."""
-    if profile.levels.overflowed:
-        return "regression"
-    if profile.n_dates > profile.n_numbers:  # A few months or quarters are classes.
-        few = not profile.times.has_days and len(profile.levels) <= MOST_NUMERIC_CLASSES
-        return "classification" if few else "regression"
-    numbers = parse_numbers(profile.levels.values, mark, profile.rules)
-    values = np.unique(numbers[~np.isnan(numbers)])
-    if len(values) > min(MOST_NUMERIC_CLASSES, max(3, profile.n_filled // 2)):
-        return "regression"
-    texts = profile.levels.texts()
-    versions = any(is_padded(text) and text.rstrip("0") in texts for text in texts)
-    return "classification" if versions or (values == np.floor(values)).all() else "regression"
-
-
-def are_coded_classes(profile: Profile, typed: bool) -> bool:
-    """Whether a target such as 1, 2, 3, U has a class that is a word, rather than a slip of the hand."""
-    words = profile.n_filled - profile.n_numbers
-    few = not profile.levels.overflowed and len(profile.levels) <= MOST_NUMERIC_CLASSES
-    return few and profile.n_numbers > 0 and not profile.n_dates and words > (0 if typed else 2)
 
 
 def _missing_labels(texts: Collection[str]) -> set[str]:
@@ -90,7 +63,7 @@ def _meaning(text: str, booleans: bool) -> Any:
     return canonical(text) if number is None or is_code else number
 
 
-def merge_labels(texts: Sequence[str], counts: Iterable[int]) -> list[str | None]:
+def merge_labels(texts: Sequence[str], counts: Iterable[int], rules: Rules = FULL) -> list[str | None]:
     """For distinct labels with these counts, the spelling that each stands for, or None for no label."""
     missing = _missing_labels(texts)
     filled = {text: int(count) for text, count in zip(texts, counts, strict=True) if text not in missing}
@@ -104,13 +77,13 @@ def merge_labels(texts: Sequence[str], counts: Iterable[int]) -> list[str | None
         name = min(group, key=lambda text: (len(text), -filled[text], text))
         shortest.update(dict.fromkeys(group, name))
         totals[name] = sum(filled[text] for text in group)
-    usual = respellings(totals, case_key)
+    usual = respellings(totals, case_key, rules)
     return [None if text in missing else usual.get(shortest[text], shortest[text]) for text in texts]
 
 
-def _coder(labels: Sequence[Any]) -> Coder:
+def _coder(labels: Sequence[Any], rules: Rules = FULL) -> Coder:
     are_texts = any(isinstance(label, str) for label in labels[:1])
-    return Coder(numbered_levels(labels), key=case_key, versions=are_texts)
+    return Coder(numbered_levels(labels), key=case_key, versions=are_texts, rules=rules)
 
 
 def label_codes(found: Target, known: Target) -> np.ndarray:
@@ -119,28 +92,22 @@ def label_codes(found: Target, known: Target) -> np.ndarray:
 
 
 def find_labels(
-    name: str, profile: Profile, typed: bool, like: Target | None
-) -> tuple[Target, dict[str, int]]:
-    """The labels, after those of `like`, and each spelling's index among them."""
-    if profile.levels.overflowed:
-        raise TableError(
-            f"The target {quote(name)} has more classes than the limit of {limits.MAX_CLASSES:,}. "
-            "Choose another --target or, for numbers, --task regression."
-        )
-    known, counts = list(like.labels) if like else [], profile.levels.counts()
-    training = _coder(known)
+    counts: Mapping[str, int], known: Sequence[Any], type_of: Callable[[list[str]], ValueType], rules: Rules
+) -> tuple[tuple[Any, ...], dict[str, int]]:
+    """The known labels and then the new ones among these texts, and each text's index among them."""
+    training = _coder(known, rules)
     codes = {text: training.code(text) for text in counts}
     # The known labels help to tell what NA means.
     unseen = {text: count for text, count in counts.items() if codes[text] == UNSEEN}
     together = dict.fromkeys(training.codes, 0) | unseen if unseen else {}
-    merged = dict(zip(together, merge_labels(list(together), together.values()), strict=True))
+    merged = dict(zip(together, merge_labels(list(together), together.values(), rules), strict=True))
     added = sorted_levels({label for text in unseen if (label := merged[text])} - training.codes.keys())
     if are_booleans(added):
         added.sort(key=str.lower)
     places = numbered_levels([*known, *added])
     codes |= {text: MISSING if (label := merged[text]) is None else places[label] for text in unseen}
-    kind = _type_name(known[0]) if known else value_type(added, profile, typed)
-    return Target(name, "classification", (*known, *(_as(kind, text, known) for text in added))), codes
+    kind = _type_name(known[0]) if known else type_of(added)
+    return (*known, *(_as(kind, text, known) for text in added)), codes
 
 
 def _type_name(label: Any) -> ValueType:
@@ -149,33 +116,7 @@ def _type_name(label: Any) -> ValueType:
     return "int" if isinstance(label, int) else "float"
 
 
-def value_type(texts: Sequence[str], profile: Profile, typed: bool) -> ValueType:
-    """The source's own type; for untyped text, a number only if all would be written back the same."""
-    given = profile.arrow_types
-    if all(map(pa.types.is_integer, given)):
-        return "int"
-    if all(map(pa.types.is_boolean, given)):
-        return "bool"
-    if all(pa.types.is_floating(kind) or pa.types.is_integer(kind) for kind in given):
-        return "float"
-    if not typed and all(number_in(text) is not None and "," not in text for text in texts):
-        if all(map(_is_int64, texts)):
-            return "int"
-        if all(str(float(text)) == text for text in texts):
-            return "float"
-    return "str"
-
-
-def _is_int64(text: str) -> bool:
-    return (
-        text.removeprefix("-").isdigit()
-        and len(text) < 21
-        and str(number := int(text)) == text
-        and abs(number) < 2**63
-    )
-
-
-def _as(kind: ValueType, text: str, known: list[Any]) -> Any:
+def _as(kind: ValueType, text: str, known: Sequence[Any]) -> Any:
     number = number_in(text)
     if kind == "str":
         return text

@@ -1,7 +1,7 @@
-"""A table whose types are known, which can be read as often as needed, and the parts that it is read in."""
+"""A table whose recipe is known, which can be read as often as needed, and the parts that it is read in."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain
@@ -11,17 +11,33 @@ import numpy as np
 import pyarrow as pa
 
 from bitstore.errors import TableError
-from bitstore.schema import MISSING, Schema, Target
-from bitstore.tables.blocks.block import Block, regroup
-from bitstore.tables.blocks.recipe import Recipe
+from bitstore.schema import MISSING, NULL_LABEL, Rules, Schema, Target
+from bitstore.tables.block import Block, BlockBuilder, regroup
 from bitstore.tables.cells.arrays import as_cells, as_text
-from bitstore.tables.cells.columns import ColumnReader
+from bitstore.tables.cells.columns import READERS, ColumnReader
 from bitstore.tables.cells.levels import Coder
 from bitstore.tables.readers.spool import Replay
+from bitstore.tables.recipe import Mark, Recipe, TargetRecipe
 from bitstore.tables.source import RawBatch, Source
 
-Mark = tuple[int, int]
-"""A row, and the line of the file on which it starts."""
+
+@dataclass
+class Piece:
+    """A run of a source's rows that can be read on its own, and what a scan found out about it."""
+
+    file: int
+    """The number of its source."""
+    source: Source
+    positions: dict[str, int]
+    n_rows: int = 0
+    marks: list[Mark] = field(default_factory=list)
+    replay: Replay | None = None
+
+
+def reading_bytes(sources: Sequence[Source]) -> int:
+    """What reading these sources holds at most, however small the blocks."""
+    for_columns = (1000 if sources[0].sparse else 4000) * len(sources[0].names)
+    return max(source.working_bytes for source in sources) + for_columns
 
 
 def locate(source: Source, batch: RawBatch, start: int, row: int) -> str:
@@ -38,7 +54,7 @@ class Part(ABC):
 
     start: int
     n_rows: int
-    recipe: Recipe
+    builder: BlockBuilder
 
     @property
     def portable(self) -> bool:
@@ -57,7 +73,7 @@ class Part(ABC):
         return regroup(self.read(), max_rows, -self.start)
 
     def only_features(self) -> Self:
-        return replace(self, recipe=self.recipe.without_values)
+        return replace(self, builder=self.builder.without_values)
 
 
 @dataclass(frozen=True)
@@ -65,6 +81,12 @@ class TargetReader:
     name: str
     reader: Coder | ColumnReader
     null_code: int = MISSING
+
+    @classmethod
+    def of(cls, recipe: TargetRecipe, rules: Rules, style: str | None) -> "TargetReader":
+        if column := recipe.column:
+            return cls(recipe.name, READERS[column.kind](column, rules, style or "."))
+        return cls(recipe.name, Coder(dict(recipe.codes)), recipe.codes.get(NULL_LABEL, MISSING))
 
     def __call__(self, cells: pa.Array) -> np.ndarray:
         if not isinstance(self.reader, Coder):
@@ -113,8 +135,8 @@ class SourcePart(Part):
             source, done = source.from_row(first)
         elif row and (rest := source.from_line(line)):
             source, done = rest, row
-        names = (*self.recipe.names, self.target and self.target.name, self.id_name)
-        plain = np.array([self.positions[name] for name in self.recipe.plain], np.intp)
+        names = (*self.builder.names, self.target and self.target.name, self.id_name)
+        plain = np.array([self.positions.get(name, -1) for name in self.builder.plain], np.intp)
         for batch in source.batches(sorted({self.positions[n] for n in names if n in self.positions})):
             if first < done + batch.n_rows <= self.n_rows:
                 block = self._block(batch, done, _matrix(batch, plain))
@@ -127,12 +149,12 @@ class SourcePart(Part):
         def cells_of(name: str) -> pa.Array | None:
             if (position := self.positions.get(name)) is None:
                 return None
-            if name in self.recipe.exact and not batch.in_matrix(position):
+            if name in self.builder.exact and not batch.in_matrix(position):
                 return as_cells(batch.columns[position], keep_decimals=True)
             return batch.cells(position)
 
         start, target, ids = self.start + done, None, None
-        block = self.recipe.block(
+        block = self.builder.build(
             start, batch.n_rows, cells_of, matrix, partial(locate, self.source, batch, start)
         )
         if self.target is not None:
@@ -145,7 +167,7 @@ class SourcePart(Part):
 
 def _matrix(batch: RawBatch, positions: np.ndarray) -> Any:
     """The columns at these positions as a matrix or a list, if the batch holds them all as numbers."""
-    if not len(positions):
+    if not len(positions) or positions.min() < 0:
         return None
     if batch.matrix is None:
         columns = [batch.columns[position] for position in positions.tolist()]
@@ -169,18 +191,60 @@ class Table:
     """What reading costs besides, however small the blocks."""
     target: Target | None = None
     id_name: str | None = None
-    notes: list[str] = field(default_factory=list)
-    """What the user should know about how it was read."""
-    remarks: dict[str, tuple[str, str]] = field(default_factory=dict)
-    summary: Callable[[], dict[str, Any]] = dict
-    """Gives JSON with which `open_table` opens the same content, with the same arguments, without a scan."""
+    _recipe: Recipe | None = None
+    """None for the rows of a store."""
 
     def __post_init__(self) -> None:
         self.n_rows = sum(part.n_rows for part in self._parts)
 
+    @classmethod
+    def of(
+        cls,
+        recipe: Recipe,
+        pieces: Sequence[Piece],
+        labels: pa.Array | None,
+        values: bool,
+        working_bytes: int,
+    ) -> "Table":
+        """`labels` are the target's cells, if they were given apart from the table."""
+        source, target, reader = recipe.source, None, None
+        builder = BlockBuilder(recipe.schema, source.styles, values, source.from_pandas)
+        if (
+            recipe.target
+            and source.target
+            and (labels is not None or source.target.name in pieces[0].positions)
+        ):
+            target = recipe.target
+            reader = TargetReader.of(
+                source.target, recipe.schema.rules, source.styles.get(source.target.name)
+            )
+        parts, start = [], 0
+        for piece in (piece for piece in pieces if piece.n_rows):
+            # A copy, since a slice would take the whole array along to a worker.
+            own = None if labels is None else pa.concat_arrays([labels[start : start + piece.n_rows]])
+            rows = piece.replay or piece.source
+            parts.append(
+                SourcePart(
+                    start, piece.n_rows, builder, rows, piece.positions, reader, source.id, own, piece.marks
+                )
+            )
+            start += piece.n_rows
+        row_bytes = builder.row_bytes(source.row_cells, source.cell_bytes) + (100 if source.id else 0)
+        return cls(recipe.schema, parts, row_bytes, working_bytes, target, source.id, recipe)
+
+    @property
+    def recipe(self) -> Recipe:
+        """With this, `read_table` reads the same content again."""
+        assert self._recipe is not None
+        return self._recipe
+
+    @property
+    def notes(self) -> Sequence[str]:
+        return self.recipe.notes
+
     def describe(self) -> list[tuple[str, str, str]]:
         """Each column's name, type and a remark, in the table's order; those left out too."""
-        return [(name, *remark) for name, remark in self.remarks.items()]
+        return [(name, *remark) for name, remark in self.recipe.remarks.items()]
 
     def blocks(self, max_rows: int, start: int = 0) -> Iterator[Block]:
         """The rows in order from row `start` on, in blocks of exactly `max_rows` but for the last."""

@@ -1,19 +1,118 @@
-"""How the cells of a batch become a block, once the table's types are known."""
+"""Consecutive rows of a table as typed arrays, and how a batch of cells becomes them."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import scipy.sparse
+import scipy
 
 from bitstore.errors import TableError
 from bitstore.messages import quote
-from bitstore.schema import FULL, Column, Schema
-from bitstore.tables.blocks.block import Block
+from bitstore.schema import Column, Schema
+from bitstore.tables.cells.arrays import is_sparse
 from bitstore.tables.cells.columns import READERS, CellError, ColumnReader, Parts, stored_numbers
+
+
+@dataclass(frozen=True)
+class Block:
+    """Consecutive rows of a table, from row `start` on."""
+
+    start: int
+    numbers: "np.ndarray | scipy.sparse.csr_array"
+    """float64, in the order of `Schema.number_index`. NaN is missing, and nothing is infinite."""
+    codes: np.ndarray
+    """int32, in the order of `Schema.code_index`: an index into the levels, MISSING or UNSEEN."""
+    target: np.ndarray | None = None
+    """int32 indices into the labels or MISSING; for regression float64, with NaN for missing."""
+    ids: np.ndarray | None = None
+    """The text of the `--id` column."""
+    arrays: dict[str, Any] = field(default_factory=dict)
+    """By column: Arrow strings for text, Arrow lists of strings for a set, a float32 matrix for a vector
+    (a missing row is NaN), and float64 seconds on the local clock for a date that has a zone."""
+    values: pa.Table | None = None
+    """The user's values of the stored columns, if the table was opened with `values=True`."""
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    def local_seconds(self, schema: Schema, name: str) -> np.ndarray:
+        """A date as its local clock shows it, from which the hour and the weekday follow."""
+        if name in self.arrays:
+            return self.arrays[name]
+        seconds = self.numbers[:, schema.number_index[name]]
+        return seconds if isinstance(seconds, np.ndarray) else seconds.toarray().ravel()
+
+    def rows(self, first: int, stop: int) -> "Block":
+        """The rows from `first` to `stop`, counted inside this block."""
+        return self._choose(slice(first, stop), self.start + first)
+
+    def take(self, rows: Any) -> "Block":
+        """The rows with these numbers, or under this mask. `start` stays as it is."""
+        return self._choose(np.arange(len(self))[rows], self.start)
+
+    def _choose(self, rows: slice | np.ndarray, start: int) -> "Block":
+        def pick(values: Any) -> Any:
+            if isinstance(values, pa.Array | pa.Table) and not isinstance(rows, slice):
+                return values.take(rows)
+            return None if values is None else values[rows]
+
+        arrays = {name: pick(values) for name, values in self.arrays.items()}
+        return Block(
+            start,
+            pick(self.numbers),
+            pick(self.codes),
+            pick(self.target),
+            pick(self.ids),
+            arrays,
+            pick(self.values),
+        )
+
+    @staticmethod
+    def join(blocks: "Sequence[Block]") -> "Block":
+        if len(blocks) == 1:
+            return blocks[0]
+        numbers, codes, target, ids, values = (
+            _stack([getattr(block, name) for block in blocks])
+            for name in ("numbers", "codes", "target", "ids", "values")
+        )
+        arrays = {name: _stack([block.arrays[name] for block in blocks]) for name in blocks[0].arrays}
+        return Block(blocks[0].start, numbers, codes, target, ids, arrays, values)
+
+
+def _stack(pieces: list[Any]) -> Any:
+    if any(piece is None for piece in pieces):
+        return None
+    if any(map(is_sparse, pieces)):
+        return scipy.sparse.vstack([scipy.sparse.csr_array(piece) for piece in pieces], format="csr")
+    if isinstance(pieces[0], pa.Table):
+        return pa.concat_tables(pieces)
+    return pa.concat_arrays(pieces) if isinstance(pieces[0], pa.Array) else np.concatenate(pieces)
+
+
+def regroup(blocks: Iterable[Block], max_rows: int, offset: int = 0) -> Iterator[Block]:
+    """The same rows in blocks that end where `offset` plus the row's number is a multiple of `max_rows`.
+
+    A block also ends where the rows are not consecutive, and with the last row.
+    """
+    held: list[Block] = []
+    for block in blocks:
+        if held and held[-1].start + len(held[-1]) != block.start:
+            yield Block.join(held)
+            held = []
+        first = 0
+        while first < len(block):
+            end = first + max_rows - (offset + block.start + first) % max_rows
+            held.append(block if not first and end >= len(block) else block.rows(first, end))
+            if end <= len(block):
+                full, held = Block.join(held), []
+                yield full
+            first = end
+    if held:
+        yield Block.join(held)
+
 
 SPARSE = "\x00sparse"
 """The name of the one stored column that holds a sparse table's numbers, as lists of (column, value)."""
@@ -21,7 +120,9 @@ SPARSE_TYPE = pa.list_(pa.struct({"column": pa.string(), "value": pa.float64()})
 
 
 @dataclass(frozen=True)
-class Recipe:
+class BlockBuilder:
+    """Reads the cells of a batch as a schema says. It guesses nothing."""
+
     schema: Schema
     styles: Mapping[str, str] = field(default_factory=dict)
     """The decimal mark or date order of the columns that are text."""
@@ -46,7 +147,7 @@ class Recipe:
         return {name for name in names if self.schema.dtype(name).is_exact}
 
     @cached_property
-    def without_values(self) -> "Recipe":
+    def without_values(self) -> "BlockBuilder":
         return replace(self, values=False) if self.values else self
 
     @property
@@ -55,11 +156,11 @@ class Recipe:
         return [column.name for column in (self.schema.stored if self.values else self.schema.columns)]
 
     def reader(self, column: Column, carried: bool = False) -> ColumnReader:
-        rules = FULL if carried else self.schema.rules
+        rules = self.schema.rules.for_carried if carried else self.schema.rules
         style, dtype = self.styles.get(column.name, "."), self.schema.dtype(column.name)
         return READERS[column.kind](column, rules, style, self.from_pandas, dtype)
 
-    def block(
+    def build(
         self,
         start: int,
         n_rows: int,
@@ -103,7 +204,7 @@ class Recipe:
         others = {name: part.numbers for name, part in parts.items() if name in index}
         if isinstance(matrix, np.ndarray) and not others:
             return np.add(matrix, 0.0, dtype=np.float64)
-        if not scipy.sparse.issparse(matrix):
+        if not is_sparse(matrix):
             plain = () if matrix is None else matrix if isinstance(matrix, list) else matrix.T
             found = others | dict(zip(self.plain, plain, strict=False))
             columns = np.array([found[name] for name in index], np.float64).reshape(len(index), n_rows)
@@ -117,7 +218,7 @@ class Recipe:
         return matrix
 
     def _check_finite(self, numbers: Any, place: Callable[[int], str]) -> None:
-        if np.isinf(numbers.data if scipy.sparse.issparse(numbers) else numbers).any():
+        if np.isinf(numbers.data if is_sparse(numbers) else numbers).any():
             rows, slots = (abs(numbers) == np.inf).nonzero()
             raise TableError(
                 f"Column {quote(list(self.schema.number_index)[slots[0]])} has an infinite value in "
@@ -129,7 +230,7 @@ class Recipe:
         if schema.row_cells:
             others = {c.name: parts[c.name].values for c in (*self._others, *schema.carried)}
             return pa.table({SPARSE: self._sparse_values(numbers)} | others)
-        columns = np.ascontiguousarray((numbers.toarray() if scipy.sparse.issparse(numbers) else numbers).T)
+        columns = np.ascontiguousarray((numbers.toarray() if is_sparse(numbers) else numbers).T)
         plain = {name: stored_numbers(columns[index[name]]) for name in self.plain if name not in self.exact}
         return pa.table(
             {c.name: plain[c.name] if c.name in plain else parts[c.name].values for c in schema.stored}
