@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from bitstore.errors import BitstoreError
-from bitstore.io.outputs import check_file, whole_file
+from bitstore.io.outputs import check_file, output_path, whole_file
 from bitstore.workflows.metrics import Outcomes, Scores, counts_above
 
 PlotPath = str | os.PathLike[str]
@@ -32,11 +32,12 @@ def check_plot(path: PlotPath | None, overwrite: bool) -> None:
     """Refuse, before the work starts, a plot that could not be drawn or saved."""
     if path is None:
         return
-    check_file(Path(path), overwrite)
+    path = output_path(path)
     if find_spec("matplotlib") is None:
         raise BitstoreError('Plots need an extra package. In a clone of bitstore: pip install ".[plots]"')
-    if Path(path).suffix.lower() not in (".png", ".svg", ".pdf"):
+    if path.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise BitstoreError(f"Name the plot .png, .svg or .pdf, not {path}.")
+    check_file(path, overwrite)
 
 
 @contextmanager

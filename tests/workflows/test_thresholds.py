@@ -30,7 +30,7 @@ def test_the_threshold_is_nearly_the_best_of_all_cuts(rows, for_f1):
 def test_optimize_finds_a_rare_class_and_keeps_the_probabilities(tmp_path, caplog):
     store, new = bitstore.build(rare_table(1500, 0), tmp_path / "s.zarr", "y", nodes=64), rare_table(3000, 1)
     plain = bitstore.train(store, model="boost")
-    assert "'alarm'" in caplog.text and "--optimize" in caplog.text
+    assert "'alarm'" in caplog.text and "optimize=" in caplog.text
     bitstore.train(store, tmp_path / "m", model="boost", optimize="balanced_accuracy")
     tuned = bitstore.load(tmp_path / "m")
     np.testing.assert_array_equal(tuned.predict_proba(new), plain.predict_proba(new))
