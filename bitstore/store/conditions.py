@@ -28,6 +28,7 @@ from bitstore.schema import DATE_ORDERS, FULL, Column, Dtype, Rules
 from bitstore.tables.cells.arrays import TRUTH, as_cells, as_text
 from bitstore.tables.cells.dates import parse_dates
 from bitstore.tables.cells.levels import Coder
+from bitstore.tables.cells.numbers import parse_numbers
 
 
 def _words(text: str) -> frozenset[str]:
@@ -91,6 +92,7 @@ _LISTS = (
     pd.Series,
     pd.api.extensions.ExtensionArray,
 )
+_LONG_NUMBERS = ("decimal", "integer", "mixed-integer-float")
 # With no traps, NaN and a division by zero behave as they do among floats.
 _DECIMALS = decimal.Context(prec=100, traps=[])
 
@@ -284,7 +286,7 @@ class _Cells:
         series = self.series
         if self.is_boolean:
             return series if series.dtype.kind == "b" else _read_truths(series)
-        if self.column.kind == "number":
+        if self.column.kind == "number" or infer_dtype(series) in _LONG_NUMBERS:
             return self.numbers()
         if self.column.kind == "date" and series.dtype == object:
             return _times(series, self.column)
@@ -322,7 +324,8 @@ class _Cells:
             raise ValueError(
                 f"{name} has values outside its order, {listing(order)}. List those that you want."
             )
-        if (text := as_text(as_cells([constant]))[0].as_py()) not in order:
+        text = constant if isinstance(constant, str) else as_text(as_cells([constant]))[0].as_py()
+        if text not in order:
             raise ValueError(f"{quote(constant)} is not among the categories of {name}: {listing(order)}.")
         codes = self.series.cat.codes
         return compare(codes, order.index(text)) & (codes >= 0)
@@ -344,7 +347,11 @@ class _Cells:
             return item.lower() not in TRUTH
         if self.column.kind == "date":
             return bool(self.column.levels) and Coder.of(self.column, self.about.rules).code(item) >= 0
-        return self.column.kind != "number" or self.about.dtype.name == "str" or _as_number(item) is item
+        return (
+            self.column.kind != "number"
+            or self.about.dtype.name == "str"
+            or _as_number(item, self.about) is item
+        )
 
     def _has_text(self, items: list[str]) -> pd.Series:
         """A level's spellings count alike. In a text file, spaces do not count, and ? is a missing cell."""
@@ -410,11 +417,12 @@ def _alike(left: Any, right: Any) -> tuple[Any, ...]:
     return _floats(left), _floats(right)
 
 
-def _as_number(text: str) -> Any:
-    """The text itself if it is no number."""
+def _as_number(text: str, about: ColumnType | None) -> Any:
+    """A plain number or one such as $1,200, or else the text itself."""
     number = Decimal(text.strip())
     if number.is_nan():
-        return text
+        spelled = float(parse_numbers(pa.array([text]), "," if about and about.style == "," else ".")[0])
+        return text if np.isnan(spelled) else spelled
     return int(number) if text.strip().lstrip("+-").isdecimal() else number
 
 
@@ -440,7 +448,7 @@ def _in_type_of(cells: pd.Series, constant: Any, about: ColumnType | None) -> An
         return constant
     if kind == "b":
         return bool(TRUTH[constant.lower()]) if constant.lower() in TRUTH else constant
-    return _as_number(constant) if kind in "iuf" or _is_decimal(cells) else constant
+    return _as_number(constant, about) if kind in "iuf" or _is_decimal(cells) else constant
 
 
 def _read_date(text: str, about: ColumnType | None) -> pd.Timestamp:

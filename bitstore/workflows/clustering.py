@@ -16,6 +16,7 @@ from bitstore.learners.distances import hamming_distances
 from bitstore.learners.kmeans import KMeans
 from bitstore.model.file import check_destination
 from bitstore.runtime import Memory, Plan, tell
+from bitstore.store import Conditions
 from bitstore.tables import check_output, write_table
 from bitstore.workflows import plots
 from bitstore.workflows.exploration.traits import describe_clusters
@@ -48,7 +49,7 @@ def cluster(
     target: str | None = None,
     without: Columns = None,
     only: Columns = None,
-    where: str | None = None,
+    where: Conditions = None,
     nodes: int | None = None,
     labels: Any = None,
     save: str | os.PathLike[str] | None = None,

@@ -20,7 +20,7 @@ from bitstore.matrix import as_array, map_blocks, spans
 from bitstore.messages import option
 from bitstore.runtime import Memory, Plan, tell, track
 from bitstore.schema import Task
-from bitstore.store import View
+from bitstore.store import Conditions, View
 from bitstore.tables import Block, Schema, check_output, write_table
 from bitstore.workflows import plots
 from bitstore.workflows.frames import FRAME_ROWS, after_ids, ids_at, probability_columns
@@ -43,7 +43,7 @@ def evaluate(
     target: str | None = None,
     without: Columns = None,
     only: Columns = None,
-    where: str | None = None,
+    where: Conditions = None,
     nodes: int | Sequence[int] | None = None,
     labels: Any = None,
     y: Any = None,

@@ -28,7 +28,7 @@ from bitstore.matrix import (
     words_for,
 )
 from bitstore.runtime import Memory, Plan, tell, track
-from bitstore.store import View
+from bitstore.store import Conditions, View
 from bitstore.workflows.selection import Columns, Selection
 
 FORMATS = {".libsvm": "libsvm", ".svm": "libsvm", ".parquet": "parquet", ".pq": "parquet", ".npy": "npy"}
@@ -46,7 +46,7 @@ def export(
     target: str | None = None,
     without: Columns = None,
     only: Columns = None,
-    where: str | None = None,
+    where: Conditions = None,
     nodes: int | None = None,
     integers: bool = False,
     overwrite: bool = False,

@@ -16,7 +16,7 @@ from bitstore.messages import option
 from bitstore.model.search import check_neighbor_count
 from bitstore.runtime import Memory, Plan, tell, track
 from bitstore.schema import Task
-from bitstore.store import View
+from bitstore.store import Conditions, View
 from bitstore.tables import check_output
 from bitstore.workflows.frames import FRAME_ROWS, Output, after_ids, deliver, ids_at, row_frames
 from bitstore.workflows.inputs.rows import Rows, open_rows
@@ -38,7 +38,7 @@ def neighbors(
     target: str | None = None,
     without: Columns = None,
     only: Columns = None,
-    where: str | None = None,
+    where: Conditions = None,
     nodes: int | None = None,
     overwrite: bool = False,
     memory: Memory = None,
@@ -109,7 +109,7 @@ def propagate(
     target: str | None = None,
     without: Columns = None,
     only: Columns = None,
-    where: str | None = None,
+    where: Conditions = None,
     nodes: int | None = None,
     labels: Any = None,
     overwrite: bool = False,

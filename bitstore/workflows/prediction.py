@@ -13,6 +13,7 @@ from bitstore.matrix import BitMatrix
 from bitstore.messages import option
 from bitstore.model.fitted import Model
 from bitstore.runtime import Memory, Plan, tell, track
+from bitstore.store import Conditions
 from bitstore.tables import check_output
 from bitstore.workflows.explanation.reasons import Explainer
 from bitstore.workflows.frames import Output, after_ids, deliver, probability_columns
@@ -30,7 +31,7 @@ def predict(
     threshold: float | None = None,
     interval: float | None = None,
     reasons: int | None = None,
-    where: str | None = None,
+    where: Conditions = None,
     overwrite: bool = False,
     memory: Memory = None,
     **reading: Any,

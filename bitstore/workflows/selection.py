@@ -11,7 +11,7 @@ from bitstore.matrix import BitMatrix
 from bitstore.messages import option
 from bitstore.runtime import Plan, tell
 from bitstore.schema import Task
-from bitstore.store import View, open as open_store
+from bitstore.store import Conditions, View, open as open_store
 from bitstore.tables import Target, name_key
 from bitstore.workflows.inputs.labels import LabelTable
 
@@ -55,7 +55,7 @@ class Selection:
     target: str | None = None
     without: Columns = None
     only: Columns = None
-    where: str | None = None
+    where: Conditions = None
     nodes: int | None = None
     task: Task | None = None
 

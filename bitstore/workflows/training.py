@@ -19,6 +19,7 @@ from bitstore.model import check_destination
 from bitstore.runtime import Memory, Plan, listening, tell
 from bitstore.runtime.progress import Listener
 from bitstore.schema import Task
+from bitstore.store import Conditions
 from bitstore.workflows.metrics import scores_of
 from bitstore.workflows.selection import Columns, Selection, as_names, location_of
 from bitstore.workflows.thresholds import check_optimize, count_folds, optimized_thresholds
@@ -38,7 +39,7 @@ def train(
     target: str | None = None,
     without: Columns = None,
     only: Columns = None,
-    where: str | None = None,
+    where: Conditions = None,
     nodes: int | None = None,
     labels: Any = None,
     task: Task | None = None,

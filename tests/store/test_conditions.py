@@ -92,6 +92,14 @@ def test_generated_conditions_pick_the_rows_that_pandas_picks(path, tmp_path, so
         assert rows(store, where) == table.query(where, engine="python").index.tolist(), where
 
 
+def test_a_table_of_several_blocks_is_judged_as_a_whole(path):
+    table = pd.DataFrame({"x": np.arange(150_000) // 3 * 2})
+    store = bitstore.build(table, path, nodes=64)
+    assert len(list(store.frames())) > 1
+    for where in ("x % 7 == index % 5", "x > x.mean()", "x > x.shift()", "index in x", "~x.duplicated()"):
+        assert rows(store, where) == table.query(where, engine="python").index.tolist(), where
+
+
 def test_several_conditions_must_all_hold(path):
     table = generated(np.random.default_rng(0))
     store = bitstore.build(table, path, nodes=64)
@@ -100,7 +108,7 @@ def test_several_conditions_must_all_hold(path):
 
 
 def test_the_target_and_the_id_are_compared_in_their_own_types(path):
-    table = generated(np.random.default_rng(0)).assign(key=2**62 + np.arange(N))
+    table = generated(np.random.default_rng(0))[["x", "grade"]].assign(key=2**62 + np.arange(N))
     store = bitstore.build(table, path, "grade", id="key", nodes=64)
     pd.testing.assert_frame_equal(store.table(), table)
     for where in ("grade >= 'mid'", f"key > {2**62 + 150}", f"key in [{2**62 + 1}]"):

@@ -7,7 +7,6 @@ from hypothesis import given, strategies as st
 
 import bitstore
 from bitstore import BitstoreError, StoreError
-from bitstore.store import table as stored_table
 from tests.store import kit
 
 
@@ -117,14 +116,12 @@ def test_the_task_of_any_target_can_be_set(path):
         ("member != 'yes'", FLIGHTS.member == "no"),
         ("member", FLIGHTS.member == "yes"),
         ("distance >= '500'", FLIGHTS.distance >= 500),
-        # These would give other rows if each block were evaluated on its own.
         ("distance > distance.mean()", FLIGHTS.distance > FLIGHTS.distance.mean()),
         ("distance > distance.shift()", FLIGHTS.distance > FLIGHTS.distance.shift()),
         ("index in distance", FLIGHTS.index.isin(FLIGHTS.distance)),
     ],
 )
-def test_where_gives_the_rows_that_meet_it_in_blocks_of_any_size(store, monkeypatch, where, mask):
-    monkeypatch.setattr(stored_table, "FRAME_ROWS", 20)
+def test_where_gives_the_rows_that_meet_it(store, where, mask):
     view, rows = store.select(target="arrival", where=where), np.flatnonzero(mask)
     assert list(view.rows) == list(rows)
     assert view.ids.tolist() == FLIGHTS.name[rows].tolist()

@@ -245,7 +245,7 @@ class Grid(ChunkLayout):
         plain = self.serialise(values)
         if memoryview(plain).nbytes > MAX_CHUNK_BYTES:
             raise StoreError(
-                f"The --id column is too long: a store holds {MAX_CHUNK_BYTES // self.chunks[0]:,} bytes "
+                f"The id column is too long: a store holds {MAX_CHUNK_BYTES // self.chunks[0]:,} bytes "
                 "a row on average. Choose a column of short names or numbers."
             )
         packed = _codec("zstd", level=level).encode(plain)

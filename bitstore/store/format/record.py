@@ -12,6 +12,7 @@ import numpy as np
 from xxhash import xxh3_64_hexdigest
 
 from bitstore.errors import StoreError
+from bitstore.messages import option
 from bitstore.store.backends.files import LEDGER, RECORD, Files
 from bitstore.store.format.layout import (
     COLUMNS,
@@ -285,7 +286,7 @@ class Commit:
         if len(data) > MAX_RECORD_BYTES:
             raise StoreError(
                 f"The labels and the list of source files exceed the {MAX_RECORD_BYTES >> 20} MiB that a "
-                "store has for them. Check --target and --task, or join small files."
+                f"store has for them. Check {option('target')} and {option('task')}, or join small files."
             )
         return data
 
@@ -324,7 +325,7 @@ def read_commit(files: Files) -> Commit | None:
     except MALFORMED as error:
         raise DamagedRecordError(
             f"The {RECORD} of {files} is damaged ({error}). Restore it from a copy, or build the store "
-            "again with --overwrite."
+            f"again with {option('overwrite', True)}."
         ) from None
 
 

@@ -14,6 +14,7 @@ import numpy as np
 from xxhash import xxh3_64_hexdigest
 
 from bitstore.errors import StoreError
+from bitstore.messages import option
 from bitstore.runtime import concurrently
 from bitstore.store.backends.files import CHECKSUMS, LEDGER, STAGE, Files
 from bitstore.store.format.layout import LAYER, ChunkLayout, Grid, Index
@@ -48,8 +49,8 @@ class DamageError(StoreError):
 
     def __str__(self) -> str:
         return (
-            f"{self.key} in {self.store} {self.problem}. `bitstore verify STORE` lists all damage, and "
-            "`bitstore verify STORE --repair` repairs it."
+            f"{self.key} in {self.store} {self.problem}. `verify` lists all damage, and with "
+            f"{option('repair', True)} repairs it."
         )
 
 

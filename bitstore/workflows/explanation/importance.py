@@ -14,6 +14,7 @@ from bitstore.matrix import words_for
 from bitstore.messages import option
 from bitstore.model.fitted import Model
 from bitstore.runtime import Memory, Plan, tell, track
+from bitstore.store import Conditions
 from bitstore.tables import Block, Schema
 from bitstore.workflows.explanation.nodes import column_weights
 from bitstore.workflows.explanation.reasons import raw_outputs
@@ -42,7 +43,7 @@ def column_importance(
     *,
     repeats: int = 5,
     max_rows: int = 2000,
-    where: str | None = None,
+    where: Conditions = None,
     seed: int = 0,
     memory: Memory = None,
     **reading: Any,

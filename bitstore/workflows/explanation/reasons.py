@@ -20,6 +20,7 @@ from bitstore.messages import option
 from bitstore.model.fitted import Model
 from bitstore.runtime import Memory, Plan, listening, map_tasks, track
 from bitstore.runtime.progress import Advance, Listener
+from bitstore.store import Conditions
 from bitstore.tables import Block, Schema
 from bitstore.workflows.inputs.blocks import (
     differences,
@@ -47,7 +48,7 @@ def reasons(
     *,
     background: Any = None,
     samples: int | None = None,
-    where: str | None = None,
+    where: Conditions = None,
     seed: int = 0,
     memory: Memory = None,
     **reading: Any,

@@ -13,7 +13,7 @@ from bitstore.matrix import BitMatrix, spans, words_for
 from bitstore.messages import option
 from bitstore.model.fitted import Model
 from bitstore.runtime import Plan, tell
-from bitstore.store import View, is_store
+from bitstore.store import Conditions, View, is_store
 from bitstore.tables import (
     UNSEEN,
     Block,
@@ -166,7 +166,7 @@ def open_rows(
     plan: Plan,
     reading: dict[str, Any],
     *,
-    where: str | None = None,
+    where: Conditions = None,
     labelled: bool = False,
     target: Any = None,
 ) -> Rows:

@@ -11,6 +11,7 @@ from bitstore.learners.targets import has_target
 from bitstore.messages import option
 from bitstore.model.fitted import Model
 from bitstore.runtime import Memory, Plan, tell, track
+from bitstore.store import Conditions
 from bitstore.workflows import plots
 from bitstore.workflows.inputs.models import predicting_model
 from bitstore.workflows.inputs.rows import Rows, StoreRows, open_rows
@@ -24,7 +25,7 @@ def score(
     target: Any = None,
     *,
     threshold: float | None = None,
-    where: str | None = None,
+    where: Conditions = None,
     plot: str | os.PathLike[str] | None = None,
     overwrite: bool = False,
     memory: Memory = None,
