@@ -49,6 +49,10 @@ def test_evaluate_gives_the_f1_of_the_rare_class(store, table, rare, tmp_path):
 
 def test_optimize_is_for_the_f1_of_the_rare_class(store, table, rare):
     model = bitstore.train(store, model="boost", weight="cost", optimize="f1")
-    # Flagging every row already gives this, and the other class cannot come near it.
-    trivial = f1_score(table["y"], [rare] * len(table), pos_label=rare, sample_weight=table["cost"])
-    assert bitstore.model_info(model)["optimized"]["f1"] > trivial > 0.9
+    weights = table["cost"]
+    f1 = {
+        label: f1_score(table["y"] == label, model.predict(table) == label, sample_weight=weights)
+        for label in (rare, "ok")
+    }
+    assert f1[rare] > 0.9 and f1[rare] > f1["ok"] + 0.1
+    assert bitstore.model_info(model)["optimized"]["f1"] == pytest.approx(f1[rare], abs=0.05)
