@@ -89,6 +89,8 @@ class Rules:
     """A sheet's merged cell fills its range, and a formula with no saved value is refused."""
     split_headers: bool = True
     """Names that a header lacks are taken from the row above it."""
+    predicts_empty_rows: bool = True
+    """A line of nothing but separators gets a prediction."""
     quotes_as_text: bool = True
     """A TSV's cell such as `"Hello" she said` keeps its quotes."""
     omits_counts: bool = True
@@ -113,7 +115,7 @@ def _without(rules: Rules, name: str, switches: str) -> Rules:
 
 _MIXED_ONLY = "all_kinds multiples periods local_clock merges_spellings"
 _SINCE_FORMAT_3 = (
-    "merged_cells split_headers quotes_as_text omits_counts one_zero "
+    "merged_cells split_headers predicts_empty_rows quotes_as_text omits_counts one_zero "
     "cased_units finds_codes dotted_months narrow_identifiers"
 )
 FULL = Rules("full 3")

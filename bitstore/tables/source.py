@@ -163,7 +163,10 @@ def _cell_bytes(cells: Any) -> np.ndarray | int:
         sizes_of_levels = _cell_bytes(cells.categories.array)
         return np.append(sizes_of_levels, 0)[cells.codes] if isinstance(sizes_of_levels, np.ndarray) else 0
     if isinstance(cells, np.ndarray | pd.arrays.NumpyExtensionArray):
-        return np.fromiter(map(length_hint, np.asarray(cells)), np.int64, len(cells))
+        objects = np.asarray(cells)
+        # Measuring objects is slow, and enough long ones to matter show in a sample.
+        if 7 * sum(map(length_hint, objects[::7])) > BATCH_BYTES // 8:
+            return np.fromiter(map(length_hint, objects), np.int64, len(objects))
     return 0
 
 

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from copy import copy
 from functools import cache, partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,16 @@ from bitstore.tables.cells import as_cells, holds_numbers
 from bitstore.tables.limits import check_width
 from bitstore.tables.readers.files import TableFile, partition_of
 from bitstore.tables.readers.spool import Spool
-from bitstore.tables.source import BATCH_CELLS, PIECE_CELLS, Hints, RawBatch, Source, SourceLayout, batch_rows
+from bitstore.tables.source import (
+    BATCH_BYTES,
+    BATCH_CELLS,
+    PIECE_CELLS,
+    Hints,
+    RawBatch,
+    Source,
+    SourceLayout,
+    batch_rows,
+)
 
 _UNNAMED_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
 _LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType, pa.ListViewType, pa.LargeListViewType)
@@ -186,6 +196,7 @@ class Parquet(ArrowSource):
     def __init__(self, file: TableFile, hints: Hints) -> None:
         self.path, self.origin = file.path.absolute(), file.name
         self.encoded: list[str] = []
+        """Columns of text that are decoded only once a batch is cut, since a long cell may repeat."""
         with self._open() as opened:
             schema, metadata = opened.schema_arrow, opened.metadata
         self.fields = schema.names
@@ -214,8 +225,18 @@ class Parquet(ArrowSource):
         cells = max(map(_row_cells, groups), default=0)
         pages = min(max(map(_page_bytes, groups), default=0), _MOST_PAGE_BYTES)
         texts = {field.name for field in schema if field.type in (pa.string(), pa.large_string())}
-        self.encoded, dictionaries = _dictionary_columns(groups, texts)
-        self.working_bytes = 48 * min(BATCH_CELLS, metadata.num_rows * cells) + pages + 3 * dictionaries
+        chunks = [
+            [c for c in map(g.column, range(g.num_columns)) if c.path_in_schema in texts]
+            for g in groups
+            if texts
+        ]
+        self.has_much_text = any(c.total_uncompressed_size > 2 * BATCH_BYTES for c in chain(*chunks))
+        if not self.has_much_text:
+            self.encoded = sorted(texts - {c.path_in_schema for c in chain(*chunks) if not _is_dictionary(c)})
+        # A writer checks a dictionary's size only now and then, so long cells make it a very large page.
+        oversized = (sum(max(0, _dictionary_bytes(c) - _COLUMN_BYTES) for c in each) for each in chunks)
+        pages += (5 if self.encoded else 3) * max(oversized, default=0)
+        self.working_bytes = 48 * min(BATCH_CELLS, metadata.num_rows * cells) + pages
 
     @contextmanager
     def _open(self) -> Iterator[pq.ParquetFile]:
@@ -266,7 +287,9 @@ class Parquet(ArrowSource):
                 about = file.metadata.row_group(group)
                 step = batch_rows(max(len(wanted), _row_cells(about)))
                 read = self._staged if _page_bytes(about) > _MOST_PAGE_BYTES else self._direct
-                for cells in read(file, group, fields, step):
+                # A mean says little about a run of long cells, so much text is read in smaller steps.
+                runs = read(file, group, fields, max(16, step // 32) if self.has_much_text else step)
+                for cells in _joined(runs, step) if self.has_much_text else runs:
                     for batch in self._typed(RawBatch(len(cells[fields[0]]), cells), stored):
                         keys = {j: _repeat(*key, batch.n_rows) for j, key in self.keys.items()}
                         yield RawBatch(batch.n_rows, {**batch.columns, **keys})
@@ -306,25 +329,33 @@ def _page_bytes(group: pq.RowGroupMetaData) -> int:
     return min(2 * group.total_byte_size, _COLUMN_BYTES * group.num_columns)
 
 
-def _dictionary_columns(groups: list[pq.RowGroupMetaData], texts: set[str]) -> tuple[list[str], int]:
-    """The columns of text that are mostly a dictionary, and the bytes of one group's oversized dictionaries.
+def _dictionary_bytes(chunk: pq.ColumnChunkMetaData) -> int:
+    """Unpacked, if the dictionary is as compressible as the other pages."""
+    packed = chunk.data_page_offset - chunk.dictionary_page_offset if chunk.has_dictionary_page else 0
+    return (
+        chunk.total_uncompressed_size
+        * min(packed, chunk.total_compressed_size)
+        // max(chunk.total_compressed_size, 1)
+    )
 
-    A long text that repeats is stored once, so the size of such a column says nothing about a batch of it.
-    It is decoded only once the batch has been cut.
-    """
-    encoded, most = set(texts), 0
-    for group in groups if texts else ():
-        oversized = 0
-        for chunk in map(group.column, range(group.num_columns)):
-            if chunk.path_in_schema not in texts:
-                continue
-            stored = chunk.data_page_offset - chunk.dictionary_page_offset if chunk.has_dictionary_page else 0
-            size, share = chunk.total_uncompressed_size, min(1, stored / max(chunk.total_compressed_size, 1))
-            if not stored or (size > _COLUMN_BYTES and share < 0.5):
-                encoded.discard(chunk.path_in_schema)
-            oversized += max(0, int(size * share) - _COLUMN_BYTES)
-        most = max(most, oversized)
-    return sorted(encoded), most
+
+def _is_dictionary(chunk: pq.ColumnChunkMetaData) -> bool:
+    """Whether reading the chunk as a dictionary is cheap. Writers turn to plain pages once one is full."""
+    size = chunk.total_uncompressed_size
+    return chunk.has_dictionary_page and (size <= _COLUMN_BYTES or 2 * _dictionary_bytes(chunk) >= size)
+
+
+def _joined(runs: Iterator[dict[int, pa.Array]], most_rows: int) -> Iterator[dict[int, pa.ChunkedArray]]:
+    """The same rows in runs of about `most_rows`, or of fewer if they are long."""
+    for first in runs:
+        parts, n_rows, n_bytes = [], 0, 0
+        for run in chain([first], runs):
+            parts.append(run)
+            n_rows += len(next(iter(run.values())))
+            n_bytes += sum(cells.get_total_buffer_size() for cells in run.values())
+            if n_rows >= most_rows or 2 * n_bytes >= BATCH_BYTES:
+                break
+        yield {position: pa.chunked_array([part[position] for part in parts]) for position in first}
 
 
 def _row_cells(group: pq.RowGroupMetaData) -> int:

@@ -84,7 +84,7 @@ class Delimited(Source):
             quotes=options.quotes,
             n_above=options.skip_rows or 0,
             last_line=last_line,
-            keeps_empty_rows=self.hints.every_row,
+            keeps_empty_rows=self.hints.every_row and self.hints.rules.predicts_empty_rows,
             n_footer_rows=0 if options.skip_footer == 0 else None,
         )
 

@@ -30,6 +30,8 @@ Merged = tuple[Place, Place]
 """The first and the last cell of a merged range."""
 
 _XLSX, _ODS = "[Content_Types].xml", "content.xml"
+_XLSX_BOOK, _XLSX_LINKS = "xl/workbook.xml", "xl/_rels/workbook.xml.rels"
+_MERGED = re.compile(rb'mergeCell ref="([A-Z]+)(\d+):([A-Z]+)(\d+)"')
 _FORMULA = re.compile(
     rb'<(?:\w+:)?c r="([A-Z]+)(\d+)"([^>]*+)>\s*+<(?:\w+:)?f\b(?:[^>]*/>|[^>]*+>[^<]*+<[^>]*+>)\s*+'
     rb"(?:<(?:\w+:)?v\b[^>/]*+>([^<]*+))?"
@@ -68,7 +70,9 @@ class Sheet(Source):
         # A cell of .xls takes a quarter of its size in XML.
         self.working_bytes = 2**24 + 3 * (sum(members.values()) or 4 * path.stat().st_size)
         Plan.of(hints.plan).reserve(self.working_bytes, "a workbook of this size", "save the sheet as CSV")
-        hidden, has_merges = _Hidden([], []), hints.rules.merged_cells and _ODS not in members
+        is_xlsx, hidden = members.keys() >= {_XLSX_BOOK, _XLSX_LINKS}, _Hidden([], [])
+        # The XML has to be searched for formulas anyway, and Calamine would parse it again for its merges.
+        has_merges = hints.rules.merged_cells and not is_xlsx and _ODS not in members
         try:
             with (
                 track("Opening", None),
@@ -77,9 +81,9 @@ class Sheet(Source):
             ):
                 sheet = self._load(book, hints, layout.sheet if layout else hints.options.sheet, has_merges)
                 if has_merges:
-                    hidden = _Hidden(sheet.merged_cell_ranges, _uncomputed_in_xlsx(path, sheet.name, members))
+                    hidden = _Hidden(sheet.merged_cell_ranges, [])
                 elif hints.rules.merged_cells:
-                    hidden = _hidden_in_ods(path, sheet.name)
+                    hidden = (_hidden_in_xlsx if is_xlsx else _hidden_in_ods)(path, sheet.name)
         except (CalamineError, ElementTree.ParseError, zipfile.BadZipFile) as error:
             raise TableError(
                 f"{self.origin} is damaged, or has a password ({quote(error)}). Save it again, or as CSV."
@@ -233,13 +237,10 @@ def _unmerged(
         yield line, cells
 
 
-def _uncomputed_in_xlsx(path: Path, sheet: str, members: dict[str, int]) -> list[Place]:
-    """Libraries write formulas without computing them: openpyxl saves no value, and XlsxWriter saves 0."""
-    if not members.keys() >= {"xl/workbook.xml", "xl/_rels/workbook.xml.rels"}:
-        return []
+def _hidden_in_xlsx(path: Path, sheet: str) -> _Hidden:
     with zipfile.ZipFile(path) as archive:
-        book = ElementTree.fromstring(archive.read("xl/workbook.xml"))
-        links = ElementTree.fromstring(archive.read("xl/_rels/workbook.xml.rels"))
+        book = ElementTree.fromstring(archive.read(_XLSX_BOOK))
+        links = ElementTree.fromstring(archive.read(_XLSX_LINKS))
         entries = (entry for entry in book.iterfind(".//{*}sheet") if entry.get("name") == sheet)
         ids = {value for entry in entries for key, value in entry.items() if key.endswith("}id")}
         parts = (
@@ -247,22 +248,26 @@ def _uncomputed_in_xlsx(path: Path, sheet: str, members: dict[str, int]) -> list
             for link in links
             if link.get("Id") in ids
         )
-        xml = b"".join(archive.read(part) for part in parts if part in members)
+        xml = b"".join(archive.read(part) for part in parts if part in archive.namelist())
+    ranges = _MERGED.findall(xml, max(0, xml.rfind(b"sheetData>")))
+    merged = [(_place(*corners[:2]), _place(*corners[2:])) for corners in ranges]
     if b"</f>" not in xml and b":f>" not in xml:
-        return []
+        return _Hidden(merged, [])
+    # Libraries write formulas without computing them: openpyxl saves no value, and XlsxWriter saves 0.
     is_stale = any(e.get("fullCalcOnLoad") in ("1", "true") for e in book.iterfind(".//{*}calcPr"))
     has_zeros = is_stale and all(formula[4] == b"0" for formula in _FORMULA.finditer(xml))
-    return [
-        (int(formula[2]) - 1, sum((code - 64) * 26**i for i, code in enumerate(formula[1][::-1])) - 1)
-        for formula in _FORMULA.finditer(xml)
-        if has_zeros or not (formula[4] or b't="str"' in formula[3])
-    ]
+    unsaved = (f for f in _FORMULA.finditer(xml) if has_zeros or not (f[4] or b't="str"' in f[3]))
+    return _Hidden(merged, [_place(formula[1], formula[2]) for formula in unsaved])
+
+
+def _place(letters: bytes, digits: bytes) -> Place:
+    return int(digits) - 1, sum((code - ord("@")) * 26**i for i, code in enumerate(reversed(letters))) - 1
 
 
 def _hidden_in_ods(path: Path, sheet: str) -> _Hidden:
     hidden, table, row = _Hidden([], []), None, 0
     with zipfile.ZipFile(path) as archive:
-        if not re.search(rb":(?:formula|number-(?:rows|columns)-spanned)=", archive.read(_ODS)):
+        if not any(map(archive.read(_ODS).__contains__, (b":formula=", b"-spanned="))):
             return hidden
         for event, element in ElementTree.iterparse(archive.open(_ODS), ("start", "end")):
             if event == "start" and element.tag == f"{_TABLE}table":

@@ -314,12 +314,14 @@ def test_a_recorded_layout_gives_the_same_rows_whatever_the_guesses_would_say(fo
     assert str(rows_of(again)) == str(rows)
 
 
-@pytest.mark.parametrize("form", ["objects", "strings", "categorical", "polars", "parquet", "arff"])
+@pytest.mark.parametrize(
+    "form", ["objects", "strings", "categorical", "polars", "parquet", "plain parquet", "arff"]
+)
 def test_a_few_long_cells_among_short_ones_do_not_share_a_batch(form, tmp_path):
     texts = ["short"] * 3001 + ["word " * 100_000] * 100
     given = frame = pd.DataFrame({"t": pd.Series(texts, dtype=object)})
-    if form == "parquet":
-        frame.to_parquet(given := tmp_path / "t")
+    if "parquet" in form:
+        frame.to_parquet(given := tmp_path / "t", use_dictionary=form == "parquet")
     elif form == "arff":
         rows = "".join(text.replace(" ", "_") + "\n" for text in texts)
         (given := tmp_path / "t").write_text("@relation r\n@attribute t string\n@data\n" + rows)
