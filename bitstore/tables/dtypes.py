@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -11,15 +11,16 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bitstore.schema import DECIMAL_MARKS, DTYPE_NAMES, INFERRED, NO_VALUES, Column, Dtype, Schema
-from bitstore.tables.cells.arrays import as_text, is_text_type
-from bitstore.tables.cells.numbers import parse_numbers
+from bitstore.schema import DTYPE_NAMES, INFERRED, NO_VALUES, Column, Dtype, Schema
+from bitstore.tables.cells.arrays import as_text, flags, is_text_type
+from bitstore.tables.cells.numbers import is_number, number_in
 from bitstore.tables.evidence import Evidence
 from bitstore.tables.source import RawBatch, Source
 from bitstore.tables.spellings import Spellings
 
 _FLOAT_INTEGERS = 2**53
 """From here on, float64 skips whole numbers."""
+_TESTED_CELLS = 2**13
 _PLAIN_OR_WORD = r"^(?:-?\d+(?:\.\d+)?|\D*)$"
 
 
@@ -77,30 +78,26 @@ class DtypeFinder:
     ) -> list[str]:
         """Look at a batch that has been tallied. Returns the columns whose text must not become floats."""
         found, texts = {}, {}
-        profiles = {name: each for name, each in evidence.items() if isinstance(each, Spellings)}
         in_matrix = None if batch.matrix is None else _of_array(batch.matrix)
         for name in self.names:
             if (position := positions.get(name)) is None:
                 continue
             if in_matrix and batch.in_matrix(position):
-                found[name] = (
-                    _of_array(batch.matrix[:, position - batch.offset]) if in_matrix.long else in_matrix
-                )
+                column = batch.matrix[:, position - batch.offset] if in_matrix.long else None
+                found[name] = in_matrix if column is None else _of_array(column)
                 continue
-            found[name] = _of_cells(batch.columns[position], name, cells_of) if source.typed else INFERRED
-            spelled = found[name].name in ("", "str") and not found[name].categorical
-            if (
-                spelled
-                and name in profiles
-                and profiles[name].n_numbers
-                and is_text_type(cells_of(name).type)
-            ):
+            dtype = _of_cells(batch.columns[position], name, cells_of) if source.typed else INFERRED
+            found[name], seen = dtype, evidence.get(name)
+            has_numbers = isinstance(seen, Spellings) and seen.n_numbers and not dtype.categorical
+            if has_numbers and dtype.name in ("", "str") and is_text_type(cells_of(name).type):
                 texts[name] = cells_of(name)
-        exact = _of_number_texts(texts, profiles, found)
+        _type_number_texts(texts, evidence, found)
         for name, dtype in found.items():
             if dtype is not self._found[name]:
                 self._found[name] = promote(self._found[name], dtype)
-        return exact
+        return [
+            name for name in found if self._found[name].is_exact and isinstance(evidence.get(name), Spellings)
+        ]
 
     def dtypes(self, schema: Schema) -> dict[str, Dtype]:
         """The types that say more than the schema's columns do."""
@@ -143,7 +140,8 @@ def _of_cells(given: Any, name: str, cells_of: Callable[[str], pa.Array]) -> Dty
     if cells.null_count == len(cells):
         return NO_VALUES
     if pa.types.is_dictionary(cells.type):
-        order = as_text(cells.dictionary).drop_null().to_pylist() if cells.type.ordered else ()
+        categories = cells.dictionary if is_text_type(cells.dictionary.type) else as_text(cells.dictionary)
+        order = categories.drop_null().to_pylist() if cells.type.ordered else ()
         return replace(_of_arrow(cells.dictionary), categorical=True, order=tuple(dict.fromkeys(order)))
     own = getattr(given, "dtype", None)
     dtype, arrow_type = _of_arrow(cells), getattr(given, "type", getattr(own, "pyarrow_dtype", None))
@@ -153,8 +151,8 @@ def _of_cells(given: Any, name: str, cells_of: Callable[[str], pa.Array]) -> Dty
         content = pd.api.types.infer_dtype(given)
     if content == "decimal":
         dtype = Dtype("decimal", long=True)
-    elif dtype.name == "str" and content != "string":  # Values of several types, which were made text.
-        dtype = INFERRED
+    elif dtype.name == "str" and content != "string":  # Values that Arrow has no one type for.
+        dtype = Dtype("object", long=True) if content in ("integer", "mixed-integer-float") else INFERRED
     return replace(dtype, nullable=True) if getattr(own, "na_value", None) is pd.NA else dtype
 
 
@@ -166,88 +164,86 @@ def _of_arrow(cells: pa.Array) -> Dtype:
     return _named("str" if is_text_type(cells.type) else str(cells.type))
 
 
-def _of_number_texts(
-    texts: dict[str, pa.Array], profiles: Mapping[str, Spellings], found: dict[str, Dtype]
-) -> list[str]:
-    """Put the types of numbers in text into `found`, and return the columns that floats would change.
-
-    The columns are searched as one array, since a wide table's batches have few rows.
-    """
-    exact, whole, others = [], {}, {}
+def _type_number_texts(
+    texts: dict[str, pa.Array], evidence: Mapping[str, Any], found: dict[str, Dtype]
+) -> None:
+    """Change the types in `found` of the columns whose numbers, now in text, a float would not give back."""
+    whole, large, others = {}, {}, {}
     for name, text in texts.items():
-        profile = profiles[name]
-        if found[name].name == "str" and not pc.match_substring_regex(text, _PLAIN_OR_WORD).false_count:
-            exact.append(name)
-            continue
-        if found[name].name == "str" and profile.n_numbers > profile.n_filled / 2:  # Such as $1,200.
-            found[name] = replace(found[name], name="")
-        if profile.has_long_integers:
+        seen: Spellings = evidence[name]
+        if found[name].name == "str":
+            if not pc.match_substring_regex(text, _PLAIN_OR_WORD).false_count:
+                continue
+            if seen.n_numbers > seen.n_filled / 2:  # Such as $1,200, which is stored as a float.
+                found[name] = replace(found[name], name="")
+        if seen.has_long_integers:
             found[name] = promote(found[name], Dtype("object", long=True))
-            exact.append(name)
-        else:
-            (whole if profile.is_integer else others)[name] = text
+        (whole if seen.is_integer else large if seen.numbers.largest >= 1e12 else others)[name] = text
     for name in _columns_with(whole, _zero_padded):
         found[name] = replace(found[name], name="str")
-        exact.append(name)
-    large = {name: others.pop(name) for name in list(others) if profiles[name].numbers.largest >= 1e12}
     # Programs print a float with up to 17 digits, not always the nearest. Large amounts are meant exactly.
-    for group, most_digits in ((others, 17), (large, 15)):
-        for name, rows in _columns_with(group, lambda text, most=most_digits: _longer(text, most)).items():
-            if _has_long_decimal(group[name].take(rows[:: len(rows) // 16 + 1])):
+    for group, most in ((others, 17), (large, 14)):
+        for name, rows in _columns_with(group, partial(_longer, most=most + 1)).items():
+            sample = group[name].take(rows[:: len(rows) // 16 + 1]).to_pylist()
+            if any(_is_long_decimal(cell, most) for cell in sample):
                 found[name] = promote(found[name], Dtype("decimal", long=True))
-                exact.append(name)
-    return exact
 
 
 def _columns_with(texts: dict[str, pa.Array], test: Callable[..., np.ndarray]) -> dict[str, np.ndarray]:
-    """The rows that pass the test, for each column that has some."""
-    if not texts:
-        return {}
-    passed = test(pa.concat_arrays([_strings(text) for text in texts.values()])).reshape(len(texts), -1)
-    names = list(texts)
-    return {names[place]: np.flatnonzero(passed[place]) for place in np.flatnonzero(passed.any(axis=1))}
+    """The rows that pass the test, for each column that has some.
+
+    A wide table's batches have few rows, so short columns are tested several at a time.
+    """
+    names, found = list(texts), {}
+    step = _TESTED_CELLS // len(texts[names[0]]) + 1 if names else 1
+    for group in (names[first : first + step] for first in range(0, len(names), step)):
+        arrays = [_strings(texts[name]) for name in group]
+        passed = test(pa.concat_arrays(arrays) if group[1:] else arrays[0]).reshape(len(group), -1)
+        found |= {group[place]: np.flatnonzero(passed[place]) for place in np.flatnonzero(passed.any(axis=1))}
+    return found
 
 
 def _strings(text: pa.Array) -> pa.Array:
     return text if text.type == pa.string() else text.cast(pa.string())
 
 
+def _bytes(text: pa.Array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Where each cell starts, its length, and the bytes of all."""
+    _, offsets, data = text.buffers()
+    ends = np.frombuffer(offsets, np.int32, len(text) + 1, 4 * text.offset)
+    return ends[:-1], np.diff(ends), np.frombuffer(data or b" ", np.uint8)
+
+
 def _zero_padded(text: pa.Array) -> np.ndarray:
-    ends, data = _offsets(text), np.frombuffer(text.buffers()[2] or b"0", np.uint8)
-    padded = (data.take(ends[:-1], mode="clip") == ord("0")) & (np.diff(ends) > 1)
+    starts, lengths, data = _bytes(text)
+    padded = (data.take(starts, mode="clip") == ord("0")) & (lengths > 1)
     rows = np.flatnonzero(padded)
-    padded[rows] = pc.ascii_is_decimal(text.take(rows)).fill_null(False).to_numpy(zero_copy_only=False)
+    padded[rows] = flags(pc.ascii_is_decimal(text.take(rows)))
     return padded
 
 
-def _longer(text: pa.Array, most_digits: int) -> np.ndarray:
-    """The cells that may have more significant digits than this."""
-    longer = np.diff(_offsets(text)) > most_digits + 1
-    if len(rows := np.flatnonzero(longer)):
-        digits = pc.ascii_trim(text.take(rows), "-+0., ")
-        marks = np.diff(_offsets(digits)) - most_digits
-        # Only a cell with one character to spare needs a look for its decimal mark.
-        longer[rows] = marks > 1
-        one_over = np.flatnonzero(marks == 1)
-        longer[rows[one_over]] = pc.ascii_is_decimal(digits.take(one_over)).to_numpy(zero_copy_only=False)
+def _longer(text: pa.Array, most: int) -> np.ndarray:
+    """The cells that have more characters than this from their first significant digit to their last."""
+    starts, lengths, data = _bytes(text)
+    if (longer := lengths > most).any():
+        # This spares most floats the trimming, which takes as long as parsing them.
+        signed = data.take(starts, mode="clip") == ord("-")
+        longer = lengths - signed - (data.take(starts + signed, mode="clip") == ord("0")) > most
+        rows = np.flatnonzero(longer)
+        longer[rows] = _bytes(pc.ascii_trim(text.take(rows), "-+0., "))[1] > most
     return longer
 
 
-def _offsets(text: pa.Array) -> np.ndarray:
-    return np.frombuffer(text.buffers()[1], np.int32, len(text) + 1, 4 * text.offset)
-
-
-def _has_long_decimal(text: pa.Array) -> bool:
+def _is_long_decimal(cell: str, most_digits: int) -> bool:
     """Whether a cell has other digits than its float64 prints with, to any number of places."""
-    text = _strings(text)
-    for cell, number in zip(
-        text.to_pylist(), np.fmax(*(parse_numbers(text, mark) for mark in DECIMAL_MARKS)), strict=True
-    ):
-        digits = _significant(cell)
-        printed = (str(number), f"{number:.{max(len(digits), 1) - 1}e}")
-        if np.isfinite(number) and digits not in map(_significant, printed):
-            return True
-    return False
+    digits = _significant(cell)
+    if len(digits) <= most_digits:
+        return False
+    plain = re.sub(r"[^-+\d.,eE]|[.,](?=.*[.,])", "", cell).replace(",", ".")
+    if (exact := number_in(plain)) is None or not is_number(cell.strip()):
+        return False
+    printed = repr(float(exact)), f"{float(exact):.{len(digits) - 1}e}"
+    return digits not in map(_significant, printed)
 
 
 def _significant(number: str) -> str:

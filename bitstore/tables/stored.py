@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 import scipy
 
 from bitstore.errors import TableError
-from bitstore.messages import quote
+from bitstore.messages import option, quote
 from bitstore.schema import BOOLEAN_LEVELS, INFERRED, Column, Dtype, Schema, Target, Task
 from bitstore.tables.block import SPARSE, Block, BlockBuilder
 from bitstore.tables.cells.arrays import (
@@ -25,7 +25,7 @@ from bitstore.tables.cells.arrays import (
     is_text_type,
     lengths,
 )
-from bitstore.tables.cells.columns import has_words, stored_numbers
+from bitstore.tables.cells.columns import PLAIN_NUMBER, has_words, stored_numbers
 from bitstore.tables.cells.dates import WITH_OFFSETS, Moments
 from bitstore.tables.inference.target import MOST_NUMERIC_CLASSES
 from bitstore.tables.opening import read_column
@@ -186,6 +186,10 @@ def _are_truths(spellings: pa.Array) -> bool:
     return len(words) > 0 and not pc.is_in(words, pa.array(BOOLEAN_LEVELS)).false_count
 
 
+def _are_numbers(text: pa.Array) -> bool:
+    return not pc.match_substring_regex(text, PLAIN_NUMBER).false_count
+
+
 def _exact_number(digits: str) -> int | float | Decimal:
     number = Decimal(digits)
     if digits.lstrip("-").isdigit():
@@ -203,7 +207,7 @@ def to_series(cells: pa.Array, column: Column, dtype: Dtype) -> pd.Series:
     if column.many_zones and cells.type == WITH_OFFSETS:
         return Moments.of(cells).to_objects()
     cells = _in_users_type(cells, column, dtype)
-    if is_text_type(cells.type) and dtype.name in ("decimal", "object") and column.kind == "number":
+    if is_text_type(cells.type) and dtype.name in ("decimal", "object") and _are_numbers(cells):
         read = Decimal if dtype.name == "decimal" else _exact_number
         return pd.Series([cell and read(cell) for cell in cells.to_pylist()], dtype=object)
     if dtype.categorical:
@@ -222,7 +226,9 @@ def _categorical(cells: pa.Array, order: Sequence[str]) -> pd.Series:
     """The order is dropped if a later row has a value outside it."""
     if order:
         categories = pa.array(order, pa.string())
-        codes = pc.index_in(as_text(cells), categories)
+        codes = pc.index_in(as_text(cells), as_text(categories))
+        if is_text_type(cells.type):  # Two categories may differ only in their spaces.
+            codes = pc.coalesce(pc.index_in(cells, categories.cast(cells.type)), codes)
         if codes.null_count == cells.null_count:
             with suppress(pa.ArrowInvalid):
                 categories = categories.cast(cells.type)
@@ -274,8 +280,8 @@ def stored_target(
     mixed = column.has_numbers and column.has_codes and cells.type == pa.string()
     if mixed and task is None and pc.count_distinct(cells).as_py() > MOST_NUMERIC_CLASSES:
         raise TableError(
-            f"Column {quote(name)} has words among its numbers. Use --task regression to leave those rows "
-            "out, or --task classification."
+            f"Column {quote(name)} has words among its numbers. Use {option('task', 'regression')} to leave "
+            f"those rows out, or {option('task', 'classification')}."
         )
     if column.has_codes and not column.is_numeric and task is None:
         cells = cells.dictionary_encode()

@@ -25,6 +25,8 @@ COLUMNS = {
     "hash": pd.Series(np.uint64(2**64 - 1) - STEPS.astype(np.uint64)),
     "account": cycle([2**62 + 1, 2**62 + 2, -(2**62) - 3]),
     "reply": pd.Series(1500000000000000001 + STEPS, dtype="Int64").mask(np.arange(N) % 7 == 0),
+    "huge": pd.Series([10**25 + 7 * row for row in range(N)], dtype=object),
+    "whole": cycle([Decimal(10**20 + 1), Decimal(5)]),
     "small": cycle([-3, 5, 100], "int8"),
     "count": cycle([1, None, 3, 4], "Int32"),
     "dose": cycle([0.1, 0.2, np.nan, 0.7], "float32"),
@@ -99,3 +101,57 @@ def test_floats_that_are_printed_with_spare_digits_stay_floats(path, tmp_path, s
     pd.testing.assert_frame_equal(
         bitstore.build(file, path, nodes=64).table(), TABLE[["x"]], check_exact=True
     )
+
+
+@pytest.mark.parametrize("role", ["keep", "carry"])
+@pytest.mark.parametrize(
+    ("first", "later", "dtype"),
+    [
+        (COLUMNS["post"], cycle([0.1, 2.0]), object),
+        (cycle([0.1, 2.0]), COLUMNS["post"], object),
+        (COLUMNS["post"], cycle([np.nan]), "Int64"),
+        (COLUMNS["hash"], COLUMNS["small"], object),
+        (COLUMNS["small"], COLUMNS["post"], "int64"),
+        (COLUMNS["small"], COLUMNS["count"], "Int32"),
+        (COLUMNS["dose"], COLUMNS["dose"], "float32"),
+        (cycle([0.1, 0.3]), COLUMNS["dose"], "float64"),
+        (COLUMNS["amount"], cycle([1, 2]), object),
+        (COLUMNS["grade"], cycle(["top", "low"]), GRADES),
+        (COLUMNS["grade"], cycle(["none", "low"]), "category"),
+        (COLUMNS["ok"], COLUMNS["flag"], "boolean"),
+        (cycle([None]), COLUMNS["hash"], "UInt64"),
+    ],
+)
+def test_an_append_of_another_type_loses_nothing(path, role, first, later, dtype):
+    bitstore.build(TABLE[["x"]].assign(v=first), path, nodes=64, **{role: "v"})
+    store = bitstore.append(path, TABLE[["x"]].add(1).assign(v=later))
+    given, back = pd.concat([first.astype(object), later.astype(object)]), store.table().v
+    assert back.dtype == dtype and back.isna().tolist() == given.isna().tolist()
+    assert back.dropna().tolist() == given.dropna().tolist()
+    assert_bits_come_again(store)
+
+
+@pytest.mark.parametrize("role", ["keep", "carry", "categorical"])
+def test_appended_codes_keep_their_leading_zeros(path, tmp_path, role):
+    (first := tmp_path / "west.csv").write_text("x,zip\n1,60601\n2,60602\n")
+    (later := tmp_path / "east.csv").write_text("x,zip\n3,02134\n4,00501\n")
+    bitstore.build(first, path, nodes=64, **{role: "zip"})
+    store = bitstore.append(path, later)
+    assert store.table().zip.tolist() == ["60601", "60602", "02134", "00501"]
+    assert list(store.select(where="zip == '02134' or zip > 60601").rows) == [1, 2]
+
+
+def test_a_store_like_another_has_the_types_of_its_own_table(path, tmp_path):
+    lender = bitstore.build(TABLE[["x", "dose"]].astype(float), tmp_path / "lender", nodes=64)
+    pd.testing.assert_frame_equal(
+        bitstore.build(TABLE[["x", "dose"]], path, like=lender).table(), TABLE[["x", "dose"]]
+    )
+
+
+def test_a_damaged_file_of_an_earlier_batch_is_written_again_with_all_its_digits(path):
+    first = TABLE[["x", "post", "amount"]]
+    bitstore.build(first, path, nodes=64)
+    table = bitstore.append(path, first.assign(post=0.5, amount=1)).table()
+    (path / "table/0/0.parquet").unlink()
+    assert bitstore.verify(path, first).ok
+    pd.testing.assert_frame_equal(bitstore.open(path).table(), table, check_exact=True)

@@ -99,7 +99,7 @@ def test_any_stored_column_is_read_as_a_built_target(name):
 def test_numbers_with_words_need_a_task_to_be_the_target():
     frame = every_type(1)
     schema, _, values = stored(frame)
-    with pytest.raises(TableError, match="--task regression"):
+    with pytest.raises(TableError, match="task='regression'"):
         stored_target(values, schema, "term")
     numbers = stored_target(values, schema, "term", "regression")[1]
     np.testing.assert_array_equal(numbers, pd.to_numeric(frame["term"], errors="coerce"))

@@ -30,11 +30,11 @@ from bitstore.tables.cells.arrays import (
 )
 from bitstore.tables.cells.dates import NO_TIME, WITH_OFFSETS, Moments, is_fixed, number_dates, parse_dates
 from bitstore.tables.cells.levels import Coder
-from bitstore.tables.cells.numbers import parse_numbers
+from bitstore.tables.cells.numbers import number_in, parse_numbers
 
 WITH_WORDS = ("value", "word")
 """The fields of the stored values of numbers or dates that have words among them."""
-_PLAIN = r"^-?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?$"
+PLAIN_NUMBER = r"^-?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?$"
 _ORNAMENTS = (r"^\+|[^-+\deE.]", r"^\+|[^-+\deE,]")
 """What is no part of a plain number, with a decimal point and with a decimal comma."""
 
@@ -118,7 +118,7 @@ class NumberReader(NumericReader):
         if is_text_type(cells.type):
             digits = pc.replace_substring_regex(digits, _ORNAMENTS[self.style == ","], "")
             digits = pc.replace_substring(digits, ",", ".")
-        digits = blanked(digits, pc.invert(pc.match_substring_regex(digits, _PLAIN)))
+        digits = blanked(digits, pc.invert(pc.match_substring_regex(digits, PLAIN_NUMBER)))
         # A cell such as 12% or (5) is not the number that its digits spell.
         digits = blanked(digits, pa.array(floats(digits.cast(pa.float64())) != numbers))
         return pc.coalesce(digits, as_text(stored_numbers(numbers))) if digits.null_count else digits
@@ -193,8 +193,16 @@ class LevelReader(ColumnReader):
             parse_finite(texts, self.rules)[indices] if column.with_numbers else None,
             codes[indices],
             known.take(indices) if column.with_text else None,
-            _as_spelled(spellings, texts, known, self.dtype).take(indices) if values else None,
+            self._stored(spellings, texts, known).take(indices) if values else None,
         )
+
+    def _stored(self, spellings: pa.Array, texts: pa.Array, known: pa.Array) -> pa.Array:
+        """`texts` are the spellings trimmed, and `known` those of them that do not count as missing."""
+        if self.dtype.name != "str":
+            return _as_spelled(spellings, known)
+        # NA is missing among numeric codes, but would be a level once they have gained a word.
+        is_lost = known.null_count > texts.null_count and None not in map(number_in, self.column.levels)
+        return _as_spelled(spellings, known, texts.is_null() if is_lost else spellings.is_valid())
 
 
 def _plain_strings(cells: pa.Array) -> pa.Array:
@@ -204,14 +212,11 @@ def _plain_strings(cells: pa.Array) -> pa.Array:
     return cells.cast(pa.string()) if cells.type == pa.large_string() else cells
 
 
-def _as_spelled(cells: pa.Array, texts: pa.Array, known: pa.Array, dtype: Dtype) -> pa.Array:
-    """The cells to store. `texts` are the cells trimmed, and `known` those that do not count as missing.
-
-    A missing word such as NA is stored as null, since it might become a level when the column grows.
-    """
+def _as_spelled(cells: pa.Array, known: pa.Array, also: pa.Array | None = None) -> pa.Array:
+    """The cells' own text where it is `known` or `also` marks it, and otherwise null."""
     if cells.type != pa.string():
         return known
-    kept = pc.or_(known.is_valid(), texts.is_null()) if dtype.name == "str" else known.is_valid()
+    kept = known.is_valid() if also is None else pc.or_(known.is_valid(), also)
     return blanked(pc.coalesce(cells, known) if cells.null_count else cells, pc.invert(kept))
 
 
@@ -224,7 +229,8 @@ class TextReader(ColumnReader):
     def read(self, cells: pa.Array, values: bool = False) -> Parts:
         text = as_text(cells)
         # pandas would have made these null, and a table must give the same bits through it.
-        stored = _as_spelled(decoded(_plain_strings(cells)), text, text, self.dtype) if values else None
+        blanks = text.is_null() if self.dtype.name == "str" else None
+        stored = _as_spelled(decoded(_plain_strings(cells)), text, blanks) if values else None
         return Parts(array=blanked(text, is_na(text)), values=stored)
 
 
