@@ -1,7 +1,7 @@
 """What every source of rows offers: a layout, column names, and batches of cells that are not yet typed."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from itertools import pairwise
 from operator import length_hint
@@ -11,27 +11,27 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-import scipy.sparse
 
 from bitstore.runtime import Plan
 from bitstore.schema import FULL, Rules, Schema
-from bitstore.tables.cells import as_cells
+from bitstore.tables.cells.arrays import as_cells, is_sparse
 from bitstore.tables.names import name_key, numbered
 from bitstore.tables.options import ReadOptions
 
 # A batch is sized by the table alone, so that no budget can change how a table is read.
 BATCH_CELLS = 2**20
 BATCH_BYTES = 2**24
-"""Of text and lists. Only a batch of one row has much more."""
+"""Of text and lists. Only a batch of a few rows has much more."""
 PIECE_CELLS = 2**23
 PYTHON_CELLS = 2**17
 """Cells in a batch whose parser makes a Python object of each."""
+_FEW_ROWS = 16
 
 Format = Literal["object", "delimited", "workbook", "parquet", "json", "arff", "libsvm", "npy"]
 
 
 def batch_rows(n_columns: int, cells: int = BATCH_CELLS) -> int:
-    return max(16, cells // max(n_columns, 16))
+    return max(_FEW_ROWS, cells // max(n_columns, 16))
 
 
 @dataclass(frozen=True)
@@ -97,8 +97,9 @@ class SourceLayout:
     @classmethod
     def from_json(cls, record: dict[str, Any]) -> "SourceLayout":
         """Raises TypeError or ValueError if the record is not that of a layout."""
-        header = record.get("header")
-        layout = cls(**record | {"header": None if header is None else tuple(map(str, header))})
+        layout = cls(**record)
+        if layout.header is not None:
+            layout = replace(layout, header=tuple(map(str, layout.header)))
         ReadOptions(encoding=layout.encoding, separator=layout.separator)  # Checks these two.
         sizes = (layout.n_above, layout.width, layout.least_width, layout.usual_width)
         optional = (layout.last_line, layout.n_footer_rows, layout.first_index)
@@ -128,7 +129,7 @@ class RawBatch:
         if not self.in_matrix(position):
             return as_cells(self.columns[position])
         column = self.matrix[:, position - self.offset]
-        return as_cells(column.toarray().ravel() if scipy.sparse.issparse(column) else column)
+        return as_cells(column.toarray().ravel() if is_sparse(column) else column)
 
     def rows(self, start: int, stop: int) -> "RawBatch":
         if start == 0 and stop >= self.n_rows:
@@ -139,10 +140,10 @@ class RawBatch:
 
     def cut_by_bytes(self) -> list["RawBatch"]:
         """The same rows in batches of about `BATCH_BYTES` at most. No cell is copied."""
-        if self.n_rows == 1:
+        if self.n_rows <= _FEW_ROWS:
             return [self]
         ends = np.cumsum(sum(map(_cell_bytes, self.columns.values())))
-        if not self.n_rows or ends[-1] <= BATCH_BYTES:
+        if ends[-1] <= BATCH_BYTES:
             return [self]
         cuts = np.flatnonzero(np.diff(ends // BATCH_BYTES)) + 1
         return [self.rows(*span) for span in pairwise([0, *cuts.tolist(), self.n_rows])]

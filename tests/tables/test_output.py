@@ -77,7 +77,7 @@ def test_an_output_is_replaced_only_when_asked_and_whole(name, file, tmp_path):
         raise OSError(errno.ENOSPC, "No space left on device")
 
     path = file("precious", name)
-    with pytest.raises(TableError, match="--overwrite"):
+    with pytest.raises(TableError, match="overwrite=True"):
         write_table(path, [pd.DataFrame({"a": [1]})])
     with pytest.raises(TableError, match="No space"):
         write_table(path, until_the_disk_is_full(), overwrite=True)

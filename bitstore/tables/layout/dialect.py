@@ -6,11 +6,13 @@ from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 from operator import itemgetter
+from typing import Any
 
 import numpy as np
 
-from bitstore.tables.cells import is_date, is_number
 from bitstore.tables.cells.arrays import is_missing
+from bitstore.tables.cells.dates import is_date
+from bitstore.tables.cells.numbers import is_number
 from bitstore.tables.limits import MAX_CELL
 
 Row = list[str]
@@ -64,7 +66,7 @@ def split_rows(lines: Iterable[str], separator: str, quotes: bool = True) -> Ite
             taken.append(line)
             yield line.replace("\t", " ").strip() + "\n" if separator == SPACES else line
 
-    quoting = csv.QUOTE_MINIMAL if quotes else csv.QUOTE_NONE
+    quoting: Any = csv.QUOTE_MINIMAL if quotes else csv.QUOTE_NONE
     for row in csv.reader(feed(), delimiter=separator, skipinitialspace=True, quoting=quoting):
         yield list(map(str.strip, row)), taken.copy()
         taken.clear()

@@ -17,7 +17,8 @@ import pyarrow.compute as pc
 
 from bitstore.errors import TableError
 from bitstore.messages import listing, option
-from bitstore.tables.cells import as_cells, as_text, flags, floats, holds_numbers, is_number, parse_numbers
+from bitstore.tables.cells.arrays import as_cells, as_text, flags, floats, holds_numbers
+from bitstore.tables.cells.numbers import is_number, parse_numbers
 from bitstore.tables.layout.dialect import Row, is_value, is_word
 from bitstore.tables.layout.header import has_words_for_numbers
 from bitstore.tables.source import Hints, RawBatch, Source

@@ -9,8 +9,8 @@ from typing import NamedTuple
 from bitstore.errors import TableError
 from bitstore.messages import listing, option, quote
 from bitstore.schema import Schema
-from bitstore.tables.cells import BLANKS, NA_WORDS, TRUTH, is_number, number_in
-from bitstore.tables.cells.arrays import is_missing
+from bitstore.tables.cells.arrays import BLANKS, NA_WORDS, TRUTH, is_missing
+from bitstore.tables.cells.numbers import is_number, number_in
 from bitstore.tables.layout.dialect import Row, are_values, is_value, is_word, usual_width
 from bitstore.tables.names import name_key
 from bitstore.tables.source import Hints
@@ -173,14 +173,14 @@ def _find_start(rows: list[Row], width: int, hints: Hints, origin: str) -> tuple
     verdict = (
         header or _has_target(rows[titles], hints) or _is_header(rows[titles], rows[titles + 1 :], hints)
     )
-    if verdict is None and not like:
-        raise TableError(
-            f"The first row of {origin} could be column names or data: {listing(rows[titles])}. "
-            f"Say which with {option('header', True)} or {option('header', False)}."
-        )
-    return (
-        (titles, True) if verdict or (verdict is None and like and not like.headerless) else (untitled, False)
-    )
+    if verdict is None:
+        if not like:
+            raise TableError(
+                f"The first row of {origin} could be column names or data: {listing(rows[titles])}. "
+                f"Say which with {option('header', True)} or {option('header', False)}."
+            )
+        verdict = not like.headerless
+    return (titles, True) if verdict else (untitled, False)
 
 
 def _find_named_header(rows: list[Row], most: int, hints: Hints) -> int | None:
@@ -190,7 +190,7 @@ def _find_named_header(rows: list[Row], most: int, hints: Hints) -> int | None:
         row = _find_known_names(rows[: most + 1], hints.like)
     if row is None and hints.target and not is_value(hints.target):
         named = (i for i in range(min(most, 20)) if _extent(rows[i]) > 1 and _has_target(rows[i], hints))
-        if (found := next(named, 0)) and _is_header(rows[found], rows[found + 1 :], Hints()) is not False:
+        if (found := next(named, 0)) and _is_header(rows[found], rows[found + 1 :], Hints()):
             return found
     return row
 

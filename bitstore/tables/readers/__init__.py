@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import zip_longest
 from typing import Any
 
 from bitstore.errors import TableError
@@ -51,7 +52,7 @@ def open_sources(given: Any, hints: Hints, layouts: Sequence[SourceLayout] | Non
 
 def _open_files(files: list[TableFile], hints: Hints, layouts: Sequence[SourceLayout] | None) -> list[Source]:
     spool, sources, own = Spool(), list[Source](), hints
-    for file, layout in zip(files, layouts or [None] * len(files), strict=True):
+    for file, layout in zip_longest(files, layouts or ()):
         sources.append(source := _open_file(file, own, layout, spool))
         source.portable &= not is_download(file.path)
         if own.like is None and len(files) > 1:  # The first file shows the others where their header is.

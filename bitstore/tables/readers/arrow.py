@@ -18,7 +18,7 @@ import pyarrow.parquet as pq
 from bitstore.errors import TableError
 from bitstore.io.scratch import Extent
 from bitstore.messages import listing, option, quote
-from bitstore.tables.cells import as_cells, holds_numbers
+from bitstore.tables.cells.arrays import as_cells, holds_numbers
 from bitstore.tables.limits import check_width
 from bitstore.tables.readers.files import TableFile, partition_of
 from bitstore.tables.readers.spool import Spool

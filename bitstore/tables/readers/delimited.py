@@ -15,7 +15,7 @@ import pyarrow.csv
 
 from bitstore.errors import TableError
 from bitstore.messages import option, quote
-from bitstore.tables.cells import flags
+from bitstore.tables.cells.arrays import flags
 from bitstore.tables.layout.dialect import (
     SPACES,
     Row,

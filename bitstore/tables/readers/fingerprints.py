@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import scipy.sparse
 
-from bitstore.tables.cells import as_text, floats, holds_numbers
+from bitstore.tables.cells.arrays import as_text, floats, holds_numbers, is_sparse
 from bitstore.tables.options import ReadOptions
 from bitstore.tables.readers.files import find_files
 from bitstore.tables.readers.memory import label_cells, open_object
@@ -47,7 +46,7 @@ def _add_object(digest: Any, data: Any) -> None:
                 for position in range(len(source.names)):
                     for part, cells in _flat_parts(batch.cells(position)):
                         _add_cells(columns.setdefault((position, part), hashlib.sha256()), cells)
-            elif scipy.sparse.issparse(matrix := batch.matrix):
+            elif is_sparse(matrix := batch.matrix):
                 for values in (matrix.indptr, matrix.indices, matrix.data):
                     digest.update(values.astype(np.float64))
             else:

@@ -14,7 +14,7 @@ import pyarrow as pa
 from bitstore.errors import TableError
 from bitstore.io.scratch import Extent
 from bitstore.messages import quote
-from bitstore.tables.cells import as_cells
+from bitstore.tables.cells.arrays import as_cells
 from bitstore.tables.limits import MAX_LINE, check_width
 from bitstore.tables.readers.files import CHUNK, open_lines
 from bitstore.tables.readers.spool import Spool

@@ -7,7 +7,7 @@ from itertools import chain, islice
 from pathlib import Path
 
 import pyarrow as pa
-import scipy.sparse
+import scipy
 
 from bitstore.errors import TableError
 from bitstore.messages import option, quote
@@ -92,7 +92,7 @@ class Libsvm(Source):
                     yield RawBatch(len(rows), {0: labels}, self._matrix(rows), offset=1, lines=list(rows))
                 before = lines.count
 
-    def _matrix(self, rows: dict[int, str]) -> scipy.sparse.csr_array:
+    def _matrix(self, rows: dict[int, str]) -> "scipy.sparse.csr_array":
         from sklearn.datasets import load_svmlight_file  # Takes a second to import.
 
         try:

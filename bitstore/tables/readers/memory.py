@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import scipy.sparse
+import scipy
 from pandas.api.types import is_list_like
 
 from bitstore.errors import TableError
 from bitstore.messages import quote
-from bitstore.tables.cells import as_cells
+from bitstore.tables.cells.arrays import as_cells, is_sparse
 from bitstore.tables.limits import check_width
 from bitstore.tables.names import numbered
 from bitstore.tables.readers.arrow import ArrowTable, from_polars
@@ -31,7 +31,7 @@ class InMemory(Source):
 
     def __init__(self, data: Any) -> None:
         self.data, (self.n_rows, width) = data, data.shape
-        self.sparse = scipy.sparse.issparse(data)
+        self.sparse = is_sparse(data)
         check_width(width, self.origin, self.sparse)
         self.row_cells = data.nnz // max(self.n_rows, 1) if self.sparse else width + _extra_cells(data)
         self.working_bytes = 48 * min(BATCH_CELLS, self.n_rows * self.row_cells)
@@ -118,7 +118,7 @@ class DaskCollection(Source):
             self.data = data.rechunk({1: -1})
             self.names, self.named = numbered(data.shape[1]), False
             self.numeric = range(data.shape[1] if data.dtype.kind in "iuf" else 0)
-            self.sparse = scipy.sparse.issparse(meta_from_array(data))
+            self.sparse = is_sparse(meta_from_array(data))
         check_width(len(self.names), self.origin, self.sparse)
         # A partition is computed whole, often through a copy. A frame does not tell the size of its own.
         rows = np.nan if self.is_frame else max(self.data.chunks[0])
@@ -208,7 +208,7 @@ def open_object(data: Any, hints: Hints | None = None) -> Source:
         data = data.to_frame() if data.ndim == 1 and hasattr(data, "to_frame") else data
         asked = hasattr(data, "columns") and _index_to_keep(data, [data.index.name], hints)
         return DaskCollection(data.assign(**{asked[0]: data.index}) if asked else data)
-    if scipy.sparse.issparse(data):
+    if is_sparse(data):
         _check_matrix(data)
         return InMemory(scipy.sparse.csr_array(data))
     if hasattr(data, "collect_schema") and hasattr(data, "collect"):  # A Polars LazyFrame.

@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 from bitstore.io.scratch import Extent, Scratch, scratch_folder
-from bitstore.tables.cells import holds_numbers
+from bitstore.tables.cells.arrays import holds_numbers
 from bitstore.tables.source import RawBatch, Source
 
 _ALWAYS_FITS = 2**22

@@ -17,7 +17,7 @@ from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, Shee
 from bitstore.errors import TableError
 from bitstore.messages import listing, option, quote
 from bitstore.runtime import Plan, track
-from bitstore.tables.cells import as_cells
+from bitstore.tables.cells.arrays import as_cells
 from bitstore.tables.layout.dialect import Row
 from bitstore.tables.layout.footer import FooterSearch, without_last
 from bitstore.tables.layout.header import SAMPLE_ROWS, SheetTop, choose_sheet, find_heading
