@@ -61,7 +61,7 @@ def for_new_columns(
     """Nodes for the columns that `old` lacks, and their pairs with each other and with some old columns."""
     seed, known = _next_seed(groups), {column.name for column in old.columns}
     new = [column.name for column in schema.columns if column.name not in known]
-    survey, budget = survey_table(read(new), plan), budget_for(schema.columns)
+    survey, budget = survey_table(read(new), plan), budget_for(schema.columns, schema.rules)
     fitted = [each for column in varying_columns(survey) for each in fit_column(column, survey, budget)]
     others = [*_pairable(groups, schema).values()]
     # As many pairs as would read a new column in a layer that was fitted on all the columns.
@@ -84,7 +84,7 @@ def for_new_values(groups: Sequence[NodeGroup], table: Table, plan: Plan) -> Nod
     columns = varying_columns(survey)
     # The new rows get the share of a column's nodes that they would have in a layer fitted on all rows.
     n_old = sum(int(g.summary.sizes[0]) if g.summary else table.n_rows for g in groups)
-    budget, share = budget_for(columns), table.n_rows / (table.n_rows + n_old)
+    budget, share = budget_for(columns, table.schema.rules), table.n_rows / (table.n_rows + n_old)
     partial_budget = replace(budget.times(max(SMALL_STEP, share)), is_small_batch=share < SMALL_STEP)
     empty = {column.name for group in groups for column in group.schema.columns if column.is_empty}
     fitted: list[Fitted] = []

@@ -235,12 +235,12 @@ class Layer:
         rows = open_table(
             table, like=self.schema_for(nodes), every_row=True, options=ReadOptions.of(reading), memory=memory
         )
-        return self.encode_table(rows, table, memory, nodes)
+        return self.encode_table(rows, table, Plan.of(memory), nodes)
 
-    def encode_table(self, rows: Table, source: Any, memory: Memory, nodes: Nodes = None) -> BitMatrix:
+    def encode_table(self, rows: Table, source: Any, plan: Plan, nodes: Nodes = None) -> BitMatrix:
         """`transform` for a table that has been opened from `source` already."""
         is_whole, schema, nodes = nodes is None, rows.schema, self._checked(nodes)
-        plan = Plan.of(memory).reserve(
+        plan = plan.reserve(
             rows.n_rows * 8 * words_for(len(nodes)) + rows.working_bytes,
             f"the bits of {rows.n_rows:,} rows",
             "build a store of them with bitstore.build(table, path, like=store)",
@@ -408,12 +408,12 @@ def fit_layer(
     return Layer(group.schema, (group,))
 
 
-def fit_and_encode(table: Table, source: Any, memory: Memory, **settings: Any) -> BitMatrix:
+def fit_and_encode(table: Table, source: Any, memory: Memory | Plan, **settings: Any) -> BitMatrix:
     """The bits of a table under a layer that is fitted to it. A small table is read only once for both."""
     plan = Plan.of(memory)
     if table.n_rows * table.row_bytes <= min(HELD_BYTES, plan.spare // 8):
         table = _HeldTable(table)
-    return fit_layer(table, plan=plan, **settings).encode_table(table, source, memory)
+    return fit_layer(table, plan=plan, **settings).encode_table(table, source, plan)
 
 
 class _HeldTable(Table):

@@ -33,7 +33,9 @@ PAIR, COMPARISON = -1, -2
 # The numbers and categories of a table share so many nodes of their own, within these bounds for each.
 OWN_NODES, LEAST_NODES, MOST_NODES = 2048, 8, 256
 # Its texts and sets share so many words, and its categories so many, with at least the last for each.
-TERM_NODES, LEVEL_TERM_NODES, LEAST_TERMS = 4096, 512, 128
+TERM_NODES, LEVEL_TERM_NODES, LEAST_TERMS = 4096, 1024, 128
+# Format 2 gave its categories fewer words, and nodes for the counts of their levels.
+FORMAT_2_LEVEL_TERM_NODES = 512
 # A table of the usual length has so many pairs.
 PAIRS_PER_COLUMN, MOST_PAIRS, USUAL_ROWS = 128, 2048, 2**14
 # This share of them, and at most so many, may go to comparisons of like columns.
@@ -70,12 +72,13 @@ def count_pairs(n_columns: float, n_rows: int = USUAL_ROWS) -> int:
     return int(factor * min(MOST_PAIRS, PAIRS_PER_COLUMN * n_columns))
 
 
-def budget_for(columns: Sequence[Column]) -> Budget:
+def budget_for(columns: Sequence[Column], rules: Rules) -> Budget:
     """The budget of each column of a table."""
     n_plain = sum(column.has_numbers or bool(column.levels) for column in columns)
     n_rich = sum(column.kind in ("text", "set", "vector") for column in columns)
     n_worded = sum(column.with_text for column in columns)
     fill = min(MOST_NODES, OWN_NODES // max(1, n_plain))
+    level_terms = LEVEL_TERM_NODES if rules.omits_counts else FORMAT_2_LEVEL_TERM_NODES
     # A node parts two rows about a third of the time.
     distance = (n_plain * fill + count_pairs(n_plain)) / 3
     return Budget(
@@ -83,7 +86,7 @@ def budget_for(columns: Sequence[Column]) -> Budget:
         fill=fill,
         points=int(np.clip(2**16 // max(1, n_plain), 8, 256)),
         terms=max(LEAST_TERMS, TERM_NODES // max(1, n_rich)),
-        level_terms=max(LEAST_TERMS, LEVEL_TERM_NODES // max(1, n_worded)),
+        level_terms=max(LEAST_TERMS, level_terms // max(1, n_worded)),
         distance=distance * max(2 / n_plain, 1 / 4) if n_plain else np.inf,
     )
 
@@ -243,7 +246,7 @@ class MixedGroup(NodeGroup):
     def fit(cls, table: Table, n_nodes: int | None, seed: int, scale: bool, plan: Plan) -> Self:
         n_features = min(MOST_COLUMNS, len(table.schema.columns))
         survey = survey_table(table, plan.reserve(FEATURE_BYTES * n_features, "the layer"))
-        budget = budget_for(columns := varying_columns(survey))
+        budget = budget_for(columns := varying_columns(survey), table.schema.rules)
         fitted = [each for column in columns for each in fit_column(column, survey, budget)]
         group = cls.of(fitted, survey, count_pairs(sum(each.weight for each in fitted), table.n_rows), seed)
         return group.resized(n_nodes or _default_width(group.n_nodes))

@@ -151,7 +151,8 @@ def _saw_other_rows(X: BitMatrix, n_rows: int) -> bool:
 
 def _without_unread(layer: Layer) -> Layer:
     """The same nodes, without what the schemas say of carried columns."""
-    if not any(part.schema.carried or part.schema.dtypes for part in (layer, *layer.groups)):
+    schemas = [layer.schema, *(group.schema for group in layer.groups)]
+    if not any(schema.carried or schema.dtypes for schema in schemas):
         return layer
     groups = tuple(
         replace(group, schema=_selected(group.schema, group.schema.columns)) for group in layer.groups
@@ -217,7 +218,7 @@ class _Nodes:
         self.shares = np.zeros(len(numbers), np.float32)
         """After `justified`, the share of the training rows that have each word."""
 
-    def reading(self, kind: type[Feature]) -> np.ndarray:
+    def reading(self, kind: type) -> np.ndarray:
         is_kind = np.array([*(isinstance(feature, kind) for feature in self.features), False])
         return is_kind[self.table.features].any(axis=1)
 
