@@ -11,7 +11,7 @@ from bitstore.layer.encoders.text import Terms
 from bitstore.layer.features import Feature
 from bitstore.layer.survey import Survey
 from bitstore.tables import MISSING, Block, Column, Schema
-from bitstore.tables.cells.moments import Moments
+from bitstore.tables.cells.dates import Moments
 
 # The usual magnitudes of a column leave out this share of its values at each end.
 UNUSUAL_SHARE = 0.05
