@@ -252,7 +252,7 @@ class StoredTable:
         """The rows' cells as the layer reads them, numbered from 0."""
         self.check_has_columns("Reading the stored rows")
         start = 0
-        for within, values in self._values([column.name for column in schema.columns], rows, plan):
+        for within, values in self._runs([column.name for column in schema.columns], rows, plan):
             yield from_values(values, schema, start)
             start += len(within)
 
