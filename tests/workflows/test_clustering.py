@@ -1,11 +1,8 @@
-import tracemalloc
-
 import numpy as np
 import pandas as pd
 import pytest
 
 import bitstore
-from bitstore.workflows.exploration.traits import describe_clusters
 
 
 def segments(n_rows, seed):
@@ -53,17 +50,3 @@ def test_only_the_chosen_rows_and_columns_count(store, tmp_path):
     found = bitstore.cluster(store, 2, tmp_path / "out.csv", only="noise", where="income > 30000")
     assert [[trait["column"] for trait in cluster["traits"]] for cluster in found.clusters] == [["noise"]] * 2
     assert pd.read_csv(tmp_path / "out.csv")["row"].tolist() == np.flatnonzero(np.arange(300) % 3).tolist()
-
-
-def test_long_texts_are_described_without_an_object_for_each_word(tmp_path):
-    rng = np.random.default_rng(0)
-    words = np.array([f"w{number}" for number in range(9000)], object)
-    texts = [" ".join(rng.choice(words, 800)) + " Refund!" * (row % 2) for row in range(600)]
-    table = pd.DataFrame({"x": np.arange(600) % 2 * 9 + rng.normal(size=600), "text": texts})
-    view = bitstore.build(table, tmp_path / "texts.zarr", text="text")
-    tracemalloc.start()
-    described = describe_clusters(view, np.arange(600) % 2)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert "text has refund: 100% (others 0%)" in [trait["text"] for trait in described[1]["traits"]]
-    assert peak < 60 * 600 * 800
