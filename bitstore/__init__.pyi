@@ -17,7 +17,6 @@ from .layer import Layer as Layer
 from .learners.boosting import BoostClassifier as BoostClassifier, BoostRegressor as BoostRegressor
 from .learners.default import KernelClassifier as KernelClassifier, KernelRegressor as KernelRegressor
 from .learners.distances import hamming_distances as hamming_distances
-from .learners.factory import make_model as make_model
 from .learners.kmeans import KMeans as KMeans
 from .learners.linear import (
     LinearSVC as LinearSVC,
@@ -33,6 +32,7 @@ from .learners.neighbors import (
 from .learners.neighbors.lmnn import LMNN as LMNN
 from .learners.neighbors.propagation import LabelPropagation as LabelPropagation
 from .learners.random_layer import RandomLayer as RandomLayer
+from .learners.registry import make_model as make_model
 from .learners.saving import load as load, save as save
 from .matrix import BitMatrix as BitMatrix
 from .store import Store as Store, View as View, open as open
@@ -47,15 +47,17 @@ from .store.operations import (
 from .tables import ReadOptions as ReadOptions
 from .workflows.clustering import cluster as cluster
 from .workflows.evaluation import evaluate as evaluate
-from .workflows.explanation.importance import column_importance as column_importance
-from .workflows.explanation.nodes import rules as rules
-from .workflows.explanation.reasons import reasons as reasons
-from .workflows.explanation.report import explain as explain
-from .workflows.explanation.trees import tree_rules as tree_rules
+from .workflows.explanation import (
+    column_importance as column_importance,
+    explain as explain,
+    rules as rules,
+    tree_rules as tree_rules,
+)
 from .workflows.export import export as export
 from .workflows.model_info import model_info as model_info
 from .workflows.neighbors import neighbors as neighbors, propagate as propagate
 from .workflows.plots import plot_importance as plot_importance
 from .workflows.prediction import predict as predict
-from .workflows.scores.scoring import score as score
+from .workflows.reasons import reasons as reasons
+from .workflows.scoring import score as score
 from .workflows.training import train as train

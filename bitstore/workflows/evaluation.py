@@ -14,7 +14,7 @@ import scipy.sparse
 
 from bitstore.errors import BitstoreError, LayerMismatchError
 from bitstore.io.outputs import check_apart
-from bitstore.learners.factory import make_models
+from bitstore.learners.registry import make_models
 from bitstore.learners.training_data import TrainingData
 from bitstore.matrix import as_array, map_blocks, spans
 from bitstore.messages import option
@@ -23,10 +23,10 @@ from bitstore.schema import Task
 from bitstore.store import Conditions, View
 from bitstore.tables import Block, Schema, check_output, write_table
 from bitstore.workflows import plots
+from bitstore.workflows.blocks import block_rows
 from bitstore.workflows.frames import FRAME_ROWS, after_ids, ids_at, probability_columns
-from bitstore.workflows.inputs.blocks import block_rows
-from bitstore.workflows.inputs.rows import in_known_labels
 from bitstore.workflows.metrics import Outcomes, Scores, outcome_bytes, scores_of
+from bitstore.workflows.rows import in_known_labels
 from bitstore.workflows.selection import Columns, Selection, as_view, bits_of_rows, location_of, stored_name
 from bitstore.workflows.thresholds import check_optimize, decided, optimized_thresholds
 from bitstore.workflows.training_set import held_out_outcomes, plan_for, training_data, trivial_outcomes

@@ -19,7 +19,7 @@ from bitstore.schema import Task
 from bitstore.store import Conditions, View
 from bitstore.tables import check_output
 from bitstore.workflows.frames import FRAME_ROWS, Output, after_ids, deliver, ids_at, row_frames
-from bitstore.workflows.inputs.rows import Rows, open_rows
+from bitstore.workflows.rows import InputRows, open_rows
 from bitstore.workflows.selection import Columns, Selection, location_of, require_target
 
 Found = tuple[dict[str, np.ndarray], np.ndarray, np.ndarray, np.ndarray]
@@ -72,7 +72,7 @@ def _of_stored_rows(model: NearestNeighbors, view: View) -> Iterator[Found]:
         yield ids, as_array(view.rows[span]), distances[span], places[span]
 
 
-def _of_new_rows(model: NearestNeighbors, source: Rows) -> Iterator[Found]:
+def _of_new_rows(model: NearestNeighbors, source: InputRows) -> Iterator[Found]:
     k, first = model.n_neighbors, 0
     for batch in source.batches():
         for span in spans(len(batch.bits), max(1, _SEARCH_CELLS // k)):

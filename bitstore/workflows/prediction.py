@@ -15,10 +15,9 @@ from bitstore.model.fitted import Model
 from bitstore.runtime import Memory, Plan, tell, track
 from bitstore.store import Conditions
 from bitstore.tables import check_output
-from bitstore.workflows.explanation.reasons import Explainer
 from bitstore.workflows.frames import Output, after_ids, deliver, probability_columns
-from bitstore.workflows.inputs.models import predicting_model
-from bitstore.workflows.inputs.rows import open_rows
+from bitstore.workflows.reasons import Explainer
+from bitstore.workflows.rows import open_rows, predicting_model
 from bitstore.workflows.selection import location_of
 
 

@@ -13,7 +13,7 @@ from bitstore.runtime import Plan, tell
 from bitstore.schema import Task
 from bitstore.store import Conditions, View, open as open_store
 from bitstore.tables import Target, name_key
-from bitstore.workflows.inputs.labels import LabelTable
+from bitstore.workflows.labels import LabelTable
 
 Columns = str | Sequence[str] | None
 """One column's name, or several."""

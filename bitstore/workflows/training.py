@@ -10,7 +10,7 @@ from sklearn.base import clone
 
 from bitstore.io.outputs import check_apart
 from bitstore.learners.boosting.checkpoint import hold
-from bitstore.learners.factory import make_models
+from bitstore.learners.registry import make_models
 from bitstore.learners.saving import save
 from bitstore.learners.targets import class_factors
 from bitstore.learners.training_data import TrainingData

@@ -20,9 +20,9 @@ from bitstore.runtime import Plan, tell
 from bitstore.schema import MISSING, Task
 from bitstore.store import View
 from bitstore.tables import name_key
-from bitstore.workflows.inputs.labels import LabelTable
-from bitstore.workflows.inputs.models import as_model
+from bitstore.workflows.labels import LabelTable
 from bitstore.workflows.metrics import Outcomes, guessed, outcomes_of
+from bitstore.workflows.rows import as_model
 from bitstore.workflows.selection import Selection, as_names, as_view, feeds_layer, require_target
 
 _TARGET_BYTES = 24  # a row's target, in the forms that are held at once

@@ -6,8 +6,7 @@ import pytest
 
 import bitstore
 from bitstore import BitMatrix, BudgetError
-from bitstore.learners.factory import make_model, parameter_paths
-from bitstore.learners.registry import MODELS
+from bitstore.learners.registry import MODELS, make_model, parameter_paths
 from bitstore.matrix import slabs
 from bitstore.runtime import Plan
 

@@ -6,7 +6,7 @@ import pytest
 import bitstore
 from bitstore import ModelError
 from bitstore.adapters.conversion import arrays_of
-from bitstore.learners.factory import make_model
+from bitstore.learners.registry import make_model
 from bitstore.model.libraries import Forest
 from bitstore.model.links import Link
 from tests.model.test_edited import rewritten

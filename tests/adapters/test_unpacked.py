@@ -13,7 +13,7 @@ from sklearn.pipeline import make_pipeline
 from bitstore import BitMatrix, BitstoreError, ModelError, RandomLayer, Unpacked
 from bitstore.adapters import unpacked
 from bitstore.adapters.logitboost import LogitBoost
-from bitstore.learners.factory import make_model
+from bitstore.learners.registry import make_model
 
 TREE_MODELS = ["tree", "bagging", "forest", "adaboost", "logitboost", "gbrt"]
 METHODS = ["predict", "predict_proba", "decision_function"]

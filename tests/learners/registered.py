@@ -8,8 +8,7 @@ import pytest
 from sklearn.base import is_classifier
 
 import bitstore
-from bitstore.learners.factory import parameter_paths
-from bitstore.learners.registry import MODELS, OTHER_CLASSES, resolve
+from bitstore.learners.registry import MODELS, OTHER_CLASSES, parameter_paths, resolve
 from tests.samples import classes_of, mixed_table, signal
 
 TABLE = mixed_table()

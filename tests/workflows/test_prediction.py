@@ -4,7 +4,7 @@ import pytest
 
 import bitstore
 from bitstore import BitstoreError
-from bitstore.workflows.inputs import rows
+from bitstore.workflows import rows
 from tests.workflows.customers import customers
 
 NEW = customers(200, seed=1)

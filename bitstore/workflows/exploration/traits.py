@@ -18,7 +18,7 @@ from bitstore.layer.survey import SAMPLE_CHARACTERS, shortened
 from bitstore.matrix import as_array
 from bitstore.store import View
 from bitstore.tables import MISSING, Block, Column, Schema
-from bitstore.workflows.inputs.blocks import block_rows, row_bytes, take_rows
+from bitstore.workflows.blocks import block_rows, row_bytes, take_rows
 
 MOST_TRAITS = 3
 WEAKEST = 0.15

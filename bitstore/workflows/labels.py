@@ -15,7 +15,7 @@ from bitstore.schema import Task
 from bitstore.store import Store
 from bitstore.store.joining import Cells, Join, with_index_as_column
 from bitstore.tables import MISSING, Block, ReadOptions, Schema, Target, name_key, open_table, read_column
-from bitstore.workflows.inputs.blocks import block_rows, take_rows
+from bitstore.workflows.blocks import block_rows, take_rows
 
 # A header and then data. Any other layout would not match the store's rows, and be refused for that.
 _PLAIN = ReadOptions(header=True, units=False, skip_footer=0)

@@ -68,7 +68,7 @@ def test_sparse_rows_without_a_target():
 
 
 def test_a_released_model_is_ranked_by_the_weights_of_its_nodes():
-    model = Path(__file__).parents[2] / "fixtures" / "format1" / "blend.model"
+    model = Path(__file__).parents[1] / "fixtures" / "format1" / "blend.model"
     ranking = column_importance(model)
     assert ranking["importance"].sum() == pytest.approx(1) and "weights" in ranking.attrs["measure"]
 
@@ -78,7 +78,7 @@ def test_the_plot_keeps_names_as_text_and_files_safe(store, tmp_path):
     ranking, path = column_importance(model, NEW, repeats=1), tmp_path / "columns.svg"
     plot_importance(ranking.replace({"column": {"noise": r"$\broken{$"}}), path)
     assert r"$\broken{$" in path.read_text()
-    with pytest.raises(BitstoreError, match="--overwrite"):
+    with pytest.raises(BitstoreError, match="overwrite=True"):
         plot_importance(ranking, path)
     with pytest.raises(BitstoreError, match=r"\.png"):
         plot_importance(ranking, tmp_path / "columns.csv")

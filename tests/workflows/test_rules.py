@@ -9,7 +9,6 @@ import pytest
 import bitstore
 from bitstore import BitstoreError, RandomLayer, make_model
 from bitstore.learners.registry import MODELS
-from bitstore.workflows.explanation.nodes import heaviest_nodes
 
 
 def table(n_rows, seed, jobs="abcdefg"):
@@ -122,7 +121,12 @@ def test_a_printed_tree_predicts_as_the_model(frame, bits):
     assert np.array_equal(run_tree(bitstore.tree_rules(model), frame), model.predict(bits))
     top = bitstore.tree_rules(model, depth=1).split("\n")
     assert len(top) == 4 and "deeper tests" in top[1] + top[3]
-    assert f"node {heaviest_nodes(model, 1)[0]}" in top[0]
+    heaviest = model.to_model().predictor.node_weights(len(model.nodes_)).argmax()
+    assert f"node {model.nodes_[heaviest]}" in top[0]
+
+
+def number_of(frame):
+    return frame.age.fillna(0) + frame["hours per week"].fillna(0)
 
 
 def skip_without_its_library(name):
@@ -133,16 +137,16 @@ def skip_without_its_library(name):
 @pytest.mark.parametrize("name", ["forest", "gbrt", "xgboost"])
 def test_the_printed_trees_of_an_ensemble_add_up(frame, bits, name):
     skip_without_its_library(name)
-    model = make_model(name, "regression", n_estimators=2, max_depth=2).fit(bits, frame.age.fillna(0))
+    model = make_model(name, "regression", n_estimators=2, max_depth=2).fit(bits, number_of(frame))
     texts = [bitstore.tree_rules(model, tree) for tree in (0, 1)]
     total = sum(run_tree(text, frame).astype(float) for text in texts)
     assert ("added to" in texts[0]) == (name != "forest")
-    expected = total / 2 if name == "forest" else total + frame.age.fillna(0).mean()
+    expected = total / 2 if name == "forest" else total + number_of(frame).mean()
     assert np.allclose(model.predict(bits), expected, atol=1e-3)
 
 
 def test_the_printed_trees_of_a_booster_add_up(frame, bits):
-    model = bitstore.BoostRegressor(max_iter=3, early_stopping=False).fit(bits[:, 70:], frame.age.fillna(0))
+    model = bitstore.BoostRegressor(max_iter=3, early_stopping=False).fit(bits[:, 70:], number_of(frame))
     total = sum(run_tree(bitstore.tree_rules(model, tree), frame).astype(float) for tree in range(3))
     assert total.std() > 0.1 and np.ptp(model.predict(bits) - total) < 1e-3
 
@@ -163,7 +167,7 @@ def test_trees_on_words_or_dense_nodes_name_those(frame, bits):
 def test_the_heaviest_node_reads_the_deciding_column(frame, bits, name):
     skip_without_its_library(name)
     model = make_model(name, "classification").fit(bits, frame.city == "Oslo")
-    assert "city" in bitstore.rules(model, heaviest_nodes(model, 1))[0].text
+    assert "city" in bitstore.explain(model, top=1, repeats=1, max_rows=2)["rules"][0]["text"]
 
 
 def test_what_does_not_exist_is_refused(frame, bits):

@@ -1,5 +1,6 @@
-"""The rows that are given to a fitted model: a raw table, or a store of the model's layer."""
+"""What a job that applies a model takes: the model, and a raw table or a store of the model's layer."""
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -11,7 +12,7 @@ from bitstore.errors import BitstoreError
 from bitstore.layer import DriftCheck
 from bitstore.matrix import BitMatrix, spans, words_for
 from bitstore.messages import option
-from bitstore.model.fitted import Model
+from bitstore.model import Model, read_model
 from bitstore.runtime import Plan, tell
 from bitstore.store import Conditions, View, is_store
 from bitstore.tables import (
@@ -25,11 +26,28 @@ from bitstore.tables import (
     label_codes,
     open_table,
 )
+from bitstore.workflows.blocks import block_rows, stored_rows, take_rows
 from bitstore.workflows.frames import row_keys
-from bitstore.workflows.inputs.blocks import block_rows, stored_rows, take_rows
 from bitstore.workflows.selection import as_view, bits_of_rows, stored_name
 
 _BATCH_ROWS = 2**16
+
+
+def as_model(given: Any) -> Model:
+    if isinstance(given, Model):
+        return given
+    if isinstance(given, str | os.PathLike):
+        return read_model(given)[0]
+    from bitstore.learners.saving import as_learner  # imports scikit-learn, which a file does not need
+
+    return as_learner(given).to_model()
+
+
+def predicting_model(given: Any) -> Model:
+    """As `as_model`, for the jobs that need predictions."""
+    if (model := as_model(given)).output is None:
+        raise BitstoreError("This model predicts nothing. Give a model from `bitstore train`.")
+    return model
 
 
 @dataclass(frozen=True)
@@ -67,7 +85,7 @@ def in_known_labels(found: Target, values: np.ndarray, known: Target) -> tuple[T
     return replace(found, labels=(*known.labels, *new)), lookup[values]
 
 
-class Rows(ABC):
+class InputRows(ABC):
     """Rows for one model. Their raw cells are those of `schema`: the columns that the model reads."""
 
     n_rows: int
@@ -91,7 +109,7 @@ class Rows(ABC):
         """The raw cells of some rows, by their ascending numbers."""
 
 
-class TableRows(Rows):
+class TableRows(InputRows):
     def __init__(self, model: Model, table: Table, plan: Plan) -> None:
         super().__init__(model, plan.reserve(table.working_bytes, "reading the table"))
         self.table, self.n_rows, self.target = table, table.n_rows, table.target
@@ -115,7 +133,7 @@ class TableRows(Rows):
         return Block.join(parts)
 
 
-class StoreRows(Rows):
+class StoreRows(InputRows):
     def __init__(self, model: Model, view: View, target: str | None, plan: Plan) -> None:
         super().__init__(model, plan)
         self.view, self.n_rows, self.y = view, view.n_rows, None
@@ -169,7 +187,7 @@ def open_rows(
     where: Conditions = None,
     labelled: bool = False,
     target: Any = None,
-) -> Rows:
+) -> InputRows:
     """With `labelled`, the model's target is read too if the rows have it, or else the given `target`."""
     known = model.expected_target if labelled else None
     if target is not None and known is None:

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import bitstore
-from bitstore.workflows.explanation import reasons
+from bitstore.workflows import reasons
 from tests.workflows.customers import customers
 
 COLUMNS = ["age", "calls", "plan", "noise", "joined", "spend"]

@@ -13,9 +13,8 @@ from bitstore.model.fitted import Model
 from bitstore.runtime import Memory, Plan, tell, track
 from bitstore.store import Conditions
 from bitstore.workflows import plots
-from bitstore.workflows.inputs.models import predicting_model
-from bitstore.workflows.inputs.rows import Rows, StoreRows, open_rows
 from bitstore.workflows.metrics import Outcomes, Scores, guessed, outcome_bytes, outcomes_of, scores_of
+from bitstore.workflows.rows import InputRows, StoreRows, open_rows, predicting_model
 from bitstore.workflows.selection import location_of
 
 
@@ -48,9 +47,8 @@ def score(
             f"These rows have no column {known.name!r} to score against. Name it with {option('target')}."
         )
     labels, positive = source.target.labels, model.positive
-    plan = source.plan.reserve(
-        source.n_rows * outcome_bytes(len(labels)), f"the scores of {source.n_rows:,} rows"
-    )
+    size = source.n_rows * outcome_bytes(len(labels)) + plots.PLOT_BYTES * (plot is not None)
+    plan = source.plan.reserve(size, f"the scores of {source.n_rows:,} rows")
     _tell_if_trained_on(source)
     outcomes = _outcomes(source, labels, plan)
     trivial = guessed(_trivial_guess(model, outcomes.truth, len(labels)), outcomes.truth)
@@ -66,7 +64,7 @@ def score(
     return scores
 
 
-def _outcomes(source: Rows, labels: tuple[Any, ...], plan: Plan) -> Outcomes:
+def _outcomes(source: InputRows, labels: tuple[Any, ...], plan: Plan) -> Outcomes:
     parts = []
     with track("Scoring", source.n_rows) as advance:
         for batch in source.batches(check_drift=True):
@@ -92,7 +90,7 @@ def _trivial_guess(model: Model, truth: np.ndarray, n_classes: int) -> float | n
     return np.pad(counts / counts.sum(), (0, n_classes - len(counts)))
 
 
-def _tell_if_trained_on(source: Rows) -> None:
+def _tell_if_trained_on(source: InputRows) -> None:
     """The rows overlap for certain if there are too many on both sides to lie apart in the store."""
     training = source.model.training or {}
     if not isinstance(source, StoreRows) or (origin := source.bits.origin) is None:

@@ -22,7 +22,7 @@ from bitstore.runtime import Memory, Plan, listening, map_tasks, track
 from bitstore.runtime.progress import Advance, Listener
 from bitstore.store import Conditions
 from bitstore.tables import Block, Schema
-from bitstore.workflows.inputs.blocks import (
+from bitstore.workflows.blocks import (
     differences,
     hybrids,
     positions,
@@ -31,8 +31,7 @@ from bitstore.workflows.inputs.blocks import (
     take_rows,
     typical_rows,
 )
-from bitstore.workflows.inputs.models import predicting_model
-from bitstore.workflows.inputs.rows import EncodedRows, Rows, open_rows
+from bitstore.workflows.rows import EncodedRows, InputRows, open_rows, predicting_model
 
 # The default number of background rows keeps the predictions for one row near this many.
 PREDICTIONS_A_ROW = 1280
@@ -84,9 +83,9 @@ class Explainer:
 
     def __init__(
         self,
-        source: Rows,
+        source: InputRows,
         plan: Plan,
-        background: Rows | None = None,
+        background: InputRows | None = None,
         samples: int | None = None,
         seed: int = 0,
     ) -> None:
@@ -118,7 +117,7 @@ class Explainer:
         self.start_outputs = self._outputs(self.background)
 
     def _background(
-        self, source: Rows, given: Rows | None, samples: int, generator: np.random.Generator
+        self, source: InputRows, given: InputRows | None, samples: int, generator: np.random.Generator
     ) -> Block:
         if given is None:
             if (typical := typical_rows(self.model.known_layer, self.schema, samples)) is not None:

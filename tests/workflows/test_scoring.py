@@ -5,7 +5,7 @@ from sklearn import metrics
 
 import bitstore
 from bitstore import BitstoreError
-from bitstore.workflows.inputs import rows
+from bitstore.workflows import rows
 from tests.workflows.customers import customers
 
 NEW = customers(200, seed=1)
@@ -60,7 +60,7 @@ def test_a_model_that_was_fitted_by_hand_is_never_scored_on_another_target(store
     assert bitstore.score(bitstore.Ridge().fit(view.bits, view.target), NEW)["target"] == "spend"
     own = bitstore.KNeighborsClassifier().fit(store.bits, store.target[::-1])
     for source in (NEW, store):
-        with pytest.raises(BitstoreError, match="--target"):
+        with pytest.raises(BitstoreError, match="Name it with `target`"):
             bitstore.score(own, source)
 
 
