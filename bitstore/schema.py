@@ -83,8 +83,6 @@ class Rules:
     """11.2023 is a month."""
     narrow_identifiers: bool = True
     """A row counter needs a telling name, and dates and counts of votes are no identifiers."""
-
-    # Since format 3.
     merged_cells: bool = True
     """A sheet's merged cell fills its range, and a formula with no saved value is refused."""
     split_headers: bool = True
@@ -97,6 +95,8 @@ class Rules:
     """No node reads how many rows have a level."""
     one_zero: bool = True
     """A layer's summary has 0 for -0, since processors sort the two differently."""
+    keeps_spaces: bool = True
+    """A text file's cells are stored with the spaces around them."""
 
     @property
     def for_carried(self) -> "Rules":
@@ -116,7 +116,7 @@ def _without(rules: Rules, name: str, switches: str) -> Rules:
 _MIXED_ONLY = "all_kinds multiples periods local_clock merges_spellings"
 _SINCE_FORMAT_3 = (
     "merged_cells split_headers predicts_empty_rows quotes_as_text omits_counts one_zero "
-    "cased_units finds_codes dotted_months narrow_identifiers"
+    "cased_units finds_codes dotted_months narrow_identifiers keeps_spaces"
 )
 FULL = Rules("full 3")
 BASIC = _without(FULL, "basic 3", _MIXED_ONLY)

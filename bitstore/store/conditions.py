@@ -168,8 +168,8 @@ class Condition:
                 operands = [left, right]
             case ast.Compare(left, ops, others) if not any(isinstance(op, ast.Is | ast.IsNot) for op in ops):
                 operands = [left, *others]
-                for op, other in zip(ops, others, strict=True):
-                    self.row_wise &= type(op) in _COMPARISONS or not self._reads_rows(other)
+                for sign, other in zip(ops, others, strict=True):
+                    self.row_wise &= type(sign) in _COMPARISONS or not self._reads_rows(other)
             case ast.Call(ast.Name(name), arguments, []) if name in _FUNCTIONS:
                 operands = arguments
             case ast.Call(ast.Attribute(ast.Attribute(owner, kind), name), arguments, keywords) if (
@@ -255,8 +255,9 @@ class Condition:
                 given = list(map(of, arguments))
                 named = {str(keyword.arg): _values(of(keyword.value)) for keyword in keywords}
                 if isinstance(owner, ast.Attribute) and name in _ACCESSOR_METHODS.get(owner.attr, ()):
-                    if name.endswith("_name") and (given or named):  # A locale would be set for the process.
-                        raise ValueError(f"{name} takes no argument.")
+                    # A locale would be set for the whole process, and `expand` would make a table.
+                    if (name.endswith("_name") and (given or named)) or "expand" in named:
+                        raise ValueError(f"{name} takes no such argument here.")
                     return getattr(_accessor(of(owner.value), owner.attr), name)(
                         *map(_values, given), **named
                     )
@@ -539,6 +540,8 @@ def _method(owner: Any, name: str, given: list[Any], named: dict[str, Any], null
         return _isin(owner, among)
     if name == "between":
         return _between(owner, nullable, *given, **named)
+    if name in ("sum", "cumsum") and not _is_quantity(_values(owner)):  # Text would be joined, for every row.
+        raise TypeError("only numbers and durations have a sum.")
     is_raw = isinstance(owner, _Cells) and name in _MISSING_TESTS | {"duplicated", "count", "nunique"}
     return getattr(owner.series if is_raw else _series(owner), name)(*map(_values, given), **named)
 

@@ -168,7 +168,7 @@ def _type_number_texts(
     texts: dict[str, pa.Array], evidence: Mapping[str, Any], found: dict[str, Dtype]
 ) -> None:
     """Change the types in `found` of the columns whose numbers, now in text, a float would not give back."""
-    whole, large, others = {}, {}, {}
+    whole, large, others = (dict[str, pa.Array]() for _ in range(3))
     for name, text in texts.items():
         seen: Spellings = evidence[name]
         if found[name].name == "str":
@@ -194,7 +194,7 @@ def _columns_with(texts: dict[str, pa.Array], test: Callable[..., np.ndarray]) -
 
     A wide table's batches have few rows, so short columns are tested several at a time.
     """
-    names, found = list(texts), {}
+    names, found = list(texts), dict[str, np.ndarray]()
     step = _TESTED_CELLS // len(texts[names[0]]) + 1 if names else 1
     for group in (names[first : first + step] for first in range(0, len(names), step)):
         arrays = [_strings(texts[name]) for name in group]

@@ -175,6 +175,7 @@ def test_a_level_is_found_under_all_its_spellings(path, tmp_path):
         "x in [1] * 10 ** 10",
         "city == '%10000000000d' % 1",
         "city.str.repeat(10 ** 10) == 'a'",
+        "city.cumsum() == 'a'",
         "-" * 100_000 + "x > 0",
     ],
     ids=lambda where: where[:30],

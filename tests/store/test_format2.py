@@ -28,3 +28,17 @@ def test_its_layer_still_gives_those_bits_from_its_columns(path, name):
     assert bitstore.verify(path, repair=True).ok
     assert recorded(store := bitstore.open(path)) == RECORDED[name]
     assert np.array_equal(store.layer.transform(store.table()).words(), store.bits.words())
+
+
+def test_an_append_keeps_its_values_and_gives_back_new_long_integers(path):
+    shutil.unpack_archive(FOLDER / "mixed.zip", path)
+    store = bitstore.open(path)
+    old = store.table()
+    name = next(column.name for column in store.layer.schema.columns if column.kind == "number")
+    more = old[:2].assign(
+        **{name: [2**62 + 1, 7]} | ({store.id_name: ["new", "newer"]} if store.id_name else {})
+    )
+    grown = bitstore.append(path, more)
+    assert grown.info()["format"] == 3
+    assert grown.table()[name].dropna().tolist() == [*old[name].dropna(), 2**62 + 1, 7]
+    assert list(grown.select(where=f"`{name}` == {2**62 + 1}").rows) == [len(old)]

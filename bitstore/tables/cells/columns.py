@@ -69,6 +69,13 @@ class ColumnReader:
     def read(self, cells: pa.Array, values: bool = False) -> Parts:
         raise NotImplementedError
 
+    def _as_spelled(self, cells: pa.Array, known: pa.Array, also: pa.Array | None = None) -> pa.Array:
+        """The text to store: the cells' own where it is `known` or `also` marks it, and otherwise null."""
+        if cells.type != pa.string() or not (self.rules.keeps_spaces or self.dtype.name == "str"):
+            return known
+        kept = known.is_valid() if also is None else pc.or_(known.is_valid(), also)
+        return blanked(pc.coalesce(cells, known) if cells.null_count else cells, pc.invert(kept))
+
     @property
     def coder(self) -> Coder:
         return Coder.of(self.column, self.rules)
@@ -199,10 +206,10 @@ class LevelReader(ColumnReader):
     def _stored(self, spellings: pa.Array, texts: pa.Array, known: pa.Array) -> pa.Array:
         """`texts` are the spellings trimmed, and `known` those of them that do not count as missing."""
         if self.dtype.name != "str":
-            return _as_spelled(spellings, known)
+            return self._as_spelled(spellings, known)
         # NA is missing among numeric codes, but would be a level once they have gained a word.
         is_lost = known.null_count > texts.null_count and None not in map(number_in, self.column.levels)
-        return _as_spelled(spellings, known, texts.is_null() if is_lost else spellings.is_valid())
+        return self._as_spelled(spellings, known, texts.is_null() if is_lost else spellings.is_valid())
 
 
 def _plain_strings(cells: pa.Array) -> pa.Array:
@@ -210,14 +217,6 @@ def _plain_strings(cells: pa.Array) -> pa.Array:
     if pa.types.is_dictionary(cells.type) and cells.type.value_type == pa.large_string():
         return pa.DictionaryArray.from_arrays(cells.indices, cells.dictionary.cast(pa.string()))
     return cells.cast(pa.string()) if cells.type == pa.large_string() else cells
-
-
-def _as_spelled(cells: pa.Array, known: pa.Array, also: pa.Array | None = None) -> pa.Array:
-    """The cells' own text where it is `known` or `also` marks it, and otherwise null."""
-    if cells.type != pa.string():
-        return known
-    kept = known.is_valid() if also is None else pc.or_(known.is_valid(), also)
-    return blanked(pc.coalesce(cells, known) if cells.null_count else cells, pc.invert(kept))
 
 
 def parse_finite(texts: pa.Array, rules: Rules) -> np.ndarray:
@@ -230,7 +229,7 @@ class TextReader(ColumnReader):
         text = as_text(cells)
         # pandas would have made these null, and a table must give the same bits through it.
         blanks = text.is_null() if self.dtype.name == "str" else None
-        stored = _as_spelled(decoded(_plain_strings(cells)), text, blanks) if values else None
+        stored = self._as_spelled(decoded(_plain_strings(cells)), text, blanks) if values else None
         return Parts(array=blanked(text, is_na(text)), values=stored)
 
 
