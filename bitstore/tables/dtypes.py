@@ -87,6 +87,8 @@ class DtypeFinder:
                 found[name] = in_matrix if column is None else _of_array(column)
                 continue
             dtype = _of_cells(batch.columns[position], name, cells_of) if source.typed else INFERRED
+            if position in source.nullable and dtype != NO_VALUES:
+                dtype = replace(dtype, nullable=True)
             found[name], seen = dtype, evidence.get(name)
             has_numbers = isinstance(seen, Spellings) and seen.n_numbers and not dtype.categorical
             if has_numbers and dtype.name in ("", "str") and is_text_type(cells_of(name).type):

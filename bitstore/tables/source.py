@@ -197,6 +197,8 @@ class Source:
     """Positions of columns that may be no more than padding: with no name, or trailing and empty so far."""
     numeric: Collection[int] = ()
     """Positions of columns whose type says that they hold only numbers."""
+    nullable: Collection[int] = ()
+    """Positions of columns that pandas would read with NA for a missing value."""
     typed = True
     """Whether a cell of text was meant as text, as it is in a frame but not in a CSV file."""
     separator: str | None = None

@@ -76,6 +76,14 @@ def test_a_matrix_of_long_integers_comes_back(path):
     assert bitstore.build(matrix, path, nodes=64).table().to_numpy().tolist() == matrix.tolist()
 
 
+def test_a_frame_comes_back_through_parquet(path, tmp_path):
+    table = TABLE.drop(columns=["stars", "huge"])  # Parquet holds neither an order of numbers nor 80 bits.
+    table.to_parquet(file := tmp_path / "table.parquet")
+    pd.testing.assert_frame_equal(
+        bitstore.build(file, path, nodes=64, keep=list(table)).table(), table, check_exact=True
+    )
+
+
 def test_arrows_integers_and_decimals_come_back_from_parquet(path, tmp_path):
     names = ["x", "post", "hash", "reply", "amount", "dose", "grade"]
     pq.write_table(pa.table(TABLE[names]).replace_schema_metadata(), file := tmp_path / "table.parquet")

@@ -33,6 +33,7 @@ from bitstore.tables.source import (
     batch_rows,
 )
 
+_NULLABLE = re.compile(r"(?:U?Int|Float)\d+|boolean|string|.*\[pyarrow\]")
 _UNNAMED_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
 _LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType, pa.ListViewType, pa.LargeListViewType)
 _EXOTIC = (pa.binary_view(), pa.month_day_nano_interval())
@@ -83,6 +84,11 @@ class ArrowSource(Source):
         self.ordinals = {
             j for j, (leaf, _) in enumerate(leaves) if leaf.name in old and "period" in str(leaf.type)
         }
+        described = (schema.pandas_metadata or {}).get("columns", [])
+        nullable = {
+            each.get("field_name") for each in described if _NULLABLE.fullmatch(str(each.get("numpy_type")))
+        }
+        self.nullable = {j for j, (leaf, _) in enumerate(leaves) if leaf.name in nullable}
         self.numeric = {j for j, (leaf, _) in enumerate(leaves) if holds_numbers(leaf)} - self.categorical
 
     def _typed(self, fields: RawBatch, wanted: Sequence[int]) -> Iterator[RawBatch]:
