@@ -36,6 +36,9 @@ from bitstore.tables import Target, in_order_of
 from bitstore.tables.cells.arrays import PANDAS_NA
 from bitstore.tables.labels import ambiguous_nulls
 
+FIT_ROW_BYTES = 48
+"""About what a learner holds for each training row."""
+
 
 class BitLearner(BaseEstimator):
     """A learner on a `BitMatrix`. Any other input is a raw table, and goes through the layer.
@@ -135,6 +138,7 @@ class BitLearner(BaseEstimator):
     def fit_data(self, data: TrainingData, plan: Plan) -> Self:
         """Fit to a training set that is ready, inside a larger job's budget."""
         self._given_bits(data.X)
+        plan = plan.expecting(FIT_ROW_BYTES * len(data))
         self._fit(self._prepared(data, plan), plan)
         return self
 
@@ -227,7 +231,8 @@ class _Supervised(BitLearner):
         self, X: Any, y: Any = None, sample_weight: Any = None, *, groups: Any = None, times: Any = None
     ) -> Self:
         """Rows with no target are left out. The learner's own folds follow `groups` or `times`."""
-        self._fit(self._training_data(X, y, sample_weight, groups, times), Plan.of(self.memory))
+        data = self._training_data(X, y, sample_weight, groups, times)
+        self._fit(data, Plan.of(self.memory).expecting(FIT_ROW_BYTES * len(data)))
         return self
 
 

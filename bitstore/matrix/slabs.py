@@ -7,7 +7,7 @@ from bitstore.matrix.bitmatrix import BitMatrix, reading_bytes
 from bitstore.matrix.encodings import count_features
 from bitstore.matrix.sources import words_for
 from bitstore.messages import option
-from bitstore.runtime import Memory, Plan
+from bitstore.runtime import Plan
 
 SLAB_CELLS = 2**21
 
@@ -25,7 +25,7 @@ def slab_bytes(n_nodes: int, encoding: str) -> int:
 
 
 def plan_width(
-    memory: Memory | Plan,
+    plan: Plan,
     X: BitMatrix,
     need: Callable[[int], float],
     learner: str,
@@ -35,7 +35,7 @@ def plan_width(
 
     `need` must not fall as nodes are added. `way_out` is the advice when even one node is too many.
     """
-    plan, reading = Plan.of(memory), reading_bytes(X)
+    reading = reading_bytes(X)
     widest = bisect_right(range(1, X.n_nodes + 1), float(plan.room - reading), key=need)
     return plan.reserve(
         reading + need(X.n_nodes),

@@ -116,6 +116,8 @@ class Plan:
     workers: int
     reserved: int = 0
     crowding: int = 0
+    expected: int = 0
+    """An estimate of what the whole job will reserve. It only raises the budget that a refusal names."""
 
     @classmethod
     def of(cls, memory: "Memory | Plan" = None) -> "Plan":
@@ -141,15 +143,20 @@ class Plan:
         """The bytes that are left for optional uses, such as a cache."""
         return max(0, self.room - self.crowding)
 
+    def expecting(self, size: int) -> "Plan":
+        """For a job whose first steps are small: a later one will reserve about `size` bytes."""
+        return replace(self, expected=max(self.expected, self.reserved + size))
+
     def reserve(self, size: float, purpose: str, way_out: str = "") -> "Plan":
         """Set `size` bytes aside, or refuse and name a budget that would do.
 
-        The budget that is named has a margin for later steps, so a job reserves its largest needs first.
+        The budget that is named has a margin for later steps, so a job reserves its largest needs first,
+        or else announces them with `expecting`.
         """
         reserved = self.reserved + int(size)
         if size > self.room:
-            needed = self.smallest_budget(reserved)
-            least, enough = (math.ceil(n / 1e7) * 10 for n in (needed, needed + max(MARGIN, needed // 2)))
+            needed, likely = (self.smallest_budget(n) for n in (reserved, max(reserved, self.expected)))
+            least, enough = (math.ceil(n / 1e7) * 10 for n in (needed, likely + max(MARGIN, likely // 2)))
             raise BudgetError(
                 f"A memory budget of {format_size(self.budget)} is too small for {purpose}: the job needs at "
                 f"least {least} MB. Use {option('memory', f'{enough}MB')}{way_out and f', or {way_out}'}."

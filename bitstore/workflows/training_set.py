@@ -10,7 +10,7 @@ from sklearn.utils.validation import has_fit_parameter
 
 from bitstore.errors import BitstoreError, TableError
 from bitstore.layer import without_hindsight
-from bitstore.learners.base import BitLearner
+from bitstore.learners.base import FIT_ROW_BYTES, BitLearner
 from bitstore.learners.folds import one_for_each_row
 from bitstore.learners.leaks import target_name
 from bitstore.learners.targets import encode_numbers, encode_target, has_target, sorted_classes
@@ -61,6 +61,7 @@ def training_data(
         name, (classes, values) = None, encode_target(y, view.n_rows, selection.task)
     n_rows, known = view.n_rows, has_target(values)
     row_bytes = _TARGET_BYTES + _EXTRA_BYTES * any(given is not None for given in (weight, groups, times))
+    plan = plan.expecting((row_bytes + FIT_ROW_BYTES) * n_rows)
     plan.reserve(row_bytes * n_rows, f"the targets of {n_rows:,} rows")
 
     def per_row(given: Any, task: Task, keyword: str) -> np.ndarray | None:

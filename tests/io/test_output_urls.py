@@ -15,6 +15,7 @@ URLS = [
     "https://me:hunter2@{host}/out{suffix}",
     "https://{host}/out{suffix}?token=hunter2",
     "https://{host}/out?token=hunter2&name=out{suffix}",
+    "https://{host}/out?token=hunter2&name=out.xlsx",
     "s3://key:hunter2/hunter2@bucket/out{suffix}",
     "ftp://me:a hunter2@{host}/out{suffix}",
 ]

@@ -62,6 +62,13 @@ def test_a_refusal_names_a_budget_that_also_does_for_smaller_steps_to_come(large
     assert enough < 2 * Plan.smallest_budget(largest)
 
 
+def test_an_expected_need_raises_the_budget_that_is_named_and_refuses_nothing():
+    assert Plan(10**9, 1).expecting(10**10).reserve(10**6, "a step").reserved == 10**6
+    with pytest.raises(BudgetError, match="at least 460 MB") as refusal:
+        Plan(10**8, 1).expecting(10**10).reserve(10**6, "a step")
+    assert Plan.of(re.search(r"Use memory='(\w+)'", str(refusal.value))[1]).room > 10**10
+
+
 def test_the_runtime_loads_no_heavy_library():
     program = "import sys, bitstore.runtime; sys.exit(bool({'dask', 'numpy'} & set(sys.modules)))"
     subprocess.run([sys.executable, "-c", program], check=True)

@@ -2,13 +2,9 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
-from typing import Protocol, TypeVar
+from typing import Protocol
 
-from bitstore import runtime
 from bitstore.errors import StoreError
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 RECORD = "zarr.json"
 LEDGER = "ledger"
@@ -79,11 +75,6 @@ class WritableFiles(Files, Protocol):
 
     def lock(self) -> AbstractContextManager[Callable[[], None]]:
         """Become the only writer. The function that this gives raises if the lock was lost since."""
-
-
-def concurrently(files: Files, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
-    """`function` of each item, for small jobs that mostly wait for these files."""
-    return runtime.concurrently(function, items, files.concurrency)
 
 
 def busy(files: object) -> StoreError:
