@@ -8,6 +8,8 @@ import numpy as np
 import pandas as pd
 
 import bitstore
+from bitstore.runtime import listening
+from bitstore.runtime.progress import Listener
 from bitstore.store.backends.folder import Folder
 from bitstore.store.operations import chunk_shapes
 
@@ -108,3 +110,18 @@ def counting_bits():
 
     with mock.patch.object(bitstore.Layer, "encode", counted):
         yield counts
+
+
+@contextmanager
+def steps(before=lambda label: None):
+    """A list of the labels of the steps that show progress. `before` is called with each as it begins."""
+    labels = []
+
+    class Recorder(Listener):
+        def track(self, label, total):
+            labels.append(label)
+            before(label)
+            return super().track(label, total)
+
+    with listening(Recorder()):
+        yield labels

@@ -12,8 +12,7 @@ import scipy.sparse
 import bitstore
 from bitstore import BitstoreError, BudgetError, LayerMismatchError, StoreError, TableError
 from bitstore.store.backends.folder import Folder
-from bitstore.store.operations import building, chunk_shapes
-from bitstore.store.operations.inputs import Inputs
+from bitstore.store.operations import chunk_shapes
 from tests.store import kit
 
 
@@ -92,11 +91,12 @@ def test_like_takes_the_training_stores_layer_and_target(path, tmp_path):
             bitstore.build(test, tmp_path / "refused", like=path, **options)
 
 
-def test_a_finished_build_is_not_repeated_even_after_a_move(path, tmp_path, monkeypatch):
+def test_a_finished_build_is_not_repeated_even_after_a_move(path, tmp_path):
     whole = kit.contents(kit.build(kit.csv(tmp_path / "a.csv", kit.frame()), path))
     source, moved = (tmp_path / "a.csv").rename(tmp_path / "b.csv"), path.rename(tmp_path / "moved")
-    monkeypatch.setattr(building, "open_table", None)
-    assert kit.contents(kit.build(source, moved)) == whole
+    with kit.steps() as steps:
+        store = kit.build(source, moved)
+    assert steps == ["Fingerprinting"] and kit.contents(store) == whole
 
 
 def test_changed_content_under_the_same_name_size_and_date_is_noticed(path, tmp_path):
@@ -204,10 +204,9 @@ def test_after_a_full_disk_or_ctrl_c_only_the_rest_is_computed(path, tmp_path, m
     assert not (path / "bits/zarr.json").exists()
     with pytest.raises(StoreError, match=r"unfinished.*overwrite=True"):
         kit.build(table, path, seed=1)
-    monkeypatch.setattr(building, "fit_layer", None)
-    monkeypatch.setattr("bitstore.tables.scanning.scan.Scan.run", None)
-    with kit.counting_bits() as counts:
-        assert kit.contents(kit.build(table, path)) == whole
+    with kit.counting_bits() as counts, kit.steps() as steps:
+        store = kit.build(table, path)
+    assert steps == ["Fingerprinting", "Encoding"] and kit.contents(store) == whole
     assert sum(counts) < 0.2 * 1600 * 200
 
 
@@ -228,8 +227,15 @@ def test_a_file_system_that_refuses_a_write_loses_nothing(path, monkeypatch):
 
 @pytest.mark.parametrize("lost", ["bits/c/1", "target", "layer", "table/0"])
 def test_chunks_that_vanish_before_a_resume_are_written_again(path, tmp_path, monkeypatch, lost):
-    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(Inputs, "check_unchanged", lambda self: 1 / 0)  # the last step before the commit
+    write = Folder.write
+
+    def failing(self, key, *rest):
+        if key == "ids/c/2":  # the last chunk to be written
+            raise KeyboardInterrupt
+        write(self, key, *rest)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Folder, "write", failing)
         kit.build(kit.frame(), path)
     shutil.rmtree(path / lost)
     for location in (path, tmp_path / "whole"):
@@ -237,20 +243,17 @@ def test_chunks_that_vanish_before_a_resume_are_written_again(path, tmp_path, mo
     assert kit.snapshot(path) == kit.snapshot(tmp_path / "whole")
 
 
-def test_a_file_that_changes_during_the_build_is_not_committed(path, tmp_path, monkeypatch):
-    source, fit = kit.csv(tmp_path / "a.csv", kit.frame()), building.fit_layer
+def test_a_file_that_changes_during_the_build_is_not_committed(path, tmp_path):
+    source = kit.csv(tmp_path / "a.csv", kit.frame())
 
-    def fit_then_edit(*arguments, **options):
-        layer = fit(*arguments, **options)
-        kit.csv(source, kit.frame(seed=1))
-        return layer
+    def edit(step):
+        if step == "Encoding":
+            kit.csv(source, kit.frame(seed=1))
 
-    monkeypatch.setattr(building, "fit_layer", fit_then_edit)
-    with pytest.raises(TableError, match="changed while"):
+    with kit.steps(edit), pytest.raises(TableError, match="changed while"):
         kit.build(source, path)
     with pytest.raises(StoreError, match="unfinished"):
         bitstore.open(path)
-    monkeypatch.undo()
     assert kit.build(source, path).n_rows == 50
 
 
@@ -260,3 +263,11 @@ def test_a_table_that_is_mended_after_a_late_refusal_needs_no_overwrite(path, tm
     with pytest.raises(TableError, match="infinite"):
         bitstore.build(np.vstack([X, [np.inf, 0]]), path, like=training)
     assert np.array_equal(bitstore.build(X, path, like=training).bits.words(), training.bits.words())
+
+
+def test_a_build_with_labels_apart_from_its_table_is_resumed(path):
+    X, y = kit.frame()[["a", "b"]].to_numpy(), np.resize(["u", "v", "w"], 50)
+    assert kit.dies(9, lambda: bitstore.build(X, path, y, nodes=200))
+    store = bitstore.build(X, path, y, nodes=200)
+    assert store.target.tolist() == y.tolist()
+    assert np.array_equal(store.bits.words(), store.layer.transform(X).words())

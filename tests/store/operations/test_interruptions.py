@@ -16,7 +16,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, ru
 import bitstore
 from bitstore import StoreError
 from bitstore.store.backends.folder import Folder
-from bitstore.store.format.writer import Draft, Writer
+from bitstore.store.format.writer import Draft
 from tests.store import kit
 
 FIRST, MORE = kit.frame(20), kit.frame(15, 1, ["maybe"]).assign(a=np.arange(15.0))
@@ -64,12 +64,13 @@ def test_a_death_at_every_step_leaves_before_or_after_and_running_again_finishes
     assert set(outcomes) == {0, 1}
 
 
-def test_insisting_on_an_append_is_not_taken_for_finishing_another_job(path, monkeypatch):
+def test_insisting_on_an_append_is_not_taken_for_finishing_another_job(path):
     JOBS["build"](path)
     nodes = JOBS["append"](path).n_nodes + 64
-    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(Writer, "finish", lambda *_: 1 / 0)
-        bitstore.widen(path, nodes=nodes)
+    steps = count()
+    while bitstore.open(path).n_nodes < nodes:
+        assert kit.dies(next(steps), lambda: bitstore.widen(path, nodes=nodes))
+    assert zarr.open_group(path, mode="r").attrs["bitstore"]["state"] == "settling"
     assert bitstore.append(path, MORE, again=True).bits.shape == (50, nodes)
 
 

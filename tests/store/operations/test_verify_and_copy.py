@@ -173,3 +173,33 @@ def test_impossible_copies_and_changes_to_a_zip_are_refused(path, tmp_path, monk
     ):
         with pytest.raises(BitstoreError, match=words):
             job()
+
+
+def test_a_repair_and_a_widening_read_the_sources_by_their_recipes(path, tmp_path):
+    first = tmp_path / "first.csv"
+    first.write_bytes(b"A title\n\n" + TABLES[0].to_csv(index=False, sep=";", decimal=",").encode())
+    added = kit.csv(tmp_path / "added.csv", TABLES[0][["name"]].assign(c=TABLES[0].a * 3)[::-1])
+    more = kit.csv(
+        tmp_path / "more.csv", TABLES[1].rename(columns={"y": "label", "name": "key"}).assign(c=1.5)
+    )
+    bitstore.copy(kit.build(first, path), bare := tmp_path / "bare", bits_only=True)
+    bitstore.add(path, added)
+    bitstore.append(path, more, "label", id="key")
+    whole = kit.snapshot(path)
+    for folder in ("table", "target", "ids"):
+        shutil.rmtree(path / folder)
+    with kit.steps() as steps:
+        assert bitstore.verify(path, [first, added, more]).ok
+        wide = bitstore.widen(bare, first, 300)
+    assert "Encoding" in steps and "Scanning" not in steps
+    assert kit.snapshot(path) == whole
+    assert np.array_equal(wide.bits.words(), wide.layer.transform(TABLES[0]).words())
+
+
+def test_columns_that_come_out_differently_are_not_taken_for_repaired(path, monkeypatch):
+    grown(path)
+    (path / "table/0/32.parquet").unlink()
+    encode = bitstore.Layer.encode
+    monkeypatch.setattr(bitstore.Layer, "encode", lambda *arguments: ~encode(*arguments))
+    with pytest.raises(StoreError, match="came out differently"):
+        bitstore.verify(path, TABLES)

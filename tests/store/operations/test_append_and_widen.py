@@ -1,3 +1,4 @@
+import shutil
 import subprocess
 import sys
 from itertools import pairwise
@@ -241,3 +242,71 @@ def test_the_workers_of_an_earlier_writer_cannot_write(path):
         bitstore.append(path, kit.frame(5, 1))
     with writing(Folder(path)), pytest.raises(StoreError, match="worker cannot see it"):
         earlier.write("bits/c/0/0", b"late")
+
+
+@pytest.mark.parametrize(
+    ("stored", "new", "words"),
+    [
+        (range(50), range(45, 60), "'45', in row 1 of the table, is in the store already"),
+        (range(50), [70.0, 71.0, 3.0], "'3.0', in row 3 of the table, is in the store already"),
+        (np.arange(50.0), [70, 49], "'49', in row 2 of the table, is in the store already"),
+        (range(50), [70, 71, 70], "'70', in row 3 of the table, is repeated among the new rows"),
+        ([None, None, *"abcdefgh"], ["x", "h"], "'h', in row 2"),
+    ],
+)
+def test_ids_that_have_all_differed_do_not_come_to_repeat(path, tmp_path, stored, new, words):
+    first, more = (
+        kit.csv(tmp_path / f"{seed}.csv", kit.frame(len(ids), seed).assign(name=ids))
+        for seed, ids in enumerate((stored, new))
+    )
+    kit.build(first, path)
+    before = kit.snapshot(path)
+    with pytest.raises(TableError, match=f"{words}.*again=True"):
+        bitstore.append(path, more)
+    assert kit.snapshot(path) == before
+    assert bitstore.append(path, more, again=True).n_rows == len(stored) + len(new)
+
+
+@pytest.mark.parametrize(("stored", "new"), [("abca", "abb"), (["a", None], [None, None, "b"])])
+def test_ids_that_repeat_by_nature_and_empty_ids_are_appended(path, stored, new):
+    kit.build(kit.frame(len(stored)).assign(name=list(stored)), path)
+    store = bitstore.append(path, kit.frame(len(new), 1).assign(name=list(new)))
+    assert store.ids.tolist() == [name or "" for name in (*stored, *new)]
+
+
+def test_a_column_that_the_store_never_saw_is_named_unless_it_is_dropped_or_carried(path, tmp_path, caplog):
+    kit.build(kit.frame(), path, drop="b")
+    bitstore.append(path, kit.frame(5, 1).assign(channel="web"), drop="Channel")
+    bitstore.append(path, kit.frame(5, 2).rename(columns={"y": "label", "name": "key"}), "label", id="key")
+    assert "no column" not in caplog.text
+    files = [
+        kit.csv(tmp_path / "a.csv", kit.frame(5, 3)),
+        kit.csv(tmp_path / "b.csv", kit.frame(5, 4).assign(shop=1)),
+    ]
+    assert "shop" not in bitstore.append(path, files).columns
+    assert "no column 'shop'" in caplog.text and "carry='shop'" in caplog.text
+    caplog.clear()
+    assert "shop" in bitstore.append(path, kit.frame(5, 5).assign(shop=2), carry="shop").columns
+    assert "no column" not in caplog.text
+
+
+@pytest.mark.parametrize("job", ["append", "like"])
+@pytest.mark.parametrize("dropped", ["note", "NOTE", 6])
+def test_a_carried_column_that_is_dropped_is_not_stored(path, tmp_path, job, dropped):
+    kit.build(kit.frame().assign(note="old"), path, carry="note")
+    more = kit.csv(tmp_path / "more.csv", kit.frame(9, 1).assign(note="private"))
+    if job == "append":
+        store = bitstore.append(path, more, drop=dropped)
+    else:
+        store = bitstore.build(more, path := tmp_path / "like", like=tmp_path / "store.zarr", drop=dropped)
+    shutil.rmtree(path / "table")
+    assert bitstore.verify(path, [more, kit.frame().assign(note="old")][: 1 + (job == "append")]).ok
+    assert store.table("note").note[-9:].isna().all()
+    assert not any(b"private" in content for content in kit.snapshot(path).values())
+
+
+def test_an_id_that_is_dropped_is_not_stored(path, tmp_path):
+    kit.build(kit.frame(), path)
+    assert bitstore.build(kit.frame(9, 1), tmp_path / "like", like=path, drop="name").ids is None
+    with pytest.raises(TableError, match="'name'"):
+        bitstore.append(path, kit.frame(9, 1), drop="name")
