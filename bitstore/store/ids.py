@@ -49,7 +49,7 @@ class Ids:
 
     @classmethod
     def of_table(cls, table: Table) -> "Ids":
-        return cls.of_arrays(lambda: (block.ids for part in table.local_parts() for block in part.read()))
+        return cls.of_arrays(lambda: (block.ids for block in table.only_ids().batches()))
 
     def head(self, n_rows: int) -> "Ids":
         def read() -> Iterator[pa.Array]:

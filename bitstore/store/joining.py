@@ -1,6 +1,6 @@
 """Matching the rows of a table to those of a store: by their ids, or else by their order."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -21,6 +21,7 @@ from bitstore.tables.cells.arrays import as_text
 from bitstore.tables.options import ColumnRef
 from bitstore.tables.readers import Hints, open_sources
 from bitstore.tables.roles import Names
+from bitstore.tables.source import SourceLayout
 
 NO_ROW = -1
 
@@ -30,20 +31,27 @@ _MOST_IDS = 0.8
 
 
 class Cells:
-    """The columns of a table as text, with no scan for their types."""
+    """The columns of a table as its files hold them, with no scan for their types."""
 
-    def __init__(self, source: Any, options: ReadOptions) -> None:
-        self.sources = open_sources(source, Hints(options))
-        self.names = list(
-            dict.fromkeys(
-                name
-                for each in self.sources
-                for position, name in enumerate(each.names)
-                if position not in each.blank
-            )
-        )
+    def __init__(self, source: Any, hints: Hints, layouts: Sequence[SourceLayout] | None = None) -> None:
+        self.source, self.hints, self.layouts = source, hints, layouts
+        self.sources = open_sources(source, hints, layouts)
+        self.named = all(each.named for each in self.sources)
+        named = (name for each in self.sources for at, name in enumerate(each.names) if at not in each.blank)
+        self.names = list(dict.fromkeys(named))
         """Those that any of the files has."""
-        self.named = all(source.named for source in self.sources)
+
+    @classmethod
+    def of(cls, source: Any, options: ReadOptions, table: Table) -> "Cells":
+        """Those of a table that has been opened, in the layout that was found then."""
+        layouts = [file.layout for file in table.recipe.source.files]
+        return cls(source, Hints(options, like=table.schema, rules=table.schema.rules), layouts)
+
+    def with_hidden_columns(self) -> "Cells":
+        """With the index of a frame that was saved as Parquet."""
+        hints = self.hints
+        asking = _AskingForAll(hints.options, like=hints.like, plan=hints.plan, rules=hints.rules)
+        return Cells(self.source, asking, self.layouts)
 
     def resolve(self, columns: Collection[ColumnRef]) -> list[str]:
         """The names of columns that a user gave by name or by position."""
@@ -60,6 +68,11 @@ class Cells:
 
     def ids(self, name: str) -> Ids:
         return Ids(lambda: (as_text(batch[name]) for batch in self.batches([name])))
+
+
+class _AskingForAll(Hints):
+    def asks_for(self, name: str) -> bool:
+        return True
 
 
 def with_index_as_column(source: Any, id_name: Any) -> Any:
@@ -160,14 +173,7 @@ class Join:
             f"Correct or remove it, and any others: {len(rows):,} row(s) do not match."
         )
 
-    def check_order(
-        self,
-        source: Any,
-        options: ReadOptions,
-        n_rows: int,
-        ignored: Collection[ColumnRef],
-        has_id_option: bool,
-    ) -> None:
+    def check_order(self, cells: Cells, n_rows: int, ignored: Collection[str], has_id_option: bool) -> None:
         """Refuse to match by position a table of another length, or one that is in another order.
 
         The `ignored` columns are not searched for the store's ids.
@@ -178,9 +184,9 @@ class Join:
                 f"The table has {n_rows:,} rows, and the store {self.n_rows:,}. Give one row for each stored "
                 f"row, in the same order and under a header{by_id}."
             )
-        if isinstance(source, pd.DataFrame | pd.Series):
-            self._check_index(source.index)
-        if self.ids and (name := self._shuffled_ids(Cells(source, options), ignored)):
+        if isinstance(cells.source, pd.DataFrame | pd.Series):
+            self._check_index(cells.source.index)
+        if self.ids and (name := self._shuffled_ids(cells.with_hidden_columns(), ignored)):
             way_out = f"Rename it to {quote(self.id_name)} to join by it. If it is no id, add that column."
             if has_id_option:
                 way_out = (
@@ -198,18 +204,17 @@ class Join:
                 "frame.sort_index(), or by position with frame.reset_index(drop=True)."
             )
         levels = index.to_frame(index=False, name=list(range(index.nlevels)) if index.nlevels > 1 else "id")
-        if self.ids and self._shuffled_ids(Cells(levels, ReadOptions()), ()):
+        if self.ids and self._shuffled_ids(Cells(levels, Hints(every_row=True)), ()):
             raise TableError(
                 "The frame's index holds the store's ids in another order. Join by it with "
                 f"frame.rename_axis({self.id_name!r}), or by position with frame.reset_index(drop=True)."
             )
 
-    def _shuffled_ids(self, cells: Cells, ignored: Collection[ColumnRef]) -> str | None:
+    def _shuffled_ids(self, cells: Cells, ignored: Collection[str]) -> str | None:
         """A column that holds most of the store's ids, and not in the store's order."""
         assert self.ids
         ours = self.ids.without_zero_decimals()
-        skipped = set(cells.resolve(ignored))
-        first = next(cells.batches([name for name in cells.names if name not in skipped]))
+        first = next(cells.batches([name for name in cells.sources[0].names if name not in ignored]))
         heads = {
             name: _distinct(column[:_SAMPLE_ROWS])
             for name, column in first.items()
@@ -261,7 +266,7 @@ def in_store_order(
 
     This is an external sort: rows go to a temporary file by the run of the store that they belong to.
     """
-    batches = (block.values for part in table.local_parts() for block in part.read())
+    batches = (block.values for block in table.batches())
     yield from _cut(batches if rows is None else _sorted(batches, rows, edges, plan), edges)
 
 

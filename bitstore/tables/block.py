@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import scipy
 
 from bitstore.errors import TableError
@@ -14,6 +15,9 @@ from bitstore.messages import quote
 from bitstore.schema import Column, Schema
 from bitstore.tables.cells.arrays import is_sparse
 from bitstore.tables.cells.columns import READERS, CellError, ColumnReader, Parts, stored_numbers
+
+TEXT_BYTES = 2**22
+"""Where cells are long, a block ends after this much text, however few its rows."""
 
 
 @dataclass(frozen=True)
@@ -44,6 +48,18 @@ class Block:
             return self.arrays[name]
         seconds = self.numbers[:, schema.number_index[name]]
         return seconds if isinstance(seconds, np.ndarray) else seconds.toarray().ravel()
+
+    def text_bytes(self) -> np.ndarray:
+        """What each row holds in texts and lists. A list's items count at their column's mean size."""
+        sizes = np.zeros(len(self), np.int64)
+        for cells in self.arrays.values() if self.values is None else self.values.columns:
+            kind = getattr(cells, "type", pa.null())
+            if pa.types.is_string(kind):
+                sizes += np.asarray(pc.binary_length(cells).fill_null(0))
+            elif pa.types.is_list(kind):
+                lengths = np.asarray(pc.list_value_length(cells).fill_null(0), np.int64)
+                sizes += lengths * (cells.nbytes // max(1, lengths.sum()))
+        return sizes
 
     def rows(self, first: int, stop: int) -> "Block":
         """The rows from `first` to `stop`, counted inside this block."""
@@ -95,19 +111,26 @@ def _stack(pieces: list[Any]) -> Any:
 def regroup(blocks: Iterable[Block], max_rows: int, offset: int = 0) -> Iterator[Block]:
     """The same rows in blocks that end where `offset` plus the row's number is a multiple of `max_rows`.
 
-    A block also ends where the rows are not consecutive, and with the last row.
+    A block also ends once it holds TEXT_BYTES, where the rows are not consecutive, and with the last row.
     """
     held: list[Block] = []
+    room = TEXT_BYTES
     for block in blocks:
         if held and held[-1].start + len(held[-1]) != block.start:
             yield Block.join(held)
-            held = []
+            held, room = [], TEXT_BYTES
+        # The bytes of text before each row, and then those of all.
+        before = np.append(0, np.cumsum(block.text_bytes())) if block.arrays else None
         first = 0
         while first < len(block):
             end = first + max_rows - (offset + block.start + first) % max_rows
+            if before is not None:
+                if (filled := int(np.searchsorted(before, before[first] + room))) <= len(block):
+                    end = min(end, filled)
+                room -= before[min(end, len(block))] - before[first]
             held.append(block if not first and end >= len(block) else block.rows(first, end))
             if end <= len(block):
-                full, held = Block.join(held), []
+                full, held, room = Block.join(held), [], TEXT_BYTES
                 yield full
             first = end
     if held:

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import chain
 from typing import Any, Self
 
@@ -19,6 +19,9 @@ from bitstore.tables.cells.levels import Coder
 from bitstore.tables.readers.spool import Replay
 from bitstore.tables.recipe import Mark, Recipe, TargetRecipe
 from bitstore.tables.source import RawBatch, Source
+
+# A table has long cells if a row may take this much more than one of short cells does.
+_LONG_ROW_BYTES = 2**13
 
 
 @dataclass
@@ -186,7 +189,7 @@ class Table:
     schema: Schema
     _parts: Sequence[Part]
     row_bytes: int
-    """What each row of a block costs at the peak."""
+    """The most that each row of a block costs at the peak, which is that of the longest cells."""
     working_bytes: int
     """What reading costs besides, however small the blocks."""
     target: Target | None = None
@@ -232,6 +235,18 @@ class Table:
         row_bytes = builder.row_bytes(source.row_cells, source.cell_bytes) + (100 if source.id else 0)
         return cls(recipe.schema, parts, row_bytes, working_bytes, target, source.id, recipe)
 
+    @cached_property
+    def usual_row_bytes(self) -> int:
+        """As `row_bytes`, but without long cells. A block with those ends early, at TEXT_BYTES."""
+        if self.row_bytes <= _LONG_ROW_BYTES:
+            return self.row_bytes
+        short = sum(128 + 32 * column.size for column in self.schema.stored)
+        return short if self.row_bytes > short + _LONG_ROW_BYTES else self.row_bytes
+
+    @property
+    def has_long_cells(self) -> bool:
+        return self.usual_row_bytes < self.row_bytes
+
     @property
     def recipe(self) -> Recipe:
         """With this, `read_table` reads the same content again."""
@@ -247,9 +262,23 @@ class Table:
         return [(name, *remark) for name, remark in self.recipe.remarks.items()]
 
     def blocks(self, max_rows: int, start: int = 0) -> Iterator[Block]:
-        """The rows in order from row `start` on, in blocks of exactly `max_rows` but for the last."""
+        """The rows in order from row `start` on, in blocks of `max_rows`, or fewer if cells are long."""
         later = (part for part in self._parts if part.start + part.n_rows > start)
         return regroup(chain.from_iterable(part.read(start - part.start) for part in later), max_rows, -start)
+
+    def batches(self) -> Iterator[Block]:
+        """The rows in order, in the blocks in which they are read."""
+        return chain.from_iterable(part.read() for part in self._parts)
+
+    def only_ids(self) -> "Table":
+        """The same rows with their ids and no other cell."""
+        builder = BlockBuilder(Schema(()))
+        parts = [
+            replace(part, builder=builder, target=None)
+            for part in self._parts
+            if isinstance(part, SourcePart)
+        ]
+        return replace(self, _parts=parts, schema=builder.schema, target=None)
 
     def only_features(self) -> "Table":
         """The same rows without the target, the ids and the values to store, which is quicker to read."""

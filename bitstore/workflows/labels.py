@@ -15,6 +15,7 @@ from bitstore.schema import Task
 from bitstore.store import Store
 from bitstore.store.joining import Cells, Join, with_index_as_column
 from bitstore.tables import MISSING, Block, ReadOptions, Schema, Target, name_key, open_table, read_column
+from bitstore.tables.readers import Hints
 from bitstore.workflows.blocks import block_rows, take_rows
 
 # A header and then data. Any other layout would not match the store's rows, and be refused for that.
@@ -39,7 +40,7 @@ class LabelTable:
 
     @cached_property
     def _cells(self) -> Cells:
-        return Cells(self.table, _PLAIN)
+        return Cells(self.table, Hints(replace(_PLAIN, id=self.store.id_name), plan=self.plan))
 
     def has(self, name: str | None) -> bool:
         return name is not None and name_key(name) in map(name_key, self._cells.names)
@@ -67,7 +68,7 @@ class LabelTable:
     def _match(self, n_rows: int, label: str) -> np.ndarray | None:
         if self.store.id_name is not None and self.has(self.store.id_name):
             return self._join.by_id(self._cells.ids(self.store.id_name), n_rows, complete=False)
-        self._join.check_order(self.table, _PLAIN, n_rows, [label], has_id_option=False)
+        self._join.check_order(self._cells, n_rows, [label], has_id_option=False)
         _check_shared_columns(
             self.table, self.store, set(map(name_key, self._cells.names)) - {name_key(label)}, self.plan
         )
@@ -118,8 +119,19 @@ def _in_target(table: Any, store: Store, plan: Plan) -> Iterator[Mismatch]:
     return _first(target.name, _are_apart(ours, theirs) if target.task == "regression" else ours != theirs)
 
 
+def _side_by_side(ones: Iterator[Block], others: Iterator[Block]) -> Iterator[tuple[Block, Block]]:
+    """The same rows of both, whose blocks end in other places if their long cells differ."""
+    other = next(others)
+    for one in ones:
+        while len(one):
+            other = other if len(other) else next(others)
+            count = min(len(one), len(other))
+            yield one.rows(0, count), other.rows(0, count)
+            one, other = one.rows(count, len(one)), other.rows(count, len(other))
+
+
 def _in_columns(blocks: Iterator[Block], store: Store, schema: Schema) -> Iterator[Mismatch]:
-    for block, stored in zip(blocks, store.blocks(block_rows(schema), schema), strict=True):
+    for block, stored in _side_by_side(blocks, store.blocks(block_rows(schema), schema)):
         ours, theirs = take_rows(stored, slice(None)), take_rows(block, slice(None))
         for name, slot in schema.number_index.items():
             yield from _first(name, _are_apart(ours.numbers[:, slot], theirs.numbers[:, slot]), block.start)

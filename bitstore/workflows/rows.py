@@ -113,7 +113,7 @@ class TableRows(InputRows):
     def __init__(self, model: Model, table: Table, plan: Plan) -> None:
         super().__init__(model, plan.reserve(table.working_bytes, "reading the table"))
         self.table, self.n_rows, self.target = table, table.n_rows, table.target
-        row_bytes = table.row_bytes + model.known_layer.cell_bytes + 8 * words_for(len(model.nodes))
+        row_bytes = table.usual_row_bytes + model.known_layer.cell_bytes + 8 * words_for(len(model.nodes))
         self.step = self.plan.block_rows(row_bytes, most=_BATCH_ROWS // 2, share=0.2)
 
     def batches(self, check_drift: bool = False, raw: bool = False) -> Iterator[EncodedRows]:

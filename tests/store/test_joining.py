@@ -6,7 +6,7 @@ import pytest
 
 import bitstore
 from bitstore import TableError
-from bitstore.workflows.inputs.labels import LabelTable
+from bitstore.workflows.labels import LabelTable
 from tests.store import kit
 
 N = 120
@@ -93,3 +93,22 @@ def test_ids_that_differ_only_in_zeros_stay_apart(join, tmp_path):
 def test_repeated_ids_match_as_floats_in_the_stores_order(join, tmp_path):
     table = pd.DataFrame({"name": KEYS["repeated"] + 0.0, "v": VALUES})
     assert join(KEYS["repeated"], kit.csv(tmp_path / "new.csv", table)) == VALUES.tolist()
+
+
+def test_an_index_that_was_saved_with_its_frame_is_not_overlooked(join, tmp_path):
+    table, parquet = pd.DataFrame({"v": VALUES}, KEYS["text"]).iloc[ORDER], tmp_path / "new.parquet"
+    table.rename_axis("name").to_parquet(parquet)
+    assert join(KEYS["text"], parquet) == VALUES.tolist()
+    table.rename_axis("customer").to_parquet(parquet)
+    table.to_csv(tmp_path / "new.csv")
+    for file in (parquet, tmp_path / "new.csv"):
+        with pytest.raises(TableError, match="holds the store's ids in another order"):
+            join(KEYS["text"], file)
+
+
+def test_a_file_is_searched_for_ids_in_the_layout_that_its_scan_found(path, tmp_path):
+    kit.build(kit.frame(N), path, carry="a")
+    (source := tmp_path / "more.csv").write_text(kit.frame(9, 1).to_csv(index=False, header=False))
+    assert bitstore.append(path, source).n_rows == N + 9
+    (source := tmp_path / "new.csv").write_text("A title\n\nv;w\n" + "1,5;2\n2,5;3\n3,5;1\n" * 43)
+    assert bitstore.add(path, source).table("v").v[:3].tolist() == [1.5, 2.5, 3.5]

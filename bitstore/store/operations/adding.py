@@ -13,7 +13,7 @@ from bitstore.store.backends.locations import for_writing
 from bitstore.store.format.record import ColumnGroup
 from bitstore.store.format.version import Version, with_layer
 from bitstore.store.format.writer import Draft, writing
-from bitstore.store.joining import Join, with_index_as_column
+from bitstore.store.joining import Cells, Join, with_index_as_column
 from bitstore.store.operations.chunk_shapes import cuts, part_rows
 from bitstore.store.operations.inputs import Inputs, as_read
 from bitstore.store.operations.job import Change
@@ -92,7 +92,8 @@ class Add(InPlaceJob):
         )
         layer, join = replace(self.old_layer, schema=self._joined(table)), Join.of(self.base, self.plan)
         if self.options.id is None:
-            join.check_order(source, self.options, table.n_rows, self.options.drop, has_id_option=True)
+            cells = Cells.of(source, self.options, table)
+            join.check_order(cells, table.n_rows, cells.resolve(self.options.drop), has_id_option=True)
         rows = join.rows_of(table)
         self.added[len(groups)] = table, rows
         names = tuple(column.name for column in table.schema.stored)

@@ -82,10 +82,12 @@ class Append(InPlaceJob):
             values=bool(old.columns),
             grow=grow,
         )
-        self._check_columns(table)
+        cells = Cells.of(self.inputs.table, self.options, table)
+        dropped = set(map(name_key, cells.resolve(self.options.drop)))
+        self._check_columns(table, dropped)
         if old.id is not None and not self.again:
             self._check_new_ids(table)
-        self._tell_other_columns(table)
+        self._tell_other_columns(table, cells, dropped)
         if (stored := target_of(old)) and table.target and (new := check_spelling(table.target, stored)):
             tell(f"{len(new):,} new class(es): {str(new)[1:-1]:.200}.")
         layer = replace(
@@ -116,8 +118,13 @@ class Append(InPlaceJob):
                 )
             seen.add(file)
 
-    def _check_columns(self, table: Table) -> None:
+    def _check_columns(self, table: Table, dropped: set[str]) -> None:
         old = self.old
+        if table.id_name is not None and name_key(table.id_name) in dropped:
+            raise TableError(
+                f"Column {quote(table.id_name)} is the store's id, so it cannot be dropped. For rows that "
+                "are to have no id, leave its cells empty."
+            )
         if old.target and not table.target:
             raise TableError(
                 f"The new rows lack the store's target, {old.target.name!r}. Add that column, with empty "
@@ -149,20 +156,18 @@ class Append(InPlaceJob):
                 f"use {option('again', True)}."
             )
 
-    def _tell_other_columns(self, table: Table) -> None:
+    def _tell_other_columns(self, table: Table, cells: Cells, dropped: set[str]) -> None:
         """Name the carried columns that the new rows lack, and their columns that the store never saw."""
-        schema, cells = table.schema, Cells(self.inputs.table, self.options)
+        schema = table.schema
         if schema.headerless or not cells.named:
             return
         present = set(map(name_key, cells.names))
         if absent := [column.name for column in schema.carried if name_key(column.name) not in present]:
             tell(f"The new rows lack the carried {listing(absent)}, so it is stored as missing for them.")
-        known = [
-            *schema.layout,
-            *(column.name for column in schema.stored),
-            *cells.resolve(self.options.drop),
-        ]
-        keys = set(map(name_key, [*known, table.id_name, table.target and table.target.name]))
+        roles = [table.id_name, table.target and table.target.name]
+        keys = dropped | set(
+            map(name_key, [*schema.layout, *(column.name for column in schema.stored), *roles])
+        )
         if new := [name for name in cells.names if name_key(name) not in keys]:
             keep = f" To keep its values, append with {option('carry', new[0])}." * bool(self.old.columns)
             tell(f"The store has no column {listing(new)}, so it is left out of the new rows.{keep}")

@@ -1,23 +1,15 @@
 """How large a store's files are. docs/spec/format.md gives the reasons."""
 
-from itertools import chain
-
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from bitstore.matrix import words_for
 from bitstore.store.format.layout import PART_BYTES
-from bitstore.tables import Block, Table
+from bitstore.tables import Table
+from bitstore.tables.block import TEXT_BYTES
 
 CHUNKS = {"bits": (1024, 128), "target": (2**16,), "ids": (2**14,), "table": (2**16,)}
 # A chunk of bits is this many times taller if it has at most one such share of the usual width.
 _TALLER = ((16, 32), (8, 16), (4, 4), (2, 2), (1, 1))
-
-TEXT_BYTES = PART_BYTES // 4
-"""Where cells are long, a file ends after this much text. A block holds it about four times over."""
-# A table has long cells if a row may take this much more than one of short cells does.
-_LONG_ROW_BYTES = 2**13
 
 
 def array_chunks(table: Table, n_nodes: int) -> dict[str, tuple[int, ...]]:
@@ -40,20 +32,9 @@ def _allowance(rows: int) -> int:
 
 def _fitting(rows: int, table: Table) -> int:
     """The rows of a file are in memory together, so a table of many columns gets files of fewer rows."""
-    size = row_bytes(table)
-    while rows > 1 and rows * size > PART_BYTES * _allowance(rows):
+    while rows > 1 and rows * table.usual_row_bytes > PART_BYTES * _allowance(rows):
         rows //= 2
     return rows
-
-
-def row_bytes(table: Table) -> int:
-    """What a row of a block takes at the peak, apart from long cells, which `cuts` bounds instead."""
-    short = sum(128 + 32 * column.size for column in table.schema.stored)
-    return short if table.row_bytes > short + _LONG_ROW_BYTES else table.row_bytes
-
-
-def has_long_cells(table: Table) -> bool:
-    return row_bytes(table) < table.row_bytes
 
 
 def cuts(table: Table, first_row: int = 0, order: np.ndarray | None = None) -> tuple[int, ...]:
@@ -61,22 +42,8 @@ def cuts(table: Table, first_row: int = 0, order: np.ndarray | None = None) -> t
 
     The table's rows are stored from `first_row` on, as they come or in this `order`.
     """
-    if not has_long_cells(table):
+    if not table.has_long_cells:
         return ()
-    blocks = chain.from_iterable(part.read() for part in table.local_parts())
-    sizes = np.concatenate(list(map(_text_bytes, blocks)))
+    sizes = np.concatenate([block.text_bytes().astype(np.uint32) for block in table.batches()])
     files = np.cumsum(sizes if order is None else sizes[order], dtype=np.int64) // TEXT_BYTES
     return tuple((first_row + 1 + np.flatnonzero(np.diff(files))).tolist())
-
-
-def _text_bytes(block: Block) -> np.ndarray:
-    """For each row. A list counts as so many items of the column's mean size."""
-    sizes = np.zeros(len(block), np.uint32)
-    for cells in block.arrays.values() if block.values is None else block.values.columns:
-        kind = getattr(cells, "type", pa.null())
-        if pa.types.is_string(kind):
-            sizes += np.asarray(pc.binary_length(cells).fill_null(0), np.uint32)
-        elif pa.types.is_list(kind):
-            lengths = np.asarray(pc.list_value_length(cells).fill_null(0), np.uint32)
-            sizes += lengths * np.uint32(cells.nbytes // max(1, int(lengths.sum())))
-    return sizes

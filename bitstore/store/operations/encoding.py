@@ -21,6 +21,7 @@ from bitstore.store.format.record import ColumnGroup, Record
 from bitstore.store.format.writer import ChunkWriter, Draft
 from bitstore.store.operations import chunk_shapes
 from bitstore.tables import Block, Part, Schema, Table
+from bitstore.tables.block import TEXT_BYTES
 
 TASK_CHUNKS = 16
 # A worker that reads its own rows pays for that again in each task, so its tasks are larger.
@@ -248,12 +249,12 @@ def reserve_encoding(
     tables: Collection[Table], layer: Layer, record: Record, block_rows: int, plan: Plan, uploads: int = 1
 ) -> tuple[Plan, int]:
     """The plan for blocks of so many rows, and the rows that can be encoded together; or a refusal."""
-    row_bytes = max(map(chunk_shapes.row_bytes, tables))
+    row_bytes = max(table.usual_row_bytes for table in tables)
     height, width = record.chunks["bits"]
     block_bytes = min(block_rows, sum(table.n_rows for table in tables)) * row_bytes
     held = max(table.working_bytes for table in tables) + 2 * record.layer_bytes
-    if any(group.cuts for group in record.columns or ()) or any(map(chunk_shapes.has_long_cells, tables)):
-        block_bytes += 4 * chunk_shapes.TEXT_BYTES
+    if any(group.cuts for group in record.columns or ()) or any(table.has_long_cells for table in tables):
+        block_bytes += 4 * TEXT_BYTES  # As cells and as values, before and after they are joined.
         held += 8 * min(height, record.rows) * record.words  # The chunks that are put together.
     encoded_row = min(layer.cell_bytes, 2 * row_bytes) + 8 * width  # Sparse rows stay sparse.
     task_bytes = LAYER_SCRATCH + (AHEAD + 1) * block_bytes + height * (encoded_row + 4 * 8 * width)

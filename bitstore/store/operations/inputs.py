@@ -207,10 +207,8 @@ def as_read(batch: Batch, table: Table) -> Batch:
 def _read(
     source: Any, batch: Batch, schema: Schema, target: Target | None, plan: Plan, values: bool, labels: Any
 ) -> Table:
-    recipe, options = (
-        Recipe(schema, target, SourceRecipe.from_json(batch.recipe)),
-        ReadOptions.of(batch.reading),
-    )
+    recipe = Recipe(schema, target, SourceRecipe.from_json(batch.recipe))
+    options = ReadOptions.of(batch.reading)
     return read_table(source, recipe, labels=labels, options=options, values=values, memory=plan)
 
 

@@ -8,7 +8,9 @@ import pyarrow.parquet as pq
 import pytest
 
 import bitstore
+from bitstore.layer import rules_for
 from bitstore.store.operations import chunk_shapes
+from bitstore.tables import ReadOptions, open_table
 from tests.store import kit
 
 LIMIT, LONG = 100_000, 70_000
@@ -67,3 +69,12 @@ def test_a_few_long_cells_need_no_large_budget(path, tmp_path, monkeypatch):
     store = bitstore.append(path, kit.csv(tmp_path / "more.csv", more), memory="700MB")
     pd.testing.assert_series_equal(store.table("note").note[300:], more.note, check_index=False)
     assert len(list(path.glob("table/0/*"))) < 6
+
+
+def test_blocks_end_where_their_text_is_enough():
+    table = notes(200, 0, range(20, 170))
+    opened = open_table(table, options=ReadOptions(text=["note"]), rules=rules_for("mixed"))
+    blocks = list(opened.blocks(190))
+    sizes = [block.arrays["note"].nbytes for block in blocks]
+    assert [block.start for block in blocks] == [0, 80, 140, 190] and max(sizes) < 2**22 + 2 * LONG
+    assert [text for block in blocks for text in block.arrays["note"].to_pylist()] == table.note.tolist()
