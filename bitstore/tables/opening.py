@@ -146,7 +146,8 @@ def read_column(
     if column is None and len(names := sources[0].names) > 1:
         raise TableError(f"{sources[0].origin} has several columns. Name one of {listing(names, 30)}.")
     roles = Roles(sources, replace(options, id=None), 1 if column is None else column)
-    name, scan, profile = str(roles.target), Scan(roles, plan), Profile(FULL, gather=True)
+    name, scan = str(roles.target), Scan(roles, plan)
+    profile = Profile(FULL, gather=True, may_be_months=options.task == "regression" and like is None)
     scan.run({name: profile})
     for note in scan.notes:
         tell(note)

@@ -26,6 +26,7 @@ from bitstore.tables.cells.arrays import (
     is_missing,
     is_na,
     is_text_type,
+    text_bytes,
 )
 from bitstore.tables.cells.dates import (
     Dates,
@@ -51,6 +52,7 @@ MOST_CODES = 1000
 
 _HEAD_ROWS = 4096
 _DIGIT = "[0-9\uff10-\uff19]"
+_SUFFIXED = r"^[-+]?[\d.,]+[\s\pZ]?(?:[a-zA-Z]+|-)$"
 _NO_DATA = (999, 9999, 99999)
 _DAY, _MINUTE = np.timedelta64(1, "D"), np.timedelta64(1, "m")
 _MINUTES = 2**14
@@ -181,22 +183,27 @@ class NumberTally(Tally):
 
     def add_signs(self, text: pa.Array, are_numbers: np.ndarray) -> None:
         self.currencies |= currencies_in(text, are_numbers)
-        if len(self.suffixed) < SAMPLE_SIZE:
-            suffixed = are_numbers & flags(
-                pc.match_substring_regex(text, r"^\s*[-+]?[\d.,]+\s?(?:[a-zA-Z]+|-)\s*$")
-            )
-            if suffixed.any():
-                self.suffixed.update(as_text(pc.unique(text.filter(suffixed))[:SAMPLE_SIZE]).to_pylist())
+        ends, data = text_bytes(text)
+        if len(self.suffixed) < SAMPLE_SIZE and data:
+            last = np.frombuffer(data, np.uint8).take(ends[1:] - 1)
+            if len(rows := np.flatnonzero(are_numbers & (last - ord("0") >= 10) & (last != ord("%")))):
+                texts = as_text(pc.unique(text.take(rows)))
+                self.suffixed.update(
+                    texts.filter(pc.match_substring_regex(texts, _SUFFIXED))[:SAMPLE_SIZE].to_pylist()
+                )
 
     def watch(self, values: np.ndarray, cells: pa.Array, locate: Locate) -> None:
         self.largest = np.fmax.reduce(np.abs(values), initial=self.largest)
         if self.largest == np.inf and not self.infinite:
             self.infinite = Example.first(np.isinf(values), cells, locate)
         self.may_be_days = self.may_be_days and are_compact_dates(values)
-        for some in (values[:8], values):  # Other columns fail at once.
-            if self.months is not None and len(some := some[~np.isnan(some)]):
-                times = dotted_months(pd.unique(some)).view("M8[us]").astype("M8[M]")
-                self.months = None if np.isnat(times).any() else self.months | set(times.view("i8").tolist())
+        if self.months is not None and any(
+            value % 1 < 0.18 or value % 1 > 0.22 for value in values[:8].tolist()
+        ):
+            self.months = None  # Most columns fail at once.
+        if self.months is not None:
+            times = dotted_months(pd.unique(values[~np.isnan(values)])).view("M8[us]").astype("M8[M]")
+            self.months = None if np.isnat(times).any() else self.months | set(times.view("i8").tolist())
 
 
 class DateTally(Tally):

@@ -21,7 +21,8 @@ from bitstore.tables.cells.numbers import WHOLE_WITH_POINT, is_padded, number_in
 # Letters of different pairs, such as f and n, are more likely the codes of a category.
 _BOOLEAN_WORDS = ({"true", "false", "t", "f"}, {"yes", "no", "y", "n"}, {"true", "false", "yes", "no"})
 _HIDDEN_WORD, _HIDDEN_NUMBER = "\0w", "\0n"
-_LETTERS = re.compile(r"[^\W\d_]+")
+_SMALL_PREFIX = re.compile(r"(?<![^\W\d_])[a-zµ][A-Z][a-z]{0,2}(?![^\W\d_])")
+"""A unit such as mW or kWh among other words."""
 _LONGEST_UNIT = 4
 
 
@@ -91,19 +92,13 @@ def _are_one_word(word: str, spellings: list[str]) -> bool:
 
 def _case_matters(spellings: Sequence[str]) -> bool:
     """Whether the spellings differ in the case of a unit or symbol: mW and MW, MBps and Mbps, Co and CO."""
-    words = [_LETTERS.findall(text) for text in spellings]
-    letters = set(map("".join, words))
+    letters = {"".join(filter(str.isalpha, text)) for text in spellings}
     if len(letters) < 2:
         return False
-    if any(len(text) == 2 and text.istitle() and text not in ("No", "Ok") for text in letters):
-        return True
-    is_short = max(map(len, letters)) <= _LONGEST_UNIT
-    return (is_short and not all(map(_has_plain_case, letters))) or any(
-        len(word) <= _LONGEST_UNIT and not _has_plain_case(word)
-        for text in words
-        for word in text
-        if not all(word in other for other in words)
-    )
+    if max(map(len, letters)) > _LONGEST_UNIT:
+        return len({tuple(_SMALL_PREFIX.findall(text)) for text in spellings}) > 1
+    symbols = {text for text in letters if len(text) == 2 and text.istitle()} - {"No", "Ok"}
+    return bool(symbols) or not all(map(_has_plain_case, letters))
 
 
 def _has_plain_case(word: str) -> bool:

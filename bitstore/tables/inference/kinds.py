@@ -12,11 +12,12 @@ from bitstore.errors import TableError
 from bitstore.messages import listing, option, quote
 from bitstore.schema import BOOLEAN_LEVELS, FIRST_YEAR, Column, Kind, ValueType
 from bitstore.tables import limits
-from bitstore.tables.cells.arrays import NA_WORDS, PANDAS_NA, SHEET_ERRORS, is_missing, is_text_type
+from bitstore.tables.cells.arrays import NA_WORDS, PANDAS_NA, SHEET_ERRORS, as_text, is_missing, is_text_type
 from bitstore.tables.cells.dates import is_fixed
 from bitstore.tables.cells.levels import are_booleans, find_levels, lookalikes
 from bitstore.tables.cells.numbers import number_in
 from bitstore.tables.decisions import Context, Decision, decide_values
+from bitstore.tables.evidence import SAMPLE_SIZE
 from bitstore.tables.inference.identifiers import FEWEST_ROWS, Wording
 from bitstore.tables.inference.profile import NEARLY_ALL, Profile
 from bitstore.tables.inference.times import check_year_comes_last, guess_first_year, guess_zone
@@ -45,7 +46,7 @@ def decide_kind(name: str, profile: Profile, context: Context) -> Decision:
         if not (profile.n_filled or name in roles.numeric):
             # Nothing tells its type, so whatever new rows hold there must count as unseen.
             return Decision(Column(name, "category"), ("category", "empty"))
-        kind = "date" if _are_dates(profile) and name not in roles.numeric else profile.kind
+        kind = "date" if are_dates(profile) and name not in roles.numeric else profile.kind
         return decide_numeric(name, kind, profile, context, option("categorical", name), all_kinds)
     elif name in roles.text or (all_kinds and name not in roles.categorical and is_free_text(profile)):
         decision = Decision(Column(name, "text"), ("text", ""))
@@ -84,7 +85,7 @@ def reads_as_values(name: str, profile: Profile, roles: Roles) -> bool:
     if profile.declared:
         return False
     if (
-        profile.numbers.may_be_days or _are_dates(profile)
+        profile.numbers.may_be_days or are_dates(profile)
     ) and profile.n_numbers + profile.n_dates == profile.n_filled:
         return True
     if are_codes(profile) or (
@@ -120,7 +121,7 @@ def is_nearly_numeric(profile: Profile) -> bool:
     return numbers > max(FEW, 5 * (len(texts) - numbers))
 
 
-def _are_dates(profile: Profile) -> bool:
+def are_dates(profile: Profile) -> bool:
     """Whether the column's numbers are days such as 20240329, or months such as 11.2023."""
     if not profile.n_numbers or profile.numbers.may_be_days:
         return bool(profile.n_numbers)
@@ -145,9 +146,8 @@ def _has_words_among_values(profile: Profile) -> bool:
     are_few = not profile.has_many_values and len(profile.values) <= max(FEW, values // 2)
     # Among product codes some have letters. Until a second pass, it is unknown whether the numbers repeat.
     repeat = profile.has_gaps or (not profile.levels.overflowed and profile.levels.share < 0.5)
-    are_products = repeat and all(
-        re.search(r"\d", word) and re.search("[A-Za-z]", word) for word in words.sample
-    )
+    mixed = [bool(re.search(r"\d", word) and re.search("[A-Za-z]", word)) for word in words.sample]
+    are_products = repeat and sum(mixed) >= (NEARLY_ALL if profile.rules.finds_codes else 1) * len(mixed)
     return not (are_serials or are_few or are_products)
 
 
@@ -191,14 +191,14 @@ def are_codes(profile: Profile) -> bool:
     """Whether reading the cells as numbers would merge different ones, or give them a wrong size or sign."""
     if not (profile.rules.finds_codes and profile.n_numbers):
         return False
-    return has_lettered_codes(profile) or _has_open_bands(profile) or _has_padded_twins(profile)
+    return _has_lettered_codes(profile) or _has_open_bands(profile) or _has_padded_twins(profile)
 
 
 def _is_shortened(profile: Profile) -> bool:
     return any(text[-1].isalpha() for text in profile.numbers.suffixed)
 
 
-def has_lettered_codes(profile: Profile) -> bool:
+def _has_lettered_codes(profile: Profile) -> bool:
     """Whether 221B is a code: beside 221A, or where no other number is shortened, to 1.5B or 300M."""
     lettered = [text for text in profile.numbers.suffixed if text[-1].isalpha()]
     if not lettered or not all(map(_LETTERED.fullmatch, lettered)):
@@ -222,9 +222,10 @@ def _has_open_bands(profile: Profile) -> bool:
 
 def _has_padded_twins(profile: Profile) -> bool:
     """Whether the column has both 01 and 1, or has the version 3.10 beside 3.1 or 3.9."""
-    if profile.has_many_values:
+    if profile.has_many_values or not (profile.number_texts.has_padded or profile.levels.n_cells):
         return False
-    texts = profile.number_texts.texts.union(profile.levels.sample)
+    cells = pa.concat_arrays([profile.number_texts.texts, profile.levels.values[:SAMPLE_SIZE]])
+    texts = set(as_text(cells).drop_null().to_pylist())
     whole = [text for text in texts if text.isdigit()]
     if len({text.lstrip("0") for text in whole}) < len(whole):
         return True

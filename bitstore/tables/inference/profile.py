@@ -22,10 +22,12 @@ from bitstore.tables.cells.arrays import (
 )
 from bitstore.tables.cells.numbers import LEADING_ZERO
 from bitstore.tables.evidence import SAMPLE_SIZE, Distinct, Locate
-from bitstore.tables.spellings import Spellings, Tally, first_text
+from bitstore.tables.spellings import MOST_CODES, Spellings, Tally, first_text
 
 NEARLY_ALL = 0.9
 _MOST_RUNS = 10_000
+_NO_TEXTS = pa.array([], pa.string())
+_PADDED = r"^\s*0\d|\.[1-9]0\s*$"
 
 
 @dataclass
@@ -92,20 +94,21 @@ class NumberTexts:
 
     def __init__(self, n_rows: int = 0) -> None:
         self.n_left = n_rows
-        self.texts: set[str] = set()
+        self.texts = _NO_TEXTS
+        self.has_padded = False
 
     def add(self, values: np.ndarray, text: pa.Array) -> None:
-        head = values[:16]
-        if (head < 0).any() or (np.abs(head - head.round(2)) > 0).any():  # No codes look so.
+        if any(value < 0 or abs(value - round(value, 2)) > 0 for value in values[:16].tolist()):  # No codes.
             self.n_left = 0
+            return
         start = 0
-        while self.n_left and start < len(text):
+        while self.n_left and start < len(text):  # In growing steps, since most columns soon have too many.
             some = text[start : start + min(self.n_left, 4 * SAMPLE_SIZE + 4 * start)]
             start, self.n_left = start + len(some), self.n_left - len(some)
-            if len(found := pc.unique(some)) + len(self.texts) > 2 * SAMPLE_SIZE:
-                self.n_left, self.texts = 0, set()
-            else:
-                self.texts.update(text.strip() for text in found.drop_null().to_pylist())
+            self.texts = pc.unique(pa.concat_arrays([self.texts, some]))
+            if len(self.texts) > MOST_CODES:
+                self.n_left, self.texts = 0, _NO_TEXTS
+        self.has_padded = pc.match_substring_regex(self.texts, _PADDED).true_count > 0
 
 
 class Profile(Spellings):
@@ -130,6 +133,7 @@ class Profile(Spellings):
         self.levels = Distinct(large)
         self.has_gaps = False
         """Whether `levels` lacks cells, which were taken for numbers, dates or lists at the time."""
+        self._has_only_words = False
         self.lists = Lists()
         self._takes_lists = rules.all_kinds and not gather
         self.whole = whole or WholeNumbers()
@@ -237,8 +241,6 @@ class Profile(Spellings):
         else:
             self._has_only_words = bool(self.first_word)
         self.levels.add(texts, counts, count_on=self.rules.all_kinds)
-
-    _has_only_words = False
 
     def _start_words(self) -> None:
         """Until the first number or date, the words are kept only as levels."""

@@ -11,7 +11,13 @@ from bitstore.tables import limits
 from bitstore.tables.cells.arrays import PANDAS_NA
 from bitstore.tables.cells.numbers import is_padded, parse_numbers
 from bitstore.tables.decisions import Context, Decision, TargetDecision
-from bitstore.tables.inference.kinds import decide_numeric, is_nearly_numeric, lookalike_notes, value_type
+from bitstore.tables.inference.kinds import (
+    are_dates,
+    decide_numeric,
+    is_nearly_numeric,
+    lookalike_notes,
+    value_type,
+)
 from bitstore.tables.inference.profile import Profile
 from bitstore.tables.labels import ambiguous_nulls, find_labels
 from bitstore.tables.recipe import TargetRecipe
@@ -51,7 +57,9 @@ def decide_target(profile: Profile, context: Context, like: Target | None) -> Ta
         notes.append(f"The target mixes numbers and words, such as {profile.first_word}.")
     if task == "regression" or (task is None and (forced or is_nearly_numeric(profile))):
         way_out = "" if like else option("task", "classification")
-        numbers = decide_numeric(name, profile.kind, profile, context, way_out)
+        numbers = decide_numeric(
+            name, "date" if are_dates(profile) else profile.kind, profile, context, way_out
+        )
         if task or forced or _guess_task(profile, numbers.style or ".") == "regression":
             decision = replace(numbers, remark=("target", "numbers (regression)"))
             return TargetDecision(

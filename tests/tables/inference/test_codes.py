@@ -8,7 +8,7 @@ import pytest
 import bitstore
 from bitstore import TableError
 from bitstore.schema import BASIC, FORMAT_2_FULL, FULL
-from bitstore.tables import UNSEEN
+from bitstore.tables import UNSEEN, ReadOptions, read_column
 
 
 def only(got):
@@ -23,6 +23,7 @@ def only(got):
         [f"{30000 + 7 * n}{'M' * (n % 9 == 0)}" for n in range(60)],
         [f"{200 + n}{'B' * (n % 9 == 0)}" for n in range(60)],
         [f"{10 + n // 4}{'AKMB'[n % 4]}" for n in range(60)],
+        ["POST", *(f"{30000 + n // 3}{['', '', 'B', 'A'][n % 4]}" for n in range(3300))],
         ["50-", "55-", "60-"],
         ["20", "30", "40", "50-"],
         ["0-17", "18-", "50-", "65+"],
@@ -34,7 +35,7 @@ def only(got):
     ids=lambda codes: codes[0],
 )
 def test_codes_are_levels_and_no_numbers(codes, column, read, small_batches):
-    cells = [code for code in codes for _ in range(40)]
+    cells = [code for code in codes for _ in range(40 if len(codes) < 100 else 3)]
     for got in (column(cells), read(pd.DataFrame({"x": cells}))):
         assert [only(got).levels[code] for code in got.codes[:, 0]] == cells
         assert np.nanmax(np.abs(got.numbers), initial=0) < 40000 and not (got.numbers < 0).any()
@@ -55,6 +56,15 @@ def test_codes_are_levels_and_no_numbers(codes, column, read, small_batches):
 def test_amounts_stay_numbers(cells, last, column):
     got = column(cells * 3)
     assert only(got).kind == "number" and got.numbers[-1, 0] == last
+
+
+def test_a_slip_of_the_shift_key_is_no_unit(column):
+    assert only(column(["Mid West", "Mid West", "MId West", "midwest"])).levels == ("Mid West",)
+
+
+def test_times_in_a_table_of_labels_may_be_months_with_a_dot(file):
+    seconds = read_column(file("month\n12.2023\n01.2024\n"), "month", ReadOptions(task="regression"))[1]
+    assert pd.to_datetime(seconds, unit="s").strftime("%Y-%m").tolist() == ["2023-12", "2024-01"]
 
 
 def test_a_later_code_is_no_amount_unless_the_layer_is_older(column):
