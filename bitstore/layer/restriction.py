@@ -42,12 +42,14 @@ def restrict(
     supervised: bool = True,
     groups: np.ndarray | None = None,
     times: np.ndarray | None = None,
+    private: bool = True,
 ) -> tuple[BitMatrix, Layer | None]:
     """The training bits without the nodes that would leak, and the layer that their model may keep.
 
     That layer has the identity and the node numbers of the bits' own, and gives the same bits for these
     nodes. It holds only the columns that they read, as the training rows have them. `groups` and `times` are
-    the whole numbers by which the learner makes folds of its own.
+    the whole numbers by which the learner makes folds of its own. A model that is only scored need not be
+    `private`, which saves reading the rows' cells.
     """
     if X.layer is None:
         return X, None
@@ -55,21 +57,19 @@ def restrict(
     layer: Layer = X.layer.prefix(stop_of(X.nodes))
     rows = X.rows if isinstance(X.rows, range) else np.unique(X.rows)
     saw_others, schema = _saw_other_rows(X, len(rows)), layer.schema_for(X.nodes)
-    is_mixed, reads_all = (
-        layer.kind == "mixed" or len(layer.groups) > 1,
-        schema.columns == layer.schema.columns,
-    )
+    is_mixed = layer.kind == "mixed" or len(layer.groups) > 1
     has_counts = supervised and is_mixed and any(f.kind == LevelCount.kind for f in layer.features)
     has_folds = is_mixed and (groups is not None or times is not None)
-    if reads_all and not (saw_others or has_counts or has_folds):
+    has_secrets = private and (saw_others or schema.columns != layer.schema.columns)
+    if not (has_secrets or has_counts or has_folds or (saw_others and is_mixed)):
         return X, _without_unread(layer)
 
     original, schema = Original(layer.kind, layer.identities), _selected(schema, schema.columns)
-    first = layer.groups[0]
-    survey = _survey(X, schema, rows, plan) if saw_others or len(layer.groups) > 1 else None
+    first, hides = layer.groups[0], private and saw_others
+    survey = _survey(X, schema, rows, plan) if hides or (private and len(layer.groups) > 1) else None
     summary = Summary.of(survey) if survey else None if saw_others else first.summary
-    seen = _seen_levels(schema, survey)
-    if reads_all and not is_mixed and first.schema == schema:  # its nodes take no room, so they all stay
+    seen = _seen_levels(schema, survey, default=not hides)
+    if not is_mixed and first.schema == schema:  # its nodes take no room, so they all stay
         schema = _with_hidden_levels(schema, seen)
         group = replace(first, schema=schema, summary=summary and summary.select(schema))
         return X, Layer(schema, (group,), original)
@@ -79,8 +79,6 @@ def restrict(
     is_kept = ~nodes.reading(LevelCount) if has_counts else np.ones(len(nodes.numbers), bool)
     if saw_others or has_folds:
         is_kept &= nodes.justified(X, seen, supervised, _Folds.of(len(X), groups, times), plan)
-    if reads_all and not saw_others and is_kept.all():
-        return X, _without_unread(layer)
     if not is_kept.any():
         raise BitstoreError(
             f"These {len(X):,} rows have too few of the levels and words that the nodes test. Train on more "
@@ -88,9 +86,9 @@ def restrict(
         )
     if not is_kept.all():
         X = X[:, np.isin(as_array(X.nodes), nodes.numbers[is_kept])]
-    group = nodes.listed(
-        is_kept, _with_hidden_levels(schema, seen) if saw_others else schema, summary, saw_others
-    )
+    if not has_secrets and (is_kept.all() or not private):
+        return X, _without_unread(layer)
+    group = nodes.listed(is_kept, _with_hidden_levels(schema, seen) if hides else schema, summary, hides)
     return X, Layer(group.schema, (group,), original)
 
 
@@ -180,10 +178,10 @@ def _survey(X: BitMatrix, schema: Schema, rows: range | np.ndarray, plan: Plan) 
     return survey_rows(X.origin.blocks(schema, chosen, plan), schema, len(chosen))
 
 
-def _seen_levels(schema: Schema, survey: Survey | None) -> dict[str, np.ndarray]:
+def _seen_levels(schema: Schema, survey: Survey | None, default: bool) -> dict[str, np.ndarray]:
     """For each column with levels, the mask of those that the training rows are known to have."""
     return {
-        column.name: survey.level_counts(column)[:-2] > 0 if survey else np.zeros(len(column.levels), bool)
+        column.name: survey.level_counts(column)[:-2] > 0 if survey else np.full(len(column.levels), default)
         for column in schema.columns
         if column.levels
     }

@@ -114,9 +114,9 @@ class BitLearner(BaseEstimator):
         """The bits to fit, for a learner that trains on every row that it is given."""
         return self._restricted(self._given_bits(X), Plan.of(self.memory))
 
-    def _restricted(self, given: BitMatrix, plan: Plan, groups: Any = None, times: Any = None) -> BitMatrix:
+    def _restricted(self, given: BitMatrix, plan: Plan, **options: Any) -> BitMatrix:
         """Note the nodes that these training rows may use, and the part of the layer that the model keeps."""
-        X, self.layer_ = restrict(given, plan, is_classifier(self) or is_regressor(self), groups, times)
+        X, self.layer_ = restrict(given, plan, is_classifier(self) or is_regressor(self), **options)
         self.nodes_ = X.nodes
         if self.n_features_in_ == given.n_nodes:  # it counts nodes, and not the columns of a raw table
             self.n_features_in_ = X.n_nodes
@@ -157,7 +157,8 @@ class BitLearner(BaseEstimator):
         """Note the target and its classes, refuse a target that the bits give away, and weigh the classes."""
         given, data = data.splitter.splittable(), data.for_fitting()
         check_no_leak(data.X, data.y, data.classes, data.name)
-        data = replace(data, X=self._restricted(data.X, plan, given.groups, given.times))
+        X = self._restricted(data.X, plan, groups=given.groups, times=given.times, private=not data.is_fold)
+        data = replace(data, X=X)
         self.training_ = {**(self.training_ or {}), "rows": len(data), "unlabelled": data.n_unlabelled}
         self.target_ = data.target if data.name else None
         if data.classes is None:

@@ -33,6 +33,8 @@ class TrainingData:
     """How many of the given rows were left out for having no target."""
     positive: int | None = None
     """The rarer of two classes among all the rows. A part of the rows keeps it."""
+    is_fold: bool = False
+    """Whether the model is only scored, and then thrown away."""
 
     @classmethod
     def of(

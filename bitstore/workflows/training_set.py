@@ -156,7 +156,7 @@ def held_out_outcomes(learner: Any, train: TrainingData, test: TrainingData, pla
         shares = np.tile(train.class_shares(), (len(test), 1))
         outcomes = replace(trivial_outcomes(train, test), class_scores=shares)
         return outcomes if hasattr(learner, "predict_proba") else replace(outcomes, likelihoods=None)
-    trained = fitted(learner, train, plan)
+    trained = fitted(learner, replace(train, is_fold=True), plan)
     if train.classes is None and not isinstance(trained, BitLearner):
         return Outcomes(test.y, trained.predict(test.X), test.sample_weight)
     outcomes = outcomes_of(as_model(trained), test.X, test.y, test.target.labels, plan)
