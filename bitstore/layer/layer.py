@@ -227,7 +227,9 @@ class Layer:
             encode = _encoder(self, _hashable(nodes[start : start + NODE_BATCH]))
             words[:, start // 64 : (start + NODE_BATCH) // 64] = encode(block, schema)
 
-    def transform(self, table: Any, memory: Memory = None, nodes: Nodes = None, **reading: Any) -> BitMatrix:
+    def transform(
+        self, table: Any, memory: Memory | Plan = None, nodes: Nodes = None, **reading: Any
+    ) -> BitMatrix:
         """Encode raw rows, from anything that `build` reads, into a `BitMatrix` in memory.
 
         With `nodes`, the matrix has those alone, and the table needs only the columns that they read.
@@ -245,8 +247,8 @@ class Layer:
             f"the bits of {rows.n_rows:,} rows",
             "build a store of them with bitstore.build(table, path, like=store)",
         )
-        most = max(1024, min(4096, 2**23 // rows.row_bytes))  # the allocator reuses blocks of this size
-        step = plan.block_rows(rows.row_bytes + self.cell_bytes, most, share=0.25)
+        most = max(1024, min(4096, 2**23 // rows.usual_row_bytes))  # the allocator reuses blocks of this size
+        step = plan.block_rows(rows.usual_row_bytes + self.cell_bytes, most, share=0.25)
         words = np.empty((rows.n_rows, words_for(len(nodes))), np.uint64)
         # A learner that is fitted on these bits checks its target against the table's cells.
         summary = self.groups[0].summary

@@ -161,7 +161,7 @@ def survey_table(
     row_bytes = min(table.row_bytes, others + 4 * SAMPLE_CHARACTERS * n_texts)
     plan = plan.reserve(len(rows) * (row_bytes if n_texts else table.row_bytes), "a sample of the rows")
     plan = plan.reserve_tasks(table.working_bytes, "reading the table")
-    step = plan.block_rows(3 * table.row_bytes, most=max(1024, 2**24 // table.row_bytes))
+    step = plan.block_rows(3 * table.usual_row_bytes, most=max(1024, 2**24 // table.usual_row_bytes))
     total, parts = _Tally(schema, rows, most), table.local_parts()
     with track("Surveying the columns", table.n_rows) as advance:
         if len(parts) < 2:
