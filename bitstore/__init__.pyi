@@ -24,13 +24,13 @@ from .learners.linear import (
     Ridge as Ridge,
     RidgeClassifier as RidgeClassifier,
 )
+from .learners.lmnn import LMNN as LMNN
 from .learners.neighbors import (
     KNeighborsClassifier as KNeighborsClassifier,
     KNeighborsRegressor as KNeighborsRegressor,
     NearestNeighbors as NearestNeighbors,
 )
-from .learners.neighbors.lmnn import LMNN as LMNN
-from .learners.neighbors.propagation import LabelPropagation as LabelPropagation
+from .learners.propagation import LabelPropagation as LabelPropagation
 from .learners.random_layer import RandomLayer as RandomLayer
 from .learners.registry import make_model as make_model
 from .learners.saving import load as load, save as save

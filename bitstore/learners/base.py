@@ -16,7 +16,6 @@ from bitstore.errors import BitstoreError
 from bitstore.layer import Layer, restrict
 from bitstore.learners.leaks import check_no_leak, target_name
 from bitstore.learners.random_layer import checked_table, default_bits
-from bitstore.learners.settings import check_positive
 from bitstore.learners.targets import (
     class_factors,
     codes_among,
@@ -31,6 +30,7 @@ from bitstore.model.fields import IF_SET, Array, require
 from bitstore.model.fitted import Model, select_nodes
 from bitstore.model.predictor import Predictor
 from bitstore.model.trees import Intervals
+from bitstore.ranges import Positive, check, check_parameters
 from bitstore.runtime import Memory, Plan
 from bitstore.tables import Target, in_order_of
 from bitstore.tables.cells.arrays import PANDAS_NA
@@ -123,7 +123,8 @@ class BitLearner(BaseEstimator):
         return X
 
     def _given_bits(self, X: Any) -> BitMatrix:
-        """Forget any earlier fit, and encode a raw table."""
+        """Check the parameters, forget any earlier fit, and encode a raw table."""
+        check_parameters(self)
         for name in [name for name in vars(self) if name.endswith("_") and not name.startswith("_")]:
             delattr(self, name)
         if isinstance(X, BitMatrix):
@@ -172,7 +173,8 @@ class BitLearner(BaseEstimator):
     def _checked_thresholds(self) -> np.ndarray:
         if not hasattr(self, "predict_proba"):
             raise BitstoreError("This model gives no probabilities, so it cannot use thresholds_.")
-        thresholds = check_positive("thresholds_", self.thresholds_, several=True)
+        check("thresholds_", self.thresholds_, Positive(several=True))
+        thresholds = np.asarray(self.thresholds_, np.float64)
         if thresholds.shape != self.classes_.shape:
             raise BitstoreError(
                 f"thresholds_ must have one number for each of {len(self.classes_):,} classes."

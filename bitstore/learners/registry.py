@@ -47,7 +47,7 @@ MODELS = {
         "learners.neighbors.KNeighborsClassifier",
         "learners.neighbors.KNeighborsRegressor",
     ),
-    "lmnn": NamedModel("k nearest neighbours with learned weights", "learners.neighbors.lmnn.LMNN"),
+    "lmnn": NamedModel("k nearest neighbours with learned weights", "learners.lmnn.LMNN"),
     "liblinear": NamedModel(
         "liblinear's SVM", "adapters.LiblinearClassifier", "adapters.LiblinearRegressor", requires="liblinear"
     ),
@@ -66,7 +66,7 @@ MODELS = {
 OTHER_CLASSES = (
     "learners.kmeans.KMeans",
     "learners.neighbors.NearestNeighbors",
-    "learners.neighbors.propagation.LabelPropagation",
+    "learners.propagation.LabelPropagation",
     "adapters.Unpacked",
     "learners.random_layer.RandomLayer",
 )

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bitstore import LabelPropagation
 from bitstore.errors import BitstoreError
 from bitstore.io.outputs import check_apart
 from bitstore.learners.neighbors import NearestNeighbors
-from bitstore.learners.neighbors.propagation import LabelPropagation
 from bitstore.learners.targets import sorted_classes
 from bitstore.matrix import as_array, spans
 from bitstore.messages import option

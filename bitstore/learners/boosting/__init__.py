@@ -2,14 +2,6 @@
 
 from bitstore.learners.boosting.estimators import BoostClassifier, BoostRegressor
 from bitstore.learners.boosting.gradient_boosting import Boosted, Pages, boost, paged
-from bitstore.learners.boosting.settings import Settings
+from bitstore.learners.boosting.settings import BoostParameters
 
-__all__ = [
-    "BoostClassifier",
-    "BoostRegressor",
-    "Boosted",
-    "Pages",
-    "Settings",
-    "boost",
-    "paged",
-]
+__all__ = ["BoostClassifier", "BoostParameters", "BoostRegressor", "Boosted", "Pages", "boost", "paged"]

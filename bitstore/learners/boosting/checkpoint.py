@@ -69,7 +69,7 @@ class Round:
 
     trees: TreeEnsemble
     screened: np.ndarray
-    """Rows of a node and its gain, from the screening that came before the trees, if there was one."""
+    """ScoredRows of a node and its gain, from the screening that came before the trees, if there was one."""
     losses: np.ndarray
     """The held-out loss before and after the trees."""
 

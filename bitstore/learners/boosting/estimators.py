@@ -3,50 +3,37 @@
 import math
 import os
 import time
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
-from bitstore.errors import BitstoreError
 from bitstore.learners.base import BitLearner, IntervalRegressor, ProbabilisticClassifier
 from bitstore.learners.boosting.checkpoint import hold
-from bitstore.learners.boosting.gradient_boosting import Boosted, boost, paged
+from bitstore.learners.boosting.gradient_boosting import boost, paged
+from bitstore.learners.boosting.grower import features_if_wide
 from bitstore.learners.boosting.intervals import fit_intervals
-from bitstore.learners.boosting.losses import (
-    LogLoss,
-    Loss,
-    power_mean,
-    regression_loss,
-)
-from bitstore.learners.boosting.sampling import features_if_wide
-from bitstore.learners.boosting.settings import Settings
+from bitstore.learners.boosting.losses import REGRESSION_LOSSES, LogLoss, Loss, power_mean, regression_loss
+from bitstore.learners.boosting.settings import BoostParameters, Settings
 from bitstore.learners.copies import merge_copies
 from bitstore.learners.random_layer import seed_from
-from bitstore.learners.settings import check_positive
 from bitstore.learners.training_data import TrainingData
+from bitstore.messages import parameter
 from bitstore.model.trees import BoostedTrees, TreeEnsemble
+from bitstore.ranges import OneOf, Positive
 from bitstore.runtime import Memory, Plan
 
 FEWEST_TO_HOLD_OUT = 50
-TREES_WITHOUT_STOPPING = 256
+
+TimeLimit = Annotated[float | None, Positive()]
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class _Boost(BitLearner):
-    learning_rate: float | None = Settings.learning_rate
-    max_iter: int | None = Settings.max_iter
-    max_leaf_nodes: int | None = Settings.max_leaf_nodes
-    max_depth: int | None = Settings.max_depth
-    min_samples_leaf: int = Settings.min_samples_leaf
-    l2_regularization: float | None = Settings.l2_regularization
-    subsample: float | None = Settings.subsample
-    early_stopping: bool = True
-    validation_fraction: float | None = None
-    n_iter_no_change: int | None = Settings.n_iter_no_change
-    tol: float = Settings.tol
-    time_limit: float | None = None
+class _Boost(BoostParameters, BitLearner):
+    early_stopping: Annotated[bool, OneOf(True, False, "auto")] = True
+    validation_fraction: Annotated[float | None, Positive(below=1)] = None
+    time_limit: TimeLimit = None
     checkpoint: str | os.PathLike[str] | None = None
     random_state: Any = 0
     memory: Memory = None
@@ -60,50 +47,40 @@ class _Boost(BitLearner):
     def n_iter_(self) -> int:
         return len(self.trees_)
 
-    def _held_out(self, data: TrainingData, seed: int) -> np.ndarray | None:
-        share, splitter = self.validation_fraction, data.splitter
-        if share is not None and check_positive("validation_fraction", share) >= 1:
-            raise BitstoreError(f"validation_fraction must be below 1, not {share!r}.")
-        if self.early_stopping not in (True, False, "auto"):
-            raise BitstoreError(f"early_stopping must be True or False, not {self.early_stopping!r}.")
-        if not self.early_stopping or len(data) < FEWEST_TO_HOLD_OUT:
-            return None
-        share = share or float(np.clip(25_000 / len(data), 0.05, 0.1))
-        if splitter.chance_suffices:
-            return np.random.default_rng(seed).integers(len(data), size=math.ceil(share * len(data)))
-        return np.flatnonzero(splitter.holdout(share, seed))
-
-    def _boost(self, data: TrainingData, loss: Loss, plan: Plan) -> Boosted:
-        began, limit = time.monotonic(), math.inf
-        if self.time_limit is not None:
-            limit = float(check_positive("time_limit", self.time_limit))
-        given = {
-            name: getattr(self, name)
-            for name in self.get_params().keys() & {f.name for f in fields(Settings)}
-        }
-        settings = Settings(**given, seed=seed_from(self.random_state))
-        held_out = self._held_out(data, settings.seed)
-        if held_out is None:
-            settings = replace(settings, max_iter=settings.max_iter or TREES_WITHOUT_STOPPING)
-        resolved = settings.resolved(len(data), loss.n_outputs)
-        size = 2 * resolved.model_bytes + resolved.round_bytes(loss.n_outputs)
-        plan = plan.reserve(size, "the trees", "lower max_iter or max_leaf_nodes")
+    def _fit(self, data: TrainingData, plan: Plan) -> None:
+        began, seconds, seed = time.monotonic(), self.time_limit or math.inf, seed_from(self.random_state)
+        data = merge_copies(data, plan) if self.early_stopping else data
+        loss, held_out = self._loss(data), self._held_out(data, seed)
+        settings = Settings.of(self, len(data), loss.n_outputs, validates=held_out is not None)
+        way_out = f"lower {parameter('max_iter')} or {parameter('max_leaf_nodes')}"
+        rest = plan.reserve(2 * settings.model_bytes + settings.round_bytes, "the trees", way_out)
         # Rows in time order hold out the latest, which are too valuable to lose. So a second fit takes all.
         refits = held_out is not None and data.splitter.times is not None
-        with hold(self.checkpoint), paged(data.X, loss.n_outputs, plan) as pages:
-            run = partial(
-                boost,
-                pages,
-                data.y,
-                data.weights,
-                loss,
-                node_features=features_if_wide(data.X),
-                checkpoint=self.checkpoint,
-            )
-            fit = run(settings, held_out=held_out, deadline=began + limit / (1 + refits))
-            trees = run(replace(settings, rates=fit.rates)).trees if refits else fit.trees
-        self.predictor_ = BoostedTrees(trees, loss.link)
-        return fit
+        with hold(self.checkpoint), paged(data.X, loss.n_outputs, rest) as pages:
+            run = partial(boost, pages, data.y, data.weights, loss, self, seed=seed)
+            run = partial(run, node_features=features_if_wide(data.X), checkpoint=self.checkpoint)
+            fit = run(held_out=held_out, deadline=began + seconds / (1 + refits))
+            self.predictor_ = BoostedTrees(run(rates=fit.rates).trees if refits else fit.trees, loss.link)
+        self.validation_error_ = None
+        if len(fit.held_out):
+            self._validate(data, fit.held_out, loss.predict(fit.held_out_scores), seed, plan)
+
+    def _held_out(self, data: TrainingData, seed: int) -> np.ndarray | None:
+        if not self.early_stopping or len(data) < FEWEST_TO_HOLD_OUT:
+            return None
+        share = self.validation_fraction or float(np.clip(25_000 / len(data), 0.05, 0.1))
+        if data.splitter.chance_suffices:
+            return np.random.default_rng(seed).integers(len(data), size=math.ceil(share * len(data)))
+        return np.flatnonzero(data.splitter.holdout(share, seed))
+
+    def _loss(self, data: TrainingData) -> Loss:
+        raise NotImplementedError
+
+    def _validate(
+        self, data: TrainingData, rows: np.ndarray, predicted: np.ndarray, seed: int, plan: Plan
+    ) -> None:
+        """Set what follows from the predictions for the held-out rows."""
+        raise NotImplementedError
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -120,14 +97,14 @@ class BoostClassifier(_Boost, ProbabilisticClassifier):
 
     class_weight: Any = None
 
-    def _fit(self, data: TrainingData, plan: Plan) -> None:
-        data = merge_copies(data, plan) if self.early_stopping else data
-        loss = LogLoss(len(self.classes_))
-        fit = self._boost(data, loss, plan)
-        self.validation_error_ = None
-        if len(rows := fit.held_out):
-            wrong = loss.predict(fit.held_out_scores).argmax(axis=1) != data.y[rows]
-            self.validation_error_ = float(np.average(wrong, weights=data.weights[rows]))
+    def _loss(self, data: TrainingData) -> Loss:
+        return LogLoss(len(self.classes_))
+
+    def _validate(
+        self, data: TrainingData, rows: np.ndarray, predicted: np.ndarray, seed: int, plan: Plan
+    ) -> None:
+        wrong = predicted.argmax(axis=1) != data.y[rows]
+        self.validation_error_ = float(np.average(wrong, weights=data.weights[rows]))
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -140,17 +117,16 @@ class BoostRegressor(_Boost, IntervalRegressor):
     to predict or, for the Huber loss, the share of the residuals that are squared (0.9 by default).
     """
 
-    loss: str = "squared_error"
-    quantile: float | None = None
+    loss: Annotated[str, OneOf(*REGRESSION_LOSSES)] = "squared_error"
+    quantile: Annotated[float | None, Positive(below=1)] = None
 
-    def _fit(self, data: TrainingData, plan: Plan) -> None:
-        data = merge_copies(data, plan) if self.early_stopping else data
-        loss = regression_loss(self.loss, data.y, data.weights, self.quantile)
-        fit = self._boost(data, loss, plan)
-        self.validation_error_ = None
-        if len(rows := fit.held_out):
-            predicted, actual = loss.predict(fit.held_out_scores), data.y[rows]
-            self.validation_error_ = power_mean(predicted - actual, 0.0, data.weights[rows], 2)
-            plan = plan.reserve(self.trees_.nbytes + data.y.nbytes, "this model")
-            seed, non_negative = seed_from(self.random_state), bool(data.y.min() >= 0)
-            self.intervals_ = fit_intervals(data.X[rows], predicted, actual, non_negative, plan, seed)
+    def _loss(self, data: TrainingData) -> Loss:
+        return regression_loss(self.loss, data.y, data.weights, self.quantile)
+
+    def _validate(
+        self, data: TrainingData, rows: np.ndarray, predicted: np.ndarray, seed: int, plan: Plan
+    ) -> None:
+        actual, non_negative = data.y[rows], bool(data.y.min() >= 0)
+        self.validation_error_ = power_mean(predicted - actual, 0.0, data.weights[rows], 2)
+        plan = plan.reserve(self.trees_.nbytes + data.y.nbytes, "this model")
+        self.intervals_ = fit_intervals(data.X[rows], predicted, actual, non_negative, plan, seed)

@@ -17,14 +17,11 @@ import numpy as np
 import xxhash
 
 from bitstore.learners.boosting.checkpoint import Checkpoint, Round, hold
-from bitstore.learners.boosting.grower import Task
-from bitstore.learners.boosting.leaves import leaf_values, pooled_l2
+from bitstore.learners.boosting.grower import NodeSampler, TreeTask, best_nodes, leaf_values, pooled_l2
 from bitstore.learners.boosting.losses import SAMPLE_ROWS, Loss
-from bitstore.learners.boosting.pages import Layout
-from bitstore.learners.boosting.sampling import NodeSampler, best_nodes
-from bitstore.learners.boosting.schedule import Schedule
-from bitstore.learners.boosting.settings import MAX_TASKS, Resolved, Settings
-from bitstore.learners.boosting.shard import Problem, Shard, reserve_shard
+from bitstore.learners.boosting.pages import PageLayout
+from bitstore.learners.boosting.settings import MAX_TASKS, BoostParameters, Schedule, Settings
+from bitstore.learners.boosting.shard import BoostProblem, Shard, reserve_shard
 from bitstore.matrix import BitMatrix, spans, without_layer
 from bitstore.model.predictor import in_source_order
 from bitstore.model.trees import TreeEnsemble
@@ -39,7 +36,7 @@ STAY = 4
 class Pages:
     """Bits that are ready for boosting, wherever they are held."""
 
-    layout: Layout
+    layout: PageLayout
     order: slice | np.ndarray
     """The caller's rows in the order of their source, in which the pages were dealt."""
     node_weights: np.ndarray
@@ -76,7 +73,7 @@ def paged(X: BitMatrix, n_outputs: int, plan: Plan, extra: BitMatrix | None = No
     weights = np.concatenate([np.arange(64 * part.n_words) < part.n_nodes for part in parts]).astype(
         np.float64
     )
-    layout = Layout(len(X), len(weights), n_outputs)
+    layout = PageLayout(len(X), len(weights), n_outputs)
     plan = reserve_shard(plan, layout, X)
     with residents(Shard, layout, plan=plan, most=MAX_TASKS) as shards:
         digests = _merged(shards.call(Shard.read, parts))
@@ -88,8 +85,10 @@ def boost(
     y: np.ndarray,
     weights: np.ndarray,
     loss: Loss,
-    settings: Settings,
+    parameters: BoostParameters,
     *,
+    seed: int = 0,
+    rates: tuple[float, ...] | None = None,
     held_out: np.ndarray | None = None,
     start: np.ndarray | None = None,
     node_weights: np.ndarray | None = None,
@@ -99,14 +98,13 @@ def boost(
 ) -> Boosted:
     """Fit trees until the `held_out` rows stop gaining, `max_iter` is reached or the `deadline` has passed.
 
-    With `start`, the raw scores of each row before any tree, the trees hold only what they add to those.
-    `node_weights` says how often each node is offered to the trees, and `node_features` comes from
-    `features_if_wide`. The deadline is by `time.monotonic`.
+    `rates` repeats the rounds of an earlier fit. With `start`, the raw scores of each row before any tree,
+    the trees hold only what they add to those. `node_weights` says how often each node is offered to the
+    trees, and `node_features` comes from `features_if_wide`. The deadline is by `time.monotonic`.
     """
-    layout = pages.layout
-    problem = _problem(
-        pages, y, weights, loss, settings.resolved(layout.n_rows, loss.n_outputs), held_out, start
-    )
+    validates = held_out is not None
+    settings = Settings.of(parameters, len(y), loss.n_outputs, validates=validates, seed=seed, rates=rates)
+    problem = _problem(pages, y, weights, loss, settings, held_out, start)
     prior = pages.node_weights.copy()
     if node_weights is not None:
         prior[: len(node_weights)] *= node_weights
@@ -134,10 +132,10 @@ def _problem(
     y: np.ndarray,
     weights: np.ndarray,
     loss: Loss,
-    settings: Resolved,
+    settings: Settings,
     held_out: np.ndarray | None,
     start: np.ndarray | None,
-) -> Problem:
+) -> BoostProblem:
     mask = np.zeros(len(y), bool)
     if held_out is not None:
         mask[held_out] = True
@@ -149,7 +147,7 @@ def _problem(
         start = baseline.astype(np.float32)[None]
     else:
         start = np.reshape(start, (len(y), loss.n_outputs))[pages.order]
-    return Problem(y, weights, mean_weight, mask, start, loss, settings)
+    return BoostProblem(y, weights, mean_weight, mask, start, loss, settings)
 
 
 def _sample_of_training_rows(held_out: np.ndarray) -> np.ndarray:
@@ -159,7 +157,7 @@ def _sample_of_training_rows(held_out: np.ndarray) -> np.ndarray:
     return np.concatenate([rows[rng.random(len(rows)) < share] for rows in parts])
 
 
-def _digest(pages: Pages, problem: Problem, sampler: NodeSampler) -> bytes:
+def _digest(pages: Pages, problem: BoostProblem, sampler: NodeSampler) -> bytes:
     digest = xxhash.xxh3_128(pages.digest + repr((pages.layout, problem.loss, problem.settings)).encode())
     for array in (
         problem.y,
@@ -175,7 +173,7 @@ def _digest(pages: Pages, problem: Problem, sampler: NodeSampler) -> bytes:
     return digest.digest()
 
 
-def _turns(layout: Layout, settings: Resolved, round_: int) -> range:
+def _turns(layout: PageLayout, settings: Settings, round_: int) -> range:
     """The numbers of a round's tasks, which also select their pages.
 
     Loading a page is slow, so several rounds use the same pages, unless other pages would then never be used.
@@ -187,7 +185,7 @@ def _turns(layout: Layout, settings: Resolved, round_: int) -> range:
 
 
 def _with_pooled_leaves(
-    trees: TreeEnsemble, pages: Pages, problem: Problem, turns: range, rate: float
+    trees: TreeEnsemble, pages: Pages, problem: BoostProblem, turns: range, rate: float
 ) -> TreeEnsemble:
     """Refit the leaves on all the pages in use, since the page that chose a tree's splits overfits them."""
     parts, counts = zip(*pages.call(Shard.leaf_sums, trees, turns, rate, changes=False), strict=True)
@@ -198,24 +196,27 @@ def _with_pooled_leaves(
 
 def _tasks(
     turns: range, n_trees: int, rate: float, sampler: NodeSampler, rng: np.random.Generator
-) -> list[Task]:
+) -> list[TreeTask]:
     turns = turns[:n_trees]
     sizes = [len(range(at, n_trees, len(turns))) for at in range(len(turns))]
     nodes, seeds = sampler.draw(len(turns), rng), rng.integers(2**63, size=len(turns)).tolist()
-    return [Task(turn, nodes[at], sizes[at], rate * len(turns), seeds[at]) for at, turn in enumerate(turns)]
+    return [
+        TreeTask(turn, nodes[at], sizes[at], rate * len(turns), seeds[at]) for at, turn in enumerate(turns)
+    ]
 
 
 def _screen(pages: Pages, turns: range, sampler: NodeSampler, rng: np.random.Generator) -> np.ndarray:
     """The nodes that would gain most as the first split of a tree, as rows of a node and its gain."""
     parts = np.array_split(np.flatnonzero(sampler.prior).astype(np.int32), len(turns))
     tasks = [
-        Task(turn, nodes, 0, 0.0, int(rng.integers(2**63))) for turn, nodes in zip(turns, parts, strict=True)
+        TreeTask(turn, nodes, 0, 0.0, int(rng.integers(2**63)))
+        for turn, nodes in zip(turns, parts, strict=True)
     ]
     return best_nodes(np.vstack(pages.call(Shard.screen, tasks, changes=False)))
 
 
 def _run_rounds(
-    pages: Pages, problem: Problem, sampler: NodeSampler, deadline: float, checkpoint: Checkpoint | None
+    pages: Pages, problem: BoostProblem, sampler: NodeSampler, deadline: float, checkpoint: Checkpoint | None
 ) -> tuple[list[TreeEnsemble], Schedule]:
     settings = problem.settings
     schedule, rounds = Schedule(settings, bool(problem.held_out.any())), []
@@ -233,19 +234,14 @@ def _run_rounds(
     with track(f"Boosting, at most {settings.max_iter:,} trees", settings.max_iter) as advance:
         advance(sum(map(len, rounds)))
         while not (schedule.done or (rounds and time.monotonic() > deadline)):
-            rng = np.random.default_rng([len(rounds), settings.given.seed])
-            screened = (
-                _screen(pages, turns, sampler, rng)
-                if sampler.needs_screening(schedule.just_stalled)
-                else np.empty((0, 2))
-            )
+            rng = np.random.default_rng([len(rounds), settings.seed])
+            screened = np.empty((0, 2))
+            if sampler.needs_screening(schedule.just_stalled):
+                screened = _screen(pages, turns, sampler, rng)
             sampler.add_screened(screened)
             n_trees = min(settings.trees_a_round, settings.max_iter - len(rounds) * settings.trees_a_round)
-            grown = pages.call(
-                Shard.grow,
-                _tasks(turns[: settings.n_tasks], n_trees, schedule.rate, sampler, rng),
-                changes=False,
-            )
+            tasks = _tasks(turns[: settings.n_tasks], n_trees, schedule.rate, sampler, rng)
+            grown = pages.call(Shard.grow, tasks, changes=False)
             trees = TreeEnsemble.concatenate(grown).scaled(1 / len(grown))
             if pages.layout.n_pages > 1:
                 trees = _with_pooled_leaves(trees, pages, problem, turns, schedule.rate)

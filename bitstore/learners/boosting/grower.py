@@ -1,5 +1,6 @@
-"""One task of a round: a few trees in a row, on one page and on 512 of its nodes."""
+"""One task of a round: the 512 nodes that it is offered, the splits of its trees, and their leaves."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -8,12 +9,36 @@ import numpy as np
 
 from bitstore.kernels.bits import transpose_into
 from bitstore.kernels.simd import aligned_zeros
-from bitstore.kernels.trees import BLOCK, DEPTH, LEAF_FIELDS, PLANES, START, STOP, SUM, count, grow, list_rows
-from bitstore.learners.boosting.leaves import LeafFitter, Rows, leaf_values
-from bitstore.learners.boosting.losses import Loss
-from bitstore.learners.boosting.settings import Resolved
-from bitstore.matrix import spans
-from bitstore.model.trees import TreeEnsemble, padded_width
+from bitstore.kernels.trees import (
+    BLOCK,
+    DEPTH,
+    LEAF_FIELDS,
+    PLANES,
+    START,
+    STOP,
+    SUM,
+    add_leaves,
+    count,
+    grow,
+    list_rows,
+    route,
+)
+from bitstore.learners.boosting.losses import Derivatives, Loss
+from bitstore.learners.boosting.settings import Settings
+from bitstore.matrix import BitMatrix, spans
+from bitstore.model.trees import TreeEnsemble, mask_space, padded_width
+
+FOCUS = 0.5
+"""The most of a task's nodes that are drawn by their gains."""
+MEMORY = 0.8
+"""The share of a node's gain that is remembered from one round to the next."""
+WIDE = 16 * BLOCK
+"""With more nodes than this, chance alone would take too long to offer each of them."""
+SPREAD = 2
+"""The nodes that read one feature alone share this multiple of all that the feature's nodes have gained."""
+SCREENED = 2 * BLOCK
+NODES_A_ROUND = 16 * BLOCK
+"""Screening so many nodes takes about a third of the time of a round."""
 
 LEAST_ENTRIES = 2048
 """A list is at least this long, since sampling a small page saves no time and only adds noise."""
@@ -22,8 +47,108 @@ Columns = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 """From nodes, `columns, lines` such that `columns[lines[i]]` is the column of `nodes[i]`."""
 
 
+def features_if_wide(X: BitMatrix) -> np.ndarray | None:
+    """The (nodes, 2) features that each node reads, where that is known and helps to find the useful ones."""
+    return X.layer.node_features(X.nodes) if X.layer and X.layer.has_rules and X.n_nodes > WIDE else None
+
+
+def best_nodes(gains: np.ndarray) -> np.ndarray:
+    """Of rows of a node and its gain, those that gain most."""
+    return gains[np.argsort(-gains[:, 1], kind="stable")[:SCREENED]]
+
+
+class NodeSampler:
+    """Draws some nodes by their prior weights, and the rest by what they or their features gained lately."""
+
+    def __init__(self, weights: np.ndarray, features: np.ndarray | None) -> None:
+        self.prior, self.gains = weights / weights.sum(), np.zeros(len(weights))
+        self.n_nodes, self.unscreened_rounds = np.count_nonzero(weights), math.inf
+        # Feature 0 stands for none.
+        self.features = np.zeros((0, 2), np.int32) if features is None else features + 1
+        self.alone = np.flatnonzero((self.features[:, 1] == 0) & (weights[: len(self.features)] > 0))
+
+    def needs_screening(self, stalled: bool) -> bool:
+        """Whether to measure the gain of every node: at the start, at a stall, and as often as is cheap."""
+        return bool(
+            self.n_nodes > WIDE and (stalled or self.unscreened_rounds * NODES_A_ROUND >= self.n_nodes)
+        )
+
+    def add_screened(self, screened: np.ndarray) -> None:
+        if len(screened):
+            self.gains[screened[:, 0].astype(np.int64)] += screened[:, 1] / (screened[:, 1].sum() or 1)
+            self.unscreened_rounds = 0
+
+    def record(self, trees: TreeEnsemble) -> None:
+        self.unscreened_rounds += 1
+        self.gains *= MEMORY
+        np.add.at(self.gains, trees.splits[:, 0], trees.gains / (trees.gains.sum(dtype=np.float64) or 1))
+
+    def draw(self, n_tasks: int, rng: np.random.Generator) -> np.ndarray:
+        """A node from each of 512 equal slices of the chances, which spreads the cuts along each column."""
+        gains = self._spread_gains()
+        focus = np.minimum(gains * (FOCUS / (gains.sum() or 1)), 1 / BLOCK)
+        edges = (focus + (1 - focus.sum()) * self.prior).cumsum()
+        points = (np.arange(BLOCK) + rng.uniform(0, 0.999999, (n_tasks, BLOCK))) * (edges[-1] / BLOCK)
+        return edges.searchsorted(points, side="right").astype(np.int32)
+
+    def _spread_gains(self) -> np.ndarray:
+        """A node that gains speaks for the other cuts of its features, which may never have been offered."""
+        if not len(self.alone):
+            return self.gains
+        nodes, own = np.flatnonzero(self.gains[: len(self.features)]), self.features[self.alone, 0]
+        totals = np.bincount(self.features[nodes].ravel(), self.gains[nodes].repeat(2), own.max() + 1)
+        gains = self.gains.copy()
+        gains[self.alone] += SPREAD * (own > 0) * totals[own] / np.bincount(own)[own]
+        return gains
+
+
+class ScoredRows(NamedTuple):
+    """The float32 targets, weights and scores of a page's rows from `first` on."""
+
+    y: np.ndarray
+    weights: np.ndarray
+    scores: np.ndarray
+    first: int = 0
+
+
+class LeafFitter:
+    """Boosts a copy of some rows' scores, a tree at a time. It holds the buffers of one thread."""
+
+    def __init__(self, n_rows: int, loss: Loss, settings: Settings) -> None:
+        self.loss, self.settings = loss, settings
+        shape = n_rows, padded_width(loss.n_outputs)
+        self.buffers = [aligned_zeros(size, np.float32) for size in (shape, n_rows, n_rows, shape)]
+        self.masks, self.leaf_numbers = mask_space(settings.n_leaves), aligned_zeros(n_rows, np.uint16)
+
+    def begin(self, rows: ScoredRows) -> None:
+        self.rows = Derivatives(rows.y, rows.weights, *(buffer[: len(rows.y)] for buffer in self.buffers))
+        self.rows.scores[:] = rows.scores
+        self.first_row, self.leaf_of = rows.first, self.leaf_numbers[: len(rows.y)]
+        self.n_weighted = int(np.count_nonzero(rows.weights))
+
+    def sums(self, splits: np.ndarray, columns: np.ndarray, lines: np.ndarray) -> np.ndarray:
+        """Send the rows, whose derivatives must be up to date, down a tree, and sum them in each leaf."""
+        route(columns, lines, self.first_row, splits, self.masks, self.leaf_of)
+        return self.loss.leaf_sums(self.rows, self.leaf_of, len(splits) + 1)
+
+    def add(self, values: np.ndarray) -> None:
+        """Add these values of the last tree's leaves to the scores."""
+        add_leaves(self.leaf_of, values, self.rows.scores)
+
+
+def leaf_values(sums: np.ndarray, l2: float, rate: float, loss: Loss) -> np.ndarray:
+    """Newton's step for each leaf, from the (leaves, 2, outputs) sums of gradients and hessians."""
+    steps = sums[:, 0] / (sums[:, 1] + np.float32(max(l2, 1e-6)))
+    return np.minimum(np.maximum(steps, -loss.largest_step), loss.largest_step) * np.float32(rate)
+
+
+def pooled_l2(sums: np.ndarray, n_rows: int, loss: Loss, settings: Settings) -> float:
+    """The L2 penalty for leaves that together hold this many rows."""
+    return settings.l2(float(sums[:, 1].sum(dtype=np.float64)) / max(1, n_rows * loss.n_outputs))
+
+
 @dataclass(frozen=True, eq=False)
-class Task:
+class TreeTask:
     turn: int
     """Tasks take the pages in turn. This decides the task's page and the process that holds it."""
     nodes: np.ndarray
@@ -49,7 +174,7 @@ class Limits(NamedTuple):
 class TreeGrower:
     """Chooses splits by counting. It holds the buffers of one thread."""
 
-    def __init__(self, n_rows: int, loss: Loss, settings: Resolved) -> None:
+    def __init__(self, n_rows: int, loss: Loss, settings: Settings) -> None:
         self.loss, self.settings, self.fitter = loss, settings, LeafFitter(n_rows, loss, settings)
         self.tile = aligned_zeros((n_rows + 1, 8), np.uint64)
         longest = int(1.01 * max(LEAST_ENTRIES, settings.subsample * n_rows)) + n_rows + 128
@@ -63,7 +188,7 @@ class TreeGrower:
         """The bytes that a task takes, with the columns of a page that is on disk."""
         return n_rows * (64 + 128 + 96 + 12 * padded_width(n_outputs)) + 2**21
 
-    def grow(self, task: Task, rows: Rows, columns_of: Columns) -> TreeEnsemble:
+    def grow(self, task: TreeTask, rows: ScoredRows, columns_of: Columns) -> TreeEnsemble:
         """The task's trees, each fitted to what the scores and the trees before it leave."""
         loss, fitter, rng, trees = self.loss, self.fitter, np.random.default_rng(task.seed), []
         columns, lines = columns_of(task.nodes)
@@ -84,7 +209,7 @@ class TreeGrower:
         splits[:, 0] = task.nodes[splits[:, 0]]
         return TreeEnsemble(splits, offsets, values, gains, np.zeros(loss.n_outputs))
 
-    def screen(self, task: Task, rows: Rows, columns_of: Columns) -> np.ndarray:
+    def screen(self, task: TreeTask, rows: ScoredRows, columns_of: Columns) -> np.ndarray:
         """The gain of each of the task's nodes as the first split of a tree, however many they are."""
         self.fitter.begin(rows)
         limits = self._list_rows(np.random.default_rng(task.seed))
@@ -102,7 +227,7 @@ class TreeGrower:
 
     def _list_rows(self, rng: np.random.Generator) -> Limits:
         """Take the derivatives, and make the root's lists from them."""
-        given, rows, n_weighted = self.settings.given, self.fitter.rows, max(1, self.fitter.n_weighted)
+        rows, n_weighted = self.fitter.rows, max(1, self.fitter.n_weighted)
         self.loss.differentiate(rows, rng)
         length, seed = (
             float(max(LEAST_ENTRIES, self.settings.subsample * n_weighted)),
@@ -117,7 +242,7 @@ class TreeGrower:
         entries_a_row = length / n_weighted
         # With many classes, the hessian that is listed is that of half of them.
         l2 = self.settings.l2(hessian_unit * entries_a_row * min(1, 2 / self.loss.n_outputs))
-        least = (given.min_samples_leaf - 0.5) * entries_a_row
+        least = (self.settings.min_samples_leaf - 0.5) * entries_a_row
         return Limits(min(l2 / hessian_unit, 1e9) + 1e-3, least, gradient_unit, hessian_unit)
 
     def _splits(
@@ -125,7 +250,7 @@ class TreeGrower:
     ) -> tuple[np.ndarray, np.ndarray]:
         most = len(self.leaves) - 1
         splits, gains = np.empty((most, 3), np.int32), np.empty(most, np.int32)
-        bounds = limits.l2, limits.least, int(self.settings.given.max_depth or most)
+        bounds = limits.l2, limits.least, int(self.settings.max_depth or most)
         buffers = self.leaves, self.histograms, self.planes, self.spare
         n_splits = grow(self.tile, columns, lines, self.entries, *bounds, *buffers, splits, gains)
         return splits[:n_splits], gains[:n_splits].view(np.float32) * limits.gain_unit

@@ -4,7 +4,7 @@ import numpy as np
 
 from bitstore.learners.boosting.gradient_boosting import boost, paged
 from bitstore.learners.boosting.losses import SquaredError
-from bitstore.learners.boosting.settings import Settings
+from bitstore.learners.boosting.settings import BoostParameters
 from bitstore.matrix import BitMatrix
 from bitstore.model.trees import Intervals, TreeEnsemble
 from bitstore.runtime import Plan
@@ -12,7 +12,9 @@ from bitstore.runtime.parallel import locally
 
 MOST_ROWS = 8192
 FEWEST_FOR_TREES = 100
-_SETTINGS = {"learning_rate": 0.1, "max_iter": 128, "max_leaf_nodes": 6, "min_samples_leaf": 20, "tol": 0.003}
+SIZE_TREES = BoostParameters(
+    learning_rate=0.1, max_iter=128, max_leaf_nodes=6, min_samples_leaf=20, tol=0.003
+)
 
 
 def _best_power(logs: np.ndarray, residuals: np.ndarray) -> float:
@@ -39,10 +41,10 @@ def fit_intervals(
         # The added term keeps the logarithm from dwelling on residuals that are near zero by chance.
         sizes = np.log(residuals.clip(max=1e6 * typical) / typical + 0.5)
         halves, parts = rng.permutation(len(rows)) % 2, []
+        ones, loss = np.ones(len(rows)), SquaredError(0.0, 1.0)
         with locally(), paged(X, 1, plan) as pages:
             for half in (0, 1):  # a row's size must not have been learned from its own residual
-                settings, ones = Settings(**_SETTINGS, seed=seed + half), np.ones(len(rows))  # type: ignore[arg-type]
-                fit = boost(pages, sizes, ones, SquaredError(0.0, 1.0), settings, held_out=halves == half)
+                fit = boost(pages, sizes, ones, loss, SIZE_TREES, seed=seed + half, held_out=halves == half)
                 logs[fit.held_out] = fit.held_out_scores[:, 0]
                 parts.append(fit.trees)
         power = _best_power(logs, residuals / residuals.max())

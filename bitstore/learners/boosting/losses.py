@@ -7,15 +7,9 @@ from typing import ClassVar
 import numpy as np
 
 from bitstore.errors import BitstoreError
-from bitstore.kernels.trees import (
-    COPIES,
-    logistic,
-    poisson,
-    softmax,
-    sum_by_leaf,
-    sum_classes_by_leaf,
-)
+from bitstore.kernels.trees import COPIES, logistic, poisson, softmax, sum_by_leaf, sum_classes_by_leaf
 from bitstore.matrix import spans
+from bitstore.messages import parameter
 from bitstore.model.links import Link
 from bitstore.model.trees import padded_width
 
@@ -274,23 +268,21 @@ def regression_loss(
     name: str, y: np.ndarray, weights: np.ndarray, quantile: float | None = None
 ) -> SquaredError | PoissonLoss:
     """The loss of this name, in units that suit these targets."""
-    if name not in REGRESSION_LOSSES:
-        raise BitstoreError(f"There is no loss {name!r}. Choose from: {', '.join(REGRESSION_LOSSES)}.")
-    if name == "quantile" or (name == "huber" and quantile is not None):
-        if not (isinstance(quantile, float | np.floating) and 0 < quantile < 1):
-            raise BitstoreError(f"The {name} loss needs a quantile between 0 and 1, not {quantile!r}.")
-    elif quantile is not None:
+    if name == "quantile" and quantile is None:
         raise BitstoreError(
-            f'quantile has no meaning for the loss {name!r}. Add loss="quantile", or leave it out.'
+            f"The quantile loss needs a quantile between 0 and 1. Set {parameter('quantile')}."
+        )
+    if name not in ("quantile", "huber") and quantile is not None:
+        raise BitstoreError(
+            f"The {name} loss takes no quantile. Leave it out, or set {parameter('loss')} to quantile."
         )
     if name == "poisson":
         if y.min() < 0 or not y.any():
             raise BitstoreError("The Poisson loss needs targets that are not negative, and not all zero.")
         return PoissonLoss(power_mean(y, 0.0, weights, 1))
-    sample = np.sort(y[:: len(y) // SAMPLE_ROWS + 1])
-    center = float(sample[len(sample) // 2])
     if name == "squared_error":
-        return SquaredError(center, power_mean(y, center, weights, 2) or _negligible(center))
+        return squared_error(y, weights)
+    sample, center = _sample_and_median(y)
     # A far outlier must not set the unit, or float32 would lose the other rows.
     distances = np.sort(np.abs(sample[sample != center] / 2 - center / 2))
     scale = float(distances[len(distances) // 2]) if len(distances) else power_mean(y, center, weights, 1)
@@ -298,6 +290,16 @@ def regression_loss(
     if name == "huber":
         return HuberLoss(center, scale, float(quantile or 0.9))
     return PinballLoss(center, scale, float(quantile or 0.5))
+
+
+def squared_error(y: np.ndarray, weights: np.ndarray) -> SquaredError:
+    center = _sample_and_median(y)[1]
+    return SquaredError(center, power_mean(y, center, weights, 2) or _negligible(center))
+
+
+def _sample_and_median(y: np.ndarray) -> tuple[np.ndarray, float]:
+    sample = np.sort(y[:: len(y) // SAMPLE_ROWS + 1])
+    return sample, float(sample[len(sample) // 2])
 
 
 def _negligible(center: float) -> float:

@@ -35,7 +35,7 @@ _PURPOSE = "a shuffled copy of the bits"
 
 
 @dataclass(frozen=True)
-class Layout:
+class PageLayout:
     """Each run of `n_pages` consecutive rows gives one row to each page, starting from a random page."""
 
     n_rows: int
@@ -96,7 +96,7 @@ class PageStore:
     On disk a page is its segments in order, each as columns. `keep` brings the pages in use into memory.
     """
 
-    def __init__(self, layout: Layout, pages: list[int], cache_bytes: int) -> None:
+    def __init__(self, layout: PageLayout, pages: list[int], cache_bytes: int) -> None:
         self.layout, self.pages = layout, pages
         self.cache_bytes = cache_bytes
         self.in_memory: dict[int, np.ndarray] = {}

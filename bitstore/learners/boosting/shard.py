@@ -12,12 +12,18 @@ import numpy as np
 
 from bitstore.kernels.simd import aligned_zeros
 from bitstore.kernels.trees import BLOCK
-from bitstore.learners.boosting.grower import Columns, Task, TreeGrower
-from bitstore.learners.boosting.leaves import Rows, leaf_values, pooled_l2
+from bitstore.learners.boosting.grower import (
+    Columns,
+    ScoredRows,
+    TreeGrower,
+    TreeTask,
+    best_nodes,
+    leaf_values,
+    pooled_l2,
+)
 from bitstore.learners.boosting.losses import Loss
-from bitstore.learners.boosting.pages import Layout, PageStore
-from bitstore.learners.boosting.sampling import best_nodes
-from bitstore.learners.boosting.settings import MAX_TASKS, Resolved
+from bitstore.learners.boosting.pages import PageLayout, PageStore
+from bitstore.learners.boosting.settings import MAX_TASKS, Settings
 from bitstore.matrix import BitMatrix, spans
 from bitstore.model.trees import TreeEnsemble, padded_width, rounded_up
 from bitstore.runtime import Plan
@@ -32,7 +38,7 @@ LEAST_CELLS, SHARED_CELLS = 2**13, 2**16
 
 
 @dataclass(frozen=True, eq=False)
-class Problem:
+class BoostProblem:
     """What is to be learned. The arrays have an entry for each row of the table."""
 
     y: np.ndarray
@@ -43,13 +49,13 @@ class Problem:
     start: np.ndarray
     """The raw scores before any tree. A constant is one row, since a broadcast view would travel in full."""
     loss: Loss
-    settings: Resolved
+    settings: Settings
 
 
 class PageRows:
     """The padded targets, weights and scores of a page that is in use."""
 
-    def __init__(self, rows: np.ndarray, problem: Problem) -> None:
+    def __init__(self, rows: np.ndarray, problem: BoostProblem) -> None:
         real = rows < len(problem.y)
         self.rows = rows = np.where(real, rows, 0)
         self.y = problem.loss.targets(problem.y[rows])
@@ -61,8 +67,8 @@ class PageRows:
         self.scores[:, : problem.loss.n_outputs] = problem.start[rows % len(problem.start)]
         self.loss, self.total_loss = problem.loss, 0.0
 
-    def part(self, rows: slice = slice(0, None)) -> Rows:
-        return Rows(self.y[rows], self.weights[rows], self.scores[rows], rows.start)
+    def part(self, rows: slice = slice(0, None)) -> ScoredRows:
+        return ScoredRows(self.y[rows], self.weights[rows], self.scores[rows], rows.start)
 
     def held_out_scores(self) -> np.ndarray:
         return self.scores[self.held_out, : self.loss.n_outputs]
@@ -74,7 +80,7 @@ class PageRows:
         return before, self.total_loss, float(self.held_out_weights.sum())
 
 
-def reserve_shard(plan: Plan, layout: Layout, X: BitMatrix) -> Plan:
+def reserve_shard(plan: Plan, layout: PageLayout, X: BitMatrix) -> Plan:
     """Set aside all that a process takes, other than the trees and the pages that it keeps in memory."""
     purpose = f"boosting on {layout.n_rows:,} rows"
     in_use = min(layout.n_pages, MAX_TASKS) * layout.page_rows * (32 + 4 * padded_width(layout.n_outputs))
@@ -87,7 +93,7 @@ def reserve_shard(plan: Plan, layout: Layout, X: BitMatrix) -> Plan:
 class Shard:
     """Process `index` of `count` runs the tasks whose turns fall to it, and holds their pages."""
 
-    def __init__(self, index: int, count: int, plan: Plan, layout: Layout) -> None:
+    def __init__(self, index: int, count: int, plan: Plan, layout: PageLayout) -> None:
         self.index, self.count, self.layout = index, count, layout
         useful = layout.page_rows * (12 + layout.n_outputs) // (12 * ROWS_A_THREAD)
         self.workers, self.threads = plan.workers, Threads(min(plan.workers, useful) if useful > 2 else 1)
@@ -103,7 +109,7 @@ class Shard:
         with closing(Threads(self.workers)) as threads:
             return self.store.read(parts, threads)
 
-    def begin(self, problem: Problem) -> None:
+    def begin(self, problem: BoostProblem) -> None:
         """Forget the fit before, and start another on the same pages."""
         self.problem = problem
         self.rounds: list[TreeEnsemble] = []
@@ -121,11 +127,11 @@ class Shard:
         self._catch_up(pages)
         return self._evaluate(pages)
 
-    def grow(self, tasks: list[Task]) -> dict[int, TreeEnsemble]:
+    def grow(self, tasks: list[TreeTask]) -> dict[int, TreeEnsemble]:
         """The trees of this process's tasks, by turn. Their pages are those that `add` was last given."""
         return self._run(TreeGrower.grow, tasks)
 
-    def screen(self, tasks: list[Task]) -> dict[int, np.ndarray]:
+    def screen(self, tasks: list[TreeTask]) -> dict[int, np.ndarray]:
         """The best of each task's nodes, by turn, as rows of a node and its gain."""
         return self._run(
             lambda grower, task, *page: best_nodes(np.column_stack([task.nodes, grower.screen(task, *page)])),
@@ -141,12 +147,8 @@ class Shard:
         parts = self._spans(max(1, MAX_TASKS // layout.n_pages), SHARED_CELLS)
 
         def run(turn: int) -> tuple[int, tuple[np.ndarray, int]]:
-            page, fitter, rng, sums = (
-                turn % layout.n_pages,
-                self._grower().fitter,
-                np.random.default_rng(0),
-                [],
-            )
+            page, fitter = turn % layout.n_pages, self._grower().fitter
+            rng, sums = np.random.default_rng(0), []
             fitter.begin(self.in_use[page].part(parts[turn % MAX_TASKS // layout.n_pages]))
             for batch, columns, lines in self._batches(page, trees):
                 for start, stop in pairwise(batch.offsets.tolist()):
@@ -230,9 +232,9 @@ class Shard:
         return self.of_thread.grower
 
     def _run(
-        self, step: Callable[[TreeGrower, Task, Rows, Columns], Result], tasks: list[Task]
+        self, step: Callable[[TreeGrower, TreeTask, ScoredRows, Columns], Result], tasks: list[TreeTask]
     ) -> dict[int, Result]:
-        def run(task: Task) -> tuple[int, Result]:
+        def run(task: TreeTask) -> tuple[int, Result]:
             page = task.turn % self.layout.n_pages
             return task.turn, step(
                 self._grower(), task, self.in_use[page].part(), partial(self.store.columns, page)

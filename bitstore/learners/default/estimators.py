@@ -1,29 +1,35 @@
 """`KernelClassifier` and `KernelRegressor`."""
 
+import math
 import os
+import time
 from dataclasses import replace
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 import scipy.stats
 
-from bitstore.errors import BitstoreError
 from bitstore.learners.base import BitLearner, IntervalRegressor, ProbabilisticClassifier
+from bitstore.learners.boosting.estimators import TimeLimit
 from bitstore.learners.boosting.intervals import fit_intervals
-from bitstore.learners.boosting.losses import LogLoss, PoissonLoss, SquaredError, power_mean, regression_loss
+from bitstore.learners.boosting.losses import LogLoss, PoissonLoss, power_mean, squared_error
 from bitstore.learners.copies import merge_copies
-from bitstore.learners.default.fitting import Fitted, Options, fit_blend, reserve_blend
-from bitstore.learners.default.outliers import without_typo
-from bitstore.learners.default.problem import Problem, Scale
+from bitstore.learners.default.fitting import Options, fit_blend, reserve_blend
 from bitstore.learners.random_layer import seed_from
-from bitstore.learners.settings import check_positive
 from bitstore.learners.training_data import TrainingData
 from bitstore.model.blend import Blend
-from bitstore.runtime import Memory, Plan
+from bitstore.ranges import OneOf, Positive
+from bitstore.runtime import Memory, Plan, tell
 
-SOLVERS = ("auto", "exact", "blend")
 LEAST_SKEW = 1.0
 """A target that is never negative, and this skewed, is also learned on the scale of its logarithm."""
+
+Alpha = Annotated[float | None, Positive()]
+Solver = Annotated[str, OneOf("auto", "exact", "blend")]
+
+FEWEST_FOR_TYPOS, SAMPLE_ROWS = 20, 2**16
+TYPO_GAP = 5
+"""A mistyped target lies at least this many times farther from the median than any other."""
 
 
 class _DefaultModel(BitLearner):
@@ -32,9 +38,9 @@ class _DefaultModel(BitLearner):
 
     def __init__(
         self,
-        alpha: float | None = None,
-        solver: str = "auto",
-        time_limit: float | None = None,
+        alpha: Alpha = None,
+        solver: Solver = "auto",
+        time_limit: TimeLimit = None,
         checkpoint: str | os.PathLike[str] | None = None,
         random_state: Any = 0,
         memory: Memory = None,
@@ -51,21 +57,13 @@ class _DefaultModel(BitLearner):
         """How much the model relies on each of its nodes, as shares of 1."""
         return self.predictor_.node_importances(len(self.nodes_))
 
-    def _distinct(self, data: TrainingData, plan: Plan) -> TrainingData:
-        reserve_blend(data, self.solver, plan)  # refuse before any bit is read
-        return merge_copies(data, plan)
-
-    def _fit_blend(self, data: TrainingData, scale: Scale, plan: Plan) -> tuple[Problem, Fitted]:
-        if self.solver not in SOLVERS:
-            raise BitstoreError(f"There is no solver {self.solver!r}. Choose from: {', '.join(SOLVERS)}.")
-        alpha, time_limit = (
-            None if getattr(self, name) is None else float(check_positive(name, getattr(self, name)))
-            for name in ("alpha", "time_limit")
-        )
-        options = Options(self.solver, alpha, time_limit, self.checkpoint, seed_from(self.random_state))
-        problem, fitted = fit_blend(data, scale, options, plan)
-        self.predictor_, self.alpha_ = fitted.blend, fitted.ridge
-        return problem, fitted
+    def _begin(self, data: TrainingData, n_outputs: int, plan: Plan) -> tuple[TrainingData, Options]:
+        """Start the clock, refuse a budget that is too small before any bit is read, and merge copies."""
+        ridge, seconds = self.alpha and float(self.alpha), self.time_limit or math.inf
+        seed = seed_from(self.random_state)
+        options = Options(self.solver, ridge, time.monotonic(), seconds, self.checkpoint, seed)
+        reserve_blend(data, n_outputs, options, plan)
+        return merge_copies(data, plan), options
 
 
 class KernelClassifier(_DefaultModel, ProbabilisticClassifier):
@@ -81,10 +79,10 @@ class KernelClassifier(_DefaultModel, ProbabilisticClassifier):
 
     def __init__(
         self,
-        alpha: float | None = None,
-        solver: str = "auto",
+        alpha: Alpha = None,
+        solver: Solver = "auto",
         class_weight: Any = None,
-        time_limit: float | None = None,
+        time_limit: TimeLimit = None,
         checkpoint: str | os.PathLike[str] | None = None,
         random_state: Any = 0,
         memory: Memory = None,
@@ -96,9 +94,11 @@ class KernelClassifier(_DefaultModel, ProbabilisticClassifier):
         if not data.weights.all():  # a class of weight zero
             data = data[data.weights > 0]
         loss = LogLoss(len(self.classes_))
-        problem, fitted = self._fit_blend(self._distinct(data, plan), Scale(loss), plan)
-        wrong = loss.predict(fitted.scores).argmax(axis=1) != problem.y[fitted.rows]
-        self.validation_error_ = float(np.average(wrong, weights=problem.weights[fitted.rows]))
+        data, options = self._begin(data, loss.n_outputs, plan)
+        folded, fitted = fit_blend(data, loss, None, options, plan)
+        self.predictor_, self.alpha_ = fitted.blend, fitted.ridge
+        wrong = loss.predict(fitted.scores).argmax(axis=1) != folded.y[fitted.rows]
+        self.validation_error_ = float(np.average(wrong, weights=folded.weights[fitted.rows]))
 
 
 class KernelRegressor(_DefaultModel, IntervalRegressor):
@@ -111,20 +111,49 @@ class KernelRegressor(_DefaultModel, IntervalRegressor):
     """
 
     def _fit(self, data: TrainingData, plan: Plan) -> None:
-        real = self._distinct(data, plan)
+        real, options = self._begin(data, 1, plan)
         data = without_typo(real)
-        non_negative = bool(data.y.min() >= 0)
-        loss, log = regression_loss("squared_error", data.y, data.weights), None
-        assert isinstance(loss, SquaredError)
-        sample = loss.targets(data.y[:: len(data) // 2**16 + 1])
-        if non_negative and np.ptp(sample) and scipy.stats.skew(sample.astype(np.float64)) > LEAST_SKEW:
-            log = PoissonLoss(power_mean(data.y, 0.0, data.weights, 1))
-        problem, fitted = self._fit_blend(data, Scale(loss, log), plan)
-        self.predictor_ = replace(self.predictor_, floor=float(data.y.min()) if non_negative else -np.inf)
+        non_negative, loss = bool(data.y.min() >= 0), squared_error(data.y, data.weights)
+        is_skewed = non_negative and _skew(loss.targets(data.y[:: len(data) // SAMPLE_ROWS + 1])) > LEAST_SKEW
+        poisson = PoissonLoss(power_mean(data.y, 0.0, data.weights, 1)) if is_skewed else None
+        folded, fitted = fit_blend(data, loss, poisson, options, plan)
+        self.predictor_ = replace(fitted.blend, floor=float(data.y.min()) if non_negative else -np.inf)
+        self.alpha_ = fitted.ridge
         predicted = np.maximum(loss.predict(fitted.scores), self.predictor_.floor)
-        actual = real.y[problem.sample[fitted.rows]]
-        self.validation_error_ = power_mean(predicted - actual, 0.0, problem.weights[fitted.rows], 2)
+        actual = real.y[folded.sample[fitted.rows]]
+        self.validation_error_ = power_mean(predicted - actual, 0.0, folded.weights[fitted.rows], 2)
         plan = plan.reserve(self.predictor_.nbytes + data.y.nbytes, "this model")
         self.intervals_ = fit_intervals(
-            problem.bits[fitted.rows], predicted, actual, non_negative, plan, problem.seed
+            folded.bits[fitted.rows], predicted, actual, non_negative, plan, folded.seed
         )
+
+
+def _skew(values: np.ndarray) -> float:
+    return scipy.stats.skew(values.astype(np.float64)) if np.ptp(values) else 0.0
+
+
+def without_typo(data: TrainingData) -> TrainingData:
+    """The data with one target that lies far beyond all the others, if any, set to the nearest of those.
+
+    Under squared error, such a typing mistake would outweigh all other rows. The longer the others' tail,
+    the wider the gap must be, since a long tail has real gaps.
+    """
+    if len(data) < FEWEST_FOR_TYPOS:
+        return data
+    y, sample = data.y, np.sort(data.y[:: len(data) // SAMPLE_ROWS + 1])
+    half_median = sample[len(sample) // 2] / 2  # halves cannot overflow
+    row = max(y.argmin(), y.argmax(), key=lambda row: abs(y[row] / 2 - half_median))
+    sides = [side for side in (y[:row], y[row + 1 :]) if len(side)]
+    low, high = min(map(np.min, sides)), max(map(np.max, sides))
+    farthest, second = abs(y[row] / 2 - half_median), max(half_median - low / 2, high / 2 - half_median)
+    distances = np.abs(sample / 2 - half_median)
+    distances = distances[(distances > 0) & (distances <= second)]
+    if not len(distances) or farthest / max(TYPO_GAP, second / np.quantile(distances, 0.9)) <= second:
+        return data
+    capped = y.copy()
+    capped[row] = np.clip(y[row], low, high)
+    tell(
+        f"The target of row {data.positions[row] + 1:,}, {y[row]:.6g}, is an outlier far beyond the others, "
+        f"so the model learns it as {capped[row]:.6g}. Check it for a typing mistake."
+    )
+    return replace(data, y=capped)

@@ -3,15 +3,17 @@
 import math
 import os
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import islice
 
 import numpy as np
 
 from bitstore.learners.boosting.checkpoint import hold
-from bitstore.learners.boosting.losses import LogLoss
+from bitstore.learners.boosting.losses import LogLoss, PoissonLoss, SquaredError
 from bitstore.learners.default import kernel, trees
+from bitstore.learners.default.folded import FoldedData, deal_folds, sample_size, with_every_fold
 from bitstore.learners.default.kernel import EXACT_ROWS, FittedKernel
-from bitstore.learners.default.problem import Problem, Scale, deal_folds, sample_size, with_every_fold
 from bitstore.learners.default.trees import FittedTrees
 from bitstore.learners.training_data import TrainingData
 from bitstore.matrix import cached, without_layer
@@ -35,13 +37,24 @@ KERNEL_SHARE = 0.4
 class Options:
     solver: str
     ridge: float | None
-    time_limit: float | None
+    began: float
+    """When the fit began, by `time.monotonic`."""
+    seconds: float
     checkpoint: str | os.PathLike[str] | None
     seed: int
 
+    def deadline(self, share: float) -> float:
+        return self.began + share * self.seconds
+
+    def has_trees(self, n_rows: int) -> bool:
+        return self.solver != "exact" and n_rows >= FEWEST_FOR_TREES
+
+    def n_sampled(self, n_rows: int, n_outputs: int) -> int:
+        return sample_size(n_rows, n_outputs) if self.has_trees(n_rows) else n_rows
+
 
 @dataclass(frozen=True, eq=False)
-class Fitted:
+class FittedBlend:
     """The blend, and its raw scores for some of the sample's rows from parts that did not learn from them."""
 
     blend: Blend
@@ -52,100 +65,107 @@ class Fitted:
     """The share of the trees' loss that the kernel removes."""
 
 
-def _shape(data: TrainingData, solver: str) -> tuple[bool, int, int]:
-    """Whether the kernel is fitted alone, the rows of the sample, and the outputs."""
-    n_outputs = 1 if data.classes is None else LogLoss(len(data.classes)).n_outputs
-    alone = solver == "exact" or len(data) < FEWEST_FOR_TREES
-    return alone, len(data) if alone else sample_size(len(data), n_outputs), n_outputs
-
-
-def reserve_blend(data: TrainingData, solver: str, plan: Plan) -> tuple[Plan, Plan]:
+def reserve_blend(data: TrainingData, n_outputs: int, options: Options, plan: Plan) -> tuple[Plan, Plan]:
     """The plan beside what is held throughout, and what is left of it during the largest step."""
-    n_rows, (alone, n_sampled, n_outputs) = len(data), _shape(data, solver)
-    purpose = f"training on {n_rows:,} rows"
-    plan = plan.reserve(
-        2 * n_rows + n_sampled * (64 + 40 * n_outputs) + trees.model_bytes(n_rows, n_outputs), purpose
+    n_rows, has_trees = len(data), options.has_trees(len(data))
+    n_sampled, purpose = options.n_sampled(n_rows, n_outputs), f"training on {n_rows:,} rows"
+    held = 2 * n_rows + n_sampled * (64 + 40 * n_outputs) + trees.model_bytes(n_rows, n_outputs)
+    is_exact, by_folds = not has_trees or n_rows <= EXACT_ROWS, not data.splitter.rows_are_independent
+    working = max(
+        kernel.working_bytes(data.X, n_sampled, n_outputs, is_exact, by_folds),
+        trees.working_bytes(data.X, n_sampled, n_outputs) if has_trees else 0,
     )
-    by_folds = not data.splitter.rows_are_independent
-    needs = [kernel.working_bytes(data.X, n_sampled, n_outputs, alone or n_rows <= EXACT_ROWS, by_folds)]
-    needs += [] if alone else [trees.working_bytes(data.X, n_sampled, n_outputs)]
-    return plan, plan.reserve(max(needs), purpose)
+    rest = plan.reserve(held + working, purpose)
+    return plan.reserve(held, purpose), rest
 
 
-def fit_blend(data: TrainingData, scale: Scale, options: Options, plan: Plan) -> tuple[Problem, Fitted]:
-    began, seconds = time.monotonic(), options.time_limit or math.inf
-    n_rows, (alone, n_sampled, _) = len(data), _shape(data, options.solver)
-    plan, rest = reserve_blend(data, options.solver, plan)
+def fit_blend(
+    data: TrainingData,
+    loss: LogLoss | SquaredError,
+    poisson: PoissonLoss | None,
+    options: Options,
+    plan: Plan,
+) -> tuple[FoldedData, FittedBlend]:
+    plan, rest = reserve_blend(data, loss.n_outputs, options, plan)
+    n_rows, n_sampled = len(data), options.n_sampled(len(data), loss.n_outputs)
     folds, rng = deal_folds(data, options.seed), np.random.default_rng(options.seed)
     sample = with_every_fold(rng.choice(n_rows, n_sampled, replace=False, shuffle=False), folds)
     bits = without_layer(data.X if n_sampled == n_rows else data.X[sample])
     if not bits.in_memory and bits.nbytes < rest.spare // 2:
         bits, plan = cached(bits, rest), plan.reserve(bits.nbytes, "the sample")
-    problem = Problem(data, scale, folds, sample, bits, options.seed, options.checkpoint)
+    folded, forest = (
+        FoldedData(data, loss, poisson, folds, sample, bits, options.seed, options.checkpoint),
+        None,
+    )
     # BLAS threads gain little at these sizes, stall on a busy machine and change the rounding.
     with one_blas_thread(), hold(options.checkpoint):
-        forest = None if alone else trees.fit_trees(problem, began + TREES_TIME * seconds, plan)
+        if options.has_trees(n_rows):
+            forest = trees.fit_trees(folded, options.deadline(TREES_TIME), plan)
         with locally():  # the kernel's steps are short, and wait on each other
-            return problem, _with_kernel(problem, forest, options, began + KERNEL_TIME * seconds, plan)
+            return folded, _with_kernel(folded, forest, options, plan)
 
 
-def _with_kernel(
-    problem: Problem, forest: FittedTrees | None, options: Options, deadline: float, plan: Plan
-) -> Fitted:
-    n_rows = len(problem.data)
+def _with_kernel(folded: FoldedData, forest: FittedTrees | None, options: Options, plan: Plan) -> FittedBlend:
+    n_rows, deadline = len(folded.data), options.deadline(KERNEL_TIME)
     if forest and time.monotonic() > deadline:
-        return _blended(problem, forest, None)
+        return _blended(folded, forest, None)
     if forest is None or n_rows <= EXACT_ROWS:
-        metric = kernel.fit_metric(problem, np.arange(n_rows), deadline, plan)
-        return _blended(problem, forest, kernel.solve_in_time(problem, metric, options.ridge, deadline, plan))
-    best = _blended(problem, forest, None)
-    is_due = options.solver == "blend" or n_rows <= FREE_ROWS
-    held_out = problem.held_out(forest.rows)
-    explained = 1 - held_out.mean_loss(forest.scores) / (held_out.mean_loss(problem.baseline) or 1)
-    if not (is_due or explained >= LEAST_EXPLAINED):
-        return best
-    n_folds = min(forest.n_folds, kernel.MOST_FOLDS, max(1, problem.n_folds // 2))
-    metric = kernel.fit_metric(
-        problem, np.flatnonzero(problem.folds[problem.sample] >= n_folds), deadline, plan
-    )
-    trial = kernel.solve_exactly(
-        problem, metric, kernel.some_rows(problem, kernel.TRIAL_ROWS), options.ridge, plan
-    )
-    n_centres = kernel.most_centres(len(problem.y), problem.scale.loss.n_outputs)
-    if not is_due and min(n_rows, 2 * kernel.MOST_CENTRES) > _rows_worth_a_kernel(problem, trial, plan):
-        return best
-    rows, gain, loss = kernel.some_rows(problem, n_centres), 0.0, math.inf
-    sweeps = kernel.solve_by_sweeps(problem, metric, rows, trial.ridge, n_folds, deadline, plan)
-    for done, fitted in enumerate(sweeps, 1):
-        blended = _blended(problem, forest, fitted)
-        before, loss = loss, problem.held_out(fitted.rows).mean_loss(fitted.scores)
-        gained, gain = gain, blended.kernel_gain
-        if gain > LEAST_GAIN or is_due:
+        metric = kernel.fit_metric(folded, np.arange(n_rows), deadline, plan)
+        return _blended(folded, forest, kernel.solve_in_time(folded, metric, options.ridge, deadline, plan))
+    always = options.solver == "blend" or n_rows <= FREE_ROWS
+    if not always and _explained(folded, forest) < LEAST_EXPLAINED:
+        return _blended(folded, forest, None)
+    n_folds = min(forest.n_folds, kernel.MOST_FOLDS, max(1, folded.n_folds // 2))
+    not_held_out = np.flatnonzero(folded.folds[folded.sample] >= n_folds)
+    metric = kernel.fit_metric(folded, not_held_out, deadline, plan)
+    trial_rows = kernel.some_rows(folded, kernel.TRIAL_ROWS)
+    trial = kernel.solve_exactly(folded, metric, trial_rows, options.ridge, plan)
+    if not always and min(n_rows, 2 * kernel.MOST_CENTRES) > _rows_worth_a_kernel(folded, trial, plan):
+        return _blended(folded, forest, None)
+    n_centres = kernel.most_centres(len(folded.y), folded.loss.n_outputs)
+    rows = kernel.some_rows(folded, n_centres)
+    sweeps = kernel.solve_by_sweeps(folded, metric, rows, trial.ridge, n_folds, deadline, plan)
+    # A sweep's time is quadratic in the rows, so on a larger table it must gain more to justify another.
+    return _after_sweeps(folded, forest, sweeps, LEAST_GAIN * min(n_centres / FREE_ROWS, 3) ** 2, always)
+
+
+def _explained(folded: FoldedData, forest: FittedTrees) -> float:
+    """The share of the best constant's loss that the trees remove."""
+    held_out = folded.held_out(forest.rows)
+    return 1 - held_out.mean_loss(forest.scores) / (held_out.mean_loss(folded.baseline) or 1)
+
+
+def _after_sweeps(
+    folded: FoldedData, forest: FittedTrees, sweeps: Iterator[FittedKernel], wanted: float, always: bool
+) -> FittedBlend:
+    """Sweep while the blend gains `wanted`. If the kernel is `always` kept, its own gain also counts."""
+    best, gain, loss = _blended(folded, forest, None), 0.0, math.inf
+    for done, fitted in enumerate(islice(sweeps, kernel.MOST_SWEEPS)):
+        blended = _blended(folded, forest, fitted)
+        last_gain, gain = gain, blended.kernel_gain
+        last_loss, loss = loss, folded.held_out(fitted.rows).mean_loss(fitted.scores)
+        if always or gain > LEAST_GAIN:
             best = blended
-        # A sweep's time is quadratic in the rows, so on a larger table it must gain more to justify another.
-        wanted = LEAST_GAIN * min(n_centres / FREE_ROWS, 3) ** 2
-        if done >= kernel.MOST_SWEEPS or (
-            done > 1 and gain - gained < wanted and (not is_due or loss > (1 - 2 * wanted) * before)
-        ):
+        if done and gain - last_gain < wanted and (not always or loss > (1 - 2 * wanted) * last_loss):
             break
     return best
 
 
-def _rows_worth_a_kernel(problem: Problem, trial: FittedKernel, plan: Plan) -> float:
+def _rows_worth_a_kernel(folded: FoldedData, trial: FittedKernel, plan: Plan) -> float:
     """The kernel's time grows with the square of the rows, so a larger table needs a clearer trial.
 
     Many classes slow the trees and hardly the kernel, so they afford it on more rows.
     """
-    advantage = kernel.advantage_over_trees(problem, trial, plan)
-    return FREE_ROWS * math.exp(5 * advantage) * problem.scale.loss.n_outputs**0.75
+    advantage = kernel.advantage_over_trees(folded, trial, plan)
+    return FREE_ROWS * math.exp(5 * advantage) * folded.loss.n_outputs**0.75
 
 
-def _blended(problem: Problem, forest: FittedTrees | None, fitted: FittedKernel | None) -> Fitted:
+def _blended(folded: FoldedData, forest: FittedTrees | None, fitted: FittedKernel | None) -> FittedBlend:
     """Weigh the parts on the rows that both held out, which also calibrates the probabilities."""
     parts = [part for part in (forest, fitted) if part]
     rows = np.intersect1d(parts[0].rows, parts[-1].rows)
     terms = [part.scores[np.isin(part.rows, rows)] for part in parts]
-    held_out, baseline = problem.held_out(rows), problem.baseline
+    held_out, baseline = folded.held_out(rows), folded.baseline
     prior = np.array([1 - KERNEL_SHARE, KERNEL_SHARE]) if len(parts) == 2 else np.ones(1)
     is_class = isinstance(held_out.loss, LogLoss)
     shares = held_out.fit_weights(terms, prior, 0.1, 0.1 if is_class else 0.005) if forest else prior
@@ -154,8 +174,8 @@ def _blended(problem: Problem, forest: FittedTrees | None, fitted: FittedKernel 
     bias = baseline * (1 - shares.sum()) + shift + (shares[-1] * fitted.bias if fitted else 0)
     weights = np.concatenate([share * part.weights for share, part in zip(shares, parts, strict=True)])
     expansion, ridge = (fitted.expansion, fitted.ridge) if fitted else (None, None)
-    blend = Blend(problem.scale.links, None, None, None, expansion, weights, np.asarray(bias, np.float64))
+    blend = Blend(folded.links, None, None, None, expansion, weights, np.asarray(bias, np.float64))
     if forest:
         blend = replace(blend, means=forest.means, trees=forest.trees, log_trees=forest.log_trees)
     gain = 1 - held_out.mean_loss(scores) / (held_out.mean_loss(terms[0]) or 1)
-    return Fitted(blend, ridge, rows, scores + shift, gain)
+    return FittedBlend(blend, ridge, rows, scores + shift, gain)

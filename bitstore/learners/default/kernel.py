@@ -7,11 +7,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bitstore.learners.boosting import Settings, boost, paged
+from bitstore.learners import kernel_ridge
+from bitstore.learners.boosting import BoostParameters, boost, paged
 from bitstore.learners.boosting.losses import LogLoss
-from bitstore.learners.default.problem import Problem, with_every_fold
-from bitstore.learners.kernel_ridge import gauss_seidel, relevance
-from bitstore.learners.kernel_ridge.exact import leave_folds_out, leave_one_out
+from bitstore.learners.default.folded import FoldedData, with_every_fold
 from bitstore.matrix import BitMatrix, load
 from bitstore.model.blend import KernelExpansion, Metric, weighted_sum
 from bitstore.runtime import Plan
@@ -23,6 +22,7 @@ MOST_CANDIDATES = 8192
 LEAST_PICKED, MOST_PICKED = 4096, 8192
 MOST_CENTRES, CENTRE_CELLS = 2**16, 2**20
 MOST_FOLDS, MOST_SWEEPS = 4, 20
+TRIAL_TREES = BoostParameters(learning_rate=0.15, max_iter=512, tol=0.003)
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,133 +51,121 @@ def working_bytes(X: BitMatrix, n_rows: int, n_outputs: int, exact: bool, by_fol
     n_exact, n_centres = n_rows if exact else TRIAL_ROWS, 0 if exact else most_centres(n_rows, n_outputs)
     steps = [
         min(n_rows, RELEVANCE_ROWS) * (n_candidates // 8 + 24 * n_outputs)
-        + relevance.working_bytes(n_rows, n_candidates),
+        + kernel_ridge.relevance_bytes(n_rows, n_candidates),
         n_exact * ((21 if by_folds else 13) * n_exact + 120 * n_outputs + row_bytes),
         n_centres * (row_bytes + 8 * n_outputs * (MOST_FOLDS + 8))
-        + gauss_seidel.TASK_BYTES * bool(n_centres),
+        + kernel_ridge.SWEEP_TASK_BYTES * bool(n_centres),
     ]
     return max(steps) + X.scratch + 2**23
 
 
-def some_rows(problem: Problem, count: int) -> np.ndarray:
-    return with_every_fold(
-        problem.random(1).permutation(len(problem.y))[:count], problem.folds[problem.sample]
-    )
+def some_rows(folded: FoldedData, count: int) -> np.ndarray:
+    return with_every_fold(folded.random(1).permutation(len(folded.y))[:count], folded.folds[folded.sample])
 
 
-def _targets(problem: Problem, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _targets(folded: FoldedData, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Centred targets, and their means. A positive skewed number has its logarithm as a second output."""
-    targets, log = problem.expected(rows), problem.scale.log
-    if log and problem.y.min() > 0:
-        targets = np.column_stack([targets, np.log(problem.y[rows]) - np.log(log.scale)])
-    means = np.average(targets, axis=0, weights=problem.weights[rows])
+    targets, log = folded.expected(rows), folded.poisson
+    if log and folded.y.min() > 0:
+        targets = np.column_stack([targets, np.log(folded.y[rows]) - np.log(log.scale)])
+    means = np.average(targets, axis=0, weights=folded.weights[rows])
     return targets - means, means
 
 
-def fit_metric(problem: Problem, rows: np.ndarray, deadline: float, plan: Plan) -> Metric:
+def fit_metric(folded: FoldedData, rows: np.ndarray, deadline: float, plan: Plan) -> Metric:
     """Learn the nodes' weights on these rows of the sample."""
-    n_nodes, rng = problem.X.n_nodes, problem.random(2)
+    n_nodes, rng = folded.X.n_nodes, folded.random(2)
     rows = np.sort(rng.permutation(rows)[:RELEVANCE_ROWS])
     candidates = np.sort(rng.permutation(n_nodes)[:MOST_CANDIDATES])
-    targets = _targets(problem, rows)[0]
-    if not isinstance(problem.scale.loss, LogLoss):  # a logarithm is closer to normal than its number
+    targets = _targets(folded, rows)[0]
+    if not isinstance(folded.loss, LogLoss):  # a logarithm is closer to normal than its number
         targets = targets[:, -1:]
     halfway = (time.monotonic() + deadline) / 2  # the rest is for solving
-    words = load(problem.bits[rows][:, candidates], plan)
-    weights = relevance.node_weights(
-        words, problem.features[candidates], targets, problem.weights[rows], rng, halfway
+    words = load(folded.bits[rows][:, candidates], plan)
+    weights = kernel_ridge.node_weights(
+        words, folded.features[candidates], targets, folded.weights[rows], rng, halfway
     )
-    counts, decay = relevance.counts_by_weight(weights, _n_picked(n_nodes))
+    counts, decay = kernel_ridge.counts_by_weight(weights, _n_picked(n_nodes))
     # The weights suit a batch, and more rows lie closer together, which calls for a narrower kernel.
-    n_centres = most_centres(len(problem.y), problem.scale.loss.n_outputs)
-    return Metric.of(candidates, counts, decay * max(1, n_centres / relevance.BATCH_ROWS) ** 0.2)
+    n_centres = most_centres(len(folded.y), folded.loss.n_outputs)
+    return Metric.of(candidates, counts, decay * max(1, n_centres / kernel_ridge.BATCH_ROWS) ** 0.2)
 
 
-def _centres(problem: Problem, metric: Metric, rows: np.ndarray, plan: Plan) -> BitMatrix:
-    return BitMatrix.from_words(load(problem.bits[rows][:, metric.nodes], plan), len(metric.nodes))
+def _centres(folded: FoldedData, metric: Metric, rows: np.ndarray, plan: Plan) -> BitMatrix:
+    return BitMatrix.from_words(load(folded.bits[rows][:, metric.nodes], plan), len(metric.nodes))
 
 
-def _folds_among(problem: Problem, rows: np.ndarray, n_folds: int) -> list[np.ndarray]:
-    folds = problem.folds[problem.sample[rows]]
+def _folds_among(folded: FoldedData, rows: np.ndarray, n_folds: int) -> list[np.ndarray]:
+    folds = folded.folds[folded.sample[rows]]
     return [np.flatnonzero(folds == fold) for fold in range(n_folds)]
 
 
 def _calibrated(
-    problem: Problem, expansion: KernelExpansion, ridge: float, rows: np.ndarray, scores: np.ndarray
+    folded: FoldedData, expansion: KernelExpansion, ridge: float, rows: np.ndarray, scores: np.ndarray
 ) -> FittedKernel:
     """`scores` are the centred scores of these rows, from fits that left them out."""
-    held_out, log, means = problem.held_out(rows), problem.scale.log, expansion.means.copy()
+    held_out, log, means = folded.held_out(rows), folded.poisson, expansion.means.copy()
     if log and len(means) == 2:  # exp(mean(log y)) underestimates mean(y)
         logs = log.predict(scores[:, 1:] + means[1]) / log.scale
         means[1] += np.log(held_out.weights @ (held_out.y / log.scale) / (held_out.weights @ logs))
-    terms, origins = (
-        problem.scale.links.kernel_terms(scores + means),
-        problem.scale.links.kernel_terms(means[None]),
-    )
+    terms, origins = folded.links.kernel_terms(scores + means), folded.links.kernel_terms(means[None])
     if isinstance(held_out.loss, LogLoss):
-        moved = [term - origin + problem.baseline for term, origin in zip(terms, origins, strict=True)]
+        moved = [term - origin + folded.baseline for term, origin in zip(terms, origins, strict=True)]
         weights = held_out.fit_weights(moved, np.array([1.0, 0.7]), share_sd=5, total_sd=5)
-        weights[0] = max(
-            weights[0], 1e-3
-        )  # keeps the order of the classes when the held-out rows say nothing
-        bias = problem.baseline - weighted_sum(origins, weights)[0]
+        # This keeps the order of the classes when the held-out rows say nothing.
+        weights[0] = max(weights[0], 1e-3)
+        bias = folded.baseline - weighted_sum(origins, weights)[0]
     else:
         weights = (
             np.ones(1) if len(terms) == 1 else held_out.fit_weights(terms, np.full(2, 0.5), total_sd=0.005)
         )
-        bias = problem.baseline * (1 - weights.sum())
+        bias = folded.baseline * (1 - weights.sum())
     return FittedKernel(
         replace(expansion, means=means), ridge, weights, bias, rows, weighted_sum(terms, weights) + bias
     )
 
 
-def advantage_over_trees(problem: Problem, trial: FittedKernel, plan: Plan) -> float:
+def advantage_over_trees(folded: FoldedData, trial: FittedKernel, plan: Plan) -> float:
     """The fraction by which averaging with a kernel lowers the trees' loss, on the trial's small sample."""
-    rows, loss = some_rows(problem, TRIAL_ROWS), problem.scale.loss
-    scores, y, weights = np.zeros((len(rows), loss.n_outputs)), problem.y[rows], problem.weights[rows]
-    folds = _folds_among(problem, rows, 1 if problem.in_time else problem.n_folds)
+    rows, loss = some_rows(folded, TRIAL_ROWS), folded.loss
+    scores, y, weights = np.zeros((len(rows), loss.n_outputs)), folded.y[rows], folded.weights[rows]
+    folds = _folds_among(folded, rows, folded.n_held_out)
     folds = [np.concatenate(folds[at::5]) for at in range(min(5, len(folds)))]
-    with paged(problem.bits[rows], loss.n_outputs, plan) as pages:
+    with paged(folded.bits[rows], loss.n_outputs, plan) as pages:
         for fold in folds:
-            fit = boost(
-                pages, y, weights, loss, Settings(learning_rate=0.15, max_iter=512, tol=0.003), held_out=fold
-            )
+            fit = boost(pages, y, weights, loss, TRIAL_TREES, held_out=fold)
             scores[fit.held_out] = fit.held_out_scores
-    scores, held_out = scores[np.isin(rows, trial.rows)], problem.held_out(trial.rows)
+    scores, held_out = scores[np.isin(rows, trial.rows)], folded.held_out(trial.rows)
     return 1 - held_out.mean_loss((scores + trial.scores) / 2) / (held_out.mean_loss(scores) or 1)
 
 
 def solve_exactly(
-    problem: Problem, metric: Metric, rows: np.ndarray, ridge: float | None, plan: Plan
+    folded: FoldedData, metric: Metric, rows: np.ndarray, ridge: float | None, plan: Plan
 ) -> FittedKernel:
-    centres, (targets, means) = _centres(problem, metric, rows, plan), _targets(problem, rows)
-    kernel, weights = metric.kernel(centres, centres, np.float64), problem.weights[rows]
-    folds = (
-        []
-        if problem.data.splitter.rows_are_independent
-        else _folds_among(problem, rows, 1 if problem.in_time else problem.n_folds)
-    )
-    if folds:
-        ridge, coefficients, scores = leave_folds_out(kernel, targets, weights, ridge, folds)
+    centres, (targets, means) = _centres(folded, metric, rows, plan), _targets(folded, rows)
+    kernel, weights = metric.kernel(centres, centres, np.float64), folded.weights[rows]
+    if folded.data.splitter.rows_are_independent:
+        held = np.arange(len(rows))
+        ridge, coefficients, scores = kernel_ridge.leave_one_out(kernel, targets, weights, ridge)
     else:
-        ridge, coefficients, scores = leave_one_out(kernel, targets, weights, ridge)
-    held = np.sort(np.concatenate(folds)) if folds else np.arange(len(rows))
+        held = np.sort(np.concatenate(folds := _folds_among(folded, rows, folded.n_held_out)))
+        ridge, coefficients, scores = kernel_ridge.leave_folds_out(kernel, targets, weights, ridge, folds)
     expansion = KernelExpansion(**vars(metric), centres=centres, coefficients=coefficients, means=means)
-    return _calibrated(problem, expansion, ridge, rows[held], scores[held])
+    return _calibrated(folded, expansion, ridge, rows[held], scores[held])
 
 
 def solve_in_time(
-    problem: Problem, metric: Metric, ridge: float | None, deadline: float, plan: Plan
+    folded: FoldedData, metric: Metric, ridge: float | None, deadline: float, plan: Plan
 ) -> FittedKernel:
     """Solve exactly, on all the rows or on as many as the deadline allows.
 
     A solve cannot be interrupted, and its time is at most cubic in the rows. So small ones measure the pace.
     """
-    n_rows = len(problem.y)
+    n_rows = len(folded.y)
     count = n_rows if deadline == math.inf else min(n_rows, FIRST_ROWS)
     while True:
         began = time.monotonic()
-        fitted = solve_exactly(problem, metric, some_rows(problem, count), ridge, plan)
+        fitted = solve_exactly(folded, metric, some_rows(folded, count), ridge, plan)
         now = time.monotonic()
         affordable = count * (max(0, deadline - now) / (now - began + 1e-3)) ** (1 / 3)
         if count == n_rows or affordable < min(n_rows, 1.2 * count):
@@ -186,7 +174,7 @@ def solve_in_time(
 
 
 def solve_by_sweeps(
-    problem: Problem,
+    folded: FoldedData,
     metric: Metric,
     rows: np.ndarray,
     ridge: float,
@@ -195,12 +183,14 @@ def solve_by_sweeps(
     plan: Plan,
 ) -> Iterator[FittedKernel]:
     """A better kernel after each sweep, with out-of-fold scores for the first folds."""
-    centres, (targets, means) = _centres(problem, metric, rows, plan), _targets(problem, rows)
-    folds = _folds_among(problem, rows, n_folds)
-    held, ridges = np.sort(np.concatenate(folds)), ridge / problem.weights[rows]
-    plan = plan.reserve(centres.nbytes, "the kernel").reserve_tasks(gauss_seidel.TASK_BYTES, "the kernel")
-    for coefficients, scores in gauss_seidel.sweeps(
-        centres, metric, targets, ridges, folds, problem.random(3), deadline, plan
+    centres, (targets, means) = _centres(folded, metric, rows, plan), _targets(folded, rows)
+    folds = _folds_among(folded, rows, n_folds)
+    held, ridges = np.sort(np.concatenate(folds)), ridge / folded.weights[rows]
+    plan = plan.reserve(centres.nbytes, "the kernel").reserve_tasks(
+        kernel_ridge.SWEEP_TASK_BYTES, "the kernel"
+    )
+    for coefficients, scores in kernel_ridge.sweeps(
+        centres, metric, targets, ridges, folds, folded.random(3), deadline, plan
     ):
         expansion = KernelExpansion(**vars(metric), centres=centres, coefficients=coefficients, means=means)
-        yield _calibrated(problem, expansion, ridge, rows[held], scores[held])
+        yield _calibrated(folded, expansion, ridge, rows[held], scores[held])

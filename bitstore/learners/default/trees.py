@@ -11,12 +11,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bitstore.learners.boosting import Settings, boost, paged
-from bitstore.learners.boosting.gradient_boosting import Boosted, Pages
-from bitstore.learners.default import mean_selection
-from bitstore.learners.default.problem import N_FOLDS, Problem
-from bitstore.learners.default.target_means import for_new_rows, out_of_fold_words
-from bitstore.matrix import BitMatrix, without_layer
+from bitstore.learners.boosting import Boosted, BoostParameters, Pages, boost, paged
+from bitstore.learners.boosting.settings import Settings
+from bitstore.learners.default import target_means
+from bitstore.learners.default.folded import N_FOLDS, FoldedData
+from bitstore.matrix import BitMatrix
 from bitstore.model.blend import TargetMeans, weighted_sum
 from bitstore.model.predictor import predict_blocks
 from bitstore.model.trees import TreeEnsemble
@@ -32,18 +31,22 @@ LEAST_SHARE = 0.05
 
 @dataclass(frozen=True)
 class Kind:
-    settings: Settings
+    """A kind of booster: its parameters, the nodes that it is offered, and its loss."""
+
+    parameters: BoostParameters
     one_column: bool = False
     """Splits on one column alone find each column's own effect with less noise."""
     log: bool = False
+    """Whether it has the Poisson loss, whose raw scores are logarithms."""
     means: bool = False
+    """Whether it may split on target means."""
 
 
-PLAIN = Kind(Settings())
-SMOOTH = Kind(Settings(min_samples_leaf=30, l2_regularization=20))
-SHALLOW = Kind(Settings(max_leaf_nodes=8, learning_rate=0.1), one_column=True)
-MULTIPLICATIVE = Kind(Settings(min_samples_leaf=10), log=True)
-WITH_MEANS = Kind(Settings(min_samples_leaf=15, l2_regularization=5), means=True)
+PLAIN = Kind(BoostParameters())
+SMOOTH = Kind(BoostParameters(min_samples_leaf=30, l2_regularization=20))
+SHALLOW = Kind(BoostParameters(max_leaf_nodes=8, learning_rate=0.1), one_column=True)
+MULTIPLICATIVE = Kind(BoostParameters(min_samples_leaf=10), log=True)
+WITH_MEANS = Kind(BoostParameters(min_samples_leaf=15, l2_regularization=5), means=True)
 KINDS = (PLAIN, SMOOTH, SHALLOW, MULTIPLICATIVE, WITH_MEANS)
 
 
@@ -72,12 +75,12 @@ class FittedTrees:
 
 def model_bytes(n_rows: int, n_outputs: int) -> int:
     """The boosters and their average. The last one to start may pass `MODEL_BYTES`."""
-    one = PLAIN.settings.resolved(n_rows, n_outputs)
-    return 2 * min(one.model_bytes * 2 * N_FOLDS, MODEL_BYTES + one.model_bytes) + one.round_bytes(n_outputs)
+    one = Settings.of(PLAIN.parameters, n_rows, n_outputs)
+    return 2 * min(one.model_bytes * 2 * N_FOLDS, MODEL_BYTES + one.model_bytes) + one.round_bytes
 
 
 def working_bytes(X: BitMatrix, n_sampled: int, n_outputs: int) -> int:
-    return mean_selection.working_bytes(n_sampled, n_outputs) + X.scratch
+    return target_means.working_bytes(n_sampled, n_outputs) + X.scratch
 
 
 def _scores(block: BitMatrix, trees: TreeEnsemble, means: TargetMeans | None, fold: int) -> np.ndarray:
@@ -88,8 +91,8 @@ def _scores(block: BitMatrix, trees: TreeEnsemble, means: TargetMeans | None, fo
 class _Fitter:
     """Fits boosters on bits that it has read once."""
 
-    def __init__(self, problem: Problem, means: TargetMeans | None, deadline: float, plan: Plan) -> None:
-        self.problem, self.means, self.deadline = problem, means, deadline
+    def __init__(self, folded: FoldedData, means: TargetMeans | None, deadline: float, plan: Plan) -> None:
+        self.folded, self.means, self.deadline = folded, means, deadline
         self.plan = plan.reserve(means.nbytes if means else 0, "the target means")
         self.exits = ExitStack()
         self._pages: Pages | None = None
@@ -97,10 +100,8 @@ class _Fitter:
     @property
     def pages(self) -> Pages:
         if self._pages is None:
-            X, n_outputs = self.problem.X, self.problem.scale.loss.n_outputs
-            extra = (
-                out_of_fold_words(self.means, without_layer(X), self.problem.folds) if self.means else None
-            )
+            X, n_outputs = self.folded.X, self.folded.loss.n_outputs
+            extra = self.means and target_means.out_of_fold_words(self.means, X, self.folded.folds)
             self._pages = self.exits.enter_context(paged(X, n_outputs, self.plan, extra))
         return self._pages
 
@@ -109,40 +110,42 @@ class _Fitter:
         self._pages = None
 
     def _boost(self, kind: Kind, fold: int | None, rates: tuple[float, ...] | None = None) -> Boosted:
-        problem, offered = self.problem, np.ones(len(self.pages.node_weights))
-        if kind.one_column and (own := problem.features[:, 1] < 0).any():
+        folded, offered = self.folded, np.ones(len(self.pages.node_weights))
+        if kind.one_column and (own := folded.features[:, 1] < 0).any():
             offered[: len(own)] = own
-        offered[64 * problem.X.n_words :] = kind.means
-        seed = int(problem.random(4, KINDS.index(kind), N_FOLDS if fold is None else fold).integers(2**31))
+        offered[64 * folded.X.n_words :] = kind.means
+        seed = int(folded.random(4, KINDS.index(kind), N_FOLDS if fold is None else fold).integers(2**31))
         return boost(
             self.pages,
-            problem.data.y,
-            problem.data.weights,
-            problem.scale.log if kind.log and problem.scale.log else problem.scale.loss,
-            replace(kind.settings, seed=seed, rates=rates),
-            held_out=None if fold is None else problem.folds == fold,
+            folded.data.y,
+            folded.data.weights,
+            folded.poisson if kind.log and folded.poisson else folded.loss,
+            kind.parameters,
+            seed=seed,
+            rates=rates,
+            held_out=None if fold is None else folded.folds == fold,
             node_weights=offered,
-            node_features=problem.wide_features,
+            node_features=folded.wide_features,
             deadline=self.deadline,
-            checkpoint=problem.checkpoint,
+            checkpoint=folded.checkpoint,
         )
 
     def fit(self, kind: Kind, fold: int) -> Booster:
-        problem, fit = self.problem, self._boost(kind, fold)
+        folded, fit = self.folded, self._boost(kind, fold)
         scores = predict_blocks(
             _scores,
-            problem.bits[problem.rows_of(fold)],
+            folded.bits[folded.rows_of(fold)],
             fit.trees,
             self.means if kind.means else None,
             fold,
             plan=replace(self.plan, workers=1),
             result_bytes=4 * fit.trees.n_outputs,
-            row_bytes=32 * (problem.X.n_words + fit.trees.n_outputs + 16),
+            row_bytes=32 * (folded.X.n_words + fit.trees.n_outputs + 16),
             block_rows=2048,
             label=None,
         )
         return Booster(
-            kind, fold, fit.trees, fit.rates, problem.scale.links.from_log(scores) if kind.log else scores
+            kind, fold, fit.trees, fit.rates, folded.links.from_log(scores) if kind.log else scores
         )
 
     def refit(self, booster: Booster) -> Booster:
@@ -157,19 +160,19 @@ def _extend(
     """Add a booster for each job, until the time is up, or the trees take too much memory or work."""
     for job in jobs:
         size = sum(booster.trees.nbytes for booster in boosters)
-        work = len(fitter.problem.data) * sum(len(booster.trees) + STOPPING_TREES for booster in boosters)
+        work = len(fitter.folded.data) * sum(len(booster.trees) + STOPPING_TREES for booster in boosters)
         if boosters and (time.monotonic() > fitter.deadline or size > MODEL_BYTES or work > most_work):
             return
         boosters.append(fitter.fit(*job))
 
 
-def _shares(problem: Problem, boosters: list[Booster]) -> dict[Kind, float]:
+def _shares(folded: FoldedData, boosters: list[Booster]) -> dict[Kind, float]:
     """The weights of the kinds, on the folds that all of them have run."""
     by_kind: dict[Kind, list[Booster]] = {}
     for booster in boosters:
         by_kind.setdefault(booster.kind, []).append(booster)
     n_folds = min(map(len, by_kind.values()))
-    held_out = problem.held_out(np.concatenate([problem.rows_of(fold) for fold in range(n_folds)]))
+    held_out = folded.held_out(np.concatenate([folded.rows_of(fold) for fold in range(n_folds)]))
     terms = [np.vstack([booster.scores for booster in own[:n_folds]]) for own in by_kind.values()]
     weights = held_out.fit_weights(terms, np.full(len(terms), 1 / len(terms)), total_sd=0.01)
     weights[weights < LEAST_SHARE * weights.max()] = 0
@@ -177,20 +180,20 @@ def _shares(problem: Problem, boosters: list[Booster]) -> dict[Kind, float]:
 
 
 def _out_of_fold(
-    problem: Problem, boosters: list[Booster], shares: dict[Kind, float]
+    folded: FoldedData, boosters: list[Booster], shares: dict[Kind, float]
 ) -> tuple[np.ndarray, np.ndarray]:
     """The ascending rows of the folds that have boosters, and their blended scores."""
     rows, scores = [], []
     for fold in sorted({booster.fold for booster in boosters if shares[booster.kind]}):
         own = [booster for booster in boosters if booster.fold == fold]
         weights = np.array([shares[booster.kind] for booster in own])
-        rows.append(problem.rows_of(fold))
+        rows.append(folded.rows_of(fold))
         scores.append(weighted_sum([booster.scores for booster in own], weights / weights.sum()))
     order = np.argsort(joined := np.concatenate(rows))
     return joined[order], np.vstack(scores)[order]
 
 
-def _dealt(shares: dict[Kind, float], folds: range) -> list[tuple[Kind, int]]:
+def _assign_folds(shares: dict[Kind, float], folds: range) -> list[tuple[Kind, int]]:
     """Each fold goes to the kind that is furthest behind its share."""
     owed, jobs = dict.fromkeys(shares, 0.0), []
     for fold in folds:
@@ -211,36 +214,42 @@ def _average(boosters: list[Booster], shares: dict[Kind, float]) -> TreeEnsemble
     return TreeEnsemble.concatenate(parts) if parts else None
 
 
-def fit_trees(problem: Problem, deadline: float, plan: Plan) -> FittedTrees:
-    n_rows, n_folds = len(problem.data), 1 if problem.in_time else problem.n_folds
-    raced = range(min(n_folds, MOST_RACED, -(-RACE_ROWS * problem.n_folds // n_rows)))
-    kinds = [PLAIN, SMOOTH, SHALLOW, *[MULTIPLICATIVE] * bool(problem.scale.log)]
-    most_work = BAGGING_WORK * min(problem.scale.loss.n_outputs, 4)  # many classes take more trees
+def fit_trees(folded: FoldedData, deadline: float, plan: Plan) -> FittedTrees:
+    n_rows, n_folds = len(folded.data), folded.n_held_out
+    raced = range(min(n_folds, MOST_RACED, -(-RACE_ROWS * folded.n_folds // n_rows)))
+    kinds = [PLAIN, SMOOTH, SHALLOW, *[MULTIPLICATIVE] * bool(folded.poisson)]
+    most_work = BAGGING_WORK * min(folded.loss.n_outputs, 4)  # many classes take more trees
     boosters: list[Booster] = []
     with ExitStack() as stack:
-        fitter = stack.enter_context(closing(_Fitter(problem, None, deadline, plan)))
+        fitter = stack.enter_context(closing(_Fitter(folded, None, deadline, plan)))
         _extend(boosters, fitter, [(kind, fold) for fold in raced for kind in kinds])
-        factors, n_many = mean_selection.factors_of(problem)
+        factors, n_many = target_means.factors_of(folded)
         if n_many and time.monotonic() < deadline:
             fitter.close()  # free the pages, since choosing the target means needs their memory
-            rows, scores = _out_of_fold(problem, boosters, _shares(problem, boosters))
-            if means := mean_selection.fit_target_means(
-                problem, factors, n_many, rows, problem.estimates(scores), plan
+            rows, scores = _out_of_fold(folded, boosters, _shares(folded, boosters))
+            if means := target_means.fit_target_means(
+                folded, factors, n_many, rows, folded.estimates(scores), plan
             ):
-                fitter = stack.enter_context(closing(_Fitter(problem, means, deadline, plan)))
+                fitter = stack.enter_context(closing(_Fitter(folded, means, deadline, plan)))
                 _extend(boosters, fitter, [(WITH_MEANS, fold) for fold in raced])
-        shares = _shares(problem, boosters)
-        _extend(boosters, fitter, _dealt(shares, range(len(raced), n_folds)), most_work)
-        rows, scores = _out_of_fold(problem, boosters, shares)
+        shares = _shares(folded, boosters)
+        _extend(boosters, fitter, _assign_folds(shares, range(len(raced), n_folds)), most_work)
+        rows, scores = _out_of_fold(folded, boosters, shares)
         boosters = [booster for booster in boosters if shares[booster.kind]]
-        if problem.in_time:  # or else no booster would have learned from the latest rows
+        if folded.in_time:  # or else no booster would have learned from the latest rows
             boosters = [fitter.refit(booster) for booster in boosters]
-    groups = [[booster for booster in boosters if booster.kind.log == log] for log in (False, True)]
-    weights = np.array(
-        [sum(shares[kind] for kind in dict.fromkeys(each.kind for each in own)) for own in groups if own]
-    )
-    means = for_new_rows(fitter.means) if fitter.means and shares.get(WITH_MEANS) else None
-    n_scored = len({booster.fold for booster in boosters})
+    linear, logs = ([booster for booster in boosters if booster.kind.log == log] for log in (False, True))
+    weights = [
+        sum(map(shares.__getitem__, dict.fromkeys(each.kind for each in own)))
+        for own in (linear, logs)
+        if own
+    ]
     return FittedTrees(
-        means, _average(groups[0], shares), _average(groups[1], shares), weights, n_scored, rows, scores
+        means=target_means.for_new_rows(fitter.means) if fitter.means and shares.get(WITH_MEANS) else None,
+        trees=_average(linear, shares),
+        log_trees=_average(logs, shares),
+        weights=np.array(weights),
+        n_folds=len({booster.fold for booster in boosters}),
+        rows=rows,
+        scores=scores,
     )

@@ -12,7 +12,7 @@ import scipy.optimize
 
 from bitstore.kernels.linear import SQUARED, add_scores, descend
 from bitstore.learners.distances import Distances
-from bitstore.learners.linear.problem import Loss, Problem, Solution
+from bitstore.learners.linear.objective import LinearFit, LinearLoss, Objective
 from bitstore.learners.passes import add_node_sums
 from bitstore.matrix import BitMatrix, spans
 from bitstore.runtime import Plan, map_tasks, track
@@ -49,11 +49,11 @@ class Products:
         return products
 
     @classmethod
-    def of(cls, distances: Distances, problem: Problem) -> "Products":
+    def of(cls, distances: Distances, objective: Objective) -> "Products":
         """A penalised intercept is one more node. A free one, of a squared loss, is a centring."""
-        if problem.penalty:
-            return cls(distances, (distances.ones + 1 / problem.penalty) / 2)
-        shares, zeros = problem.weights / problem.weights.sum(), np.zeros(len(distances))
+        if objective.penalty:
+            return cls(distances, (distances.ones + 1 / objective.penalty) / 2)
+        shares, zeros = objective.weights / objective.weights.sum(), np.zeros(len(distances))
         half_means = -cls(distances, zeros).add(np.arange(len(zeros)), shares, zeros.copy())
         return cls(distances, half_means - shares @ half_means / 2)
 
@@ -78,7 +78,7 @@ class Models:
     def __getitem__(self, key: object) -> "Models":
         return Models(*(array[key] for array in vars(self).values()))
 
-    def bounds(self, loss: Loss) -> tuple[np.ndarray, np.ndarray]:
+    def bounds(self, loss: LinearLoss) -> tuple[np.ndarray, np.ndarray]:
         """The dual and primal objectives, between which each minimum lies."""
         ratios = np.divide(self.alpha, self.costs, out=np.zeros_like(self.alpha), where=self.costs > 0)
         half_norms = self.alpha * self.scores / 2
@@ -86,13 +86,15 @@ class Models:
         dual = (self.costs * loss.dual(ratios, self.targets) - half_norms).sum(axis=-1)
         return dual, primal
 
-    def open(self, loss: Loss, tol: float) -> np.ndarray:
+    def open(self, loss: LinearLoss, tol: float) -> np.ndarray:
         """Whether each objective may still be more than the share `tol` above its minimum."""
         dual, primal = self.bounds(loss)
         return ~(primal - dual <= tol * primal)
 
 
-def run_descent(products: Products, models: Models, loss: Loss, tol: float, epochs: int, plan: Plan) -> int:
+def run_descent(
+    products: Products, models: Models, loss: LinearLoss, tol: float, epochs: int, plan: Plan
+) -> int:
     """Improve the models in place, and return the epochs taken. No model's path depends on another's."""
     if len(models) == 1 or not products.distances.in_memory:
         return _descend(models, products, loss, tol, epochs)
@@ -101,7 +103,7 @@ def run_descent(products: Products, models: Models, loss: Loss, tol: float, epoc
         return max(map_tasks(_descend, groups, products, loss, tol, epochs, workers=plan.workers))
 
 
-def _descend(models: Models, products: Products, loss: Loss, tol: float, epochs: int) -> int:
+def _descend(models: Models, products: Products, loss: LinearLoss, tol: float, epochs: int) -> int:
     rng, live, n_rows = np.random.default_rng(0), np.arange(len(models)), len(products.shift)
     # Long rows cost more to fetch, so more is made of each block.
     block, sweeps = (64, 1) if n_rows <= 4096 else (_READ_ROWS, 4)
@@ -116,7 +118,7 @@ def _descend(models: Models, products: Products, loss: Loss, tol: float, epochs:
     return epochs
 
 
-def _finish(products: Products, model: Models, loss: Loss, tol: float, most: int) -> int:
+def _finish(products: Products, model: Models, loss: LinearLoss, tol: float, most: int) -> int:
     """Epochs of Newton's method, until the model is done or only rounding is left. Returns how many."""
     rng, highest, stalls = np.random.default_rng(0), -np.inf, 0
     for epoch in range(most):
@@ -128,7 +130,7 @@ def _finish(products: Products, model: Models, loss: Loss, tol: float, most: int
     return most
 
 
-def _newton_epoch(products: Products, model: Models, loss: Loss, rng: np.random.Generator) -> None:
+def _newton_epoch(products: Products, model: Models, loss: LinearLoss, rng: np.random.Generator) -> None:
     """Solve exactly for random blocks of the rows that have a weight or need one."""
     needed = (model.alpha != 0) | (model.costs * loss(model.scores, model.targets)[1] != 0)
     candidates = rng.permutation(np.flatnonzero(needed))
@@ -141,7 +143,7 @@ def _newton_epoch(products: Products, model: Models, loss: Loss, rng: np.random.
         model.alpha[rows] = alpha
 
 
-def _newton(products: np.ndarray, model: Models, loss: Loss) -> np.ndarray:
+def _newton(products: np.ndarray, model: Models, loss: LinearLoss) -> np.ndarray:
     alpha, scores, costs = model.alpha, model.scores, model.costs
     largest = products.diagonal().max()
     for _ in range(50):
@@ -167,22 +169,24 @@ def _newton(products: np.ndarray, model: Models, loss: Loss) -> np.ndarray:
     return alpha
 
 
-def _slope_along(length: float, model: Models, step: np.ndarray, moved: np.ndarray, loss: Loss) -> float:
+def _slope_along(
+    length: float, model: Models, step: np.ndarray, moved: np.ndarray, loss: LinearLoss
+) -> float:
     slopes = loss(model.scores + length * moved, model.targets)[1]
     return moved @ (model.alpha + length * step + model.costs * slopes)
 
 
 def solve_dual(
-    X: BitMatrix, distances: Distances, problem: Problem, C: float, tol: float, max_iter: int, plan: Plan
-) -> Solution:
-    products, loss = Products.of(distances, problem), problem.loss
-    shares = problem.weights / problem.weights.sum()
-    weights, intercepts = np.zeros((X.n_nodes, problem.n_outputs)), np.empty(problem.n_outputs)
+    X: BitMatrix, distances: Distances, objective: Objective, C: float, tol: float, max_iter: int, plan: Plan
+) -> LinearFit:
+    products, loss = Products.of(distances, objective), objective.loss
+    shares = objective.weights / objective.weights.sum()
+    weights, intercepts = np.zeros((X.n_nodes, objective.n_outputs)), np.empty(objective.n_outputs)
     n_iter, converged = 0, True
-    for outputs in spans(problem.n_outputs, OUTPUTS):
-        targets = problem.of_outputs(outputs).targets()
-        means = np.zeros(len(targets)) if problem.penalty else targets @ shares
-        models = Models.start(targets - means[:, None], C * problem.weights)
+    for outputs in spans(objective.n_outputs, OUTPUTS):
+        targets = objective.of_outputs(outputs).targets()
+        means = np.zeros(len(targets)) if objective.penalty else targets @ shares
+        models = Models.start(targets - means[:, None], C * objective.weights)
         with track("Solving", None):
             descended = run_descent(products, models, loss, tol, min(max_iter, DESCENT_EPOCHS), plan)
             for index in range(len(models)):
@@ -190,10 +194,10 @@ def solve_dual(
                 n_iter = max(n_iter, epochs)
         converged = converged and not models.open(loss, tol).any()
         alpha = models.alpha
-        if problem.penalty:
-            intercepts[outputs] = alpha.sum(axis=1) / problem.penalty
+        if objective.penalty:
+            intercepts[outputs] = alpha.sum(axis=1) / objective.penalty
         else:
             alpha = alpha - alpha.sum(axis=1, keepdims=True) * shares
             intercepts[outputs] = means - alpha @ (distances.ones / 2 - products.shift)
         add_node_sums(X, alpha.T, weights[:, outputs], plan)
-    return Solution(weights, intercepts, n_iter, converged)
+    return LinearFit(weights, intercepts, n_iter, converged)

@@ -1,7 +1,7 @@
 """The linear estimators. With more than two classes, each stands against the rest, as in liblinear."""
 
 import warnings
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Annotated, Any, ClassVar
 
 import numpy as np
@@ -12,20 +12,17 @@ from bitstore.learners.base import BitClassifier, BitLearner, BitRegressor, Prob
 from bitstore.learners.copies import merge_copies
 from bitstore.learners.folds import Splitter
 from bitstore.learners.linear.fitting import Search, fit_linear
-from bitstore.learners.linear.problem import Logistic, Loss, Problem, Squared, SquaredHinge
+from bitstore.learners.linear.objective import LinearLoss, Logistic, Objective, Squared, SquaredHinge
 from bitstore.learners.random_layer import seed_from
-from bitstore.learners.settings import check_count, check_positive
 from bitstore.learners.training_data import TrainingData
 from bitstore.model.fields import Array
 from bitstore.model.linear import Linear
 from bitstore.model.links import Link, log_one_vs_rest
+from bitstore.ranges import Count, Positive
 from bitstore.runtime import Memory, Plan
 
+Candidates = Annotated[Any, Positive(several=True)]
 PerCandidate = Annotated[np.ndarray, Array("f8", "candidates", finite=False)]
-
-
-def _for_tuning(data: TrainingData, candidates: Any, plan: Plan) -> TrainingData:
-    return merge_copies(data, plan) if candidates is None or np.size(candidates) > 1 else data
 
 
 def _grid(splitter: Splitter) -> np.ndarray:
@@ -41,13 +38,13 @@ def _grid(splitter: Splitter) -> np.ndarray:
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class _Linear(BitLearner):
-    _loss: ClassVar[Loss]
+    _loss: ClassVar[LinearLoss]
     _link: ClassVar[Link] = Link("margin")
     fit_intercept: bool = True
-    tol: float = 1e-7
-    max_iter: int = 1000
-    cv: int = 5
-    cv_rows: int = 4096
+    tol: Annotated[float, Positive()] = 1e-7
+    max_iter: Annotated[int, Count()] = 1000
+    cv: Annotated[int, Count(2)] = 5
+    cv_rows: Annotated[int, Count(2)] = 4096
     random_state: Any = 0
     memory: Memory = None
 
@@ -56,16 +53,22 @@ class _Linear(BitLearner):
     n_iter_: int = field(init=False)
     converged_: bool = field(init=False)
 
+    def _objective(self, data: TrainingData, penalty: float) -> Objective:
+        n_classes = 0 if data.classes is None else len(data.classes)
+        positives = np.arange(n_classes == 2, n_classes) if n_classes else None
+        return Objective(
+            self._loss, penalty if self.fit_intercept else np.inf, data.y, data.weights, positives
+        )
+
     def _solve(
-        self, data: TrainingData, problem: Problem, given: np.ndarray | None, plan: Plan
+        self, data: TrainingData, penalty: float, given: np.ndarray | None, plan: Plan
     ) -> tuple[np.ndarray, int]:
-        """Fit, and return the candidates for C with the index of the best."""
-        X = data.X
-        check_positive("tol", self.tol)
-        for name, least in (("max_iter", 1), ("cv", 2), ("cv_rows", 2)):
-            check_count(name, getattr(self, name), least)
+        """Fit with this penalty on the intercept. Return the candidates for C, and the index of the best."""
+        if given is None or given.size > 1:
+            data = merge_copies(data, plan)
+        X, objective = data.X, self._objective(data, penalty)
         # The logistic loss has at most an eighth of the curvature of the squared losses.
-        scale = (10 if isinstance(self._loss, Logistic) else 1) / (X.n_nodes * problem.weights.mean())
+        scale = (10 if isinstance(self._loss, Logistic) else 1) / (X.n_nodes * objective.weights.mean())
         values = _grid(data.splitter) * scale if given is None else np.unique(given)
         if not 1e-15 * scale <= values[0] <= values[-1] <= 1e18 * scale:
             raise BitstoreError(
@@ -73,7 +76,7 @@ class _Linear(BitLearner):
                 f"{1e18 * scale:.0e} for these nodes and weights. Leave it out to have it chosen."
             )
         search = Search(values, data.splitter, self.cv, self.cv_rows, seed_from(self.random_state))
-        solution, best, self.cv_losses_ = fit_linear(X, problem, search, self.tol, self.max_iter, plan)
+        solution, best, self.cv_losses_ = fit_linear(X, objective, search, self.tol, self.max_iter, plan)
         self.predictor_ = Linear(solution.weights, solution.intercepts, self._link)
         self.n_iter_, self.converged_ = max(1, solution.n_iter), solution.converged
         if not solution.converged:
@@ -90,10 +93,6 @@ class _Linear(BitLearner):
 class _Classifier(BitClassifier, _Linear):
     class_weight: Any = None
 
-    def _problem(self, data: TrainingData, penalty: float) -> Problem:
-        positives = np.arange(len(self.classes_) == 2, len(self.classes_))
-        return Problem(self._loss, penalty, data.y, data.weights, positives)
-
     @property
     def coef_(self) -> np.ndarray:
         return self.predictor_.weights.T
@@ -109,24 +108,21 @@ class _Classifier(BitClassifier, _Linear):
 
 
 @dataclass(eq=False, repr=False)
-class _Liblinear(_Classifier):
-    C: Any = None
+class _WithC(_Classifier):
+    C: Candidates = None
     _: KW_ONLY
-    intercept_scaling: float = 1.0
+    intercept_scaling: Annotated[float, Positive()] = 1.0
 
     Cs_: PerCandidate = field(init=False)
     C_: float = field(init=False)
 
     def _fit(self, data: TrainingData, plan: Plan) -> None:
-        given = None if self.C is None else check_positive("C", self.C, several=True)
-        scaling = float(check_positive("intercept_scaling", self.intercept_scaling))
-        data = _for_tuning(data, self.C, plan)
-        problem = self._problem(data, scaling**-2 if self.fit_intercept else np.inf)
-        self.Cs_, best = self._solve(data, problem, given, plan)
+        given = None if self.C is None else np.asarray(self.C, np.float64)
+        self.Cs_, best = self._solve(data, float(self.intercept_scaling) ** -2, given, plan)
         self.C_ = self.Cs_[best]
 
 
-class LinearSVC(_Liblinear):
+class LinearSVC(_WithC):
     """A linear support vector machine with the squared hinge loss.
 
     `C` is a number, a list of candidates, or None for a default grid. Candidates are compared by `cv` folds
@@ -138,7 +134,7 @@ class LinearSVC(_Liblinear):
     _loss = SquaredHinge()
 
 
-class LogisticRegression(_Liblinear, ProbabilisticClassifier):
+class LogisticRegression(_WithC, ProbabilisticClassifier):
     """Logistic regression. The parameters are those of `LinearSVC`."""
 
     _loss, _link = Logistic(), Link("one_vs_rest")
@@ -151,20 +147,16 @@ class LogisticRegression(_Liblinear, ProbabilisticClassifier):
 @dataclass(eq=False, repr=False)
 class _Ridge(_Linear):
     _loss = Squared()
-    alpha: Any = None
+    alpha: Candidates = None
     _: KW_ONLY
-    tol: float = 1e-10
+    tol: Annotated[float, Positive()] = 1e-10
 
     alphas_: PerCandidate = field(init=False)
     alpha_: float = field(init=False)
 
-    @property
-    def _penalty(self) -> float:
-        return 0.0 if self.fit_intercept else np.inf
-
-    def _solve_ridge(self, data: TrainingData, problem: Problem, plan: Plan) -> None:
-        given = None if self.alpha is None else 0.5 / check_positive("alpha", self.alpha, several=True)
-        values, best = self._solve(data, problem, given, plan)
+    def _fit(self, data: TrainingData, plan: Plan) -> None:
+        given = None if self.alpha is None else 0.5 / np.asarray(self.alpha, np.float64)
+        values, best = self._solve(data, 0.0, given, plan)
         self.alphas_ = 0.5 / values
         self.alpha_ = self.alphas_[best]
 
@@ -186,13 +178,12 @@ class Ridge(BitRegressor, _Ridge):
         return self.predictor_.intercepts[0]
 
     def _fit(self, data: TrainingData, plan: Plan) -> None:
-        data = _for_tuning(data, self.alpha, plan)
         # The solution is linear in y, so standardising it only guards against overflow and rounding.
         centre = np.average(data.y, weights=data.weights) if self.fit_intercept else 0.0
         values = data.y - centre
         scale = np.abs(values).max() or 1.0
         values /= scale
-        self._solve_ridge(data, Problem(self._loss, self._penalty, values, data.weights, None), plan)
+        super()._fit(replace(data, y=values), plan)
         weights, intercepts = self.predictor_.weights * scale, self.predictor_.intercepts * scale + centre
         self.predictor_ = Linear(weights, intercepts, Link("identity"))
         self.cv_losses_ = self.cv_losses_ * scale * scale
@@ -201,7 +192,3 @@ class Ridge(BitRegressor, _Ridge):
 @dataclass(eq=False, repr=False)
 class RidgeClassifier(_Ridge, _Classifier):
     """A classifier that fits `Ridge` to targets of +1 and −1, for each class against the rest."""
-
-    def _fit(self, data: TrainingData, plan: Plan) -> None:
-        data = _for_tuning(data, self.alpha, plan)
-        self._solve_ridge(data, self._problem(data, self._penalty), plan)

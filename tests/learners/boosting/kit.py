@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bitstore.learners.boosting import Settings, boost, paged
+from bitstore.learners.boosting import BoostParameters, boost, paged
 from bitstore.learners.boosting.losses import LogLoss, regression_loss
 from bitstore.matrix import BitMatrix
 from bitstore.runtime import Plan
@@ -19,11 +19,11 @@ def problem(n_rows, seed=0, cuts=41):
     return X, signal, signal + rng.normal(0, 0.5, n_rows)
 
 
-def fitted(X, y, settings=None, plan=None, extra=None, weights=None, **options):
+def fitted(X, y, parameters=None, plan=None, extra=None, weights=None, **options):
     weights = np.ones(len(y)) if weights is None else weights
     loss = regression_loss("squared_error", y, weights) if y.dtype.kind == "f" else LogLoss(int(y.max()) + 1)
     with paged(X, loss.n_outputs, plan or Plan.of(), extra) as pages:
-        return boost(pages, y, weights, loss, settings or Settings(max_iter=96), **options), loss
+        return boost(pages, y, weights, loss, parameters or BoostParameters(max_iter=96), **options), loss
 
 
 def leaves_of(trees, tree, bits):

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 
 from bitstore.errors import ModelError
-from bitstore.learners.boosting import Settings, pages
+from bitstore.learners.boosting import BoostParameters, pages
 from bitstore.learners.boosting.checkpoint import Checkpoint, hold
 from tests.learners.boosting.kit import assert_same, fitted, problem
 
 X, _, Y = problem(9000)
-OPTIONS = {"X": X, "y": Y, "settings": Settings(max_iter=160), "held_out": np.arange(900)}
+OPTIONS = {"X": X, "y": Y, "parameters": BoostParameters(max_iter=160), "held_out": np.arange(900)}
 
 
 @pytest.fixture
@@ -46,7 +46,7 @@ def test_a_resumed_fit_ends_as_an_unbroken_one_and_leaves_nothing(interrupted, c
         {"y": np.r_[Y[1], Y[0], Y[2:]]},
         {"weights": np.r_[2, np.ones(8999)]},
         {"held_out": np.arange(901)},
-        {"settings": Settings(max_iter=160, seed=1)},
+        {"seed": 1},
         {"node_weights": np.r_[0.5]},
         {"start": np.zeros((9000, 1))},
     ],

@@ -1,24 +1,25 @@
-"""Trees against an oracle that works with exact gradients."""
+"""The nodes that trees are offered, and their splits against an oracle with exact gradients."""
 
 import numpy as np
 import pytest
 from hypothesis import given, strategies as st
 
+from bitstore import RandomLayer
 from bitstore.kernels.bits import padded_transpose
-from bitstore.learners.boosting import Settings
-from bitstore.learners.boosting.grower import Task, TreeGrower
-from bitstore.learners.boosting.leaves import Rows
+from bitstore.learners.boosting import BoostParameters
+from bitstore.learners.boosting.grower import NodeSampler, ScoredRows, TreeGrower, TreeTask, features_if_wide
 from bitstore.learners.boosting.losses import SquaredError
+from bitstore.learners.boosting.settings import Settings
 from bitstore.matrix import BitMatrix
 from tests.learners.boosting.kit import leaves_of, problem
 
 
 def one_tree(bits, y, **settings):
-    grower = TreeGrower(len(y), SquaredError(0.0, 1.0), Settings(**settings).resolved(len(y), 1))
+    grower = TreeGrower(len(y), SquaredError(0.0, 1.0), Settings.of(BoostParameters(**settings), len(y), 1))
     nodes = np.arange(512, dtype=np.int32) % bits.shape[1]
     columns, y = padded_transpose(BitMatrix.from_bits(bits).words()), y.astype(np.float32)
-    rows = Rows(y, np.ones_like(y), np.zeros((len(y), 1)))
-    return grower.grow(Task(0, nodes, 1, 1.0, 0), rows, lambda nodes: (columns, nodes))
+    rows = ScoredRows(y, np.ones_like(y), np.zeros((len(y), 1)))
+    return grower.grow(TreeTask(0, nodes, 1, 1.0, 0), rows, lambda nodes: (columns, nodes))
 
 
 def exact_gains(bits, y, l2, least):
@@ -69,3 +70,22 @@ def test_a_sampled_tree_gains_nearly_as_much_as_one_from_long_lists():
         return np.mean((y - tree.leaves[leaves_of(tree, 0, X.bits()), 0]) ** 2)
 
     assert y.var() - error(0.5) > 0.9 * (y.var() - error(4)) > 0.3
+
+
+def test_nodes_are_drawn_by_their_weights_and_spread_evenly():
+    nodes = NodeSampler(np.repeat([1.0, 0.0, 3.0], 1024), None).draw(8, np.random.default_rng(0))
+    for task in nodes:
+        assert np.bincount(task // 256, minlength=12).tolist() == [32] * 4 + [0] * 4 + [96] * 4
+
+
+def test_a_pair_that_gains_brings_in_the_cuts_of_both_its_features():
+    X = RandomLayer(30_000).fit_transform(np.random.default_rng(0).random((40, 1500)))
+    features = features_if_wide(X)
+    pair = np.flatnonzero(features[:, 1] >= 0)[0]
+    cuts = np.flatnonzero(np.isin(features[:, 0], features[pair]) & (features[:, 1] < 0))
+    weights = np.where(np.arange(30_000) == cuts[0], 0.0, 1.0)
+    sampler = NodeSampler(weights, features)
+    sampler.add_screened(np.array([[pair, 1.0]]))
+    offered = sampler.draw(8, np.random.default_rng(0))
+    assert len(cuts) > 8 and np.isin([pair, *cuts[1:]], offered).all() and cuts[0] not in offered
+    assert features_if_wide(X[:, :4096]) is None

@@ -3,15 +3,15 @@ import pytest
 from hypothesis import given, strategies as st
 from scipy.special import softmax
 
+from bitstore import BitMatrix, BoostRegressor
 from bitstore.errors import BitstoreError
-from bitstore.learners.boosting.leaves import leaf_values
+from bitstore.learners.boosting.grower import leaf_values
 from bitstore.learners.boosting.losses import (
     Derivatives,
     LogLoss,
     PoissonLoss,
     SquaredError,
     quantiles_by_leaf,
-    regression_loss,
 )
 from bitstore.model.trees import padded_width
 
@@ -81,13 +81,13 @@ def test_quantiles_by_leaf_are_numpys(size, quantile, seed):
 @pytest.mark.parametrize(
     "name, y, quantile, message",
     [
-        ("mse", [1.0], None, "no loss 'mse'"),
+        ("mse", [1.0], None, "loss must be 'squared_error', .* not 'mse'"),
         ("quantile", [1.0], None, "needs a quantile"),
-        ("huber", [1.0], 1.5, "needs a quantile"),
-        ("squared_error", [1.0], 0.9, "no meaning"),
+        ("huber", [1.0], 1.5, "quantile must be a number above 0 and below 1"),
+        ("squared_error", [1.0], 0.9, "takes no quantile"),
         ("poisson", [1.0, -1.0], None, "not negative"),
     ],
 )
 def test_a_loss_that_does_not_fit_is_refused(name, y, quantile, message):
     with pytest.raises(BitstoreError, match=message):
-        regression_loss(name, np.array(y), np.ones(len(y)), quantile)
+        BoostRegressor(loss=name, quantile=quantile).fit(BitMatrix.from_bits(np.eye(len(y))), y)

@@ -10,7 +10,7 @@ from sklearn.metrics import log_loss, root_mean_squared_error
 
 import bitstore
 from bitstore import BitMatrix, KernelClassifier, KernelRegressor, ModelError, RandomLayer
-from bitstore.learners.default import fitting, kernel, problem
+from bitstore.learners.default import fitting, folded, kernel
 from bitstore.runtime import listening
 from bitstore.runtime.progress import Listener
 from tests.samples import mixed_table, signal
@@ -171,7 +171,7 @@ def test_target_means_learn_thousands_of_levels_without_leaking(monkeypatch, tmp
 @pytest.mark.parametrize("solver", ["auto", "blend"])
 @pytest.mark.parametrize("split", ["groups", "times"])
 def test_a_fold_too_small_for_the_sample_is_still_judged(as_if_large, monkeypatch, split, solver):
-    monkeypatch.setattr(problem, "SAMPLE_ROWS", 240)
+    monkeypatch.setattr(folded, "SAMPLE_ROWS", 240)
     monkeypatch.setattr(kernel, "TRIAL_ROWS", 60)
     monkeypatch.setattr(kernel, "MOST_CENTRES", 120)
     keys = np.maximum(np.arange(1000) - 996, 0)  # one huge group, and three of one row

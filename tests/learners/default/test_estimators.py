@@ -17,7 +17,7 @@ from bitstore import (
     LayerMismatchError,
     RandomLayer,
 )
-from bitstore.learners.kernel_ridge.exact import RIDGES
+from bitstore.learners.kernel_ridge import RIDGES
 from tests.samples import classes_of, mixed_table, signal
 
 TABLE = mixed_table(150)
@@ -129,7 +129,7 @@ def test_bits_of_another_layer_or_too_few_are_refused(other):
         (KernelClassifier(), ["a"] * 150, "one class only"),
         (KernelClassifier(), [0, 1], "2 labels for 150 rows"),
         (KernelClassifier(), [None] * 150, "No row has a target"),
-        (KernelClassifier(solver="fast"), [0, 1] * 75, "auto, exact, blend"),
+        (KernelClassifier(solver="fast"), [0, 1] * 75, "'auto', 'exact' or 'blend'"),
         (KernelClassifier(class_weight={"b": 2}), [0, 1] * 75, "class_weight names"),
         (KernelRegressor(alpha=0), [0, 1] * 75, "alpha must be"),
         (KernelRegressor(), ["a", "b"] * 75, "use a classifier"),

@@ -5,8 +5,8 @@ from hypothesis import given, strategies as st
 import bitstore
 from bitstore import LMNN, BitMatrix, BitstoreError, KNeighborsClassifier, ModelError
 from bitstore.kernels.hamming import differing_sums, weighted_distances
-from bitstore.learners.neighbors.lmnn import learning
-from bitstore.learners.neighbors.lmnn.learning import whole_weights
+from bitstore.learners import lmnn
+from bitstore.learners.lmnn import whole_weights
 from bitstore.matrix.encodings import ENCODINGS, as_numbers
 from bitstore.model.neighbors import thermometer_code
 
@@ -58,7 +58,7 @@ def test_the_loss_is_the_papers(noisy):
     bits, X, y = noisy[0][:18, :64], noisy[1][:18, :64], noisy[2][:18]
     distances = (bits[:, None] != bits).sum(axis=2) + np.diag([np.inf] * 18)
     near = [np.sort(row[y == label])[:2] for row, label in zip(distances, y, strict=True)]
-    far = [np.sort(row[y != label])[: learning.IMPOSTORS] for row, label in zip(distances, y, strict=True)]
+    far = [np.sort(row[y != label])[: lmnn.IMPOSTORS] for row, label in zip(distances, y, strict=True)]
     unit = np.mean(near)
     loss = sum(d + np.maximum(0.5 * unit + d - far[i], 0).sum() for i in range(18) for d in near[i])
     model = LMNN(n_targets=2, margin=0.5, max_iter=1).fit(X, y)

@@ -5,29 +5,88 @@ from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Annotated, Any, Self
 
 import numpy as np
+from scipy.sparse import csr_array
+from scipy.sparse.csgraph import connected_components
+from scipy.sparse.linalg import LinearOperator, cg
 from sklearn.exceptions import ConvergenceWarning
 
-from bitstore.errors import BitstoreError
 from bitstore.learners.base import ProbabilisticClassifier, in_order_of_rows
 from bitstore.learners.leaks import check_no_leak
-from bitstore.learners.neighbors.graph import SOLVER_BYTES, Graph
-from bitstore.learners.neighbors.index import fit_index
-from bitstore.learners.settings import check_count, check_positive
+from bitstore.learners.neighbors import fit_index
 from bitstore.learners.targets import encode_partial_classes
 from bitstore.learners.training_data import TrainingData
 from bitstore.matrix import BitMatrix, without_layer
 from bitstore.model.fields import Array
 from bitstore.model.fitted import positive_class
 from bitstore.model.index import approximate_nearest
-from bitstore.model.neighbors import PropagatedLabels
+from bitstore.model.neighbors import PropagatedLabels, link_weights
 from bitstore.model.search import check_neighbor_count, nearest
+from bitstore.ranges import Count, OneOf, Positive
 from bitstore.runtime import Memory, Plan, map_tasks, tell, track
 from bitstore.runtime.parallel import locally
+
+SOLVER_BYTES = 80
+"""What `harmonic` takes for each row."""
 
 EXACT_ROWS = 50_000
 RECALL = 0.995  # labels travel along many links, so a few wrong ones matter
 MOST_PROBES = 80
 """Where rows are spread so evenly that a search must read many lists, the next nearest serve as well."""
+
+
+@dataclass(frozen=True)
+class Graph:
+    """Each row is linked to its neighbours and they to it, so a mutual pair counts twice.
+
+    Only the links from each row are held, which halves the memory.
+    """
+
+    links: csr_array
+
+    @classmethod
+    def of(cls, distances: np.ndarray, neighbours: np.ndarray) -> "Graph":
+        (n_rows, k), kind = neighbours.shape, np.int32 if neighbours.size < 2**31 else np.int64
+        arrays = link_weights(distances).ravel(), neighbours.astype(kind).ravel()
+        return cls(csr_array((*arrays, np.arange(0, neighbours.size + 1, k, dtype=kind)), (n_rows, n_rows)))
+
+    def sums(self, values: np.ndarray) -> np.ndarray:
+        """For each row, the weighted sum of the values of the rows that it is linked with."""
+        sums = self.links @ values
+        sums += self.links.T @ values
+        return sums
+
+    def reached_from(self, sources: np.ndarray) -> np.ndarray:
+        """Whether a path leads to each row from one of the rows in the mask `sources`."""
+        components = connected_components(self.links, directed=False)[1]
+        return np.isin(components, components[sources])
+
+    def scaling(self, free: np.ndarray) -> np.ndarray:
+        """One over the square root of each unlabelled row's total weight, and 0 for the other rows."""
+        return free / np.sqrt(self.sums(np.ones(len(free))))
+
+    def harmonic(
+        self, given: np.ndarray, scaling: np.ndarray, tol: float, max_iter: int
+    ) -> tuple[np.ndarray, int, bool]:
+        """Values that equal the mean of their neighbours' in the free rows, and are `given` in the others.
+
+        Conjugate gradients solve the normalised Laplacian. This also gives their steps, and whether they
+        converged.
+        """
+
+        def laplacian(values: np.ndarray) -> np.ndarray:
+            sums = self.sums(scaling * values)
+            sums *= scaling
+            return np.subtract(values, sums, out=sums)
+
+        steps: list[None] = []
+        solution, unfinished = cg(
+            LinearOperator(self.links.shape, laplacian, dtype=np.float64),
+            scaling * self.sums(given.astype(np.float64)),
+            rtol=tol,
+            maxiter=max_iter,
+            callback=lambda _: steps.append(None),
+        )
+        return given + scaling * solution, len(steps), not unfinished
 
 
 @dataclass(eq=False, repr=False)
@@ -43,12 +102,12 @@ class LabelPropagation(ProbabilisticClassifier):
     search, so that its time does not grow with the square of the rows.
     """
 
-    n_neighbors: int = 7
+    n_neighbors: Annotated[int, Count()] = 7
     _: KW_ONLY
     unlabelled: int | None = -1
-    approximate: bool | str = "auto"
-    tol: float = 1e-8
-    max_iter: int = 10_000
+    approximate: Annotated[bool | str, OneOf("auto", True, False)] = "auto"
+    tol: Annotated[float, Positive()] = 1e-8
+    max_iter: Annotated[int, Count()] = 10_000
     memory: Memory = None
 
     predictor_: PropagatedLabels = field(init=False)
@@ -71,16 +130,12 @@ class LabelPropagation(ProbabilisticClassifier):
         return self._propagate(self._training_bits(X), classes, codes, plan)
 
     def _propagate(self, X: BitMatrix, classes: np.ndarray, codes: np.ndarray, plan: Plan) -> Self:
-        check_count("max_iter", self.max_iter)
-        check_positive("tol", self.tol)
         self.classes_ = classes
         check_no_leak(X[codes >= 0], codes[codes >= 0], self.classes_)
         self.class_counts_ = np.bincount(codes[codes >= 0]).astype(np.float64)
         self.positive_ = positive_class(self.class_counts_)
         X = without_layer(X)
         check_neighbor_count(self.n_neighbors, len(X), of_themselves=True)
-        if self.approximate not in ("auto", True, False):
-            raise BitstoreError(f'approximate must be "auto", True or False, not {self.approximate!r}.')
         n_classes, labelled, k = len(self.classes_), codes >= 0, self.n_neighbors
         purpose = f"a graph of {len(X):,} rows and {n_classes:,} classes"
         plan = plan.reserve(16 * len(X), purpose)
@@ -112,13 +167,8 @@ class LabelPropagation(ProbabilisticClassifier):
     def _spread(self, graph: Graph, codes: np.ndarray, plan: Plan) -> np.ndarray:
         """Each row's class distribution, or zeros where no label reaches."""
         n_classes, converged, self.n_iter_ = len(self.classes_), True, 1
-        shared = (
-            codes,
-            graph,
-            graph.scaling(graph.reached_from(codes >= 0) & (codes < 0)),
-            self.tol,
-            self.max_iter,
-        )
+        scaling = graph.scaling(graph.reached_from(codes >= 0) & (codes < 0))
+        shared = codes, graph, scaling, self.tol, self.max_iter
         shares = np.empty((len(codes), n_classes))
         with track("Spreading the labels", n_classes) as advance, locally():
             columns = map_tasks(_class_shares, range(n_classes), *shared, workers=plan.workers, ahead=1)

@@ -9,7 +9,7 @@ from scipy.special import expit, xlogy
 from bitstore.kernels import linear
 
 
-class Loss(Protocol):
+class LinearLoss(Protocol):
     code: int
 
     def __call__(self, scores: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -51,8 +51,8 @@ class Logistic:
 
 
 @dataclass(frozen=True)
-class Problem:
-    loss: Loss
+class Objective:
+    loss: LinearLoss
     penalty: float
     """On the intercept: 0 leaves it free, and infinity holds it at zero."""
     y: np.ndarray
@@ -64,10 +64,10 @@ class Problem:
     def n_outputs(self) -> int:
         return 1 if self.positives is None else len(self.positives)
 
-    def of_rows(self, rows: slice | np.ndarray) -> "Problem":
+    def of_rows(self, rows: slice | np.ndarray) -> "Objective":
         return replace(self, y=self.y[rows], weights=self.weights[rows])
 
-    def of_outputs(self, outputs: slice | np.ndarray) -> "Problem":
+    def of_outputs(self, outputs: slice | np.ndarray) -> "Objective":
         return self if self.positives is None else replace(self, positives=self.positives[outputs])
 
     def targets(self) -> np.ndarray:
@@ -79,7 +79,7 @@ def targets_of(y: np.ndarray, positives: np.ndarray | None) -> np.ndarray:
     return y[None] if positives is None else np.where(y == positives[:, None], 1.0, -1.0)
 
 
-class Solution(NamedTuple):
+class LinearFit(NamedTuple):
     weights: np.ndarray
     """(nodes, outputs)."""
     intercepts: np.ndarray

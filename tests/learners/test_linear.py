@@ -16,14 +16,14 @@ from bitstore import (
     RidgeClassifier,
 )
 from bitstore.learners.folds import Splitter
-from bitstore.learners.linear import dual, fitting, hessian, primal
-from bitstore.learners.linear.problem import Problem, Squared
-from bitstore.learners.linear.tuning import tuning_rows
+from bitstore.learners.linear import dual, fitting, primal
+from bitstore.learners.linear.fitting import tuning_rows
+from bitstore.learners.linear.objective import Objective, Squared
 
 pytestmark = pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
 
 
-def problem(n_rows=300, n_nodes=200, n_classes=2, seed=0):
+def objective(n_rows=300, n_nodes=200, n_classes=2, seed=0):
     """Thresholds of a few columns, as a layer makes them, with noisy targets."""
     rng = np.random.default_rng(seed)
     rows = rng.normal(size=(n_rows, 4))
@@ -36,13 +36,13 @@ def problem(n_rows=300, n_nodes=200, n_classes=2, seed=0):
 @pytest.fixture(params=["descent", "newton", "node hessian", "row hessian"])
 def solver(request, monkeypatch):
     monkeypatch.setattr(fitting, "uses_dual", lambda X: request.param in ("descent", "newton"))
-    monkeypatch.setattr(hessian, "_BAND", 64)
+    monkeypatch.setattr(primal, "_BAND", 64)
     if request.param == "newton":
         monkeypatch.setattr(dual, "DESCENT_EPOCHS", 1)
         monkeypatch.setattr(dual, "NEWTON_ROWS", 160)
     if request.param == "row hessian":
-        monkeypatch.setattr(hessian, "MOST_NODES", 1)
-        monkeypatch.setattr(hessian, "_ROW_SAMPLE", 150)
+        monkeypatch.setattr(primal, "MOST_NODES", 1)
+        monkeypatch.setattr(primal, "_ROW_SAMPLE", 150)
 
 
 def assert_same_model(ours, theirs, tolerance=1e-4):
@@ -54,7 +54,7 @@ def assert_same_model(ours, theirs, tolerance=1e-4):
     "settings", [{}, {"fit_intercept": False}, {"intercept_scaling": 5.0, "class_weight": {0: 3.0, 1: 1.0}}]
 )
 def test_svm_and_logistic_regression_equal_liblinears(solver, settings):
-    X, bits, y, _, weights = problem()
+    X, bits, y, _, weights = objective()
     settings = {"C": 0.05, "tol": 1e-12, **settings}
     theirs = svm.LinearSVC(dual=False, **settings).fit(bits, y, weights)
     assert_same_model(LinearSVC(**settings).fit(X, y, weights), theirs)
@@ -67,7 +67,7 @@ def test_svm_and_logistic_regression_equal_liblinears(solver, settings):
 def test_many_classes_stand_against_the_rest(solver, monkeypatch):
     monkeypatch.setattr(dual, "OUTPUTS", 3)
     monkeypatch.setattr(primal, "_group_size", lambda *_: 3)
-    X, bits, y, _, _ = problem(n_classes=5)
+    X, bits, y, _, _ = objective(n_classes=5)
     y = np.array(list("edcba"))[y]
     ours, theirs = (
         LinearSVC(0.03, tol=1e-12).fit(X, y),
@@ -83,7 +83,7 @@ def test_many_classes_stand_against_the_rest(solver, monkeypatch):
 
 @pytest.mark.parametrize("fit_intercept", [True, False])
 def test_ridge_equals_scikit_learns(solver, fit_intercept):
-    X, bits, y, values, weights = problem(n_classes=3)
+    X, bits, y, values, weights = objective(n_classes=3)
     settings = {"alpha": 7.0, "fit_intercept": fit_intercept}
     theirs = linear_model.Ridge(**settings).fit(bits, values + 3, weights)
     assert_same_model(Ridge(**settings).fit(X, values + 3, weights), theirs)
@@ -93,7 +93,7 @@ def test_ridge_equals_scikit_learns(solver, fit_intercept):
 
 @given(st.integers(0, 999), st.integers(2, 90), st.sampled_from([1, 20, 65, 17_000]), st.integers(-2, 4))
 def test_ridge_on_shuffled_repeating_rows_of_any_shape(seed, n_rows, n_nodes, power):
-    X, bits, _, values, _ = problem(n_rows, n_nodes, seed=seed)
+    X, bits, _, values, _ = objective(n_rows, n_nodes, seed=seed)
     rows = np.random.default_rng(seed).integers(0, n_rows, n_rows)
     ours, theirs = (
         Ridge(10.0**power).fit(X[rows], values),
@@ -104,14 +104,14 @@ def test_ridge_on_shuffled_repeating_rows_of_any_shape(seed, n_rows, n_nodes, po
 
 @pytest.mark.parametrize("learner", [LinearSVC, LogisticRegression])
 def test_a_large_c_converges_on_repeated_rows_that_disagree(learner):
-    X, _, _, _, _ = problem(40, 2000)
+    X, _, _, _, _ = objective(40, 2000)
     X, y = X[np.tile(np.arange(40), 3)], np.repeat([0, 1, 1], 40)
     expected = 1 / 3 if learner is LinearSVC else np.log(2)
     np.testing.assert_allclose(learner(100.0).fit(X, y).decision_function(X), expected, atol=1e-3)
 
 
 def test_held_out_losses_are_those_of_separate_fits():
-    X, bits, _, values, _ = problem()
+    X, bits, _, values, _ = objective()
     model = Ridge([10.0, 100.0, 3000.0]).fit(X, values)
     folds = Splitter(values).folds(5, 0)
     splits = [(np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)) for fold in range(5)]
@@ -124,7 +124,7 @@ def test_held_out_losses_are_those_of_separate_fits():
 
 
 def test_the_grid_scales_with_the_nodes_and_follows_the_noise():
-    X, bits, y, _, _ = problem()
+    X, bits, y, _, _ = objective()
     narrow, wide = LinearSVC().fit(X, y), LinearSVC().fit(BitMatrix.from_bits(np.tile(bits, 4)), y)
     assert pytest.approx(narrow.C_ / 4) == wide.C_
     noise = np.random.default_rng(0).permutation(y)
@@ -134,14 +134,17 @@ def test_the_grid_scales_with_the_nodes_and_follows_the_noise():
 def test_rare_classes_are_in_the_rows_that_choose_c():
     y = (np.arange(100_000) < 40).astype(np.int32)
     rows, _ = tuning_rows(
-        Problem(Squared(), 0, y, np.ones(len(y)), np.array([1])), Splitter(y), 1000, np.random.default_rng(0)
+        Objective(Squared(), 0, y, np.ones(len(y)), np.array([1])),
+        Splitter(y),
+        1000,
+        np.random.default_rng(0),
     )
     assert len(np.unique(rows)) == 1000 and y[rows].sum() == 40
 
 
 @pytest.mark.parametrize("shape", [(100, 300), (300, 50)])
 def test_a_solver_that_has_not_converged_says_so(shape):
-    X, _, y, _, _ = problem(*shape, n_classes=3)
+    X, _, y, _, _ = objective(*shape, n_classes=3)
     with pytest.warns(ConvergenceWarning, match="has not converged"):
         assert not LinearSVC(1.0, max_iter=2).fit(X, y).converged_
 
@@ -149,7 +152,7 @@ def test_a_solver_that_has_not_converged_says_so(shape):
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 @pytest.mark.parametrize("shape", [(60, 500), (300, 20)])
 def test_extreme_penalties_end_soon_with_the_limiting_model(shape):
-    X, bits, _, values, _ = problem(*shape)
+    X, bits, _, values, _ = objective(*shape)
     np.testing.assert_allclose(Ridge(1e15).fit(X, values).predict(X), values.mean(), atol=1e-6)
     free = Ridge(1e-12).fit(X, values)
     np.testing.assert_allclose(
@@ -161,12 +164,12 @@ def test_extreme_penalties_end_soon_with_the_limiting_model(shape):
 
 
 def test_a_constant_target_is_its_own_prediction(solver):
-    X = problem()[0]
+    X = objective()[0]
     np.testing.assert_array_equal(Ridge().fit(X, np.full(300, 2.5)).predict(X), 2.5)
 
 
 def test_refusals():
-    X, _, y, _, _ = problem()
+    X, _, y, _, _ = objective()
     for settings in ({"C": 0}, {"C": []}, {"C": "large"}, {"C": [1, np.inf]}, {"cv": 1}, {"tol": -1}):
         with pytest.raises(BitstoreError, match=f"{next(iter(settings))} must be"):
             LinearSVC(**settings).fit(X, y)

@@ -6,7 +6,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import adjusted_rand_score
 
 from bitstore import BitMatrix, BitstoreError, BudgetError, KMeans
-from bitstore.learners.kmeans import estimator, restarts
+from bitstore.learners import kmeans
 
 
 def blobs(n_rows, n_nodes, spread=1.0, seed=0):
@@ -19,8 +19,8 @@ def blobs(n_rows, n_nodes, spread=1.0, seed=0):
 
 @pytest.fixture
 def small_samples(monkeypatch):
-    monkeypatch.setattr(restarts, "SAMPLE_ROWS", 100)
-    monkeypatch.setattr(estimator, "FINAL_ROWS", 300)
+    monkeypatch.setattr(kmeans, "SAMPLE_ROWS", 100)
+    monkeypatch.setattr(kmeans, "FINAL_ROWS", 300)
 
 
 def assert_consistent(model, X, bits, weights=1):

@@ -1,0 +1,286 @@
+"""Kernel ridge regression on a weighted Hamming distance.
+
+The kernel of two rows is `exp(-the summed weights of the nodes in which they differ)`. `node_weights` learns
+those weights. A few thousand rows are then solved exactly, with held-out scores in closed form, and more by
+`sweeps`, which never holds their matrix.
+"""
+
+import math
+import time
+from collections.abc import Iterator
+from functools import partial
+from operator import call
+
+import numpy as np
+import scipy.linalg
+import scipy.sparse
+from scipy.linalg import blas, lapack
+
+from bitstore.kernels.bits import pick
+from bitstore.kernels.linear import inverse_diagonals
+from bitstore.matrix import BitMatrix, spans
+from bitstore.matrix.encodings import as_numbers
+from bitstore.model.blend import Metric
+from bitstore.runtime import Plan, map_tasks, track
+
+BATCH_ROWS = 512
+N_STEPS = 16
+KERNEL_BITS = 2**14
+"""The weights of a step are rounded to so many bits in all, so that its distances are counts."""
+ADAM_RATE = 0.3
+FIRST_SHARPNESS, FIRST_RIDGE = 0.7, 0.1
+"""The sharpness is the mean exponent of two random rows."""
+# The standard deviations of the normal priors on the logarithms.
+SHARPNESS_SD, RIDGE_SD, PAIRS_SD, FEATURE_SD, NODE_SD = 3.0, 2.5, 1.5, 1.0, 0.4
+MOST_BATCHES = 3
+"""A batch's likelihood stands for at most this many batches against the priors."""
+
+RIDGES = 10.0 ** np.arange(-3, 2.1, 0.5)
+
+BLOCK_ROWS = 1024
+TILE_ROWS = 256
+SWEEP_TASK_BYTES = 24 * BLOCK_ROWS**2
+# Below this, rounding in float32 would outweigh the ridge where rows repeat.
+LEAST_RIDGE = 0.003
+
+
+def relevance_bytes(n_rows: int, n_nodes: int) -> int:
+    n_rows = min(n_rows, BATCH_ROWS)
+    return n_rows * (17 * n_nodes + 48 * n_rows)
+
+
+def _design(features: np.ndarray) -> tuple[scipy.sparse.csr_array, np.ndarray]:
+    """The matrix from the parameters to the nodes' log weights, and each parameter's prior deviation."""
+    reads = features >= 0
+    nodes, counts = np.nonzero(reads)[0], reads.sum(axis=1)
+    used, columns = np.unique(features[reads], return_inverse=True)
+    shared = scipy.sparse.csr_array((1 / counts[nodes], (nodes, columns)), (len(features), len(used)))
+    blocks = [
+        scipy.sparse.csr_array((counts == 2)[:, None] * 1.0),
+        shared,
+        scipy.sparse.eye_array(len(features)),
+    ]
+    deviations = np.repeat([PAIRS_SD, FEATURE_SD, NODE_SD], [block.shape[1] for block in blocks])
+    return scipy.sparse.hstack(blocks, format="csr"), deviations
+
+
+def likelihood_slopes(
+    bits: np.ndarray, kernel: np.ndarray, ridges: np.ndarray, targets: np.ndarray
+) -> tuple[np.ndarray, float]:
+    """The slopes of the log marginal likelihood in each node's weight, and in the log of the ridges.
+
+    `bits` is float32. The signal's variance is at its best value, and the kernel has a constant term of 1.
+    """
+    n_rows, n_outputs = targets.shape
+    factor = lapack.dpotrf((kernel + 1 + np.diag(ridges)).T, lower=1, overwrite_a=1)[0]
+    inverse = lapack.dpotri(factor, lower=1, overwrite_c=1)[0]
+    inverse += np.tril(inverse, -1).T
+    solution = inverse @ targets
+    variance = np.vdot(solution, targets) / targets.size + 1e-30
+    slopes = (solution @ solution.T / variance - n_outputs * inverse) / 2
+    ridge_slope = float(ridges @ slopes.diagonal())
+    # Summing the pairs of rows that a node parts is a quadratic form of its bits, in a graph's Laplacian.
+    slopes *= kernel
+    slopes.flat[:: n_rows + 1] -= slopes.sum(axis=1)
+    slopes.flat[:: n_rows + 1] /= 2
+    product = blas.strmm(4.0, slopes.astype(np.float32).T, bits.T, side=1).T
+    return np.einsum("ij,ij->j", bits, product), ridge_slope
+
+
+def node_weights(
+    words: np.ndarray,
+    features: np.ndarray,
+    targets: np.ndarray,
+    weights: np.ndarray,
+    rng: np.random.Generator,
+    deadline: float = math.inf,
+) -> np.ndarray:
+    """How much each node should count in the kernel, by automatic relevance determination.
+
+    A node's log weight is a sum of parameters that it shares with the other nodes of its `features`, which
+    are (nodes, 2) with -1 for none. Adam moves these up the marginal likelihood of a Gaussian process, on a
+    small batch of rows at each step.
+    """
+
+    def batch() -> tuple[np.ndarray, np.ndarray]:
+        rows = rng.permutation(len(words))[:BATCH_ROWS]
+        return rows, as_numbers(words[rows], len(features), "bits")
+
+    design, deviations = _design(features)
+    deviations = np.append([SHARPNESS_SD, RIDGE_SD], deviations)
+    shares = batch()[1].mean(axis=0, dtype=np.float64)
+    parting = 2 * shares * (1 - shares) + 1e-4  # how often a node parts two rows
+
+    def weights_at(parameters: np.ndarray) -> np.ndarray:
+        relative = np.exp(design @ parameters[2:])
+        return relative * (FIRST_SHARPNESS * np.exp(parameters[0]) / (relative @ parting))
+
+    # The outputs of many classes say much the same, so they do not each count in full.
+    evidence = np.clip(len(words) / BATCH_ROWS, 1, MOST_BATCHES) / targets.shape[1] ** 0.5
+    parameters, mean, square = np.zeros((3, len(deviations)))
+    for step in range(1, N_STEPS + 1):
+        if time.monotonic() > deadline:
+            break
+        (rows, bits), current = batch(), weights_at(parameters)
+        ridges = FIRST_RIDGE * np.exp(parameters[1]) / weights[rows] + 1e-3
+        slopes, ridge_slope = likelihood_slopes(
+            bits, _kernel_among(words[rows], current), ridges, targets[rows]
+        )
+        slopes = slopes * current  # in the log weights
+        relative = slopes - slopes.sum() * current * parting / (current @ parting)
+        slope = (
+            evidence * np.append([slopes.sum(), ridge_slope], design.T @ relative)
+            - parameters / deviations**2
+        )
+        mean, square = 0.7 * mean + 0.3 * slope, 0.9 * square + 0.1 * slope**2
+        rates = ADAM_RATE * min(1, 2 - 2 * (step - 1) / N_STEPS) * np.minimum(deviations, 1.5)
+        parameters += rates * mean / (1 - 0.7**step) / (np.sqrt(square / (1 - 0.9**step)) + 1e-9)
+    return weights_at(parameters)
+
+
+def _kernel_among(words: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    counts, decay = counts_by_weight(weights, KERNEL_BITS)
+    metric = Metric(np.arange(len(counts)).repeat(counts), decay)
+    picked = BitMatrix.from_words(pick(words, metric.nodes), len(metric.nodes))
+    return metric.kernel(picked, picked, np.float64)
+
+
+def counts_by_weight(weights: np.ndarray, total: int) -> tuple[np.ndarray, float]:
+    """The weights as whole numbers with this total, so that a distance stays a count, and the weight of 1."""
+    edges = np.cumsum(weights)
+    unit = float(edges[-1] / total)
+    return np.diff(np.floor(edges / unit + 0.5).astype(np.int64), prepend=0), unit
+
+
+def leave_one_out(
+    kernel: np.ndarray, targets: np.ndarray, weights: np.ndarray, ridge: float | None
+) -> tuple[float, np.ndarray, np.ndarray]:
+    """The ridge (unless given, the best), its coefficients, and each row's score had it been left out.
+
+    `targets` is (rows, outputs) and centred; `kernel` is destroyed. One reduction to a tridiagonal matrix
+    serves all ridges, at half the cost of an eigendecomposition.
+    """
+    ridges = RIDGES if ridge is None else np.array([ridge])
+    if len(kernel) == 1:  # LAPACK's wrappers take no empty off-diagonal
+        return float(ridges[0]), targets / (kernel + ridges[0] / weights), np.zeros(targets.shape)
+    roots = np.sqrt(weights)[:, None]
+    kernel *= roots
+    kernel *= roots.T
+    # A ridge below the rounding errors would leave the matrix singular where rows repeat.
+    least = np.finfo(np.float64).eps * len(kernel) * kernel.trace()
+    basis, diagonal, beside = _tridiagonal(kernel)
+    factors = [lapack.dpttrf(diagonal + max(each, least), beside)[:2] for each in ridges]
+    pivots, multipliers = map(np.array, zip(*factors, strict=True))
+    diagonals = inverse_diagonals(basis, pivots, np.pad(multipliers, ((0, 0), (1, 0))))
+    rotated = basis @ (roots * targets)
+
+    def solve(choice: int) -> tuple[np.ndarray, np.ndarray]:
+        solution = basis.T @ lapack.dpttrs(*factors[choice], rotated)[0]
+        return solution, solution / diagonals[choice, :, None]
+
+    best = int(np.argmin([np.square(solve(choice)[1]).sum() for choice in range(len(ridges))]))
+    solution, residuals = solve(best)
+    return float(ridges[best]), roots * solution, targets - residuals / roots
+
+
+def _tridiagonal(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """An orthogonal `basis`, in the place of the matrix, and the two diagonals of `basis matrix basisᵀ`."""
+    work = 64 * len(matrix)
+    reflectors, diagonal, beside, scales, _ = lapack.dsytrd(matrix.T, lower=1, lwork=work, overwrite_a=1)
+    return lapack.dorghr(reflectors, scales, lwork=work, overwrite_a=1)[0].T, diagonal, beside
+
+
+def leave_folds_out(
+    kernel: np.ndarray,
+    targets: np.ndarray,
+    weights: np.ndarray,
+    ridge: float | None,
+    held_out: list[np.ndarray],
+) -> tuple[float, np.ndarray, np.ndarray]:
+    """As `leave_one_out`, for rows that must be left out together. Rows in no fold get scores of zero."""
+    roots = np.sqrt(weights)[:, None]
+    kernel *= roots
+    kernel *= roots.T
+    values, vectors = scipy.linalg.eigh(kernel.T, overwrite_a=True, check_finite=False, driver="evr")
+    rotated = vectors.T @ (roots * targets)
+
+    def solve(ridge: float) -> tuple[float, float, np.ndarray, np.ndarray]:
+        inverted = 1 / (values.clip(0) + max(ridge, 1e-9 * values[-1]))
+        solution, scores = vectors @ (rotated * inverted[:, None]), np.zeros(targets.shape)
+        for rows in held_out:
+            residuals = np.linalg.solve(vectors[rows] * inverted @ vectors[rows].T, solution[rows])
+            scores[rows] = targets[rows] - residuals / roots[rows]
+        return float(np.square(roots * (scores - targets)).sum()), ridge, roots * solution, scores
+
+    return min(map(solve, RIDGES.tolist() if ridge is None else [ridge]), key=lambda trial: trial[0])[1:]
+
+
+def _kernel_times(
+    rows: np.ndarray, centres: np.ndarray, X: BitMatrix, metric: Metric, coefficients: np.ndarray
+) -> np.ndarray:
+    own, result = X[rows], np.zeros((len(rows), coefficients[0].size))
+    for some in (centres[span] for span in spans(len(centres), BLOCK_ROWS)):
+        result += metric.kernel(own, X[some], np.float32) @ coefficients[some].reshape(len(some), -1)
+    return result
+
+
+def _factor(X: BitMatrix, metric: Metric, ridges: np.ndarray) -> np.ndarray:
+    system = metric.kernel(X, X, np.float32).astype(np.float64)
+    system.flat[:: len(system) + 1] += ridges
+    return np.linalg.cholesky(system)
+
+
+def sweeps(
+    X: BitMatrix,
+    metric: Metric,
+    targets: np.ndarray,
+    ridges: np.ndarray,
+    held_out: list[np.ndarray],
+    rng: np.random.Generator,
+    deadline: float,
+    plan: Plan,
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """After each sweep, yield the coefficients of all the rows, and the scores of those that are held out.
+
+    Each step of block Gauss-Seidel solves one block of rows exactly, against distances that are counted
+    afresh. One model for each fold and one on all the rows are solved side by side, at little extra cost.
+
+    `X` holds the bits of the metric's nodes. `ridges` has one ridge for each row, and `held_out` the rows of
+    each fold.
+    """
+    n_rows, n_models = len(X), len(held_out) + 1
+    ridges = np.maximum(ridges, LEAST_RIDGE)
+    folds = [np.setdiff1d(np.arange(n_rows), np.concatenate(held_out)), *held_out]
+    coefficients = np.zeros((n_rows, n_models, targets.shape[1]), np.float32)
+    solved = np.zeros(n_rows, bool)
+
+    def products(rows: np.ndarray, models: slice) -> list[partial[np.ndarray]]:
+        shared = (np.flatnonzero(solved), X, metric, coefficients[:, models])  # the others are still zero
+        return [partial(_kernel_times, rows[span], *shared) for span in spans(len(rows), TILE_ROWS)]
+
+    def solve(block: np.ndarray, fold: int) -> None:
+        tasks = [partial(_factor, X[block], metric, ridges[block]), *products(block, slice(None))]
+        factor, *parts = map_tasks(call, tasks, workers=plan.workers)
+        fitted = np.vstack(parts).reshape(len(block), n_models, -1)
+        residuals = targets[block, None] - fitted - ridges[block, None, None] * coefficients[block]
+        if fold:
+            residuals[:, fold] = 0
+        step = scipy.linalg.cho_solve(
+            (factor.T, False), residuals.reshape(len(block), -1), check_finite=False
+        )
+        coefficients[block] += step.reshape(residuals.shape)
+        solved[block] = True
+
+    while time.monotonic() < deadline:
+        with track("Solving the kernel", n_rows) as advance:
+            for fold, rows in enumerate(folds):
+                n_blocks = -(-len(rows) // BLOCK_ROWS)
+                for block in np.array_split(rng.permutation(rows), n_blocks) if n_blocks else ():
+                    if time.monotonic() < deadline:
+                        solve(block, fold)
+                        advance(len(block))
+            scores = np.zeros(targets.shape)
+            for fold, rows in enumerate(held_out, 1):
+                tasks = products(rows, slice(fold, fold + 1))
+                scores[rows] = np.vstack(list(map_tasks(call, tasks, workers=plan.workers)))
+        yield coefficients[:, 0].copy(), scores
