@@ -69,7 +69,7 @@ def test_a_numeric_target_or_none(tmp_path, target):
 def test_nothing_is_lost_by_a_refusal_or_a_failure(store, tmp_path, monkeypatch):
     (tmp_path / "x.target.npy").write_text("mine")
     for name, options, cause in (
-        ("x.npy", {}, "--overwrite"),
+        ("x.npy", {}, "overwrite=True"),
         ("x.csv", {}, r"\.libsvm"),
         ("y.npy", {"nodes": 201}, "200 nodes"),
         ("y.npy", {"encoding": "words4"}, "words8"),
