@@ -16,7 +16,6 @@ from bitstore.learners.base import BitClassifier, BitRegressor
 from bitstore.learners.copies import splits_by_originals
 from bitstore.learners.folds import Split
 from bitstore.learners.random_layer import seed_from
-from bitstore.learners.settings import check_count, check_positive
 from bitstore.learners.targets import class_factors
 from bitstore.learners.training_data import TrainingData
 from bitstore.matrix import (
@@ -34,6 +33,7 @@ from bitstore.matrix import (
 from bitstore.model.fields import Array
 from bitstore.model.libraries import Features, LibraryPredictor, Network
 from bitstore.model.links import Link
+from bitstore.ranges import Count, OneOf, Positive
 from bitstore.runtime import Memory, Plan, map_tasks, tell, track
 from bitstore.runtime.parallel import locally
 
@@ -178,13 +178,14 @@ class _LiblinearAdapter(Adapter):
         """The (features + 1, scores) weights, with the bias last. Sets `C_` and `cv_errors_`."""
         library()
         X, y = data.X, data.y
-        values = check_positive("C", POWERS_OF_TEN if self.C is None else self.C, several=True)
-        check_positive("tol", self.tol)
-        check_count("cv", self.cv, least=2)
+        values = np.asarray(POWERS_OF_TEN if self.C is None else self.C, np.float64)
         grid, options = np.unique(values).tolist(), f"{options} -e {self.tol}"
 
         filled = count_filled(X, self.encoding, plan)
         solving = partial(self._solver_bytes, len(X), n_classes)
+        splits = []
+        if len(grid) > 1 and len(X) > 1:
+            splits = list(splits_by_originals(data, self.cv, seed_from(self.random_state), plan))
         plan = plan_width(
             plan,
             X,
@@ -197,10 +198,10 @@ class _LiblinearAdapter(Adapter):
         )
         rows = SparseRows.of(X, self.encoding, int(filled[-1]), plan)
         self.C_, self.cv_errors_ = grid[0], None
-        if len(grid) > 1 and len(X) > 1:
+        if splits:
             workers = min(plan.workers, 1 + plan.spare // solving(X.n_nodes))
             self.cv_errors_ = self._cross_validate(
-                rows, data, options, grid, n_classes, Plan(plan.budget, workers)
+                rows, data, splits, options, grid, n_classes, replace(plan, workers=workers)
             )
             self.C_ = grid[int(self.cv_errors_.argmin())]
         # In a task, since a Ctrl-C that came while this thread ran liblinear's log callback would be lost.
@@ -220,12 +221,12 @@ class _LiblinearAdapter(Adapter):
         self,
         rows: SparseRows,
         data: TrainingData,
+        splits: list[Split],
         options: str,
         grid: list[float],
         n_classes: int,
         plan: Plan,
     ) -> np.ndarray:
-        splits = list(splits_by_originals(data, self.cv, seed_from(self.random_state), plan))
         costs, errors = self._mistake_costs(data.y), np.zeros(len(grid))
         shared = (rows, data.y, costs, options, grid, bool(n_classes))
         with track("Choosing C", len(splits)) as advance, locally():
@@ -280,10 +281,10 @@ class LiblinearClassifier(BitClassifier, _LiblinearAdapter):
     errors the smallest C wins. liblinear holds 16 bytes for each set bit; `LinearSVC` has no such limit.
     """
 
-    C: Any = None
-    loss: str = "squared_hinge"
-    cv: int = 5
-    tol: float = 0.01
+    C: Annotated[Any, Positive(several=True)] = None
+    loss: Annotated[str, OneOf(*CLASSIFIERS)] = "squared_hinge"
+    cv: Annotated[int, Count(2)] = 5
+    tol: Annotated[float, Positive()] = 0.01
     class_weight: Any = None
     encoding: str = "bits"
     random_state: Any = 0
@@ -293,8 +294,6 @@ class LiblinearClassifier(BitClassifier, _LiblinearAdapter):
         return super().fit(X, y, groups=groups, times=times)
 
     def _fit(self, data: TrainingData, plan: Plan) -> None:
-        if self.loss not in list(CLASSIFIERS):
-            raise BitstoreError(f"There is no loss {self.loss!r}. Choose from: {', '.join(CLASSIFIERS)}.")
         options = f"-s {CLASSIFIERS[self.loss]}"
         if self.class_weight is not None:
             options += "".join(f" -w{code} {factor}" for code, factor in enumerate(self._factors(data.y)))
@@ -332,10 +331,10 @@ class LiblinearRegressor(BitRegressor, _LiblinearAdapter):
     deviations.
     """
 
-    C: Any = None
-    epsilon: float = 0.0
-    cv: int = 5
-    tol: float = 1e-4
+    C: Annotated[Any, Positive(several=True)] = None
+    epsilon: Annotated[float, Positive(zero=True)] = 0.0
+    cv: Annotated[int, Count(2)] = 5
+    tol: Annotated[float, Positive()] = 1e-4
     encoding: str = "bits"
     random_state: Any = 0
     memory: Memory = None
@@ -344,7 +343,6 @@ class LiblinearRegressor(BitRegressor, _LiblinearAdapter):
         return super().fit(X, y, groups=groups, times=times)
 
     def _fit(self, data: TrainingData, plan: Plan) -> None:
-        check_positive("epsilon", self.epsilon, zero=True)
         centre, scale = data.y.mean(), data.y.std() or 1.0
         data = replace(data, y=(data.y - centre) / scale)
         weights = scale * self._solve(data, f"-s {REGRESSOR} -p {self.epsilon}", 0, plan)

@@ -23,7 +23,6 @@ from bitstore.adapters.logitboost import LogitBoost
 from bitstore.errors import BitstoreError
 from bitstore.learners.base import in_order_of_rows
 from bitstore.learners.random_layer import seed_from
-from bitstore.learners.settings import check_count
 from bitstore.learners.targets import class_factors, encode_partial_classes, row_weights
 from bitstore.learners.training_data import TrainingData
 from bitstore.matrix import (
@@ -41,6 +40,7 @@ from bitstore.model.fields import IF_SET
 from bitstore.model.fitted import positive_class
 from bitstore.model.libraries import WORKING_MEMORY, ArrayModel, Features, LibraryPredictor
 from bitstore.model.links import Link, OutputKind
+from bitstore.ranges import Count
 from bitstore.runtime import Memory, Plan, track
 
 # The mini-batch of scikit-learn's MLP. A block holds a whole number of them.
@@ -75,7 +75,7 @@ class Unpacked(Adapter):
     estimator: Any
     encoding: str = "bits"
     standardize: bool = False
-    max_epochs: int | None = None
+    max_epochs: Annotated[int | None, Count()] = None
     random_state: Any = 0
     memory: Memory = None
 
@@ -95,8 +95,6 @@ class Unpacked(Adapter):
     def _fit_rows(self, X: BitMatrix, per_row: dict[str, np.ndarray], plan: Plan) -> None:
         if "sample_weight" in per_row and not has_fit_parameter(self.estimator, "sample_weight"):
             raise BitstoreError(f"{type(self.estimator).__name__} takes no sample weights. Leave them out.")
-        if self.max_epochs is not None:
-            check_count("max_epochs", self.max_epochs)
         estimator, name = clone(self.estimator), type(self.estimator).__name__
         with refusals_of(name), config_context(working_memory=WORKING_MEMORY):
             for part in (estimator, *estimator.get_params().values()):

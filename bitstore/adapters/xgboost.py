@@ -12,13 +12,14 @@ from bitstore.learners.base import BitRegressor, ProbabilisticClassifier, in_ord
 from bitstore.learners.copies import merge_copies
 from bitstore.learners.folds import Splitter
 from bitstore.learners.random_layer import seed_from
-from bitstore.learners.settings import check_count, check_positive
 from bitstore.learners.targets import codes_among, encode_classes, encode_numbers
 from bitstore.learners.training_data import TrainingData
 from bitstore.matrix import BitMatrix
+from bitstore.messages import parameter
 from bitstore.model.fields import Array
 from bitstore.model.libraries import Features, Forest, LibraryPredictor
 from bitstore.model.links import Link
+from bitstore.ranges import Count, OneOf, Positive
 from bitstore.runtime import Memory, Plan
 
 # On fewer rows, a held-out share is too noisy to stop by, and is missed in training.
@@ -36,6 +37,8 @@ PASSED_ON = (
     "reg_alpha",
     "reg_lambda",
 )
+
+NotNegative = Annotated[float, Positive(zero=True)]
 
 
 def _import_xgboost() -> None:
@@ -57,19 +60,19 @@ def _import_xgboost() -> None:
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class _XGBoost(Adapter):
-    n_estimators: int | None = None
-    learning_rate: float = 0.3
-    max_depth: int = 6
-    min_child_weight: float = 1.0
-    gamma: float = 0.0
-    subsample: float = 1.0
-    colsample_bytree: float = 1.0
-    colsample_bynode: float = 1.0
-    reg_alpha: float = 0.0
-    reg_lambda: float = 1.0
-    max_bin: int = 256
-    early_stopping_rounds: int | str | None = "auto"
-    validation_fraction: float = 0.1
+    n_estimators: Annotated[int | None, Count()] = None
+    learning_rate: NotNegative = 0.3
+    max_depth: Annotated[int, Count()] = 6
+    min_child_weight: NotNegative = 1.0
+    gamma: NotNegative = 0.0
+    subsample: NotNegative = 1.0
+    colsample_bytree: NotNegative = 1.0
+    colsample_bynode: NotNegative = 1.0
+    reg_alpha: NotNegative = 0.0
+    reg_lambda: NotNegative = 1.0
+    max_bin: Annotated[int, Count(2)] = 256
+    early_stopping_rounds: Annotated[int | str | None, Count(), OneOf("auto", None)] = "auto"
+    validation_fraction: Annotated[float, Positive()] = 0.1
     encoding: str = "bits"
     random_state: Any = 0
     memory: Memory = None
@@ -102,11 +105,6 @@ class _XGBoost(Adapter):
 
         seed, patience = seed_from(self.random_state), self._patience(len(training), validation is not None)
         rounds = (MOST_ROUNDS if patience else ROUNDS) if self.n_estimators is None else self.n_estimators
-        check_count("n_estimators", rounds)
-        check_count("max_depth", self.max_depth)
-        check_count("max_bin", self.max_bin, least=2)
-        for name in PASSED_ON:
-            check_positive(name, getattr(self, name), zero=True)
         if patience and validation is None:
             training, validation = self._split(merge_copies(training, plan), seed)
         bins = 2 if self.encoding == "bits" else self.max_bin
@@ -127,15 +125,13 @@ class _XGBoost(Adapter):
             return PATIENCE if has_validation or n_rows >= EARLY_STOPPING_ROWS else None
         if self.early_stopping_rounds is None:
             return None
-        check_count('early_stopping_rounds, if not "auto" or None,', self.early_stopping_rounds)
         return int(self.early_stopping_rounds)
 
     def _split(self, data: TrainingData, seed: int) -> tuple[TrainingData, TrainingData]:
-        check_positive("validation_fraction", self.validation_fraction)
         if not 1 <= self.validation_fraction * len(data) <= len(data) - 1:
             raise BitstoreError(
                 f"A validation_fraction of {self.validation_fraction} does not split {len(data):,} rows in "
-                "two. Change it, or set early_stopping_rounds=None."
+                f"two. Change it, or set {parameter('early_stopping_rounds')} to None."
             )
         held = data.splitter.holdout(self.validation_fraction, seed)
         return data[~held], data[held]

@@ -60,12 +60,13 @@ def hash_rows(words: np.ndarray) -> np.ndarray:
 def _find_copies(data: TrainingData, plan: Plan) -> tuple[np.ndarray, np.ndarray] | None:
     """The ascending rows that are kept, and each row's place among them. Of copies, the earliest is kept."""
     purpose = f"looking for copies among {len(data):,} rows"
-    plan = plan.reserve(8 * len(data) + 96 * min(len(data), SAMPLE_ROWS), purpose)
+    plan = plan.reserve(10 * len(data) + 96 * min(len(data), 2 * SAMPLE_ROWS), purpose)
     keys = _bit_keys(data.X, plan, purpose)
     # Sampling by key takes all the rows with the same bits, or none of them.
     step = len(data) // SAMPLE_ROWS + 1
-    parts = (rows.start + np.flatnonzero((keys[rows] >> 32) % step == 0) for rows in spans(len(keys), 2**18))
-    sample = np.concatenate([rows[:: 1 + len(rows) * step // 2**21] for rows in parts])
+    blocks = spans(len(keys), SAMPLE_ROWS)
+    sample = np.flatnonzero(np.concatenate([(keys[rows] >> 32) % step == 0 for rows in blocks]))
+    sample = sample[:: len(sample) // (2 * SAMPLE_ROWS) + 1]  # a few very common rows can overfill it
     if not len(sample) or (size := _copies_per_row(data, sample, keys[sample], step)) == 1:
         return None
     plan.reserve(96 * len(data), purpose)

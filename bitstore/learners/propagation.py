@@ -127,7 +127,7 @@ class LabelPropagation(ProbabilisticClassifier):
 
     def fit_codes(self, X: BitMatrix, classes: np.ndarray, codes: np.ndarray, plan: Plan) -> Self:
         """Spread labels that are given as indices into `classes`, with -1 for none."""
-        return self._propagate(self._training_bits(X), classes, codes, plan)
+        return self._propagate(self._restricted(self._given_bits(X), plan), classes, codes, plan)
 
     def _propagate(self, X: BitMatrix, classes: np.ndarray, codes: np.ndarray, plan: Plan) -> Self:
         self.classes_ = classes

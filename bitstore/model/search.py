@@ -1,7 +1,6 @@
 """Exact search by Hamming distance: tiles of distances become heaps of keys, which merge in any order."""
 
 from collections.abc import Iterator
-from numbers import Integral
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +10,7 @@ from bitstore.kernels.hamming import add_hamming, hamming
 from bitstore.kernels.neighbors import NO_KEY, ROW_MASK, offer_distances, offer_keys
 from bitstore.matrix import STRIP_WORDS, BitMatrix, cached, prefetched, spans
 from bitstore.model.predictor import in_source_order, strips
+from bitstore.ranges import Count, check
 from bitstore.runtime import Plan, map_tasks, on_cluster, track
 
 PIECE = 512  # rows a side of the distances that stay in cache until they are offered
@@ -39,8 +39,7 @@ def tile_side(A: BitMatrix, B: BitMatrix, most: int, workers: int) -> int:
 
 
 def check_neighbor_count(k: int, n_rows: int, of_themselves: bool = False) -> None:
-    if not isinstance(k, Integral) or isinstance(k, bool) or k < 1:
-        raise BitstoreError(f"n_neighbors must be a whole number of at least 1, not {k!r}.")
+    check("n_neighbors", k, Count())
     if k > n_rows - of_themselves:
         raise BitstoreError(
             f"Cannot find {k:,} neighbours among {n_rows - of_themselves:,} {'other ' * of_themselves}rows "

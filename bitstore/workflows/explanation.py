@@ -15,7 +15,6 @@ from bitstore.errors import BitstoreError, ModelError
 from bitstore.io.outputs import check_apart
 from bitstore.layer import Layer
 from bitstore.layer.rules import Rule, rule_of
-from bitstore.learners.settings import check_count
 from bitstore.learners.targets import has_target
 from bitstore.matrix import as_array, words_for
 from bitstore.matrix.encodings import nodes_per_feature
@@ -23,6 +22,7 @@ from bitstore.messages import option
 from bitstore.model.fitted import Model
 from bitstore.model.libraries import Forest, LibraryPredictor
 from bitstore.model.trees import BoostedTrees, TreeEnsemble
+from bitstore.ranges import Count, check
 from bitstore.runtime import Memory, Plan, tell, track
 from bitstore.store import Conditions, View
 from bitstore.tables import Block, Schema
@@ -110,8 +110,8 @@ def column_importance(
     With no rows, made-up ones that follow each training column are used. `attrs` has the measure's name,
     its value before shuffling and the number of rows. `spread` is the standard deviation over `repeats`.
     """
-    check_count("repeats", repeats)
-    check_count("max_rows", max_rows, least=2)
+    check(option("repeats"), repeats, Count())
+    check(option("max_rows"), max_rows, Count(2))
     model, generator = predicting_model(model), np.random.default_rng(seed)
     layer, schema, truth, plan = model.known_layer, model.schema, None, Plan.of(memory)
     if rows is not None:

@@ -8,10 +8,10 @@ import pandas as pd
 
 from bitstore.errors import BitstoreError
 from bitstore.io.outputs import check_apart
-from bitstore.learners.settings import check_count
 from bitstore.matrix import BitMatrix
 from bitstore.messages import option
 from bitstore.model.fitted import Model
+from bitstore.ranges import Count, check
 from bitstore.runtime import Memory, Plan, tell, track
 from bitstore.store import Conditions
 from bitstore.tables import check_output
@@ -51,7 +51,7 @@ def predict(
     if interval is not None:
         _check_interval(model, interval)
     if reasons is not None:
-        check_count("reasons", reasons)
+        check(option("reasons"), reasons, Count())
     source = open_rows(model, rows, Plan.of(memory), reading, where=where)
     explainer = None if reasons is None else Explainer(source, source.plan)
 

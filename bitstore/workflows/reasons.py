@@ -14,10 +14,10 @@ import numpy as np
 import pandas as pd
 
 from bitstore.errors import BitstoreError
-from bitstore.learners.settings import check_count
 from bitstore.matrix import spans, words_for
 from bitstore.messages import option
 from bitstore.model.fitted import Model
+from bitstore.ranges import Count, check
 from bitstore.runtime import Memory, Plan, listening, map_tasks, track
 from bitstore.runtime.progress import Advance, Listener
 from bitstore.store import Conditions
@@ -97,7 +97,7 @@ class Explainer:
         n_columns, generator = len(self.places), np.random.default_rng(seed)
         if samples is None:
             samples = int(np.clip(PREDICTIONS_A_ROW // (2 * n_columns), FEWEST_SAMPLES, MOST_SAMPLES))
-        check_count("samples", samples)
+        check(option("samples"), samples, Count())
         hybrid_bytes = 4 * row_bytes(self.schema) + self.model.known_layer.cell_bytes
         self.hybrids_at_once = max(1, _HYBRID_BYTES // (hybrid_bytes + 8 * words_for(len(self.model.nodes))))
         steps = max(_STEPS_AT_ONCE, 2 * samples * n_columns)

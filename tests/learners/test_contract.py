@@ -13,6 +13,7 @@ from sklearn.utils.validation import has_fit_parameter
 import bitstore
 from bitstore import BitMatrix, BitstoreError, LayerMismatchError
 from bitstore.learners import random_layer
+from bitstore.ranges import ranges_of
 from tests.learners.registered import LEARNERS, SUPERVISED, TABLE, bits, fitted, make, outputs, target_for
 
 MASK = np.random.default_rng(0).random(200) < 0.7
@@ -92,3 +93,11 @@ def test_scikit_learns_checks(path, check, monkeypatch):
     narrow = partial(random_layer.fit_and_encode, kind="pairs", n_nodes=256)  # the default only takes longer
     monkeypatch.setattr(random_layer, "fit_and_encode", narrow)
     check(make(path))
+
+
+@pytest.mark.parametrize("path", LEARNERS)
+def test_a_parameter_that_is_out_of_range_is_named_before_any_work(path):
+    for name in ranges_of(type(make(path))):
+        for value in (-1, "many", np.nan, np.ones((2, 2))):
+            with pytest.raises(BitstoreError, match=f"^{name} must be"):
+                (model := make(path).set_params(**{name: value})).fit(bits(), target_for(model))
