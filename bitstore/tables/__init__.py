@@ -4,12 +4,12 @@ from bitstore.schema import MISSING, UNSEEN, Column, Schema, Target
 from bitstore.tables.block import SPARSE, Block, regroup
 from bitstore.tables.dtypes import with_earlier_rows
 from bitstore.tables.labels import check_labels, check_spelling, in_order_of, label_codes, merge_labels
-from bitstore.tables.names import name_key
 from bitstore.tables.opening import column_names, has_column, open_table, read_column, read_table
 from bitstore.tables.options import ReadOptions
 from bitstore.tables.output import check_output, write_table
 from bitstore.tables.readers.fingerprints import fingerprint
 from bitstore.tables.recipe import Recipe, SourceRecipe
+from bitstore.tables.source import name_key
 from bitstore.tables.stored import (
     from_values,
     open_stored,

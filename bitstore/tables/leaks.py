@@ -27,7 +27,7 @@ from bitstore.tables.cells.arrays import (
 )
 from bitstore.tables.cells.levels import canonical
 from bitstore.tables.cells.numbers import number_in, parse_numbers
-from bitstore.tables.names import name_key
+from bitstore.tables.source import name_key
 
 _FEWEST_MATCHES = 30
 """In fewer rows a column may equal the target by chance, so its name must say so too."""

@@ -9,9 +9,8 @@ import pyarrow as pa
 from bitstore.errors import TableError
 from bitstore.messages import listing, option, quote
 from bitstore.schema import Schema, Target
-from bitstore.tables.names import name_key
 from bitstore.tables.options import ColumnRef, ReadOptions
-from bitstore.tables.source import Source
+from bitstore.tables.source import Source, name_key
 
 Positions = dict[str, int]
 """Where a source has each of the table's columns."""

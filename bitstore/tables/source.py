@@ -1,5 +1,6 @@
 """What every source of rows offers: a layout, column names, and batches of cells that are not yet typed."""
 
+import unicodedata
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
@@ -15,7 +16,6 @@ import pyarrow.compute as pc
 from bitstore.runtime import Plan
 from bitstore.schema import FULL, Rules, Schema
 from bitstore.tables.cells.arrays import as_cells, is_sparse
-from bitstore.tables.names import name_key, numbered
 from bitstore.tables.options import ReadOptions
 
 # A batch is sized by the table alone, so that no budget can change how a table is read.
@@ -28,6 +28,15 @@ PYTHON_CELLS = 2**17
 _FEW_ROWS = 16
 
 Format = Literal["object", "delimited", "workbook", "parquet", "json", "arff", "libsvm", "npy"]
+
+
+def name_key(name: Any) -> str:
+    """The form in which names are compared, so that letter case and spacing do not matter."""
+    return " ".join(unicodedata.normalize("NFC", str(name)).split()).casefold()
+
+
+def numbered(count: int, first: int = 1) -> list[str]:
+    return [f"column{position}" for position in range(first, first + count)]
 
 
 def batch_rows(n_columns: int, cells: int = BATCH_CELLS) -> int:

@@ -129,7 +129,8 @@ def are_dates(profile: Profile) -> bool:
     if not ((years + 1970) % 100).any():  # 1.2 and 2.19 are not in 2000 and 1900.
         return False
     # An exchange rate may stay between 1.1900 and 1.2099.
-    return len(set(months.tolist())) > 1 or (months[0] >= 9 and len(years) <= 2 * FEW)
+    has_two_digits = months[0] >= 9 or bool((first := profile.numbers.first) and first.text.startswith("0"))
+    return len(set(months.tolist())) > 1 or (has_two_digits and len(years) <= 2 * FEW)
 
 
 def _has_words_among_values(profile: Profile) -> bool:

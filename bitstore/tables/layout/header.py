@@ -12,8 +12,7 @@ from bitstore.schema import Schema
 from bitstore.tables.cells.arrays import BLANKS, NA_WORDS, TRUTH, is_missing
 from bitstore.tables.cells.numbers import is_number, number_in
 from bitstore.tables.layout.dialect import Row, are_values, is_value, is_word, usual_width
-from bitstore.tables.names import name_key
-from bitstore.tables.source import Hints
+from bitstore.tables.source import Hints, name_key
 
 SAMPLE_ROWS = 1000
 _MOST_TITLE_ROWS = 100

@@ -201,7 +201,7 @@ class Parquet(ArrowSource):
 
     def __init__(self, file: TableFile, hints: Hints) -> None:
         self.path, self.origin = file.path.absolute(), file.name
-        self.encoded: list[str] = []
+        self.encoded: dict[str, pa.DataType] = {}
         """Columns of text that are decoded only once a batch is cut, since a long cell may repeat."""
         with self._open() as opened:
             schema, metadata = opened.schema_arrow, opened.metadata
@@ -238,7 +238,8 @@ class Parquet(ArrowSource):
         ]
         self.has_much_text = any(c.total_uncompressed_size > 2 * BATCH_BYTES for c in chain(*chunks))
         if not self.has_much_text:
-            self.encoded = sorted(texts - {c.path_in_schema for c in chain(*chunks) if not _is_dictionary(c)})
+            plain = {c.path_in_schema for c in chain(*chunks) if not _is_dictionary(c)}
+            self.encoded = {name: schema.field(name).type for name in sorted(texts - plain)}
         # A writer checks a dictionary's size only now and then, so long cells make it a very large page.
         oversized = (sum(max(0, _dictionary_bytes(c) - _COLUMN_BYTES) for c in each) for each in chunks)
         pages += (5 if self.encoded else 3) * max(oversized, default=0)
@@ -250,7 +251,7 @@ class Parquet(ArrowSource):
         try:
             with pq.ParquetFile(
                 self.path,
-                read_dictionary=self.encoded,
+                read_dictionary=list(self.encoded),
                 buffer_size=2**14,
                 pre_buffer=False,
                 page_checksum_verification=True,
@@ -301,8 +302,9 @@ class Parquet(ArrowSource):
                         yield RawBatch(batch.n_rows, {**batch.columns, **keys})
 
     def _column(self, position: int, field_cells: pa.Array) -> Any:
-        is_encoded = self.fields[self.paths[position][0]] in self.encoded
-        return super()._column(position, field_cells.dictionary_decode() if is_encoded else field_cells)
+        if kind := self.encoded.get(self.fields[self.paths[position][0]]):
+            field_cells = field_cells.dictionary_decode().cast(kind)
+        return super()._column(position, field_cells)
 
     def _direct(
         self, file: pq.ParquetFile, group: int, wanted: Sequence[int], step: int

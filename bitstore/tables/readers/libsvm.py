@@ -13,9 +13,8 @@ from bitstore.errors import TableError
 from bitstore.messages import option, quote
 from bitstore.schema import Schema
 from bitstore.tables.limits import MAX_SPARSE_COLUMNS, check_width
-from bitstore.tables.names import numbered
 from bitstore.tables.readers.files import CHUNK, open_lines
-from bitstore.tables.source import Hints, RawBatch, Source, SourceLayout
+from bitstore.tables.source import Hints, RawBatch, Source, SourceLayout, numbered
 
 _LABEL = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 _PAIR = r"(?:qid|\d+):[-+.\w]+"

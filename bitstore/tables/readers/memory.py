@@ -17,10 +17,18 @@ from bitstore.errors import TableError
 from bitstore.messages import quote
 from bitstore.tables.cells.arrays import as_cells, is_sparse
 from bitstore.tables.limits import check_width
-from bitstore.tables.names import numbered
 from bitstore.tables.readers.arrow import ArrowTable, from_polars
 from bitstore.tables.readers.json_records import column_keys, columns_of, flattened
-from bitstore.tables.source import BATCH_CELLS, PIECE_CELLS, Hints, RawBatch, Source, SourceLayout, batch_rows
+from bitstore.tables.source import (
+    BATCH_CELLS,
+    PIECE_CELLS,
+    Hints,
+    RawBatch,
+    Source,
+    SourceLayout,
+    batch_rows,
+    numbered,
+)
 
 
 class InMemory(Source):

@@ -21,8 +21,7 @@ from bitstore.tables.cells.arrays import as_cells
 from bitstore.tables.layout.dialect import Row
 from bitstore.tables.layout.footer import FooterSearch, without_last
 from bitstore.tables.layout.header import SAMPLE_ROWS, SheetTop, choose_sheet, find_heading
-from bitstore.tables.names import name_key
-from bitstore.tables.source import PYTHON_CELLS, Hints, RawBatch, Source, SourceLayout, batch_rows
+from bitstore.tables.source import PYTHON_CELLS, Hints, RawBatch, Source, SourceLayout, batch_rows, name_key
 
 Place = tuple[int, int]
 """A cell's row and column, from 0."""

@@ -62,6 +62,10 @@ def test_a_slip_of_the_shift_key_is_no_unit(column):
     assert only(column(["Mid West", "Mid West", "MId West", "midwest"])).levels == ("Mid West",)
 
 
+def test_the_export_of_one_month_has_a_date(column):
+    assert only(column(["03.2023"] * 5)).kind == "date"
+
+
 def test_times_in_a_table_of_labels_may_be_months_with_a_dot(file):
     seconds = read_column(file("month\n12.2023\n01.2024\n"), "month", ReadOptions(task="regression"))[1]
     assert pd.to_datetime(seconds, unit="s").strftime("%Y-%m").tolist() == ["2023-12", "2024-01"]

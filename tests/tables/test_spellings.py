@@ -1,4 +1,4 @@
-"""A profile takes quick ways through runs of like cells. Where the batches end must change nothing."""
+"""A scan takes quick ways through runs of like cells. Where the batches end must change nothing."""
 
 import random
 
@@ -36,6 +36,11 @@ CELLS = [
     lambda n: f"[{n}, 0.5, 2]",
     lambda n: str(["a", "b"][: n % 3]),
     lambda n: ["yes", "no"][n % 2],
+    lambda n: f"{n % 12:02}",
+    lambda n: f"3.{n % 13}",
+    lambda n: f"{n % 5 * 10}-",
+    lambda n: f"{n}B",
+    lambda n: f"{n % 12 + 1}.{2020 + n % 3}",
 ]
 
 

@@ -1,5 +1,0 @@
-"""Points in time."""
-
-from bitstore.tables.cells.dates import Moments
-
-__all__ = ["Moments"]
