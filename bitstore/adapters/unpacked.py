@@ -37,7 +37,6 @@ from bitstore.matrix import (
     words_for,
 )
 from bitstore.model.fields import IF_SET
-from bitstore.model.fitted import positive_class
 from bitstore.model.libraries import WORKING_MEMORY, ArrayModel, Features, LibraryPredictor
 from bitstore.model.links import Link, OutputKind
 from bitstore.ranges import Count
@@ -129,7 +128,7 @@ class Unpacked(Adapter):
             (y,) = in_order_of_rows(X, y=y)
             X = self._training_bits(X)
             self.classes_, codes = encode_partial_classes(y, len(X))
-            self.positive_ = positive_class(np.bincount(codes[codes >= 0]))
+            self.class_counts_ = np.bincount(codes[codes >= 0]).astype(np.float64)
             return X, _given(y=codes, sample_weight=sample_weight)
         if is_classifier(self.estimator) or is_regressor(self.estimator):
             data = self._training_data(X, y, sample_weight, groups, times)

@@ -55,7 +55,6 @@ class BitLearner(BaseEstimator):
     nodes_: Nodes
     classes_: Annotated[np.ndarray, IF_SET]
     class_counts_: np.ndarray | None = None
-    positive_: int | None = None
     thresholds_: np.ndarray | None = None
     intervals_: Intervals | None = None
     target_: Target | None = None
@@ -82,7 +81,6 @@ class BitLearner(BaseEstimator):
             self.nodes_,
             getattr(self, "classes_", None),
             self.class_counts_,
-            self.positive_,
             None if self.thresholds_ is None else self._checked_thresholds(),
             self.intervals_,
             self.target_,
@@ -164,7 +162,7 @@ class BitLearner(BaseEstimator):
         self.target_ = data.target if data.name else None
         if data.classes is None:
             return data
-        self.classes_, self.class_counts_, self.positive_ = data.classes, data.class_counts(), data.positive
+        self.classes_, self.class_counts_ = data.classes, data.class_rows()
         if (class_weight := getattr(self, "class_weight", None)) is None:
             return data
         factors = class_factors(class_weight, data.classes, data.y, data.weights)

@@ -17,7 +17,6 @@ from bitstore.learners.targets import encode_partial_classes
 from bitstore.learners.training_data import TrainingData
 from bitstore.matrix import BitMatrix, without_layer
 from bitstore.model.fields import Array
-from bitstore.model.fitted import positive_class
 from bitstore.model.index import approximate_nearest
 from bitstore.model.neighbors import PropagatedLabels, link_weights
 from bitstore.model.search import check_neighbor_count, nearest
@@ -133,7 +132,6 @@ class LabelPropagation(ProbabilisticClassifier):
         self.classes_ = classes
         check_no_leak(X[codes >= 0], codes[codes >= 0], self.classes_)
         self.class_counts_ = np.bincount(codes[codes >= 0]).astype(np.float64)
-        self.positive_ = positive_class(self.class_counts_)
         X = without_layer(X)
         check_neighbor_count(self.n_neighbors, len(X), of_themselves=True)
         n_classes, labelled, k = len(self.classes_), codes >= 0, self.n_neighbors

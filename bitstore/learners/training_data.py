@@ -71,10 +71,7 @@ class TrainingData:
         return data._with_positive()
 
     def _with_positive(self) -> "TrainingData":
-        if self.classes is None:
-            return self
-        rows = class_totals(self.y, np.broadcast_to(1.0, len(self)), len(self.classes))
-        return replace(self, positive=positive_class(rows))
+        return self if self.classes is None else replace(self, positive=positive_class(self.class_rows()))
 
     def __len__(self) -> int:
         return len(self.y)
@@ -103,6 +100,11 @@ class TrainingData:
 
     def mean(self) -> float:
         return float(np.average(self.y, weights=self.sample_weight))
+
+    def class_rows(self) -> np.ndarray:
+        """The number of rows of each class."""
+        assert self.classes is not None
+        return class_totals(self.y, np.broadcast_to(1.0, len(self)), len(self.classes))
 
     def class_counts(self) -> np.ndarray:
         """The total weight of each class."""

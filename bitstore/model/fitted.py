@@ -33,9 +33,7 @@ class Model(Plain):
     nodes: Annotated[Nodes, Array("i8", "nodes")]
     classes: Annotated[np.ndarray | None, Array(None, "classes")] = None
     class_counts: Annotated[np.ndarray | None, Array("f8", "classes")] = None
-    """The weighted training rows of each class, before `class_weight`."""
-    positive: int | None = None
-    """Of two classes, the one that a threshold, F1 and reasons refer to. See `positive_class`."""
+    """The training rows of each class. Format 2 counted their weights, and format 1 nothing."""
     thresholds: Annotated[np.ndarray | None, Array("f8", "classes")] = None
     """If set, the predicted class is the one whose probability is the largest multiple of its threshold."""
     intervals: Intervals | None = None
@@ -79,6 +77,13 @@ class Model(Plain):
     @property
     def labels(self) -> tuple[Any, ...]:
         return () if self.classes is None else tuple(self.classes.tolist())
+
+    @property
+    def positive(self) -> int | None:
+        """Of two classes, the one that a threshold, F1 and reasons refer to."""
+        if self.classes is None or len(self.classes) != 2:
+            return None
+        return 1 if self.class_counts is None else positive_class(self.class_counts)
 
     @property
     def expected_target(self) -> Target | None:
@@ -150,7 +155,6 @@ class Model(Plain):
         self.predictor.check_nodes(len(nodes))
         fits = self.predictor.n_classes == n_classes and (self.classes is None) == (not n_classes)
         require(fits, "its predictor does not fit its classes")
-        require(self.positive in ((0, 1) if n_classes == 2 else (None,)), "its positive class is malformed")
         if self.thresholds is not None:
             require(
                 self.output == "probability" and self.thresholds.min() > 0, "its thresholds are malformed"

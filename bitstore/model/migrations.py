@@ -13,7 +13,6 @@ import numpy as np
 
 from bitstore.matrix import BitMatrix
 from bitstore.model.fields import require
-from bitstore.model.fitted import positive_class
 from bitstore.model.trees import TreeEnsemble
 
 Fields = dict[str, Any]
@@ -60,7 +59,7 @@ def migrate(saved: Saved, version: int) -> tuple[Saved, str, Fields]:
     ):
         if f"{name}_" in fields:
             model[name] = fields.pop(f"{name}_")
-    return Saved("Model", model | {"positive": _positive(model)}), saved.name, fields
+    return Saved("Model", model), saved.name, fields
 
 
 def _link(name: str, **constants: float) -> Saved:
@@ -179,13 +178,6 @@ FORMAT_2: dict[str, Callable[[Saved], None]] = {
     "Blend": _blend_links,
     **dict.fromkeys(("Trees", "Network"), _array_model),
 }
-
-
-def _positive(model: Fields) -> int | None:
-    """These formats kept only weighted counts, or none, and their models go on deciding by those."""
-    if len(model.get("classes", ())) != 2:
-        return None
-    return 1 if model.get("class_counts") is None else positive_class(model["class_counts"])
 
 
 def _boosted_trees(fields: Fields) -> Saved:

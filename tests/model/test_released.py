@@ -1,5 +1,6 @@
 """Models that a released version wrote must keep giving what they gave then."""
 
+import io
 import json
 from pathlib import Path
 from zipfile import ZipFile
@@ -29,6 +30,20 @@ def test_a_released_model_gives_the_recorded_results_also_when_saved_again(name,
                 np.testing.assert_allclose(found, expected, rtol=1e-5, atol=1e-6)
             else:
                 assert found.tolist() == expected
+
+
+def test_a_released_model_keeps_the_positive_class_that_its_weights_gave(tmp_path):
+    released, weighted = MODELS / "format2" / "logistic_two.model", io.BytesIO()
+    counts = bitstore.load(released).class_counts_
+    np.save(weighted, counts[::-1])
+    with ZipFile(released) as source, ZipFile(tmp_path / "model", "w") as edited:
+        fields = dict(json.loads(source.read("bitstore-model.json"))["model"]["object"][1]["dict"])
+        for name in source.namelist():
+            is_counts = name == fields["class_counts_"]["array"]
+            edited.writestr(name, weighted.getvalue() if is_counts else source.read(name))
+    for path, code in ((released, counts.argmin()), (tmp_path / "model", counts.argmax())):
+        flagged = bitstore.predict(path, released.with_name("rows.csv"), threshold=1e-9)["prediction"]
+        assert (flagged == ["no", "yes"][code]).all()
 
 
 def test_an_attribute_that_a_user_added_comes_back_from_format_1(tmp_path):

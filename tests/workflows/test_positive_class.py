@@ -35,6 +35,7 @@ def test_thresholds_scores_and_reasons_are_those_of_the_rare_class(store, table,
         assert ((out["prediction"] == rare) == (out[f"probability_{rare}"] >= 0.2)).all()
         scores = bitstore.score(model, table, threshold=0.2)
         assert scores["positive"] == rare
+        assert scores["trivial"]["error"] == pytest.approx((table["y"] == rare).mean())
         assert scores["f1"] == pytest.approx(f1_score(table["y"], out["prediction"], pos_label=rare))
         effects = bitstore.reasons(model, table.nlargest(3, "amount"))
         assert rare in effects.attrs["explains"] and (effects["amount"] > 0).all()
