@@ -45,11 +45,8 @@ def add(location: Location, table: Any, *, memory: Memory = None, **reading: Any
             if any(group.source == job.source for group in old.columns):
                 tell(f"{files} holds these columns already.")
             elif (draft := job.run(writer)) and draft.record.columns:
-                names, order = (
-                    draft.record.columns[-1].names,
-                    "row order" if job.options.id is None else quote(old.id),
-                )
-                n_nodes = draft.record.nodes - old.nodes
+                names, n_nodes = draft.record.columns[-1].names, draft.record.nodes - old.nodes
+                order = "row order" if job.options.id is None else quote(old.id)
                 tell(f"Added {listing(names)}, joined by {order}, with {n_nodes:,} new nodes.")
         elif any(map(inputs.hold, old.batches)):
             inputs.check_stored_in(old)

@@ -314,13 +314,9 @@ class Encoding:
     def _run(self, pending: Pending, tables: Mapping[int, Table], first_word: int, tasks_read: bool) -> None:
         draft, record, cuts = self.draft, self.draft.record, self._cuts(tables)
         edges, must_end = pending.block_edges(cuts), set(cuts.tolist())
+        block_rows, uploads = int(np.diff(edges).max()), draft.files.concurrency
         plan, encoded_rows = reserve_encoding(
-            tables.values(),
-            draft.layer,
-            record,
-            int(np.diff(edges).max()),
-            self.plan,
-            draft.files.concurrency,
+            tables.values(), draft.layer, record, block_rows, self.plan, uploads
         )
 
         def tasks(starts: list[int]) -> Iterator[Task]:
@@ -332,11 +328,8 @@ class Encoding:
             span = Span.of(parts, edges)
             if tasks_read and all(part.portable for _, part in parts):
                 for piece in span.split():
-                    blocks, rows = (
-                        piece.in_larger_blocks(encoded_rows, must_end),
-                        range(*piece.edges[[0, -1]]),
-                    )
-                    yield from pending.tasks(blocks, rows, READING_TASK_CHUNKS)
+                    blocks = piece.in_larger_blocks(encoded_rows, must_end)
+                    yield from pending.tasks(blocks, range(*piece.edges[[0, -1]]), READING_TASK_CHUNKS)
                 return
             for block in span.in_larger_blocks(encoded_rows, must_end):
                 # On a cluster each task gets a copy of its block, and only one needs the values.
@@ -357,10 +350,8 @@ class Encoding:
         )
         all_tasks = (task for starts in together for task in tasks(starts))
         results = map_tasks(_run_task, all_tasks, writer, workers=plan.workers, ahead=AHEAD)
-        total = sum(
-            int(mask.sum()) for mask in (pending.bits, *pending.arrays.values(), *pending.parts.values())
-        )
-        with closing(results), track("Encoding", total) as advance:
+        masks = (pending.bits, *pending.arrays.values(), *pending.parts.values())
+        with closing(results), track("Encoding", sum(map(np.count_nonzero, masks))) as advance:
             for result in (result for some in results for result in some):
                 for written in self._put_together(result) if isinstance(result, Patch) else [result]:
                     draft.written(*written)
@@ -371,16 +362,15 @@ class Encoding:
         name, (start, *rest), values = patch
         writer = self.draft.chunks(name)
         height, *widths = writer.layout.chunks
-        column, within = np.divmod(rest, widths) if rest else (np.empty(0, int), ())
+        column = [at // width for at, width in zip(rest, widths, strict=True)]
+        words = [slice(at % width, None) for at, width in zip(rest, widths, strict=True)]
         for row in range(start // height, -(-(start + len(values)) // height)):
-            if self.draft.checksums[name][index := (row, *column.tolist())]:
+            if self.draft.checksums[name][index := (row, *column)]:
                 continue
             if (chunk := self._unfinished.get((name, index))) is None:
                 chunk = self._unfinished[name, index] = writer.begun(index)
-            top, piece = (
-                max(0, start - row * height),
-                values[max(0, row * height - start) : (row + 1) * height - start],
-            )
-            chunk[slice(top, top + len(piece)), *(slice(at, None) for at in within)] = piece
+            top = max(0, start - row * height)
+            piece = values[max(0, row * height - start) : (row + 1) * height - start]
+            chunk[slice(top, top + len(piece)), *words] = piece
             if top + len(piece) == len(chunk):
                 yield Written(name, index, writer.write(index, self._unfinished.pop((name, index))))

@@ -183,6 +183,9 @@ class Inputs:
         batch, origin = group.source, f"the added {listing(group.names)}"
         if batch.recipe is None:
             rules = rules_for(record.layer.kind).as_of(batch.format)
+            # Whatever is taken for an identifier today, the columns that fed the layer then are needed.
+            features = [column.name for column in schema.columns if column.name in group.names]
+            batch = replace(batch, reading=batch.reading | {"keep": features})
             return self.infer_again(batch, origin, plan, rules=rules, values=True)
         others = {column.name for column in schema.stored} - set(group.names)
         schema = replace(without_columns(schema, others), row_cells=None, target=None, id=None)

@@ -61,12 +61,9 @@ class TableJob(Job):
 
     def _tables_for(self, draft: Draft, pending: Pending) -> dict[int, Table]:
         """The batches that have rows of pending chunks, by their first rows."""
-        record, spans, tables = draft.record, pending.spans(), {}
+        record, (starts, stops), tables = draft.record, pending.spans().T, {}
         for number, rows in enumerate(record.batch_rows):
-            if (
-                rows.stop <= pending.rows.start
-                or not ((spans[:, 0] < rows.stop) & (rows.start < spans[:, 1])).any()
-            ):
+            if rows.stop <= pending.rows.start or not np.any((starts < rows.stop) & (rows.start < stops)):
                 continue
             labels = self.target if record.batches[number].labels else None
             if record.batches[number].labels and labels is None and _lacks_target(draft, rows):
@@ -84,14 +81,12 @@ class TableJob(Job):
         group, parts = (draft.record.columns or ())[number], draft.record.column_parts[number]
         table, rows = self.added.get(number) or self._read_added(draft, number)
         held = table.working_bytes + PART_BYTES + (0 if rows is None else 12 * len(rows))
-        plan = self.plan.reserve(held, "reading this table").reserve_tasks(
-            4 * PART_BYTES, "storing the columns"
-        )
+        plan = self.plan.reserve(held, "reading this table")
+        plan = plan.reserve_tasks(4 * PART_BYTES, "storing the columns")
         assert group.source
         checksums, edges = draft.checksums[parts.name], parts.edges[parts.edges <= group.source.rows]
-        files = (
-            file for file in enumerate(in_store_order(table, rows, edges, plan)) if not checksums[file[0]]
-        )
+        every_file = enumerate(in_store_order(table, rows, edges, plan))
+        files = ((index, values.select(group.names)) for index, values in every_file if not checksums[index])
         results = map_tasks(_write_part, files, draft.chunks(parts.name), workers=plan.workers, ahead=1)
         with closing(results), track("Storing columns", int((checksums == 0).sum())) as advance:
             for index, checksum in results:
