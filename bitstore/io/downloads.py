@@ -8,7 +8,7 @@ import shutil
 from contextlib import ExitStack
 from functools import cache
 from pathlib import Path, PurePosixPath
-from urllib.parse import unquote
+from urllib.parse import quote, unquote
 
 from xxhash import xxh3_64_hexdigest
 
@@ -54,8 +54,12 @@ def _folder(process: int) -> Path:
 
 
 def _safe(name: str) -> str:
-    """A server's name for a file must not lead out of our folder, and Windows forbids some characters."""
-    return re.sub(r'[\x00-\x1f<>:"/\\|?*]|^\.*$', "_", name)[-200:]
+    """A server's name for a file must not lead out of our folder, and Windows forbids some characters.
+
+    They are percent-encoded, so that names stay distinct and partition keys keep their values.
+    """
+    escaped = re.sub(r'[\x00-\x1f<>:"/\\|?*]', lambda found: quote(found[0], safe=""), name)
+    return escaped[-200:] if name.strip(".") else "_"
 
 
 def _copy_any(url: str, home: Path, also: str | None) -> Path:

@@ -1,11 +1,13 @@
 from uuid import uuid4
 
 import fsspec
+import pandas as pd
 import pytest
 
 from bitstore import TableError
 from bitstore.io import remote
 from bitstore.io.downloads import download, is_download
+from bitstore.tables.readers.files import find_files
 from pipelines.reliability.services import FAILURES, http_server
 
 
@@ -24,6 +26,13 @@ def test_a_copy_is_whole_and_changes_only_with_its_source(tmp_path, monkeypatch)
         assert download(url).read_bytes() == source.read_bytes()
         with pytest.raises(TableError, match=r"There is no file .*/typo\.csv\. Check"):
             download(f"{server.url}/typo.csv?token=hunter2", TableError)
+
+
+def test_remote_partitions_keep_keys_that_windows_forbids_in_a_name():
+    root, keys = f"memory://{uuid4().hex}/data", ["12:30", "12_30", "12|30"]
+    content = pd.DataFrame({"x": [1]}).to_parquet()
+    fsspec.filesystem("memory").pipe({f"{root}/time={key}/part.parquet": content for key in keys})
+    assert sorted(dict(file.partition)["time"] for file in find_files(root)) == keys
 
 
 def test_folders_and_globs_are_copied_where_files_can_be_listed():
