@@ -1,4 +1,4 @@
-"""Objects that stay where the work is done: one in this process, or one on each worker of a cluster.
+"""Stateful workers (actors): one in this process, or one on each worker of a cluster.
 
 `map_tasks` sends data to stateless tasks. A job of many short steps on the same data keeps that data in
 residents instead, so that only each step's arguments and results travel.
@@ -117,7 +117,8 @@ class _OnCluster:
                 tell("The cluster lost a worker, so its part of the job is being set up again.")
                 self.close()
                 continue
-            self.history += [(method, arguments)] * changes
+            if changes:
+                self.history.append((method, arguments))
             return results
         raise workers_died()
 
@@ -139,14 +140,10 @@ class _OnCluster:
         threads = dict(sorted(self.client.nthreads().items())[: self.most])
         futures = {}
         for index, (address, count) in enumerate(threads.items()):
-            arguments = (
-                index,
-                len(threads),
-                replace(self.plan, workers=min(count, self.plan.workers)),
-                self.shared,
-            )
+            plan = replace(self.plan, workers=min(count, self.plan.workers))
+            arguments = (self.kind, index, len(threads), plan, self.shared)
             futures[address] = self.client.submit(
-                _Actor, self.kind, *arguments, actor=True, workers=[address], pure=False
+                _Actor, *arguments, actor=True, workers=[address], pure=False
             )
         self.actors = {address: self._result(future, address) for address, future in futures.items()}
         for method, arguments in self.history:

@@ -22,35 +22,18 @@ Destination = str | os.PathLike[str] | None
 """A path; None or "-" for CSV on standard output."""
 
 _PARQUET = (".parquet", ".pq")
-_UNWRITTEN = (
-    ".xlsx",
-    ".xls",
-    ".ods",
-    ".json",
-    ".jsonl",
-    ".npy",
-    ".zarr",
-    ".gz",
-    ".bz2",
-    ".xz",
-    ".zst",
-    ".zip",
-)
+_OTHER_FORMATS = re.compile(r"(?i)\.(?:xlsx?|ods|jsonl?|npy|zarr|gz|bz2|xz|zst|zip)")
 _CELLS_AT_ONCE = 2**17
 _FORMULA = re.compile(r"\s*[-+=@]")
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
-def _is_stdout(path: Destination) -> bool:
-    return path is None or str(path) == "-"
-
-
 def check_output(path: Destination, overwrite: bool = False) -> None:
     """Refuse, before the work starts, a path that `write_table` would refuse."""
-    if path is None or _is_stdout(path):
+    if path is None or str(path) == "-":
         return
     path = output_path(path, TableError)
-    if path.suffix.lower() in _UNWRITTEN:
+    if _OTHER_FORMATS.fullmatch(path.suffix):
         raise TableError(
             f"Results are written as CSV or Parquet, so name the file .csv or .parquet, not {path.name}."
         )
@@ -59,7 +42,7 @@ def check_output(path: Destination, overwrite: bool = False) -> None:
 
 def write_table(path: Destination, frames: Iterable[pd.DataFrame], overwrite: bool = False) -> None:
     """Write the frames one after another, as Parquet if the name says so and otherwise as CSV."""
-    if path is None or _is_stdout(path):
+    if path is None or str(path) == "-":
         _write_csv(sys.stdout, frames, ",")
         return
     check_output(path, overwrite)
@@ -93,12 +76,11 @@ def _write_csv(file: IO[str], frames: Iterable[pd.DataFrame], separator: str) ->
 
     for index, frame in enumerate(frames):
         if index == 0:
-            write([_inert(pa.array([str(name)]), separator, terminal) for name in frame.columns])
+            write([_escaped(pa.array([str(name)]), separator, terminal) for name in frame.columns])
         step = max(1, _CELLS_AT_ONCE // frame.shape[1])
         for start in range(0, len(frame), step):
-            write(
-                [_as_text(column, separator, terminal) for _, column in frame[start : start + step].items()]
-            )
+            rows = frame[start : start + step]
+            write([_as_text(column, separator, terminal) for _, column in rows.items()])
 
 
 def _as_text(column: pd.Series, separator: str, terminal: bool) -> pa.Array:
@@ -110,11 +92,11 @@ def _as_text(column: pd.Series, separator: str, terminal: bool) -> pa.Array:
         return text
     text = pa.array(column.astype(str), pa.string(), from_pandas=True)
     text = pc.if_else(column.notna().to_numpy(), text, pa.scalar(None, pa.string()))
-    return text if column.dtype.kind in "bmM" else _inert(as_cells(text), separator, terminal)
+    return text if column.dtype.kind in "bmM" else _escaped(as_cells(text), separator, terminal)
 
 
-def _inert(text: pa.Array, separator: str, terminal: bool) -> pa.Array:
-    """The cells as CSV, such that neither a spreadsheet nor a terminal takes any for a command."""
+def _escaped(text: pa.Array, separator: str, terminal: bool) -> pa.Array:
+    """Quote the cells for CSV, and guard against formula injection and terminal control characters."""
     special = re.compile(f'["\r\n{separator}]')
 
     def escape(cell: str) -> str:

@@ -61,10 +61,6 @@ class NoRangesError(RemoteError):
         super().__init__(f"Cannot read a part of {redact(url)}. If the file has changed, try again.")
 
 
-def is_transient(status: int) -> bool:
-    return status in (408, 425, 429) or (status >= 500 and status not in (501, 505))
-
-
 def status_error(url: str, status: int, advice: str, retry_after: str = "") -> Exception:
     """The error that an HTTP status stands for. `advice` says where credentials go."""
     from http.client import responses  # slow to load
@@ -72,7 +68,7 @@ def status_error(url: str, status: int, advice: str, retry_after: str = "") -> E
     reason = f"HTTP {status} {responses.get(status, '')}".strip()
     if status in (404, 410):
         return FileNotFoundError(errno.ENOENT, reason, redact(url))
-    if is_transient(status):
+    if status in (408, 425, 429) or (status >= 500 and status not in (501, 505)):
         return TransientError(reason, retry_after)
     if status in (401, 403):
         return RefusedError(

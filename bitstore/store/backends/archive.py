@@ -162,8 +162,8 @@ def open_remote_archive(address: str) -> Files:
 @dataclass(frozen=True, repr=False)
 class RemoteArchive(Url):
     size: int
-    opening: str = field(default_factory=lambda: uuid4().hex)
-    """Copies in tasks share the directory that their process has read, but a new opening reads it anew."""
+    cache_key: str = field(default_factory=lambda: uuid4().hex)
+    """Copies in tasks share their process's cached directory, but a store that is opened again does not."""
 
     def fetch(self, key: str, consume: Callable[[remote.Stream], Result], limit: int) -> Result:
         if (entry := _directory(self).get(key)) is None:

@@ -52,7 +52,7 @@ def _release(descriptor: int) -> None:
 
 @dataclass(frozen=True)
 class Folder(WritableFiles):
-    """Every change goes through the writer's own folder of drafts, which the next writer removes.
+    """Fenced writes: every change goes through the writer's own drafts folder, which the next writer removes.
 
     That stops the tasks of a dead client, and a writer whose lock was deleted or expired on a network drive.
     On a file system that has no locks, it is how the later of two writers stops the earlier.

@@ -45,6 +45,7 @@ class Url(Files):
     """The URL as the user gave it, so it may hold a password or a token."""
     cached: bool = field(default=True, kw_only=True)
     """Whether a cache may answer for the files that have checksums. The others change in place."""
+    concurrency = CONCURRENCY
 
     def __repr__(self) -> str:
         return redact(self.address).rstrip("/")
@@ -52,10 +53,6 @@ class Url(Files):
     @property
     def address(self) -> str:
         return self.given
-
-    @property
-    def concurrency(self) -> int:
-        return CONCURRENCY
 
     def url(self, key: str) -> str:
         """A query, such as a token, goes with every file."""
@@ -95,7 +92,7 @@ class Url(Files):
 
 
 class RingFile:
-    """A temporary file of limited size, in which new bytes replace the oldest. Positions only ever grow."""
+    """A ring buffer in a temporary file: new bytes replace the oldest. Positions only ever grow."""
 
     def __init__(self, capacity: int) -> None:
         self.capacity, self.end = capacity, 0
@@ -126,6 +123,8 @@ class ReadAhead(Files):
     Only chunks that were hinted at are kept, and the reader checks them like any other.
     """
 
+    concurrency = CONCURRENCY
+
     def __init__(self, files: Url) -> None:
         self.files = files
         self._reset()
@@ -139,7 +138,7 @@ class ReadAhead(Files):
         self._ring: RingFile | None = None
         self._threads, self._window = 0, SMALLEST_WINDOW
 
-    def _state(self) -> threading.Condition:
+    def _locked(self) -> threading.Condition:
         if self._process != os.getpid():  # a forked process has none of the threads, and shares the file
             self._reset()
         return self._changed
@@ -148,16 +147,12 @@ class ReadAhead(Files):
         return str(self.files)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """The workers of a cluster share the chunks out, so none should fetch ahead for itself."""
+        """A worker of a cluster reads only some of the chunks, so it gets the files without read-ahead."""
         return copy, (self.files,)
 
     @property
     def address(self) -> str:
         return self.files.address
-
-    @property
-    def concurrency(self) -> int:
-        return self.files.concurrency
 
     def sizes(self, folder: str = "") -> Iterator[tuple[str, int]]:
         return self.files.sizes(folder)
@@ -166,7 +161,7 @@ class ReadAhead(Files):
         return [replace(self.files, cached=False)]
 
     def expect(self, key: str) -> None:
-        with self._state(), suppress(OSError):  # without temporary space, chunks are read one by one
+        with self._locked(), suppress(OSError):  # without temporary space, chunks are read one by one
             if self._knows(key):
                 return
             if self._ring is None:
@@ -182,7 +177,7 @@ class ReadAhead(Files):
 
     def read_ahead(self, key: str, following: Iterable[str]) -> None:
         """The window grows while the guesses are right, so that a few scattered rows fetch little."""
-        with self._state():
+        with self._locked():
             window = self._window + 4 if self._knows(key) else self._window // 2
             self._window = min(max(window, SMALLEST_WINDOW), LARGEST_WINDOW)
             for hinted in (key, *islice(following, self._window)):
@@ -192,7 +187,7 @@ class ReadAhead(Files):
         return key in self._fetched or key in self._fetching or key in self._queued
 
     def read(self, key: str, limit: int) -> bytes | None:
-        with self._state():
+        with self._locked():
             if key in self._queued:
                 self._queued.move_to_end(key, last=False)
             self._changed.wait_for(lambda: key not in self._queued and key not in self._fetching)

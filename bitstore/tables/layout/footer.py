@@ -40,10 +40,12 @@ _STATISTIC = re.compile(r"(?i)(?:count|n|min|minimum|max|maximum|median|avg|sd|s
 _PROSE = re.compile(r"^[*©#]|\w: |\S+(?: \S+){3}")
 _NOTE_MARK = re.compile(r"[*©#]|\w+: ")
 
+Reread = Callable[[], Iterable[RawBatch]]
+
 
 class Footer(NamedTuple):
     n_rows: int
-    """The row in question and those below it."""
+    """Counted from the end of the table."""
     verdict: Literal["sums", "perhaps", "subtotals", "footnote"]
 
 
@@ -57,16 +59,14 @@ class FooterSearch:
         """How many rows the pass has left out."""
         self.notes: list[str] = []
 
-    def run(self, batches: Iterable[RawBatch], again: Callable[[], Iterable[RawBatch]]) -> Iterator[RawBatch]:
+    def run(self, batches: Iterable[RawBatch], again: Reread) -> Iterator[RawBatch]:
         """The rows without the footer. `again` reads the table once more, should sums have to be checked."""
         for index, batch in enumerate(self._without_footer(batches, again)):
             if index == 0 and not self.hints.every_row:
                 _refuse_subtotals(batch, self.origin)
             yield batch
 
-    def _without_footer(
-        self, batches: Iterable[RawBatch], again: Callable[[], Iterable[RawBatch]]
-    ) -> Iterator[RawBatch]:
+    def _without_footer(self, batches: Iterable[RawBatch], again: Reread) -> Iterator[RawBatch]:
         held: deque[RawBatch] = deque()
         n_held, is_whole, n_tail = 0, True, max(20, min(_TAIL_ROWS, 2**17 // len(self.names)))
         for batch in batches:
@@ -80,9 +80,8 @@ class FooterSearch:
             self.n_rows = self._count(held, None if is_whole and n_held <= _TAIL_ROWS else again)
         yield from without_last(held, self.n_rows)
 
-    def _count(self, held: Sequence[RawBatch], again: Callable[[], Iterable[RawBatch]] | None) -> int:
-        def whole_columns(positions: list[int]) -> Iterator[list[pa.Array]]:
-            return ([as_text(batch.cells(j)) for j in positions] for batch in (again or list)())
+    def _count(self, held: Sequence[RawBatch], again: Reread | None) -> int:
+        """The rows of the footer: a legend, totals, or both."""
 
         def last_cells(position: int) -> pa.Array:
             parts = [as_text(as_cells(batch.columns[position][-_TAIL_ROWS:])) for batch in held]
@@ -92,7 +91,10 @@ class FooterSearch:
         if hints.every_row and not self._is_unreadable(tail, _MOST_FOOTER_ROWS):
             return 0
         lines = [line for b in held if b.lines is not None for line in b.lines[-_MOST_FOOTER_ROWS - 2 :]]
-        footer = _find_footer(tail, lines, again and whole_columns, self._is_level)
+        legend = _find_legend(tail, lines)
+        n_notes = legend.n_rows if legend and legend.verdict == "footnote" else 0
+        totals = _find_totals([cells[: len(cells) - n_notes] for cells in tail], again, self._is_level)
+        footer = totals._replace(n_rows=totals.n_rows + n_notes) if totals else legend
         if footer is None or (footer.verdict != "sums" and hints.options.skip_footer is not None):
             return 0
         if hints.every_row and not self._is_unreadable(tail, footer.n_rows):
@@ -149,6 +151,7 @@ class WithoutFooter(Source):
     """A typed table as one piece, without its last rows."""
 
     def __init__(self, whole: Source, n_cut: int, notes: Sequence[str] = ()) -> None:
+        # It stands in for the table, so it takes every attribute that a source declares.
         settings = (name for name in dir(Source) if not callable(getattr(Source, name)) and name[0] != "_")
         vars(self).update({name: getattr(whole, name) for name in ("names", *settings)})
         self.whole, self.n_cut, self.notes = whole, n_cut, [*whole.notes, *notes]
@@ -252,7 +255,7 @@ def _find_subtotals(columns: Sequence[pa.Array]) -> list[int]:
         return []
     rows = np.unique(places % len(columns[0]))
     amounts = [as_text(cells) for cells in columns if holds_numbers(cells) or _holds_text(cells)]
-    values = np.nan_to_num(_both_ways(amounts))
+    values = np.nan_to_num(_by_either_mark(amounts))
     totals, step = values[..., rows], _last_digit(values[..., :64])[..., None]
     values[..., rows] = 0
     is_plain = any(map(_SUMMARY_WORD.fullmatch, _cells(as_text(text.take(places)))))
@@ -279,13 +282,12 @@ def are_notes(rows: Sequence[Row], after_blank: bool) -> bool:
     is_marked = bool(_NOTE_MARK.match(rows[0][0]))
     has_prose = any(" " in cell and is_word(cell) for row in rows for cell in row)
     numbers = (cell for row in rows for cell in row if is_number(cell))
-    return (is_marked or (after_blank and has_prose)) and all(
-        re.fullmatch(r"(19|20)\d\d", n) for n in numbers
-    )
+    only_years = all(re.fullmatch(r"(19|20)\d\d", number) for number in numbers)
+    return (is_marked or (after_blank and has_prose)) and only_years
 
 
 def _find_legend(tail: Sequence[pa.Array], lines: Sequence[int]) -> Footer | None:
-    """Last rows below a blank line, if they have words where the table has numbers."""
+    """Last rows below a blank line, if they have words where the table has numbers. Rows start on `lines`."""
     steps = [after - before for before, after in pairwise(lines[-MOST_NOTE_ROWS - 2 :])]
     if max(steps, default=1) == 1:
         return None
@@ -336,28 +338,13 @@ def _count_footnotes(tail: Sequence[pa.Array]) -> int:
 # Totals
 
 
-def _find_footer(
-    tail: Sequence[pa.Array],
-    lines: Sequence[int],
-    whole_columns: Callable[[list[int]], Iterable[list[pa.Array]]] | None,
-    is_level: Callable[[str], bool],
-) -> Footer | None:
-    """A legend, totals, or both. `lines` are those on which the last rows start."""
-    legend = _find_legend(tail, lines)
-    n_notes = legend.n_rows if legend and legend.verdict == "footnote" else 0
-    totals = _find_totals([cells[: len(cells) - n_notes] for cells in tail], whole_columns, is_level)
-    return totals._replace(n_rows=totals.n_rows + n_notes) if totals else legend
-
-
 def _find_totals(
-    tail: Sequence[pa.Array],
-    whole_columns: Callable[[list[int]], Iterable[list[pa.Array]]] | None,
-    is_level: Callable[[str], bool],
+    tail: Sequence[pa.Array], again: Reread | None, is_level: Callable[[str], bool]
 ) -> Footer | None:
     """Judge the last rows of a table. `tail` holds the text of each column's last cells.
 
-    Unless the tail is the whole table, `whole_columns` reads some columns again in batches. That is done only
-    if a row stands out from those above it. `is_level` knows words of the first rows or the training table.
+    `again` is None if the tail is the whole table. The table is read again only if a row stands out from
+    those above it. `is_level` knows the words of the first rows and of the training table.
     """
     rows = _rows(tail, _MOST_SUMMARY_ROWS)
     numeric = [j for j in range(len(tail)) if any(is_value(row[j]) for row in rows)][:_MOST_SUMMED]
@@ -365,12 +352,14 @@ def _find_totals(
     found = Footer(n_notes, "footnote") if n_notes else None
     if not numeric or len(tail[0]) < 2:
         return found
-    values = _both_ways([tail[j] for j in numeric])
+    values = _by_either_mark([tail[j] for j in numeric])
 
     @cache
     def sums_and_counts() -> np.ndarray:
-        batches = map(_both_ways, whole_columns(numeric)) if whole_columns else [values]
-        return sum((_sums_and_counts(batch) for batch in batches), np.zeros(()))
+        if again is None:
+            return _sums_and_counts(values)
+        batches = (_by_either_mark([as_text(batch.cells(j)) for j in numeric]) for batch in again())
+        return sum(map(_sums_and_counts, batches), np.zeros(()))
 
     only_summaries = True
     for back, row in enumerate(reversed(rows), 1):
@@ -383,7 +372,7 @@ def _find_totals(
         if np.isnan(last).all():
             continue
         verdict = None
-        if above.size and (whole_columns is None or titled or _stands_out(last, above)):
+        if above.size and (again is None or titled or _stands_out(last, above)):
             sums, counts = sums_and_counts() - _sums_and_counts(values[..., -back:])
             verdict = _judge(last, above, sums, counts, titled, labelled=bool(new) and only_summaries)
         if verdict and only_summaries:
@@ -406,7 +395,7 @@ def _rows(tail: Sequence[pa.Array], n_last: int) -> list[Row]:
     return list(map(list, zip(*(_cells(column[-n_last:]) for column in tail), strict=True)))
 
 
-def _both_ways(columns: list[pa.Array]) -> np.ndarray:
+def _by_either_mark(columns: list[pa.Array]) -> np.ndarray:
     """The numbers by decimal mark, column and row. The mark is not known yet, so both are tried."""
     # One column of dates or words would send all the others the slow way with it.
     points = [parse_numbers(cells, ".") for cells in columns]
@@ -440,7 +429,11 @@ def _last_digit(values: np.ndarray) -> np.ndarray:
 def _judge(
     last: np.ndarray, above: np.ndarray, sums: np.ndarray, counts: np.ndarray, titled: bool, labelled: bool
 ) -> Literal["sums", "perhaps", "subtotals"] | None:
-    """Small whole numbers often add up by chance, so those need a label or several columns to count."""
+    """Whether the row `last` holds the `sums` of the rows above it.
+
+    `titled` says that it starts with a word such as Total, and `labelled` that it has a word that no other
+    row has. Small whole numbers often add up by chance, so those need a label or several columns to count.
+    """
     size, terms = np.abs(last), np.count_nonzero(np.nan_to_num(above), axis=-1)
     close = 1e-9 * size
     if not (np.abs(last - [sums, sums / 2]) <= 0.01 * size)[:, size > 0].any():

@@ -100,9 +100,8 @@ class Delimited(Source):
 
     def _find_heading(self, sample: str, lines: Lines, n_separators: int) -> SourceLayout:
         most = min(SAMPLE_ROWS, 20 + PYTHON_CELLS // (1 + n_separators // (1 + count_mark(sample, "\n"))))
-        found = list(
-            islice((row for row in self._rows(sample, lines, self.layout.n_above) if any(row[0])), most)
-        )
+        filled = (row for row in self._rows(sample, lines, self.layout.n_above) if any(row[0]))
+        found = list(islice(filled, most))
         rows = [row for row, _, _ in found]
         check_width(max(map(len, rows), default=0), self.origin)
         heading = find_heading(rows, self.hints, self.origin)
@@ -134,8 +133,10 @@ class Delimited(Source):
         self.footer_notes[:0] = search.notes
 
     def skipped(self) -> list[str]:
-        repeats = [f"Skipped {self.n_repeated_headers:,} more copies of the header in {self.origin}."]
-        return [*super().skipped(), *repeats[: self.n_repeated_headers], *self.footer_notes]
+        notes = super().skipped()
+        if self.n_repeated_headers:
+            notes.append(f"Skipped {self.n_repeated_headers:,} more copies of the header in {self.origin}.")
+        return notes + self.footer_notes
 
     def _parsed(self) -> Iterator[RawBatch]:
         self.n_empty_rows = self.n_repeated_headers = 0
@@ -148,9 +149,9 @@ class Delimited(Source):
                 last = lines.count
                 if len(self.names) == 1 or self.layout.keeps_empty_rows:
                     text = self._without_padding(text, lines)
-                    last = before + count_mark(text, "\n")
                     if not text:
                         return
+                    last = before + count_mark(text, "\n")
                 batch = self._regular(text.encode(), range(before + 1, last + 1))
                 for part in [batch] if batch else self._irregular(text, lines, before):
                     if (part := self._without_headers(part, header)).n_rows:
@@ -186,19 +187,18 @@ class Delimited(Source):
         return RawBatch(int((~repeated).sum()), columns, lines=np.asarray(batch.lines)[~repeated])
 
     def _regular(self, data: bytes, numbers: range) -> RawBatch | None:
-        """The rows, if each has the usual width and its quotes are in the usual places."""
+        """The fast path: the rows, if each has the usual width and standard quoting."""
         separator, width, quotes = self.separator, self.layout.usual_width, self.layout.quotes
         if not self.layout.least_width <= width <= len(self.names):
             return None
         lines = np.arange(numbers.start, numbers.stop)
         if b'"' in data and quotes is not False:
-            starts = None if separator == SPACES else row_starts(data, separator)
-            spans_lines = isinstance(starts, np.ndarray) and quotes is None
-            if starts is None or (
-                spans_lines and quotes_hide_rows(data, np.asarray(starts), separator, width)
-            ):
+            if separator == SPACES or (starts := row_starts(data, separator)) is None:
                 return None
-            lines = lines[starts]
+            if isinstance(starts, np.ndarray):  # Some rows span lines.
+                if quotes is None and quotes_hide_rows(data, starts, separator, width):
+                    return None
+                lines = lines[starts]
         elif separator == SPACES:
             data = _single_spaced(data)
         names = [str(position) for position in range(width)]
@@ -241,13 +241,9 @@ class Delimited(Source):
 
     def _whole_rows(self, text: str, lines: Lines, before: int) -> Iterator[tuple[Row, int]]:
         """Each row with a cell for every column, and its line."""
-        width, least = len(self.names), self.layout.least_width
+        width, least, keeps_empty = len(self.names), self.layout.least_width, self.layout.keeps_empty_rows
         for row, line, _ in self._rows(text, lines, before):
-            if (
-                not any(row)
-                and width > 1
-                and not (self.layout.keeps_empty_rows and len(row) >= max(least, 2))
-            ):
+            if width > 1 and not (any(row) or (keeps_empty and len(row) >= max(least, 2))):
                 self.n_empty_rows += 1
             elif not (0 < len(row) < least or any(row[width:])):
                 yield row + [""] * (width - len(row)), line
