@@ -6,7 +6,6 @@ A learner's signature is its one table of them: `max_iter: Annotated[int, Count(
 import inspect
 import math
 from dataclasses import dataclass
-from functools import cache
 from numbers import Integral
 from typing import Any
 
@@ -92,7 +91,6 @@ def check_parameters(learner: Any) -> None:
             check(name, value, *ranges)
 
 
-@cache
 def ranges_of(cls: type) -> dict[str, tuple[Any, list[Range]]]:
     """The default and the ranges of each parameter that has any."""
     return {

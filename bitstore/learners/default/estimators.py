@@ -23,13 +23,12 @@ from bitstore.runtime import Memory, Plan, tell
 
 LEAST_SKEW = 1.0
 """A target that is never negative, and this skewed, is also learned on the scale of its logarithm."""
-
-Alpha = Annotated[float | None, Positive()]
-Solver = Annotated[str, OneOf("auto", "exact", "blend")]
-
 FEWEST_FOR_TYPOS, SAMPLE_ROWS = 20, 2**16
 TYPO_GAP = 5
 """A mistyped target lies at least this many times farther from the median than any other."""
+
+Alpha = Annotated[float | None, Positive()]
+Solver = Annotated[str, OneOf("auto", "exact", "blend")]
 
 
 class _DefaultModel(BitLearner):

@@ -101,7 +101,8 @@ class _Fitter:
     def pages(self) -> Pages:
         if self._pages is None:
             X, n_outputs = self.folded.X, self.folded.loss.n_outputs
-            extra = self.means and target_means.out_of_fold_words(self.means, X, self.folded.folds)
+            folds = self.folded.folds
+            extra = target_means.out_of_fold_words(self.means, X, folds) if self.means else None
             self._pages = self.exits.enter_context(paged(X, n_outputs, self.plan, extra))
         return self._pages
 

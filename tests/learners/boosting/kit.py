@@ -1,13 +1,31 @@
 """Small problems on bits, and a slow way to apply trees."""
 
+from contextlib import nullcontext
+
 import numpy as np
 
 from bitstore.learners.boosting import BoostParameters, boost, paged
 from bitstore.learners.boosting.losses import LogLoss, regression_loss
 from bitstore.matrix import BitMatrix
 from bitstore.runtime import Plan
+from bitstore.runtime.progress import Listener
 
 ARRAYS = ("splits", "offsets", "leaves", "gains", "baseline")
+
+
+class AfterRounds(Listener):
+    """Calls `action` once so many rounds of boosting have been reported."""
+
+    def __init__(self, n_rounds, action):
+        self.left, self.action = n_rounds, action
+
+    def track(self, label, total):
+        return nullcontext(self.advance)
+
+    def advance(self, amount=1, note=""):
+        self.left -= bool(note)
+        if note and not self.left:
+            self.action()
 
 
 def problem(n_rows, seed=0, cuts=41):

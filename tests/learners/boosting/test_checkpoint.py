@@ -5,8 +5,9 @@ import pytest
 
 from bitstore.errors import ModelError
 from bitstore.learners.boosting import BoostParameters, pages
-from bitstore.learners.boosting.checkpoint import Checkpoint, hold
-from tests.learners.boosting.kit import assert_same, fitted, problem
+from bitstore.learners.boosting.checkpoint import hold
+from bitstore.runtime import listening
+from tests.learners.boosting.kit import AfterRounds, assert_same, fitted, problem
 
 X, _, Y = problem(9000)
 OPTIONS = {"X": X, "y": Y, "parameters": BoostParameters(max_iter=160), "held_out": np.arange(900)}
@@ -16,16 +17,11 @@ OPTIONS = {"X": X, "y": Y, "parameters": BoostParameters(max_iter=160), "held_ou
 def interrupted(tmp_path, monkeypatch):
     """The checkpoint of a fit on many pages that was stopped after three rounds."""
     monkeypatch.setattr(pages, "PAGE_ROWS", 1024)
-    add, rounds = Checkpoint.add, []
 
-    def add_three(checkpoint, *round_):
-        add(checkpoint, *round_)
-        rounds.append(round_)
-        if len(rounds) == 3:
-            raise KeyboardInterrupt
+    def interrupt():
+        raise KeyboardInterrupt
 
-    monkeypatch.setattr(Checkpoint, "add", add_three)
-    with pytest.raises(KeyboardInterrupt):
+    with listening(AfterRounds(3, interrupt)), pytest.raises(KeyboardInterrupt):
         fitted(**OPTIONS, checkpoint=tmp_path / "run")
     return tmp_path / "run"
 

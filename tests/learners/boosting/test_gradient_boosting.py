@@ -3,9 +3,9 @@ import pytest
 
 from bitstore.learners.boosting import BoostParameters, pages, shard
 from bitstore.matrix import BitMatrix
-from bitstore.runtime import Plan
+from bitstore.runtime import Plan, listening
 from pipelines.reliability.services import cluster, kill_a_worker
-from tests.learners.boosting.kit import assert_same, fitted, problem
+from tests.learners.boosting.kit import AfterRounds, assert_same, fitted, problem
 
 
 def rmse(fit, loss, X, y):
@@ -130,22 +130,14 @@ def test_a_few_useful_nodes_are_found_among_many():
     assert rmse(fit, loss, X[:200], y[:200]) < 0.25
 
 
-def test_a_cluster_gives_the_same_model_even_if_it_loses_a_worker(monkeypatch):
+def test_a_cluster_gives_the_same_model_even_if_it_loses_a_worker():
     from distributed import Client
-
-    from bitstore.learners.boosting.settings import Schedule
 
     X, _, y = problem(2000)
     options = {"parameters": BoostParameters(max_iter=128), "held_out": np.arange(200)}
-    local, record = fitted(X, y, **options)[0], Schedule.record
-
-    def record_and_kill(schedule, *losses):
-        record(schedule, *losses)
-        if len(schedule.rates) == 2:
-            kill_a_worker(client)
-
-    monkeypatch.setattr(Schedule, "record", record_and_kill)
-    with cluster() as address, Client(address) as client:
+    local, killer = fitted(X, y, **options)[0], AfterRounds(2, lambda: kill_a_worker(client))
+    with cluster() as address, Client(address) as client, listening(killer):
         remote = fitted(X, y, **options)[0]
+    assert killer.left < 0
     assert_same(remote.trees, local.trees)
     np.testing.assert_array_equal(remote.held_out_scores, local.held_out_scores)
