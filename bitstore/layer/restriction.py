@@ -34,6 +34,8 @@ COUNTED_ROWS = 2**17
 NODE_BYTES = 300
 # A learner holds out this share of its latest rows, or some groups, which are here dealt into so many folds.
 LATE_SHARE, GROUP_FOLDS = 0.1, 8
+# A column's levels belong to groups if there are nearly as many levels as pairs of a level and a group.
+NESTED_SHARE = 0.95
 
 
 def restrict(
@@ -53,7 +55,7 @@ def restrict(
     """
     if X.layer is None:
         return X, None
-    X = without_hindsight(X, times)
+    X = _without_nested_levels(without_hindsight(X, times), groups, plan)
     layer: Layer = X.layer.prefix(stop_of(X.nodes))
     rows = X.rows if isinstance(X.rows, range) else np.unique(X.rows)
     saw_others, schema = _saw_other_rows(X, len(rows)), layer.schema_for(X.nodes)
@@ -93,24 +95,18 @@ def restrict(
 
 
 def without_hindsight(X: BitMatrix, times: np.ndarray | None) -> BitMatrix:
-    """Without the columns whose bits tell an appended row whether its level occurs at a later time.
+    """Without the nodes that tell an appended row whether its level occurs at a later time.
 
     The first nodes of a store know only the levels of its first rows. That is the past of the appended rows,
     unless they were appended out of order.
     """
-    if times is None or X.origin is None or not X.origin.own_rows or not X.layer.has_rules:
+    if times is None or not (names := _grown_columns(X)):
         return X
-    first = X.layer.groups[0]
-    if first.summary is None or (is_first := X.source_rows() < first.summary.sizes[0]).all():
+    is_first = X.source_rows() < X.layer.groups[0].summary.sizes[0]
+    if is_first.all() or not is_first.any():
         return X
-    if (
-        not is_first.any()
-        or np.mean(times[~is_first] < np.quantile(times[is_first], 1 - LATE_SHARE)) < LATE_SHARE
-    ):
-        return X
-    gains = {c.name: len(X.layer.schema.column(c.name).levels) - len(c.levels) for c in first.schema.columns}
-    names = [name for name, gain in gains.items() if gain > MANY_LEVELS]
-    if not (leaks := X.layer.nodes_reading(names)[as_array(X.nodes)]).any():
+    is_older = times[~is_first] < np.quantile(times[is_first], 1 - LATE_SHARE)
+    if is_older.mean() < LATE_SHARE or not (leaks := _reading_levels(X, names)).any():
         return X
     cause = (
         f"Rows were appended that are older than the store's first rows, so the bits of {listing(names)} "
@@ -120,6 +116,39 @@ def without_hindsight(X: BitMatrix, times: np.ndarray | None) -> BitMatrix:
         raise BitstoreError(f"{cause} Build the store again from all the files.")
     tell(f"{cause} The model does not read them. To use them, build the store again from all the files.")
     return X[:, ~leaks]
+
+
+def _without_nested_levels(X: BitMatrix, groups: np.ndarray | None, plan: Plan) -> BitMatrix:
+    """The same for levels that each belong to one group. They say nothing else about a new group."""
+    if groups is None or X.origin is None or not (names := _grown_columns(X)):
+        return X
+    schema, sample = X.layer.schema.select(names), spread_rows(len(X), COUNTED_ROWS, 0)
+    rows, firsts = np.unique(X[sample].source_rows(), return_index=True)
+    if not (blocks := [block.codes for block in X.origin.blocks(schema, rows, plan)]):
+        return X
+    nested = []
+    for name, codes in zip(schema.code_index, np.concatenate(blocks).T, strict=True):
+        pairs = np.unique(np.column_stack([codes, groups[sample[firsts]]])[codes >= 0], axis=0)
+        nested += [name] * (len(np.unique(pairs[:, 0])) >= NESTED_SHARE * len(pairs))
+    leaks = _reading_levels(X, nested)
+    return X if leaks.all() else X[:, ~leaks]
+
+
+def _grown_columns(X: BitMatrix) -> list[str]:
+    """The columns to which appended rows have brought many levels."""
+    first = X.layer.groups[0]
+    if X.origin is None or not X.origin.own_rows or not X.layer.has_rules or first.summary is None:
+        return []
+    now = X.layer.schema
+    return [
+        c.name for c in first.schema.columns if len(now.column(c.name).levels) > len(c.levels) + MANY_LEVELS
+    ]
+
+
+def _reading_levels(X: BitMatrix, names: list[str]) -> np.ndarray:
+    columns = X.layer.schema.columns
+    is_named = [f.kind == Levels.kind and columns[f.column].name in names for f in X.layer.features]
+    return np.array([*is_named, False])[X.layer.node_features(X.nodes)].any(axis=1)
 
 
 class _Folds(NamedTuple):

@@ -101,7 +101,8 @@ def test_older_rows_that_are_appended_do_not_see_the_first_ones(in_order, tmp_pa
     table = orders(gap=400)
     first, second = (table[:1500], table[1500:])[:: 1 if in_order else -1]
     store = bitstore.append(build(first, tmp_path / "s.zarr", carry="t").location, second)
-    assert bitstore.evaluate(store, "boost", times="t")[0]["auc"] < 0.5 + NOISE
+    for by in ({"times": "t"}, {"groups": "customer"}):
+        assert bitstore.evaluate(store, "boost", **by)[0]["auc"] < 0.5 + NOISE
     assert ("customer" in bitstore.train(store, model="boost", times="t").columns_) == in_order
 
 
