@@ -57,7 +57,7 @@ class Distances:
             self.table.write(4 * (row * len(self) + left), line)
 
 
-def hamming_distances(X: BitMatrix, Y: BitMatrix | None = None, memory: Memory = None) -> np.ndarray:
+def hamming_distances(X: BitMatrix, Y: BitMatrix | None = None, memory: Memory | Plan = None) -> np.ndarray:
     """The number of nodes that differ between each row of X and each row of Y, or of X itself, as int32."""
     other = X if Y is None else Y
     if not isinstance(X, BitMatrix) or not isinstance(other, BitMatrix):
