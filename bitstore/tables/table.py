@@ -282,7 +282,12 @@ class Table:
 
     def only_features(self) -> "Table":
         """The same rows without the target, the ids and the values to store, which is quicker to read."""
-        return replace(self, _parts=[part.only_features() for part in self._parts], target=None, id_name=None)
+        parts, row_bytes = [part.only_features() for part in self._parts], self.row_bytes
+        if self._recipe and self.has_long_cells:  # They may all be in carried columns.
+            row_bytes = parts[0].builder.row_bytes(
+                self.recipe.source.row_cells, self.recipe.source.cell_bytes
+            )
+        return replace(self, _parts=parts, row_bytes=row_bytes, target=None, id_name=None)
 
     def local_parts(self) -> list[Part]:
         """Runs of rows that threads of this process can read at the same time."""

@@ -59,11 +59,12 @@ def test_chunks_that_several_blocks_share_are_whole_after_an_interruption(path, 
     assert kit.contents(store) == kit.expected(store.layer, tables)
 
 
-def test_a_few_long_cells_need_no_large_budget(path, tmp_path, monkeypatch):
-    monkeypatch.undo()
+@pytest.mark.parametrize("role", ["text", "carry"])
+def test_a_few_long_cells_need_no_large_budget(path, tmp_path, monkeypatch, role):
+    monkeypatch.setattr(chunk_shapes, "TEXT_BYTES", 2**22)
     monkeypatch.setitem(chunk_shapes.CHUNKS, "bits", (1024, 128))
     monkeypatch.setitem(chunk_shapes.CHUNKS, "table", (2**16,))
-    bitstore.build(notes(300, 0), path, "y", text="note", nodes=64)
+    bitstore.build(notes(300, 0), path, "y", nodes=64, **{role: "note"})
     more = notes(6000, 1)
     more.loc[5997:, "note"] = "late " * 190_000 + "again"
     store = bitstore.append(path, kit.csv(tmp_path / "more.csv", more), memory="700MB")
