@@ -85,7 +85,7 @@ class Unpacked(Adapter):
     ) -> "Unpacked":
         if not hasattr(self.estimator, "get_params"):
             raise BitstoreError(f"Unpacked takes a scikit-learn estimator, not {self.estimator!r}.")
-        self._fit_rows(*self._training_rows(X, y, sample_weight, groups, times), Plan.of(self.memory))
+        self._fit_rows(*self._training_rows(X, y, sample_weight, groups, times))
         return self
 
     def _fit(self, data: TrainingData, plan: Plan) -> None:
@@ -122,22 +122,22 @@ class Unpacked(Adapter):
 
     def _training_rows(
         self, X: Any, y: Any, sample_weight: Any, groups: Any, times: Any
-    ) -> tuple[BitMatrix, dict[str, np.ndarray]]:
-        """The rows to fit, and what the estimator's `fit` takes for each of them."""
+    ) -> tuple[BitMatrix, dict[str, np.ndarray], Plan]:
+        """The rows to fit, what the estimator's `fit` takes for each of them, and the budget."""
         if type(self.estimator).__module__.startswith("sklearn.semi_supervised"):
             (y,) = in_order_of_rows(X, y=y)
-            X = self._training_bits(X)
+            X, plan = self._training_bits(X)
             self.classes_, codes = encode_partial_classes(y, len(X))
             self.class_counts_ = np.bincount(codes[codes >= 0]).astype(np.float64)
-            return X, _given(y=codes, sample_weight=sample_weight)
+            return X, _given(y=codes, sample_weight=sample_weight), plan
         if is_classifier(self.estimator) or is_regressor(self.estimator):
-            data = self._training_data(X, y, sample_weight, groups, times)
+            data, plan = self._training_data(X, y, sample_weight, groups, times)
             X, y, weights = data.X, data.y, data.weights
         else:
             y, sample_weight = in_order_of_rows(X, y=y, sample_weight=sample_weight)
-            X = self._training_bits(X)
+            X, plan = self._training_bits(X)
             weights = row_weights(sample_weight, len(X))
-        return X, _given(y=y, sample_weight=None if sample_weight is None else weights)
+        return X, _given(y=y, sample_weight=None if sample_weight is None else weights), plan
 
     def _need(self, footprint: Footprint, n_rows: int, streams: bool, n_nodes: int) -> float:
         n_features = count_features(n_nodes, self.encoding)

@@ -91,7 +91,7 @@ class _XGBoost(Adapter):
         groups: Any = None,
         times: Any = None,
     ) -> Self:
-        self._fit(self._training_data(X, y, sample_weight, groups, times), Plan.of(self.memory), eval_set)
+        self._fit(*self._training_data(X, y, sample_weight, groups, times), eval_set)
         return self
 
     def _fit(self, data: TrainingData, plan: Plan, eval_set: Any = None) -> None:

@@ -40,7 +40,7 @@ class TableSample:
         codes = block.codes[:, [self.schema.code_index[name] for name in schema.code_index]]
         yield Block(0, numbers, codes, arrays=block.arrays)
 
-    def cells(self, names: Sequence[str], rows: np.ndarray) -> pd.DataFrame:
+    def cells(self, names: Sequence[str], rows: np.ndarray, plan: Plan) -> pd.DataFrame:
         """Numbers and the text of levels. Dates, free text, sets and vectors are left out."""
         block, schema = Block.join(self._blocks).take(np.searchsorted(self.rows, rows)), self.schema
         columns = [schema.column(name) for name in names]

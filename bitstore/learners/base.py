@@ -108,9 +108,10 @@ class BitLearner(BaseEstimator):
         bits = self.encode(X, plan)
         return bits, plan if isinstance(X, BitMatrix) else plan.reserve(bits.nbytes, "the bits of these rows")
 
-    def _training_bits(self, X: Any) -> BitMatrix:
-        """The bits to fit, for a learner that trains on every row that it is given."""
-        return self._restricted(self._given_bits(X), Plan.of(self.memory))
+    def _training_bits(self, X: Any, plan: Plan | None = None) -> tuple[BitMatrix, Plan]:
+        """The bits and the budget of a fit on every row that is given. A larger job hands its `plan` down."""
+        X, plan = self._given_bits(X), plan or Plan.of(self.memory)
+        return self._restricted(X, plan), plan
 
     def _restricted(self, given: BitMatrix, plan: Plan, **options: Any) -> BitMatrix:
         """Note the nodes that these training rows may use, and the part of the layer that the model keeps."""
@@ -137,36 +138,38 @@ class BitLearner(BaseEstimator):
     def fit_data(self, data: TrainingData, plan: Plan) -> Self:
         """Fit to a training set that is ready, inside a larger job's budget."""
         self._given_bits(data.X)
-        plan = plan.expecting(FIT_ROW_BYTES * len(data))
-        self._fit(self._prepared(data, plan), plan)
+        self._fit(*self._prepared(data, plan))
         return self
 
     def _fit(self, data: TrainingData, plan: Plan) -> None:
         raise BitstoreError(f"A {type(self).__name__} is not trained on a target. Choose another model.")
 
-    def _training_data(self, X: Any, y: Any, sample_weight: Any, groups: Any, times: Any) -> TrainingData:
-        """The arguments of `fit` as a training set."""
+    def _training_data(
+        self, X: Any, y: Any, sample_weight: Any, groups: Any, times: Any
+    ) -> tuple[TrainingData, Plan]:
+        """The arguments of `fit` as a training set, and the fit's budget."""
         y, *per_row = in_order_of_rows(X, y=y, sample_weight=sample_weight, groups=groups, times=times)
-        X = self._given_bits(X)
+        X, plan = self._given_bits(X), Plan.of(self.memory)
         classes, values = encode_target(y, len(X), "classification" if is_classifier(self) else "regression")
         data = TrainingData.of(X, values, classes, *per_row)
-        return self._prepared(replace(data, name=target_name(data, y)), Plan.of(self.memory))
+        return self._prepared(replace(data, name=target_name(data, y, plan)), plan)
 
-    def _prepared(self, data: TrainingData, plan: Plan) -> TrainingData:
+    def _prepared(self, data: TrainingData, plan: Plan) -> tuple[TrainingData, Plan]:
         """Note the target and its classes, refuse a target that the bits give away, and weigh the classes."""
+        plan = plan.expecting(FIT_ROW_BYTES * len(data))
         given, data = data.splitter.splittable(), data.for_fitting()
-        check_no_leak(data.X, data.y, data.classes, data.name)
+        check_no_leak(data.X, data.y, data.classes, data.name, plan)
         X = self._restricted(data.X, plan, groups=given.groups, times=given.times, private=not data.is_fold)
         data = replace(data, X=X)
         self.training_ = {**(self.training_ or {}), "rows": len(data), "unlabelled": data.n_unlabelled}
         self.target_ = data.target if data.name else None
         if data.classes is None:
-            return data
+            return data, plan
         self.classes_, self.class_counts_ = data.classes, data.class_rows()
         if (class_weight := getattr(self, "class_weight", None)) is None:
-            return data
+            return data, plan
         factors = class_factors(class_weight, data.classes, data.y, data.weights)
-        return replace(data, weights=data.weights * factors[data.y])
+        return replace(data, weights=data.weights * factors[data.y]), plan
 
     def _checked_thresholds(self) -> np.ndarray:
         if not hasattr(self, "predict_proba"):
@@ -232,8 +235,7 @@ class _Supervised(BitLearner):
         self, X: Any, y: Any = None, sample_weight: Any = None, *, groups: Any = None, times: Any = None
     ) -> Self:
         """Rows with no target are left out. The learner's own folds follow `groups` or `times`."""
-        data = self._training_data(X, y, sample_weight, groups, times)
-        self._fit(data, Plan.of(self.memory).expecting(FIT_ROW_BYTES * len(data)))
+        self._fit(*self._training_data(X, y, sample_weight, groups, times))
         return self
 
 

@@ -66,7 +66,14 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, Bi
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         (sample_weight,) = in_order_of_rows(X, sample_weight=sample_weight)
-        X, order = in_source_order(self._training_bits(X))
+        return self._cluster(*self._training_bits(X), sample_weight)
+
+    def fit_bits(self, X: BitMatrix, plan: Plan) -> Self:
+        """Fit inside a larger job's budget."""
+        return self._cluster(*self._training_bits(X, plan), None)
+
+    def _cluster(self, X: BitMatrix, plan: Plan, sample_weight: Any) -> Self:
+        X, order = in_source_order(X)
         k, weights = self.n_clusters, row_weights(sample_weight, len(X))[order]
         if k > len(X):
             raise BitstoreError(
@@ -76,7 +83,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, Bi
         purpose = f"{k:,} clusters of {len(X):,} rows × {X.n_nodes:,} nodes"
         way_out = f"use fewer {option('nodes')}"
         per_row = 32 * len(X) + 4 * n_runs * min(len(X), 2 * FINAL_ROWS)
-        plan = Plan.of(self.memory).reserve(per_row, purpose)
+        plan = plan.reserve(per_row, purpose)
         passes = plan.reserve((14 * X.n_nodes + 10 * max(4096, 2 * k)) * k * n_runs, purpose, way_out)
         passes = reserve_pass(passes, X, k * n_runs, purpose, way_out)
         centres = self._start(X, weights, n_runs, plan, passes)

@@ -12,7 +12,7 @@ from bitstore.learners.training_data import TrainingData
 from bitstore.matrix import BitMatrix, Origin
 from bitstore.messages import option, quote
 from bitstore.model.predictor import in_source_order
-from bitstore.runtime import tell
+from bitstore.runtime import Plan, tell
 from bitstore.tables.cells.arrays import as_cells
 from bitstore.tables.leaks import LeakCheck, decides_alone
 
@@ -20,7 +20,9 @@ _NAMING_ROWS = 8192
 _FIRST_CELLS, _BLOCK_CELLS = 2**15, 2**19
 
 
-def check_no_leak(X: BitMatrix, y: np.ndarray, classes: np.ndarray | None, name: str | None = None) -> None:
+def check_no_leak(
+    X: BitMatrix, y: np.ndarray, classes: np.ndarray | None, name: str | None, plan: Plan
+) -> None:
     """Refuse a target that a column of the nodes gives away, as `build` would leave that column out.
 
     `y` holds numbers, or indices into `classes`. `name` is the target's, if that is known.
@@ -32,7 +34,7 @@ def check_no_leak(X: BitMatrix, y: np.ndarray, classes: np.ndarray | None, name:
     columns = [c for c in schema.columns if not (c.kept and name not in (None, c.name))]
     recodings = len(schema.columns) > 1 and not schema.headerless and schema.rules.finds_leaks
     check = LeakCheck(name, (column.name for column in columns), recodings)
-    _compare(check, X, X.origin, y, classes)
+    _compare(check, X, X.origin, y, classes, plan)
     deciding = check.deciding(classes is not None)
     found = check.found(classes is not None, is_sample=check.n_labels < len(X))
     if recodings and name is not None and name == X.layer.groups[0].schema.target:
@@ -56,7 +58,7 @@ def check_no_leak(X: BitMatrix, y: np.ndarray, classes: np.ndarray | None, name:
         tell(decides_alone(column))
 
 
-def target_name(data: TrainingData, given: Any) -> str | None:
+def target_name(data: TrainingData, given: Any, plan: Plan) -> str | None:
     """The stored column that the target is, judged by its first rows, or else the Series' name."""
     name = given.columns[0] if isinstance(given, pd.DataFrame) else getattr(given, "name", None)
     name, X = name if isinstance(name, str) and name else None, data.X
@@ -67,19 +69,19 @@ def target_name(data: TrainingData, given: Any) -> str | None:
     stored = [other for other in (schema.target, *(column.name for column in schema.stored)) if other]
     unread = sorted((other for other in stored if other not in read), key=lambda other: other != name)
     check = LeakCheck(None, unread, recodings=False)
-    _compare(check, X[:_NAMING_ROWS], X.origin, data.y, data.classes)
+    _compare(check, X[:_NAMING_ROWS], X.origin, data.y, data.classes, plan)
     # A Series keeps its name through arithmetic, so a stored column of that name may hold other values.
     return next(iter(check.equal()), None if name in stored else name)
 
 
 def _compare(
-    check: LeakCheck, X: BitMatrix, origin: Origin, y: np.ndarray, classes: np.ndarray | None
+    check: LeakCheck, X: BitMatrix, origin: Origin, y: np.ndarray, classes: np.ndarray | None, plan: Plan
 ) -> None:
     """Most columns differ from a target within the first few rows, so little of the table is read."""
     labels = None if classes is None else as_cells(pd.Series(classes))
     for rows, places in _known_rows(X, origin, check):
         distinct, again = np.unique(rows, return_inverse=True)
-        frame = origin.cells(check.suspects, distinct)
+        frame = origin.cells(check.suspects, distinct, plan)
         frame = frame.iloc[again] if frame.shape[1] else pd.DataFrame(index=again)
         plain = frame.select_dtypes("number", "timedelta")
         check.screen(plain.columns, plain.to_numpy(np.float64, na_value=np.nan), y[places])

@@ -44,9 +44,16 @@ class NearestNeighbors(BitLearner):
         self.approximate = approximate
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        X = without_layer(self._training_bits(X))
+        return self._index(*self._training_bits(X))
+
+    def fit_bits(self, X: BitMatrix, plan: Plan) -> Self:
+        """Fit inside a larger job's budget."""
+        return self._index(*self._training_bits(X, plan))
+
+    def _index(self, X: BitMatrix, plan: Plan) -> Self:
+        X = without_layer(X)
         check_neighbor_count(self.n_neighbors, len(X))
-        index = fit_index(X, Plan.of(self.memory)) if self.approximate else None
+        index = fit_index(X, plan) if self.approximate else None
         self.predictor_ = Neighbors(bits=X, k=self.n_neighbors, index=index)
         return self
 

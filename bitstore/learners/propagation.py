@@ -117,8 +117,8 @@ class LabelPropagation(ProbabilisticClassifier):
 
     def fit(self, X: Any, y: Any) -> Self:  # type: ignore[override]
         (y,) = in_order_of_rows(X, y=y)
-        X = self._training_bits(X)
-        return self._propagate(X, *encode_partial_classes(y, len(X), self.unlabelled), Plan.of(self.memory))
+        X, plan = self._training_bits(X)
+        return self._propagate(X, *encode_partial_classes(y, len(X), self.unlabelled), plan)
 
     def _fit(self, data: TrainingData, plan: Plan) -> None:
         assert data.classes is not None
@@ -126,11 +126,11 @@ class LabelPropagation(ProbabilisticClassifier):
 
     def fit_codes(self, X: BitMatrix, classes: np.ndarray, codes: np.ndarray, plan: Plan) -> Self:
         """Spread labels that are given as indices into `classes`, with -1 for none."""
-        return self._propagate(self._restricted(self._given_bits(X), plan), classes, codes, plan)
+        return self._propagate(self._training_bits(X, plan)[0], classes, codes, plan)
 
     def _propagate(self, X: BitMatrix, classes: np.ndarray, codes: np.ndarray, plan: Plan) -> Self:
         self.classes_ = classes
-        check_no_leak(X[codes >= 0], codes[codes >= 0], self.classes_)
+        check_no_leak(X[codes >= 0], codes[codes >= 0], self.classes_, None, plan)
         self.class_counts_ = np.bincount(codes[codes >= 0]).astype(np.float64)
         X = without_layer(X)
         check_neighbor_count(self.n_neighbors, len(X), of_themselves=True)

@@ -55,7 +55,7 @@ class Origin(Protocol):
     def blocks(self, schema: Schema, rows: np.ndarray, plan: Plan) -> Iterator[Any]:
         """The cells in some of `rows` as the layer reads them, numbered from 0. No block if none is known."""
 
-    def cells(self, names: Sequence[str], rows: np.ndarray) -> pd.DataFrame:
+    def cells(self, names: Sequence[str], rows: np.ndarray, plan: Plan) -> pd.DataFrame:
         """The typed values in some of `rows`, which ascend. Columns that are not known are left out."""
 
 

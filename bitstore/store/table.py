@@ -279,9 +279,9 @@ class StoreOrigin:
     def blocks(self, schema: Schema, rows: np.ndarray, plan: Plan) -> Iterator[Block]:
         return self.table.blocks(rows, schema, plan) if self.table.record.columns else iter(())
 
-    def cells(self, names: Sequence[str], rows: np.ndarray) -> pd.DataFrame:
+    def cells(self, names: Sequence[str], rows: np.ndarray, plan: Plan) -> pd.DataFrame:
         held = [name for name in names if name in self.table.kinds]
-        return pd.concat(self.table.frames(held, rows, Plan.of()))
+        return pd.concat(self.table.frames(held, rows, plan))
 
 
 def picked(numbers: Rows, key: np.ndarray) -> Rows:

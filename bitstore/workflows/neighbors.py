@@ -58,15 +58,15 @@ def neighbors(
         raise BitstoreError(
             "The options for reading a table need a FILE of rows. Give one, or leave them out."
         )
-    model = NearestNeighbors(k, memory=memory, approximate=approximate).fit(view.bits)
+    model = NearestNeighbors(k, memory=memory, approximate=approximate).fit_bits(view.bits, plan)
     if rows is None:
-        return deliver(_frames(view, _of_stored_rows(model, view), view.n_rows), output, overwrite)
+        return deliver(_frames(view, _of_stored_rows(model, view, plan), view.n_rows), output, overwrite)
     source = open_rows(model.to_model(), rows, plan, reading)
     return deliver(_frames(view, _of_new_rows(model, source), source.n_rows), output, overwrite)
 
 
-def _of_stored_rows(model: NearestNeighbors, view: View) -> Iterator[Found]:
-    distances, places = model.kneighbors()
+def _of_stored_rows(model: NearestNeighbors, view: View, plan: Plan) -> Iterator[Found]:
+    distances, places = model.predictor_.search(None, model.n_neighbors, plan)
     for span in spans(view.n_rows, max(1, FRAME_ROWS // model.n_neighbors)):
         ids = {} if view.id_name is None else {view.id_name: view.ids_of(span)}
         yield ids, as_array(view.rows[span]), distances[span], places[span]

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 import bitstore
-from bitstore.workflows.exploration.traits import describe_clusters
+from bitstore.workflows.clustering import describe_clusters
 
 
 def test_long_texts_are_described_without_an_object_for_each_word(tmp_path):

@@ -1,1 +1,0 @@
-"""The jobs that look for structure in a store: clusters, labels for unlabelled rows, and neighbours."""
