@@ -224,7 +224,7 @@ def _restarts(
     return runs
 
 
-class _Run(NamedTuple):
+class _LloydResult(NamedTuple):
     inertia: float
     centres: np.ndarray
     """(nodes, clusters)."""
@@ -259,7 +259,7 @@ def _assign(
 
 def refine(
     X: BitMatrix, weights: np.ndarray, centres: np.ndarray, tol: float, max_iter: int, plan: Plan
-) -> _Run:
+) -> _LloydResult:
     """The best run. Its labels are the nearest of its centres, and none of its clusters is empty."""
     n_nodes, n_runs, k = centres.shape
     sums, labels = np.zeros(centres.shape), np.full((len(X), n_runs), -1, np.int32)
@@ -285,7 +285,7 @@ def refine(
             for run in np.flatnonzero(done):
                 if best is None or inertia[run] < best.inertia:
                     chosen = np.ascontiguousarray(centres[:, run]), np.ascontiguousarray(labels[:, run])
-                    best = _Run(max(inertia[run], 0.0), *chosen, n_iter, converged[run])
+                    best = _LloydResult(max(inertia[run], 0.0), *chosen, n_iter, converged[run])
             lowest = min(lowered.min(), best.inertia if best else np.inf)
             reach = np.minimum(_PATIENCE * (inertia - lowered).clip(0), _HOPELESS * abs(lowest))
             going = ~done & ((n_iter < _GRACE) | (lowered - lowest <= reach))
