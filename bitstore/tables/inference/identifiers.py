@@ -45,6 +45,12 @@ def _is_answer(name: str, roles: Roles) -> bool:
 # Whole numbers
 
 
+def watch_whole_numbers(name: str, roles: Roles, sample_size: int) -> WholeNumbers:
+    """That numbers nearly all differ counts only under a name that suggests an identifier."""
+    is_suspect = name in _RESET_INDEX_NAMES or _is_named_as_id(name, roles)
+    return WholeNumbers(sample_size if is_suspect else 0, len(roles.sources))
+
+
 def number_identifier(
     name: str, profile: Profile, roles: Roles, n_rows: int, alone: bool, in_blocks: bool
 ) -> str | None:

@@ -8,7 +8,7 @@ from bitstore.messages import listing, option, quote
 from bitstore.schema import Column, Rules, Schema
 from bitstore.tables.cells.arrays import is_text_type
 from bitstore.tables.decisions import Context, Decision
-from bitstore.tables.inference.identifiers import is_text_identifier, number_identifier
+from bitstore.tables.inference.identifiers import is_text_identifier, number_identifier, watch_whole_numbers
 from bitstore.tables.inference.kinds import (
     are_codes,
     decide_carried,
@@ -16,7 +16,7 @@ from bitstore.tables.inference.kinds import (
     is_free_text,
     reads_as_values,
 )
-from bitstore.tables.inference.profile import LabelProfile, Profile, WholeNumbers
+from bitstore.tables.inference.profile import LabelProfile, Profile
 from bitstore.tables.inference.target import decide_target, null_label, profile_labels, target_evidence
 from bitstore.tables.leaks import LeakCheck, decides_alone
 from bitstore.tables.recipe import Recipe
@@ -98,7 +98,7 @@ def _feature_profiles(roles: Roles, rules: Rules) -> dict[str, Profile]:
             name in words,
             may_be_days=rules.all_kinds,
             may_be_months=True,
-            whole=WholeNumbers(n_rows if watch else 0, len(roles.sources)),
+            whole=watch_whole_numbers(name, roles, n_rows) if watch else None,
             n_text_rows=n_rows // 2,
         )
         for name in roles.features

@@ -12,12 +12,11 @@ from bitstore.errors import TableError
 from bitstore.messages import listing, option, quote
 from bitstore.schema import BOOLEAN_LEVELS, FIRST_YEAR, Column, Kind, ValueType
 from bitstore.tables import limits
-from bitstore.tables.cells.arrays import NA_WORDS, PANDAS_NA, SHEET_ERRORS, as_text, is_missing, is_text_type
+from bitstore.tables.cells.arrays import NA_WORDS, PANDAS_NA, SHEET_ERRORS, is_missing, is_text_type
 from bitstore.tables.cells.dates import is_fixed
 from bitstore.tables.cells.levels import are_booleans, find_levels, lookalikes
 from bitstore.tables.cells.numbers import number_in
 from bitstore.tables.decisions import Context, Decision, decide_values
-from bitstore.tables.evidence import SAMPLE_SIZE
 from bitstore.tables.inference.identifiers import FEWEST_ROWS, Wording
 from bitstore.tables.inference.profile import NEARLY_ALL, Profile
 from bitstore.tables.inference.times import check_year_comes_last, guess_first_year, guess_zone
@@ -125,7 +124,9 @@ def are_dates(profile: Profile) -> bool:
     """Whether the column's numbers are days such as 20240329, or months such as 11.2023."""
     if not profile.n_numbers or profile.numbers.may_be_days:
         return bool(profile.n_numbers)
-    years, months = np.divmod(np.array(list(profile.numbers.months or ()), int), 12)
+    if not profile.numbers.months:
+        return False
+    years, months = np.divmod(list(profile.numbers.months), 12)
     if not ((years + 1970) % 100).any():  # 1.2 and 2.19 are not in 2000 and 1900.
         return False
     # An exchange rate may stay between 1.1900 and 1.2099.
@@ -223,10 +224,9 @@ def _has_open_bands(profile: Profile) -> bool:
 
 def _has_padded_twins(profile: Profile) -> bool:
     """Whether the column has both 01 and 1, or has the version 3.10 beside 3.1 or 3.9."""
-    if profile.has_many_values or not (profile.number_texts.has_padded or profile.levels.n_cells):
+    if profile.has_many_values or not (profile.number_texts.texts or profile.levels.n_cells):
         return False
-    cells = pa.concat_arrays([profile.number_texts.texts, profile.levels.values[:SAMPLE_SIZE]])
-    texts = set(as_text(cells).drop_null().to_pylist())
+    texts = profile.number_texts.texts.union(profile.levels.sample)
     whole = [text for text in texts if text.isdigit()]
     if len({text.lstrip("0") for text in whole}) < len(whole):
         return True

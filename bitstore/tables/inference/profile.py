@@ -1,7 +1,9 @@
 """The evidence about a column whose kind is not known yet: its spellings, levels, lists and whole numbers."""
 
+import re
 from copy import deepcopy
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -19,14 +21,15 @@ from bitstore.tables.cells.arrays import (
     holds_numbers,
     is_text_type,
     lengths,
+    text_bytes,
 )
 from bitstore.tables.cells.numbers import LEADING_ZERO
-from bitstore.tables.evidence import SAMPLE_SIZE, Distinct, Locate
+from bitstore.tables.evidence import Distinct, Locate
 from bitstore.tables.spellings import MOST_CODES, Spellings, Tally, first_text
 
 NEARLY_ALL = 0.9
 _MOST_RUNS = 10_000
-_NO_TEXTS = pa.array([], pa.string())
+_NO_CODE = re.compile(r"-\d|\.\d{3}")
 _PADDED = r"^\s*0\d|\.[1-9]0\s*$"
 
 
@@ -58,7 +61,8 @@ class WholeNumbers:
     """Watches a column for as long as it holds whole numbers that count up, or nearly all differ."""
 
     def __init__(self, sample_size: int = 0, n_files: int = 0) -> None:
-        self.possible = sample_size > 0
+        """With no files nothing is watched, and with no sample only counting up."""
+        self.possible = n_files > 0
         self.sample_size, self.n_files = sample_size, n_files
         self.sample = np.empty(0)
         """The distinct values among the first `n_sampled`."""
@@ -85,30 +89,38 @@ class WholeNumbers:
             self.sample = pd.unique(np.concatenate([self.sample, taken]))
             self.n_sampled += len(taken)
         repeats = self.n_sampled - len(self.sample) > (1 - NEARLY_ALL) * self.sample_size
-        if repeats and self.n_runs > self.n_files:
+        if (repeats or not self.sample_size) and self.n_runs > self.n_files:
             self.possible, self.sample = False, np.empty(0)
 
 
 class NumberTexts:
-    """The distinct texts of a column's first numbers, which show whether it has both 01 and 1."""
+    """The text of a column's first numbers, which shows whether it has both 01 and 1, or 3.10 and 3.1."""
 
     def __init__(self, n_rows: int = 0) -> None:
         self.n_left = n_rows
-        self.texts = _NO_TEXTS
-        self.has_padded = False
+        self._parts: list[pa.Array] = []
+        self._may_be_padded = False
 
-    def add(self, values: np.ndarray, text: pa.Array) -> None:
-        if any(value < 0 or abs(value - round(value, 2)) > 0 for value in values[:16].tolist()):  # No codes.
-            self.n_left = 0
+    def add(self, text: pa.Array) -> None:
+        text = pa.concat_arrays([text[: self.n_left]])  # A copy, which does not hold the whole batch.
+        ends, data = text_bytes(text)
+        if any(map(_NO_CODE.search, text[:8].drop_null().to_pylist())):
+            self.n_left, self._parts = 0, []
             return
-        start = 0
-        while self.n_left and start < len(text):  # In growing steps, since most columns soon have too many.
-            some = text[start : start + min(self.n_left, 4 * SAMPLE_SIZE + 4 * start)]
-            start, self.n_left = start + len(some), self.n_left - len(some)
-            self.texts = pc.unique(pa.concat_arrays([self.texts, some]))
-            if len(self.texts) > MOST_CODES:
-                self.n_left, self.texts = 0, _NO_TEXTS
-        self.has_padded = pc.match_substring_regex(self.texts, _PADDED).true_count > 0
+        self.n_left -= len(text)
+        self._parts.append(text)
+        if data and not self._may_be_padded:
+            firsts = np.frombuffer(data, np.uint8).take(ends[:-1][ends[1:] - ends[:-1] > 1])
+            self._may_be_padded = b"." in data or b"0" in firsts.tobytes() or b" " in data
+
+    @cached_property
+    def texts(self) -> set[str]:
+        """The distinct ones once the scan is over, or none if they cannot be such codes."""
+        if not (self._may_be_padded and self._parts):
+            return set()
+        texts = pc.unique(pa.concat_arrays(self._parts))
+        are_padded = len(texts) <= MOST_CODES and pc.match_substring_regex(texts, _PADDED).true_count
+        return set(as_text(texts).drop_null().to_pylist()) if are_padded else set()
 
 
 class Profile(Spellings):
@@ -210,7 +222,7 @@ class Profile(Spellings):
         if not self.keeps_text:
             self.has_gaps = True
             if self.number_texts.n_left and tally is self.numbers and cells.type == pa.string():
-                self.number_texts.add(values, cells)
+                self.number_texts.add(cells)
         elif not self.levels.overflowed:
             spellings, indices = distinct(cells)
             self.levels.add(as_text(spellings), np.bincount(indices, minlength=len(spellings)), self.declared)
