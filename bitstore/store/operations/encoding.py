@@ -85,7 +85,7 @@ class Pending:
             edges = edges[(starts[files] == edges) | ~mask[files]]
         return np.concatenate([[start], edges, [stop]])
 
-    def tasks(self, blocks: Iterable[Block], rows: range, most_chunks: int) -> Iterator["Task"]:
+    def tasks(self, blocks: Iterable[Block], rows: range, most_chunks: int) -> Iterator["BlockTask"]:
         """Share out the chunks of some rows by columns, so that a node is drawn once for many rows."""
         parts = [
             (group, number)
@@ -98,9 +98,9 @@ class Pending:
         wanted = np.argwhere(self.bits[top : -(-rows.stop // height)].T).tolist()
         chunks: list[Index] = [(top + row, column) for column, row in wanted]
         if chunks or parts or self.arrays:
-            yield Task(blocks, chunks[:most_chunks], parts, list(self.arrays))
+            yield BlockTask(blocks, chunks[:most_chunks], parts, list(self.arrays))
         for first in range(most_chunks, len(chunks), most_chunks):
-            yield Task(blocks, chunks[first : first + most_chunks])
+            yield BlockTask(blocks, chunks[first : first + most_chunks])
 
 
 @dataclass(frozen=True)
@@ -175,7 +175,7 @@ class Patch(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Task:
+class BlockTask:
     blocks: Iterable[Block]
     chunks: list[Index]
     """The chunks of bits to compute."""
@@ -231,7 +231,7 @@ class BlockWriter:
         return Written(writer.layout.name, (number,), writer.write((number,), encode_part(values)))
 
 
-def _run_task(task: Task, writer: BlockWriter) -> list[Written | Patch]:
+def _run_task(task: BlockTask, writer: BlockWriter) -> list[Written | Patch]:
     height = writer.bits.layout.chunks[0]
     results: list[Written | Patch] = []
     for block in task.blocks:
@@ -319,7 +319,7 @@ class Encoding:
             tables.values(), draft.layer, record, block_rows, self.plan, uploads
         )
 
-        def tasks(starts: list[int]) -> Iterator[Task]:
+        def tasks(starts: list[int]) -> Iterator[BlockTask]:
             parts = [
                 (start + part.start, part)
                 for start in starts
