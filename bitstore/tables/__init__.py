@@ -4,7 +4,7 @@ from bitstore.schema import MISSING, UNSEEN, Column, Schema, Target
 from bitstore.tables.block import SPARSE, Block, regroup
 from bitstore.tables.dtypes import with_earlier_rows
 from bitstore.tables.labels import check_labels, check_spelling, in_order_of, label_codes, merge_labels
-from bitstore.tables.opening import column_names, has_column, open_table, read_column, read_table
+from bitstore.tables.opening import has_column, open_table, read_column, read_table
 from bitstore.tables.options import ReadOptions
 from bitstore.tables.output import check_output, write_table
 from bitstore.tables.readers.fingerprints import fingerprint
@@ -37,7 +37,6 @@ __all__ = [
     "check_labels",
     "check_output",
     "check_spelling",
-    "column_names",
     "fingerprint",
     "from_values",
     "has_column",

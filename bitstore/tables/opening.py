@@ -20,6 +20,7 @@ from bitstore.tables.labels import in_order_of
 from bitstore.tables.matching import match
 from bitstore.tables.options import ColumnRef, ReadOptions
 from bitstore.tables.readers import open_sources
+from bitstore.tables.readers.files import names_files
 from bitstore.tables.readers.memory import label_cells
 from bitstore.tables.recipe import FileRecipe, Recipe
 from bitstore.tables.roles import Names, Roles
@@ -53,9 +54,10 @@ def open_table(
     """
     name, rules = target if isinstance(target, str) else None, like.rules if like else rules
     labels = _labels(source, target)
-    sources = open_sources(source, Hints(options, name, like, _given(memory), every_row, rules))
+    plan = _plan(source, memory)
+    sources = open_sources(source, Hints(options, name, like, plan, every_row, rules))
     labels = _without_footer(labels, sources)
-    scan = Scan(Roles(sources, options, target, labels, like, like_target), memory, values)
+    scan = Scan(Roles(sources, options, target, labels, like, like_target), plan, values)
     recipe = match(scan, like, like_target, grow) if like else infer(scan, rules)
     for note in () if quiet else recipe.notes:
         tell(note)
@@ -76,7 +78,7 @@ def read_table(
     `labels` and `options` are those that it was given then.
     """
     files, target, schema = recipe.source.files, recipe.source.target, recipe.schema
-    hints = Hints(options, target.name if target else None, schema, _given(memory), True, schema.rules)
+    hints = Hints(options, target.name if target else None, schema, _plan(source, memory), True, schema.rules)
     sources = open_sources(source, hints, [file.layout for file in files])
     pieces = [
         piece
@@ -87,9 +89,9 @@ def read_table(
     return Table.of(recipe, pieces, cells, values, reading_bytes(sources))
 
 
-def _given(memory: Memory | Plan) -> Plan | None:
-    """The default budget is looked up only if it is needed, which for one row it is not."""
-    return None if memory is None else Plan.of(memory)
+def _plan(source: Any, memory: Memory | Plan) -> Plan | None:
+    """Looking up the default budget would slow down the prediction of one row."""
+    return None if memory is None and not names_files(source) else Plan.of(memory)
 
 
 def _labels(source: Any, target: Any) -> pa.Array | None:
@@ -119,14 +121,11 @@ def _pieces(number: int, source: Source, file: FileRecipe) -> list[Piece]:
 # One column on its own: labels, groups or times for rows that are already in a store
 
 
-def column_names(source: Any, options: ReadOptions = DEFAULTS) -> list[str]:
-    no_totals = replace(options, skip_footer=options.skip_footer or 0)
-    return list(open_sources(source, Hints(no_totals))[0].names)
-
-
-def has_column(source: Any, name: str, options: ReadOptions = DEFAULTS) -> bool:
+def has_column(source: Any, name: str, options: ReadOptions = DEFAULTS, memory: Memory | Plan = None) -> bool:
     """Whether the table has this column, whatever its letter case and spacing."""
-    return Names(column_names(source, options)).find(name) is not None
+    no_totals = replace(options, skip_footer=options.skip_footer or 0)
+    first, *_ = open_sources(source, Hints(no_totals, plan=_plan(source, memory)))
+    return Names(list(first.names)).find(name) is not None
 
 
 def read_column(

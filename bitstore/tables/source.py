@@ -2,11 +2,12 @@
 
 import unicodedata
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from itertools import pairwise
 from operator import length_hint
-from typing import Any, Literal, get_args
+from typing import Any, Literal, Self, get_args
 
 import numpy as np
 import pandas as pd
@@ -52,7 +53,7 @@ class Hints:
     like: Schema | None = None
     """The schema of the training table or, among several files, the columns of the first."""
     plan: Plan | None = None
-    """The budget from which a workbook is reserved. None stands for the default."""
+    """The job's budget, which a workbook must fit. None if it is known to, or the table is in memory."""
     every_row: bool = False
     """Whether each row needs a result, as in `predict` and `fit`, so that no guess may drop or refuse one."""
     rules: Rules = FULL
@@ -240,6 +241,14 @@ class Source:
     def pieces(self) -> "Sequence[Source]":
         """Runs of rows that can be read independently of one another."""
         return [self]
+
+    def all_batches(self, wanted: Sequence[int]) -> Iterator[RawBatch]:
+        return (batch for piece in self.pieces() for batch in piece.batches(wanted))
+
+    def copy_with(self, **attributes: Any) -> Self:
+        other = copy(self)
+        vars(other).update(attributes)
+        return other
 
     def skipped(self) -> list[str]:
         """Remarks on the rows that the latest pass left out."""

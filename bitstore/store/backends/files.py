@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
-from typing import ClassVar, Protocol
+from typing import Protocol
 
 from bitstore.errors import StoreError
 
@@ -21,13 +21,15 @@ UPLOAD_BYTES = 2**25
 class Files(Protocol):
     """The files of one store. It is picklable and thread-safe, and `str()` names the place in messages."""
 
-    concurrency: ClassVar[int] = 1
-    """How many requests are worth having under way at once."""
-
     @property
     def address(self) -> str:
         """What opens these files again. Unlike `str()`, it keeps a URL's query and password."""
         return str(self)
+
+    @property
+    def concurrency(self) -> int:
+        """How many requests are worth having under way at once."""
+        return 1
 
     def read(self, key: str, limit: int) -> bytes | None:
         """The first `limit` bytes of a file, or None if it is absent."""

@@ -74,8 +74,9 @@ class Add(InPlaceJob):
                 f"The store has no id to join by. Leave {option('id')} out, and give the rows in the "
                 "store's order."
             )
-        if id_name and options.id is None and has_column(inputs.table, id_name, replace(options, id=id_name)):
-            options = replace(options, id=id_name)
+        by_id = replace(options, id=id_name)
+        if id_name and options.id is None and has_column(inputs.table, id_name, by_id, self.plan):
+            options = by_id
         self.options, self.source = options, replace(inputs.batch(None, options), rows=self.old.rows)
 
     def identity(self) -> Any:

@@ -159,7 +159,7 @@ class WithoutFooter(Source):
         self.n_rows = whole.n_rows and max(0, whole.n_rows - n_cut)
 
     def batches(self, wanted: Sequence[int]) -> Iterator[RawBatch]:
-        return without_last(_all_batches(self.whole, wanted), self.n_cut)
+        return without_last(self.whole.all_batches(wanted), self.n_cut)
 
 
 def cut_total(source: Source, hints: Hints) -> Source:
@@ -167,7 +167,7 @@ def cut_total(source: Source, hints: Hints) -> Source:
 
     def flat_cells() -> Iterator[RawBatch]:
         wanted = range(min(len(source.names), _MOST_COLUMNS))
-        for batch in _all_batches(source, wanted):
+        for batch in source.all_batches(wanted):
             columns = map(batch.cells, wanted)
             flat = (pa.nulls(len(cells)) if pa.types.is_nested(cells.type) else cells for cells in columns)
             yield RawBatch(batch.n_rows, dict(enumerate(flat)))
@@ -181,12 +181,8 @@ def cut_total(source: Source, hints: Hints) -> Source:
 
 def refuse_subtotals(source: Source) -> None:
     wanted = range(min(len(source.names), _MOST_SUMMED))
-    if any(j not in source.numeric for j in wanted) and (head := next(_all_batches(source, wanted), None)):
+    if any(j not in source.numeric for j in wanted) and (head := next(source.all_batches(wanted), None)):
         _refuse_subtotals(head, source.origin)
-
-
-def _all_batches(source: Source, wanted: Sequence[int]) -> Iterator[RawBatch]:
-    return (batch for piece in source.pieces() for batch in piece.batches(wanted))
 
 
 def _may_end_in_sums(source: Source) -> bool:
@@ -208,7 +204,7 @@ def _may_end_in_sums(source: Source) -> bool:
     if not (chosen := stands_out.any(1)).any():
         return False
     wanted, last = np.array(wanted)[chosen].tolist(), last[chosen]
-    sums = np.sum([_numbers(batch, wanted).sum(1) for batch in _all_batches(source, wanted)], axis=0)
+    sums = np.sum([_numbers(batch, wanted).sum(1) for batch in source.all_batches(wanted)], axis=0)
     summed = sums[:, None] - np.cumsum(last[:, ::-1], axis=1)[:, ::-1]
     return bool((stands_out[chosen] & np.isclose([summed, summed / 2], last, rtol=0.01, atol=0)).any())
 

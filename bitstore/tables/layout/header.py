@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from decimal import Decimal
 from itertools import filterfalse, islice, pairwise, zip_longest
 from typing import NamedTuple
 
@@ -114,8 +115,6 @@ def has_words_for_numbers(names: Sequence[str], row: Sequence[str], like: Schema
 
 def _extent(row: Row) -> int:
     """The number of cells up to the last one that is filled."""
-    if row and row[-1]:
-        return len(row)
     return next((len(row) - back for back, cell in enumerate(reversed(row)) if cell), 0)
 
 
@@ -241,7 +240,7 @@ def _heads_numbers(rows: list[Row], hints: Hints) -> bool:
 
 
 def _is_header(first: Row, body: list[Row], hints: Hints) -> bool | None:
-    """Whether a row's cells are unlike those below them. None if the columns disagree or say nothing."""
+    """Whether a row is unlike those below it, by a vote of the columns. None if they disagree or abstain."""
     if _has_row_names(first, body):
         body = [row[1:] for row in body]
     if hints.like and hints.like.headerless:
@@ -276,23 +275,23 @@ def _is_header(first: Row, body: list[Row], hints: Hints) -> bool | None:
     return False if as_data and as_names < 1 else None
 
 
+def _numbers(row: Row) -> list[Decimal]:
+    return [number for number in map(number_in, row) if number is not None]
+
+
 def _is_run_of_years(first: Row, body: list[Row]) -> bool:
     """Whether a row's numbers are years in order, above numbers that are not."""
-
-    def are_years(row: Row) -> list[bool]:
-        return [1700 <= number <= 2200 for number in map(number_in, row) if number is not None]
-
-    years = [number for number in map(number_in, first) if number is not None]
+    years = _numbers(first)
     if len(years) < 2 or not all(year == int(year) and 1700 <= year <= 2200 for year in years):
         return False
     in_order = all(a < b for a, b in pairwise(years)) or all(a > b for a, b in pairwise(years))
-    below = [is_year for row in body[:20] for is_year in are_years(row)]
+    below = [1700 <= number <= 2200 for row in body[:20] for number in _numbers(row)]
     return in_order and bool(below) and (2 * sum(below) < len(below) if len(years) > 2 else not any(below))
 
 
 def _is_scale(row: Row) -> bool:
     """Whether a row's numbers could be names: years, wavelengths, or the 0, 1, 2 that pandas writes."""
-    numbers = [number for number in map(number_in, row) if number is not None]
+    numbers = _numbers(row)
     if numbers and all(number == int(number) and 1900 <= number <= 2100 for number in numbers):
         return True
     counted = numbers in (list(range(len(numbers))), list(range(1, len(numbers) + 1)))

@@ -51,13 +51,13 @@ def open_sources(given: Any, hints: Hints, layouts: Sequence[SourceLayout] | Non
 
 
 def _open_files(files: list[TableFile], hints: Hints, layouts: Sequence[SourceLayout] | None) -> list[Source]:
-    spool, sources, own = Spool(), list[Source](), hints
+    spool, sources, file_hints = Spool(), list[Source](), hints
     for file, layout in zip_longest(files, layouts or ()):
-        sources.append(source := _open_file(file, own, layout, spool))
+        sources.append(source := _open_file(file, file_hints, layout, spool))
         source.portable &= not is_download(file.path)
-        if own.like is None and len(files) > 1:  # The first file shows the others where their header is.
+        if file_hints.like is None and len(files) > 1:  # The first file's names show the others' headers.
             columns = tuple(Column(name, "category") for name in source.names)
-            own = replace(hints, like=Schema(columns, headerless=not source.named))
+            file_hints = replace(hints, like=Schema(columns, headerless=not source.named))
     if layouts is None and (sparse := [source for source in sources if isinstance(source, Libsvm)]):
         align(sparse, hints)
     return sources
@@ -87,7 +87,7 @@ def _without_totals(sources: list[Source], hints: Hints) -> list[Source]:
     skip_footer = hints.options.skip_footer
     if not hints.rules.footers:
         return sources
-    # A bare matrix is no report.
+    # Only a table with named columns is likely to have totals.
     guesses = not hints.every_row and all(source.named and not source.sparse for source in sources)
     if last.typed and skip_footer:
         last = WithoutFooter(last, skip_footer)

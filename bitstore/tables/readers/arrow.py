@@ -4,7 +4,6 @@ import base64
 import re
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
-from copy import copy
 from functools import cache, partial
 from itertools import chain
 from typing import Any
@@ -59,8 +58,8 @@ def _leaves(field: pa.Field, path: tuple[int, ...] = ()) -> Iterator[tuple[pa.Fi
 class ArrowSource(Source):
     def set_schema(self, schema: pa.Schema, hints: Hints, categorical: Collection[str] = ()) -> None:
         """A struct gives columns such as `a.b`. A frame's index is a column only if it is asked for."""
-        recorded = (schema.pandas_metadata or {}).get("index_columns", [])
-        stored = [name for name in recorded if name in schema.names]
+        pandas = schema.pandas_metadata or {}
+        stored = [name for name in pandas.get("index_columns", []) if name in schema.names]
         unnamed = set(filter(_UNNAMED_INDEX.fullmatch, schema.names))
         index = {name for name in (*stored, *unnamed) if not hints.asks_for(name)}
         if index - unnamed and not hints.like:
@@ -84,11 +83,10 @@ class ArrowSource(Source):
         self.ordinals = {
             j for j, (leaf, _) in enumerate(leaves) if leaf.name in old and "period" in str(leaf.type)
         }
-        described = (schema.pandas_metadata or {}).get("columns", [])
-        nullable = {
-            each.get("field_name") for each in described if _NULLABLE.fullmatch(str(each.get("numpy_type")))
+        dtypes = {each.get("field_name"): str(each.get("numpy_type")) for each in pandas.get("columns", [])}
+        self.nullable = {
+            j for j, (leaf, _) in enumerate(leaves) if _NULLABLE.fullmatch(dtypes.get(leaf.name, ""))
         }
-        self.nullable = {j for j, (leaf, _) in enumerate(leaves) if leaf.name in nullable}
         self.numeric = {j for j, (leaf, _) in enumerate(leaves) if holds_numbers(leaf)} - self.categorical
 
     def _typed(self, fields: RawBatch, wanted: Sequence[int]) -> Iterator[RawBatch]:
@@ -281,10 +279,7 @@ class Parquet(ArrowSource):
                 room = batch_rows(len(self.names), PIECE_CELLS)
             runs[-1][group] = n_rows
             room -= n_rows
-        pieces = [copy(self) for _ in runs]
-        for piece, run in zip(pieces, runs, strict=True):
-            piece.groups, piece.n_rows = run, sum(run.values())
-        return pieces
+        return [self.copy_with(groups=run, n_rows=sum(run.values())) for run in runs]
 
     def batches(self, wanted: Sequence[int]) -> Iterator[RawBatch]:
         stored = [position for position in wanted if position not in self.keys]
@@ -296,7 +291,7 @@ class Parquet(ArrowSource):
                 read = self._staged if _page_bytes(about) > _MOST_PAGE_BYTES else self._direct
                 # A mean says little about a run of long cells, so much text is read in smaller steps.
                 runs = read(file, group, fields, max(16, step // 32) if self.has_much_text else step)
-                for cells in _joined(runs, step) if self.has_much_text else runs:
+                for cells in _coalesced(runs, step) if self.has_much_text else runs:
                     for batch in self._typed(RawBatch(len(cells[fields[0]]), cells), stored):
                         keys = {j: _repeat(*key, batch.n_rows) for j, key in self.keys.items()}
                         yield RawBatch(batch.n_rows, {**batch.columns, **keys})
@@ -321,8 +316,8 @@ class Parquet(ArrowSource):
         strips = (
             self._direct(file, group, wanted[j : j + width], step) for j in range(0, len(wanted), width)
         )
-        for tickets in zip(*[list(map(partial(self._stage, spool), strip)) for strip in strips], strict=True):
-            yield {position: cells for ticket in tickets for position, cells in spool.columns(ticket).items()}
+        for extents in zip(*[list(map(partial(self._stage, spool), strip)) for strip in strips], strict=True):
+            yield {position: cells for extent in extents for position, cells in spool.columns(extent).items()}
 
     def _stage(self, spool: Spool, columns: dict[int, pa.Array]) -> Extent:
         try:
@@ -340,11 +335,8 @@ def _page_bytes(group: pq.RowGroupMetaData) -> int:
 def _dictionary_bytes(chunk: pq.ColumnChunkMetaData) -> int:
     """Unpacked, if the dictionary is as compressible as the other pages."""
     packed = chunk.data_page_offset - chunk.dictionary_page_offset if chunk.has_dictionary_page else 0
-    return (
-        chunk.total_uncompressed_size
-        * min(packed, chunk.total_compressed_size)
-        // max(chunk.total_compressed_size, 1)
-    )
+    total = chunk.total_compressed_size
+    return chunk.total_uncompressed_size * min(packed, total) // max(total, 1)
 
 
 def _is_dictionary(chunk: pq.ColumnChunkMetaData) -> bool:
@@ -353,7 +345,7 @@ def _is_dictionary(chunk: pq.ColumnChunkMetaData) -> bool:
     return chunk.has_dictionary_page and (size <= _COLUMN_BYTES or 2 * _dictionary_bytes(chunk) >= size)
 
 
-def _joined(runs: Iterator[dict[int, pa.Array]], most_rows: int) -> Iterator[dict[int, pa.ChunkedArray]]:
+def _coalesced(runs: Iterator[dict[int, pa.Array]], most_rows: int) -> Iterator[dict[int, pa.ChunkedArray]]:
     """The same rows in runs of about `most_rows`, or of fewer if they are long."""
     for first in runs:
         parts, n_rows, n_bytes = [], 0, 0

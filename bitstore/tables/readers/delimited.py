@@ -119,9 +119,7 @@ class Delimited(Source):
     def from_line(self, line: int) -> Source | None:
         if self.layout.n_footer_rows is None:
             return None
-        rest = copy(self)
-        rest.layout = replace(self.layout, n_above=line - 1)
-        return rest
+        return self.copy_with(layout=replace(self.layout, n_above=line - 1))
 
     def batches(self, wanted: Sequence[int]) -> Iterator[RawBatch]:
         if self.layout.n_footer_rows is not None:

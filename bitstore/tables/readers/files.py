@@ -80,11 +80,17 @@ class TableFile(os.PathLike[str]):
         return tuple(partition_of(Path(*folders)).items()) if folders and _is_parquet(self.path) else ()
 
 
-def find_files(given: Any) -> list[TableFile] | None:
-    """The files meant by a path, folder, glob or URL, or by a list of them; None for a table in memory."""
+def names_files(given: Any) -> bool:
+    """Whether this is a path, folder, glob or URL, or a list of them, and not a table in memory."""
     items = given if isinstance(given, list | tuple) else [given]
-    if not items or not all(isinstance(item, str | os.PathLike) for item in items):
+    return bool(items) and all(isinstance(item, str | os.PathLike) for item in items)
+
+
+def find_files(given: Any) -> list[TableFile] | None:
+    """The files that are named; None for a table in memory."""
+    if not names_files(given):
         return None
+    items = given if isinstance(given, list | tuple) else [given]
     if all(isinstance(item, TableFile) for item in items):
         return list(items)
     found = [(root, file) for root, files in map(_expand, items) for file in files]

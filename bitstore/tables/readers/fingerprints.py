@@ -36,21 +36,19 @@ def fingerprint(source: Any, target: Any = None, keys: bool = True) -> str:
 def _add_object(digest: Any, data: Any) -> None:
     """Each column has a digest of its own, so that the borders of partitions do not matter."""
     # An Arrow table's index may be asked for, so it counts too.
-    source = open_object(
-        data, Hints(ReadOptions(keep=data.column_names if isinstance(data, pa.Table) else ()))
-    )
+    every_column = ReadOptions(keep=data.column_names if isinstance(data, pa.Table) else ())
+    source = open_object(data, Hints(every_column))
     columns: dict[tuple[int, str], Any] = {}
-    for piece in source.pieces():
-        for batch in piece.batches(range(len(source.names))):
-            if batch.matrix is None:
-                for position in range(len(source.names)):
-                    for part, cells in _flat_parts(batch.cells(position)):
-                        _add_cells(columns.setdefault((position, part), hashlib.sha256()), cells)
-            elif is_sparse(matrix := batch.matrix):
-                for values in (matrix.indptr, matrix.indices, matrix.data):
-                    digest.update(values.astype(np.float64))
-            else:
-                digest.update(np.ascontiguousarray(matrix))
+    for batch in source.all_batches(positions := range(len(source.names))):
+        if batch.matrix is None:
+            for position in positions:
+                for part, cells in _flat_parts(batch.cells(position)):
+                    _add_cells(columns.setdefault((position, part), hashlib.sha256()), cells)
+        elif is_sparse(matrix := batch.matrix):
+            for values in (matrix.indptr, matrix.indices, matrix.data):
+                digest.update(values.astype(np.float64))
+        else:
+            digest.update(np.ascontiguousarray(matrix))
     digest.update(repr((source.names, [(key, column.digest()) for key, column in columns.items()])).encode())
 
 

@@ -93,8 +93,8 @@ class JsonRecords(Source):
         self.path, self.origin, self.encoding = path, path.name, encoding
         self.layout = SourceLayout("json", encoding)
         self.spool: Spool | None = spool
-        self.tickets: list[tuple[list[str], Extent]] = []
-        self.keys = column_keys(map(self._set_aside, self._parsed()), self.origin)
+        self.extents: list[tuple[list[str], Extent]] = []
+        self.keys = column_keys(map(self._spool_run, self._parsed()), self.origin)
         if not self.keys:
             raise TableError(f"There are no rows in {self.origin}.")
         self.set_names(self.keys)
@@ -109,19 +109,19 @@ class JsonRecords(Source):
                 )
                 yield RawBatch(len(some), dict(enumerate(cells)), lines=some)
 
-    def _set_aside(self, run: _Run) -> Record:
+    def _spool_run(self, run: _Run) -> Record:
         """Spool the run if there is room, and give one record that has its keys, with null for empty ones."""
         try:
             if self.spool:
-                ticket = self.spool.put(dict(enumerate([pa.array(run.lines), *run.columns.values()])))
-                self.tickets.append((list(run.columns), ticket))
+                extent = self.spool.put(dict(enumerate([pa.array(run.lines), *run.columns.values()])))
+                self.extents.append((list(run.columns), extent))
         except OSError:
             self.spool = None
         return {key: None if cells.null_count == len(cells) else True for key, cells in run.columns.items()}
 
     def _replayed(self, spool: Spool) -> Iterator[_Run]:
-        for keys, ticket in self.tickets:
-            lines, *columns = spool.columns(ticket).values()
+        for keys, extent in self.extents:
+            lines, *columns = spool.columns(extent).values()
             yield _Run(lines.to_numpy(), dict(zip(keys, columns, strict=True)))
 
     def _parsed(self) -> Iterator[_Run]:

@@ -2,8 +2,6 @@
 
 import sys
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from copy import copy
-from itertools import starmap
 from pathlib import Path
 from typing import Any
 
@@ -61,12 +59,7 @@ class InMemory(Source):
     def pieces(self) -> Sequence[Source]:
         if self.sparse:  # Its slices are copies.
             return [self]
-        return [self._with(rows) for rows in self._slices(PIECE_CELLS)]
-
-    def _with(self, rows: Any) -> "InMemory":
-        piece = copy(self)
-        piece.data, piece.n_rows = rows, rows.shape[0]
-        return piece
+        return [self.copy_with(data=rows, n_rows=len(rows)) for rows in self._slices(PIECE_CELLS)]
 
     def batches(self, wanted: Sequence[int]) -> Iterator[RawBatch]:
         data, step = self.data, batch_rows(self.row_cells, BATCH_CELLS)
@@ -130,16 +123,12 @@ class DaskCollection(Source):
         check_width(len(self.names), self.origin, self.sparse)
         # A partition is computed whole, often through a copy. A frame does not tell the size of its own.
         rows = np.nan if self.is_frame else max(self.data.chunks[0])
-        self.working_bytes += (
-            0 if np.isnan(rows) or self.sparse else 2 * rows * len(self.names) * data.dtype.itemsize
-        )
+        if not (np.isnan(rows) or self.sparse):
+            self.working_bytes += 2 * rows * len(self.names) * data.dtype.itemsize
 
     def pieces(self) -> Sequence[Source]:
-        partitions = self.data.to_delayed()
-        return [
-            _Partition(partition, self.numeric)
-            for partition in (partitions if self.is_frame else partitions.ravel())
-        ]
+        partitions = self.data.to_delayed() if self.is_frame else self.data.to_delayed().ravel()
+        return [_Partition(partition, self.numeric) for partition in partitions]
 
 
 class _Partition(Source):
@@ -174,10 +163,8 @@ class Npy(Source):
 
     def pieces(self) -> Sequence[Source]:
         step = batch_rows(self.row_cells, PIECE_CELLS)
-        pieces = [copy(self) for _ in range(0, self.n_rows, step)]
-        for index, piece in enumerate(pieces):
-            piece.first, piece.n_rows = index * step, min(step, self.n_rows - index * step)
-        return pieces
+        firsts = range(0, self.n_rows, step)
+        return [self.copy_with(first=first, n_rows=min(step, self.n_rows - first)) for first in firsts]
 
     def batches(self, wanted: Sequence[int]) -> Iterator[RawBatch]:
         step, stop = batch_rows(self.row_cells), self.first + self.n_rows
@@ -224,7 +211,7 @@ def open_object(data: Any, hints: Hints | None = None) -> Source:
     if hasattr(data, "__arrow_c_stream__"):
         return ArrowTable(_arrow_table(data), hints)
     if isinstance(data, Mapping):
-        return InMemory(_frame_of_dict(data, hints))
+        return InMemory(_frame_of_records([data]) if _is_one_row(data, hints) else _frame_of_columns(data))
     if isinstance(data, list | tuple) and data and isinstance(data[0], Mapping):
         return InMemory(_frame_of_records(data))
     if isinstance(data, np.ma.MaskedArray):
@@ -233,8 +220,7 @@ def open_object(data: Any, hints: Hints | None = None) -> Source:
     if not array.ndim:
         raise TableError(f"A {type(data).__name__} is not a table. Give a path, a frame or a 2-D array.")
     if array.dtype.names:
-        fields = {name: array[name] for name in array.dtype.names}
-        return InMemory(_frame_of_columns(fields))
+        return InMemory(_frame_of_columns({name: array[name] for name in array.dtype.names}))
     _check_matrix(array)
     return InMemory(array)
 
@@ -260,9 +246,8 @@ def _index_to_keep(frame: Any, levels: Sequence[Any], hints: Hints) -> list[str]
 
 def _with_index(frame: pd.DataFrame, hints: Hints) -> pd.DataFrame:
     asked = _index_to_keep(frame, frame.index.names, hints)
-    return (
-        frame.assign(**{name: frame.index.get_level_values(name).array for name in asked}) if asked else frame
-    )
+    levels = {name: frame.index.get_level_values(name).array for name in asked}
+    return frame.assign(**levels) if levels else frame
 
 
 def label_cells(target: Any) -> pa.Array | None:
@@ -288,20 +273,13 @@ def label_cells(target: Any) -> pa.Array | None:
 # Python's own lists and dicts, with every cell's value kept exactly.
 
 
-def _frame_of_dict(data: Mapping[Any, Any], hints: Hints) -> pd.DataFrame:
-    return _frame_of_records([data]) if _is_one_row(data, hints) else _frame_of_columns(data)
-
-
 def _is_one_row(data: Mapping[Any, Any], hints: Hints) -> bool:
     """Whether a dict maps names to cells and not to columns. A cell may be a vector or a list of words."""
     listed = {c.name for c in hints.like.columns if c.kind in ("vector", "set")} if hints.like else set()
-
-    def is_cell(name: Any, value: Any) -> bool:
-        return not is_list_like(value) or (name in listed and not any(map(is_list_like, value)))
-
-    if listed and all(starmap(is_cell, data.items())):
-        return True
-    return not any(map(is_list_like, data.values()))
+    return all(
+        not is_list_like(value) or (name in listed and not any(map(is_list_like, value)))
+        for name, value in data.items()
+    )
 
 
 def _frame_of_records(records: Sequence[Mapping[Any, Any]]) -> pd.DataFrame:

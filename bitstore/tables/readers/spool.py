@@ -28,8 +28,8 @@ class Spool(Scratch):
             raise OSError(f"too little space in {scratch_folder()}; set TMPDIR to a larger folder")
         return self.append(data)
 
-    def columns(self, ticket: Extent) -> dict[int, pa.Array]:
-        rows = pa.ipc.open_stream(self.get(ticket)).read_next_batch()
+    def columns(self, extent: Extent) -> dict[int, pa.Array]:
+        rows = pa.ipc.open_stream(self.get(extent)).read_next_batch()
         return dict(zip(map(int, rows.schema.names), rows.columns, strict=True))
 
 
@@ -39,30 +39,30 @@ class Replay(Source):
     portable = False
     n_rows: int
 
-    def __init__(self, spool: Spool, origin: str, tickets: Sequence[tuple[int, Extent]] = ()) -> None:
-        self.spool, self.origin, self.tickets = spool, origin, list(tickets)
-        self.n_rows = sum(n_rows for n_rows, _ in tickets)
+    def __init__(self, spool: Spool, origin: str, extents: Sequence[tuple[int, Extent]] = ()) -> None:
+        self.spool, self.origin, self.extents = spool, origin, list(extents)
+        self.n_rows = sum(n_rows for n_rows, _ in extents)
 
     def add(self, n_rows: int, columns: Mapping[int, pa.Array]) -> None:
-        self.tickets.append((n_rows, self.spool.put(columns)))
+        self.extents.append((n_rows, self.spool.put(columns)))
         self.n_rows += n_rows
 
     def pieces(self) -> list["Replay"]:
-        firsts = range(0, len(self.tickets), _PIECE_BATCHES)
-        return [Replay(self.spool, self.origin, self.tickets[at : at + _PIECE_BATCHES]) for at in firsts]
+        firsts = range(0, len(self.extents), _PIECE_BATCHES)
+        return [Replay(self.spool, self.origin, self.extents[at : at + _PIECE_BATCHES]) for at in firsts]
 
     def from_row(self, row: int) -> tuple["Replay", int]:
         """The batches from the one that holds this row on, and the number of rows before them."""
-        passed = bisect_right(list(accumulate(n_rows for n_rows, _ in self.tickets)), row)
-        rest = Replay(self.spool, self.origin, self.tickets[passed:])
+        passed = bisect_right(list(accumulate(n_rows for n_rows, _ in self.extents)), row)
+        rest = Replay(self.spool, self.origin, self.extents[passed:])
         return rest, self.n_rows - rest.n_rows
 
     def batches(self, wanted: Sequence[int]) -> Iterator[RawBatch]:
-        for n_rows, ticket in self.tickets:
-            columns = self.spool.columns(ticket)
-            yield RawBatch(n_rows, {position: _quickest(cells) for position, cells in columns.items()})
+        for n_rows, extent in self.extents:
+            columns = self.spool.columns(extent)
+            yield RawBatch(n_rows, {position: _as_numpy(cells) for position, cells in columns.items()})
 
 
-def _quickest(cells: pa.Array) -> Any:
+def _as_numpy(cells: pa.Array) -> Any:
     """NumPy columns go into a block as one matrix, where Arrow's are converted one by one."""
     return cells.to_numpy() if holds_numbers(cells) and not cells.null_count else cells

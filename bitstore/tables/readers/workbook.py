@@ -2,9 +2,10 @@
 
 import posixpath
 import re
+import sys
 import zipfile
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
 from itertools import islice
@@ -16,7 +17,7 @@ from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, Shee
 
 from bitstore.errors import TableError
 from bitstore.messages import listing, option, quote
-from bitstore.runtime import Plan, track
+from bitstore.runtime import track
 from bitstore.tables.cells.arrays import as_cells
 from bitstore.tables.layout.dialect import Row
 from bitstore.tables.layout.footer import FooterSearch, without_last
@@ -35,6 +36,7 @@ _FORMULA = re.compile(
     rb'<(?:\w+:)?c r="([A-Z]+)(\d+)"([^>]*+)>\s*+<(?:\w+:)?f\b(?:[^>]*/>|[^>]*+>[^<]*+<[^>]*+>)\s*+'
     rb"(?:<(?:\w+:)?v\b[^>/]*+>([^<]*+))?"
 )
+_FORMULA_END = re.compile(rb"f>(?<=[/:]f>)")  # Starting at the rare letter makes the search quick.
 _TABLE = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
 _VALUE_TYPE = "{urn:oasis:names:tc:opendocument:xmlns:office:1.0}value-type"
 
@@ -54,11 +56,10 @@ def _members(path: Path) -> dict[str, int]:
 
 
 class _Hidden(NamedTuple):
-    """What a sheet's values do not show."""
+    """What the values of a sheet do not show: its merged ranges, and its formulas with no saved value."""
 
     merged: list[Merged]
     uncomputed: list[Place]
-    """Formulas with no saved value."""
 
 
 class Sheet(Source):
@@ -68,18 +69,19 @@ class Sheet(Source):
         self.origin, members = path.name, _members(path)
         # A cell of .xls takes a quarter of its size in XML.
         self.working_bytes = 2**24 + 3 * (sum(members.values()) or 4 * path.stat().st_size)
-        Plan.of(hints.plan).reserve(self.working_bytes, "a workbook of this size", "save the sheet as CSV")
+        if hints.plan:
+            hints.plan.reserve(self.working_bytes, "a workbook of this size", "save the sheet as CSV")
         is_xlsx, hidden = members.keys() >= {_XLSX_BOOK, _XLSX_LINKS}, _Hidden([], [])
         # The XML has to be searched for formulas anyway, and Calamine would parse it again for its merges.
-        has_merges = hints.rules.merged_cells and not is_xlsx and _ODS not in members
+        with_merges = hints.rules.merged_cells and not is_xlsx and _ODS not in members
         try:
             with (
                 track("Opening", None),
                 path.open("rb") as file,
                 CalamineWorkbook.from_filelike(file) as book,
             ):
-                sheet = self._load(book, hints, layout.sheet if layout else hints.options.sheet, has_merges)
-                if has_merges:
+                sheet = self._load(book, hints, layout.sheet if layout else hints.options.sheet, with_merges)
+                if with_merges:
                     hidden = _Hidden(sheet.merged_cell_ranges, [])
                 elif hints.rules.merged_cells:
                     hidden = (_hidden_in_xlsx if is_xlsx else _hidden_in_ods)(path, sheet.name)
@@ -95,10 +97,8 @@ class Sheet(Source):
         if layout.n_footer_rows is None:
             search = FooterSearch(self, first_rows, hints)
             deque(search.run(held, lambda: held), maxlen=0)
-            self.layout, self.notes = (
-                replace(layout, n_footer_rows=search.n_rows),
-                [*self.notes, *search.notes],
-            )
+            self.layout = replace(layout, n_footer_rows=search.n_rows)
+            self.notes = [*self.notes, *search.notes]
         self.held = list(map(_convert, without_last(held, self.layout.n_footer_rows or 0)))
         self.uncomputed = self._in_table(hidden.uncomputed, _left_edge(sheet))
 
@@ -112,12 +112,10 @@ class Sheet(Source):
         return (part for batch in self.held for part in batch.cut_by_bytes())
 
     def _load(
-        self, book: CalamineWorkbook, hints: Hints, wanted: str | int | None, has_merges: bool
+        self, book: CalamineWorkbook, hints: Hints, wanted: str | int | None, with_merges: bool
     ) -> CalamineSheet:
-        names, load = (
-            book.sheet_names,
-            lru_cache(1)(partial(book.get_sheet_by_name, load_merged_cells=has_merges)),
-        )
+        names = book.sheet_names
+        load = lru_cache(1)(partial(book.get_sheet_by_name, load_merged_cells=with_merges))
         if wanted is not None:
             choices = {str(position): name for position, name in enumerate(names, 1)}
             choices |= {name_key(name): name for name in names}
@@ -164,7 +162,8 @@ class Sheet(Source):
 
     def _parsed(self, sheet: CalamineSheet, merged: list[Merged]) -> list[RawBatch]:
         rows = _rows(sheet, self.layout.n_above, self.layout.last_line)
-        rows = _unmerged(rows, merged, _left_edge(sheet))
+        if merged:
+            rows = _unmerged(rows, merged, _left_edge(sheet))
         held, n_rows, last = [], 0, self.layout.n_above
         while chunk := list(islice(rows, batch_rows(len(self.names), PYTHON_CELLS))):
             columns = dict(enumerate(zip(*(row for _, row in chunk), strict=True)))
@@ -180,10 +179,8 @@ class Sheet(Source):
         last = self.layout.last_line
         if self.layout.n_footer_rows and self.held and self.held[-1].lines is not None:
             last = int(self.held[-1].lines[-1])
-        inside = (
-            p for p in reversed(places) if self.layout.n_above <= p[0] and (last is None or p[0] < last)
-        )
-        return {column - left: row + 1 for row, column in inside}
+        rows = range(self.layout.n_above, sys.maxsize if last is None else last)
+        return {column - left: row + 1 for row, column in reversed(places) if row in rows}
 
 
 def _left_edge(sheet: CalamineSheet) -> int:
@@ -193,17 +190,16 @@ def _left_edge(sheet: CalamineSheet) -> int:
 
 def _rows(sheet: CalamineSheet, n_above: int = 0, last: int | None = None) -> Iterator[tuple[int, list[Any]]]:
     """The rows that have a cell, each with its line."""
-    for line, row in islice(enumerate(sheet.iter_rows() if sheet.height else (), 1), n_above, last):
-        cells = list(map(_cell, row))
-        if any(cell is not None for cell in cells):
-            yield line, cells
-
-
-def _cell(value: Any) -> Any:
-    """A sheet has one type of number, and shows whole ones with no decimals."""
-    if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
-        return int(value)
-    return None if isinstance(value, str) and not value.strip() else value
+    rows: Iterable[list[Any]] = sheet.iter_rows() if sheet.height else ()
+    for line, row in islice(enumerate(rows, 1), n_above, last):
+        for position, value in enumerate(row):
+            if type(value) is float:  # A sheet has one type of number, and shows whole ones with no decimals.
+                if value.is_integer() and abs(value) < 2.0**53:
+                    row[position] = int(value)
+            elif type(value) is str and not value.strip():
+                row[position] = None
+        if row.count(None) < len(row):
+            yield line, row
 
 
 def _texts(row: list[Any]) -> Row:
@@ -250,7 +246,7 @@ def _hidden_in_xlsx(path: Path, sheet: str) -> _Hidden:
         xml = b"".join(archive.read(part) for part in parts if part in archive.namelist())
     ranges = _MERGED.findall(xml, max(0, xml.rfind(b"sheetData>")))
     merged = [(_place(*corners[:2]), _place(*corners[2:])) for corners in ranges]
-    if b"</f>" not in xml and b":f>" not in xml:
+    if not _FORMULA_END.search(xml):
         return _Hidden(merged, [])
     # Libraries write formulas without computing them: openpyxl saves no value, and XlsxWriter saves 0.
     is_stale = any(e.get("fullCalcOnLoad") in ("1", "true") for e in book.iterfind(".//{*}calcPr"))

@@ -5,8 +5,10 @@ import numpy as np
 import openpyxl
 import pytest
 
-from bitstore import TableError
+from bitstore import BudgetError, TableError
+from bitstore.runtime import Plan
 from bitstore.schema import FORMAT_2_FULL
+from bitstore.tables import has_column, open_table
 
 DATA = [["x", "z"], *([i / 8, i % 7] for i in range(60))]
 
@@ -38,6 +40,14 @@ def test_a_merged_cell_holds_for_its_range(book, read):
     assert got.labels == ["north"] * 3 + ["south"] * 3
     assert got.numbers.tolist() == [[0, 7], [0.5, 0.5], [1, 9], [1.5, 10], [2, 11], [2.5, 12]]
     assert read(path, "region", rules=FORMAT_2_FULL).labels == ["north", None, None, "south", None, None]
+
+
+def test_a_workbook_must_fit_the_budget_of_its_job(book):
+    path, plan = book(Data=DATA), Plan(Plan.smallest_budget(2**20), 1)
+    with pytest.raises(BudgetError, match="save the sheet as CSV"):
+        open_table(path, memory=plan)
+    with pytest.raises(BudgetError, match="save the sheet as CSV"):
+        has_column(path, "x", memory=plan)
 
 
 def ods(path, rows):
