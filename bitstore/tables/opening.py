@@ -9,11 +9,12 @@ import pandas as pd
 import pyarrow as pa
 
 from bitstore.errors import TableError
-from bitstore.messages import listing
+from bitstore.messages import listing, quote
 from bitstore.runtime import Memory, Plan, tell
 from bitstore.schema import BASIC, FULL, MISSING, Rules, Schema, Target
 from bitstore.tables.cells.arrays import as_text
 from bitstore.tables.inference.infer import infer
+from bitstore.tables.inference.kinds import are_codes
 from bitstore.tables.inference.profile import Profile
 from bitstore.tables.inference.target import decide_target
 from bitstore.tables.labels import in_order_of
@@ -146,10 +147,16 @@ def read_column(
         raise TableError(f"{sources[0].origin} has several columns. Name one of {listing(names, 30)}.")
     roles = Roles(sources, replace(options, id=None), 1 if column is None else column)
     name, scan = str(roles.target), Scan(roles, plan)
-    profile = Profile(FULL, gather=True, may_be_months=options.task == "regression" and like is None)
+    wants_numbers = options.task == "regression" and like is None
+    profile = Profile(FULL, gather=True, may_be_months=wants_numbers)
     scan.run({name: profile})
     for note in scan.notes:
         tell(note)
+    if wants_numbers and not options.numeric and are_codes(profile):
+        raise TableError(
+            f"Column {quote(name)} has codes such as {listing(profile.levels.sample, 4)}, which numbers "
+            "would merge or put in another order. Write them as plain numbers or as dates."
+        )
     many = profile.levels.overflowed and options.task == "classification"
     plan.reserve(reading_bytes(sources) + scan.n_rows * (150 if many else 16), f"column {listing([name])}")
     batches = (

@@ -178,7 +178,10 @@ class DateReader(NumericReader):
         moments = parse_dates(text, order, self.rules, self.column.first_year).moments
         unread = np.isnat(moments.times) & flags(text.is_valid())
         if self.rules.more_spellings and unread.any():
-            moments.times[unread] = number_dates(parse_numbers(text.filter(unread), "."), self.rules)
+            numbers = parse_numbers(rest := text.filter(unread), ".")
+            if self.rules.dotted_months:  # A sheet with decimal commas writes 11,2023.
+                numbers = np.where(np.isnan(numbers), parse_numbers(rest, ","), numbers)
+            moments.times[unread] = number_dates(numbers, self.rules)
         return moments
 
 

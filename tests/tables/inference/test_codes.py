@@ -62,6 +62,21 @@ def test_a_slip_of_the_shift_key_is_no_unit(column):
     assert only(column(["Mid West", "Mid West", "MId West", "midwest"])).levels == ("Mid West",)
 
 
+def test_codes_do_not_order_the_rows_of_a_split_by_time(tmp_path):
+    months = np.repeat(["2023.9", "2023.10", "2023.11", "2024.1"], 20)
+    frame = pd.DataFrame({"month": months, "x": np.sin(np.arange(80)), "y": np.cos(np.arange(80))})
+    with pytest.raises(bitstore.BitstoreError, match="a number or a date for each row"):
+        bitstore.evaluate(bitstore.build(frame, tmp_path / "store", target="y"), "ridge", times="month")
+
+
+def test_a_month_may_have_a_decimal_comma(column):
+    trained = column(cells := ["12,2023", "01,2024"], ";")
+    for got in (trained, column(cells, ";", like=trained)):
+        assert got.numbers[:, 0].tolist() == [
+            pd.Timestamp(month).timestamp() for month in ("2023-12", "2024-01")
+        ]
+
+
 def test_the_export_of_one_month_has_a_date(column):
     assert only(column(["03.2023"] * 5)).kind == "date"
 
