@@ -27,7 +27,8 @@ from bitstore.layer.summary import Summary
 from bitstore.layer.survey import Ragged, Survey, distinct_limit, spread_rows, survey_table
 from bitstore.messages import option
 from bitstore.runtime import Plan, map_tasks
-from bitstore.tables import UNSEEN, Block, Column, Schema, Table
+from bitstore.schema import UNSEEN, Column, Schema
+from bitstore.tables import Block, Table
 
 DEFAULT_NODES = 8192
 

@@ -8,7 +8,8 @@ import numpy as np
 from bitstore.layer.features import DAY, spell_number, spell_time
 from bitstore.layer.layer import Layer
 from bitstore.layer.summary import UNUSUAL_SHARE, count_empty
-from bitstore.tables import UNSEEN, Block, Column, Schema
+from bitstore.schema import UNSEEN, Column, Schema
+from bitstore.tables import Block
 from bitstore.tables.cells.levels import is_hidden
 
 # A value is far outside the training range if it is so many times its width past either end.

@@ -13,7 +13,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from bitstore.tables import Block, Column, Schema
+from bitstore.schema import Column, Schema
+from bitstore.tables import Block
 
 Encode = Callable[[Block, Schema], np.ndarray]
 """Gives the packed outputs of some nodes for a block, which was read with that schema."""

@@ -14,8 +14,8 @@ from bitstore.layer.features import Encode, Feature
 from bitstore.layer.program import NodeTable, compile_nodes
 from bitstore.layer.summary import Summary
 from bitstore.runtime import Plan
-from bitstore.schema import BASIC, Rules
-from bitstore.tables import Column, Schema, Table
+from bitstore.schema import BASIC, Column, Rules, Schema
+from bitstore.tables import Table
 
 Arrays = dict[str, np.ndarray]
 _fields = cache(fields)

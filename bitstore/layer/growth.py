@@ -21,7 +21,8 @@ from bitstore.layer.mixed import (
 from bitstore.layer.survey import survey_table
 from bitstore.matrix import words_for
 from bitstore.runtime import Plan
-from bitstore.tables import Column, Schema, Table
+from bitstore.schema import Column, Schema
+from bitstore.tables import Table
 
 Read = Callable[[list[str]], Table]
 """Gives a table of the named columns."""

@@ -22,8 +22,8 @@ from bitstore.matrix import BitMatrix, words_for
 from bitstore.messages import option
 from bitstore.runtime import Memory, Plan, map_tasks, tell
 from bitstore.runtime.parallel import locally
-from bitstore.schema import Rules
-from bitstore.tables import Block, Column, Part, ReadOptions, Schema, Table, open_table, regroup
+from bitstore.schema import Column, Rules, Schema
+from bitstore.tables import Block, Part, ReadOptions, Table, open_table, regroup
 
 Nodes = range | np.ndarray | None
 """Numbers of nodes, in any order; None for all."""

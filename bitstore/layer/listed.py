@@ -10,7 +10,7 @@ from bitstore.kernels.nodes import NO_COLUMN, TERM
 from bitstore.layer.features import CellFeature, Encode, Feature
 from bitstore.layer.group import Arrays, NodeGroup, features_from_record, features_to_record
 from bitstore.layer.program import DRAWN, NodeTable
-from bitstore.tables import Column, Schema
+from bitstore.schema import Column, Schema
 
 
 @dataclass(frozen=True, eq=False, repr=False)

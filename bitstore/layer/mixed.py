@@ -20,8 +20,8 @@ from bitstore.layer.program import DRAWN, NodeTable
 from bitstore.layer.summary import Summary
 from bitstore.layer.survey import Survey, survey_table
 from bitstore.runtime import Plan
-from bitstore.schema import FULL, Rules
-from bitstore.tables import Column, Schema, Table
+from bitstore.schema import FULL, Column, Rules, Schema
+from bitstore.tables import Table
 
 # How many nodes each column of a mixed group gets, and in what order they come.
 #

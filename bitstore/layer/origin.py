@@ -8,7 +8,8 @@ import pandas as pd
 
 from bitstore.layer.survey import SAMPLE_CHARACTERS, sampled_cells, shortened, spread_rows
 from bitstore.runtime import Plan
-from bitstore.tables import Block, Schema
+from bitstore.schema import Schema
+from bitstore.tables import Block
 
 _CELLS, _FEWEST_ROWS = 2**19, 256
 

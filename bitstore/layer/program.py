@@ -13,7 +13,8 @@ from bitstore.kernels.simd import read_only
 from bitstore.layer.encoders.numbers import Number, standardise, standardised_slabs
 from bitstore.layer.features import BitFeature, Encode, Feature
 from bitstore.matrix import words_for
-from bitstore.tables import MISSING, UNSEEN, Block, Schema
+from bitstore.schema import MISSING, UNSEEN, Schema
+from bitstore.tables import Block
 
 DRAWN = -1
 

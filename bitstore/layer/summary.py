@@ -10,7 +10,8 @@ import pyarrow as pa
 from bitstore.layer.encoders.text import Terms
 from bitstore.layer.features import Feature
 from bitstore.layer.survey import Survey
-from bitstore.tables import MISSING, Block, Column, Schema
+from bitstore.schema import MISSING, Column, Schema
+from bitstore.tables import Block
 from bitstore.tables.cells.dates import Moments
 
 # The usual magnitudes of a column leave out this share of its values at each end.

@@ -12,7 +12,8 @@ import pyarrow.compute as pc
 from bitstore.kernels.draws import mix, union
 from bitstore.runtime import Plan, map_tasks, track
 from bitstore.runtime.parallel import locally
-from bitstore.tables import Block, Column, Part, Schema, Table
+from bitstore.schema import Column, Schema
+from bitstore.tables import Block, Part, Table
 
 # A bounded sample of each column's distinct values: those with the smallest hashes.
 #

@@ -32,7 +32,8 @@ from bitstore.model.predictor import Predictor
 from bitstore.model.trees import Intervals
 from bitstore.ranges import Positive, check, check_parameters
 from bitstore.runtime import Memory, Plan
-from bitstore.tables import Target, in_order_of
+from bitstore.schema import Target
+from bitstore.tables import in_order_of
 from bitstore.tables.cells.arrays import PANDAS_NA
 from bitstore.tables.labels import ambiguous_nulls
 

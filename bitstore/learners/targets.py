@@ -10,8 +10,8 @@ from bitstore.errors import BitstoreError
 from bitstore.matrix import spans
 from bitstore.messages import option
 from bitstore.runtime import tell
-from bitstore.schema import Task
-from bitstore.tables import Target, label_codes, merge_labels
+from bitstore.schema import Target, Task
+from bitstore.tables import label_codes, merge_labels
 
 MAX_CLASSES = 100_000
 _BLOCK_ROWS = 2**19

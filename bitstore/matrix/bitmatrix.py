@@ -12,7 +12,7 @@ import pandas as pd
 from bitstore.errors import BitstoreError
 from bitstore.matrix.encodings import as_numbers, count_features
 from bitstore.matrix.sources import (
-    InMemory,
+    ArrayWords,
     Nodes,
     Rows,
     Stacked,
@@ -90,7 +90,7 @@ class BitMatrix:
                 f"{words.shape[1]:,} words a row hold {max(1, 64 * words.shape[1] - 63):,} to "
                 f"{64 * words.shape[1]:,} nodes, not {n_nodes:,}."
             )
-        return cls(InMemory(words), range(len(words)), range(n_nodes), layer)
+        return cls(ArrayWords(words), range(len(words)), range(n_nodes), layer)
 
     @classmethod
     def from_bits(cls, bits: Any) -> "BitMatrix":
@@ -229,7 +229,7 @@ class BitMatrix:
         if self.layer is None:
             return BitMatrix.from_words, (self.words(), self.n_nodes)
         words = self.source.read(self.rows, range(words_for(stop_of(self.nodes))))
-        return BitMatrix, (InMemory(words), range(len(self)), self.nodes, self.layer)
+        return BitMatrix, (ArrayWords(words), range(len(self)), self.nodes, self.layer)
 
 
 def _dask_block(matrix: BitMatrix, block_info: Any = None) -> np.ndarray:
@@ -335,7 +335,7 @@ def cached(X: BitMatrix, plan: Plan) -> BitMatrix:
     is_prefix = isinstance(X.nodes, range) and X.nodes.start == 0
     if on_cluster() or n_rows < 1 or (X.in_memory and (is_prefix or n_rows < len(X))):
         return X
-    head = InMemory(load(X[:n_rows], plan))
+    head = ArrayWords(load(X[:n_rows], plan))
     source = head if n_rows == len(X) else Stacked(head, n_rows, X[n_rows:])
     return BitMatrix(source, range(len(X)), range(X.n_nodes), X.layer if is_prefix else None)
 

@@ -45,7 +45,7 @@ def expect(source: WordSource, rows: Rows, words: range) -> None:
 
 
 @dataclass(frozen=True, eq=False)
-class InMemory:
+class ArrayWords:
     array: np.ndarray
     chunk_rows = 0
     scratch = 0

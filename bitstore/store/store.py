@@ -14,12 +14,12 @@ from bitstore.matrix import BitMatrix, Rows
 from bitstore.matrix.sources import as_array
 from bitstore.messages import listing, option, quote
 from bitstore.runtime import Memory, Plan
-from bitstore.schema import Task
+from bitstore.schema import Schema, Target, Task
 from bitstore.store import description
 from bitstore.store.backends.locations import Location, for_reading, holds_store
 from bitstore.store.format.version import open_version
 from bitstore.store.table import StoredTable, StoredWords, StoreOrigin, as_labels, picked
-from bitstore.tables import Block, Schema, Target, regroup
+from bitstore.tables import Block, regroup
 
 if TYPE_CHECKING:
     import zarr

@@ -14,22 +14,12 @@ from bitstore.matrix import Rows, read_tiles, split_by_chunk
 from bitstore.matrix.sources import as_array
 from bitstore.messages import listing, option, quote
 from bitstore.runtime import Plan, locally, map_tasks
-from bitstore.schema import INFERRED, Column, Task
+from bitstore.schema import INFERRED, MISSING, Column, Schema, Target, Task
 from bitstore.store.conditions import ColumnType, Condition
 from bitstore.store.format.columns import StoredColumns, StoredRows
 from bitstore.store.format.layout import Grid
 from bitstore.store.format.version import StoredArray, Version
-from bitstore.tables import (
-    MISSING,
-    Block,
-    Schema,
-    Target,
-    from_values,
-    stored_names,
-    stored_target,
-    to_frame,
-    to_series,
-)
+from bitstore.tables import Block, from_values, stored_names, stored_target, to_frame, to_series
 from bitstore.tables.cells.arrays import as_cells
 from bitstore.tables.roles import Names
 

@@ -1,6 +1,5 @@
 """Files and frames to typed blocks of rows, and results back to files."""
 
-from bitstore.schema import MISSING, UNSEEN, Column, Schema, Target
 from bitstore.tables.block import SPARSE, Block, regroup
 from bitstore.tables.dtypes import with_earlier_rows
 from bitstore.tables.labels import check_labels, check_spelling, in_order_of, label_codes, merge_labels
@@ -22,18 +21,13 @@ from bitstore.tables.stored import (
 from bitstore.tables.table import Part, Table
 
 __all__ = [
-    "MISSING",
     "SPARSE",
-    "UNSEEN",
     "Block",
-    "Column",
     "Part",
     "ReadOptions",
     "Recipe",
-    "Schema",
     "SourceRecipe",
     "Table",
-    "Target",
     "check_labels",
     "check_output",
     "check_spelling",

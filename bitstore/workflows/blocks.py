@@ -8,8 +8,9 @@ import pyarrow as pa
 import scipy.sparse
 
 from bitstore.layer import Layer
+from bitstore.schema import Schema
 from bitstore.store import View
-from bitstore.tables import Block, Schema
+from bitstore.tables import Block
 
 _BLOCK_BYTES = 2**23
 

@@ -23,8 +23,9 @@ from bitstore.learners.kmeans import KMeans
 from bitstore.matrix import as_array
 from bitstore.model.file import check_destination
 from bitstore.runtime import Memory, Plan, tell
+from bitstore.schema import MISSING, Column, Schema
 from bitstore.store import Conditions, View
-from bitstore.tables import MISSING, Block, Column, Schema, check_output, write_table
+from bitstore.tables import Block, check_output, write_table
 from bitstore.workflows import plots
 from bitstore.workflows.blocks import block_rows, row_bytes, take_rows
 from bitstore.workflows.frames import Output, row_frames

@@ -19,9 +19,9 @@ from bitstore.learners.training_data import TrainingData
 from bitstore.matrix import as_array, map_blocks, spans
 from bitstore.messages import option
 from bitstore.runtime import Memory, Plan, tell, track
-from bitstore.schema import Task
+from bitstore.schema import Schema, Task
 from bitstore.store import Conditions, View
-from bitstore.tables import Block, Schema, check_output, write_table
+from bitstore.tables import Block, check_output, write_table
 from bitstore.workflows import plots
 from bitstore.workflows.blocks import block_rows
 from bitstore.workflows.frames import FRAME_ROWS, after_ids, ids_at, probability_columns

@@ -24,8 +24,9 @@ from bitstore.model.libraries import Forest, LibraryPredictor
 from bitstore.model.trees import BoostedTrees, TreeEnsemble
 from bitstore.ranges import Count, check
 from bitstore.runtime import Memory, Plan, tell, track
+from bitstore.schema import Schema
 from bitstore.store import Conditions, View
-from bitstore.tables import Block, Schema
+from bitstore.tables import Block
 from bitstore.workflows import plots
 from bitstore.workflows.blocks import (
     positions,

@@ -11,10 +11,10 @@ import pyarrow as pa
 from bitstore.errors import BitstoreError
 from bitstore.runtime import Memory, Plan, listening
 from bitstore.runtime.progress import Listener
-from bitstore.schema import Task
+from bitstore.schema import MISSING, Schema, Target, Task
 from bitstore.store import Store
 from bitstore.store.joining import Cells, Join, with_index_as_column
-from bitstore.tables import MISSING, Block, ReadOptions, Schema, Target, name_key, open_table, read_column
+from bitstore.tables import Block, ReadOptions, name_key, open_table, read_column
 from bitstore.tables.readers import Hints
 from bitstore.workflows.blocks import block_rows, take_rows
 

@@ -20,8 +20,9 @@ from bitstore.model.fitted import Model
 from bitstore.ranges import Count, check
 from bitstore.runtime import Memory, Plan, listening, map_tasks, track
 from bitstore.runtime.progress import Advance, Listener
+from bitstore.schema import Schema
 from bitstore.store import Conditions
-from bitstore.tables import Block, Schema
+from bitstore.tables import Block
 from bitstore.workflows.blocks import (
     differences,
     hybrids,

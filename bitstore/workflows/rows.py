@@ -14,18 +14,9 @@ from bitstore.matrix import BitMatrix, spans, words_for
 from bitstore.messages import option
 from bitstore.model import Model, read_model
 from bitstore.runtime import Plan, tell
+from bitstore.schema import UNSEEN, Schema, Target
 from bitstore.store import Conditions, View, is_store
-from bitstore.tables import (
-    UNSEEN,
-    Block,
-    ReadOptions,
-    Schema,
-    Table,
-    Target,
-    check_labels,
-    label_codes,
-    open_table,
-)
+from bitstore.tables import Block, ReadOptions, Table, check_labels, label_codes, open_table
 from bitstore.workflows.blocks import block_rows, stored_rows, take_rows
 from bitstore.workflows.frames import row_keys
 from bitstore.workflows.selection import as_view, bits_of_rows, stored_name

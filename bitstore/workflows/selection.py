@@ -10,9 +10,9 @@ from bitstore.errors import BitstoreError
 from bitstore.matrix import BitMatrix
 from bitstore.messages import option
 from bitstore.runtime import Plan, tell
-from bitstore.schema import Task
+from bitstore.schema import Target, Task
 from bitstore.store import Conditions, View, open as open_store
-from bitstore.tables import Target, name_key
+from bitstore.tables import name_key
 from bitstore.workflows.labels import LabelTable
 
 Columns = str | Sequence[str] | None

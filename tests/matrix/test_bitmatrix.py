@@ -9,7 +9,7 @@ from hypothesis import given, strategies as st
 from bitstore import BitMatrix, BitstoreError, BudgetError
 from bitstore.matrix import cached, load, map_blocks, sources
 from bitstore.matrix.bitmatrix import _by_chunks
-from bitstore.matrix.sources import InMemory, Stacked
+from bitstore.matrix.sources import ArrayWords, Stacked
 from bitstore.runtime import Plan
 
 BITS = np.random.default_rng(0).integers(2, size=(40, 300), dtype=np.uint8)
@@ -22,7 +22,7 @@ class Counting:
     chunk_rows, scratch = 16, 0
 
     def __init__(self, bits=BITS):
-        self.words, self.reads = InMemory(BitMatrix.from_bits(bits).words()), 0
+        self.words, self.reads = ArrayWords(BitMatrix.from_bits(bits).words()), 0
 
     def read(self, rows, words):
         self.reads += 1
@@ -98,7 +98,7 @@ def test_stray_tail_bits_are_masked_and_the_callers_array_is_untouched():
 @given(row_keys, st.integers(1, 39))
 def test_a_cached_head_and_a_lazy_tail_read_as_one(rows, n_head):
     X = lazy()
-    both = BitMatrix(Stacked(InMemory(X[:n_head].words()), n_head, X[n_head:]), range(40), range(300))
+    both = BitMatrix(Stacked(ArrayWords(X[:n_head].words()), n_head, X[n_head:]), range(40), range(300))
     np.testing.assert_array_equal(both[rows, 64:].bits(), BITS[rows][:, 64:])
 
 

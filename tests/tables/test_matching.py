@@ -5,7 +5,8 @@ import pandas as pd
 import pytest
 
 from bitstore import TableError
-from bitstore.tables import MISSING, UNSEEN, Schema, Target, check_labels, check_spelling
+from bitstore.schema import MISSING, UNSEEN, Schema, Target
+from bitstore.tables import check_labels, check_spelling
 
 
 def test_one_row_reads_as_it_did_in_training(shop, read, file):

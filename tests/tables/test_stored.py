@@ -11,12 +11,9 @@ import pytest
 import scipy.sparse
 
 from bitstore import TableError
-from bitstore.schema import BASIC, FULL
+from bitstore.schema import BASIC, FULL, MISSING, UNSEEN, Schema
 from bitstore.tables import (
-    MISSING,
-    UNSEEN,
     ReadOptions,
-    Schema,
     from_values,
     open_stored,
     open_table,

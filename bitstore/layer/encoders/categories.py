@@ -11,7 +11,8 @@ from bitstore.kernels.simd import read_only
 from bitstore.layer.encoders.numbers import Number
 from bitstore.layer.features import NOVEL_SHARE, Budget, CellFeature, Fitted, diversity, spell_name
 from bitstore.layer.survey import Survey
-from bitstore.tables import MISSING, UNSEEN, Block, Column, Schema
+from bitstore.schema import MISSING, UNSEEN, Column, Schema
+from bitstore.tables import Block
 from bitstore.tables.cells.levels import is_hidden
 
 RANDOM_SET = -3

@@ -9,7 +9,8 @@ import numpy as np
 from bitstore.layer.encoders.numbers import Number
 from bitstore.layer.features import DAY, Budget, Fitted, spell_name, spell_time
 from bitstore.layer.survey import Survey
-from bitstore.tables import Block, Column, Schema
+from bitstore.schema import Column, Schema
+from bitstore.tables import Block
 
 # Past 30,000 years from 1970, a date has the calendar of that bound.
 FARTHEST = 1e12

@@ -24,7 +24,8 @@ from bitstore.layer.features import (
     spell_number,
 )
 from bitstore.layer.survey import Survey
-from bitstore.tables import Block, Column, Schema
+from bitstore.schema import Column, Schema
+from bitstore.tables import Block
 
 # The centre and scale of a column of numbers, and its cells in those units.
 

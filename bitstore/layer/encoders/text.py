@@ -27,7 +27,8 @@ from bitstore.layer.encoders.numbers import Number
 from bitstore.layer.features import NOVEL_SHARE, BitFeature, Budget, Encode, Fitted, spell_name
 from bitstore.layer.survey import Survey
 from bitstore.matrix import words_for
-from bitstore.tables import Block, Column, Schema
+from bitstore.schema import Column, Schema
+from bitstore.tables import Block
 
 # Texts are split about this many bytes at a time.
 SLAB_BYTES = 2**17

@@ -12,7 +12,8 @@ from bitstore.kernels.simd import read_only
 from bitstore.layer.features import BitFeature, Budget, Encode, Fitted, spell_name
 from bitstore.layer.survey import Survey
 from bitstore.matrix import words_for
-from bitstore.tables import Block, Column, Schema
+from bitstore.schema import Column, Schema
+from bitstore.tables import Block
 
 # A shorter rotation would have too few directions to choose from.
 LEAST_LENGTH = 256

@@ -12,11 +12,12 @@ import pyarrow.parquet as pq
 from xxhash import xxh3_64_intdigest
 
 from bitstore.errors import StoreError
+from bitstore.schema import Schema
 from bitstore.store.backends.files import Files
 from bitstore.store.format.layout import MAX_FILE_BYTES, PART_BYTES, ColumnParts
 from bitstore.store.format.record import ColumnGroup, Record
 from bitstore.store.format.version import DamageError, Version, checked
-from bitstore.tables import Schema, Table, open_stored, stored_names
+from bitstore.tables import Table, open_stored, stored_names
 
 _NUMBER = pa.float64()
 _PROBED_ROWS = 1024

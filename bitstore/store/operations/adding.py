@@ -8,6 +8,7 @@ from bitstore import store
 from bitstore.errors import StoreError, TableError
 from bitstore.messages import listing, option, quote
 from bitstore.runtime import Memory, Plan, tell
+from bitstore.schema import Schema
 from bitstore.store import Location, Store
 from bitstore.store.backends.locations import for_writing
 from bitstore.store.format.record import ColumnGroup
@@ -18,7 +19,7 @@ from bitstore.store.operations.chunk_shapes import cuts, part_rows
 from bitstore.store.operations.inputs import Inputs, as_read
 from bitstore.store.operations.job import Change
 from bitstore.store.operations.table_job import InPlaceJob
-from bitstore.tables import ReadOptions, Schema, Table, has_column, name_key, open_table, with_earlier_rows
+from bitstore.tables import ReadOptions, Table, has_column, name_key, open_table, with_earlier_rows
 
 
 def add(location: Location, table: Any, *, memory: Memory = None, **reading: Any) -> Store:

@@ -11,6 +11,7 @@ from bitstore.io.outputs import check_apart
 from bitstore.layer import DEFAULT_KIND, Layer, check_settings, fit_layer, rules_for
 from bitstore.messages import option
 from bitstore.runtime import Memory, Plan, tell
+from bitstore.schema import Schema, Target
 from bitstore.store import Location, Store
 from bitstore.store.backends.locations import for_writing
 from bitstore.store.format.record import Batch, ColumnGroup, LayerSettings, Record, StoredTarget, read_commit
@@ -21,7 +22,7 @@ from bitstore.store.operations.encoding import reserve_encoding
 from bitstore.store.operations.inputs import Inputs, as_read
 from bitstore.store.operations.job import Change
 from bitstore.store.operations.table_job import TableJob
-from bitstore.tables import ReadOptions, Schema, Table, Target, check_labels, open_table
+from bitstore.tables import ReadOptions, Table, check_labels, open_table
 
 Announce = Callable[[Table, Layer], None]
 

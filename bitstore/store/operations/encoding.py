@@ -14,13 +14,14 @@ import numpy as np
 
 from bitstore.layer import Layer
 from bitstore.runtime import Plan, map_tasks, on_cluster, track
+from bitstore.schema import Schema
 from bitstore.store.backends.files import UPLOAD_BYTES
 from bitstore.store.format.columns import encode_part, names_by_group
 from bitstore.store.format.layout import ColumnParts, Grid, Index
 from bitstore.store.format.record import ColumnGroup, Record
 from bitstore.store.format.writer import ChunkWriter, Draft
 from bitstore.store.operations import chunk_shapes
-from bitstore.tables import Block, Part, Schema, Table
+from bitstore.tables import Block, Part, Table
 from bitstore.tables.block import TEXT_BYTES
 
 TASK_CHUNKS = 16

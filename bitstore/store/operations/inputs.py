@@ -14,18 +14,9 @@ from bitstore.errors import StoreError, TableError
 from bitstore.layer import rules_for
 from bitstore.messages import listing
 from bitstore.runtime import Plan, track
+from bitstore.schema import Schema, Target
 from bitstore.store.format.record import Batch, ColumnGroup, Record
-from bitstore.tables import (
-    ReadOptions,
-    Recipe,
-    Schema,
-    SourceRecipe,
-    Table,
-    Target,
-    fingerprint,
-    open_table,
-    read_table,
-)
+from bitstore.tables import ReadOptions, Recipe, SourceRecipe, Table, fingerprint, open_table, read_table
 from bitstore.tables.readers import TableFile, find_files
 
 # The release that wrote format 1 refused a doubtful row, so those that it stored were taken as data.

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, strategies as st
 
 from bitstore import TableError
-from bitstore.tables import Schema
+from bitstore.schema import Schema
 from bitstore.tables.cells.numbers import is_number, parse_numbers
 
 UNITS = {"{}%": -2, "${}K": 3, "{}k": 3, "£{}m": 6, "{} million": 6, "{}bn €": 9, "${} B": 9, "{}": 0}

@@ -7,8 +7,8 @@ import pytest
 
 import bitstore
 from bitstore import TableError
-from bitstore.schema import BASIC, FORMAT_2_FULL, FULL
-from bitstore.tables import UNSEEN, ReadOptions, read_column
+from bitstore.schema import BASIC, FORMAT_2_FULL, FULL, UNSEEN
+from bitstore.tables import ReadOptions, read_column
 
 
 def only(got):

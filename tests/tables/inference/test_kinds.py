@@ -8,8 +8,8 @@ import pandas as pd
 import pytest
 
 from bitstore import TableError
-from bitstore.schema import BASIC, FULL
-from bitstore.tables import MISSING, UNSEEN, limits
+from bitstore.schema import BASIC, FULL, MISSING, UNSEEN
+from bitstore.tables import limits
 
 RANDOM = np.random.default_rng(0)
 WORDS = ["amber", "brook", "cedar", "dale", "elm", "fern", "glen", "heath", "isle", "juniper"]

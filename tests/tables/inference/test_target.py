@@ -4,7 +4,8 @@ import pytest
 from hypothesis import given, strategies as st
 
 from bitstore import TableError
-from bitstore.tables import UNSEEN, Schema, Target, label_codes, merge_labels
+from bitstore.schema import UNSEEN, Schema, Target
+from bitstore.tables import label_codes, merge_labels
 
 
 @pytest.mark.parametrize(

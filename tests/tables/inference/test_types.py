@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given, strategies as st
 
 from bitstore import TableError
-from bitstore.schema import BASIC
-from bitstore.tables import MISSING, limits, open_table
+from bitstore.schema import BASIC, MISSING
+from bitstore.tables import limits, open_table
 
 
 @given(st.lists(st.floats(allow_infinity=False), min_size=1), st.sampled_from(["{!r}", "{:.17e}", "{:,}"]))
