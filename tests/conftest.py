@@ -1,8 +1,13 @@
 import os
+from contextlib import ExitStack
 from pathlib import Path
+from types import SimpleNamespace
 
+import psutil
 import pytest
 from hypothesis import HealthCheck, settings
+
+from tests import sizes
 
 # No test, and no process that one starts, may ask a cloud machine's metadata service for credentials.
 os.environ.update(AWS_EC2_METADATA_DISABLED="true", NO_GCE_CHECK="true")
@@ -20,3 +25,36 @@ def shared_data():
     if not folder.is_dir():
         pytest.skip("the shared data sets are not here")
     return folder
+
+
+@pytest.fixture
+def shrink():
+    """`shrink(sizes.NAME)` holds until the test ends."""
+    with ExitStack() as stack:
+        yield lambda named: stack.enter_context(sizes.shrunk(named))
+
+
+@pytest.fixture
+def hook(monkeypatch):
+    """`hook(owner, name, function)` replaces a function, and fails the test if the new one never runs."""
+    unused = {}
+
+    def replace(owner, name, function):
+        def run(*arguments, **options):
+            unused.pop(run, None)
+            return function(*arguments, **options)
+
+        unused[run] = name
+        monkeypatch.setattr(owner, name, run)
+
+    yield replace
+    assert not unused, f"These hooks never ran: {list(unused.values())}"
+
+
+@pytest.fixture
+def crowd_memory(hook):
+    """After a call, the system says that this process holds a terabyte.
+
+    A job that is given `memory` then has nothing to spare for caches, large blocks or more workers.
+    """
+    return lambda: hook(psutil.Process, "memory_info", lambda _: SimpleNamespace(rss=10**12))

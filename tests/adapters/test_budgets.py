@@ -7,8 +7,8 @@ import pytest
 import bitstore
 from bitstore import BitMatrix, BudgetError
 from bitstore.learners.registry import MODELS, make_model, parameter_paths
-from bitstore.matrix import slabs
 from bitstore.runtime import Plan
+from tests import sizes
 
 NAMES = [name for name, model in MODELS.items() if model.classifier.startswith("adapters.")] + ["lmnn"]
 
@@ -30,7 +30,7 @@ def wide():
     return BitMatrix.from_words(words, 64 * 8192), np.arange(400) % 2
 
 
-def test_a_refusal_names_the_widest_prefix_that_is_accepted(wide, monkeypatch, name):
+def test_a_refusal_names_the_widest_prefix_that_is_accepted(wide, name, hook):
     X, y = wide
     model = make_model(name, "classification", memory="640MB")
     tracemalloc.start()
@@ -49,7 +49,7 @@ def test_a_refusal_names_the_widest_prefix_that_is_accepted(wide, monkeypatch, n
             raise Accepted
         return granted
 
-    monkeypatch.setattr(Plan, "reserve", stop_once_granted)
+    hook(Plan, "reserve", stop_once_granted)
     with pytest.raises(Accepted):
         model.fit(X[:, :widest], y)
     with pytest.raises(BudgetError):
@@ -63,7 +63,7 @@ def store(tmp_path_factory):
     return bitstore.build(rows, path, target=np.digitize(rows[:, 0] * rows[:, 1], [-0.2, 0.2]), nodes=300)
 
 
-def test_a_store_with_no_memory_to_spare_gives_the_same_model(store, monkeypatch, name):
+def test_a_store_with_no_memory_to_spare_gives_the_same_model(store, name, shrink, crowd_memory):
     model = make_model(name, "classification")
     quick = {"n_estimators": 3, "max_epochs": 2, "C": [0.01, 0.1]}
     model = make_model(
@@ -71,11 +71,11 @@ def test_a_store_with_no_memory_to_spare_gives_the_same_model(store, monkeypatch
     )
     rows, method = np.random.default_rng(0).permutation(300)[:250], "decision_function"
     method = "predict_proba" if hasattr(model, "predict_proba") else method
-    monkeypatch.setattr(slabs, "SLAB_CELLS", 2**13)
+    shrink(sizes.SMALL_SLABS)
     held = BitMatrix.from_words(store.bits[:, 5:].words(), 295)
     expected = getattr(model.fit(held[rows], store.target[rows]), method)(held)
-    monkeypatch.setattr(Plan, "spare", 0)
-    model.fit(store.bits[rows, 5:], store.target[rows])
+    crowd_memory()
+    model.set_params(memory="4GB").fit(store.bits[rows, 5:], store.target[rows])
     assert np.array_equal(getattr(model, method)(store.bits), expected)
 
 

@@ -4,7 +4,6 @@ import pytest
 
 import bitstore
 from bitstore import BitstoreError
-from bitstore.adapters import xgboost
 from tests.model.test_released import MODELS, RECORDED
 
 
@@ -16,10 +15,9 @@ def test_without_xgboost_training_gives_the_command_and_a_saved_model_predicts(p
     assert predicted.tolist() == RECORDED["format1/xgboost_two"]["predict"]
 
 
-def test_xgboost_without_openmp_gives_the_command(problem, monkeypatch):
-    def fail(name):
-        raise ValueError("XGBoost Library (libxgboost.dylib) could not be loaded.")
-
-    monkeypatch.setattr(xgboost, "import_module", fail)
+def test_xgboost_without_openmp_gives_the_command(problem, monkeypatch, tmp_path):
+    (tmp_path / "xgboost.py").write_text('raise ValueError("libxgboost.dylib could not be loaded.")')
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delitem(sys.modules, "xgboost", raising=False)
     with pytest.raises(BitstoreError, match="brew install libomp"):
         bitstore.XGBRegressor().fit(problem.train, problem.y("number"))

@@ -11,9 +11,9 @@ from sklearn.neural_network import MLPClassifier, MLPRegressor
 from sklearn.pipeline import make_pipeline
 
 from bitstore import BitMatrix, BitstoreError, ModelError, RandomLayer, Unpacked
-from bitstore.adapters import unpacked
 from bitstore.adapters.logitboost import LogitBoost
 from bitstore.learners.registry import make_model
+from tests import sizes
 
 TREE_MODELS = ["tree", "bagging", "forest", "adaboost", "logitboost", "gbrt"]
 METHODS = ["predict", "predict_proba", "decision_function"]
@@ -94,15 +94,15 @@ def test_any_estimator_works_but_only_known_ones_are_saved(problem, reloaded, es
         reloaded(model)
 
 
-def test_naive_bayes_sees_each_row_once(problem, monkeypatch):
-    monkeypatch.setattr(unpacked, "MOST_ROWS", 50)
-    model = Unpacked(BernoulliNB()).fit(problem.train, problem.y("two"))
-    assert model.estimator_.class_count_.sum() == problem.n_train
+def test_naive_bayes_sees_each_row_once(problem):
+    rows = np.arange(9000) % problem.n_train  # several blocks
+    model = Unpacked(BernoulliNB()).fit(problem.train[rows], problem.y("two")[rows])
+    assert model.estimator_.class_count_.sum() == len(rows)
 
 
 @pytest.mark.parametrize("kind", ["three", "number"])
-def test_the_mlp_learns_from_rows_sorted_by_target(problem, reloaded, monkeypatch, kind):
-    monkeypatch.setattr(unpacked, "MOST_ROWS", 40)
+def test_the_mlp_learns_from_rows_sorted_by_target(problem, reloaded, kind, shrink):
+    shrink(sizes.SMALL_UNPACKED_BLOCKS)
     order = np.argsort(problem.y(kind))
     model = named("mlp", kind, max_epochs=12).fit(problem.train[order], problem.y(kind)[order])
     assert model.score(problem.test, problem.truth(kind)) > 0.7

@@ -2,8 +2,7 @@ import numpy as np
 import pytest
 
 from bitstore import BitMatrix, BitstoreError, XGBClassifier, XGBRegressor
-from bitstore.matrix import slabs
-from bitstore.runtime import Plan
+from tests import sizes
 
 xgboost = pytest.importorskip("xgboost")
 xgboost_api = pytest.importorskip("bitstore.adapters.xgboost_api")
@@ -38,14 +37,17 @@ def test_targets_that_float32_would_blur(problem, offset, unit):
 
 
 @pytest.mark.parametrize("encoding", ["bits", "words16"])
-def test_the_cache_on_disk_gives_the_same_model(problem, monkeypatch, tmp_path, encoding):
-    monkeypatch.setattr(slabs, "SLAB_CELLS", 1024)
+def test_the_cache_on_disk_gives_the_same_model(
+    problem, monkeypatch, tmp_path, encoding, shrink, crowd_memory
+):
+    shrink(sizes.SMALLER_SLABS)
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     monkeypatch.setenv("TMPDIR", str(tmp_path))
     model = XGBClassifier(encoding=encoding, early_stopping_rounds=3, **SETTINGS | {"n_estimators": 4})
     expected = model.fit(problem.train, problem.y("three")).decision_function(problem.test)
     assert not model.external_memory_
-    monkeypatch.setattr(Plan, "spare", 0)
+    crowd_memory()
+    model.set_params(memory="4GB")
     assert np.array_equal(
         model.fit(problem.train, problem.y("three")).decision_function(problem.test), expected
     )

@@ -4,7 +4,7 @@ import pytest
 from sklearn.datasets import make_blobs
 
 import bitstore
-from bitstore.workflows import frames, neighbors
+from tests import sizes
 from tests.cli.runner import run
 
 
@@ -43,8 +43,8 @@ def test_cluster_keeps_its_scores_out_of_piped_rows(made):
     assert "purity" in result.err and "Cluster 2: 30 rows (33%)" in result.err
 
 
-def test_propagate_says_where_each_label_came_from(made, monkeypatch):
-    monkeypatch.setattr(frames, "FRAME_ROWS", 40)
+def test_propagate_says_where_each_label_came_from(made, shrink):
+    shrink(sizes.SMALL_FRAMES)
     store, _, frame, _ = made
     written = run("propagate", store).frame()
     assert written["key"].tolist() == frame["key"].tolist()
@@ -53,9 +53,8 @@ def test_propagate_says_where_each_label_came_from(made, monkeypatch):
     assert written["confidence"].round(6).tolist() == [1] * 60 + [0] * 30
 
 
-def test_neighbors_of_a_file_of_a_store_and_of_the_stored_rows(made, monkeypatch):
-    monkeypatch.setattr(frames, "FRAME_ROWS", 40)
-    monkeypatch.setattr(neighbors, "FRAME_ROWS", 40)
+def test_neighbors_of_a_file_of_a_store_and_of_the_stored_rows(made, shrink):
+    shrink(sizes.SMALL_FRAMES)
     store, table, frame, _ = made
     of_file = run("neighbors", store, table, "-k", 3, "--nodes", 700).frame()
     assert list(of_file) == ["key", "row", "rank", "neighbor", "distance", "neighbor_key", "neighbor_kind"]

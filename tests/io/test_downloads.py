@@ -5,14 +5,14 @@ import pandas as pd
 import pytest
 
 from bitstore import TableError
-from bitstore.io import remote
 from bitstore.io.downloads import download, is_download
 from bitstore.tables.readers.files import find_files
 from pipelines.reliability.services import FAILURES, http_server
+from tests import sizes
 
 
-def test_a_copy_is_whole_and_changes_only_with_its_source(tmp_path, monkeypatch):
-    monkeypatch.setattr(remote, "FIRST_PAUSE_SECONDS", 1e-5)
+def test_a_copy_is_whole_and_changes_only_with_its_source(tmp_path, shrink):
+    shrink(sizes.SHORT_PAUSES)
     (source := tmp_path / "my table.csv").write_bytes(b"1,2\n" * 200_000)
     with http_server(tmp_path, failure_rate=0.4) as server:
         url = f"{server.url}/my%20table.csv?token=hunter2"

@@ -1,11 +1,9 @@
 import os
 import threading
-from types import SimpleNamespace
 
 import pytest
 
 from bitstore import BitstoreError
-from bitstore.io import outputs
 from bitstore.io.outputs import whole_file
 
 
@@ -49,7 +47,7 @@ def test_a_file_is_replaced_once_its_reader_lets_go(tmp_path):
 @pytest.mark.skipif(os.name != "posix", reason="macOS is simulated with the module fcntl")
 def test_on_macos_the_drive_is_flushed_for_the_file_and_for_its_name(tmp_path, monkeypatch):
     flushed = []
-    monkeypatch.setattr(outputs, "sys", SimpleNamespace(platform="darwin"))
+    monkeypatch.setattr("sys.platform", "darwin")
     monkeypatch.setattr("fcntl.F_FULLFSYNC", 51, raising=False)
     monkeypatch.setattr("fcntl.fcntl", lambda file, command: flushed.append((os.fstat(file).st_ino, command)))
     with whole_file(tmp_path / "a", False) as draft:

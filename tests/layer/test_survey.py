@@ -24,7 +24,7 @@ def test_all_that_is_missing_is_one_value():
     assert sample.values.tobytes() == np.array([np.nan, np.inf]).tobytes()
 
 
-def test_a_layers_arrays_do_not_depend_on_the_bits_of_a_nan_or_a_zero(monkeypatch):
+def test_a_layers_arrays_do_not_depend_on_the_bits_of_a_nan_or_a_zero(hook):
     """NumPy's sort leaves NaNs with other bits on ARM than on x86."""
     table = np.random.default_rng(0).integers(-1, 2, (300, 3)).astype(float)
     table[::3, 0] = table[:, 2] = np.nan
@@ -37,6 +37,6 @@ def test_a_layers_arrays_do_not_depend_on_the_bits_of_a_nan_or_a_zero(monkeypatc
         return values
 
     sort = np.sort
-    monkeypatch.setattr(np, "sort", sort_as_on_arm)
+    hook(np, "sort", sort_as_on_arm)
     arrays = RandomLayer().fit(np.where(table == 0, -0.0, table)).layer_.to_record()[1]
     assert {name: a.tobytes() for name, a in arrays.items()} == {n: a.tobytes() for n, a in expected.items()}

@@ -5,9 +5,8 @@ import pytest
 
 import bitstore
 from bitstore import BitMatrix, LabelPropagation, NearestNeighbors
-from bitstore.learners import propagation
 from bitstore.model import index
-from bitstore.runtime import Plan
+from tests import sizes
 
 RNG = np.random.default_rng(0)
 POINTS = RNG.normal(size=(6300, 4))
@@ -35,19 +34,19 @@ def test_most_neighbours_are_found_with_their_exact_distances(queries):
     assert queries is not None or (rows != np.arange(6000)[:, None]).all()
 
 
-def test_a_sorted_copy_on_disk_and_a_saved_index_give_the_same(monkeypatch, tmp_path):
+def test_a_sorted_copy_on_disk_and_a_saved_index_give_the_same(tmp_path, crowd_memory):
     order = RNG.permutation(6000)
     model = NearestNeighbors(approximate=True).fit(BitMatrix.from_words(X[order].words(), 300))
     expected = model.kneighbors()
     assert not np.array_equal(expected, NearestNeighbors().fit(X[order]).kneighbors())
     bitstore.save(model, tmp_path / "model")
     np.testing.assert_equal(bitstore.load(tmp_path / "model").kneighbors(), expected)
-    monkeypatch.setattr(Plan, "spare", 0)
+    crowd_memory()
     lazy = BitMatrix(Lazy(X), order, range(300))
-    np.testing.assert_equal(NearestNeighbors(approximate=True).fit(lazy).kneighbors(), expected)
+    np.testing.assert_equal(NearestNeighbors(approximate=True, memory="4GB").fit(lazy).kneighbors(), expected)
 
 
-def test_copies_of_a_row_are_not_all_compared_and_give_the_exact_result(monkeypatch):
+def test_copies_of_a_row_are_not_all_compared_and_give_the_exact_result(hook):
     copies, compared, hamming = X[np.arange(6000) % 3], [], index.hamming
     model = NearestNeighbors(approximate=True).fit(copies)
 
@@ -55,7 +54,7 @@ def test_copies_of_a_row_are_not_all_compared_and_give_the_exact_result(monkeypa
         compared.append(0 if b is model.predictor_.index.centres else len(a) * len(b))
         return hamming(a, b)
 
-    monkeypatch.setattr(index, "hamming", counted)
+    hook(index, "hamming", counted)
     np.testing.assert_equal(model.kneighbors(), NearestNeighbors().fit(copies).kneighbors())
     assert 0 < sum(compared) <= 6 * 6000
 
@@ -73,11 +72,11 @@ def test_queries_whose_lists_hold_too_few_rows_are_searched_exactly():
     np.testing.assert_equal(model.kneighbors(QUERIES), NearestNeighbors(900).fit(X).kneighbors(QUERIES))
 
 
-def test_a_large_graph_is_approximate_and_spreads_labels_as_well(monkeypatch):
+def test_a_large_graph_is_approximate_and_spreads_labels_as_well(shrink):
     truth = (POINTS[:6000, 0] > 0).astype(int)
     y = np.where(np.arange(6000) % 10, -1, truth)
     exact = LabelPropagation().fit(X, y)
-    monkeypatch.setattr(propagation, "EXACT_ROWS", 5000)
+    shrink(sizes.SMALL_EXACT_GRAPH)
     quick = LabelPropagation().fit(X, y)
     assert not np.array_equal(quick.label_distributions_, exact.label_distributions_)
     assert abs((quick.transduction_ != truth).mean() - (exact.transduction_ != truth).mean()) < 0.002

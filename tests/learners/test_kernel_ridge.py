@@ -19,6 +19,7 @@ from bitstore.learners.kernel_ridge import (
 )
 from bitstore.model.blend import Metric
 from bitstore.runtime import Plan
+from tests import sizes
 
 
 def problem(n_rows, seed):
@@ -76,8 +77,8 @@ def test_the_solve_takes_no_second_copy_of_the_kernel():
     assert peak < kernel.nbytes / 3
 
 
-def test_sweeps_converge_to_exact_kernel_ridge_with_and_without_each_fold(monkeypatch):
-    monkeypatch.setattr(kernel_ridge, "BLOCK_ROWS", 100)
+def test_sweeps_converge_to_exact_kernel_ridge_with_and_without_each_fold(shrink):
+    shrink(sizes.SMALL_KERNEL_BLOCKS)
     rng = np.random.default_rng(0)
     bits, targets, weights = rng.random((300, 100)) < 0.5, rng.normal(size=(300, 2)), rng.uniform(0.5, 2, 300)
     folds, kernel = (

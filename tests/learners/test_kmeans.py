@@ -6,7 +6,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import adjusted_rand_score
 
 from bitstore import BitMatrix, BitstoreError, BudgetError, KMeans
-from bitstore.learners import kmeans
+from tests import sizes
 
 
 def blobs(n_rows, n_nodes, spread=1.0, seed=0):
@@ -18,9 +18,8 @@ def blobs(n_rows, n_nodes, spread=1.0, seed=0):
 
 
 @pytest.fixture
-def small_samples(monkeypatch):
-    monkeypatch.setattr(kmeans, "SAMPLE_ROWS", 100)
-    monkeypatch.setattr(kmeans, "FINAL_ROWS", 300)
+def small_samples(shrink):
+    shrink(sizes.SMALL_KMEANS_SAMPLES)
 
 
 def assert_consistent(model, X, bits, weights=1):

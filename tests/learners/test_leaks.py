@@ -7,7 +7,7 @@ from sklearn.pipeline import make_pipeline
 
 import bitstore
 from bitstore import BitstoreError, KNeighborsClassifier, KNeighborsRegressor, RandomLayer
-from bitstore.layer import origin
+from tests import sizes
 from tests.samples import mixed_table, signal
 
 TABLE = mixed_table(700).assign(shop=lambda table: (table["count"] // 2 * 10).astype(str) + "a")
@@ -61,8 +61,8 @@ def test_a_target_that_differs_in_the_last_row_is_learned(store):
         assert KNeighborsRegressor().fit(X, y).training_["rows"] == 700
 
 
-def test_a_sample_of_a_large_frame_convicts_a_copy_and_not_a_rare_flag(monkeypatch):
-    monkeypatch.setattr(origin, "_CELLS", 1)
+def test_a_sample_of_a_large_frame_convicts_a_copy_and_not_a_rare_flag(shrink):
+    shrink(sizes.SMALL_LEAK_SAMPLE)
     X = RandomLayer(512).fit_transform(TABLE.assign(rare=0, signal=signal(TABLE)))
     with pytest.raises(BitstoreError, match=r"column 'signal'.* is a copy"):
         KNeighborsRegressor().fit(X[1::2], signal(TABLE)[1::2])

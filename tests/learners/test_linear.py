@@ -16,9 +16,10 @@ from bitstore import (
     RidgeClassifier,
 )
 from bitstore.learners.folds import Splitter
-from bitstore.learners.linear import dual, fitting, primal
+from bitstore.learners.linear import fitting, primal
 from bitstore.learners.linear.fitting import tuning_rows
 from bitstore.learners.linear.objective import Objective, Squared
+from tests import sizes
 
 pytestmark = pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
 
@@ -34,15 +35,14 @@ def objective(n_rows=300, n_nodes=200, n_classes=2, seed=0):
 
 
 @pytest.fixture(params=["descent", "newton", "node hessian", "row hessian"])
-def solver(request, monkeypatch):
-    monkeypatch.setattr(fitting, "uses_dual", lambda X: request.param in ("descent", "newton"))
-    monkeypatch.setattr(primal, "_BAND", 64)
+def solver(request, shrink, hook):
+    hook(fitting, "uses_dual", lambda X: request.param in ("descent", "newton"))
+    shrink(sizes.NARROW_HESSIAN_BANDS)
     if request.param == "newton":
-        monkeypatch.setattr(dual, "DESCENT_EPOCHS", 1)
-        monkeypatch.setattr(dual, "NEWTON_ROWS", 160)
+        shrink(sizes.EARLY_NEWTON)
     if request.param == "row hessian":
-        monkeypatch.setattr(primal, "MOST_NODES", 1)
-        monkeypatch.setattr(primal, "_ROW_SAMPLE", 150)
+        shrink(sizes.ROW_HESSIAN)
+    return request.param
 
 
 def assert_same_model(ours, theirs, tolerance=1e-4):
@@ -64,9 +64,10 @@ def test_svm_and_logistic_regression_equal_liblinears(solver, settings):
     np.testing.assert_allclose(ours.predict_proba(X), theirs.predict_proba(bits), atol=1e-4)
 
 
-def test_many_classes_stand_against_the_rest(solver, monkeypatch):
-    monkeypatch.setattr(dual, "OUTPUTS", 3)
-    monkeypatch.setattr(primal, "_group_size", lambda *_: 3)
+def test_many_classes_stand_against_the_rest(solver, shrink, hook):
+    shrink(sizes.FEW_OUTPUTS_AT_ONCE)
+    if "hessian" in solver:
+        hook(primal, "_group_size", lambda *_: 3)
     X, bits, y, _, _ = objective(n_classes=5)
     y = np.array(list("edcba"))[y]
     ours, theirs = (

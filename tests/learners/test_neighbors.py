@@ -8,6 +8,7 @@ from bitstore import BitMatrix, BitstoreError, BudgetError, KNeighborsClassifier
 from bitstore.model import search
 from bitstore.model.search import nearest
 from bitstore.runtime import Plan
+from tests import sizes
 
 
 def random_bits(seed, n_rows, n_nodes):
@@ -35,9 +36,8 @@ def test_search_equals_a_stable_sort_under_any_tiling(seed, n_rows, n_nodes, k, 
     order = np.random.default_rng(seed).integers(0, n_rows, n_rows)  # shuffled, with repeats
     bits, queries = random_bits(seed, n_rows, n_nodes), random_bits(seed + 1, 50, n_nodes)
     k = min(k, n_rows - mutual)
-    with pytest.MonkeyPatch.context() as patch:
+    with pytest.MonkeyPatch.context() as patch, sizes.shrunk(sizes.SMALL_SEARCH_PIECES):
         patch.setattr(search, "tile_side", lambda *_: side)
-        patch.setattr(search, "PIECE", 70)
         asking = None if mutual else BitMatrix.from_bits(queries)[::-1]
         found = nearest(BitMatrix.from_bits(bits)[order], asking, k, Plan.of())
     np.testing.assert_array_equal(found, by_sorting(bits[order], None if mutual else queries[::-1], k))
@@ -48,9 +48,8 @@ def test_pairs_that_are_ruled_out_early_hold_no_neighbour(seed, n_nodes, k, mutu
     rng = np.random.default_rng(seed)
     bits = rng.normal(size=(600, 2)).round(1) @ rng.normal(size=(2, n_nodes)) > rng.normal(size=n_nodes)
     bits, queries = bits[:450], None if mutual else bits[450:]
-    with pytest.MonkeyPatch.context() as patch:
+    with pytest.MonkeyPatch.context() as patch, sizes.shrunk(sizes.SMALL_SEARCH_PIECES):
         patch.setattr(search, "tile_side", lambda *_: 300)
-        patch.setattr(search, "PIECE", 70)
         found = nearest(
             BitMatrix.from_bits(bits), None if mutual else BitMatrix.from_bits(queries), k, Plan.of()
         )
@@ -84,8 +83,8 @@ def test_votes_equal_scikit_learns(weights):
     )
 
 
-def test_lazy_queries_are_read_once(monkeypatch):
-    monkeypatch.setattr(search, "tile_side", lambda *_: 8)
+def test_lazy_queries_are_read_once(hook):
+    hook(search, "tile_side", lambda *_: 8)
     X, reads = BitMatrix.from_bits(random_bits(0, 100, 64)), []
 
     class Counted:

@@ -18,7 +18,7 @@ from bitstore import (
     Ridge,
     RidgeClassifier,
 )
-from bitstore.runtime import Plan, listening
+from bitstore.runtime import listening
 from bitstore.runtime.progress import Listener
 from pipelines.reliability.services import cluster
 
@@ -52,14 +52,14 @@ def store(request, tmp_path_factory):
 
 
 @pytest.mark.parametrize("learner", LEARNERS, ids=lambda learner: type(learner).__name__)
-def test_a_store_with_no_spare_memory_gives_what_words_in_memory_give(store, learner, monkeypatch, tmp_path):
+def test_a_store_with_no_spare_memory_gives_what_words_in_memory_give(store, learner, tmp_path, crowd_memory):
     X, y = store.bits, store.target
     expected = outputs(fitted(learner, BitMatrix.from_words(X.words(), X.n_nodes, X.layer), y), X[::9])
     # Nothing is cached, distances go to a file, and one worker is left.
-    monkeypatch.setattr(Plan, "spare", 0)
+    crowd_memory()
     with listening(listener := Listener()):
         listener.tell = (told := []).append
-        model = fitted(learner, X, y)
+        model = fitted(clone(learner).set_params(memory="4GB"), X, y)
     if isinstance(learner, LinearSVC):
         assert "temporary file" in told[0]
     bitstore.save(model, tmp_path / "model")

@@ -9,8 +9,8 @@ from sklearn.pipeline import make_pipeline
 
 import bitstore
 from bitstore import BitstoreError, KNeighborsClassifier, KNeighborsRegressor, RandomLayer
-from bitstore.learners import targets
 from bitstore.learners.targets import encode_classes, encode_numbers
+from tests import sizes
 from tests.samples import classes_of, mixed_table, signal
 
 BIG = 2**60
@@ -71,8 +71,8 @@ def test_text_labels_are_read_as_build_reads_them(spellings, classes, tmp_path):
     assert model.score(table, y) == 1
 
 
-def test_blocks_of_labels_are_numbered_as_one(monkeypatch):
-    monkeypatch.setattr(targets, "_BLOCK_ROWS", 2)
+def test_blocks_of_labels_are_numbered_as_one(shrink):
+    shrink(sizes.SMALL_LABEL_BLOCKS)
     for y in (["c", "b", None, None, "a", "c", "b"], pd.Categorical([*"cb", None, None, *"acb"], [*"xcba"])):
         classes, codes = encode_classes(y, 7)
         assert (classes.tolist(), codes.tolist()) == (["a", "b", "c"], [2, 1, -1, -1, 0, 2, 1])

@@ -6,7 +6,6 @@ from hypothesis import given, strategies as st
 
 from bitstore import BitMatrix, BitstoreError, BudgetError
 from bitstore.matrix import shuffled_rows
-from bitstore.runtime import Plan
 
 
 @dataclass
@@ -39,16 +38,18 @@ def test_an_epoch_has_each_row_once(n_rows, size, shuffle):
     )
 
 
-def test_the_order_follows_the_seed_and_not_the_budget(monkeypatch):
+def test_the_order_follows_the_seed_and_not_the_budget(crowd_memory):
     X = lazy(np.random.default_rng(0).integers(2, size=(200, 70)))
 
     def order(seed):
         X.source.reads.clear()
-        return np.concatenate([rows for rows, _ in X.batches(20, seed=seed)]).tolist(), len(X.source.reads)
+        return np.concatenate([rows for rows, _ in X.batches(20, seed=seed, memory="4GB")]).tolist(), len(
+            X.source.reads
+        )
 
     roomy, few_reads = order(1)
     assert roomy != order(2)[0] and roomy != sorted(roomy)
-    monkeypatch.setattr(Plan, "spare", 0)
+    crowd_memory()
     tight, many_reads = order(1)
     assert tight == roomy and many_reads > few_reads
 

@@ -1,16 +1,16 @@
 import pickle
 from types import SimpleNamespace
-from unittest.mock import patch
 
 import numpy as np
 import pytest
 from hypothesis import given, strategies as st
 
 from bitstore import BitMatrix, BitstoreError, BudgetError
-from bitstore.matrix import cached, load, map_blocks, sources
+from bitstore.matrix import cached, load, map_blocks
 from bitstore.matrix.bitmatrix import _by_chunks
 from bitstore.matrix.sources import ArrayWords, Stacked
 from bitstore.runtime import Plan
+from tests import sizes
 
 BITS = np.random.default_rng(0).integers(2, size=(40, 300), dtype=np.uint8)
 WIDE = np.random.default_rng(0).integers(2, size=(50, 20_000), dtype=np.uint8)
@@ -70,7 +70,7 @@ def test_nodes_chosen_across_strips_and_chunks_equal_numpy(seed, chunk_rows, sha
     nodes = rng.integers(20_000, size=700) if any_order else np.flatnonzero(rng.random(20_000) <= share)
     rows = rng.integers(50, size=60) if shuffled else slice(3, 47)
     X, expected = BitMatrix(source, range(50), range(20_000))[rows, nodes], WIDE[rows][:, nodes]
-    with patch.object(sources, "GROUP_ROWS", 16):
+    with sizes.shrunk(sizes.SMALL_ROW_GROUPS):
         np.testing.assert_array_equal(X.words(), BitMatrix.from_bits(expected).words())
     np.testing.assert_array_equal(X[:, 1:][:, ::-2].bits(), expected[:, 1:][:, ::-2])
 

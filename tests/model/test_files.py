@@ -11,7 +11,7 @@ from sklearn.pipeline import make_pipeline
 
 import bitstore
 from bitstore import KernelClassifier, KernelRegressor, KNeighborsRegressor, ModelError, RandomLayer
-from bitstore.model import file as model_file
+from tests import sizes
 from tests.samples import classes_of, mixed_table, signal
 
 TABLE = mixed_table()
@@ -44,9 +44,8 @@ def test_a_loaded_model_predicts_raw_rows_in_the_users_labels(tmp_path, kind, y)
     assert predicted.dtype == y.dtype
 
 
-def test_large_bits_stay_in_the_file_and_a_replaced_file_is_noticed(tmp_path, monkeypatch):
-    monkeypatch.setattr(model_file, "EAGER_BYTES", 0)
-    monkeypatch.setattr(model_file, "TILE_ROWS", 7)
+def test_large_bits_stay_in_the_file_and_a_replaced_file_is_noticed(tmp_path, shrink):
+    shrink(sizes.LAZY_MODEL_BITS)
     X = RandomLayer(20_000, "pairs").fit_transform(TABLE)
     bitstore.save(KNeighborsRegressor().fit(X, signal(TABLE)), tmp_path / "m")
     bits = bitstore.load(tmp_path / "m").predictor_.bits
@@ -106,7 +105,7 @@ def test_trees_that_lead_nowhere_are_refused(tmp_path):
         bitstore.load(tmp_path / "m")
 
 
-def test_nothing_is_replaced_unasked_or_by_half_a_file(path, tmp_path, monkeypatch):
+def test_nothing_is_replaced_unasked_or_by_half_a_file(path, tmp_path, hook):
     model, before = bitstore.load(path), path.read_bytes()
     with pytest.raises(ModelError, match="overwrite=True"):
         bitstore.save(model, path)
@@ -119,7 +118,7 @@ def test_nothing_is_replaced_unasked_or_by_half_a_file(path, tmp_path, monkeypat
     def full(_):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr(os, "fsync", full)
+    hook(os, "fsync", full)
     with pytest.raises(ModelError, match="No space left"):
         bitstore.save(model, path, overwrite=True)
     assert path.read_bytes() == before

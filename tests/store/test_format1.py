@@ -93,10 +93,9 @@ def test_a_store_gains_its_columns_from_its_sources(path, kind):
     assert not list(path.glob("layer/*/*"))
 
 
-def test_columns_that_would_give_other_bits_are_not_stored(path, monkeypatch):
+def test_columns_that_would_give_other_bits_are_not_stored(path, invert_bits):
     unpacked("pairs", path)
-    encode = bitstore.Layer.encode
-    monkeypatch.setattr(bitstore.Layer, "encode", lambda *arguments: ~encode(*arguments))
+    invert_bits()
     with pytest.raises(StoreError, match="came out differently"):
         bitstore.add(path, SOURCES)
     assert not bitstore.open(path).has_columns

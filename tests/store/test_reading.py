@@ -46,9 +46,9 @@ def test_some_ids_are_read_without_the_others(wide, rows):
     assert wide[0].ids_of(rows).tolist() == kit.frame(70).name.tolist()[rows]
 
 
-def test_a_selection_reads_only_its_own_chunks_and_only_when_asked(wide, monkeypatch):
+def test_a_selection_reads_only_its_own_chunks_and_only_when_asked(wide, hook):
     keys, read = [], Folder.read
-    monkeypatch.setattr(Folder, "read", lambda self, key, limit: keys.append(key) or read(self, key, limit))
+    hook(Folder, "read", lambda self, key, limit: keys.append(key) or read(self, key, limit))
     store = bitstore.open(wide[0].location)
     assert not [key for key in keys if "/c/" in key]
     selection = store.bits[10:60][[7, 30], :100]
@@ -214,7 +214,7 @@ def test_bits_are_compressed_only_where_that_saves_a_fifth():
         assert Zstd().decode(data[:-4]) == words.tobytes()
 
 
-def test_a_pass_asks_for_each_chunk_before_it_reads_it_and_for_no_other(path, monkeypatch):
+def test_a_pass_asks_for_each_chunk_before_it_reads_it_and_for_no_other(path, hook):
     X = kit.build(kit.frame(200), path, nodes=400).bits[40:, :200]
     X = BitMatrix(Stacked(ArrayWords(X[:30].words()), 30, X[30:]), range(len(X)), X.nodes)
     expected, seen, read = set(), set(), Folder.read
@@ -224,7 +224,7 @@ def test_a_pass_asks_for_each_chunk_before_it_reads_it_and_for_no_other(path, mo
         seen.add(key)
         return read(self, key, limit)
 
-    monkeypatch.setattr(Folder, "expect", lambda self, key: expected.add(key))
-    monkeypatch.setattr(Folder, "read", reading)
+    hook(Folder, "expect", lambda self, key: expected.add(key))
+    hook(Folder, "read", reading)
     list(map_blocks(len, X, plan=Plan.of(), block_rows=25))
     assert seen == expected == {f"bits/c/{i}/{j}" for i in range(4, 13) for j in range(2)}

@@ -5,7 +5,7 @@ import scipy.sparse
 
 from bitstore.schema import FULL
 from bitstore.tables import ReadOptions, open_table
-from bitstore.tables.readers import delimited, files, memory
+from tests import sizes
 
 
 class Read:
@@ -71,12 +71,9 @@ def column(file):
 
 
 @pytest.fixture
-def small_batches(monkeypatch):
+def small_batches(shrink):
     """Makes a table of a hundred rows span many batches and pieces."""
-    monkeypatch.setattr(files, "CHUNK", 200)
-    monkeypatch.setattr(delimited, "CHUNK", 200)
-    monkeypatch.setattr(memory, "BATCH_CELLS", 256)
-    monkeypatch.setattr(memory, "PIECE_CELLS", 512)
+    shrink(sizes.SMALL_BATCHES)
 
 
 @pytest.fixture

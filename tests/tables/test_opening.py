@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 from bitstore import TableError
-from bitstore.tables import ReadOptions, has_column, limits, read_column
+from bitstore.tables import ReadOptions, has_column, read_column
+from tests import sizes
 
 
 def labels(*arguments, **options):
@@ -28,7 +29,7 @@ def test_one_column_of_several(shop, file):
         read_column(path, None)
 
 
-def test_groups_may_be_past_the_limit_on_classes(file, monkeypatch, small_batches):
-    monkeypatch.setattr(limits, "MAX_CLASSES", 10)
+def test_groups_may_be_past_the_limit_on_classes(file, small_batches, shrink):
+    shrink(sizes.TEN_CLASSES)
     for groups in ([f"g{n // 2}" for n in range(200)], [str(n // 2) for n in range(200)]):
         assert labels(file("\n".join(["g", "?", *groups])), "g", task="classification") == [None, *groups]

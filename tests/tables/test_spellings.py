@@ -4,13 +4,12 @@ import random
 
 import numpy as np
 import pandas as pd
-import pytest
 from hypothesis import given, strategies as st
 
 from bitstore import TableError
 from bitstore.schema import FULL
-from bitstore.tables import ReadOptions, open_table, spellings
-from bitstore.tables.readers import delimited, files, memory
+from bitstore.tables import ReadOptions, open_table
+from tests import sizes
 from tests.tables.every_type import assert_same_cells, whole
 
 CELLS = [
@@ -61,11 +60,7 @@ def check_runs(seed, folder):
     frame.to_csv(path := folder / "runs.csv", index=False)
     for table in (frame, path):
         schema, block = outcome(table)
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(files, "CHUNK", 200)
-            patch.setattr(delimited, "CHUNK", 200)
-            patch.setattr(memory, "BATCH_CELLS", 512)
-            patch.setattr(spellings, "_HEAD_ROWS", 8)
+        with sizes.shrunk(sizes.SHORT_RUNS):
             in_batches, again = outcome(table), schema and outcome(table, like=schema)
         assert in_batches[0] == schema, cells
         if schema:
@@ -82,6 +77,5 @@ def test_columns_that_are_parsed_together_keep_their_own_cells(read, file, small
 
 @given(seed=st.integers(0, 10**6))
 def test_types_and_cells_do_not_depend_on_the_batches(seed, tmp_path_factory):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(spellings, "MOST_CODES", 25)
+    with sizes.shrunk(sizes.FEW_CODES):
         check_runs(seed, tmp_path_factory.mktemp("runs"))

@@ -1,3 +1,5 @@
+import os
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -5,8 +7,7 @@ from sklearn.datasets import load_svmlight_file
 
 import bitstore
 from bitstore import BitstoreError
-from bitstore.matrix import slabs
-from bitstore.workflows import export as exporting
+from tests import sizes
 
 LABELS = ["b", "a", None, "c"] * 25
 CODES = [1, 0, -1, 2] * 25
@@ -20,9 +21,8 @@ def store(tmp_path_factory):
 
 
 @pytest.fixture(autouse=True)
-def small_blocks(monkeypatch):
-    monkeypatch.setattr(slabs, "SLAB_CELLS", 128)
-    monkeypatch.setattr(exporting, "_group_rows", lambda _: 32)
+def small_blocks(shrink):
+    shrink(sizes.SMALL_EXPORT_BLOCKS)
 
 
 def expected(store, size, n_nodes):
@@ -66,7 +66,7 @@ def test_a_numeric_target_or_none(tmp_path, target):
     assert np.array_equal(labels, frame.y if target else np.zeros(3), equal_nan=True)
 
 
-def test_nothing_is_lost_by_a_refusal_or_a_failure(store, tmp_path, monkeypatch):
+def test_nothing_is_lost_by_a_refusal_or_a_failure(store, tmp_path, hook):
     (tmp_path / "x.target.npy").write_text("mine")
     for name, options, cause in (
         ("x.npy", {}, "overwrite=True"),
@@ -80,7 +80,7 @@ def test_nothing_is_lost_by_a_refusal_or_a_failure(store, tmp_path, monkeypatch)
     def fill_the_disk(_):
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr(exporting, "_numbered_target", fill_the_disk)
+    hook(os, "fsync", fill_the_disk)
     with pytest.raises(BitstoreError, match="No space"):
         bitstore.export(store, tmp_path / "x.npy", overwrite=True)
     assert [(file.name, file.read_text()) for file in tmp_path.iterdir()] == [("x.target.npy", "mine")]

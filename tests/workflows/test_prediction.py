@@ -4,14 +4,14 @@ import pytest
 
 import bitstore
 from bitstore import BitstoreError
-from bitstore.workflows import rows
+from tests import sizes
 from tests.workflows.customers import customers
 
 NEW = customers(200, seed=1)
 
 
-def test_intervals_and_reasons_are_the_same_from_a_table_and_a_store(store, tmp_path, monkeypatch):
-    monkeypatch.setattr(rows, "_BATCH_ROWS", 16)
+def test_intervals_and_reasons_are_the_same_from_a_table_and_a_store(store, tmp_path, shrink):
+    shrink(sizes.BATCHES_OF_16)
     model, new = bitstore.train(store, target="spend", time_limit=1e-9), NEW[:20]
     out = bitstore.predict(model, new, interval=0.8, reasons=2)
     assert list(out) == [

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import bitstore
-from bitstore.workflows import reasons
+from tests import sizes
 from tests.workflows.customers import customers
 
 COLUMNS = ["age", "calls", "plan", "noise", "joined", "spend"]
@@ -56,7 +56,7 @@ def test_effects_of_columns_that_act_alone_or_in_twos_are_exact(store):
 
 
 @pytest.mark.parametrize("name, target", [("knn", "spend"), ("knn", "plan"), ("ridge", None)])
-def test_effects_add_up_and_do_not_depend_on_other_rows(store, monkeypatch, name, target):
+def test_effects_add_up_and_do_not_depend_on_other_rows(store, name, target, shrink):
     model = bitstore.train(store, model=name, target=target)
     effects = bitstore.reasons(model, NEW)
     baseline = effects.attrs["baseline"]
@@ -65,7 +65,7 @@ def test_effects_add_up_and_do_not_depend_on_other_rows(store, monkeypatch, name
     else:
         expected = (model.predict(NEW) if target else model.decision_function(NEW)) - baseline
     np.testing.assert_allclose(effects.sum(axis=1), expected, atol=1e-5)
-    monkeypatch.setattr(reasons, "_HYBRID_BYTES", 2**16)
+    shrink(sizes.SMALL_REASON_BLOCKS)
     np.testing.assert_allclose(bitstore.reasons(model, NEW[4:5]), effects[4:5], atol=1e-5)
 
 

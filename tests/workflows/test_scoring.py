@@ -5,7 +5,7 @@ from sklearn import metrics
 
 import bitstore
 from bitstore import BitstoreError
-from bitstore.workflows import rows
+from tests import sizes
 from tests.workflows.customers import customers
 
 NEW = customers(200, seed=1)
@@ -16,8 +16,8 @@ def model(store):
     return bitstore.train(store, model="logistic")
 
 
-def test_scores_are_scikit_learns_from_a_table_and_from_a_store(store, model, tmp_path, monkeypatch):
-    monkeypatch.setattr(rows, "_BATCH_ROWS", 128)
+def test_scores_are_scikit_learns_from_a_table_and_from_a_store(store, model, tmp_path, shrink):
+    shrink(sizes.BATCHES_OF_128)
     y, shares = NEW["churned"] == "yes", model.predict_proba(NEW)[:, 1]
     expected = {
         "error": np.mean(y != (shares >= 0.3)),

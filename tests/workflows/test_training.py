@@ -1,11 +1,12 @@
+import os
 import threading
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import bitstore
 from bitstore import BitstoreError
-from bitstore.workflows import training
 from tests.workflows.customers import customers
 
 TABLE, NEW = customers(400), customers(50, seed=1)
@@ -50,8 +51,9 @@ def test_the_model_does_not_read_its_weights(store):
 def test_the_checkpoint_outlives_a_failed_save_and_goes_after_a_good_one(
     store, tmp_path, monkeypatch, caplog
 ):
+    link = os.link
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(training, "save", lambda *_: 1 / 0)
+        patch.setattr(os, "link", lambda draft, to: 1 / 0 if Path(to).name == "m" else link(draft, to))
         bitstore.train(store, tmp_path / "m", **FEW_TREES)
     assert (tmp_path / "m.checkpoint").exists()
     resumed = bitstore.train(store, tmp_path / "m", **FEW_TREES)
@@ -61,22 +63,22 @@ def test_the_checkpoint_outlives_a_failed_save_and_goes_after_a_good_one(
     )
 
 
-def test_a_second_run_on_one_output_is_refused(store, tmp_path, monkeypatch):
-    refusals, save = [], training.save
+def test_a_second_run_on_one_output_is_refused(store, tmp_path, hook):
+    refusals, link, first_run = [], os.link, threading.get_ident()
 
     def second_run():
         with pytest.raises(BitstoreError, match="checkpoint") as refusal:
             bitstore.train(store, tmp_path / "m", target="plan", **FEW_TREES)
         refusals.append(refusal)
 
-    def save_after_second_run(*arguments):
-        monkeypatch.setattr(training, "save", save)
-        thread = threading.Thread(target=second_run)
-        thread.start()
-        thread.join()
-        save(*arguments)
+    def publish_after_second_run(draft, target):
+        if Path(target).name == "m" and threading.get_ident() == first_run:
+            thread = threading.Thread(target=second_run)
+            thread.start()
+            thread.join()
+        link(draft, target)
 
-    monkeypatch.setattr(training, "save", save_after_second_run)
+    hook(os, "link", publish_after_second_run)
     bitstore.train(store, tmp_path / "m", **FEW_TREES)
     assert refusals and bitstore.model_info(tmp_path / "m")["target"] == "churned"
 

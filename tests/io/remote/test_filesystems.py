@@ -10,15 +10,16 @@ from fsspec.registry import _registry
 from bitstore.io import remote
 from bitstore.io.downloads import download
 from pipelines.reliability.services import http_server
+from tests import sizes
 
 
 @pytest.fixture
-def install(monkeypatch):
+def install(monkeypatch, shrink):
     def install(scheme, **methods):
         kind = type("StandIn", (fsspec.AbstractFileSystem,), {"protocol": scheme, **methods})
         monkeypatch.setitem(_registry, scheme, kind)
 
-    monkeypatch.setattr(remote, "FIRST_PAUSE_SECONDS", 1e-5)
+    shrink(sizes.SHORT_PAUSES)
     monkeypatch.setattr(fsspec.config, "conf", {})
     return install
 

@@ -36,14 +36,14 @@ def test_a_date_identifies_a_file_only_once_it_has_passed(tmp_path):
     assert tags[0] is None and tags[1] == tags[2] != tags[3]
 
 
-def test_a_response_that_the_server_compressed_is_unpacked(tmp_path, monkeypatch):
+def test_a_response_that_the_server_compressed_is_unpacked(tmp_path, hook):
     end_headers = SimpleHTTPRequestHandler.end_headers
 
     def declare_gzip(handler):
         handler.send_header("Content-Encoding", "gzip")
         end_headers(handler)
 
-    monkeypatch.setattr(SimpleHTTPRequestHandler, "end_headers", declare_gzip)
+    hook(SimpleHTTPRequestHandler, "end_headers", declare_gzip)
     (tmp_path / "packed").write_bytes(gzip.compress(content := b"1,2\n" * 500_000))
     (tmp_path / "plain").write_bytes(content)
     with http_server(tmp_path) as server:

@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 
 from bitstore.errors import ModelError
-from bitstore.learners.boosting import BoostParameters, pages
+from bitstore.learners.boosting import BoostParameters
 from bitstore.learners.boosting.checkpoint import hold
 from bitstore.runtime import listening
+from tests import sizes
 from tests.learners.boosting.kit import AfterRounds, assert_same, fitted, problem
 
 X, _, Y = problem(9000)
@@ -14,9 +15,9 @@ OPTIONS = {"X": X, "y": Y, "parameters": BoostParameters(max_iter=160), "held_ou
 
 
 @pytest.fixture
-def interrupted(tmp_path, monkeypatch):
+def interrupted(tmp_path, shrink):
     """The checkpoint of a fit on many pages that was stopped after three rounds."""
-    monkeypatch.setattr(pages, "PAGE_ROWS", 1024)
+    shrink(sizes.SHORT_PAGES)
 
     def interrupt():
         raise KeyboardInterrupt

@@ -4,8 +4,8 @@ import pytest
 import bitstore
 from bitstore import BoostClassifier, BoostRegressor
 from bitstore.errors import BitstoreError, BudgetError
-from bitstore.learners.boosting import gradient_boosting
 from bitstore.matrix import BitMatrix
+from tests import sizes
 from tests.learners.boosting.kit import problem
 
 X, SIGNAL, Y = problem(4000)
@@ -91,9 +91,8 @@ def test_the_latest_rows_stop_the_boosting_and_are_then_learned_too():
     assert np.mean(model.predict(with_flag[late]) - Y[late]) == pytest.approx(3, abs=0.4)
 
 
-def test_a_table_longer_than_the_samples_taken_from_it_starts_from_its_mean(monkeypatch):
-    monkeypatch.setattr("bitstore.learners.folds.STRATIFIED_ROWS", 1000)
-    monkeypatch.setattr(gradient_boosting, "SAMPLE_ROWS", 300)
+def test_a_table_longer_than_the_samples_taken_from_it_starts_from_its_mean(shrink):
+    shrink(sizes.SMALL_BOOSTING_SAMPLES)
     model = BoostClassifier(max_iter=32).fit(X, Y > 1)
     assert model.predictor_.link.predict(model.trees_.baseline[None])[0, 1] == pytest.approx(
         np.mean(Y > 1), abs=0.07

@@ -5,6 +5,7 @@ from bitstore.learners.boosting import BoostParameters, pages, shard
 from bitstore.matrix import BitMatrix
 from bitstore.runtime import Plan, listening
 from pipelines.reliability.services import cluster, kill_a_worker
+from tests import sizes
 from tests.learners.boosting.kit import AfterRounds, assert_same, fitted, problem
 
 
@@ -13,13 +14,8 @@ def rmse(fit, loss, X, y):
 
 
 @pytest.fixture
-def small_pages(monkeypatch):
-    monkeypatch.setattr(pages, "PAGE_ROWS", 1024)
-    monkeypatch.setattr(pages, "READ_BYTES", 2**14)
-    monkeypatch.setattr(pages, "STRIP_NODES", 512)
-    monkeypatch.setattr(pages, "GAP_BYTES", 128)
-    monkeypatch.setattr(shard, "ROWS_A_THREAD", 1)
-    monkeypatch.setattr(shard, "LEAST_CELLS", 2)
+def small_pages(shrink):
+    shrink(sizes.SMALL_PAGES)
 
 
 @pytest.mark.parametrize("n_rows", [1, 511, 1025, 5000, 24_001])
@@ -30,9 +26,7 @@ def test_every_row_is_in_one_page(small_pages, n_rows):
 
 
 @pytest.mark.parametrize("n_rows, n_classes", [(900, 0), (3500, 3), (16_000, 0)])
-def test_the_model_is_the_same_for_any_workers_and_any_room_for_pages(
-    small_pages, monkeypatch, n_rows, n_classes
-):
+def test_the_model_is_the_same_for_any_workers_and_any_room_for_pages(small_pages, n_rows, n_classes, hook):
     X, _, y = problem(n_rows, cuts=150)
     y = np.digitize(y, [-0.5, 0.5]) if n_classes else y
     options = {"parameters": BoostParameters(max_iter=200), "held_out": np.arange(0, n_rows, 7)}
@@ -41,7 +35,7 @@ def test_the_model_is_the_same_for_any_workers_and_any_room_for_pages(
         first.held_out_scores, first.trees.raw_scores(X[first.held_out].words()), atol=1e-5
     )
     for n_pages in (0, 3):
-        monkeypatch.setattr(
+        hook(
             shard,
             "PageStore",
             lambda layout, own, _, n=n_pages: pages.PageStore(layout, own, n * layout.page_bytes),

@@ -10,9 +10,9 @@ from sklearn.metrics import log_loss, root_mean_squared_error
 
 import bitstore
 from bitstore import BitMatrix, KernelClassifier, KernelRegressor, ModelError, RandomLayer
-from bitstore.learners.default import fitting, folded, kernel
 from bitstore.runtime import listening
 from bitstore.runtime.progress import Listener
+from tests import sizes
 from tests.samples import mixed_table, signal
 
 TABLE = mixed_table(1500)
@@ -40,8 +40,8 @@ class Watcher(Listener):
 
 
 @pytest.fixture
-def as_if_large(monkeypatch):
-    monkeypatch.setattr(fitting, "EXACT_ROWS", 100)
+def as_if_large(shrink):
+    shrink(sizes.EXACT_TO_100_ROWS)
 
 
 def fit(watcher=None, y=CLASSES, **parameters):
@@ -49,14 +49,14 @@ def fit(watcher=None, y=CLASSES, **parameters):
         return KernelClassifier(**parameters).fit(X[:600], y[:600])
 
 
-def test_there_is_no_step_where_the_solver_changes(monkeypatch):
+def test_there_is_no_step_where_the_solver_changes(shrink):
     order = np.argsort(Y[:1000])
 
     def error():
         return root_mean_squared_error(KernelRegressor().fit(X[order], Y[order]).predict(X[1000:]), Y[1000:])
 
     exact = error()
-    monkeypatch.setattr(fitting, "EXACT_ROWS", 999)
+    shrink(sizes.EXACT_TO_999_ROWS)
     assert error() == pytest.approx(exact, rel=0.02)
     assert exact < 0.56
 
@@ -150,8 +150,8 @@ def test_constant_bits_give_the_class_shares():
     assert model.predict_proba(BitMatrix.from_bits(np.ones((1, 3))))[0, 1] == pytest.approx(0.25, abs=0.02)
 
 
-def test_target_means_learn_thousands_of_levels_without_leaking(monkeypatch, tmp_path):
-    monkeypatch.setattr(fitting, "FREE_ROWS", 0)
+def test_target_means_learn_thousands_of_levels_without_leaking(tmp_path, shrink):
+    shrink(sizes.NO_FREE_ROWS)
     rng = np.random.default_rng(0)
     shops = rng.integers(1200, size=12_000)
     chances = rng.choice([0.15, 0.85], 1200)[shops]
@@ -170,10 +170,8 @@ def test_target_means_learn_thousands_of_levels_without_leaking(monkeypatch, tmp
 
 @pytest.mark.parametrize("solver", ["auto", "blend"])
 @pytest.mark.parametrize("split", ["groups", "times"])
-def test_a_fold_too_small_for_the_sample_is_still_judged(as_if_large, monkeypatch, split, solver):
-    monkeypatch.setattr(folded, "SAMPLE_ROWS", 240)
-    monkeypatch.setattr(kernel, "TRIAL_ROWS", 60)
-    monkeypatch.setattr(kernel, "MOST_CENTRES", 120)
+def test_a_fold_too_small_for_the_sample_is_still_judged(as_if_large, split, solver, shrink):
+    shrink(sizes.SMALL_BLEND_SAMPLES)
     keys = np.maximum(np.arange(1000) - 996, 0)  # one huge group, and three of one row
     model = KernelRegressor(solver=solver).fit(X[:1000], Y[:1000], **{split: keys})
     assert np.isfinite(model.validation_error_)

@@ -2,8 +2,8 @@ from uuid import uuid4
 
 import pytest
 
-from bitstore.io import remote
 from pipelines.reliability import services
+from tests import sizes
 
 
 @pytest.fixture(scope="module")
@@ -18,5 +18,5 @@ def url(s3):
 
 
 @pytest.fixture(autouse=True)
-def short_pauses(monkeypatch):
-    monkeypatch.setattr(remote, "FIRST_PAUSE_SECONDS", 1e-5)
+def short_pauses(shrink):
+    shrink(sizes.SHORT_PAUSES)

@@ -11,13 +11,13 @@ from bitstore import StoreError
 from bitstore.io.remote import s3 as client
 from bitstore.store.backends import archive as archives
 from pipelines.reliability.services import http_server
+from tests import sizes
 from tests.store import kit
 
 
 @pytest.fixture(autouse=True)
-def no_file_is_small(monkeypatch):
-    monkeypatch.setattr(archives, "SMALL_BYTES", 0)
-    monkeypatch.setattr(archives._RangeFile, "TAIL_BYTES", 500)
+def no_file_is_small(shrink):
+    shrink(sizes.NO_SMALL_ZIP)
 
 
 @pytest.fixture

@@ -20,17 +20,16 @@ from bitstore import StoreError
 from bitstore.io.remote import s3 as client
 from bitstore.store.backends import bucket
 from bitstore.store.backends.bucket import Bucket
-from bitstore.store.format import writer
 from pipelines.reliability import services
+from tests import sizes
 from tests.store import kit
 
 TABLES = [kit.frame(20), kit.frame(15, 1, ["maybe"])]
 
 
 @pytest.fixture
-def quick_lease(monkeypatch):
-    monkeypatch.setattr(bucket, "RENEW_SECONDS", 0.05)
-    monkeypatch.setattr(bucket, "EXPIRE_SECONDS", 0.02)
+def quick_lease(shrink):
+    shrink(sizes.QUICK_LEASE)
 
 
 @contextmanager
@@ -101,7 +100,7 @@ def test_a_table_in_s3_builds_the_store_that_it_builds_from_a_folder(url, path, 
         kit.build(f"{url}-csv/typo.csv", path, overwrite=True)
 
 
-def test_a_build_has_more_uploads_under_way_than_it_has_workers(url, path, monkeypatch):
+def test_a_build_has_more_uploads_under_way_than_it_has_workers(url, path, monkeypatch, shrink):
     table, together, order = kit.frame(400), Barrier(20, timeout=60), count()
 
     def answer_twenty_only_together(send, operation, key):
@@ -109,7 +108,7 @@ def test_a_build_has_more_uploads_under_way_than_it_has_workers(url, path, monke
             together.wait()
         return send()
 
-    monkeypatch.setattr(writer, "CHECKPOINT_SECONDS", 60)
+    shrink(sizes.RARE_CHECKPOINTS)
     with intercepted(monkeypatch, answer_twenty_only_together), dask.config.set(num_workers=1):
         kit.build(table, url, nodes=128)
     assert kit.contents(url) == kit.contents(kit.build(table, path, nodes=128))
@@ -144,7 +143,7 @@ def test_a_listing_goes_on_past_its_first_page(url):
         events.unregister(event, two_a_page)
 
 
-def test_an_outage_of_many_requests_is_survived_and_a_wrong_endpoint_is_given_up_soon(url, monkeypatch):
+def test_an_outage_of_many_requests_is_survived_and_a_wrong_endpoint_is_given_up_soon(url, monkeypatch, hook):
     client.call("put_object", f"{url}/file", Body=b"content")
     session, tries, pauses = client._connection()[0]._endpoint.http_session, count(1), []
     send = session.send
@@ -155,7 +154,7 @@ def test_an_outage_of_many_requests_is_survived_and_a_wrong_endpoint_is_given_up
         return send(request)
 
     monkeypatch.setattr("botocore.endpoint.time", SimpleNamespace(sleep=pauses.append))
-    monkeypatch.setattr(session, "send", five_in_six_fail)
+    hook(session, "send", five_in_six_fail)
     assert [Bucket(url).read("file", 10) for _ in range(30)] == [b"content"] * 30
     pauses.clear()
     with socket.socket() as unused, pytest.raises(StoreError, match=r"Cannot reach.*AWS_ENDPOINT_URL"):
@@ -165,8 +164,8 @@ def test_an_outage_of_many_requests_is_survived_and_a_wrong_endpoint_is_given_up
     assert len(pauses) == 2
 
 
-def test_a_live_writer_is_respected(url, monkeypatch):
-    monkeypatch.setattr(bucket, "RENEW_SECONDS", 0.1)
+def test_a_live_writer_is_respected(url, shrink):
+    shrink(sizes.QUICK_RENEWAL)
     with Bucket(url).lock(), pytest.raises(StoreError, match="Another process is writing"):
         Bucket(url).lock().__enter__()
 
@@ -192,10 +191,11 @@ def ignore_conditions(monkeypatch, ignored):
 @pytest.mark.parametrize(
     ("change", "ignored"), [*((name, "") for name in CHANGES), ("delete", "delete_object")]
 )
-def test_a_writer_that_loses_its_lease_before_any_request_changes_nothing(url, monkeypatch, change, ignored):
+def test_a_writer_that_loses_its_lease_before_any_request_changes_nothing(
+    url, monkeypatch, change, ignored, shrink
+):
     """The successor writes the very bytes that were there before, so no ETag tells the two apart."""
-    monkeypatch.setattr(bucket, "RENEW_SECONDS", 1000)
-    monkeypatch.setattr(bucket, "EXPIRE_SECONDS", 0)
+    shrink(sizes.EXPIRED_LEASE)
     ignore_conditions(monkeypatch, ignored)
     committed = {"zarr.json": b"record", "bits/c/0/0": b"chunk", "ledger/next/bits/c/0/0": b"staged"}
 
@@ -330,8 +330,8 @@ def test_a_store_that_was_opened_before_a_fork_is_read_on_both_sides(url, path, 
         assert os.waitpid(child, 0)[1] == 0
 
 
-def test_an_upload_waits_until_its_bytes_fit(monkeypatch):
-    monkeypatch.setattr(bucket, "UPLOAD_BYTES", 10)
+def test_an_upload_waits_until_its_bytes_fit(shrink):
+    shrink(sizes.FEW_UPLOAD_BYTES)
     under_way, answer, arrived = bucket.Uploads(), Event(), []
 
     def upload(key, _):

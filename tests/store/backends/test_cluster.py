@@ -14,6 +14,7 @@ from bitstore.store.format.version import StoredArray
 from bitstore.store.operations import building
 from bitstore.tables import Part
 from pipelines.reliability import services
+from tests import sizes
 from tests.store import kit
 
 TABLES = [kit.frame(20), kit.frame(15, 1, ["maybe"])]
@@ -44,12 +45,12 @@ def parts(folder, sizes):
     return folder / "part*.parquet"
 
 
-def test_workers_read_their_own_parts_and_chunks(scheduler, url, path, tmp_path, monkeypatch):
+def test_workers_read_their_own_parts_and_chunks(scheduler, url, path, tmp_path, monkeypatch, hook):
     source = parts(tmp_path, [37, 3, 2, 50])
     reference = kit.build(source, tmp_path / "threads")
     model = bitstore.LogisticRegression().fit(reference.bits, reference.target)
     predictions = model.predict_proba(reference.bits)
-    monkeypatch.setattr(building, "fit_layer", lambda *_, **__: reference.layer)
+    hook(building, "fit_layer", lambda *_, **__: reference.layer)
     with parallel.connect(scheduler), listening(progress := Progress()), monkeypatch.context() as patch:
         assert worker_count() == 2
         patch.setattr(Part, "read", None)  # in this process alone
@@ -126,8 +127,8 @@ def test_a_build_survives_the_loss_of_a_worker(scheduler, path, tmp_path):
     assert kit.contents(path) == kit.contents(kit.build(source, tmp_path / "threads"))
 
 
-def test_an_absent_scheduler_is_refused(monkeypatch):
-    monkeypatch.setattr(parallel, "CONNECT_SECONDS", 0.2)
+def test_an_absent_scheduler_is_refused(shrink):
+    shrink(sizes.SHORT_CONNECTION_WAIT)
     with socket.socket() as unused, pytest.raises(BitstoreError, match="dask scheduler"):
         unused.bind(("127.0.0.1", 0))  # ours, and not listening
         with parallel.connect(f"tcp://127.0.0.1:{unused.getsockname()[1]}"):

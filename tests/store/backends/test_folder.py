@@ -9,7 +9,6 @@ import pytest
 
 import bitstore
 from bitstore import StoreError
-from bitstore.store.backends import folder
 from bitstore.store.backends.folder import Folder
 from tests.store import kit
 
@@ -53,8 +52,8 @@ def test_a_writer_whose_lock_is_deleted_at_the_last_moment_changes_nothing(path,
     with ExitStack() as later:
         with stale.lock() as check:
             commit(stale)
-            for name in ("replace_file", "when_unshared"):
-                monkeypatch.setattr(folder, name, suspended(getattr(folder, name)))
+            for name in ("replace", "unlink"):
+                monkeypatch.setattr(os, name, suspended(getattr(os, name)))
             with pytest.raises(StoreError, match="taken over"):
                 CHANGES[change](stale)
                 check()
@@ -76,7 +75,7 @@ def test_a_folder_that_finder_has_shown_counts_as_empty(path):
 
 @pytest.mark.skipif(os.name != "posix", reason="these are the errors of POSIX systems")
 @pytest.mark.parametrize("code", [errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP])
-def test_a_file_system_without_locks_or_folder_syncs_still_has_one_writer(path, tmp_path, monkeypatch, code):
+def test_a_file_system_without_locks_or_folder_syncs_still_has_one_writer(path, tmp_path, code, hook):
     def no_locks(*_):
         raise OSError(code, os.strerror(code))
 
@@ -84,8 +83,8 @@ def test_a_file_system_without_locks_or_folder_syncs_still_has_one_writer(path, 
         if stat.S_ISDIR(os.fstat(descriptor).st_mode):
             raise OSError(errno.EINVAL, "Invalid argument")
 
-    monkeypatch.setattr("fcntl.flock", no_locks)
-    monkeypatch.setattr(os, "fsync", files_only)
+    hook(pytest.importorskip("fcntl"), "flock", no_locks)
+    hook(os, "fsync", files_only)
     kit.build(kit.frame(), path)
     assert bitstore.copy(bitstore.append(path, kit.frame(5, 1)), tmp_path / "copy.zip").n_rows == 55
     with (earlier := Folder(path)).lock(), Folder(path).lock(), pytest.raises(StoreError, match="taken over"):

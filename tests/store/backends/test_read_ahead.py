@@ -51,13 +51,13 @@ def test_a_file_that_was_not_hinted_at_is_read_anew(server, tmp_path):
 
 
 @pytest.mark.parametrize("trouble", ["small", "full"])
-def test_reads_are_right_with_little_or_no_temporary_space(server, monkeypatch, trouble):
+def test_reads_are_right_with_little_or_no_temporary_space(server, trouble, hook):
     def full(*_):
         raise OSError
 
-    monkeypatch.setattr(urls, "RingFile", lambda _: RingFile(5000))
+    hook(urls, "RingFile", lambda _: RingFile(5000))
     if trouble == "full":
-        monkeypatch.setattr(RingFile, "append", full)
+        hook(RingFile, "append", full)
     scan(ReadAhead(Url(server.url)), KEYS[:20] * 2)
 
 

@@ -215,9 +215,9 @@ def test_growing_does_not_bless_a_damaged_edge(path):
     assert bitstore.open(path).bits.shape == (50, 200)
 
 
-def test_committed_bits_are_not_overwritten_by_different_ones(path, monkeypatch):
-    whole, encode = kit.contents(kit.build(kit.frame(), path)), bitstore.Layer.encode
-    monkeypatch.setattr(bitstore.Layer, "encode", lambda *arguments: ~encode(*arguments))
+def test_committed_bits_are_not_overwritten_by_different_ones(path, invert_bits):
+    whole = kit.contents(kit.build(kit.frame(), path))
+    invert_bits()
     with pytest.raises(StoreError, match="came out differently"):
         bitstore.widen(path, kit.frame(), 300)
     assert kit.contents(path) == whole

@@ -1,6 +1,8 @@
 import errno
 import os
 import shutil
+from pathlib import Path
+from unittest import mock
 
 import dask
 import dask.array
@@ -11,7 +13,6 @@ import scipy.sparse
 
 import bitstore
 from bitstore import BitstoreError, BudgetError, LayerMismatchError, StoreError, TableError
-from bitstore.store.backends.folder import Folder
 from bitstore.store.operations import chunk_shapes
 from tests.store import kit
 
@@ -186,18 +187,23 @@ def test_one_class_constant_and_empty_columns_simply_work(path):
     assert kit.contents(store) == kit.expected(store.layer, [table])
 
 
+def failing_at(key, error):
+    """While this is entered, the system cannot put that one file of a store in place."""
+    replace = os.replace
+
+    def failing(source, target):
+        if Path(target).as_posix().endswith(f"/{key}"):
+            raise error
+        replace(source, target)
+
+    return mock.patch("os.replace", failing)
+
+
 @pytest.mark.parametrize("stop", [OSError(errno.ENOSPC, "No space left on device"), KeyboardInterrupt()])
-def test_after_a_full_disk_or_ctrl_c_only_the_rest_is_computed(path, tmp_path, monkeypatch, stop):
-    table, write = kit.csv(tmp_path / "a.csv", kit.frame(1600)), Folder.write
+def test_after_a_full_disk_or_ctrl_c_only_the_rest_is_computed(path, tmp_path, stop):
+    table = kit.csv(tmp_path / "a.csv", kit.frame(1600))
     whole = kit.contents(kit.build(table, tmp_path / "whole"))
-
-    def failing(self, key, *rest):
-        if key == "bits/c/90/0":
-            raise stop
-        write(self, key, *rest)
-
-    with monkeypatch.context() as patch, pytest.raises((StoreError, KeyboardInterrupt), match=r"is full|^$"):
-        patch.setattr(Folder, "write", failing)
+    with failing_at("bits/c/90/0", stop), pytest.raises((StoreError, KeyboardInterrupt), match=r"is full|^$"):
         kit.build(table, path)
     with pytest.raises(StoreError, match="unfinished"):
         bitstore.open(path)
@@ -226,16 +232,8 @@ def test_a_file_system_that_refuses_a_write_loses_nothing(path, monkeypatch):
 
 
 @pytest.mark.parametrize("lost", ["bits/c/1", "target", "layer", "table/0"])
-def test_chunks_that_vanish_before_a_resume_are_written_again(path, tmp_path, monkeypatch, lost):
-    write = Folder.write
-
-    def failing(self, key, *rest):
-        if key == "ids/c/2":  # the last chunk to be written
-            raise KeyboardInterrupt
-        write(self, key, *rest)
-
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Folder, "write", failing)
+def test_chunks_that_vanish_before_a_resume_are_written_again(path, tmp_path, lost):
+    with failing_at("ids/c/2", KeyboardInterrupt()), pytest.raises(KeyboardInterrupt):  # the last chunk
         kit.build(kit.frame(), path)
     shutil.rmtree(path / lost)
     for location in (path, tmp_path / "whole"):

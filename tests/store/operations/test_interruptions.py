@@ -15,7 +15,6 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, ru
 
 import bitstore
 from bitstore import StoreError
-from bitstore.store.backends.folder import Folder
 from bitstore.store.format.writer import Draft
 from tests.store import kit
 
@@ -194,40 +193,51 @@ TestStores = Stores.TestCase
 TestStores.settings = settings(max_examples=6, stateful_step_count=12)
 
 
+def before_each_rename(hook, path, check):
+    """Call `check(file, new_key)` whenever the system is asked to put a file into the store."""
+    replace = os.replace
+
+    def renaming(source, target):
+        if Path(source).is_file() and Path(target).is_relative_to(path):
+            check(Path(source), Path(target).resolve().relative_to(path.resolve()).as_posix())
+        replace(source, target)
+
+    hook(os, "replace", renaming)
+
+
+@pytest.mark.skipif(os.name != "posix", reason="Windows cannot flush a folder")
 @pytest.mark.parametrize("name", ["build", "overwrite", "append", "add"])
-def test_every_file_is_flushed_before_the_record_refers_to_it(path, monkeypatch, name):
+def test_every_file_is_flushed_before_the_record_refers_to_it(path, name, hook):
     if name != "build":
         JOBS["build"](path)
-    unflushed, renamed, rename = set(), [], Folder._rename
+    unflushed, renamed = set(), []
 
-    def renaming(self, key, new_key):
+    def renaming(file, new_key):
         assert new_key != "zarr.json" or not unflushed
-        rename(self, key, new_key)
         renamed.append(new_key)
-        unflushed.add((path / new_key).parent)
+        unflushed.add((path / new_key).parent.stat().st_ino)
 
-    monkeypatch.setattr(Folder, "_rename", renaming)
-    monkeypatch.setattr("bitstore.store.backends.folder.sync_folder", unflushed.discard)
+    before_each_rename(hook, path, renaming)
+    hook(os, "fsync", lambda file: unflushed.discard(os.fstat(file).st_ino))
     JOBS[name](path)
     assert not unflushed and renamed[-1] == "zarr.json" and any(key.startswith("table/") for key in renamed)
 
 
 @pytest.mark.parametrize("name", ["build", "overwrite", "append", "widen", "add"])
-def test_no_power_cut_can_tear_a_file_that_is_in_use_or_listed_as_done(path, monkeypatch, name):
+def test_no_power_cut_can_tear_a_file_that_is_in_use_or_listed_as_done(path, name, hook):
     if name != "build":
         JOBS["build"](path)
-    in_use, synced, rename, checkpoint = set(kit.snapshot(path)), set(), Folder._rename, Draft.checkpoint
+    in_use, synced, checkpoint = set(kit.snapshot(path)), set(), Draft.checkpoint
 
     renamed, listed = [], set()
 
     def on_disk(file):
         return (file.stat().st_ino, file.stat().st_mtime_ns) in synced
 
-    def renaming(self, key, new_key):
-        assert on_disk(path / key) or not (new_key in in_use or new_key == "zarr.json")
+    def renaming(file, new_key):
+        assert on_disk(file) or not (new_key in in_use or new_key == "zarr.json")
         if new_key == "zarr.json":
             assert all(on_disk(path / key) for key in kit.snapshot(path).keys() - in_use - {"ledger/lock"})
-        rename(self, key, new_key)
         renamed.append(new_key)
 
     def checking(draft):
@@ -238,10 +248,8 @@ def test_no_power_cut_can_tear_a_file_that_is_in_use_or_listed_as_done(path, mon
             assert all(on_disk(path / key) for key in done - in_use)
             listed.update(done - in_use)
 
-    monkeypatch.setattr(
-        os, "fsync", lambda file: synced.add((os.fstat(file).st_ino, os.fstat(file).st_mtime_ns))
-    )
-    monkeypatch.setattr(Draft, "checkpoint", checking)
-    monkeypatch.setattr(Folder, "_rename", renaming)
+    hook(os, "fsync", lambda file: synced.add((os.fstat(file).st_ino, os.fstat(file).st_mtime_ns)))
+    hook(Draft, "checkpoint", checking)
+    before_each_rename(hook, path, renaming)
     JOBS[name](path)
     assert synced and listed and "zarr.json" in renamed

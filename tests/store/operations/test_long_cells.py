@@ -11,9 +11,10 @@ import bitstore
 from bitstore.layer import rules_for
 from bitstore.store.operations import chunk_shapes
 from bitstore.tables import ReadOptions, open_table
+from tests import sizes
 from tests.store import kit
 
-LIMIT, LONG = 100_000, 70_000
+LIMIT, LONG = sizes.TEXT_BYTES, 70_000
 
 
 def notes(n_rows, seed, long=()):
@@ -25,8 +26,8 @@ def notes(n_rows, seed, long=()):
 
 
 @pytest.fixture(autouse=True)
-def small_files(monkeypatch):
-    monkeypatch.setattr(chunk_shapes, "TEXT_BYTES", LIMIT)
+def small_files(shrink):
+    shrink(sizes.SMALL_TEXT_FILES)
 
 
 def largest_file(path):
@@ -60,8 +61,8 @@ def test_chunks_that_several_blocks_share_are_whole_after_an_interruption(path, 
 
 
 @pytest.mark.parametrize("role", ["text", "carry"])
-def test_a_few_long_cells_need_no_large_budget(path, tmp_path, monkeypatch, role):
-    monkeypatch.setattr(chunk_shapes, "TEXT_BYTES", 2**22)
+def test_a_few_long_cells_need_no_large_budget(path, tmp_path, monkeypatch, role, shrink):
+    shrink(sizes.MEDIUM_TEXT_FILES)
     monkeypatch.setitem(chunk_shapes.CHUNKS, "bits", (1024, 128))
     monkeypatch.setitem(chunk_shapes.CHUNKS, "table", (2**16,))
     bitstore.build(notes(300, 0), path, "y", nodes=64, **{role: "note"})

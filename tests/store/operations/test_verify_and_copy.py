@@ -5,7 +5,6 @@ import pytest
 
 import bitstore
 from bitstore import BitstoreError, StoreError
-from bitstore.store.backends.folder import Folder
 from bitstore.store.format.layout import Grid
 from tests.store import kit
 
@@ -151,9 +150,9 @@ def test_damage_is_not_copied_and_the_old_copy_stays(path, tmp_path, name):
 
 
 @pytest.mark.parametrize("name", ["copy", "copy.zip"])
-def test_a_copy_that_does_not_read_back_is_not_published(path, tmp_path, monkeypatch, name):
+def test_a_copy_that_does_not_read_back_is_not_published(path, tmp_path, name, hook):
     store, encode = kit.build(kit.frame(), path), Grid.encode
-    monkeypatch.setattr(Grid, "encode", lambda grid, values: encode(grid, values)[:-1])
+    hook(Grid, "encode", lambda grid, values: encode(grid, values)[:-1])
     with pytest.raises(StoreError, match=r"damaged|did not read back"):
         bitstore.copy(store, tmp_path / name)
     with pytest.raises(StoreError, match=r"unfinished|no store"):
@@ -163,7 +162,7 @@ def test_a_copy_that_does_not_read_back_is_not_published(path, tmp_path, monkeyp
 def test_impossible_copies_and_changes_to_a_zip_are_refused(path, tmp_path, monkeypatch):
     store = kit.build(kit.frame(), path)
     archive = bitstore.copy(store, tmp_path / "copy.zip")
-    monkeypatch.setattr(Folder, "write", None)
+    monkeypatch.setattr("os.replace", None)  # every write ends with it
     for job, words in (
         (lambda: bitstore.copy(store, path, nodes=10, overwrite=True), "its source"),
         (lambda: bitstore.copy(store, path / "inner"), "inside it"),
@@ -196,10 +195,9 @@ def test_a_repair_and_a_widening_read_the_sources_by_their_recipes(path, tmp_pat
     assert np.array_equal(wide.bits.words(), wide.layer.transform(TABLES[0]).words())
 
 
-def test_columns_that_come_out_differently_are_not_taken_for_repaired(path, monkeypatch):
+def test_columns_that_come_out_differently_are_not_taken_for_repaired(path, invert_bits):
     grown(path)
     (path / "table/0/32.parquet").unlink()
-    encode = bitstore.Layer.encode
-    monkeypatch.setattr(bitstore.Layer, "encode", lambda *arguments: ~encode(*arguments))
+    invert_bits()
     with pytest.raises(StoreError, match="came out differently"):
         bitstore.verify(path, TABLES)

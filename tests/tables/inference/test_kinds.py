@@ -9,7 +9,7 @@ import pytest
 
 from bitstore import TableError
 from bitstore.schema import BASIC, FULL, MISSING, UNSEEN
-from bitstore.tables import limits
+from tests import sizes
 
 RANDOM = np.random.default_rng(0)
 WORDS = ["amber", "brook", "cedar", "dale", "elm", "fern", "glen", "heath", "isle", "juniper"]
@@ -78,9 +78,8 @@ def test_spellings_of_one_word_are_one_level(cells, levels, column):
     assert only(got).levels == levels and got.codes.min() == 0
 
 
-def test_more_levels_than_a_first_pass_keeps(read, file, monkeypatch, small_batches):
-    monkeypatch.setattr(limits, "MAX_CLASSES", 20)
-    monkeypatch.setattr(limits, "MAX_LEVELS", 100)
+def test_more_levels_than_a_first_pass_keeps(read, file, small_batches, shrink):
+    shrink(sizes.FEW_LEVELS)
     cells = [f"u{n % 90}" for n in range(270)]
     for source in (frame := pd.DataFrame({"x": cells}), file(frame.to_csv(index=False))):
         got = read(source, header=True)

@@ -8,7 +8,8 @@ from hypothesis import given, strategies as st
 
 from bitstore import TableError
 from bitstore.schema import BASIC, MISSING
-from bitstore.tables import limits, open_table
+from bitstore.tables import open_table
+from tests import sizes
 
 
 @given(st.lists(st.floats(allow_infinity=False), min_size=1), st.sampled_from(["{!r}", "{:.17e}", "{:,}"]))
@@ -187,8 +188,8 @@ def test_id_is_carried_as_written(read, file):
     assert (read(path, id=1).numbers.shape, kept.numbers[0, 0], kept.block.ids[0]) == ((3, 1), 7, "007")
 
 
-def test_too_many_levels(read, monkeypatch):
-    monkeypatch.setattr(limits, "MAX_CLASSES", 10)
+def test_too_many_levels(read, shrink):
+    shrink(sizes.TEN_CLASSES)
     with pytest.raises(TableError, match=r"limit .* drop='x'"):
         read(pd.DataFrame({"x": [f"w{n % 11}" for n in range(99)]}), rules=BASIC)
 

@@ -13,12 +13,12 @@ import bitstore
 from bitstore import TableError
 from bitstore.tables import fingerprint
 from bitstore.tables.readers import arrow, find_files
+from tests import sizes
 
 
-def test_wide_row_groups_are_staged_in_strips(shop, read, tmp_path, monkeypatch):
-    monkeypatch.setattr(arrow, "_COLUMN_BYTES", 100)
-    monkeypatch.setattr(arrow, "_MOST_PAGE_BYTES", 300)
-    monkeypatch.setattr(arrow, "batch_rows", lambda *_: 16)
+def test_wide_row_groups_are_staged_in_strips(shop, read, tmp_path, shrink, hook):
+    shrink(sizes.SMALL_PARQUET_PAGES)
+    hook(arrow, "batch_rows", lambda *_: 16)
     shop.to_parquet(tmp_path / "shop.parquet")
     read(tmp_path / "shop.parquet", "target").assert_same(read(shop, "target"))
 

@@ -3,7 +3,9 @@ import gzip
 import json
 import lzma
 import pickle
+import shutil
 import zipfile
+from types import SimpleNamespace
 
 import dask.array as da
 import dask.dataframe as dd
@@ -17,8 +19,9 @@ import scipy.sparse
 from bitstore import TableError
 from bitstore.schema import BASIC
 from bitstore.tables import Block, fingerprint, open_table
-from bitstore.tables.readers import Hints, SourceLayout, open_sources, spool
+from bitstore.tables.readers import Hints, SourceLayout, open_sources
 from bitstore.tables.source import BATCH_BYTES
+from tests import sizes
 
 
 def zipped(frame, path):
@@ -252,9 +255,9 @@ def test_what_is_not_a_table(file, tmp_path):
             open_table(source)
 
 
-def test_text_is_parsed_again_when_the_spool_has_no_room(shop, read, file, monkeypatch, small_batches):
-    monkeypatch.setattr(spool, "_ALWAYS_FITS", 3000)
-    monkeypatch.setattr(spool.shutil, "disk_usage", lambda _: type("Usage", (), {"free": 0}))
+def test_text_is_parsed_again_when_the_spool_has_no_room(shop, read, file, small_batches, shrink, hook):
+    shrink(sizes.SMALL_SPOOL)
+    hook(shutil, "disk_usage", lambda _: SimpleNamespace(free=0))
     got = read(path := file(shop.to_csv(index=False)), "target")
     got.assert_same(read(shop, "target"))
     path.write_text(shop[:50].to_csv(index=False), "utf-8")

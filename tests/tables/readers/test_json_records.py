@@ -1,4 +1,6 @@
 import json
+import shutil
+from types import SimpleNamespace
 from unittest.mock import patch
 
 import numpy as np
@@ -6,7 +8,8 @@ import pytest
 from hypothesis import given, strategies as st
 
 from bitstore import TableError
-from bitstore.tables.readers import Hints, json_records, open_sources, spool
+from bitstore.tables.readers import Hints, json_records, open_sources
+from tests import sizes
 
 
 def test_json_lines_with_absent_and_nested_keys(read, file):
@@ -60,12 +63,12 @@ def test_what_is_not_a_list_of_records_is_refused(text, message, read, file):
 
 
 @pytest.mark.parametrize("has_room", [True, False])
-def test_a_late_key_is_missing_in_earlier_batches(read, file, monkeypatch, has_room):
+def test_a_late_key_is_missing_in_earlier_batches(read, file, has_room, shrink, hook):
     records = [{"a": row / 4, "b": None} | ({"b": {"c": row % 7}} if row > 40 else {}) for row in range(60)]
-    monkeypatch.setattr(json_records, "CHUNK", 100)
+    shrink(sizes.SMALL_JSON_CHUNKS)
     if not has_room:
-        monkeypatch.setattr(spool, "_ALWAYS_FITS", 2000)
-        monkeypatch.setattr(spool.shutil, "disk_usage", lambda _: type("Usage", (), {"free": 0}))
+        shrink(sizes.SMALLER_SPOOL)
+        hook(shutil, "disk_usage", lambda _: SimpleNamespace(free=0))
     got = read(file("\n".join(map(json.dumps, records))))
     assert list(got.kinds) == ["a", "b.c"]
     np.testing.assert_array_equal(got.numbers, [[n / 4, n % 7 if n > 40 else np.nan] for n in range(60)])

@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
 
-from bitstore.layer import fit_layer
+from bitstore.layer import fit_layer, survey
 from bitstore.runtime import Plan
 from bitstore.tables import Block
+from tests import sizes
 
 
 @pytest.fixture
@@ -27,9 +28,9 @@ def test_a_spooled_file_is_read_from_any_row(spooled):
 
 
 @pytest.mark.parametrize("kind", ["mixed", "pairs"])
-def test_a_layer_is_the_same_from_many_parts_as_from_one(spooled, monkeypatch, kind):
-    monkeypatch.setattr("bitstore.layer.survey.SAMPLE_ROWS", 40)
-    monkeypatch.setattr("bitstore.layer.survey.distinct_limit", lambda _: 16)
+def test_a_layer_is_the_same_from_many_parts_as_from_one(spooled, kind, shrink, hook):
+    shrink(sizes.SMALL_SURVEY)
+    hook(survey, "distinct_limit", lambda _: 16)
     from_many = fit_layer(spooled.table, kind=kind, plan=Plan.of())
-    monkeypatch.setattr("bitstore.tables.readers.spool._PIECE_BATCHES", 1000)
+    shrink(sizes.ONE_SPOOL_PIECE)
     assert fit_layer(spooled.table, kind=kind, plan=Plan.of()).identity == from_many.identity
