@@ -4,7 +4,7 @@ import pytest
 
 import bitstore
 from bitstore import BitstoreError
-from tests.model.test_released import MODELS, RECORDED
+from tests.model.test_migrations import MODELS, RECORDED
 
 
 def test_without_xgboost_training_gives_the_command_and_a_saved_model_predicts(problem, monkeypatch):

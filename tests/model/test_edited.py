@@ -14,7 +14,7 @@ from bitstore.learners.saving import restore_learner
 from bitstore.model.file import DAMAGE, MANIFEST, SavedLearner, ValueReader, restore
 from bitstore.model.migrations import Saved, objects_in
 from tests.learners.registered import DISTINCT, TABLE, bits, fitted, outputs
-from tests.model.test_released import MODELS
+from tests.model.test_migrations import MODELS
 from tests.samples import signal
 
 GONE = object()

@@ -10,6 +10,6 @@ import pytest
 def test_a_sample_of_real_kills_suspensions_and_damage():
     flags = "--kills 6 --suspensions 2 --damages 30 --place-rows 0"
     command = [sys.executable, "-m", "pipelines.reliability.durability", *flags.split()]
-    result = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
+    result = subprocess.run(command, cwd=Path(__file__).parents[3], capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr
     assert all(count in result.stdout for count in ("finished: 6", "changed nothing: 2", "reported: 30"))

@@ -25,7 +25,7 @@ from pipelines.paper.views import DENSE, PAIRS, Bits, Categories, Columns, Split
 
 needs_liblinear = pytest.mark.skipif(not find_spec("liblinear"), reason="liblinear is not installed")
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 
 
 def paper(*arguments):
