@@ -142,7 +142,7 @@ class _XGBoost(Adapter):
         return self.encode(X), in_order_of_rows(X, y=y)[0]
 
 
-def _known(X: BitMatrix, y: np.ndarray, known: np.ndarray) -> TrainingData:
+def _rows_with_target(X: BitMatrix, y: np.ndarray, known: np.ndarray) -> TrainingData:
     if not known.any():
         raise BitstoreError("No row of eval_set has a target that training knows. Check its labels.")
     return TrainingData(X, y, np.ones(len(y)), Splitter(y))[known]
@@ -165,7 +165,7 @@ class XGBClassifier(_XGBoost, ProbabilisticClassifier):
         if eval_set is not None:
             X, y = self._evaluation_rows(eval_set)
             codes = codes_among(self.classes_, *encode_classes(y, len(X)))
-            validation = _known(X, codes, codes >= 0)
+            validation = _rows_with_target(X, codes, codes >= 0)
         many = {"objective": "multi:softprob", "num_class": len(self.classes_)}
         objective = many if len(self.classes_) > 2 else {"objective": "binary:logistic"}
         self._keep(replace(self._boost(data, validation, objective, plan), link=Link("logit")))
@@ -182,18 +182,16 @@ class XGBRegressor(_XGBoost, BitRegressor):
         y, validation = data.y, None
         # XGBoost works in float32 and ignores gains below 1e-6. A target that they would blur is rescaled.
         spread = y.std() or 1.0
-        suits = 1e-2 <= spread <= 1e9 and abs(y.mean()) <= 1e3 * spread
-        centre, scale = (0.0, 1.0) if suits else (y.mean(), spread)
+        is_well_scaled = 1e-2 <= spread <= 1e9 and abs(y.mean()) <= 1e3 * spread
+        centre, scale = (0.0, 1.0) if is_well_scaled else (y.mean(), spread)
         if eval_set is not None:
             rows, given = self._evaluation_rows(eval_set)
             values = (encode_numbers(given, len(rows)) - centre) / scale
-            validation = _known(rows, values, ~np.isnan(values))
+            validation = _rows_with_target(rows, values, ~np.isnan(values))
         trees = self._boost(
             replace(data, y=(y - centre) / scale), validation, {"objective": "reg:squarederror"}, plan
         )
-        if not suits:
-            trees.values, trees.start = (
-                trees.values * np.float64(scale),
-                trees.start * np.float64(scale) + centre,
-            )
+        if not is_well_scaled:
+            trees.values = trees.values * np.float64(scale)
+            trees.start = trees.start * np.float64(scale) + centre
         self._keep(trees)

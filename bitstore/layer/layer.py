@@ -15,9 +15,9 @@ from bitstore.layer.features import Encode
 from bitstore.layer.group import Arrays, NodeGroup
 from bitstore.layer.listed import ListedGroup
 from bitstore.layer.mixed import MixedGroup
-from bitstore.layer.origin import TableSample
 from bitstore.layer.program import Assembly
 from bitstore.layer.summary import Summary, typical_rows
+from bitstore.layer.survey import TableSample
 from bitstore.matrix import BitMatrix, words_for
 from bitstore.messages import option
 from bitstore.runtime import Memory, Plan, map_tasks, tell

@@ -1,12 +1,13 @@
 """One pass over a table that learns what a layer needs, however the table is cut into blocks."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow.compute as pc
 
 from bitstore.kernels.draws import mix, union
@@ -104,7 +105,7 @@ class Survey:
         code_slots = [self.schema.code_index[name] for name in schema.code_index]
         values = [np.empty(0), *map(self.distinct.column, slots)]
         distinct = Ragged(np.cumsum([*map(len, values)]), np.concatenate(values))
-        rows = replace(self.rows, numbers=self.rows.numbers[:, slots], codes=self.rows.codes[:, code_slots])
+        rows = self.rows.select(self.schema, schema)
         return Survey(schema, self.n_rows, rows, distinct, [self.counts[slot] for slot in code_slots])
 
 
@@ -191,9 +192,8 @@ class _Tally:
 
     def read(self, blocks: Iterator[Block], advance: Callable[[int], None]) -> None:
         for block in blocks:
-            first, stop = np.searchsorted(self.wanted, [block.start, block.start + len(block)])
-            if first < stop:
-                self.rows.append(shortened(block.take(self.wanted[first:stop] - block.start), self.schema))
+            if len(wanted := block.positions_of(self.wanted)):
+                self.rows.append(shortened(block.take(wanted), self.schema))
             if self.most:
                 self.distinct = self.distinct.merged(Ragged.of(block.numbers), self.most)
             for counts, codes in zip(self.counts, block.codes.T, strict=True):
@@ -214,3 +214,54 @@ def _tally_part(
     part, tally.distinct = task
     tally.read(part.blocks(step), lambda _: None)
     return tally
+
+
+_KEPT_CELLS, _FEWEST_ROWS = 2**19, 256
+
+
+class TableSample:
+    """The `Origin` of bits that were encoded in memory: a sample of their table's cells, and its index.
+
+    It holds its own cells, so the table may change or go afterwards.
+    """
+
+    store = None
+
+    def __init__(self, source: Any, schema: Schema, n_rows: int, is_own: bool) -> None:
+        self.schema, self.own_rows = schema, n_rows if is_own else 0
+        self.index = source.index if isinstance(source, pd.DataFrame) and len(source) == n_rows else None
+        texts = sum(min(c.cell_bytes, SAMPLE_CHARACTERS) // 64 for c in schema.columns if c.has_text)
+        size = max(_FEWEST_ROWS, _KEPT_CELLS // (sampled_cells(schema) + texts))
+        self.rows = spread_rows(n_rows, size, 0)
+        self._blocks: list[Block] = []
+
+    def watch(self, blocks: Iterable[Block]) -> Iterator[Block]:
+        """Pass the table's blocks on, and keep the sampled rows of each."""
+        for block in blocks:
+            cells = Block(block.start, block.numbers, block.codes, arrays=block.arrays)
+            self._blocks.append(shortened(cells.take(block.positions_of(self.rows)), self.schema))
+            yield block
+
+    def _take(self, rows: np.ndarray) -> Block:
+        return Block.join(self._blocks).take(np.searchsorted(self.rows, rows))
+
+    def blocks(self, schema: Schema, rows: np.ndarray, plan: Plan) -> Iterator[Block]:
+        yield self._take(rows).select(self.schema, schema)
+
+    def cells(self, names: Sequence[str], rows: np.ndarray, plan: Plan) -> pd.DataFrame:
+        """Numbers and the text of levels. Dates, free text, sets and vectors are left out."""
+        block, schema = self._take(rows), self.schema
+        columns = [schema.column(name) for name in names]
+        numeric = [column.name for column in columns if column.kind == "number"]
+        numbers = block.numbers[:, [schema.number_index[name] for name in numeric]]
+        levels = {
+            column.name: pd.Categorical.from_codes(
+                block.codes[:, schema.code_index[column.name]].clip(min=-1), column.levels
+            )
+            for column in columns
+            if column.kind in ("category", "boolean")
+        }
+        frame = pd.DataFrame(
+            numbers if isinstance(numbers, np.ndarray) else numbers.toarray(), columns=numeric
+        )
+        return pd.concat([frame, pd.DataFrame(levels, frame.index)], axis=1)

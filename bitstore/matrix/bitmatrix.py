@@ -291,10 +291,6 @@ def map_blocks(
             advance(span.stop - span.start)
 
 
-def _read_tile(tile: BitMatrix) -> np.ndarray:
-    return tile.words()
-
-
 def _by_chunks(X: BitMatrix, most_rows: int) -> list[np.ndarray]:
     """The rows in the source's order, in groups that split no chunk, and share several if they fit."""
     numbers = X.source_rows()
@@ -316,9 +312,8 @@ def load(X: BitMatrix, plan: Plan) -> np.ndarray:
     tiles = [(rows, first) for rows in groups for first in range(0, X.n_words, width)]
     parts = (prefetched(X[rows, 64 * first : 64 * (first + width)]) for rows, first in tiles)
     words = np.empty((len(X), X.n_words), np.uint64)
-    for (rows, first), part in zip(
-        tiles, map_tasks(_read_tile, parts, workers=plan.workers, ahead=2), strict=True
-    ):
+    loaded = map_tasks(BitMatrix.words, parts, workers=plan.workers, ahead=2)
+    for (rows, first), part in zip(tiles, loaded, strict=True):
         words[rows, first : first + width] = part
     return words
 

@@ -138,7 +138,7 @@ class View:
         if columns is None:
             self._table.check_has_columns("The whole table")
             return list(self._table.kinds)
-        return list(dict.fromkeys(self._table.resolve_stored(name, "The call") for name in _listed(columns)))
+        return list(dict.fromkeys(self._table.resolve_stored(name, "The call") for name in as_names(columns)))
 
     def table(self, columns: ColumnNames = None, memory: Memory | Plan = None) -> pd.DataFrame:
         """All or some columns in the types that they came in, indexed by the rows' numbers in the store."""
@@ -196,9 +196,9 @@ class View:
         own = table.record.target
         if own and name == own.name and task in (None, own.task):
             name = task = None
-        unwanted = {table.resolve(column, option("without")) for column in _listed(without)} | {name}
-        kept_nodes = self._nodes_without(unwanted, _listed(only), nodes)
-        conditions = _listed(where)
+        unwanted = {table.resolve(column, option("without")) for column in as_names(without)} | {name}
+        kept_nodes = self._nodes_without(unwanted, as_names(only), nodes)
+        conditions = as_names(where)
         rows = table.where(conditions, self.rows, Plan.of(memory)) if conditions else self.rows
         if conditions and not len(rows):
             shown = " and ".join(map(quote, conditions))
@@ -276,7 +276,7 @@ class Store(View):
         return f"<table><caption>Store {html.escape(self.location)}</caption>{rows}</table>"
 
 
-def _listed(columns: ColumnNames) -> list[str]:
+def as_names(columns: ColumnNames) -> list[str]:
     return [] if columns is None else [columns] if isinstance(columns, str) else list(columns)
 
 

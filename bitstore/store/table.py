@@ -128,7 +128,7 @@ class StoredTable:
         if self._own.get(name) == "id" and task != "regression":
             return self._id_codes(name, rows)
         if name in self._own:
-            return _retyped(name, self._own_values(name, rows), task or "classification")
+            return _as_target(name, self._own_values(name, rows), task or "classification")
         tables = [values for _, values in self._values([name], rows, plan)]
         return stored_target(tables, self.schema, name, task)
 
@@ -295,8 +295,8 @@ def as_labels(target: Target, values: np.ndarray) -> np.ndarray:
     return labels[values]
 
 
-def _retyped(name: str, values: np.ndarray, task: Task) -> tuple[Target, np.ndarray]:
-    """The target of the build for the other task, or the ids as numbers."""
+def _as_target(name: str, values: np.ndarray, task: Task) -> tuple[Target, np.ndarray]:
+    """The stored target read for the other task, or the ids read as numbers."""
     cells = pd.Series(values).replace("", None)
     if task == "classification":
         codes, labels = pd.factorize(cells, sort=True)

@@ -69,6 +69,18 @@ class Block:
         """The rows with these numbers, or under this mask. `start` stays as it is."""
         return self._choose(np.arange(len(self))[rows], self.start)
 
+    def positions_of(self, rows: np.ndarray) -> np.ndarray:
+        """Of the table's rows with these ascending numbers, where those in this block lie in it."""
+        first, stop = np.searchsorted(rows, [self.start, self.start + len(self)])
+        return rows[first:stop] - self.start
+
+    def select(self, schema: Schema, chosen: Schema) -> "Block":
+        """The cells of a block of `schema` in some of its columns, with no target or ids."""
+        numbers = self.numbers[:, [schema.number_index[name] for name in chosen.number_index]]
+        codes = self.codes[:, [schema.code_index[name] for name in chosen.code_index]]
+        arrays = {c.name: self.arrays[c.name] for c in chosen.columns if c.name in self.arrays}
+        return Block(self.start, numbers, codes, arrays=arrays)
+
     def _choose(self, rows: slice | np.ndarray, start: int) -> "Block":
         def pick(values: Any) -> Any:
             if isinstance(values, pa.Array | pa.Table) and not isinstance(rows, slice):

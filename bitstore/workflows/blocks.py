@@ -41,15 +41,7 @@ def _take(values: np.ndarray | pa.Array, rows: np.ndarray) -> np.ndarray | pa.Ar
 def typical_rows(layer: Layer, schema: Schema, n_rows: int, seed: int = 0) -> Block | None:
     """Made-up rows that follow the training columns of this schema. None if the layer does not know them."""
     block = layer.typical_rows(n_rows, seed)
-    return None if block is None else take_columns(block, layer.schema, schema)
-
-
-def take_columns(block: Block, schema: Schema, chosen: Schema) -> Block:
-    """A block of `schema` as one of some of its columns."""
-    numbers = block.numbers[:, [schema.number_index[name] for name in chosen.number_index]]
-    codes = block.codes[:, [schema.code_index[name] for name in chosen.code_index]]
-    arrays = {c.name: block.arrays[c.name] for c in chosen.columns if c.name in block.arrays}
-    return Block(0, numbers, codes, arrays=arrays)
+    return None if block is None else block.select(layer.schema, schema)
 
 
 def stored_rows(view: View, schema: Schema) -> Block:
@@ -80,7 +72,6 @@ def hybrids(
 
     `from_one` has a column for each of the schema's.
     """
-
     sources = others + (ones - others) * np.ascontiguousarray(from_one.T)
 
     def mixed(cells: np.ndarray, names: Collection[str]) -> np.ndarray:

@@ -14,7 +14,6 @@ from sklearn.metrics import adjusted_rand_score, silhouette_score
 from sklearn.metrics.cluster import contingency_matrix
 
 from bitstore.errors import BitstoreError
-from bitstore.io.outputs import check_apart
 from bitstore.layer.rules import rule_of
 from bitstore.layer.survey import SAMPLE_CHARACTERS, shortened
 from bitstore.learners import saving
@@ -24,12 +23,12 @@ from bitstore.matrix import as_array
 from bitstore.model.file import check_destination
 from bitstore.runtime import Memory, Plan, tell
 from bitstore.schema import MISSING, Column, Schema
-from bitstore.store import Conditions, View
+from bitstore.store import ColumnNames, Conditions, View
 from bitstore.tables import Block, check_output, write_table
 from bitstore.workflows import plots
 from bitstore.workflows.blocks import block_rows, row_bytes, take_rows
 from bitstore.workflows.frames import Output, row_frames
-from bitstore.workflows.selection import Columns, Selection, location_of
+from bitstore.workflows.selection import Selection, check_not_inputs
 
 SILHOUETTE_ROWS = 2000
 
@@ -55,8 +54,8 @@ def cluster(
     *,
     restarts: int = 10,
     target: str | None = None,
-    without: Columns = None,
-    only: Columns = None,
+    without: ColumnNames = None,
+    only: ColumnNames = None,
     where: Conditions = None,
     nodes: int | None = None,
     labels: Any = None,
@@ -71,7 +70,7 @@ def cluster(
     A target of classes is compared with the clusters, and has no say in them. `output` gets each row's
     cluster, `save` the model, and `plot` a picture of the clusters.
     """
-    check_apart([output, save, plot], [location_of(store), labels])
+    check_not_inputs([output, save, plot], store, labels)
     check_output(output, overwrite)
     plots.check_plot(plot, overwrite)
     if save is not None:
@@ -95,7 +94,7 @@ def cluster(
         model = KMeans(count, n_init=restarts, random_state=seed, memory=memory).fit_bits(X, plan)
         all_labels[count] = model.labels_
         scores.insert(0, _scores(model, sample, distances, classes))
-        if best is None or _merit(scores[0]) >= _merit(best[0]):
+        if best is None or _silhouette_or_worst(scores[0]) >= _silhouette_or_worst(best[0]):
             best = scores[0], model
     assert best is not None
     chosen, model = best
@@ -115,7 +114,7 @@ def cluster(
     return clustering
 
 
-def _merit(record: dict[str, Any]) -> float:
+def _silhouette_or_worst(record: dict[str, Any]) -> float:
     return -2 if record["silhouette"] is None else record["silhouette"]
 
 
@@ -141,7 +140,7 @@ def _scores(
 
 
 MOST_TRAITS = 3
-WEAKEST = 0.15
+MIN_STRENGTH = 0.15
 SAMPLE_ROWS, SAMPLE_BYTES = 20_000, 2**24
 _QUANTILES = 32
 _MOST_NODES = 4096
@@ -154,7 +153,7 @@ def describe_clusters(view: View, labels: np.ndarray) -> list[dict[str, Any]]:
     sizes, schema = np.bincount(labels), view.layer.schema_for(view.nodes)
     size = row_bytes(schema) if view.has_columns else 8 * _MOST_NODES
     rows = _sample(labels, max(2, min(SAMPLE_ROWS, SAMPLE_BYTES // size) // len(sizes)))
-    groups, sample = _Groups(labels[rows], sizes), view.take(rows)
+    groups, sample = _ClusterSample(labels[rows], sizes), view.take(rows)
     found: list[list[Trait]] = [[] for _ in sizes]
     if len(sizes) > 1:
         candidates = (
@@ -181,7 +180,7 @@ def _strongest(traits: list[Trait]) -> list[Trait]:
     return list(best.values())[:MOST_TRAITS]
 
 
-class _Groups:
+class _ClusterSample:
     """The sampled rows' clusters. A row stands for as many as its cluster has for each sampled one."""
 
     def __init__(self, labels: np.ndarray, sizes: np.ndarray) -> None:
@@ -192,16 +191,15 @@ class _Groups:
         """(clusters, marks) twice: the share of a cluster's rows that have a mark, and of the other rows."""
         places = (self.labels[rows], marks)
         counts = scipy.sparse.coo_array((self.weights[rows], places), (len(self.sizes), n_marks)).toarray()
-        return counts / self.sizes[:, None], (counts.sum(axis=0) - counts) / (self.sizes.sum() - self.sizes)[
-            :, None
-        ]
+        sizes = self.sizes[:, None]
+        return counts / sizes, (counts.sum(axis=0) - counts) / (sizes.sum() - sizes)
 
     def span(self, values: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """The ends of the middle 80 % of these rows' numbers."""
         return np.quantile(values[rows], [0.1, 0.9], weights=self.weights[rows], method="inverted_cdf")
 
 
-def _column_traits(sample: View, schema: Schema, groups: _Groups) -> Iterator[tuple[int, Trait]]:
+def _column_traits(sample: View, schema: Schema, groups: _ClusterSample) -> Iterator[tuple[int, Trait]]:
     # A cluster of long texts would fill the sample with far more than the usual size.
     characters = max(SAMPLE_CHARACTERS, SAMPLE_BYTES // len(sample))
     blocks = sample.blocks(block_rows(schema), schema)
@@ -221,7 +219,7 @@ def _column_traits(sample: View, schema: Schema, groups: _Groups) -> Iterator[tu
             yield from _mark_traits(name, _common_words(block.arrays[name], column, groups), groups)
 
 
-def _common_words(cells: pa.Array, column: Column, groups: _Groups) -> pd.Series:
+def _common_words(cells: pa.Array, column: Column, groups: _ClusterSample) -> pd.Series:
     """A mark for each word or item of each row, if some cluster has it often enough to make a trait."""
     lists = pc.split_pattern_regex(pc.utf8_lower(cells), r"[^\pL\pN_]+") if column.has_text else cells
     words = lists.flatten().dictionary_encode()
@@ -233,14 +231,15 @@ def _common_words(cells: pa.Array, column: Column, groups: _Groups) -> pd.Series
     )
     shares = members @ has
     texts = {
-        at: words.dictionary[at].as_py() for at in np.unique(shares.indices[shares.data >= 0.99 * WEAKEST])
+        at: words.dictionary[at].as_py()
+        for at in np.unique(shares.indices[shares.data >= 0.99 * MIN_STRENGTH])
     }
     common = sorted(filter(texts.get, texts), key=texts.__getitem__)
     rows, places = has[:, common].sorted_indices().nonzero()
     return pd.Series(np.array([f"has {texts[at]}" for at in common], object)[places], rows, object)
 
 
-def _mark_traits(name: str, marks: pd.Series, groups: _Groups) -> Iterator[tuple[int, Trait]]:
+def _mark_traits(name: str, marks: pd.Series, groups: _ClusterSample) -> Iterator[tuple[int, Trait]]:
     """For each cluster, the level or word that best sets it apart. `marks` holds them, indexed by row."""
     codes, texts = pd.factorize(marks)
     if not len(texts):
@@ -255,12 +254,12 @@ def _mark_traits(name: str, marks: pd.Series, groups: _Groups) -> Iterator[tuple
 def _share_trait(
     cluster: int, name: str, claim: str, own: float, others: float
 ) -> Iterator[tuple[int, Trait]]:
-    if own - others >= WEAKEST:
+    if own - others >= MIN_STRENGTH:
         text = f"{claim}: {own:.0%} (others {abs(others):.0%})"
         yield cluster, {"column": name, "text": text, "strength": float(own - others)}
 
 
-def _number_traits(column: Column, values: np.ndarray, groups: _Groups) -> Iterator[tuple[int, Trait]]:
+def _number_traits(column: Column, values: np.ndarray, groups: _ClusterSample) -> Iterator[tuple[int, Trait]]:
     if not len(filled := np.flatnonzero(~np.isnan(values))):
         return
     edges = np.unique(np.quantile(values[filled], np.linspace(0, 1, _QUANTILES + 1), method="lower"))
@@ -268,7 +267,7 @@ def _number_traits(column: Column, values: np.ndarray, groups: _Groups) -> Itera
     gaps = np.cumsum(own - others, axis=1)
     # A cluster in the middle of the range has fewer rows than the others on both sides.
     strengths = gaps.max(axis=1).clip(0) - gaps.min(axis=1).clip(None, 0) - np.abs(gaps[:, -1])
-    for cluster in np.flatnonzero(strengths >= WEAKEST).tolist():
+    for cluster in np.flatnonzero(strengths >= MIN_STRENGTH).tolist():
         sides = [filled[groups.labels[filled] == cluster], filled[groups.labels[filled] != cluster]]
         if not all(map(len, sides)):
             continue
@@ -295,7 +294,7 @@ def _shown(column: Column, value: float) -> str:
     return time if column.form == "time of day" else day if time == "00:00" else f"{day} {time}"
 
 
-def _node_traits(sample: View, groups: _Groups) -> Iterator[tuple[int, Trait]]:
+def _node_traits(sample: View, groups: _ClusterSample) -> Iterator[tuple[int, Trait]]:
     """A store without its columns still has the rules of its nodes."""
     layer, X = sample.layer, sample.bits[:, :_MOST_NODES]
     if not layer.has_rules:

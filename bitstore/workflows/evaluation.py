@@ -13,21 +13,20 @@ import pyarrow.compute as pc
 import scipy.sparse
 
 from bitstore.errors import BitstoreError, LayerMismatchError
-from bitstore.io.outputs import check_apart
 from bitstore.learners.registry import make_models
 from bitstore.learners.training_data import TrainingData
 from bitstore.matrix import as_array, map_blocks, spans
 from bitstore.messages import option
 from bitstore.runtime import Memory, Plan, tell, track
 from bitstore.schema import Schema, Task
-from bitstore.store import Conditions, View
+from bitstore.store import ColumnNames, Conditions, View
 from bitstore.tables import Block, check_output, write_table
 from bitstore.workflows import plots
 from bitstore.workflows.blocks import block_rows
 from bitstore.workflows.frames import FRAME_ROWS, after_ids, ids_at, probability_columns
 from bitstore.workflows.metrics import Outcomes, Scores, outcome_bytes, scores_of
 from bitstore.workflows.rows import in_known_labels
-from bitstore.workflows.selection import Columns, Selection, as_view, bits_of_rows, location_of, stored_name
+from bitstore.workflows.selection import Selection, as_view, check_not_inputs, stored_name
 from bitstore.workflows.thresholds import check_optimize, decided, optimized_thresholds
 from bitstore.workflows.training_set import held_out_outcomes, plan_for, training_data, trivial_outcomes
 
@@ -41,8 +40,8 @@ def evaluate(
     models: Any = "kernel",
     *,
     target: str | None = None,
-    without: Columns = None,
-    only: Columns = None,
+    without: ColumnNames = None,
+    only: ColumnNames = None,
     where: Conditions = None,
     nodes: int | Sequence[int] | None = None,
     labels: Any = None,
@@ -69,7 +68,7 @@ def evaluate(
     predictions for the test rows, and `plot` a picture of the error against the number of nodes. The
     other arguments are those of `train`.
     """
-    check_apart([output, plot], [location_of(store), location_of(test), labels])
+    check_not_inputs([output, plot], store, test, labels)
     check_output(output, overwrite)
     plots.check_plot(plot, overwrite)
     if test is not None and (y is not None or labels is not None):
@@ -95,10 +94,8 @@ def evaluate(
         for _, learner in learners:
             check_optimize(optimize, learner, data, plan)
     n_tested = len(trial.tested)
-    kernel_bytes = _KERNEL_BYTES * min(len(learners) - 1, _MOST_KERNEL_SETS) + plots.PLOT_BYTES * (
-        plot is not None
-    )
-    size = kernel_bytes + n_tested * outcome_bytes(len(trial.labels))
+    kernel_bytes = _KERNEL_BYTES * min(len(learners) - 1, _MOST_KERNEL_SETS)
+    size = kernel_bytes + n_tested * outcome_bytes(len(trial.labels)) + plots.PLOT_BYTES * (plot is not None)
     plan = plan.reserve(size, f"{len(learners)} model(s) and the scores of {n_tested:,} rows")
 
     results: list[Scores] = []
@@ -264,7 +261,7 @@ def with_test(trial: Trial, test: View, selection: Selection, weight: Any, plan:
         raise _same_rows()
     target, y = in_known_labels(tested.target, tested.y, train.target)
     classes = None if train.classes is None else np.array(target.labels, object)
-    X = bits_of_rows(test.take(tested.positions))[:, as_array(train.X.nodes)]
+    X = test.store.bits[test.take(tested.positions).rows, as_array(train.X.nodes)]
     return replace(trial, n_folds=1, test_view=test, test=replace(tested, X=X, classes=classes, y=y))
 
 
@@ -274,7 +271,7 @@ _BLOCK_CELLS = 2**19
 def row_hashes(view: View, data: TrainingData, schema: Schema | None, plan: Plan) -> np.ndarray:
     """A uint64 for each row, from its raw cells in the schema's columns or, with no schema, from its bits.
 
-    The cells are the better witness: a narrow layer gives the same bits to rows that are merely close.
+    Cells are preferred, since a narrow layer gives the same bits to rows that are merely close.
     """
     if schema is not None:
         return np.concatenate(

@@ -12,7 +12,6 @@ import numpy as np
 import pandas as pd
 
 from bitstore.errors import BitstoreError, ModelError
-from bitstore.io.outputs import check_apart
 from bitstore.layer import Layer
 from bitstore.layer.rules import Rule, rule_of
 from bitstore.learners.targets import has_target
@@ -28,16 +27,10 @@ from bitstore.schema import Schema
 from bitstore.store import Conditions, View
 from bitstore.tables import Block
 from bitstore.workflows import plots
-from bitstore.workflows.blocks import (
-    positions,
-    row_bytes,
-    take_columns,
-    typical_rows,
-    with_column_from,
-)
+from bitstore.workflows.blocks import positions, row_bytes, typical_rows, with_column_from
 from bitstore.workflows.reasons import raw_outputs
 from bitstore.workflows.rows import InputRows, as_model, open_rows, predicting_model
-from bitstore.workflows.selection import location_of
+from bitstore.workflows.selection import check_not_inputs
 
 # Trees and neighbours give probabilities of 0, and one such row would outweigh all the others.
 LEAST_PROBABILITY = 1e-6
@@ -67,7 +60,7 @@ def explain(
     that it weighs most. `depth` limits the levels of a tree. `rows`, `target` and the `options` are those of
     `column_importance`.
     """
-    check_apart(plot, [model, location_of(rows)])
+    check_not_inputs(plot, model, rows)
     plots.check_plot(plot, overwrite)
     model, plan = as_model(model), Plan.of(memory)
     if plot is not None:
@@ -89,7 +82,7 @@ def explain(
     return report
 
 
-# Columns, ranked by shuffling each in turn
+# ColumnNames, ranked by shuffling each in turn
 
 
 def column_importance(
@@ -134,7 +127,7 @@ def column_importance(
 
     # Shuffling a column that the model does not use would change nothing.
     used = (narrow := model.compact()).schema
-    sample, outputs = take_columns(sample, schema, used), partial(raw_outputs, narrow, used, plan=plan)
+    sample, outputs = sample.select(schema, used), partial(raw_outputs, narrow, used, plan=plan)
 
     unshuffled = outputs(sample)
     name, measure = _change_from(model, unshuffled) if truth is None else _loss_on(model, unshuffled, truth)

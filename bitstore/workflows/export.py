@@ -28,14 +28,14 @@ from bitstore.matrix import (
     words_for,
 )
 from bitstore.runtime import Memory, Plan, tell, track
-from bitstore.store import Conditions, View
-from bitstore.workflows.selection import Columns, Selection
+from bitstore.store import ColumnNames, Conditions, View
+from bitstore.workflows.selection import Selection
 
 FORMATS = {".libsvm": "libsvm", ".svm": "libsvm", ".parquet": "parquet", ".pq": "parquet", ".npy": "npy"}
 GROUP_BYTES = 2**24  # of words, in one row group of a Parquet file
 # Parquet's writer keeps a record of each column, and of each column in each row group, until it closes.
 COLUMN_BYTES, COLUMN_CHUNK_BYTES = 4000, 1100
-LABELS_TOLD = 20
+MOST_LABELS_SHOWN = 20
 
 
 def export(
@@ -44,8 +44,8 @@ def export(
     *,
     encoding: str = "bits",
     target: str | None = None,
-    without: Columns = None,
-    only: Columns = None,
+    without: ColumnNames = None,
+    only: ColumnNames = None,
     where: Conditions = None,
     nodes: int | None = None,
     integers: bool = False,
@@ -68,12 +68,11 @@ def export(
     for file in files:
         check_file(file, overwrite)
     X, features = view.bits, _Features(encoding, integers)
-    plan = plan_width(plan, X, partial(_need, view, form, encoding), f"exporting {form}")
+    plan = plan_width(plan, X, partial(_export_bytes, view, form, encoding), f"exporting {form}")
     with ExitStack() as stack:
         drafts = [stack.enter_context(whole_file(file, overwrite)) for file in files]
-        {"libsvm": _write_libsvm, "parquet": _write_parquet, "npy": _write_npy}[form](
-            view, X, features, plan, *drafts
-        )
+        write = {"libsvm": _write_libsvm, "parquet": _write_parquet, "npy": _write_npy}[form]
+        write(view, X, features, plan, *drafts)
     return files
 
 
@@ -83,7 +82,7 @@ class _Features:
     integers: bool
 
     def __call__(self, words: np.ndarray, n_nodes: int) -> np.ndarray:
-        """In the narrowest type that keeps them."""
+        """The features, in the narrowest type that holds them."""
         size = nodes_per_feature(self.encoding)
         if size == 1 or self.integers:
             return as_integers(words, n_nodes, self.encoding)
@@ -94,7 +93,7 @@ def _group_rows(n_nodes: int) -> int:
     return max(1024, min(2**17, GROUP_BYTES // (8 * words_for(n_nodes))))
 
 
-def _need(view: View, form: str, encoding: str, n_nodes: int) -> float:
+def _export_bytes(view: View, form: str, encoding: str, n_nodes: int) -> float:
     n_features, beside = count_features(n_nodes, encoding), len(view) * (140 if view.id_name else 40)
     if form != "parquet":
         return beside + 2 * slab_bytes(n_nodes, encoding) + (200 * n_features if form == "libsvm" else 0)
@@ -116,11 +115,11 @@ def _numbered_target(view: View) -> np.ndarray:
     classes, codes = sorted_classes(*view.coded_target())
     if classes is None:
         return codes
-    listed = ", ".join(f"{code} = {label!r}" for code, label in enumerate(classes[:LABELS_TOLD].tolist()))
-    more, empty = (
-        ", and so on in sorted order" * (len(classes) > LABELS_TOLD),
-        "; -1 = empty" * int(codes.min() < 0),
+    listed = ", ".join(
+        f"{code} = {label!r}" for code, label in enumerate(classes[:MOST_LABELS_SHOWN].tolist())
     )
+    more = ", and so on in sorted order" if len(classes) > MOST_LABELS_SHOWN else ""
+    empty = "; -1 = empty" if codes.min() < 0 else ""
     tell(f"The classes are numbered: {listed}{more}{empty}.")
     return codes
 

@@ -95,14 +95,14 @@ def _class_scores(outcomes: Outcomes, n_classes: int, positive: int | None, triv
     truth, predicted, weights = outcomes.truth, outcomes.predicted, outcomes.weights
     hits = np.bincount(truth, (truth == predicted) * (1 if weights is None else weights), n_classes)
     support, flagged = (np.bincount(codes, weights, n_classes) for codes in (truth, predicted))
-    present, met = support > 0, support + flagged > 0
-    f1s = 2 * hits / np.where(met, support + flagged, 1)
+    present, occurs = support > 0, support + flagged > 0
+    f1s = 2 * hits / np.where(occurs, support + flagged, 1)
     scores = {
         "error": np.average(truth != predicted, weights=weights),
         "balanced_accuracy": (hits[present] / support[present]).mean(),
         "auc": None,
         "log_loss": None,
-        "f1": f1s[met].mean() if positive is None else f1s[positive],
+        "f1": f1s[occurs].mean() if positive is None else f1s[positive],
         "pr_auc": None,
     }
     if outcomes.likelihoods is not None:

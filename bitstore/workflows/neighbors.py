@@ -8,7 +8,6 @@ import pandas as pd
 
 from bitstore import LabelPropagation
 from bitstore.errors import BitstoreError
-from bitstore.io.outputs import check_apart
 from bitstore.learners.neighbors import NearestNeighbors
 from bitstore.learners.targets import sorted_classes
 from bitstore.matrix import as_array, spans
@@ -16,11 +15,11 @@ from bitstore.messages import option
 from bitstore.model.search import check_neighbor_count
 from bitstore.runtime import Memory, Plan, tell, track
 from bitstore.schema import Task
-from bitstore.store import Conditions, View
+from bitstore.store import ColumnNames, Conditions, View
 from bitstore.tables import check_output
 from bitstore.workflows.frames import FRAME_ROWS, Output, after_ids, deliver, ids_at, row_frames
 from bitstore.workflows.rows import InputRows, open_rows
-from bitstore.workflows.selection import Columns, Selection, location_of, require_target
+from bitstore.workflows.selection import Selection, check_not_inputs, require_target
 
 Found = tuple[dict[str, np.ndarray], np.ndarray, np.ndarray, np.ndarray]
 """Some rows' id column and numbers, and the distances and places of their neighbours."""
@@ -36,8 +35,8 @@ def neighbors(
     k: int = 5,
     approximate: bool = False,
     target: str | None = None,
-    without: Columns = None,
-    only: Columns = None,
+    without: ColumnNames = None,
+    only: ColumnNames = None,
     where: Conditions = None,
     nodes: int | None = None,
     overwrite: bool = False,
@@ -49,7 +48,7 @@ def neighbors(
     The result has a line for each neighbour, with its id and target, and goes to `output` or is returned.
     Rows are numbered from 0, and neighbours as in the whole store.
     """
-    check_apart(output, [location_of(store), location_of(rows)])
+    check_not_inputs(output, store, rows)
     check_output(output, overwrite)
     plan = Plan.of(memory)
     view = Selection(target, without, only, where, nodes).of(store, plan)
@@ -107,8 +106,8 @@ def propagate(
     *,
     neighbors: int = 7,
     target: str | None = None,
-    without: Columns = None,
-    only: Columns = None,
+    without: ColumnNames = None,
+    only: ColumnNames = None,
     where: Conditions = None,
     nodes: int | None = None,
     labels: Any = None,
@@ -119,7 +118,7 @@ def propagate(
 
     Each row gets a `prediction`, its `confidence`, and its `source`: given, propagated or nearest.
     """
-    check_apart(output, [location_of(store), labels])
+    check_not_inputs(output, store, labels)
     check_output(output, overwrite)
     task: Task | None = None if target is None and labels is None else "classification"
     plan = Plan.of(memory)

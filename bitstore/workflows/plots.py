@@ -196,10 +196,8 @@ def _calibration(
 
     assert outcomes.class_scores is not None
     if positive is None:
-        happened, stated = (
-            outcomes.truth == outcomes.predicted,
-            outcomes.class_scores[np.arange(len(outcomes)), outcomes.predicted],
-        )
+        happened = outcomes.truth == outcomes.predicted
+        stated = outcomes.class_scores[np.arange(len(outcomes)), outcomes.predicted]
         names = ("probability of the predicted class", "share that was right")
     else:
         happened, stated = outcomes.truth == positive, outcomes.class_scores[:, positive]

@@ -7,7 +7,6 @@ from typing import Any
 import pandas as pd
 
 from bitstore.errors import BitstoreError
-from bitstore.io.outputs import check_apart
 from bitstore.matrix import BitMatrix
 from bitstore.messages import option
 from bitstore.model.fitted import Model
@@ -18,7 +17,7 @@ from bitstore.tables import check_output
 from bitstore.workflows.frames import Output, after_ids, deliver, probability_columns
 from bitstore.workflows.reasons import Explainer
 from bitstore.workflows.rows import open_rows, predicting_model
-from bitstore.workflows.selection import location_of
+from bitstore.workflows.selection import check_not_inputs
 
 
 def predict(
@@ -41,7 +40,7 @@ def predict(
     adds `lower` and `upper` with that coverage, and `reasons` adds `reason_N` and `effect_N` for that
     many columns. `threshold` is the probability from which the rarer of two classes is predicted.
     """
-    check_apart(output, [model, location_of(rows)])
+    check_not_inputs(output, model, rows)
     check_output(output, overwrite)
     model = predicting_model(model).with_threshold(threshold)
     if probabilities and model.output != "probability":

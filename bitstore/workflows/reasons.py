@@ -23,15 +23,7 @@ from bitstore.runtime.progress import Advance, Listener
 from bitstore.schema import Schema
 from bitstore.store import Conditions
 from bitstore.tables import Block
-from bitstore.workflows.blocks import (
-    differences,
-    hybrids,
-    positions,
-    row_bytes,
-    take_columns,
-    take_rows,
-    typical_rows,
-)
+from bitstore.workflows.blocks import differences, hybrids, positions, row_bytes, take_rows, typical_rows
 from bitstore.workflows.rows import EncodedRows, InputRows, open_rows, predicting_model
 
 # The default number of background rows keeps the predictions for one row near this many.
@@ -130,7 +122,7 @@ class Explainer:
                 )
             given = source
         rows = np.sort(generator.choice(given.n_rows, min(samples, given.n_rows), replace=False))
-        return take_columns(given.take(rows), given.schema, self.schema)
+        return given.take(rows).select(given.schema, self.schema)
 
     def _outputs(self, block: Block) -> np.ndarray:
         return raw_outputs(self.model, self.schema, block, self.plan)
@@ -156,7 +148,7 @@ class Explainer:
     def effects(self, batch: EncodedRows, advance: Advance) -> Iterator[np.ndarray]:
         """(rows, columns), for a few of the batch's rows at a time."""
         assert batch.block is not None
-        block = take_columns(batch.block, self.given_schema, self.schema)
+        block = batch.block.select(self.given_schema, self.schema)
         step = max(1, _STEPS_AT_ONCE // max(self.orders.size, len(self.names)))
         parts = (take_rows(block, rows) for rows in spans(len(block), step))
         for found in map_tasks(_walk, parts, self, workers=self.workers, ahead=2):

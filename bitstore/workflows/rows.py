@@ -19,7 +19,7 @@ from bitstore.store import Conditions, View, is_store
 from bitstore.tables import Block, ReadOptions, Table, check_labels, label_codes, open_table
 from bitstore.workflows.blocks import block_rows, stored_rows, take_rows
 from bitstore.workflows.frames import row_keys
-from bitstore.workflows.selection import as_view, bits_of_rows, stored_name
+from bitstore.workflows.selection import as_view, stored_name
 
 _BATCH_ROWS = 2**16
 
@@ -117,18 +117,15 @@ class TableRows(InputRows):
         return np.concatenate([block.target for block in self.table.blocks(self.step)])
 
     def take(self, rows: np.ndarray) -> Block:
-        parts = []
-        for block in self.table.blocks(self.step):
-            first, stop = np.searchsorted(rows, [block.start, block.start + len(block)])
-            parts.append(take_rows(block, rows[first:stop] - block.start))
-        return Block.join(parts)
+        blocks = self.table.blocks(self.step)
+        return Block.join([take_rows(block, block.positions_of(rows)) for block in blocks])
 
 
 class StoreRows(InputRows):
     def __init__(self, model: Model, view: View, target: str | None, plan: Plan) -> None:
         super().__init__(model, plan)
         self.view, self.n_rows, self.y = view, view.n_rows, None
-        self.bits = model.select(bits_of_rows(view))
+        self.bits = model.select(view.store.bits[view.rows])
         if target is not None and (known := model.expected_target):
             self.target, self.y = in_known_labels(
                 *view.column(target, known.task, plan, option("target")), known

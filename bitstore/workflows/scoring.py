@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from bitstore.errors import BitstoreError
-from bitstore.io.outputs import check_apart
 from bitstore.learners.targets import has_target
 from bitstore.messages import option
 from bitstore.model.fitted import Model
@@ -15,7 +14,7 @@ from bitstore.store import Conditions
 from bitstore.workflows import plots
 from bitstore.workflows.metrics import Outcomes, Scores, guessed, outcome_bytes, outcomes_of, scores_of
 from bitstore.workflows.rows import InputRows, StoreRows, open_rows, predicting_model
-from bitstore.workflows.selection import location_of
+from bitstore.workflows.selection import check_not_inputs
 
 
 def score(
@@ -36,7 +35,7 @@ def score(
     `plot` gets the confusion matrix with the precision-recall and calibration curves, or the predictions
     against the true numbers.
     """
-    check_apart(plot, [model, location_of(rows)])
+    check_not_inputs(plot, model, rows)
     plots.check_plot(plot, overwrite)
     model, plan = predicting_model(model).with_threshold(threshold), Plan.of(memory)
     if (known := model.expected_target) is None:

@@ -1,41 +1,27 @@
 """The rows, columns and target of a store that a job works on."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from bitstore.errors import BitstoreError
-from bitstore.matrix import BitMatrix
+from bitstore.io.outputs import check_apart
 from bitstore.messages import option
 from bitstore.runtime import Plan, tell
 from bitstore.schema import Target, Task
-from bitstore.store import Conditions, View, open as open_store
+from bitstore.store import ColumnNames, Conditions, View, as_names, open as open_store
 from bitstore.tables import name_key
 from bitstore.workflows.labels import LabelTable
-
-Columns = str | Sequence[str] | None
-"""One column's name, or several."""
 
 
 def as_view(store: Any) -> View:
     return store if isinstance(store, View) else open_store(store)
 
 
-def location_of(source: Any) -> Any:
-    """Where an opened store lies. Anything else is given back."""
-    return source.location if isinstance(source, View) else source
-
-
-def bits_of_rows(view: View) -> BitMatrix:
-    """All the store's nodes for the view's rows."""
-    rows = view.rows
-    return view.store.bits[slice(rows.start, rows.stop) if isinstance(rows, range) else rows]
-
-
-def as_names(columns: Columns) -> list[str]:
-    return [columns] if isinstance(columns, str) else list(columns or ())
+def check_not_inputs(outputs: Any, *inputs: Any) -> None:
+    """`check_apart`, for inputs that may be opened stores."""
+    check_apart(outputs, [each.location if isinstance(each, View) else each for each in inputs])
 
 
 def feeds_layer(view: View, name: str) -> bool:
@@ -53,16 +39,15 @@ class Selection:
     """The arguments that choose from a store, as the user gave them."""
 
     target: str | None = None
-    without: Columns = None
-    only: Columns = None
+    without: ColumnNames = None
+    only: ColumnNames = None
     where: Conditions = None
     nodes: int | None = None
     task: Task | None = None
 
     def of(self, store: Any, plan: Plan) -> View:
-        without, only = as_names(self.without), as_names(self.only)
         return as_view(store).select(
-            self.target, without, only, self.where, nodes=self.nodes, task=self.task, memory=plan
+            self.target, self.without, self.only, self.where, nodes=self.nodes, task=self.task, memory=plan
         )
 
     def with_target(

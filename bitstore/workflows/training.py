@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
-from bitstore.io.outputs import check_apart
 from bitstore.learners.boosting.checkpoint import hold
 from bitstore.learners.registry import make_models
 from bitstore.learners.saving import save
@@ -19,9 +18,9 @@ from bitstore.model import check_destination
 from bitstore.runtime import Memory, Plan, listening, tell
 from bitstore.runtime.progress import Listener
 from bitstore.schema import Task
-from bitstore.store import Conditions
+from bitstore.store import ColumnNames, Conditions, as_names
 from bitstore.workflows.metrics import scores_of
-from bitstore.workflows.selection import Columns, Selection, as_names, location_of
+from bitstore.workflows.selection import Selection, check_not_inputs
 from bitstore.workflows.thresholds import check_optimize, count_folds, optimized_thresholds
 from bitstore.workflows.training_set import fitted, plan_for, training_data
 
@@ -37,8 +36,8 @@ def train(
     *,
     model: Any = "kernel",
     target: str | None = None,
-    without: Columns = None,
-    only: Columns = None,
+    without: ColumnNames = None,
+    only: ColumnNames = None,
     where: Conditions = None,
     nodes: int | None = None,
     labels: Any = None,
@@ -60,7 +59,7 @@ def train(
     and `times=True` is the stored order. `optimize` picks thresholds for "f1" or "balanced_accuracy".
     With an `output`, a long fit that was interrupted goes on from its checkpoint.
     """
-    check_apart(output, [location_of(store), labels])
+    check_not_inputs(output, store, labels)
     if output is not None:
         check_destination(output, overwrite)
     selection = Selection(target, without, only, where, nodes, task)

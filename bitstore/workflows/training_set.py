@@ -18,12 +18,12 @@ from bitstore.learners.training_data import TrainingData
 from bitstore.messages import option
 from bitstore.runtime import Plan, tell
 from bitstore.schema import MISSING, Task
-from bitstore.store import View
+from bitstore.store import View, as_names
 from bitstore.tables import name_key
 from bitstore.workflows.labels import LabelTable
 from bitstore.workflows.metrics import Outcomes, guessed, outcomes_of
 from bitstore.workflows.rows import as_model
-from bitstore.workflows.selection import Selection, as_names, as_view, feeds_layer, require_target
+from bitstore.workflows.selection import Selection, as_view, feeds_layer, require_target
 
 _TARGET_BYTES = 24  # a row's target, in the forms that are held at once
 _EXTRA_BYTES = 24  # its weight, and its group or time
