@@ -101,7 +101,7 @@ class Unpacked(Adapter):
             streams = hasattr(estimator, "partial_fit")
             n_classes = len(self.classes_) if is_classifier(estimator) else 1
             footprint = footprint_of(estimator, len(X), n_classes)
-            need = partial(self._need, footprint, len(X), streams)
+            need = partial(self._fit_bytes, footprint, len(X), streams)
             plan = plan_width(plan, X, need, name, footprint.way_out)
 
             features, target = Features(X.n_nodes, self.encoding, footprint.dtype), None
@@ -139,7 +139,7 @@ class Unpacked(Adapter):
             weights = row_weights(sample_weight, len(X))
         return X, _given(y=y, sample_weight=None if sample_weight is None else weights), plan
 
-    def _need(self, footprint: Footprint, n_rows: int, streams: bool, n_nodes: int) -> float:
+    def _fit_bytes(self, footprint: Footprint, n_rows: int, streams: bool, n_nodes: int) -> float:
         n_features = count_features(n_nodes, self.encoding)
         held = min(n_rows, most_block_rows(n_features)) if streams else n_rows
         unpacking = held * (n_features + 24 * words_for(n_nodes)) if streams else 0
@@ -175,7 +175,6 @@ class Unpacked(Adapter):
             features,
             per_row,
             {"classes": np.arange(len(self.classes_))} if is_classifier(estimator) else {},
-            n_features=len(features),
             epochs=self.max_epochs or default_epochs(estimator, len(X)),
             seed=seed_from(self.random_state),
             plan=plan,
@@ -307,11 +306,10 @@ def default_epochs(estimator: Any, n_rows: int) -> int:
 def fit_by_blocks(
     estimator: Any,
     X: BitMatrix,
-    unpack: Callable[[np.ndarray], np.ndarray],
+    features: Features,
     per_row: dict[str, np.ndarray],
     constant: dict[str, Any],
     *,
-    n_features: int,
     epochs: int,
     seed: int,
     plan: Plan,
@@ -325,9 +323,9 @@ def fit_by_blocks(
     with track("Training", epochs * len(X)) as advance:
         for epoch in range(1, epochs + 1):
             order, loss = shuffled_rows(len(X), generator), 0.0
-            for rows, words in word_batches(X[order], block_rows(n_features), plan):
+            for rows, words in word_batches(X[order], block_rows(len(features)), plan):
                 arguments = {name: values[order[rows]] for name, values in per_row.items()}
-                _step(estimator, unpack(words), arguments | constant)
+                _step(estimator, features(words), arguments | constant)
                 loss += getattr(estimator, "loss_", math.nan) * len(words) / len(X)
                 advance(len(words), note=f"epoch {epoch}")
             if not loss > best - tolerance:  # also true of NaN, where there is no loss to watch

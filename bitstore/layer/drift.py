@@ -32,7 +32,7 @@ class DriftCheck:
 
     def __init__(self, layer: Layer, schema: Schema | None = None) -> None:
         self.schema = schema = schema or layer.schema
-        self.training = _Training(layer, schema)
+        self.baseline = _Baseline(layer, schema)
         self.n_rows = 0
         self.empty = np.zeros(len(schema.columns), np.int64)
         self.unseen = np.zeros(len(schema.code_index), np.int64)
@@ -50,7 +50,7 @@ class DriftCheck:
         numbers: Any = block.numbers
         is_sparse = not isinstance(numbers, np.ndarray)
         values, slots = (numbers.data, numbers.indices) if is_sparse else (numbers, slice(None))
-        low, high, small, large, tiny, huge = self.training.bounds[:, slots]
+        low, high, small, large, tiny, huge = self.baseline.bounds[:, slots]
         sizes = np.where(values == 0, np.nan, np.abs(values))
         is_far = (values < low) | (values > high)
         tests = (is_far, sizes > 0, sizes < small, sizes > large, sizes < tiny, sizes > huge)
@@ -61,15 +61,15 @@ class DriftCheck:
 
     def remarks(self) -> list[str]:
         """One sentence for each column that has changed."""
-        found = [*self._emptied(), *self._moved(), *self._renamed()] if self.n_rows else []
+        found = [*self._now_empty(), *self._out_of_range(), *self._unseen_levels()] if self.n_rows else []
         if len(found) > MOST_REMARKS:
             found[MOST_REMARKS:] = [
                 f"{len(found) - MOST_REMARKS:,} more columns are unlike those of training."
             ]
         return found
 
-    def _emptied(self) -> Iterator[str]:
-        before, now = self.training.empty, self.empty / self.n_rows
+    def _now_empty(self) -> Iterator[str]:
+        before, now = self.baseline.empty, self.empty / self.n_rows
         changed = _surprising(1 - now <= (1 - before) / 10, self.empty, self.n_rows, before)
         for place in np.flatnonzero(changed):
             yield (
@@ -77,16 +77,16 @@ class DriftCheck:
                 f"against {before[place]:.0%} in training. Check that it was exported."
             )
 
-    def _moved(self) -> Iterator[str]:
+    def _out_of_range(self) -> Iterator[str]:
         far, nonzero, small, large, tiny, huge = self.counts
-        is_far = far > FAR_SHARE * np.maximum(1, self.n_rows - self.empty[self.training.number_places])
+        is_far = far > FAR_SHARE * np.maximum(1, self.n_rows - self.empty[self.baseline.number_places])
         is_small, is_large = (
             (extreme > nonzero / 2) | _surprising(odd > nonzero / 2, odd, nonzero, 2 * UNUSUAL_SHARE)
             for odd, extreme in ((small, tiny), (large, huge))
         )
         for slot in np.flatnonzero(is_far | is_small | is_large):
-            column = self.schema.columns[self.training.number_places[slot]]
-            low, high = (_spell(column, end) for end in self.training.ranges[slot, :2].tolist())
+            column = self.schema.columns[self.baseline.number_places[slot]]
+            low, high = (_spell(column, end) for end in self.baseline.ranges[slot, :2].tolist())
             if is_far[slot]:
                 change = f"is far outside its training range in {far[slot]:,} of {self.n_rows:,} rows"
             else:
@@ -94,8 +94,8 @@ class DriftCheck:
             advice = "format" if column.kind == "date" else "units"
             yield f"Column {column.name!r} {change}: it ran from {low} to {high}. Check its {advice}."
 
-    def _renamed(self) -> Iterator[str]:
-        expected, shares = self.training.unseen, self.unseen / self.n_rows
+    def _unseen_levels(self) -> Iterator[str]:
+        expected, shares = self.baseline.unseen, self.unseen / self.n_rows
         changed = _surprising(shares > (1 + expected) / 2, self.unseen, self.n_rows, expected)
         for name, slot in self.schema.code_index.items():
             if changed[slot]:
@@ -105,7 +105,7 @@ class DriftCheck:
                 )
 
 
-class _Training:
+class _Baseline:
     """The summaries of a layer's groups, merged, in the order of a schema. NaN turns a check off."""
 
     def __init__(self, layer: Layer, schema: Schema) -> None:
@@ -123,9 +123,8 @@ class _Training:
             mine, theirs = _common(schema.number_index, own.number_index)
             both, is_upper = (self.ranges[mine], summary.ranges[theirs]), [False, True, False, True, False]
             self.ranges[mine] = np.where(is_upper, np.fmax(*both), np.fmin(*both))
-        self.unseen[[slot for name, slot in schema.code_index.items() if schema.column(name).is_empty]] = (
-            np.nan
-        )
+        was_empty = [slot for name, slot in schema.code_index.items() if schema.column(name).is_empty]
+        self.unseen[was_empty] = np.nan
 
         is_date = np.array([schema.columns[place].kind == "date" for place in self.number_places], bool)
         low, high, small, large, least = self.ranges.T

@@ -37,7 +37,7 @@ class NodeGroup(ABC):
     summary: Summary | None
 
     @property
-    def has_the_tables_width(self) -> bool:
+    def has_default_width(self) -> bool:
         """Whether the width follows from the table, so that a user could not know it in advance."""
         return False
 

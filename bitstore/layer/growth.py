@@ -84,7 +84,7 @@ def for_new_values(groups: Sequence[NodeGroup], table: Table, plan: Plan) -> Nod
     survey = survey_table(table, plan)
     columns = varying_columns(survey)
     # The new rows get the share of a column's nodes that they would have in a layer fitted on all rows.
-    n_old = sum(int(g.summary.sizes[0]) if g.summary else table.n_rows for g in groups)
+    n_old = sum(g.summary.n_rows if g.summary else table.n_rows for g in groups)
     budget, share = budget_for(columns, table.schema.rules), table.n_rows / (table.n_rows + n_old)
     partial_budget = replace(budget.times(max(SMALL_STEP, share)), is_small_batch=share < SMALL_STEP)
     empty = {column.name for group in groups for column in group.schema.columns if column.is_empty}

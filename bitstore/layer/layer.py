@@ -112,7 +112,7 @@ class Layer:
 
     def at_most(self, n_nodes: int) -> int:
         """A user's number of first nodes. Where the table set the width, a larger number means them all."""
-        if n_nodes <= self.n_nodes or not self.groups[0].has_the_tables_width:
+        if n_nodes <= self.n_nodes or not self.groups[0].has_default_width:
             return n_nodes
         tell(f"This table needed only {self.n_nodes:,} nodes, so all of them are used, not {n_nodes:,}.")
         return self.n_nodes
@@ -252,7 +252,7 @@ class Layer:
         words = np.empty((rows.n_rows, words_for(len(nodes))), np.uint64)
         # A learner that is fitted on these bits checks its target against the table's cells.
         summary = self.groups[0].summary
-        is_own = summary is None or summary.sizes[0] == rows.n_rows
+        is_own = summary is None or summary.n_rows == rows.n_rows
         origin = TableSample(source, schema, rows.n_rows, is_own) if is_whole else None
         blocks = origin.watch(rows.blocks(step)) if origin else rows.blocks(step)
         with locally():  # the rows are read here and the words are wanted here, so tasks write them in place

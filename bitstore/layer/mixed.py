@@ -285,7 +285,7 @@ class MixedGroup(NodeGroup):
         return cls(*common, features, owners, indices, cycle, lead_weights, weights, comparisons)
 
     @property
-    def has_the_tables_width(self) -> bool:
+    def has_default_width(self) -> bool:
         return self.n_nodes == _default_width(len(self.owners))
 
     @property

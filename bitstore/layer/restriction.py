@@ -102,7 +102,7 @@ def without_hindsight(X: BitMatrix, times: np.ndarray | None) -> BitMatrix:
     """
     if times is None or not (names := _grown_columns(X)):
         return X
-    is_first = X.source_rows() < X.layer.groups[0].summary.sizes[0]
+    is_first = X.source_rows() < X.layer.groups[0].summary.n_rows
     if is_first.all() or not is_first.any():
         return X
     is_older = times[~is_first] < np.quantile(times[is_first], 1 - LATE_SHARE)
@@ -173,7 +173,7 @@ def _saw_other_rows(X: BitMatrix, n_rows: int) -> bool:
     if X.origin is not None:
         return n_rows != X.origin.own_rows
     summary = X.layer.groups[0].summary
-    return summary is not None and n_rows != summary.sizes[0]
+    return summary is not None and n_rows != summary.n_rows
 
 
 def _without_unread(layer: Layer) -> Layer:

@@ -10,7 +10,7 @@ import pyarrow as pa
 from bitstore.layer.encoders.text import Terms
 from bitstore.layer.features import Feature
 from bitstore.layer.survey import Survey
-from bitstore.schema import MISSING, Column, Schema
+from bitstore.schema import MISSING, UNSEEN, Column, Schema
 from bitstore.tables import Block
 from bitstore.tables.cells.dates import Moments
 
@@ -38,10 +38,14 @@ class Summary:
     vectors: np.ndarray
     """The mean and the spread of each component of each column of vectors."""
 
+    @property
+    def n_rows(self) -> int:
+        return int(self.sizes[0])
+
     @classmethod
     def of(cls, survey: Survey) -> "Summary":
         schema, rows = survey.schema, survey.rows
-        picks = _evenly(_depth(schema), len(rows))
+        picks = _evenly(_n_quantiles(schema), len(rows))
         numbers, ranges = _describe_numbers(rows.numbers, picks)
         if len(survey.distinct.values):
             starts = survey.distinct.offsets[:-1]
@@ -72,7 +76,7 @@ class Summary:
         numbers = [self.schema.number_index[name] for name in schema.number_index]
         codes = [self.schema.code_index[name] for name in schema.code_index]
         owners = np.repeat(np.arange(len(places)), [column.size for column in self.schema.columns])
-        picks = _evenly(_depth(schema), len(self.numbers))
+        picks = _evenly(_n_quantiles(schema), len(self.numbers))
         return Summary(
             schema,
             self.sizes,
@@ -99,7 +103,7 @@ class Summary:
         if not names:
             raise ValueError("the summary of its rows has no columns")
         schema = schema if len(names) == len(schema.columns) else schema.select(names)
-        n_numbers, n_codes, depth = len(schema.number_index), len(schema.code_index), _depth(schema)
+        n_numbers, n_codes, depth = len(schema.number_index), len(schema.code_index), _n_quantiles(schema)
         forms: dict[str, tuple[Any, ...]] = {
             "sizes": ("i8", 2),
             "empty": ("i8", len(schema.columns)),
@@ -116,7 +120,7 @@ class Summary:
         n_levels = [len(column.levels) for column in schema.columns if column.has_codes]
         if (
             summary.sizes.min() < 1
-            or (summary.codes < -2).any()
+            or (summary.codes < UNSEEN).any()
             or (summary.codes >= np.array(n_levels)).any()
         ):
             raise ValueError("the summary of its rows is out of range")
@@ -132,7 +136,7 @@ def _evenly(count: int, size: int) -> np.ndarray:
     return ((np.arange(count) + 0.5) / count * size).astype(int)
 
 
-def _depth(schema: Schema) -> int:
+def _n_quantiles(schema: Schema) -> int:
     return int(np.clip(2**17 // len(schema.columns), 1, 64))
 
 
@@ -190,9 +194,9 @@ def typical_rows(
     numbers = np.full((n_rows, len(schema.number_index)), np.nan)
     codes = np.full((n_rows, len(schema.code_index)), MISSING, np.int32)
     generator, arrays = np.random.default_rng(seed), {}
-    homes = {(c.name, c.kind): home for home in reversed(known) for c in home[1].schema.columns}
+    first_group = {(c.name, c.kind): group for group in reversed(known) for c in group[1].schema.columns}
     for column in schema.columns:
-        features, summary = homes.get((column.name, column.kind), known[0])
+        features, summary = first_group.get((column.name, column.kind), known[0])
         name, own = column.name, summary.schema
         picks = ((generator.permutation(n_rows) + 0.5) / n_rows * len(summary.numbers)).astype(int)
         if column.has_numbers and name in own.number_index:

@@ -181,10 +181,10 @@ def _search_block(block: BitMatrix, index: InvertedIndex, lists: _Lists, n_probe
     """Each query's heap of keys. One list at a time meets all the queries that probe it."""
     words = block.words()
     probes = index.nearest_lists(words, n_probes).ravel()
-    askers = np.argsort(probes.astype(np.min_scalar_type(len(index.centres))), kind="stable")
-    askers //= n_probes
+    queries_by_list = np.argsort(probes.astype(np.min_scalar_type(len(index.centres))), kind="stable")
+    queries_by_list //= n_probes
     heaps, step = np.full((len(words), k), NO_KEY), max(1, min(_PIECE_ROWS, _PIECE_BYTES // words[0].nbytes))
-    for number, queries in enumerate(np.split(askers, np.cumsum(np.bincount(probes))[:-1])):
+    for number, queries in enumerate(np.split(queries_by_list, np.cumsum(np.bincount(probes))[:-1])):
         for rows, listed in lists.pieces(number, 2 * step) if len(queries) else ():
             for some in (queries[span] for span in spans(len(queries), step)):
                 part = heaps[some]

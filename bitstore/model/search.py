@@ -14,7 +14,7 @@ from bitstore.ranges import Count, check
 from bitstore.runtime import Plan, map_tasks, on_cluster, track
 
 PIECE = 512  # rows a side of the distances that stay in cache until they are offered
-NARROW = 2 * STRIP_WORDS  # up to here a task holds whole rows
+WHOLE_ROW_WORDS = 2 * STRIP_WORDS  # up to here a task holds whole rows
 READ_ROWS = 4096
 _FAR = np.iinfo(np.int32).max
 _HEAP_CELLS = 2**19  # keys that a task fills for one side, unless k alone is larger
@@ -84,7 +84,7 @@ def _numbered(X: BitMatrix) -> tuple[BitMatrix, np.ndarray]:
 
 def _tile_shape(Q: BitMatrix, X: BitMatrix, k: int, mutual: bool, workers: int) -> tuple[int, int]:
     """The queries and the rows of one task."""
-    is_narrow = X.n_words <= NARROW
+    is_narrow = X.n_words <= WHOLE_ROW_WORDS
     side = tile_side(Q, X, READ_ROWS if is_narrow else 2048, workers)
     height = max(1, min(side, _HEAP_CELLS // k))
     if mutual or not is_narrow:
@@ -102,7 +102,7 @@ def _tile_shape(Q: BitMatrix, X: BitMatrix, k: int, mutual: bool, workers: int) 
 def _search(X: BitMatrix, queries: BitMatrix | None, k: int, plan: Plan) -> np.ndarray:
     mutual = queries is None
     X, rows = _numbered(X)
-    Q, asking = (X, rows) if queries is None else _numbered(queries)
+    Q, query_rows = (X, rows) if queries is None else _numbered(queries)
     height, width = _tile_shape(Q, X, k, mutual, plan.workers)
     if not mutual and not Q.in_memory and len(X) > width:
         # Every tile needs its queries again, and scattered ones cost a chunk each.
@@ -119,11 +119,13 @@ def _search(X: BitMatrix, queries: BitMatrix | None, k: int, plan: Plan) -> np.n
             yield from ((left, right) for right in spans(left.stop if mutual else len(X), width))
 
     def block(span: slice) -> BitMatrix:
-        return prefetched(X[span]) if X.n_words <= NARROW else X[span]  # wide rows are fetched by strips
+        return (
+            prefetched(X[span]) if X.n_words <= WHOLE_ROW_WORDS else X[span]
+        )  # wide rows are fetched by strips
 
     tiles = (
         (
-            Side(Q[left], asking[left], heaps[asking[left], 0]),
+            Side(Q[left], query_rows[left], heaps[query_rows[left], 0]),
             Side(block(right), rows[right], heaps[rows[right], 0] if mutual and left != right else None),
         )
         for left, right in pairs()
@@ -151,7 +153,7 @@ def search_tile(tile: tuple[Side, Side], k: int, mutual: bool) -> list[tuple[np.
     # A heap starts full of its bound, which the merge drops again: only better keys get in.
     heaps = [np.repeat(side.bounds[:, None], k, axis=1) for side in tile if side.bounds is not None]
     is_diagonal = mutual and right.bounds is None
-    if left.bits.n_words > NARROW:
+    if left.bits.n_words > WHOLE_ROW_WORDS:
         distances = distances_between(left.bits, right.bits)
         if is_diagonal:
             np.fill_diagonal(distances, _FAR)
@@ -167,7 +169,7 @@ def _offer_pieces(
     left: Side, right: Side, heaps: np.ndarray, their_heaps: np.ndarray | None, is_diagonal: bool
 ) -> None:
     """Compare whole rows, a piece at a time. In a diagonal tile, a piece also serves its mirror image."""
-    a, head = left.bits.words(), _Head(left.bits.n_words)
+    a, early_exit = left.bits.words(), _EarlyExit(left.bits.n_words)
     step = PIECE if is_diagonal else max(PIECE, PIECE**2 // len(a) // 64 * 64)
     # A chunk of a store is compared while it is still in the cache from being decoded.
     for block in spans(len(right.bits), READ_ROWS if is_diagonal else right.bits.chunk_rows or READ_ROWS):
@@ -179,20 +181,20 @@ def _offer_pieces(
                 back = (
                     None if their_heaps is None or is_square else (their_heaps[beside], left.numbers[above])
                 )
-                counted = head.n_words if heaps[above.start, 0] < NO_KEY else a.shape[1]
+                counted = early_exit.n_words if heaps[above.start, 0] < NO_KEY else a.shape[1]
                 distances = hamming(a[above], b, counted)
                 if is_square:
                     np.fill_diagonal(distances, _FAR)
                 n_close = offer_distances(
                     heaps[above], distances, right.numbers[beside], (a[above], b, counted), back
                 )
-                head.adjust(counted, n_close / distances.size)
+                early_exit.adjust(counted, n_close / distances.size)
 
 
-class _Head:
-    """How many words are counted for all pairs. Most pairs are too far apart by then to be neighbours.
+class _EarlyExit:
+    """How many first words are compared for all pairs, before the pairs that are too far apart are dropped.
 
-    Finishing the others one by one takes several times as long a word, so the head follows their share.
+    Finishing the others one by one takes several times as long a word, so the number follows their share.
     It changes the time of a search, never its result.
     """
 

@@ -30,7 +30,7 @@ _SAMPLE_ROWS = 256
 _MOST_IDS = 0.8
 
 
-class Cells:
+class RawColumns:
     """The columns of a table as its files hold them, with no scan for their types."""
 
     def __init__(self, source: Any, hints: Hints, layouts: Sequence[SourceLayout] | None = None) -> None:
@@ -42,16 +42,16 @@ class Cells:
         """Those that any of the files has."""
 
     @classmethod
-    def of(cls, source: Any, options: ReadOptions, table: Table) -> "Cells":
+    def of(cls, source: Any, options: ReadOptions, table: Table) -> "RawColumns":
         """Those of a table that has been opened, in the layout that was found then."""
         layouts = [file.layout for file in table.recipe.source.files]
         return cls(source, Hints(options, like=table.schema, rules=table.schema.rules), layouts)
 
-    def with_hidden_columns(self) -> "Cells":
+    def with_hidden_columns(self) -> "RawColumns":
         """With the index of a frame that was saved as Parquet."""
         hints = self.hints
-        asking = _AskingForAll(hints.options, like=hints.like, plan=hints.plan, rules=hints.rules)
-        return Cells(self.source, asking, self.layouts)
+        asking = _AllColumnsHints(hints.options, like=hints.like, plan=hints.plan, rules=hints.rules)
+        return RawColumns(self.source, asking, self.layouts)
 
     def resolve(self, columns: Collection[ColumnRef]) -> list[str]:
         """The names of columns that a user gave by name or by position."""
@@ -70,7 +70,7 @@ class Cells:
         return Ids(lambda: (as_text(batch[name]) for batch in self.batches([name])))
 
 
-class _AskingForAll(Hints):
+class _AllColumnsHints(Hints):
     def asks_for(self, name: str) -> bool:
         return True
 
@@ -173,7 +173,9 @@ class Join:
             f"Correct or remove it, and any others: {len(rows):,} row(s) do not match."
         )
 
-    def check_order(self, cells: Cells, n_rows: int, ignored: Collection[str], has_id_option: bool) -> None:
+    def check_order(
+        self, cells: RawColumns, n_rows: int, ignored: Collection[str], has_id_option: bool
+    ) -> None:
         """Refuse to match by position a table of another length, or one that is in another order.
 
         The `ignored` columns are not searched for the store's ids.
@@ -204,13 +206,13 @@ class Join:
                 "frame.sort_index(), or by position with frame.reset_index(drop=True)."
             )
         levels = index.to_frame(index=False, name=list(range(index.nlevels)) if index.nlevels > 1 else "id")
-        if self.ids and self._shuffled_ids(Cells(levels, Hints(every_row=True)), ()):
+        if self.ids and self._shuffled_ids(RawColumns(levels, Hints(every_row=True)), ()):
             raise TableError(
                 "The frame's index holds the store's ids in another order. Join by it with "
                 f"frame.rename_axis({self.id_name!r}), or by position with frame.reset_index(drop=True)."
             )
 
-    def _shuffled_ids(self, cells: Cells, ignored: Collection[str]) -> str | None:
+    def _shuffled_ids(self, cells: RawColumns, ignored: Collection[str]) -> str | None:
         """A column that holds most of the store's ids, and not in the store's order."""
         assert self.ids
         ours = self.ids.without_zero_decimals()

@@ -13,7 +13,7 @@ from bitstore.runtime import Memory, Plan, listening
 from bitstore.runtime.progress import Listener
 from bitstore.schema import MISSING, Schema, Target, Task
 from bitstore.store import Store
-from bitstore.store.joining import Cells, Join, with_index_as_column
+from bitstore.store.joining import Join, RawColumns, with_index_as_column
 from bitstore.tables import Block, ReadOptions, name_key, open_table, read_column
 from bitstore.tables.readers import Hints
 from bitstore.workflows.blocks import block_rows, take_rows
@@ -39,8 +39,8 @@ class LabelTable:
         """The table's row for each stored row, or -1 where it has none. None if it is in their order."""
 
     @cached_property
-    def _cells(self) -> Cells:
-        return Cells(self.table, Hints(replace(_PLAIN, id=self.store.id_name), plan=self.plan))
+    def _cells(self) -> RawColumns:
+        return RawColumns(self.table, Hints(replace(_PLAIN, id=self.store.id_name), plan=self.plan))
 
     def has(self, name: str | None) -> bool:
         return name is not None and name_key(name) in map(name_key, self._cells.names)

@@ -14,7 +14,7 @@ from bitstore.store.backends.locations import for_writing
 from bitstore.store.format.record import ColumnGroup
 from bitstore.store.format.version import Version, with_layer
 from bitstore.store.format.writer import Draft, writing
-from bitstore.store.joining import Cells, Join, with_index_as_column
+from bitstore.store.joining import Join, RawColumns, with_index_as_column
 from bitstore.store.operations.chunk_shapes import cuts, part_rows
 from bitstore.store.operations.inputs import Inputs, as_read
 from bitstore.store.operations.job import Change
@@ -36,7 +36,7 @@ def add(location: Location, table: Any, *, memory: Memory = None, **reading: Any
     with writing(files) as writer:
         base = writer.version()
         old = base.record
-        if old.columns and inputs.are_all_of(old.batches) and not reading:
+        if old.columns and inputs.hold_all(old.batches) and not reading:
             tell(
                 f"{files} was made from this table. To add a column that was left out, give the others "
                 f"to {option('drop')}."
@@ -91,7 +91,7 @@ class Add(InPlaceJob):
         )
         layer, join = replace(self.old_layer, schema=self._joined(table)), Join.of(self.base, self.plan)
         if self.options.id is None:
-            cells = Cells.of(source, self.options, table)
+            cells = RawColumns.of(source, self.options, table)
             join.check_order(cells, table.n_rows, cells.resolve(self.options.drop), has_id_option=True)
         rows = join.rows_of(table)
         self.added[len(groups)] = table, rows

@@ -12,7 +12,7 @@ from bitstore.store.backends.locations import for_writing
 from bitstore.store.format.version import Version, with_layer
 from bitstore.store.format.writer import writing
 from bitstore.store.ids import LOOKUP_BYTES, Ids
-from bitstore.store.joining import Cells
+from bitstore.store.joining import RawColumns
 from bitstore.store.operations.chunk_shapes import cuts, part_rows
 from bitstore.store.operations.inputs import Inputs, as_read, target_of
 from bitstore.store.operations.job import Change
@@ -82,7 +82,7 @@ class Append(InPlaceJob):
             values=bool(old.columns),
             grow=grow,
         )
-        cells = Cells.of(self.inputs.table, self.options, table)
+        cells = RawColumns.of(self.inputs.table, self.options, table)
         dropped = set(map(name_key, cells.resolve(self.options.drop)))
         self._check_columns(table, dropped)
         if old.id is not None and not self.again:
@@ -156,7 +156,7 @@ class Append(InPlaceJob):
                 f"use {option('again', True)}."
             )
 
-    def _tell_other_columns(self, table: Table, cells: Cells, dropped: set[str]) -> None:
+    def _tell_other_columns(self, table: Table, cells: RawColumns, dropped: set[str]) -> None:
         """Name the carried columns that the new rows lack, and their columns that the store never saw."""
         schema = table.schema
         if schema.headerless or not cells.named:

@@ -86,6 +86,7 @@ class Inputs:
         return str(item) if isinstance(item, os.PathLike) else "The table"
 
     def hold(self, batch: Batch) -> bool:
+        """Whether all the sources of the batch are among these."""
         return set(batch.files) <= self._known(batch).keys()
 
     def _known(self, batch: Batch) -> dict[str, Any]:
@@ -104,7 +105,7 @@ class Inputs:
             for known, item in zip(self.fingerprints, self.items, strict=True)
         }
 
-    def are_all_of(self, batches: Iterable[Batch]) -> bool:
+    def hold_all(self, batches: Iterable[Batch]) -> bool:
         return all(map(self.hold, batches))
 
     def among(self, batches: Iterable[Batch]) -> set[str]:

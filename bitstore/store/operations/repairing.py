@@ -68,7 +68,7 @@ class Repair(TableJob):
         try:
             layer = self.version.layer
         except DamageError:
-            layer = _layer_again(record, self.inputs, self.like, self.plan)
+            layer = _recomputed_layer(record, self.inputs, self.like, self.plan)
             record = with_layer(record, layer)
         return Change(record, layer, self.damaged | _bits_of_damaged_columns(record, self.damaged))
 
@@ -84,8 +84,8 @@ def _bits_of_damaged_columns(record: Record, damaged: set[str]) -> set[str]:
     return {bits.key((row, column)) for row in rows for column in range(bits.counts[1])}
 
 
-def _layer_again(record: Record, inputs: Inputs, like: Any, plan: Plan) -> Layer:
-    """A store's layer, from its lender or its first batch."""
+def _recomputed_layer(record: Record, inputs: Inputs, like: Any, plan: Plan) -> Layer:
+    """A store's layer, from the store `like` or from its first batch."""
     settings = record.layer
     if like is not None:
         layer = resized(lender(like)[0], record.nodes, plan)
