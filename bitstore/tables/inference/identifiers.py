@@ -107,6 +107,7 @@ _UNSPACED = re.compile("[\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]{1
 _TOKEN = re.compile(r"[^\s\x21-\x2f\x3a-\x40\x5b-\x60\x7b-\x7e]+")
 _NO_WORD = re.compile(r"\d|[a-z][A-Z]{2}|[a-z][A-Z][a-z]?[A-Z]")
 _MOST_TEXTS = 300
+_PROSE_WORDS = 4
 
 
 def is_text_identifier(name: str, profile: Profile, roles: Roles, n_rows: int) -> bool:
@@ -187,7 +188,9 @@ class Wording:
         texts = texts[:: len(texts) // _MOST_TEXTS + 1]
         words = [_words(text[:200]) for text in texts]
         n_different = len(set(words) - {()})
-        if n_different < 2 or words.count(statistics.mode(words)) >= share * len(words):  # As Customer 17.
+        usual = statistics.mode(words)
+        # Such as Customer 17. A sentence that only most of them share is still text.
+        if n_different < 2 or (len(usual) < _PROSE_WORDS and words.count(usual) >= share * len(words)):
             return cls(0, False)
         mean_words, varied = statistics.fmean(map(len, words)), 2 * n_different >= len(texts)
         if not _have_most(texts, lambda text: " " not in text and text.isascii(), share):
@@ -199,7 +202,7 @@ class Wording:
 
     @property
     def is_prose(self) -> bool:
-        return self.is_wordy and self.mean_words >= 4
+        return self.is_wordy and self.mean_words >= _PROSE_WORDS
 
 
 def _words(text: str) -> tuple[str, ...]:
