@@ -32,24 +32,24 @@ def by_sorting(bits, queries, k):
     mutual=st.booleans(),
     side=st.sampled_from([37, 64, 4096]),
 )
-def test_search_equals_a_stable_sort_under_any_tiling(seed, n_rows, n_nodes, k, mutual, side):
+def test_search_equals_a_stable_sort_under_any_tiling(hook, seed, n_rows, n_nodes, k, mutual, side):
     order = np.random.default_rng(seed).integers(0, n_rows, n_rows)  # shuffled, with repeats
     bits, queries = random_bits(seed, n_rows, n_nodes), random_bits(seed + 1, 50, n_nodes)
     k = min(k, n_rows - mutual)
-    with pytest.MonkeyPatch.context() as patch, sizes.shrunk(sizes.SMALL_SEARCH_PIECES):
-        patch.setattr(search, "tile_side", lambda *_: side)
+    hook(search, "tile_side", lambda *_: side)
+    with sizes.shrunk(sizes.SMALL_SEARCH_PIECES):
         asking = None if mutual else BitMatrix.from_bits(queries)[::-1]
         found = nearest(BitMatrix.from_bits(bits)[order], asking, k, Plan.of())
     np.testing.assert_array_equal(found, by_sorting(bits[order], None if mutual else queries[::-1], k))
 
 
 @given(st.integers(0, 99), st.sampled_from([2048, 2500]), st.sampled_from([1, 7, 40]), st.booleans())
-def test_pairs_that_are_ruled_out_early_hold_no_neighbour(seed, n_nodes, k, mutual):
+def test_pairs_that_are_ruled_out_early_hold_no_neighbour(hook, seed, n_nodes, k, mutual):
     rng = np.random.default_rng(seed)
     bits = rng.normal(size=(600, 2)).round(1) @ rng.normal(size=(2, n_nodes)) > rng.normal(size=n_nodes)
     bits, queries = bits[:450], None if mutual else bits[450:]
-    with pytest.MonkeyPatch.context() as patch, sizes.shrunk(sizes.SMALL_SEARCH_PIECES):
-        patch.setattr(search, "tile_side", lambda *_: 300)
+    hook(search, "tile_side", lambda *_: 300)
+    with sizes.shrunk(sizes.SMALL_SEARCH_PIECES):
         found = nearest(
             BitMatrix.from_bits(bits), None if mutual else BitMatrix.from_bits(queries), k, Plan.of()
         )
