@@ -43,7 +43,7 @@ ONE_SPOOL_PIECE = {"tables.readers.spool._PIECE_BATCHES": 1000}
 
 # Layers and matrices
 SMALL_SURVEY = {"layer.survey.SAMPLE_ROWS": 40}
-SMALL_LEAK_SAMPLE = {"layer.origin._CELLS": 1}
+SMALL_LEAK_SAMPLE = {"layer.survey._KEPT_CELLS": 1}
 SMALL_SLABS = {"matrix.slabs.SLAB_CELLS": 2**13}
 SMALLER_SLABS = {"matrix.slabs.SLAB_CELLS": 1024}
 SMALL_EXPORT_BLOCKS = {"workflows.export._group_rows": lambda _: 32, "matrix.slabs.SLAB_CELLS": 128}
