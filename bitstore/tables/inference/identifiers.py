@@ -188,7 +188,7 @@ class Wording:
         texts = texts[:: len(texts) // _MOST_TEXTS + 1]
         words = [_words(text[:200]) for text in texts]
         n_different = len(set(words) - {()})
-        usual = statistics.mode(words)
+        usual = statistics.mode(words or [()])
         # Such as Customer 17. A sentence that only most of them share is still text.
         if n_different < 2 or (len(usual) < _PROSE_WORDS and words.count(usual) >= share * len(words)):
             return cls(0, False)
