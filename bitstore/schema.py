@@ -16,6 +16,9 @@ MISSING = -1
 UNSEEN = -2
 """The code of a category that the schema does not list."""
 
+LOOKUP = "lookup"
+"""In place of a summary, for a column that is joined from a lookup table."""
+
 NULL_LABEL = ""
 """Among the spellings of a target's labels, the key under which a null has a class."""
 
@@ -131,6 +134,30 @@ RULES = {rules.name: rules for rules in (FULL, BASIC, FORMAT_2_FULL, FORMAT_2_BA
 
 
 @dataclass(frozen=True)
+class Derivation:
+    """Where a column comes from that a store computes: from earlier rows, or from a related table."""
+
+    summary: str
+    """What it says of those rows, such as "last" or "mean"; or LOOKUP."""
+    column: str | None = None
+    """The column that is summarised or looked up. Counts and recency have none."""
+    table: str | None = None
+    """The related table that has this column, or None for the store's own rows."""
+    reads: tuple[str, ...] = ()
+    """The row's own cells that it needs: the keys, the time, and `column` if its present value counts."""
+    definition: str = ""
+    """A digest of how it is computed. A store can serve a model whose columns have its own digests."""
+
+    @classmethod
+    def from_json(cls, record: dict[str, Any]) -> "Derivation":
+        derivation = cls(**(record | {"reads": _texts(record["reads"])}))
+        texts = (derivation.summary, derivation.column or "", derivation.table or "", derivation.definition)
+        if set(map(type, texts)) != {str}:
+            raise TypeError("expected texts")
+        return derivation
+
+
+@dataclass(frozen=True)
 class Column:
     """A typed column. Its cells reach a block as numbers, as codes, as an array, or as several of these."""
 
@@ -165,6 +192,7 @@ class Column:
     """The type in which the user had the values."""
     cell_bytes: int = field(default=0, compare=False)
     """The usual size of a cell of text or of a list, for planning memory."""
+    derived: Derivation | None = field(default=None, compare=False)
 
     @property
     def is_numeric(self) -> bool:
@@ -203,6 +231,8 @@ class Column:
         for name, value in vars(self).items():
             if value != _DEFAULTS.get(name, value):
                 record[name] = list(value) if type(value) is tuple else value
+        if self.derived:
+            record["derived"] = vars(self.derived) | {"reads": list(self.derived.reads)}
         return record
 
     @classmethod
@@ -211,6 +241,8 @@ class Column:
         lists: dict[str, Any] = {
             name: _texts(record[name]) for name in ("levels", "null_means") if name in record
         }
+        if "derived" in record:
+            lists["derived"] = Derivation.from_json(record["derived"])
         column = cls(**(record | lists))
         if not column._is_sound():
             raise ValueError("the fields do not fit together")
@@ -317,10 +349,18 @@ class Schema:
     """The one class, such as None, that pandas would read as null, if every training row had a label."""
     dtypes: dict[str, Dtype] = field(default_factory=dict, compare=False)
     """Of the values that a store keeps, with its target and id. A model has no use for them."""
+    time: str | None = field(default=None, compare=False)
+    """The column of a store that orders its rows, for their history and for folds."""
+    gap: float = field(default=0.0, compare=False)
+    """How much later a row becomes known: in seconds, or in the units of a time that is a plain number."""
 
     @property
     def stored(self) -> tuple[Column, ...]:
         return self.columns + self.carried
+
+    @cached_property
+    def derived(self) -> dict[str, Derivation]:
+        return {column.name: column.derived for column in self.stored if column.derived}
 
     @cached_property
     def number_index(self) -> dict[str, int]:
@@ -381,6 +421,8 @@ class Schema:
         }
         if not self.dtypes:  # So a layer of format 2 that is fitted again has its old checksum.
             del record["dtypes"]
+        if self.time is None:
+            del record["time"], record["gap"]
         return record
 
     @classmethod
@@ -396,6 +438,8 @@ class Schema:
                 row_cells=record.get("row_cells") and float(record["row_cells"]),
                 null_label=record.get("null_label"),
                 dtypes={name: Dtype.from_json(each) for name, each in record.get("dtypes", {}).items()},
+                time=record.get("time"),
+                gap=float(record.get("gap", 0)),
                 **{name: record[name] for name in ("target", "headerless", "styles", "id")},
             )
             sound = schema._is_sound()
@@ -410,7 +454,8 @@ class Schema:
         return (
             bool(self.stored)
             and (self.rules.all_kinds or all(column._is_basic() for column in self.columns))
-            and set(names) <= set(self.layout or names)
+            and set(names) - self.derived.keys() <= set(self.layout or names)
+            and isinstance(self.time, str | None)
             and {self.target, self.id} <= {None, *self.layout}
             and isinstance(self.headerless, bool)
             and isinstance(self.null_label, str | None)
