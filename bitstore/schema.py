@@ -16,6 +16,8 @@ MISSING = -1
 UNSEEN = -2
 """The code of a category that the schema does not list."""
 
+HISTORY = "history"
+"""The name of all the columns that summarise a store's own earlier rows."""
 LOOKUP = "lookup"
 """In place of a summary, for a column that is joined from a lookup table."""
 
@@ -147,6 +149,10 @@ class Derivation:
     """The row's own cells that it needs: the keys, the time, and `column` if its present value counts."""
     definition: str = ""
     """A digest of how it is computed. A store can serve a model whose columns have its own digests."""
+
+    @property
+    def is_summary(self) -> bool:
+        return self.summary != LOOKUP
 
     @classmethod
     def from_json(cls, record: dict[str, Any]) -> "Derivation":

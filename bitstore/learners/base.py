@@ -24,7 +24,7 @@ from bitstore.learners.targets import (
     encode_target,
     row_weights,
 )
-from bitstore.learners.training_data import TrainingData
+from bitstore.learners.training_data import TrainingData, stored_times
 from bitstore.matrix import BitMatrix, Nodes
 from bitstore.model.fields import IF_SET, Array, require
 from bitstore.model.fitted import Model, select_nodes
@@ -149,10 +149,14 @@ class BitLearner(BaseEstimator):
         self, X: Any, y: Any, sample_weight: Any, groups: Any, times: Any
     ) -> tuple[TrainingData, Plan]:
         """The arguments of `fit` as a training set, and the fit's budget."""
-        y, *per_row = in_order_of_rows(X, y=y, sample_weight=sample_weight, groups=groups, times=times)
+        y, weights, groups, times = in_order_of_rows(
+            X, y=y, sample_weight=sample_weight, groups=groups, times=times
+        )
         X, plan = self._given_bits(X), Plan.of(self.memory)
+        if groups is None and times is None:
+            times = stored_times(X, plan)
         classes, values = encode_target(y, len(X), "classification" if is_classifier(self) else "regression")
-        data = TrainingData.of(X, values, classes, *per_row)
+        data = TrainingData.of(X, values, classes, weights, groups, times)
         return self._prepared(replace(data, name=target_name(data, y, plan)), plan)
 
     def _prepared(self, data: TrainingData, plan: Plan) -> tuple[TrainingData, Plan]:

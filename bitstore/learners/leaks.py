@@ -32,6 +32,8 @@ def check_no_leak(
     schema = X.layer.schema_for(X.nodes)
     # What the user kept may resemble any other column, but it cannot be the target itself.
     columns = [c for c in schema.columns if not (c.kept and name not in (None, c.name))]
+    # A summary of earlier rows may well equal the target, as the last price of a product often does.
+    columns = [c for c in columns if not (c.derived and c.derived.is_summary)]
     recodings = len(schema.columns) > 1 and not schema.headerless and schema.rules.finds_leaks
     check = LeakCheck(name, (column.name for column in columns), recodings)
     _compare(check, X, X.origin, y, classes, plan)
@@ -42,13 +44,15 @@ def check_no_leak(
         judged = {column.name for column in columns if column.matches_target}
         deciding = [column for column in deciding if column not in judged]
         found = {column: kind for column, kind in found.items() if column not in judged}
+    if name is not None and any(name in derived.reads for derived in schema.derived.values()):
+        found.setdefault(name, "the target")
     for column, kind in found.items():
         way_out = (
             f"Leave it out with {option('without', column)}."
             if X.origin.store
             else f"Drop it from the table, for instance with frame.drop(columns={column!r})."
         )
-        if X.origin.store and name is None:
+        if X.origin.store and (name is None or (name == column and schema.derived)):
             way_out = f"Leave its nodes out with store.select(target={column!r})."
         raise BitstoreError(
             f"The column {quote(column)}, which these bits were made from, is {kind}, so a model would only "
@@ -66,7 +70,8 @@ def target_name(data: TrainingData, given: Any, plan: Plan) -> str | None:
         return name
     schema = X.layer.schema
     read = {column.name for column in X.layer.schema_for(X.nodes).columns}
-    stored = [other for other in (schema.target, *(column.name for column in schema.stored)) if other]
+    given_columns = (c.name for c in schema.stored if not (c.derived and c.derived.is_summary))
+    stored = [other for other in (schema.target, *given_columns) if other]
     unread = sorted((other for other in stored if other not in read), key=lambda other: other != name)
     check = LeakCheck(None, unread, recodings=False)
     _compare(check, X[:_NAMING_ROWS], X.origin, data.y, data.classes, plan)

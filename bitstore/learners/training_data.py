@@ -11,7 +11,7 @@ from bitstore.learners.targets import class_totals, has_target, row_weights
 from bitstore.matrix import BitMatrix
 from bitstore.messages import option
 from bitstore.model.fitted import positive_class
-from bitstore.runtime import tell
+from bitstore.runtime import Plan, tell
 from bitstore.schema import Target
 
 
@@ -130,6 +130,19 @@ class TrainingData:
         splitter = Splitter(y, self.splitter.groups, self.splitter.times).splittable()
         data = replace(self, y=y, classes=classes, splitter=splitter)
         return data if classes is self.classes else data._with_positive()
+
+
+def stored_times(X: BitMatrix, plan: Plan) -> np.ndarray | None:
+    """Each row's time, if the bits are those of a store that has a time column."""
+    if X.layer is None or X.origin is None or not X.origin.store or (name := X.layer.schema.time) is None:
+        return None
+    schema = replace(X.layer.schema, columns=(X.layer.schema.column(name),), carried=())
+    rows, again = np.unique(X.source_rows(), return_inverse=True)
+    if not (blocks := [block.numbers[:, 0] for block in X.origin.blocks(schema, rows, plan)]):
+        return None
+    times = np.concatenate(blocks)[again]
+    # Rows with no time count as the first, so they are trained on and never tested.
+    return None if np.isnan(times).all() else np.nan_to_num(times, nan=np.nanmin(times))
 
 
 def _is_constant(weights: np.ndarray) -> bool:

@@ -14,12 +14,12 @@ from bitstore.matrix import BitMatrix, Rows
 from bitstore.matrix.sources import as_array
 from bitstore.messages import listing, option, quote
 from bitstore.runtime import Memory, Plan
-from bitstore.schema import Schema, Target, Task
+from bitstore.schema import HISTORY, Schema, Target, Task
 from bitstore.store import description
 from bitstore.store.backends.locations import Location, for_reading, holds_store
 from bitstore.store.format.version import open_version
 from bitstore.store.table import StoredTable, StoredWords, StoreOrigin, as_labels, picked
-from bitstore.tables import Block, regroup
+from bitstore.tables import Block, name_key, regroup
 
 if TYPE_CHECKING:
     import zarr
@@ -182,9 +182,10 @@ class View:
         """Choose a target, columns and rows for an experiment.
 
         `target` is any stored column. The nodes that read it or a column in `without` are left out, and with
-        `only`, so are those that read any other column. `where` is a condition in the syntax of pandas'
-        `query`, or a list of conditions that must all hold. `nodes` keeps to the store's first nodes, and
-        `task` says whether the target holds classes or numbers.
+        `only`, so are those that read any other column. The target's history stays, but not that of a column
+        in `without`. `where` is a condition in the syntax of pandas' `query`, or a list of conditions that
+        must all hold. `nodes` keeps to the store's first nodes, and `task` says whether the target holds
+        classes or numbers.
         """
         table, memory = self._table, memory or self._memory
         if task not in (None, *get_args(Task)):
@@ -196,14 +197,27 @@ class View:
         own = table.record.target
         if own and name == own.name and task in (None, own.task):
             name = task = None
-        unwanted = {table.resolve(column, option("without")) for column in as_names(without)} | {name}
-        kept_nodes = self._nodes_without(unwanted, as_names(only), nodes)
+        unwanted = self._columns_named(without, "without")
+        for column, derived in table.schema.derived.items():
+            is_past_of = derived.table is None and derived.column in unwanted
+            if is_past_of or name in derived.reads or unwanted.intersection(derived.reads):
+                unwanted.add(column)
+        kept_nodes = self._nodes_without(unwanted | {name}, as_names(only), nodes)
         conditions = as_names(where)
         rows = table.where(conditions, self.rows, Plan.of(memory)) if conditions else self.rows
         if conditions and not len(rows):
             shown = " and ".join(map(quote, conditions))
             raise BitstoreError(f"No row meets {option('where')} {shown}. Check the spelling of its values.")
         return View(table, rows, kept_nodes, name, task, memory)
+
+    def _columns_named(self, names: ColumnNames, keyword: str) -> set[str]:
+        """A related table's name, or "history", stands for all the columns that are derived from it."""
+        table, found = self._table, set[str]()
+        for name in as_names(names):
+            derived = table.schema.derived.items() if table.find(str(name)) is None else ()
+            whole = [column for column, each in derived if name_key(each.table or HISTORY) == name_key(name)]
+            found.update(whole or [table.resolve(name, option(keyword))])
+        return found
 
     def _nodes_without(self, unwanted: set[Any], only: list[str], first: int | None) -> Rows:
         nodes, width = self.nodes, self._table.record.nodes
@@ -215,8 +229,14 @@ class View:
                 )
             nodes = picked(nodes, as_array(nodes) < first)
         features = [column.name for column in self.layer.schema.columns]
-        wanted = {self._table.resolve(column, option("only")) for column in only}
-        if idle := sorted(wanted - set(features)):
+        wanted, schema = self._columns_named(only, "only"), self.layer.schema
+        readable = {*features}
+        for column, derived in schema.derived.items():
+            sources = {*derived.reads, derived.column if derived.table is None else None} - {None}
+            if wanted and derived.table is None and sources <= {*wanted, schema.time}:
+                wanted.add(column)
+            readable |= {column, *sources}
+        if idle := sorted(wanted - readable):
             raise BitstoreError(
                 f"{option('only')} names {listing(idle)}, which no node reads. Choose from "
                 f"{listing(features, 60)}."

@@ -14,7 +14,7 @@ from bitstore.learners.base import FIT_ROW_BYTES, BitLearner
 from bitstore.learners.folds import one_for_each_row
 from bitstore.learners.leaks import target_name
 from bitstore.learners.targets import encode_numbers, encode_target, has_target, sorted_classes
-from bitstore.learners.training_data import TrainingData
+from bitstore.learners.training_data import TrainingData, stored_times
 from bitstore.messages import option
 from bitstore.runtime import Plan, tell
 from bitstore.schema import MISSING, Task
@@ -43,7 +43,8 @@ def training_data(
     """The chosen part of the store, and those of its rows that can be learned from.
 
     `weight`, `groups` and `times` are columns' names, or arrays with a value for each chosen row.
-    `times=True` takes the rows to be stored in the order of time.
+    `times=True` takes the rows to be stored in the order of time. With neither `groups` nor `times`, the
+    rows are split by the store's time column, if it has one.
     """
     if groups is not None and times is not None:
         raise BitstoreError("Groups and time order are two ways to split the rows. Choose one.")
@@ -60,7 +61,8 @@ def training_data(
         view = replace(selection, task=None).of(store, plan)
         name, (classes, values) = None, encode_target(y, view.n_rows, selection.task)
     n_rows, known = view.n_rows, has_target(values)
-    row_bytes = _TARGET_BYTES + _EXTRA_BYTES * any(given is not None for given in (weight, groups, times))
+    extras = (weight, groups, times, view.layer.schema.time)
+    row_bytes = _TARGET_BYTES + _EXTRA_BYTES * any(given is not None for given in extras)
     plan = plan.expecting((row_bytes + FIT_ROW_BYTES) * n_rows)
     plan.reserve(row_bytes * n_rows, f"the targets of {n_rows:,} rows")
 
@@ -81,6 +83,8 @@ def training_data(
         weights = np.where(known, encode_numbers(weights, n_rows), 1.0)
     groups = per_row(groups, "classification", "groups")
     times = per_row(np.arange(n_rows) if times is True else times, "regression", "times")
+    if groups is None and times is None:
+        times = stored_times(view.bits, plan)
     data = TrainingData.of(view.bits, values, classes, weights, groups, times)
     # A fold may lack the rows which show that the store is out of order, so all the rows decide.
     return view, replace(
