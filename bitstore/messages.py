@@ -16,6 +16,7 @@ _FLAGS: dict[str | tuple[str, bool], str] = {
     "times": "--time",
     "models": "--model",
     "parameters": "--param",
+    "try_": "--try",
     "k": "-k",
 }
 

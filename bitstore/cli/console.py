@@ -48,13 +48,13 @@ def show_json(result: Any) -> None:
     print(json.dumps(result, indent=2, allow_nan=False))
 
 
-def show_table(header: Sequence[str], rows: Iterable[Sequence[Any]], text_columns: int = 1) -> None:
-    """Aligned columns, never cut short: the first `text_columns` to the left, the others to the right."""
+def show_table(header: Sequence[str], rows: Iterable[Sequence[Any]], left: Sequence[int] = (0,)) -> None:
+    """Aligned columns, never cut short: those in `left` to the left, the others to the right."""
     lines = [[plain(cell) for cell in row] for row in (header, *rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
         cells = (
-            cell.ljust(width) if index < text_columns else cell.rjust(width)
+            cell.ljust(width) if index in left else cell.rjust(width)
             for index, (cell, width) in enumerate(zip(line, widths, strict=True))
         )
         print("  ".join(cells).rstrip())
@@ -63,13 +63,8 @@ def show_table(header: Sequence[str], rows: Iterable[Sequence[Any]], text_column
 class Remarks(Listener):
     """For a pipe, which gets no progress bars."""
 
-    def __init__(self) -> None:
-        self.told: set[str] = set()
-
     def tell(self, message: str) -> None:
-        if message not in self.told:  # every fold would say the same
-            self.told.add(message)
-            say(message)
+        say(message)
 
 
 class Bars(Remarks):
@@ -77,7 +72,6 @@ class Bars(Remarks):
         from rich.console import Console
         from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
-        super().__init__()
         self.bars = Progress(
             TextColumn("{task.description}", markup=False),
             BarColumn(bar_width=24),

@@ -35,7 +35,7 @@ def demo(*, memory: str | None) -> None:
     with scratch_directory() as folder:
         show(f"1. Build a store from {len(known):,} images of handwritten digits, 64 pixels each.\n")
         store = bitstore.build(known, folder / "digits.zarr", target="digit", memory=memory)
-        show_table(("store", "digits.zarr"), store.summary().items(), text_columns=2)
+        show_table(("store", "digits.zarr"), store.summary().items(), left=(0, 1))
 
         show("\n2. Evaluate three questions with --model boost. Nothing is built again.\n")
         for question, flags, selection in _EXPERIMENTS:

@@ -1,16 +1,18 @@
 """The commands that train, apply, score and explain models."""
 
 import ast
+import re
+import shlex
 import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 import bitstore
 from bitstore.cli import reports
-from bitstore.cli.console import show, show_json
+from bitstore.cli.console import show, show_json, without_tokens
 from bitstore.cli.options import (
     AsJson,
     Labels,
@@ -28,10 +30,13 @@ from bitstore.cli.options import (
 from bitstore.cli.reading import reads_table
 from bitstore.errors import BitstoreError, ModelError
 from bitstore.io.urls import is_url
-from bitstore.learners.registry import MODELS, model_names
+from bitstore.learners.registry import MODELS, model_names, parameter_paths
 from bitstore.runtime import background, format_size, on_cluster
+from bitstore.workflows.results import best_of
 
 _WORDS = {"true": True, "false": False, "none": None}
+# A comma inside brackets belongs to its value.
+_LISTED_VALUE = re.compile(r"(?:[(\[{][^)\]}]*[)\]}]|[^,])+")
 _OWN_FLAGS = ("memory", "seed", "nodes", "task")
 
 
@@ -52,21 +57,40 @@ def _known_models(given: str | list[str] | None) -> Any:
     return given
 
 
-def _parameters(assignments: list[str] | None, encoding: str | None) -> dict[str, Any]:
-    """Values are Python literals where they can be, and otherwise text."""
-    found: dict[str, Any] = {} if encoding is None else {"encoding": encoding}
-    for assignment in assignments or ():
+def _assignments(flag: str, example: str, given: list[str] | None) -> dict[str, str]:
+    found = {}
+    for assignment in given or ():
         name, equals, text = (part.strip() for part in assignment.partition("="))
-        if not equals:
-            raise BitstoreError(
-                f"Write --param as NAME=VALUE, such as class_weight=balanced, not {assignment!r}."
-            )
+        if not equals or not name:
+            raise BitstoreError(f"Write {flag} as {example}, not {assignment!r}.")
         if name in _OWN_FLAGS:
-            raise BitstoreError(f"Set {name} with --{name}, not with --param.")
-        try:
-            found[name] = ast.literal_eval(text)
-        except (ValueError, SyntaxError):
-            found[name] = _WORDS.get(text.lower(), text)
+            raise BitstoreError(f"Set {name} with --{name}, not with {flag}.")
+        if name in found:
+            raise BitstoreError(f"{flag} names {name} twice. Give it once.")
+        found[name] = text
+    return found
+
+
+def _value(text: str) -> Any:
+    """A Python literal where it can be, and otherwise text."""
+    try:
+        return ast.literal_eval(text)
+    except (ValueError, SyntaxError):
+        return _WORDS.get(text.lower(), text)
+
+
+def _tried(given: list[str] | None) -> dict[str, list[Any]]:
+    texts = _assignments("--try", "NAME=A,B,C, such as learning_rate=0.05,0.1", given)
+    return {
+        name: [_value(value.strip()) for value in _LISTED_VALUE.findall(text) if value.strip()]
+        for name, text in texts.items()
+    }
+
+
+def _parameters(given: list[str] | None, encoding: str | None) -> dict[str, Any]:
+    texts = _assignments("--param", "NAME=VALUE, such as class_weight=balanced", given)
+    found: dict[str, Any] = {} if encoding is None else {"encoding": encoding}
+    found |= {name: _value(text) for name, text in texts.items()}
     if found.get("encoding") == "bits":  # every learner's default, also of those that have no choice
         del found["encoding"]
     return found
@@ -114,6 +138,9 @@ Threshold = Annotated[
 Parameters = Annotated[
     list[str] | None,
     Option("--param", metavar="NAME=VALUE", help="Set a parameter of the model. Repeatable."),
+]
+By = Annotated[
+    str | None, Option(metavar="COL", help="Also score each level of this column, or each bin of its values.")
 ]
 Encoding = Annotated[
     str | None,
@@ -259,6 +286,7 @@ def score(
     ] = None,
     threshold: Threshold = None,
     where: Where = None,
+    by: By = None,
     plot: Annotated[
         str | None, written("Draw the predictions against the truth, as .png, .svg or .pdf.")
     ] = None,
@@ -275,17 +303,19 @@ def score(
         target,
         threshold=threshold,
         where=where,
+        by=by,
         plot=plot,
         overwrite=overwrite,
         memory=memory,
         **reading,
     )
-    show_json(scores) if as_json else reports.show_scores(Path(model).name, scores)
+    show_json(scores) if as_json else reports.show_scores(scores)
 
 
 @computes
 @selects
 def evaluate(
+    context: Context,
     location: StoreArgument,
     model: Annotated[
         list[str] | None,
@@ -308,6 +338,15 @@ def evaluate(
     time_order: TimeOrder = False,
     optimize: Optimize = None,
     param: Parameters = None,
+    tried: Annotated[
+        list[str] | None,
+        Option(
+            "--try",
+            metavar="NAME=A,B,C",
+            help="Compare these values of a parameter. Repeat it for combinations.",
+        ),
+    ] = None,
+    by: By = None,
     encoding: Encoding = None,
     output: Annotated[
         str | None,
@@ -337,6 +376,8 @@ def evaluate(
         times=_times(time_column, time_order),
         optimize=optimize,
         parameters=_parameters(param, encoding),
+        try_=_tried(tried),
+        by=by,
         output=output,
         plot=plot,
         seed=seed,
@@ -344,7 +385,31 @@ def evaluate(
         memory=memory,
     )
     with reports.beside_rows(output == "-"):
-        show_json(results) if as_json else reports.show_evaluation(results)
+        show_json(results) if as_json else reports.show_tables(results)
+    if tried:  # A plot adds narrower widths, which the command would not have.
+        widest = [result for result in results if result["nodes"] == results[-1]["nodes"]]
+        with reports.beside_rows(as_json or output == "-"):
+            show(without_tokens(f"\nTo train the best:\n  {_train_command(context, best_of(widest))}"))
+
+
+def _train_command(context: Any, best: dict[str, Any]) -> str:
+    """With the flags of this `evaluate` that `train` has too, and the best model's values."""
+    name, given = best["model"].split()[0], context.params
+    shared = {flag for each in context.parent.command.commands["train"].params for flag in each.opts}
+    words = ["bitstore", "train", given["location"], "-o", "best.model", "--model", name]
+    for each in context.command.params:
+        flag, value = each.opts[0], given[each.name]
+        is_set = flag.startswith("--") and value not in (None, (), [], each.default)
+        if is_set and flag in shared - {"--model", "--output", "--overwrite", "--param", "--encoding"}:
+            for item in value if each.multiple else [value]:
+                words += [flag] if item is True else [flag, str(item)]
+    # A fixed parameter may have been meant for another of the models.
+    task = "regression" if "rmse" in best else "classification"
+    known = parameter_paths(bitstore.make_model(name, task))  # type: ignore[arg-type]
+    for key, value in (_parameters(given["param"], given["encoding"]) | best["parameters"]).items():
+        text = value if isinstance(value, str) and _value(value) == value else repr(value)
+        words += ["--param", f"{key}={text}"] if key in known else []
+    return shlex.join(words)
 
 
 @computes

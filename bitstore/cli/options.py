@@ -13,7 +13,7 @@ from typer import Argument, Option
 
 from bitstore.cli.console import Bars, Remarks
 from bitstore.errors import BitstoreError
-from bitstore.runtime import listening, parse_size
+from bitstore.runtime import each_remark_once, listening, parse_size
 from bitstore.runtime.parallel import connect, with_workers
 
 Command = Callable[..., Any]
@@ -132,6 +132,7 @@ def _computing(given: dict[str, Any]) -> Iterator[str | None]:
         with_workers(given["workers"]) if given["workers"] else nullcontext(),
         connect(given["scheduler"]) if given["scheduler"] else nullcontext(),
         listening(Bars() if sys.stderr.isatty() else Remarks()),
+        each_remark_once(),
     ):
         yield given["memory"]
 

@@ -6,27 +6,8 @@ from contextlib import AbstractContextManager, redirect_stdout
 from typing import Any
 
 from bitstore.cli.console import plain, say, show, show_table
+from bitstore.workflows.results import ClusterScores, Displayed, ScoreReport
 
-_SCORES = {
-    "error": ("error", ".2%"),
-    "balanced_accuracy": ("balanced accuracy", ".2%"),
-    "auc": ("AUC", ".4f"),
-    "log_loss": ("log loss", ".4f"),
-    "f1": ("F1", ".4f"),
-    "pr_auc": ("PR-AUC", ".4f"),
-    "rmse": ("RMSE", ".6g"),
-    "r2": ("R²", ".4f"),
-    "mae": ("MAE", ".6g"),
-}
-_EVALUATION = {"nodes": ("nodes", ","), **_SCORES, "seconds": ("seconds", ",.1f")}
-_CLUSTERING = {
-    "k": ("k", ""),
-    "inertia": ("inertia", ",.1f"),
-    "smallest": ("smallest cluster", ","),
-    "silhouette": ("silhouette", ".3f"),
-    "adjusted_rand_index": ("adjusted Rand index", ".3f"),
-    "purity": ("purity", ".3f"),
-}
 _MOST_NAMES = 60
 
 
@@ -35,32 +16,15 @@ def beside_rows(rows_take_stdout: bool) -> AbstractContextManager[Any]:
     return redirect_stdout(sys.stderr if rows_take_stdout else sys.stdout)
 
 
-def _show_records(records: Sequence[dict[str, Any]], styles: dict[str, tuple[str, str]]) -> None:
-    """A column for each key of `styles` that the first record has, after the model's name if it has that."""
-    styles = {key: style for key, style in ({"model": ("model", "")} | styles).items() if key in records[0]}
-    rows = (
-        ["-" if record.get(key) is None else format(record[key], style) for key, (_, style) in styles.items()]
-        for record in records
-    )
-    show_table([title for title, _ in styles.values()], rows, text_columns=int("model" in styles))
+def show_tables(result: Displayed) -> None:
+    for number, table in enumerate(result.tables()):
+        if number or table.title:
+            show("\n" * bool(number and table.title) + table.title)
+        show_table(table.header, table.rows, table.left)
 
 
-def _beside_guess(results: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
-    return [*results, {"model": "trivial guess", **results[0]["trivial"]}]
-
-
-def show_evaluation(results: list[dict[str, Any]]) -> None:
-    _show_records(_beside_guess(results), _EVALUATION)
-    if "without_copies" in results[0]:
-        show(f"\nWithout the {results[0]['copies']:,} test rows that have a copy in training:")
-        rest = [
-            {"model": each["model"], "nodes": each["nodes"], **each["without_copies"]} for each in results
-        ]
-        _show_records(_beside_guess(rest), _EVALUATION)
-
-
-def show_scores(name: str, scores: dict[str, Any]) -> None:
-    _show_records(_beside_guess([{"model": name, **scores}]), _SCORES)
+def show_scores(scores: ScoreReport) -> None:
+    show_tables(scores)
     about = f" F1 and PR-AUC are those of {scores['positive']!r}." if "positive" in scores else ""
     say(f"Scored {scores['target']!r} on {scores['rows']:,} rows.{about}")
 
@@ -109,11 +73,11 @@ def show_model_info(path: str, info: dict[str, Any]) -> None:
         "layer": info["layer"] and info["layer"][:16],
         "version": info["version"] and f"bitstore {info['version']}",
     }
-    show_table(("model", path), [line for line in lines.items() if line[1]], text_columns=2)
+    show_table(("model", path), [line for line in lines.items() if line[1]], left=(0, 1))
 
 
-def show_clusters(scores: list[dict[str, Any]], clusters: list[dict[str, Any]]) -> None:
-    _show_records(scores, _CLUSTERING)
+def show_clusters(scores: ClusterScores, clusters: list[dict[str, Any]]) -> None:
+    show_tables(scores)
     n_rows = sum(cluster["size"] for cluster in clusters)
     for cluster in clusters:
         show(f"\nCluster {cluster['cluster']}: {cluster['size']:,} rows ({cluster['size'] / n_rows:.0%})")

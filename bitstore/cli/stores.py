@@ -84,7 +84,7 @@ def _show_reading(table: "Table", layer: "Layer") -> None:
         hidden = Counter(kind for _, kind, _ in columns[20:] if kind not in ("target", "id", "left out"))
         columns = [*columns[:20], *(column for column in columns[20:] if column[1] not in hidden)]
         columns += [(f"… {count:,} more", kind, "") for kind, count in hidden.items()]
-    show_table(("column", "type", ""), columns, text_columns=3)
+    show_table(("column", "type", ""), columns, left=(0, 1, 2))
     task = f"task: {table.target.task}" if table.target else "no target"
     size = format_size(8 * table.n_rows * words_for(layer.n_nodes))
     carried = f" and {len(table.schema.carried):,} carried" if table.schema.carried else ""
@@ -123,7 +123,7 @@ def info(
         return
     size = description.n_bytes(version)
     lines = description.summary(version) | ({"stored": format_size(size)} if size else {})
-    show_table(("store", str(version.files)), lines.items(), text_columns=2)
+    show_table(("store", str(version.files)), lines.items(), left=(0, 1))
 
 
 def _names_a_model(location: str) -> bool:

@@ -49,6 +49,11 @@ def splits_by_originals(data: TrainingData, n_folds: int, seed: int, plan: Plan)
     return ((train[places], test[places]) for train, test in splits)
 
 
+def independent_units(data: TrainingData, plan: Plan) -> np.ndarray:
+    """A number for each row, which it shares with its copies."""
+    return np.arange(len(data)) if (found := _find_copies(data, plan)) is None else found[1]
+
+
 def hash_rows(words: np.ndarray) -> np.ndarray:
     """A uint64 for each row of words."""
     factors = pd.util.hash_array(np.arange(1, words.shape[1] + 1)) | np.uint64(1)

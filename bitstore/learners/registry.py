@@ -4,7 +4,7 @@ The CLI's help, `make_model`, `load` and the contract tests all follow these ent
 only when it is asked for, so that the help waits for neither Numba nor scikit-learn.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -112,6 +112,15 @@ def parameter_paths(model: Any) -> dict[str, str]:
     return short | {path: path for path in paths}
 
 
+def check_parameter_names(named: Sequence[tuple[str, Any]], names: Iterable[str]) -> None:
+    valid = {name for _, model in named for name in parameter_paths(model)}
+    if unknown := [name for name in names if name not in valid]:
+        raise BitstoreError(
+            f"{' and '.join(repr(name) for name, _ in named)} cannot take the parameter {unknown[0]!r}. "
+            f"Choose from: {', '.join(sorted(name for name in valid if '__' not in name))}."
+        )
+
+
 def make_models(
     models: Sequence[Any], task: "Task", memory: "Memory", seed: int, parameters: dict[str, Any]
 ) -> list[tuple[str, Any]]:
@@ -119,12 +128,7 @@ def make_models(
     from sklearn.base import clone
 
     named = [(m, _named(m, task)) if isinstance(m, str) else (type(m).__name__, clone(m)) for m in models]
-    valid = {name for _, model in named for name in parameter_paths(model)}
-    if unknown := [name for name in parameters if name not in valid]:
-        raise BitstoreError(
-            f"{' and '.join(repr(name) for name, _ in named)} cannot take the parameter {unknown[0]!r}. "
-            f"Choose from: {', '.join(sorted(name for name in valid if '__' not in name))}."
-        )
+    check_parameter_names(named, parameters)
     for given, (_, model) in zip(models, named, strict=True):
         paths = parameter_paths(model)
         settings: dict[str, Any] = {

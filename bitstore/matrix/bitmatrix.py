@@ -1,6 +1,7 @@
 """`BitMatrix`, the lazy matrix of bits that users hold, and the ways to read it inside a budget."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
@@ -13,6 +14,7 @@ from bitstore.errors import BitstoreError
 from bitstore.matrix.encodings import as_numbers, count_features
 from bitstore.matrix.sources import (
     ArrayWords,
+    HeldRows,
     Nodes,
     Rows,
     Stacked,
@@ -316,6 +318,25 @@ def load(X: BitMatrix, plan: Plan) -> np.ndarray:
     for (rows, first), part in zip(tiles, loaded, strict=True):
         words[rows, first : first + width] = part
     return words
+
+
+def held(X: BitMatrix, plan: Plan) -> tuple[BitMatrix, Plan]:
+    """The same matrix for many fits, read once if it fits in half of what is spare, and the plan left.
+
+    Unlike `cached`, it keeps its rows' and nodes' numbers, and its origin. The rows must ascend.
+    """
+    whole = BitMatrix(X.source, X.rows, range(stop_of(X.nodes)))
+    if (
+        on_cluster()
+        or X.in_memory
+        or 2 * whole.nbytes + plan.workers * (X.scratch + 2 * _LOAD_BYTES) > plan.spare
+    ):
+        return X, plan
+    source = HeldRows(X.rows, ArrayWords(load(whole, plan)))
+    # Like a cache, it shrinks what is elastic and causes no refusal.
+    return BitMatrix(source, X.rows, X.nodes, X.layer, X.origin), replace(
+        plan, crowding=plan.crowding + whole.nbytes
+    )
 
 
 def cached(X: BitMatrix, plan: Plan) -> BitMatrix:

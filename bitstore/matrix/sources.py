@@ -56,6 +56,24 @@ class ArrayWords:
 
 
 @dataclass(frozen=True, eq=False)
+class HeldRows:
+    """Some ascending rows of another source, held in memory under the numbers that they have there."""
+
+    numbers: Rows
+    held: ArrayWords
+    chunk_rows = 0
+    scratch = 0
+
+    def read(self, rows: Rows, words: range) -> np.ndarray:
+        if not isinstance(self.numbers, range):
+            return self.held.read(np.searchsorted(self.numbers, as_array(rows)), words)
+        first = self.numbers.start
+        return self.held.read(
+            range(rows.start - first, rows.stop - first) if isinstance(rows, range) else rows - first, words
+        )
+
+
+@dataclass(frozen=True, eq=False)
 class Stacked:
     """The rows of `head`, then the rows of `tail`."""
 

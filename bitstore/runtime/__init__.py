@@ -10,13 +10,14 @@ from bitstore.runtime.parallel import (
     one_blas_thread,
     worker_count,
 )
-from bitstore.runtime.progress import listening, tell, track
+from bitstore.runtime.progress import each_remark_once, listening, tell, track
 
 __all__ = [
     "Memory",
     "Plan",
     "background",
     "concurrently",
+    "each_remark_once",
     "format_size",
     "listening",
     "locally",

@@ -1,10 +1,16 @@
-"""Progress bars and remarks. Unless a listener such as the CLI's is installed, remarks are logged."""
+"""Progress bars and remarks.
 
+Unless a listener such as the CLI's is installed, remarks are logged, and bars show only in a notebook.
+"""
+
+import html
 import logging
+import sys
+import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
-from typing import Protocol
+from typing import Any, Protocol
 
 
 class Advance(Protocol):
@@ -21,10 +27,82 @@ class Listener:
         pass
 
 
+class _NotebookBars:
+    """The running jobs of a notebook's cell, as one HTML output that appears after a delay."""
+
+    DELAY, INTERVAL = 1.0, 0.25
+
+    def __init__(self) -> None:
+        self.bars: list[list[Any]] = []
+        self.handle: Any = None
+        self.due = 0.0
+
+    @contextmanager
+    def track(self, label: str, total: float | None) -> Iterator[Advance]:
+        bar: list[Any] = [label, total, 0.0, ""]
+        if not self.bars:
+            self.due = time.monotonic() + self.DELAY
+        self.bars.append(bar)
+
+        def advance(amount: float = 1, note: str = "") -> None:
+            bar[2:] = bar[2] + amount, note or bar[3]
+            if time.monotonic() >= self.due:
+                self._draw()
+
+        try:
+            if total is None:  # It may never advance.
+                self._draw()
+            yield advance
+        finally:
+            self.bars = [other for other in self.bars if other is not bar]
+            if not self.bars and self.handle:
+                self._draw()
+                self.handle = None
+
+    def _draw(self) -> None:
+        from IPython.display import display
+
+        lines = (
+            "<div><progress{}></progress> {}</div>".format(
+                f' value="{done}" max="{total}"' if total else "", html.escape(f"{label} {note}")
+            )
+            for label, total, done, note in self.bars
+        )
+        content = {"text/html": "".join(lines), "text/plain": ""}
+        if self.handle:
+            self.handle.update(content, raw=True)
+        else:
+            self.handle = display(content, raw=True, display_id=True)
+        self.due = time.monotonic() + self.INTERVAL
+
+
 class _Logger(Listener):
+    def __init__(self) -> None:
+        self.bars = _NotebookBars()
+
+    def track(self, label: str, total: float | None) -> AbstractContextManager[Advance]:
+        shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+        shows = hasattr(shell, "kernel") and logging.getLogger("bitstore").isEnabledFor(logging.WARNING)
+        return self.bars.track(label, total) if shows else super().track(label, total)
+
     def tell(self, message: str) -> None:
         # As a warning, so that it shows in a program that never set up logging.
         logging.getLogger("bitstore").warning(message)
+
+
+class _WithoutRepeats(Listener):
+    """Passes each remark on once, since every fold would say the same."""
+
+    def __init__(self, listener: Listener) -> None:
+        self.listener, self.told = listener, set[str]()
+
+    def track(self, label: str, total: float | None) -> AbstractContextManager[Advance]:
+        return self.listener.track(label, total)
+
+    def tell(self, message: str) -> None:
+        if message not in self.told:
+            self.told.add(message)
+            self.listener.tell(message)
 
 
 _SILENT, _LOGGER = Listener(), _Logger()
@@ -38,6 +116,10 @@ def listening(listener: Listener) -> Iterator[None]:
         yield
     finally:
         _listener.reset(token)
+
+
+def each_remark_once() -> AbstractContextManager[None]:
+    return listening(_WithoutRepeats(_listener.get()))
 
 
 def track(label: str | None, total: float | None) -> AbstractContextManager[Advance]:

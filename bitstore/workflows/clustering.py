@@ -28,23 +28,27 @@ from bitstore.tables import Block, check_output, write_table
 from bitstore.workflows import plots
 from bitstore.workflows.blocks import block_rows, row_bytes, take_rows
 from bitstore.workflows.frames import Output, row_frames
+from bitstore.workflows.results import Clusters, ClusterScores, Displayed, TextTable
 from bitstore.workflows.selection import Selection, check_not_inputs
 
 SILHOUETTE_ROWS = 2000
 
 
 @dataclass(frozen=True)
-class Clustering:
+class Clustering(Displayed):
     model: KMeans
     """The k-means with the highest silhouette. It assigns new rows with `predict`."""
-    scores: list[dict[str, Any]]
+    scores: ClusterScores
     """A record for each number of clusters."""
-    clusters: list[dict[str, Any]]
+    clusters: Clusters
     """For each of the model's clusters, its `size` and the `traits` that set it apart."""
 
     @property
     def labels(self) -> np.ndarray:
         return self.model.labels_
+
+    def tables(self) -> Iterator[TextTable]:
+        yield from (*self.scores.tables(), *self.clusters.tables())
 
 
 def cluster(
@@ -99,7 +103,7 @@ def cluster(
     assert best is not None
     chosen, model = best
     scores = [record | {"chosen": record is chosen} for record in scores]
-    clustering = Clustering(model, scores, describe_clusters(view, model.labels_))
+    clustering = Clustering(model, ClusterScores(scores), Clusters(describe_clusters(view, model.labels_)))
 
     columns = {"cluster": model.labels_}
     if len(counts) > 1:

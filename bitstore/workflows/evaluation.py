@@ -1,8 +1,9 @@
 """`evaluate`: how well models do on rows that they were not trained on."""
 
+import itertools
 import os
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,19 +14,24 @@ import pyarrow.compute as pc
 import scipy.sparse
 
 from bitstore.errors import BitstoreError, LayerMismatchError
+from bitstore.learners.copies import independent_units
+from bitstore.learners.folds import one_for_each_row
 from bitstore.learners.registry import make_models
 from bitstore.learners.training_data import TrainingData
-from bitstore.matrix import as_array, map_blocks, spans
-from bitstore.messages import option
-from bitstore.runtime import Memory, Plan, tell, track
+from bitstore.matrix import as_array, held, map_blocks, spans
+from bitstore.messages import option, quote
+from bitstore.runtime import Memory, Plan, each_remark_once, tell, track
 from bitstore.schema import Schema, Task
 from bitstore.store import ColumnNames, Conditions, View
 from bitstore.tables import Block, check_output, write_table
 from bitstore.workflows import plots
 from bitstore.workflows.blocks import block_rows
+from bitstore.workflows.comparison import LossTotals, blocks_of, candidates, differences
 from bitstore.workflows.frames import FRAME_ROWS, after_ids, ids_at, probability_columns
 from bitstore.workflows.metrics import Outcomes, Scores, outcome_bytes, scores_of
-from bitstore.workflows.rows import in_known_labels
+from bitstore.workflows.results import Evaluation
+from bitstore.workflows.rows import in_known_labels, stored_series
+from bitstore.workflows.segments import Segments
 from bitstore.workflows.selection import Selection, as_view, check_not_inputs, stored_name
 from bitstore.workflows.thresholds import check_optimize, decided, optimized_thresholds
 from bitstore.workflows.training_set import held_out_outcomes, plan_for, training_data, trivial_outcomes
@@ -54,12 +60,14 @@ def evaluate(
     test: Any = None,
     optimize: str | None = None,
     parameters: dict[str, Any] | None = None,
+    try_: Mapping[str, Iterable[Any]] | None = None,
+    by: Any = None,
     output: str | os.PathLike[str] | None = None,
     plot: str | os.PathLike[str] | None = None,
     seed: int = 0,
     overwrite: bool = False,
     memory: Memory = None,
-) -> list[Scores]:
+) -> Evaluation:
     """Score each model, a name or a learner, at each number of `nodes`, beside the trivial guess.
 
     Folds are shuffled and stratified, and each model is tuned on its training rows alone. `groups` keeps
@@ -67,6 +75,9 @@ def evaluate(
     `test` is another store of the same layer, to be scored in place of folds. `output` gets the
     predictions for the test rows, and `plot` a picture of the error against the number of nodes. The
     other arguments are those of `train`.
+
+    `try_` gives values to try for some parameters, in every combination. `difference` is a model's loss less
+    the best one's, with a 95 % interval. `by` is a column, or an array, whose segments are scored too.
     """
     check_not_inputs([output, plot], store, test, labels)
     check_output(output, overwrite)
@@ -86,46 +97,94 @@ def evaluate(
     if test is None:
         _check_folds(data, folds)
     else:
-        trial = with_test(trial, as_view(test), selection, weight, plan)
+        trial = with_test(trial, as_view(test), selection, plan, weight=weight, groups=groups, times=times)
     if plot is not None and len(widths) == 1:
         widths = [*plots.widths_below(as_array(data.X.nodes)), *widths]
-    learners = make_models(several, data.target.task, memory, seed, parameters or {})
+    if twice := set(parameters or ()) & set(try_ or ()):
+        raise BitstoreError(
+            f"{quote(min(twice))} is in both {option('parameters')} and {option('try_')}. Choose one."
+        )
+    compared = candidates(make_models(several, data.target.task, memory, seed, parameters or {}), try_ or {})
     if optimize is not None:
-        for _, learner in learners:
-            check_optimize(optimize, learner, data, plan)
+        for each in compared:
+            check_optimize(optimize, each.learner, data, plan)
     n_tested = len(trial.tested)
-    kernel_bytes = _KERNEL_BYTES * min(len(learners) - 1, _MOST_KERNEL_SETS)
+    kernel_bytes = _KERNEL_BYTES * min(len(several) - 1, _MOST_KERNEL_SETS)
     size = kernel_bytes + n_tested * outcome_bytes(len(trial.labels)) + plots.PLOT_BYTES * (plot is not None)
-    plan = plan.reserve(size, f"{len(learners)} model(s) and the scores of {n_tested:,} rows")
+    plan = plan.reserve(size, f"{len(compared)} model(s) and the scores of {n_tested:,} rows")
+    segments = None if by is None else Segments.of(_by_column(trial.test_view or view, by, plan))
 
-    results: list[Scores] = []
-    n_results = len(learners) * len(widths)
-    with track("Evaluating", n_results * trial.n_folds) as advance:
-        rows, is_copy = trial.test_rows(plan)
-        trivial = Outcomes.join([trivial_outcomes(*split) for split in trial.splits()])
-        common = {"trivial": trial.scores(trivial, trivial=True), "copies": int(is_copy.sum())}
+    results, n_results = Evaluation(), len(compared) * len(widths)
+    with track("Evaluating", n_results * trial.n_folds) as advance, each_remark_once():
+        if n_results > 1:
+            X, plan = held(data.X, plan)
+            trial = replace(trial, train=replace(data, X=X))
+        sheet = _ScoreSheet(trial, segments, plan)
 
         def frames() -> Iterator[pd.DataFrame]:
-            for name, learner in learners:
-                for width in widths:
-                    began, narrow = time.perf_counter(), trial.at_width(width)
-                    outcomes = narrow.outcomes(learner, optimize, plan, advance)
-                    key = {"model": name, "nodes": narrow.train.X.n_nodes}
-                    result = key | trial.scores(outcomes) | {"seconds": round(time.perf_counter() - began, 3)}
-                    if is_copy.any() and not is_copy.all():
-                        rest = {"trivial": trial.scores(trivial[~is_copy], trivial=True)}
-                        result["without_copies"] = trial.scores(outcomes[~is_copy]) | rest
-                    results.append(result | common)
-                    if output is not None:
-                        yield from trial.frames(rows, outcomes, key if n_results > 1 else {})
+            for each, width in itertools.product(compared, widths):
+                began, narrow = time.perf_counter(), trial.at_width(width)
+                outcomes = narrow.outcomes(each.learner, optimize, plan, advance)
+                key = {"model": each.name, "nodes": narrow.train.X.n_nodes}
+                tried = {"parameters": each.parameters} if try_ else {}
+                results.append(key | tried | sheet.add(outcomes, time.perf_counter() - began))
+                if output is not None:
+                    yield from trial.frames(sheet.rows, outcomes, key if n_results > 1 else {})
 
         if output is None:
             list(frames())
         else:
             write_table(output, frames(), overwrite)
+    sheet.compare(results)
+    results.by = by if isinstance(by, str) else results.by
     if plot is not None:
         plots.plot_widths(results, plot, overwrite)
     return results
+
+
+def _by_column(view: View, by: Any, plan: Plan) -> pd.Series:
+    return stored_series(view, by, plan) if isinstance(by, str) else one_for_each_row(by, len(view), "by")
+
+
+class _ScoreSheet:
+    """Scores each model's outcomes on the trial's test rows, and keeps what it takes to compare them."""
+
+    def __init__(self, trial: "Trial", segments: Segments | None, plan: Plan) -> None:
+        self.trial = trial
+        self.rows, self.is_copy = trial.test_rows(plan)
+        self.trivial = Outcomes.join([trivial_outcomes(*split) for split in trial.splits()])
+        self.segments = segments and segments[self.rows]
+        self.blocks = trial.blocks(self.rows, bool(self.is_copy.any()), plan)
+        self.totals: list[LossTotals] = []
+        self.totals_without_copies: list[LossTotals] = []
+
+    def add(self, outcomes: Outcomes, seconds: float) -> Scores:
+        trial, is_new = self.trial, ~self.is_copy
+        result = trial.scores(outcomes) | {"seconds": round(seconds, 3)}
+        self.totals.append(LossTotals.of(outcomes, self.blocks, bool(trial.labels)))
+        if is_new.any() and not is_new.all():
+            guess = trial.scores(self.trivial[is_new], trivial=True)
+            result["without_copies"] = trial.scores(outcomes[is_new]) | {"trivial": guess}
+            self.totals_without_copies.append(
+                LossTotals.of(outcomes[is_new], self.blocks[is_new], bool(trial.labels))
+            )
+        if self.segments:
+            result["by"] = self.segments.scores(
+                outcomes, self.trivial, len(trial.labels), trial.train.positive
+            )
+        return result | {
+            "trivial": trial.scores(self.trivial, trivial=True),
+            "copies": int(self.is_copy.sum()),
+        }
+
+    def compare(self, results: list[Scores]) -> None:
+        """Give each result, in the order in which they were added, its difference from the best."""
+        loss, found = differences(self.totals)
+        for result, difference in zip(results, found, strict=True):
+            result |= {"compared_by": loss, "difference": difference}
+        if self.totals_without_copies:
+            for result, difference in zip(results, differences(self.totals_without_copies)[1], strict=True):
+                result["without_copies"]["difference"] = difference
 
 
 Split = tuple[TrainingData, TrainingData]
@@ -209,6 +268,14 @@ class Trial:
             tell(f"{count}, so {rest}.")
         return np.concatenate(places), is_copy
 
+    def blocks(self, places: np.ndarray, has_copies: bool, plan: Plan) -> np.ndarray:
+        """For the outcomes at these places, blocks that keep groups, near times or copies together."""
+        groups, times = self.tested.splitter.groups, self.tested.splitter.times
+        units = groups if times is None else times
+        if units is None:
+            units = independent_units(self.tested, plan) if has_copies else np.arange(len(self.tested))
+        return blocks_of(units[np.searchsorted(self.tested.positions, places)], times is not None)
+
     def outcomes(
         self, learner: Any, optimize: str | None, plan: Plan, advance: Callable[[], None]
     ) -> Outcomes:
@@ -241,7 +308,7 @@ class Trial:
             yield after_ids(ids_at(view, here), columns)
 
 
-def with_test(trial: Trial, test: View, selection: Selection, weight: Any, plan: Plan) -> Trial:
+def with_test(trial: Trial, test: View, selection: Selection, plan: Plan, **per_row: Any) -> Trial:
     """The trial on another store's rows, with the same nodes, target and codes for the classes."""
     view, train = trial.view, trial.train
     if not view.layer.agrees_with(test.layer, view.nodes):
@@ -255,7 +322,13 @@ def with_test(trial: Trial, test: View, selection: Selection, weight: Any, plan:
             "from a table that has it."
         )
     chosen = Selection(name, where=selection.where, task=train.target.task)
-    test, tested = training_data(test, chosen, plan, weight=weight if isinstance(weight, str) else None)
+    # An array is for the training rows. Groups and times are taken only if the test store has them too.
+    shared = {
+        key: given
+        for key, given in per_row.items()
+        if given is True or (isinstance(given, str) and (key == "weight" or test.find(given)))
+    }
+    test, tested = training_data(test, chosen, plan, **shared)
     same_store = test.version.files.address == view.version.files.address
     if same_store and np.isin(tested.X.source_rows(), train.X.source_rows()).any():
         raise _same_rows()

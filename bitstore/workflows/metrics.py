@@ -79,6 +79,19 @@ def scores_of(outcomes: Outcomes, n_classes: int, positive: int | None, trivial:
     return {name: None if value is None else float(value) for name, value in scores.items()}
 
 
+def row_losses(outcomes: Outcomes, has_classes: bool) -> dict[str, np.ndarray]:
+    """Each row's loss under the scores by which models can be compared, the most telling first.
+
+    Those of the RMSE are the squared errors.
+    """
+    if not has_classes:
+        return {"rmse": (outcomes.truth - outcomes.predicted) ** 2}
+    errors = {"error": outcomes.truth != outcomes.predicted}
+    if outcomes.likelihoods is None:
+        return errors
+    return {"log_loss": -np.log(np.clip(outcomes.likelihoods, _EPSILON, 1 - _EPSILON)), **errors}
+
+
 def _number_scores(outcomes: Outcomes) -> Scores:
     truth, weights = outcomes.truth, outcomes.weights
     errors = truth - outcomes.predicted
@@ -98,16 +111,14 @@ def _class_scores(outcomes: Outcomes, n_classes: int, positive: int | None, triv
     present, occurs = support > 0, support + flagged > 0
     f1s = 2 * hits / np.where(occurs, support + flagged, 1)
     scores = {
-        "error": np.average(truth != predicted, weights=weights),
+        "error": None,
         "balanced_accuracy": (hits[present] / support[present]).mean(),
         "auc": None,
         "log_loss": None,
         "f1": f1s[occurs].mean() if positive is None else f1s[positive],
         "pr_auc": None,
     }
-    if outcomes.likelihoods is not None:
-        likelihoods = np.clip(outcomes.likelihoods, _EPSILON, 1 - _EPSILON)
-        scores["log_loss"] = np.average(-np.log(likelihoods), weights=weights)
+    scores |= {name: np.average(each, weights=weights) for name, each in row_losses(outcomes, True).items()}
     ranked = np.flatnonzero(present) if positive is None else np.array([positive])
     if present.sum() < 2 or not present[ranked].all():
         return scores

@@ -7,16 +7,26 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from bitstore.errors import BitstoreError
+from bitstore.errors import BitstoreError, TableError
 from bitstore.layer import DriftCheck
 from bitstore.matrix import BitMatrix, spans, words_for
-from bitstore.messages import option
+from bitstore.messages import listing, option, quote
 from bitstore.model import Model, read_model
 from bitstore.runtime import Plan, tell
 from bitstore.schema import UNSEEN, Schema, Target
 from bitstore.store import Conditions, View, is_store
-from bitstore.tables import Block, ReadOptions, Table, check_labels, label_codes, open_table
+from bitstore.tables import (
+    Block,
+    ReadOptions,
+    Table,
+    check_labels,
+    label_codes,
+    name_key,
+    open_table,
+    to_frame,
+)
 from bitstore.workflows.blocks import block_rows, stored_rows, take_rows
 from bitstore.workflows.frames import row_keys
 from bitstore.workflows.selection import as_view, stored_name
@@ -76,6 +86,12 @@ def in_known_labels(found: Target, values: np.ndarray, known: Target) -> tuple[T
     return replace(found, labels=(*known.labels, *new)), lookup[values]
 
 
+def stored_series(view: View, name: str, plan: Plan) -> pd.Series:
+    if view.has_columns and view.find(name) is None:
+        raise BitstoreError(f"{option('by', name)} is not a column. Give one of {listing(view.columns, 60)}.")
+    return view.table([name], plan).iloc[:, 0]
+
+
 class InputRows(ABC):
     """Rows for one model. Their raw cells are those of `schema`: the columns that the model reads."""
 
@@ -94,6 +110,10 @@ class InputRows(ABC):
 
     @abstractmethod
     def targets(self) -> np.ndarray: ...
+
+    @abstractmethod
+    def series(self, name: str) -> pd.Series:
+        """The values of the column that was named as `beside`."""
 
     @abstractmethod
     def take(self, rows: np.ndarray) -> Block:
@@ -115,6 +135,18 @@ class TableRows(InputRows):
 
     def targets(self) -> np.ndarray:
         return np.concatenate([block.target for block in self.table.blocks(self.step)])
+
+    def series(self, name: str) -> pd.Series:
+        table, key = self.table, name_key(name)
+        self.plan.reserve(64 * self.n_rows, f"the column {quote(name)}")
+        if table.target and key == name_key(table.target.name):
+            labels, y = table.target.labels, self.targets()
+            return pd.Series(np.array([*labels, None], object)[y] if labels else y)
+        if stored := [column.name for column in table.schema.stored if name_key(column.name) == key]:
+            return to_frame((block.values for block in table.blocks(self.step)), table.schema, stored).iloc[
+                :, 0
+            ]
+        return pd.Series(np.concatenate([block.ids for block in table.blocks(self.step)]))
 
     def take(self, rows: np.ndarray) -> Block:
         blocks = self.table.blocks(self.step)
@@ -153,6 +185,9 @@ class StoreRows(InputRows):
         assert self.y is not None
         return self.y
 
+    def series(self, name: str) -> pd.Series:
+        return stored_series(self.view, name, self.plan)
+
     def take(self, rows: np.ndarray) -> Block:
         return stored_rows(self._with_columns().take(rows), self.schema)
 
@@ -175,8 +210,12 @@ def open_rows(
     where: Conditions = None,
     labelled: bool = False,
     target: Any = None,
+    beside: str | None = None,
 ) -> InputRows:
-    """With `labelled`, the model's target is read too if the rows have it, or else the given `target`."""
+    """With `labelled`, the model's target is read too if the rows have it, or else the given `target`.
+
+    `beside` names a column whose `series` will be asked for, whether or not the model reads it.
+    """
     known = model.expected_target if labelled else None
     if target is not None and known is None:
         raise BitstoreError(f"This model predicts no target, so leave {option('target')} out.")
@@ -192,15 +231,31 @@ def open_rows(
         raise BitstoreError(f"{option('where')} chooses among a store's rows. Give a store, or leave it out.")
     options = ReadOptions.of(reading)
     schema = replace(model.schema, null_label=model.null_label) if known else model.schema
-    table = open_table(
-        source,
-        target=target,
-        like=schema,
-        like_target=known,
-        options=options,
-        memory=plan,
-        every_row=not labelled,
-    )
+    read = [
+        target,
+        known and known.name,
+        options.id or schema.id,
+        *(column.name for column in schema.columns),
+    ]
+    if beside is not None and name_key(beside) not in [
+        name_key(name) for name in read if isinstance(name, str)
+    ]:
+        options = replace(options, carry=(*options.carry, beside))
+    try:
+        table = open_table(
+            source,
+            target=target,
+            like=schema,
+            like_target=known,
+            options=options,
+            memory=plan,
+            every_row=not labelled,
+            values=beside is not None,
+        )
+    except TableError as error:  # The user named that column with another option.
+        if beside is None:
+            raise
+        raise TableError(str(error).replace(option("carry", beside), option("by", beside))) from None
     if known and known.labels and table.target:
         _tell_new_classes(check_labels(table.target, known))
     return TableRows(model, table, plan)

@@ -1,19 +1,23 @@
 """`score`: how well a fitted model predicts new rows."""
 
 import os
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from bitstore.errors import BitstoreError
+from bitstore.learners.folds import one_for_each_row
 from bitstore.learners.targets import has_target
 from bitstore.messages import option
 from bitstore.model.fitted import Model
 from bitstore.runtime import Memory, Plan, tell, track
 from bitstore.store import Conditions
 from bitstore.workflows import plots
-from bitstore.workflows.metrics import Outcomes, Scores, guessed, outcome_bytes, outcomes_of, scores_of
+from bitstore.workflows.metrics import Outcomes, guessed, outcome_bytes, outcomes_of, scores_of
+from bitstore.workflows.results import ScoreReport
 from bitstore.workflows.rows import InputRows, StoreRows, open_rows, predicting_model
+from bitstore.workflows.segments import Segments
 from bitstore.workflows.selection import check_not_inputs
 
 
@@ -24,23 +28,36 @@ def score(
     *,
     threshold: float | None = None,
     where: Conditions = None,
+    by: Any = None,
     plot: str | os.PathLike[str] | None = None,
     overwrite: bool = False,
     memory: Memory = None,
     **reading: Any,
-) -> Scores:
+) -> ScoreReport:
     """Score a model on a table or a store that has its target, beside the trivial guess.
 
     `target` is the column that holds the truth, if it has another name here, or the labels themselves.
     `plot` gets the confusion matrix with the precision-recall and calibration curves, or the predictions
-    against the true numbers.
+    against the true numbers. `by` is a column, or a value for each row, whose segments are scored too.
     """
     check_not_inputs(plot, model, rows)
     plots.check_plot(plot, overwrite)
+    report = ScoreReport()
+    report.model = Path(model).name if isinstance(model, str | os.PathLike) else report.model
+    report.by = by if isinstance(by, str) else report.by
     model, plan = predicting_model(model).with_threshold(threshold), Plan.of(memory)
     if (known := model.expected_target) is None:
         raise BitstoreError("This model learned no target, so there is nothing to score it against.")
-    source = open_rows(model, rows, plan, reading, where=where, labelled=True, target=target)
+    source = open_rows(
+        model,
+        rows,
+        plan,
+        reading,
+        where=where,
+        labelled=True,
+        target=target,
+        beside=by if isinstance(by, str) else None,
+    )
     if source.target is None:
         raise BitstoreError(
             f"These rows have no column {known.name!r} to score against. Name it with {option('target')}."
@@ -51,16 +68,20 @@ def score(
     _tell_if_trained_on(source)
     outcomes = _outcomes(source, labels, plan)
     trivial = guessed(_trivial_guess(model, outcomes.truth, len(labels)), outcomes.truth)
-    scores = {
+    report |= {
         "target": source.target.name,
         "rows": len(outcomes),
         **({} if positive is None else {"positive": labels[positive]}),
         **scores_of(outcomes, len(labels), positive),
         "trivial": scores_of(trivial, len(labels), positive, trivial=True),
     }
+    if by is not None:
+        column = source.series(by) if isinstance(by, str) else one_for_each_row(by, source.n_rows, "by")
+        segments = Segments.of(column[has_target(source.targets())])
+        report["by"] = segments.scores(outcomes, trivial, len(labels), positive)
     if plot is not None:
-        plots.plot_outcomes(outcomes, labels, positive, scores, plot, overwrite)
-    return scores
+        plots.plot_outcomes(outcomes, labels, positive, report, plot, overwrite)
+    return report
 
 
 def _outcomes(source: InputRows, labels: tuple[Any, ...], plan: Plan) -> Outcomes:

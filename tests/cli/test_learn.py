@@ -49,7 +49,7 @@ def test_evaluate_compares_models_and_draws_widths():
     assert [result["model"] for result in results] == ["ridge", "knn"]
     assert results[0]["error"] < results[0]["trivial"]["error"]
     lines = run("evaluate t.zarr --model knn --plot widths.png --time-order").out.splitlines()
-    assert [line.split()[1] for line in lines[1:]] == ["64", "256", "512", "guess"]
+    assert [line.split()[1] for line in lines[1:5]] == ["64", "256", "512", "guess"]
     assert Path("widths.png").read_bytes().startswith(b"\x89PNG")
     assert "Without the" in run("evaluate t.zarr --model knn --only age --only plan").out
 
