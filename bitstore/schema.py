@@ -1,6 +1,6 @@
 """The description of a table: its columns, their types and its target."""
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from dataclasses import MISSING as NO_DEFAULT, dataclass, field, fields, replace
 from functools import cached_property
 from operator import attrgetter
@@ -393,6 +393,17 @@ class Schema:
         wanted = set(names)
         return replace(
             self, columns=tuple(c for c in self.columns if c.name in wanted), carried=(), dtypes={}
+        )
+
+    def without(self, names: Container[str]) -> "Schema":
+        """As if these columns had been left out of the build. Only `layout` still names them."""
+        return replace(
+            self,
+            columns=tuple(column for column in self.columns if column.name not in names),
+            carried=tuple(column for column in self.carried if column.name not in names),
+            styles={name: style for name, style in self.styles.items() if name not in names},
+            lenient=tuple(name for name in self.lenient if name not in names),
+            dtypes={name: dtype for name, dtype in self.dtypes.items() if name not in names},
         )
 
     def joined(self, other: "Schema") -> "Schema":

@@ -1,6 +1,7 @@
 """The hidden layer: threshold nodes that are fitted to a table's columns, never to its target."""
 
 from bitstore.layer.drift import DriftCheck
+from bitstore.layer.former import former_bits
 from bitstore.layer.layer import (
     DEFAULT_KIND,
     KINDS,
@@ -20,6 +21,7 @@ __all__ = [
     "check_settings",
     "fit_and_encode",
     "fit_layer",
+    "former_bits",
     "restrict",
     "rules_for",
     "without_hindsight",

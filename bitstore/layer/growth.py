@@ -45,9 +45,12 @@ def _pairable(groups: Sequence[NodeGroup], schema: Schema) -> dict[str, list[Fit
     found: dict[str, list[Fitted]] = {}
     for group in groups:
         earlier = set(found)
-        weights = (
-            group.weights / WEIGHT_UNIT if isinstance(group, MixedGroup) else np.ones(len(group.features))
-        )
+        if isinstance(group, MixedGroup):
+            weights = group.weights / WEIGHT_UNIT
+        else:
+            weights = np.array(
+                [isinstance(f, CellFeature) and len(f.points) > 1 for f in group.features], float
+            )
         for feature, weight in zip(group.features, weights.tolist(), strict=True):
             # A table of counts fits only the levels that the column had then.
             if weight and feature.kind != LevelCount.kind and (name := feature.column.name) not in earlier:

@@ -63,6 +63,8 @@ class Layer:
     schema: Schema
     groups: tuple[NodeGroup, ...]
     original: Original | None = None
+    former: tuple[str, ...] = ()
+    """The identities of the layers that its store had before nodes were taken out or fitted again."""
 
     def __repr__(self) -> str:
         size = f"{self.n_nodes:,} {self.kind} nodes on {len(self.schema.columns):,} columns"
@@ -70,7 +72,8 @@ class Layer:
 
     @property
     def kind(self) -> str:
-        return (self.original or self.groups[0]).kind
+        kind = (self.original or self.groups[0]).kind
+        return MixedGroup.kind if kind == ListedGroup.kind else kind
 
     @property
     def seed(self) -> int:
@@ -132,7 +135,8 @@ class Layer:
         if len(groups) == len(self.groups):
             return replace(self, groups=groups)
         names = {column.name for group in groups for column in group.schema.columns}
-        return Layer(replace(self.schema.select(names), carried=self.schema.carried), groups)
+        schema = replace(self.schema.select(names), carried=self.schema.carried)
+        return replace(self, schema=schema, groups=groups, original=None)
 
     def agrees_with(self, other: "Layer", nodes: Nodes = None) -> bool:
         """Whether both layers have these nodes, and they are the same functions of a row."""
@@ -272,6 +276,33 @@ class Layer:
         ]
         return typical_rows(self.schema, known, n_rows, seed) if self.groups[0].summary else None
 
+    def without(self, names: Collection[str]) -> tuple["Layer", np.ndarray]:
+        """The layer that knows nothing of these columns, and the numbers of the nodes that it keeps.
+
+        Those give the same bits as before, and close ranks. If no node is left, the layer has no group.
+        """
+        schema = self.schema.without(names)
+        if len(schema.columns) == len(self.schema.columns):
+            is_kept = np.ones(self.n_nodes, bool)
+        elif self.has_rules:
+            is_kept = ~self.nodes_reading(names)
+        else:
+            raise BitstoreError(
+                "Every node of a dense layer weighs every column, so it cannot lose one. Build again without "
+                f"it, or build with {option('kind', 'mixed')}."
+            )
+        groups = []
+        for group, own in zip(self.groups, np.split(is_kept, self.starts[1:-1]), strict=True):
+            rest = group.schema.without(names)
+            if len(rest.columns) == len(group.schema.columns):
+                groups.append(replace(group, schema=rest))
+            elif own.any() and rest.columns:
+                groups.append(ListedGroup.of(group, np.flatnonzero(own), rest))
+            else:
+                own[:] = False
+        former = self.former if schema == self.schema else (*self.former, self.identity)
+        return Layer(schema, tuple(groups), former=tuple(dict.fromkeys(former))), np.flatnonzero(is_kept)
+
     # Gaining groups. The nodes that a layer has never change.
 
     def added(self, schema: Schema, read: growth.Read, plan: Plan) -> "Layer":
@@ -308,9 +339,9 @@ class Layer:
         if self.original:
             raise LayerMismatchError("A model's layer cannot be widened. Use the layer of its store.")
         if isinstance(first, DenseGroup):
-            return Layer(self.schema, (first.widened(read(names), n_nodes, plan),))
-        if len(self.groups) == 1:
-            return Layer(self.schema, (first.resized(n_nodes),))
+            return replace(self, groups=(first.widened(read(names), n_nodes, plan),))
+        if len(self.groups) == 1 and not isinstance(first, ListedGroup):
+            return replace(self, groups=(first.resized(n_nodes),))
         return self._with(
             self.schema, growth.for_more_width(self.groups, read(names), n_nodes - self.n_nodes, plan)
         )
@@ -318,7 +349,7 @@ class Layer:
     def _with(self, schema: Schema, group: NodeGroup) -> "Layer":
         if self.n_nodes + group.n_nodes > MAX_NODES:
             raise BitstoreError(f"A layer cannot have more than {MAX_NODES:,} nodes.")
-        return Layer(schema, (*self.groups, group))
+        return Layer(schema, (*self.groups, group), former=self.former)
 
     # Records
 
@@ -327,6 +358,8 @@ class Layer:
         record, arrays = _to_record(self.schema, self.groups)
         if self.original:
             record["original"] = {"kind": self.kind, "identities": list(map(list, self.identities))}
+        if self.former:
+            record["former"] = list(self.former)
         return record, arrays
 
     @staticmethod
@@ -473,10 +506,11 @@ def _from_record(record: dict[str, Any], arrays: Arrays) -> Layer:
         if len(groups) > 1 or groups[0].schema is not schema:
             _check_columns(schema, groups)
         original = _read_original(record["original"]) if "original" in record else None
+        former = tuple(map(str, record.get("former", ())))
     except (LookupError, TypeError, AttributeError, ValueError, OverflowError) as error:
         reason = error if type(error) is ValueError else repr(error)
         raise ValueError(f"the layer's record is malformed: {reason}") from None
-    return Layer(schema, groups, original)
+    return Layer(schema, groups, original, former)
 
 
 def _read_original(record: dict[str, Any]) -> Original:

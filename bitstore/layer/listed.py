@@ -1,4 +1,7 @@
-"""The `listed` kind: some nodes of another layer, each written out, so that a model needs no more of it."""
+"""The `listed` kind: some nodes of another layer, each written out.
+
+A model keeps those that it reads, and a store those that are left when it loses a column.
+"""
 
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
@@ -32,6 +35,27 @@ class ListedGroup(NodeGroup):
     thresholds: np.ndarray
     indices: np.ndarray
     keys: np.ndarray
+
+    @classmethod
+    def of(cls, group: NodeGroup, nodes: np.ndarray, schema: Schema) -> "ListedGroup":
+        """Those of a group's nodes that read only the columns of `schema`, numbered anew."""
+        names, table = {column.name for column in schema.columns}, group.describe(nodes)
+        kept = [place for place, feature in enumerate(group.features) if feature.column.name in names]
+        is_read = table.features != NO_COLUMN
+        table.features[is_read] = np.searchsorted(kept, table.features[is_read])
+        summary, features = group.summary and group.summary.select(schema), (group.features[i] for i in kept)
+        common = (schema, len(nodes), group.seed, group.scale, summary)
+        return cls(*common, tuple(features), **cls.arrays_of(np.arange(len(nodes)), table))
+
+    @staticmethod
+    def arrays_of(nodes: np.ndarray, table: NodeTable) -> Arrays:
+        return {
+            "nodes": nodes.astype(np.int32),
+            "terms": table.terms.view(np.uint32).ravel(),
+            "thresholds": table.thresholds,
+            "indices": table.indices.astype(np.int32),
+            "keys": table.keys,
+        }
 
     @property
     def features(self) -> tuple[Feature, ...]:

@@ -336,14 +336,8 @@ class _Nodes:
         columns = [c for c in schema.columns if c.name in names] or [as_it_was(schema.columns[0], None)]
         schema, layer = _selected(schema, columns), self.layer
         summary = summary.select(schema) if summary and names else None
-        return ListedGroup(
-            *(schema, layer.n_nodes, layer.seed, layer.scale, summary, tuple(features)),
-            nodes=self.numbers[is_kept].astype(np.int32),
-            terms=table.terms.view(np.uint32).ravel(),
-            thresholds=table.thresholds,
-            indices=table.indices.astype(np.int32),
-            keys=table.keys,
-        )
+        arrays = ListedGroup.arrays_of(self.numbers[is_kept], table)
+        return ListedGroup(schema, layer.n_nodes, layer.seed, layer.scale, summary, tuple(features), **arrays)
 
 
 def _count(

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import numpy as np
 
 from bitstore.errors import BitstoreError, LayerMismatchError
-from bitstore.layer import Layer
+from bitstore.layer import Layer, former_bits
 from bitstore.matrix import BitMatrix, Nodes, as_array, positions_among, stop_of
 from bitstore.messages import option
 from bitstore.model.fields import Array, Plain, require
@@ -185,6 +185,8 @@ def select_nodes(X: BitMatrix, layer: Layer | None, nodes: Nodes) -> BitMatrix:
         if X.n_nodes != len(nodes):
             raise LayerMismatchError(f"The model takes {len(nodes):,} nodes, not {X.n_nodes:,}.")
         return X
+    if X.origin and layer.identity in X.layer.former and not X.layer.agrees_with(layer, nodes):
+        return former_bits(X, layer, nodes)
     positions = positions_among(X.nodes, nodes)
     if X.layer.identity != layer.identity or (
         positions is not None and not X.layer.agrees_with(layer, nodes)
