@@ -17,7 +17,7 @@ from bitstore.layer.listed import ListedGroup
 from bitstore.layer.mixed import MixedGroup
 from bitstore.layer.program import Assembly
 from bitstore.layer.summary import Summary, typical_rows
-from bitstore.layer.survey import TableSample
+from bitstore.layer.survey import HeldCells, is_narrow
 from bitstore.matrix import BitMatrix, words_for
 from bitstore.messages import option
 from bitstore.runtime import Memory, Plan, map_tasks, tell
@@ -188,11 +188,11 @@ class Layer:
         is_named = np.array([*(column.name in names for column in self.schema.columns), False])
         return is_named[self.node_columns()].any(axis=1)
 
-    def schema_for(self, nodes: Nodes) -> Schema:
-        """The schema of the columns that these nodes read."""
+    def schema_for(self, nodes: Nodes, cells: frozenset[str] = frozenset()) -> Schema:
+        """The schema of the columns that these nodes read, and of those named in `cells`."""
         if nodes is None or not self.has_rules:
             return self.schema
-        return _schema_for(self, _hashable(self._checked(nodes)))
+        return _schema_for(self, _hashable(self._checked(nodes)), cells)
 
     def by_group(self, nodes: range | np.ndarray) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
         """For each group with some of them: its number, their places in `nodes`, and their own numbers."""
@@ -232,22 +232,32 @@ class Layer:
             words[:, start // 64 : (start + NODE_BATCH) // 64] = encode(block, schema)
 
     def transform(
-        self, table: Any, memory: Memory | Plan = None, nodes: Nodes = None, **reading: Any
+        self,
+        table: Any,
+        memory: Memory | Plan = None,
+        nodes: Nodes = None,
+        cells: frozenset[str] | None = None,
+        **reading: Any,
     ) -> BitMatrix:
         """Encode raw rows, from anything that `build` reads, into a `BitMatrix` in memory.
 
         With `nodes`, the matrix has those alone, and the table needs only the columns that they read.
+        The matrix keeps the cells of a narrow table at hand, for a model's linear part. A model names the
+        `cells` that it needs instead.
         """
-        rows = open_table(
-            table, like=self.schema_for(nodes), every_row=True, options=ReadOptions.of(reading), memory=memory
-        )
-        return self.encode_table(rows, table, Plan.of(memory), nodes)
+        schema, options = self.schema_for(nodes, cells or frozenset()), ReadOptions.of(reading)
+        rows = open_table(table, like=schema, every_row=True, options=options, memory=memory)
+        return self.encode_table(rows, table, Plan.of(memory), nodes, None if cells is None else bool(cells))
 
-    def encode_table(self, rows: Table, source: Any, plan: Plan, nodes: Nodes = None) -> BitMatrix:
+    def encode_table(
+        self, rows: Table, source: Any, plan: Plan, nodes: Nodes = None, keeps_cells: bool | None = None
+    ) -> BitMatrix:
         """`transform` for a table that has been opened from `source` already."""
         is_whole, schema, nodes = nodes is None, rows.schema, self._checked(nodes)
+        keeps_cells = is_narrow(schema) if keeps_cells is None else keeps_cells
+        row_bytes = 8 * words_for(len(nodes)) + keeps_cells * HeldCells.row_bytes(schema)
         plan = plan.reserve(
-            rows.n_rows * 8 * words_for(len(nodes)) + rows.working_bytes,
+            rows.n_rows * row_bytes + rows.working_bytes,
             f"the bits of {rows.n_rows:,} rows",
             "build a store of them with bitstore.build(table, path, like=store)",
         )
@@ -257,7 +267,7 @@ class Layer:
         # A learner that is fitted on these bits checks its target against the table's cells.
         summary = self.groups[0].summary
         is_own = summary is None or summary.n_rows == rows.n_rows
-        origin = TableSample(source, schema, rows.n_rows, is_own) if is_whole else None
+        origin = HeldCells.awaiting(rows, source, is_own, keeps_cells) if is_whole or keeps_cells else None
         blocks = origin.watch(rows.blocks(step)) if origin else rows.blocks(step)
         with locally():  # the rows are read here and the words are wanted here, so tasks write them in place
             shared = (self, nodes, schema, words)
@@ -391,9 +401,9 @@ def _encoder(layer: Layer, nodes: range | bytes) -> Encode:
 
 
 @lru_cache(maxsize=8)
-def _schema_for(layer: Layer, nodes: range | bytes) -> Schema:
+def _schema_for(layer: Layer, nodes: range | bytes, cells: frozenset[str]) -> Schema:
     read = np.unique(layer.node_columns(_numbers(nodes)))
-    names = [layer.schema.columns[column].name for column in read[read >= 0].tolist()]
+    names = cells | {layer.schema.columns[column].name for column in read[read >= 0].tolist()}
     return layer.schema.select(names) if 0 < len(names) < len(layer.schema.columns) else layer.schema
 
 

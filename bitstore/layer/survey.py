@@ -1,5 +1,6 @@
 """One pass over a table that learns what a layer needs, however the table is cut into blocks."""
 
+from bisect import bisect_left
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
@@ -217,40 +218,79 @@ def _tally_part(
 
 
 _KEPT_CELLS, _FEWEST_ROWS = 2**19, 256
+NARROW_CELLS = 512
 
 
-class TableSample:
-    """The `Origin` of bits that were encoded in memory: a sample of their table's cells, and its index.
+def is_narrow(schema: Schema) -> bool:
+    """Whether a row has so few cells that bits in memory keep them at hand, and a linear start reads them."""
+    return not schema.row_cells and sampled_cells(schema) <= NARROW_CELLS
 
-    It holds its own cells, so the table may change or go afterwards.
+
+class HeldCells:
+    """The `Origin` of bits that were encoded in memory: their table's cells, and its index.
+
+    It holds its own cells, so the table may change or go afterwards. Of a wide table it holds a sample.
     """
 
     store = None
 
-    def __init__(self, source: Any, schema: Schema, n_rows: int, is_own: bool) -> None:
-        self.schema, self.own_rows = schema, n_rows if is_own else 0
-        self.index = source.index if isinstance(source, pd.DataFrame) and len(source) == n_rows else None
+    def __init__(
+        self, schema: Schema, blocks: list[Block], index: pd.Index | None = None, own_rows: int = 0
+    ) -> None:
+        self.schema, self.index, self.own_rows, self._blocks = schema, index, own_rows, blocks
+        self.n_rows, self.is_whole = sum(map(len, blocks)), True
+
+    @classmethod
+    def awaiting(cls, table: Table, source: Any, is_own: bool, is_whole: bool) -> "HeldCells":
+        """With no cells yet. They come as the table's blocks pass through `watch`."""
+        index = source.index if isinstance(source, pd.DataFrame) and len(source) == table.n_rows else None
+        cells = cls(table.schema, [], index, table.n_rows if is_own else 0)
+        cells.n_rows, cells.is_whole = table.n_rows, is_whole
+        return cells
+
+    @staticmethod
+    def row_bytes(schema: Schema) -> int:
+        arrays = sum(
+            4 * column.size + column.cell_bytes + 8 for column in schema.columns if column.cell_bytes
+        )
+        return 8 * len(schema.number_index) + 4 * len(schema.code_index) + arrays
+
+    @cached_property
+    def rows(self) -> np.ndarray:
+        """The sample whose cells are always held."""
+        schema = self.schema
         texts = sum(min(c.cell_bytes, SAMPLE_CHARACTERS) // 64 for c in schema.columns if c.has_text)
-        size = max(_FEWEST_ROWS, _KEPT_CELLS // (sampled_cells(schema) + texts))
-        self.rows = spread_rows(n_rows, size, 0)
-        self._blocks: list[Block] = []
+        return spread_rows(self.n_rows, max(_FEWEST_ROWS, _KEPT_CELLS // (sampled_cells(schema) + texts)), 0)
 
     def watch(self, blocks: Iterable[Block]) -> Iterator[Block]:
-        """Pass the table's blocks on, and keep the sampled rows of each."""
+        """Pass the table's blocks on, and keep their cells."""
         for block in blocks:
             cells = Block(block.start, block.numbers, block.codes, arrays=block.arrays)
-            self._blocks.append(shortened(cells.take(block.positions_of(self.rows)), self.schema))
+            if not self.is_whole:
+                cells = shortened(cells.take(block.positions_of(self.rows)), self.schema)
+            self._blocks.append(cells)
             yield block
 
-    def _take(self, rows: np.ndarray) -> Block:
-        return Block.join(self._blocks).take(np.searchsorted(self.rows, rows))
-
-    def blocks(self, schema: Schema, rows: np.ndarray, plan: Plan) -> Iterator[Block]:
-        yield self._take(rows).select(self.schema, schema)
+    def blocks(self, schema: Schema, rows: range | np.ndarray, plan: Plan) -> Iterator[Block]:
+        if not {c.name for c in schema.columns} <= {c.name for c in self.schema.columns}:
+            return
+        if not self.is_whole:
+            if not np.isin(rows, self.rows).all():
+                return
+            rows = np.searchsorted(self.rows, rows)
+        first = done = 0
+        for block in self._blocks:
+            stop = bisect_left(rows, first + len(block), done)
+            if stop > done:
+                taken = block.select(self.schema, schema)
+                taken = taken if stop - done == len(block) else taken.take(np.array(rows[done:stop]) - first)
+                yield replace(taken, start=done)
+            first, done = first + len(block), stop
 
     def cells(self, names: Sequence[str], rows: np.ndarray, plan: Plan) -> pd.DataFrame:
         """Numbers and the text of levels. Dates, free text, sets and vectors are left out."""
-        block, schema = self._take(rows), self.schema
+        schema = self.schema.select(names)
+        block = Block.join(list(self.blocks(schema, rows, plan)))
         columns = [schema.column(name) for name in names]
         numeric = [column.name for column in columns if column.kind == "number"]
         numbers = block.numbers[:, [schema.number_index[name] for name in numeric]]

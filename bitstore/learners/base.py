@@ -101,7 +101,7 @@ class BitLearner(BaseEstimator):
             raise BitstoreError("This model was trained on bits of no known layer: give it a BitMatrix.")
         if self.n_features_in_ != len(self.nodes_):  # it was fitted on a raw table
             X = checked_table(self, X, reset=False)
-        return self.layer_.transform(X, memory or self.memory, self.nodes_)
+        return self.layer_.transform(X, memory or self.memory, self.nodes_, self.to_model().cell_columns)
 
     def _input(self, X: Any) -> tuple[BitMatrix, Plan]:
         """The bits and the budget of one call that predicts."""

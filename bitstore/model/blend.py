@@ -1,4 +1,4 @@
-"""The default model: trees, target means and a kernel expansion, whose raw scores are added with weights."""
+"""The default model: a linear start, trees, target means and a kernel expansion, added with weights."""
 
 from dataclasses import dataclass, field
 from typing import Annotated, Any
@@ -9,10 +9,11 @@ from bitstore.kernels.bits import pick
 from bitstore.kernels.draws import mix
 from bitstore.matrix import BitMatrix, spans, words_for
 from bitstore.model.fields import Array, Plain, require
+from bitstore.model.linear_part import LinearPart
 from bitstore.model.links import Link, OutputKind
 from bitstore.model.predictor import Predictor, predict_blocks
 from bitstore.model.search import distances_between
-from bitstore.model.trees import TreeEnsemble
+from bitstore.model.trees import Start, TreeEnsemble
 from bitstore.runtime import Plan
 
 Terms = list[np.ndarray]
@@ -209,7 +210,10 @@ def weighted_sum(terms: Terms, weights: np.ndarray) -> np.ndarray:
 
 @dataclass(eq=False, repr=False)
 class Blend(Predictor):
-    """The trees read the model's nodes, padded to whole words, and then the words of the target means."""
+    """The trees read the model's nodes, padded to whole words, and then the words of the target means.
+
+    The scores of `start` are added to the weighted terms, and those of `log_start` to the `log_trees`' own.
+    """
 
     links: BlendLinks
     means: TargetMeans | None
@@ -220,6 +224,16 @@ class Blend(Predictor):
     bias: Annotated[np.ndarray, Array("f8", "outputs")]
     floor: float = -np.inf
     """The least number that is predicted."""
+    start: Start | None = None
+    log_start: Start | None = None
+
+    @property
+    def starts(self) -> list[Start]:
+        return [start for start in (self.start, self.log_start) if start]
+
+    @property
+    def linear_parts(self) -> list[LinearPart]:
+        return [start.linear for start in self.starts]
 
     @property
     def output(self) -> OutputKind:
@@ -235,9 +249,10 @@ class Blend(Predictor):
 
     @property
     def nbytes(self) -> int:
-        return sum(part.nbytes for part in (*self.forests, self.kernel, self.means) if part is not None)
+        parts = (*self.forests, *self.starts, self.kernel, self.means)
+        return sum(part.nbytes for part in parts if part is not None)
 
-    def terms(self, X: BitMatrix) -> Terms:
+    def terms(self, X: BitMatrix, log_start: np.ndarray | None = None) -> Terms:
         terms = []
         if self.forests:
             words = X.words()
@@ -246,17 +261,20 @@ class Blend(Predictor):
         if self.trees is not None:
             terms.append(self.trees.raw_scores(words))
         if self.log_trees is not None:
-            terms.append(self.links.from_log(self.log_trees.raw_scores(words)))
+            logs = self.log_trees.raw_scores(words)
+            terms.append(self.links.from_log(logs if log_start is None else logs + log_start))
         return terms + (self.links.kernel_terms(self.kernel.scores(X)) if self.kernel else [])
 
     def outputs(self, X: BitMatrix, plan: Plan) -> np.ndarray:
         n_outputs, picked = len(self.bias), len(self.kernel.nodes) // 4 if self.kernel else 0
+        plan = plan.reserve(self.nbytes, "this model")
         return predict_blocks(
             _predict_block,
             X,
             self,
-            plan=plan.reserve(self.nbytes, "this model"),
-            result_bytes=16 * n_outputs,
+            plan=plan,
+            result_bytes=(16 + 4 * len(self.starts)) * n_outputs,
+            per_row=tuple(start.scores(X, plan) if start else None for start in (self.start, self.log_start)),
             row_bytes=32 * X.n_words + picked + 96 * n_outputs + 1024,
             task_bytes=TILE_BYTES,
             block_rows=8192,
@@ -284,6 +302,8 @@ class Blend(Predictor):
         for trees in self.forests:
             require(trees.n_outputs == n_outputs and (trees.nodes < width).all(), "its trees do not fit it")
         require(self.log_trees is None or self.links.log, "its trees have no link")
+        for start in self.starts:
+            start.check_shape(n_nodes, n_outputs)
         if self.kernel:
             fits = len(self.kernel.means) in (n_outputs, n_outputs + bool(self.links.log))
             require(fits and self.kernel.nodes.max() < n_nodes, "its kernel does not fit it")
@@ -294,6 +314,8 @@ class Blend(Predictor):
         require(self.floor < np.inf, "its floor is malformed")
 
 
-def _predict_block(block: BitMatrix, blend: Blend) -> np.ndarray:
-    raw = weighted_sum(blend.terms(block), blend.weights) + blend.bias
-    return np.maximum(blend.links.main.predict(raw), blend.floor)
+def _predict_block(
+    block: BitMatrix, start: np.ndarray | None, log_start: np.ndarray | None, blend: Blend
+) -> np.ndarray:
+    raw = weighted_sum(blend.terms(block, log_start), blend.weights) + blend.bias
+    return np.maximum(blend.links.main.predict(raw if start is None else raw + start), blend.floor)

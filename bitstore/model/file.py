@@ -26,11 +26,12 @@ from bitstore.model.fitted import Model
 from bitstore.model.index import InvertedIndex
 from bitstore.model.libraries import Features, Forest, LibraryPredictor, Network
 from bitstore.model.linear import Centres, Linear
+from bitstore.model.linear_part import LevelWeights, LinearPart, NumberTerms, WordWeights
 from bitstore.model.links import Link
 from bitstore.model.migrations import Saved, migrate
 from bitstore.model.neighbors import Neighbors, NeighborVote, NodeWeights, PropagatedLabels
 from bitstore.model.predictor import Predictor
-from bitstore.model.trees import BoostedTrees, Intervals, TreeEnsemble
+from bitstore.model.trees import BoostedTrees, Intervals, Start, TreeEnsemble
 from bitstore.runtime import Plan
 from bitstore.schema import Target, Task
 
@@ -42,6 +43,7 @@ CLASSES: dict[str, type[Plain]] = {
         (Model, Predictor, Link),
         (BoostedTrees, TreeEnsemble, Intervals),
         (Blend, BlendLinks, KernelExpansion, TargetMeans, MeansTable),
+        (Start, LinearPart, NumberTerms, LevelWeights, WordWeights),
         (Linear, Centres),
         (Neighbors, NeighborVote, PropagatedLabels, NodeWeights, InvertedIndex),
         (LibraryPredictor, Features, Forest, Network),

@@ -8,9 +8,11 @@ import numpy as np
 
 from bitstore.errors import BitstoreError, LayerMismatchError
 from bitstore.layer import Layer, former_bits
+from bitstore.layer.survey import HeldCells
 from bitstore.matrix import BitMatrix, Nodes, as_array, positions_among, stop_of
 from bitstore.messages import option
 from bitstore.model.fields import Array, Plain, require
+from bitstore.model.linear_part import LinearPart
 from bitstore.model.links import OutputKind
 from bitstore.model.predictor import Predictor, decide
 from bitstore.model.trees import Intervals
@@ -51,16 +53,33 @@ class Model(Plain):
         return self.layer
 
     @property
+    def linear_parts(self) -> list[LinearPart]:
+        beyond = self.intervals and self.intervals.beyond
+        return self.predictor.linear_parts + ([beyond] if beyond else [])
+
+    @property
+    def cell_columns(self) -> frozenset[str]:
+        """The columns whose raw cells the model reads beside the bits."""
+        return frozenset().union(*(part.columns for part in self.linear_parts))
+
+    @property
     def schema(self) -> Schema:
         """The raw columns that the model reads."""
-        return self.known_layer.schema_for(self.nodes)
+        return self.known_layer.schema_for(self.nodes, self.cell_columns)
 
     def encode(self, block: Block, schema: Schema) -> BitMatrix:
-        """The bits of the model's nodes for raw rows."""
-        return BitMatrix.from_words(self.known_layer.encode(block, self.nodes, schema), len(self.nodes))
+        """The bits of the model's nodes for raw rows, with those rows behind them."""
+        bits = BitMatrix.from_words(self.known_layer.encode(block, self.nodes, schema), len(self.nodes))
+        bits.origin = HeldCells(schema, [block])
+        return bits
 
     def select(self, X: BitMatrix) -> BitMatrix:
         return select_nodes(X, self.layer, self.nodes)
+
+    def _input(self, X: BitMatrix) -> BitMatrix:
+        """The model's nodes with its own layer, whose schema says how the cells behind them are read."""
+        X = self.select(X)
+        return BitMatrix(X.source, X.rows, X.nodes, self.layer, X.origin) if self.linear_parts else X
 
     def compact(self) -> "Model":
         """A model that predicts the same from fewer nodes, if it can, and has no intervals."""
@@ -106,13 +125,13 @@ class Model(Plain):
 
     def outputs(self, X: BitMatrix, plan: Plan) -> np.ndarray:
         """What `output` names: a number for each row, or a column for each class or cluster."""
-        return self.predictor.outputs(self.select(X), plan)
+        return self.predictor.outputs(self._input(X), plan)
 
     def codes(self, X: BitMatrix, plan: Plan) -> np.ndarray:
         """The index of each row's predicted class or cluster."""
         if self.thresholds is None:
-            return self.predictor.codes(self.select(X), plan)
-        return self.predictor.weighted_codes(self.select(X), self.thresholds, plan)
+            return self.predictor.codes(self._input(X), plan)
+        return self.predictor.weighted_codes(self._input(X), self.thresholds, plan)
 
     def predict(self, X: BitMatrix, plan: Plan) -> np.ndarray:
         """Numbers, labels, or the numbers of clusters."""
@@ -145,7 +164,7 @@ class Model(Plain):
                 "This model has no intervals. They need a model of numbers, the default one or boost, that "
                 "held out rows: train one with early stopping, on 50 rows or more."
             )
-        return self.intervals.bounds(self.select(X), predicted, coverage, plan)
+        return self.intervals.bounds(self._input(X), predicted, coverage, plan)
 
     def check_state(self) -> None:
         nodes, n_classes = self.nodes, 0 if self.classes is None else len(self.classes)
@@ -153,6 +172,9 @@ class Model(Plain):
         require(len(nodes) and is_sound, "its nodes are malformed")
         require(self.layer is None or stop_of(nodes) <= self.layer.n_nodes, "its layer lacks some nodes")
         self.predictor.check_nodes(len(nodes))
+        for part in self.linear_parts:
+            require(self.layer, "its linear part has no layer")
+            part.check_schema(self.known_layer.schema)
         fits = self.predictor.n_classes == n_classes and (self.classes is None) == (not n_classes)
         require(fits, "its predictor does not fit its classes")
         if self.thresholds is not None:

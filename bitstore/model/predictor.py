@@ -8,6 +8,7 @@ import numpy as np
 
 from bitstore.matrix import STRIP_WORDS, BitMatrix, prefetched, spans, without_layer
 from bitstore.model.fields import Plain
+from bitstore.model.linear_part import LinearPart
 from bitstore.model.links import OutputKind
 from bitstore.runtime import Plan, map_tasks, track
 
@@ -29,6 +30,11 @@ class Predictor(Plain):
     @property
     def n_classes(self) -> int:
         return 0
+
+    @property
+    def linear_parts(self) -> list[LinearPart]:
+        """The parts that read the raw cells behind the bits. With any, X must have the model's layer."""
+        return []
 
     def outputs(self, X: BitMatrix, plan: Plan) -> np.ndarray:
         """What `output` names: a number for each row, or a column for each class or cluster."""
@@ -72,20 +78,24 @@ def predict_blocks(
     *shared: Any,
     plan: Plan,
     result_bytes: int,
+    per_row: tuple[np.ndarray | None, ...] = (),
     row_bytes: int = 0,
     task_bytes: int = 0,
     block_rows: int = 4096,
     multiple_of: int = 1,
     label: str | None = "Predicting",
 ) -> np.ndarray:
-    """`function(block, *shared)` for each block of X, joined into one array in the order of X.
+    """`function(block, *per_row, *shared)` for each block of X, joined into one array in the order of X.
+
+    Each call gets its own rows of the `per_row` arrays, and None for None.
 
     A row of the result takes `result_bytes`. A task takes `task_bytes`, and `row_bytes` for each of its
     rows. Blocks shrink with the budget, so a row's result must not depend on the others in its block, or
     only on those in its run of `multiple_of` rows.
     """
     if not len(X):  # one blank row gives the result's shape and type
-        return function(BitMatrix.from_words(np.zeros((1, X.n_words), np.uint64), X.n_nodes), *shared)[:0]
+        blank = BitMatrix.from_words(np.zeros((1, X.n_words), np.uint64), X.n_nodes)
+        return function(blank, *(None for _ in per_row), *shared)[:0]
     purpose = f"the results for {len(X):,} rows"
     kept = len(X) * (result_bytes + 16 * isinstance(X.rows, np.ndarray))
     plan = plan.reserve(kept, purpose, "take fewer rows at a time")
@@ -96,16 +106,23 @@ def predict_blocks(
         step -= step % X.chunk_rows
     blocks = spans(len(X), multiple_of * max(1, step // multiple_of))
     X, order = in_source_order(X)
-    parts = map_tasks(
-        function, (prefetched(X[rows]) for rows in blocks), *shared, workers=plan.workers, ahead=2
+    places = blocks if isinstance(order, slice) else [order[rows] for rows in blocks]
+    items = (
+        (prefetched(X[rows]), *(None if values is None else values[own] for values in per_row))
+        for rows, own in zip(blocks, places, strict=True)
     )
+    parts = map_tasks(_call, items, function, *shared, workers=plan.workers, ahead=2)
     with track(label, len(X)) as advance:
-        for rows, part in zip(blocks, parts, strict=True):
+        for rows, own, part in zip(blocks, places, parts, strict=True):
             if not rows.start:
                 results = np.empty((len(X), *part.shape[1:]), part.dtype)
-            results[rows if isinstance(order, slice) else order[rows]] = part
+            results[own] = part
             advance(len(part))
     return results
+
+
+def _call(item: tuple[Any, ...], function: Callable[..., np.ndarray], *shared: Any) -> np.ndarray:
+    return function(*item, *shared)
 
 
 def in_source_order(X: BitMatrix) -> tuple[BitMatrix, slice | np.ndarray]:

@@ -14,9 +14,10 @@ from bitstore.kernels.simd import aligned_zeros, read_only
 from bitstore.kernels.trees import BLOCK, CLASS_LANES, add_trees, add_walks
 from bitstore.matrix import BitMatrix
 from bitstore.model.fields import Array, Plain, require
+from bitstore.model.linear_part import LinearPart
 from bitstore.model.links import Link, OutputKind
 from bitstore.model.predictor import Predictor, predict_blocks
-from bitstore.runtime import Plan
+from bitstore.runtime import Plan, tell
 
 FEW_ROWS = 16
 """Up to this many rows walk down the trees one by one."""
@@ -178,10 +179,59 @@ class TreeEnsemble(Plain):
         return [kernel_input(array) for array in (self.splits, self.offsets, self.leaves)]
 
 
+@dataclass(eq=False)
+class Start(Plain):
+    """The raw scores that trees add to: those of a linear model on the raw cells.
+
+    Bits may come without their cells, as in a copy of bits only. For those, the `stand_in` trees have learned
+    the linear model's scores from the bits. A model that only takes raw rows has none.
+    """
+
+    linear: LinearPart
+    stand_in: TreeEnsemble | None
+
+    @property
+    def nbytes(self) -> int:
+        return self.linear.nbytes + (self.stand_in.nbytes if self.stand_in is not None else 0)
+
+    def scores(self, X: BitMatrix, plan: Plan) -> np.ndarray:
+        if (scores := self.linear.scores_behind(X, plan)) is not None:
+            return scores
+        if self.stand_in is None:
+            raise BitstoreError("This model reads raw columns, and these bits have none. Give the raw rows.")
+        tell(
+            "These bits come without their columns, so the model's linear part is estimated from the bits "
+            "and follows no trend. For exact predictions, give the raw rows or a store that has the columns."
+        )
+        return _raw_scores(X, self.stand_in, plan)
+
+    def check_shape(self, n_nodes: int, n_outputs: int) -> None:
+        trees = self.stand_in
+        fits = trees is None or (trees.n_outputs == n_outputs and (trees.nodes < n_nodes).all())
+        require(fits and len(self.linear.bias) == n_outputs, "its linear part does not fit it")
+
+
+def _raw_scores(X: BitMatrix, trees: TreeEnsemble, plan: Plan) -> np.ndarray:
+    size = 4 * trees.n_outputs
+    row_bytes = 24 * X.n_words + 8 * padded_width(trees.n_outputs) + 256
+    return predict_blocks(
+        _score_block, X, trees, plan=plan, result_bytes=size, row_bytes=row_bytes, label=None
+    )
+
+
+def _score_block(block: BitMatrix, trees: TreeEnsemble) -> np.ndarray:
+    return trees.raw_scores(block.words())
+
+
 @dataclass(eq=False, repr=False)
 class BoostedTrees(Predictor):
     trees: TreeEnsemble
     link: Link
+    start: Start | None = None
+
+    @property
+    def linear_parts(self) -> list[LinearPart]:
+        return [self.start.linear] if self.start else []
 
     @property
     def output(self) -> OutputKind:
@@ -194,27 +244,32 @@ class BoostedTrees(Predictor):
     def outputs(self, X: BitMatrix, plan: Plan) -> np.ndarray:
         n_outputs = self.trees.n_outputs
         row_bytes = 24 * X.n_words + 32 * padded_width(n_outputs) + 192
+        plan = plan.reserve(self.trees.nbytes + (self.start.nbytes if self.start else 0), "this model")
         return predict_blocks(
             _predict_block,
             X,
             self,
-            plan=plan.reserve(self.trees.nbytes, "this model"),
-            result_bytes=16 * n_outputs,
+            plan=plan,
+            result_bytes=(20 if self.start else 16) * n_outputs,
+            per_row=(self.start.scores(X, plan) if self.start else None,),
             row_bytes=row_bytes,
             task_bytes=512 * row_bytes,
             block_rows=8192,
         )
 
     def compact(self) -> "tuple[BoostedTrees, np.ndarray] | None":
-        used = self.trees.nodes
-        return (replace(self, trees=self.trees.compact()), used) if len(used) else None
+        used, start = self.trees.nodes, Start(self.start.linear, None) if self.start else None
+        return (replace(self, trees=self.trees.compact(), start=start), used) if len(used) else None
 
     def check_nodes(self, n_nodes: int) -> None:
         require(self.trees.splits[:, 0].max(initial=0) < n_nodes, "its trees do not fit its nodes")
+        if self.start:
+            self.start.check_shape(n_nodes, self.trees.n_outputs)
 
 
-def _predict_block(block: BitMatrix, boosted: BoostedTrees) -> np.ndarray:
-    return boosted.link.predict(boosted.trees.raw_scores(block.words()))
+def _predict_block(block: BitMatrix, start: np.ndarray | None, boosted: BoostedTrees) -> np.ndarray:
+    raw = boosted.trees.raw_scores(block.words())
+    return boosted.link.predict(raw if start is None else raw + start)
 
 
 @dataclass(eq=False, repr=False)
@@ -224,22 +279,24 @@ class Intervals(Plain):
     `trees` give the logarithm of a row's expected residual. `predicted` holds the predictions for held-out
     rows, ascending, and `scores` their residuals over the expected ones. A new row's bound is its expected
     residual times a quantile of the scores of rows with similar predictions, so the coverage also holds among
-    the low predictions and among the high ones.
+    the low predictions and among the high ones. `beyond` gives the factor by which the expected residual
+    grows as a row's numbers leave the range of training.
     """
 
     trees: TreeEnsemble
     predicted: Annotated[np.ndarray, Array("f8", "rows")]
     scores: Annotated[np.ndarray, Array("f8", "rows")]
     non_negative: bool
+    beyond: LinearPart | None = None
 
     def bounds(self, X: BitMatrix, predicted: np.ndarray, coverage: float, plan: Plan) -> np.ndarray:
         """The (rows, 2) lower and upper bounds around the model's predictions for these rows."""
         edges, quantiles = self._bins(coverage)
         plan = plan.reserve(40 * len(X), f"the intervals of {len(X):,} rows", "take fewer rows at a time")
-        logs = predict_blocks(
-            _log_sizes, X, self.trees, plan=plan, result_bytes=8, row_bytes=24 * X.n_words + 256, label=None
-        )
+        logs = _raw_scores(X, self.trees, plan)[:, 0].astype(np.float64)
         widths = np.exp(logs) * quantiles[edges.searchsorted(predicted)]
+        if self.beyond and (factors := self.beyond.scores_behind(X, plan)) is not None:
+            widths *= factors[:, 0]
         lower = predicted - widths
         if self.non_negative:
             # Where most targets are 0, the quantile falls among them, so a bound near 0 must take them in.
@@ -272,7 +329,3 @@ class Intervals(Plain):
     def check_nodes(self, n_nodes: int) -> None:
         fits = self.trees.n_outputs == 1 and (self.trees.nodes < n_nodes).all()
         require(fits and (np.diff(self.predicted) >= 0).all(), "its intervals are malformed")
-
-
-def _log_sizes(block: BitMatrix, trees: TreeEnsemble) -> np.ndarray:
-    return trees.raw_scores(block.words())[:, 0].astype(np.float64)
