@@ -297,6 +297,8 @@ class Spellings(Evidence):
         self.first_word: Example | None = None
         self.values = np.empty(0)
         """The distinct values of the texts that were tried in every style, up to one more than MOST_CODES."""
+        self.smallest = np.inf
+        """The least positive value of those texts, however many they are."""
         self._assumed: set[str] = set()
         """The styles in which `add` has turned text into values."""
 
@@ -508,6 +510,7 @@ class Spellings(Evidence):
             self.words.add(texts.filter(is_word), counts[is_word])
 
     def _add_values(self, values: np.ndarray) -> None:
+        self.smallest = values[values > 0].min(initial=self.smallest)
         if not self.has_many_values:
             self.values = pd.unique(np.concatenate([self.values, values[~np.isnan(values)]]))[
                 : MOST_CODES + 1

@@ -4,7 +4,7 @@ import random
 
 import numpy as np
 import pandas as pd
-from hypothesis import given, strategies as st
+from hypothesis import example, given, strategies as st
 
 from bitstore import TableError
 from bitstore.schema import FULL
@@ -76,6 +76,19 @@ def test_columns_that_are_parsed_together_keep_their_own_cells(read, file, small
 
 
 @given(seed=st.integers(0, 10**6))
+@example(seed=537)
+@example(seed=542)
+@example(seed=554)
+@example(seed=2238)
 def test_types_and_cells_do_not_depend_on_the_batches(seed, tmp_path_factory):
     with sizes.shrunk(sizes.FEW_CODES):
         check_runs(seed, tmp_path_factory.mktemp("runs"))
+
+
+def test_a_column_of_dates_and_then_numbers_is_a_category_in_a_frame_and_in_a_file(tmp_path):
+    times = [f"2024-03-01T{row % 24:02}:00+01:00" for row in range(2000)]
+    frame = pd.DataFrame({"x": times + [f"{row % 1500},8" for row in range(2000)], "other": "a"})
+    frame.to_csv(tmp_path / "runs.csv", index=False)
+    for table in (frame, tmp_path / "runs.csv"):
+        column = outcome(table)[0].column("x")
+        assert (column.kind, len(column.levels)) == ("category", 1524)

@@ -371,7 +371,9 @@ def number_dates(numbers: np.ndarray, rules: Rules) -> np.ndarray:
 
 def are_compact_dates(numbers: np.ndarray) -> bool:
     """Whether all the numbers are dates such as 20240329, in recent centuries or the open end 99991231."""
-    for some in (numbers[:8], numbers):  # Other columns fail at once.
+    if len(numbers) and numbers[0] < 1e7:  # Most columns fail at once.
+        return False
+    for some in (numbers[:8], numbers):
         some = some[~np.isnan(some) & (some != 99991231)]
         if len(some) and (not _is_recent(some / 10_000).all() or np.isnat(compact_dates(some)).any()):
             return False

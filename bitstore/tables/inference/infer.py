@@ -146,8 +146,10 @@ def _has_lost_levels(name: str, profile: Profile, roles: Roles) -> bool:
         # As text, [18, 25] is more likely an interval than a vector.
         pairs = lists.shortest == lists.longest == 2 and not (lists.has_words or lists.has_fractions)
         return all(map(is_text_type, profile.arrow_types)) and pairs
-    is_settled = reads_as_values(name, profile, roles) and (profile.has_many_values or not profile.n_strays)
-    return name not in roles.numeric and not is_settled
+    # Whether dates among numbers are slips depends on how many of them differ, which only the levels tell.
+    has_stray_dates = profile.kind == "number" and profile.n_dates > 0
+    is_certain = not profile.n_strays or (profile.has_many_values and not has_stray_dates)
+    return name not in roles.numeric and not (is_certain and reads_as_values(name, profile, roles))
 
 
 def _has_many_levels(name: str, profile: Profile, roles: Roles, n_rows: int, drop_identifiers: bool) -> bool:

@@ -113,7 +113,7 @@ def is_nearly_numeric(profile: Profile) -> bool:
         return True
     if profile.levels.overflowed or profile.kind == "date":
         return values > 0.8 * profile.n_filled
-    if not profile.n_numbers:
+    if not profile.n_numbers or profile.n_dates > 0.2 * profile.n_filled:
         return False
     texts = profile.levels.texts()
     numbers = sum(number_in(text) is not None for text in texts)
@@ -205,7 +205,7 @@ def _has_lettered_codes(profile: Profile) -> bool:
     lettered = [text for text in profile.numbers.suffixed if text[-1].isalpha()]
     if not lettered or not all(map(_LETTERED.fullmatch, lettered)):
         return False
-    has_plain = profile.has_gaps or bool((profile.values[profile.values > 0] < 1e9).any())
+    has_plain = profile.has_gaps or profile.smallest < 1e9
     other_letters = any(
         _LETTERED.fullmatch(word) and word[-1].isupper() and word[-1] != "T" for word in profile.words.sample
     )

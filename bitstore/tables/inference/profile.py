@@ -80,7 +80,7 @@ class WholeNumbers:
         if self.fractional:
             self.possible, self.sample = False, np.empty(0)
             return
-        steps = np.diff(values, prepend=self.last)
+        steps = values - np.concatenate([[self.last], values[:-1]])
         self.n_runs += int(np.count_nonzero(steps != 1))
         self.n_rises += int(np.count_nonzero(steps > 0))
         self.count += len(values)
@@ -104,8 +104,9 @@ class NumberTexts:
     def add(self, text: pa.Array) -> None:
         text = pa.concat_arrays([text[: self.n_left]])  # A copy, which does not hold the whole batch.
         ends, data = text_bytes(text)
-        if any(map(_NO_CODE.search, text[:8].drop_null().to_pylist())):
-            self.n_left, self._parts = 0, []
+        is_start_with_marks = not self._parts and (b"-" in data or b"." in data)
+        if is_start_with_marks and any(map(_NO_CODE.search, text[:8].drop_null().to_pylist())):
+            self.n_left = 0
             return
         self.n_left -= len(text)
         self._parts.append(text)

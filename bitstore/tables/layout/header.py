@@ -257,7 +257,7 @@ def _is_header(first: Row, body: list[Row], hints: Hints) -> bool | None:
         column = (row[position] for row in body if position < len(row))
         filled = filterfalse(is_missing, column)
         below = list(islice(filled, 50))
-        typed = sum(is_value(other) or other.lower() in TRUTH for other in below) / (len(below) or 1)
+        typed = _typed_share(below)
         if typed < 0.9 or cell.lower() in TRUTH:  # A rare level shows only further down.
             below += filled
         if below and is_value(cell) and not is_number(cell) and all(map(is_number, below[:50])):
@@ -273,6 +273,13 @@ def _is_header(first: Row, body: list[Row], hints: Hints) -> bool | None:
     if as_names >= max(1, as_data) or (as_names and not as_data):
         return True
     return False if as_data and as_names < 1 else None
+
+
+def _typed_share(cells: list[str]) -> float:
+    """The share of these filled cells that are numbers, dates or booleans."""
+    if "".join(cells).isdecimal():  # The widest tables hold whole numbers.
+        return 1
+    return sum(is_value(cell) or cell.lower() in TRUTH for cell in cells) / (len(cells) or 1)
 
 
 def _numbers(row: Row) -> list[Decimal]:
