@@ -1,22 +1,25 @@
-"""Local copies of remote files, for readers that seek in a file or read it more than once."""
+"""Local copies of remote files and of stdin, for readers that seek in a file or read it more than once."""
 
 import atexit
 import filecmp
 import os
 import re
 import shutil
+import sys
+import tempfile
 from contextlib import ExitStack
 from functools import cache
 from pathlib import Path, PurePosixPath
+from typing import BinaryIO
 from urllib.parse import quote, unquote
 
 from xxhash import xxh3_64_hexdigest
 
 from bitstore.errors import BitstoreError
 from bitstore.io import remote
-from bitstore.io.scratch import DIRECTORY_PREFIX, scratch_directory
+from bitstore.io.scratch import DIRECTORY_PREFIX, check_room, scratch_directory
 from bitstore.io.urls import local_path, redact, scheme_of
-from bitstore.runtime import concurrently, track
+from bitstore.runtime import concurrently, format_size, track
 
 _etags: dict[Path, str | None] = {}
 
@@ -38,6 +41,23 @@ def download(url: str, refusal: type[BitstoreError] = BitstoreError, also: str |
         raise refusal(f"There is no file {redact(url)}. Check the address.") from None
     except remote.RemoteError as error:
         raise refusal(str(error)) from None
+
+
+def copy_of_stdin(refusal: type[BitstoreError] = BitstoreError) -> Path:
+    """A file with all that standard input held, which lasts until the process ends."""
+    if sys.stdin is None or sys.stdin.isatty() or not (path := _drained(sys.stdin.buffer)).stat().st_size:
+        raise refusal("- stands for a table on stdin, but there is none. Pipe one in, or name a file.")
+    return path
+
+
+@cache
+def _drained(stream: BinaryIO) -> Path:
+    path = Path(tempfile.mkdtemp(dir=_folder(os.getpid())), "stdin")
+    with path.open("wb") as file, track("Reading stdin", None) as advance:
+        while piece := stream.read(2**20):
+            check_room(len(piece), "more of stdin")
+            advance(file.write(piece), format_size(file.tell()))
+    return path
 
 
 def is_download(path: Path) -> bool:

@@ -7,6 +7,7 @@ from bitstore.tables.opening import has_column, open_table, read_column, read_ta
 from bitstore.tables.options import ReadOptions
 from bitstore.tables.output import check_output, write_table
 from bitstore.tables.readers.fingerprints import fingerprint
+from bitstore.tables.readers.streams import rereadable
 from bitstore.tables.recipe import Recipe, SourceRecipe
 from bitstore.tables.source import name_key
 from bitstore.tables.stored import (
@@ -43,6 +44,7 @@ __all__ = [
     "read_column",
     "read_table",
     "regroup",
+    "rereadable",
     "stored_column",
     "stored_names",
     "stored_target",

@@ -14,7 +14,7 @@ from bitstore.runtime.progress import Listener
 from bitstore.schema import MISSING, Schema, Target, Task
 from bitstore.store import Store
 from bitstore.store.joining import Join, RawColumns, with_index_as_column
-from bitstore.tables import Block, ReadOptions, name_key, open_table, read_column
+from bitstore.tables import Block, ReadOptions, name_key, open_table, read_column, rereadable
 from bitstore.tables.readers import Hints
 from bitstore.workflows.blocks import block_rows, take_rows
 
@@ -33,7 +33,8 @@ Mismatch = tuple[str, int]
 
 class LabelTable:
     def __init__(self, table: Any, store: Store, memory: Memory | Plan = None) -> None:
-        self.table, self.store, self.plan = with_index_as_column(table, store.id_name), store, Plan.of(memory)
+        self.table = with_index_as_column(rereadable(table), store.id_name)
+        self.store, self.plan = store, Plan.of(memory)
         self._join, self._matched = Join.of(store.version, self.plan), False
         self._rows: np.ndarray | None = None
         """The table's row for each stored row, or -1 where it has none. None if it is in their order."""

@@ -16,7 +16,16 @@ from bitstore.messages import listing
 from bitstore.runtime import Plan, track
 from bitstore.schema import Schema, Target
 from bitstore.store.format.record import Batch, ColumnGroup, Record
-from bitstore.tables import ReadOptions, Recipe, SourceRecipe, Table, fingerprint, open_table, read_table
+from bitstore.tables import (
+    ReadOptions,
+    Recipe,
+    SourceRecipe,
+    Table,
+    fingerprint,
+    open_table,
+    read_table,
+    rereadable,
+)
 from bitstore.tables.readers import TableFile, find_files
 
 # The release that wrote format 1 refused a doubtful row, so those that it stored were taken as data.
@@ -35,8 +44,8 @@ class Inputs:
 
     @cached_property
     def items(self) -> list[Any]:
-        """Remote files are downloaded on first use, which is after the job's own place has been checked."""
-        items = [item for table in self._tables for item in find_files(table) or [table]]
+        """Remote files and streams are copied on first use, after the job's own place has been checked."""
+        items = [item for table in self._tables for item in find_files(table) or [rereadable(table)]]
         self._stamps = _stamps(items)
         return items
 

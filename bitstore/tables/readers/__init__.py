@@ -17,8 +17,9 @@ from bitstore.tables.readers.delimited import Delimited
 from bitstore.tables.readers.files import TableFile, find_files, first_bytes, open_lines
 from bitstore.tables.readers.json_records import JsonRecords, is_json
 from bitstore.tables.readers.libsvm import Libsvm, align, check_matrix_width, is_libsvm
-from bitstore.tables.readers.memory import Npy, open_object
+from bitstore.tables.readers.memory import Npy
 from bitstore.tables.readers.spool import Spool
+from bitstore.tables.readers.streams import open_data
 from bitstore.tables.readers.workbook import Sheet, is_workbook
 from bitstore.tables.source import Format, Hints, RawBatch, Source, SourceLayout
 
@@ -38,7 +39,7 @@ def open_sources(given: Any, hints: Hints, layouts: Sequence[SourceLayout] | Non
     if layouts is not None and len(layouts) != len(files or [given]):
         raise TableError("The table does not have as many files as when it was first read.")
     if files is None:
-        sources = [open_object(given, hints)]
+        sources = [open_data(given, hints)]
         check_matrix_width(sources[0], hints.like)
     else:
         sources = _open_files(files, hints, layouts)

@@ -1,4 +1,4 @@
-"""The files that a path, folder, glob or URL stands for, and their text in any compression and encoding."""
+"""The files that a path, folder, glob, URL or - stands for, and their text in any compression or encoding."""
 
 import codecs
 import glob
@@ -22,7 +22,7 @@ import pyarrow as pa
 from xopen import xopen
 
 from bitstore.errors import TableError
-from bitstore.io.downloads import download
+from bitstore.io.downloads import copy_of_stdin, download
 from bitstore.io.urls import is_url, redact
 from bitstore.messages import listing, option
 from bitstore.runtime import tell
@@ -102,6 +102,9 @@ def find_files(given: Any) -> list[TableFile] | None:
 
 def _expand(item: Any) -> tuple[Path, list[TableFile]]:
     """The folder that an item names or lies in, and the item's files."""
+    if item == "-":
+        path = copy_of_stdin(TableError)
+        return path.parent, [TableFile(path, url=path.name)]
     url = redact(item) if is_url(item) else None
     path = download(item, TableError, also=_LAKE_FILES) if url else Path(item).expanduser()
     root = next((folder for folder in (path, *path.parents) if folder.is_dir()), path.parent)
@@ -191,7 +194,7 @@ def _refuse_lakes(folders: Iterable[Path]) -> None:
 
 def _readable(file: Path) -> Path:
     if not file.is_file():
-        raise TableError(f"{file} is not a regular file. A table is read twice, so save it to a file first.")
+        raise TableError(f"{file} is not a regular file. Pipe it in, and give - in its place.")
     if not os.access(file, os.R_OK):
         raise TableError(f"There is no permission to read {file}.")
     return file

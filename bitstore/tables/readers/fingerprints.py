@@ -10,7 +10,8 @@ import pyarrow.compute as pc
 from bitstore.tables.cells.arrays import as_text, floats, holds_numbers, is_sparse
 from bitstore.tables.options import ReadOptions
 from bitstore.tables.readers.files import find_files
-from bitstore.tables.readers.memory import label_cells, open_object
+from bitstore.tables.readers.memory import label_cells
+from bitstore.tables.readers.streams import open_data
 from bitstore.tables.source import Hints
 
 
@@ -37,7 +38,7 @@ def _add_object(digest: Any, data: Any) -> None:
     """Each column has a digest of its own, so that the borders of partitions do not matter."""
     # An Arrow table's index may be asked for, so it counts too.
     every_column = ReadOptions(keep=data.column_names if isinstance(data, pa.Table) else ())
-    source = open_object(data, Hints(every_column))
+    source = open_data(data, Hints(every_column))
     columns: dict[tuple[int, str], Any] = {}
     for batch in source.all_batches(positions := range(len(source.names))):
         if batch.matrix is None:

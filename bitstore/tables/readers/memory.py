@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -226,10 +227,16 @@ def open_object(data: Any, hints: Hints | None = None) -> Source:
 
 
 def _arrow_table(data: Any) -> pa.Table:
-    try:
+    with arrow_errors(data):
         if type(data).__module__.startswith("polars"):
             return from_polars(data.to_frame() if hasattr(data, "to_frame") else data)
         return data if isinstance(data, pa.Table) else pa.table(data)
+
+
+@contextmanager
+def arrow_errors(data: Any) -> Iterator[None]:
+    try:
+        yield
     except pa.ArrowException as error:
         raise TableError(
             f"This {type(data).__name__} cannot be read as a table ({quote(error)}). Give columns of "
