@@ -9,14 +9,14 @@ from operator import mul
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from xxhash import xxh3_64_intdigest
 
 from bitstore.errors import StoreError
 from bitstore.schema import Schema
 from bitstore.store.backends.files import Files
-from bitstore.store.format.layout import MAX_FILE_BYTES, PART_BYTES, ColumnParts
+from bitstore.store.format.damage import read_hashed
+from bitstore.store.format.layout import PART_BYTES, ColumnParts
 from bitstore.store.format.record import ColumnGroup, Record
-from bitstore.store.format.version import DamageError, Version, checked
+from bitstore.store.format.version import Version
 from bitstore.tables import Table, open_stored, stored_names
 
 _NUMBER = pa.float64()
@@ -73,14 +73,11 @@ class PartFile:
     checksum: int
     rows: range
 
-    def _content(self, files: Files) -> bytes:
-        data = files.read(self.key, MAX_FILE_BYTES)
-        if data is None or (xxh3_64_intdigest(data) or 1) != self.checksum:
-            raise DamageError.of(files, self.key, data)
-        return data
+    def content(self) -> bytes:
+        return read_hashed(self.files, f"{self.checksum:016x}", self.key)
 
     def read(self, names: list[str]) -> pa.Table:
-        data = checked(self.files, self._content)
+        data = self.content()
         try:
             file = pq.ParquetFile(pa.BufferReader(data))
             if file.metadata.num_rows != len(self.rows):
@@ -138,12 +135,11 @@ def _side_by_side(tables: list[pa.Table], n_rows: int) -> pa.Table:
 
 @dataclass(frozen=True)
 class StoredColumns:
-    """The columns of a version, or of a draft whose keys start with `prefix`."""
+    """The columns of a version or of a draft."""
 
     files: Files
     record: Record
     checksums: Mapping[str, np.ndarray]
-    prefix: str = ""
 
     @classmethod
     def of(cls, version: Version) -> "StoredColumns":
@@ -173,12 +169,12 @@ class StoredColumns:
         return StoredRows(rows, self.record.columns or (), files)
 
     def _file(self, parts: ColumnParts, number: int) -> PartFile:
-        key, checksum = self.prefix + parts.key((number,)), int(self.checksums[parts.name][number])
+        key, checksum = parts.key((number,)), int(self.checksums[parts.name][number])
         return PartFile(self.files, key, checksum, parts.rows(number))
 
     def read_bytes(self, names: Collection[str]) -> int:
         """What one task takes to read these columns: a file, and each group's decoded cells."""
         groups = self.record.columns or ()
-        heights = [min(self.record.rows, max(group.part_rows)) for group in groups]
+        heights = [max(group.sizes) for group in groups]
         cells = sum(map(mul, heights, map(len, names_by_group(groups, names))))
         return 2 * PART_BYTES + 24 * cells

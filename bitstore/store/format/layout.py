@@ -2,7 +2,6 @@
 
 import math
 from abc import ABC, abstractmethod
-from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache, cached_property
@@ -14,7 +13,7 @@ import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from bitstore.errors import StoreError
-from bitstore.store.backends.files import LEDGER
+from bitstore.store.backends.files import HASHED, LEDGER
 
 Index = tuple[int, ...]
 
@@ -49,8 +48,13 @@ class ChunkLayout(ABC):
         """The path of a chunk inside the store."""
 
     @abstractmethod
-    def unchanged_from(self, old: Self) -> tuple[slice, ...]:
-        """The chunks that hold just what they held before this component grew from `old`."""
+    def unchanged_from(self, old: Self) -> tuple[Any, Any]:
+        """Indices of the chunks that hold what they did in `old`: among these chunks, and among those."""
+
+    def lacked_by(self, new: Self | None) -> list[str]:
+        """The keys that the component no longer has."""
+        later = set(map(new.key, new.indices())) if new else ()
+        return [key for key in map(self.key, self.indices()) if key not in later]
 
     @property
     def file_bytes(self) -> int:
@@ -79,41 +83,33 @@ class ChunkLayout(ABC):
 
 @dataclass(frozen=True)
 class ColumnParts(ChunkLayout):
-    """The Parquet files of one group of columns. They end where a batch does, so none is ever rewritten."""
+    """The Parquet files of one group of columns."""
 
     name: str
-    batch_rows: tuple[int, ...]
-    part_rows: tuple[int, ...]
-    """For each batch, the number at whose multiples its rows are cut."""
-    cuts: tuple[int, ...] = ()
-    """Further rows at which a file starts, in ascending order."""
+    sizes: tuple[int, ...]
+    """The number of rows in each file."""
+    columns: tuple[str, ...] = ()
 
-    def _starts(self) -> Iterator[tuple[range, list[int]]]:
-        """For each batch, the multiples at which a file starts, and the other rows at which one does."""
-        start = 0
-        for rows, step in zip(self.batch_rows, self.part_rows, strict=True):
-            cuts = self.cuts[bisect_left(self.cuts, start + 1) : bisect_left(self.cuts, start + rows)]
-            yield (
-                range(start - start % step + step, start + rows, step),
-                [start, *(c for c in cuts if c % step)],
-            )
-            start += rows
-
-    @cached_property
+    @property
     def counts(self) -> Index:
-        return (sum(len(multiples) + len(others) for multiples, others in self._starts()),)
+        return (len(self.sizes),)
 
     @cached_property
     def edges(self) -> np.ndarray:
         """The first row of each part, and then the number of rows."""
-        starts = (row for multiples, others in self._starts() for row in (*multiples, *others))
-        return np.sort([*starts, sum(self.batch_rows)])
+        return np.cumsum([0, *self.sizes])
 
     def key(self, index: Index) -> str:
         return f"{self.name}/{self.edges[index[0]]}.parquet"
 
-    def unchanged_from(self, old: Self) -> tuple[slice, ...]:
-        return (slice(old.counts[0]),)
+    def unchanged_from(self, old: Self) -> tuple[Any, Any]:
+        _, ours, theirs = np.intersect1d(self.edges[:-1], old.edges[:-1], True, return_indices=True)
+        same = (self.edges[ours + 1] == old.edges[theirs + 1]) & (self.columns == old.columns)
+        return ours[same], theirs[same]
+
+    def lacked_by(self, new: Self | None) -> list[str]:
+        is_gone = np.isin(self.edges[:-1], new.edges[:-1] if new else [], invert=True)
+        return [self.key((number,)) for number in np.flatnonzero(is_gone)]
 
     def rows(self, number: int) -> range:
         return range(*self.edges[number : number + 2].tolist())
@@ -145,8 +141,32 @@ class LayerFiles(ChunkLayout):
     def key(self, index: Index) -> str:
         return f"{LEDGER}/{LAYER}/{self.digest}" if index[0] else f"{LAYER}/{self.digest}"
 
-    def unchanged_from(self, old: Self) -> tuple[slice, ...]:
-        return (slice(None if self == old else 0),)
+    def unchanged_from(self, old: Self) -> tuple[Any, Any]:
+        return (slice(None if self == old else 0),) * 2
+
+
+@dataclass(frozen=True)
+class HashedFiles(ChunkLayout):
+    """The record's named files and its pages of batches. Each lies under the hash of its content."""
+
+    digests: tuple[str, ...]
+    """Distinct, and in ascending order."""
+    name: str = HASHED
+
+    @property
+    def counts(self) -> Index:
+        return (len(self.digests),)
+
+    @property
+    def checksums(self) -> np.ndarray:
+        return np.array([int(digest, 16) or 1 for digest in self.digests], "<u8")
+
+    def key(self, index: Index) -> str:
+        return f"{HASHED}/{self.digests[index[0]]}"
+
+    def unchanged_from(self, old: Self) -> tuple[Any, Any]:
+        _, ours, theirs = np.intersect1d(self.checksums, old.checksums, return_indices=True)
+        return ours, theirs
 
 
 @cache
@@ -203,15 +223,20 @@ class Grid(ChunkLayout):
             for at, chunk, size in zip(index, self.chunks, self.shape, strict=True)
         )
 
-    def unchanged_from(self, old: Self) -> tuple[slice, ...]:
-        if self == old:
-            return (slice(None),) * len(self.shape)
+    def unchanged_from(self, old: Self) -> tuple[Any, Any]:
+        if (self.dtype, self.chunks) != (old.dtype, old.chunks):
+            return (slice(0),) * 2
         kept = []
         for axis, chunk in enumerate(self.chunks):
-            spare, old_spare = (self.spare_bits, old.spare_bits) if axis else (0, 0)
-            same = (self.shape[axis], spare) == (old.shape[axis], old_spare)
-            kept.append(slice(None if same else (old.shape[axis] - (old_spare > 0)) // chunk))
-        return tuple(kept)
+            sizes = {(grid.shape[axis], grid.spare_bits if axis else 0) for grid in (self, old)}
+            n_whole = min((size - (spare > 0)) // chunk for size, spare in sizes)
+            kept.append(slice(None if len(sizes) == 1 else n_whole))
+        return (tuple(kept),) * 2
+
+    def lacked_by(self, new: Self | None) -> list[str]:
+        is_gone = np.ones(self.counts, bool)
+        is_gone[tuple(map(slice, new.counts)) if new else slice(0)] = False
+        return list(map(self.key, np.argwhere(is_gone).tolist()))
 
     def clip(self, index: Index, values: np.ndarray) -> np.ndarray:
         """A chunk's values without padding, and without what a later version of the store added."""

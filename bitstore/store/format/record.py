@@ -3,9 +3,12 @@
 import json
 import math
 import re
-from dataclasses import asdict, dataclass, field
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
 from functools import cached_property
-from itertools import accumulate, pairwise
+from itertools import groupby, pairwise
 from typing import Any, Literal
 
 import numpy as np
@@ -13,7 +16,9 @@ from xxhash import xxh3_64_hexdigest
 
 from bitstore.errors import StoreError
 from bitstore.messages import option
-from bitstore.store.backends.files import LEDGER, RECORD, Files
+from bitstore.runtime import concurrently
+from bitstore.store.backends.files import HASHED, LEDGER, RECORD, Files
+from bitstore.store.format.damage import read_hashed
 from bitstore.store.format.layout import (
     COLUMNS,
     LAYER,
@@ -22,6 +27,7 @@ from bitstore.store.format.layout import (
     ChunkLayout,
     ColumnParts,
     Grid,
+    HashedFiles,
     LayerFiles,
 )
 
@@ -29,6 +35,9 @@ FORMAT = 3
 MAX_RECORD_BYTES = 2**24
 MAX_CHUNKS = 2**24
 MAX_LAYER_BYTES = 2**30
+PAGE_BATCHES = 32
+CACHE = "cache/"
+"""Named files that start so can be computed from the rest of the store. Only the newest version has them."""
 
 State = Literal["building", "settling", "ready"]
 Document = dict[str, Any]
@@ -59,18 +68,104 @@ class Batch:
     """All that was inferred about the files, apart from the layer's schema. Formats 1 and 2 have none."""
 
 
+def pack_lines(lines: Iterable[bytes]) -> bytes:
+    return zlib.compress(b"\n".join(lines), 1)
+
+
+def unpack_lines(data: bytes, limit: int) -> list[bytes]:
+    try:
+        return zlib.decompressobj().decompress(data, limit).split(b"\n")
+    except zlib.error:
+        return [b""]  # Its hash was right, so it was written so, and its reader finds it malformed.
+
+
+@dataclass(frozen=True)
+class Batches(Sequence[Batch]):
+    """The build and the appends. The record holds the last few, and the others are read when needed."""
+
+    recent: tuple[Batch, ...]
+    pages: tuple[str, ...] = ()
+    """The hashes of the files that hold PAGE_BATCHES earlier ones each."""
+    files: Files | None = field(default=None, compare=False, repr=False)
+
+    def __len__(self) -> int:
+        return PAGE_BATCHES * len(self.pages) + len(self.recent)
+
+    def __getitem__(self, index: Any) -> Any:
+        number = range(len(self))[index]
+        if isinstance(number, range):
+            return tuple(self[each] for each in number)
+        if (place := number - PAGE_BATCHES * len(self.pages)) >= 0:
+            return self.recent[place]
+        try:
+            return _batch(json.loads(self._lines[number]))
+        except MALFORMED:
+            raise StoreError(f"The list of batches of {self.files} is malformed. Build it again.") from None
+
+    @cached_property
+    def _lines(self) -> list[bytes]:
+        def read(digest: str) -> list[bytes]:
+            assert self.files
+            return unpack_lines(read_hashed(self.files, digest, f"{HASHED}/{digest}"), MAX_RECORD_BYTES)
+
+        pages = concurrently(read, self.pages, self.files.concurrency if self.files else 1)
+        return [line for page in pages for line in page]
+
+    def plus(self, batch: Batch) -> "Batches":
+        return replace(self, recent=(*self.recent, batch))
+
+    def candidates(self, fingerprints: Iterable[str]) -> list[Batch]:
+        """At least those that hold one of these files, found without parsing the rest."""
+        text = b"".join(self._lines)
+        marks = [mark for mark in (b'"format": 1,', *map(str.encode, fingerprints)) if mark in text]
+        earlier = enumerate(self._lines if marks else ())
+        return [*(self[at] for at, line in earlier if any(mark in line for mark in marks)), *self.recent]
+
+    def paged(self, write: Callable[[bytes], str]) -> "Batches":
+        """With all but the last few in pages. `write` stores a page, and gives its hash."""
+        pages, recent = self.pages, self.recent
+        while len(recent) > PAGE_BATCHES:
+            lines = (json.dumps(vars(batch)).encode() for batch in recent[:PAGE_BATCHES])
+            pages, recent = (*pages, write(pack_lines(lines))), recent[PAGE_BATCHES:]
+        return replace(self, pages=pages, recent=recent)
+
+
 @dataclass(frozen=True)
 class ColumnGroup:
     """Columns that are stored together: those of the build, or those of one `add`."""
 
-    part_rows: tuple[int, ...]
-    """For each batch, the most rows in one Parquet file."""
+    sizes: tuple[int, ...]
+    """The number of rows in each Parquet file."""
+    part_rows: int
+    """The most rows that a file should have, by the batch whose rows take most memory."""
     names: tuple[str, ...] = ()
     """The added columns. The first group lists none, and holds all that no other group lists."""
     source: Batch | None = None
     """The table that was added, which had a row for each row stored at that time."""
-    cuts: tuple[int, ...] = ()
-    """Further rows at which a file starts, because cells are long there."""
+    long_cells: bool = False
+    """Whether some files were ended early, because their cells are long."""
+    derived: bool = False
+    """Whether the columns are computed from others, and come from no table."""
+
+    def plus(self, more: "ColumnGroup") -> "ColumnGroup":
+        """With the files of further rows."""
+        return replace(
+            self,
+            sizes=self.sizes + more.sizes,
+            part_rows=min(self.part_rows, more.part_rows),
+            long_cells=self.long_cells or more.long_cells,
+        )
+
+    def to_json(self) -> Document:
+        runs = ((size, len(list(run))) for size, run in groupby(self.sizes))
+        sizes = " ".join(f"{size}*{count}" if count > 1 else str(size) for size, count in runs)
+        return vars(self) | {"sizes": sizes, "source": self.source and vars(self.source)}
+
+
+def part_sizes(rows: range, part_rows: int, cuts: Iterable[int] = ()) -> tuple[int, ...]:
+    """The sizes of the files for these rows, if one starts at each multiple of `part_rows` and each cut."""
+    multiples = range(rows.start - rows.start % part_rows + part_rows, rows.stop, part_rows)
+    return tuple(b - a for a, b in pairwise(sorted({rows.start, *multiples, *cuts, rows.stop})))
 
 
 @dataclass(frozen=True)
@@ -104,7 +199,7 @@ class Record:
     """The type and length of each of the layer's arrays."""
     target: StoredTarget | None
     id: str | None
-    batches: tuple[Batch, ...]
+    batches: Batches
     chunks: dict[str, tuple[int, ...]]
     """The chunk shape of each Zarr array."""
     layer_file: str | None = None
@@ -114,7 +209,23 @@ class Record:
     default_nodes: int | None = None
     """The width that the build chose, if it was given none."""
     format: int = FORMAT
-    """A store stays in its format until its layer is written again."""
+    """A store stays in its format until it is changed."""
+    files: dict[str, str] = field(default_factory=dict)
+    """The hash of each named file."""
+    notes: dict[str, Any] = field(default_factory=dict)
+    """The settings of the features that keep named files, as JSON."""
+    edited: bool = False
+    """Whether stored cells were changed or removed, so that the source files no longer tell them."""
+    moved_batches: int = 0
+    """The rows of so many first batches are no longer as they were stored. The others' are the last rows."""
+    deleted_at: int = 0
+    """The first version that lacks rows or columns which the layer has seen, or 0."""
+    format_2_columns: Any = field(default=None, compare=False)
+    """As that format spells them, for a repair to write back."""
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.batches, Batches):
+            object.__setattr__(self, "batches", Batches(tuple(self.batches)))
 
     @property
     def words(self) -> int:
@@ -125,10 +236,24 @@ class Record:
         return sum(np.dtype(dtype).itemsize * length for dtype, length in self.layer_arrays.values())
 
     @cached_property
-    def batch_rows(self) -> list[range]:
-        """The rows of each batch."""
-        edges = accumulate((batch.rows for batch in self.batches), initial=0)
-        return [range(*pair) for pair in pairwise(edges)]
+    def batch_rows(self) -> dict[int, range]:
+        """The rows of each batch that has not moved, by its number."""
+        return self.batches_from(0)
+
+    def batches_from(self, first_row: int) -> dict[int, range]:
+        """The same for those that have this row or later ones. No earlier batch is read."""
+        found, stop = [], self.rows
+        for number in reversed(range(self.moved_batches, len(self.batches))):
+            if stop <= first_row:
+                break
+            found.append((number, range(stop - self.batches[number].rows, stop)))
+            stop = found[-1][1].start
+        return dict(reversed(found))
+
+    def without_caches(self) -> "Record":
+        return replace(
+            self, files={name: at for name, at in self.files.items() if not name.startswith(CACHE)}
+        )
 
     @cached_property
     def grids(self) -> dict[str, Grid]:
@@ -147,17 +272,27 @@ class Record:
     @cached_property
     def column_parts(self) -> list[ColumnParts]:
         """The files of each group of columns."""
-        rows = tuple(batch.rows for batch in self.batches)
         return [
-            ColumnParts(f"{COLUMNS}/{number}", rows, group.part_rows, group.cuts)
+            ColumnParts(f"{COLUMNS}/{number}", group.sizes, group.names)
             for number, group in enumerate(self.columns or ())
         ]
+
+    @cached_property
+    def hashed(self) -> HashedFiles:
+        return HashedFiles(tuple(sorted({*self.files.values(), *self.batches.pages})))
 
     @cached_property
     def layouts(self) -> dict[str, ChunkLayout]:
         """Every component, in the order of their checksums."""
         layer = [] if self.layer_file is None else [LayerFiles(self.layer_file, self.layer_bytes)]
-        return {layout.name: layout for layout in (*self.grids.values(), *layer, *self.column_parts)}
+        layouts = (*self.grids.values(), *layer, *self.column_parts, self.hashed)
+        return {layout.name: layout for layout in layouts}
+
+    def split(self, checksums: np.ndarray) -> dict[str, np.ndarray]:
+        """Views of each component's checksums, in the shape of its grid of chunks."""
+        ends = np.cumsum([math.prod(layout.counts) for layout in self.layouts.values()])
+        parts = zip(self.layouts.values(), np.split(checksums, ends[:-1]), strict=True)
+        return {layout.name: part.reshape(layout.counts) for layout, part in parts}
 
     @property
     def n_chunks(self) -> int:
@@ -177,14 +312,28 @@ class Record:
                 f"chunks of up to {MAX_CHUNK_BYTES >> 20} MiB, and a layer of {MAX_LAYER_BYTES >> 30} GiB."
             )
 
-    def to_json(self) -> dict[str, Any]:
-        return asdict(self)
+    def to_json(self) -> Document:
+        fields = {name: getattr(self, name) for name in _PLAIN_FIELDS} | {
+            "layer": vars(self.layer),
+            "target": self.target and vars(self.target),
+            "batches": list(map(vars, self.batches.recent)),
+        }
+        if self.format < 3:
+            return fields | {"columns": self.format_2_columns}
+        return fields | {
+            "columns": self.columns and [group.to_json() for group in self.columns],
+            "batch_pages": self.batches.pages,
+            **{name: getattr(self, name) for name in _FIELDS_SINCE_FORMAT_3},
+        }
 
     @classmethod
-    def from_json(cls, fields: dict[str, Any]) -> "Record":
+    def from_json(cls, fields: Document, files: Files) -> "Record":
         """Raises one of MALFORMED if the fields make no sense."""
         layer, target, first_format = fields["layer"], fields["target"], fields["format"] == 1
-        groups = None if first_format else fields["columns"]
+        groups = None if first_format else _typed(fields["columns"], list, type(None))
+        pages = tuple(_matching(page, _DIGEST) for page in fields.get("batch_pages", ()))
+        batches = Batches(tuple(map(_batch, fields["batches"])), pages, files)
+        read_group = _column_group if fields["format"] > 2 else lambda group: _format_2_group(group, batches)
         record = cls(
             _count(fields["rows"]),
             _count(fields["nodes"]),
@@ -206,17 +355,29 @@ class Record:
                 tuple(_typed(label, str, int, float, bool) for label in target["labels"]),
             ),
             _typed(fields["id"], str, type(None)),
-            tuple(map(_batch, fields["batches"])),
+            batches,
             {name: tuple(map(_count, shape)) for name, shape in fields["chunks"].items()},
             None if first_format else _matching(fields["layer_file"], _DIGEST),
-            None if groups is None else tuple(map(_column_group, _typed(groups, list))),
+            None if groups is None else tuple(map(read_group, groups)),
             None if first_format else _typed(fields["default_nodes"], int, type(None)),
             _count(fields["format"]),
+            {name: _matching(digest, _DIGEST) for name, digest in fields.get("files", {}).items()},
+            _typed(fields.get("notes", {}), dict),
+            _typed(fields.get("edited", False), bool),
+            _count(fields.get("moved_batches", 0), 0),
+            _count(fields.get("deleted_at", 0), 0),
+            groups if fields["format"] == 2 else None,
         )
         record.check_limits()
-        if sum(batch.rows for batch in record.batches) != record.rows:
+        if not (pages or record.edited or sum(batch.rows for batch in batches) == record.rows):
             raise ValueError("its batches do not add up to its rows")
+        if any(sum(group.sizes) != record.rows for group in record.columns or ()):
+            raise ValueError("its files of columns do not add up to its rows")
         return record
+
+
+_PLAIN_FIELDS = ("format", "rows", "nodes", "id", "chunks", "default_nodes", "layer_file", "layer_arrays")
+_FIELDS_SINCE_FORMAT_3 = ("files", "notes", "edited", "moved_batches", "deleted_at")
 
 
 def _batch(fields: dict[str, Any]) -> Batch:
@@ -231,13 +392,31 @@ def _batch(fields: dict[str, Any]) -> Batch:
     )
 
 
-def _column_group(fields: dict[str, Any]) -> ColumnGroup:
+def _column_group(fields: Document) -> ColumnGroup:
+    runs = [run.partition("*") for run in fields["sizes"].split()]
+    sizes, counts = [int(size) for size, _, _ in runs], [int(count or 1) for _, _, count in runs]
+    if min(*sizes, *counts) < 1 or sum(counts) > MAX_CHUNKS or max(sizes) >= 2**32:
+        raise ValueError("its files of columns have absurd sizes")
     return ColumnGroup(
-        tuple(map(_count, fields["part_rows"])),
+        tuple(np.repeat(sizes, counts).tolist()),
+        _count(fields["part_rows"]),
         tuple(_typed(name, str) for name in fields["names"]),
         None if fields["source"] is None else _batch(fields["source"]),
-        tuple(map(_count, fields.get("cuts", ()))),
+        _typed(fields["long_cells"], bool),
+        _typed(fields["derived"], bool),
     )
+
+
+def _format_2_group(fields: Document, batches: Batches) -> ColumnGroup:
+    """That format has a `part_rows` for each batch, from which the files follow."""
+    sizes: list[int] = []
+    start = 0
+    for batch, part_rows in zip(batches, map(_count, fields["part_rows"]), strict=True):
+        if len(sizes) + batch.rows // part_rows > MAX_CHUNKS:
+            raise ValueError("it has too many files of columns")
+        sizes += part_sizes(range(start, start := start + batch.rows), part_rows)
+    runs = {"sizes": " ".join(map(str, sizes)), "part_rows": min(fields["part_rows"])}
+    return _column_group(fields | runs | {"long_cells": False, "derived": False})
 
 
 def _typed(value: Any, *types: type) -> Any:
@@ -272,13 +451,52 @@ class Commit:
     """The name, and the hash, of the file with this version's chunk checksums."""
     job: str = ""
     """In state `settling`, a digest of the job that committed, by which a rerun knows that it is done."""
+    sweeps: bool = False
+    """In state `settling`: whether the files that belong to no version are still to be deleted."""
+    version: int = 1
+    time: datetime | None = None
+    """When the version was made. Formats 1 and 2 do not say, nor by which command."""
+    command: str = ""
+    oldest: int = 1
+    """The first version that is not forgotten."""
+    log: tuple[str, ...] = ()
+    """The hashes of the log's pages, from the oldest on."""
+
+    def stamped(self, version: int, command: str) -> "Commit":
+        return replace(self, version=version, time=datetime.now(UTC), command=command)
+
+    def version_fields(self) -> Document:
+        """What says which version this is and what it holds, as JSON."""
+        assert self.record
+        fields = self.record.to_json() | {"checksums": self.checksums}
+        if self.record.format > 2:
+            time = self.time and self.time.isoformat(timespec="microseconds")
+            fields = {"version": self.version, "time": time, "command": self.command} | fields
+        return fields
+
+    @classmethod
+    def from_json(cls, state: State, fields: Document, files: Files) -> "Commit":
+        """Raises one of MALFORMED if the fields make no sense."""
+        return cls(
+            state,
+            Record.from_json(fields, files),
+            _matching(fields["checksums"], _DIGEST),
+            _typed(fields.get("job", ""), str),
+            _typed(fields.get("sweeps", state == "settling" and fields["format"] < 3), bool),
+            _count(fields.get("version", 1)),
+            time_in(fields),
+            _matching(fields.get("command", ""), "[a-z ]{0,20}"),
+            _count(fields.get("oldest", 1)),
+            tuple(_matching(page, _DIGEST) for page in fields.get("log", ())),
+        )
 
     def to_bytes(self, user_attributes: dict[str, Any] | None = None) -> bytes:
         fields: dict[str, Any] = {"format": FORMAT, "state": self.state}
         if self.record:
-            fields |= {**self.record.to_json(), "checksums": self.checksums}
-        if self.job:
-            fields["job"] = self.job
+            fields |= self.version_fields()
+            fields |= {"oldest": self.oldest, "log": self.log} if self.record.format > 2 else {}
+        if self.state == "settling":
+            fields |= {"job": self.job, "sweeps": self.sweeps}
         attributes = {**(user_attributes or {}), "bitstore": {**fields, "seal": json_checksum(fields)}}
         data = json.dumps(
             {"zarr_format": 3, "node_type": "group", "attributes": attributes}, indent=1
@@ -289,6 +507,10 @@ class Commit:
                 f"store has for them. Check {option('target')} and {option('task')}, or join small files."
             )
         return data
+
+
+def time_in(fields: Document) -> datetime | None:
+    return datetime.fromisoformat(fields["time"]).astimezone(UTC) if fields.get("time") else None
 
 
 def read_attributes(files: Files) -> dict[str, Any] | None:
@@ -318,10 +540,7 @@ def read_commit(files: Files) -> Commit | None:
         if fields.pop("seal") != json_checksum(fields):
             raise ValueError("its seal does not match")
         state = _matching(fields["state"], "building|settling|ready")
-        if state == "building":
-            return Commit(state)
-        checksums = _matching(fields["checksums"], _DIGEST)
-        return Commit(state, Record.from_json(fields), checksums, _typed(fields.get("job", ""), str))
+        return Commit(state) if state == "building" else Commit.from_json(state, fields, files)
     except MALFORMED as error:
         raise DamagedRecordError(
             f"The {RECORD} of {files} is damaged ({error}). Restore it from a copy, or build the store "

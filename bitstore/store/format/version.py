@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
@@ -14,9 +14,10 @@ import numpy as np
 from xxhash import xxh3_64_hexdigest
 
 from bitstore.errors import StoreError
-from bitstore.messages import option
 from bitstore.runtime import concurrently
-from bitstore.store.backends.files import CHECKSUMS, LEDGER, STAGE, Files
+from bitstore.store.backends.files import CHECKSUMS, HASHED, LEDGER, Files
+from bitstore.store.format.damage import ConflictError, DamageError, Rebuilt, checked, read_hashed
+from bitstore.store.format.earlier import At, VersionFiles, find, join_arrays, read_layer_file, stamps
 from bitstore.store.format.layout import LAYER, ChunkLayout, Grid, Index
 from bitstore.store.format.record import (
     FORMAT,
@@ -32,52 +33,11 @@ from bitstore.store.format.record import (
 if TYPE_CHECKING:
     from bitstore.layer import Layer
 AnyLayout = TypeVar("AnyLayout", bound=ChunkLayout)
-Result = TypeVar("Result")
-
-
-class DamageError(StoreError):
-    """One file of a store is not what its record says."""
-
-    def __init__(self, store: str, key: str, problem: str) -> None:
-        super().__init__(store, key, problem)
-        self.store, self.key, self.problem = store, key, problem
-
-    @classmethod
-    def of(cls, files: Files, key: str, data: bytes | None) -> "DamageError":
-        """For a file that was read as `data`."""
-        return cls(str(files), key, "is missing" if data is None else "is damaged")
-
-    def __str__(self) -> str:
-        return (
-            f"{self.key} in {self.store} {self.problem}. `verify` lists all damage, and with "
-            f"{option('repair', True)} repairs it."
-        )
-
-
-class ConflictError(DamageError):
-    """A service that syncs folders has kept two records, and the other has changes that the store lacks."""
-
-    def __str__(self) -> str:
-        return f"{self.key} in {self.store} {self.problem}."
-
-
-def checked(files: Files, read: Callable[[Files], Result]) -> Result:
-    """`read(files)`, which checks what it reads. If that finds damage, the alternatives are tried."""
-    try:
-        return read(files)
-    except DamageError as error:
-        damage = error
-    for other in files.alternatives():
-        try:
-            return read(other)
-        except DamageError as error:
-            damage = error
-    raise damage
 
 
 @dataclass(frozen=True)
 class Checksums:
-    """The checksums of all chunks. Their file outlives its version, so a worker can load it at any time."""
+    """The checksums of all chunks. A worker loads them by itself, and only once."""
 
     files: Files
     name: str
@@ -88,13 +48,10 @@ class Checksums:
 
     @cached_property
     def values(self) -> np.ndarray:
-        return checked(self.files, self._read)
-
-    def _read(self, files: Files) -> np.ndarray:
         key = f"{CHECKSUMS}/{self.name}"
-        data = files.read(key, 8 * self.count + 1)
-        if data is None or len(data) != 8 * self.count or xxh3_64_hexdigest(data) != self.name:
-            raise DamageError.of(files, key, data)
+        data = read_hashed(self.files, self.name, key, limit=8 * self.count + 1)
+        if len(data) != 8 * self.count:
+            raise DamageError.of(self.files, key, data)
         return np.frombuffer(data, "<u8")
 
 
@@ -119,7 +76,7 @@ def checked_chunk(
 ) -> Any:
     """The clipped values of a decoded chunk, if they are the ones that belong at `index`."""
     values = layout.clip(index, decoded)
-    if layout.checksum(values) != checksum:
+    if not isinstance(values, Rebuilt) and layout.checksum(values) != checksum:
         # Only the Zarr arrays have a CRC, which tells a damaged chunk from a misplaced one.
         misplaced = isinstance(layout, Grid)
         problem = "is a chunk from another place, store or version" if misplaced else "is damaged"
@@ -163,39 +120,14 @@ class StoredArray(Generic[AnyLayout]):
 
 
 @dataclass(frozen=True)
-class StagedFiles(Files):
-    """A store whose replacement is committed, but whose files are still moving into place.
-
-    A file may move at any moment, so none is fetched early.
-    """
+class NamedFile:
+    """One of a version's named files, which any process can read."""
 
     files: Files
+    digest: str
 
-    def __str__(self) -> str:
-        return str(self.files)
-
-    @property
-    def address(self) -> str:
-        return self.files.address
-
-    @property
-    def concurrency(self) -> int:
-        return self.files.concurrency
-
-    def read(self, key: str, limit: int) -> bytes | None:
-        staged = self.files.read(f"{STAGE}/{key}", limit)
-        return self.files.read(key, limit) if staged is None else staged
-
-    def sizes(self, folder: str = "") -> Iterator[tuple[str, int]]:
-        return self.files.sizes(folder)
-
-    def alternatives(self) -> Iterable[Files]:
-        """What a server gave for a staged file may have been its way of saying that there is none."""
-        others = list(self.files.alternatives())
-        return [self.files, *others, *map(StagedFiles, others or [self.files])]
-
-    def record_copies(self) -> Iterable[str]:
-        return self.files.record_copies()
+    def read(self) -> bytes:
+        return read_hashed(self.files, self.digest, f"{HASHED}/{self.digest}")
 
 
 @dataclass(frozen=True)
@@ -212,7 +144,7 @@ class _RecordCopy(Files):
         return iter(())
 
 
-def _precedes(earlier: Record, later: Record) -> bool:
+def _grew_into(earlier: Record, later: Record) -> bool:
     """Whether `later` holds all the rows, columns and nodes of `earlier`."""
 
     def histories(record: Record) -> tuple[list[Any], list[Any]]:
@@ -223,8 +155,19 @@ def _precedes(earlier: Record, later: Record) -> bool:
     return earlier.nodes <= later.nodes and all(old == new[: len(old)] for old, new in pairs)
 
 
+def _precedes(files: Files, other: Commit, commit: Commit) -> bool:
+    """Whether `other` is one of the store's own versions."""
+    assert other.record and commit.record
+    if other.version < commit.oldest:
+        return True
+    if other.time is None:  # Formats 1 and 2 can only grow.
+        return commit.record.edited or _grew_into(other.record, commit.record)
+    return any((stamp.version, stamp.time) == (other.version, other.time) for stamp in stamps(files, commit))
+
+
 class Version:
-    def __init__(self, files: Files, commit: Commit | None) -> None:
+    def __init__(self, files: Files, commit: Commit | None, at: At = None) -> None:
+        """`commit` is the store's newest. With `at`, this is the version of that number or time."""
         if commit is None and not any(files.sizes(LEDGER)):
             raise StoreError(
                 f"There is no store at {files}. Check the name, or make one with `bitstore build`."
@@ -234,19 +177,29 @@ class Version:
                 f"{files} is unfinished: it is being written, or was interrupted. Run the same build or copy "
                 "command again to finish it."
             )
-        self.commit = commit
-        self.record = commit.record
-        self.files: Files = StagedFiles(files) if commit.state == "settling" else files
-        self.checksums = Checksums(files, commit.checksums, self.record.n_chunks)
+        self.newest = commit
+        self.files: VersionFiles
+        self.commit, self.files = find(files, commit, at)
+        assert self.commit.record
+        self.record, self.number = self.commit.record, self.commit.version
+        self.checksums = Checksums(self.files, self.commit.checksums, self.record.n_chunks)
         self.arrays: dict[str, StoredArray[Any]] = {}
         offset = 0
         for name, layout in self.record.layouts.items():
             self.arrays[name] = StoredArray(self.files, layout, self.checksums, offset)
             offset += math.prod(layout.counts)
 
+    def named(self, name: str) -> NamedFile:
+        return NamedFile(self.files, self.record.files[name])
+
+    def file(self, name: str) -> bytes:
+        return self.named(name).read()
+
     def damaged_metadata(self) -> list[DamageError]:
         """The zarr.json files that disagree with the record. In state `settling` they are being written."""
-        expected = metadata_files(self.record) if self.commit.state == "ready" else {}
+        expected = (
+            metadata_files(self.record) if self.commit is self.newest and self.commit.state == "ready" else {}
+        )
         found = concurrently(
             lambda key: self.files.read(key, MAX_RECORD_BYTES), expected, self.files.concurrency
         )
@@ -264,21 +217,21 @@ class Version:
         for key in self.files.record_copies():
             other = None
             with suppress(StoreError, OSError):  # It is some other file.
-                other = (commit := read_commit(_RecordCopy(self.files, key))) and commit.record
-            if other and not _precedes(other, self.record):
+                other = read_commit(_RecordCopy(self.files, key))
+            if other and other.record and not _precedes(self.files.store, other, self.newest):
                 yield ConflictError(
                     str(self.files),
                     key,
                     "is a conflicting copy of the record: two machines changed a synced folder at once, and "
                     f"the store lacks one of the changes (it has {self.record.rows:,} rows, and the copy "
-                    f"{other.rows:,}). Delete the copy, verify the store, and repeat the lost command on one "
+                    f"{other.record.rows:,}). Delete the copy, verify the store, and repeat the lost command on one "
                     "machine",
                 )
 
     @cached_property
     def layer_arrays(self) -> dict[str, np.ndarray]:
         if self.record.format > 1:
-            return checked(self.files, lambda files: read_layer_arrays(files, self.record))
+            return read_layer_file(self.files, self.record)
         names = list(self.record.layer_arrays)
         stored = [self.arrays[f"{LAYER}/{name}"] for name in names]
         arrays = concurrently(StoredArray.read, stored, self.files.concurrency)
@@ -299,33 +252,17 @@ class Version:
         return json.loads(self.layer_arrays["json"].tobytes())
 
 
-def read_layer_arrays(files: Files, record: Record, prefix: str = "") -> dict[str, np.ndarray]:
-    """The arrays in the layer's file, or else in its spare copy."""
-    layout = record.layouts[LAYER]
-    for index in layout.indices():
-        data = files.read(prefix + layout.key(index), layout.file_bytes)
-        if data and len(data) == record.layer_bytes and xxh3_64_hexdigest(data) == record.layer_file:
-            break
-    else:
-        raise DamageError.of(files, layout.key((0,)), data)
-    arrays, offset = {}, 0
-    for name, (dtype, length) in sorted(record.layer_arrays.items()):
-        # The copy is aligned, whatever the offset.
-        arrays[name] = np.frombuffer(data, np.dtype(dtype).newbyteorder("<"), length, offset).copy()
-        offset += arrays[name].nbytes
-    return arrays
-
-
-def open_version(files: Files) -> Version:
-    """The newest version, with its checksums and layer loaded. A later commit may delete the layer's file."""
+def open_version(files: Files, at: At = None) -> Version:
+    """The newest version or an earlier one, with its checksums and layer loaded."""
     while True:
-        version = Version(files, read_commit(files))
+        commit = read_commit(files)
         try:
+            version = Version(files, commit, at)
             for damage in version.damaged_metadata():
                 raise damage
             version.checksums.values, version.layer_arrays  # noqa: B018
         except DamageError:
-            if read_commit(files) == version.commit:  # Otherwise a writer committed while we looked.
+            if read_commit(files) == commit:  # Otherwise a writer committed while we looked.
                 raise
         else:
             return version
@@ -341,10 +278,6 @@ def _arrays(layer: "Layer") -> dict[str, np.ndarray]:
         text = json.dumps({name: fields[name] for name in fields if name != "n_nodes"}, sort_keys=True)
         _serialised[layer] = dict(sorted({**arrays, "json": np.frombuffer(text.encode(), np.uint8)}.items()))
     return _serialised[layer]
-
-
-def join_arrays(arrays: dict[str, np.ndarray]) -> bytes:
-    return b"".join(values.astype(values.dtype.newbyteorder("<")).tobytes() for values in arrays.values())
 
 
 def layer_to_bytes(layer: "Layer") -> bytes:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, replace
+from functools import reduce
 from typing import Any
 
 from bitstore import store
@@ -11,14 +12,14 @@ from bitstore.runtime import Memory, Plan, tell
 from bitstore.schema import Schema
 from bitstore.store import Location, Store
 from bitstore.store.backends.locations import for_writing
-from bitstore.store.format.record import ColumnGroup
+from bitstore.store.format.record import Batches, ColumnGroup
 from bitstore.store.format.version import Version, with_layer
 from bitstore.store.format.writer import Draft, writing
 from bitstore.store.joining import Join, RawColumns, with_index_as_column
-from bitstore.store.operations.chunk_shapes import cuts, part_rows
+from bitstore.store.operations.chunk_shapes import column_group
 from bitstore.store.operations.inputs import Inputs, as_read
 from bitstore.store.operations.job import Change
-from bitstore.store.operations.table_job import InPlaceJob
+from bitstore.store.operations.table_job import InPlaceJob, check_unedited
 from bitstore.tables import ReadOptions, Table, has_column, name_key, open_table, with_earlier_rows
 
 
@@ -36,14 +37,14 @@ def add(location: Location, table: Any, *, memory: Memory = None, **reading: Any
     with writing(files) as writer:
         base = writer.version()
         old = base.record
-        if old.columns and inputs.hold_all(old.batches) and not reading:
+        if old.columns and not old.edited and inputs.hold_all(old.batches) and not reading:
             tell(
                 f"{files} was made from this table. To add a column that was left out, give the others "
                 f"to {option('drop')}."
             )
         elif old.columns:
             job = Add(base, inputs, plan, ReadOptions.of(reading))
-            if any(group.source == job.source for group in old.columns):
+            if not old.edited and any(group.source == job.source for group in old.columns):
                 tell(f"{files} holds these columns already.")
             elif (draft := job.run(writer)) and draft.record.columns:
                 names, n_nodes = draft.record.columns[-1].names, draft.record.nodes - old.nodes
@@ -66,6 +67,8 @@ def add(location: Location, table: Any, *, memory: Memory = None, **reading: Any
 
 class Add(InPlaceJob):
     """The new nodes are fitted on the new columns once those are stored, so the layer grows midway."""
+
+    command = "add"
 
     def __init__(self, base: Version, inputs: Inputs, plan: Plan, options: ReadOptions) -> None:
         super().__init__(base, inputs, plan)
@@ -96,12 +99,7 @@ class Add(InPlaceJob):
         rows = join.rows_of(table)
         self.added[len(groups)] = table, rows
         names = tuple(column.name for column in table.schema.stored)
-        group = ColumnGroup(
-            (part_rows(table),) * len(old.batches),
-            names,
-            as_read(self.source, table),
-            cuts(table, order=rows),
-        )
+        group = replace(column_group(table, order=rows), names=names, source=as_read(self.source, table))
         return Change(with_layer(replace(old, columns=(*groups, group)), layer), layer)
 
     def _joined(self, table: Table) -> Schema:
@@ -140,20 +138,25 @@ class Add(InPlaceJob):
 class StoreColumns(InPlaceJob):
     """Stores the columns in a store that has only their bits, from all that was built and appended."""
 
+    command = "add"
+
     def identity(self) -> Any:
         return []
 
     def prepare(self) -> Change:
+        check_unedited(self.base)
         # The store does not list its carried columns, and no recipe has them, so each batch is scanned.
-        old = replace(self.old, batches=tuple(replace(batch, recipe=None) for batch in self.old.batches))
-        schema, starts = self.old_layer.schema, [rows.start for rows in old.batch_rows]
+        old = replace(
+            self.old, batches=Batches(tuple(replace(batch, recipe=None) for batch in self.old.batches))
+        )
+        schema, starts = self.old_layer.schema, [rows.start for rows in old.batch_rows.values()]
         for number in range(len(old.batches)):
             self.tables[number] = table = self.inputs.read_batch(old, number, schema, self.plan, values=True)
             dtypes = (with_earlier_rows(table.schema, schema) if number else table.schema).dtypes
             schema = replace(schema, carried=table.schema.carried, dtypes=dtypes)
         tables, layer = list(self.tables.values()), replace(self.old_layer, schema=schema)
-        group = ColumnGroup(tuple(map(part_rows, tables)), cuts=sum(map(cuts, tables, starts), ()))
-        record = replace(old, batches=tuple(map(as_read, old.batches, tables)), columns=(group,))
+        group = reduce(ColumnGroup.plus, map(column_group, tables, starts))
+        record = replace(old, batches=Batches(tuple(map(as_read, old.batches, tables))), columns=(group,))
         # Writing these bits again, from the columns, proves that the cells are read now as they were then.
         bits = old.grids["bits"]
         return Change(with_layer(record, layer), layer, {bits.key((row, 0)) for row in range(bits.counts[0])})

@@ -13,7 +13,7 @@ from bitstore.store.format.version import Version, with_layer
 from bitstore.store.format.writer import writing
 from bitstore.store.ids import LOOKUP_BYTES, Ids
 from bitstore.store.joining import RawColumns
-from bitstore.store.operations.chunk_shapes import cuts, part_rows
+from bitstore.store.operations.chunk_shapes import column_group
 from bitstore.store.operations.inputs import Inputs, as_read, target_of
 from bitstore.store.operations.job import Change
 from bitstore.store.operations.table_job import InPlaceJob
@@ -49,6 +49,8 @@ def append(
 
 
 class Append(InPlaceJob):
+    command = "append"
+
     def __init__(
         self,
         base: Version,
@@ -94,22 +96,18 @@ class Append(InPlaceJob):
             before.grown(table, self.plan) if grow else before,
             schema=with_earlier_rows(table.schema, before.schema),
         )
-        height, more = part_rows(table), cuts(table, old.rows) if old.columns else ()
+        more = old.columns and column_group(table, old.rows)
         record = replace(
             old,
             rows=old.rows + table.n_rows,
             target=replace(old.target, labels=table.target.labels) if old.target and table.target else None,
-            batches=(*old.batches, as_read(self.batch, table)),
-            columns=old.columns
-            and tuple(
-                replace(group, part_rows=(*group.part_rows, height), cuts=group.cuts + more)
-                for group in old.columns
-            ),
+            batches=old.batches.plus(as_read(self.batch, table)),
+            columns=tuple(group.plus(more) for group in old.columns or ()) if more else old.columns,
         )
-        return Change(record if old.format == 1 else with_layer(record, layer), layer)
+        return Change(with_layer(record, layer), layer)
 
     def _check_new_files(self) -> None:
-        seen = self.inputs.among(self.old.batches)
+        seen = self.inputs.among(self.old.batches.candidates(self.inputs.fingerprints))
         for position, file in enumerate(self.inputs.fingerprints):
             if file in seen:
                 raise StoreError(

@@ -14,10 +14,10 @@ from bitstore.runtime import Memory, Plan, tell
 from bitstore.schema import Schema, Target
 from bitstore.store import Location, Store
 from bitstore.store.backends.locations import for_writing
-from bitstore.store.format.record import Batch, ColumnGroup, LayerSettings, Record, StoredTarget, read_commit
+from bitstore.store.format.record import Batch, Batches, LayerSettings, Record, StoredTarget, read_commit
 from bitstore.store.format.version import with_layer
 from bitstore.store.format.writer import check_ours, writing
-from bitstore.store.operations.chunk_shapes import array_chunks, cuts, part_rows
+from bitstore.store.operations.chunk_shapes import array_chunks, column_group, part_rows
 from bitstore.store.operations.encoding import reserve_encoding
 from bitstore.store.operations.inputs import Inputs, as_read
 from bitstore.store.operations.job import Change
@@ -55,6 +55,8 @@ def build(
 
 
 class Build(TableJob):
+    command = "build"
+
     def __init__(
         self,
         source: Any,
@@ -150,7 +152,9 @@ class Build(TableJob):
         """Whether a build of this content, with these settings, made the store as it is."""
         return (
             not any(group.source for group in record.columns or ())
-            and record.batches == (replace(self.batch, rows=record.rows, format=record.batches[0].format),)
+            and not record.edited
+            and len(record.batches) == 1
+            and record.batches[0] == replace(self.batch, rows=record.rows, format=record.batches[0].format)
             and record.nodes == (self.nodes or record.default_nodes)
             and record.layer
             == replace(self.settings, identity=self.settings.identity or record.layer.identity)
@@ -166,9 +170,9 @@ class Build(TableJob):
             layer_arrays={},
             target=StoredTarget(**vars(target)) if target else None,
             id=table.id_name,
-            batches=(as_read(self.batch, table),),
+            batches=Batches((as_read(self.batch, table),)),
             chunks=array_chunks(table, layer.n_nodes),
-            columns=(ColumnGroup((part_rows(table),), cuts=cuts(table)),),
+            columns=(column_group(table),),
             default_nodes=layer.n_nodes if self.nodes is None else None,
         )
         record = with_layer(record, layer)

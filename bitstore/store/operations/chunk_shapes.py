@@ -4,6 +4,7 @@ import numpy as np
 
 from bitstore.matrix import words_for
 from bitstore.store.format.layout import PART_BYTES
+from bitstore.store.format.record import ColumnGroup, part_sizes
 from bitstore.tables import Table
 from bitstore.tables.block import TEXT_BYTES
 
@@ -23,6 +24,13 @@ def array_chunks(table: Table, n_nodes: int) -> dict[str, tuple[int, ...]]:
 def part_rows(table: Table) -> int:
     """The most rows in a Parquet file of this table's columns."""
     return _fitting(CHUNKS["table"][0], table)
+
+
+def column_group(table: Table, first_row: int = 0, order: np.ndarray | None = None) -> ColumnGroup:
+    """The files for a table's rows, which are stored from `first_row` on, as they come or in this `order`."""
+    height, more = part_rows(table), cuts(table, first_row, order)
+    sizes = part_sizes(range(first_row, first_row + table.n_rows), height, more)
+    return ColumnGroup(sizes, height, long_cells=bool(more))
 
 
 def _allowance(rows: int) -> int:

@@ -3,7 +3,7 @@
 import os
 import zipfile
 from contextlib import closing
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,7 @@ from bitstore.store.backends.archive import Archive
 from bitstore.store.backends.files import CHECKSUMS, RECORD
 from bitstore.store.backends.folder import make_folder
 from bitstore.store.backends.locations import for_reading, for_writing, is_zip, parse
+from bitstore.store.format.earlier import join_arrays
 from bitstore.store.format.layout import LAYER, ChunkLayout, Index
 from bitstore.store.format.record import (
     Commit,
@@ -29,7 +30,6 @@ from bitstore.store.format.record import (
 from bitstore.store.format.version import (
     StoredArray,
     Version,
-    join_arrays,
     layer_to_bytes,
     open_version,
     with_layer,
@@ -57,7 +57,7 @@ def copy(
         raise StoreError(
             "A selection cannot be copied. Copy its store, or build one from `selection.table()`."
         )
-    source = location.version if isinstance(location, store.Store) else open_version(for_reading(location))
+    source = location.snapshot if isinstance(location, store.Store) else open_version(for_reading(location))
     copy_version(source, destination, nodes, bits_only, overwrite, memory)
     return store.open(destination)
 
@@ -106,10 +106,13 @@ class Copy(Job):
         self.source, self.change = source, change
 
     def identity(self) -> Any:
-        return [self.source.commit.checksums, asdict(self.change.record)]
+        return [self.source.commit.checksums, self.change.record.to_json()]
 
     def prepare(self) -> Change:
         return self.change
+
+    def describe(self, draft: Draft, commit: Commit) -> Commit:
+        return _as_version_of(self.source, commit)
 
     def write(self, draft: Draft) -> None:
         for index in draft.record.layouts[LAYER].indices():
@@ -123,6 +126,14 @@ class Copy(Job):
                 for index, checksum in written:
                     draft.written(name, index, checksum)
                 advance(len(written))
+
+
+def _as_version_of(source: Version, commit: Commit) -> Commit:
+    """A whole copy is the same version, so that `at` finds it under the number that a model has recorded."""
+    if commit.record != source.record:
+        return commit.stamped(1, "copy")
+    old = source.commit
+    return replace(commit, version=old.version, oldest=old.version, time=old.time, command=old.command)
 
 
 def _copy_chunks(
@@ -168,7 +179,7 @@ def _fill_archive(
             checksums[position] = checksum
             archive.writestr(key, data)
             advance()
-    commit = Commit("ready", record, xxh3_64_hexdigest(checksums.tobytes()))
+    commit = _as_version_of(source, Commit("ready", record, xxh3_64_hexdigest(checksums.tobytes())))
     archive.writestr(f"{CHECKSUMS}/{commit.checksums}", checksums.tobytes())
     for key, document in metadata_files(record).items():
         archive.writestr(key, metadata_bytes(document, {}))

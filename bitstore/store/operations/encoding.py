@@ -74,6 +74,12 @@ class Pending:
         spans = np.concatenate(found).clip(self.rows.start, self.rows.stop)
         return spans[spans[:, 0] < spans[:, 1]]
 
+    def splits_a_file(self, row: int) -> bool:
+        """Whether a pending Parquet file has both this row and the one before."""
+        edges = {group: self.record.column_parts[group].edges for group in self.parts}
+        places = {group: np.searchsorted(edges[group], row, "right") - 1 for group in self.parts}
+        return any(self.parts[group][at] and edges[group][at] < row for group, at in places.items())
+
     def block_edges(self, cuts: np.ndarray) -> np.ndarray:
         """The rows at which a block may start: where a chunk of bits does or at a cut, but not in a file."""
         spans, height = self.spans(), self.record.chunks["bits"][0]
@@ -254,7 +260,9 @@ def reserve_encoding(
     height, width = record.chunks["bits"]
     block_bytes = min(block_rows, sum(table.n_rows for table in tables)) * row_bytes
     held = max(table.working_bytes for table in tables) + 2 * record.layer_bytes
-    if any(group.cuts for group in record.columns or ()) or any(table.has_long_cells for table in tables):
+    if any(group.long_cells for group in record.columns or ()) or any(
+        table.has_long_cells for table in tables
+    ):
         block_bytes += 4 * TEXT_BYTES  # As cells and as values, before and after they are joined.
         held += 8 * min(height, record.rows) * record.words  # The chunks that are put together.
     encoded_row = min(layer.cell_bytes, 2 * row_bytes) + 8 * width  # Sparse rows stay sparse.
@@ -294,10 +302,10 @@ class Encoding:
                 self._run(pending, {0: self.draft.columns().table(layer.schema_for(nodes), rows)}, kept, True)
 
     def _kept_words(self) -> int:
-        """The words of a committed row that stay as they are. A repair computes its chunks whole."""
+        """The words of a committed row that stay as they are. A repair or an edit computes chunks whole."""
         new = self.draft.record
         old = self.draft.base.record if self.draft.base else new
-        if (old.rows, old.nodes) == (new.rows, new.nodes):
+        if self.draft.prefix or (old.rows, old.nodes) == (new.rows, new.nodes):
             return 0
         return old.words if old.nodes == new.nodes else old.nodes // 64
 
@@ -305,9 +313,8 @@ class Encoding:
         """The rows at which a block must end, since a whole chunk's rows would take too much memory."""
         record, cuts = self.draft.record, [np.empty(0, np.int64)]
         for group, parts in zip(record.columns or (), record.column_parts, strict=True):
-            batches = np.searchsorted(np.cumsum(parts.batch_rows), parts.edges[:-1], "right")
-            is_short = np.array(parts.part_rows)[batches] < record.chunks["bits"][0]
-            cuts += [parts.edges[:-1][is_short], np.array(group.cuts, np.int64)]
+            if group.long_cells or group.part_rows < record.chunks["bits"][0]:
+                cuts.append(parts.edges[:-1])
         for start, table in () if record.columns else tables.items():
             cuts.append(np.array(chunk_shapes.cuts(table, start), np.int64))
         return np.concatenate(cuts)
@@ -339,7 +346,13 @@ class Encoding:
                     yield task if task.parts or task.arrays else replace(task, blocks=cells)
 
         # Bits need blocks that run on from one table to the next. Otherwise their columns may differ.
-        together = [sorted(tables)] if pending.bits.any() else [[start] for start in sorted(tables)]
+        # So does a file that `compact` has merged.
+        together: list[list[int]] = []
+        for start in sorted(tables):
+            if together and (pending.bits.any() or pending.splits_a_file(start)):
+                together[-1].append(start)
+            else:
+                together.append([start])
         writer = BlockWriter(
             draft.layer,
             next(iter(tables.values())).schema,

@@ -2,14 +2,16 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection
+from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from bitstore.errors import StoreError
 from bitstore.messages import option
 from bitstore.runtime import Plan
-from bitstore.store.format.record import Record, json_checksum, read_commit
-from bitstore.store.format.version import Version
+from bitstore.store.format import log
+from bitstore.store.format.record import FORMAT, Commit, Record, json_checksum, read_commit
+from bitstore.store.format.version import Version, with_layer
 from bitstore.store.format.writer import Draft, Writer
 
 if TYPE_CHECKING:
@@ -23,6 +25,8 @@ class Change(NamedTuple):
     layer: "Layer | bytes"
     stale: Collection[str] = ()
     """The keys of committed chunks that are to be written again."""
+    edits: bool = False
+    """Whether committed cells are changed or removed. Earlier versions then keep the old files."""
 
 
 class Job(ABC):
@@ -30,6 +34,9 @@ class Job(ABC):
 
     A resumed job is not prepared again, so `write` must find all that was decided in the draft.
     """
+
+    command: ClassVar[str]
+    """What `versions` says has made the version."""
 
     def __init__(self, base: Version | None, plan: Plan, overwrite: bool = False) -> None:
         """`base` is changed in place. With none, the job makes a store, or replaces one if `overwrite`."""
@@ -46,6 +53,22 @@ class Job(ABC):
     @abstractmethod
     def write(self, draft: Draft) -> None: ...
 
+    def describe(self, draft: Draft, commit: Commit) -> Commit:
+        """The commit as the next version, with the way back to the base in its log."""
+        if not self.base:
+            return commit.stamped(1, self.command)
+        commit = commit.stamped(self.base.number + 1, self.command)
+        pages = log.with_entry(draft.files, self.base.commit.log, draft.undo(commit))
+        return replace(commit, oldest=self.base.commit.oldest, log=pages)
+
+    def start(self, writer: Writer) -> Draft:
+        record, layer, stale, edits = self.prepare()
+        if self.base and edits:
+            record = _edited(self.base, record, self.base.layer if isinstance(layer, bytes) else layer)
+        draft = writer.start(self.digest, record, self.base, stale, edits)
+        draft.write_layer(layer)
+        return draft
+
     @cached_property
     def digest(self) -> str:
         identity = self.identity()
@@ -60,12 +83,28 @@ class Job(ABC):
         if self.base is None and not self.overwrite:
             _check_free(writer, begun_by_another=left is not draft)
         if not (draft and writer.resume(draft)):
-            record, layer, stale = self.prepare()
-            draft = writer.start(self.digest, record, self.base, stale)
-            draft.write_layer(layer)
-        with writer.committing(draft):
+            draft = self.start(writer)
+        with writer.committing(draft, self.describe):
             self.write(draft)
         return draft
+
+
+def _edited(base: Version, record: Record, layer: "Layer") -> Record:
+    """The record of a job that edits `base`, with the marks by which repair and erasure know of that."""
+    old = base.record
+    n_new = sum(batch.rows for batch in record.batches[len(old.batches) :])
+    names = {column.name for column in layer.schema.stored}
+    has_less = (
+        record.rows < old.rows + n_new
+        or any(column.name not in names for column in base.layer.schema.stored)
+        or bool(old.target and not record.target)
+    )
+    return replace(
+        record if record.format == FORMAT else with_layer(record, layer),
+        edited=True,
+        moved_batches=old.moved_batches if record.rows == old.rows + n_new else len(record.batches),
+        deleted_at=old.deleted_at or (base.number + 1) * has_less,
+    )
 
 
 def _check_free(writer: Writer, begun_by_another: bool) -> None:

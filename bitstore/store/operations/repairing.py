@@ -1,5 +1,6 @@
 """Computing a store's damaged files again: bits from the stored columns, and the rest from the sources."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,9 +11,10 @@ from bitstore.layer import Layer, fit_layer, rules_for
 from bitstore.messages import option
 from bitstore.runtime import Plan
 from bitstore.store.backends.files import CHECKSUMS
-from bitstore.store.format.record import Record
-from bitstore.store.format.version import DamageError, Version, decode_chunk, with_layer
-from bitstore.store.format.writer import Writer
+from bitstore.store.format.damage import DamageError
+from bitstore.store.format.record import Commit, Record
+from bitstore.store.format.version import Version, decode_chunk, with_layer
+from bitstore.store.format.writer import Draft, Writer
 from bitstore.store.operations.building import lender, resized
 from bitstore.store.operations.inputs import Inputs
 from bitstore.store.operations.job import Change
@@ -59,6 +61,11 @@ class Repair(TableJob):
 
     def identity(self) -> None:
         """What an earlier repair wrote may have been damaged since."""
+
+    def describe(self, draft: Draft, commit: Commit) -> Commit:
+        """The version stays what it was."""
+        fields = {name: getattr(commit, name) for name in ("state", "record", "checksums", "sweeps")}
+        return replace(self.version.commit, **fields)
 
     def stored_rows(self, record: Record) -> int:
         return record.rows if record.columns else 0

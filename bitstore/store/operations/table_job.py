@@ -62,8 +62,11 @@ class TableJob(Job):
     def _tables_for(self, draft: Draft, pending: Pending) -> dict[int, Table]:
         """The batches that have rows of pending chunks, by their first rows."""
         record, (starts, stops), tables = draft.record, pending.spans().T, {}
-        for number, rows in enumerate(record.batch_rows):
-            if rows.stop <= pending.rows.start or not np.any((starts < rows.stop) & (rows.start < stops)):
+        batches = record.batches_from(int(starts.min())) if len(starts) else {}
+        if len(starts) and starts.min() < min((rows.start for rows in batches.values()), default=record.rows):
+            raise _outdated(draft.files)
+        for number, rows in batches.items():
+            if not np.any((starts < rows.stop) & (rows.start < stops)):
                 continue
             labels = self.target if record.batches[number].labels else None
             if record.batches[number].labels and labels is None and _lacks_target(draft, rows):
@@ -79,6 +82,8 @@ class TableJob(Job):
     def _write_added(self, draft: Draft, number: int) -> None:
         """Write the files of the columns that an `add` brought, from its table in the store's order."""
         group, parts = (draft.record.columns or ())[number], draft.record.column_parts[number]
+        if number not in self.added and draft.record.moved_batches:
+            raise _outdated(draft.files)
         table, rows = self.added.get(number) or self._read_added(draft, number)
         held = table.working_bytes + PART_BYTES + (0 if rows is None else 12 * len(rows))
         plan = self.plan.reserve(held, "reading this table")
@@ -115,6 +120,19 @@ class InPlaceJob(TableJob):
 
     def stored_rows(self, record: Record) -> int:
         return self.old.rows if record.columns or record.rows > self.old.rows else 0
+
+
+def check_unedited(version: Version) -> None:
+    """For a job that would read the source files again."""
+    if version.record.edited:
+        raise _outdated(version.files)
+
+
+def _outdated(store: object) -> StoreError:
+    return StoreError(
+        f"The rows of {store} have changed since they were stored, so its source files no longer tell them. "
+        f"Restore the store from a copy, or copy an earlier version with {option('at')}."
+    )
 
 
 def _lacks_target(draft: Draft, rows: range) -> bool:

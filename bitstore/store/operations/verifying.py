@@ -11,9 +11,10 @@ from bitstore.runtime import Memory, Plan, map_tasks, on_cluster, parse_size, tr
 from bitstore.store import Location
 from bitstore.store.backends.files import RECORD, Files
 from bitstore.store.backends.locations import for_reading, for_writing
+from bitstore.store.format.damage import DamageError
 from bitstore.store.format.layout import COLUMNS, LAYER, PART_BYTES, Index
 from bitstore.store.format.record import Record, read_commit
-from bitstore.store.format.version import DamageError, StoredArray, Version
+from bitstore.store.format.version import StoredArray, Version
 from bitstore.store.format.writer import writing
 
 if TYPE_CHECKING:
@@ -91,7 +92,7 @@ def _inspect(version: Version, memory: Memory | Plan, keys: Container[str] | Non
     wanted = {
         name: np.reshape(
             [keys is None or layout.key(index) in keys for index in layout.indices()], layout.counts
-        )
+        ).astype(bool)
         for name, layout in record.layouts.items()
     }
     with track("Verifying", sum(mask.sum() for mask in wanted.values())) as advance:

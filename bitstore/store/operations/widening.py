@@ -17,7 +17,7 @@ from bitstore.store.format.writer import writing
 from bitstore.store.operations.building import lender, resized
 from bitstore.store.operations.inputs import Inputs
 from bitstore.store.operations.job import Change
-from bitstore.store.operations.table_job import InPlaceJob
+from bitstore.store.operations.table_job import InPlaceJob, check_unedited
 from bitstore.tables import Table
 
 
@@ -38,7 +38,7 @@ def widen(
     if nodes is None:
         raise BitstoreError("Say how many nodes the store should have, as in widen(location, nodes=16384).")
     files, plan = for_writing(location), Plan.of(memory)
-    settings = store.open(location).version.record.layer
+    settings = store.open(location).snapshot.record.layer
     check_settings(nodes, settings.kind, settings.seed)
     inputs = Inputs.of_several(sources)
     with writing(files) as writer:
@@ -55,9 +55,13 @@ def widen(
 
 
 class Widen(InPlaceJob):
+    command = "widen"
+
     def __init__(self, base: Version, inputs: Inputs, plan: Plan, nodes: int, like: Any) -> None:
         super().__init__(base, inputs, plan)
         self.nodes, self.like = nodes, like
+        if not self.old.columns:
+            check_unedited(base)
         if not (self.old.columns or inputs.items):
             raise StoreError(
                 f"{base.files} does not hold the table's columns, so name every file that was built and "
@@ -81,6 +85,11 @@ class Widen(InPlaceJob):
             raise LayerMismatchError(
                 f"This store has its layer from another one. Give that store with {option('like')}, "
                 f"widened to {self.nodes:,} nodes or more."
+            )
+        if dense and old.edited:
+            raise StoreError(
+                "A dense layer's nodes follow from the rows of the build, which have changed since. Build a "
+                "wider store from this one's table."
             )
         if old.columns:
             schema = self.old_layer.schema.select(names)
