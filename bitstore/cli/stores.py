@@ -72,7 +72,7 @@ def build(
         _show_reading(table := job.scan(), job.layer(table))
     else:
         job.announce = _show_reading
-        _show_size(job.into(output, overwrite).version)
+        _show_size(job.into(output, overwrite).snapshot)
 
 
 def _show_reading(table: "Table", layer: "Layer") -> None:
@@ -152,7 +152,7 @@ def append(
     from bitstore.store.operations import append
 
     store = append(location, files, target, again=again, grow=not no_grow, memory=memory, **reading)
-    _show_size(store.version)
+    _show_size(store.snapshot)
 
 
 @computes
@@ -161,7 +161,7 @@ def add(location: StoreArgument, files: Tables, *, reading: dict[str, Any], memo
     """Add columns to a store, joined by its id or else by row order."""
     from bitstore.store.operations import add
 
-    _show_size(add(location, files, memory=memory, **reading).version)
+    _show_size(add(location, files, memory=memory, **reading).snapshot)
 
 
 @computes
@@ -183,7 +183,7 @@ def widen(
     """Add nodes to a store. Models trained on it keep working."""
     from bitstore.store.operations import widen
 
-    _show_size(widen(location, files or None, nodes, like=like, memory=memory).version)
+    _show_size(widen(location, files or None, nodes, like=like, memory=memory).snapshot)
 
 
 @computes

@@ -17,6 +17,7 @@ from bitstore.runtime import Memory, Plan
 from bitstore.schema import HISTORY, Schema, Target, Task
 from bitstore.store import description
 from bitstore.store.backends.locations import Location, for_reading, holds_store
+from bitstore.store.format.earlier import At
 from bitstore.store.format.version import open_version
 from bitstore.store.table import StoredTable, StoredWords, StoreOrigin, as_labels, picked
 from bitstore.tables import Block, name_key, regroup
@@ -45,7 +46,9 @@ class View:
         self.rows, self.nodes = rows, nodes
         """Their ascending numbers in the store."""
         self.n_rows, self.n_nodes = len(rows), len(nodes)
+        self.snapshot = table.version
         self.version = table.version
+        """The number of the store's version, from 1."""
         self.location, self._address = str(table.version.files), table.version.files.address
         self.id_name = table.record.id
 
@@ -68,12 +71,12 @@ class View:
     @property
     def layer(self) -> Layer:
         """The layer that made the bits; it encodes new rows."""
-        return self.version.layer
+        return self.snapshot.layer
 
     @property
     def bits(self) -> BitMatrix:
         """The lazy (rows, nodes) matrix."""
-        source = StoredWords(self.version.arrays["bits"])
+        source = StoredWords(self.snapshot.arrays["bits"])
         return BitMatrix(source, self.rows, self.nodes, self.layer, StoreOrigin(self._table))
 
     @property
@@ -260,7 +263,7 @@ class View:
 class Store(View):
     """An opened store, with its `bits`, `target` and columns. `select` chooses a part of it.
 
-    It is a snapshot: rows, columns and nodes that are added later show only once the store is opened again.
+    It stays on its `version`: later changes show only once the store is opened again.
     """
 
     def __init__(self, table: StoredTable) -> None:
@@ -270,19 +273,19 @@ class Store(View):
         """A read-only Zarr group of `bits`, `target` and `ids`. A missing or misplaced chunk is an error."""
         from bitstore.store.zarr_group import open_group
 
-        return open_group(self.version)
+        return open_group(self.snapshot)
 
     def n_bytes(self) -> int | None:
         """The size of the store's files, or None where they cannot be listed, as over HTTP."""
-        return description.n_bytes(self.version)
+        return description.n_bytes(self.snapshot)
 
     def info(self) -> dict[str, Any]:
         """Plain data for JSON. `bytes` is the size of the files, `packed_bytes` that of the bits."""
-        return description.info(self.version)
+        return description.info(self.snapshot)
 
     def summary(self) -> dict[str, str]:
         """A few lines for people, with the user's own text quoted and escaped."""
-        return description.summary(self.version)
+        return description.summary(self.snapshot)
 
     def __repr__(self) -> str:
         lines = (f"  {name:8} {text}" for name, text in self.summary().items())
@@ -300,9 +303,12 @@ def as_names(columns: ColumnNames) -> list[str]:
     return [] if columns is None else [columns] if isinstance(columns, str) else list(columns)
 
 
-def open(location: Location) -> Store:
-    """Open the newest version of a store in a folder, in a .zip file or at a URL. No row is read yet."""
-    return Store(StoredTable(open_version(for_reading(location))))
+def open(location: Location, at: At = None) -> Store:
+    """Open a store in a folder, in a .zip file or at a URL. No row is read yet.
+
+    `at` is the number of a version, or a date or time at which it was the newest. The default is the newest.
+    """
+    return Store(StoredTable(open_version(for_reading(location), at)))
 
 
 def is_store(location: Any) -> bool:

@@ -35,7 +35,7 @@ class LabelTable:
     def __init__(self, table: Any, store: Store, memory: Memory | Plan = None) -> None:
         self.table = with_index_as_column(rereadable(table), store.id_name)
         self.store, self.plan = store, Plan.of(memory)
-        self._join, self._matched = Join.of(store.version, self.plan), False
+        self._join, self._matched = Join.of(store.snapshot, self.plan), False
         self._rows: np.ndarray | None = None
         """The table's row for each stored row, or -1 where it has none. None if it is in their order."""
 

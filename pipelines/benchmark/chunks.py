@@ -70,13 +70,13 @@ def write_store(n_rows: int, folder: Path) -> None:
 
 
 def our_chunks(name: str, folder: Path) -> Job:
-    array = bitstore.open(folder / "store").version.arrays[name]
+    array = bitstore.open(folder / "store").snapshot.arrays[name]
     return lambda: len([array.chunk(index).size for index in array.layout.indices()])
 
 
 def zarrs_chunks(name: str, folder: Path) -> Job:
     """Each is also hashed, for the check of its place."""
-    grid = bitstore.open(folder / "store").version.arrays[name].layout
+    grid = bitstore.open(folder / "store").snapshot.arrays[name].layout
     array = zarr.open_array(folder / "store" / name, mode="r")
     return lambda: len(
         [grid.checksum(array[grid.region(at)].astype(grid.numpy_type, copy=False)) for at in grid.indices()]

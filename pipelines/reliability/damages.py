@@ -13,7 +13,7 @@ def check_damages(folder: Path, count: int) -> Counter[str]:
     path, other = folder / "damaged", folder / "other"
     for seed, location in enumerate((path, other)):
         bitstore.build(generated(1_500, seed), location, "y", nodes=NODES, id="name", seed=seed)
-    keys = sorted(bitstore.open(path).version.record.chunk_keys())
+    keys = sorted(bitstore.open(path).snapshot.record.chunk_keys())
     intact = {key: (path / key).read_bytes() for key in keys}
     whole = contents(path)
     random, tally = np.random.default_rng(1), Counter[str]()

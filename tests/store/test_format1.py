@@ -82,7 +82,7 @@ def test_a_store_gains_its_columns_from_its_sources(path, kind):
     old, table = bitstore.open(path), pd.concat(map(pd.read_csv, SOURCES), ignore_index=True)
     more = table[:5].assign(size=0.5, name=list("vwxyz"))
     assert not bitstore.append(path, more).has_columns
-    assert bitstore.verify(path, [more, *SOURCES]).ok and bitstore.open(path).info()["format"] == 1
+    assert bitstore.verify(path, [more, *SOURCES]).ok and bitstore.open(path, at=1).info()["format"] == 1
     bitstore.add(path, [more, *SOURCES])
     store = bitstore.open(path)
     pd.testing.assert_frame_equal(

@@ -1,7 +1,8 @@
 """Where the files of a version are, while the store goes on changing.
 
 The newest version has its files in their usual places, and so has an earlier one until a commit replaces
-them. The log says where they went. A reader that finds a file changed consults it, and so stays on its version.
+them. The log says where they went. A reader that finds a file changed consults it, and so stays on its
+version.
 """
 
 import json
@@ -9,7 +10,7 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from datetime import date, datetime, timedelta
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -300,8 +301,8 @@ class VersionFiles(_Wrapper):
         self._files.read_ahead(key, following)
 
     def alternatives(self) -> Iterator[Files]:
-        yield from self._files.alternatives()
         yield self._files  # Another thread may have followed the log since our first try.
+        yield from self._files.alternatives()
         while (newest := read_commit(self.store)) != self._newest:
             try:
                 self._files, self._newest = self._follow(newest), newest
@@ -329,7 +330,9 @@ class VersionFiles(_Wrapper):
         )
 
 
-_shared_files = lru_cache(4)(VersionFiles)
+@lru_cache(4)
+def _shared_files(store: Files, name: tuple[Any, ...]) -> VersionFiles:
+    return VersionFiles(store, name)
 
 
 def _name(commit: Commit) -> tuple[Any, ...]:

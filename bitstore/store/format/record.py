@@ -4,7 +4,7 @@ import json
 import math
 import re
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import cached_property
@@ -463,7 +463,7 @@ class Commit:
     """The hashes of the log's pages, from the oldest on."""
 
     def stamped(self, version: int, command: str) -> "Commit":
-        return replace(self, version=version, time=datetime.now(UTC), command=command)
+        return replace(self, version=version, time=now(), command=command)
 
     def version_fields(self) -> Document:
         """What says which version this is and what it holds, as JSON."""
@@ -507,6 +507,10 @@ class Commit:
                 f"store has for them. Check {option('target')} and {option('task')}, or join small files."
             )
         return data
+
+
+def now() -> datetime:
+    return datetime.now(UTC)
 
 
 def time_in(fields: Document) -> datetime | None:

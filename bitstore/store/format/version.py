@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
@@ -224,8 +224,8 @@ class Version:
                     key,
                     "is a conflicting copy of the record: two machines changed a synced folder at once, and "
                     f"the store lacks one of the changes (it has {self.record.rows:,} rows, and the copy "
-                    f"{other.record.rows:,}). Delete the copy, verify the store, and repeat the lost command on one "
-                    "machine",
+                    f"{other.record.rows:,}). Delete the copy, verify the store, and repeat the lost "
+                    "command on one machine",
                 )
 
     @cached_property

@@ -504,10 +504,13 @@ class Writer:
         entry = next(log.entries(files, commit), None)
         removed = entry.removed if entry else ()
         # Other Zarr readers must not see an array with only some of its new chunks.
-        arrays = {f"{key.partition('/c/')[0]}/zarr.json" for key in (*staged, *removed) if "/c/" in key}
-        if hidden := [key for key in documents if key in arrays]:
-            concurrently(lambda key: self._write_metadata(key, {}), hidden)
-            files.flush(hidden)
+        arrays = {f"{key.partition('/c/')[0]}/{RECORD}" for key in (*staged, *removed) if "/c/" in key}
+        hidden = [key for key in documents if key in arrays or key in staged]
+        for key in set(hidden) - staged:
+            self._write_metadata(key, documents[key], f"{STAGE}/")
+        if arrays:
+            files.flush([f"{STAGE}/{key}" for key in hidden])
+            files.delete(sorted(arrays))
         if entry:
             # A file that is kept already may have its successor in its place.
             replaced = {kept_key(commit.version, key): key for key in staged.intersection(entry.replaced)}
@@ -516,7 +519,8 @@ class Writer:
             self._keep([*removed, *replaced.values()], commit.version)
         if commit.sweeps:
             self._sweep(commit, STAGE)
-        concurrently(lambda key: files.move(f"{STAGE}/{key}", key), staged, files.concurrency)
+        for keys in (staged.difference(hidden), hidden):
+            concurrently(lambda key: files.move(f"{STAGE}/{key}", key), keys, files.concurrency)
         if record.layer_file:
             current = {*_ledger_keys(commit), *documents}
             current |= {
@@ -524,8 +528,6 @@ class Writer:
             }
             for folder in (LAYER, f"{LEDGER}/{LAYER}", CHECKSUMS, LOG, HASHED):
                 self._delete(lambda key: key not in current, folder)
-        if removed and not commit.sweeps:
-            files.delete(sorted(arrays - documents.keys()))
         concurrently(lambda item: self._write_metadata(*item), documents.items())
         files.delete([PROGRESS])
         files.flush([PROGRESS, *documents, *staged])
@@ -542,10 +544,10 @@ class Writer:
             concurrently(move, keys, self.files.concurrency)
             self.files.flush([*keys, *(kept_key(version, key) for key in keys)])
 
-    def _write_metadata(self, key: str, document: Document) -> None:
+    def _write_metadata(self, key: str, document: Document, prefix: str = "") -> None:
         found = self.files.read(key, MAX_RECORD_BYTES)
-        if (data := metadata_bytes(document, attributes_in(found))) != found:
-            self.files.write(key, data)
+        if (data := metadata_bytes(document, attributes_in(found))) != found or prefix:
+            self.files.write(prefix + key, data)
 
     def _sweep(self, commit: Commit, *spared: str) -> None:
         """Delete the files of ours that neither belong to a version nor lie in the spared folders."""

@@ -58,20 +58,19 @@ def read_store(root):
     for name, (dtype, length) in sorted(record["layer_arrays"].items()):
         size = np.dtype(dtype).itemsize * length
         arrays[f"layer/{name}"], layer = layer[:size], layer[size:]
-    groups, sizes = [], [batch["rows"] for batch in record["batches"]]
+    groups = []
     for number, group in enumerate(record["columns"]):
-        firsts = [
-            row
-            for start, size, step in zip(accumulate([0, *sizes]), sizes, group["part_rows"], strict=False)
-            for row in range(start, start + size)
-            if row == start or row % step == 0
-        ]
+        runs = (run.partition("*") for run in group["sizes"].split())
+        sizes = [int(size) for size, _, count in runs for _ in range(int(count or 1))]
+        firsts = accumulate([0, *sizes[:-1]])
         groups.append(
             pd.concat(
                 [pd.read_parquet(io.BytesIO(checked(f"table/{number}/{row}.parquet"))) for row in firsts],
                 ignore_index=True,
             )
         )
+    for digest in sorted({*record["files"].values(), *record["batch_pages"]}):
+        checked(f"ledger/files/{digest}")
     assert next(checksums, None) is None
     labels = [record["target"]["labels"][code] for code in arrays["target"]]
     identity, cells = json.loads(arrays["layer/json"])["identity"], pd.concat(groups, axis=1).to_dict("list")

@@ -198,7 +198,7 @@ def test_older_readers_and_models_keep_working(path, kind):
 def test_a_reader_of_a_replaced_store_gets_an_error_and_no_new_bits(path):
     bits = kit.build(kit.frame(), path).bits
     kit.build(kit.frame(seed=1), path, overwrite=True)
-    with pytest.raises(StoreError, match="another place, store or version"):
+    with pytest.raises(StoreError, match=r"Version 1 .* is gone"):
         bits.words()
 
 

@@ -129,6 +129,7 @@ def test_other_labels_beside_the_same_array_are_noticed(path):
         bitstore.build(X, path, np.arange(50) % 3, nodes=10)
 
 
+@pytest.mark.usefixtures("stopped_clock")
 def test_overwrite_leaves_just_the_new_store_and_the_users_notes(path, tmp_path):
     kit.build(kit.frame(90), path, nodes=400, kind="dense")
     (path / "notes.txt").write_text("mine")
@@ -232,6 +233,7 @@ def test_a_file_system_that_refuses_a_write_loses_nothing(path, monkeypatch):
 
 
 @pytest.mark.parametrize("lost", ["bits/c/1", "target", "layer", "table/0"])
+@pytest.mark.usefixtures("stopped_clock")
 def test_chunks_that_vanish_before_a_resume_are_written_again(path, tmp_path, lost):
     with failing_at("ids/c/2", KeyboardInterrupt()), pytest.raises(KeyboardInterrupt):  # the last chunk
         kit.build(kit.frame(), path)

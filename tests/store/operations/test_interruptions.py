@@ -38,6 +38,7 @@ def seen(path):
 
 
 @pytest.mark.parametrize("name", JOBS)
+@pytest.mark.usefixtures("stopped_clock")
 def test_a_death_at_every_step_leaves_before_or_after_and_running_again_finishes(path, tmp_path, name):
     def reset():
         shutil.rmtree(path, ignore_errors=True)
@@ -169,7 +170,7 @@ class Stores(RuleBasedStateMachine):
 
     @rule(which=st.integers(0, 99), death=DEATHS)
     def lose_and_repair(self, which, death):
-        record = bitstore.open(self.path).version.record
+        record = bitstore.open(self.path).snapshot.record
         keys = sorted(key for key in record.chunk_keys() if key.startswith(("bits", "layer")))
         (self.path / keys[which % len(keys)]).unlink()
         kit.dies(10**6 if death is None else death, partial(bitstore.verify, self.path, repair=True))

@@ -20,7 +20,7 @@ def grown(path, kind="pairs"):
 
 @pytest.mark.parametrize("kind", ["mixed", "dense"])
 def test_verify_names_every_damaged_file_and_repairs_it(path, kind):
-    layer = grown(path, kind).version.record.layer_file
+    layer = grown(path, kind).snapshot.record.layer_file
     whole = kit.snapshot(path)
     lost = [
         "bits/c/0/1",
