@@ -45,6 +45,7 @@ class Positive(Range):
     """Finite numbers above 0. `zero` allows 0, and `several` a list of them."""
 
     zero: bool = False
+    least: float = 0.0
     most: float = math.inf
     below: float = math.inf
     several: bool = False
@@ -54,10 +55,14 @@ class Positive(Range):
         if numbers.dtype.kind not in "iuf" or numbers.ndim > self.several or not numbers.size:
             return False
         low, high = numbers.min(), numbers.max()
-        return bool((low >= 0 if self.zero else low > 0) and high <= self.most and high < self.below)
+        return bool(
+            (low >= self.least if self.zero or self.least else low > 0)
+            and high <= self.most
+            and high < self.below
+        )
 
     def __str__(self) -> str:
-        words = f"a number {'of at least' if self.zero else 'above'} 0"
+        words = f"a number {'of at least' if self.zero or self.least else 'above'} {self.least:g}"
         words += f" and at most {self.most:g}" * (self.most < math.inf)
         words += f" and below {self.below:g}" * (self.below < math.inf)
         return words + ", or a list of them" * self.several

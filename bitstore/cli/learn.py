@@ -96,6 +96,19 @@ def _parameters(given: list[str] | None, encoding: str | None) -> dict[str, Any]
     return found
 
 
+def _signs(given: list[str] | None) -> dict[str, int] | None:
+    signs: dict[str, int] = {}
+    for assignment in given or ():
+        name, _, sign = (part.strip() for part in assignment.rpartition("="))
+        if not name or sign not in ("1", "+1", "-1", "0"):
+            raise BitstoreError(
+                f"Write --monotone as COL=1 for a rising effect, or COL=-1, not {assignment!r}."
+            )
+        if signs.setdefault(name, int(sign)) != int(sign):
+            raise BitstoreError(f"--monotone names {name!r} with two signs. Choose one.")
+    return signs or None
+
+
 def _seconds(duration: str | None) -> float | None:
     if duration is None:
         return None
@@ -124,6 +137,12 @@ Weight = Annotated[str | None, Option(metavar="COL", help="Weigh each row by thi
 Groups = Annotated[str | None, Option(metavar="COL", help="Keep rows with equal values in one fold.")]
 Time = Annotated[str | None, Option("--time", metavar="COL", help="Hold out later rows, by this column.")]
 TimeOrder = Annotated[bool, Option("--time-order", help="Hold out later rows, in the order of the store.")]
+Monotone = Annotated[
+    list[str] | None,
+    Option(
+        metavar="COL=1|-1", help="The prediction may only rise, or only fall, with this column. Repeatable."
+    ),
+]
 Optimize = Annotated[
     str | None,
     Option(
@@ -195,6 +214,7 @@ def train(
     groups: Groups = None,
     time_column: Time = None,
     time_order: TimeOrder = False,
+    monotone: Monotone = None,
     optimize: Optimize = None,
     param: Parameters = None,
     encoding: Encoding = None,
@@ -222,6 +242,7 @@ def train(
         weight=weight,
         groups=groups,
         times=_times(time_column, time_order),
+        monotone=_signs(monotone),
         optimize=optimize,
         time_limit=_seconds(time_limit),
         parameters=_parameters(param, encoding),
@@ -238,6 +259,8 @@ def train(
         show(f"Validation {validation}.")
     if thresholds := reports.threshold_text(info):
         show(f"Thresholds {thresholds}.")
+    if monotone_effects := reports.monotone_text(info):
+        show(f"Other things equal, {monotone_effects}.")
 
 
 @computes
@@ -336,6 +359,7 @@ def evaluate(
     groups: Groups = None,
     time_column: Time = None,
     time_order: TimeOrder = False,
+    monotone: Monotone = None,
     optimize: Optimize = None,
     param: Parameters = None,
     tried: Annotated[
@@ -374,6 +398,7 @@ def evaluate(
         weight=weight,
         groups=groups,
         times=_times(time_column, time_order),
+        monotone=_signs(monotone),
         optimize=optimize,
         parameters=_parameters(param, encoding),
         try_=_tried(tried),

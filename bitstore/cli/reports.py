@@ -50,6 +50,15 @@ def threshold_text(info: dict[str, Any]) -> str | None:
     return pairs + "".join(f"; {metric} {value:.4f} on held-out rows" for metric, value in found)
 
 
+def monotone_text(info: dict[str, Any]) -> str | None:
+    """As in scikit-learn, it is the probability of the second class that moves."""
+    if not (signs := info.get("monotone")):
+        return None
+    moves = [f"never {'falls' if sign > 0 else 'rises'} as {name!r} rises" for name, sign in signs.items()]
+    subject = f"the probability of {info['labels'][1]!r}" if info["labels"] else "the prediction"
+    return f"{subject} {', '.join([*moves[:-1], 'and ' * (len(moves) > 1) + moves[-1]])}"
+
+
 def _listed(values: Sequence[Any]) -> str:
     rest = len(values) - _MOST_NAMES
     return ", ".join(map(repr, values[:_MOST_NAMES])) + (f" and {rest:,} more" if rest > 0 else "")
@@ -65,6 +74,7 @@ def show_model_info(path: str, info: dict[str, Any]) -> None:
         "classes": _listed(info["labels"]),
         "thresholds": threshold_text(info),
         **{f"{kind} columns": _listed(names) for kind, names in by_type.items()},
+        "monotone": monotone_text(info),
         "validation": validation_text(info),
         "rows": info["rows"] and f"{info['rows']:,}",
         "selection": ", ".join(f"{name}={value!r}" for name, value in (info["selection"] or {}).items()),

@@ -76,6 +76,23 @@ def poisson(
 
 
 @kernel
+def tweedie(
+    scores: np.ndarray,
+    y: np.ndarray,
+    weights: np.ndarray,
+    power: float,
+    gradients: np.ndarray,
+    hessians: np.ndarray,
+) -> None:
+    for row in range(0, len(y), 16):
+        score, weight = load(scores, row, 16), load(weights, row, 16)
+        seen = _exp(score * (1 - power)) * load(y, row, 16) * weight
+        expected = _exp(score * (2 - power)) * weight
+        store(gradients, row, seen - expected)
+        store(hessians, row, seen * (power - 1) + expected * (2 - power))
+
+
+@kernel
 def softmax(
     scores: np.ndarray,
     y: np.ndarray,
@@ -289,7 +306,15 @@ START, STOP, SUM, BEST, DEPTH, LINK, LEAF_FIELDS = 0, 2, 4, 6, 7, 8, 9
 
 
 @inlined
-def _best_split(histograms: np.ndarray, at: int, gradient: int, hessian: int, l2: float, least: float) -> int:
+def _best_split(
+    histograms: np.ndarray,
+    at: int,
+    gradient: int,
+    hessian: int,
+    l2: float,
+    least: float,
+    directions: np.ndarray | None,
+) -> int:
     """The highest gain's float32 bits, with its node in the last 9, so that one maximum finds both."""
     all_g, all_h = splat(np.float32(gradient), 16), splat(np.float32(hessian), 16)
     unsplit = all_g * all_g / (all_h + l2)
@@ -300,7 +325,12 @@ def _best_split(histograms: np.ndarray, at: int, gradient: int, hessian: int, l2
         other_g, other_h = all_g - g, all_h - h
         gain = (g * g * (other_h + l2) + other_g * other_g * (h + l2)) / ((h + l2) * (other_h + l2)) - unsplit
         key = (reinterpret(gain, np.int32) & -BLOCK) | (lane_numbers(16) + node)
-        best = where((key > best) & (where(h < other_h, h, other_h) > least), key, best)
+        is_better = (key > best) & (where(h < other_h, h, other_h) > least)
+        if directions is None:
+            best = where(is_better, key, best)
+        else:  # the test fails for a direction of NaN
+            rise = g * (other_h + l2) - other_g * (h + l2)
+            best = where(is_better & (rise * load(directions, node, 16) > -1e-30), key, best)
     return largest(best)
 
 
@@ -343,11 +373,13 @@ def grow(
     spare: np.ndarray,
     splits: np.ndarray,
     gains: np.ndarray,
+    directions: np.ndarray | None,
 ) -> int:
     """Fill `splits` and `gains`, always splitting the leaf that gains most, and return how many there are.
 
     Node i of the tile is `columns[lines[i]]`. The caller gives the root's lists in `leaves[0]`. Each side of
     a split has more than `least` entries for hessians. The gains are the float32 bits of `_best_split`.
+    No split goes against its node's entry in `directions`. Numba compiles the case of None without that test.
     """
     old = new = n_splits = 0
     while True:
@@ -371,7 +403,7 @@ def grow(
             at, best = LEAF_FIELDS * leaf, 0
             gradient, hessian = element(leaves, at + SUM), element(leaves, at + SUM + 1)
             if element(leaves, at + DEPTH) < max_depth and hessian > 2 * least:
-                best = _best_split(histograms, 2 * BLOCK * leaf, gradient, hessian, l2, least)
+                best = _best_split(histograms, 2 * BLOCK * leaf, gradient, hessian, l2, least, directions)
             put(leaves, at + BEST, best)
         best = 0
         for leaf in range(new + 1):
@@ -408,6 +440,65 @@ def grow(
                 put(leaves, at + START, first)
                 put(leaves, at + STOP, last)
                 put(leaves, at + SUM, balance)
+
+
+# Monotone trees.
+
+BISECTIONS = 16
+
+
+@inlined
+def _excess(
+    leaf: int, following: np.ndarray, weights: np.ndarray, values: np.ndarray, level: float, sign: int
+) -> float:
+    """The weighted sum of how far a chain's leaves are above the level or, with a sign of -1, below it."""
+    excess = 0.0
+    while leaf >= 0:
+        excess, leaf = excess + weights[leaf] * max(0.0, sign * (values[leaf] - level)), following[leaf]
+    return excess
+
+
+@inlined
+def _separate(lower: int, upper: int, following: np.ndarray, weights: np.ndarray, values: np.ndarray) -> None:
+    """If two chains of leaves overlap, clip both at the level where their changes balance."""
+    low, high, leaf = values[upper], values[lower], lower
+    while leaf >= 0:
+        high, leaf = max(high, values[leaf]), following[leaf]
+    leaf = upper
+    while leaf >= 0:
+        low, leaf = min(low, values[leaf]), following[leaf]
+    if high <= low:
+        return
+    for _ in range(BISECTIONS):
+        level = np.float32(low / 2 + high / 2)
+        above = _excess(lower, following, weights, values, level, 1)
+        low, high = (
+            (level, high) if above > _excess(upper, following, weights, values, level, -1) else (low, level)
+        )
+    while lower >= 0:
+        values[lower], lower = min(values[lower], low), following[lower]
+    while upper >= 0:
+        values[upper], upper = max(values[upper], low), following[upper]
+
+
+@kernel
+def order_leaves(splits: np.ndarray, directions: np.ndarray, weights: np.ndarray, values: np.ndarray) -> None:
+    """Make one tree monotone, with the least weighted squared change to its leaves' values.
+
+    Under a split whose node has a direction, no leaf on the lower side may exceed any on the upper.
+    Separating the sides of each split, from the last to the first, is the isotonic regression for that order.
+    """
+    # The leaves under a child form a chain. A child is its own index, since ~leaf counts from the end.
+    size = 2 * len(splits) + 1
+    first, last, following = np.empty(size, np.int32), np.empty(size, np.int32), np.empty(size, np.int32)
+    for leaf in range(len(splits) + 1):
+        first[~leaf], last[~leaf], following[leaf] = leaf, leaf, -1
+    for split in range(len(splits) - 1, -1, -1):
+        direction = directions[splits[split, 0]]
+        lower, upper = splits[split, 1 + (direction < 0)], splits[split, 2 - (direction < 0)]
+        if direction != 0:
+            _separate(first[lower], first[upper], following, weights, values)
+        first[split], following[last[lower]], last[split] = first[lower], first[upper], last[upper]
 
 
 # Send rows down trees: 512 at a time as bit masks, or one at a time.

@@ -1,5 +1,6 @@
 """The hidden layer: threshold nodes that are fitted to a table's columns, never to its target."""
 
+from bitstore.layer.directions import node_directions
 from bitstore.layer.drift import DriftCheck
 from bitstore.layer.former import former_bits
 from bitstore.layer.layer import (
@@ -22,6 +23,7 @@ __all__ = [
     "fit_and_encode",
     "fit_layer",
     "former_bits",
+    "node_directions",
     "restrict",
     "rules_for",
     "without_hindsight",

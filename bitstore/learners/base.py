@@ -15,6 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 from bitstore.errors import BitstoreError
 from bitstore.layer import Layer, restrict
 from bitstore.learners.leaks import check_no_leak, target_name
+from bitstore.learners.monotone import with_directions, with_monotone_columns
 from bitstore.learners.random_layer import checked_table, default_bits
 from bitstore.learners.targets import (
     class_factors,
@@ -164,9 +165,13 @@ class BitLearner(BaseEstimator):
         plan = plan.expecting(FIT_ROW_BYTES * len(data))
         given, data = data.splitter.splittable(), data.for_fitting()
         check_no_leak(data.X, data.y, data.classes, data.name, plan)
+        constraints = getattr(self, "monotonic_cst", None)
+        data = with_monotone_columns(data, constraints)
         X = self._restricted(data.X, plan, groups=given.groups, times=given.times, private=not data.is_fold)
-        data = replace(data, X=X)
+        data = with_directions(replace(data, X=X), constraints)
         self.training_ = {**(self.training_ or {}), "rows": len(data), "unlabelled": data.n_unlabelled}
+        if data.monotone:
+            self.training_["monotone"] = dict(data.monotone)
         self.target_ = data.target if data.name else None
         if data.classes is None:
             return data, plan

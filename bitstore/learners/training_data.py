@@ -1,6 +1,7 @@
 """The training set: the bits of the rows that have a target, with their weights, groups and times."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -35,6 +36,10 @@ class TrainingData:
     """The rarer of two classes among all the rows. A part of the rows keeps it."""
     is_fold: bool = False
     """Whether the model is only scored, and then thrown away."""
+    monotone: Mapping[str, int] = field(default_factory=dict)
+    """The columns with which the prediction may only rise (1) or only fall (-1)."""
+    directions: np.ndarray | None = None
+    """What that asks of each node of X, as `node_directions` gives it. None if nothing is asked."""
 
     @classmethod
     def of(

@@ -34,7 +34,13 @@ from bitstore.workflows.rows import in_known_labels, stored_series
 from bitstore.workflows.segments import Segments
 from bitstore.workflows.selection import Selection, as_view, check_not_inputs, stored_name
 from bitstore.workflows.thresholds import check_optimize, decided, optimized_thresholds
-from bitstore.workflows.training_set import held_out_outcomes, plan_for, training_data, trivial_outcomes
+from bitstore.workflows.training_set import (
+    constrain,
+    held_out_outcomes,
+    plan_for,
+    training_data,
+    trivial_outcomes,
+)
 
 # The compiled kernels of each learner stay in memory while the next ones run, and while the plot is drawn.
 # Learners of one family share theirs.
@@ -56,6 +62,7 @@ def evaluate(
     weight: Any = None,
     groups: Any = None,
     times: Any = None,
+    monotone: Mapping[str, int] | None = None,
     folds: int = 5,
     test: Any = None,
     optimize: str | None = None,
@@ -104,7 +111,9 @@ def evaluate(
         raise BitstoreError(
             f"{quote(min(twice))} is in both {option('parameters')} and {option('try_')}. Choose one."
         )
-    compared = candidates(make_models(several, data.target.task, memory, seed, parameters or {}), try_ or {})
+    named = make_models(several, data.target.task, memory, seed, parameters or {})
+    constrain(named, monotone)
+    compared = candidates(named, try_ or {})
     if optimize is not None:
         for each in compared:
             check_optimize(optimize, each.learner, data, plan)

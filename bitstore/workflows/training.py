@@ -1,6 +1,7 @@
 """`train`: from a store to a saved model."""
 
 import os
+from collections.abc import Mapping
 from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
@@ -22,7 +23,7 @@ from bitstore.store import ColumnNames, Conditions, as_names
 from bitstore.workflows.metrics import scores_of
 from bitstore.workflows.selection import Selection, check_not_inputs
 from bitstore.workflows.thresholds import check_optimize, count_folds, optimized_thresholds
-from bitstore.workflows.training_set import fitted, plan_for, training_data
+from bitstore.workflows.training_set import constrain, fitted, plan_for, training_data
 
 # A class is rare with less than this part of an even share, and neglected if the model finds less than
 # NEGLECTED of its rows.
@@ -45,6 +46,7 @@ def train(
     weight: Any = None,
     groups: Any = None,
     times: Any = None,
+    monotone: Mapping[str, int] | None = None,
     optimize: str | None = None,
     time_limit: float | None = None,
     parameters: dict[str, Any] | None = None,
@@ -57,6 +59,8 @@ def train(
     `target`, `without`, `only`, `where` and `nodes` choose from the store, as in `Store.select`. `labels`
     is another table to take the target from. `weight`, `groups` and `times` are columns' names or arrays,
     and `times=True` is the stored order. `optimize` picks thresholds for "f1" or "balanced_accuracy".
+    `monotone` maps columns to 1 or -1: the prediction, or the probability of the second of two classes, then
+    never falls, or never rises, as that column rises.
     With an `output`, a long fit that was interrupted goes on from its checkpoint.
     """
     check_not_inputs(output, store, labels)
@@ -67,7 +71,8 @@ def train(
     _, data = training_data(store, selection, plan, labels=labels, weight=weight, groups=groups, times=times)
     data.check_classes()
     settings = (parameters or {}) | ({} if time_limit is None else {"time_limit": time_limit})
-    [(_, learner)] = make_models([model], data.target.task, memory, seed, settings)
+    [(_, learner)] = named = make_models([model], data.target.task, memory, seed, settings)
+    constrain(named, monotone)
     if optimize is not None:
         check_optimize(optimize, learner, data, plan)
         if time_limit is not None:

@@ -1,5 +1,6 @@
 """The training set that `train` and `evaluate` choose from a store, and fitting a learner to a part of it."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -15,7 +16,7 @@ from bitstore.learners.folds import one_for_each_row
 from bitstore.learners.leaks import target_name
 from bitstore.learners.targets import encode_numbers, encode_target, has_target, sorted_classes
 from bitstore.learners.training_data import TrainingData, stored_times
-from bitstore.messages import option
+from bitstore.messages import option, parameter
 from bitstore.runtime import Plan, tell
 from bitstore.schema import MISSING, Task
 from bitstore.store import View, as_names
@@ -126,6 +127,20 @@ def plan_for(memory: Any, models: list[Any]) -> Plan:
     """The job's budget, or else that of a learner that was given with one."""
     given = [memory, *(model.memory for model in models if isinstance(model, BitLearner))]
     return Plan.of(next((each for each in given if each is not None), None))
+
+
+def constrain(named: list[tuple[str, Any]], monotone: Mapping[str, int] | None) -> None:
+    """Give these options to every learner, or refuse one that cannot keep to them."""
+    for keyword, name, value in (("monotone", "monotonic_cst", monotone),):
+        for title, learner in named if value is not None else ():
+            if not isinstance(learner, BitLearner) or name not in learner.get_params(deep=False):
+                raise BitstoreError(
+                    f"The model {title!r} cannot take {option(keyword)}. Choose the default model, or "
+                    f"{option('model', 'boost')}."
+                )
+            if getattr(learner, name) is not None:
+                raise BitstoreError(f"Give {option(keyword)} or {parameter(name)}, and not both.")
+            learner.set_params(**{name: value})
 
 
 def fitted(learner: BaseEstimator, data: TrainingData, plan: Plan) -> Any:

@@ -27,12 +27,14 @@ from bitstore.runtime import Memory, Plan
 FEWEST_TO_HOLD_OUT = 50
 
 TimeLimit = Annotated[float | None, Positive()]
+TweediePower = Annotated[float | None, Positive(least=1, most=2)]
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class _Boost(BoostParameters, BitLearner):
     early_stopping: Annotated[bool, OneOf(True, False, "auto")] = True
     validation_fraction: Annotated[float | None, Positive(below=1)] = None
+    monotonic_cst: Any = None
     time_limit: TimeLimit = None
     checkpoint: str | os.PathLike[str] | None = None
     random_state: Any = 0
@@ -57,7 +59,9 @@ class _Boost(BoostParameters, BitLearner):
         # Rows in time order hold out the latest, which are too valuable to lose. So a second fit takes all.
         refits = held_out is not None and data.splitter.times is not None
         with hold(self.checkpoint), paged(data.X, loss.n_outputs, rest) as pages:
-            run = partial(boost, pages, data.y, data.weights, loss, self, seed=seed)
+            run = partial(
+                boost, pages, data.y, data.weights, loss, self, seed=seed, directions=data.directions
+            )
             run = partial(run, node_features=features_if_wide(data.X), checkpoint=self.checkpoint)
             fit = run(held_out=held_out, deadline=began + seconds / (1 + refits))
             self.predictor_ = BoostedTrees(run(rates=fit.rates).trees if refits else fit.trees, loss.link)
@@ -91,6 +95,9 @@ class BoostClassifier(_Boost, ProbabilisticClassifier):
     that follows the size of the table. `max_iter` counts trees, since one tree serves all the classes.
     `validation_error_` is the error on the rows that were held out to stop the boosting.
 
+    `monotonic_cst` maps columns to 1 or -1: the prediction, or the probability of the second of two classes,
+    then never falls, or never rises, as that column rises. It may also list 1, 0 or -1 for each column.
+
     A long fit returns its best model so far after about `time_limit` seconds, and with a `checkpoint` path
     goes on where it was interrupted.
     """
@@ -113,15 +120,17 @@ class BoostRegressor(_Boost, IntervalRegressor):
 
     The parameters are those of `BoostClassifier`, and `validation_error_` is the RMSE on the held-out rows.
 
-    `loss` is "squared_error", "absolute_error", "huber", "quantile" or "poisson". `quantile` is the quantile
-    to predict or, for the Huber loss, the share of the residuals that are squared (0.9 by default).
+    `loss` is "squared_error", "absolute_error", "huber", "quantile", "poisson", "gamma" or "tweedie".
+    `quantile` is the quantile to predict or, for the Huber loss, the share of the residuals that are squared
+    (0.9 by default). `power` is that of the Tweedie loss, from 1 to 2 (1.5 by default).
     """
 
     loss: Annotated[str, OneOf(*REGRESSION_LOSSES)] = "squared_error"
     quantile: Annotated[float | None, Positive(below=1)] = None
+    power: TweediePower = None
 
     def _loss(self, data: TrainingData) -> Loss:
-        return regression_loss(self.loss, data.y, data.weights, self.quantile)
+        return regression_loss(self.loss, data.y, data.weights, self.quantile, self.power)
 
     def _validate(
         self, data: TrainingData, rows: np.ndarray, predicted: np.ndarray, seed: int, plan: Plan

@@ -11,13 +11,21 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import xxhash
 
 from bitstore.learners.boosting.checkpoint import Checkpoint, Round, hold
-from bitstore.learners.boosting.grower import NodeSampler, TreeTask, best_nodes, leaf_values, pooled_l2
+from bitstore.learners.boosting.grower import (
+    NodeSampler,
+    TreeTask,
+    best_nodes,
+    leaf_values,
+    monotone_leaves,
+    pooled_l2,
+)
 from bitstore.learners.boosting.losses import SAMPLE_ROWS, Loss
 from bitstore.learners.boosting.pages import PageLayout
 from bitstore.learners.boosting.settings import MAX_TASKS, BoostParameters, Schedule, Settings
@@ -93,6 +101,7 @@ def boost(
     start: np.ndarray | None = None,
     node_weights: np.ndarray | None = None,
     node_features: np.ndarray | None = None,
+    directions: np.ndarray | None = None,
     deadline: float = math.inf,
     checkpoint: str | os.PathLike[str] | None = None,
 ) -> Boosted:
@@ -101,13 +110,21 @@ def boost(
     `rates` repeats the rounds of an earlier fit. With `start`, the raw scores of each row before any tree,
     the trees hold only what they add to those. `node_weights` says how often each node is offered to the
     trees, and `node_features` comes from `features_if_wide`. The deadline is by `time.monotonic`.
+
+    `directions` come from `node_directions`. Setting a bit never lowers the score where its node has 1, and
+    never raises it where that has -1. A node with NaN is not used, and nodes past the last are free.
     """
-    validates = held_out is not None
-    settings = Settings.of(parameters, len(y), loss.n_outputs, validates=validates, seed=seed, rates=rates)
+    validates, monotone = held_out is not None, directions is not None
+    settings = Settings.of(
+        parameters, len(y), loss.n_outputs, validates=validates, seed=seed, rates=rates, monotone=monotone
+    )
     problem = _problem(pages, y, weights, loss, settings, held_out, start)
     prior = pages.node_weights.copy()
     if node_weights is not None:
         prior[: len(node_weights)] *= node_weights
+    if directions is not None:
+        directions = np.pad(directions.astype(np.float32), (0, len(prior) - len(directions)))
+        problem, prior = replace(problem, directions=directions), prior * ~np.isnan(directions)
     sampler = NodeSampler(prior, node_features)
     pages.shards.call(Shard.begin, problem)
     with hold(checkpoint):
@@ -166,6 +183,7 @@ def _digest(pages: Pages, problem: BoostProblem, sampler: NodeSampler) -> bytes:
         problem.start,
         sampler.prior,
         sampler.features,
+        *(() if problem.directions is None else (problem.directions,)),
     ):
         # A broadcast array has one row in memory.
         for rows in spans(len(array), 2**14) if array.strides[0] else [slice(1)]:
@@ -191,7 +209,11 @@ def _with_pooled_leaves(
     parts, counts = zip(*pages.call(Shard.leaf_sums, trees, turns, rate, changes=False), strict=True)
     sums = sum(parts[1:], parts[0])
     l2 = pooled_l2(sums, sum(counts) * len(trees), problem.loss, problem.settings)
-    return replace(trees, leaves=leaf_values(sums, l2, rate, problem.loss)[:, : trees.n_outputs])
+    values = leaf_values(sums, l2, rate, problem.loss)
+    for tree, (start, stop) in enumerate(pairwise(trees.offsets.tolist())):
+        own = slice(start + tree, stop + tree + 1)
+        monotone_leaves(values[own], sums[own], l2, trees.splits[start:stop], problem.directions)
+    return replace(trees, leaves=values[:, : trees.n_outputs])
 
 
 def _tasks(

@@ -21,12 +21,13 @@ from bitstore.kernels.trees import (
     count,
     grow,
     list_rows,
+    order_leaves,
     route,
 )
 from bitstore.learners.boosting.losses import Derivatives, Loss
 from bitstore.learners.boosting.settings import Settings
 from bitstore.matrix import BitMatrix, spans
-from bitstore.model.trees import TreeEnsemble, mask_space, padded_width
+from bitstore.model.trees import TreeEnsemble, kernel_input, mask_space, padded_width
 
 FOCUS = 0.5
 """The most of a task's nodes that are drawn by their gains."""
@@ -142,6 +143,17 @@ def leaf_values(sums: np.ndarray, l2: float, rate: float, loss: Loss) -> np.ndar
     return np.minimum(np.maximum(steps, -loss.largest_step), loss.largest_step) * np.float32(rate)
 
 
+def monotone_leaves(
+    values: np.ndarray, sums: np.ndarray, l2: float, splits: np.ndarray, directions: np.ndarray | None
+) -> np.ndarray:
+    """Change one tree's `leaf_values` in place, so that it follows the `directions` of its nodes, if any."""
+    if directions is not None:
+        order_leaves(
+            kernel_input(splits), directions, sums[:, 1, 0] + np.float32(max(l2, 1e-6)), values[:, 0]
+        )
+    return values
+
+
 def pooled_l2(sums: np.ndarray, n_rows: int, loss: Loss, settings: Settings) -> float:
     """The L2 penalty for leaves that together hold this many rows."""
     return settings.l2(float(sums[:, 1].sum(dtype=np.float64)) / max(1, n_rows * loss.n_outputs))
@@ -174,8 +186,11 @@ class Limits(NamedTuple):
 class TreeGrower:
     """Chooses splits by counting. It holds the buffers of one thread."""
 
-    def __init__(self, n_rows: int, loss: Loss, settings: Settings) -> None:
+    def __init__(
+        self, n_rows: int, loss: Loss, settings: Settings, directions: np.ndarray | None = None
+    ) -> None:
         self.loss, self.settings, self.fitter = loss, settings, LeafFitter(n_rows, loss, settings)
+        self.directions = directions
         self.tile = aligned_zeros((n_rows + 1, 8), np.uint64)
         longest = int(1.01 * max(LEAST_ENTRIES, settings.subsample * n_rows)) + n_rows + 128
         self.entries, self.spare = aligned_zeros(2 * longest, np.int32), aligned_zeros(longest, np.int32)
@@ -194,13 +209,13 @@ class TreeGrower:
         columns, lines = columns_of(task.nodes)
         transpose_into(columns, lines, self.tile)
         fitter.begin(rows)
+        directions = None if self.directions is None else self.directions[task.nodes]
         for left in reversed(range(task.n_trees)):
             limits = self._list_rows(rng)
-            splits, gains = self._splits(columns, lines, limits)
+            splits, gains = self._splits(columns, lines, limits, directions)
             # The sample chose the splits, and every row of the page has a say in the leaves.
-            values = leaf_values(
-                fitter.sums(splits, columns, lines), limits.l2 * limits.hessian_unit, task.rate, loss
-            )
+            sums, l2 = fitter.sums(splits, columns, lines), limits.l2 * limits.hessian_unit
+            values = monotone_leaves(leaf_values(sums, l2, task.rate, loss), sums, l2, splits, directions)
             if left:
                 fitter.add(values)
             trees.append((splits, values[:, : loss.n_outputs], gains))
@@ -223,7 +238,10 @@ class TreeGrower:
         g, h = (counts[:, kind].ravel()[: len(task.nodes)].astype(np.float64) for kind in range(2))
         (all_g, all_h), l2 = root[SUM : SUM + 2], limits.l2
         gains = g**2 / (h + l2) + (all_g - g) ** 2 / (all_h - h + l2) - all_g**2 / (all_h + l2)
-        return np.where(np.minimum(h, all_h - h) > limits.least, gains.clip(0) * limits.gain_unit, 0)
+        is_allowed = np.minimum(h, all_h - h) > limits.least
+        if self.directions is not None:
+            is_allowed &= (g / (h + l2) - (all_g - g) / (all_h - h + l2)) * self.directions[task.nodes] >= 0
+        return np.where(is_allowed, gains.clip(0) * limits.gain_unit, 0)
 
     def _list_rows(self, rng: np.random.Generator) -> Limits:
         """Take the derivatives, and make the root's lists from them."""
@@ -246,11 +264,11 @@ class TreeGrower:
         return Limits(min(l2 / hessian_unit, 1e9) + 1e-3, least, gradient_unit, hessian_unit)
 
     def _splits(
-        self, columns: np.ndarray, lines: np.ndarray, limits: Limits
+        self, columns: np.ndarray, lines: np.ndarray, limits: Limits, directions: np.ndarray | None
     ) -> tuple[np.ndarray, np.ndarray]:
         most = len(self.leaves) - 1
         splits, gains = np.empty((most, 3), np.int32), np.empty(most, np.int32)
         bounds = limits.l2, limits.least, int(self.settings.max_depth or most)
         buffers = self.leaves, self.histograms, self.planes, self.spare
-        n_splits = grow(self.tile, columns, lines, self.entries, *bounds, *buffers, splits, gains)
+        n_splits = grow(self.tile, columns, lines, self.entries, *bounds, *buffers, splits, gains, directions)
         return splits[:n_splits], gains[:n_splits].view(np.float32) * limits.gain_unit

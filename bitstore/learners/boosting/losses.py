@@ -7,13 +7,23 @@ from typing import ClassVar
 import numpy as np
 
 from bitstore.errors import BitstoreError
-from bitstore.kernels.trees import COPIES, logistic, poisson, softmax, sum_by_leaf, sum_classes_by_leaf
+from bitstore.kernels.trees import (
+    COPIES,
+    logistic,
+    poisson,
+    softmax,
+    sum_by_leaf,
+    sum_classes_by_leaf,
+    tweedie,
+)
 from bitstore.matrix import spans
 from bitstore.messages import parameter
 from bitstore.model.links import Link
 from bitstore.model.trees import padded_width
 
-REGRESSION_LOSSES = ("squared_error", "absolute_error", "huber", "quantile", "poisson")
+TWEEDIE_POWERS = {"poisson": 1.0, "gamma": 2.0, "tweedie": 1.5}
+"""The losses with a log link. Under each, a target's variance is proportional to this power of its mean."""
+REGRESSION_LOSSES = ("squared_error", "absolute_error", "huber", "quantile", *TWEEDIE_POWERS)
 SAMPLE_ROWS = 2**18
 
 
@@ -225,6 +235,7 @@ class PoissonLoss(Loss):
 
     scale: float
     largest_step = 2.0
+    power = 1.0
 
     @property
     def link(self) -> Link:
@@ -240,8 +251,27 @@ class PoissonLoss(Loss):
         poisson(rows.scores, rows.y, rows.weights, rows.gradients, rows.hessians)
 
     def pointwise(self, raw: np.ndarray, targets: np.ndarray) -> np.ndarray:
-        logs, y = raw[:, 0].astype(np.float64), targets.astype(np.float64)
+        return half_deviance(targets.astype(np.float64), raw[:, 0].astype(np.float64), self.power)
+
+
+@dataclass
+class TweedieLoss(PoissonLoss):
+    """Half the Tweedie deviance, for a power above 1 and up to 2, which is the gamma distribution."""
+
+    power: float
+
+    def differentiate(self, rows: Derivatives, rng: np.random.Generator) -> None:
+        tweedie(rows.scores, rows.y, rows.weights, self.power, rows.gradients, rows.hessians)
+
+
+def half_deviance(y: np.ndarray, logs: np.ndarray, power: float) -> np.ndarray:
+    """Half of each row's Tweedie deviance, given the logarithms of the predictions."""
+    if power == 1:
         return y * (np.log(y + 1e-300) - logs) - y + np.exp(logs)
+    if power == 2:
+        return logs - np.log(y + 1e-300) + y * np.exp(-logs) - 1
+    a, b = 1 - power, 2 - power
+    return y**b / (a * b) - y * np.exp(a * logs) / a + np.exp(b * logs) / b
 
 
 def quantiles_by_leaf(
@@ -265,7 +295,7 @@ def quantiles_by_leaf(
 
 
 def regression_loss(
-    name: str, y: np.ndarray, weights: np.ndarray, quantile: float | None = None
+    name: str, y: np.ndarray, weights: np.ndarray, quantile: float | None = None, power: float | None = None
 ) -> SquaredError | PoissonLoss:
     """The loss of this name, in units that suit these targets."""
     if name == "quantile" and quantile is None:
@@ -276,10 +306,10 @@ def regression_loss(
         raise BitstoreError(
             f"The {name} loss takes no quantile. Leave it out, or set {parameter('loss')} to quantile."
         )
-    if name == "poisson":
-        if y.min() < 0 or not y.any():
-            raise BitstoreError("The Poisson loss needs targets that are not negative, and not all zero.")
-        return PoissonLoss(power_mean(y, 0.0, weights, 1))
+    if (power := tweedie_power(name, power)) is not None:
+        _check_targets(name, y, power)
+        scale = power_mean(y, 0.0, weights, 1)
+        return PoissonLoss(scale) if power == 1 else TweedieLoss(scale, power)
     if name == "squared_error":
         return squared_error(y, weights)
     sample, center = _sample_and_median(y)
@@ -290,6 +320,28 @@ def regression_loss(
     if name == "huber":
         return HuberLoss(center, scale, float(quantile or 0.9))
     return PinballLoss(center, scale, float(quantile or 0.5))
+
+
+def tweedie_power(name: str, power: float | None) -> float | None:
+    """The power of a loss with a log link, or None for any other loss."""
+    if power is None:
+        return TWEEDIE_POWERS.get(name)
+    if name != "tweedie":
+        raise BitstoreError(
+            f"The {name} loss takes no power. Leave it out, or set {parameter('loss')} to tweedie."
+        )
+    return float(power)
+
+
+def _check_targets(name: str, y: np.ndarray, power: float) -> None:
+    name = name if name == "gamma" else name.title()
+    if y.min() < 0 or not y.any():
+        raise BitstoreError(f"The {name} loss needs targets that are not negative, and not all zero.")
+    if power == 2 and not y.all():
+        raise BitstoreError(
+            f"The {name} loss{' of power 2' * (name != 'gamma')} needs targets above zero, and some are "
+            f"zero. Leave those rows out, or set {parameter('loss')} to tweedie, with a power below 2."
+        )
 
 
 def squared_error(y: np.ndarray, weights: np.ndarray) -> SquaredError:

@@ -14,6 +14,8 @@ TREES_A_TASK = 4
 TREES_WITHOUT_STOPPING = 256
 L2_FACTOR = 5
 DEFAULT_MODEL_BYTES = 2**26
+MONOTONE_RATE = 0.04
+"""Monotone trees take smaller steps, since later ones cannot take back a step that went too far."""
 STALLS = 2
 """The rate is halved each time that the held-out loss stalls, and boosting ends at this stall."""
 
@@ -61,12 +63,14 @@ class Settings:
         validates: bool = True,
         seed: int = 0,
         rates: tuple[float, ...] | None = None,
+        monotone: bool = False,
     ) -> "Settings":
         n_leaves = given.max_leaf_nodes or int(np.clip(n_rows**0.5 / 5, 12, 64))
         if given.max_depth is not None:
             n_leaves = min(n_leaves, 2 ** min(given.max_depth, 12))
         # A tree that follows one direction among many classes does less for each of them.
-        rate = given.learning_rate or float(np.interp(n_outputs, [4, 32], [0.075, 0.125]))
+        usual_rate = MONOTONE_RATE if monotone else float(np.interp(n_outputs, [4, 32], [0.075, 0.125]))
+        rate = given.learning_rate or usual_rate
         # A round sees half a million rows or more, and there must be enough rounds to see them all.
         # Millions of rows also go on teaching the trees for longer.
         most_trees = max(2048, min(n_rows // 1024, 4096), n_rows // 2**14)

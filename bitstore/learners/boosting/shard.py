@@ -19,6 +19,7 @@ from bitstore.learners.boosting.grower import (
     TreeTask,
     best_nodes,
     leaf_values,
+    monotone_leaves,
     pooled_l2,
 )
 from bitstore.learners.boosting.losses import Loss
@@ -50,6 +51,7 @@ class BoostProblem:
     """The raw scores before any tree. A constant is one row, since a broadcast view would travel in full."""
     loss: Loss
     settings: Settings
+    directions: np.ndarray | None = None
 
 
 class PageRows:
@@ -150,12 +152,17 @@ class Shard:
             page, fitter = turn % layout.n_pages, self._grower().fitter
             rng, sums = np.random.default_rng(0), []
             fitter.begin(self.in_use[page].part(parts[turn % MAX_TASKS // layout.n_pages]))
+            # A batch may number the nodes anew.
+            originals = (trees.splits[start:stop] for start, stop in pairwise(trees.offsets.tolist()))
             for batch, columns, lines in self._batches(page, trees):
                 for start, stop in pairwise(batch.offsets.tolist()):
                     loss.differentiate(fitter.rows, rng)
                     sums.append(fitter.sums(batch.splits[start:stop], columns, lines))
                     l2 = pooled_l2(sums[-1], fitter.n_weighted, loss, settings)
-                    fitter.add(leaf_values(sums[-1], l2, rate, loss))
+                    values = leaf_values(sums[-1], l2, rate, loss)
+                    fitter.add(
+                        monotone_leaves(values, sums[-1], l2, next(originals), self.problem.directions)
+                    )
             return turn, (np.concatenate(sums), fitter.n_weighted)
 
         return dict(self.threads.map(run, filter(self._is_mine, turns[: layout.n_pages * len(parts)])))
@@ -226,8 +233,9 @@ class Shard:
 
     def _grower(self) -> TreeGrower:
         if not hasattr(self.of_thread, "grower"):
+            problem = self.problem
             self.of_thread.grower = TreeGrower(
-                self.layout.page_rows, self.problem.loss, self.problem.settings
+                self.layout.page_rows, problem.loss, problem.settings, problem.directions
             )
         return self.of_thread.grower
 

@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import numpy as np
 import scipy.stats
 
+from bitstore.errors import BitstoreError
 from bitstore.learners.base import BitLearner, IntervalRegressor, ProbabilisticClassifier
 from bitstore.learners.boosting.estimators import TimeLimit
 from bitstore.learners.boosting.intervals import fit_intervals
@@ -17,6 +18,7 @@ from bitstore.learners.copies import merge_copies
 from bitstore.learners.default.fitting import Options, fit_blend, reserve_blend
 from bitstore.learners.random_layer import seed_from
 from bitstore.learners.training_data import TrainingData
+from bitstore.messages import parameter
 from bitstore.model.blend import Blend
 from bitstore.ranges import OneOf, Positive
 from bitstore.runtime import Memory, Plan, tell
@@ -43,7 +45,10 @@ class _DefaultModel(BitLearner):
         checkpoint: str | os.PathLike[str] | None = None,
         random_state: Any = 0,
         memory: Memory = None,
+        *,
+        monotonic_cst: Any = None,
     ) -> None:
+        self.monotonic_cst = monotonic_cst
         self.alpha = alpha
         self.solver = solver
         self.time_limit = time_limit
@@ -60,9 +65,15 @@ class _DefaultModel(BitLearner):
         """Start the clock, refuse a budget that is too small before any bit is read, and merge copies."""
         ridge, seconds = self.alpha and float(self.alpha), self.time_limit or math.inf
         seed = seed_from(self.random_state)
-        options = Options(self.solver, ridge, time.monotonic(), seconds, self.checkpoint, seed)
+        solver = self.solver if data.directions is None else self._trees_only("keep to monotone effects")
+        options = Options(solver, ridge, time.monotonic(), seconds, self.checkpoint, seed)
         reserve_blend(data, n_outputs, options, plan)
         return merge_copies(data, plan), options
+
+    def _trees_only(self, job: str) -> str:
+        if self.solver != "auto":
+            raise BitstoreError(f"The kernel cannot {job}. Leave {parameter('solver')} out.")
+        return "trees"
 
 
 class KernelClassifier(_DefaultModel, ProbabilisticClassifier):
@@ -70,7 +81,8 @@ class KernelClassifier(_DefaultModel, ProbabilisticClassifier):
 
     It blends boosted trees with kernel ridge on a Hamming distance in which the columns have learned weights.
     On a large table the kernel is fitted only if a trial says that it helps. `solver="blend"` fits it always,
-    and `solver="exact"` fits it alone. `alpha` fixes its ridge.
+    and `solver="exact"` fits it alone. `alpha` fixes its ridge. `monotonic_cst` is as in
+    `BoostClassifier`, and leaves the kernel out.
 
     A long fit returns its best model so far after about `time_limit` seconds, and with a `checkpoint`
     path goes on where it was interrupted. `validation_error_` is the error on rows left out of fitting.
@@ -85,8 +97,12 @@ class KernelClassifier(_DefaultModel, ProbabilisticClassifier):
         checkpoint: str | os.PathLike[str] | None = None,
         random_state: Any = 0,
         memory: Memory = None,
+        *,
+        monotonic_cst: Any = None,
     ) -> None:
-        super().__init__(alpha, solver, time_limit, checkpoint, random_state, memory)
+        super().__init__(
+            alpha, solver, time_limit, checkpoint, random_state, memory, monotonic_cst=monotonic_cst
+        )
         self.class_weight = class_weight
 
     def _fit(self, data: TrainingData, plan: Plan) -> None:

@@ -36,6 +36,7 @@ KERNEL_SHARE = 0.4
 @dataclass(frozen=True)
 class Options:
     solver: str
+    """The estimator's, or "trees" where the kernel cannot do what is asked."""
     ridge: float | None
     began: float
     """When the fit began, by `time.monotonic`."""
@@ -47,7 +48,7 @@ class Options:
         return self.began + share * self.seconds
 
     def has_trees(self, n_rows: int) -> bool:
-        return self.solver != "exact" and n_rows >= FEWEST_FOR_TREES
+        return self.solver == "trees" or (self.solver != "exact" and n_rows >= FEWEST_FOR_TREES)
 
     def n_sampled(self, n_rows: int, n_outputs: int) -> int:
         return sample_size(n_rows, n_outputs) if self.has_trees(n_rows) else n_rows
@@ -107,7 +108,7 @@ def fit_blend(
 
 def _with_kernel(folded: FoldedData, forest: FittedTrees | None, options: Options, plan: Plan) -> FittedBlend:
     n_rows, deadline = len(folded.data), options.deadline(KERNEL_TIME)
-    if forest and time.monotonic() > deadline:
+    if forest and (options.solver == "trees" or time.monotonic() > deadline):
         return _blended(folded, forest, None)
     if forest is None or n_rows <= EXACT_ROWS:
         metric = kernel.fit_metric(folded, np.arange(n_rows), deadline, plan)

@@ -45,7 +45,10 @@ def factors_of(folded: FoldedData) -> tuple[list[np.ndarray], int]:
         return [], 0
     groups: dict[tuple[int, str], list[int]] = {}
     for at, feature in enumerate(layer.features):
-        if feature.kind in FACTOR_OF:
+        if (
+            feature.kind in FACTOR_OF
+            and layer.schema.columns[feature.column].name not in folded.data.monotone
+        ):
             groups.setdefault((feature.column, FACTOR_OF[feature.kind]), []).append(at)
     own = np.where(features[:, 1] < 0, features[:, 0], -1)
     step = len(folded.y) // 2048 + 1

@@ -127,6 +127,7 @@ class _Fitter:
             held_out=None if fold is None else folded.folds == fold,
             node_weights=offered,
             node_features=folded.wide_features,
+            directions=folded.data.directions,
             deadline=self.deadline,
             checkpoint=folded.checkpoint,
         )

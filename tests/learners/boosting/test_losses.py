@@ -11,6 +11,7 @@ from bitstore.learners.boosting.losses import (
     LogLoss,
     PoissonLoss,
     SquaredError,
+    TweedieLoss,
     quantiles_by_leaf,
 )
 from bitstore.model.trees import padded_width
@@ -27,7 +28,14 @@ def derivatives(loss, y, rng):
 
 
 @pytest.mark.parametrize(
-    "loss, factor", [(LogLoss(2), 1), (PoissonLoss(1.0), 1), (SquaredError(0.0, 1.0), 0.5)]
+    "loss, factor",
+    [
+        (LogLoss(2), 1),
+        (PoissonLoss(1.0), 1),
+        (TweedieLoss(1.0, 1.3), 1),
+        (TweedieLoss(1.0, 2.0), 1),
+        (SquaredError(0.0, 1.0), 0.5),
+    ],
 )
 def test_derivatives_are_those_of_the_loss(loss, factor):
     rng = np.random.default_rng(0)
