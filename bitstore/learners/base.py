@@ -164,7 +164,8 @@ class BitLearner(BaseEstimator):
         """Note the target and its classes, refuse a target that the bits give away, and weigh the classes."""
         plan = plan.expecting(FIT_ROW_BYTES * len(data))
         given, data = data.splitter.splittable(), data.for_fitting()
-        check_no_leak(data.X, data.y, data.classes, data.name, plan)
+        if not data.is_fold:  # whoever cut the folds has checked all their rows
+            check_no_leak(data.X, data.y, data.classes, data.name, plan)
         constraints = getattr(self, "monotonic_cst", None)
         data = with_monotone_columns(data, constraints)
         X = self._restricted(data.X, plan, groups=given.groups, times=given.times, private=not data.is_fold)

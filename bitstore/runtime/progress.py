@@ -6,6 +6,7 @@ Unless a listener such as the CLI's is installed, remarks are logged, and bars s
 import html
 import logging
 import sys
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -49,11 +50,15 @@ class _NotebookBars:
             if time.monotonic() >= self.due:
                 self._draw()
 
+        timer = threading.Timer(self.DELAY, self._draw)
         try:
             if total is None:  # It may never advance.
-                self._draw()
+                timer.start()
             yield advance
         finally:
+            timer.cancel()
+            if total is None:
+                timer.join()
             self.bars = [other for other in self.bars if other is not bar]
             if not self.bars and self.handle:
                 self._draw()

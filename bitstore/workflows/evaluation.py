@@ -16,6 +16,7 @@ import scipy.sparse
 from bitstore.errors import BitstoreError, LayerMismatchError
 from bitstore.learners.copies import independent_units
 from bitstore.learners.folds import one_for_each_row
+from bitstore.learners.leaks import check_no_leak
 from bitstore.learners.registry import make_models
 from bitstore.learners.training_data import TrainingData
 from bitstore.matrix import as_array, held, map_blocks, spans
@@ -100,6 +101,7 @@ def evaluate(
         store, selection, plan, labels=labels, y=y, weight=weight, groups=groups, times=times
     )
     data.check_classes()
+    check_no_leak(data.X, data.y, data.classes, data.name, plan)
     trial = Trial(view, data, folds, seed)
     if test is None:
         _check_folds(data, folds)

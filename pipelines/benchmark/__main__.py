@@ -25,6 +25,7 @@ GROUPS = [
     "neighbors",
     "streaming",
     "workers",
+    "searching",
     "predicting",
     "latency",
     "commands",

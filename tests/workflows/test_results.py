@@ -1,13 +1,18 @@
 """Results show as tables in a notebook, and stay lists and dicts."""
 
+import html
 import json
 import pickle
 import re
+import sys
+import time
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 
 import bitstore
+from bitstore.runtime import track
 
 NAME = "<script>alert(1)</script>"
 
@@ -38,3 +43,24 @@ def test_results_are_plain_data_that_show_as_tables_of_text(tmp_path):
         assert "<script>" not in result._repr_html_() and "&lt;script&gt;" in result._repr_html_()
     results.clear()
     assert results._repr_html_() is None
+
+
+def test_only_long_jobs_show_progress_in_a_notebook(monkeypatch):
+    shown, now = [], [0.0]
+
+    def display(content, **_):
+        shown.append(content["text/html"])
+        return SimpleNamespace(update=display)
+
+    monkeypatch.setitem(
+        sys.modules, "IPython", SimpleNamespace(get_ipython=lambda: SimpleNamespace(kernel=1))
+    )
+    monkeypatch.setitem(sys.modules, "IPython.display", SimpleNamespace(display=display))
+    monkeypatch.setattr(time, "monotonic", lambda: now[0])
+    with track("Quick", 2) as advance, track("Solving", None):
+        advance()
+    assert not shown
+    with track(NAME, 4) as advance:
+        now[0] += 5
+        advance(3)
+    assert shown == [f'<div><progress value="3.0" max="4"></progress> {html.escape(NAME)} </div>', ""]
