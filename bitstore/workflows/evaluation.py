@@ -340,7 +340,7 @@ def with_test(trial: Trial, test: View, selection: Selection, plan: Plan, **per_
         if given is True or (isinstance(given, str) and (key == "weight" or test.find(given)))
     }
     test, tested = training_data(test, chosen, plan, **shared)
-    same_store = test.version.files.address == view.version.files.address
+    same_store = test.snapshot.files.address == view.snapshot.files.address
     if same_store and np.isin(tested.X.source_rows(), train.X.source_rows()).any():
         raise _same_rows()
     target, y = in_known_labels(tested.target, tested.y, train.target)
