@@ -9,13 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bitstore.errors import BitstoreError, LayerMismatchError
+from bitstore.kernels.nodes import NO_COLUMN
 from bitstore.layer import growth
 from bitstore.layer.basic import DenseGroup, PairsGroup
-from bitstore.layer.features import Encode
+from bitstore.layer.features import Encode, Feature
 from bitstore.layer.group import Arrays, NodeGroup
 from bitstore.layer.listed import ListedGroup
 from bitstore.layer.mixed import MixedGroup
-from bitstore.layer.program import Assembly
+from bitstore.layer.program import Assembly, NodeTable
 from bitstore.layer.summary import Summary, typical_rows
 from bitstore.layer.survey import HeldCells, is_narrow
 from bitstore.matrix import BitMatrix, words_for
@@ -202,6 +203,18 @@ class Layer:
         for number in np.flatnonzero(np.bincount(owners)).tolist():
             places = np.flatnonzero(owners == number)
             yield number, places, nodes[places] - self.starts[number]
+
+    def describe(self, nodes: np.ndarray) -> tuple[list[Feature], NodeTable]:
+        """The features of their groups, and one table over those of some ascending nodes."""
+        features: list[Feature] = []
+        tables = []
+        for number, _, own in self.by_group(nodes):
+            tables.append(table := self.groups[number].describe(own))
+            table.features[table.features != NO_COLUMN] += len(features)
+            features += self.groups[number].features
+        return features, NodeTable(
+            *map(np.concatenate, zip(*(vars(t).values() for t in tables), strict=True))
+        )
 
     def _checked(self, nodes: Nodes) -> range | np.ndarray:
         if nodes is None:

@@ -17,7 +17,7 @@ from bitstore.kernels.nodes import NO_COLUMN
 from bitstore.layer.encoders.categories import LEAST_ROWS, MANY_LEVELS, RANDOM_SET, LevelCount, Levels
 from bitstore.layer.encoders.numbers import Number
 from bitstore.layer.encoders.text import Terms, least_rows
-from bitstore.layer.features import NOVEL_SHARE, Feature
+from bitstore.layer.features import NOVEL_SHARE
 from bitstore.layer.layer import Layer, Original
 from bitstore.layer.listed import ListedGroup, as_it_was
 from bitstore.layer.program import DRAWN, NodeTable
@@ -235,13 +235,7 @@ class _Nodes:
 
     def __init__(self, layer: Layer, numbers: np.ndarray) -> None:
         self.layer, self.numbers = layer, numbers
-        self.features: list[Feature] = []
-        tables = []
-        for number, _, own in layer.by_group(numbers):
-            tables.append(table := layer.groups[number].describe(own))
-            table.features[table.features != NO_COLUMN] += len(self.features)
-            self.features += layer.groups[number].features
-        self.table = NodeTable(*map(np.concatenate, zip(*(vars(t).values() for t in tables), strict=True)))
+        self.features, self.table = layer.describe(numbers)
         self.shares = np.zeros(len(numbers), np.float32)
         """After `justified`, the share of the training rows that have each word."""
 

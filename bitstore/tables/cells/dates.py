@@ -23,7 +23,7 @@ WITH_OFFSETS = pa.struct({"time": pa.timestamp("us", "UTC"), "offset": pa.durati
 """The Arrow type of times that each have an offset of their own."""
 
 _FIXED_ZONE = re.compile(r"([-+])(\d\d):(\d\d)")
-_ZONE_YEARS = np.array(["1700", "2200"], "M8[us]")
+ZONE_YEARS = np.array(["1700", "2200"], "M8[us]")
 """A zone's rules are looked up within these years, since dates such as 9999-12-31 overflow."""
 
 
@@ -93,7 +93,7 @@ def is_fixed(zone: str) -> bool:
 
 def offsets_in(zone: str, times: np.ndarray, local: bool) -> np.ndarray:
     """The zone's offset at each time, which is on its own clock if `local` and otherwise in UTC."""
-    index = pd.DatetimeIndex(times.view("M8[us]").clip(*_ZONE_YEARS))
+    index = pd.DatetimeIndex(times.view("M8[us]").clip(*ZONE_YEARS))
     if not local:
         return (index.tz_localize("UTC").tz_convert(zone).tz_localize(None) - index).to_numpy("m8[us]")
     # An hour that comes twice is taken in summer time, and one that is skipped as the hour before.

@@ -23,7 +23,7 @@ _BOOLEAN_WORDS = ({"true", "false", "t", "f"}, {"yes", "no", "y", "n"}, {"true",
 _HIDDEN_WORD, _HIDDEN_NUMBER = "\0w", "\0n"
 _SMALL_PREFIX = re.compile(r"(?<![^\W\d_])[a-zµ][A-Z][a-z]{0,2}(?![^\W\d_])")
 """A unit such as mW or kWh among other words."""
-_LONGEST_UNIT = 4
+LONGEST_UNIT = 4
 
 
 def sorted_levels(texts: Iterable[str]) -> list[str]:
@@ -95,7 +95,7 @@ def _case_matters(spellings: Sequence[str]) -> bool:
     letters = {"".join(filter(str.isalpha, text)) for text in spellings}
     if len(letters) < 2:
         return False
-    if max(map(len, letters)) > _LONGEST_UNIT:
+    if max(map(len, letters)) > LONGEST_UNIT:
         return len({tuple(_SMALL_PREFIX.findall(text)) for text in spellings}) > 1
     symbols = {text for text in letters if len(text) == 2 and text.istitle()} - {"No", "Ok"}
     return bool(symbols) or not all(map(_has_plain_case, letters))

@@ -36,7 +36,7 @@ def _digits(decimal: str, whole: str = r"\d+") -> str:
 
 
 @cache
-def _pattern(decimal: str, rules: Rules) -> str:
+def number_pattern(decimal: str, rules: Rules) -> str:
     """A number with this decimal mark, for Arrow's regular expressions and Python's alike."""
     thousands = _other(decimal)
     # Groups of two before the last group of three are the Indian way.
@@ -69,7 +69,7 @@ def _other(mark: str) -> str:
 
 def is_number(text: str) -> bool:
     """Whether one cell is a number in any spelling, with either decimal mark."""
-    return any(re.fullmatch(_pattern(mark, FULL), text, re.ASCII) for mark in DECIMAL_MARKS)
+    return any(re.fullmatch(number_pattern(mark, FULL), text, re.ASCII) for mark in DECIMAL_MARKS)
 
 
 def number_in(text: str) -> Decimal | None:
@@ -144,7 +144,7 @@ def parse_numbers(text: pa.Array, decimal: str, rules: Rules = FULL) -> np.ndarr
 
 def _parse_spelled(text: pa.Array, decimal: str, rules: Rules) -> np.ndarray:
     text = half_width(as_text(text)) if rules.more_spellings else as_text(text)
-    matched = pc.match_substring_regex(text, _pattern(decimal, rules))
+    matched = pc.match_substring_regex(text, number_pattern(decimal, rules))
     values = np.full(len(text), np.nan)
     if matched.true_count:
         values[flags(matched)] = _values(text.filter(matched), decimal, rules)
