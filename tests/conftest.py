@@ -5,6 +5,7 @@ from types import SimpleNamespace
 
 import psutil
 import pytest
+import sklearn  # noqa: F401 (budgets leave room for it once it is loaded, so no test may come before that)
 from hypothesis import HealthCheck, settings
 
 from tests import sizes

@@ -108,9 +108,15 @@ for command in (
     app.command(cls=_Command)(command)
 
 
-def main() -> None:
-    # The libraries make a great many objects as they load; collecting among them costs half a second.
+def _collect_more_often(*_: Any) -> None:
     gc.set_threshold(50_000)
+
+
+def main() -> None:
+    # The libraries make a great many objects as they load, so the first collection waits until they have.
+    gc.set_threshold(250_000)
+    if _collect_more_often not in gc.callbacks:
+        gc.callbacks.append(_collect_more_often)
     atexit.register(gc.freeze)
     use_utf8()
     warnings.showwarning = lambda message, *_, **__: say(f"Warning: {message}")

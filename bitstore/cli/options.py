@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import os
 import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -111,6 +112,7 @@ _SELECTION = (
 )
 selects = group("selection", _SELECTION, nullcontext)
 
+_SMALL_BUDGET = 600_000_000
 _resource = functools.partial(flag, rich_help_panel="Memory and cores")
 _RESOURCES = (
     _resource(
@@ -127,7 +129,8 @@ _RESOURCES = (
 @contextmanager
 def _computing(given: dict[str, Any]) -> Iterator[str | None]:
     """The workers and the progress bars of a command, which gets the budget."""
-    parse_size(given["memory"])  # refuses a mistyped size at once
+    if parse_size(given["memory"]) < _SMALL_BUDGET:  # Arrow's own allocator holds 20 MB more.
+        os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     with (
         with_workers(given["workers"]) if given["workers"] else nullcontext(),
         connect(given["scheduler"]) if given["scheduler"] else nullcontext(),

@@ -15,7 +15,9 @@ import numba
 import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, types
+from numba.core.caching import FunctionCache
 from numba.core.codegen import get_host_cpu_features
+from numba.core.runtime import rtsys
 from numba.extending import lower_builtin, models, register_model, type_callable
 
 # Numba calls what it decorates with other arguments and types than Python would.
@@ -32,11 +34,20 @@ COUNTS_BITS = "+avx512vpopcntdq" in _FEATURES
 """Whether one instruction counts the bits of such a register. It picks a method, never a result."""
 
 
+class _KernelCache(FunctionCache):
+    """Numba's own imports its whole compiler, and SciPy's BLAS with it, even to load compiled code."""
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        rtsys.initialize(target_context)
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(sig, target_context)
+
+
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile a function on its first call, and keep the code on disk if there is a folder to write to."""
     compiled = _compile(nogil=True)(function)
     with suppress(RuntimeError):
-        compiled.enable_caching()
+        compiled._cache = _KernelCache(function)
     return compiled
 
 

@@ -1,5 +1,6 @@
 """Noticing that new rows are unlike those of training: a column that is now empty, or in other units."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -144,11 +145,22 @@ def _common(places: dict[str, int], others: dict[str, int]) -> tuple[list[int], 
 
 def _surprising(suspects: np.ndarray, counts: np.ndarray, n_trials: Any, chance: Any) -> np.ndarray:
     """The mask of the suspects whose count is too high for a binomial with that chance."""
-    if not suspects.any():
-        return suspects
-    from scipy.special import bdtrc  # takes 50 ms, which ordinary rows need not pay
+    found, (counts, n_trials, chance) = suspects.copy(), np.broadcast_arrays(counts, n_trials, chance)
+    for at in np.flatnonzero(suspects):
+        found[at] = is_surprising(int(counts[at]), int(n_trials[at]), float(chance[at]))
+    return found
 
-    return suspects & (bdtrc(counts - 1, n_trials, chance) < CHANCE)
+
+def is_surprising(count: int, n_trials: int, chance: float) -> bool:
+    """Whether a binomial reaches this count less often than CHANCE."""
+    if not count > n_trials * chance:
+        return False
+    ways = math.lgamma(n_trials + 1) - math.lgamma(count + 1) - math.lgamma(n_trials - count + 1)
+    exactly = math.exp(ways + count * math.log(chance) + (n_trials - count) * math.log1p(-chance))
+    # The later terms, as multiples of that one. They vanish within some standard deviations.
+    later = np.arange(count, min(n_trials, count + 30 + 5 * math.isqrt(n_trials)))
+    multiples = np.cumprod((n_trials - later) / (later + 1) * chance / (1 - chance))
+    return bool(exactly * (1 + multiples.sum()) < CHANCE)
 
 
 def _spell(column: Column, value: float) -> str:

@@ -24,6 +24,8 @@ COMPILER = 120_000_000
 """What compiling the kernels on a first run, or drawing a plot, adds to the baseline."""
 USABLE_SHARE = 0.85
 """Allocators keep freed pages for a while, so at most this share of the rest is handed out."""
+LIGHT_BASELINE, LIGHT_SHARE = 325_000_000, 0.8
+"""The same for a process without scikit-learn, which fits no model, with its few kernels' compiling."""
 MARGIN = 300_000_000
 """What a refusal adds for a job's later steps: more than the buffers of fixed size that any step reserves."""
 
@@ -92,16 +94,16 @@ def _release_freed_pages() -> None:
         _trim(0)
 
 
-def _crowding() -> int:
+def _crowding(baseline: int) -> int:
     """What the process holds beyond the baseline, without the pages that earlier jobs have freed."""
     global _resident_after_trim
     resident = psutil.Process().memory_info().rss
     # Trimming takes time, so small jobs in a row do it only once the process has grown.
-    if resident > max(BASELINE, _resident_after_trim + 2**24):
+    if resident > max(baseline, _resident_after_trim + 2**24):
         _release_freed_pages()
         _resident_after_trim = resident = psutil.Process().memory_info().rss
     _resident_after_trim = min(_resident_after_trim, resident)
-    return max(0, resident - BASELINE)
+    return max(0, resident - baseline)
 
 
 @dataclass(frozen=True)
@@ -118,25 +120,32 @@ class Plan:
     crowding: int = 0
     expected: int = 0
     """An estimate of what the whole job will reserve. It only raises the budget that a refusal names."""
+    is_light: bool = False
+    """Whether the process has not loaded scikit-learn, as every job that fits a model does first."""
 
     @classmethod
     def of(cls, memory: "Memory | Plan" = None) -> "Plan":
         """The plan of a job that starts here, or the one that a larger job has handed down."""
         if isinstance(memory, Plan):
             return memory
+        is_light = "sklearn" not in sys.modules
         # The default is a share of free memory, which already excludes what this process holds.
-        return cls(parse_size(memory), worker_count(), crowding=0 if memory is None else _crowding())
+        crowding = 0 if memory is None else _crowding(LIGHT_BASELINE if is_light else BASELINE)
+        return cls(parse_size(memory), worker_count(), crowding=crowding, is_light=is_light)
 
     @staticmethod
-    def smallest_budget(room: float) -> int:
+    def smallest_budget(room: float, is_light: bool = False) -> int:
         """The least budget from which `room` bytes can be reserved."""
-        return BASELINE + math.ceil(max(room + COMPILER, room / USABLE_SHARE + 1))
+        usual = BASELINE + math.ceil(max(room + COMPILER, room / USABLE_SHARE + 1))
+        return min(usual, LIGHT_BASELINE + math.ceil(room / LIGHT_SHARE + 1)) if is_light else usual
 
     @property
     def room(self) -> int:
         """The most that `reserve` would still grant."""
         rest = self.budget - BASELINE
-        return min(rest - COMPILER, int(rest * USABLE_SHARE)) - self.reserved
+        usual = min(rest - COMPILER, int(rest * USABLE_SHARE))
+        light = int((self.budget - LIGHT_BASELINE) * LIGHT_SHARE) if self.is_light else usual
+        return max(usual, light) - self.reserved
 
     @property
     def spare(self) -> int:
@@ -155,7 +164,8 @@ class Plan:
         """
         reserved = self.reserved + int(size)
         if size > self.room:
-            needed, likely = (self.smallest_budget(n) for n in (reserved, max(reserved, self.expected)))
+            needed = self.smallest_budget(reserved, self.is_light)
+            likely = self.smallest_budget(max(reserved, self.expected))
             least, enough = (math.ceil(n / 1e7) * 10 for n in (needed, likely + max(MARGIN, likely // 2)))
             raise BudgetError(
                 f"A memory budget of {format_size(self.budget)} is too small for {purpose}: the job needs at "

@@ -3,18 +3,20 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import scipy
 
 from bitstore.errors import TableError
 from bitstore.messages import quote
 from bitstore.schema import Column, Schema
-from bitstore.tables.cells.arrays import is_sparse
+from bitstore.tables.cells.arrays import is_sparse, sparse
 from bitstore.tables.cells.columns import READERS, CellError, ColumnReader, Parts, stored_numbers
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 TEXT_BYTES = 2**22
 """Where cells are long, a block ends after this much text, however few its rows."""
@@ -25,7 +27,7 @@ class Block:
     """Consecutive rows of a table, from row `start` on."""
 
     start: int
-    numbers: "np.ndarray | scipy.sparse.csr_array"
+    numbers: "np.ndarray | csr_array"
     """float64, in the order of `Schema.number_index`. NaN is missing, and nothing is infinite."""
     codes: np.ndarray
     """int32, in the order of `Schema.code_index`: an index into the levels, MISSING or UNSEEN."""
@@ -114,7 +116,7 @@ def _stack(pieces: list[Any]) -> Any:
     if any(piece is None for piece in pieces):
         return None
     if any(map(is_sparse, pieces)):
-        return scipy.sparse.vstack([scipy.sparse.csr_array(piece) for piece in pieces], format="csr")
+        return sparse().vstack([sparse().csr_array(piece) for piece in pieces], format="csr")
     if isinstance(pieces[0], pa.Table):
         return pa.concat_tables(pieces)
     return pa.concat_arrays(pieces) if isinstance(pieces[0], pa.Array) else np.concatenate(pieces)
@@ -245,9 +247,9 @@ class BlockBuilder:
             columns = np.array([found[name] for name in index], np.float64).reshape(len(index), n_rows)
             return np.add(columns, 0.0, out=columns).T
         if others:
-            both = scipy.sparse.hstack([matrix, np.array(list(others.values())).T], "csr")
+            both = sparse().hstack([matrix, np.array(list(others.values())).T], "csr")
             matrix = both[:, np.argsort([index[name] for name in (*self.plain, *others)])]
-        matrix = scipy.sparse.csr_array(matrix, dtype=np.float64, copy=True)
+        matrix = sparse().csr_array(matrix, dtype=np.float64, copy=True)
         matrix.sum_duplicates()
         matrix.eliminate_zeros()
         return matrix
@@ -276,7 +278,7 @@ class BlockBuilder:
         return pa.array(self.plain, pa.string())
 
     def _sparse_values(self, numbers: Any) -> pa.Array:
-        matrix, index = scipy.sparse.csr_array(numbers), self.schema.number_index
+        matrix, index = sparse().csr_array(numbers), self.schema.number_index
         if len(self.plain) < len(index):
             matrix = matrix[:, [index[name] for name in self.plain]]
         cells = [self.plain_names.take(matrix.indices), pa.array(matrix.data)]

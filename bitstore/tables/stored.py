@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-import scipy
 
 from bitstore.errors import TableError
 from bitstore.messages import option, quote
@@ -24,6 +23,7 @@ from bitstore.tables.cells.arrays import (
     holds_numbers,
     is_text_type,
     lengths,
+    sparse,
 )
 from bitstore.tables.cells.columns import PLAIN_NUMBER, has_words, stored_numbers
 from bitstore.tables.cells.dates import WITH_OFFSETS, Moments
@@ -75,7 +75,7 @@ def _block(values: pa.Table, builder: BlockBuilder, start: int) -> Block:
     return builder.build(start, len(values), cells_of, matrix, lambda row: f"row {start + row + 1:,}")
 
 
-def _sparse_matrix(values: pa.Table, builder: BlockBuilder) -> "scipy.sparse.csr_array":
+def _sparse_matrix(values: pa.Table, builder: BlockBuilder) -> Any:
     """The plain numbers, from the lists of cells and from any columns that were stored on their own."""
     entries = []
     slots = pc.index_in(pa.array(values.column_names), builder.plain_names).to_pylist()
@@ -90,7 +90,7 @@ def _sparse_matrix(values: pa.Table, builder: BlockBuilder) -> "scipy.sparse.csr
             numbers = builder.reader(builder.schema.column(name)).read(as_cells(column)).numbers
             entries.append((numbers, np.arange(len(values)), np.full(len(values), slot)))
     numbers, rows, columns = map(np.concatenate, zip(*entries, strict=True))
-    return scipy.sparse.csr_array((numbers, (rows, columns)), shape=(len(values), len(builder.plain)))
+    return sparse().csr_array((numbers, (rows, columns)), shape=(len(values), len(builder.plain)))
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
-import scipy.sparse
 
 from bitstore.layer import Layer
 from bitstore.schema import Schema
@@ -27,11 +26,7 @@ def block_rows(schema: Schema) -> int:
 def take_rows(block: Block, rows: np.ndarray | slice) -> Block:
     """The cells of some rows, with dense numbers and with no target or ids."""
     taken = Block(0, block.numbers, block.codes, arrays=block.arrays).take(rows)
-    return (
-        replace(taken, numbers=taken.numbers.toarray())
-        if isinstance(taken.numbers, scipy.sparse.csr_array)
-        else taken
-    )
+    return taken if isinstance(taken.numbers, np.ndarray) else replace(taken, numbers=taken.numbers.toarray())
 
 
 def _take(values: np.ndarray | pa.Array, rows: np.ndarray) -> np.ndarray | pa.Array:

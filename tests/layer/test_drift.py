@@ -2,8 +2,10 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
+from scipy.stats import binom
 
 from bitstore.layer import DriftCheck
+from bitstore.layer.drift import CHANCE, is_surprising
 from bitstore.tables import open_table
 from tests.layer.samples import fitted, rich_table
 
@@ -64,3 +66,11 @@ def test_sparse_rows_are_checked_like_dense_ones():
     assert remarks(layer, rows) == []
     assert len(remarks(layer, scaled)) == 1
     assert remarks(layer, scaled) == remarks(layer, scaled.toarray())
+
+
+@pytest.mark.parametrize("n_trials", [1, 7, 200, 10**4, 10**7])
+@pytest.mark.parametrize("chance", [1e-9, 0.02, 0.5, 0.97, 1])
+def test_a_count_is_surprising_from_where_scipy_says_so(n_trials, chance):
+    first = int(binom.isf(CHANCE, n_trials, chance)) + 1
+    for count in {0, first - 1, first, n_trials} - {n_trials + 1}:
+        assert is_surprising(count, n_trials, chance) == (count >= first)

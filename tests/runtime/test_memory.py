@@ -46,9 +46,9 @@ def test_the_default_is_half_of_the_tightest_limit_above_the_process(
     assert parse_size(None) == 500
 
 
-@given(st.integers(0, 10**13))
-def test_the_smallest_budget_has_just_the_room(size):
-    assert size <= Plan(Plan.smallest_budget(size), 1).room <= size + 2
+@given(st.integers(0, 10**13) | st.integers(0, 10**9), st.booleans())
+def test_the_smallest_budget_has_just_the_room(size, is_light):
+    assert size <= Plan(Plan.smallest_budget(size, is_light), 1, is_light=is_light).room <= size + 2
 
 
 @given(st.integers(1, 10**11), st.integers(0, memory.MARGIN * 4 // 5))
@@ -91,7 +91,7 @@ def test_what_a_program_holds_crowds_a_plan_and_what_it_has_freed_does_not():
     program = """
 import numpy as np
 from bitstore.runtime import Plan, memory
-memory.BASELINE = 0
+memory.LIGHT_BASELINE = 0
 before = Plan.of("9GB").crowding
 arrays = [np.ones(8000) for _ in range(4000)][::4]  # 256 MB, of which a scattered quarter stays
 print((Plan.of("9GB").crowding - before) / sum(array.nbytes for array in arrays))

@@ -137,6 +137,13 @@ def is_sparse(data: Any) -> bool:
     return "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(data)
 
 
+def sparse() -> Any:
+    """That module, for the code that handles sparse tables."""
+    import scipy.sparse
+
+    return scipy.sparse
+
+
 def holds_numbers(cells: pa.Array | pa.Field) -> bool:
     return pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type)
 

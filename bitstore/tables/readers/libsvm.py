@@ -2,20 +2,24 @@
 
 import io
 import re
+import sys
 from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
-import scipy
 
 from bitstore.errors import TableError
 from bitstore.messages import option, quote
 from bitstore.schema import Schema
+from bitstore.tables.cells.arrays import sparse
 from bitstore.tables.limits import MAX_SPARSE_COLUMNS, check_width
 from bitstore.tables.readers.files import CHUNK, open_lines
 from bitstore.tables.source import Hints, RawBatch, Source, SourceLayout, numbered
 
+_PARSER_BYTES = 80_000_000
+"""What loading scikit-learn takes."""
 _LABEL = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 _PAIR = r"(?:qid|\d+):[-+.\w]+"
 _ROW = re.compile(rf"\s*{_LABEL}(?:,{_LABEL})*+(?:\s+{_PAIR})*+\s*")
@@ -50,11 +54,11 @@ class Libsvm(Source):
     sparse = True
     label = 0
     numeric = range(1, MAX_SPARSE_COLUMNS + 2)
-    working_bytes = 32 * CHUNK
 
     def __init__(self, path: Path, encoding: str | None, layout: SourceLayout | None) -> None:
         """With no layout, the columns are known only after `align`."""
         self.path, self.origin, self.encoding = path, path.name, encoding
+        self.working_bytes = 32 * CHUNK + (0 if "sklearn" in sys.modules else _PARSER_BYTES)
         self.first: int | None = None
         """The index of the first column, 0 or 1, once it is known."""
         self.last, self.names = 0, []
@@ -91,7 +95,7 @@ class Libsvm(Source):
                     yield RawBatch(len(rows), {0: labels}, self._matrix(rows), offset=1, lines=list(rows))
                 before = lines.count
 
-    def _matrix(self, rows: dict[int, str]) -> "scipy.sparse.csr_array":
+    def _matrix(self, rows: dict[int, str]) -> Any:
         from sklearn.datasets import load_svmlight_file  # Takes a second to import.
 
         try:
@@ -111,7 +115,7 @@ class Libsvm(Source):
                 f"Line {number:,} of {self.origin} is not LIBSVM ({quote(error)}): {quote(row)}. "
                 "Write a label, then index:value pairs with rising indices."
             ) from None
-        matrix = scipy.sparse.csr_array(matrix)
+        matrix = sparse().csr_array(matrix)
         matrix.resize((len(rows), self.last + 1))
         return matrix[:, 1:] if self.first else matrix
 

@@ -9,12 +9,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import scipy
 from pandas.api.types import is_list_like
 
 from bitstore.errors import TableError
 from bitstore.messages import quote
-from bitstore.tables.cells.arrays import as_cells, is_sparse
+from bitstore.tables.cells.arrays import as_cells, is_sparse, sparse
 from bitstore.tables.limits import check_width
 from bitstore.tables.readers.arrow import ArrowTable, from_polars
 from bitstore.tables.readers.json_records import column_keys, columns_of, flattened
@@ -206,7 +205,7 @@ def open_object(data: Any, hints: Hints | None = None) -> Source:
         return DaskCollection(data.assign(**{asked[0]: data.index}) if asked else data)
     if is_sparse(data):
         _check_matrix(data)
-        return InMemory(scipy.sparse.csr_array(data))
+        return InMemory(sparse().csr_array(data))
     if hasattr(data, "collect_schema") and hasattr(data, "collect"):  # A Polars LazyFrame.
         data = data.collect()
     if hasattr(data, "__arrow_c_stream__"):
