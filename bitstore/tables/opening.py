@@ -25,6 +25,7 @@ from bitstore.tables.readers.files import names_files
 from bitstore.tables.readers.memory import label_cells
 from bitstore.tables.recipe import FileRecipe, Recipe
 from bitstore.tables.roles import Names, Roles
+from bitstore.tables.row import open_row
 from bitstore.tables.scan import Scan
 from bitstore.tables.source import Hints, Source
 from bitstore.tables.table import Piece, Table, TargetReader, reading_bytes
@@ -53,6 +54,9 @@ def open_table(
     target is read too if the table has it. With `values`, blocks also hold the values for a store to keep.
     With `every_row`, no guess leaves a row out or refuses it.
     """
+    has_defaults = every_row and target is None and not (like_target or values) and options == DEFAULTS
+    if type(source) is dict and like and has_defaults and (row := open_row(source, like)):
+        return row
     name, rules = target if isinstance(target, str) else None, like.rules if like else rules
     labels = _labels(source, target)
     plan = _plan(source, memory)
