@@ -46,6 +46,7 @@ def written(explanation: str, *names: str, metavar: str = "FILE") -> Any:
 
 
 _NODES = "Use only the first N nodes."
+_AT = "Read this version of the store: a number, or a date such as 2025-03-31.  [default: the newest]"
 _WHERE = "Use only the stored rows for which this holds, such as \"city == 'Lima'\". Repeatable."
 
 StoreArgument = Annotated[
@@ -66,6 +67,7 @@ Labels = Annotated[
         metavar="FILE", help="Take the target from this table, by id or by row order.", callback=must_exist
     ),
 ]
+At = Annotated[str | None, Option(metavar="VERSION", help=_AT)]
 Where = Annotated[list[str] | None, Option(metavar="EXPR", help=_WHERE)]
 
 

@@ -1,4 +1,5 @@
 from .backends.locations import Location as Location
+from .format.earlier import At as At
 from .store import (
     ColumnNames as ColumnNames,
     Conditions as Conditions,

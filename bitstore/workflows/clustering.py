@@ -23,13 +23,13 @@ from bitstore.matrix import as_array
 from bitstore.model.file import check_destination
 from bitstore.runtime import Memory, Plan, tell
 from bitstore.schema import MISSING, Column, Schema
-from bitstore.store import ColumnNames, Conditions, View
+from bitstore.store import At, ColumnNames, Conditions, View
 from bitstore.tables import Block, check_output, write_table
 from bitstore.workflows import plots
 from bitstore.workflows.blocks import block_rows, row_bytes, take_rows
 from bitstore.workflows.frames import Output, row_frames
 from bitstore.workflows.results import Clusters, ClusterScores, Displayed, TextTable
-from bitstore.workflows.selection import Selection, check_not_inputs
+from bitstore.workflows.selection import Selection, as_view, check_not_inputs
 
 SILHOUETTE_ROWS = 2000
 
@@ -61,6 +61,7 @@ def cluster(
     without: ColumnNames = None,
     only: ColumnNames = None,
     where: Conditions = None,
+    at: At = None,
     nodes: int | None = None,
     labels: Any = None,
     save: str | os.PathLike[str] | None = None,
@@ -84,7 +85,7 @@ def cluster(
         raise BitstoreError("Give at least one number of clusters.")
     selection = Selection(target, without, only, where, nodes, None if labels is None else "classification")
     plan = Plan.of(memory)
-    view, found, y = selection.with_target(store, labels, plan, to_learn=False)
+    view, found, y = selection.with_target(as_view(store, at), labels, plan, to_learn=False)
     classes = y if found and found.task == "classification" else None
     X, n_sampled = view.bits, min(view.n_rows, SILHOUETTE_ROWS)
     size = len(X) * (4 * len(counts) + 64) + 12 * n_sampled**2

@@ -23,7 +23,7 @@ from bitstore.matrix import as_array, held, map_blocks, spans
 from bitstore.messages import option, quote
 from bitstore.runtime import Memory, Plan, each_remark_once, tell, track
 from bitstore.schema import Schema, Task
-from bitstore.store import ColumnNames, Conditions, View
+from bitstore.store import At, ColumnNames, Conditions, View
 from bitstore.tables import Block, check_output, write_table
 from bitstore.workflows import plots
 from bitstore.workflows.blocks import block_rows
@@ -56,6 +56,7 @@ def evaluate(
     without: ColumnNames = None,
     only: ColumnNames = None,
     where: Conditions = None,
+    at: At = None,
     nodes: int | Sequence[int] | None = None,
     labels: Any = None,
     y: Any = None,
@@ -92,7 +93,7 @@ def evaluate(
     plots.check_plot(plot, overwrite)
     if test is not None and (y is not None or labels is not None):
         raise BitstoreError("A test store is scored on a column of its own, so other labels cannot be given.")
-    store = as_view(store)
+    store = as_view(store, at)
     widths = np.atleast_1d(np.array(nodes, object)).tolist()
     selection = Selection(target, without, only, where, None if None in widths else max(widths), task)
     several = list(models) if isinstance(models, list | tuple) else [models]

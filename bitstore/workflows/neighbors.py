@@ -15,11 +15,11 @@ from bitstore.messages import option
 from bitstore.model.search import check_neighbor_count
 from bitstore.runtime import Memory, Plan, tell, track
 from bitstore.schema import Task
-from bitstore.store import ColumnNames, Conditions, View
+from bitstore.store import At, ColumnNames, Conditions, View
 from bitstore.tables import check_output
 from bitstore.workflows.frames import FRAME_ROWS, Output, after_ids, deliver, ids_at, row_frames
 from bitstore.workflows.rows import InputRows, open_rows
-from bitstore.workflows.selection import Selection, check_not_inputs, require_target
+from bitstore.workflows.selection import Selection, as_view, check_not_inputs, require_target
 
 Found = tuple[dict[str, np.ndarray], np.ndarray, np.ndarray, np.ndarray]
 """Some rows' id column and numbers, and the distances and places of their neighbours."""
@@ -38,6 +38,7 @@ def neighbors(
     without: ColumnNames = None,
     only: ColumnNames = None,
     where: Conditions = None,
+    at: At = None,
     nodes: int | None = None,
     overwrite: bool = False,
     memory: Memory = None,
@@ -51,7 +52,7 @@ def neighbors(
     check_not_inputs(output, store, rows)
     check_output(output, overwrite)
     plan = Plan.of(memory)
-    view = Selection(target, without, only, where, nodes).of(store, plan)
+    view = Selection(target, without, only, where, nodes).of(as_view(store, at), plan)
     check_neighbor_count(k, view.n_rows, of_themselves=rows is None)
     if reading and rows is None:
         raise BitstoreError(
@@ -109,6 +110,7 @@ def propagate(
     without: ColumnNames = None,
     only: ColumnNames = None,
     where: Conditions = None,
+    at: At = None,
     nodes: int | None = None,
     labels: Any = None,
     overwrite: bool = False,
@@ -122,6 +124,7 @@ def propagate(
     check_output(output, overwrite)
     task: Task | None = None if target is None and labels is None else "classification"
     plan = Plan.of(memory)
+    store = as_view(store, at)
     view, found, y = Selection(target, without, only, where, nodes, task).with_target(store, labels, plan)
     if (found := require_target(found)).task == "regression":
         raise BitstoreError(

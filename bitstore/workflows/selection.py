@@ -10,13 +10,19 @@ from bitstore.io.outputs import check_apart
 from bitstore.messages import option
 from bitstore.runtime import Plan, tell
 from bitstore.schema import Target, Task
-from bitstore.store import ColumnNames, Conditions, View, as_names, open as open_store
+from bitstore.store import At, ColumnNames, Conditions, Store, View, as_names, open as open_store
 from bitstore.tables import name_key
 from bitstore.workflows.labels import LabelTable
 
 
-def as_view(store: Any) -> View:
-    return store if isinstance(store, View) else open_store(store)
+def as_view(store: Any, at: At = None) -> View:
+    if not isinstance(store, View) or (at is not None and isinstance(store, Store)):
+        return open_store(store, at)
+    if at is not None:
+        raise BitstoreError(
+            f"A selection stays on its version. Open the store with {option('at')}, then select."
+        )
+    return store
 
 
 def check_not_inputs(outputs: Any, *inputs: Any) -> None:

@@ -19,9 +19,9 @@ from bitstore.model import check_destination
 from bitstore.runtime import Memory, Plan, listening, tell
 from bitstore.runtime.progress import Listener
 from bitstore.schema import Task
-from bitstore.store import ColumnNames, Conditions, as_names
+from bitstore.store import At, ColumnNames, Conditions, as_names
 from bitstore.workflows.metrics import scores_of
-from bitstore.workflows.selection import Selection, check_not_inputs
+from bitstore.workflows.selection import Selection, as_view, check_not_inputs
 from bitstore.workflows.thresholds import check_optimize, count_folds, optimized_thresholds
 from bitstore.workflows.training_set import constrain, fitted, plan_for, training_data
 
@@ -40,6 +40,7 @@ def train(
     without: ColumnNames = None,
     only: ColumnNames = None,
     where: Conditions = None,
+    at: At = None,
     nodes: int | None = None,
     labels: Any = None,
     task: Task | None = None,
@@ -56,9 +57,10 @@ def train(
 ) -> Any:
     """Fit a model, given by name or as a learner, to a store. Save it to `output` if given, and return it.
 
-    `target`, `without`, `only`, `where` and `nodes` choose from the store, as in `Store.select`. `labels`
-    is another table to take the target from. `weight`, `groups` and `times` are columns' names or arrays,
-    and `times=True` is the stored order. `optimize` picks thresholds for "f1" or "balanced_accuracy".
+    `target`, `without`, `only`, `where` and `nodes` choose from the store, as in `Store.select`, and `at`
+    names an earlier version. `labels` is another table to take the target from. `weight`, `groups` and
+    `times` are columns' names or arrays, and `times=True` is the stored order. `optimize` picks thresholds
+    for "f1" or "balanced_accuracy".
     `monotone` maps columns to 1 or -1: the prediction, or the probability of the second of two classes, then
     never falls, or never rises, as that column rises.
     With an `output`, a long fit that was interrupted goes on from its checkpoint.
@@ -68,6 +70,7 @@ def train(
         check_destination(output, overwrite)
     selection = Selection(target, without, only, where, nodes, task)
     plan = plan_for(memory, [model])
+    store = as_view(store, at)
     _, data = training_data(store, selection, plan, labels=labels, weight=weight, groups=groups, times=times)
     data.check_classes()
     settings = (parameters or {}) | ({} if time_limit is None else {"time_limit": time_limit})
