@@ -281,10 +281,14 @@ class Layer:
         summary = self.groups[0].summary
         is_own = summary is None or summary.n_rows == rows.n_rows
         origin = HeldCells.awaiting(rows, source, is_own, keeps_cells) if is_whole or keeps_cells else None
-        blocks = origin.watch(rows.blocks(step)) if origin else rows.blocks(step)
-        with locally():  # the rows are read here and the words are wanted here, so tasks write them in place
-            shared = (self, nodes, schema, words)
-            list(map_tasks(_encode_block, blocks, *shared, workers=plan.workers, ahead=2))
+        blocks = rows.batches() if rows.n_rows == 1 else rows.blocks(step)
+        blocks, shared = origin.watch(blocks) if origin else blocks, (self, nodes, schema, words)
+        if rows.n_rows == 1:  # starting tasks takes longer than encoding it
+            (block,) = blocks
+            _encode_block(block, *shared)
+        else:
+            with locally():  # the rows are read here and their words wanted here, so tasks write in place
+                list(map_tasks(_encode_block, blocks, *shared, workers=plan.workers, ahead=2))
         is_prefix = isinstance(nodes, range) and nodes == range(len(nodes))
         bits = BitMatrix.from_words(words, len(nodes), self if is_prefix else None)
         bits.origin = origin

@@ -96,7 +96,7 @@ class KernelExpansion(Metric):
 
     def scores(self, X: BitMatrix) -> np.ndarray:
         """The float64 (rows, outputs) scores. A row's are the same in any block."""
-        picked = BitMatrix.from_words(X[:, self.nodes].words(), len(self.nodes))
+        picked = BitMatrix.from_words(pick(X.words(), self.nodes), len(self.nodes))
         scores, dtype = np.zeros((len(X), len(self.means))), self.coefficients.dtype
         for some in spans(len(self.centres), TILE_CENTRES):
             centres, coefficients = self.centres[some], np.ascontiguousarray(self.coefficients[some].T)

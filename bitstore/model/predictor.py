@@ -99,6 +99,8 @@ def predict_blocks(
     purpose = f"the results for {len(X):,} rows"
     kept = len(X) * (result_bytes + 16 * isinstance(X.rows, np.ndarray))
     plan = plan.reserve(kept, purpose, "take fewer rows at a time")
+    if len(X) == 1 and task_bytes + X.scratch + row_bytes <= plan.room:  # planning tasks would take longer
+        return function(without_layer(X), *per_row, *shared)
     plan = plan.reserve_tasks(task_bytes + X.scratch + multiple_of * row_bytes, purpose)
     most = min(block_rows, max(_FEWEST_ROWS, -(-len(X) // plan.workers)))
     step = plan.block_rows(row_bytes + 3 * result_bytes, most)

@@ -3,10 +3,11 @@
 import ctypes
 import math
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path, PurePosixPath
 
 import psutil
@@ -40,7 +41,7 @@ _CGROUPS = {
 def parse_size(memory: Memory) -> int:
     """The budget in bytes."""
     if memory is None:
-        return min([psutil.virtual_memory().available, *_cgroup_limits(_ROOT)]) // 2
+        return min([_available(int(10 * time.monotonic())), *_cgroup_limits(_ROOT)]) // 2
     from dask.utils import parse_bytes
 
     try:
@@ -50,6 +51,12 @@ def parse_size(memory: Memory) -> int:
     if size <= 0:
         raise BudgetError(f"{memory!r} is not an amount of memory. Write it like 1GB or 750MB.")
     return size
+
+
+@lru_cache(1)
+def _available(tenth_of_a_second: int) -> int:
+    """Asking the system each time would slow down the prediction of single rows."""
+    return psutil.virtual_memory().available
 
 
 def format_size(size: float) -> str:

@@ -19,7 +19,7 @@ from bitstore.tables.inference.profile import Profile
 from bitstore.tables.inference.target import decide_target
 from bitstore.tables.labels import in_order_of
 from bitstore.tables.matching import match
-from bitstore.tables.options import ColumnRef, ReadOptions
+from bitstore.tables.options import DEFAULTS, ColumnRef, ReadOptions
 from bitstore.tables.readers import open_sources
 from bitstore.tables.readers.files import names_files
 from bitstore.tables.readers.memory import label_cells
@@ -29,8 +29,6 @@ from bitstore.tables.row import open_row
 from bitstore.tables.scan import Scan
 from bitstore.tables.source import Hints, Source
 from bitstore.tables.table import Piece, Table, TargetReader, reading_bytes
-
-DEFAULTS = ReadOptions()
 
 
 def open_table(

@@ -65,6 +65,8 @@ class ReadOptions:
     @classmethod
     def of(cls, reading: dict[str, Any]) -> "ReadOptions":
         """The options in a user's keyword arguments. An unknown one is refused."""
+        if not reading:
+            return DEFAULTS
         known = [option.name for option in fields(cls)]
         if unknown := set(reading) - set(known):
             raise TableError(
@@ -99,3 +101,6 @@ class ReadOptions:
             raise TableError(
                 f"{option('encoding', self.encoding)} is unknown. Try utf-8 or cp1250."
             ) from None
+
+
+DEFAULTS = ReadOptions()

@@ -1,4 +1,4 @@
-"""From raw rows to predictions, one at a time and 100,000 at once, beside LightGBM and XGBoost."""
+"""Predictions for single dicts or frames, and for 100,000 raw rows at once, beside LightGBM and XGBoost."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -38,10 +38,11 @@ def train(model: str, solver: dict[str, str], n_rows: int, folder: Path) -> None
     joblib.dump(XGBClassifier(enable_categorical=True).fit(X, y), folder / "XGBoost")
 
 
-def predict(side: str, n_rows: int, folder: Path) -> Job:
+def predict(side: str, n_rows: int, folder: Path, as_dicts: bool = False) -> Job:
     model: Any = bitstore.load(folder / side) if side == "ours" else joblib.load(folder / side)
     frame = table(n_rows, 1)[0]
     parts = [frame.iloc[[row]] for row in range(n_rows)] if n_rows == SINGLE_ROWS else [frame]
+    parts = frame.to_dict("records") if as_dicts else parts
     return lambda: np.concatenate([model.predict(part) for part in parts])
 
 
@@ -59,11 +60,14 @@ def contests(quick: bool) -> Iterator[Contest]:
     ]
     for title, model, solver, n_trained in models[:1] if quick else models:
         for n_rows in (500,) if quick else (SINGLE_ROWS, 100_000):
+            is_single = n_rows == SINGLE_ROWS
+            ours = {"bitstore": partial(predict, "ours", n_rows, as_dicts=is_single)}
+            ours |= {"bitstore, from a frame": partial(predict, "ours", n_rows)} if is_single else {}
             yield Contest(
-                f"{title}, trained on {n_trained:,}: {n_rows:,}{' single' * (n_rows == SINGLE_ROWS)} rows",
+                f"{title}, trained on {n_trained:,}: {n_rows:,}{' single' * is_single} rows",
                 partial(train, model, solver, n_trained),
                 {
-                    "bitstore": partial(predict, "ours", n_rows),
+                    **ours,
                     "LightGBM, 600 trees of 63 leaves": partial(predict, "LightGBM", n_rows),
                     "XGBoost's defaults": partial(predict, "XGBoost", n_rows),
                 },
