@@ -41,6 +41,9 @@ from .store.operations import (
     append as append,
     build as build,
     copy as copy,
+    delete as delete,
+    drop as drop,
+    update as update,
     verify as verify,
     widen as widen,
 )

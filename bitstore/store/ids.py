@@ -10,10 +10,14 @@ import pyarrow.compute as pc
 from xxhash import xxh3_64
 
 from bitstore.kernels.strings import item_offsets
-from bitstore.runtime import Plan
+from bitstore.matrix import spans, split_by_chunk
+from bitstore.runtime import Plan, concurrently
+from bitstore.store import id_index
 from bitstore.store.format.layout import MAX_CHUNK_BYTES, Grid, Index
-from bitstore.store.format.version import StoredArray
+from bitstore.store.format.version import Version
+from bitstore.store.format.writer import Draft
 from bitstore.tables import Table
+from bitstore.tables.cells.arrays import as_cells, as_text
 
 RUN_BYTES = 2**24
 """The memory for the ids that are looked up together, and the least for those in one hash table."""
@@ -22,6 +26,9 @@ LOOKUP_BYTES = 2 * RUN_BYTES
 # Beside three copies of its text, an id takes this much in Arrow's hash table and in the results.
 _ID_BYTES = 100
 _FIRST_ROWS = 2**14
+# Looking up more than one id for so many stored rows takes longer than reading them all.
+_SCANNED_SHARE = 16
+_READ_CHUNKS = 64
 
 
 @dataclass(frozen=True)
@@ -29,18 +36,41 @@ class Ids:
     """One id for each row, which can be read as often as needed. An empty cell is null, and equals no id."""
 
     read: Callable[[], Iterable[pa.Array]]
+    near: Callable[[pa.ChunkedArray, Plan], tuple[np.ndarray, "Ids"] | None] = lambda *_: None
+    """A few rows with their ids, among which are all that have one of some ids; None without an index."""
 
     @classmethod
-    def of_store(cls, array: StoredArray[Grid]) -> "Ids":
-        grid = array.layout
-        encoded = replace(array, layout=_EncodedStrings(grid.name, grid.dtype, grid.shape, grid.chunks))
+    def of_store(cls, version: Version) -> "Ids":
+        array = version.arrays["ids"]
+        grid, encoded = array.layout, replace(array, layout=_EncodedStrings.of(array.layout))
 
-        def read() -> Iterator[pa.Array]:
-            for index in grid.indices():
-                texts = pc.binary_slice(encoded.chunk(index), 4, MAX_CHUNK_BYTES)
-                yield _blank_as_null(texts.view(pa.string()))
+        def pick(piece: tuple[int, Any, Any]) -> pa.Array:
+            return _texts(encoded.chunk((piece[0],)).take(piece[2]))
 
-        return cls(read)
+        def near(keys: pa.ChunkedArray, plan: Plan) -> tuple[np.ndarray, Ids] | None:
+            workers = max(plan.workers, version.files.concurrency)
+            if len(keys) * _SCANNED_SHARE > grid.shape[0] or grid.shape[0] < grid.chunks[0]:
+                return None
+            rows = id_index.candidate_rows(
+                version, without_zero_decimals(keys.combine_chunks().drop_null()), workers
+            )
+            if rows is None:
+                return None
+            pieces = list(split_by_chunk(rows, grid.chunks[0]))
+            runs = (pieces[span] for span in spans(len(pieces), _READ_CHUNKS))
+            return rows, cls(lambda: (texts for run in runs for texts in concurrently(pick, run, workers)))
+
+        return cls(lambda: (_texts(encoded.chunk(index)) for index in grid.indices()), near)
+
+    @classmethod
+    def of_values(cls, values: Any) -> "Ids":
+        """From one id or any collection of them, of any type."""
+        if isinstance(values, str | bytes) or not isinstance(values, Iterable):
+            values = [values]
+        texts = as_text(
+            as_cells(values if hasattr(values, "dtype") or hasattr(values, "type") else list(values))
+        )
+        return cls(lambda: [texts])
 
     @classmethod
     def of_arrays(cls, read: Callable[[], Iterable[Any]]) -> "Ids":
@@ -72,7 +102,12 @@ class Ids:
 
     def without_zero_decimals(self) -> "Ids":
         """With 18 for 18.0, which is how a whole number is written once it has been a float."""
-        return Ids(lambda: map(without_zero_decimals, self.read()))
+
+        def near(keys: pa.ChunkedArray, plan: Plan) -> tuple[np.ndarray, Ids] | None:
+            found = self.near(keys, plan)
+            return found and (found[0], found[1].without_zero_decimals())
+
+        return Ids(lambda: map(without_zero_decimals, self.read()), near)
 
     def at(self, row: int) -> str | None:
         for texts in self.read():
@@ -98,15 +133,17 @@ class Ids:
         """Runs of the rows whose id is `among` the others, each with the first row there that has it.
 
         This is a hash join. If the others do not fit in one hash table, these ids are read once for each
-        table, and a row comes up again for each that has its id.
+        table, and a row comes up again for each that has its id. An index spares reading most of them.
         """
         for first, keys in among._runs(RUN_BYTES + plan.spare // 3):
+            numbers, ids = self.near(keys, plan) or (None, self)
             # Arrow builds the table anew for every call, so each call looks up at least as many ids.
-            for start, texts in self._runs(max(RUN_BYTES, _memory(keys))):
+            for start, texts in ids._runs(max(RUN_BYTES, _memory(keys))):
                 places = pc.index_in(texts, keys, skip_nulls=True)
                 if places.null_count < len(places):
-                    rows = np.flatnonzero(places.is_valid())
-                    yield start + rows, first + places.drop_null().to_numpy().astype(np.int64)
+                    rows = start + np.flatnonzero(places.is_valid())
+                    rows = rows if numbers is None else numbers[rows]
+                    yield rows, first + places.drop_null().to_numpy().astype(np.int64)
 
     def first_repeat(self, plan: Plan) -> int | None:
         """A row whose id an earlier row has too."""
@@ -129,6 +166,21 @@ class Ids:
             yield start, pa.chunked_array(held)
 
 
+def write_index(draft: Draft, plan: Plan) -> None:
+    """Bring a draft's index in line with its ids, once those are written."""
+
+    def read(number: int) -> pa.Array:
+        chunks = replace(draft.chunks("ids"), layout=_EncodedStrings.of(draft.record.grids["ids"]))
+        return without_zero_decimals(_texts(chunks.read((number,), int(draft.checksums["ids"][number]))))
+
+    if draft.record.format > 2:
+        id_index.write_segments(draft, read, plan)
+
+
+def _texts(encoded: pa.Array) -> pa.Array:
+    return _blank_as_null(pc.binary_slice(encoded, 4, MAX_CHUNK_BYTES).view(pa.string()))
+
+
 def without_zero_decimals(texts: pa.Array) -> pa.Array:
     data = texts.buffers()[2]
     if not data or ord(".") not in np.frombuffer(data, np.uint8):
@@ -147,6 +199,10 @@ def _blank_as_null(texts: pa.Array) -> pa.Array:
 
 class _EncodedStrings(Grid):
     """Gives a chunk of strings as Arrow bytes that still start with their lengths, and checks it so."""
+
+    @classmethod
+    def of(cls, grid: Grid) -> "_EncodedStrings":
+        return cls(grid.name, grid.dtype, grid.shape, grid.chunks)
 
     def decode(self, data: bytes, into: np.ndarray | None = None) -> np.ndarray:
         return Grid(self.name, "uint8", (MAX_CHUNK_BYTES,), (MAX_CHUNK_BYTES,)).decode(data)

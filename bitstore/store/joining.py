@@ -2,6 +2,8 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -9,9 +11,10 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bitstore.errors import TableError
+from bitstore.errors import BitstoreError, TableError
 from bitstore.io.scratch import Extent, Scratch
-from bitstore.messages import option, quote
+from bitstore.matrix import Rows
+from bitstore.messages import listing, option, quote
 from bitstore.runtime import Plan
 from bitstore.store.format.layout import PART_BYTES
 from bitstore.store.format.version import Version
@@ -53,10 +56,27 @@ class RawColumns:
         asking = _AllColumnsHints(hints.options, like=hints.like, plan=hints.plan, rules=hints.rules)
         return RawColumns(self.source, asking, self.layouts)
 
-    def resolve(self, columns: Collection[ColumnRef]) -> list[str]:
+    @cached_property
+    def _first(self) -> Names:
+        return Names(self.sources[0].names)
+
+    def has(self, name: ColumnRef) -> bool:
+        return self._first.find(str(name)) is not None
+
+    def resolve(self, columns: Collection[ColumnRef], keyword: str = "drop") -> list[str]:
         """The names of columns that a user gave by name or by position."""
-        names = Names(self.sources[0].names)
-        return [names.names[names.resolve(column, "drop")] for column in columns]
+        return [self._first.names[self._first.resolve(column, keyword)] for column in columns]
+
+    def has_rows(self, n_rows: int) -> bool:
+        """Whether there are at least so many."""
+        sizes = (
+            size
+            for source in self.sources
+            for size in (
+                (batch.n_rows for batch in source.batches([])) if source.n_rows is None else [source.n_rows]
+            )
+        )
+        return any(total >= n_rows for total in accumulate(sizes))
 
     def batches(self, names: Collection[str]) -> Iterator[dict[str, pa.Array]]:
         for source in self.sources:
@@ -95,7 +115,7 @@ class Join:
     @classmethod
     def of(cls, version: Version, plan: Plan) -> "Join":
         record = version.record
-        return cls(record.rows, record.id, Ids.of_store(version.arrays["ids"]) if record.id else None, plan)
+        return cls(record.rows, record.id, Ids.of_store(version) if record.id else None, plan)
 
     def by_id(self, theirs: Ids, n_rows: int, complete: bool) -> np.ndarray | None:
         """The table's row for each stored row, or NO_ROW. None if the table is in the store's order.
@@ -112,11 +132,7 @@ class Join:
             rows = self._rows(ours, spelled, n_rows)
             uses = np.bincount(rows + 1, minlength=n_rows + 1)[1:]
             if complete and uses.max() > 1:
-                text = theirs.at(int(uses.argmax()))
-                raise TableError(
-                    f"The {quote(self.id_name)} {quote(text)} is repeated in the store, so rows cannot be "
-                    "matched by it. Give one row for each stored row, in the store's order."
-                )
+                raise self._repeated_in_store(theirs.at(int(uses.argmax())))
             if not uses.all():
                 unused.append(np.flatnonzero(uses == 0))
             elif complete and rows.min() == NO_ROW:
@@ -125,6 +141,60 @@ class Join:
                 return rows
             del rows, uses
         raise self._unmatched(theirs, min(unused, key=len))
+
+    def matches(self, theirs: Ids) -> tuple[np.ndarray, np.ndarray]:
+        """The stored rows that have one of these ids, each with the first place of its id among them.
+
+        18.0 stands for 18, and the reverse, unless the store has that very spelling.
+        """
+        assert self.ids
+        plan = self.plan.reserve(LOOKUP_BYTES, "matching the ids")
+        rows, places = _pairs(self.ids, theirs, plan)
+        if len(np.unique(places)) < sum(map(len, theirs.read())):
+            more, others = _pairs(self.ids.without_zero_decimals(), theirs.without_zero_decimals(), plan)
+            is_new = np.isin(others, places, invert=True, kind="table")
+            rows, places = np.append(rows, more[is_new]), np.append(places, others[is_new])
+        return rows, places
+
+    def lookup(self, asked: Ids, among: Rows) -> np.ndarray:
+        """Those of some ascending rows that have each of these ids, in their order."""
+        texts = pa.chunked_array(asked.read(), pa.string()).combine_chunks()
+        distinct = texts.dictionary_encode(null_encoding="encode")
+        rows, places = self.matches(Ids(lambda: [distinct.dictionary]))
+        is_chosen = (
+            (among.start <= rows) & (rows < among.stop) if isinstance(among, range) else np.isin(rows, among)
+        )
+        rows, places = rows[is_chosen], places[is_chosen]
+        counts, codes = np.bincount(places, minlength=len(distinct.dictionary)), distinct.indices.to_numpy()
+        if len(unknown := np.flatnonzero(counts == 0)):
+            shown = listing(distinct.dictionary.take(unknown[:100]).to_pylist())
+            raise BitstoreError(f"No row has the {quote(self.id_name)} {shown}. Check the spelling.")
+        sizes = counts[codes]
+        picks = np.repeat(counts.cumsum()[codes] - sizes.cumsum(), sizes) + np.arange(sizes.sum())
+        return rows[np.lexsort((rows, places))][picks]
+
+    def stored_rows(self, theirs: Ids, n_rows: int, with_new: bool) -> np.ndarray:
+        """The one stored row for each of a table's ids. With `with_new`, an unknown id gets NO_ROW."""
+        assert self.ids
+        if n_rows == self.n_rows and self.ids.equals(theirs):
+            return np.arange(n_rows)
+        join = replace(self, plan=self.plan.reserve(64 * n_rows, "matching the ids", "split the table"))
+        stored, places = join.matches(theirs)
+        if (uses := np.bincount(places, minlength=n_rows)).max() > 1:
+            raise self._repeated_in_store(theirs.at(int(uses.argmax())))
+        rows = np.full(n_rows, NO_ROW)
+        rows[places] = stored
+        _, firsts = np.unique(stored, return_index=True)
+        if len(wrong := np.sort(np.delete(places, firsts))):
+            raise self._unmatched(theirs, wrong)
+        if len(wrong := np.flatnonzero(uses == 0)):
+            if (repeat := theirs.first_repeat(join.plan)) is not None:
+                raise self._repeated_in_table(theirs.at(repeat), repeat)
+            if not with_new:
+                raise self._unmatched(theirs, wrong, f" To append them, use {option('insert', True)}.")
+            if (is_blank := pa.chunked_array(texts.is_null() for texts in theirs.read())).to_numpy().any():
+                raise self._unmatched(theirs, np.flatnonzero(is_blank))
+        return rows
 
     def rows_of(self, table: Table) -> np.ndarray | None:
         """As `by_id`, for a complete join with a scanned table. One that has no id is taken as it comes."""
@@ -153,7 +223,19 @@ class Join:
             "cells where there is no value."
         )
 
-    def _unmatched(self, theirs: Ids, rows: np.ndarray) -> TableError:
+    def _repeated_in_store(self, text: str | None) -> TableError:
+        return TableError(
+            f"The {quote(self.id_name)} {quote(text)} is repeated in the store, so rows cannot be matched by "
+            "it. Give one row for each stored row, in the store's order."
+        )
+
+    def _repeated_in_table(self, text: str | None, row: int) -> TableError:
+        return TableError(
+            f"The {quote(self.id_name)} {quote(text)} is repeated in the table, in row {row + 1:,}. No id "
+            "may stand twice, unless the rows are in the store's order."
+        )
+
+    def _unmatched(self, theirs: Ids, rows: np.ndarray, way_out: str = "") -> TableError:
         """Why no stored row took the first of these rows of the table."""
         assert self.ids
         name, row = quote(self.id_name), int(rows[0])
@@ -164,13 +246,10 @@ class Join:
             )
         one = Ids(lambda: [pa.array([text])]).without_zero_decimals()
         if next(self.ids.without_zero_decimals().find(one, self.plan), None):
-            return TableError(
-                f"The {name} {quote(text)} is repeated in the table, in row {row + 1:,}. No id may stand "
-                "twice, unless the rows are in the store's order."
-            )
+            return self._repeated_in_table(text, row)
         return TableError(
             f"The store has no row whose {name} is {quote(text)}, as in row {row + 1:,} of the table. "
-            f"Correct or remove it, and any others: {len(rows):,} row(s) do not match."
+            f"Correct or remove it, and any others: {len(rows):,} row(s) do not match.{way_out}"
         )
 
     def check_order(
@@ -257,6 +336,12 @@ class Join:
         return pa.chunked_array(sample).drop_null().unique(), texts.filter(known).combine_chunks()
 
 
+def _pairs(ours: Ids, theirs: Ids, plan: Plan) -> tuple[np.ndarray, np.ndarray]:
+    runs = [(np.empty(0, np.int64),) * 2, *ours.find(theirs, plan)]
+    rows, places = map(np.concatenate, zip(*runs, strict=True))
+    return rows, places
+
+
 def _distinct(cells: pa.Array) -> pa.Array:
     return without_zero_decimals(as_text(cells.unique()).drop_null())
 
@@ -269,7 +354,7 @@ def in_store_order(
     This is an external sort: rows go to a temporary file by the run of the store that they belong to.
     """
     batches = (block.values for block in table.batches())
-    yield from _cut(batches if rows is None else _sorted(batches, rows, edges, plan), edges)
+    yield from cut_at(batches if rows is None else _sorted(batches, rows, edges, plan), edges)
 
 
 def _sorted(
@@ -298,7 +383,7 @@ def _sorted(
             yield values.take(ranks)
 
 
-def _cut(tables: Iterator[pa.Table], edges: np.ndarray) -> Iterator[pa.Table]:
+def cut_at(tables: Iterator[pa.Table], edges: np.ndarray) -> Iterator[pa.Table]:
     held: list[pa.Table] = []
     for n_rows in np.diff(edges).tolist():
         while sum(map(len, held)) < n_rows:

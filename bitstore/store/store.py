@@ -19,6 +19,8 @@ from bitstore.store import description
 from bitstore.store.backends.locations import Location, for_reading, holds_store
 from bitstore.store.format.earlier import At
 from bitstore.store.format.version import open_version
+from bitstore.store.ids import Ids
+from bitstore.store.joining import Join
 from bitstore.store.table import StoredTable, StoredWords, StoreOrigin, as_labels, picked
 from bitstore.tables import Block, name_key, regroup
 
@@ -47,7 +49,7 @@ class View:
         """Their ascending numbers in the store."""
         self.n_rows, self.n_nodes = len(rows), len(nodes)
         self.snapshot = table.version
-        self.version = table.version
+        self.version = table.version.number
         """The number of the store's version, from 1."""
         self.location, self._address = str(table.version.files), table.version.files.address
         self.id_name = table.record.id
@@ -146,6 +148,16 @@ class View:
     def table(self, columns: ColumnNames = None, memory: Memory | Plan = None) -> pd.DataFrame:
         """All or some columns in the types that they came in, indexed by the rows' numbers in the store."""
         return self._table.frame(self._stored(columns), self.rows, self._plan(memory))
+
+    def get(self, ids: Any, columns: ColumnNames = None, memory: Memory | Plan = None) -> pd.DataFrame:
+        """The rows of `table` that have one id or several, in that order. An unknown id is an error."""
+        self._table.check_has_id("`get`")
+        names, plan = self._stored(columns), self._plan(memory)
+        asked = Ids.of_values(ids)
+        rows = Join.of(self.snapshot, plan).lookup(asked, self.rows)
+        distinct, places = np.unique(rows, return_inverse=True)
+        frame = self._table.frame(names, distinct, plan)
+        return frame if np.array_equal(rows, distinct) else frame.iloc[places]
 
     def frames(self, columns: ColumnNames = None, memory: Memory | Plan = None) -> Iterator[pd.DataFrame]:
         """The rows of `table` in blocks, for a table that does not fit in memory."""

@@ -100,13 +100,16 @@ class StoredTable:
                 "it all its source files once, with `bitstore add STORE FILE...`."
             )
 
+    def check_has_id(self, purpose: str) -> None:
+        if self.record.id is None:
+            raise BitstoreError(
+                f"{purpose} needs the store's id, and {self.version.files} has none. Build it again with "
+                f"{option('id')}."
+            )
+
     def gather(self, name: str, rows: Rows) -> np.ndarray:
         """Some rows of the Zarr array `target` or `ids`."""
-        array = self.version.arrays[name]
-        values = np.empty(len(rows), array.layout.numpy_type)
-        for number, into, within in split_by_chunk(rows, array.layout.chunks[0]):
-            values[into] = array.chunk((number,))[within]
-        return values
+        return gather(self.version.arrays[name], rows)
 
     def own_target(self, rows: Rows) -> tuple[Target, np.ndarray]:
         """The target of the build, as codes of its labels or as numbers."""
@@ -154,7 +157,7 @@ class StoredTable:
         plan = replace(plan, workers=max(plan.workers, self.version.files.concurrency))
         plan = plan.reserve_tasks(columns.read_bytes(arrow_names), "reading the stored columns")
         runs = columns.runs(range(int(rows[0]), int(rows[-1]) + 1), arrow_names)
-        wanted = ((run, within) for run in runs if len(within := _within(rows, run.rows)))
+        wanted = ((run, own) for run in runs if len(own := within(rows, run.rows)))
         with locally():
             results = map_tasks(_read_rows, wanted, arrow_names, workers=plan.workers, ahead=1)
         yield from results
@@ -167,14 +170,14 @@ class StoredTable:
             return
         held: list[pa.Table] = []
         start = stop = n_bytes = 0
-        for within, values in self._values(typed, rows, plan):
+        for run, values in self._values(typed, rows, plan):
             is_full = stop - start >= FRAME_ROWS or n_bytes >= FRAME_BYTES
             # A later batch may store a column in another type.
             if held and (is_full or values.schema != held[0].schema):
                 yield rows[start:stop], pa.concat_tables(held)
                 held, start, n_bytes = [], stop, 0
             held.append(values)
-            stop, n_bytes = stop + len(within), n_bytes + values.nbytes
+            stop, n_bytes = stop + len(run), n_bytes + values.nbytes
         yield rows[start:stop], pa.concat_tables(held)
 
     def frames(self, names: Sequence[str], rows: Rows, plan: Plan) -> Iterator[pd.DataFrame]:
@@ -242,9 +245,9 @@ class StoredTable:
         """The rows' cells as the layer reads them, numbered from 0."""
         self.check_has_columns("Reading the stored rows")
         start = 0
-        for within, values in self._runs([column.name for column in schema.columns], rows, plan):
+        for run, values in self._runs([column.name for column in schema.columns], rows, plan):
             yield from_values(values, schema, start)
-            start += len(within)
+            start += len(run)
 
 
 @dataclass(frozen=True)
@@ -264,7 +267,9 @@ class StoreOrigin:
 
     @property
     def own_rows(self) -> int:
-        return 0 if self.table.record.layer.borrowed else self.table.record.rows
+        record = self.table.record
+        saw_others = record.layer.borrowed or (record.deleted_at and record.moved_batches)
+        return 0 if saw_others else record.rows
 
     def blocks(self, schema: Schema, rows: np.ndarray, plan: Plan) -> Iterator[Block]:
         return self.table.blocks(rows, schema, plan) if self.table.record.columns else iter(())
@@ -309,7 +314,15 @@ def _as_target(name: str, values: np.ndarray, task: Task) -> tuple[Target, np.nd
     return Target(name, task), numbers
 
 
-def _within(rows: Rows, span: range) -> Rows:
+def gather(array: StoredArray[Grid], rows: Rows) -> np.ndarray:
+    values = np.empty(len(rows), array.layout.numpy_type)
+    for number, into, places in split_by_chunk(rows, array.layout.chunks[0]):
+        values[into] = array.chunk((number,))[places]
+    return values
+
+
+def within(rows: Rows, span: range) -> Rows:
+    """Those of some ascending rows that lie in a span."""
     if isinstance(rows, range):
         return range(max(rows.start, span.start), min(rows.stop, span.stop))
     return rows[slice(*np.searchsorted(rows, [span.start, span.stop]))]

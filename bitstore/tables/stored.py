@@ -1,6 +1,6 @@
 """The typed values that a store keeps, read as blocks, as a frame or as a target."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from bitstore.errors import TableError
 from bitstore.messages import option, quote
 from bitstore.schema import BOOLEAN_LEVELS, INFERRED, Column, Dtype, Schema, Target, Task
-from bitstore.tables.block import SPARSE, Block, BlockBuilder
+from bitstore.tables.block import SPARSE, SPARSE_TYPE, Block, BlockBuilder
 from bitstore.tables.cells.arrays import (
     as_cells,
     as_text,
@@ -133,6 +133,36 @@ def stored_column(values: pa.Table, schema: Schema, name: str) -> pa.Array:
     if cells.type == pa.float64() and is_float:
         return cells
     return BlockBuilder(schema).reader(column, carried=True).read(cells, values=True).values
+
+
+def joined_values(tables: Sequence[pa.Table], schema: Schema, wanted: Collection[str] = ()) -> pa.Table:
+    """The rows of several stored tables in one, without any cell of a column that `schema` lacks.
+
+    The `wanted` columns, and those on whose type the tables differ, are as they would be stored now.
+    """
+    types = [dict(zip(table.column_names, table.schema.types, strict=True)) for table in tables]
+    names = dict.fromkeys([*(name for own in types for name in own), *wanted])
+    columns, wanted = {}, set(wanted)
+    for name in names:
+        if name == SPARSE:
+            others = pa.array([c.name for c in schema.columns if c.name not in names], pa.string())
+            pieces = [_sparse_cells(table, others) for table in tables]
+        elif name in wanted or len({own.get(name) for own in types}) > 1:
+            pieces = [stored_column(table, schema, name) for table in tables]
+        else:
+            pieces = [chunk for table in tables for chunk in table.column(name).chunks]
+        columns[name] = pa.chunked_array(pieces)
+    return pa.table(columns) if columns else pa.table({"": pa.nulls(sum(map(len, tables)))}).select([])
+
+
+def _sparse_cells(values: pa.Table, names: pa.Array) -> pa.Array:
+    """The lists of a sparse table, with only the cells of these columns."""
+    if not _has(values, SPARSE):
+        return pa.array([[]] * len(values), SPARSE_TYPE)
+    lists = as_cells(values.column(SPARSE))
+    is_kept = flags(pc.is_in((cells := lists.flatten()).field("column"), names))
+    ends = np.append(0, is_kept.cumsum())[np.append(0, lengths(lists).cumsum())]
+    return pa.ListArray.from_arrays(ends.astype(np.int32), cells.filter(is_kept), SPARSE_TYPE)
 
 
 def _listed(values: pa.Table | Iterable[pa.Table]) -> list[pa.Table]:

@@ -51,7 +51,7 @@ def test_only_a_whole_numbers_zero_decimals_are_taken_off():
 
 def test_stored_ids_are_those_of_their_version_and_are_checked(path):
     table = kit.frame().assign(name=[None if row % 9 == 0 else "é" * row for row in range(50)])
-    ids = Ids.of_store(kit.build(table, path).snapshot.arrays["ids"])
+    ids = Ids.of_store(kit.build(table, path).snapshot)
     bitstore.append(path, kit.frame(5, 1))
     assert pa.chunked_array(ids.read()).to_pylist() == [None if pd.isna(x) else x for x in table.name]
     (path / "ids/c/1").write_bytes((path / "ids/c/0").read_bytes())

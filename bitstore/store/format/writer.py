@@ -109,8 +109,11 @@ class ChunkWriter(Generic[AnyLayout]):
                 f"{key} in {self.files} came out differently from when it was committed, and was left as it "
                 f"is. {cause}"
             )
-        self.files.write(key, self.layout.encode(values), not self.syncs_later(index))
-        return self.layout.checksum(values)
+        checksum = self.layout.checksum(values)
+        # An edit often leaves a chunk as it was, and earlier versions then need no copy of it.
+        if not (self.prefix and old and old.layout == self.layout and old.checksums[index] == checksum):
+            self.files.write(key, self.layout.encode(values), not self.syncs_later(index))
+        return checksum
 
     def widen(self, index: Index, kept: int, words: np.ndarray) -> int:
         """Put `words` after the first `kept` words of a committed chunk of bits, and give its checksum."""
@@ -217,7 +220,10 @@ class Draft:
         self.kept(name, self.file_writer().write(data))
 
     def kept(self, name: str, digest: str) -> None:
-        self._with_hashed(replace(self.record, files=self.record.files | {name: digest}), [digest])
+        self.all_kept({name: digest})
+
+    def all_kept(self, digests: dict[str, str]) -> None:
+        self._with_hashed(replace(self.record, files=self.record.files | digests), digests.values())
 
     def _with_hashed(self, record: Record, written: Iterable[str]) -> None:
         self._change(record)

@@ -2,5 +2,7 @@ from .adding import add as add
 from .appending import append as append
 from .building import build as build
 from .copying import copy as copy
+from .editing import delete as delete, drop as drop
+from .updating import update as update
 from .verifying import Report as Report, verify as verify
 from .widening import widen as widen

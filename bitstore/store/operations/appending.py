@@ -17,7 +17,7 @@ from bitstore.store.operations.chunk_shapes import column_group
 from bitstore.store.operations.inputs import Inputs, as_read, target_of
 from bitstore.store.operations.job import Change
 from bitstore.store.operations.table_job import InPlaceJob
-from bitstore.tables import ReadOptions, Table, check_spelling, name_key, open_table, with_earlier_rows
+from bitstore.tables import ReadOptions, Table, name_key, open_table, with_earlier_rows
 
 
 def append(
@@ -43,8 +43,7 @@ def append(
     with writing(files) as writer:
         job = Append(writer.version(), inputs, plan, target, reading, again, grow)
         if (draft := job.run(writer)) and draft.record.nodes > job.old.nodes:
-            growth = draft.layer.describe_growth(job.old_layer)
-            tell(f"Added {growth}. Models that were trained before do not read them.")
+            job.tell_growth(draft.layer)
         return store.open(location)
 
 
@@ -70,10 +69,10 @@ class Append(InPlaceJob):
 
     def prepare(self) -> Change:
         old, before = self.old, self.old_layer
-        if not self.again:
+        # The rows of a known file may have been deleted since, which only their ids can tell.
+        if not self.again and not (old.moved_batches and old.id is not None):
             self._check_new_files()
-        # A layer taken from another store must stay equal to it. New nodes need the old rows' stored columns.
-        grow = self.grow and bool(old.columns) and before.kind != "dense" and not old.layer.borrowed
+        grow = self.grow and self.can_grow
         self.tables[len(old.batches)] = table = open_table(
             self.inputs.table,
             target=self.target,
@@ -90,8 +89,8 @@ class Append(InPlaceJob):
         if old.id is not None and not self.again:
             self._check_new_ids(table)
         self._tell_other_columns(table, cells, dropped)
-        if (stored := target_of(old)) and table.target and (new := check_spelling(table.target, stored)):
-            tell(f"{len(new):,} new class(es): {str(new)[1:-1]:.200}.")
+        if table.target:
+            self.check_classes(table.target)
         layer = replace(
             before.grown(table, self.plan) if grow else before,
             schema=with_earlier_rows(table.schema, before.schema),
@@ -138,7 +137,7 @@ class Append(InPlaceJob):
     def _check_new_ids(self, table: Table) -> None:
         """The store's own ids are searched for repeats only once a new one has been found to repeat."""
         plan = self.plan.reserve(table.working_bytes + LOOKUP_BYTES, "checking the ids")
-        stored, new = Ids.of_store(self.base.arrays["ids"]), Ids.of_table(table).cached(plan)
+        stored, new = Ids.of_store(self.base), Ids.of_table(table).cached(plan)
         matches = stored.without_zero_decimals().find(new.without_zero_decimals(), plan)
         if match := next(matches, None):
             row, place = int(match[1].min()), "is in the store already"
@@ -147,6 +146,7 @@ class Append(InPlaceJob):
         else:
             return
         del matches
+        self._check_new_files()
         if stored.first_repeat(plan) is None:
             raise TableError(
                 f"The {quote(self.old.id)} {quote(new.at(row))}, in row {row + 1:,} of the table, {place}, "

@@ -29,7 +29,9 @@ def part_rows(table: Table) -> int:
 def column_group(table: Table, first_row: int = 0, order: np.ndarray | None = None) -> ColumnGroup:
     """The files for a table's rows, which are stored from `first_row` on, as they come or in this `order`."""
     height, more = part_rows(table), cuts(table, first_row, order)
-    sizes = part_sizes(range(first_row, first_row + table.n_rows), height, more)
+    sizes = part_sizes(
+        range(first_row, first_row + len(range(table.n_rows) if order is None else order)), height, more
+    )
     return ColumnGroup(sizes, height, long_cells=bool(more))
 
 

@@ -102,7 +102,7 @@ def _edited(base: Version, record: Record, layer: "Layer") -> Record:
     return replace(
         record if record.format == FORMAT else with_layer(record, layer),
         edited=True,
-        moved_batches=old.moved_batches if record.rows == old.rows + n_new else len(record.batches),
+        moved_batches=record.moved_batches if record.rows == old.rows + n_new else len(record.batches),
         deleted_at=old.deleted_at or (base.number + 1) * has_less,
     )
 

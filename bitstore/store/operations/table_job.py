@@ -7,19 +7,21 @@ import numpy as np
 import pyarrow as pa
 
 from bitstore.errors import StoreError
+from bitstore.layer import Layer
 from bitstore.messages import option
-from bitstore.runtime import Plan, map_tasks, track
+from bitstore.runtime import Plan, map_tasks, tell, track
+from bitstore.schema import Target
 from bitstore.store.format.columns import encode_part
 from bitstore.store.format.layout import PART_BYTES, ColumnParts
 from bitstore.store.format.record import Record
 from bitstore.store.format.version import Version
 from bitstore.store.format.writer import ChunkWriter, Draft
-from bitstore.store.ids import Ids
+from bitstore.store.ids import Ids, write_index
 from bitstore.store.joining import Join, in_store_order
 from bitstore.store.operations.encoding import Encoding, Pending
-from bitstore.store.operations.inputs import Inputs
+from bitstore.store.operations.inputs import Inputs, target_of
 from bitstore.store.operations.job import Job
-from bitstore.tables import Table
+from bitstore.tables import Table, check_spelling
 
 
 class TableJob(Job):
@@ -49,6 +51,7 @@ class TableJob(Job):
         if rest := range(n_stored, draft.record.rows):
             pending = Pending.of(draft, rest)
             encoding.from_tables(pending, self._tables_for(draft, pending))
+        write_index(draft, self.plan)
         self.inputs.check_unchanged()
 
     def write_values(self, draft: Draft) -> None:
@@ -120,6 +123,20 @@ class InPlaceJob(TableJob):
 
     def stored_rows(self, record: Record) -> int:
         return self.old.rows if record.columns or record.rows > self.old.rows else 0
+
+    @property
+    def can_grow(self) -> bool:
+        """A layer from another store must stay equal to it, and new nodes need the old rows' columns."""
+        return bool(self.old.columns) and self.old_layer.kind != "dense" and not self.old.layer.borrowed
+
+    def check_classes(self, found: Target) -> None:
+        """Name the classes that are new, and refuse those that look like misspelled old ones."""
+        if (stored := target_of(self.old)) and (new := check_spelling(found, stored)):
+            tell(f"{len(new):,} new class(es): {str(new)[1:-1]:.200}.")
+
+    def tell_growth(self, layer: Layer) -> None:
+        growth = layer.describe_growth(self.old_layer)
+        tell(f"Added {growth}. Models that were trained before do not read them.")
 
 
 def check_unedited(version: Version) -> None:
