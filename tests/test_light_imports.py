@@ -11,6 +11,9 @@ build first.parquet -o new.zarr --target classes --id key --nodes 256
 append new.zarr rows.parquet
 add new.zarr column.csv
 widen new.zarr --nodes 4096
+update new.zarr rows.parquet
+delete new.zarr --where "key < 3"
+drop new.zarr extra
 info new.zarr
 verify new.zarr
 copy new.zarr new.zip

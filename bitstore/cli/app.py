@@ -11,7 +11,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand, TyperGroup
 
-from bitstore.cli import demo, explore, learn, stores
+from bitstore.cli import changes, demo, explore, learn, stores
 from bitstore.cli.console import say, show, use_utf8, without_tokens
 from bitstore.errors import BitstoreError
 from bitstore.messages import command_line
@@ -92,6 +92,9 @@ for command in (
     stores.info,
     stores.append,
     stores.add,
+    changes.update,
+    changes.delete,
+    changes.drop,
     stores.widen,
     stores.verify,
     stores.copy,
