@@ -154,8 +154,10 @@ def neighbors(
 @computes
 @selects
 def export(
-    location: StoreArgument,
-    output: Annotated[str, written("The .libsvm, .parquet or .npy file to write.", "--output", "-o")],
+    location: Annotated[
+        str, Argument(metavar="STORE|MODEL", help="A store, or a model file.", callback=must_exist)
+    ],
+    output: Annotated[str, written("The .libsvm, .parquet, .npy or .onnx file to write.", "--output", "-o")],
     encoding: Annotated[
         str, Option(metavar="NAME", help="Write bits, words8, words16, words32 or words64.")
     ] = "bits",
@@ -165,7 +167,7 @@ def export(
     selection: dict[str, Any],
     memory: str | None,
 ) -> None:
-    """Write a store's bits, or its words as numbers, for other tools."""
+    """Write a store's bits or words for other tools, or a model as ONNX."""
     for file in bitstore.export(
         location,
         output,

@@ -1,4 +1,4 @@
-"""A store's bits or words as LIBSVM, Parquet or .npy, for other tools."""
+"""`export`: a store's bits or words as LIBSVM, Parquet or .npy, or a model as ONNX, for other tools."""
 
 import os
 from collections.abc import Iterator
@@ -27,11 +27,16 @@ from bitstore.matrix import (
     word_batches,
     words_for,
 )
+from bitstore.messages import option
+from bitstore.model.description import read_description
 from bitstore.runtime import Memory, Plan, tell, track
-from bitstore.store import ColumnNames, Conditions, View
-from bitstore.workflows.selection import Selection
+from bitstore.store import ColumnNames, Conditions, View, is_store
+from bitstore.workflows.onnx import write_onnx
+from bitstore.workflows.rows import predicting_model
+from bitstore.workflows.selection import Selection, check_not_inputs
 
 FORMATS = {".libsvm": "libsvm", ".svm": "libsvm", ".parquet": "parquet", ".pq": "parquet", ".npy": "npy"}
+ONNX = ".onnx"
 GROUP_BYTES = 2**24  # of words, in one row group of a Parquet file
 # Parquet's writer keeps a record of each column, and of each column in each row group, until it closes.
 COLUMN_BYTES, COLUMN_CHUNK_BYTES = 4000, 1100
@@ -57,8 +62,24 @@ def export(
     Words are scaled to [0, 1), or with `integers` stay exact. The target goes into the file or, beside
     `NAME.npy`, into `NAME.target.npy`. Parquet holds the labels and ids; the other two number the classes
     from 0 in sorted order, with -1 for an empty one.
+
+    For `NAME.onnx`, give a model or its file in place of the store, and none of the options for stores.
     """
     path = output_path(path)
+    if path.suffix.lower() == ONNX:
+        if is_store(store):
+            raise BitstoreError(
+                f"Only a model can be exported to {ONNX}. Train one on this store, and give that."
+            )
+        given = {"target": target, "without": without, "only": only, "where": where, "nodes": nodes}
+        given |= {"encoding": encoding != "bits", "integers": integers}
+        if name := next(filter(given.get, given), None):
+            raise BitstoreError(f"{option(name)} applies to a store's bits, not to a model. Leave it out.")
+        check_not_inputs(path, store)
+        write_onnx(predicting_model(store), path, overwrite, Plan.of(memory))
+        return [path]
+    if hasattr(store, "to_model") or (isinstance(store, str | os.PathLike) and read_description(store)):
+        raise BitstoreError(f"A model is exported to ONNX. Name the file NAME{ONNX}, not {path.name}.")
     if (form := FORMATS.get(path.suffix.lower())) is None:
         raise BitstoreError(f"Name the file with one of the endings {', '.join(FORMATS)}, not {path.name}.")
     plan = Plan.of(memory)

@@ -27,6 +27,7 @@ GROUPS = [
     "workers",
     "searching",
     "predicting",
+    "shipping",
     "latency",
     "commands",
 ]

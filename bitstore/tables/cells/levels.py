@@ -220,14 +220,14 @@ class Coder:
         if text in self.codes:
             return self.codes[text]
         if not self._by_hidden_meaning:
-            return self._respelled(text)
+            return self.respelled(text)
         if (digest := hidden(text)) in self.codes:
             return self.codes[digest]
-        if (code := self._respelled(text)) != UNSEEN or len(text) < 2 or (self.versions and is_padded(text)):
+        if (code := self.respelled(text)) != UNSEEN or len(text) < 2 or (self.versions and is_padded(text)):
             return code
         return self._by_hidden_meaning.get(digest[:-16], UNSEEN)
 
-    def _respelled(self, text: str) -> int:
+    def respelled(self, text: str) -> int:
         if text.lower() in self.missing:
             return MISSING
         if canonical(text) in self._canonical:
