@@ -404,6 +404,33 @@ class Schema:
             styles={name: style for name, style in self.styles.items() if name not in names},
             lenient=tuple(name for name in self.lenient if name not in names),
             dtypes={name: dtype for name, dtype in self.dtypes.items() if name not in names},
+            time=None if self.time in names else self.time,
+        )
+
+    def derived_from(self, name: str) -> list[str]:
+        """The columns for which "history" stands, or a related table's name, or TABLE.COLUMN."""
+        return [
+            column
+            for column, each in self.derived.items()
+            if name.casefold()
+            in ((each.table or HISTORY).casefold(), f"{each.table}.{each.column}".casefold())
+        ]
+
+    def with_dependents(self, names: Iterable[str]) -> set[str]:
+        """These columns, and the derived ones that read their present or their past values."""
+        found = set(names)
+        for column, each in self.derived.items():
+            if found.intersection(each.reads) or (each.table is None and each.column in found):
+                found.add(column)
+        return found
+
+    def updated(self, columns: Iterable[Column]) -> "Schema":
+        """With these columns in the places of those that have their names."""
+        new = {column.name: column for column in columns}
+        return replace(
+            self,
+            columns=tuple(new.get(column.name, column) for column in self.columns),
+            carried=tuple(new.get(column.name, column) for column in self.carried),
         )
 
     def joined(self, other: "Schema") -> "Schema":

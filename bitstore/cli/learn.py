@@ -135,7 +135,19 @@ Task = Annotated[
 ]
 Weight = Annotated[str | None, Option(metavar="COL", help="Weigh each row by this column.")]
 Groups = Annotated[str | None, Option(metavar="COL", help="Keep rows with equal values in one fold.")]
-Time = Annotated[str | None, Option("--time", metavar="COL", help="Hold out later rows, by this column.")]
+Time = Annotated[
+    str | None,
+    Option("--time", metavar="COL", help="Hold out later rows, by this column.  [default: the store's time]"),
+]
+Source = Annotated[
+    str | None,
+    Option(
+        "--store",
+        metavar="STORE",
+        help="Look up each row's history and related values in this store.",
+        callback=must_exist,
+    ),
+]
 TimeOrder = Annotated[bool, Option("--time-order", help="Hold out later rows, in the order of the store.")]
 Monotone = Annotated[
     list[str] | None,
@@ -278,6 +290,7 @@ def predict(
         int | None, Option(min=1, metavar="N", help="Add the N columns that moved each prediction most.")
     ] = None,
     where: Where = None,
+    store: Source = None,
     overwrite: Overwrite = False,
     *,
     reading: dict[str, Any],
@@ -293,6 +306,7 @@ def predict(
         interval=interval,
         reasons=reasons,
         where=where,
+        store=store,
         overwrite=overwrite,
         memory=memory,
         **reading,
@@ -309,6 +323,7 @@ def score(
     ] = None,
     threshold: Threshold = None,
     where: Where = None,
+    store: Source = None,
     by: By = None,
     plot: Annotated[
         str | None, written("Draw the predictions against the truth, as .png, .svg or .pdf.")
@@ -326,6 +341,7 @@ def score(
         target,
         threshold=threshold,
         where=where,
+        store=store,
         by=by,
         plot=plot,
         overwrite=overwrite,
@@ -455,6 +471,7 @@ def explain(
         str | None, Option(metavar="COL", help="The column with the truth.  [default: as in training]")
     ] = None,
     where: Where = None,
+    store: Source = None,
     plot: Annotated[str | None, written("Draw the columns' ranking, as .png, .svg or .pdf.")] = None,
     repeats: Annotated[int, Option(min=1, metavar="N", help="Shuffle each column this often.")] = 5,
     max_rows: Annotated[int, Option(min=2, metavar="N", help="Draw at most this many of the rows.")] = 2000,
@@ -479,6 +496,7 @@ def explain(
         repeats=repeats,
         max_rows=max_rows,
         where=where,
+        store=store,
         seed=seed,
         memory=memory,
         **reading,

@@ -1,6 +1,7 @@
 """The commands that make, describe, grow, check and move a store."""
 
 from collections import Counter
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -30,6 +31,15 @@ Lender = Annotated[
     str | None,
     Option(metavar="STORE", help="The store that this one has its layer from.", callback=must_exist),
 ]
+_history = partial(Option, rich_help_panel="History and related tables")
+Entity = Annotated[
+    list[str] | None,
+    _history(metavar="COL[,COL]", help="Summarise the earlier rows that have the same key. Repeatable."),
+]
+Gap = Annotated[
+    str | None,
+    _history(metavar="LENGTH", help="Summarise only rows more than this much earlier, such as 7d."),
+]
 
 MOST_COLUMNS_SHOWN = 60
 
@@ -54,6 +64,11 @@ def build(
     like: Annotated[
         str | None, Option(metavar="STORE", help="Encode with this store's layer.", callback=must_exist)
     ] = None,
+    time: Annotated[
+        str | None, _history(metavar="COL", help="The column that orders the rows. Each gains its history.")
+    ] = None,
+    entity: Entity = None,
+    gap: Gap = None,
     overwrite: Overwrite = False,
     dry_run: Annotated[
         bool, Option("--dry-run", help="Say how the table is read, and write nothing.")
@@ -64,12 +79,16 @@ def build(
 ) -> None:
     """Encode a table into a store of packed bits and typed columns. Run it again to resume."""
     from bitstore.store.operations.building import Build
+    from bitstore.store.operations.relating import Timeline
 
     if output is None and not dry_run:
         raise BitstoreError("Name the store to write with -o STORE, or look first with --dry-run.")
-    job = Build(files, target, nodes, kind, seed, False if unscaled else None, like, memory, reading)
+    scale, timeline = False if unscaled else None, Timeline.of(time, entity, gap)
+    job = Build(files, target, nodes, kind, seed, scale, like, memory, reading, timeline)
     if output is None or dry_run:
         _show_reading(table := job.scan(), job.layer(table))
+        if timeline:
+            show("The columns of history, and their nodes, come on top.")
     else:
         job.announce = _show_reading
         _show_size(job.into(output, overwrite).snapshot)
@@ -88,6 +107,7 @@ def _show_reading(table: "Table", layer: "Layer") -> None:
     task = f"task: {table.target.task}" if table.target else "no target"
     size = format_size(8 * table.n_rows * words_for(layer.n_nodes))
     carried = f" and {len(table.schema.carried):,} carried" if table.schema.carried else ""
+    carried += f", {len(layer.schema.derived):,} more of history" if layer.schema.derived else ""
     show(
         f"\n{table.n_rows:,} rows, {len(table.schema.columns):,} columns{carried}, {task}. "
         f"{layer.n_nodes:,} nodes make {size} of bits.\n"
@@ -140,6 +160,7 @@ def append(
     target: Annotated[
         str | None, Option(metavar="COL", help="The target, if it has another name in these files.")
     ] = None,
+    to: Annotated[str | None, Option(metavar="NAME", help="Add the rows to this related table.")] = None,
     again: Annotated[bool, Option("--again", help="Add a file even if the store already holds it.")] = False,
     no_grow: Annotated[
         bool, Option("--no-grow", help="Add no nodes, whatever values the rows have.")
@@ -151,17 +172,41 @@ def append(
     """Add rows to a store, and nodes for values that it has not seen."""
     from bitstore.store.operations import append
 
-    store = append(location, files, target, again=again, grow=not no_grow, memory=memory, **reading)
+    store = append(location, files, target, to=to, again=again, grow=not no_grow, memory=memory, **reading)
     _show_size(store.snapshot)
 
 
 @computes
 @reads_table
-def add(location: StoreArgument, files: Tables, *, reading: dict[str, Any], memory: str | None) -> None:
-    """Add columns to a store, joined by its id or else by row order."""
+def add(
+    location: StoreArgument,
+    files: Annotated[
+        list[str] | None,
+        Argument(metavar="[FILE...]", help="Table files, folders, patterns or URLs.", callback=must_exist),
+    ] = None,
+    on: Annotated[
+        str | None,
+        _history(metavar="COL[,COL]", help="Keep the table, and join it by this key, or OURS=THEIRS."),
+    ] = None,
+    time: Annotated[
+        str | None,
+        _history(metavar="COL", help="The time of the table's events, or else of the store's rows."),
+    ] = None,
+    entity: Entity = None,
+    gap: Gap = None,
+    name: Annotated[
+        str | None,
+        _history("--name", metavar="NAME", help="The related table's name.  [default: its file's]"),
+    ] = None,
+    *,
+    reading: dict[str, Any],
+    memory: str | None,
+) -> None:
+    """Add columns to a store: by its id or row order, from a related table, or from its own past."""
     from bitstore.store.operations import add
 
-    _show_size(add(location, files, memory=memory, **reading).snapshot)
+    related: dict[str, Any] = {"on": on, "time": time, "entity": entity, "gap": gap, "name": name}
+    _show_size(add(location, files or None, **related, memory=memory, **reading).snapshot)
 
 
 @computes

@@ -35,6 +35,8 @@ class DriftCheck:
         self.schema = schema = schema or layer.schema
         self.baseline = _Baseline(layer, schema)
         self.n_rows = 0
+        # History moves on by its nature, and is no cell that a user could check.
+        self._is_given = np.array([not (c.derived and c.derived.is_summary) for c in schema.columns], bool)
         self.empty = np.zeros(len(schema.columns), np.int64)
         self.unseen = np.zeros(len(schema.code_index), np.int64)
         masks = ([*map(is_hidden, schema.column(name).levels)] for name in schema.code_index)
@@ -72,7 +74,7 @@ class DriftCheck:
     def _now_empty(self) -> Iterator[str]:
         before, now = self.baseline.empty, self.empty / self.n_rows
         changed = _surprising(1 - now <= (1 - before) / 10, self.empty, self.n_rows, before)
-        for place in np.flatnonzero(changed):
+        for place in np.flatnonzero(changed & self._is_given):
             yield (
                 f"Column {self.schema.columns[place].name!r} is empty in {now[place]:.0%} of these rows, "
                 f"against {before[place]:.0%} in training. Check that it was exported."
@@ -85,7 +87,9 @@ class DriftCheck:
             (extreme > nonzero / 2) | _surprising(odd > nonzero / 2, odd, nonzero, 2 * UNUSUAL_SHARE)
             for odd, extreme in ((small, tiny), (large, huge))
         )
-        for slot in np.flatnonzero(is_far | is_small | is_large):
+        for slot in np.flatnonzero(
+            (is_far | is_small | is_large) & self._is_given[self.baseline.number_places]
+        ):
             column = self.schema.columns[self.baseline.number_places[slot]]
             low, high = (_spell(column, end) for end in self.baseline.ranges[slot, :2].tolist())
             if is_far[slot]:

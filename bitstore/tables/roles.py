@@ -87,10 +87,13 @@ def match_schema(source: Source, like: Schema) -> Positions:
         )
     if source.named:
         names = Names(source.names)
-        found = {name: position for name in layout if (position := names.find(name)) is not None}
+        found = {
+            name: position for name in (*layout, *like.derived) if (position := names.find(name)) is not None
+        }
         absent = [name for name in needed if name not in found]
         if len({found.get(name) for name in needed}) == len(needed) and not absent:
             return found
+        _check_underived(absent, like, source)
         if not like.headerless:
             raise TableError(
                 f"The layer needs {listing(absent or needed)}, which {source.origin} lacks. It has "
@@ -101,6 +104,7 @@ def match_schema(source: Source, like: Schema) -> Positions:
                     else f"; if the file has no header, use {option('header', False)}."
                 )
             )
+    _check_underived(needed, like, source)
     width = len(source.names)
     for order in (layout, [name for name in layout if name != like.target], needed):
         if len(order) <= width and all(position in source.blank for position in range(len(order), width)):
@@ -110,6 +114,15 @@ def match_schema(source: Source, like: Schema) -> Positions:
         f"With no names to go by, columns are matched by position, but {source.origin} has {width} "
         f"where the training table had {expected}. Give the same columns in the same order."
     )
+
+
+def _check_underived(absent: list[str], like: Schema, source: Source) -> None:
+    if derived := [name for name in absent if name in like.derived]:
+        raise TableError(
+            f"The model reads {len(derived):,} column(s) that {source.origin} lacks and that its store "
+            f"derives, such as {listing(derived[:2])}. Give that store to `predict`, `score` or `explain`, "
+            f"with {option('store')}."
+        )
 
 
 class Roles:

@@ -93,6 +93,7 @@ def column_importance(
     repeats: int = 5,
     max_rows: int = 2000,
     where: Conditions = None,
+    store: Any = None,
     seed: int = 0,
     memory: Memory | Plan = None,
     **reading: Any,
@@ -109,10 +110,12 @@ def column_importance(
     model, generator = predicting_model(model), np.random.default_rng(seed)
     layer, schema, truth, plan = model.known_layer, model.schema, None, Plan.of(memory)
     if rows is not None:
-        source = open_rows(model, rows, plan, reading, where=where, labelled=True, target=target)
+        source = open_rows(model, rows, plan, reading, where=where, store=store, labelled=True, target=target)
         n_rows = min(max_rows, source.n_rows)
-    elif target is not None or where is not None or reading:
-        raise BitstoreError("A target and the options for reading need rows: bitstore explain MODEL FILE.")
+    elif target is not None or where is not None or store is not None or reading:
+        raise BitstoreError(
+            "A target, a store and the options for reading need rows: bitstore explain MODEL FILE."
+        )
     else:
         n_rows = min(max_rows, max(32, TYPICAL_PREDICTIONS // (repeats * len(schema.columns))), 500)
     size = 3 * row_bytes(schema) + layer.cell_bytes + 8 * words_for(len(model.nodes))

@@ -30,6 +30,7 @@ def predict(
     interval: float | None = None,
     reasons: int | None = None,
     where: Conditions = None,
+    store: Any = None,
     overwrite: bool = False,
     memory: Memory = None,
     **reading: Any,
@@ -39,8 +40,9 @@ def predict(
     It has the id and `prediction`. `probabilities` adds `probability_LABEL` for each class, `interval`
     adds `lower` and `upper` with that coverage, and `reasons` adds `reason_N` and `effect_N` for that
     many columns. `threshold` is the probability from which the rarer of two classes is predicted.
+    `store` gives each new row its history and related values, if the model reads any.
     """
-    check_not_inputs(output, model, rows)
+    check_not_inputs(output, model, rows, store)
     check_output(output, overwrite)
     model = predicting_model(model).with_threshold(threshold)
     if probabilities and model.output != "probability":
@@ -51,7 +53,7 @@ def predict(
         _check_interval(model, interval)
     if reasons is not None:
         check(option("reasons"), reasons, Count())
-    source = open_rows(model, rows, Plan.of(memory), reading, where=where)
+    source = open_rows(model, rows, Plan.of(memory), reading, where=where, store=store)
     explainer = None if reasons is None else Explainer(source, source.plan)
 
     def frames() -> Iterator[pd.DataFrame]:

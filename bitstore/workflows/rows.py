@@ -17,6 +17,7 @@ from bitstore.model import Model, read_model
 from bitstore.runtime import Plan, tell
 from bitstore.schema import UNSEEN, Schema, Target
 from bitstore.store import Conditions, View, is_store
+from bitstore.store.derived.serving import Server, server_for
 from bitstore.tables import (
     Block,
     ReadOptions,
@@ -121,14 +122,23 @@ class InputRows(ABC):
 
 
 class TableRows(InputRows):
-    def __init__(self, model: Model, table: Table, plan: Plan) -> None:
-        super().__init__(model, plan.reserve(table.working_bytes, "reading the table"))
+    def __init__(self, model: Model, table: Table, plan: Plan, server: Server | None = None) -> None:
+        """With a `server`, the table has the columns from which that derives the model's others."""
+        held = table.working_bytes + (server.working_bytes if server else 0)
+        super().__init__(model, plan.reserve(held, "reading the table"))
+        self.server = server
         self.table, self.n_rows, self.target = table, table.n_rows, table.target
         row_bytes = table.usual_row_bytes + model.known_layer.cell_bytes + 8 * words_for(len(model.nodes))
+        row_bytes += server.row_bytes if server else 0
         self.step = self.plan.block_rows(row_bytes, most=_BATCH_ROWS // 2, share=0.2)
 
+    def _blocks(self) -> Iterator[Block]:
+        if self.server is None:
+            return self.table.blocks(self.step)
+        return self.server.blocks(self.table, self.schema, self.step, self.plan)
+
     def batches(self, check_drift: bool = False, raw: bool = False) -> Iterator[EncodedRows]:
-        blocks, name = self.table.blocks(self.step), self.table.id_name
+        blocks, name = self._blocks(), self.table.id_name
         for block in _watched(blocks, self.model, self.schema) if check_drift else blocks:
             ids = {} if name is None else {name: np.asarray(block.ids)}
             yield EncodedRows(self.model.encode(block, self.schema), ids, block.target, block)
@@ -149,8 +159,7 @@ class TableRows(InputRows):
         return pd.Series(np.concatenate([block.ids for block in table.blocks(self.step)]))
 
     def take(self, rows: np.ndarray) -> Block:
-        blocks = self.table.blocks(self.step)
-        return Block.join([take_rows(block, block.positions_of(rows)) for block in blocks])
+        return Block.join([take_rows(block, block.positions_of(rows)) for block in self._blocks()])
 
 
 class StoreRows(InputRows):
@@ -211,10 +220,12 @@ def open_rows(
     labelled: bool = False,
     target: Any = None,
     beside: str | None = None,
+    store: Any = None,
 ) -> InputRows:
     """With `labelled`, the model's target is read too if the rows have it, or else the given `target`.
 
-    `beside` names a column whose `series` will be asked for, whether or not the model reads it.
+    `beside` names a column whose `series` will be asked for, whether or not the model reads it. The
+    `store` gives a table's rows their history and related values.
     """
     known = model.expected_target if labelled else None
     if target is not None and known is None:
@@ -223,6 +234,10 @@ def open_rows(
     if is_store(only):
         if reading:
             raise BitstoreError("The options for reading a table do not apply to a store. Leave them out.")
+        if store is not None:
+            raise BitstoreError(
+                f"A store's own rows have their history already. Leave {option('store')} out."
+            )
         if not isinstance(target, str | None):
             raise BitstoreError("A store's target is one of its columns. Give that column's name.")
         view = as_view(only) if where is None else as_view(only).select(where=where, memory=plan)
@@ -231,6 +246,8 @@ def open_rows(
         raise BitstoreError(f"{option('where')} chooses among a store's rows. Give a store, or leave it out.")
     options = ReadOptions.of(reading)
     schema = replace(model.schema, null_label=model.null_label) if known else model.schema
+    server = None if store is None else server_for(as_view(store).snapshot, schema)
+    schema = server.raw_schema(schema) if server else schema
     read = [
         target,
         known and known.name,
@@ -250,7 +267,7 @@ def open_rows(
             options=options,
             memory=plan,
             every_row=not labelled,
-            values=beside is not None,
+            values=beside is not None or server is not None,
         )
     except TableError as error:  # The user named that column with another option.
         if beside is None:
@@ -258,4 +275,4 @@ def open_rows(
         raise TableError(str(error).replace(option("carry", beside), option("by", beside))) from None
     if known and known.labels and table.target:
         _tell_new_classes(check_labels(table.target, known))
-    return TableRows(model, table, plan)
+    return TableRows(model, table, plan, server)

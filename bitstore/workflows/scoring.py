@@ -28,6 +28,7 @@ def score(
     *,
     threshold: float | None = None,
     where: Conditions = None,
+    store: Any = None,
     by: Any = None,
     plot: str | os.PathLike[str] | None = None,
     overwrite: bool = False,
@@ -39,8 +40,9 @@ def score(
     `target` is the column that holds the truth, if it has another name here, or the labels themselves.
     `plot` gets the confusion matrix with the precision-recall and calibration curves, or the predictions
     against the true numbers. `by` is a column, or a value for each row, whose segments are scored too.
+    `store` is as in `predict`.
     """
-    check_not_inputs(plot, model, rows)
+    check_not_inputs(plot, model, rows, store)
     plots.check_plot(plot, overwrite)
     report = ScoreReport()
     report.model = Path(model).name if isinstance(model, str | os.PathLike) else report.model
@@ -54,6 +56,7 @@ def score(
         plan,
         reading,
         where=where,
+        store=store,
         labelled=True,
         target=target,
         beside=by if isinstance(by, str) else None,

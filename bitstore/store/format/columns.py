@@ -20,6 +20,7 @@ from bitstore.store.format.version import Version
 from bitstore.tables import Table, open_stored, stored_names
 
 _NUMBER = pa.float64()
+_SUMMARY = pa.float32()  # Only history is stored so.
 _PROBED_ROWS = 1024
 
 
@@ -45,9 +46,21 @@ def encode_part(values: pa.Table) -> bytes:
     return sink.getvalue().to_pybytes()
 
 
+def read_part(data: bytes, names: list[str], n_rows: int | None = None) -> pa.Table:
+    """Those of the named columns that a Parquet file has."""
+    file = pq.ParquetFile(pa.BufferReader(data))
+    if n_rows not in (None, file.metadata.num_rows):
+        raise ValueError("it has the wrong number of rows")
+    table, wanted = file.read(names, use_threads=False), set(names)
+    # Parquet reads the name a.b also as a field of a column a.
+    return table.select([name for name in table.column_names if name in wanted])
+
+
 def _varied_numbers(values: pa.Table) -> set[str]:
     """The columns of numbers whose first values nearly all differ."""
     types, n_rows = values.schema.types, min(_PROBED_ROWS, len(values) // 8)
+    if set(types) == {_SUMMARY}:
+        return set(values.column_names)
     places = [place for place, kind in enumerate(types) if kind == _NUMBER]
     # Parquet names a nested column by a path with dots, which could be taken for one of these.
     if not places or n_rows < 32 or any(kind.num_fields for kind in types):
@@ -79,13 +92,7 @@ class PartFile:
     def read(self, names: list[str]) -> pa.Table:
         data = self.content()
         try:
-            file = pq.ParquetFile(pa.BufferReader(data))
-            if file.metadata.num_rows != len(self.rows):
-                raise ValueError("it has the wrong number of rows")
-            table = file.read(names, use_threads=False)
-            # Parquet reads the name a.b also as a field of a column a.
-            wanted = set(names)
-            return table.select([name for name in table.column_names if name in wanted])
+            return read_part(data, names, len(self.rows))
         except (ValueError, OSError, pa.ArrowException) as error:
             raise StoreError(
                 f"{self.key} in {self.files} is malformed ({error}). Build the store again."

@@ -223,9 +223,10 @@ class Draft:
         self.all_kept({name: digest})
 
     def all_kept(self, digests: dict[str, str]) -> None:
-        self._with_hashed(replace(self.record, files=self.record.files | digests), digests.values())
+        self.change(replace(self.record, files=self.record.files | digests), digests.values())
 
-    def _with_hashed(self, record: Record, written: Iterable[str]) -> None:
+    def change(self, record: Record, written: Iterable[str] = ()) -> None:
+        """Go on with another record. `written` are the hashes of its files that `file_writer` has written."""
         self._change(record)
         for digest in written:
             self.checksums[HASHED][record.hashed.digests.index(digest)] = int(digest, 16) or 1
@@ -248,7 +249,7 @@ class Draft:
     def page_batches(self) -> None:
         batches = self.record.batches
         if self.record.format > 2 and (paged := batches.paged(self.file_writer().write)) != batches:
-            self._with_hashed(replace(self.record, batches=paged), paged.pages[len(batches.pages) :])
+            self.change(replace(self.record, batches=paged), paged.pages[len(batches.pages) :])
 
     def undo(self, commit: Commit) -> log.Entry:
         """The log's entry that leads from this draft, once it is `commit`, back to its base."""

@@ -1,6 +1,5 @@
 """More columns for a store, and their nodes."""
 
-from collections.abc import Sequence
 from dataclasses import asdict, replace
 from functools import reduce
 from typing import Any
@@ -19,19 +18,38 @@ from bitstore.store.joining import Join, RawColumns, with_index_as_column
 from bitstore.store.operations.chunk_shapes import column_group
 from bitstore.store.operations.inputs import Inputs, as_read
 from bitstore.store.operations.job import Change
+from bitstore.store.operations.relating import AddHistory, AddRelated, Entities, Key, Timeline, tell_added
 from bitstore.store.operations.table_job import InPlaceJob, check_unedited
 from bitstore.tables import ReadOptions, Table, has_column, name_key, open_table, with_earlier_rows
 
 
-def add(location: Location, table: Any, *, memory: Memory = None, **reading: Any) -> Store:
+def add(
+    location: Location,
+    table: Any = None,
+    *,
+    on: Key | None = None,
+    time: str | None = None,
+    entity: Entities = None,
+    gap: Any = None,
+    name: str | None = None,
+    memory: Memory = None,
+    **reading: Any,
+) -> Store:
     """Add a table's columns to a store, all or nothing, and open the result. Only their nodes are computed.
 
     The table has one row for each stored row. They are joined by the store's id if the table has that column,
     and otherwise by their order. `reading` takes the fields of `ReadOptions`, such as `carry` and `drop`.
 
+    With `on`, the table is a lookup with one row for each key, or with `time` too a table of events, which
+    are summarised as of each row's time. The store keeps it under `name`, by default its file's. A key may be
+    a list of columns, and "ours=theirs" joins columns of different names. With no table, `time`, `entity` and
+    `gap` give the store its own history, as in `build`.
+
     A store that does not hold its own columns gains them when `table` is the list of all its sources.
     """
     files, plan = for_writing(location), Plan.of(memory)
+    if table is None or any(given is not None for given in (on, time, entity, gap, name)):
+        return _add_derived(location, table, on, time, entity, gap, name, plan, reading)
     id_name = reading.get("id", store.open(location).id_name)
     inputs = Inputs.of_several(with_index_as_column(table, id_name))
     with writing(files) as writer:
@@ -62,6 +80,44 @@ def add(location: Location, table: Any, *, memory: Memory = None, **reading: Any
                 f"New columns are paired with the old ones, which {files} does not hold. First give it every "
                 "file that was built and appended: `bitstore add STORE FILE...`."
             )
+        return store.open(location)
+
+
+def _add_derived(
+    location: Location,
+    table: Any,
+    on: Key | None,
+    time: str | None,
+    entity: Entities,
+    gap: Any,
+    name: str | None,
+    plan: Plan,
+    reading: dict[str, Any],
+) -> Store:
+    schema, timeline = store.open(location).layer.schema, None
+    if table is None:
+        timeline = Timeline.of(time or schema.time, entity, gap) if time or entity or gap else None
+        if timeline is None or on is not None or name is not None or reading:
+            raise TableError(
+                f"Give a table to add, or else only {option('time')}, {option('entity')} and "
+                f"{option('gap')}, for the store's own history."
+            )
+    elif on is None or entity is not None:
+        raise TableError(
+            f"A related table is joined by {option('on')}. For the store's own history, give "
+            f"{option('time')} and {option('entity')} with no table."
+        )
+    with writing(for_writing(location)) as writer:
+        job: AddHistory | AddRelated
+        if timeline:
+            job = AddHistory(writer.version(), plan, timeline)
+        else:
+            inputs, options = Inputs([with_index_as_column(table, on)]), ReadOptions.of(reading)
+            job = AddRelated(writer.version(), inputs, plan, options, on or (), time, gap, name)
+        if job.is_done:
+            tell(f"{writer.files} holds these columns already.")
+        elif draft := job.run(writer):
+            tell_added(draft, job.old)
         return store.open(location)
 
 
@@ -125,14 +181,7 @@ class Add(InPlaceJob):
 
     def write_values(self, draft: Draft) -> None:
         super().write_values(draft)
-        schema = draft.layer.schema
-        if draft.record.nodes == self.old.nodes and len(schema.columns) > len(self.old_layer.schema.columns):
-
-            def read(names: Sequence[str]) -> Table:
-                return draft.columns().table(schema.select(names))
-
-            layer = self.old_layer.added(schema, read, self.plan)
-            draft.grow(with_layer(draft.record, layer), layer)
+        self.add_nodes(draft)
 
 
 class StoreColumns(InPlaceJob):

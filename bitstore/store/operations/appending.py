@@ -9,13 +9,15 @@ from bitstore.messages import listing, option, quote
 from bitstore.runtime import Memory, Plan, tell
 from bitstore.store import Location, Store
 from bitstore.store.backends.locations import for_writing
+from bitstore.store.format.record import ColumnGroup, part_sizes
 from bitstore.store.format.version import Version, with_layer
-from bitstore.store.format.writer import writing
+from bitstore.store.format.writer import Draft, writing
 from bitstore.store.ids import LOOKUP_BYTES, Ids
 from bitstore.store.joining import RawColumns
 from bitstore.store.operations.chunk_shapes import column_group
 from bitstore.store.operations.inputs import Inputs, as_read, target_of
 from bitstore.store.operations.job import Change
+from bitstore.store.operations.relating import AppendRelated
 from bitstore.store.operations.table_job import InPlaceJob
 from bitstore.tables import ReadOptions, Table, name_key, open_table, with_earlier_rows
 
@@ -25,6 +27,7 @@ def append(
     table: Any,
     target: Any = None,
     *,
+    to: str | None = None,
     again: bool = False,
     grow: bool = True,
     memory: Memory = None,
@@ -36,12 +39,21 @@ def append(
     the labels. New classes are added. With `grow`, new levels and values past a column's old range get nodes
     of their own, after the old ones. Unless `again`, a file that the store already holds is refused, and
     so is an id that would stand twice in a store whose ids have all differed.
+
+    The rows get their history and related values from the store, and late ones correct the history of the
+    rows after them. With `to`, the rows go to the related table of that name.
     """
     files, plan = for_writing(location), Plan.of(memory)
     store.open(location)
     inputs = Inputs([table])
     with writing(files) as writer:
-        job = Append(writer.version(), inputs, plan, target, reading, again, grow)
+        job: InPlaceJob
+        if to is None:
+            job = Append(writer.version(), inputs, plan, target, reading, again, grow)
+        elif target is None:
+            job = AppendRelated(writer.version(), inputs, plan, ReadOptions.of(reading), to, again, grow)
+        else:
+            raise TableError(f"A related table has no target. Leave {option('target')} out.")
         if (draft := job.run(writer)) and draft.record.nodes > job.old.nodes:
             job.tell_growth(draft.layer)
         return store.open(location)
@@ -76,7 +88,7 @@ class Append(InPlaceJob):
         self.tables[len(old.batches)] = table = open_table(
             self.inputs.table,
             target=self.target,
-            like=before.schema,
+            like=before.schema.without(derived) if (derived := before.schema.derived) else before.schema,
             like_target=target_of(old),
             options=self.options,
             memory=self.plan,
@@ -91,19 +103,28 @@ class Append(InPlaceJob):
         self._tell_other_columns(table, cells, dropped)
         if table.target:
             self.check_classes(table.target)
-        layer = replace(
-            before.grown(table, self.plan) if grow else before,
-            schema=with_earlier_rows(table.schema, before.schema),
-        )
+        schema = with_earlier_rows(table.schema, before.schema)
+        if derived:
+            columns, carried = before.schema.updated(schema.stored).columns, before.schema.carried
+            schema = replace(
+                schema, columns=columns, carried=(*schema.carried, *(c for c in carried if c.derived))
+            )
+        layer = replace(before.grown(table, self.plan) if grow and not derived else before, schema=schema)
         more = old.columns and column_group(table, old.rows)
         record = replace(
             old,
             rows=old.rows + table.n_rows,
             target=replace(old.target, labels=table.target.labels) if old.target and table.target else None,
             batches=old.batches.plus(as_read(self.batch, table)),
-            columns=tuple(group.plus(more) for group in old.columns or ()) if more else old.columns,
+            columns=tuple(_longer(group, more) for group in old.columns or ()) if more else old.columns,
         )
         return Change(with_layer(record, layer), layer)
+
+    def write_derived(self, draft: Draft) -> None:
+        """The layer can grow only now, since the new rows' derived values may be new too."""
+        super().write_derived(draft)
+        if self.grow and self.can_grow:
+            self.grow_nodes(draft, draft.layer.schema, range(self.old.rows, draft.record.rows))
 
     def _check_new_files(self) -> None:
         seen = self.inputs.among(self.old.batches.candidates(self.inputs.fingerprints))
@@ -166,6 +187,17 @@ class Append(InPlaceJob):
         keys = dropped | set(
             map(name_key, [*schema.layout, *(column.name for column in schema.stored), *roles])
         )
+        keys.update(map(name_key, self.old_layer.schema.derived))
         if new := [name for name in cells.names if name_key(name) not in keys]:
             keep = f" To keep its values, append with {option('carry', new[0])}." * bool(self.old.columns)
             tell(f"The store has no column {listing(new)}, so it is left out of the new rows.{keep}")
+
+
+def _longer(group: ColumnGroup, more: ColumnGroup) -> ColumnGroup:
+    """Derived columns keep their own height of files, which does not depend on the table's cells."""
+    if not group.derived:
+        return group.plus(more)
+    first = sum(group.sizes)
+    return replace(
+        group, sizes=group.sizes + part_sizes(range(first, first + sum(more.sizes)), group.part_rows)
+    )

@@ -18,6 +18,8 @@ from bitstore.messages import listing, option, quote
 from bitstore.runtime import Memory, Plan, tell
 from bitstore.store import ColumnNames, Conditions, Location, Store, View
 from bitstore.store.backends.locations import for_writing
+from bitstore.store.derived.deriving import derive
+from bitstore.store.derived.relations import relations_of, without_derived
 from bitstore.store.format.columns import names_by_group
 from bitstore.store.format.layout import ChunkLayout
 from bitstore.store.format.record import Record
@@ -66,6 +68,8 @@ def delete(
             tell("No row matches, so none was deleted.")
         elif draft := job.run(writer):
             tell(f"Deleted {job.old.rows - draft.record.rows:,} of {job.old.rows:,} rows.")
+            if tables := [relation.name for relation in relations_of(job.old) if relation.table]:
+                tell(f"The related {listing(tables)} stay(s) whole, with any rows that have the same keys.")
         _finish(writer, erase, "rows", plan)
         return store.open(location)
 
@@ -109,6 +113,10 @@ class Edit(InPlaceJob):
     def patch(self) -> Patch | None:
         return None
 
+    def changed_columns(self) -> Collection[str] | None:
+        """Those in which a stored cell may change, or None for all."""
+        return None
+
     def change(self, record: Record, layer: Layer, stale: Iterable[str]) -> Change:
         settings = replace(record.layer, identity=layer.identity)
         return Change(with_layer(replace(record, layer=settings), layer), layer, set(stale), edits=True)
@@ -118,7 +126,7 @@ class Edit(InPlaceJob):
         nodes = range(0) if draft.layer.schema.derived else self.kept_nodes()
         rewriter = Rewriter(draft, self.base, self.kept_rows(), nodes, self.plan, self.patch())
         rewriter.write_values()
-        # Derived columns are computed here, from the draft's values.
+        derive(draft, self.plan, self.changed_columns())
         rewriter.write_bits()
         write_index(draft, self.plan)
         self.inputs.check_unchanged()
@@ -229,9 +237,9 @@ class Drop(Edit):
         """Those that the store holds. One that was left out or dropped before is no error."""
         table = StoredTable(self.base)
         held = {*table.kinds, *(column.name for column in table.schema.stored)}
-        return [
-            name for name in dict.fromkeys(table.resolve(n, "The call") for n in self.given) if name in held
-        ]
+        given = [table.resolve(name, "The call") for name in self.given]
+        held &= table.schema.with_dependents(given)
+        return [name for name in dict.fromkeys([*given, *table.schema.derived]) if name in held]
 
     @cached_property
     def _rest(self) -> tuple[Layer, Nodes]:
@@ -239,6 +247,9 @@ class Drop(Edit):
 
     def kept_nodes(self) -> Nodes:
         return self._rest[1]
+
+    def changed_columns(self) -> Collection[str]:
+        return ()
 
     def prepare(self) -> Change:
         old, layer, names = self.old, self._rest[0], self.names
@@ -257,5 +268,5 @@ class Drop(Edit):
                 stale += keys_from(parts)
             if (rest := tuple(name for name in group.names if name not in names)) or not number:
                 groups.append(replace(group, names=rest))
-        record = replace(old, columns=old.columns and tuple(groups))
+        record = without_derived(replace(old, columns=old.columns and tuple(groups)), schema)
         return self.change(record, replace(layer, schema=schema), stale)

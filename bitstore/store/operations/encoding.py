@@ -56,7 +56,7 @@ class Pending:
         parts = {
             number: unwritten[layout.name] & (layout.edges[:-1] >= (group.source.rows if group.source else 0))
             for number, (group, layout) in groups
-            if values
+            if values and not group.derived
         }
         arrays = {
             name: unwritten[name] for name in ("target", "ids") if values and np.any(unwritten.get(name))
@@ -287,25 +287,24 @@ class Encoding:
     def from_tables(self, pending: Pending, tables: Mapping[int, Table]) -> None:
         """`tables` are given by the store's row at which each starts."""
         if len(pending.spans()):
-            base = self.draft.base
-            has_new_rows = base is None or pending.rows.start >= base.record.rows
-            self._run(pending, tables, 0 if has_new_rows else self._kept_words(), on_cluster())
+            self._run(pending, tables, self._kept_words(pending.rows), on_cluster())
 
     def from_columns(self, rows: range) -> None:
         """Compute the bits that these rows lack. Only the stored columns that those nodes need are read."""
         pending, layer = Pending.of(self.draft, rows, values=False), self.draft.layer
-        (height, width), kept = self.draft.record.chunks["bits"], self._kept_words()
+        (height, width), kept = self.draft.record.chunks["bits"], self._kept_words(rows)
         pending.bits[-(-rows.stop // height) :] = pending.bits[:, : kept // width] = False
         if len(wanted := np.flatnonzero(pending.bits.any(axis=0))):
             nodes = range(layer.n_nodes)[64 * max(kept, wanted[0] * width) : 64 * (wanted[-1] + 1) * width]
             if nodes:
-                self._run(pending, {0: self.draft.columns().table(layer.schema_for(nodes), rows)}, kept, True)
+                table = self.draft.columns().table(layer.schema_for(nodes), rows)
+                self._run(pending, {rows.start: table}, kept, True)
 
-    def _kept_words(self) -> int:
+    def _kept_words(self, rows: range) -> int:
         """The words of a committed row that stay as they are. A repair or an edit computes chunks whole."""
         new = self.draft.record
         old = self.draft.base.record if self.draft.base else new
-        if self.draft.prefix or (old.rows, old.nodes) == (new.rows, new.nodes):
+        if self.draft.prefix or rows.start >= old.rows or (old.rows, old.nodes) == (new.rows, new.nodes):
             return 0
         return old.words if old.nodes == new.nodes else old.nodes // 64
 

@@ -171,7 +171,7 @@ class Inputs:
         """
         batch, start = record.batches[number], record.batch_rows[number].start
         groups = (group for group in record.columns or () if group.source and start < group.source.rows)
-        schema = without_columns(schema, {name for group in groups for name in group.names})
+        schema = without_columns(schema, {*schema.derived, *(name for g in groups for name in g.names)})
         origin = f"append number {number}" if number else "the store's build"
         target = target_of(record)
         if batch.recipe is None:

@@ -78,7 +78,7 @@ class Rewriter:
         return np.flatnonzero(self.draft.checksums[name] == 0)
 
     def write_values(self, recoded: np.ndarray | None = None) -> None:
-        """The target, the ids and the columns. `recoded` has the new code of each of the source's labels."""
+        """The target, the ids and the underived columns. `recoded` has each source label's new code."""
         record = self.draft.record
         for name in ("target", "ids"):
             if name in record.grids and len(self._pending(name)):
@@ -87,7 +87,7 @@ class Rewriter:
             schema = self.draft.layer.schema
             names = names_by_group(record.columns, stored_names(schema, [c.name for c in schema.stored]))
             for number, parts in enumerate(record.column_parts):
-                if len(self._pending(parts.name)):
+                if len(self._pending(parts.name)) and not record.columns[number].derived:
                     self._write_parts(number, names[number])
 
     def _write_array(self, grid: Grid, recoded: np.ndarray | None) -> None:

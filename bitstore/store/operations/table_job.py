@@ -1,6 +1,8 @@
 """The jobs that compute a store's chunks from tables. They differ in what they prepare, and write alike."""
 
+from collections.abc import Sequence
 from contextlib import closing
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,11 +12,12 @@ from bitstore.errors import StoreError
 from bitstore.layer import Layer
 from bitstore.messages import option
 from bitstore.runtime import Plan, map_tasks, tell, track
-from bitstore.schema import Target
+from bitstore.schema import Schema, Target
+from bitstore.store.derived.deriving import derive
 from bitstore.store.format.columns import encode_part
 from bitstore.store.format.layout import PART_BYTES, ColumnParts
 from bitstore.store.format.record import Record
-from bitstore.store.format.version import Version
+from bitstore.store.format.version import Version, with_layer
 from bitstore.store.format.writer import ChunkWriter, Draft
 from bitstore.store.ids import Ids, write_index
 from bitstore.store.joining import Join, in_store_order
@@ -44,22 +47,36 @@ class TableJob(Job):
 
     def write(self, draft: Draft) -> None:
         encoding, n_stored = Encoding(draft, self.plan), self.stored_rows(draft.record)
-        if n_stored == draft.record.rows:
+        derives = self.derives(draft)
+        if derives or n_stored == draft.record.rows:
             self.write_values(draft)
+        if derives:
+            self.write_derived(draft)
         if n_stored and draft.record.columns:
             encoding.from_columns(range(n_stored))
-        if rest := range(n_stored, draft.record.rows):
+        if (rest := range(n_stored, draft.record.rows)) and derives:
+            encoding.from_columns(rest)
+        elif rest:
             pending = Pending.of(draft, rest)
             encoding.from_tables(pending, self._tables_for(draft, pending))
         write_index(draft, self.plan)
         self.inputs.check_unchanged()
 
+    def derives(self, draft: Draft) -> bool:
+        """Whether the store has derived columns. All its bits then come from the stored columns."""
+        return any(group.derived for group in draft.record.columns or ())
+
+    def write_derived(self, draft: Draft) -> None:
+        derive(draft, self.plan, changed=())
+
     def write_values(self, draft: Draft) -> None:
-        """Write the target, the ids and the columns, but no bits."""
-        pending = Pending.of(draft, range(draft.record.rows), bits=False)
+        """Write the target, the ids and the columns that come from tables, but no bits."""
+        rows = range(draft.record.rows)
+        pending = Pending.of(draft, rows[self.stored_rows(draft.record) :] or rows, bits=False)
         Encoding(draft, self.plan).from_tables(pending, self._tables_for(draft, pending))
-        for number, parts in enumerate(draft.record.column_parts):
-            if not draft.checksums[parts.name].all():
+        for number, group in enumerate(draft.record.columns or ()):
+            parts = draft.record.column_parts[number]
+            if not group.derived and not draft.checksums[parts.name].all():
                 self._write_added(draft, number)
 
     def _tables_for(self, draft: Draft, pending: Pending) -> dict[int, Table]:
@@ -123,6 +140,25 @@ class InPlaceJob(TableJob):
 
     def stored_rows(self, record: Record) -> int:
         return self.old.rows if record.columns or record.rows > self.old.rows else 0
+
+    def add_nodes(self, draft: Draft) -> None:
+        """Give the layer nodes for its new columns, once those are stored."""
+        schema = draft.layer.schema
+        if draft.record.nodes == self.old.nodes and len(schema.columns) > len(self.old_layer.schema.columns):
+
+            def read(names: Sequence[str]) -> Table:
+                return draft.columns().table(schema.select(names))
+
+            layer = self.old_layer.added(schema, read, self.plan)
+            draft.grow(with_layer(draft.record, layer), layer)
+
+    def grow_nodes(self, draft: Draft, schema: Schema, rows: range) -> None:
+        """Give it nodes for the values that are new in these stored rows and columns."""
+        if draft.record.nodes == self.old.nodes and schema.columns:
+            layer = draft.layer.grown(draft.columns().table(schema, rows), self.plan)
+            if layer is not draft.layer:
+                layer = replace(layer, schema=draft.layer.schema)
+                draft.grow(with_layer(draft.record, layer), layer)
 
     @property
     def can_grow(self) -> bool:

@@ -140,7 +140,7 @@ class Update(Edit):
             schema = replace(
                 schema, target=name or labels, layout=(*dict.fromkeys([*schema.layout, name or labels]),)
             )
-        absent = {
+        absent = {*schema.derived} | {
             name
             for name in (column.name for column in schema.stored)
             if (cells.named and not cells.has(name))
@@ -199,6 +199,11 @@ class Update(Edit):
         others = [name for name in self.cells.names if name_key(name) != name_key(self.options.id)]
         if not others:
             return TableError("The table has only the id. Give it the columns that are to change.")
+        if derived := [name for name in others if self.stored.find(name) in self.old_layer.schema.derived]:
+            return TableError(
+                f"The store derives {listing(derived, 3)} itself. Update the columns that it comes from, or "
+                f"for a related table, drop that and add it again."
+            )
         return TableError(
             f"The store has no column {listing(others, 30)}, so nothing would change. If one holds labels, "
             f"name it with {option('target', others[0])}. New columns come by `add`."
@@ -226,6 +231,12 @@ class Update(Edit):
 
     def kept_nodes(self) -> Nodes:
         return self._rest[1]
+
+    def changed_columns(self) -> Collection[str]:
+        table, target = self.matched.table, self.old.target
+        if self.matched.rows.min() >= self.old.rows:
+            return ()
+        return [*(c.name for c in table.schema.stored), *([target.name] if target and table.target else ())]
 
     def patch(self) -> Patch:
         table, rows = self.matched.table, self.matched.rows
