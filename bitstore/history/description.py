@@ -27,7 +27,8 @@ TREND_RATIO = 4
 """A trend is the mean at its half-life, less the mean at this many times that."""
 
 OfRows = Literal["count", "times", "since last", "since first"]
-Statistic = Literal[OfRows, "last", "mean", "deviation", "sum", "trend", "season", "seasonal"]
+OfSeasons = Literal["season", "seasonal"]
+Statistic = Literal[OfRows, OfSeasons, "last", "mean", "deviation", "sum", "trend"]
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,7 @@ class Derived:
     period: float = 0.0
     """For a season: the length of a period or, if negative, its number of calendar months."""
     lag: int = 0
-    """For a season: how many periods ago."""
+    """For a season: its number of periods."""
     present: bool = False
     """Whether the column is the row's own value of `source`, less the statistic."""
     table: str | None = None
@@ -54,18 +55,18 @@ class Derived:
 
     @property
     def is_level(self) -> bool:
-        """Whether it is a forecast of `source` in the same units, from its past alone."""
-        return not self.present and self.statistic in ("last", "mean", "season", "seasonal")
+        """Whether it is a forecast of `source` in the same units, from its past and up to date."""
+        return not self.present and self.statistic in ("last", "mean", "seasonal")
 
     def _is_sound(self) -> bool:
         texts = [self.name, *self.key, *(t for t in (self.source, self.level, self.table) if t is not None)]
-        is_seasonal = self.statistic in ("season", "seasonal")
+        is_seasonal = self.statistic in get_args(OfSeasons)
         return (
             all(type(text) is str for text in texts)
             and self.statistic in get_args(Statistic)
             and (self.source is None) == (self.statistic in get_args(OfRows))
             and 0 <= self.half_life < math.inf
-            and (self.half_life > 0 or self.statistic != "trend")
+            and (self.half_life > 0 or self.statistic not in ("trend", "seasonal"))
             and type(self.lag) is int
             and (not is_seasonal or 0 < self.lag <= 1000)
             and (not is_seasonal or 0 < self.period < math.inf or self.period in (-1, -3))
@@ -153,11 +154,11 @@ class History:
 
 
 def unit_of(microseconds: float) -> tuple[str, float]:
-    """The longest unit of which a duration is about one, or one and a half, or more."""
-    fits = ((name, size) for name, size in UNITS.items() if microseconds > 1.4 * size or microseconds == size)
-    return next(fits, ("second", SECOND))
+    """The longest unit that fits into a duration."""
+    return next(((name, size) for name, size in UNITS.items() if size <= microseconds), ("second", SECOND))
 
 
 def duration(microseconds: float) -> str:
-    name, size = unit_of(microseconds)
+    halves = ((name, size) for name, size in UNITS.items() if size <= microseconds < 100 * size)
+    name, size = next((unit for unit in halves if 2 * microseconds % unit[1] == 0), unit_of(microseconds))
     return f"{microseconds / size:.3g} {name}{'s' * (microseconds != size)}"

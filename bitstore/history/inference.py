@@ -3,9 +3,10 @@
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import timedelta
 from functools import cached_property
+from itertools import chain, zip_longest
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -15,7 +16,17 @@ import pyarrow as pa
 
 from bitstore.errors import TableError
 from bitstore.history.cells import Rows, column_of, hashes, keys_of, numbers
-from bitstore.history.description import DAY, HOUR, UNITS, Derived, History, Statistic, duration, unit_of
+from bitstore.history.description import (
+    DAY,
+    HOUR,
+    TREND_RATIO,
+    UNITS,
+    Derived,
+    History,
+    Statistic,
+    duration,
+    unit_of,
+)
 from bitstore.kernels.history import NO_KEY, periods_of
 from bitstore.messages import option, quote
 from bitstore.schema import Column
@@ -23,13 +34,16 @@ from bitstore.tables.cells.arrays import as_text
 from bitstore.tables.cells.levels import sorted_levels
 
 SAMPLE_ROWS = 2**16
-MOST_SIGNALS = 24
-"""Numbers and classes that are summarised beside the target."""
-MOST_TARGET_CLASSES, MOST_CLASSES = 12, 4
+MOST_NUMBERS, MOST_CLASSES = 24, 24
+"""Of a table, beside its target."""
+MOST_LEVELS = 12
+"""Of one column."""
+MOST_TARGETS = 8
+"""In a table with no target, so many of its numbers and classes are summarised as a target is."""
 _BATCH_ROWS = 2**17
 _SAMPLE_CELLS = 2**21
 _MOST_COLUMNS = 100
-_RARE = 0.02
+_RARE = 0.01
 
 Key = tuple[str, ...]
 Signal = tuple[str, str | None]
@@ -64,16 +78,16 @@ def infer_history(
     keys = list(dict.fromkeys([*map(tuple, entities), ()]))
     if any(time in key for key in keys):
         raise TableError(f"{quote(time)} is the time, so it cannot be part of an entity. Leave it out there.")
-    history = _empty_history(clock, clock, gap)
+    history = empty_history(clock, clock, gap)
     paces = _paces(rows, history, keys)
     unused = {time, *(name for key in keys for name in key)}
     candidates = sorted((c for c in columns if c.name not in unused), key=lambda c: c.name != target)
     sample = _Sample(rows, candidates, keys[0])
-    targets = sample.signals(target, MOST_TARGET_CLASSES) if target in sample.columns else []
-    others = sample.varying_signals(but=target)
-    derived = []
-    for key, pace in paces.items():
-        derived += _own_columns(pace, targets, others if key == keys[0] else [], is_first=key == keys[0])
+    # A row's own categories are in the model already, so the past of one with many levels adds little.
+    others = sample.varying_signals(but=target, with_many_levels=False)
+    targets = sample.signals(target) if target in sample.columns else others[:MOST_TARGETS]
+    derived = [*_first_entity_columns(paces[keys[0]], targets, others)]
+    derived += [column for key in keys[1:] for column in _further_columns(paces[key], targets)]
     return _named(replace(history, longest_wait=paces[()].longest_wait), derived)
 
 
@@ -88,7 +102,7 @@ def infer_events(
     gap: Any = None,
 ) -> History:
     """The history that a related table of events gives to the rows. `columns` are those of the events."""
-    history = _empty_history(time, next(column for column in columns if column.name == event_time), gap)
+    history = empty_history(time, next(column for column in columns if column.name == event_time), gap)
     pace = _paces(events, replace(history, time=event_time), [key := tuple(on)])[key]
     sample = _Sample(events, [c for c in columns if c.name not in (event_time, *key)], key)
     derived = [replace(column, table=name) for column in _event_columns(pace, sample.varying_signals())]
@@ -97,45 +111,58 @@ def infer_events(
     )
 
 
-def _own_columns(
-    pace: "_Pace", targets: list[Signal], others: list[Signal], is_first: bool
-) -> Iterator[Derived]:
+def _first_entity_columns(pace: "_Pace", targets: list[Signal], others: list[Signal]) -> Iterator[Derived]:
+    """With no entity, the whole table is the first."""
     short, middle, long = pace.half_lives
-    if pace.key:
-        yield from pace.of_rows("count", 0, short, middle, long)
-    if is_first and pace.key:
-        yield from pace.of_rows("since last", 0)
-        yield from pace.of_rows("since first", 0)
+    yield from pace.of_rows("count", *[0] * bool(pace.key), short, middle, long)
+    yield from pace.of_rows("since last", 0)
+    yield from pace.of_rows("since first", 0) if pace.key else ()
     for signal in targets:
-        if is_first:
-            yield from pace.of(signal, "last", 0)
-            yield from pace.of(signal, "mean", 0, short, middle, long)
-            yield from pace.of(signal, "deviation", 0) if signal[1] is None else ()
-        else:
-            yield from pace.of(signal, "mean", *([0] if pace.key else []), short, long)
-        yield from pace.a_season_ago(signal, adjusted=is_first)
+        yield from pace.of(signal, "last", 0)
+        yield from pace.of(signal, "mean", 0, short, middle, long)
+        yield from pace.of_seasons(signal, "seasonal")
+        if signal[1] is None or len(targets) == 1:
+            yield from pace.of_seasons(signal, "season")
+            yield from pace.of(signal, "sum", middle)
+            yield from pace.of(signal, "trend", short)
+        if signal[1] is None:
+            yield from pace.of(signal, "deviation", 0)
     for signal in others:
         past = [*pace.of(signal, "last", 0), *pace.of(signal, "mean", middle)]
         yield from past
         yield from (replace(column, present=True) for column in past if signal[1] is None)
 
 
+def _further_columns(pace: "_Pace", targets: list[Signal]) -> Iterator[Derived]:
+    short, middle, long = pace.half_lives
+    if pace.key:
+        yield from pace.of_rows("count", 0, short, middle, long)
+        yield from pace.of_rows("since last", 0)
+    for signal in targets:
+        if pace.key:
+            yield from pace.of(signal, "last", 0)
+            yield from pace.of(signal, "mean", 0)
+        yield from pace.of(signal, "mean", short, long)
+        yield from pace.of_seasons(signal, "seasonal")
+
+
 def _event_columns(pace: "_Pace", signals: list[Signal]) -> Iterator[Derived]:
     short, middle, long = pace.half_lives
     yield from pace.of_rows("count", 0, short, middle, long)
-    for statistic in ("times", "since last", "since first"):
-        yield from pace.of_rows(statistic, 0)
+    yield from pace.of_rows("times", 0, middle)
+    yield from pace.of_rows("since last", 0)
+    yield from pace.of_rows("since first", 0)
     for signal in signals:
+        yield from pace.of(signal, "last", 0)
+        yield from pace.of(signal, "sum", short, long)
         if signal[1] is None:
-            yield from pace.of(signal, "last", 0)
             yield from pace.of(signal, "mean", 0, middle)
-            yield from pace.of(signal, "sum", short, long)
+            yield from pace.of(signal, "trend", short)
         else:
             yield from pace.of(signal, "mean", long)
-            yield from pace.of(signal, "sum", middle)
 
 
-def _empty_history(time: Column, event_time: Column, gap: Any) -> History:
+def empty_history(time: Column, event_time: Column, gap: Any) -> History:
     for column in (time, event_time):
         if not column.has_numbers or column.form == "time of day":
             raise TableError(
@@ -187,37 +214,81 @@ def parse_gap(gap: Any, time: Column) -> float:
     return length
 
 
-@dataclass(frozen=True)
-class _Pace:
-    """How a key's events follow one another, from all the distinct times of some of its entities."""
+class _Lowest:
+    """The lowest distinct pairs of key and time: all the times of some entities, whatever the rows' order.
 
-    history: History
-    key: Key
-    keys: np.ndarray
-    times: np.ndarray
+    A pair is a complex number, since those sort by their real part first.
+    """
+
+    def __init__(self) -> None:
+        self.pairs = np.empty(0, np.complex128)
+
+    def add(self, keys: np.ndarray, times: np.ndarray) -> None:
+        if len(self.pairs) == SAMPLE_ROWS:
+            key, time = self.pairs[-1].real, self.pairs[-1].imag
+            lower = (keys < key) | ((keys == key) & (times < time))
+            keys, times = keys[lower], times[lower]
+        if len(keys):
+            pairs = np.sort(np.append(self.pairs, np.sort(pd.unique(keys + 1j * times))), kind="stable")
+            self.pairs = pairs[np.append(True, pairs[1:] != pairs[:-1])][:SAMPLE_ROWS]
+
+
+class _Pace:
+    """How the events of a key follow one another."""
+
+    def __init__(self, history: History, key: Key) -> None:
+        self.history, self.key = history, key
+        self.first, self.last = math.inf, -math.inf
+        # A busy entity's first times may all lie in one season, so its hours are sampled too.
+        self._times, self._hours = _Lowest(), _Lowest()
+
+    def add(self, keys: np.ndarray, times: np.ndarray) -> None:
+        known = (keys != NO_KEY) & ~np.isnan(times)
+        keys, times = (keys[known] >> 11).astype(np.float64), times[known]
+        self.first, self.last = times.min(initial=self.first), times.max(initial=self.last)
+        self._times.add(keys, times)
+        unit = HOUR if self.history.dated else 1
+        hours = np.floor(times / unit) * unit
+        changes = np.append(True, (hours[1:] != hours[:-1]) | (keys[1:] != keys[:-1]))[: len(keys)]
+        self._hours.add(keys[changes], hours[changes])
 
     @cached_property
-    def _waits(self) -> np.ndarray:
-        return np.diff(self.times)[self.keys[1:] == self.keys[:-1]]
+    def waits(self) -> np.ndarray:
+        """Between two times of an entity."""
+        steps = np.diff(self._times.pairs)
+        return steps.imag[steps.real == 0]
 
     @property
     def longest_wait(self) -> float:
-        return float(self._waits.max(initial=0))
+        steps = np.diff(self._hours.pairs).imag
+        return float(max(self.waits.max(initial=0), steps.max(initial=0) if self._is_cut else 0))
+
+    @property
+    def _is_cut(self) -> bool:
+        return len(self._times.pairs) == SAMPLE_ROWS
 
     @cached_property
     def step(self) -> float:
-        """The usual wait between two times of an entity."""
-        if len(self._waits):
-            return float(np.median(self._waits))
-        return float(np.ptp(self.times)) / 10 or (DAY if self.history.dated else 1.0)
+        if len(self.waits):
+            return float(np.median(self.waits))
+        return float(self.last - self.first) / 10 or (DAY if self.history.dated else 1.0)
 
     @cached_property
     def half_lives(self) -> list[float]:
-        return [self._rounded(self.step * steps) for steps in (1.5, 6, 24)]
+        """Short, middle and long. They lie further apart where events are many."""
+        short = self._rounded(1.5 * max(self.step, self.history.gap / 4))
+        # One stray date must not stretch the scales, so the span is that of most sampled hours.
+        low, high = np.quantile(self._hours.pairs.imag, [0.01, 0.99])
+        if (high - low) / 100 < 32 * short:
+            return [short, TREND_RATIO * short, TREND_RATIO**2 * short]
+        long = self._rounded((high - low) / 100)
+        return [short, self._rounded(math.sqrt(short * long)), long]
 
     def _rounded(self, length: float) -> float:
+        """To halves of a unit that a person would use, or to two digits."""
         unit = unit_of(length)[1] if self.history.dated else 1.0
-        return unit * (round(length / unit) if length > 3 * unit else float(f"{length / unit:.2g}"))
+        units = float(f"{length / unit:.2g}")
+        return unit * (units if units < 1 else round(2 * units) / 2 if units < 2 else round(units))
 
     @cached_property
     def seasons(self) -> list[Season]:
@@ -225,20 +296,18 @@ class _Pace:
             options = list(_SEASONS.values())
         else:
             options = [[Season(1.0, n)] for word, n in _COUNTED.items() if word in self.history.time.lower()]
-        found = (next(filter(self._recurs, map(self._past_gap, each)), None) for each in options)
+        found = (next(filter(self._recurs, each), None) for each in options)
         return [season for season in found if season]
 
-    def _past_gap(self, season: Season) -> Season:
-        return season._replace(lag=season.lag * (1 + int(self.history.gap // _length(*season))))
-
     def _recurs(self, season: Season) -> bool:
-        """Whether most of the entities' periods had events a season earlier too."""
-        if season.lag > 120 or _length(season.period, 1) < self.step / 2:
+        """Whether a third of the entities' periods had events a season earlier too."""
+        if _length(season.period, 1) < self.step / 2:
             return False
-        periods_of(self.times, float(season.period), periods := np.empty(len(self.times), np.int64))
-        seen = pd.MultiIndex.from_arrays([self.keys, periods]).unique()
-        earlier = pd.MultiIndex.from_arrays([seen.get_level_values(0), seen.get_level_values(1) - season.lag])
-        return earlier.isin(seen).mean() >= 1 / 3
+        pairs = self._hours.pairs
+        periods_of(pairs.imag.copy(), float(season.period), periods := np.empty(len(pairs), np.int64))
+        seen = pd.unique(pairs.real + 1j * periods)
+        earlier = seen - 1j * season.lag
+        return bool(np.mean(seen[seen.searchsorted(earlier)] == earlier) >= 1 / 3)
 
     def of_rows(self, statistic: Statistic, *half_lives: float) -> list[Derived]:
         return [Derived("", statistic, self.key, half_life=float(life)) for life in half_lives]
@@ -246,11 +315,14 @@ class _Pace:
     def of(self, signal: Signal, statistic: Statistic, *half_lives: float) -> list[Derived]:
         return [Derived("", statistic, self.key, *signal, float(life)) for life in half_lives]
 
-    def a_season_ago(self, signal: Signal, adjusted: bool) -> Iterator[Derived]:
+    def of_seasons(self, signal: Signal, statistic: Statistic) -> Iterator[Derived]:
         for period, lag in self.seasons:
-            yield (column := Derived("", "season", self.key, *signal, period=float(period), lag=lag))
-            if adjusted and signal[1] is None:
-                yield replace(column, statistic="seasonal")
+            column = Derived("", statistic, self.key, *signal, period=float(period), lag=lag)
+            if statistic == "seasonal":
+                yield replace(column, half_life=self.half_lives[0])
+            # Where the gap hides the last season, it is the latest that shows.
+            elif (lag := lag * (1 + int(self.history.gap // _length(period, lag)))) <= 120:
+                yield replace(column, lag=lag)
 
 
 def _length(period: float, lag: int) -> float:
@@ -258,23 +330,16 @@ def _length(period: float, lag: int) -> float:
 
 
 def _paces(rows: Rows, history: History, keys: list[Key]) -> dict[Key, _Pace]:
-    """Keeps the lowest pairs of key and time, which do not depend on the order of the rows."""
-    lowest = dict.fromkeys(keys, np.empty(0, np.complex128))
+    paces = {key: _Pace(history, key) for key in keys}
     for _, table in rows.batches([history.time, *(name for key in keys for name in key)], _BATCH_ROWS):
         times = history.times(table)
-        for key, held in lowest.items():
-            found = keys_of(table, key)
-            pairs = ((found >> 11) + 1j * times)[(found != NO_KEY) & ~np.isnan(times)]
-            if len(held) == SAMPLE_ROWS:
-                pairs = pairs[pairs < held[-1]]
-            if len(pairs):
-                pairs = np.sort(np.concatenate([held, np.sort(pairs)]), kind="stable")
-                lowest[key] = pairs[np.append(True, pairs[1:] != pairs[:-1])][:SAMPLE_ROWS]
+        for key, pace in paces.items():
+            pace.add(keys_of(table, key), times)
     for key in reversed(keys):
-        if not len(lowest[key]):
+        if paces[key].first == math.inf:
             names = " and ".join(map(quote, [*key, history.time]))
             raise TableError(f"No row has a value for {names}, so there is no history. Choose other columns.")
-    return {key: _Pace(history, key, held.real.copy(), held.imag.copy()) for key, held in lowest.items()}
+    return paces
 
 
 class _Sample:
@@ -294,30 +359,34 @@ class _Sample:
     def _cells(self, name: str) -> Iterator[pa.Array]:
         return (column_of(table, name) for table in self._tables)
 
-    def signals(self, name: str, most: int) -> list[Signal]:
-        """The column's numbers, or else its frequent classes. Of two classes, one says it all."""
+    def signals(self, name: str, with_many_levels: bool = True) -> list[Signal]:
+        """The column's numbers, or else its classes, the commonest first. Of two, one says it all."""
         if self.columns[name].has_numbers:
             return [(name, None)]
         spellings = Counter(
-            text for cells in self._cells(name) for text in as_text(cells).to_pylist() if text
+            chain.from_iterable(as_text(cells).drop_null().to_pylist() for cells in self._cells(name))
         )
+        texts = sorted(spellings, key=lambda text: (-spellings[text], text))
         counts: Counter[str] = Counter()
         usual: dict[int, str] = {}
-        texts = sorted(spellings, key=lambda text: (-spellings[text], text))
-        for text, key in zip(texts, hashes(pa.array(texts, pa.string()), any_case=True), strict=True):
+        for text, key in zip(
+            texts, hashes(pa.array(texts, pa.string()), any_case=True).tolist(), strict=True
+        ):
             counts[usual.setdefault(key, text)] += spellings[text]
         if len(counts) <= 2:
             return [(name, level) for level in sorted_levels(counts)[-1:]]
-        least = _RARE * counts.total() * MOST_CLASSES / most
-        return [(name, level) for level, count in counts.most_common(most) if count >= least]
+        if len(counts) > MOST_LEVELS and not with_many_levels:
+            return []
+        least = _RARE * counts.total() * (len(counts) > MOST_LEVELS)
+        return [(name, level) for level, count in counts.most_common(MOST_LEVELS) if count >= least]
 
-    def varying_signals(self, but: str | None = None) -> list[Signal]:
-        """Of the columns that change within an entity: numbers first, then classes."""
+    def varying_signals(self, but: str | None = None, with_many_levels: bool = True) -> list[Signal]:
+        """Of the columns that change within an entity: numbers, and then each column's classes in turn."""
         names = [name for name in self.columns if name != but and self._varies(name)]
-        names.sort(key=lambda name: not self.columns[name].has_numbers)
-        return [signal for name in names[:MOST_SIGNALS] for signal in self.signals(name, MOST_CLASSES)][
-            :MOST_SIGNALS
-        ]
+        each = [self.signals(name, with_many_levels) for name in names]
+        signals = [signal for turn in zip_longest(*each) for signal in turn if signal]
+        of_numbers = [signal for signal in signals if signal[1] is None]
+        return of_numbers[:MOST_NUMBERS] + [s for s in signals if s[1] is not None][:MOST_CLASSES]
 
     def _varies(self, name: str) -> bool:
         if self.columns[name].has_numbers:
@@ -332,8 +401,8 @@ class _Sample:
 
 
 def _named(history: History, columns: Sequence[Derived]) -> History:
-    named = {(name := _name(history, column)): replace(column, name=name) for column in columns}
-    return replace(history, columns=tuple(named.values()))
+    named = (replace(column, name=_name(history, column)) for column in columns)
+    return replace(history, columns=tuple(dict.fromkeys(named)))
 
 
 def _name(history: History, column: Derived) -> str:
@@ -344,8 +413,12 @@ def _name(history: History, column: Derived) -> str:
     if is_class := column.level is not None:
         value = f"{value}={column.level}"
     length = _length(column.period, column.lag)
-    ago = duration(UNITS["year"] if length == 364 * DAY else length) if history.dated else f"{length:g}"
-    elapsed = "days" if history.dated else "time"
+    ago = (
+        duration(UNITS["year"] if length == 364 * DAY else length)
+        if history.dated
+        else f"{length:g} {history.time}"
+    )
+    elapsed, unit = ("days", "") if history.dated else (history.time, f" {history.time}")
     words = {
         "count": f"number of {rows}",
         "times": f"number of times with {rows}",
@@ -357,10 +430,10 @@ def _name(history: History, column: Derived) -> str:
         "sum": f"number of {value}" if is_class else f"sum of {value}",
         "trend": f"trend of {value}",
         "season": f"{value} {ago} ago",
-        "seasonal": f"last {value} plus its change {ago} ago",
+        "seasonal": f"{value} expected from its cycle of {ago}",
     }[statistic]
-    if column.half_life:
-        words += f" over {history.duration(column.half_life)}"
+    if column.half_life and statistic != "seasonal":
+        words += f" over {history.duration(column.half_life)}{unit}"
     if column.present:
         words = f"{value} less {words}"
     return f"{words} by {'+'.join(column.key)}" if column.key else f"{words} overall"

@@ -12,7 +12,8 @@ from bitstore.history.description import DAY, TREND_RATIO, Derived, History
 from bitstore.kernels import history as kernels
 from bitstore.kernels.history import KEY, NO_KEY, ROW, TIME, VALUES
 
-_WORDS = {kernels.RECENT: 1, kernels.LAST: 3, kernels.MOMENTS: 3, kernels.DECAYED: 2}
+_WORDS = {kernels.LAST: 3, kernels.MOMENTS: 3, kernels.DECAYED: 2, kernels.RING: 3, kernels.PROFILE: 4}
+_SEASONAL = {"season": (kernels.RING, kernels.SEASON), "seasonal": (kernels.PROFILE, kernels.SEASONAL)}
 _FIELDS = {
     "count": kernels.COUNT,
     "times": kernels.TIMES,
@@ -66,11 +67,11 @@ class Program:
         self._scales = [*self.half_lives, DAY if self.history.dated else 1.0]
         self.width = kernels.ACCUMULATORS
         """Of a state."""
-        self._offsets: dict[tuple[int, int, int, int], int] = {}
+        self._offsets: dict[tuple[int, ...], int] = {}
         self._columns = np.array([self._compile(column) for column in derived], np.int64)
         rows = [(kind, at, *rest) for (kind, *rest), at in self._offsets.items()]
-        self._accumulators = np.array(rows, np.int64).reshape(-1, 5)
-        self._rings = self._accumulators[self._accumulators[:, 0] == kernels.RING, 1]
+        self._accumulators = np.array(rows, np.int64).reshape(-1, 6)
+        self._rings = self._accumulators[self._accumulators[:, 0] >= kernels.RING, 1]
         self.n_columns, self.event_width = len(derived), VALUES + len(self.signals)
 
     def _compile(self, column: Derived) -> tuple[int, int, int, int, int]:
@@ -79,17 +80,17 @@ class Program:
         scale = self.half_lives.index(life) if life else 0
         if column.source is None:
             if life:
-                return kernels.DECAYED_COUNT, self._offset(kernels.RECENT, 0, scale), 0, scale, 0
+                kind = kernels.RECENT_TIMES if statistic == "times" else kernels.RECENT_EVENTS
+                return kernels.DECAYED_COUNT, self._offset(kind, 0, scale), 0, scale, 0
             how = kernels.ELAPSED if statistic.startswith("since") else kernels.FIELD
             return how, _FIELDS[statistic], 0, len(self.half_lives), 0
         value = VALUES + self.signals.index((column.source, column.level))
         present = value if column.present else 0
-        if statistic in ("season", "seasonal"):
+        if statistic in _SEASONAL:
             if column.period not in self._scales:
                 self._scales.append(column.period)
-            scale = self._scales.index(column.period)
-            how = kernels.SEASON if statistic == "season" else kernels.SEASONAL
-            return how, self._offset(kernels.RING, value, scale, column.lag), column.lag, scale, present
+            (kind, how), period = _SEASONAL[statistic], self._scales.index(column.period)
+            return how, self._offset(kind, value, scale, period, column.lag), column.lag, period, present
         kind = kernels.DECAYED if life else kernels.LAST if statistic == "last" else kernels.MOMENTS
         at = self._offset(kernels.MOMENTS if statistic == "deviation" else kind, value, scale)
         if _is_trend(column):
@@ -98,11 +99,11 @@ class Program:
         ways = {"deviation": kernels.DEVIATION, "sum": kernels.DECAYED_SUM if life else kernels.SUM}
         return ways.get(statistic, kernels.MEAN), at, 0, scale, present
 
-    def _offset(self, kind: int, value: int, scale: int, lag: int = 0) -> int:
+    def _offset(self, kind: int, value: int, scale: int, period: int = 0, lag: int = 0) -> int:
         """Where an accumulator lies in a state. Columns that read the same one share it."""
-        if (accumulator := (kind, value, scale, lag)) not in self._offsets:
+        if (accumulator := (kind, value, scale, period, lag)) not in self._offsets:
             self._offsets[accumulator] = self.width
-            self.width += _WORDS.get(kind, 2 * lag + 3)
+            self.width += _WORDS.get(kind, 1) + 2 * lag
         return self._offsets[accumulator]
 
     def reads(self, as_events: bool) -> list[str]:

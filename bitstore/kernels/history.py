@@ -9,22 +9,25 @@ import math
 import numpy as np
 
 from bitstore.kernels.draws import mix
-from bitstore.kernels.simd import inlined, kernel
+from bitstore.kernels.simd import borrowing, inlined, kernel
 
 NO_KEY = -1
 KEY, TIME, ROW, VALUES = range(4)
 COUNT, FIRST, LATEST, TIMES, ACCUMULATORS = range(1, 6)
 
 # The kinds of accumulator, and their fields.
-RECENT = 0  # decayed count
-LAST = 1  # count, mean, time
-MOMENTS = 2  # count, mean, sum of squared deviations
-DECAYED = 3  # weight, mean
-RING = 4  # latest period, then a count and a mean for each of the last `lag + 1` periods
+RECENT_EVENTS, RECENT_TIMES = 0, 1  # a decayed count
+LAST = 2  # count, mean, time
+MOMENTS = 3  # count, mean, sum of squared deviations
+DECAYED = 4  # weight, mean
+RING = 5  # latest period; then a count and a mean for each of the last `lag + 1` periods
+PROFILE = 6  # latest period and its usual value; a weight and a mean of the departures, and of each phase
 
 # What a column reads from a state.
 FIELD, DECAYED_COUNT, ELAPSED, MEAN, DEVIATION, SUM, DECAYED_SUM, TREND, SEASON, SEASONAL = range(10)
 
+SEASON_WEIGHT = 0.8
+"""In a profile, what a season counts against the next."""
 MICROSECONDS_A_DAY = 86_400e6
 _LARGEST = float(np.finfo(np.float32).max)
 _TEXT, _INTEGER = np.uint64(0x243F6A8885A308D3), np.uint64(0x13198A2E03707344)
@@ -62,7 +65,7 @@ def _integer_key(text: np.ndarray, start: int, stop: int) -> np.int64:
     return _as_key((np.uint64(0) - number if negative else number) ^ _INTEGER)
 
 
-@kernel
+@borrowing
 def hash_texts(offsets: np.ndarray, text: np.ndarray, any_case: bool, keys: np.ndarray) -> None:
     """Spaces around a text do not count, and a blank one has NO_KEY."""
     for row in range(len(keys)):
@@ -145,6 +148,24 @@ def _set_decays(elapsed: float, scales: np.ndarray, decays: np.ndarray) -> None:
 
 
 @inlined
+def _average(states: np.ndarray, slot: int, at: int, value: float) -> None:
+    """Add a value to a weight and a mean."""
+    states[slot, at] += 1
+    states[slot, at + 1] += (value - states[slot, at + 1]) / states[slot, at]
+
+
+@inlined
+def _fade(states: np.ndarray, slot: int, at: int, decay: float) -> None:
+    if states[slot, at] > 0:  # Only the weight of no value at all is 0.
+        states[slot, at] = max(states[slot, at] * decay, 1e-200)
+
+
+@inlined
+def _mean(states: np.ndarray, slot: int, at: int) -> float:
+    return states[slot, at + 1] if states[slot, at] > 0 else np.nan
+
+
+@inlined
 def _fold(
     states: np.ndarray,
     slot: int,
@@ -155,43 +176,47 @@ def _fold(
     decays: np.ndarray,
 ) -> None:
     time = events[event, TIME]
+    is_new_time = states[slot, COUNT] == 0 or time > states[slot, LATEST]
     if states[slot, COUNT] == 0:
         states[slot, FIRST] = states[slot, LATEST] = time
-        states[slot, TIMES] = 1
-    states[slot, TIMES] += time > states[slot, LATEST]
     _set_decays(time - states[slot, LATEST], scales, decays)
     states[slot, COUNT] += 1
+    states[slot, TIMES] += is_new_time
     states[slot, LATEST] = time
     for each in range(len(accumulators)):
-        kind, at, scale = accumulators[each, 0], accumulators[each, 1], accumulators[each, 3]
-        if kind == RECENT:
-            states[slot, at] = states[slot, at] * decays[scale] + 1
+        kind, at, decay = accumulators[each, 0], accumulators[each, 1], decays[accumulators[each, 3]]
+        if kind <= RECENT_TIMES:
+            states[slot, at] = states[slot, at] * decay + (kind == RECENT_EVENTS or is_new_time)
             continue
-        if kind == DECAYED and states[slot, at] > 0:  # Only the weight of no value at all is 0.
-            states[slot, at] = max(states[slot, at] * decays[scale], 1e-200)
+        if kind == DECAYED:
+            _fade(states, slot, at, decay)
+        elif kind == PROFILE:
+            _fade(states, slot, at + 2, decay)
         value = events[event, accumulators[each, 2]]
         if np.isnan(value):
             continue
-        if kind == LAST:
-            if time != states[slot, at + 2]:
-                states[slot, at], states[slot, at + 1], states[slot, at + 2] = 0, 0, time
-        elif kind == RING:
-            size, period = accumulators[each, 4] + 1, period_of(time, scales[scale])
-            for skipped in range(max(int(states[slot, at]), period - size) + 1, period + 1):
-                states[slot, at + 1 + 2 * (skipped % size)] = states[slot, at + 2 + 2 * (skipped % size)] = 0
-            states[slot, at] = period
-            at += 1 + 2 * (period % size)
-        states[slot, at] += 1
-        change = value - states[slot, at + 1]
-        states[slot, at + 1] += change / states[slot, at]
-        if kind == MOMENTS:
-            states[slot, at + 2] += change * (value - states[slot, at + 1])
-
-
-@inlined
-def _in_ring(states: np.ndarray, slot: int, at: int, lag: int, period: int) -> float:
-    place = at + 1 + 2 * (period % (lag + 1))
-    return states[slot, place + 1] if period <= states[slot, at] and states[slot, place] > 0 else np.nan
+        if kind == LAST and time != states[slot, at + 2]:
+            states[slot, at], states[slot, at + 1], states[slot, at + 2] = 0, 0, time
+        elif kind == MOMENTS:
+            count = states[slot, at]
+            states[slot, at + 2] += (value - states[slot, at + 1]) ** 2 * count / (count + 1) if count else 0
+        elif kind >= RING:
+            lag, period = accumulators[each, 5], period_of(time, scales[accumulators[each, 4]])
+            latest, states[slot, at] = int(states[slot, at]), period
+            if kind == RING:
+                for begun in range(max(latest + 1, period - lag), period + 1):
+                    place = at + 1 + 2 * (begun % (lag + 1))
+                    states[slot, place] = states[slot, place + 1] = 0
+                at += 1 + 2 * (period % (lag + 1))
+            else:
+                phase = at + 4 + 2 * (period % lag)
+                if period > latest:
+                    states[slot, at + 1] = _mean(states, slot, phase)
+                    states[slot, phase] *= SEASON_WEIGHT
+                if not np.isnan(states[slot, at + 1]):
+                    _average(states, slot, at + 2, value - states[slot, at + 1])
+                at = phase
+        _average(states, slot, at, value)
 
 
 @inlined
@@ -206,7 +231,7 @@ def _read(
 ) -> float:
     how, at, other, scale = columns[column, 0], columns[column, 1], columns[column, 2], columns[column, 3]
     if how == MEAN:
-        return states[slot, at + 1] if states[slot, at] > 0 else np.nan
+        return _mean(states, slot, at)
     if how == FIELD:
         return states[slot, at]
     if how == DECAYED_COUNT:
@@ -220,15 +245,15 @@ def _read(
     if how == DEVIATION:
         return math.sqrt(states[slot, at + 2] / states[slot, at]) if states[slot, at] > 1 else np.nan
     if how == TREND:
-        return states[slot, at + 1] - states[slot, other + 1] if states[slot, at] > 0 else np.nan
-    value = _in_ring(states, slot, at, other, period_of(time, scales[scale]) - other)
-    if how == SEASONAL:
-        latest = int(states[slot, at])
-        value += _in_ring(states, slot, at, other, latest) - _in_ring(states, slot, at, other, latest - other)
-    return value
+        return _mean(states, slot, at) - _mean(states, slot, other)
+    lag, period = other, period_of(time, scales[scale])
+    if how == SEASON:
+        is_held = period - lag <= states[slot, at]
+        return _mean(states, slot, at + 1 + 2 * ((period - lag) % (lag + 1))) if is_held else np.nan
+    return _mean(states, slot, at + 4 + 2 * (period % lag)) + _mean(states, slot, at + 2)
 
 
-@kernel
+@borrowing
 def scan(
     states: np.ndarray,
     events: np.ndarray,

@@ -43,12 +43,17 @@ class _KernelCache(FunctionCache):
             return self._load_overload(sig, target_context)
 
 
-def kernel(function: Callable[..., Any]) -> Any:
+def kernel(function: Callable[..., Any], counts_references: bool = True) -> Any:
     """Compile a function on its first call, and keep the code on disk if there is a folder to write to."""
-    compiled = _compile(nogil=True)(function)
+    compiled = _compile(nogil=True, _nrt=counts_references)(function)
     with suppress(RuntimeError):
         compiled._cache = _KernelCache(function)
     return compiled
+
+
+def borrowing(function: Callable[..., Any]) -> Any:
+    """A kernel that makes no array, and so can hand arrays to its helpers without counting references."""
+    return kernel(function, counts_references=False)
 
 
 def read_only(array: np.ndarray, dtype: Any) -> np.ndarray:

@@ -19,6 +19,7 @@ GROUPS = [
     "building",
     "reading",
     "growing",
+    "history",
     "chunks",
     "sharing",
     "learners",

@@ -32,7 +32,7 @@ def statistic(column: Derived, times: np.ndarray, values: np.ndarray, now: float
         case "count" | "sum":
             return (values * (0.5 ** (ages / life) if life else 1)).sum()
         case "times":
-            return len(set(times))
+            return (0.5 ** (np.unique(ages) / (life or np.inf))).sum()
         case _ if not len(times):
             return np.nan
         case "since last":
@@ -48,10 +48,20 @@ def statistic(column: Derived, times: np.ndarray, values: np.ndarray, now: float
         case "trend":
             return mean(values, ages, life) - mean(values, ages, 4 * life)
     periods = period(times, column.period)
-    then = mean(values[periods == period(np.array([now]), column.period)[0] - column.lag])
+    present = period(np.array([now]), column.period)[0]
     if column.statistic == "season":
-        return then
-    return then + mean(values[periods == periods.max()]) - mean(values[periods == periods.max() - column.lag])
+        return mean(values[periods == present - column.lag])
+
+    def usual(of: float, before: float) -> float:
+        """The mean at the phase of a period, where each earlier season with values counts 0.8 of the next."""
+        chosen = (periods < before) & ((periods - of) % column.lag == 0)
+        seasons = np.unique(-periods[chosen], return_inverse=True)[1]
+        return np.average(values[chosen], weights=0.8**seasons) if chosen.any() else np.nan
+
+    by_period = {each: usual(each, each) for each in set(periods)}
+    departures = values - [by_period[each] for each in periods]
+    known = ~np.isnan(departures)
+    return usual(present, np.inf) + mean(departures[known], ages[known], life)
 
 
 def signal(table: pd.DataFrame, column: Derived) -> np.ndarray:

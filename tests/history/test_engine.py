@@ -62,7 +62,7 @@ def everything(seed, dated=True, table=None):
     day, columns = DAY if dated else 0.5, []
     for key in (("shop",), ("shop", "item"), ()):
         made = [Derived("", kind, key) for kind in ("count", "times", "since last", "since first")]
-        made += [Derived("", "count", key, half_life=20 * day)]
+        made += [Derived("", kind, key, half_life=20 * day) for kind in ("count", "times")]
         made += [Derived("", kind, key, "sales") for kind in ("last", "mean", "deviation", "sum")]
         made += [Derived("", kind, key, "sales", half_life=9 * day) for kind in ("mean", "sum", "trend")]
         made += [
@@ -71,7 +71,8 @@ def everything(seed, dated=True, table=None):
         ]
         for period, lag in ((21 * day, 3), (-1 if dated else 6.0, 2)):
             made += [
-                Derived("", kind, key, "sales", period=period, lag=lag) for kind in ("season", "seasonal")
+                Derived("", kind, key, "sales", None, life, period, lag)
+                for kind, life in (("season", 0), ("seasonal", 9 * day))
             ]
         made += [Derived("", "last", key, "sales", present=True)] * (table is None)
         columns += made

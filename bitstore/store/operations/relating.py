@@ -10,7 +10,7 @@ from typing import Any
 from bitstore.errors import StoreError, TableError
 from bitstore.history import History, Rows, infer_events, infer_history
 from bitstore.history.description import SECOND
-from bitstore.history.inference import _empty_history as empty_history
+from bitstore.history.inference import empty_history
 from bitstore.messages import listing, option, quote
 from bitstore.runtime import Plan, tell
 from bitstore.schema import HISTORY, LOOKUP, Column, Derivation, Schema
