@@ -8,10 +8,13 @@ import logging
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
-from typing import Any, Protocol
+from functools import wraps
+from typing import Any, Protocol, TypeVar
+
+Result = TypeVar("Result")
 
 
 class Advance(Protocol):
@@ -95,6 +98,14 @@ class _Logger(Listener):
         logging.getLogger("bitstore").warning(message)
 
 
+class _RemarksOnly(Listener):
+    def __init__(self, listener: Listener) -> None:
+        self.listener = listener
+
+    def tell(self, message: str) -> None:
+        self.listener.tell(message)
+
+
 class _WithoutRepeats(Listener):
     """Passes each remark on once, since every fold would say the same."""
 
@@ -125,6 +136,18 @@ def listening(listener: Listener) -> Iterator[None]:
 
 def each_remark_once() -> AbstractContextManager[None]:
     return listening(_WithoutRepeats(_listener.get()))
+
+
+def with_remarks(task: Callable[..., Result]) -> Callable[..., Result]:
+    """For another thread of this process: the task, whose remarks then reach the present listener."""
+    listener = _RemarksOnly(_listener.get())
+
+    @wraps(task)
+    def run(*arguments: Any) -> Result:
+        with listening(listener):
+            return task(*arguments)
+
+    return run
 
 
 def track(label: str | None, total: float | None) -> AbstractContextManager[Advance]:

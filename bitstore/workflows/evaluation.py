@@ -3,7 +3,7 @@
 import itertools
 import os
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 import scipy.sparse
 
 from bitstore.errors import BitstoreError, LayerMismatchError
+from bitstore.learners.boosting import BoostClassifier, BoostRegressor
 from bitstore.learners.copies import independent_units
 from bitstore.learners.folds import one_for_each_row
 from bitstore.learners.leaks import check_no_leak
@@ -21,7 +22,8 @@ from bitstore.learners.registry import make_models
 from bitstore.learners.training_data import TrainingData
 from bitstore.matrix import as_array, held, map_blocks, spans
 from bitstore.messages import option, quote
-from bitstore.runtime import Memory, Plan, each_remark_once, tell, track
+from bitstore.runtime import Memory, Plan, each_remark_once, map_tasks, tell, track
+from bitstore.runtime.progress import with_remarks
 from bitstore.schema import Schema, Task
 from bitstore.store import At, ColumnNames, Conditions, View
 from bitstore.tables import Block, check_output, write_table
@@ -46,6 +48,7 @@ from bitstore.workflows.training_set import (
 # The compiled kernels of each learner stay in memory while the next ones run, and while the plot is drawn.
 # Learners of one family share theirs.
 _KERNEL_BYTES, _MOST_KERNEL_SETS = 50_000_000, 5
+_SMALL_FIT_ROWS, _SMALL_FIT_BYTES = 2**18, 200_000_000
 
 
 def evaluate(
@@ -128,18 +131,24 @@ def evaluate(
 
     results, n_results = Evaluation(), len(compared) * len(widths)
     with track("Evaluating", n_results * trial.n_folds) as advance, each_remark_once():
-        if n_results > 1:
-            X, plan = held(data.X, plan)
-            trial = replace(trial, train=replace(data, X=X))
+        X, plan = held(data.X, plan)
+        trial = replace(trial, train=replace(data, X=X))
         sheet = _ScoreSheet(trial, segments, plan)
 
         def frames() -> Iterator[pd.DataFrame]:
-            for each, width in itertools.product(compared, widths):
-                began, narrow = time.perf_counter(), trial.at_width(width)
-                outcomes = narrow.outcomes(each.learner, optimize, plan, advance)
+            runs = [(each, trial.at_width(width)) for each, width in itertools.product(compared, widths)]
+            fits = _fit_folds([(each.learner, narrow) for each, narrow in runs], optimize, plan)
+            for each, narrow in runs:
+                parts, seconds = [], 0.0
+                for part, taken in itertools.islice(fits, sheet.n_splits):
+                    parts.append(part)
+                    seconds += taken
+                    advance()
+                outcomes = Outcomes.join(parts)
+                del parts
                 key = {"model": each.name, "nodes": narrow.train.X.n_nodes}
                 tried = {"parameters": each.parameters} if try_ else {}
-                results.append(key | tried | sheet.add(outcomes, time.perf_counter() - began))
+                results.append(key | tried | sheet.add(outcomes, seconds))
                 if output is not None:
                     yield from trial.frames(sheet.rows, outcomes, key if n_results > 1 else {})
 
@@ -154,6 +163,35 @@ def evaluate(
     return results
 
 
+def _fit_folds(
+    runs: list[tuple[Any, "Trial"]], optimize: str | None, plan: Plan
+) -> Iterator[tuple[Outcomes, float]]:
+    """The outcomes and seconds of each learner on each fold of its trial, in order."""
+    folds = ((learner, trial, *each) for learner, trial in runs for each in enumerate(trial.splits()))
+    data = runs[0][1].train
+    workers = min(plan.workers, plan.spare // (_SMALL_FIT_BYTES + 4 * data.X.nbytes))
+    is_small = data.X.in_memory and len(data) * max(1, len(data.target.labels) // 2) <= _SMALL_FIT_ROWS
+    if (
+        workers < 2
+        or not is_small
+        or not all(type(each) in (BoostClassifier, BoostRegressor) for each, _ in runs)
+    ):
+        return (_fit_fold(fold, optimize, plan) for fold in folds)
+    # A small booster gains little from a second core, so each fit gets one.
+    share = replace(plan, workers=1, crowding=plan.crowding + plan.spare - plan.spare // workers)
+    return map_tasks(with_remarks(_fit_fold), folds, optimize, share, workers=workers)
+
+
+def _fit_fold(
+    fold: tuple[Any, "Trial", int, "Split"], optimize: str | None, plan: Plan
+) -> tuple[Outcomes, float]:
+    (learner, trial, number, (train, test)), began = fold, time.perf_counter()
+    outcomes = held_out_outcomes(learner, train, test, plan)
+    if optimize:
+        outcomes = decided(outcomes, optimized_thresholds(learner, train, optimize, trial.seed, plan)[0])
+    return replace(outcomes, folds=np.full(len(test), number, np.int32)), time.perf_counter() - began
+
+
 def _by_column(view: View, by: Any, plan: Plan) -> pd.Series:
     return stored_series(view, by, plan) if isinstance(by, str) else one_for_each_row(by, len(view), "by")
 
@@ -164,7 +202,8 @@ class _ScoreSheet:
     def __init__(self, trial: "Trial", segments: Segments | None, plan: Plan) -> None:
         self.trial = trial
         self.rows, self.is_copy = trial.test_rows(plan)
-        self.trivial = Outcomes.join([trivial_outcomes(*split) for split in trial.splits()])
+        guesses = [trivial_outcomes(*split) for split in trial.splits()]
+        self.trivial, self.n_splits = Outcomes.join(guesses), len(guesses)
         self.segments = segments and segments[self.rows]
         self.blocks = trial.blocks(self.rows, bool(self.is_copy.any()), plan)
         self.totals: list[LossTotals] = []
@@ -287,20 +326,6 @@ class Trial:
         if units is None:
             units = independent_units(self.tested, plan) if has_copies else np.arange(len(self.tested))
         return blocks_of(units[np.searchsorted(self.tested.positions, places)], times is not None)
-
-    def outcomes(
-        self, learner: Any, optimize: str | None, plan: Plan, advance: Callable[[], None]
-    ) -> Outcomes:
-        parts = []
-        for fold, (train, test) in enumerate(self.splits()):
-            outcomes = held_out_outcomes(learner, train, test, plan)
-            if optimize:
-                outcomes = decided(
-                    outcomes, optimized_thresholds(learner, train, optimize, self.seed, plan)[0]
-                )
-            parts.append(replace(outcomes, folds=np.full(len(test), fold, np.int32)))
-            advance()
-        return Outcomes.join(parts)
 
     def scores(self, outcomes: Outcomes, trivial: bool = False) -> Scores:
         return scores_of(outcomes, len(self.labels), self.train.positive, trivial)

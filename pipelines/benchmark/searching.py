@@ -24,16 +24,16 @@ def ours(folder: Path) -> Job:
     return lambda: min(each["log_loss"] for each in bitstore.evaluate(folder / "store", "boost", try_=tried))
 
 
-def grid_search(n_jobs: int, folder: Path) -> Job:
-    """The frame is ready in memory, and the best model is not fitted again."""
+def grid_search(folder: Path) -> Job:
+    """Each core has a process, the frame is ready in memory, and the best model is not fitted again."""
     from lightgbm import LGBMClassifier
     from sklearn.model_selection import GridSearchCV
 
     X = pd.read_parquet(folder / "table.parquet").drop(columns="order")
     X = X.astype({"shop": "category", "channel": "category", "placed": "int64"})
     y, grid = X.pop("returned"), {"learning_rate": RATES, "num_leaves": LEAVES}
-    model = LGBMClassifier(n_jobs=2 // n_jobs, verbose=-1)
-    search = GridSearchCV(model, grid, scoring="neg_log_loss", n_jobs=n_jobs, refit=False)
+    model = LGBMClassifier(n_jobs=1, verbose=-1)
+    search = GridSearchCV(model, grid, scoring="neg_log_loss", n_jobs=2, refit=False)
     return lambda: -search.fit(X, y).best_score_
 
 
@@ -42,11 +42,7 @@ def as_good(our_loss: float, their_loss: float) -> None:
 
 
 def contests(quick: bool) -> Iterator[Contest]:
-    sides = {
-        "bitstore": ours,
-        "GridSearchCV, a process for each core": partial(grid_search, 2),
-        "GridSearchCV, LightGBM's threads": partial(grid_search, 1),
-    }
+    sides = {"bitstore": ours, "GridSearchCV": grid_search}
     for n_rows in (2000,) if quick else (2000, 20_000, 200_000):
         name = f"12 combinations on {n_rows:,} rows"
         yield Contest(name, partial(prepare, n_rows), sides, as_good, threads=2, rounds=1 if quick else 2)

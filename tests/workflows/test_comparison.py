@@ -3,6 +3,7 @@
 import json
 import shlex
 
+import dask
 import numpy as np
 import pandas as pd
 import pytest
@@ -129,3 +130,12 @@ def test_the_printed_command_trains_the_best(store, tmp_path, monkeypatch):
 def test_values_that_cannot_be_tried_are_refused(store, choice, cause):
     with pytest.raises(BitstoreError, match=cause):
         bitstore.evaluate(store, "boost", **choice)
+
+
+def test_fits_side_by_side_give_the_same_scores(store):
+    def scores(workers):
+        with dask.config.set(num_workers=workers):
+            results = bitstore.evaluate(store, "boost", try_={"max_iter": [8, 16]}, folds=3, memory="4GB")
+        return [result | {"seconds": 0} for result in results]
+
+    assert scores(1) == scores(3)
