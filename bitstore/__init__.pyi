@@ -36,10 +36,12 @@ from .learners.registry import make_model as make_model
 from .learners.saving import load as load, save as save
 from .matrix import BitMatrix as BitMatrix
 from .store import Store as Store, View as View, open as open
+from .store.description import versions as versions
 from .store.operations import (
     add as add,
     append as append,
     build as build,
+    compact as compact,
     copy as copy,
     delete as delete,
     drop as drop,

@@ -96,6 +96,8 @@ for command in (
     changes.delete,
     changes.drop,
     stores.widen,
+    changes.versions,
+    changes.compact,
     stores.verify,
     stores.copy,
     learn.train,

@@ -1,12 +1,15 @@
-"""The commands that change a store's cells, or take rows and columns out."""
+"""The commands that change a store's cells or take some out, and those that list and forget its versions."""
 
+from datetime import datetime
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from bitstore.cli.options import StoreArgument, computes, must_exist
+from bitstore.cli.console import show_json, show_table
+from bitstore.cli.options import AsJson, StoreArgument, computes, must_exist
 from bitstore.cli.reading import reads_table
 from bitstore.cli.stores import Tables, _show_size
+from bitstore.runtime import format_size
 
 Erase = Annotated[
     bool, Option("--erase", help="Also forget all earlier versions, so that no file holds the deleted data.")
@@ -79,3 +82,38 @@ def drop(
     from bitstore.store.operations import drop
 
     _show_size(drop(location, columns, erase=erase, memory=memory).snapshot)
+
+
+def versions(location: StoreArgument, as_json: AsJson = False) -> None:
+    """List a store's versions. Other commands read any of them with --at."""
+    from bitstore.store.description import versions
+
+    def cells(each: dict[str, Any]) -> list[str]:
+        time = each["time"] and f"{datetime.fromisoformat(each['time']).astimezone():%Y-%m-%d %H:%M:%S}"
+        size = "" if each["bytes"] is None else format_size(each["bytes"])
+        shape = (f"{each['rows']:,}", f"{each['nodes']:,}")
+        return [str(each["version"]), time or "unknown", each["command"] or "unknown", *shape, size]
+
+    found = versions(location)
+    if as_json:
+        show_json(found)
+    else:
+        show_table(("version", "time", "command", "rows", "nodes", "stored"), map(cells, found), left=(1, 2))
+
+
+@computes
+def compact(
+    location: StoreArgument,
+    keep: Annotated[
+        int | None,
+        Option(
+            min=1, metavar="N", help="Forget all but the last N versions. With 1, erase all deleted data."
+        ),
+    ] = None,
+    *,
+    memory: str | None,
+) -> None:
+    """Merge the small files of many appends, and forget old versions on request."""
+    from bitstore.store.operations import compact
+
+    _show_size(compact(location, keep=keep, memory=memory).snapshot)

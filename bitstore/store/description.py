@@ -1,17 +1,41 @@
-"""What `bitstore info` says of a store. It needs the record and the layer's JSON, and no heavy library."""
+"""What `bitstore info` and `versions` say of a store. They need its record and log, and no heavy library."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
 from bitstore.errors import StoreError
 from bitstore.runtime import format_size
+from bitstore.store.backends.files import KEPT
+from bitstore.store.backends.locations import Location, for_reading
+from bitstore.store.format.earlier import stamps
 from bitstore.store.format.record import MALFORMED
-from bitstore.store.format.version import Version
+from bitstore.store.format.version import Version, open_version
 
 
 def n_bytes(version: Version) -> int | None:
     """The size of the store's files, or None where they cannot be listed, as over HTTP."""
     return sum(size for _, size in version.files.sizes()) or None
+
+
+def versions(location: Location) -> list[dict[str, Any]]:
+    """A store's versions from the oldest on, with `version`, `time`, `command`, `rows`, `nodes` and `bytes`.
+
+    `bytes` is the size of the files that no later version needs, or None where files cannot be listed.
+    """
+    version = open_version(for_reading(location))
+    sizes = Counter[str]()
+    for key, size in version.files.sizes():
+        sizes[key.split("/")[2] if key.startswith(f"{KEPT}/") else str(version.number + 1)] += size
+    return [
+        stamp._asdict()
+        | {
+            "time": stamp.time and stamp.time.isoformat(timespec="microseconds"),
+            "command": stamp.command or None,
+            "bytes": sizes[str(stamp.version + 1)] if sizes else None,
+        }
+        for stamp in stamps(version.files.store, version.newest)
+    ][::-1]
 
 
 def _kinds(version: Version) -> tuple[dict[str, str], dict[str, str]]:
@@ -32,6 +56,7 @@ def info(version: Version) -> dict[str, Any]:
     features, carried = _kinds(version)
     return {
         "location": str(version.files),
+        "version": version.number,
         "rows": record.rows,
         "nodes": record.nodes,
         "columns": list(features),
@@ -65,6 +90,7 @@ def summary(version: Version) -> dict[str, str]:
         "target": "none",
         "id": "" if record.id is None else f"{record.id!r:.60}",
         "layer": record.layer.identity[:16],
+        "version": str(version.number),
     }
     if target:
         values = _some(target.sorted_labels, " classes") if target.task == "classification" else "numbers"

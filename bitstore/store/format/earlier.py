@@ -22,7 +22,7 @@ from bitstore.store.backends.files import CHECKSUMS, HASHED, KEPT, STAGE, Files
 from bitstore.store.format import log
 from bitstore.store.format.damage import ConflictError, DamageError, Rebuilt, read_hashed
 from bitstore.store.format.layout import LAYER
-from bitstore.store.format.record import MALFORMED, Commit, Document, Record, read_commit, time_in
+from bitstore.store.format.record import Commit, Document, Record, read_commit, time_in
 
 At = int | str | date | None
 """A version: its number, or a date or time at which it was the newest. None is the newest."""
@@ -124,13 +124,11 @@ def stamps(files: Files, newest: Commit) -> Iterator[Stamp]:
     """The versions that can be read, from the newest back."""
     fields = json.loads(json.dumps(newest.version_fields()))
     yield (last := Stamp.of(fields))
-    try:
+    with log.parsing(files):
         for entry in log.entries(files, newest):
             fields = log.patched(fields, entry.record)
             if entry.version < last.version:
                 yield (last := Stamp.of(fields))
-    except MALFORMED as error:
-        raise log.malformed(files, error) from None
 
 
 class _Excerpt(NamedTuple):
@@ -175,12 +173,10 @@ class Rewind:
 
     def steps(self) -> Iterator[log.Entry]:
         """Each entry, once it is undone."""
-        try:
+        with log.parsing(self.files):
             for entry in log.entries(self.files, self.newest):
                 self._undo(entry)
                 yield entry
-        except MALFORMED as error:
-            raise log.malformed(self.files, error) from None
 
     def _undo(self, entry: log.Entry) -> None:
         later, self.fields = self.fields, log.patched(self.fields, entry.record)
@@ -208,10 +204,8 @@ class Rewind:
         self.places |= found
 
     def commit(self) -> Commit:
-        try:
+        with log.parsing(self.files):
             return Commit.from_json("ready", self.fields, self.files)
-        except MALFORMED as error:
-            raise log.malformed(self.files, error) from None
 
     def version_files(self) -> "_EarlierFiles":
         return _EarlierFiles(
@@ -340,14 +334,16 @@ def _name(commit: Commit) -> tuple[Any, ...]:
     return commit.version, commit.time, commit.checksums
 
 
-def find(files: Files, newest: Commit, at: At) -> tuple[Commit, VersionFiles]:
-    """A version's commit and files."""
-    number = newest.version if at is None else _number(files, newest, at)
-    if number == newest.version:
+def find(files: Files, newest: Commit, at: At | Rewind) -> tuple[Commit, VersionFiles]:
+    """The commit and the files of a version, or of the one that a rewind has reached."""
+    if isinstance(at, Rewind):
+        rewind = at
+    elif at is None or (number := _number(files, newest, at)) == newest.version:
         return newest, VersionFiles(files, _name(newest), newest, _newest_files(files, newest))
-    rewind = Rewind(files, newest)
-    if not any(entry.version == number for entry in rewind.steps()):
-        raise log.malformed(files, ValueError(f"it lacks version {number}"))
+    else:
+        rewind = Rewind(files, newest)
+        if not any(entry.version == number for entry in rewind.steps()):
+            raise StoreError(f"The log of {files} lacks version {number}. Choose one that `versions` lists.")
     found = rewind.version_files()
     return found.commit, VersionFiles(files, _name(found.commit), newest, found)
 

@@ -157,7 +157,7 @@ class HashedFiles(ChunkLayout):
     def counts(self) -> Index:
         return (len(self.digests),)
 
-    @property
+    @cached_property
     def checksums(self) -> np.ndarray:
         return np.array([int(digest, 16) or 1 for digest in self.digests], "<u8")
 

@@ -7,6 +7,7 @@ oldest versions only shortens the log.
 import base64
 import json
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -17,7 +18,7 @@ from bitstore.errors import StoreError
 from bitstore.store.backends.files import LOG, Files, WritableFiles
 from bitstore.store.format.damage import read_hashed
 from bitstore.store.format.layout import MAX_FILE_BYTES
-from bitstore.store.format.record import Commit, Document, pack_lines, unpack_lines
+from bitstore.store.format.record import MALFORMED, Commit, Document, pack_lines, unpack_lines
 
 PAGE_BYTES = 2**16
 """A page that holds more than this, before compression, takes no further entry."""
@@ -63,7 +64,7 @@ def patched(value: Any, patch: Patch) -> Any:
         case ["{", changed, added]:
             result = value | {key: patched(value.get(key), each) for key, each in changed.items()}
             for key in added:
-                del result[key]
+                result.pop(key, None)  # A repair may have dropped a cache.
             return result
         case ["[", changed, length, rest]:
             result = value[:length] + rest
@@ -136,21 +137,33 @@ def write_page(files: WritableFiles, data: bytes) -> str:
     return digest
 
 
-def _entry(files: Files, line: bytes) -> Entry:
+@contextmanager
+def parsing(files: Files) -> Iterator[None]:
+    """A log that has its hash may still hold anything."""
     try:
+        yield
+    except StoreError:
+        raise
+    except MALFORMED as error:
+        raise StoreError(
+            f"The log of {files} is malformed ({error}). A copy of the store has none."
+        ) from None
+
+
+def _entry(files: Files, line: bytes) -> Entry:
+    with parsing(files):
         return Entry(**json.loads(line))
-    except (ValueError, TypeError, RecursionError) as error:
-        raise malformed(files, error) from None
-
-
-def malformed(files: Files, error: Exception) -> StoreError:
-    return StoreError(f"The log of {files} is malformed ({error}). A copy of the store has no log.")
 
 
 def entries(files: Files, commit: Commit) -> Iterator[Entry]:
     """From the newest to the oldest."""
     for digest in reversed(commit.log):
         yield from (_entry(files, line) for line in reversed(read_page(files, digest)))
+
+
+def first_version(files: Files, digest: str) -> int:
+    """The oldest version to which a page leads."""
+    return _entry(files, read_page(files, digest)[0]).version
 
 
 def with_entry(files: WritableFiles, pages: tuple[str, ...], entry: Entry) -> tuple[str, ...]:

@@ -18,7 +18,7 @@ from bitstore.errors import StoreError
 from bitstore.messages import option
 from bitstore.runtime import concurrently
 from bitstore.store.backends.files import HASHED, LEDGER, RECORD, Files
-from bitstore.store.format.damage import read_hashed
+from bitstore.store.format.damage import DamageError, read_hashed
 from bitstore.store.format.layout import (
     COLUMNS,
     LAYER,
@@ -85,31 +85,38 @@ class Batches(Sequence[Batch]):
 
     recent: tuple[Batch, ...]
     pages: tuple[str, ...] = ()
-    """The hashes of the files that hold PAGE_BATCHES earlier ones each."""
+    """For each PAGE_BATCHES earlier ones two hashes: of their file, and of a spare with a zero byte more."""
     files: Files | None = field(default=None, compare=False, repr=False)
 
     def __len__(self) -> int:
-        return PAGE_BATCHES * len(self.pages) + len(self.recent)
+        return len(self.pages) // 2 * PAGE_BATCHES + len(self.recent)
 
     def __getitem__(self, index: Any) -> Any:
         number = range(len(self))[index]
         if isinstance(number, range):
             return tuple(self[each] for each in number)
-        if (place := number - PAGE_BATCHES * len(self.pages)) >= 0:
+        if (place := number - len(self) + len(self.recent)) >= 0:
             return self.recent[place]
+        lines = self._lines
         try:
-            return _batch(json.loads(self._lines[number]))
+            return _batch(json.loads(lines[number]))
         except MALFORMED:
             raise StoreError(f"The list of batches of {self.files} is malformed. Build it again.") from None
 
     @cached_property
     def _lines(self) -> list[bytes]:
-        def read(digest: str) -> list[bytes]:
-            assert self.files
-            return unpack_lines(read_hashed(self.files, digest, f"{HASHED}/{digest}"), MAX_RECORD_BYTES)
+        pages = concurrently(self.page, self.pages[::2], self.files.concurrency if self.files else 1)
+        return [line for page in pages for line in unpack_lines(page, MAX_RECORD_BYTES)]
 
-        pages = concurrently(read, self.pages, self.files.concurrency if self.files else 1)
-        return [line for page in pages for line in page]
+    def page(self, digest: str) -> bytes:
+        """The content of one of the `pages`, if need be from its twin."""
+        assert self.files
+        try:
+            return read_hashed(self.files, digest, f"{HASHED}/{digest}")
+        except DamageError:
+            twin = self.pages[(place := self.pages.index(digest)) ^ 1]
+            data = read_hashed(self.files, twin, f"{HASHED}/{twin}")
+            return data + b"\0" if place % 2 else data[:-1]
 
     def plus(self, batch: Batch) -> "Batches":
         return replace(self, recent=(*self.recent, batch))
@@ -125,8 +132,8 @@ class Batches(Sequence[Batch]):
         """With all but the last few in pages. `write` stores a page, and gives its hash."""
         pages, recent = self.pages, self.recent
         while len(recent) > PAGE_BATCHES:
-            lines = (json.dumps(vars(batch)).encode() for batch in recent[:PAGE_BATCHES])
-            pages, recent = (*pages, write(pack_lines(lines))), recent[PAGE_BATCHES:]
+            data = pack_lines(json.dumps(vars(batch)).encode() for batch in recent[:PAGE_BATCHES])
+            pages, recent = (*pages, write(data), write(data + b"\0")), recent[PAGE_BATCHES:]
         return replace(self, pages=pages, recent=recent)
 
 
@@ -231,24 +238,39 @@ class Record:
     def words(self) -> int:
         return -(-self.nodes // 64)
 
-    @property
+    @cached_property
     def layer_bytes(self) -> int:
         return sum(np.dtype(dtype).itemsize * length for dtype, length in self.layer_arrays.values())
 
     @cached_property
     def batch_rows(self) -> dict[int, range]:
-        """The rows of each batch that has not moved, by its number."""
+        """The rows of each batch that can be read from its sources again, by its number."""
         return self.batches_from(0)
 
     def batches_from(self, first_row: int) -> dict[int, range]:
         """The same for those that have this row or later ones. No earlier batch is read."""
         found, stop = [], self.rows
         for number in reversed(range(self.moved_batches, len(self.batches))):
-            if stop <= first_row:
+            if stop <= first_row or not self.batches[number].files:
                 break
             found.append((number, range(stop - self.batches[number].rows, stop)))
             stop = found[-1][1].start
         return dict(reversed(found))
+
+    @property
+    def lacks_rows(self) -> bool:
+        """Whether the layer has seen rows that are deleted."""
+        return bool(self.deleted_at and self.moved_batches)
+
+    def without_sources(self) -> "Record":
+        """With no trace of the source files, whose fingerprints and recipes tell of deleted cells too."""
+        blank = Batch(self.rows, (), {}, None, None)
+        groups = self.columns and tuple(
+            replace(group, source=group.source and blank) for group in self.columns
+        )
+        return replace(
+            self, batches=Batches((blank,)), columns=groups, edited=True, moved_batches=0, deleted_at=0
+        )
 
     def without_caches(self) -> "Record":
         return replace(
@@ -340,13 +362,7 @@ class Record:
             LayerSettings(
                 *(_typed(layer[name], kind) for name, kind in LayerSettings.__annotations__.items())
             ),
-            {
-                _matching(name, "[a-z0-9_]{1,80}"): (
-                    _matching(dtype, "|".join(NUMBER_TYPES)),
-                    _count(length, 0),
-                )
-                for name, (dtype, length) in fields["layer_arrays"].items()
-            },
+            _layer_arrays(fields["layer_arrays"]),
             None
             if target is None
             else StoredTarget(
@@ -378,6 +394,15 @@ class Record:
 
 _PLAIN_FIELDS = ("format", "rows", "nodes", "id", "chunks", "default_nodes", "layer_file", "layer_arrays")
 _FIELDS_SINCE_FORMAT_3 = ("files", "notes", "edited", "moved_batches", "deleted_at")
+
+
+def _layer_arrays(fields: Document) -> dict[str, tuple[str, int]]:
+    """They are checked together, since a layer that has grown often has a thousand."""
+    arrays = {name: (dtype, _count(length, 0)) for name, (dtype, length) in fields.items()}
+    _matching("/".join(arrays), f"[a-z0-9_]{{1,80}}(/[a-z0-9_]{{1,80}}){{{len(arrays) - 1}}}")
+    if not {dtype for dtype, _ in arrays.values()} <= set(NUMBER_TYPES):
+        raise ValueError("an array's type is unknown")
+    return arrays
 
 
 def _batch(fields: dict[str, Any]) -> Batch:
@@ -465,6 +490,17 @@ class Commit:
     def stamped(self, version: int, command: str) -> "Commit":
         return replace(self, version=version, time=now(), command=command)
 
+    def as_version(self, other: "Commit") -> "Commit":
+        """In the place of `other`, with its number and its log."""
+        return replace(
+            other,
+            state=self.state,
+            record=self.record,
+            checksums=self.checksums,
+            job=self.job,
+            sweeps=self.sweeps,
+        )
+
     def version_fields(self) -> Document:
         """What says which version this is and what it holds, as JSON."""
         assert self.record
@@ -497,10 +533,15 @@ class Commit:
             fields |= {"oldest": self.oldest, "log": self.log} if self.record.format > 2 else {}
         if self.state == "settling":
             fields |= {"job": self.job, "sweeps": self.sweeps}
-        attributes = {**(user_attributes or {}), "bitstore": {**fields, "seal": json_checksum(fields)}}
-        data = json.dumps(
-            {"zarr_format": 3, "node_type": "group", "attributes": attributes}, indent=1
-        ).encode()
+        # One field a line. With `indent`, Python would take ten times as long.
+        fields["seal"] = json_checksum(fields)
+        own = ",\n".join(f' "{name}": {json.dumps(value)}' for name, value in fields.items())
+        others = (user_attributes or {}).items()
+        pairs = "".join(
+            f"{json.dumps(key)}: {json.dumps(value)}, " for key, value in others if key != "bitstore"
+        )
+        group = '{"zarr_format": 3, "node_type": "group", "attributes": {'
+        data = f'{group}{pairs}"bitstore": {{\n{own}\n}}}}}}\n'.encode()
         if len(data) > MAX_RECORD_BYTES:
             raise StoreError(
                 f"The labels and the list of source files exceed the {MAX_RECORD_BYTES >> 20} MiB that a "

@@ -17,8 +17,8 @@ from bitstore.errors import StoreError
 from bitstore.runtime import concurrently
 from bitstore.store.backends.files import CHECKSUMS, HASHED, LEDGER, Files
 from bitstore.store.format.damage import ConflictError, DamageError, Rebuilt, checked, read_hashed
-from bitstore.store.format.earlier import At, VersionFiles, find, join_arrays, read_layer_file, stamps
-from bitstore.store.format.layout import LAYER, ChunkLayout, Grid, Index
+from bitstore.store.format.earlier import At, Rewind, VersionFiles, find, join_arrays, read_layer_file, stamps
+from bitstore.store.format.layout import LAYER, ChunkLayout, Grid, HashedFiles, Index
 from bitstore.store.format.record import (
     FORMAT,
     MALFORMED,
@@ -101,6 +101,8 @@ class StoredArray(Generic[AnyLayout]):
 
     @property
     def checksums(self) -> np.ndarray:
+        if isinstance(self.layout, HashedFiles):
+            return self.layout.checksums
         counts = self.layout.counts
         return self.all_checksums.values[self.offset : self.offset + math.prod(counts)].reshape(counts)
 
@@ -166,7 +168,7 @@ def _precedes(files: Files, other: Commit, commit: Commit) -> bool:
 
 
 class Version:
-    def __init__(self, files: Files, commit: Commit | None, at: At = None) -> None:
+    def __init__(self, files: Files, commit: Commit | None, at: At | Rewind = None) -> None:
         """`commit` is the store's newest. With `at`, this is the version of that number or time."""
         if commit is None and not any(files.sizes(LEDGER)):
             raise StoreError(
@@ -188,6 +190,13 @@ class Version:
         for name, layout in self.record.layouts.items():
             self.arrays[name] = StoredArray(self.files, layout, self.checksums, offset)
             offset += math.prod(layout.counts)
+
+    def earlier(self) -> Iterator[tuple["Version", set[str]]]:
+        """The versions whose files a later one has moved aside, from the newest back, with their keys."""
+        rewind = Rewind(self.files.store, self.newest)
+        for entry in rewind.steps():
+            if keys := {*entry.replaced, *entry.removed}:
+                yield Version(self.files.store, self.newest, rewind), keys
 
     def named(self, name: str) -> NamedFile:
         return NamedFile(self.files, self.record.files[name])

@@ -1,10 +1,11 @@
-"""Copying a store, or its first nodes, between a folder, a zip file and S3."""
+"""Copying a store, a version or a part of it, between a folder, a zip file and S3."""
 
 import os
 import zipfile
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -12,27 +13,29 @@ from xxhash import xxh3_64_hexdigest
 
 from bitstore import store
 from bitstore.errors import StoreError
-from bitstore.io.outputs import whole_file
+from bitstore.io.outputs import check_file, whole_file
+from bitstore.io.scratch import scratch_folder
+from bitstore.messages import option
 from bitstore.runtime import Memory, Plan, map_tasks, track
 from bitstore.store import Location
 from bitstore.store.backends.archive import Archive
-from bitstore.store.backends.files import CHECKSUMS, RECORD
+from bitstore.store.backends.files import CHECKSUMS, HASHED, RECORD
 from bitstore.store.backends.folder import make_folder
 from bitstore.store.backends.locations import for_reading, for_writing, is_zip, parse
-from bitstore.store.format.earlier import join_arrays
+from bitstore.store.format.earlier import At, join_arrays
 from bitstore.store.format.layout import LAYER, ChunkLayout, Index
 from bitstore.store.format.record import (
     Commit,
     Record,
     metadata_bytes,
     metadata_files,
+    read_commit,
 )
 from bitstore.store.format.version import (
     StoredArray,
     Version,
     layer_to_bytes,
     open_version,
-    with_layer,
 )
 from bitstore.store.format.writer import ChunkWriter, Draft, check_ours, disk_space, writing
 from bitstore.store.operations.job import Change, Job
@@ -43,61 +46,92 @@ def copy(
     location: Location,
     destination: Location,
     *,
+    at: At = None,
+    where: "store.Conditions" = None,
+    without: "store.ColumnNames" = None,
     nodes: int | None = None,
     bits_only: bool = False,
     overwrite: bool = False,
     memory: Memory = None,
 ) -> "store.Store":
-    """Copy a store, or its first `nodes` nodes, to a folder, a .zip file or s3://, and open the copy.
+    """Copy one version of a store to a folder, a .zip file or s3://, and open the copy. The source stays.
 
-    With `bits_only`, the copy has the bits, the layer, the target and the ids, but not the table's columns.
-    Every chunk is checked as it is read, and again after it is written. The source stays.
+    `at` names an earlier version, `where` chooses rows, `without` leaves columns out, and `nodes` keeps to
+    the first nodes. With `bits_only`, the copy has the bits, the layer, the target and the ids, but not the
+    table's columns. Every chunk is checked as it is read.
+
+    The copy holds nothing of rows and columns that were deleted or left out. So if it lacks rows, its layer
+    is fitted again.
     """
     if isinstance(location, store.View) and not isinstance(location, store.Store):
         raise StoreError(
-            "A selection cannot be copied. Copy its store, or build one from `selection.table()`."
+            f"A selection cannot be copied. Copy its store, with {option('where')} and {option('without')}."
         )
-    source = location.snapshot if isinstance(location, store.Store) else open_version(for_reading(location))
-    copy_version(source, destination, nodes, bits_only, overwrite, memory)
+    is_open = isinstance(location, store.Store) and at is None
+    source = location.snapshot if is_open else open_version(for_reading(location), at)  # type: ignore[union-attr]
+    copy_version(source, destination, nodes, bits_only, overwrite, memory, where, without)
     return store.open(destination)
 
 
 def copy_version(
     source: Version,
     destination: Location,
-    nodes: int | None,
-    bits_only: bool,
-    overwrite: bool,
-    memory: Memory,
+    nodes: int | None = None,
+    bits_only: bool = False,
+    overwrite: bool = False,
+    memory: Memory | Plan = None,
+    where: Any = None,
+    without: Any = None,
 ) -> None:
     """The work of `copy`. It opens no `Store`, so a whole copy loads neither Numba nor pandas."""
-    if nodes is None and not bits_only and source.record.format > 1:
-        record, layer = source.record, join_arrays(source.layer_arrays)
-    else:
-        record, layer = _rewritten_layer(source, nodes, bits_only)
     place = parse(destination)
     one, other = (f"{name}/".replace(os.sep, "/") for name in (source.files, place))
     if one.startswith(other) or other.startswith(one):
         raise StoreError("A copy cannot be its source, lie inside it or hold it. Choose another place.")
-    if isinstance(place, Path) and is_zip(place):
-        _copy_to_zip(source, record, layer, place, overwrite, chunk_plan(record, memory))
-        return
+    to_zip = isinstance(place, Path) and is_zip(place)
+    job: Job
+    if where or without or source.record.deleted_at:
+        from bitstore.store.operations.erasing import CopyRemains
+
+        job = CopyRemains.of(source, where, without, nodes, bits_only, overwrite, Plan.of(memory))
+        if to_zip:
+            check_file(Path(str(place)), overwrite, StoreError)
+            with TemporaryDirectory(dir=scratch_folder()) as folder:
+                _run(job, folder)
+                copy_version(
+                    open_version(for_reading(folder)), destination, overwrite=overwrite, memory=job.plan
+                )
+            return
+    else:
+        record, layer = _record_and_layer(source, nodes, bits_only)
+        if to_zip:
+            _copy_to_zip(source, record, layer, Path(str(place)), overwrite, chunk_plan(record, memory))
+            return
+        plan = chunk_plan(record, memory, for_writing(destination).concurrency)
+        job = Copy(source, Change(record, layer), plan, overwrite)
+    _run(job, destination)
+
+
+def _run(job: Job, destination: Location) -> None:
     check_ours(files := for_writing(destination))
-    job = Copy(source, Change(record, layer), chunk_plan(record, memory, files.concurrency), overwrite)
     with writing(files) as writer:
         job.run(writer)
 
 
-def _rewritten_layer(source: Version, nodes: int | None, bits_only: bool) -> tuple[Record, bytes]:
-    """The record and the layer's file of a copy that leaves something out, or whose source is older."""
-    from bitstore.store.operations.building import under_schema
+def _record_and_layer(source: Version, nodes: int | None, bits_only: bool) -> tuple[Record, bytes]:
+    is_newest = read_commit(source.files.store) == source.commit
+    record = source.record if is_newest else source.record.without_caches()
+    if nodes is None and not bits_only and record.format > 1:
+        return record, join_arrays(source.layer_arrays)
+    from bitstore.store.operations.erasing import narrowed
 
-    record = replace(source.record, columns=()) if bits_only else source.record
-    whole = source.layer
-    layer = whole if nodes is None else whole.prefix(whole.at_most(nodes))
-    # The columns whose nodes are cut off stay, as carried ones.
-    layer = under_schema(layer, whole.schema, carried=bool(record.columns))
-    return with_layer(record, layer), layer_to_bytes(layer)
+    change = narrowed(record, source.layer, nodes, bits_only)
+    return change.record, layer_to_bytes(change.layer)  # type: ignore[arg-type]
+
+
+def _arrays(source: Version, record: Record) -> dict[str, StoredArray[Any]]:
+    """Where each component of a copy is read from. It may have fewer named files than the source."""
+    return source.arrays | {HASHED: replace(source.arrays[HASHED], layout=record.hashed)}
 
 
 class Copy(Job):
@@ -119,7 +153,10 @@ class Copy(Job):
             draft.read(LAYER, index)
         pending = {name: checksums == 0 for name, checksums in draft.checksums.items() if name != LAYER}
         writers = {name: draft.chunks(name) for name in pending}
-        batches, workers = chunk_batches(self.source, self.plan, pending), self.plan.workers
+        batches, workers = (
+            chunk_batches(_arrays(self.source, draft.record), self.plan, pending),
+            self.plan.workers,
+        )
         results = map_tasks(_copy_chunks, batches, writers, workers=workers, ahead=min(workers, 4))
         with closing(results), track("Copying", sum(int(mask.sum()) for mask in pending.values())) as advance:
             for name, written in results:
@@ -130,7 +167,8 @@ class Copy(Job):
 
 def _as_version_of(source: Version, commit: Commit) -> Commit:
     """A whole copy is the same version, so that `at` finds it under the number that a model has recorded."""
-    if commit.record != source.record:
+    new, old_record = commit.record, source.record
+    if not new or (new.layer_file, new.columns) != (old_record.layer_file, old_record.columns):
         return commit.stamped(1, "copy")
     old = source.commit
     return replace(commit, version=old.version, oldest=old.version, time=old.time, command=old.command)
@@ -167,8 +205,9 @@ def _copy_to_zip(
 def _fill_archive(
     archive: zipfile.ZipFile, source: Version, record: Record, layer: bytes, plan: Plan
 ) -> None:
+    arrays = _arrays(source, record)
     chunks = (
-        (layer if name == LAYER else source.arrays[name], layout, index)
+        (layer if name == LAYER else arrays[name], layout, index)
         for name, layout in record.layouts.items()
         for index in layout.indices()
     )

@@ -37,6 +37,8 @@ class Job(ABC):
 
     command: ClassVar[str]
     """What `versions` says has made the version."""
+    rewrites: ClassVar[bool] = False
+    """Whether the job replaces committed files although it changes no cell."""
 
     def __init__(self, base: Version | None, plan: Plan, overwrite: bool = False) -> None:
         """`base` is changed in place. With none, the job makes a store, or replaces one if `overwrite`."""
@@ -65,7 +67,7 @@ class Job(ABC):
         record, layer, stale, edits = self.prepare()
         if self.base and edits:
             record = _edited(self.base, record, self.base.layer if isinstance(layer, bytes) else layer)
-        draft = writer.start(self.digest, record, self.base, stale, edits)
+        draft = writer.start(self.digest, record, self.base, stale, edits or self.rewrites)
         draft.write_layer(layer)
         return draft
 
@@ -87,6 +89,28 @@ class Job(ABC):
         with writer.committing(draft, self.describe):
             self.write(draft)
         return draft
+
+
+class Forget(Job):
+    """Forgets the versions before `oldest`, and deletes the files that only they need."""
+
+    base: Version
+
+    def __init__(self, base: Version, plan: Plan, oldest: int) -> None:
+        super().__init__(base, plan)
+        self.oldest = oldest
+
+    def identity(self) -> None:
+        """There is nothing to resume."""
+
+    def prepare(self) -> Change:
+        return Change(self.base.record, b"")
+
+    def write(self, draft: Draft) -> None:
+        """The layer and all chunks stay."""
+
+    def describe(self, draft: Draft, commit: Commit) -> Commit:
+        return log.forgetting(draft.files, commit.as_version(self.base.commit), self.oldest)
 
 
 def _edited(base: Version, record: Record, layer: "Layer") -> Record:

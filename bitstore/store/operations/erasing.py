@@ -1,0 +1,313 @@
+"""Erasure: a store that holds nothing of its deleted rows and columns, in place or as a copy of a selection.
+
+A layer holds values of the rows that it was fitted on: levels, words, cut points and quantiles. To hide them
+behind hashes would not do, since such values can be guessed. So the layer is fitted again on the rows that
+are left. Models keep their own layers, and with them encode the stored columns.
+"""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from xxhash import xxh3_64_hexdigest
+
+from bitstore.errors import StoreError
+from bitstore.layer import Layer, fit_layer
+from bitstore.matrix import Rows, as_array
+from bitstore.messages import option
+from bitstore.runtime import Plan, tell
+from bitstore.schema import BOOLEAN_LEVELS, Column, Schema
+from bitstore.store import ColumnNames, Conditions, Store, as_names
+from bitstore.store.backends.files import HASHED
+from bitstore.store.format import log
+from bitstore.store.format.columns import StoredColumns, StoredRows
+from bitstore.store.format.record import CACHE, Commit, Record, StoredTarget
+from bitstore.store.format.version import Version, with_layer
+from bitstore.store.format.writer import Draft, Writer
+from bitstore.store.ids import write_index
+from bitstore.store.operations.building import under_schema
+from bitstore.store.operations.encoding import Encoding, Pending
+from bitstore.store.operations.job import Change, Forget, Job
+from bitstore.store.operations.rewriting import Rewriter, read_rows
+from bitstore.store.table import FRAME_ROWS, StoredTable, within
+from bitstore.tables import Table, open_stored, stored_names
+
+ERASING = "erasing"
+"""The note of a deletion that is to be erased next: its digest and version. A rerun then deletes no more."""
+
+
+def check_erasable(version: Version) -> None:
+    """Refuse a store whose layer holds its rows' values, and cannot be fitted again."""
+    if not (version.record.columns or version.record.layer.borrowed):
+        raise StoreError(
+            f"The layer of {version.files} holds values of the rows that it was fitted on, and without the "
+            "table's columns it cannot be fitted again. Build a store from the rows that are to stay; or, "
+            "before any are deleted, store the columns with `bitstore add STORE FILE...`."
+        )
+
+
+def erase(writer: Writer, plan: Plan, keep: int = 1) -> None:
+    """Forget all but the last `keep` versions, and with them all trace of what only those held.
+
+    Right after another job of this writer, that job's version is amended. Otherwise one may be added.
+    """
+    base = writer.version()
+    deleted_at = base.record.deleted_at
+    if base.record.edited and (keep == 1 or 0 < deleted_at <= base.number - keep + 1):
+        job = Erase(base, plan, keep, amends=writer.committed and keep == 1)
+        if deleted_at or (base.record.columns and job.remains.has_unused_values):
+            writer.recovered = None  # That was the deletion, whose digest this job shares.
+            job.run(writer)
+            if keep > 1:
+                tell(
+                    "The earlier versions that are kept have a layer which has seen the deleted data. To "
+                    f"erase that too, use {option('keep', 1)}."
+                )
+            return
+    if (oldest := base.number - keep + 1) > base.commit.oldest:
+        Forget(base, plan, oldest).run(writer)
+
+
+@dataclass(frozen=True)
+class _Piece:
+    """Some rows of a run of stored ones."""
+
+    run: StoredRows
+    rows: Rows
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.rows)
+
+    def read(self, names: list[str]) -> Iterator[pa.Table]:
+        return read_rows(self.run, self.rows, names)
+
+
+class Remains:
+    """The record and the layer of a store that has only these rows of a version, and not these columns."""
+
+    def __init__(self, source: Version, rows: Rows, without: Collection[str], plan: Plan) -> None:
+        self.source, self.rows, self.without, self.plan = source, rows, without, plan
+        self.stored, self.lacks_rows = (
+            StoredTable(source),
+            source.record.lacks_rows or len(rows) < source.record.rows,
+        )
+        if self.lacks_rows:
+            check_erasable(source)
+
+    def table(self, schema: Schema) -> Table:
+        names = stored_names(schema, [column.name for column in schema.columns])
+        runs = StoredColumns.of(self.source).runs(range(self.rows[0], self.rows[-1] + 1), names)
+        return open_stored(schema, [_Piece(run, within(self.rows, run.rows)) for run in runs])
+
+    @cached_property
+    def target(self) -> tuple[StoredTarget | None, np.ndarray | None]:
+        """With only the classes that occur, and then the new code of each old one."""
+        target = self.source.record.target
+        if target is None or target.name in self.without:
+            return None, None
+        is_used = np.zeros(len(target.labels) + 1, bool)
+        for start in range(0, len(self.rows) if target.labels else 0, FRAME_ROWS):
+            is_used[self.stored.own_target(self.rows[start : start + FRAME_ROWS])[1]] = True
+        if is_used[:-1].all():
+            return target, None
+        labels = tuple(label for label, used in zip(target.labels, is_used, strict=False) if used)
+        return replace(target, labels=labels), np.cumsum(is_used[:-1], dtype=np.int32) - 1
+
+    @cached_property
+    def schema(self) -> Schema:
+        """With only the levels that occur. Those of a borrowed layer are its lender's."""
+        schema, record, target = (
+            self.source.layer.schema.without(self.without),
+            self.source.record,
+            self.target[0],
+        )
+        roles = {role: None for role in ("target", "id") if getattr(schema, role) in self.without}
+        schema = replace(schema, **roles)
+        if schema.null_label is not None and not (target and schema.null_label in target.labels):
+            schema = replace(schema, null_label=None)
+        orders = {name: self._order(name) for name, dtype in schema.dtypes.items() if dtype.order}
+        dtypes = {name: replace(dtype, order=orders.get(name, ())) for name, dtype in schema.dtypes.items()}
+        if not record.columns:
+            return replace(schema, dtypes=dtypes)
+        columns = schema.columns if record.layer.borrowed else self._used(schema)
+        carried = self._used(replace(schema, columns=schema.carried, rules=schema.rules.for_carried))
+        return replace(schema, columns=columns, carried=carried, dtypes=dtypes)
+
+    def _order(self, name: str) -> tuple[str, ...]:
+        """The categories of an ordered categorical that occur."""
+        frames = self.stored.frames([name], self.rows, self.plan) if name in self.stored.kinds else ()
+        used = {value for frame in frames for value in frame[name].dropna().unique()}
+        return tuple(value for value in self.source.layer.schema.dtype(name).order if value in used)
+
+    def _used(self, schema: Schema) -> tuple[Column, ...]:
+        """The schema's columns without the levels that no row has."""
+        coded = schema.select(column.name for column in schema.columns if column.levels)
+        is_used = {column.name: np.zeros(len(column.levels) + 2, bool) for column in coded.columns}
+        for block in self.stored.blocks(self.rows, coded, self.plan) if is_used else ():
+            for name, place in coded.code_index.items():
+                is_used[name][block.codes[:, place]] = True
+
+        def pruned(column: Column) -> Column:
+            fixed = BOOLEAN_LEVELS if column.kind == "boolean" else ()
+            pairs = zip(column.levels, is_used.get(column.name, ()), strict=False)
+            levels = tuple(level for level, used in pairs if used or level in fixed)
+            null_means = tuple(level for level in column.null_means if not level or level in levels)
+            return replace(column, levels=levels, null_means=null_means)
+
+        return tuple(map(pruned, schema.columns))
+
+    @property
+    def has_unused_values(self) -> bool:
+        """Whether the store knows a level or a class that no row has, as after a correction."""
+        old = self.source.layer.schema
+        return (self.schema.stored, self.schema.dtypes) != (old.stored, old.dtypes) or self.target[
+            1
+        ] is not None
+
+    @cached_property
+    def layer(self) -> tuple[Layer, np.ndarray | None]:
+        """The layer, and the source's number for each of its nodes; or None if it was fitted again."""
+        old, record = self.source.layer, self.source.record
+        layer, nodes = old.without(self.without)
+        is_clean = not self.lacks_rows and self.schema.columns == layer.schema.columns
+        if layer.groups and (record.layer.borrowed or is_clean):
+            groups = tuple(replace(group, schema=_plain(group.schema)) for group in layer.groups)
+            return replace(layer, schema=self.schema, groups=groups), nodes
+        n_nodes = None if record.default_nodes == record.nodes and old.kind == "mixed" else record.nodes
+        new = fit_layer(self.table(self.schema), n_nodes, old.kind, old.seed, old.scale, plan=self.plan)
+        former = tuple(dict.fromkeys((*old.former, old.identity)))
+        return replace(new, schema=self.schema, former=former), None
+
+    def record(self, layer: Layer) -> Record:
+        old, groups = self.source.record, []
+        for group, parts in zip(old.columns or (), old.column_parts, strict=True):
+            names = tuple(name for name in group.names if name not in self.without)
+            sizes = np.diff(np.searchsorted(as_array(self.rows), parts.edges))
+            if names or not groups:
+                groups.append(replace(group, sizes=tuple(sizes[sizes > 0].tolist()), names=names))
+        is_default = self.layer[1] is None and old.default_nodes == old.nodes
+        record = replace(
+            old,
+            rows=len(self.rows),
+            notes={name: note for name, note in old.notes.items() if name != ERASING},
+            layer=replace(
+                old.layer, identity=layer.identity, borrowed=old.layer.borrowed and self.layer[1] is not None
+            ),
+            target=self.target[0],
+            id=None if old.id in self.without else old.id,
+            columns=old.columns and tuple(groups),
+            default_nodes=layer.n_nodes if is_default else old.default_nodes,
+        )
+        return with_layer(record.without_caches().without_sources(), layer)
+
+    def write(self, draft: Draft) -> None:
+        nodes = self.layer[1]
+        nodes = np.empty(0, np.int64) if nodes is None else nodes[: draft.record.nodes]
+        rewriter = Rewriter(draft, self.source, self.rows, nodes, self.plan)
+        rewriter.write_values(self.target[1])
+        for name, digest in draft.record.files.items():
+            if not draft.checksums[HASHED][draft.record.hashed.digests.index(digest)]:
+                draft.keep(name, self.source.file(name))
+        if len(nodes):
+            rewriter.write_bits()
+        else:  # From the source's columns, since a copy of bits only has none.
+            pending = Pending.of(draft, range(draft.record.rows), values=False)
+            Encoding(draft, self.plan).from_tables(pending, {0: self.table(draft.layer.schema)})
+        write_index(draft, self.plan)
+
+
+def _plain(schema: Schema) -> Schema:
+    """A group's own schema without what it says of carried columns, types and labels, which no node reads."""
+    return replace(schema, carried=(), dtypes={}, null_label=None)
+
+
+class Erase(Job):
+    command, rewrites = "erase", True
+    base: Version
+
+    def __init__(self, base: Version, plan: Plan, keep: int, amends: bool) -> None:
+        super().__init__(base, plan)
+        self.keep, self.amends = keep, amends
+        self.remains = Remains(base, range(base.record.rows), (), plan)
+
+    def identity(self) -> Any:
+        return self.keep
+
+    @cached_property
+    def digest(self) -> str:
+        """That of the command as a whole, if it began with a deletion."""
+        digest, version = self.base.record.notes.get(ERASING, ("", 0))
+        return digest if version == self.base.number and self.keep == 1 else super().digest
+
+    def prepare(self) -> Change:
+        layer, nodes = self.remains.layer
+        record = self.remains.record(layer)
+        names = ["bits"] * (nodes is None) + ["target"] * (self.remains.target[1] is not None)
+        grids = [record.grids[name] for name in names]
+        return Change(record, layer, {grid.key(index) for grid in grids for index in grid.indices()})
+
+    def write(self, draft: Draft) -> None:
+        self.remains.write(draft)
+
+    def describe(self, draft: Draft, commit: Commit) -> Commit:
+        if self.keep > 1:
+            commit = super().describe(draft, commit)
+            return log.forgetting(draft.files, commit, commit.version - self.keep + 1)
+        old = self.base.commit
+        commit = commit.stamped(old.version + (not self.amends), old.command if self.amends else self.command)
+        return replace(commit, oldest=commit.version, sweeps=True)
+
+
+def narrowed(record: Record, whole: Layer, nodes: int | None, bits_only: bool) -> Change:
+    """A copy with only the first nodes, or with no columns."""
+    if bits_only:
+        caches = {name: digest for name, digest in record.files.items() if name.startswith(CACHE)}
+        record = replace(record, columns=(), files=caches, notes={})
+    layer = whole if nodes is None else whole.prefix(whole.at_most(nodes))
+    # The columns whose nodes are cut off stay, as carried ones.
+    layer = under_schema(layer, whole.schema, carried=bool(record.columns))
+    return Change(with_layer(record, layer), layer)
+
+
+class CopyRemains(Job):
+    """A copy of a selection, or of a store from which something was deleted."""
+
+    command = "copy"
+
+    def __init__(self, remains: Remains, nodes: int | None, bits_only: bool, overwrite: bool) -> None:
+        super().__init__(None, remains.plan, overwrite)
+        self.remains, self.nodes, self.bits_only = remains, nodes, bits_only
+
+    @classmethod
+    def of(
+        cls,
+        source: Version,
+        where: Conditions,
+        without: ColumnNames,
+        nodes: int | None,
+        bits_only: bool,
+        overwrite: bool,
+        plan: Plan,
+    ) -> "CopyRemains":
+        table = StoredTable(source)
+        rows = Store(table).select(where=where, memory=plan).rows
+        names = {table.resolve(name, option("without")) for name in as_names(without)}
+        if all(column.name in names for column in table.schema.columns):
+            raise StoreError(f"{option('without')} leaves no column to feed the layer. Leave fewer out.")
+        return cls(Remains(source, rows, names, plan), nodes, bits_only, overwrite)
+
+    def identity(self) -> Any:
+        remains = self.remains
+        rows = xxh3_64_hexdigest(as_array(remains.rows).astype("<i8").tobytes())
+        return [remains.source.commit.checksums, rows, sorted(remains.without), self.nodes, self.bits_only]
+
+    def prepare(self) -> Change:
+        whole = self.remains.layer[0]
+        return narrowed(self.remains.record(whole), whole, self.nodes, self.bits_only)
+
+    def write(self, draft: Draft) -> None:
+        self.remains.write(draft)
