@@ -41,6 +41,8 @@ def listed(folder: Path, spec: Any, field: str) -> Iterator[tuple[Any, ...]]:
 
 def build(folder: Path, spec: Any, training: pd.DataFrame, path: Path, history: bool) -> None:
     bitstore.build(training, path, "target", task=spec.task)
+    for file, name, key in listed(folder, spec, "lookups"):
+        bitstore.add(path, file, on=key, name=name)
     if history:
         entities = [entity.split(",") for entity in spec.entities.split()]
         bitstore.add(path, time=spec.time, entity=entities, gap=None if spec.gap == "0" else spec.gap)
@@ -65,8 +67,6 @@ def measure(
     folder: Path, spec: Any, history: bool, models: list[str], holdout: bool
 ) -> Iterator[dict[str, Any]]:
     table = pd.read_parquet(folder / f"{spec.name}.parquet")
-    for file, _, key in listed(folder, spec, "lookups"):
-        table = table.merge(pd.read_parquet(file), "left", key)
     training, test = split(table, spec.time)
     if holdout:
         training, test = split(training, spec.time)
@@ -77,7 +77,8 @@ def measure(
             began = time.process_time()
             fitted[name] = bitstore.train(path, model=MODELS[name], times=None if history else spec.time)
             seconds[name] = time.process_time() - began
-        rows = bitstore.append(path, test)[len(training) :] if history else test.drop(columns="target")
+        bitstore.append(path, test)
+        rows = bitstore.open(path).take(len(training) + np.arange(len(test)))
         for name, model in fitted.items():
             found = scores(model, rows, test["target"].to_numpy(), spec.task)
             yield {"table": spec.name, "history": history, "model": name, "seconds": seconds[name]} | found
