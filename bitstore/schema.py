@@ -368,6 +368,15 @@ class Schema:
     def derived(self) -> dict[str, Derivation]:
         return {column.name: column.derived for column in self.stored if column.derived}
 
+    def derived_from(self, names: Iterable[str]) -> list[str]:
+        """The columns that change with a row's own cells in these columns."""
+        sources, found = set(names), []
+        for name, derivation in self.derived.items():
+            if not sources.isdisjoint(derivation.reads):
+                sources.add(name)
+                found.append(name)
+        return found
+
     @cached_property
     def number_index(self) -> dict[str, int]:
         """The place of each column in `Block.numbers`."""

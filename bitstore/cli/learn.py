@@ -459,20 +459,27 @@ def explain(
     model: ModelArgument,
     rows: Annotated[
         list[str] | None,
-        Argument(metavar="[FILE...|STORE]", help="Rows on which to rank the columns.", callback=must_exist),
+        Argument(
+            metavar="[FILE...|STORE]", help="Rows on which to rank or vary the columns.", callback=must_exist
+        ),
+    ] = None,
+    effect: Annotated[
+        str | None, Option(metavar="COL", help="Show how the prediction moves with this column.")
     ] = None,
     node: Annotated[
         list[int] | None, Option(metavar="N", help="Print this node's rule, counted from 0. Repeatable.")
     ] = None,
     tree: Annotated[int | None, Option(metavar="N", help="Print this tree, counted from 0.")] = None,
     depth: Annotated[int | None, Option(min=1, metavar="N", help="Print a tree's first N levels.")] = None,
-    top: Annotated[int, Option(min=1, metavar="N", help="The number of columns or nodes to show.")] = 20,
+    top: Annotated[
+        int, Option(min=1, metavar="N", help="The number of columns, nodes or values to show.")
+    ] = 20,
     target: Annotated[
         str | None, Option(metavar="COL", help="The column with the truth.  [default: as in training]")
     ] = None,
     where: Where = None,
     store: Source = None,
-    plot: Annotated[str | None, written("Draw the columns' ranking, as .png, .svg or .pdf.")] = None,
+    plot: Annotated[str | None, written("Draw the ranking or the effect, as .png, .svg or .pdf.")] = None,
     repeats: Annotated[int, Option(min=1, metavar="N", help="Shuffle each column this often.")] = 5,
     max_rows: Annotated[int, Option(min=2, metavar="N", help="Draw at most this many of the rows.")] = 2000,
     seed: Seed = 0,
@@ -482,11 +489,12 @@ def explain(
     reading: dict[str, Any],
     memory: str | None,
 ) -> None:
-    """Show which columns matter to a model, or print its rules."""
+    """Show which columns matter to a model and how, or print its rules."""
     report = bitstore.explain(
         model,
         rows or None,
         target,
+        effect=effect,
         nodes=node or (),
         tree=tree,
         depth=depth,

@@ -102,10 +102,33 @@ def show_explanation(report: dict[str, Any], top: int) -> None:
         show(report["tree"] + "\n" * ("columns" in report))
     if "columns" in report:
         _show_ranking(report, top)
+    if "effect" in report:
+        _show_effect(report["effect"])
     if "rules" in report and "columns" in report:
         show("\nNodes:")
     for rule in report.get("rules", ()):
         show(str(Rule(**rule)))
+
+
+def _show_effect(effect: dict[str, Any]) -> None:
+    points, subject = effect["points"], effect["explains"].removeprefix("the ")
+    classes = list(points[0].get("predictions", ()))
+    style = ".6g" if subject == "prediction" else ".4f"
+    rows = (
+        [
+            "(empty)" if point["value"] is None else str(point["value"]),
+            *(
+                format(mean, style)
+                for mean in point.get("predictions", {0: point.get("prediction")}).values()
+            ),
+        ]
+        for point in points
+    )
+    name = effect["column"] + ", in seconds" * (effect["kind"] == "duration")
+    show_table([name, *map(str, classes or [subject])], rows)
+    over = f"{effect['rows']:,} rows" if effect["rows"] else "made-up rows like those of training"
+    hint = "" if effect["rows"] else " For real rows, add them: bitstore explain MODEL FILE --effect COL"
+    say(f"The mean {subject} for {over}, with {effect['column']!r} set to each value.{hint}")
 
 
 def _show_ranking(report: dict[str, Any], top: int) -> None:

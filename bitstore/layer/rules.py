@@ -14,10 +14,11 @@ import numpy as np
 from bitstore.kernels.nodes import NO_COLUMN
 from bitstore.layer.encoders.categories import Levels
 from bitstore.layer.encoders.dates import Seconds
-from bitstore.layer.encoders.numbers import Number
+from bitstore.layer.encoders.numbers import EMPTY, Number, standardise
 from bitstore.layer.features import DAY, spell_number
 from bitstore.layer.layer import Layer
 from bitstore.layer.program import DRAWN
+from bitstore.layer.summary import Summary
 from bitstore.tables.cells.levels import is_hidden
 
 # How far float32 arithmetic may move a projection, as a share of its terms.
@@ -53,13 +54,19 @@ def rule_of(layer: Layer, node: int) -> Rule:
         return Rule(node, used[0][0].rule(index, table.keys[0]), used[0][0].stand_ins(index))
     numbers = [_Number(feature, term) for feature, term in used if isinstance(feature, Number)]
     categories = [_Category(feature, term) for feature, term in used if isinstance(feature, Levels)]
-    text = _drawn_rule(numbers, categories, float(table.thresholds[0]))
+    threshold, summary = float(table.thresholds[0]), layer.groups[number].summary
+    splits = [split for each in numbers if len(used) == 2 and (split := _TwoValues.of(each, summary))]
+    numbers = [each for each in numbers if all(each is not split.number for split in splits)]
+    if splits and numbers:
+        text = splits[0].cases(numbers[0], threshold)
+    else:
+        text = _drawn_rule(numbers, [*categories, *splits], threshold)
     return Rule(
         node, text, {number.name: number.stand_in for number in numbers if number.feature.may_be_empty}
     )
 
 
-def _drawn_rule(numbers: list["_Number"], categories: list["_Category"], threshold: float) -> str:
+def _drawn_rule(numbers: list["_Number"], categories: list[Any], threshold: float) -> str:
     match numbers, categories:
         case [], []:
             return "False"
@@ -73,7 +80,7 @@ def _drawn_rule(numbers: list["_Number"], categories: list["_Category"], thresho
         case [one, other], []:
             return _line(one, other, threshold)
         case [], [category]:
-            return category.feature.among(category.values > threshold)
+            return category.among(category.values > threshold)
     few, many = sorted(categories, key=lambda category: len(category.values))
     return _staircase(few, many, threshold)
 
@@ -135,10 +142,54 @@ class _Category:
     def values(self) -> np.ndarray:
         return self.feature.projections(self.term)
 
+    def among(self, chosen: np.ndarray) -> str:
+        return self.feature.among(chosen)
+
     def table(self, entries: list[Any]) -> str:
         known = zip((*self.feature.column.levels, ""), entries, strict=False)
         listed = ", ".join(f"{level!r}: {entry}" for level, entry in known if not is_hidden(level))
         return f"{{{listed}}}.get({self.feature.name}, {entries[-1]})"
+
+
+@dataclass(frozen=True)
+class _TwoValues:
+    """A number that had two values in training, and so reads better as cases than as a line."""
+
+    number: _Number
+    tests: list[str]
+    values: np.ndarray
+    """The projection in each case."""
+
+    @classmethod
+    def of(cls, number: _Number, summary: Summary | None) -> "_TwoValues | None":
+        feature, name = number.feature, number.feature.column.name
+        n_cuts = (
+            len(np.unique(feature.cuts[feature.tests != EMPTY]))
+            if feature.n_nodes
+            else len(feature.points) - 1
+        )
+        if n_cuts != 1 or feature.is_derived or summary is None or name not in summary.schema.number_index:
+            return None
+        ends = summary.ranges[summary.schema.number_index[name], :2]
+        if not ends[0] < ends[1]:
+            return None
+        tests = [f"{number.name} == {feature.spell(end)}" for end in ends.tolist()]
+        values = standardise(ends, feature.origin, feature.scale) * number.term["weight"]
+        if feature.column.levels or summary.empty[summary.schema.columns.index(summary.schema.column(name))]:
+            tests, values = [*tests, f"empty({number.name})"], np.append(values, number.term["missing"])
+        return cls(number, tests, values)
+
+    def among(self, chosen: np.ndarray) -> str:
+        if chosen.all() or not chosen.any():
+            return str(bool(chosen[0]))
+        tests = [test for test, is_chosen in zip(self.tests, chosen, strict=True) if is_chosen]
+        return tests[0] if len(tests) == 1 else f"({' or '.join(tests)})"
+
+    def cases(self, other: _Number, threshold: float) -> str:
+        return " or ".join(
+            f"({test} and {other.name} {other.sign} {other.cut(threshold, value)})"
+            for test, value in zip(self.tests, self.values, strict=True)
+        )
 
 
 def _difference(one: _Number, other: _Number, threshold: float) -> str:
@@ -161,21 +212,18 @@ def _line(one: _Number, other: _Number, threshold: float) -> str:
     return f"{left} {one.sign} {-right_slope / left_slope:.5g} * {f'({right})' if is_shifted else right}"
 
 
-def _staircase(few: _Category, many: _Category, threshold: float) -> str:
+def _staircase(few: Any, many: Any, threshold: float) -> str:
     """Each level of `few` lets through the levels of `many` from some rank on."""
-    bars, heights = threshold - few.values, np.unique(many.values)
-    steps = np.searchsorted(heights, bars, side="right")
+    heights, (lows, places) = np.unique(many.values), np.unique(few.values, return_inverse=True)
+    # Summed in float32, as the kernel does, since a row may lie right on the threshold.
+    steps = np.array([np.count_nonzero(heights + low <= threshold) for low in lows])[places]
     open_steps = np.unique(steps[steps < len(heights)])
     ranks = np.searchsorted(open_steps, np.searchsorted(heights, many.values), side="right")
     if len(open_steps) > MOST_ALTERNATIVES:
         return f"{many.table(ranks.tolist())} > {few.table(np.searchsorted(open_steps, steps).tolist())}"
     alternatives = []
     for rank, step in enumerate(open_steps):
-        tests = [
-            test
-            for test in (few.feature.among(steps == step), many.feature.among(ranks > rank))
-            if test != "True"
-        ]
+        tests = [test for test in (few.among(steps == step), many.among(ranks > rank)) if test != "True"]
         joined = " and ".join(tests) or "True"
         alternatives.append(f"({joined})" if len(tests) > 1 and len(open_steps) > 1 else joined)
     return " or ".join(alternatives) or "False"

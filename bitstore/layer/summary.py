@@ -213,11 +213,11 @@ def typical_rows(
         elif column.kind == "vector":
             arrays[name] = _vectors(column, summary, n_rows, generator)
         elif column.zone:
-            arrays[name] = _local_seconds(numbers[:, schema.number_index[name]], column.zone)
+            arrays[name] = local_seconds(numbers[:, schema.number_index[name]], column.zone)
     return Block(0, numbers, codes, arrays=arrays)
 
 
-def _local_seconds(seconds: np.ndarray, zone: str) -> np.ndarray:
+def local_seconds(seconds: np.ndarray, zone: str) -> np.ndarray:
     microseconds = pa.array(np.round(1e6 * seconds), pa.int64(), from_pandas=True)
     return Moments.of(microseconds.view(pa.timestamp("us", zone))).local().seconds
 

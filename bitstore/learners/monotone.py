@@ -12,7 +12,6 @@ from bitstore.learners.training_data import TrainingData
 from bitstore.matrix import BitMatrix
 from bitstore.messages import listing, option, quote
 from bitstore.runtime import tell
-from bitstore.schema import Schema
 from bitstore.tables import name_key
 
 
@@ -20,7 +19,7 @@ def with_monotone_columns(data: TrainingData, constraints: Any) -> TrainingData:
     """Note the constrained columns, and leave out those that a store derives from their present values."""
     if constraints is None or not (signs := _column_signs(data, constraints)):
         return data
-    derived = derived_from(data.X.layer.schema, set(signs))
+    derived = data.X.layer.schema.derived_from(signs)
     X = without_columns(data.X, derived)
     if X is not data.X and not data.is_fold:
         tell(
@@ -46,15 +45,6 @@ def with_directions(data: TrainingData, constraints: Any) -> TrainingData:
     if np.isnan(directions).all():
         raise BitstoreError(f"None of these nodes can keep to {option('monotone')}. Train with more nodes.")
     return replace(data, directions=directions)
-
-
-def derived_from(schema: Schema, names: set[str]) -> list[str]:
-    """The columns that change with a row's own cells in these columns."""
-    found: list[str] = []
-    for name, derivation in schema.derived.items():
-        if not {*names, *found}.isdisjoint(derivation.reads):
-            found.append(name)
-    return found
 
 
 def without_columns(X: BitMatrix, names: list[str]) -> BitMatrix:

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
-from bitstore.layer import Layer
+from bitstore.model.fitted import Model
 from bitstore.schema import Schema
 from bitstore.store import View
 from bitstore.tables import Block
@@ -33,8 +33,9 @@ def _take(values: np.ndarray | pa.Array, rows: np.ndarray) -> np.ndarray | pa.Ar
     return values[rows] if isinstance(values, np.ndarray) else values.take(rows)
 
 
-def typical_rows(layer: Layer, schema: Schema, n_rows: int, seed: int = 0) -> Block | None:
+def typical_rows(model: Model, schema: Schema, n_rows: int, seed: int = 0) -> Block | None:
     """Made-up rows that follow the training columns of this schema. None if the layer does not know them."""
+    layer = model.known_layer
     block = layer.typical_rows(n_rows, seed)
     return None if block is None else block.select(layer.schema, schema)
 

@@ -28,6 +28,7 @@ from bitstore.store import Conditions, View
 from bitstore.tables import Block
 from bitstore.workflows import plots
 from bitstore.workflows.blocks import positions, row_bytes, typical_rows, with_column_from
+from bitstore.workflows.effects import column_effect
 from bitstore.workflows.reasons import raw_outputs
 from bitstore.workflows.rows import InputRows, as_model, open_rows, predicting_model
 from bitstore.workflows.selection import check_not_inputs
@@ -45,6 +46,7 @@ def explain(
     rows: Any = None,
     target: Any = None,
     *,
+    effect: str | None = None,
     nodes: Sequence[int] = (),
     tree: int | None = None,
     depth: int | None = None,
@@ -59,6 +61,9 @@ def explain(
     By default it ranks the columns, and adds the model's tree if it has just one, or else the `top` nodes
     that it weighs most. `depth` limits the levels of a tree. `rows`, `target` and the `options` are those of
     `column_importance`.
+
+    `effect` names a column, and gives its `effect` in place of the ranking: the mean prediction for the rows
+    with that column set to each of `top` values at most.
     """
     check_not_inputs(plot, model, rows)
     plots.check_plot(plot, overwrite)
@@ -67,14 +72,19 @@ def explain(
         plan = plan.reserve(plots.PLOT_BYTES, "a plot")
     report: dict[str, Any] = {}
     wants_tree = tree is not None or depth is not None
-    is_general = rows is None and not nodes and not wants_tree
+    is_general = rows is None and effect is None and not nodes and not wants_tree
     if wants_tree or (is_general and count_trees(model) == 1):
         report["tree"] = tree_rules(model, tree or 0, depth)
     elif is_general and model.known_layer.has_rules and (heaviest := heaviest_nodes(model, top)) is not None:
         nodes = heaviest.tolist()
     if nodes:
         report["rules"] = [asdict(rule) for rule in rules(model, nodes)]
-    if is_general or rows is not None or plot is not None:
+    if effect is not None:
+        options.pop("repeats", None)  # nothing is shuffled
+        report["effect"] = column_effect(predicting_model(model), effect, rows, top, plan, **options)
+        if plot is not None:
+            plots.plot_effect(report["effect"], plot, overwrite)
+    elif is_general or rows is not None or plot is not None:
         ranking = column_importance(model, rows, target, memory=plan, **options)
         report |= ranking.attrs | {"columns": ranking.to_dict("records")}
         if plot is not None:
@@ -82,7 +92,7 @@ def explain(
     return report
 
 
-# ColumnNames, ranked by shuffling each in turn
+# Columns, ranked by shuffling each in turn
 
 
 def column_importance(
@@ -122,7 +132,7 @@ def column_importance(
     plan = plan.reserve(n_rows * size, f"shuffling {n_rows:,} rows", f"lower {option('max_rows')}")
     if rows is not None:
         sample, truth = _draw(source, n_rows, generator)
-    elif (typical := typical_rows(layer, schema, n_rows, seed)) is not None:
+    elif (typical := typical_rows(model, schema, n_rows, seed)) is not None:
         sample = typical
     else:
         weights = column_weights(model)

@@ -1,6 +1,7 @@
 """The pictures. Matplotlib is an extra, and is loaded only when one is drawn."""
 
 import os
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib.util import find_spec
@@ -73,6 +74,69 @@ def plot_importance(importance: pd.DataFrame, path: PlotPath, top: int = 20, ove
         cause = "" if "weights" in measure else " when the column is shuffled"
         axes.set_xlabel(f"{measure[0].upper()}{measure[1:]}{cause}")
         axes.set_title("The columns that matter most" + f", on {n_rows:,} rows" * bool(n_rows))
+
+
+def plot_effect(effect: dict[str, Any], path: PlotPath, overwrite: bool) -> None:
+    """Curves over numbers or dates, and a row of dots for each level, and for an empty cell."""
+    values = [point["value"] for point in effect["points"]]
+    curves = pd.DataFrame(
+        [point.get("predictions", {"": point.get("prediction")}) for point in effect["points"]]
+    )
+    curves = curves[(curves.max() - curves.min()).nlargest(MOST_CURVES).index.sort_values()]
+    places = _on_axis(values, effect["kind"])
+    names = ["(empty)" if value is None else label(value, 30) for value in values[len(places) :]]
+    name, subject = (
+        label(effect["column"]),
+        f"mean of {label(effect['explains'], 50)}".replace("of the ", "", 1),
+    )
+    with drawing(path, overwrite, height=4.2 if places else min(100, 1.8 + 0.28 * len(names))) as figure:
+        if not places:
+            axes = figure.subplots()
+            order = curves.iloc[:, 0].sort_values(ascending=False).index
+            for key, curve in curves.items():
+                axes.plot(curve[order], range(len(names)), "o", label=f" {label(key, 16)}")
+            axes.set_yticks(range(len(names)), [names[at] for at in order])
+            axes.set(ylim=(len(names) - 0.4, -0.6), xlabel=subject)
+        else:
+            widths = [8, min(8, len(names))][: 1 + bool(names)]
+            axes, *beside = figure.subplots(1, len(widths), sharey=True, squeeze=False, width_ratios=widths)[
+                0
+            ]
+            for key, curve in curves.items():
+                [line] = axes.plot(
+                    places, curve[: len(places)], marker="o", markersize=4, label=f" {label(key, 16)}"
+                )
+                for other in beside:
+                    other.plot(curve[len(places) :].to_numpy(), "o", markersize=5, color=line.get_color())
+                    other.set_xticks(range(len(names)), names, rotation=45 * (len(names) > 1))
+                    other.set_xlim(-0.5, len(names) - 0.5)
+            units = {"duration": ", in seconds", "time of day": ", in hours"}.get(effect["kind"], "")
+            axes.set(xlabel=name + units, ylabel=subject)
+            if effect["kind"] == "date":
+                from matplotlib.dates import ConciseDateFormatter
+
+                axes.xaxis.set_major_formatter(ConciseDateFormatter(axes.xaxis.get_major_locator()))
+        for axis in (axes.xaxis, axes.yaxis):
+            if hasattr(formatter := axis.get_major_formatter(), "set_powerlimits"):
+                formatter.set_powerlimits((-6, 9))
+                formatter.set_useOffset(False)
+        rows = f"{effect['rows']:,} rows" if effect["rows"] else "typical rows"
+        axes.set_title(f"The effect of {name}, on {rows}")
+        axes.grid(alpha=0.3)
+        if len(curves.columns) > 1:
+            figure.legend(loc="outside right upper", edgecolor="none")
+
+
+def _on_axis(values: list[Any], kind: str) -> list[Any]:
+    """Where the first values lie, which are numbers or times. Words and an empty cell come after them."""
+    if kind in ("category", "boolean"):
+        return []
+    if kind in ("number", "duration"):
+        return [value for value in values if isinstance(value, int | float)]
+    texts = [value.removesuffix("Z") for value in values if re.match(r"-?\d+[-:]\d\d", value or "")]
+    if kind == "date":
+        return [np.datetime64(text, "ms") for text in texts]
+    return [sum(float(part) / 60**at for at, part in enumerate(text.split(":"))) for text in texts]
 
 
 def widths_below(nodes: np.ndarray) -> list[int]:

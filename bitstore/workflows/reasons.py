@@ -115,7 +115,7 @@ class Explainer:
         self, source: InputRows, given: InputRows | None, samples: int, generator: np.random.Generator
     ) -> Block:
         if given is None:
-            if (typical := typical_rows(self.model.known_layer, self.schema, samples)) is not None:
+            if (typical := typical_rows(self.model, self.schema, samples)) is not None:
                 return typical
             if source.n_rows < FEWEST_SAMPLES:
                 raise BitstoreError(
@@ -139,13 +139,7 @@ class Explainer:
 
     @property
     def explains(self) -> str:
-        if self.model.output == "number":
-            return "the prediction"
-        if not self.model.labels:
-            return "the row's nearness to its cluster"
-        positive = self.model.positive
-        subject = "the predicted class" if positive is None else repr(self.model.labels[positive])
-        return f"the {'probability' if self.model.output == 'probability' else 'score'} of {subject}"
+        return subject_of(self.model, "the predicted class", "row's nearness to its cluster")
 
     def effects(self, batch: EncodedRows, advance: Advance) -> Iterator[np.ndarray]:
         """(rows, columns), for a few of the batch's rows at a time."""
@@ -199,6 +193,16 @@ class Explainer:
         if (positive := self.model.positive) is not None:
             return np.full(len(outputs), positive)
         return self.model.decide(outputs)
+
+
+def subject_of(model: Model, of_many_classes: str, of_clusters: str) -> str:
+    """What the model's outputs are, in words. Of two classes, it names the rarer."""
+    if model.output == "number":
+        return "the prediction"
+    if not model.labels:
+        return f"the {of_clusters}"
+    subject = of_many_classes if model.positive is None else repr(model.labels[model.positive])
+    return f"the {'probability' if model.output == 'probability' else 'score'} of {subject}"
 
 
 def _walk(block: Block, explainer: Explainer) -> np.ndarray:

@@ -45,7 +45,7 @@ def evaluate(line, frame):
     used = {name: frame[columns[name]].tolist() for name in code.co_names if name in columns}
     truths = []
     for row in range(len(frame)):
-        names = {"days": days, "time": pd.Timestamp}
+        names = {"days": days, "time": pd.Timestamp, "empty": lambda value: value == ""}
         for name, values in used.items():
             value = stand_ins.get(name, "") if pd.isna(values[row]) else values[row]
             names[name] = pd.Timestamp(value) if name in stand_ins and isinstance(value, str) else value
@@ -81,6 +81,23 @@ def test_every_printed_rule_gives_its_nodes_bits(frame, bits):
         "not in",
     ):
         assert any(re.search(form, line) for line in printed), form
+
+
+@pytest.mark.parametrize("kind", ["mixed", "pairs"])
+def test_a_number_of_two_values_reads_as_cases(frame, kind):
+    rng = np.random.default_rng(0)
+    rows = frame[["age", "city"]].assign(sex=rng.integers(1, 3, 240), owns=rng.choice([0, 2.5, np.nan], 240))
+    X = RandomLayer(1024, kind).fit_transform(rows)
+    columns = X.layer.node_columns()
+    pairs = np.flatnonzero((columns.min(axis=1) >= 0) & (columns.max(axis=1) >= 2))[:120]
+    printed = [str(rule) for rule in bitstore.rules(X.layer, pairs)]
+    for bits, line in zip(X[:, pairs].bits().T, printed, strict=True):
+        assert "*" not in line and ".get" not in line
+        assert np.array_equal(evaluate(line, rows), bits), line
+    assert any(
+        re.match(r"\(sex == 1 and age . \S+\) or \(sex == 2 and age . \S+\)  #", line) for line in printed
+    )
+    assert any("empty(owns)" in line for line in printed)
 
 
 def test_printed_rules_give_the_bits_of_real_tables(shared_data):
