@@ -368,7 +368,7 @@ class Schema:
     def derived(self) -> dict[str, Derivation]:
         return {column.name: column.derived for column in self.stored if column.derived}
 
-    def derived_from(self, names: Iterable[str]) -> list[str]:
+    def dependents(self, names: Iterable[str]) -> list[str]:
         """The columns that change with a row's own cells in these columns."""
         sources, found = set(names), []
         for name, derivation in self.derived.items():

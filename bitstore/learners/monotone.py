@@ -19,7 +19,7 @@ def with_monotone_columns(data: TrainingData, constraints: Any) -> TrainingData:
     """Note the constrained columns, and leave out those that a store derives from their present values."""
     if constraints is None or not (signs := _column_signs(data, constraints)):
         return data
-    derived = data.X.layer.schema.derived_from(signs)
+    derived = data.X.layer.schema.dependents(signs)
     X = without_columns(data.X, derived)
     if X is not data.X and not data.is_fold:
         tell(

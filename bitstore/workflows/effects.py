@@ -66,7 +66,7 @@ def column_effect(
         sample, plan = typical, plan.reserve(len(typical) * size, "the effect")
     else:
         raise BitstoreError("This model's effects can be shown only on rows: bitstore explain MODEL FILE.")
-    if derived := schema.derived_from({column.name}):
+    if derived := schema.dependents({column.name}):
         tell(f"The effect is that of {quote(column.name)} alone: {listing(derived)} stay as they are.")
 
     values, cells = _values(model, sample, schema, column, count)
