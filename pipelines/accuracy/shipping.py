@@ -93,7 +93,7 @@ def measure(folder: Path, spec: Any, models: list[str], most_rows: int | None) -
         fitted, given = {name: bitstore.train(path, model=events.MODELS[name]) for name in models}, test
         if has_history:
             given = bitstore.append(path, test)[len(training) :]
-            test = given.frame()
+            test = given.table()
         for name, model in fitted.items():
             yield [f"{folder.name}/{spec.name}", name, *compare(model, test, given, Path(scratch, "m.onnx"))]
 

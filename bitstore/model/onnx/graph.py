@@ -43,6 +43,7 @@ class Tensor:
     __sub__, __rsub__ = _binary("Sub"), _binary("Sub", True)
     __mul__, __rmul__ = _binary("Mul"), _binary("Mul", True)
     __truediv__, __rtruediv__ = _binary("Div"), _binary("Div", True)
+    __floordiv__ = _binary("Div")  # of whole numbers that are not negative
     __mod__, __matmul__, __xor__ = _binary("Mod"), _binary("MatMul"), _binary("BitwiseXor")
     __gt__, __lt__, equals = _binary("Greater"), _binary("Less"), _binary("Equal")
     __and__, __or__, masked = _binary("And"), _binary("Or"), _binary("BitwiseAnd")

@@ -236,7 +236,7 @@ def _normalized(cells: Tensor, values: Tensor) -> Tensor:
     """The bytes of `str(Decimal(value).normalize())` for whole numbers of up to 15 digits: 1200 is 1.2E+3."""
     powers, size = 10 ** np.arange(15), values.op("Abs").cast(np.int64).expand()
     exponent = (size > powers[1:] - 1).cast(np.int64).reduce("Sum", keep=True)
-    digits = size * exponent.of(powers[::-1]) / powers[::-1] % 10
+    digits = size * exponent.of(powers[::-1]) // powers[::-1] % 10
     shown = (digits.cumsum(1, reverse=1) > 0).choose(digits + ord("0"), _NO_BYTE)
     is_round = (size % 10).equals(0) & (size > 0)
     parts = [

@@ -26,16 +26,15 @@ from bitstore.model.onnx.graph import Tensor
 from bitstore.model.onnx.text import Term
 from bitstore.schema import MISSING, UNSEEN
 
-# The terms of a column with up to this many levels are looked up. Those of others are computed.
-TABLED_LEVELS = 64
+# A category's terms are looked up in a table of up to this size. Those of one with more levels are computed.
+TABLE_CELLS = 2**17
 _LOW_HALF = 2**32 - 1
 
 
-def encode(columns: Columns, layer: Layer, nodes: np.ndarray) -> tuple[Tensor, np.ndarray, int]:
-    """A boolean matrix with the bits of these nodes, each node's column in it, and its width."""
-    nodes, places = np.unique(nodes, return_inverse=True)
+def encode(columns: Columns, layer: Layer, nodes: np.ndarray) -> Tensor:
+    """The boolean (rows, nodes) bits of some ascending nodes."""
     if isinstance(layer.groups[0], DenseGroup):
-        return _dense(columns, layer.groups[0], nodes), places, len(nodes)
+        return _dense(columns, layer.groups[0], nodes)
     features, table = layer.describe(nodes)
     pool, terms = _Pool(columns, features, table), table.terms
     # What the pool holds for a level or a feature's bit is the term itself.
@@ -45,7 +44,7 @@ def encode(columns: Columns, layer: Layer, nodes: np.ndarray) -> tuple[Tensor, n
     for side in range(1 + (table.features[:, 1] != NO_COLUMN).any()):
         own = cells.take(pool.places[:, side], axis=1)
         sides.append(own.op("IsNaN").choose(terms["missing"][:, side], own * weights[:, side]))
-    return sum(sides[1:], sides[0]) > np.where(is_compared, table.thresholds, 0), places, len(nodes)
+    return sum(sides[1:], sides[0]) > np.where(is_compared, table.thresholds, 0)
 
 
 def standardise(numbers: Tensor, origins: Any, scales: Any) -> Tensor:
@@ -70,9 +69,9 @@ def _scramble(items: Any, low: Any, high: Any) -> Any:
         return x.masked(_LOW_HALF) if isinstance(x, Tensor) else x & _LOW_HALF
 
     x = cut((items ^ low) * 0x9E3779B1)
-    x = cut(((x ^ x >> 15) + high) * 0x85EBCA6B)
-    x = cut((x ^ x >> 13) * 0xC2B2AE35)
-    return x ^ x >> 16
+    x = cut(((x ^ x // 2**15) + high) * 0x85EBCA6B)
+    x = cut((x ^ x // 2**13) * 0xC2B2AE35)
+    return x ^ x // 2**16
 
 
 class _Pool:
@@ -95,32 +94,32 @@ class _Pool:
             (self.features[at], own) for at, own in self.sides.items() if isinstance(self.features[at], kind)
         ]
 
-    def _add(self, part: Tensor, width: int, sides: Sequence[Any], places: Sequence[Any]) -> None:
-        for own, place in zip(sides, places, strict=True):
-            self.places.flat[own] = self.width + place
+    def _append(self, part: Tensor, width: int) -> None:
         self.parts.append(part.cast(np.float32))
         self.width += width
 
+    def _add(self, part: Tensor, readers: Any) -> None:
+        """Each column of the part is read by one entry of `readers`: a side, or a list of them."""
+        for place, sides in enumerate(readers, self.width):
+            self.places.flat[sides] = place
+        self._append(part, len(readers))
+
     def fill(self) -> Tensor:
+        columns, table = self.columns, self.table
         self._add_terms()
         self._add_numbers()
         self._add_levels()
         for feature, sides in self._of(Hash):
-            hashes = _hash(self.columns.finite(self.columns.number(feature.column.name)))
-            self._add(
-                unpack(hashes, self.table.indices[sides // 2]), len(sides), [sides], [np.arange(len(sides))]
-            )
+            hashes = _hash(columns.finite(columns.number(feature.column.name)))
+            self._add(unpack(hashes, table.indices[sides // 2]), sides)
         for feature, sides in self._of(Directions):
-            keys, turns = np.unique(self.table.keys[sides // 2], return_inverse=True)
-            length = feature.nodes_per_key
-            rotated = _rotate(self.columns, feature, keys)
-            self._add(
-                rotated,
-                len(keys) * length,
-                [sides],
-                [turns * length + self.table.indices[sides // 2] % length],
+            (keys, turns), length = (
+                np.unique(table.keys[sides // 2], return_inverse=True),
+                feature.nodes_per_key,
             )
-        return self.columns.graph.concat([*self.parts, self.columns.any.filled(np.float32(0), [1])])
+            places = turns * length + table.indices[sides // 2] % length
+            self._add(_rotate(columns, feature, keys).take(places, axis=1), sides)
+        return columns.graph.concat([*self.parts, columns.any.filled(np.float32(0), [1])])
 
     def _add_terms(self) -> None:
         for feature, _ in self._of(Terms | Length):
@@ -132,7 +131,7 @@ class _Pool:
             for side, index in zip(own.tolist(), self.table.indices[own // 2].tolist(), strict=True):
                 sides.setdefault((feature.column.name, feature.kind, feature.terms[index]), []).append(side)
         for terms, marks in self.columns.marks([*sides]):
-            self._add(marks, len(terms), [sides[term] for term in terms], range(len(terms)))
+            self._add(marks, [sides[term] for term in terms])
 
     def _add_numbers(self) -> None:
         if not (read := self._of(Number)):
@@ -152,7 +151,7 @@ class _Pool:
                 )
         origins, scales = zip(*((feature.origin, feature.scale) for feature, _ in read), strict=True)
         cells = standardise(columns.finite(columns.graph.concat(values)), origins, scales)
-        self._add(cells, len(read), [sides for _, sides in read], range(len(read)))
+        self._add(cells, [sides for _, sides in read])
 
     def _known(self, features: Sequence[Feature]) -> Tensor:
         """The codes that these features see. Levels that a column gained later stay unseen to them."""
@@ -165,36 +164,41 @@ class _Pool:
         return codes.at_least(UNSEEN)
 
     def _add_levels(self) -> None:
-        tabled = []
+        read, terms = [], self.table.terms.ravel()
         for feature, sides in self._of(Levels):
-            terms = self.table.terms.ravel()[sides]
-            if feature.column.name not in self.columns.schema.code_index:  # it was empty, and has numbers now
-                values = [feature.projections(term)[MISSING - 1] for term in terms]
-                part = self.columns.any.filled(np.float32(0), [1]) + values
-            elif len(feature.column.levels) > TABLED_LEVELS:
-                part = _level_terms(self._known([feature]), terms)
-            else:
-                tabled.append((feature, sides, np.column_stack([*map(feature.projections, terms)])))
-                continue
-            self._add(part, len(sides), [sides], [np.arange(len(sides))])
-        if tabled:
-            features, sides, tables = zip(*tabled, strict=True)
-            width = max(map(len, sides))
-            # Each table starts at UNSEEN, and its rows are padded to one width.
-            rows = [np.pad([t[-1], t[-2], *t[:-2]], ((0, 0), (0, width - t.shape[1]))) for t in tables]
-            starts = np.cumsum([0, *map(len, rows)])[:-1] - UNSEEN
-            part = (self._known(features) + starts).of(np.vstack(rows)).reshape(0, len(rows) * width)
-            places = [at * width + np.arange(len(own)) for at, own in enumerate(sides)]
-            self._add(part, len(rows) * width, sides, places)
+            if feature.column.name in self.columns.schema.code_index:
+                read.append((feature, sides))
+            else:  # it was empty, and has no codes now
+                values = [_projections(feature, term)[MISSING - UNSEEN] for term in terms[sides]]
+                self._add(self.columns.any.filled(np.float32(0), [1]) + values, sides)
+        width = max((len(sides) for _, sides in read), default=1)
+        if tabled := [(f, sides) for f, sides in read if len(f.column.levels) * width <= TABLE_CELLS]:
+            tables = [np.array([_projections(f, term) for term in terms[sides]]).T for f, sides in tabled]
+            starts = np.cumsum([0, *map(len, tables)])[:-1] - UNSEEN
+            table = np.vstack([np.pad(own, ((0, 0), (0, width - own.shape[1]))) for own in tables])
+            part = (self._known([f for f, _ in tabled]) + starts).of(table).op("Flatten")
+            for at, (_, sides) in enumerate(tabled):
+                self.places.flat[sides] = self.width + at * width + np.arange(len(sides))
+            self._append(part, len(tabled) * width)
+        if others := [(f, sides) for f, sides in read if len(f.column.levels) * width > TABLE_CELLS]:
+            features, lists = zip(*others, strict=True)
+            codes = self._known(features).take(np.arange(len(lists)).repeat([*map(len, lists)]), axis=1)
+            self._add(_level_terms(codes, terms[np.concatenate(lists)]), np.concatenate(lists))
+
+
+def _projections(feature: Levels, term: Any) -> np.ndarray:
+    """A term's value for each code from UNSEEN on."""
+    values = feature.projections(term)
+    return np.append(values[:-3:-1], values[:-2])
 
 
 def _level_terms(codes: Tensor, terms: np.ndarray) -> Tensor:
-    """What `kernels.nodes` projects a column of codes to, for each of these terms."""
+    """What `kernels.nodes` projects each column of codes to, under its term."""
     cells, low = codes.masked(_LOW_HALF), terms["low"].astype(np.int64)
     x = _scramble(cells, low, terms["high"].astype(np.int64))
-    drawn = (x >> 21) + (x >> 10).masked(0x7FF) + x.masked(0x3FF) * 2 - 3070
-    drawn = codes.equals(UNSEEN).choose(0, drawn.cast(np.float32) / 1024)
-    return codes.graph.constant(terms["weight"] == 0).choose(cells.equals(low).cast(np.float32), drawn)
+    drawn = x // 2**21 + (x // 2**10).masked(0x7FF) + x.masked(0x3FF) * 2 - 3070
+    drawn = drawn.cast(np.float32) * (codes > UNSEEN).cast(np.float32) * ((terms["weight"] != 0) / 1024)
+    return drawn + (cells.equals(low) & (terms["weight"] == 0)).cast(np.float32)
 
 
 def _hash(values: Tensor) -> Tensor:

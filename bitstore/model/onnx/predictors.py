@@ -6,7 +6,7 @@ import numpy as np
 
 from bitstore.layer.survey import SAMPLE_CHARACTERS
 from bitstore.matrix import as_array, spans, words_for
-from bitstore.model.blend import LEAST_EXPONENT, Blend, BlendLinks, KernelExpansion, TargetMeans
+from bitstore.model.blend import LEAST_EXPONENT, TILE_CENTRES, Blend, BlendLinks, KernelExpansion, TargetMeans
 from bitstore.model.fitted import Model
 from bitstore.model.linear import Centres, Linear, squared_norms
 from bitstore.model.linear_part import COSINE, EMPTY, LOG, SINE, LinearPart, NumberTerms
@@ -20,6 +20,7 @@ from bitstore.schema import MISSING, UNSEEN
 
 EXPORTED = (BoostedTrees, Blend, Linear, Centres)
 _LARGEST_SCORE = 1e9
+_BITS_OF_BYTES = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1)
 
 
 def outputs(columns: Columns, model: Model) -> Tensor:
@@ -49,9 +50,8 @@ class _Bits:
         wanted = np.unique(np.concatenate([[0], *positions]))
         own, self.extra = wanted[wanted < self.n_nodes], wanted[wanted >= self.n_nodes]
         self.places = np.zeros(wanted[-1] + 1, np.int64)
-        self.bits, self.places[own], self.width = encode(
-            columns, model.known_layer, as_array(model.nodes)[own]
-        )
+        nodes, self.places[own] = np.unique(as_array(model.nodes)[own], return_inverse=True)
+        self.bits, self.width = encode(columns, model.known_layer, nodes), len(nodes)
 
     def take(self, positions: np.ndarray, dtype: type) -> Tensor:
         return self.bits.take(self.places[positions], axis=1).cast(dtype)
@@ -106,33 +106,21 @@ class _Bits:
 
     def kernel_scores(self, kernel: KernelExpansion) -> Tensor:
         """The distance of rows x and z is Σx + Σz - 2xz, and the last term a product of byte matrices."""
-        totals = np.bincount(kernel.nodes, kernel.counts).astype(np.int64)
-        distinct, firsts = np.unique(kernel.nodes, return_index=True)
-        n_copies = -(-totals[distinct] // 255)
-        firsts = firsts.repeat(n_copies)
-        counts = (
-            totals[kernel.nodes[firsts]]
-            - 255 * (np.arange(len(firsts)) - np.repeat(n_copies.cumsum() - n_copies, n_copies))
-        ).clip(max=255)
-        packed, sums = [], []
-        for rows in spans(len(kernel.centres), 1024):
-            bits = np.unpackbits(kernel.centres[rows].words().view(np.uint8), axis=1, bitorder="little")[
-                :, firsts
-            ]
-            bits = np.pad(bits, ((0, -len(bits) % 8), (0, 0)))
-            packed.append(np.packbits(bits, axis=0).T)
-            sums.append(bits @ counts)
-        # The file holds the centres packed, and a runtime unpacks them once, as it loads them.
-        eights = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1)
-        centres = self.bits.graph.constant(np.hstack(packed)).cast(np.int32).of(eights).op("Flatten")
+        totals, (distinct, firsts) = np.bincount(kernel.nodes, kernel.counts), np.unique(kernel.nodes, True)
+        # A node that counts for more than a byte holds stands several times.
+        shares = (totals[distinct] - np.arange(0, totals.max(), 255)[:, None]).clip(0, 255).astype(np.int32)
+        firsts, counts = firsts[shares.nonzero()[1]], shares[shares > 0]
         own = self.take(kernel.nodes[firsts], np.int32) * counts
-        products = own.cast(np.uint8).op("MatMulInteger", centres)
-        distances = own.reduce("Sum", keep=True) + np.concatenate(sums) - products * 2
-        values = (
-            (distances.cast(kernel.coefficients.dtype) * -kernel.decay).at_least(LEAST_EXPONENT).op("Exp")
-        )
-        coefficients = np.pad(kernel.coefficients, ((0, -len(kernel.centres) % 8), (0, 0)))
-        return values.cast(np.float64) @ coefficients + kernel.means
+        own_sums, own, scores = own.reduce("Sum", keep=True), own.cast(np.uint8), own.like(0).cast(float)
+        for tile in spans(len(kernel.centres), TILE_CENTRES):
+            words, padding = kernel.centres[tile].words(), ((0, (tile.start - tile.stop) % 8), (0, 0))
+            bits = np.pad(np.unpackbits(words.view(np.uint8), axis=1, bitorder="little")[:, firsts], padding)
+            # The file holds the centres packed, and a runtime unpacks them once, as it loads them.
+            centres = own.like(np.packbits(bits, axis=0).T).cast(np.int32).of(_BITS_OF_BYTES).op("Flatten")
+            distances = own_sums + bits @ counts - own.op("MatMulInteger", centres) * 2
+            exponents = (distances.cast(kernel.coefficients.dtype) * -kernel.decay).at_least(LEAST_EXPONENT)
+            scores += exponents.op("Exp").cast(np.float64) @ np.pad(kernel.coefficients[tile], padding)
+        return scores + kernel.means
 
 
 def _product(columns: Columns, model: Model, weights: np.ndarray) -> Tensor:

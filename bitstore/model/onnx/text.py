@@ -119,7 +119,7 @@ class Texts:
             for slot, (name, kind, term) in enumerate(terms)
         }
         slots = (hashes + owners % width * _COLUMN).look_up(known, len(terms))
-        return _marks(self.cells, owners / width, slots, len(terms))
+        return _marks(self.cells, owners // width, slots, len(terms))
 
 
 class Sets:
@@ -139,5 +139,5 @@ class Sets:
         alphabet, none = self.alphabet, len(terms)
         hashes = alphabet.hash_rows(self.rows.of(alphabet.folds).op("Flatten"))
         slots = hashes.look_up({alphabet.hash(term): slot for slot, (*_, term) in enumerate(terms)}, none)
-        owners = slots.row_numbers() / self.cells.op("Shape").take(1)
+        owners = slots.row_numbers() // self.cells.op("Shape").take(1)
         return _marks(self.cells, owners, self.is_item.reshape(-1).choose(slots, none), none)
