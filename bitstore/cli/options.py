@@ -110,6 +110,7 @@ _SELECTION = (
     _choice("without", list[str], "Leave out the nodes that read this column. Repeatable.", metavar="COL"),
     _choice("only", list[str], "Use only nodes that read these columns. Repeatable.", metavar="COL"),
     _choice("where", list[str], _WHERE, metavar="EXPR"),
+    _choice("at", str, _AT, metavar="VERSION"),
     _choice("nodes", int, _NODES, metavar="N", min=1),
 )
 selects = group("selection", _SELECTION, nullcontext)

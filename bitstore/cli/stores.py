@@ -9,7 +9,7 @@ from typer import Argument, Exit, Option
 
 from bitstore.cli.console import say, show, show_json, show_table
 from bitstore.cli.learn import show_model
-from bitstore.cli.options import AsJson, Nodes, Overwrite, StoreArgument, computes, must_exist
+from bitstore.cli.options import AsJson, At, Nodes, Overwrite, StoreArgument, Where, computes, must_exist
 from bitstore.cli.reading import reads_table
 from bitstore.errors import BitstoreError
 from bitstore.io.urls import is_url, redact
@@ -126,10 +126,13 @@ def info(
     location: Annotated[
         str, Argument(metavar="STORE|MODEL", help="A store or a model file.", callback=must_exist)
     ],
+    at: At = None,
     as_json: AsJson = False,
 ) -> None:
     """Describe a store or a model."""
     if _names_a_model(location):
+        if at is not None:
+            raise BitstoreError("--at names a version of a store, and this is a model. Leave it out.")
         show_model(location, as_json)
         return
     # Opening a `Store` would import the libraries that encode rows, which takes ten times as long as this.
@@ -137,7 +140,7 @@ def info(
     from bitstore.store.backends.locations import for_reading
     from bitstore.store.format.version import open_version
 
-    version = open_version(for_reading(location))
+    version = open_version(for_reading(location), at)
     if as_json:
         show_json(description.info(version))
         return
@@ -238,6 +241,7 @@ def verify(
         list[str] | None,
         Argument(metavar="[FILE...]", help="Repair any damage from these source files.", callback=must_exist),
     ] = None,
+    at: At = None,
     repair: Annotated[
         bool, Option("--repair", help="Compute damaged bits again from the stored columns.")
     ] = False,
@@ -248,7 +252,7 @@ def verify(
     """Check every file of a store, and repair it on request."""
     from bitstore.store.operations import verify
 
-    report = verify(location, files or None, repair=repair, like=like, memory=memory)
+    report = verify(location, files or None, at=at, repair=repair, like=like, memory=memory)
     for key, problem in report.repaired.items():
         show(f"{key} {problem}: repaired")
     for key, problem in report.damaged.items():
@@ -267,6 +271,11 @@ def verify(
 def copy(
     location: StoreArgument,
     destination: Annotated[str, Argument(metavar="DEST", help="A folder, a .zip file or an s3:// address.")],
+    at: At = None,
+    where: Where = None,
+    without: Annotated[
+        list[str] | None, Option(metavar="COL", help="Leave out this column and its nodes. Repeatable.")
+    ] = None,
     nodes: Nodes = None,
     bits_only: Annotated[
         bool, Option("--bits-only", help="Leave the table's columns out of the copy.")
@@ -275,10 +284,11 @@ def copy(
     *,
     memory: str | None,
 ) -> None:
-    """Copy a store, or its first nodes, and check the copy."""
+    """Copy a store, a version or a part of it. The copy holds no deleted data."""
     from bitstore.store.backends.locations import for_reading
     from bitstore.store.format.version import open_version
     from bitstore.store.operations.copying import copy_version
 
-    copy_version(open_version(for_reading(location)), destination, nodes, bits_only, overwrite, memory)
+    source = open_version(for_reading(location), at)
+    copy_version(source, destination, nodes, bits_only, overwrite, memory, where, without)
     _show_size(open_version(for_reading(destination)))

@@ -135,6 +135,7 @@ class BitLearner(BaseEstimator):
         if not len(X):
             raise BitstoreError("There are no rows to train on.")
         self.training_ = {"version": _version(), "rows": len(X), "store": X.origin and X.origin.store}
+        self.training_["store_version"] = getattr(X.origin, "version", None)
         return X
 
     def fit_data(self, data: TrainingData, plan: Plan) -> Self:

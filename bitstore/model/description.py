@@ -36,7 +36,16 @@ def describe(
         "nodes": len(model.nodes),
         "layer": model.layer.identity if model.layer else None,
     }
-    for key in ("rows", "selection", "monotone", "trivial_error", "optimized", "store", "version"):
+    for key in (
+        "rows",
+        "selection",
+        "monotone",
+        "trivial_error",
+        "optimized",
+        "store",
+        "store_version",
+        "version",
+    ):
         description[key] = (model.training or {}).get(key)
     return _plain(description)
 

@@ -30,10 +30,10 @@ from bitstore.matrix import (
 from bitstore.messages import option
 from bitstore.model.description import read_description
 from bitstore.runtime import Memory, Plan, tell, track
-from bitstore.store import ColumnNames, Conditions, View, is_store
+from bitstore.store import At, ColumnNames, Conditions, View, is_store
 from bitstore.workflows.onnx import write_onnx
 from bitstore.workflows.rows import predicting_model
-from bitstore.workflows.selection import Selection, check_not_inputs
+from bitstore.workflows.selection import Selection, as_view, check_not_inputs
 
 FORMATS = {".libsvm": "libsvm", ".svm": "libsvm", ".parquet": "parquet", ".pq": "parquet", ".npy": "npy"}
 ONNX = ".onnx"
@@ -52,6 +52,7 @@ def export(
     without: ColumnNames = None,
     only: ColumnNames = None,
     where: Conditions = None,
+    at: At = None,
     nodes: int | None = None,
     integers: bool = False,
     overwrite: bool = False,
@@ -72,7 +73,7 @@ def export(
                 f"Only a model can be exported to {ONNX}. Train one on this store, and give that."
             )
         given = {"target": target, "without": without, "only": only, "where": where, "nodes": nodes}
-        given |= {"encoding": encoding != "bits", "integers": integers}
+        given |= {"at": at is not None, "encoding": encoding != "bits", "integers": integers}
         if name := next(filter(given.get, given), None):
             raise BitstoreError(f"{option(name)} applies to a store's bits, not to a model. Leave it out.")
         check_not_inputs(path, store)
@@ -83,7 +84,7 @@ def export(
     if (form := FORMATS.get(path.suffix.lower())) is None:
         raise BitstoreError(f"Name the file with one of the endings {', '.join(FORMATS)}, not {path.name}.")
     plan = Plan.of(memory)
-    view = Selection(target, without, only, where, nodes).of(store, plan)
+    view = Selection(target, without, only, where, nodes).of(as_view(store, at), plan)
     files = [path, *([path.with_suffix(".target.npy")] if form == "npy" and view.target_info else [])]
     check_apart(files, view.location)
     for file in files:

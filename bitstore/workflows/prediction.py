@@ -12,7 +12,7 @@ from bitstore.messages import option
 from bitstore.model.fitted import Model
 from bitstore.ranges import Count, check
 from bitstore.runtime import Memory, Plan, tell, track
-from bitstore.store import Conditions
+from bitstore.store import At, Conditions
 from bitstore.tables import check_output
 from bitstore.workflows.frames import Output, after_ids, deliver, probability_columns
 from bitstore.workflows.reasons import Explainer
@@ -30,6 +30,7 @@ def predict(
     interval: float | None = None,
     reasons: int | None = None,
     where: Conditions = None,
+    at: At = None,
     store: Any = None,
     overwrite: bool = False,
     memory: Memory = None,
@@ -53,7 +54,7 @@ def predict(
         _check_interval(model, interval)
     if reasons is not None:
         check(option("reasons"), reasons, Count())
-    source = open_rows(model, rows, Plan.of(memory), reading, where=where, store=store)
+    source = open_rows(model, rows, Plan.of(memory), reading, where=where, at=at, store=store)
     explainer = None if reasons is None else Explainer(source, source.plan)
 
     def frames() -> Iterator[pd.DataFrame]:

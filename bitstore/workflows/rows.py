@@ -16,7 +16,7 @@ from bitstore.messages import listing, option, quote
 from bitstore.model import Model, read_model
 from bitstore.runtime import Plan, tell
 from bitstore.schema import UNSEEN, Schema, Target
-from bitstore.store import Conditions, View, is_store
+from bitstore.store import At, Conditions, View, is_store
 from bitstore.store.derived.serving import Server, server_for
 from bitstore.tables import (
     Block,
@@ -217,6 +217,7 @@ def open_rows(
     reading: dict[str, Any],
     *,
     where: Conditions = None,
+    at: At = None,
     labelled: bool = False,
     target: Any = None,
     beside: str | None = None,
@@ -240,10 +241,15 @@ def open_rows(
             )
         if not isinstance(target, str | None):
             raise BitstoreError("A store's target is one of its columns. Give that column's name.")
-        view = as_view(only) if where is None else as_view(only).select(where=where, memory=plan)
+        view = as_view(only, at)
+        view = view if where is None else view.select(where=where, memory=plan)
         return StoreRows(model, view, target or (stored_name(view, known.name) if known else None), plan)
     if where is not None:
         raise BitstoreError(f"{option('where')} chooses among a store's rows. Give a store, or leave it out.")
+    if at is not None:
+        if store is None:
+            raise BitstoreError(f"{option('at')} names a version of a store. Give a store, or leave it out.")
+        store = as_view(store, at)
     options = ReadOptions.of(reading)
     schema = replace(model.schema, null_label=model.null_label) if known else model.schema
     server = None if store is None else server_for(as_view(store).snapshot, schema)

@@ -12,7 +12,7 @@ from bitstore.learners.targets import has_target
 from bitstore.messages import option
 from bitstore.model.fitted import Model
 from bitstore.runtime import Memory, Plan, tell, track
-from bitstore.store import Conditions
+from bitstore.store import At, Conditions
 from bitstore.workflows import plots
 from bitstore.workflows.metrics import Outcomes, guessed, outcome_bytes, outcomes_of, scores_of
 from bitstore.workflows.results import ScoreReport
@@ -28,6 +28,7 @@ def score(
     *,
     threshold: float | None = None,
     where: Conditions = None,
+    at: At = None,
     store: Any = None,
     by: Any = None,
     plot: str | os.PathLike[str] | None = None,
@@ -56,6 +57,7 @@ def score(
         plan,
         reading,
         where=where,
+        at=at,
         store=store,
         labelled=True,
         target=target,

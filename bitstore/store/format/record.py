@@ -541,7 +541,7 @@ class Commit:
             f"{json.dumps(key)}: {json.dumps(value)}, " for key, value in others if key != "bitstore"
         )
         group = '{"zarr_format": 3, "node_type": "group", "attributes": {'
-        data = f'{group}{pairs}"bitstore": {{\n{own}\n}}}}}}\n'.encode()
+        data = f'{group}{pairs}"bitstore": {{\n{own}\n}}}}}}'.encode()
         if len(data) > MAX_RECORD_BYTES:
             raise StoreError(
                 f"The labels and the list of source files exceed the {MAX_RECORD_BYTES >> 20} MiB that a "

@@ -24,10 +24,11 @@ from bitstore.store.format.columns import names_by_group
 from bitstore.store.format.layout import ChunkLayout
 from bitstore.store.format.record import Record
 from bitstore.store.format.version import Version, with_layer
-from bitstore.store.format.writer import Draft, writing
+from bitstore.store.format.writer import Draft, Writer, writing
 from bitstore.store.id_index import hashes
 from bitstore.store.ids import Ids, write_index
 from bitstore.store.joining import Join, RawColumns, with_index_as_column
+from bitstore.store.operations import erasing
 from bitstore.store.operations.inputs import Inputs
 from bitstore.store.operations.job import Change
 from bitstore.store.operations.rewriting import Patch, Rewriter
@@ -64,6 +65,9 @@ def delete(
         return opened.take(as_array(gone))
     with writing(for_writing(location)) as writer:
         job = Delete(writer.version(), plan, *choice)
+        if erase:
+            erasing.check_erasable(job.base)
+            job.prepare_erasure(writer)
         if writer.recovered != job.digest and not len(job.gone):
             tell("No row matches, so none was deleted.")
         elif draft := job.run(writer):
@@ -85,6 +89,8 @@ def drop(location: Location, columns: ColumnNames, *, erase: bool = False, memor
     store.open(location)
     with writing(files) as writer:
         job = Drop(writer.version(), plan, names)
+        if erase:
+            job.prepare_erasure(writer)
         if writer.recovered != job.digest and not job.names:
             tell(f"The store holds no values of {listing(names)}, so nothing was dropped.")
         elif draft := job.run(writer):
@@ -94,15 +100,27 @@ def drop(location: Location, columns: ColumnNames, *, erase: bool = False, memor
         return store.open(location)
 
 
-def _finish(writer: Any, erase: bool, what: str, plan: Plan) -> None:
-    if writer.committed or writer.recovered:
+def _finish(writer: Writer, erase: bool, what: str, plan: Plan) -> None:
+    if erase:
+        erasing.erase(writer, plan)
+        tell(f"Earlier versions are forgotten, and no file of the store holds deleted {what}.")
+    elif writer.committed or writer.recovered:
         tell(
-            f"Earlier versions still hold these {what}. To remove them for good, use {option('erase', True)}."
+            f"Earlier versions still hold these {what}. To erase them, use `compact` with "
+            f"{option('keep', 1)}; {option('erase', True)} does both at once."
         )
 
 
 class Edit(InPlaceJob):
     """A job that changes or removes committed cells. It keeps some rows and nodes, and may patch cells."""
+
+    erases = False
+
+    def prepare_erasure(self, writer: Writer) -> None:
+        """If an earlier run of this command has committed, only its erasure is left to do."""
+        self.erases = True
+        if self.old.notes.get(erasing.ERASING) == [self.digest, self.base.number]:
+            writer.recovered = self.digest
 
     def kept_rows(self) -> Rows:
         return range(self.old.rows)
@@ -118,6 +136,10 @@ class Edit(InPlaceJob):
         return None
 
     def change(self, record: Record, layer: Layer, stale: Iterable[str]) -> Change:
+        if self.erases:
+            record = replace(
+                record, notes=record.notes | {erasing.ERASING: [self.digest, self.base.number + 1]}
+            )
         settings = replace(record.layer, identity=layer.identity)
         return Change(with_layer(replace(record, layer=settings), layer), layer, set(stale), edits=True)
 

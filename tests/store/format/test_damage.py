@@ -38,7 +38,7 @@ def test_damage_to_any_file_is_reported_on_read(path, damage):
     files = kit.snapshot(path)
     for key in files.keys() - {"ledger/lock"}:
         DAMAGES[damage](path / key)
-        if re.search(r"layer/\w{16}", key):  # The other copy serves.
+        if re.search(r"(layer|files)/\w{16}", key):  # The other copy serves, and the ids need no index.
             assert kit.contents(path) == whole
         else:
             with pytest.raises(StoreError):
