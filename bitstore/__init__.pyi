@@ -65,4 +65,5 @@ from .workflows.plots import plot_importance as plot_importance
 from .workflows.prediction import predict as predict
 from .workflows.reasons import reasons as reasons
 from .workflows.scoring import score as score
+from .workflows.showing import show as show
 from .workflows.training import train as train

@@ -7,6 +7,7 @@ import bitstore
 from tests.tables.every_type import every_type
 
 COMMANDS = """
+build first.parquet -o timed.zarr --target numbers --time day --entity plan --nodes 256
 build first.parquet -o new.zarr --target classes --id key --nodes 256
 append new.zarr rows.parquet
 add new.zarr column.csv
@@ -14,6 +15,9 @@ widen new.zarr --nodes 4096
 update new.zarr rows.parquet
 delete new.zarr --where "key < 3"
 drop new.zarr extra
+versions new.zarr
+compact new.zarr --keep 1
+show new.zarr --where "key > 9"
 info new.zarr
 verify new.zarr
 copy new.zarr new.zip

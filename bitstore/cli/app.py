@@ -11,7 +11,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand, TyperGroup
 
-from bitstore.cli import changes, demo, explore, learn, stores
+from bitstore.cli import changes, demo, explore, learn, showing, stores
 from bitstore.cli.console import say, show, use_utf8, without_tokens
 from bitstore.errors import BitstoreError
 from bitstore.messages import command_line
@@ -90,6 +90,7 @@ for command in (
     demo.demo,
     stores.build,
     stores.info,
+    showing.show,
     stores.append,
     stores.add,
     changes.update,

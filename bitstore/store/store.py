@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, get_args
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from bitstore.errors import BitstoreError
 from bitstore.layer import Layer
@@ -23,6 +24,7 @@ from bitstore.store.ids import Ids
 from bitstore.store.joining import Join
 from bitstore.store.table import StoredTable, StoredWords, StoreOrigin, as_labels, picked
 from bitstore.tables import Block, name_key, regroup
+from bitstore.tables.to_arrow import ArrowColumn
 
 if TYPE_CHECKING:
     import zarr
@@ -43,7 +45,9 @@ class View:
         target: str | None = None,
         task: Task | None = None,
         memory: Memory | Plan = None,
+        left_out: frozenset[str] = frozenset(),
     ) -> None:
+        self._left_out, self._arrow_columns = left_out, dict[tuple[str, ...], dict[str, ArrowColumn]]()
         self._table, self._target, self._task, self._memory = table, target, task, memory
         self.rows, self.nodes = rows, nodes
         """Their ascending numbers in the store."""
@@ -149,6 +153,30 @@ class View:
         """All or some columns in the types that they came in, indexed by the rows' numbers in the store."""
         return self._table.frame(self._stored(columns), self.rows, self._plan(memory))
 
+    def chosen_columns(self, only: ColumnNames = None) -> list[str]:
+        """The id and the columns in `only`; or else all that `select` did not leave out, and the target."""
+        if not (only := as_names(only)):
+            return [name for name in self._stored(None) if name not in self._left_out]
+        groups = (self._columns_named(name, "only") for name in only)
+        names = [name for group in groups for name in [c for c in self._table.kinds if c in group] or group]
+        names = [self._table.resolve_stored(name, option("only")) for name in names]
+        return list(dict.fromkeys(names if self.id_name in (None, *names) else [self.id_name, *names]))
+
+    def head(self, n: int = 5, columns: ColumnNames = None) -> pd.DataFrame:
+        """The first rows of `table`, in the named or else the chosen columns. No other row is read."""
+        return self._table.frame(self._stored(columns or self.chosen_columns()), self.rows[:n], self._plan())
+
+    def to_arrow(self, columns: ColumnNames = None, memory: Memory | Plan = None) -> pa.RecordBatchReader:
+        """The named or else the chosen columns, as a stream of batches that are read on demand."""
+        names, plan = tuple(self._stored(columns or self.chosen_columns())), self._plan(memory)
+        if names not in self._arrow_columns:  # DuckDB opens a stream several times for one query.
+            self._arrow_columns[names] = self._table.arrow_columns(names, self.rows, plan)
+        return self._table.batches(self._arrow_columns[names], self.rows, plan)
+
+    def __arrow_c_stream__(self, requested_schema: Any = None) -> Any:
+        """Lets pandas, Polars, DuckDB and others read `to_arrow()`."""
+        return self.to_arrow().__arrow_c_stream__(requested_schema)
+
     def get(self, ids: Any, columns: ColumnNames = None, memory: Memory | Plan = None) -> pd.DataFrame:
         """The rows of `table` that have one id or several, in that order. An unknown id is an error."""
         self._table.check_has_id("`get`")
@@ -181,7 +209,16 @@ class View:
         """Some of these rows, by a mask or by their positions, in the store's order."""
         positions = np.unique(np.arange(self.n_rows)[rows])
         task = self._task if self._target is None else self._chosen_target[0].task
-        return View(self._table, picked(self.rows, positions), self.nodes, self._target, task, self._memory)
+        return self._with_rows(picked(self.rows, positions), task)
+
+    def where(self, conditions: Conditions, memory: Memory | Plan = None) -> "View":
+        """The rows that meet these conditions. Unlike `select`, it may give none."""
+        if not (conditions := as_names(conditions)):
+            return self
+        return self._with_rows(self._table.where(conditions, self.rows, self._plan(memory)), self._task)
+
+    def _with_rows(self, rows: Rows, task: Task | None) -> "View":
+        return View(self._table, rows, self.nodes, self._target, task, self._memory, self._left_out)
 
     def select(
         self,
@@ -217,13 +254,15 @@ class View:
             is_past_of = derived.table is None and derived.column in unwanted
             if is_past_of or name in derived.reads or unwanted.intersection(derived.reads):
                 unwanted.add(column)
-        kept_nodes = self._nodes_without(unwanted | {name}, as_names(only), nodes)
-        conditions = as_names(where)
-        rows = table.where(conditions, self.rows, Plan.of(memory)) if conditions else self.rows
+        kept_nodes = self._nodes_without(unwanted | {name}, only := as_names(only), nodes)
+        rows = self.where(conditions := as_names(where), memory).rows
         if conditions and not len(rows):
             shown = " and ".join(map(quote, conditions))
             raise BitstoreError(f"No row meets {option('where')} {shown}. Check the spelling of its values.")
-        return View(table, rows, kept_nodes, name, task, memory)
+        wanted = self._columns_named(only, "only")
+        left_out = self._left_out | unwanted | (table.kinds.keys() - wanted if wanted else set())
+        left_out -= {self.id_name, own.name if own and name is None else name}
+        return View(table, rows, kept_nodes, name, task, memory, frozenset(left_out))
 
     def _columns_named(self, names: ColumnNames, keyword: str) -> set[str]:
         """A related table's name, or "history", stands for all the columns that are derived from it."""

@@ -14,7 +14,7 @@ from bitstore.matrix import Rows, read_tiles, split_by_chunk
 from bitstore.matrix.sources import as_array
 from bitstore.messages import listing, option, quote
 from bitstore.runtime import Plan, locally, map_tasks
-from bitstore.schema import INFERRED, MISSING, Column, Schema, Target, Task
+from bitstore.schema import INFERRED, MISSING, Column, Dtype, Schema, Target, Task
 from bitstore.store.conditions import ColumnType, Condition
 from bitstore.store.format.columns import StoredColumns, StoredRows
 from bitstore.store.format.layout import Grid
@@ -22,10 +22,14 @@ from bitstore.store.format.version import StoredArray, Version
 from bitstore.tables import Block, from_values, stored_names, stored_target, to_frame, to_series
 from bitstore.tables.cells.arrays import as_cells
 from bitstore.tables.roles import Names
+from bitstore.tables.stored import stored_columns
+from bitstore.tables.to_arrow import ArrowColumn, arrow_schema
 
 # Each of pandas' calls has a fixed cost, so the rows of several files make one frame.
 FRAME_ROWS = 2**16
 FRAME_BYTES = 2**23
+FRAME_CELLS = 2**21
+FIRST_ROWS = 1024
 # What a row takes at the peak while a column of text becomes codes.
 TEXT_BYTES = 250
 # What a string or a decimal takes as a Python object.
@@ -196,6 +200,60 @@ class StoredTable:
             plan.reserve(2 * n_bytes - 8 * len(names) * len(rows), purpose, way_out)
         return self._frame(names, rows, tables)
 
+    def arrow_columns(self, names: Sequence[str], rows: Rows, plan: Plan) -> dict[str, ArrowColumn]:
+        """Their types for these rows. Only the columns whose values must tell that are read to the end."""
+        columns = {name: ArrowColumn(self._column(name), self._dtype(name)) for name in names}
+        start = 0
+        while unsettled := [name for name, column in columns.items() if not column.is_settled]:
+            # One run settles most columns, and the others are then read without them.
+            stop = len(rows) if start else FIRST_ROWS
+            for cells in self._cells(unsettled, rows[start:stop], plan):
+                for name in (unsettled := [name for name in unsettled if not columns[name].is_settled]):
+                    columns[name].add(cells[name])
+                if not unsettled:
+                    break
+            if (start := stop) >= len(rows):
+                break
+        return columns
+
+    def batches(self, columns: dict[str, ArrowColumn], rows: Rows, plan: Plan) -> pa.RecordBatchReader:
+        """The user's values, which are read as the batches are asked for."""
+        schema = arrow_schema(columns)
+        batches = (
+            pa.record_batch([column.convert(cells[name]) for name, column in columns.items()], schema)
+            for cells in self._cells(list(columns), rows, plan)
+        )
+        return pa.RecordBatchReader.from_batches(schema, batches)
+
+    def _cells(self, names: Sequence[str], rows: Rows, plan: Plan) -> Iterator[dict[str, pa.Array]]:
+        """Runs of the values as they are stored. A sparse table's are short enough to be dense."""
+        typed, step = [name for name in names if name not in self._own], max(1, FRAME_CELLS // len(names))
+        for run, values in self._runs(names, rows, plan.reserve(4 * FRAME_BYTES, "a batch of rows")):
+            for start in range(0, max(1, len(run)), step):
+                own = {
+                    name: self._own_cells(name, run[start : start + step])
+                    for name in names
+                    if name in self._own
+                }
+                yield own | stored_columns(values[start : start + step], self.schema, typed)
+
+    def _own_cells(self, name: str, rows: Rows) -> pa.Array:
+        if self._own[name] == "id":
+            return pa.array(ids := self.gather("ids", rows), pa.string(), ids == "")
+        target, values = self.own_target(rows)
+        if target.task == "regression":
+            return as_cells(values)
+        return as_cells(list(target.labels)).take(pa.array(values, mask=values == MISSING))
+
+    def _dtype(self, name: str) -> Dtype:
+        dtype, target = self.schema.dtype(name), self.record.target
+        # The numbers of a regression target are kept as floats alone.
+        return (
+            INFERRED
+            if target and target.task == "regression" and name == target.name and dtype.is_exact
+            else dtype
+        )
+
     def _is_exact(self, name: str) -> bool:
         return self.schema.dtype(name).name in ("str", "decimal", "object")
 
@@ -210,13 +268,12 @@ class StoredTable:
 
     def _own_series(self, name: str, rows: Rows) -> pd.Series:
         """The id or the target, in the type in which a frame or a Parquet file had it."""
-        values, dtype = self._own_values(name, rows), self.schema.dtype(name)
+        values, dtype = self._own_values(name, rows), self._dtype(name)
         if self._own[name] == "id":
             return to_series(pa.array(values, pa.large_string(), values == ""), self._column(name), dtype)
-        # The numbers of a regression target are kept as floats alone.
-        if dtype == INFERRED or (values.dtype.kind == "f" and dtype.is_exact):
-            return pd.Series(values)
-        return to_series(as_cells(values), self._column(name), dtype)
+        return (
+            pd.Series(values) if dtype == INFERRED else to_series(as_cells(values), self._column(name), dtype)
+        )
 
     def _column(self, name: str) -> Column:
         if name not in self._own:
@@ -260,6 +317,10 @@ class StoreOrigin:
     @property
     def store(self) -> str:
         return self.table.version.commit.checksums
+
+    @property
+    def version(self) -> int:
+        return self.table.version.number
 
     @property
     def rows(self) -> Rows:

@@ -1,5 +1,6 @@
 """Results as CSV or Parquet. A file appears only once it is whole."""
 
+import json
 import os
 import re
 import sys
@@ -15,12 +16,14 @@ import pyarrow.parquet as pq
 
 from bitstore.errors import TableError
 from bitstore.io.outputs import check_file, output_path, whole_file
-from bitstore.tables.cells.arrays import as_cells
+from bitstore.tables.cells.arrays import as_cells, decoded, is_text_type
 from bitstore.tables.cells.numbers import is_number
 
 Destination = str | os.PathLike[str] | None
 """A path; None or "-" for CSV on standard output."""
+Rows = pd.DataFrame | pa.RecordBatch
 
+_TEXTS = pa.list_(pa.string())
 _PARQUET = (".parquet", ".pq")
 _OTHER_FORMATS = re.compile(r"(?i)\.(?:xlsx?|ods|jsonl?|npy|zarr|gz|bz2|xz|zst|zip)")
 _CELLS_AT_ONCE = 2**17
@@ -40,7 +43,7 @@ def check_output(path: Destination, overwrite: bool = False) -> None:
     check_file(path, overwrite, TableError)
 
 
-def write_table(path: Destination, frames: Iterable[pd.DataFrame], overwrite: bool = False) -> None:
+def write_table(path: Destination, frames: Iterable[Rows], overwrite: bool = False) -> None:
     """Write the frames one after another, as Parquet if the name says so and otherwise as CSV."""
     if path is None or str(path) == "-":
         _write_csv(sys.stdout, frames, ",")
@@ -55,17 +58,41 @@ def write_table(path: Destination, frames: Iterable[pd.DataFrame], overwrite: bo
                 _write_csv(file, frames, "\t" if suffix == ".tsv" else ",")
 
 
-def _write_parquet(path: Path, frames: Iterable[pd.DataFrame]) -> None:
-    tables = (pa.Table.from_pandas(frame, preserve_index=False) for frame in frames)
+def _write_parquet(path: Path, frames: Iterable[Rows]) -> None:
+    tables = map(_as_arrow, frames)
     first = next(tables, pa.table({}))
     # A column that starts with nothing but None has no type yet.
     schema = pa.schema(f.with_type(pa.string()) if f.type == pa.null() else f for f in first.schema)
-    with pq.ParquetWriter(path, schema) as writer:
+    with pq.ParquetWriter(path, schema.with_metadata(first.schema.metadata or {})) as writer:
         for table in chain([first], tables):
             writer.write_table(table.cast(schema))
 
 
-def _write_csv(file: IO[str], frames: Iterable[pd.DataFrame], separator: str) -> None:
+def _as_arrow(rows: Rows) -> pa.Table:
+    if isinstance(rows, pd.DataFrame):
+        return pa.Table.from_pandas(rows, preserve_index=False).replace_schema_metadata()
+    return pa.Table.from_batches([rows])
+
+
+def as_printable(rows: Rows) -> pd.DataFrame:
+    """A frame in which integers stay whole beside missing ones, and lists are text that can be read again."""
+    if isinstance(rows, pd.DataFrame):
+        return rows
+    return pd.DataFrame(dict(zip(rows.column_names, map(_printable, rows.columns), strict=True)))
+
+
+def _printable(cells: pa.Array) -> pd.Series:
+    cells = decoded(cells)
+    if pa.types.is_list(cells.type):
+        if is_text_type(cells.type.value_type):
+            lists = cells.to_pylist()
+            cells = pa.array(None if each is None else json.dumps(each, ensure_ascii=False) for each in lists)
+        else:
+            cells = pc.binary_join_element_wise("[", pc.binary_join(cells.cast(_TEXTS), ", "), "]", "")
+    return cells.to_pandas(types_mapper=pd.ArrowDtype if pa.types.is_integer(cells.type) else None)
+
+
+def _write_csv(file: IO[str], frames: Iterable[Rows], separator: str) -> None:
     """Arrow formats the cells, several times faster than pandas. Its own writer would quote all text."""
     terminal = file.isatty()
 
@@ -74,7 +101,7 @@ def _write_csv(file: IO[str], frames: Iterable[pd.DataFrame], separator: str) ->
         # A row of one missing cell must not look like an empty line.
         file.write("".join(f"{row}\n" if row else '""\n' for row in rows))
 
-    for index, frame in enumerate(frames):
+    for index, frame in enumerate(map(as_printable, frames)):
         if index == 0:
             write([_escaped(pa.array([str(name)]), separator, terminal) for name in frame.columns])
         step = max(1, _CELLS_AT_ONCE // frame.shape[1])

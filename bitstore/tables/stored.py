@@ -36,7 +36,7 @@ from bitstore.tables.table import Part, Table
 _VALUE_TYPES = {"int": ["int64", "uint64"], "float": ["float64"], "bool": ["bool"], "str": []}
 _NOT_AS_PRINTED = r"^\+|^-?0\d|\.\d*[1-9]0+$"
 """A code such as 02134 or 3.10, which a number would spell otherwise."""
-_NULLABLE = {
+NULLABLE = {
     pa.type_for_alias(name.lower()): name
     for name in [f"{sign}Int{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64)]
     + ["Float32", "Float64"]
@@ -135,6 +135,15 @@ def stored_column(values: pa.Table, schema: Schema, name: str) -> pa.Array:
     return BlockBuilder(schema).reader(column, carried=True).read(cells, values=True).values
 
 
+def stored_columns(values: pa.Table, schema: Schema, names: Collection[str]) -> dict[str, pa.Array]:
+    """`stored_column` of each. A sparse table's cells are unpacked once for all."""
+    packed = [name for name in names if schema.column(name).kind == "number" and not _has(values, name)]
+    if packed and _has(values, SPARSE):
+        numbers = {name: stored_numbers(cells) for name, cells in _unpacked(values, packed).items()}
+        values = pa.table(dict(zip(values.column_names, values.columns, strict=True)) | numbers)
+    return {name: stored_column(values, schema, name) for name in names}
+
+
 def joined_values(tables: Sequence[pa.Table], schema: Schema, wanted: Collection[str] = ()) -> pa.Table:
     """The rows of several stored tables in one, without any cell of a column that `schema` lacks.
 
@@ -187,7 +196,7 @@ def _unpacked(values: pa.Table, names: list[str]) -> dict[str, np.ndarray]:
     return dict(zip(names, _sparse_matrix(values, builder).toarray().T, strict=True))
 
 
-def _in_users_type(cells: pa.Array, column: Column, dtype: Dtype) -> pa.Array:
+def in_users_type(cells: pa.Array, column: Column, dtype: Dtype) -> pa.Array:
     """The first type that holds every value. Numbers that Arrow has no type for stay as their digits."""
     if cells.type == WITH_OFFSETS:
         return cells.flatten()[0].cast(pa.timestamp("us", column.zone))
@@ -216,8 +225,10 @@ def _are_truths(spellings: pa.Array) -> bool:
     return len(words) > 0 and not pc.is_in(words, pa.array(BOOLEAN_LEVELS)).false_count
 
 
-def _are_numbers(text: pa.Array) -> bool:
-    return not pc.match_substring_regex(text, PLAIN_NUMBER).false_count
+def are_decimals(cells: pa.Array, dtype: Dtype) -> bool:
+    """Whether these are the digits of numbers that no float or integer type holds."""
+    are_digits = is_text_type(cells.type) and dtype.name in ("decimal", "object")
+    return are_digits and not pc.match_substring_regex(cells, PLAIN_NUMBER).false_count
 
 
 def _exact_number(digits: str) -> int | float | Decimal:
@@ -236,15 +247,15 @@ def to_series(cells: pa.Array, column: Column, dtype: Dtype) -> pd.Series:
         return series.mask(flags(words.is_valid()), words.to_pandas())
     if column.many_zones and cells.type == WITH_OFFSETS:
         return Moments.of(cells).to_objects()
-    cells = _in_users_type(cells, column, dtype)
-    if is_text_type(cells.type) and dtype.name in ("decimal", "object") and _are_numbers(cells):
+    cells = in_users_type(cells, column, dtype)
+    if are_decimals(cells, dtype):
         read = Decimal if dtype.name == "decimal" else _exact_number
         return pd.Series([cell and read(cell) for cell in cells.to_pylist()], dtype=object)
     if dtype.categorical:
-        return _categorical(cells, dtype.order)
+        return categorical(cells, dtype.order)
     # Without NA, a missing value would make floats of long integers.
-    if (dtype.nullable or (cells.null_count and _has_long_integers(cells))) and cells.type in _NULLABLE:
-        return pd.Series(pd.api.types.pandas_dtype(_NULLABLE[cells.type]).__from_arrow__(cells))
+    if (dtype.nullable or (cells.null_count and _has_long_integers(cells))) and cells.type in NULLABLE:
+        return pd.Series(pd.api.types.pandas_dtype(NULLABLE[cells.type]).__from_arrow__(cells))
     return pd.Series(cells.to_numpy(zero_copy_only=False)) if holds_numbers(cells) else cells.to_pandas()
 
 
@@ -252,7 +263,7 @@ def _has_long_integers(cells: pa.Array) -> bool:
     return pa.types.is_integer(cells.type) and bool((np.abs(floats(cells)) >= 2**53).any())
 
 
-def _categorical(cells: pa.Array, order: Sequence[str]) -> pd.Series:
+def categorical(cells: pa.Array, order: Sequence[str]) -> pd.Series:
     """The order is dropped if a later row has a value outside it."""
     if order:
         categories = pa.array(order, pa.string())
@@ -300,11 +311,11 @@ def stored_target(
     cells, words = _whole_column(_listed(values), schema, name), None
     if has_words(cells):
         cells, words = cells.flatten()
-    cells = _in_users_type(cells, column, dtype := schema.dtype(name))
+    cells = in_users_type(cells, column, dtype := schema.dtype(name))
     if is_text_type(cells.type):
         cells = as_text(cells)
         if column.kind == "number" and (dtype.name != "str" or task != "classification"):
-            cells = _in_users_type(cells.cast(pa.float64()), column, INFERRED)
+            cells = in_users_type(cells.cast(pa.float64()), column, INFERRED)
     if words is not None and words.null_count < len(words):
         cells = pc.coalesce(words, as_text(cells))
     mixed = column.has_numbers and column.has_codes and cells.type == pa.string()

@@ -1,0 +1,47 @@
+"""`show`: a store's rows as a table again."""
+
+from typing import Any
+
+import pandas as pd
+
+from bitstore.messages import option
+from bitstore.runtime import Memory, Plan, tell, track
+from bitstore.store import ColumnNames, Conditions, View
+from bitstore.store.format.earlier import At
+from bitstore.tables import check_output, write_table
+from bitstore.workflows.frames import Output
+from bitstore.workflows.selection import as_view, check_not_inputs
+
+
+def show(
+    store: Any,
+    output: Output = None,
+    *,
+    where: Conditions = None,
+    only: ColumnNames = None,
+    at: At = None,
+    overwrite: bool = False,
+    memory: Memory = None,
+) -> pd.DataFrame | None:
+    """Write the stored rows to `output`, in the types that they came in, or else return them.
+
+    `where` chooses rows as in `Store.select`. `only` names the columns to give after the id.
+    """
+    check_not_inputs(output, store)
+    check_output(output, overwrite)
+    view, columns = shown(store, where, only, at, plan := Plan.of(memory))
+    if output is None:
+        return view.table(columns, plan)
+    with track("Writing rows", view.n_rows) as advance:
+        batches = (advance(len(batch)) or batch for batch in view.to_arrow(columns, plan))
+        write_table(output, batches, overwrite)
+    return None
+
+
+def shown(store: Any, where: Conditions, only: ColumnNames, at: At, plan: Plan) -> tuple[View, list[str]]:
+    """The rows, which may be none, and the columns."""
+    view = as_view(store, at)
+    columns = view.chosen_columns(only)
+    if not len(view := view.where(where, plan)):
+        tell(f"No row meets {option('where')}.")
+    return view, columns
