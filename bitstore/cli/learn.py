@@ -15,6 +15,7 @@ from bitstore.cli import reports
 from bitstore.cli.console import show, show_json, without_tokens
 from bitstore.cli.options import (
     AsJson,
+    At,
     Labels,
     ModelArgument,
     Output,
@@ -243,7 +244,8 @@ def train(
     """Train a model on a store. Run it again to go on after an interruption."""
     began = time.perf_counter()
     # Only a run that reads the whole store gains from fetching it while the libraries load.
-    store = location if any(selection[name] for name in ("where", "only", "nodes")) else prefetched(location)
+    is_part = any(selection[name] for name in ("where", "at", "only", "nodes"))
+    store = location if is_part else prefetched(location)
     fitted = bitstore.train(
         store,
         output,
@@ -290,6 +292,7 @@ def predict(
         int | None, Option(min=1, metavar="N", help="Add the N columns that moved each prediction most.")
     ] = None,
     where: Where = None,
+    at: At = None,
     store: Source = None,
     overwrite: Overwrite = False,
     *,
@@ -306,6 +309,7 @@ def predict(
         interval=interval,
         reasons=reasons,
         where=where,
+        at=at,
         store=store,
         overwrite=overwrite,
         memory=memory,
@@ -323,6 +327,7 @@ def score(
     ] = None,
     threshold: Threshold = None,
     where: Where = None,
+    at: At = None,
     store: Source = None,
     by: By = None,
     plot: Annotated[
@@ -341,6 +346,7 @@ def score(
         target,
         threshold=threshold,
         where=where,
+        at=at,
         store=store,
         by=by,
         plot=plot,
@@ -478,6 +484,7 @@ def explain(
         str | None, Option(metavar="COL", help="The column with the truth.  [default: as in training]")
     ] = None,
     where: Where = None,
+    at: At = None,
     store: Source = None,
     plot: Annotated[str | None, written("Draw the ranking or the effect, as .png, .svg or .pdf.")] = None,
     repeats: Annotated[int, Option(min=1, metavar="N", help="Shuffle each column this often.")] = 5,
@@ -504,6 +511,7 @@ def explain(
         repeats=repeats,
         max_rows=max_rows,
         where=where,
+        at=at,
         store=store,
         seed=seed,
         memory=memory,

@@ -80,6 +80,7 @@ def show_model_info(path: str, info: dict[str, Any]) -> None:
         "selection": ", ".join(f"{name}={value!r}" for name, value in (info["selection"] or {}).items()),
         "parameters": ", ".join(f"{name}={value!r}" for name, value in info["parameters"].items()),
         "store": info["store"] and info["store"][:16],
+        "store version": info.get("store_version") and str(info["store_version"]),
         "layer": info["layer"] and info["layer"][:16],
         "version": info["version"] and f"bitstore {info['version']}",
     }

@@ -1,5 +1,6 @@
 """A layer: node groups laid end to end, over one schema. How one is fitted, and how it is recorded."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
@@ -524,10 +525,12 @@ def _from_record(record: dict[str, Any], arrays: Arrays) -> Layer:
             raise ValueError("its width is out of range")
         entries = [record, *(entry for entry in later if entry["start"] < width)]
         edges = [0, *(entry["start"] for entry in entries[1:]), width]
+        by_group = defaultdict[str, Arrays](dict, {"": arrays})
+        for name, array in arrays.items():
+            number, _, rest = name.partition("_")
+            by_group[f"{number}_"][rest] = array
         groups = tuple(
-            _read_group(
-                entry, _own_arrays(arrays, _prefix(number)), schema, edges[number + 1] - edges[number]
-            )
+            _read_group(entry, by_group[_prefix(number)], schema, edges[number + 1] - edges[number])
             for number, entry in enumerate(entries)
         )
         if len(groups) > 1 or groups[0].schema is not schema:

@@ -232,7 +232,7 @@ class HeldCells:
     It holds its own cells, so the table may change or go afterwards. Of a wide table it holds a sample.
     """
 
-    store = None
+    store = version = None
 
     def __init__(
         self, schema: Schema, blocks: list[Block], index: pd.Index | None = None, own_rows: int = 0

@@ -43,6 +43,10 @@ class Origin(Protocol):
         """The identity of the store that holds the bits, if one does."""
 
     @property
+    def version(self) -> int | None:
+        """The number of that store's version."""
+
+    @property
     def index(self) -> pd.Index | None:
         """The index of the frame that the rows came from, if they came from one."""
 

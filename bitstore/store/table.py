@@ -316,7 +316,7 @@ class StoreOrigin:
 
     @property
     def store(self) -> str:
-        return self.table.version.commit.checksums
+        return self.table.version.identity
 
     @property
     def version(self) -> int:
@@ -329,7 +329,7 @@ class StoreOrigin:
     @property
     def own_rows(self) -> int:
         record = self.table.record
-        saw_others = record.layer.borrowed or (record.deleted_at and record.moved_batches)
+        saw_others = record.layer.borrowed or record.lacks_rows
         return 0 if saw_others else record.rows
 
     def blocks(self, schema: Schema, rows: np.ndarray, plan: Plan) -> Iterator[Block]:

@@ -18,7 +18,7 @@ from bitstore.model.fitted import Model
 from bitstore.ranges import Count, check
 from bitstore.runtime import Plan, tell, track
 from bitstore.schema import MISSING, Column, Schema
-from bitstore.store import Conditions
+from bitstore.store import At, Conditions
 from bitstore.tables import Block, name_key
 from bitstore.tables.cells.levels import is_hidden
 from bitstore.workflows.blocks import row_bytes, take_rows, typical_rows, with_column_from
@@ -40,6 +40,7 @@ def column_effect(
     *,
     max_rows: int = 2000,
     where: Conditions = None,
+    at: At = None,
     store: Any = None,
     seed: int = 0,
     **reading: Any,
@@ -50,7 +51,7 @@ def column_effect(
     schema, column = model.schema, _column_named(model.schema, name)
     size = 4 * row_bytes(schema) + model.known_layer.cell_bytes + 8 * words_for(len(model.nodes))
     if rows is not None:
-        source = open_rows(model, rows, plan, reading, where=where, store=store)
+        source = open_rows(model, rows, plan, reading, where=where, at=at, store=store)
         n_rows = min(max_rows, source.n_rows)
         plan = source.plan.reserve(
             n_rows * size, f"the effect on {n_rows:,} rows", f"lower {option('max_rows')}"
@@ -58,7 +59,7 @@ def column_effect(
         sample = source.take(
             np.sort(np.random.default_rng(seed).choice(source.n_rows, n_rows, replace=False))
         )
-    elif where is not None or store is not None or reading:
+    elif where is not None or at is not None or store is not None or reading:
         raise BitstoreError(
             "A condition, a store and the options for reading need rows: bitstore explain MODEL FILE."
         )

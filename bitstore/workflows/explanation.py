@@ -24,7 +24,7 @@ from bitstore.model.trees import BoostedTrees, TreeEnsemble
 from bitstore.ranges import Count, check
 from bitstore.runtime import Memory, Plan, tell, track
 from bitstore.schema import Schema
-from bitstore.store import Conditions, View
+from bitstore.store import At, Conditions, View
 from bitstore.tables import Block
 from bitstore.workflows import plots
 from bitstore.workflows.blocks import positions, row_bytes, typical_rows, with_column_from
@@ -103,6 +103,7 @@ def column_importance(
     repeats: int = 5,
     max_rows: int = 2000,
     where: Conditions = None,
+    at: At = None,
     store: Any = None,
     seed: int = 0,
     memory: Memory | Plan = None,
@@ -120,9 +121,11 @@ def column_importance(
     model, generator = predicting_model(model), np.random.default_rng(seed)
     layer, schema, truth, plan = model.known_layer, model.schema, None, Plan.of(memory)
     if rows is not None:
-        source = open_rows(model, rows, plan, reading, where=where, store=store, labelled=True, target=target)
+        source = open_rows(
+            model, rows, plan, reading, where=where, at=at, store=store, labelled=True, target=target
+        )
         n_rows = min(max_rows, source.n_rows)
-    elif target is not None or where is not None or store is not None or reading:
+    elif any(each is not None for each in (target, where, at, store)) or reading:
         raise BitstoreError(
             "A target, a store and the options for reading need rows: bitstore explain MODEL FILE."
         )

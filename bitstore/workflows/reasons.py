@@ -21,7 +21,7 @@ from bitstore.ranges import Count, check
 from bitstore.runtime import Memory, Plan, listening, map_tasks, track
 from bitstore.runtime.progress import Advance, Listener
 from bitstore.schema import Schema
-from bitstore.store import Conditions, is_store
+from bitstore.store import At, Conditions, is_store
 from bitstore.tables import Block
 from bitstore.workflows.blocks import differences, hybrids, positions, row_bytes, take_rows, typical_rows
 from bitstore.workflows.rows import EncodedRows, InputRows, open_rows, predicting_model
@@ -41,6 +41,7 @@ def reasons(
     background: Any = None,
     samples: int | None = None,
     where: Conditions = None,
+    at: At = None,
     store: Any = None,
     seed: int = 0,
     memory: Memory = None,
@@ -56,7 +57,7 @@ def reasons(
     used, and more of them give more exact effects in more time.
     """
     model, plan = predicting_model(model), Plan.of(memory)
-    source = open_rows(model, rows, plan, reading, where=where, store=store)
+    source = open_rows(model, rows, plan, reading, where=where, at=at, store=store)
     its_store = None if is_store(background) else store
     given = None if background is None else open_rows(model, background, plan, reading, store=its_store)
     plan = source.plan.reserve(

@@ -191,6 +191,15 @@ class Version:
             self.arrays[name] = StoredArray(self.files, layout, self.checksums, offset)
             offset += math.prod(layout.counts)
 
+    @cached_property
+    def identity(self) -> str:
+        """Names the version's bits, target and ids, however `compact` has cut its columns into files."""
+        if self.record.format < 3:  # As the models of that time have it.
+            return self.commit.checksums
+        return xxh3_64_hexdigest(
+            b"".join(self.arrays[name].checksums.tobytes() for name in self.record.grids)
+        )
+
     def earlier(self) -> Iterator[tuple["Version", set[str]]]:
         """The versions whose files a later one has moved aside, from the newest back, with their keys."""
         rewind = Rewind(self.files.store, self.newest)
