@@ -29,6 +29,7 @@ from bitstore.learners.training_data import TrainingData, stored_times
 from bitstore.matrix import BitMatrix, Nodes
 from bitstore.model.fields import IF_SET, Array, require
 from bitstore.model.fitted import Model, select_nodes
+from bitstore.model.offset import Offset
 from bitstore.model.predictor import Predictor
 from bitstore.model.trees import Intervals
 from bitstore.ranges import Positive, check, check_parameters
@@ -61,6 +62,7 @@ class BitLearner(BaseEstimator):
     intervals_: Intervals | None = None
     target_: Target | None = None
     training_: dict[str, Any] | None = None
+    offset_: Offset | None = None
 
     n_features_in_: int
     feature_names_in_: Annotated[np.ndarray, Array("O", "input columns"), IF_SET]
@@ -72,7 +74,7 @@ class BitLearner(BaseEstimator):
         check_is_fitted(self, "nodes_")
         if self.layer_ is None:
             return None
-        return [column.name for column in self.layer_.schema_for(self.nodes_).columns]
+        return [column.name for column in self.to_model().schema.columns]
 
     def to_model(self) -> Model:
         """The fitted model as plain data. It shares its arrays with this learner."""
@@ -87,6 +89,7 @@ class BitLearner(BaseEstimator):
             self.intervals_,
             self.target_,
             self.training_,
+            self.offset_,
         )
 
     def _predictor(self) -> Predictor:

@@ -27,6 +27,7 @@ def describe(
         "thresholds": None if model.thresholds is None else model.thresholds.tolist(),
         "columns": [column.name for column in columns],
         "types": {column.name: column.kind for column in columns},
+        "offset": model.offset and {"column": model.offset.column, "link": model.offset.link},
         "parameters": {
             name: value
             for name, value in parameters.items()

@@ -30,6 +30,7 @@ from bitstore.model.linear_part import LevelWeights, LinearPart, NumberTerms, Wo
 from bitstore.model.links import Link
 from bitstore.model.migrations import Saved, migrate
 from bitstore.model.neighbors import Neighbors, NeighborVote, NodeWeights, PropagatedLabels
+from bitstore.model.offset import Offset
 from bitstore.model.predictor import Predictor
 from bitstore.model.trees import BoostedTrees, Intervals, Start, TreeEnsemble
 from bitstore.runtime import Plan
@@ -40,7 +41,7 @@ MANIFEST = "bitstore-model.json"
 CLASSES: dict[str, type[Plain]] = {
     kind.__name__: kind
     for kinds in (
-        (Model, Predictor, Link),
+        (Model, Predictor, Link, Offset),
         (BoostedTrees, TreeEnsemble, Intervals),
         (Blend, BlendLinks, KernelExpansion, TargetMeans, MeansTable),
         (Start, LinearPart, NumberTerms, LevelWeights, WordWeights),

@@ -14,6 +14,7 @@ from bitstore.messages import option
 from bitstore.model.fields import Array, Plain, require
 from bitstore.model.linear_part import LinearPart
 from bitstore.model.links import OutputKind
+from bitstore.model.offset import Offset
 from bitstore.model.predictor import Predictor, decide
 from bitstore.model.trees import Intervals
 from bitstore.runtime import Plan
@@ -43,6 +44,7 @@ class Model(Plain):
     """The column that the model predicts, if training could tell its name."""
     training: dict[str, Any] | None = None
     """Facts about the training, as JSON: the library's version, the rows and the store's identity."""
+    offset: Offset | None = None
 
     # What it reads
 
@@ -60,7 +62,8 @@ class Model(Plain):
     @property
     def cell_columns(self) -> frozenset[str]:
         """The columns whose raw cells the model reads beside the bits."""
-        return frozenset().union(*(part.columns for part in self.linear_parts))
+        offset = [self.offset.column] if self.offset else []
+        return frozenset(offset).union(*(part.columns for part in self.linear_parts))
 
     @property
     def schema(self) -> Schema:
@@ -125,10 +128,16 @@ class Model(Plain):
 
     def outputs(self, X: BitMatrix, plan: Plan) -> np.ndarray:
         """What `output` names: a number for each row, or a column for each class or cluster."""
-        return self.predictor.outputs(self._input(X), plan)
+        if self.offset is None:
+            return self.predictor.outputs(self._input(X), plan)
+        plan = plan.reserve(48 * len(X), f"the offsets of {len(X):,} rows", "take fewer rows at a time")
+        offsets = self.offset.read(X, self.known_layer.schema, plan)
+        return self.offset.apply(self.predictor.outputs(self._input(X), plan), offsets)
 
     def codes(self, X: BitMatrix, plan: Plan) -> np.ndarray:
         """The index of each row's predicted class or cluster."""
+        if self.offset:
+            return self.decide(self.outputs(X, plan))
         if self.thresholds is None:
             return self.predictor.codes(self._input(X), plan)
         return self.predictor.weighted_codes(self._input(X), self.thresholds, plan)
@@ -164,7 +173,10 @@ class Model(Plain):
                 "This model has no intervals. They need a model of numbers, the default one or boost, that "
                 "held out rows: train one with early stopping, on 50 rows or more."
             )
-        return self.intervals.bounds(self._input(X), predicted, coverage, plan)
+        if self.offset is None:
+            return self.intervals.bounds(self._input(X), predicted, coverage, plan)
+        spreads = self.offset.spreads(self.offset.read(X, self.known_layer.schema, plan))
+        return self.intervals.bounds(self._input(X), predicted / spreads, coverage, plan) * spreads[:, None]
 
     def check_state(self) -> None:
         nodes, n_classes = self.nodes, 0 if self.classes is None else len(self.classes)
@@ -181,6 +193,12 @@ class Model(Plain):
             require(
                 self.output == "probability" and self.thresholds.min() > 0, "its thresholds are malformed"
             )
+        if self.offset is not None:
+            fits = (
+                self.output == ("probability" if self.offset.link == "logit" else "number") and n_classes < 3
+            )
+            has_column = self.layer and self.offset.column in self.layer.schema.number_index
+            require(fits and has_column, "its offset does not fit it")
         if self.intervals is not None:
             require(self.output == "number", "its classes have intervals")
             self.intervals.check_nodes(len(nodes))

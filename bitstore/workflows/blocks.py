@@ -36,8 +36,13 @@ def _take(values: np.ndarray | pa.Array, rows: np.ndarray) -> np.ndarray | pa.Ar
 def typical_rows(model: Model, schema: Schema, n_rows: int, seed: int = 0) -> Block | None:
     """Made-up rows that follow the training columns of this schema. None if the layer does not know them."""
     layer = model.known_layer
-    block = layer.typical_rows(n_rows, seed)
-    return None if block is None else block.select(layer.schema, schema)
+    if (block := layer.typical_rows(n_rows, seed)) is None:
+        return None
+    if offset := model.offset:
+        shares = (np.random.default_rng([seed, 1]).permutation(n_rows) + 0.5) / n_rows
+        values = offset.quantiles[(shares * len(offset.quantiles)).astype(int)]
+        block.numbers[:, layer.schema.number_index[offset.column]] = values
+    return block.select(layer.schema, schema)
 
 
 def stored_rows(view: View, schema: Schema) -> Block:

@@ -99,6 +99,7 @@ def boost(
     rates: tuple[float, ...] | None = None,
     held_out: np.ndarray | None = None,
     start: np.ndarray | None = None,
+    offsets: np.ndarray | None = None,
     node_weights: np.ndarray | None = None,
     node_features: np.ndarray | None = None,
     directions: np.ndarray | None = None,
@@ -111,6 +112,8 @@ def boost(
     the trees hold only what they add to those. `node_weights` says how often each node is offered to the
     trees, and `node_features` comes from `features_if_wide`. The deadline is by `time.monotonic`.
 
+    `offsets` are added to the rows' scores too, but leave the trees their baseline.
+
     `directions` come from `node_directions`. Setting a bit never lowers the score where its node has 1, and
     never raises it where that has -1. A node with NaN is not used, and nodes past the last are free.
     """
@@ -119,6 +122,9 @@ def boost(
         parameters, len(y), loss.n_outputs, validates=validates, seed=seed, rates=rates, monotone=monotone
     )
     problem = _problem(pages, y, weights, loss, settings, held_out, start)
+    baseline = TreeEnsemble.constant(problem.start[0] if start is None else np.zeros(loss.n_outputs))
+    if offsets is not None:
+        problem = replace(problem, start=problem.start + offsets[pages.order, None].astype(np.float32))
     prior = pages.node_weights.copy()
     if node_weights is not None:
         prior[: len(node_weights)] *= node_weights
@@ -133,7 +139,6 @@ def boost(
     rows, scores = map(np.concatenate, zip(*pages.call(Shard.held_out_scores, schedule.best), strict=True))
     rows = rows if isinstance(pages.order, slice) else pages.order[rows]
     ascending = np.argsort(rows)
-    baseline = TreeEnsemble.constant(problem.start[0] if start is None else np.zeros(loss.n_outputs))
     trees = TreeEnsemble.concatenate([baseline, *rounds[: schedule.best]])
     return Boosted(
         trees,
