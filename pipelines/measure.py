@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import psutil
 
@@ -39,11 +39,13 @@ def timed(job: Callable[[], Any], clock: Callable[[], float] = time.perf_counter
     return job(), clock() - start
 
 
-def run_python(*arguments: Any) -> Run:
+def run_python(*arguments: Any, stdin: IO[bytes] | None = None) -> Run:
     """Run Python in a new process, and measure its wall time and peak resident memory."""
     with tempfile.NamedTemporaryFile("r") as report:
         command = [sys.executable, "-S", "-c", _WATCHER, report.name, sys.executable, *map(str, arguments)]
-        done, seconds = timed(lambda: subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True))
+        done, seconds = timed(
+            lambda: subprocess.run(command, stdin=stdin, stdout=subprocess.PIPE, text=True, check=True)
+        )
         return Run(seconds, int(report.read()) * _MAXRSS_UNIT, done.stdout)
 
 

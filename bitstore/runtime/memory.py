@@ -131,14 +131,14 @@ class Plan:
     """Whether the process has not loaded scikit-learn, as every job that fits a model does first."""
 
     @classmethod
-    def of(cls, memory: "Memory | Plan" = None) -> "Plan":
+    def of(cls, memory: "Memory | Plan" = None, workers: int | None = None) -> "Plan":
         """The plan of a job that starts here, or the one that a larger job has handed down."""
         if isinstance(memory, Plan):
             return memory
         is_light = "sklearn" not in sys.modules
         # The default is a share of free memory, which already excludes what this process holds.
         crowding = 0 if memory is None else _crowding(LIGHT_BASELINE if is_light else BASELINE)
-        return cls(parse_size(memory), worker_count(), crowding=crowding, is_light=is_light)
+        return cls(parse_size(memory), workers or worker_count(), crowding=crowding, is_light=is_light)
 
     @staticmethod
     def smallest_budget(room: float, is_light: bool = False) -> int:

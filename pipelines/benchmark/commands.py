@@ -68,6 +68,12 @@ TASKS = {
         "Zarr",
         "import zarr; zarr.open_group('table.zarr', mode='r')['bits'].info_complete()",
     ),
+    "show": Task(
+        "show table.zarr -o out.csv",
+        "show('table.zarr', 'out.csv')",
+        "pandas, from Parquet",
+        "import pandas; pandas.read_parquet('table.parquet').to_csv('out.csv', index=False)",
+    ),
     "append": Task(
         "append grown.zarr new.csv",
         "append('grown.zarr', 'new.csv')",
@@ -219,6 +225,7 @@ def prepare(cache: Path, n_rows: int, folder: Path) -> None:
         with chdir(made):
             table = orders(n_rows, 0)
             table.to_csv("table.csv", index=False)
+            table.to_parquet("table.parquet")
             orders(max(100, n_rows // 2), 1).to_csv("new.csv", index=False)
             table[["order"]].assign(extra=table["x3"] * table["x4"]).to_csv("column.csv", index=False)
             table[["order", "returned"]][::10].to_csv("few.csv", index=False)

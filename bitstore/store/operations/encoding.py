@@ -34,6 +34,8 @@ AHEAD = 2
 MOST_UPLOADS = 8
 # What the layer holds while it draws nodes and fills out sparse rows.
 LAYER_SCRATCH = 2**24
+NODE_BYTES = 300
+"""What describing a node takes."""
 
 
 @dataclass(frozen=True)
@@ -266,7 +268,10 @@ def reserve_encoding(
         block_bytes += 4 * TEXT_BYTES  # As cells and as values, before and after they are joined.
         held += 8 * min(height, record.rows) * record.words  # The chunks that are put together.
     encoded_row = min(layer.cell_bytes, 2 * row_bytes) + 8 * width  # Sparse rows stay sparse.
-    task_bytes = LAYER_SCRATCH + (AHEAD + 1) * block_bytes + height * (encoded_row + 4 * 8 * width)
+    scratch = min(LAYER_SCRATCH, NODE_BYTES * layer.n_nodes + 4 * block_bytes)
+    task_bytes = (
+        scratch + (AHEAD + 1) * block_bytes + min(height, record.rows) * (encoded_row + 4 * 8 * width)
+    )
     if uploads > 1:
         plan, held = replace(plan, workers=max(plan.workers, MOST_UPLOADS)), held + UPLOAD_BYTES
     plan.reserve(held + task_bytes, "encoding this table")  # So that a refusal names the whole need.

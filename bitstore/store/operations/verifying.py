@@ -11,7 +11,7 @@ from xxhash import xxh3_64_hexdigest
 
 from bitstore.errors import StoreError
 from bitstore.messages import option
-from bitstore.runtime import Memory, Plan, map_tasks, on_cluster, parse_size, track
+from bitstore.runtime import Memory, Plan, map_tasks, on_cluster, track
 from bitstore.store import Location
 from bitstore.store.backends.files import KEPT, RECORD, Files
 from bitstore.store.backends.locations import for_reading, for_writing
@@ -170,7 +170,7 @@ def _check(batch: tuple[StoredArray[Any], list[Index]]) -> tuple[int, list[Damag
 def chunk_plan(record: Record, memory: Memory | Plan, concurrency: int = 1) -> Plan:
     """The plan of a pass whose tasks each hold one chunk in its stored, decoded and encoded forms."""
     if record.n_chunks <= SERIAL_CHUNKS and not on_cluster() and not isinstance(memory, Plan):
-        memory = Plan(parse_size(memory), workers=1)
+        memory = Plan.of(memory, workers=1)
     plan = Plan.of(memory).reserve(2 * record.layer_bytes, "this store's layer")
     largest = max(grid.chunk_bytes for grid in record.grids.values() if grid.dtype != "string")
     task_bytes = max(6 * largest, PART_BYTES * bool(record.columns))
