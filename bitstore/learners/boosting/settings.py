@@ -14,8 +14,8 @@ TREES_A_TASK = 4
 TREES_WITHOUT_STOPPING = 256
 L2_FACTOR = 5
 DEFAULT_MODEL_BYTES = 2**26
-MONOTONE_RATE = 0.04
-"""Monotone trees take smaller steps, since later ones cannot take back a step that went too far."""
+WARM_UP = 3
+"""Monotone trees reach the default rate in this round, since they cannot take back an overshoot."""
 STALLS = 2
 """The rate is halved each time that the held-out loss stalls, and boosting ends at this stall."""
 
@@ -48,6 +48,8 @@ class Settings:
     subsample: float
     n_iter_no_change: int | None
     tol: float
+    warm_up: int
+    """The first round, counted from 1, that has the whole learning rate."""
     n_outputs: int
     seed: int
     rates: tuple[float, ...] | None
@@ -69,8 +71,7 @@ class Settings:
         if given.max_depth is not None:
             n_leaves = min(n_leaves, 2 ** min(given.max_depth, 12))
         # A tree that follows one direction among many classes does less for each of them.
-        usual_rate = MONOTONE_RATE if monotone else float(np.interp(n_outputs, [4, 32], [0.075, 0.125]))
-        rate = given.learning_rate or usual_rate
+        rate = given.learning_rate or float(np.interp(n_outputs, [4, 32], [0.075, 0.125]))
         # A round sees half a million rows or more, and there must be enough rounds to see them all.
         # Millions of rows also go on teaching the trees for longer.
         most_trees = max(2048, min(n_rows // 1024, 4096), n_rows // 2**14)
@@ -88,6 +89,7 @@ class Settings:
             subsample=given.subsample or float(np.clip(64 / n_rows**0.5, 0.3, 0.5)),
             n_iter_no_change=given.n_iter_no_change,
             tol=given.tol,
+            warm_up=WARM_UP if monotone and given.learning_rate is None else 1,
             n_outputs=n_outputs,
             seed=seed,
             rates=rates,
@@ -148,7 +150,8 @@ class Schedule:
         if self.settings.rates is not None:
             return self.settings.rates[len(self.rates)]
         left = 1 - len(self.rates) / self.settings.max_rounds
-        return self.settings.learning_rate * min(0.5**self.stalls, 4 * left)
+        warmth = (len(self.rates) + 1) / self.settings.warm_up
+        return self.settings.learning_rate * min(0.5**self.stalls, 4 * left, warmth)
 
     @property
     def best(self) -> int:
