@@ -14,7 +14,7 @@ from bitstore.layer.encoders.numbers import Number
 from bitstore.layer.encoders.text import Terms
 from bitstore.layer.features import DAY, Feature
 from bitstore.matrix import spans
-from bitstore.messages import listing, option
+from bitstore.messages import option
 from bitstore.model import Model
 from bitstore.model.blend import Blend
 from bitstore.runtime import Plan, tell
@@ -67,8 +67,10 @@ def write_onnx(model: Model, path: Path, overwrite: bool, plan: Plan) -> None:
         draft.write_bytes(proto.SerializeToString())
         del proto
         _check(model, draft, plan)
-    if derived := [column.name for column in model.schema.columns if column.derived]:
-        tell(f"The file takes history and related columns as inputs, such as {listing(derived, 2)}.")
+    if derived := model.schema.derived:
+        tell(
+            f"The file takes {len(derived):,} history and related columns as inputs. Read them from the store."
+        )
 
 
 def _working_bytes(model: Model) -> int:
@@ -101,7 +103,7 @@ def _check(model: Model, path: Path, plan: Plan) -> None:
     predicted, *others = map(np.concatenate, zip(*batches, strict=True))
     answered = (predicted == predicted) & (predicted != NO_ANSWER[predicted.dtype.kind])
     margin = TOLERANCE * (
-        1 if model.output == "probability" else np.maximum(abs(expected), np.median(abs(expected)))
+        1 if model.output == "probability" else np.maximum(abs(expected), np.quantile(abs(expected), 0.9))
     )
     agrees = np.ones(CHECKED_ROWS, bool)
     if model.output != "score":

@@ -82,8 +82,6 @@ def measure(folder: Path, spec: Any, models: list[str], most_rows: int | None) -
     with tempfile.TemporaryDirectory() as scratch, listening(Listener()):
         path = Path(scratch, "store")
         if has_history:
-            for file, _, key in events.listed(folder, spec, "lookups"):
-                table = table.merge(pd.read_parquet(file), "left", key)
             training, test = events.split(table[:most_rows], spec.time)
             events.build(folder, spec, training, path, history=True)
         else:
@@ -92,7 +90,7 @@ def measure(folder: Path, spec: Any, models: list[str], most_rows: int | None) -
             bitstore.build(training, path, "target", task=spec.task)
         fitted, given = {name: bitstore.train(path, model=events.MODELS[name]) for name in models}, test
         if has_history:
-            given = bitstore.append(path, test)[len(training) :]
+            given = bitstore.append(path, test).take(np.arange(len(test)) + len(training))
             test = given.table()
         for name, model in fitted.items():
             yield [f"{folder.name}/{spec.name}", name, *compare(model, test, given, Path(scratch, "m.onnx"))]

@@ -205,3 +205,16 @@ def test_what_cannot_be_exported_is_refused_with_the_way_out(tmp_path, monkeypat
     with pytest.raises(BitstoreError, match=r"\.\[onnx\]"):
         bitstore.export(boost, path)
     assert not path.exists()
+
+
+@pytest.mark.parametrize("name", ["review", "tags", "embedding", "plan", "seen"])
+def test_a_lone_column_may_be_empty_in_the_whole_batch(shipped, name):
+    rows = every_type(0)[[name]]
+    session = shipped(model := every_bit(rows, n_nodes=256))
+    assert_same(session, model, rows[rows[name].isna()][:1])
+
+
+def test_trees_that_never_split_give_their_baseline(shipped):
+    rows = shops(50).rename(columns={"price": "~0", "size": "~7"})
+    model = bitstore.BoostRegressor().fit(rows, np.full(50, 2.5))
+    assert run(shipped(model), rows)[0].tolist() == [2.5] * 50

@@ -88,7 +88,8 @@ class Columns:
         self._faults.append(cells)
 
     def flagged(self) -> Tensor:
-        return self.graph.concat(self._faults or [self.any.filled(np.False_, [1])]).reduce("Max")
+        faults = self.graph.concat(self._faults or [self.any.filled(np.False_, [1])])
+        return faults.cast(np.int32).reduce("Sum").cast(bool)
 
     def number(self, name: str) -> Tensor:
         """A column of `Block.numbers`."""
