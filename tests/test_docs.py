@@ -151,7 +151,7 @@ def test_every_block_runs(page, samples, tmp_path, monkeypatch, capsys):
 @each_page
 def test_no_block_escapes(page):
     for kind, body in blocks(page.read_text("utf-8")):
-        assert kind in ("sh", "console", "python", "text"), f"label this block:\n{body}"
+        assert kind in ("sh", "console", "python", "js", "text"), f"label this block:\n{body}"
         assert kind != "console" or body.startswith("$ ")
         assert kind != "text" or not any(PROGRAM.match(line.strip()) for line in body.splitlines()), body
     prose = FENCE.sub("", page.read_text("utf-8"))

@@ -167,7 +167,8 @@ class Graph:
             for name, value in attributes.items()
         }
         domain = "ai.onnx.ml" if kind in _ML else None
-        node = helper.make_node(kind, names, [each.name for each in outputs], domain=domain, **attributes)
+        results = [each.name for each in outputs]
+        node = helper.make_node(kind, names, results, results[0], domain=domain, **attributes)
         self._scopes[-1].nodes.append(node)
         return outputs
 
