@@ -67,10 +67,8 @@ def write_onnx(model: Model, path: Path, overwrite: bool, plan: Plan) -> None:
         draft.write_bytes(proto.SerializeToString())
         del proto
         _check(model, draft, plan)
-    if derived := model.schema.derived:
-        tell(
-            f"The file takes {len(derived):,} history and related columns as inputs. Read them from the store."
-        )
+    if count := len(model.schema.derived):
+        tell(f"The file takes {count:,} history and related columns as inputs. Read them from the store.")
 
 
 def _working_bytes(model: Model) -> int:
@@ -139,7 +137,7 @@ class _MadeUpRows:
         for feature in (each for group in layer.groups if layer.has_rules for each in group.features):
             self.features.setdefault(feature.column.name, []).append(feature)
         self.typical = layer.typical_rows(CHECKED_ROWS)
-        self.slots = layer.schema.number_index
+        self.slots, self.offset = layer.schema.number_index, model.offset
 
     def rows(self) -> tuple[dict[str, pa.Array], dict[str, np.ndarray]]:
         """The cells for bitstore, and the same as the graph's inputs."""
@@ -168,6 +166,9 @@ class _MadeUpRows:
             elif column.kind == "set":
                 inputs[name] = np.column_stack([self._odd(self._some(self._terms(column))) for _ in range(3)])
                 cells[name] = pa.array(inputs[name].tolist())
+            elif self.offset and self.offset.column == name and column.has_codes:
+                inputs[name] = np.array([f"{number:.15g}" for number in self._numbers(column)], object)
+                cells[name] = pa.array(inputs[name])
             else:
                 is_plain = column.kind == "number" and not column.levels
                 inputs[name] = self._numbers(column) if is_plain else self._strings(column)
@@ -183,6 +184,8 @@ class _MadeUpRows:
 
     def _numbers(self, column: Column) -> np.ndarray:
         """Typical values, and values right on the cuts."""
+        if self.offset and self.offset.column == column.name:
+            return self._some(self.offset.quantiles, float)
         own = [f for f in self.features.get(column.name, ()) if isinstance(f, Number) and not f.is_derived]
         known = [value for f in own for value in (f.median, f.low, f.high, *f.cuts)]
         values = self._some(known or self.random.normal(size=99), float)

@@ -13,6 +13,7 @@ import pytest
 import bitstore
 from bitstore import BitstoreError
 from bitstore.model import linear_part, read_model
+from bitstore.model.offset import Offset
 from bitstore.model.onnx import predictors
 from bitstore.model.trees import Start
 from pipelines.accuracy.shipping import inputs_of, run
@@ -176,6 +177,17 @@ def test_labels_and_thresholds_are_kept_and_an_unreadable_row_gets_no_answer(shi
     predicted, shares = run(session, odd)
     assert [label in labels for label in predicted] == [False, False, True]
     assert np.isnan(shares).all(axis=1).tolist() == [True, True, False]
+
+
+@pytest.mark.parametrize(("name", "link"), [("numbers", "identity"), ("poisson", "log"), ("two", "logit")])
+def test_an_offset_is_added_and_may_not_be_empty(shipped, name, link):
+    model, rows = (
+        read_model(MODELS / f"format2/boost_{name}.model")[0],
+        pd.read_csv(MODELS / "format2/rows.csv"),
+    )
+    session = shipped(model := replace(model, offset=Offset("size", link, 0.5, 1.0, np.arange(3.0))))
+    assert_same(session, model, rows)
+    assert np.isnan(run(session, rows.assign(size=np.nan))[-1]).all()
 
 
 def test_a_file_that_predicts_differently_is_not_kept(tmp_path, hook):

@@ -11,6 +11,7 @@ from bitstore.model.fitted import Model
 from bitstore.model.linear import Centres, Linear, squared_norms
 from bitstore.model.linear_part import COSINE, EMPTY, LOG, SINE, LinearPart, NumberTerms
 from bitstore.model.links import Link
+from bitstore.model.offset import FARTHEST, Offset
 from bitstore.model.onnx.characters import wrapped
 from bitstore.model.onnx.columns import Columns
 from bitstore.model.onnx.graph import Tensor
@@ -25,6 +26,24 @@ _BITS_OF_BYTES = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1)
 
 def outputs(columns: Columns, model: Model) -> Tensor:
     """`Model.outputs` as a float64 matrix. A number is one column of it."""
+    predicted = _predictor_outputs(columns, model)
+    return _with_offset(predicted, model.offset, columns) if model.offset else predicted
+
+
+def _with_offset(predicted: Tensor, offset: Offset, columns: Columns) -> Tensor:
+    """`Offset.apply`. A row must have its offset."""
+    offsets = columns.finite(columns.number(offset.column)) - offset.centre
+    columns.flag(offsets.op("IsNaN"))
+    if offset.link == "identity":
+        return predicted + offsets
+    offsets = offsets.clip(-FARTHEST, FARTHEST)
+    if offset.link == "log":
+        return predicted * offsets.op("Exp")
+    weighted = predicted * (offsets * [0, 1]).op("Exp")
+    return weighted / weighted.reduce("Sum", keep=True)
+
+
+def _predictor_outputs(columns: Columns, model: Model) -> Tensor:
     for part in model.predictor.linear_parts:
         for words in part.words:
             columns.vocabularies.setdefault(words.column, []).extend(words.terms)
