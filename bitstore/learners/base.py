@@ -138,7 +138,7 @@ class BitLearner(BaseEstimator):
         if not len(X):
             raise BitstoreError("There are no rows to train on.")
         self.training_ = {"version": _version(), "rows": len(X), "store": X.origin and X.origin.store}
-        self.training_["store_version"] = getattr(X.origin, "version", None)
+        self.training_["store_version"] = X.origin and X.origin.version
         return X
 
     def fit_data(self, data: TrainingData, plan: Plan) -> Self:

@@ -1,5 +1,6 @@
 """The peak memory of each command on a store four times the budget. It takes about 6 GB of disk."""
 
+import shutil
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -51,6 +52,12 @@ def budget(folder: Path, n_rows: int = 2_500_000) -> Iterator[Row]:
     yield run("train --without --where", *train, "--without", "x3", "--where", "c0 != 'level 0' and x4 > -2")
     yield run("train --target --groups", *train, "--target", "x2", "--groups", "c1")
     yield run("copy --bits-only", "copy", store, folder / "copy", "--bits-only")
+    shutil.rmtree(folder / "copy")
+    for name, *options in (("--at", 1), ("--where", "x4 > -2", "--without", "x3")):
+        yield run(f"copy {name}", "copy", store, folder / "copy", name, *options)
+        shutil.rmtree(folder / "copy")
+    yield run("compact", "compact", store)
+    yield run("delete --erase", "delete", store, "--where", "x4 < -2.33", "--erase")
 
 
 if __name__ == "__main__":

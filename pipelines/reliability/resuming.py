@@ -47,7 +47,7 @@ def build_and_resume(name: str, source: Path, store: Path, nodes: int = 8192) ->
     command = build_command(source, store, nodes)
     full = run_bitstore(*command)
     yield row(f"build {name}", full, full)
-    record = (store / "zarr.json").read_bytes()  # it holds the checksum of all the chunks' checksums
+    checksums = list(store.glob("ledger/checksums/*"))  # named by the hash of all the chunks' checksums
     absent = list(store.glob("bits/c/*/*"))
     n_chunks = len(absent)
     shutil.rmtree(store)
@@ -59,7 +59,7 @@ def build_and_resume(name: str, source: Path, store: Path, nodes: int = 8192) ->
         process.kill()
     share = 1 - sum(not chunk.exists() for chunk in absent) / n_chunks
     yield row(f"resume it after a kill at {share:.0%}", run_bitstore(*command), full)
-    assert (store / "zarr.json").read_bytes() == record and bitstore.verify(store).ok
+    assert list(store.glob("ledger/checksums/*")) == checksums and bitstore.verify(store).ok
     yield row("the same command once more", run_bitstore(*command), full)
     yield row("verify it", run_bitstore("verify", store, "--memory", "1GB"), full)
 

@@ -3,9 +3,11 @@ import pickle
 import shutil
 import zipfile
 import zlib
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 from itertools import count
 from pathlib import Path
+from threading import Event
 
 import numpy as np
 import pandas as pd
@@ -313,6 +315,36 @@ def test_compact_is_all_or_nothing_and_finishes_when_it_is_run_again(path, tmp_p
         assert keep or kit.contents(bitstore.open(path, at=2)) == first
         bitstore.compact(path, keep=keep)
         assert kit.snapshot(path) == files
+
+
+def test_a_deletion_that_dies_while_it_erases_deletes_no_more_when_it_is_run_again(path, tmp_path):
+    kit.build(FIRST[:20], start := tmp_path / "start", nodes=64)
+    for steps in count(0, 7):
+        shutil.rmtree(path, ignore_errors=True)
+        shutil.copytree(start, path)
+        if not kit.dies(steps, lambda: bitstore.delete(path, "index < 3", erase=True)):
+            break
+        store = bitstore.delete(path, "index < 3", erase=True)
+        assert kit.contents(store) == kit.expected(store.layer, [FIRST[3:20]])
+        assert len(bitstore.versions(path)) == 1 and not (path / "ledger/kept").exists()
+    assert bitstore.open(path).version == 2
+
+
+def test_readers_in_other_threads_see_whole_versions_while_the_store_changes(path):
+    def read():
+        while not done.is_set():
+            store = bitstore.open(path)
+            seen.append((store.version, kit.contents(store)))
+
+    held, seen, done = {1: kit.contents(STEPS[0](path))}, [], Event()
+    with ThreadPoolExecutor() as pool:
+        reading = pool.submit(read)
+        try:
+            held |= {store.version: kit.contents(store) for store in (step(path) for step in STEPS[1:9])}
+        finally:
+            done.set()
+    reading.result()
+    assert seen and all(contents == held[version] for version, contents in seen)
 
 
 @pytest.mark.parametrize("name", ["format1/pairs", "format2/mixed.zip"])

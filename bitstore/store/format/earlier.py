@@ -141,7 +141,7 @@ class _Excerpt(NamedTuple):
 
 
 @lru_cache(2)
-def _merged_table(files: Files, digest: str, keys: tuple[str, ...]) -> Any:
+def _merged_table(files: Any, digest: str, keys: tuple[str, ...]) -> Any:
     import pyarrow as pa
     import pyarrow.parquet as pq
 

@@ -109,7 +109,7 @@ class ColumnParts(ChunkLayout):
 
     def lacked_by(self, new: Self | None) -> list[str]:
         is_gone = np.isin(self.edges[:-1], new.edges[:-1] if new else [], invert=True)
-        return [self.key((number,)) for number in np.flatnonzero(is_gone)]
+        return [self.key((number,)) for number in np.flatnonzero(is_gone).tolist()]
 
     def rows(self, number: int) -> range:
         return range(*self.edges[number : number + 2].tolist())
@@ -236,7 +236,7 @@ class Grid(ChunkLayout):
     def lacked_by(self, new: Self | None) -> list[str]:
         is_gone = np.ones(self.counts, bool)
         is_gone[tuple(map(slice, new.counts)) if new else slice(0)] = False
-        return list(map(self.key, np.argwhere(is_gone).tolist()))
+        return [self.key(tuple(index)) for index in np.argwhere(is_gone).tolist()]
 
     def clip(self, index: Index, values: np.ndarray) -> np.ndarray:
         """A chunk's values without padding, and without what a later version of the store added."""

@@ -393,7 +393,7 @@ class Draft:
 
 
 def _name_of(base: Version | None) -> str | None:
-    return base and f"{base.number} {base.commit.checksums}"
+    return f"{base.number} {base.commit.checksums}" if base else None
 
 
 class Writer:

@@ -69,6 +69,19 @@ def test_every_job_works_in_s3(url, path):
     assert not [data for data in everything if b"dummy" in data or b"127.0.0.1" in data]
 
 
+def test_versions_are_kept_merged_and_erased_in_s3(url):
+    first = kit.contents(reader := kit.build(TABLES[0], url, nodes=70))
+    second = kit.contents(bitstore.append(url, TABLES[1], grow=False))
+    bitstore.compact(url)
+    assert kit.dies(22, lambda: bitstore.delete(url, "y == 'maybe'"), Bucket)
+    assert kit.contents(reader) == first
+    assert len(bitstore.delete(url, "y == 'maybe'")) == 20
+    assert [kit.contents(bitstore.open(url, at)) for at in (1, 2)] == [first, second]
+    assert bitstore.verify(url).ok and len(bitstore.versions(url)) == 3
+    assert bitstore.verify(bitstore.compact(url, keep=1)).ok
+    assert not [key for key, data in objects(url).items() if "kept" in key or b"maybe" in data]
+
+
 def test_an_interrupted_overwrite_is_before_or_after(url, path):
     before = kit.contents(kit.build(TABLES[0], url, nodes=10))
     after = kit.contents(kit.build(TABLES[1], path, nodes=10))

@@ -38,6 +38,17 @@ def test_a_store_is_read_in_place_from_a_static_server(store, server, tmp_path):
     assert bitstore.verify(address).ok
 
 
+def test_readers_behind_a_cache_stay_on_their_version_and_find_earlier_ones(store, server):
+    server.cache, address, first = {}, f"{server.url}/store.zarr", kit.contents(store)
+    readers = [bitstore.open(address) for _ in range(2)]
+    assert kit.contents(readers[0]) == first
+    second = kit.contents(bitstore.delete(store, "a > 0.5"))
+    assert kit.contents(address) == second
+    for reader in (*readers, bitstore.open(address, at=store.version)):
+        assert kit.contents(reader) == first
+    assert bitstore.verify(address).ok and bitstore.versions(address)[-1]["bytes"] is None
+
+
 def test_a_server_that_fails_one_request_in_five_gives_the_same_store(store, server):
     server.failure_rate = 0.2
     for _ in range(2):
