@@ -4,7 +4,8 @@ from bitstore.history.cells import Rows
 from bitstore.history.description import Derived, History
 from bitstore.history.engine import Summaries, summarise
 from bitstore.history.inference import infer_events, infer_history
-from bitstore.history.state import LateRows, Lookup, Shelf, State
+from bitstore.history.lookup import Lookup
+from bitstore.history.state import LateRows, Shelf, State
 
 __all__ = [
     "Derived",

@@ -48,6 +48,11 @@ class Buckets:
         return records
 
 
+def time_order(records: np.ndarray) -> np.ndarray:
+    """Simultaneous events keep their order, so that sums are always rounded alike."""
+    return np.argsort(records[:, TIME], kind="stable")
+
+
 def in_time_order(read: Callable[[], Iterable[np.ndarray]], size: int) -> Iterator[np.ndarray]:
     """A stable external sort of events or queries, into slices of about `size`."""
     step, samples, latest, is_sorted = max(1, size // _SAMPLES_A_SLICE), [], -np.inf, True
@@ -64,7 +69,7 @@ def in_time_order(read: Callable[[], Iterable[np.ndarray]], size: int) -> Iterat
     for records, ranks in _ranked(read(), size):
         slices.add(records, edges.searchsorted(ranks, "right"))
     for records in map(slices.read, np.flatnonzero(slices.sizes)):
-        yield records.take(np.argsort(records[:, TIME], kind="stable"), axis=0)
+        yield records.take(time_order(records), axis=0)
     slices.close()
 
 

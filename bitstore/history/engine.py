@@ -14,7 +14,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from bitstore.history.buckets import Buckets, in_time_order
+from bitstore.history.buckets import Buckets, in_time_order, time_order
 from bitstore.history.cells import Rows
 from bitstore.history.description import History
 from bitstore.history.program import Answers, Program, Slots, key_column
@@ -153,8 +153,13 @@ def _compute(partition: _Partition | None, program: Program, horizon: float) -> 
     states = program.new_states(slots.keys, known)
     before = states[:, COUNT].copy()
     answers = program.run(states, slots, events, queries, horizon)
-    changed, tail = states[states[:, COUNT] > before], by_key(events[events[:, TIME] >= horizon])
+    changed, tail = states[states[:, COUNT] > before], _tail(events, horizon)
     return _Result(queries[:, ROW].astype(np.int64), answers, changed, tail)
+
+
+def _tail(events: np.ndarray, horizon: float) -> np.ndarray:
+    tail = events[events[:, TIME] >= horizon]
+    return by_key(tail.take(time_order(tail), axis=0))
 
 
 @dataclass
@@ -243,7 +248,7 @@ class _Pass:
             places = keys.searchsorted(slots.keys)
             slots = Slots(keys, places[slots.of_events], places[slots.of_queries])
             answers = program.run(states, slots, events, queries, horizon)
-            tail = by_key(events[events[:, TIME] >= horizon])
+            tail = _tail(events, horizon)
             yield _Result(queries[:, ROW].astype(np.int64), answers, states[:0], tail)
         nothing = Answers(np.empty((0, 1 + program.n_columns), np.float32), 0)
         yield _Result(np.empty(0, np.int64), nothing, states[states[:, COUNT] > 0], tail[:0])

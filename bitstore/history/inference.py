@@ -1,13 +1,14 @@
 """Choosing what to summarise: the time scales, the seasons, the columns and their frequent classes."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from datetime import timedelta
 from functools import cached_property
 from itertools import chain, zip_longest
-from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -44,6 +45,8 @@ _BATCH_ROWS = 2**17
 _SAMPLE_CELLS = 2**21
 _MOST_COLUMNS = 100
 _RARE = 0.01
+# A bare m may mean minutes or months, and months and years have no one length.
+_GAP = re.compile(r"(\d+\.?\d*|\.\d+) *(s|secs?|seconds?|mins?|minutes?|h|hours?|d|days?|w|weeks?)")
 
 Key = tuple[str, ...]
 Signal = tuple[str, str | None]
@@ -185,33 +188,30 @@ def empty_history(time: Column, event_time: Column, gap: Any) -> History:
 
 def parse_gap(gap: Any, time: Column) -> float:
     """A gap in the unit of a history's times."""
-    try:
-        length = float(0 if gap is None else gap) if isinstance(gap, str | Real | None) else None
-    except ValueError:
-        length = None
+    length = math.nan
+    with suppress(TypeError, ValueError):
+        length = float(0 if gap is None else gap)
     if time.kind != "date":
-        if length is None or not 0 <= length < math.inf:
+        if not 0 <= length < math.inf:
             raise TableError(
                 f"The time {quote(time.name)} holds numbers, so the gap is a number in its unit, such as "
                 f"{option('gap', 1)}, and not {quote(gap)}."
             )
         return length
-    if length is None and isinstance(gap, str | timedelta | np.timedelta64):
-        # pandas reads 3m and 3M alike as minutes, and either may have meant months.
-        if not isinstance(gap, str) or not gap.strip().lower().endswith("m"):
-            try:
-                spelled = gap.lower().replace("d", "D").replace("w", "W") if isinstance(gap, str) else gap
-                length = pd.Timedelta(spelled) / pd.Timedelta(1, "us")
-            except (ValueError, OverflowError):
-                length = None
+    if isinstance(gap, timedelta | np.timedelta64):
+        length = pd.Timedelta(gap) / pd.Timedelta(1, "us")
+    elif isinstance(gap, str) and (spelled := _GAP.fullmatch(gap.strip().lower())):
+        length = round(
+            float(spelled[1]) * next(size for name, size in UNITS.items() if name.startswith(spelled[2][:3]))
+        )
     elif length:
-        length = None
-    if length is None or not 0 <= length < math.inf:
+        length = math.nan
+    if not 0 <= length < math.inf:
         raise TableError(
             f"{quote(gap)} is not a gap between dates. Write it like {option('gap', '7d')}, with s, min, h, "
             "d or w."
         )
-    return length
+    return float(length)
 
 
 class _Lowest:
@@ -413,17 +413,18 @@ def _name(history: History, column: Derived) -> str:
     if is_class := column.level is not None:
         value = f"{value}={column.level}"
     length = _length(column.period, column.lag)
-    ago = (
-        duration(UNITS["year"] if length == 364 * DAY else length)
-        if history.dated
-        else f"{length:g} {history.time}"
-    )
-    elapsed, unit = ("days", "") if history.dated else (history.time, f" {history.time}")
+    # A number of the time's own units, which its name may tell.
+    unit = next((f"{word}s" for word in ("year", *_COUNTED) if word in history.time.lower()), history.time)
+    if history.dated:
+        unit, over = "days", duration(column.half_life)
+        ago = duration(UNITS["year"] if length == 364 * DAY else length)
+    else:
+        over, ago = f"{column.half_life:g} {unit}", f"{length:g} {unit}"
     words = {
         "count": f"number of {rows}",
         "times": f"number of times with {rows}",
-        "since last": f"{elapsed} since last {rows[:-1]}",
-        "since first": f"{elapsed} since first {rows[:-1]}",
+        "since last": f"{unit} since last {rows[:-1]}",
+        "since first": f"{unit} since first {rows[:-1]}",
         "last": f"last {value}",
         "mean": f"share of {value}" if is_class else f"mean {value}",
         "deviation": f"deviation of {value}",
@@ -433,7 +434,7 @@ def _name(history: History, column: Derived) -> str:
         "seasonal": f"{value} expected from its cycle of {ago}",
     }[statistic]
     if column.half_life and statistic != "seasonal":
-        words += f" over {history.duration(column.half_life)}{unit}"
+        words += f" over {over}"
     if column.present:
         words = f"{value} less {words}"
     return f"{words} by {'+'.join(column.key)}" if column.key else f"{words} overall"

@@ -7,10 +7,12 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from bitstore.history.buckets import time_order
 from bitstore.history.cells import class_key, column_of, hashes, keys_of, numbers
 from bitstore.history.description import DAY, TREND_RATIO, Derived, History
 from bitstore.kernels import history as kernels
 from bitstore.kernels.history import KEY, NO_KEY, ROW, TIME, VALUES
+from bitstore.kernels.simd import read_only
 
 _WORDS = {kernels.LAST: 3, kernels.MOMENTS: 3, kernels.DECAYED: 2, kernels.RING: 3, kernels.PROFILE: 4}
 _SEASONAL = {"season": (kernels.RING, kernels.SEASON), "seasonal": (kernels.PROFILE, kernels.SEASONAL)}
@@ -62,8 +64,8 @@ class Program:
         """Of its columns among the history's."""
         self.signals = list(dict.fromkeys((c.source, c.level) for c in derived if c.source is not None))
         self.present = {column.source for column in derived if column.present}
-        lives = [c.half_life for c in derived] + [c.half_life * TREND_RATIO for c in derived if _is_trend(c)]
-        self.half_lives = sorted(set(lives) - {0})
+        slower = (c.half_life * TREND_RATIO for c in derived if c.statistic == "trend")
+        self.half_lives = sorted({*(c.half_life for c in derived), *slower} - {0})
         self._scales = [*self.half_lives, DAY if self.history.dated else 1.0]
         self.width = kernels.ACCUMULATORS
         """Of a state."""
@@ -93,7 +95,7 @@ class Program:
             return how, self._offset(kind, value, scale, period, column.lag), column.lag, period, present
         kind = kernels.DECAYED if life else kernels.LAST if statistic == "last" else kernels.MOMENTS
         at = self._offset(kernels.MOMENTS if statistic == "deviation" else kind, value, scale)
-        if _is_trend(column):
+        if statistic == "trend":
             slower = self._offset(kind, value, self.half_lives.index(life * TREND_RATIO))
             return kernels.TREND, at, slower, 0, present
         ways = {"deviation": kernels.DEVIATION, "sum": kernels.DECAYED_SUM if life else kernels.SUM}
@@ -141,15 +143,15 @@ class Program:
         self, states: np.ndarray, slots: Slots, events: np.ndarray, queries: np.ndarray, horizon: float
     ) -> Answers:
         """Answer the queries, and fold the events before `horizon` into the states."""
-        order = _time_order(events)
-        query_order = order if queries is events else _time_order(queries)
+        order = time_order(events)
+        query_order = order if queries is events else time_order(queries)
         values = np.empty((len(queries), 1 + self.n_columns), np.float32)
         unmatched = kernels.scan(
             states,
-            events,
+            read_only(events, np.float64),
             slots.of_events,
             order[: np.count_nonzero(events[:, TIME] < horizon)],
-            queries,
+            read_only(queries, np.float64),
             slots.of_queries,
             query_order,
             float(self.history.gap),
@@ -160,12 +162,3 @@ class Program:
             values,
         )
         return Answers(values, unmatched)
-
-
-def _is_trend(column: Derived) -> bool:
-    return column.statistic == "trend"
-
-
-def _time_order(records: np.ndarray) -> np.ndarray:
-    """Simultaneous events keep their order, so that sums are always rounded alike."""
-    return np.argsort(records[:, TIME], kind="stable")

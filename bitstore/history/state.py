@@ -1,4 +1,4 @@
-"""What is kept of the past, by key, so that later rows need no earlier ones. And the lookup of new rows."""
+"""What is kept of the past, by key, so that later rows need no earlier ones."""
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
@@ -7,12 +7,10 @@ from functools import lru_cache
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
-import pyarrow as pa
 
 from bitstore.errors import StoreError, TableError
-from bitstore.history.description import History
-from bitstore.history.program import Program, Slots, key_column
-from bitstore.kernels.history import NO_KEY, TIME
+from bitstore.history.program import key_column
+from bitstore.kernels.history import TIME
 
 PAGE_BYTES = 2**19
 
@@ -48,7 +46,10 @@ class Kept(NamedTuple):
     runs: tuple[Run, ...] = ()
     """States, the oldest run first. A key's state is that in the newest run that has it."""
     tail: Run = ()
-    """The events that some later row may not see yet, and that therefore no state holds."""
+    """The events that some later row may not see yet, so no state holds them.
+
+    Each key's are in time order.
+    """
 
 
 @dataclass(frozen=True)
@@ -92,24 +93,25 @@ class Pages:
 
         self.read, self.shelf = read, shelf
 
-    def select(self, run: Run, width: int, keys: np.ndarray) -> np.ndarray:
-        """The records that have one of these ascending keys."""
-        found = [np.empty((0, width))]
+    def select(self, run: Run, width: int, keys: np.ndarray) -> Iterator[np.ndarray]:
+        """The records that have one of these ascending keys, page by page."""
         for page in _between(run, int(keys[0]), int(keys[-1])) if len(keys) else ():
             if len(wanted := keys[keys.searchsorted(page.low) : keys.searchsorted(page.high, "right")]):
                 theirs, records = self.read(page, width)
                 starts, stops = theirs.searchsorted(wanted), theirs.searchsorted(wanted, "right")
-                ends = (counts := stops - starts).cumsum()
-                found.append(records.take(np.arange(ends[-1]) + (stops - ends).repeat(counts), axis=0))
-        return np.concatenate(found)
+                if len(wanted) == 1:
+                    yield records[starts[0] : stops[0]]
+                else:
+                    ends = (counts := stops - starts).cumsum()
+                    yield records.take(np.arange(ends[-1]) + (stops - ends).repeat(counts), axis=0)
 
     def states(self, runs: Sequence[Run], width: int, keys: np.ndarray) -> np.ndarray:
         """The newest state of each of these ascending keys that has one."""
         found = [np.empty((0, width))]
-        for run in reversed(runs):
-            if len(found) > 1:
+        for age, run in enumerate(reversed(runs)):
+            if age and len(found[-1]):
                 keys = np.delete(keys, keys.searchsorted(key_column(found[-1])))
-            found.append(self.select(run, width, keys))
+            found.append(np.concatenate([found[0], *self.select(run, width, keys)]))
         return np.concatenate(found)
 
     def merged(self, runs: Sequence[Run], width: int) -> Iterator[np.ndarray]:
@@ -166,32 +168,6 @@ def compacted(runs: tuple[Run, ...], width: int, pages: Pages) -> tuple[Run, ...
     if first is None:
         return runs
     return (*runs[:first], RunWriter(pages).finish(pages.merged(runs[first:], width)))
-
-
-class Lookup:
-    """The history of new rows, which are no events for one another. It changes nothing."""
-
-    def __init__(self, history: History, state: State, shelf: Shelf, cache_bytes: int = 2**26) -> None:
-        self.history, self.state = history, state
-        self._programs = [Program(history, key) for key in history.keys]
-        self._pages = Pages(shelf, cache_bytes)
-
-    def __call__(self, rows: pa.Table) -> np.ndarray:
-        values = np.full((len(self.history.columns), len(rows)), np.nan, np.float32).T
-        for program, kept in zip(self._programs, self.state.kept, strict=True):
-            queries = program.records(rows, 0, as_events=False)
-            check_not_before(queries, self.state.last)
-            if len(known := np.flatnonzero(key_column(queries) != NO_KEY)):
-                values[known, program.place] = self._answer(program, kept, queries[known])
-        return values
-
-    def _answer(self, program: Program, kept: Kept, queries: np.ndarray) -> np.ndarray:
-        keys = np.unique(key_column(queries))
-        states = program.new_states(keys, self._pages.states(kept.runs, program.width, keys))
-        events = self._pages.select(kept.tail, program.event_width, keys)
-        slots = Slots(keys, keys.searchsorted(key_column(events)), keys.searchsorted(key_column(queries)))
-        horizon = queries[:, TIME].max() - self.history.gap
-        return program.run(states, slots, events, queries, horizon).values[:, 1:]
 
 
 def check_not_before(records: np.ndarray, earliest: float) -> None:

@@ -50,7 +50,7 @@ def ours(decayed: bool, folder: Path) -> Job:
     if decayed:
         columns += [of_amount("mean", half_life=float(days * DAY)) for days in HALF_LIVES]
     history = History("time", "time", True, 0.0, 0.0, (*columns, replace(columns[3], present=True)))
-    file = pq.ParquetFile(folder / "events.parquet")
+    file = pq.ParquetFile(folder / "events.parquet", pre_buffer=False)
     rows = Rows(file.metadata.num_rows, lambda names: map(pa.table, file.iter_batches(columns=names)))
 
     def job() -> np.ndarray:
@@ -97,6 +97,7 @@ def duckdb(folder: Path) -> Job:
     import duckdb
 
     connection = duckdb.connect(config={"threads": os.environ["OMP_NUM_THREADS"]})
+    connection.execute("SET enable_progress_bar = false")
     query = f"""
         SELECT count(*) OVER past,
             (epoch_us(time) - lag(epoch_us(time)) OVER past) / {DAY},

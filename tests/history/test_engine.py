@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
+from distributed import Client
 from xxhash import xxh3_64_hexdigest
 
 from bitstore.history import (
@@ -16,11 +17,13 @@ from bitstore.history import (
     Rows,
     State,
     engine,
+    lookup,
     state as states,
     summarise,
 )
 from bitstore.history.description import DAY
 from bitstore.runtime import Plan
+from pipelines.reliability.services import cluster
 from tests.history.oracle import brute_force
 
 PLAN = Plan.of("1GB")
@@ -94,6 +97,7 @@ def tasks(request, monkeypatch):
         monkeypatch.setattr(engine, "TASK_BYTES", 3000)
         monkeypatch.setattr(engine, "_PIECE_BYTES", 1)
         monkeypatch.setattr(states, "PAGE_BYTES", 700)
+        monkeypatch.setattr(lookup, "_LONG_TAIL", 2)
 
 
 def assert_close(actual, expected):
@@ -152,10 +156,14 @@ def test_appends_and_lookups_give_the_bits_of_one_pass(seed, tasks):
 def test_related_events_may_come_ahead_of_their_rows(seed, tasks):
     frame, events = (random_table(s).dropna(subset="when").sort_values("when") for s in (seed, seed + 9))
     history, shelf = everything(seed, table="log"), Shelf()
+    events = events.sample(frac=1, random_state=seed)
     whole, early = computed(history, frame, events)[0], events["when"] <= frame["when"].iloc[70]
     _, state = computed(history, frame[:50], events[early], shelf=shelf)
     _, state = computed(history, frame[:0], events[~early], state=state, shelf=shelf)
     np.testing.assert_array_equal(Lookup(history, state, shelf)(pa.table(frame[50:][::-1])), whole[50:][::-1])
+    served = Lookup(history, state, shelf)
+    for row in np.random.default_rng(seed).integers(50, len(frame), 20):
+        np.testing.assert_array_equal(served(pa.table(frame[row : row + 1]))[0], whole[row])
     np.testing.assert_array_equal(computed(history, frame[50:], state=state, shelf=shelf)[0], whole[50:])
 
 
@@ -182,3 +190,16 @@ def test_values_and_pages_are_the_same_for_any_budget_and_workers(tasks):
     (first, state), (second, other) = (computed(history, frame, plan=plan, shelf=Shelf()) for plan in plans)
     np.testing.assert_array_equal(first, second)
     assert state == other
+
+
+def test_a_cluster_computes_the_same_by_partitions(monkeypatch):
+    monkeypatch.setattr(engine, "TASK_BYTES", 20_000)
+    monkeypatch.setattr(engine, "_PIECE_BYTES", 1)
+    frame, history = random_table(3, 200), everything(3)
+    expected, state = computed(history, frame, shelf=Shelf())
+    with cluster(1) as address, Client(address) as client:
+        values, theirs = computed(history, frame, shelf=Shelf())
+        tasks = client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.n_tasks)
+    np.testing.assert_array_equal(values, expected)
+    assert theirs == state
+    assert tasks > 2 * len(history.keys)
