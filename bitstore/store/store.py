@@ -15,7 +15,7 @@ from bitstore.matrix import BitMatrix, Rows
 from bitstore.matrix.sources import as_array
 from bitstore.messages import listing, option, quote
 from bitstore.runtime import Memory, Plan
-from bitstore.schema import HISTORY, Schema, Target, Task
+from bitstore.schema import Schema, Target, Task
 from bitstore.store import description
 from bitstore.store.backends.locations import Location, for_reading, holds_store
 from bitstore.store.format.earlier import At
@@ -23,7 +23,7 @@ from bitstore.store.format.version import open_version
 from bitstore.store.ids import Ids
 from bitstore.store.joining import Join
 from bitstore.store.table import StoredTable, StoredWords, StoreOrigin, as_labels, picked
-from bitstore.tables import Block, name_key, regroup
+from bitstore.tables import Block, regroup
 from bitstore.tables.to_arrow import ArrowColumn
 
 if TYPE_CHECKING:
@@ -249,29 +249,18 @@ class View:
         own = table.record.target
         if own and name == own.name and task in (None, own.task):
             name = task = None
-        unwanted = self._columns_named(without, "without")
-        for column, derived in table.schema.derived.items():
-            is_past_of = derived.table is None and derived.column in unwanted
-            if is_past_of or name in derived.reads or unwanted.intersection(derived.reads):
-                unwanted.add(column)
+        unwanted = table.schema.with_dependents(table.resolve_all(as_names(without), option("without")))
+        present = (column for column, derived in table.schema.derived.items() if name in derived.reads)
+        unwanted |= table.schema.with_dependents(present)
         kept_nodes = self._nodes_without(unwanted | {name}, only := as_names(only), nodes)
         rows = self.where(conditions := as_names(where), memory).rows
         if conditions and not len(rows):
             shown = " and ".join(map(quote, conditions))
             raise BitstoreError(f"No row meets {option('where')} {shown}. Check the spelling of its values.")
-        wanted = self._columns_named(only, "only")
+        wanted = set(self._table.resolve_all(only, option("only")))
         left_out = self._left_out | unwanted | (table.kinds.keys() - wanted if wanted else set())
         left_out -= {self.id_name, own.name if own and name is None else name}
         return View(table, rows, kept_nodes, name, task, memory, frozenset(left_out))
-
-    def _columns_named(self, names: ColumnNames, keyword: str) -> set[str]:
-        """A related table's name, or "history", stands for all the columns that are derived from it."""
-        table, found = self._table, set[str]()
-        for name in as_names(names):
-            derived = table.schema.derived.items() if table.find(str(name)) is None else ()
-            whole = [column for column, each in derived if name_key(each.table or HISTORY) == name_key(name)]
-            found.update(whole or [table.resolve(name, option(keyword))])
-        return found
 
     def _nodes_without(self, unwanted: set[Any], only: list[str], first: int | None) -> Rows:
         nodes, width = self.nodes, self._table.record.nodes
@@ -283,11 +272,11 @@ class View:
                 )
             nodes = picked(nodes, as_array(nodes) < first)
         features = [column.name for column in self.layer.schema.columns]
-        wanted, schema = self._columns_named(only, "only"), self.layer.schema
+        wanted, schema = set(self._table.resolve_all(only, option("only"))), self.layer.schema
         readable = {*features}
         for column, derived in schema.derived.items():
             sources = {*derived.reads, derived.column if derived.table is None else None} - {None}
-            if wanted and derived.table is None and sources <= {*wanted, schema.time}:
+            if derived.table is None and sources & wanted and sources <= {*wanted, schema.time}:
                 wanted.add(column)
             readable |= {column, *sources}
         if idle := sorted(wanted - readable):

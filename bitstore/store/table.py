@@ -1,6 +1,6 @@
 """Reading a version of a store: its bits, and its features, carried columns, target and id by name."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -81,6 +81,14 @@ class StoredTable:
                 f"{flag} names {quote(name)}, which is not a column of the store. It has "
                 f"{listing(known, 60)}.{' Give each name on its own.' * (',' in str(name))}"
             )
+        return found
+
+    def resolve_all(self, names: Iterable[Any], flag: str) -> list[str]:
+        """As `resolve`, where a related table's name or "history" stands for the columns derived from it."""
+        found = []
+        for name in names:
+            derived = [] if self.find(str(name)) else self.schema.derived_from(str(name))
+            found += derived or [self.resolve(name, flag)]
         return found
 
     def resolve_stored(self, name: Any, flag: str) -> str:

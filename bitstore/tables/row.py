@@ -6,7 +6,7 @@ as a table, so both ways give the same answers and the same refusals.
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta
 from typing import Any
@@ -43,8 +43,11 @@ class _Row(Part):
         yield self.block
 
 
-def open_row(row: dict[Any, Any], schema: Schema) -> Table | None:
-    """The table of this one row under a known schema, or None if the row must be read as a table."""
+def open_row(row: dict[Any, Any], schema: Schema, values: Sequence[str] = ()) -> Table | None:
+    """The table of this one row under a known schema, or None if the row must be read as a table.
+
+    Its block has the `values` of these columns.
+    """
     builder, id_name = BlockBuilder(schema, from_pandas=True), schema.id if schema.id in row else None
     numbers, codes, arrays = [], [], {}
     try:
@@ -58,9 +61,14 @@ def open_row(row: dict[Any, Any], schema: Schema) -> Table | None:
                 arrays[column.name] = array
         ids = None if id_name is None else np.array([_text(row[id_name])], object)
         _check_keys(row, schema)
+        kept = (
+            pa.table({name: _value(row[name], schema.column(name), builder) for name in values})
+            if values
+            else None
+        )
     except (KeyError, TypeError, ValueError, OverflowError, pa.ArrowException):
         return None
-    block = Block(0, np.array([numbers], np.float64), np.array([codes], np.int32), None, ids, arrays)
+    block = Block(0, np.array([numbers], np.float64), np.array([codes], np.int32), None, ids, arrays, kept)
     return Table(schema, [_Row(0, 1, builder, block)], _ROW_BYTES, 0, id_name=id_name)
 
 
@@ -104,6 +112,14 @@ def _read(cell: Any, column: Column, builder: BlockBuilder) -> _Cell:
     else:
         _require(kind in _SCALARS - _TIMES and len(column.null_means) < 2)
     return _through_arrow(cell, column, builder)
+
+
+def _value(cell: Any, column: Column, builder: BlockBuilder) -> pa.Array:
+    if column.kind == "number" and cell is not None:
+        return pa.array([cell], pa.float64(), from_pandas=True)
+    if column.kind == "date" and not column.zone and cell is not None and cell is not pd.NaT:
+        return pa.array([_time(cell)], pa.timestamp("us"))
+    return builder.reader(column).read(pa.array([cell], from_pandas=True), values=True).values
 
 
 def _read_date(cell: Any, column: Column, builder: BlockBuilder) -> _Cell:

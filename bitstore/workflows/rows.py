@@ -28,6 +28,7 @@ from bitstore.tables import (
     open_table,
     to_frame,
 )
+from bitstore.tables.row import open_row
 from bitstore.workflows.blocks import block_rows, stored_rows, take_rows
 from bitstore.workflows.frames import row_keys
 from bitstore.workflows.selection import as_view, stored_name
@@ -254,6 +255,9 @@ def open_rows(
     schema = replace(model.schema, null_label=model.null_label) if known else model.schema
     server = None if store is None else server_for(as_view(store).snapshot, schema)
     schema = server.raw_schema(schema) if server else schema
+    is_row = type(source) is dict and not (labelled or reading)
+    if server and is_row and (row := open_row(source, schema, [column.name for column in server.raw])):
+        return TableRows(model, row, plan, server)
     read = [
         target,
         known and known.name,

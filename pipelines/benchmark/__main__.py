@@ -20,6 +20,7 @@ GROUPS = [
     "reading",
     "growing",
     "history",
+    "following",
     "chunks",
     "sharing",
     "learners",

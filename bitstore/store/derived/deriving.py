@@ -27,6 +27,7 @@ from bitstore.store.format.columns import encode_part
 from bitstore.store.format.damage import DamageError
 from bitstore.store.format.layout import PART_BYTES, ColumnParts
 from bitstore.store.format.record import ColumnGroup, part_sizes
+from bitstore.store.format.version import Version
 from bitstore.store.format.writer import Draft
 from bitstore.store.joining import cut_at
 
@@ -52,7 +53,7 @@ def derive(draft: Draft, plan: Plan, changed: Collection[str] | None = None) -> 
     before = {each.name: each for each in relations_of(draft.base.record)} if draft.base else {}
     relations, altered = relations_of(draft.record), set(changed or ())
     for place, relation in enumerate(relations):
-        job = _Derivation(draft, _without_unread(draft, relation), plan)
+        job = _Derivation(draft, relation, plan)
         old = None if changed is None or altered & job.reads else before.get(relation.name)
         relations[place], is_whole = job.run(old)
         altered.update(job.names if is_whole else ())
@@ -62,15 +63,14 @@ def derive(draft: Draft, plan: Plan, changed: Collection[str] | None = None) -> 
         draft.change(record, (page for name, page in pages.items() if is_whole or name not in held))
 
 
-def _without_unread(draft: Draft, relation: Relation) -> Relation:
-    """Write a related table again if it holds a column that has been dropped."""
-    if not relation.table:
-        return relation
-    theirs, names = related_schema(draft, relation), needed_columns(relation, draft.layer.schema)
-    if len(names) == len(theirs.stored):
-        return relation
-    parts = related_rows(draft, replace(relation, history=None)).read(names)
-    return keep_rows(draft, replace(relation, table=replace(relation.table, sizes=())), parts, theirs)
+def drop_unread_columns(draft: Draft, source: Version | Draft) -> None:
+    """Give the draft narrower files for each of the source's related tables that it no longer reads whole."""
+    for relation in relations_of(draft.record):
+        if relation.table:
+            theirs, names = related_schema(source, relation), needed_columns(relation, draft.layer.schema)
+            if len(names) < len(theirs.stored):
+                parts = related_rows(source, replace(relation, history=None)).read(names)
+                keep_rows(draft, replace(relation, table=replace(relation.table, sizes=())), parts, theirs)
 
 
 class _Derivation:

@@ -207,7 +207,9 @@ def _check_fresh(relation: Relation, history: History, times: np.ndarray, start:
     if relation.last is None:
         return
     usual = history.gap + relation.wait
-    if not (is_stale := times > relation.last + STALE_FACTOR * usual).any():
+    # Where events come every second but an entity's weeks apart, a pause of a day changes little.
+    shortest = min((each.half_life for each in history.columns if each.key and each.half_life), default=0)
+    if not (is_stale := times > relation.last + max(STALE_FACTOR * usual, shortest)).any():
         return
     row = int(is_stale.argmax())
     is_own = relation.name == HISTORY

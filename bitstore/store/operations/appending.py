@@ -1,5 +1,6 @@
 """More rows for a store, and the nodes that their new values need."""
 
+import math
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -20,6 +21,9 @@ from bitstore.store.operations.job import Change
 from bitstore.store.operations.relating import AppendRelated
 from bitstore.store.operations.table_job import InPlaceJob
 from bitstore.tables import ReadOptions, Table, name_key, open_table, with_earlier_rows
+
+# Counts pass their range with nearly every row, so history gets new nodes only as the store grows this much.
+_HISTORY_STEP = 1.1
 
 
 def append(
@@ -123,8 +127,15 @@ class Append(InPlaceJob):
     def write_derived(self, draft: Draft) -> None:
         """The layer can grow only now, since the new rows' derived values may be new too."""
         super().write_derived(draft)
-        if self.grow and self.can_grow:
-            self.grow_nodes(draft, draft.layer.schema, range(self.old.rows, draft.record.rows))
+        if not (self.grow and self.can_grow):
+            return
+        schema, rows = draft.layer.schema, range(self.old.rows, draft.record.rows)
+        before, after = (int(math.log(n_rows, _HISTORY_STEP)) for n_rows in (rows.start, rows.stop))
+        if after > before:
+            rows = range(min(rows.start, int(_HISTORY_STEP**before)), rows.stop)
+        else:
+            schema = schema.without({name for name, derived in schema.derived.items() if derived.is_summary})
+        self.grow_nodes(draft, schema, rows)
 
     def _check_new_files(self) -> None:
         seen = self.inputs.among(self.old.batches.candidates(self.inputs.fingerprints))

@@ -18,7 +18,7 @@ from bitstore.messages import listing, option, quote
 from bitstore.runtime import Memory, Plan, tell
 from bitstore.store import ColumnNames, Conditions, Location, Store, View
 from bitstore.store.backends.locations import for_writing
-from bitstore.store.derived.deriving import derive
+from bitstore.store.derived.deriving import derive, drop_unread_columns
 from bitstore.store.derived.relations import relations_of, without_derived
 from bitstore.store.format.columns import names_by_group
 from bitstore.store.format.layout import ChunkLayout
@@ -148,6 +148,7 @@ class Edit(InPlaceJob):
         nodes = range(0) if draft.layer.schema.derived else self.kept_nodes()
         rewriter = Rewriter(draft, self.base, self.kept_rows(), nodes, self.plan, self.patch())
         rewriter.write_values()
+        drop_unread_columns(draft, self.base)
         derive(draft, self.plan, self.changed_columns())
         rewriter.write_bits()
         write_index(draft, self.plan)
@@ -259,7 +260,7 @@ class Drop(Edit):
         """Those that the store holds. One that was left out or dropped before is no error."""
         table = StoredTable(self.base)
         held = {*table.kinds, *(column.name for column in table.schema.stored)}
-        given = [table.resolve(name, "The call") for name in self.given]
+        given = table.resolve_all(self.given, "The call")
         held &= table.schema.with_dependents(given)
         return [name for name in dict.fromkeys([*given, *table.schema.derived]) if name in held]
 

@@ -7,7 +7,7 @@ are left. Models keep their own layers, and with them encode the stored columns.
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,8 @@ from bitstore.runtime import Plan, tell
 from bitstore.schema import BOOLEAN_LEVELS, Column, Schema
 from bitstore.store import ColumnNames, Conditions, Store, as_names
 from bitstore.store.backends.files import HASHED
+from bitstore.store.derived.deriving import derive, drop_unread_columns
+from bitstore.store.derived.relations import relations_of, without_derived
 from bitstore.store.format import log
 from bitstore.store.format.columns import StoredColumns, StoredRows
 from bitstore.store.format.record import CACHE, Commit, Record, StoredTarget
@@ -97,6 +99,28 @@ class Remains:
         )
         if self.lacks_rows:
             check_erasable(source)
+        self.without = source.layer.schema.with_dependents([*without, *self._shares_of_lost_classes()])
+
+    def _shares_of_lost_classes(self) -> Iterator[str]:
+        """The columns of history that are named after a class which no row has."""
+
+        @cache
+        def classes(name: str) -> set[str]:
+            target, codes = self.stored.column(name, self.rows, "classification", self.plan)
+            return {str(target.labels[code]).casefold() for code in np.unique(codes[codes >= 0])}
+
+        own = (each.history for each in relations_of(self.source.record) if each.history and not each.table)
+        for column in (column for history in own for column in history.columns):
+            has_words = column.level and self.stored.kinds[str(column.source)] == "category"
+            if has_words and str(column.level).casefold() not in classes(column.source):
+                yield column.name
+
+    @property
+    def changes_history(self) -> bool:
+        """Whether the rows that are left out were in the past of those that stay."""
+        return len(self.rows) < self.source.record.rows and any(
+            derived.table is None for derived in self.schema.derived.values()
+        )
 
     def table(self, schema: Schema) -> Table:
         names = stored_names(schema, [column.name for column in schema.columns])
@@ -144,8 +168,10 @@ class Remains:
         return tuple(value for value in self.source.layer.schema.dtype(name).order if value in used)
 
     def _used(self, schema: Schema) -> tuple[Column, ...]:
-        """The schema's columns without the levels that no row has."""
-        coded = schema.select(column.name for column in schema.columns if column.levels)
+        """The schema's columns without the levels that no row has. Looked-up ones are their table's."""
+        coded = schema.select(
+            column.name for column in schema.columns if column.levels and not column.derived
+        )
         is_used = {column.name: np.zeros(len(column.levels) + 2, bool) for column in coded.columns}
         for block in self.stored.blocks(self.rows, coded, self.plan) if is_used else ():
             for name, place in coded.code_index.items():
@@ -158,7 +184,7 @@ class Remains:
             null_means = tuple(level for level in column.null_means if not level or level in levels)
             return replace(column, levels=levels, null_means=null_means)
 
-        return tuple(map(pruned, schema.columns))
+        return tuple(column if column.derived else pruned(column) for column in schema.columns)
 
     @property
     def has_unused_values(self) -> bool:
@@ -202,6 +228,7 @@ class Remains:
             columns=old.columns and tuple(groups),
             default_nodes=layer.n_nodes if is_default else old.default_nodes,
         )
+        record = without_derived(record, layer.schema)
         return with_layer(record.without_caches().without_sources(), layer)
 
     def write(self, draft: Draft) -> None:
@@ -209,10 +236,20 @@ class Remains:
         nodes = np.empty(0, np.int64) if nodes is None else nodes[: draft.record.nodes]
         rewriter = Rewriter(draft, self.source, self.rows, nodes, self.plan)
         rewriter.write_values(self.target[1])
+        drop_unread_columns(draft, self.source)
         for name, digest in draft.record.files.items():
             if not draft.checksums[HASHED][draft.record.hashed.digests.index(digest)]:
                 draft.keep(name, self.source.file(name))
-        if len(nodes):
+        derive(draft, self.plan)
+        if self.changes_history:  # The layer has seen the old values.
+            old, schema = draft.layer, draft.layer.schema
+            settings = (old.n_nodes, old.kind, old.seed, old.scale)
+            layer = fit_layer(draft.columns().table(schema), *settings, plan=self.plan)
+            layer = replace(layer, schema=schema, former=old.former)
+            record = replace(draft.record, layer=replace(draft.record.layer, identity=layer.identity))
+            draft.grow(with_layer(record, layer), layer)
+            Encoding(draft, self.plan).from_columns(range(draft.record.rows))
+        elif len(nodes):
             rewriter.write_bits()
         else:  # From the source's columns, since a copy of bits only has none.
             pending = Pending.of(draft, range(draft.record.rows), values=False)
@@ -246,7 +283,9 @@ class Erase(Job):
     def prepare(self) -> Change:
         layer, nodes = self.remains.layer
         record = self.remains.record(layer)
-        names = ["bits"] * (nodes is None) + ["target"] * (self.remains.target[1] is not None)
+        names = ["bits"] * (nodes is None or bool(self.remains.without)) + ["target"] * (
+            self.remains.target[1] is not None
+        )
         grids = [record.grids[name] for name in names]
         return Change(record, layer, {grid.key(index) for grid in grids for index in grid.indices()})
 
@@ -295,7 +334,7 @@ class CopyRemains(Job):
     ) -> "CopyRemains":
         table = StoredTable(source)
         rows = Store(table).select(where=where, memory=plan).rows
-        names = {table.resolve(name, option("without")) for name in as_names(without)}
+        names = table.schema.with_dependents(table.resolve_all(as_names(without), option("without")))
         if all(column.name in names for column in table.schema.columns):
             raise StoreError(f"{option('without')} leaves no column to feed the layer. Leave fewer out.")
         return cls(Remains(source, rows, names, plan), nodes, bits_only, overwrite)
@@ -306,6 +345,11 @@ class CopyRemains(Job):
         return [remains.source.commit.checksums, rows, sorted(remains.without), self.nodes, self.bits_only]
 
     def prepare(self) -> Change:
+        if self.bits_only and self.remains.changes_history:
+            raise StoreError(
+                f"The history of the chosen rows is computed from their columns. Copy with {option('where')} "
+                f"first, and that copy with {option('bits_only', True)}."
+            )
         whole = self.remains.layer[0]
         return narrowed(self.remains.record(whole), whole, self.nodes, self.bits_only)
 
