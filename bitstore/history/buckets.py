@@ -58,7 +58,7 @@ def in_time_order(read: Callable[[], Iterable[np.ndarray]], size: int) -> Iterat
     step, samples, latest, is_sorted = max(1, size // _SAMPLES_A_SLICE), [], -np.inf, True
     for records, ranks in _ranked(read(), size):
         times = records[:, TIME]
-        is_sorted = is_sorted and latest <= times[0] and (times[:-1] <= times[1:]).all()
+        is_sorted = is_sorted and latest <= times[0] and bool((times[:-1] <= times[1:]).all())
         latest = times[-1]
         samples.append((ranks if is_sorted else np.sort(ranks))[::step].copy())
     if is_sorted:
@@ -68,7 +68,7 @@ def in_time_order(read: Callable[[], Iterable[np.ndarray]], size: int) -> Iterat
     slices = Buckets(len(edges) + 1, records.shape[1])
     for records, ranks in _ranked(read(), size):
         slices.add(records, edges.searchsorted(ranks, "right"))
-    for records in map(slices.read, np.flatnonzero(slices.sizes)):
+    for records in map(slices.read, np.flatnonzero(slices.sizes).tolist()):
         yield records.take(time_order(records), axis=0)
     slices.close()
 

@@ -29,7 +29,7 @@ class Rows:
 
     def batches(self, names: Iterable[str], size: int) -> Iterator[tuple[int, pa.Table]]:
         """Batches of `size` rows but for the last, each with the number of its first row."""
-        start, held = 0, []
+        start, held = 0, list[pa.Table]()
         for table in self.read(list(dict.fromkeys(names))) if self.n_rows else ():
             if held and held[0].schema != table.schema:  # Parts of a store may differ in their types.
                 yield start, (rest := pa.concat_tables(held))

@@ -192,7 +192,8 @@ class _Pass:
             # By the keys' leading bits, so that partitions follow one another as pages do. NO_KEY gives -1.
             buckets.add(records, (key_column(records) >> 31) * count >> 32)
 
-        for page in self.kept.tail if pages else ():
+        for page in self.kept.tail:
+            assert pages, "A state needs its shelf."
             add(self._events, pages.read(page, program.event_width)[1])
         for start, table in self.events.batches(program.reads(True), batch_rows) if self.events else ():
             check_not_before(records := program.records(table, start, True), last - program.history.gap)

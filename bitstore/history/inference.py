@@ -354,7 +354,7 @@ class _Sample:
             table.take(np.arange(-start % step, len(table), step))
             for start, table in (rows.batches(names, _SAMPLE_CELLS // len(names)) if names else ())
         ]
-        self._keys = np.concatenate([keys_of(table, key) for table in self._tables] or [[]])
+        self._keys = np.concatenate([keys_of(table, key) for table in self._tables] or [np.empty(0)])
 
     def _cells(self, name: str) -> Iterator[pa.Array]:
         return (column_of(table, name) for table in self._tables)

@@ -69,7 +69,7 @@ def _integer_key(text: np.ndarray, start: int, stop: int) -> np.int64:
 def hash_texts(offsets: np.ndarray, text: np.ndarray, any_case: bool, keys: np.ndarray) -> None:
     """Spaces around a text do not count, and a blank one has NO_KEY."""
     for row in range(len(keys)):
-        start, stop = np.int64(offsets[row]), np.int64(offsets[row + 1])
+        start, stop = offsets[row], offsets[row + 1]
         while start < stop and text[start] <= 32:
             start += 1
         while start < stop and text[stop - 1] <= 32:
