@@ -115,6 +115,14 @@ class Layer:
         n_dates = sum(column.kind == "date" for column in self.schema.columns)
         return 16 * (len(self.schema.columns) + 8 * n_dates) + 2 * min(self.n_nodes, NODE_BATCH) // 8
 
+    @property
+    def compiling_bytes(self) -> int:
+        """What a first run takes for the kernels of text, vectors or history, if the layer has those."""
+        is_plain = not any(
+            c.has_text or c.kind in ("set", "vector") or c.derived for c in self.schema.columns
+        )
+        return 0 if is_plain else 30_000_000
+
     def at_most(self, n_nodes: int) -> int:
         """A user's number of first nodes. Where the table set the width, a larger number means them all."""
         if n_nodes <= self.n_nodes or not self.groups[0].has_default_width:

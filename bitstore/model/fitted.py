@@ -16,7 +16,7 @@ from bitstore.model.linear_part import LinearPart
 from bitstore.model.links import OutputKind
 from bitstore.model.offset import Offset
 from bitstore.model.predictor import Predictor, decide
-from bitstore.model.trees import Intervals
+from bitstore.model.trees import BoostedTrees, Intervals
 from bitstore.runtime import Plan
 from bitstore.schema import FORMAT_1, Schema, Target
 from bitstore.tables import Block
@@ -69,6 +69,13 @@ class Model(Plain):
     def schema(self) -> Schema:
         """The raw columns that the model reads."""
         return self.known_layer.schema_for(self.nodes, self.cell_columns)
+
+    @property
+    def compiling_bytes(self) -> int:
+        """What a first run takes for the kernels that trees on numbers and categories do not need."""
+        return self.known_layer.compiling_bytes + (
+            0 if isinstance(self.predictor, BoostedTrees) else 20_000_000
+        )
 
     def encode(self, block: Block, schema: Schema) -> BitMatrix:
         """The bits of the model's nodes for raw rows, with those rows behind them."""

@@ -25,8 +25,8 @@ COMPILER = 120_000_000
 """What compiling the kernels on a first run, or drawing a plot, adds to the baseline."""
 USABLE_SHARE = 0.85
 """Allocators keep freed pages for a while, so at most this share of the rest is handed out."""
-LIGHT_BASELINE, LIGHT_SHARE = 325_000_000, 0.8
-"""The same for a process without scikit-learn, which fits no model, with its few kernels' compiling."""
+LIGHT_BASELINE, LIGHT_SHARE = 320_000_000, 0.8
+"""The same without scikit-learn, when no model is fitted. It includes compiling the commonest kernels."""
 MARGIN = 300_000_000
 """What a refusal adds for a job's later steps: more than the buffers of fixed size that any step reserves."""
 
@@ -179,6 +179,10 @@ class Plan:
                 f"least {least} MB. Use {option('memory', f'{enough}MB')}{way_out and f', or {way_out}'}."
             )
         return replace(self, reserved=reserved)
+
+    def reserve_compiling(self, size: int) -> "Plan":
+        """Set aside room to compile more kernels than a light process counts on."""
+        return self.reserve(size, "compiling on a first run") if self.is_light and size else self
 
     def reserve_tasks(self, task_size: float, purpose: str, way_out: str = "") -> "Plan":
         """Set aside room for tasks of a fixed size, with fewer workers if not all of them fit."""

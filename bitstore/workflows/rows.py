@@ -103,7 +103,7 @@ class InputRows(ABC):
 
     def __init__(self, model: Model, plan: Plan) -> None:
         self.model, self.schema = model, model.schema
-        self.plan = plan
+        self.plan = plan.reserve_compiling(model.compiling_bytes)
         """What is left of the budget while the rows are read."""
 
     @abstractmethod

@@ -274,6 +274,7 @@ def reserve_encoding(
     )
     if uploads > 1:
         plan, held = replace(plan, workers=max(plan.workers, MOST_UPLOADS)), held + UPLOAD_BYTES
+    plan = plan.expecting(held + task_bytes).reserve_compiling(layer.compiling_bytes)
     plan.reserve(held + task_bytes, "encoding this table")  # So that a refusal names the whole need.
     plan = plan.reserve(held, "encoding this table").reserve_tasks(task_bytes, "encoding this table")
     more = plan.block_rows(
