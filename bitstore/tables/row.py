@@ -27,6 +27,8 @@ _NUMBERS = frozenset({float, int, np.float64, np.float32, np.int64, np.int32})
 _LEVELS = frozenset({str, int, np.int64, np.int32})
 _TIMES = frozenset({datetime, date, pd.Timestamp})
 _SCALARS = _NUMBERS | _LEVELS | _TIMES | {bool, np.bool_, type(None)}
+_PLAIN = re.compile(r"-?\d{1,15}(?:\.(?:\d\d?|\d{4,17}))?", re.ASCII)
+"""A number whose point cannot separate thousands."""
 _ISO = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d{1,6})?)?(?:Z|[-+]\d\d:\d\d)?)?", re.ASCII)
 _EPOCH, _MICROSECOND = datetime(1970, 1, 1), timedelta(microseconds=1)
 _ROW_BYTES = 2**10
@@ -97,7 +99,7 @@ def _read(cell: Any, column: Column, builder: BlockBuilder) -> _Cell:
             return math.nan, MISSING if column.levels else None, None
         return _through_arrow(None, column, builder)
     if column.kind == "number":
-        _require(kind in _NUMBERS and abs(cell) < 2**53)
+        _require(_PLAIN.fullmatch(cell) if kind is str else kind in _NUMBERS and abs(cell) < 2**53)
         return float(cell) + 0.0, MISSING if column.levels else None, None
     if column.kind == "date":
         return _read_date(cell, column, builder)
