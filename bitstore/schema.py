@@ -151,12 +151,17 @@ class Derivation:
     """A digest of how it is computed. A store can serve a model whose columns have its own digests."""
 
     @property
+    def sources(self) -> set[str]:
+        """The store's columns whose present or past values it reads."""
+        return {*self.reads, *([self.column] if self.column and self.table is None else ())}
+
+    @property
     def is_summary(self) -> bool:
         return self.summary != LOOKUP
 
     @classmethod
     def from_json(cls, record: dict[str, Any]) -> "Derivation":
-        derivation = cls(**(record | {"reads": _texts(record["reads"])}))
+        derivation = replace(cls(**record), reads=_texts(record["reads"]))
         texts = (derivation.summary, derivation.column or "", derivation.table or "", derivation.definition)
         if set(map(type, texts)) != {str}:
             raise TypeError("expected texts")
@@ -429,7 +434,7 @@ class Schema:
         """These columns, and the derived ones that read their present or their past values."""
         found = set(names)
         for column, each in self.derived.items():
-            if found.intersection(each.reads) or (each.table is None and each.column in found):
+            if found & each.sources:
                 found.add(column)
         return found
 

@@ -14,7 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from bitstore.errors import BitstoreError
 from bitstore.layer import Layer, restrict
-from bitstore.learners.leaks import check_no_leak, target_name
+from bitstore.learners.leaks import check_no_leak, target_name, without_carried_history
 from bitstore.learners.monotone import with_directions, with_monotone_columns
 from bitstore.learners.random_layer import checked_table, default_bits
 from bitstore.learners.targets import (
@@ -118,9 +118,13 @@ class BitLearner(BaseEstimator):
         X, plan = self._given_bits(X), plan or Plan.of(self.memory)
         return self._restricted(X, plan), plan
 
-    def _restricted(self, given: BitMatrix, plan: Plan, **options: Any) -> BitMatrix:
+    def _restricted(
+        self, given: BitMatrix, plan: Plan, target: str | None = None, **options: Any
+    ) -> BitMatrix:
         """Note the nodes that these training rows may use, and the part of the layer that the model keeps."""
-        X, self.layer_ = restrict(given, plan, is_classifier(self) or is_regressor(self), **options)
+        X, self.layer_ = restrict(
+            without_carried_history(given, target), plan, is_classifier(self) or is_regressor(self), **options
+        )
         self.nodes_ = X.nodes
         if self.n_features_in_ == given.n_nodes:  # it counts nodes, and not the columns of a raw table
             self.n_features_in_ = X.n_nodes
@@ -172,7 +176,9 @@ class BitLearner(BaseEstimator):
             check_no_leak(data.X, data.y, data.classes, data.name, plan)
         constraints = getattr(self, "monotonic_cst", None)
         data = with_monotone_columns(data, constraints)
-        X = self._restricted(data.X, plan, groups=given.groups, times=given.times, private=not data.is_fold)
+        X = self._restricted(
+            data.X, plan, data.name, groups=given.groups, times=given.times, private=not data.is_fold
+        )
         data = with_directions(replace(data, X=X), constraints)
         self.training_ = {**(self.training_ or {}), "rows": len(data), "unlabelled": data.n_unlabelled}
         if data.monotone:

@@ -8,6 +8,7 @@ import pandas as pd
 import pyarrow as pa
 
 from bitstore.errors import BitstoreError
+from bitstore.learners.monotone import without_columns
 from bitstore.learners.training_data import TrainingData
 from bitstore.matrix import BitMatrix, Origin
 from bitstore.messages import option, quote
@@ -60,6 +61,16 @@ def check_no_leak(
         )
     for column in deciding:
         tell(decides_alone(column))
+
+
+def without_carried_history(X: BitMatrix, target: str | None) -> BitMatrix:
+    """A carried column has a history in case it becomes the target. No other model may read that."""
+    if X.layer is None or not (schema := X.layer.schema).derived:
+        return X
+    carried = {column.name for column in schema.carried} - {target}
+    return without_columns(
+        X, [n for n, d in schema.derived.items() if d.table is None and d.column in carried]
+    )
 
 
 def target_name(data: TrainingData, given: Any, plan: Plan) -> str | None:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from datetime import timedelta
 from typing import Any
 
 from bitstore.errors import StoreError
@@ -51,6 +52,15 @@ def _kinds(version: Version) -> tuple[dict[str, str], dict[str, str]]:
     return features, carried
 
 
+def _relations(version: Version) -> dict[str, Any]:
+    """The time, the gap, and the names of the derived columns by what they come from."""
+    schema, derived = version.layer_fields()["schema"], dict[str, list[str]]()
+    for column in (*schema["columns"], *schema.get("carried", ())):
+        if "derived" in column:
+            derived.setdefault(column["derived"]["table"] or "history", []).append(column["name"])
+    return {"time": schema.get("time"), "gap": schema.get("gap"), "derived": derived}
+
+
 def info(version: Version) -> dict[str, Any]:
     record, target = version.record, version.record.target
     features, carried = _kinds(version)
@@ -62,6 +72,7 @@ def info(version: Version) -> dict[str, Any]:
         "columns": list(features),
         "carried": list(carried),
         "types": features | carried,
+        **_relations(version),
         "has_columns": bool(record.columns),
         "target": target and target.name,
         "task": target and target.task,
@@ -81,12 +92,17 @@ def summary(version: Version) -> dict[str, str]:
     """A few lines for people, with the user's own text quoted and escaped."""
     record, target = version.record, version.record.target
     features, carried = _kinds(version)
+    time, gap, derived = _relations(version).values()
+    is_dated = (features | carried).get(time) == "date"
+    after = f", with a gap of {timedelta(seconds=gap) if is_dated else f'{gap:g}'}" if gap else ""
     lines = {
         "rows": f"{record.rows:,}" + (f" in {len(record.batches):,} batches" if record.batches[1:] else ""),
         "nodes": f"{record.nodes:,} ({record.layer.kind}, seed {record.layer.seed})",
         "bits": format_size(8 * record.rows * record.words),
         "columns": _some(list(features)) + ("" if record.columns else ", whose values are not stored"),
         "carried": _some(list(carried)) if carried else "",
+        "time": "" if time is None else f"{time!r:.60}{after}",
+        "derived": ", ".join(f"{len(names):,} from {table!r:.40}" for table, names in derived.items()),
         "target": "none",
         "id": "" if record.id is None else f"{record.id!r:.60}",
         "layer": record.layer.identity[:16],

@@ -157,10 +157,11 @@ class View:
         """The id and the columns in `only`; or else all that `select` did not leave out, and the target."""
         if not (only := as_names(only)):
             return [name for name in self._stored(None) if name not in self._left_out]
-        groups = (self._columns_named(name, "only") for name in only)
-        names = [name for group in groups for name in [c for c in self._table.kinds if c in group] or group]
+        names = self._table.resolve_all(only, option("only"))
         names = [self._table.resolve_stored(name, option("only")) for name in names]
-        return list(dict.fromkeys(names if self.id_name in (None, *names) else [self.id_name, *names]))
+        return list(
+            dict.fromkeys([self.id_name, *names] if self.id_name and self.id_name not in names else names)
+        )
 
     def head(self, n: int = 5, columns: ColumnNames = None) -> pd.DataFrame:
         """The first rows of `table`, in the named or else the chosen columns. No other row is read."""
@@ -275,7 +276,7 @@ class View:
         wanted, schema = set(self._table.resolve_all(only, option("only"))), self.layer.schema
         readable = {*features}
         for column, derived in schema.derived.items():
-            sources = {*derived.reads, derived.column if derived.table is None else None} - {None}
+            sources = derived.sources
             if derived.table is None and sources & wanted and sources <= {*wanted, schema.time}:
                 wanted.add(column)
             readable |= {column, *sources}

@@ -285,6 +285,18 @@ def test_a_targets_past_is_read_and_its_present_is_not(path):
         bitstore.BoostRegressor().fit(store.bits, store.table()["price"])
 
 
+def test_a_carried_columns_past_is_read_only_to_predict_it(path):
+    table = sales(0, 150, (0, 30)).assign(state=lambda rows: np.where(rows["price"] > 5.5, "late", "early"))
+    store = build(table.assign(price=np.arange(150) % 11), path, carry="state")
+    check(store, table.assign(price=np.arange(150) % 11))
+    assert "last state=late by shop" in bitstore.train(store, model="logistic", target="state").columns_
+    for model in (
+        bitstore.train(store, model="ridge"),
+        bitstore.BoostRegressor().fit(store.bits, store.target),
+    ):
+        assert not any("state" in name for name in model.columns_)
+
+
 def test_a_target_that_equals_its_history_is_no_leak(path):
     table = sales(0, 300, (0, 100), missing=0)
     table["sold"] = table["shop"].map({"a": 1.5, "b": 2.25, "c": 3.5, "d": 9.75})

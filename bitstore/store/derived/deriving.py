@@ -82,8 +82,7 @@ class _Derivation:
         self.columns = relation.columns(draft.layer.schema)
         self.names = [column.name for column in self.columns]
         self.parts: ColumnParts = next(p for p in draft.record.column_parts if self.names[0] in p.columns)
-        derivations = [column.derived for column in self.columns if column.derived]
-        self.reads = {n for each in derivations for n in (*each.reads, None if each.table else each.column)}
+        self.reads = {name for column in self.columns if column.derived for name in column.derived.sources}
 
     def run(self, old: Relation | None) -> tuple[Relation, bool]:
         """The relation with its new state, and whether the old rows were derived again."""
@@ -109,11 +108,13 @@ class _Derivation:
         draft, relation, rows, events = self.draft, self.relation, self.own.rows(first), None
         if relation.table:
             events = related_rows(draft, relation, len(old.table.sizes) if old and old.table else 0)
-        with summarise(history, rows, self.plan, events, old and old.state, StoreShelf(draft)) as summaries:
+        with summarise(
+            history, rows, self.plan, events, old.state if old else None, StoreShelf(draft)
+        ) as summaries:
             self._write(self._tables(summaries, first), first)
         if relation.table and rows.n_rows and self._are_new(first):
             self._tell_unmatched(summaries.unmatched, rows.n_rows, "no earlier event")
-        last, wait = latest_time(history, rows if events is None else events, old and old.last)
+        last, wait = latest_time(history, rows if events is None else events, old.last if old else None)
         if (
             relation.table and relation.last is None and last is not None
         ):  # The rows may run on past the events.

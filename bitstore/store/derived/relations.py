@@ -211,7 +211,7 @@ def needed_columns(relation: Relation, schema: Schema) -> list[str]:
     """Those of a related table that a store with this schema reads. It keeps no others."""
     assert relation.table
     sources = (column.derived.column for column in relation.columns(schema) if column.derived)
-    time = relation.history and relation.history.event_time
+    time = relation.history.event_time if relation.history else None
     return list(filter(None, dict.fromkeys([*relation.table.keys.values(), time, *sources])))
 
 

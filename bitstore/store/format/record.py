@@ -155,7 +155,10 @@ class ColumnGroup:
     """Whether the columns are computed from others, and come from no table."""
 
     def plus(self, more: "ColumnGroup") -> "ColumnGroup":
-        """With the files of further rows."""
+        """With the files of further rows. Those of derived columns do not depend on the table's cells."""
+        if self.derived:
+            rows = range(first := sum(self.sizes), first + sum(more.sizes))
+            return replace(self, sizes=self.sizes + part_sizes(rows, self.part_rows))
         return replace(
             self,
             sizes=self.sizes + more.sizes,

@@ -10,7 +10,6 @@ from bitstore.messages import listing, option, quote
 from bitstore.runtime import Memory, Plan, tell
 from bitstore.store import Location, Store
 from bitstore.store.backends.locations import for_writing
-from bitstore.store.format.record import ColumnGroup, part_sizes
 from bitstore.store.format.version import Version, with_layer
 from bitstore.store.format.writer import Draft, writing
 from bitstore.store.ids import LOOKUP_BYTES, Ids
@@ -120,7 +119,7 @@ class Append(InPlaceJob):
             rows=old.rows + table.n_rows,
             target=replace(old.target, labels=table.target.labels) if old.target and table.target else None,
             batches=old.batches.plus(as_read(self.batch, table)),
-            columns=tuple(_longer(group, more) for group in old.columns or ()) if more else old.columns,
+            columns=tuple(group.plus(more) for group in old.columns or ()) if more else old.columns,
         )
         return Change(with_layer(record, layer), layer)
 
@@ -202,13 +201,3 @@ class Append(InPlaceJob):
         if new := [name for name in cells.names if name_key(name) not in keys]:
             keep = f" To keep its values, append with {option('carry', new[0])}." * bool(self.old.columns)
             tell(f"The store has no column {listing(new)}, so it is left out of the new rows.{keep}")
-
-
-def _longer(group: ColumnGroup, more: ColumnGroup) -> ColumnGroup:
-    """Derived columns keep their own height of files, which does not depend on the table's cells."""
-    if not group.derived:
-        return group.plus(more)
-    first = sum(group.sizes)
-    return replace(
-        group, sizes=group.sizes + part_sizes(range(first, first + sum(more.sizes)), group.part_rows)
-    )

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from datetime import timedelta
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -37,7 +38,7 @@ from bitstore.store.operations.chunk_shapes import part_rows
 from bitstore.store.operations.inputs import Inputs
 from bitstore.store.operations.job import Change
 from bitstore.store.operations.table_job import InPlaceJob
-from bitstore.tables import ReadOptions, Table, name_key, open_table, with_earlier_rows
+from bitstore.tables import ReadOptions, Table, has_column, name_key, open_table, with_earlier_rows
 from bitstore.tables.roles import Names
 
 Key = str | Sequence[str]
@@ -90,6 +91,13 @@ def _columns(schema: Schema, key: Key, keyword: str) -> list[str]:
     return list(dict.fromkeys(names.names[names.resolve(part, keyword)] for part in _parts(key, names)))
 
 
+def _sides(on: Key, schema: Schema) -> tuple[list[str], list[str]]:
+    """A key's columns in the store, and as they were given for the related table."""
+    parts, is_ours = _parts(on, names := _names(schema)), lambda part: names.find(part) is not None
+    pairs = [[part] if is_ours(part) else part.split("=", 1) for part in parts]
+    return _columns(schema, [pair[0] for pair in pairs], "on"), [pair[-1] for pair in pairs]
+
+
 def check_timeline(table: Table, timeline: Timeline) -> None:
     """What a build can refuse before it writes anything."""
     time, entities = timeline.columns(table.schema)
@@ -128,11 +136,16 @@ def with_history(owner: Version | Draft, timeline: Timeline) -> tuple[Record, Sc
     keys = [name for entity in entities for name in entity]
     _check_usable(record, schema, [time], "time")
     _check_usable(record, schema, keys, "entity")
-    # The past of a carried column would bring it into the layer.
-    names = [*(column.name for column in schema.columns if not column.derived), time]
-    target = record.target and record.target.name
-    columns = [own_column(record, schema, name) for name in dict.fromkeys([*names, target or time])]
+    target = record.target.name if record.target else None
+    names = [*(column.name for column in schema.stored if not column.derived), time, target or time]
+    # A carried column may become the target. Its words are stored as text, and here they are classes.
+    carried = {column.name for column in schema.carried}
+    own = (own_column(record, schema, name) for name in dict.fromkeys(names))
+    columns = [replace(c, kind="category") if c.name in carried and c.kind == "text" else c for c in own]
     history = infer_history(OwnRows.of(owner).rows(), columns, time, entities, timeline.gap, target)
+    history = history.without(
+        [each.name for each in history.columns if each.present and each.source in carried]
+    )
     if not history.columns:
         raise TableError(
             f"The rows have no target whose past could be summarised. Name an {option('entity')}, or a "
@@ -249,13 +262,10 @@ class AddRelated(_AddsDerived):
                 f"The store has a {quote(name)} already. Give this table another {option('name')}, or add "
                 f"its rows to that one with `append` and {option('to', name)}."
             )
-        names = _names(schema)
-        pairs = [(part, part) if "=" not in part or names.find(part) is not None else part.split("=", 1)
-                 for part in _parts(self.on, names)]  # fmt: skip
-        ours = _columns(schema, [pair[0] for pair in pairs], "on")
+        ours, theirs = _sides(self.on, schema)
         _check_usable(old, schema, ours, "on")
-        self.table = table = self._open([pair[1] for pair in pairs])
-        keys = dict(zip(ours, _columns(table.schema, [pair[1] for pair in pairs], "on"), strict=False))
+        self.table = table = self._open(theirs)
+        keys = dict(zip(ours, _columns(table.schema, theirs, "on"), strict=False))
         relation = Relation(name, None, RelatedTable(keys, (), ()), asked=self.asked)
         _check_keys(self.base, relation, table)
         if self.time is not None:
@@ -376,7 +386,7 @@ class AppendRelated(InPlaceJob):
                     f"{self.inputs.name(position)} is in {quote(relation.name)} already, or is given twice. "
                     f"To add the same rows again, use {option('again', True)}."
                 )
-        table, theirs = self._open()
+        table, theirs = self._opened
         _check_keys(self.base, relation, table)
         if relation.history is None:
             old, new = related_rows(self.base, relation), _rows_of(table)
@@ -386,26 +396,21 @@ class AppendRelated(InPlaceJob):
         layer = replace(self.old_layer, schema=schema)
         return Change(with_layer(self.old, layer), layer)
 
-    def _open(self) -> tuple[Table, Schema]:
-        """The new rows, and the schema of all. The keys and the time must be there, though carried."""
-        if not hasattr(self, "_opened"):
-            assert self.relation.table
-            before, history = related_schema(self.base, self.relation), self.relation.history
-            needed = [*self.relation.table.keys.values(), *([history.event_time] if history else ())]
-            options = replace(self.options, carry=(*self.options.carry, *needed))
-            try:
-                table = open_table(
-                    self.inputs.table, like=before, options=options, memory=self.plan, values=True, grow=True
-                )
-            except TableError as error:
-                if absent := [name for name in needed if str(error).startswith(option("carry", name))]:
-                    raise TableError(f"The new rows lack {listing(absent)}. Add that column.") from None
-                raise
-            self._opened = table, with_earlier_rows(table.schema, before)
-        return self._opened
+    @cached_property
+    def _opened(self) -> tuple[Table, Schema]:
+        """The new rows, and the schema of all."""
+        assert self.relation.table
+        before, history = related_schema(self.base, self.relation), self.relation.history
+        source, options = self.inputs.table, self.options
+        # These are carried, and a carried column may otherwise be absent.
+        for name in (*self.relation.table.keys.values(), *([history.event_time] if history else ())):
+            if not before.headerless and not has_column(source, name, options, self.plan):
+                raise TableError(f"The new rows lack {quote(name)}. Add that column.")
+        table = open_table(source, like=before, options=options, memory=self.plan, values=True, grow=True)
+        return table, with_earlier_rows(table.schema, before)
 
     def write_values(self, draft: Draft) -> None:
-        _keep_table(draft, self.relation, *self._open(), self.inputs, self.plan)
+        _keep_table(draft, self.relation, *self._opened, self.inputs, self.plan)
 
     def write_derived(self, draft: Draft) -> None:
         super().write_derived(draft)
