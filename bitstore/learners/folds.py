@@ -14,6 +14,11 @@ Split = tuple[np.ndarray, np.ndarray]
 
 _STRATUM = 20  # neighbouring values of a numeric target that are shuffled as one class
 STRATIFIED_ROWS = 2**19
+STRETCH_EDGES = np.array([0.15, 0.3, 0.45, 0.53, 0.61, 0.69, 0.77, 0.85, 0.93])
+"""The shares of the rows that are later than each stretch of time but the latest."""
+CLEAR_MARGIN = 0.015
+HALF_LIFE = 0.2
+"""Where old rows weigh less, their weight halves with each such share of the rows."""
 
 
 class Splitter:
@@ -21,17 +26,28 @@ class Splitter:
 
     Rows with equal `groups` stay on one side, and a row with no group is a group of its own. With `times`,
     later rows are tested on earlier ones, and equal times stay together. With both, whole groups are put
-    in the order of their mean time. `y` holds integer class codes or floats.
+    in the order of their mean time. `y` holds integer class codes or floats. With a `gap`, in the units of
+    numeric times, `splits` trains only on rows that are more than that earlier than all the test rows.
     """
 
     def __init__(
-        self, y: np.ndarray | None = None, groups: Any = None, times: Any = None, n_rows: int | None = None
+        self,
+        y: np.ndarray | None = None,
+        groups: Any = None,
+        times: Any = None,
+        n_rows: int | None = None,
+        gap: float = 0.0,
     ) -> None:
         if n_rows is None:
             n_rows = next(len(values) for values in (y, groups, times) if values is not None)
         self.y = np.broadcast_to(np.int8(0), n_rows) if y is None else y
         self.groups = None if groups is None else _group_codes(one_for_each_row(groups, n_rows, "groups"))
         self.times = None if times is None else _time_ranks(one_for_each_row(times, n_rows, "times"))
+        self.known = None
+        """With a gap, how many of the ranked times lie more than that before each row."""
+        if gap and self.times is not None:
+            distinct = np.unique(np.asarray(times, np.float64))
+            self.known = distinct.searchsorted(distinct - gap)[self.times]
 
     def __len__(self) -> int:
         return len(self.y)
@@ -80,7 +96,25 @@ class Splitter:
             folds = self.folds(n_folds, seed)
             return ((folds != fold, folds == fold) for fold in range(folds.max() + 1))
         folds = self.folds(n_folds + 1, seed)
-        return ((folds < fold, folds == fold) for fold in range(1, folds.max() + 1))
+        return (
+            (self._clear_of(folds < fold, folds == fold), folds == fold) for fold in range(1, folds.max() + 1)
+        )
+
+    def _clear_of(self, train: np.ndarray, test: np.ndarray) -> np.ndarray:
+        if self.known is None or self.times is None:
+            return train
+        if not (train := train & (self.times < self.known[test].min())).any():
+            raise BitstoreError(
+                "No row is more than the gap earlier than the first test rows. Use fewer folds."
+            )
+        return train
+
+    def stretches(self, seed: int) -> np.ndarray:
+        """Each row's stretch of time as uint8, where 0 is the latest. The first three are the longest."""
+        slices = self.folds(100, seed)
+        sizes = np.bincount(slices)[::-1]
+        numbers = STRETCH_EDGES.searchsorted((sizes.cumsum() - sizes / 2) / len(self))
+        return np.unique(numbers, return_inverse=True)[1].astype(np.uint8)[::-1][slices]
 
     def holdout(self, share: float, seed: int) -> np.ndarray:
         """A mask of about `share` of the rows. With two units or more, neither side is empty."""
@@ -112,6 +146,19 @@ class Splitter:
             return units, stratified_order(means.astype(np.int64) if is_class else means, seed), None
         order = np.argsort(np.bincount(units, self.times) / sizes, kind="stable")
         return units, order, (np.cumsum(sizes[order]) - sizes[order] / 2) / len(self)
+
+
+def recency(stretches: np.ndarray) -> np.ndarray:
+    """For each stretch, the weight of its rows in a model that forgets."""
+    sizes = np.bincount(stretches)
+    return 0.5 ** ((sizes.cumsum() - sizes / 2) / len(stretches) / HALF_LIFE)
+
+
+def wins(losses: np.ndarray, rival: np.ndarray, are_squares: bool) -> bool:
+    """Whether a bolder model earns its place: on every stretch, or by a clear margin on their sum."""
+    return bool(
+        (losses < rival).all() or losses.sum() < (1 - CLEAR_MARGIN) ** (1 + are_squares) * rival.sum()
+    )
 
 
 def _release_large_groups(held: np.ndarray, sizes: np.ndarray, most: float) -> None:

@@ -51,6 +51,7 @@ class TrainingData:
         groups: Any = None,
         times: Any = None,
         name: str | None = None,
+        gap: float = 0.0,
     ) -> "TrainingData":
         """Leave out the rows whose weight is 0 or whose target is missing: NaN, or -1 among classes."""
         if not (known := has_target(y)).any():
@@ -70,9 +71,8 @@ class TrainingData:
             if values is not None
         }
         y, n_unlabelled = y[kept], len(X) - int(known.sum())
-        data = cls(
-            X[kept], y, _taken(weights, kept, len(y)), Splitter(y, **order), rows, classes, name, n_unlabelled
-        )
+        splitter = Splitter(y, order.get("groups"), order.get("times"), gap=gap)
+        data = cls(X[kept], y, _taken(weights, kept, len(y)), splitter, rows, classes, name, n_unlabelled)
         return data._with_positive()
 
     def _with_positive(self) -> "TrainingData":

@@ -1,7 +1,7 @@
 """A linear model on a row's raw cells. Unlike trees on bits, it follows a number past the training range."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Annotated
 
@@ -182,6 +182,16 @@ class LinearPart(Plain):
     @property
     def nbytes(self) -> int:
         return sum(p.weights.nbytes for p in self.parts) + sum(80 * len(own.terms) for own in self.words)
+
+    def mapped(self, matrix: np.ndarray) -> "LinearPart":
+        """The model whose scores are these times an (outputs, new outputs) matrix."""
+        single = matrix.astype(np.float32)
+        return LinearPart(
+            self.bias @ matrix,
+            replace(self.numbers, weights=self.numbers.weights @ matrix),
+            [replace(own, weights=own.weights @ single) for own in self.levels],
+            [replace(own, weights=own.weights @ single) for own in self.words],
+        )
 
     def scores(self, block: Block, schema: Schema) -> np.ndarray:
         """The float64 (rows, outputs) scores. A row's are the same in any block."""

@@ -16,15 +16,18 @@ from bitstore.learners.boosting.grower import features_if_wide
 from bitstore.learners.boosting.intervals import fit_intervals
 from bitstore.learners.boosting.losses import REGRESSION_LOSSES, LogLoss, Loss, power_mean, regression_loss
 from bitstore.learners.boosting.settings import BoostParameters, Settings
+from bitstore.learners.boosting.stand_in import with_stand_in
 from bitstore.learners.copies import merge_copies
 from bitstore.learners.random_layer import seed_from
+from bitstore.learners.start import DatedNodes, FittedStart, Sample, fit_start, start_bytes
 from bitstore.learners.training_data import TrainingData
 from bitstore.messages import parameter
 from bitstore.model.trees import BoostedTrees, TreeEnsemble
 from bitstore.ranges import OneOf, Positive
-from bitstore.runtime import Memory, Plan
+from bitstore.runtime import Memory, Plan, one_blas_thread
 
 FEWEST_TO_HOLD_OUT = 50
+SAMPLED_ROWS = 2**14
 
 TimeLimit = Annotated[float | None, Positive()]
 TweediePower = Annotated[float | None, Positive(least=1, most=2)]
@@ -57,21 +60,38 @@ class _Boost(BoostParameters, BitLearner):
         way_out = f"lower {parameter('max_iter')} or {parameter('max_leaf_nodes')}"
         rest = plan.reserve(2 * settings.model_bytes + settings.round_bytes, "the trees", way_out)
         # Rows in time order hold out the latest, which are too valuable to lose. So a second fit takes all.
-        refits = held_out is not None and data.splitter.times is not None
+        refits, sample = held_out is not None and data.splitter.times is not None, None
+        if refits or (held_out is not None and data.classes is None):  # intervals need the columns' ranges
+            n_sampled = Sample.size(data, SAMPLED_ROWS if refits else SAMPLED_ROWS // 4)
+            rest = rest.reserve(Sample.nbytes(data, n_sampled) + 20 * len(data) * refits, "the linear start")
+            sample = Sample.of(data, n_sampled, rest)
+        start, trial, final = None, dict[str, Any](), dict[str, Any]()
+        if refits and held_out is not None:
+            is_earlier, dated = np.ones(len(data), bool), DatedNodes.of(data, sample)
+            final["node_weights"] = dated.allowed(trained=is_earlier)
+            is_earlier[held_out] = False
+            trial["node_weights"] = dated.allowed(trained=is_earlier)
+            if sample and loss.n_outputs == 1 and (start := _cheap_start(sample, loss, held_out, seed, rest)):
+                trial["start"], final["start"] = start.before(0), start.before(None)
         with hold(self.checkpoint), paged(data.X, loss.n_outputs, rest) as pages:
             run = partial(
                 boost, pages, data.y, data.weights, loss, self, seed=seed, directions=data.directions
             )
             run = partial(run, node_features=features_if_wide(data.X), checkpoint=self.checkpoint)
-            fit = run(held_out=held_out, deadline=began + seconds / (1 + refits))
-            self.predictor_ = BoostedTrees(run(rates=fit.rates).trees if refits else fit.trees, loss.link)
+            fit = run(held_out=held_out, deadline=began + seconds / (1 + refits), **trial)
+            trees = run(rates=fit.rates, **final).trees if refits else fit.trees
+        self.predictor_ = BoostedTrees(
+            trees, loss.link, start and with_stand_in(start.linear, data, rest, seed)
+        )
         self.validation_error_ = None
         if len(fit.held_out):
-            self._validate(data, fit.held_out, loss.predict(fit.held_out_scores), seed, plan)
+            self._validate(data, fit.held_out, loss.predict(fit.held_out_scores), sample, seed, plan)
 
     def _held_out(self, data: TrainingData, seed: int) -> np.ndarray | None:
         if not self.early_stopping or len(data) < FEWEST_TO_HOLD_OUT:
             return None
+        if data.splitter.times is not None and self.validation_fraction is None:
+            return np.flatnonzero(data.splitter.stretches(seed) == 0)
         share = self.validation_fraction or float(np.clip(25_000 / len(data), 0.05, 0.1))
         if data.splitter.chance_suffices:
             return np.random.default_rng(seed).integers(len(data), size=math.ceil(share * len(data)))
@@ -81,10 +101,27 @@ class _Boost(BoostParameters, BitLearner):
         raise NotImplementedError
 
     def _validate(
-        self, data: TrainingData, rows: np.ndarray, predicted: np.ndarray, seed: int, plan: Plan
+        self,
+        data: TrainingData,
+        rows: np.ndarray,
+        predicted: np.ndarray,
+        sample: Sample | None,
+        seed: int,
+        plan: Plan,
     ) -> None:
         """Set what follows from the predictions for the held-out rows."""
         raise NotImplementedError
+
+
+def _cheap_start(
+    sample: Sample, loss: Loss, held_out: np.ndarray, seed: int, plan: Plan
+) -> FittedStart | None:
+    """A start on the time and the target's history alone."""
+    plan = plan.reserve(start_bytes(sample.data, len(sample), 1), "the linear start")
+    stretches = sample.data.splitter.stretches(seed).clip(1)
+    stretches[held_out] = 0
+    with one_blas_thread():
+        return fit_start(sample, loss.link, 1, stretches, range(1), seed, plan, is_cheap=True)
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -108,7 +145,13 @@ class BoostClassifier(_Boost, ProbabilisticClassifier):
         return LogLoss(len(self.classes_))
 
     def _validate(
-        self, data: TrainingData, rows: np.ndarray, predicted: np.ndarray, seed: int, plan: Plan
+        self,
+        data: TrainingData,
+        rows: np.ndarray,
+        predicted: np.ndarray,
+        sample: Sample | None,
+        seed: int,
+        plan: Plan,
     ) -> None:
         wrong = predicted.argmax(axis=1) != data.y[rows]
         self.validation_error_ = float(np.average(wrong, weights=data.weights[rows]))
@@ -133,9 +176,18 @@ class BoostRegressor(_Boost, IntervalRegressor):
         return regression_loss(self.loss, data.y, data.weights, self.quantile, self.power)
 
     def _validate(
-        self, data: TrainingData, rows: np.ndarray, predicted: np.ndarray, seed: int, plan: Plan
+        self,
+        data: TrainingData,
+        rows: np.ndarray,
+        predicted: np.ndarray,
+        sample: Sample | None,
+        seed: int,
+        plan: Plan,
     ) -> None:
-        actual, non_negative = data.y[rows], bool(data.y.min() >= 0)
-        self.validation_error_ = power_mean(predicted - actual, 0.0, data.weights[rows], 2)
+        self.validation_error_ = power_mean(predicted - data.y[rows], 0.0, data.weights[rows], 2)
         plan = plan.reserve(self.trees_.nbytes + data.y.nbytes, "this model")
-        self.intervals_ = fit_intervals(data.X[rows], predicted, actual, non_negative, plan, seed)
+        stretches = None
+        if data.splitter.times is not None:
+            stretches = np.ones(len(data), np.uint8)
+            stretches[rows] = 0
+        self.intervals_ = fit_intervals(data, rows, predicted, sample, stretches, plan, seed)

@@ -25,6 +25,7 @@ from bitstore.runtime import Memory, Plan, tell
 
 LEAST_SKEW = 1.0
 """A target that is never negative, and this skewed, is also learned on the scale of its logarithm."""
+LEAST_VARIATION = 0.15
 FEWEST_FOR_TYPOS, SAMPLE_ROWS = 20, 2**16
 TYPO_GAP = 5
 """A mistyped target lies at least this many times farther from the median than any other."""
@@ -121,26 +122,31 @@ class KernelRegressor(_DefaultModel, IntervalRegressor):
 
     The parameters are those of `KernelClassifier`, and `predict_interval` gives bounds for each prediction.
 
-    If no training target is negative, no prediction is below the least of them. `validation_error_` is the
-    RMSE on rows left out of fitting.
+    If no training target is negative, no prediction is, and only a trend goes below the least of them.
+    `validation_error_` is the RMSE on rows left out of fitting.
     """
 
     def _fit(self, data: TrainingData, plan: Plan) -> None:
         real, options = self._begin(data, 1, plan)
         data = without_typo(real)
         non_negative, loss = bool(data.y.min() >= 0), squared_error(data.y, data.weights)
-        is_skewed = non_negative and _skew(loss.targets(data.y[:: len(data) // SAMPLE_ROWS + 1])) > LEAST_SKEW
+        # In time, a target that varies widely may grow by a factor, whatever its skew.
+        may_grow = data.splitter.times is not None and loss.scale > LEAST_VARIATION * loss.center
+        skew = _skew(loss.targets(data.y[:: len(data) // SAMPLE_ROWS + 1]))
+        is_skewed = non_negative and data.y.any() and (skew > LEAST_SKEW or may_grow)
         poisson = PoissonLoss(power_mean(data.y, 0.0, data.weights, 1)) if is_skewed else None
         folded, fitted = fit_blend(data, loss, poisson, options, plan)
-        self.predictor_ = replace(fitted.blend, floor=float(data.y.min()) if non_negative else -np.inf)
+        may_fall = fitted.blend.starts and (folded.in_time or not any(map(len, fitted.blend.forests)))
+        floor = -np.inf if not non_negative else 0.0 if may_fall else float(data.y.min())
+        self.predictor_ = replace(fitted.blend, floor=floor)
         self.alpha_ = fitted.ridge
         predicted = np.maximum(loss.predict(fitted.scores), self.predictor_.floor)
         actual = real.y[folded.sample[fitted.rows]]
         self.validation_error_ = power_mean(predicted - actual, 0.0, folded.weights[fitted.rows], 2)
         plan = plan.reserve(self.predictor_.nbytes + data.y.nbytes, "this model")
-        self.intervals_ = fit_intervals(
-            folded.bits[fitted.rows], predicted, actual, non_negative, plan, folded.seed
-        )
+        stretches = folded.folds if folded.in_time else None
+        rows = folded.sample[fitted.rows]
+        self.intervals_ = fit_intervals(real, rows, predicted, folded.cells, stretches, plan, folded.seed)
 
 
 def _skew(values: np.ndarray) -> float:

@@ -11,13 +11,25 @@ import numpy as np
 
 from bitstore.learners.boosting.checkpoint import hold
 from bitstore.learners.boosting.losses import LogLoss, PoissonLoss, SquaredError
+from bitstore.learners.boosting.stand_in import with_stand_in
 from bitstore.learners.default import kernel, trees
-from bitstore.learners.default.folded import FoldedData, deal_folds, sample_size, with_every_fold
+from bitstore.learners.default.folded import (
+    SAMPLE_ROWS,
+    FoldedData,
+    KernelBase,
+    deal_folds,
+    most_stretches,
+    sample_size,
+    with_every_fold,
+)
 from bitstore.learners.default.kernel import EXACT_ROWS, FittedKernel
 from bitstore.learners.default.trees import FittedTrees
+from bitstore.learners.folds import CLEAR_MARGIN
+from bitstore.learners.start import Sample, start_bytes
 from bitstore.learners.training_data import TrainingData
 from bitstore.matrix import cached, without_layer
 from bitstore.model.blend import Blend, weighted_sum
+from bitstore.model.linear_part import LinearPart
 from bitstore.runtime import Plan, one_blas_thread
 from bitstore.runtime.parallel import locally
 
@@ -64,6 +76,8 @@ class FittedBlend:
     scores: np.ndarray
     kernel_gain: float
     """The share of the trees' loss that the kernel removes."""
+    start: LinearPart | None
+    """The blend's linear start, which `fit_blend` puts in it."""
 
 
 def reserve_blend(data: TrainingData, n_outputs: int, options: Options, plan: Plan) -> tuple[Plan, Plan]:
@@ -71,10 +85,18 @@ def reserve_blend(data: TrainingData, n_outputs: int, options: Options, plan: Pl
     n_rows, has_trees = len(data), options.has_trees(len(data))
     n_sampled, purpose = options.n_sampled(n_rows, n_outputs), f"training on {n_rows:,} rows"
     held = 2 * n_rows + n_sampled * (64 + 40 * n_outputs) + trees.model_bytes(n_rows, n_outputs)
+    n_cells = Sample.size(data, SAMPLE_ROWS // n_outputs) * has_trees
+    if n_cells:
+        held += Sample.nbytes(data, n_cells)
+    if n_cells := n_cells * trees.has_start(n_rows, n_outputs):
+        n_starts = 2 * (1 + most_stretches(data)) if most_stretches(data) else 1
+        held += n_rows * (4 * n_outputs * (n_starts + 1) + 1)
+    held += 8 * n_rows * bool(most_stretches(data))  # the weights of a booster
     is_exact, by_folds = not has_trees or n_rows <= EXACT_ROWS, not data.splitter.rows_are_independent
     working = max(
         kernel.working_bytes(data.X, n_sampled, n_outputs, is_exact, by_folds),
         trees.working_bytes(data.X, n_sampled, n_outputs) if has_trees else 0,
+        start_bytes(data, n_cells, n_outputs),
     )
     rest = plan.reserve(held + working, purpose)
     return plan.reserve(held, purpose), rest
@@ -94,40 +116,65 @@ def fit_blend(
     bits = without_layer(data.X if n_sampled == n_rows else data.X[sample])
     if not bits.in_memory and bits.nbytes < rest.spare // 2:
         bits, plan = cached(bits, rest), plan.reserve(bits.nbytes, "the sample")
-    folded, forest = (
-        FoldedData(data, loss, poisson, folds, sample, bits, options.seed, options.checkpoint),
-        None,
-    )
+    cells = Sample.of(data, SAMPLE_ROWS // loss.n_outputs, plan) if options.has_trees(n_rows) else None
+    folded = FoldedData(data, loss, poisson, folds, sample, bits, options.seed, options.checkpoint, cells)
+    forest = None
     # BLAS threads gain little at these sizes, stall on a busy machine and change the rounding.
     with one_blas_thread(), hold(options.checkpoint):
         if options.has_trees(n_rows):
             forest = trees.fit_trees(folded, options.deadline(TREES_TIME), plan)
         with locally():  # the kernel's steps are short, and wait on each other
-            return folded, _with_kernel(folded, forest, options, plan)
+            fitted = _with_kernel(_for_kernel(folded, forest) if forest else folded, forest, options, plan)
+        start, log_start = (
+            with_stand_in(linear, data, plan, options.seed) if linear else None
+            for linear in (fitted.start, forest.log_start if forest else None)
+        )
+    return folded, replace(fitted, blend=replace(fitted.blend, start=start, log_start=log_start))
+
+
+def _for_kernel(folded: FoldedData, forest: FittedTrees) -> FoldedData:
+    """Like most of the trees, the kernel fits what a linear start leaves or not, and reads time or not."""
+    if folded.in_time:
+        nodes = folded.dated.allowed(False, folded.folds > 0 if forest.recent_share > 0.5 else None)
+        folded = replace(folded, kernel_nodes=np.flatnonzero(nodes))
+    if forest.start and forest.start_share > 0.5 and not isinstance(folded.loss, LogLoss):
+        base = KernelBase(*(forest.start.before(stretch)[folded.sample] for stretch in (None, 0)))
+        folded = replace(folded, kernel_base=base)
+    return folded
 
 
 def _with_kernel(folded: FoldedData, forest: FittedTrees | None, options: Options, plan: Plan) -> FittedBlend:
     n_rows, deadline = len(folded.data), options.deadline(KERNEL_TIME)
     if forest and (options.solver == "trees" or time.monotonic() > deadline):
         return _blended(folded, forest, None)
+    always = options.solver == "blend" or (n_rows <= FREE_ROWS and not folded.in_time)
     if forest is None or n_rows <= EXACT_ROWS:
         metric = kernel.fit_metric(folded, np.arange(n_rows), deadline, plan)
-        return _blended(folded, forest, kernel.solve_in_time(folded, metric, options.ridge, deadline, plan))
-    always = options.solver == "blend" or n_rows <= FREE_ROWS
-    if not always and _explained(folded, forest) < LEAST_EXPLAINED:
+        blended = _blended(
+            folded, forest, kernel.solve_in_time(folded, metric, options.ridge, deadline, plan)
+        )
+        is_kept = always or not forest or blended.kernel_gain > _least_gain(folded)
+        return blended if is_kept else _blended(folded, forest, None)
+    is_tried = options.solver == "blend" or n_rows <= FREE_ROWS
+    if not is_tried and _explained(folded, forest) < LEAST_EXPLAINED:
         return _blended(folded, forest, None)
-    n_folds = min(forest.n_folds, kernel.MOST_FOLDS, max(1, folded.n_folds // 2))
+    n_folds = min(forest.n_folds, folded.n_held_out, kernel.MOST_FOLDS, max(1, folded.n_folds // 2))
     not_held_out = np.flatnonzero(folded.folds[folded.sample] >= n_folds)
     metric = kernel.fit_metric(folded, not_held_out, deadline, plan)
     trial_rows = kernel.some_rows(folded, kernel.TRIAL_ROWS)
     trial = kernel.solve_exactly(folded, metric, trial_rows, options.ridge, plan)
-    if not always and min(n_rows, 2 * kernel.MOST_CENTRES) > _rows_worth_a_kernel(folded, trial, plan):
+    if not is_tried and min(n_rows, 2 * kernel.MOST_CENTRES) > _rows_worth_a_kernel(folded, trial, plan):
         return _blended(folded, forest, None)
     n_centres = kernel.most_centres(len(folded.y), folded.loss.n_outputs)
     rows = kernel.some_rows(folded, n_centres)
     sweeps = kernel.solve_by_sweeps(folded, metric, rows, trial.ridge, n_folds, deadline, plan)
     # A sweep's time is quadratic in the rows, so on a larger table it must gain more to justify another.
     return _after_sweeps(folded, forest, sweeps, LEAST_GAIN * min(n_centres / FREE_ROWS, 3) ** 2, always)
+
+
+def _least_gain(folded: FoldedData) -> float:
+    """In time the kernel is judged on one stretch, which says less than as many shuffled rows."""
+    return CLEAR_MARGIN if folded.in_time else LEAST_GAIN
 
 
 def _explained(folded: FoldedData, forest: FittedTrees) -> float:
@@ -145,7 +192,7 @@ def _after_sweeps(
         blended = _blended(folded, forest, fitted)
         last_gain, gain = gain, blended.kernel_gain
         last_loss, loss = loss, folded.held_out(fitted.rows).mean_loss(fitted.scores)
-        if always or gain > LEAST_GAIN:
+        if always or gain > _least_gain(folded):
             best = blended
         if done and gain - last_gain < wanted and (not always or loss > (1 - 2 * wanted) * last_loss):
             break
@@ -170,8 +217,11 @@ def _blended(folded: FoldedData, forest: FittedTrees | None, fitted: FittedKerne
     prior = np.array([1 - KERNEL_SHARE, KERNEL_SHARE]) if len(parts) == 2 else np.ones(1)
     is_class = isinstance(held_out.loss, LogLoss)
     shares = held_out.fit_weights(terms, prior, 0.1, 0.1 if is_class else 0.005) if forest else prior
+    if len(parts) == 2 and shares.min() < trees.LEAST_SHARE * shares.max():
+        shares = np.where(shares < shares.max(), 0, shares.sum())
     scores = weighted_sum([term - baseline for term in terms], shares) + baseline
-    shift = held_out.class_shifts(scores) if is_class else 0
+    # In time, the held-out rows' classes would be counted twice, since the trees are fitted again with them.
+    shift = held_out.class_shifts(scores) if is_class and not folded.in_time else 0
     bias = baseline * (1 - shares.sum()) + shift + (shares[-1] * fitted.bias if fitted else 0)
     weights = np.concatenate([share * part.weights for share, part in zip(shares, parts, strict=True)])
     expansion, ridge = (fitted.expansion, fitted.ridge) if fitted else (None, None)
@@ -179,4 +229,11 @@ def _blended(folded: FoldedData, forest: FittedTrees | None, fitted: FittedKerne
     if forest:
         blend = replace(blend, means=forest.means, trees=forest.trees, log_trees=forest.log_trees)
     gain = 1 - held_out.mean_loss(scores) / (held_out.mean_loss(terms[0]) or 1)
-    return FittedBlend(blend, ridge, rows, scores + shift, gain)
+    start = None
+    if forest and forest.start:
+        share = shares[0] * forest.start_share + (shares[-1] if fitted and folded.kernel_base else 0)
+        start = forest.start.linear.mapped(share * np.eye(len(baseline)))
+    if forest and folded.in_time:  # the kernel holds out one stretch, and the trees' others tell more
+        scores, latest = forest.scores.copy(), scores
+        scores[np.isin(forest.rows, rows)], rows = latest, forest.rows
+    return FittedBlend(blend, ridge, rows, scores + shift, gain, start)

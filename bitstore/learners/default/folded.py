@@ -10,6 +10,7 @@ from scipy.special import expit
 
 from bitstore.learners.boosting.grower import features_if_wide
 from bitstore.learners.boosting.losses import LogLoss, PoissonLoss, SquaredError
+from bitstore.learners.start import DatedNodes, Sample
 from bitstore.learners.training_data import TrainingData
 from bitstore.matrix import BitMatrix
 from bitstore.model.blend import BlendLinks, Terms, weighted_sum
@@ -20,6 +21,8 @@ PRIOR_ROWS = 5
 
 N_FOLDS = 10
 SAMPLE_ROWS, SAMPLE_CELLS = 2**17, 2**21
+STRETCH_ROWS = 2**20
+"""In time, up to three stretches are held out in turn, while their number times the rows is below this."""
 
 
 @dataclass(frozen=True)
@@ -88,7 +91,11 @@ class HeldOut:
             slope = evidence * np.array([np.vdot(term, slopes) for term in terms])
             return value, slope + apart / share_sd + excess / total_sd
 
-        return minimize(objective, prior, jac=True, bounds=[(0, None)] * len(terms)).x
+        while True:  # Where one term is far better, the prior's errors understate how much the rows say.
+            weights = minimize(objective, prior, jac=True, bounds=[(0, None)] * len(terms)).x
+            before, evidence = evidence, self._evidence(weighted_sum(terms, weights) + self.baseline)
+            if not evidence > 2 * before:
+                return weights
 
 
 def deal_folds(data: TrainingData, seed: int) -> np.ndarray:
@@ -96,8 +103,13 @@ def deal_folds(data: TrainingData, seed: int) -> np.ndarray:
     splitter = data.splitter
     if splitter.chance_suffices:
         return np.random.default_rng(seed).integers(N_FOLDS, size=len(data), dtype=np.uint8)
-    folds = splitter.folds(N_FOLDS, seed).astype(np.uint8)
-    return folds if splitter.times is None else folds.max() - folds
+    return (
+        splitter.folds(N_FOLDS, seed).astype(np.uint8) if splitter.times is None else splitter.stretches(seed)
+    )
+
+
+def most_stretches(data: TrainingData) -> int:
+    return 0 if data.splitter.times is None else int(np.clip(STRETCH_ROWS // len(data), 1, 3))
 
 
 def with_every_fold(rows: np.ndarray, folds: np.ndarray) -> np.ndarray:
@@ -108,6 +120,15 @@ def with_every_fold(rows: np.ndarray, folds: np.ndarray) -> np.ndarray:
 
 def sample_size(n_rows: int, n_outputs: int) -> int:
     return min(n_rows, SAMPLE_ROWS, max(4096, SAMPLE_CELLS // n_outputs))
+
+
+@dataclass(frozen=True, eq=False)
+class KernelBase:
+    """The raw scores of a linear start for the sample's rows. The kernel fits what they leave."""
+
+    trained: np.ndarray
+    held_out: np.ndarray
+    """In time, these come from a start that has not seen the latest stretch."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,6 +145,11 @@ class FoldedData:
     bits: BitMatrix
     seed: int
     checkpoint: str | os.PathLike[str] | None
+    cells: Sample | None
+    """Raw cells of some rows, if the bits have them."""
+    kernel_base: KernelBase | None = None
+    kernel_nodes: np.ndarray | None = None
+    """The nodes that the kernel may read, if not all."""
 
     @property
     def X(self) -> BitMatrix:
@@ -154,8 +180,18 @@ class FoldedData:
 
     @property
     def n_held_out(self) -> int:
-        """How many of the first folds may be held out. In time, any but the latest would see its future."""
+        """How many of the first folds a fit on all the others may hold out. In time, only the latest."""
         return 1 if self.in_time else self.n_folds
+
+    @cached_property
+    def stretches(self) -> range:
+        """The folds that trees foretell from the rows before them. Those must be a third of all or more."""
+        earlier = 1 - np.bincount(self.folds).cumsum() / len(self.folds)
+        return range(min(most_stretches(self.data), max(1, np.count_nonzero(earlier > 1 / 3))))
+
+    @cached_property
+    def dated(self) -> DatedNodes:
+        return DatedNodes.of(self.data, self.cells)
 
     @cached_property
     def features(self) -> np.ndarray:

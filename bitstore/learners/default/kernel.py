@@ -66,7 +66,9 @@ def some_rows(folded: FoldedData, count: int) -> np.ndarray:
 def _targets(folded: FoldedData, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Centred targets, and their means. A positive skewed number has its logarithm as a second output."""
     targets, log = folded.expected(rows), folded.poisson
-    if log and folded.y.min() > 0:
+    if folded.kernel_base:
+        targets -= folded.kernel_base.trained[rows]
+    elif log and folded.y.min() > 0:
         targets = np.column_stack([targets, np.log(folded.y[rows]) - np.log(log.scale)])
     means = np.average(targets, axis=0, weights=folded.weights[rows])
     return targets - means, means
@@ -76,7 +78,9 @@ def fit_metric(folded: FoldedData, rows: np.ndarray, deadline: float, plan: Plan
     """Learn the nodes' weights on these rows of the sample."""
     n_nodes, rng = folded.X.n_nodes, folded.random(2)
     rows = np.sort(rng.permutation(rows)[:RELEVANCE_ROWS])
-    candidates = np.sort(rng.permutation(n_nodes)[:MOST_CANDIDATES])
+    candidates = np.sort(
+        rng.permutation(n_nodes if folded.kernel_nodes is None else folded.kernel_nodes)[:MOST_CANDIDATES]
+    )
     targets = _targets(folded, rows)[0]
     if not isinstance(folded.loss, LogLoss):  # a logarithm is closer to normal than its number
         targets = targets[:, -1:]
@@ -109,6 +113,8 @@ def _calibrated(
         logs = log.predict(scores[:, 1:] + means[1]) / log.scale
         means[1] += np.log(held_out.weights @ (held_out.y / log.scale) / (held_out.weights @ logs))
     terms, origins = folded.links.kernel_terms(scores + means), folded.links.kernel_terms(means[None])
+    if folded.kernel_base:
+        terms[0] = terms[0] + folded.kernel_base.held_out[rows]
     if isinstance(held_out.loss, LogLoss):
         moved = [term - origin + folded.baseline for term, origin in zip(terms, origins, strict=True)]
         weights = held_out.fit_weights(moved, np.array([1.0, 0.7]), share_sd=5, total_sd=5)
@@ -131,9 +137,10 @@ def advantage_over_trees(folded: FoldedData, trial: FittedKernel, plan: Plan) ->
     scores, y, weights = np.zeros((len(rows), loss.n_outputs)), folded.y[rows], folded.weights[rows]
     folds = _folds_among(folded, rows, folded.n_held_out)
     folds = [np.concatenate(folds[at::5]) for at in range(min(5, len(folds)))]
+    start = folded.kernel_base.held_out[rows] if folded.kernel_base else None
     with paged(folded.bits[rows], loss.n_outputs, plan) as pages:
         for fold in folds:
-            fit = boost(pages, y, weights, loss, TRIAL_TREES, held_out=fold)
+            fit = boost(pages, y, weights, loss, TRIAL_TREES, held_out=fold, start=start)
             scores[fit.held_out] = fit.held_out_scores
     scores, held_out = scores[np.isin(rows, trial.rows)], folded.held_out(trial.rows)
     return 1 - held_out.mean_loss((scores + trial.scores) / 2) / (held_out.mean_loss(scores) or 1)

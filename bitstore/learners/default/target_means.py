@@ -1,6 +1,7 @@
 """Target means: which categories, alone or combined, say more than the trees have found.
 
-While a model is fitted, each fold has means that leave it out, so no row sees its own target.
+While a model is fitted, each fold has means that leave it out, so no row sees its own target. In time, they
+come from the earlier folds alone, as those of new rows will.
 """
 
 from dataclasses import dataclass
@@ -50,7 +51,8 @@ def factors_of(folded: FoldedData) -> tuple[list[np.ndarray], int]:
             and layer.schema.columns[feature.column].name not in folded.data.monotone
         ):
             groups.setdefault((feature.column, FACTOR_OF[feature.kind]), []).append(at)
-    own = np.where(features[:, 1] < 0, features[:, 0], -1)
+    is_own = features[:, 1] < 0
+    own = np.where(is_own & folded.dated.allowed() if folded.in_time else is_own, features[:, 0], -1)
     step = len(folded.y) // 2048 + 1
     found = []
     for group in sorted(groups.values(), key=lambda group: _is_plain_number(layer, group))[:MOST_CANDIDATES]:
@@ -72,17 +74,23 @@ def _keys_of(words: np.ndarray, factors: list[np.ndarray]) -> np.ndarray:
 class _Sums:
     """For each key of a combination, the weight and the weighted targets of its rows outside each fold."""
 
-    def __init__(self, keys: np.ndarray, values: np.ndarray, folds: np.ndarray) -> None:
+    def __init__(self, keys: np.ndarray, values: np.ndarray, folds: np.ndarray, in_time: bool) -> None:
         self.codes, self.keys = pd.factorize(keys)
-        self.values, self.folds = values, folds
+        self.values, self.folds, self.in_time = values, folds, in_time
 
     def without(self, fold: int) -> np.ndarray:
-        kept = self.folds != fold
+        """A fold past the last leaves out no row."""
+        kept = self.folds > fold if self.in_time and fold <= self.folds.max() else self.folds != fold
         return np.column_stack(
             [np.bincount(self.codes, column * kept, len(self.keys)) for column in self.values.T]
         )
 
     def out_of_fold(self, rows: np.ndarray) -> np.ndarray:
+        if self.in_time:
+            sums, folds = np.empty((len(rows), self.values.shape[1])), self.folds[rows]
+            for fold in np.unique(folds):
+                sums[folds == fold] = self.without(fold)[self.codes[rows[folds == fold]]]
+            return sums
         cells = pd.factorize(self.codes * (int(self.folds.max()) + 1) + self.folds)[0]
         return np.column_stack(
             [
@@ -152,9 +160,12 @@ def fit_target_means(
     candidates: dict[Combination, np.ndarray] = {}
     sizes: dict[Combination, int] = {}
 
+    def sums_of(combination: Combination) -> _Sums:
+        return _Sums(combined_keys(keys, combination), values, folds, folded.in_time)
+
     def consider(combination: Combination) -> None:
         if combination not in sizes and combination[0] < n_many:
-            sums = _Sums(combined_keys(keys, combination), values, folds)
+            sums = sums_of(combination)
             means, sizes[combination] = _means(sums.out_of_fold(rows)), len(sums.keys)
             for direction in directions:
                 means = _without(means, direction)
@@ -185,7 +196,7 @@ def fit_target_means(
     # A combination is often unseen, and then the trees fall back on its factors.
     used = sorted({factor for each in chosen for factor in each})
     tables = [
-        _table(tuple(map(used.index, each)), _Sums(combined_keys(keys, each), values, folds), folded.n_folds)
+        _table(tuple(map(used.index, each)), sums_of(each), folded.n_folds)
         for each in sorted({*chosen, *((factor,) for factor in used)})
     ]
     return TargetMeans([factors[at] for at in used], tables)

@@ -2,6 +2,9 @@
 
 Boosters of a few kinds first race on the same folds. The other folds then go to the kinds in proportion to
 their weights in the best blend, so a kind that does not suit the table costs little.
+
+In time, each booster foretells one of the latest stretches from the rows before it. The kinds that earn a
+weight there are then fitted again on all the rows.
 """
 
 import math
@@ -15,8 +18,11 @@ from bitstore.learners.boosting import Boosted, BoostParameters, Pages, boost, p
 from bitstore.learners.boosting.settings import Settings
 from bitstore.learners.default import target_means
 from bitstore.learners.default.folded import N_FOLDS, FoldedData
+from bitstore.learners.folds import recency, wins
+from bitstore.learners.start import FittedStart, fit_start
 from bitstore.matrix import BitMatrix
 from bitstore.model.blend import TargetMeans, weighted_sum
+from bitstore.model.linear_part import LinearPart
 from bitstore.model.predictor import predict_blocks
 from bitstore.model.trees import TreeEnsemble
 from bitstore.runtime import Plan
@@ -27,6 +33,11 @@ BAGGING_WORK, STOPPING_TREES = 10**8, 100
 """More folds get a booster until the rows times the trees reach this, with those grown only to stop."""
 MODEL_BYTES = 2**26
 LEAST_SHARE = 0.05
+FAR_BEHIND, ALL_REFITTED_ROWS = 2.0, 10_000
+BARE_MARGIN, BARE_LOSS = 0.02, 0.2
+"""A start needs no trees if it is this close to their blend, and leaves this share of a constant's loss."""
+MOST_START_OUTPUTS, START_CELLS = 16, 2**22
+"""Past so many classes, or so many rows times classes, a linear start costs more than it gives."""
 
 
 @dataclass(frozen=True)
@@ -40,14 +51,27 @@ class Kind:
     """Whether it has the Poisson loss, whose raw scores are logarithms."""
     means: bool = False
     """Whether it may split on target means."""
+    started: bool = False
+    """Whether it adds to a linear start."""
+    has_trees: bool = True
+    days: bool = False
+    """In time, whether it may split on the day of the month."""
+    recent: bool = False
+    """In time, whether it may split on the time itself, and weighs old rows less."""
 
 
-PLAIN = Kind(BoostParameters())
+PLAIN = Kind(BoostParameters(), days=True)
 SMOOTH = Kind(BoostParameters(min_samples_leaf=30, l2_regularization=20))
 SHALLOW = Kind(BoostParameters(max_leaf_nodes=8, learning_rate=0.1), one_column=True)
 MULTIPLICATIVE = Kind(BoostParameters(min_samples_leaf=10), log=True)
 WITH_MEANS = Kind(BoostParameters(min_samples_leaf=15, l2_regularization=5), means=True)
-KINDS = (PLAIN, SMOOTH, SHALLOW, MULTIPLICATIVE, WITH_MEANS)
+STARTED = Kind(BoostParameters(min_samples_leaf=10, l2_regularization=10), started=True)
+LOG_STARTED = replace(STARTED, log=True)
+RECENT = [replace(kind, recent=True) for kind in (PLAIN, MULTIPLICATIVE, STARTED, LOG_STARTED)]
+BARE = [replace(kind, has_trees=False) for kind in (STARTED, LOG_STARTED)]
+KINDS = [PLAIN, SMOOTH, SHALLOW, MULTIPLICATIVE, WITH_MEANS, STARTED, LOG_STARTED, *RECENT, *BARE]
+Starts = dict[bool, FittedStart]
+"""The linear starts, by whether their raw scores are logarithms."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,6 +95,16 @@ class FittedTrees:
     n_folds: int
     rows: np.ndarray
     scores: np.ndarray
+    start: FittedStart | None
+    start_share: float
+    """The weight of `start` in the blended scores."""
+    log_start: LinearPart | None
+    """What the `log_trees` add to."""
+    recent_share: float
+
+
+def has_start(n_rows: int, n_outputs: int) -> bool:
+    return n_outputs == 1 or (n_outputs <= MOST_START_OUTPUTS and n_rows * n_outputs <= START_CELLS)
 
 
 def model_bytes(n_rows: int, n_outputs: int) -> int:
@@ -91,8 +125,10 @@ def _scores(block: BitMatrix, trees: TreeEnsemble, means: TargetMeans | None, fo
 class _Fitter:
     """Fits boosters on bits that it has read once."""
 
-    def __init__(self, folded: FoldedData, means: TargetMeans | None, deadline: float, plan: Plan) -> None:
-        self.folded, self.means, self.deadline = folded, means, deadline
+    def __init__(
+        self, folded: FoldedData, starts: Starts, means: TargetMeans | None, deadline: float, plan: Plan
+    ) -> None:
+        self.folded, self.starts, self.means, self.deadline = folded, starts, means, deadline
         self.plan = plan.reserve(means.nbytes if means else 0, "the target means")
         self.exits = ExitStack()
         self._pages: Pages | None = None
@@ -110,21 +146,38 @@ class _Fitter:
         self.exits.close()
         self._pages = None
 
+    def _weights(self, kind: Kind, fold: int | None) -> np.ndarray:
+        folded = self.folded
+        if not folded.in_time or not (kind.recent or fold):
+            return folded.data.weights
+        factors = recency(folded.folds) if kind.recent else np.ones(folded.n_folds)
+        factors[: fold or 0] = 0  # the rows after the held-out ones
+        return folded.data.weights * factors[folded.folds]
+
     def _boost(self, kind: Kind, fold: int | None, rates: tuple[float, ...] | None = None) -> Boosted:
+        if not kind.has_trees:
+            return Boosted(TreeEnsemble.constant(np.zeros(1)), (), (), np.empty(0), np.empty(0))
         folded, offered = self.folded, np.ones(len(self.pages.node_weights))
         if kind.one_column and (own := folded.features[:, 1] < 0).any():
             offered[: len(own)] = own
+        if folded.in_time:
+            allowed = folded.dated.allowed(
+                kind.days, folded.folds > (-1 if fold is None else fold) if kind.recent else None
+            )
+            if (offered[: len(allowed)] * allowed).any():
+                offered[: len(allowed)] *= allowed
         offered[64 * folded.X.n_words :] = kind.means
         seed = int(folded.random(4, KINDS.index(kind), N_FOLDS if fold is None else fold).integers(2**31))
         return boost(
             self.pages,
             folded.data.y,
-            folded.data.weights,
+            self._weights(kind, fold),
             folded.poisson if kind.log and folded.poisson else folded.loss,
             kind.parameters,
             seed=seed,
             rates=rates,
             held_out=None if fold is None else folded.folds == fold,
+            start=self.starts[kind.log].before(fold) if kind.started else None,
             node_weights=offered,
             node_features=folded.wide_features,
             directions=folded.data.directions,
@@ -146,6 +199,8 @@ class _Fitter:
             block_rows=2048,
             label=None,
         )
+        if kind.started:
+            scores += self.starts[kind.log].before(fold)[folded.sample[folded.rows_of(fold)]]
         return Booster(
             kind, fold, fit.trees, fit.rates, folded.links.from_log(scores) if kind.log else scores
         )
@@ -168,17 +223,46 @@ def _extend(
         boosters.append(fitter.fit(*job))
 
 
-def _shares(folded: FoldedData, boosters: list[Booster]) -> dict[Kind, float]:
-    """The weights of the kinds, on the folds that all of them have run."""
+def _by_kind(boosters: list[Booster]) -> dict[Kind, list[Booster]]:
     by_kind: dict[Kind, list[Booster]] = {}
     for booster in boosters:
         by_kind.setdefault(booster.kind, []).append(booster)
+    return by_kind
+
+
+def _loss(folded: FoldedData, booster: Booster) -> float:
+    return folded.held_out(folded.rows_of(booster.fold)).mean_loss(booster.scores)
+
+
+def _shares(folded: FoldedData, boosters: list[Booster]) -> dict[Kind, float]:
+    """The weights of the kinds, on the folds that all of them have run."""
+    by_kind = _by_kind(boosters)
     n_folds = min(map(len, by_kind.values()))
     held_out = folded.held_out(np.concatenate([folded.rows_of(fold) for fold in range(n_folds)]))
-    terms = [np.vstack([booster.scores for booster in own[:n_folds]]) for own in by_kind.values()]
-    weights = held_out.fit_weights(terms, np.full(len(terms), 1 / len(terms)), total_sd=0.01)
+    terms = {kind: np.vstack([booster.scores for booster in own[:n_folds]]) for kind, own in by_kind.items()}
+    kinds = [kind for kind in terms if kind.has_trees]
+    if steady := [kind for kind in kinds if not kind.recent]:
+        # A stretch shows just one way in which the latest rows can mislead, so a blend's gain proves little.
+        losses = {kind: np.array([_loss(folded, each) for each in by_kind[kind][:n_folds]]) for kind in kinds}
+        rival = min((losses[kind] for kind in steady), key=np.sum)
+        kinds = (
+            kinds
+            if any(wins(losses[kind], rival, folded.data.classes is None) for kind in kinds if kind.recent)
+            else steady
+        )
+    blended = [terms[kind] for kind in kinds]
+    weights = held_out.fit_weights(blended, np.full(len(kinds), 1 / len(kinds)), total_sd=0.01)
     weights[weights < LEAST_SHARE * weights.max()] = 0
-    return dict(zip(by_kind, weights / weights.sum(), strict=True))
+    shares = dict(zip(kinds, weights / weights.sum(), strict=True))
+    # Where a linear start leaves nothing to learn, trees would only spoil it past the range of training.
+    enough = min(
+        (1 + BARE_MARGIN) * held_out.mean_loss(weighted_sum(blended, weights / weights.sum())),
+        BARE_LOSS * held_out.mean_loss(folded.baseline),
+    )
+    bare = {kind: held_out.mean_loss(terms[kind]) for kind in terms if not kind.has_trees}
+    if bare and min(bare.values()) <= enough:
+        shares = {min(bare, key=bare.__getitem__): 1.0}
+    return dict.fromkeys(by_kind, 0.0) | shares
 
 
 def _out_of_fold(
@@ -216,15 +300,69 @@ def _average(boosters: list[Booster], shares: dict[Kind, float]) -> TreeEnsemble
     return TreeEnsemble.concatenate(parts) if parts else None
 
 
+def _fit_starts(folded: FoldedData, plan: Plan) -> Starts:
+    """A skewed target starts from its logarithm. In time, any target that has one tries both ways."""
+    losses = {False: folded.loss} | ({True: folded.poisson} if folded.poisson else {})
+    if folded.poisson and not folded.in_time:
+        del losses[False]
+    if folded.cells is None or not has_start(len(folded.data), folded.loss.n_outputs):
+        return {}
+    return {
+        log: start
+        for log, loss in losses.items()
+        if (
+            start := fit_start(
+                folded.cells, loss.link, loss.n_outputs, folded.folds, folded.stretches, folded.seed, plan
+            )
+        )
+    }
+
+
+def _raced_kinds(folded: FoldedData, starts: Starts) -> list[Kind]:
+    def suits(kind: Kind) -> bool:
+        if kind.started and kind.log not in starts:
+            return False
+        if not kind.has_trees:
+            linear = starts[kind.log].linear
+            return folded.data.classes is None and (folded.in_time or not (linear.levels or linear.words))
+        return not kind.means and (folded.in_time or not kind.recent) and bool(folded.poisson or not kind.log)
+
+    return list(filter(suits, KINDS))
+
+
+def _race(fitter: _Fitter, folds: range) -> list[Booster]:
+    """Boosters of each kind on these folds. In time, one that is far behind on the latest stops there."""
+    folded, boosters, kinds = fitter.folded, list[Booster](), _raced_kinds(fitter.folded, fitter.starts)
+    _extend(boosters, fitter, [(kind, 0) for kind in kinds])
+    if folded.in_time:
+        losses = [_loss(folded, booster) for booster in boosters]
+        best = min(loss for loss, each in zip(losses, boosters, strict=True) if each.kind.has_trees)
+        boosters = [each for each, loss in zip(boosters, losses, strict=True) if loss <= FAR_BEHIND * best]
+        kinds = [booster.kind for booster in boosters]
+    _extend(boosters, fitter, [(kind, fold) for fold in folds[1:] for kind in kinds])
+    return boosters
+
+
+def _refitted(fitter: _Fitter, boosters: list[Booster]) -> list[Booster]:
+    """On all the rows. On a large table, a kind keeps only its booster with the median number of rounds."""
+    if len(fitter.folded.data) > ALL_REFITTED_ROWS:
+        ordered = (sorted(own, key=lambda each: len(each.rates)) for own in _by_kind(boosters).values())
+        boosters = [own[len(own) // 2] for own in ordered]
+    return [fitter.refit(booster) for booster in boosters]
+
+
+def _share_of(shares: dict[Kind, float], log: bool, started: bool = False) -> float:
+    return sum(share for kind, share in shares.items() if kind.log == log and kind.started >= started)
+
+
 def fit_trees(folded: FoldedData, deadline: float, plan: Plan) -> FittedTrees:
     n_rows, n_folds = len(folded.data), folded.n_held_out
-    raced = range(min(n_folds, MOST_RACED, -(-RACE_ROWS * folded.n_folds // n_rows)))
-    kinds = [PLAIN, SMOOTH, SHALLOW, *[MULTIPLICATIVE] * bool(folded.poisson)]
+    raced = folded.stretches or range(min(n_folds, MOST_RACED, -(-RACE_ROWS * folded.n_folds // n_rows)))
+    starts = _fit_starts(folded, plan) if time.monotonic() < deadline else {}
     most_work = BAGGING_WORK * min(folded.loss.n_outputs, 4)  # many classes take more trees
-    boosters: list[Booster] = []
     with ExitStack() as stack:
-        fitter = stack.enter_context(closing(_Fitter(folded, None, deadline, plan)))
-        _extend(boosters, fitter, [(kind, fold) for fold in raced for kind in kinds])
+        fitter = stack.enter_context(closing(_Fitter(folded, starts, None, deadline, plan)))
+        boosters = _race(fitter, raced)
         factors, n_many = target_means.factors_of(folded)
         if n_many and time.monotonic() < deadline:
             fitter.close()  # free the pages, since choosing the target means needs their memory
@@ -232,26 +370,28 @@ def fit_trees(folded: FoldedData, deadline: float, plan: Plan) -> FittedTrees:
             if means := target_means.fit_target_means(
                 folded, factors, n_many, rows, folded.estimates(scores), plan
             ):
-                fitter = stack.enter_context(closing(_Fitter(folded, means, deadline, plan)))
+                fitter = stack.enter_context(closing(_Fitter(folded, starts, means, deadline, plan)))
                 _extend(boosters, fitter, [(WITH_MEANS, fold) for fold in raced])
         shares = _shares(folded, boosters)
         _extend(boosters, fitter, _assign_folds(shares, range(len(raced), n_folds)), most_work)
         rows, scores = _out_of_fold(folded, boosters, shares)
         boosters = [booster for booster in boosters if shares[booster.kind]]
         if folded.in_time:  # or else no booster would have learned from the latest rows
-            boosters = [fitter.refit(booster) for booster in boosters]
+            boosters = _refitted(fitter, boosters)
     linear, logs = ([booster for booster in boosters if booster.kind.log == log] for log in (False, True))
-    weights = [
-        sum(map(shares.__getitem__, dict.fromkeys(each.kind for each in own)))
-        for own in (linear, logs)
-        if own
-    ]
+    start_share, log_share = (_share_of(shares, log, started=True) for log in (False, True))
     return FittedTrees(
         means=target_means.for_new_rows(fitter.means) if fitter.means and shares.get(WITH_MEANS) else None,
         trees=_average(linear, shares),
         log_trees=_average(logs, shares),
-        weights=np.array(weights),
+        weights=np.array([share for log in (False, True) if (share := _share_of(shares, log))]),
         n_folds=len({booster.fold for booster in boosters}),
         rows=rows,
         scores=scores,
+        start=starts[False] if start_share else None,
+        start_share=start_share,
+        log_start=starts[True].linear.mapped(np.eye(1) * log_share / _share_of(shares, True))
+        if log_share
+        else None,
+        recent_share=sum(share for kind, share in shares.items() if kind.recent),
     )

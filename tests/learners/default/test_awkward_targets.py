@@ -47,5 +47,5 @@ def test_a_log_normal_target_gets_positive_predictions_in_proportion():
 def test_the_unit_of_the_target_does_not_matter(unit):
     model = KernelRegressor().fit(X[:300], unit * Y[:300])
     assert np.median(np.abs(model.predict(X[600:]) / unit - Y[600:])) < 0.5
-    assert 0.3 < model.validation_error_ / unit < 1
+    assert 0.27 < model.validation_error_ / unit < 0.35  # the noise
     assert np.isfinite(model.predict_interval(X[:5])).all()

@@ -88,7 +88,7 @@ def test_the_latest_rows_are_held_out_and_then_learned_from():
     times = np.arange(1000)
     table, y = np.column_stack([times, times % 7]), 5.0 * (times >= 940) + times % 7
     model = KernelRegressor().fit(table, y, times=times)
-    assert model.validation_error_ > 2
+    assert model.validation_error_ > 0.99 * 5 * (60 / 450) ** 0.5  # the jump, among three stretches
     assert np.abs(model.predict(table[960:]) - y[960:]).mean() < 2.5
 
 

@@ -1,0 +1,163 @@
+"""Fitting a linear start out of fold, and choosing its form on later rows."""
+
+from dataclasses import dataclass
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+
+from bitstore.learners.folds import recency, wins
+from bitstore.learners.start.design import FORECAST, NUMBER, TREND, Design
+from bitstore.learners.start.sample import Sample
+from bitstore.learners.start.solver import means_of, solve
+from bitstore.learners.training_data import TrainingData
+from bitstore.model.linear_part import LinearPart, read_cells
+from bitstore.model.links import Link
+from bitstore.runtime import Plan
+
+N_PARTS = 4
+"""The rows are dealt into parts, and each part's scores come from a fit without it."""
+FOLLOWED = (0.0, 0.25, 0.5, 0.75, 1.0)
+"""The shares of a trend that may be followed past the last training row."""
+
+
+class _Form(NamedTuple):
+    has_trend: bool = True
+    forgets: bool = False
+    """Whether old rows weigh less."""
+    is_lean: bool = False
+    """Whether it reads only time and history."""
+    followed: float = 1.0
+
+
+@dataclass(frozen=True, eq=False)
+class FittedStart:
+    linear: LinearPart
+    scores: dict[int | None, np.ndarray]
+    """The out-of-fold scores of all the rows: under None, and under each stretch of time from before it."""
+
+    def before(self, stretch: int | None) -> np.ndarray:
+        return self.scores.get(stretch, self.scores[None])
+
+
+def start_bytes(data: TrainingData, n_sampled: int, n_outputs: int) -> int:
+    """What a fit takes beside its sample and its scores."""
+    n_models = N_PARTS * (2 if data.splitter.times is None else 4)
+    return n_sampled and 2 * Sample.nbytes(data, n_sampled) + 36 * n_sampled * n_models * n_outputs + 2**24
+
+
+def fit_start(
+    sample: Sample,
+    link: Link,
+    n_outputs: int,
+    folds: np.ndarray,
+    stretches: range,
+    seed: int,
+    plan: Plan,
+    is_cheap: bool = False,
+) -> FittedStart | None:
+    """In time, the `stretches` are those of the `folds` that are to be foretold from the rows before."""
+    data, sample = sample.data, sample.without(sample.data.monotone) if sample.data.monotone else sample
+    expected = _expected(data.y[sample.rows], link, n_outputs)
+    design = Design.of(sample, link.name, expected, is_cheap)
+    if not len(design.roles) and not design.parts:
+        return None
+    weights = data.weights[sample.rows] / data.weights.max()
+    weights, own_folds, n_folds = (
+        weights / weights.mean(),
+        folds[sample.rows].astype(np.int64),
+        folds.max() + 1,
+    )
+    form, parts = _Form(), folds % N_PARTS
+    if stretches:
+        form, gain = _best_form(design, link.name, expected, weights, own_folds)
+        parts = np.random.default_rng(seed).integers(N_PARTS, size=len(data), dtype=np.uint8)
+        if is_cheap and gain < 0.02:
+            return None
+    windows, by_fold = [*stretches, None], recency(folds) if form.forgets else np.ones(n_folds)
+    is_before = np.array([np.arange(n_folds) > (-1 if each is None else each) for each in windows])
+    factors = np.einsum("f,wf,pq->fpwq", by_fold, is_before, 1 - np.eye(N_PARTS)).reshape(
+        n_folds * N_PARTS, -1
+    )
+    cells = own_folds * N_PARTS + parts[sample.rows]
+    allowed = np.tile(_allowed(design, form), (factors.shape[1], 1))
+    solution = solve(design, link.name, expected, weights, cells, factors / factors.max(axis=0), allowed)
+    if not (np.isfinite(solution.dense).all() and np.isfinite(solution.sparse).all()):
+        return None
+    models = {}
+    for at, window in enumerate(windows):
+        if not (seen := is_before[at][own_folds]).any():
+            return None
+        own = (each[:, N_PARTS * at : N_PARTS * (at + 1)] for each in (solution.dense, solution.sparse))
+        dense, sparse = (each.reshape(len(each), N_PARTS * n_outputs) for each in own)
+        models[window] = design.linear_part(dense, sparse, seen, form.followed)
+    del design, solution
+    scores = {window: np.empty((len(data), n_outputs), np.float32) for window in windows}
+    for places, block in read_cells(data.X, sample.schema, plan):
+        for window, model in models.items():
+            by_part = model.scores(block, sample.schema).reshape(len(block), N_PARTS, n_outputs)
+            scores[window][places] = by_part[np.arange(len(block)), parts[places]]
+            if window is not None:
+                is_later = folds[places] <= window
+                scores[window][np.r_[places][is_later]] = by_part[is_later].mean(axis=1)
+    return FittedStart(models[None].mapped(np.tile(np.eye(n_outputs), (N_PARTS, 1)) / N_PARTS), scores)
+
+
+def _expected(y: np.ndarray, link: Link, n_outputs: int) -> np.ndarray:
+    """The (rows, outputs) targets in the units of `means_of`."""
+    if link.name == "logit":
+        return (y[:, None] == np.arange(max(2, n_outputs))[-n_outputs:]).astype(np.float32)
+    return (link.raw_scores(y) if link.name == "identity" else (y / link.scale).astype(np.float32))[:, None]
+
+
+def _allowed(design: Design, form: _Form) -> np.ndarray:
+    roles = np.append(design.roles, NUMBER)
+    return ((roles != TREND) | form.has_trend) & ((roles != NUMBER) | (not form.is_lean))
+
+
+def _best_form(
+    design: Design, link: str, expected: np.ndarray, weights: np.ndarray, folds: np.ndarray
+) -> tuple[_Form, float]:
+    """The form that best foretells the latest stretches, and the share of a constant's loss it removes."""
+    has_more = bool(design.parts) or (design.roles == NUMBER).any()
+    leans = (False, True)[: 1 + bool((design.roles == FORECAST).any() and has_more)]
+    forms = [_Form(*each) for each in product((False, True)[: 1 + len(design.trends)], (False, True), leans)]
+    stretches, by_fold = range(min(3, folds.max())), recency(folds)
+    if not stretches:
+        return _Form(has_trend=False), 0.0
+    is_before = np.arange(len(by_fold)) > np.array(stretches)[:, None]
+    losses: dict[_Form, np.ndarray] = {}
+    for form in forms:
+        factors = (is_before * (by_fold if form.forgets else 1.0)).T
+        allowed = np.tile(_allowed(design, form), (len(stretches), 1))
+        solution = solve(design, link, expected, weights, folds, factors / factors.max(axis=0), allowed)
+        for at in stretches:
+            rows, trends = folds == at, design.dense[:, 1 + design.trends]
+            beyond = trends[rows] - trends[rows].clip(*design.trend_range(folds > at))
+            ahead = beyond @ solution.dense[1 + design.trends, at]
+            for share in FOLLOWED if form.has_trend else FOLLOWED[:1]:
+                means = means_of(solution.scores[rows, at] - (1 - share) * ahead, link)
+                key = form._replace(followed=share)
+                losses.setdefault(key, np.zeros(len(stretches)))[at] = _loss(
+                    means, expected[rows], weights[rows], link
+                )
+    trivial = sum(
+        _loss(
+            np.average(expected[folds > at], 0, weights[folds > at]),
+            expected[folds == at],
+            weights[folds == at],
+            link,
+        )
+        for at in stretches
+    )
+    rival = min((f for f in losses if not (f.has_trend or f.forgets)), key=lambda form: losses[form].sum())
+    bolder = [form for form in losses if wins(losses[form], losses[rival], link != "logit")]
+    best = min([rival, *bolder], key=lambda form: losses[form].sum())
+    return best, 1 - losses[best].sum() / (trivial or 1)
+
+
+def _loss(means: np.ndarray, expected: np.ndarray, weights: np.ndarray, link: str) -> float:
+    if link != "logit":
+        return float(weights @ np.square(means - expected, dtype=np.float64)[:, 0])
+    own = 1 - np.abs(means - expected)[:, 0] if expected.shape[1] == 1 else (means * expected).sum(axis=1)
+    return float(-weights @ np.log(own.clip(1e-6)))
