@@ -1,16 +1,19 @@
 """Many small appends: whether the last costs more than the first, and what `compact` makes of them.
 
-python -m pipelines.benchmark.appending [--appends N] [--rows N]
+python -m pipelines.benchmark.appending [--appends N] [--rows N] [--drift]
 """
 
 import argparse
+import logging
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 import bitstore
@@ -39,21 +42,33 @@ def read(folder: Path) -> None:
     store.bits.words(), store.table()
 
 
-def measure(folder: Path, n_appends: int, n_rows: int) -> tuple[list[list[str]], list[list[str]]]:
+def table(n_rows: int, first: int, drifts: bool) -> pd.DataFrame:
+    """If it drifts, it has a rising time and ever more users, so that the layer keeps growing."""
+    frame = customers(n_rows, first, 12, 4)
+    if drifts:
+        users = np.random.default_rng(first).integers(0, 300 + first // 50, n_rows)
+        frame["time"] = pd.Timestamp("2020-01-01") + pd.to_timedelta(frame["id"], "min")
+        frame["user"] = [f"user {number}" for number in users]
+    return frame
+
+
+def measure(
+    folder: Path, n_appends: int, n_rows: int, drifts: bool
+) -> tuple[list[list[str]], list[list[str]]]:
     """The first and the last appends run in turns, on two stores, so that they share the machine's moods."""
     starts = range(FIRST_ROWS, FIRST_ROWS + n_appends * n_rows, n_rows)
-    first, *more = [customers(FIRST_ROWS, 0, 12, 4), *(customers(n_rows, at, 12, 4) for at in starts)]
+    first, *more = [table(FIRST_ROWS, 0, drifts), *(table(n_rows, at, drifts) for at in starts)]
     young, old, one = (folder / name for name in ("young", "old", "one"))
     for path in (young, old):
         bitstore.build(first, path, "target", id="id")
     window = min(WINDOW, n_appends)
-    for table in more[:-window]:
-        bitstore.append(old, table)
+    for frame in more[:-window]:
+        bitstore.append(old, frame)
     before = {path: size(path, "ledger/", "zarr.json") for path in (young, old)}
     seconds: dict[Path, list[float]] = {young: [], old: []}
     for pair in zip(more, more[-window:], strict=False):
-        for path, table in zip((young, old), pair, strict=True):
-            seconds[path].append(cpu_seconds(lambda: bitstore.append(path, table)))  # noqa: B023
+        for path, frame in zip((young, old), pair, strict=True):
+            seconds[path].append(cpu_seconds(partial(bitstore.append, path, frame)))
     appends = [
         [
             f"the {name} {window}",
@@ -78,9 +93,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--appends", type=int, default=1000)
     parser.add_argument("--rows", type=int, default=100)
+    parser.add_argument("--drift", action="store_true", help="bring new times and levels all along")
     given = parser.parse_args()
+    logging.getLogger("bitstore").setLevel(logging.ERROR)
     with TemporaryDirectory() as folder:
-        appends, stores = measure(Path(folder), given.appends, given.rows)
+        appends, stores = measure(Path(folder), given.appends, given.rows, given.drift)
     print_table(["appends", "CPU ms each", "bytes that each adds to the ledger and the record"], appends)
     print_table(["store", "files", "MB", "CPU ms to read the bits and the table"], stores)
 

@@ -16,7 +16,7 @@ from xxhash import xxh3_64_hexdigest
 
 from bitstore.errors import StoreError
 from bitstore.layer import Layer, fit_layer
-from bitstore.matrix import Rows, as_array
+from bitstore.matrix import Rows
 from bitstore.messages import option
 from bitstore.runtime import Plan, tell
 from bitstore.schema import BOOLEAN_LEVELS, Column, Schema
@@ -26,7 +26,7 @@ from bitstore.store.derived.deriving import derive, drop_unread_columns
 from bitstore.store.derived.relations import relations_of, without_derived
 from bitstore.store.format import log
 from bitstore.store.format.columns import StoredColumns, StoredRows
-from bitstore.store.format.record import CACHE, Commit, Record, StoredTarget
+from bitstore.store.format.record import CACHE, ColumnGroup, Commit, Record, StoredTarget
 from bitstore.store.format.version import Version, with_layer
 from bitstore.store.format.writer import Draft, Writer
 from bitstore.store.ids import write_index
@@ -57,19 +57,22 @@ def erase(writer: Writer, plan: Plan, keep: int = 1) -> None:
     Right after another job of this writer, that job's version is amended. Otherwise one may be added.
     """
     base = writer.version()
-    deleted_at = base.record.deleted_at
-    if base.record.edited and (keep == 1 or 0 < deleted_at <= base.number - keep + 1):
-        job = Erase(base, plan, keep, amends=writer.committed and keep == 1)
-        if deleted_at or (base.record.columns and job.remains.has_unused_values):
-            writer.recovered = None  # That was the deletion, whose digest this job shares.
-            job.run(writer)
-            if keep > 1:
-                tell(
-                    "The earlier versions that are kept have a layer which has seen the deleted data. To "
-                    f"erase that too, use {option('keep', 1)}."
-                )
-            return
-    if (oldest := base.number - keep + 1) > base.commit.oldest:
+    record, oldest = base.record, base.number - keep + 1
+    is_due = keep == 1 or (0 < record.deleted_at <= oldest and bool(record.columns))
+    job = Erase(base, plan, keep, amends=writer.committed) if record.edited and is_due else None
+    if job and (record.deleted_at or (record.columns and job.remains.has_unused_values)):
+        writer.recovered = None  # That was the deletion, whose digest this job shares.
+        job.run(writer)
+        if keep > 1:
+            tell(
+                "The earlier versions that are kept have a layer which has seen the deleted data. To erase "
+                f"that too, use {option('keep', 1)}."
+            )
+        if record.layer.borrowed:
+            tell(
+                "The layer stays as it came from another store, with the levels and words of that one's rows."
+            )
+    elif oldest > base.commit.oldest:
         Forget(base, plan, oldest).run(writer)
 
 
@@ -92,11 +95,8 @@ class Remains:
     """The record and the layer of a store that has only these rows of a version, and not these columns."""
 
     def __init__(self, source: Version, rows: Rows, without: Collection[str], plan: Plan) -> None:
-        self.source, self.rows, self.without, self.plan = source, rows, without, plan
-        self.stored, self.lacks_rows = (
-            StoredTable(source),
-            source.record.lacks_rows or len(rows) < source.record.rows,
-        )
+        self.source, self.rows, self.plan, self.stored = source, rows, plan, StoredTable(source)
+        self.lacks_rows = source.record.lacks_rows or len(rows) < source.record.rows
         if self.lacks_rows:
             check_erasable(source)
         self.without = source.layer.schema.with_dependents([*without, *self._shares_of_lost_classes()])
@@ -144,13 +144,12 @@ class Remains:
     @cached_property
     def schema(self) -> Schema:
         """With only the levels that occur. Those of a borrowed layer are its lender's."""
-        schema, record, target = (
-            self.source.layer.schema.without(self.without),
-            self.source.record,
-            self.target[0],
+        schema, record, target = self.source.layer.schema, self.source.record, self.target[0]
+        schema = replace(
+            schema.without(self.without),
+            target=None if schema.target in self.without else schema.target,
+            id=None if schema.id in self.without else schema.id,
         )
-        roles = {role: None for role in ("target", "id") if getattr(schema, role) in self.without}
-        schema = replace(schema, **roles)
         if schema.null_label is not None and not (target and schema.null_label in target.labels):
             schema = replace(schema, null_label=None)
         orders = {name: self._order(name) for name, dtype in schema.dtypes.items() if dtype.order}
@@ -189,10 +188,8 @@ class Remains:
     @property
     def has_unused_values(self) -> bool:
         """Whether the store knows a level or a class that no row has, as after a correction."""
-        old = self.source.layer.schema
-        return (self.schema.stored, self.schema.dtypes) != (old.stored, old.dtypes) or self.target[
-            1
-        ] is not None
+        old, new, recoded = self.source.layer.schema, self.schema, self.target[1]
+        return new.stored != old.stored or new.dtypes != old.dtypes or recoded is not None
 
     @cached_property
     def layer(self) -> tuple[Layer, np.ndarray | None]:
@@ -209,19 +206,20 @@ class Remains:
         return replace(new, schema=self.schema, former=former), None
 
     def record(self, layer: Layer) -> Record:
-        old, groups = self.source.record, []
+        old, groups = self.source.record, list[ColumnGroup]()
         for group, parts in zip(old.columns or (), old.column_parts, strict=True):
             names = tuple(name for name in group.names if name not in self.without)
-            sizes = np.diff(np.searchsorted(as_array(self.rows), parts.edges))
+            sizes = (len(within(self.rows, parts.rows(number))) for (number,) in parts.indices())
             if names or not groups:
-                groups.append(replace(group, sizes=tuple(sizes[sizes > 0].tolist()), names=names))
-        is_default = self.layer[1] is None and old.default_nodes == old.nodes
+                groups.append(replace(group, sizes=tuple(filter(None, sizes)), names=names))
+        is_refitted = self.layer[1] is None
+        is_default = is_refitted and old.default_nodes == old.nodes
         record = replace(
             old,
             rows=len(self.rows),
             notes={name: note for name, note in old.notes.items() if name != ERASING},
             layer=replace(
-                old.layer, identity=layer.identity, borrowed=old.layer.borrowed and self.layer[1] is not None
+                old.layer, identity=layer.identity, borrowed=old.layer.borrowed and not is_refitted
             ),
             target=self.target[0],
             id=None if old.id in self.without else old.id,
@@ -283,10 +281,8 @@ class Erase(Job):
     def prepare(self) -> Change:
         layer, nodes = self.remains.layer
         record = self.remains.record(layer)
-        names = ["bits"] * (nodes is None or bool(self.remains.without)) + ["target"] * (
-            self.remains.target[1] is not None
-        )
-        grids = [record.grids[name] for name in names]
+        grids = [record.grids["bits"]] if nodes is None or self.remains.without else []
+        grids += [] if self.remains.target[1] is None else [record.grids["target"]]
         return Change(record, layer, {grid.key(index) for grid in grids for index in grid.indices()})
 
     def write(self, draft: Draft) -> None:
@@ -340,9 +336,9 @@ class CopyRemains(Job):
         return cls(Remains(source, rows, names, plan), nodes, bits_only, overwrite)
 
     def identity(self) -> Any:
-        remains = self.remains
-        rows = xxh3_64_hexdigest(as_array(remains.rows).astype("<i8").tobytes())
-        return [remains.source.commit.checksums, rows, sorted(remains.without), self.nodes, self.bits_only]
+        remains, rows = self.remains, self.remains.rows
+        chosen = repr(rows) if isinstance(rows, range) else xxh3_64_hexdigest(rows)
+        return [remains.source.commit.checksums, chosen, sorted(remains.without), self.nodes, self.bits_only]
 
     def prepare(self) -> Change:
         if self.bits_only and self.remains.changes_history:
