@@ -95,6 +95,7 @@ TEXT_BYTES = 100_000
 SMALL_TEXT_FILES = {"store.operations.chunk_shapes.TEXT_BYTES": TEXT_BYTES}
 MEDIUM_TEXT_FILES = {"store.operations.chunk_shapes.TEXT_BYTES": 2**22}
 FEW_UPLOAD_BYTES = {"store.backends.bucket.UPLOAD_BYTES": 10}
+SHORT_SORTS = {"store.id_index.SORTED_CHUNKS": 8}
 
 # Delays
 QUICK_LEASE = {"store.backends.bucket.RENEW_SECONDS": 0.05, "store.backends.bucket.EXPIRE_SECONDS": 0.02}
