@@ -8,10 +8,11 @@ from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from bitstore.runtime import Plan
 from bitstore.schema import UNSEEN, Column, Schema, Target
-from bitstore.tables.cells.arrays import as_text, holds_numbers
+from bitstore.tables.cells.arrays import as_text, flags, holds_numbers
 from bitstore.tables.cells.levels import Coder
 from bitstore.tables.labels import label_codes
 from bitstore.tables.opening import open_table, read_column
@@ -84,7 +85,7 @@ def _suits(column: Column, cells: pa.Array, like: Schema) -> bool:
     if column.kind not in ("category", "boolean") or pa.types.is_nested(cells.type):
         return False
     codes = Coder.of(column, like.rules)(cells)
-    return 2 * (codes == UNSEEN).sum() < (codes >= 0).sum()
+    return (codes == UNSEEN).sum() < (codes >= 0).sum()
 
 
 def is_other_target(
@@ -99,5 +100,8 @@ def is_other_target(
         found, _ = read_column(source, name, options, plan)
         return any(isinstance(label, str | bool) for label in found.labels)
     texts, counts = as_text(cells).drop_null().value_counts().flatten()
-    is_new = label_codes(replace(old, labels=tuple(texts.to_pylist())), old) == UNSEEN
-    return bool(is_new.any() and 2 * counts.to_numpy()[is_new].sum() > counts.to_numpy().sum())
+    if isinstance(old.labels[0], str):  # By their spelling, since True in place of yes is another type.
+        is_new = ~flags(pc.is_in(texts, pa.array(old.labels)))
+    else:
+        is_new = label_codes(replace(old, labels=tuple(texts.to_pylist())), old) == UNSEEN
+    return bool(2 * counts.to_numpy()[is_new].sum() > counts.to_numpy().sum())

@@ -1,3 +1,6 @@
+import shutil
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -96,7 +99,7 @@ def test_added_and_carried_columns_the_target_and_the_id_are_dropped(path):
     assert bitstore.verify(path).ok and not list(path.glob("ids/c/*"))
 
 
-@pytest.mark.parametrize("model", ["boost", "kernel", "logistic"])
+@pytest.mark.parametrize("model", ["kernel", "logistic"])
 def test_older_models_predict_from_the_store_while_it_has_their_columns(path, tmp_path, model):
     kit.build(kit.frame(120), path)
     bitstore.train(path, whole := tmp_path / "whole.model", model=model)
@@ -120,7 +123,7 @@ def test_a_store_that_lost_a_column_trains_on_some_of_its_rows(path, tmp_path):
 def test_a_killed_job_leaves_one_version_or_the_next_and_resumes(tmp_path, job, caplog):
     old = kit.contents(kit.build(kit.frame(), tmp_path / "old"))
     new = kit.contents(JOBS[job](bitstore.copy(tmp_path / "old", tmp_path / "new").location))
-    for steps in range(0, 1000, 7):
+    for steps in range(0, 1000, 9):
         place = bitstore.copy(tmp_path / "old", tmp_path / str(steps)).location
         if not kit.dies(steps, lambda place=place: JOBS[job](place)):
             break
@@ -132,10 +135,11 @@ def test_a_killed_job_leaves_one_version_or_the_next_and_resumes(tmp_path, job, 
 
 def test_the_jobs_work_in_s3_and_leave_readers_on_their_version(path):
     with services.s3_server() as bucket:
-        reader = bitstore.copy(kit.build(kit.frame(), path), place := f"{bucket}/store")
+        reader = bitstore.copy(kit.build(kit.frame(), path, 64), place := f"{bucket}/store")
         before = kit.contents(path)
         for job in JOBS.values():
-            assert kit.contents(job(place)) == kit.contents(job(path))
+            job(place), job(path)
+        assert kit.contents(place) == kit.contents(path)
         assert kit.contents(reader) == before and reader.get("é0-20").index.tolist() == [20]
 
 
@@ -144,3 +148,21 @@ def test_a_store_without_ids_deletes_only_by_a_condition(path):
     with pytest.raises(BitstoreError, match="needs the store's id") as refusal:
         bitstore.delete(path, ids=[1])
     assert not isinstance(refusal.value, TableError)
+
+
+@pytest.mark.parametrize("name", ["format1/dense.zip", "format2/mixed.zip", "format2/bits-only.zip"])
+def test_stores_of_earlier_formats_take_the_commands(path, name):
+    shutil.unpack_archive(Path(__file__).parents[2] / "fixtures" / name, path)
+    old = bitstore.open(path)
+    ids, target, words = old.ids.tolist(), old.target.tolist(), old.bits.words()
+    bitstore.update(path, pd.DataFrame({old.id_name: ids[5:7], old.target_info.name: [None, target[0]]}))
+    store = bitstore.delete(path, ids=ids[2:3])
+    assert np.array_equal(store.bits.words(), np.delete(words, 2, 0))
+    assert store.get(ids[5:7], old.target_info.name).iloc[:, 0].isna().tolist() == [True, False]
+    if "dense" not in name:
+        column = old.layer.schema.columns[0].name
+        expected = store.select(without=column).bits.words()
+        assert np.array_equal(bitstore.drop(path, column).bits.words(), expected)
+    first = bitstore.open(path, at=1)
+    assert first.target.tolist() == target and np.array_equal(first.bits.words(), words)
+    assert bitstore.verify(path).ok

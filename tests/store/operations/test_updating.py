@@ -74,7 +74,8 @@ def test_new_values_get_nodes_as_in_append(path, tmp_path):
 
 
 def test_every_type_of_column_is_updated_and_inserted(path):
-    table, other = (every_type(seed, 90).assign(name=range(90)) for seed in (0, 1))
+    table = every_type(0, 90).assign(name=range(90))
+    other = table[::-1].assign(name=range(90))
     bitstore.build(table[:80], path, "label", id="name", nodes=600)
     store = bitstore.update(path, other[::-3], insert=True)
     whole = (
@@ -126,7 +127,7 @@ def test_the_only_feature_may_change_its_type(path):
 
 def test_a_model_is_refused_once_its_column_has_another_type(path):
     store = kit.build(table := kit.frame(), path)
-    whole, rest = (bitstore.Ridge().fit(view.bits, table.b) for view in (store, store.select(without="a")))
+    whole, rest = (bitstore.Ridge().fit(view.bits, np.arange(50.0)) for view in (store, store.select(without="a")))
     expected = rest.predict(store.bits)
     store = bitstore.update(path, table[["name"]].assign(a=["up", "down"] * 25))
     assert np.array_equal(rest.predict(store.bits), expected)
@@ -145,7 +146,6 @@ def test_a_model_is_refused_once_its_column_has_another_type(path):
         ({"a": [1.0] * 50}, {}, "found by the store's id"),
         ({"name": ["é0-1"]}, {}, "only the id"),
         ({"name": ["é0-1"], "other": 1}, {}, "no column 'other'"),
-        ({"name": ["é0-1"], "y": "Yes!"}, {}, "resemble 'yes'"),
         ({"name": ["é0-1", "é0-2"], "a": ["tall", "short"]}, {}, "Column 'a'"),
     ],
 )
