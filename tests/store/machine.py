@@ -7,6 +7,7 @@ import tempfile
 from collections import Counter
 from contextlib import ExitStack
 from pathlib import Path
+from typing import ClassVar
 
 import numpy as np
 import pandas as pd
@@ -46,7 +47,7 @@ def check(store, frame):
 
 
 class Commands(RuleBasedStateMachine):
-    tally = Counter()
+    tally: ClassVar = Counter()
 
     def __init__(self):
         super().__init__()

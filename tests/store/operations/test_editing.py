@@ -159,7 +159,7 @@ def test_stores_of_earlier_formats_take_the_commands(path, name):
     store = bitstore.delete(path, ids=ids[2:3])
     assert np.array_equal(store.bits.words(), np.delete(words, 2, 0))
     assert store.get(ids[5:7], old.target_info.name).iloc[:, 0].isna().tolist() == [True, False]
-    if "dense" not in name:
+    if old.layer.kind != "dense":
         column = old.layer.schema.columns[0].name
         expected = store.select(without=column).bits.words()
         assert np.array_equal(bitstore.drop(path, column).bits.words(), expected)

@@ -127,7 +127,9 @@ def test_the_only_feature_may_change_its_type(path):
 
 def test_a_model_is_refused_once_its_column_has_another_type(path):
     store = kit.build(table := kit.frame(), path)
-    whole, rest = (bitstore.Ridge().fit(view.bits, np.arange(50.0)) for view in (store, store.select(without="a")))
+    whole, rest = (
+        bitstore.Ridge().fit(view.bits, np.arange(50.0)) for view in (store, store.select(without="a"))
+    )
     expected = rest.predict(store.bits)
     store = bitstore.update(path, table[["name"]].assign(a=["up", "down"] * 25))
     assert np.array_equal(rest.predict(store.bits), expected)
