@@ -244,10 +244,9 @@ class Commands(RuleBasedStateMachine):
         if with_zarr and store.snapshot.commit.state == "ready":
             group = zarr.open_group(self.path, mode="r")
             assert group["ids"][:].tolist() == self.frame.name.tolist()
-            assert (
-                np.array_equal(group["bits"][:], store.bits.words())
-                or self.path.joinpath("ledger/progress").exists()
-            )
+            # A job that was killed may have left bits past the last node.
+            words = bitstore.BitMatrix.from_words(group["bits"][:], store.n_nodes).words()
+            assert np.array_equal(words, store.bits.words())
 
     def teardown(self):
         with self.stack:
