@@ -10,11 +10,11 @@ import pyarrow.compute as pc
 from xxhash import xxh3_64
 
 from bitstore.kernels.strings import item_offsets
-from bitstore.matrix import spans, split_by_chunk
+from bitstore.matrix import Rows, spans, split_by_chunk
 from bitstore.runtime import Plan, concurrently
 from bitstore.store import id_index
 from bitstore.store.format.layout import MAX_CHUNK_BYTES, Grid, Index
-from bitstore.store.format.version import Version
+from bitstore.store.format.version import StoredArray, Version
 from bitstore.store.format.writer import Draft
 from bitstore.tables import Table
 from bitstore.tables.cells.arrays import as_cells, as_text
@@ -28,7 +28,6 @@ _ID_BYTES = 100
 _FIRST_ROWS = 2**14
 # Looking up more than one id for so many stored rows takes longer than reading them all.
 _SCANNED_SHARE = 16
-_READ_CHUNKS = 64
 
 
 @dataclass(frozen=True)
@@ -42,10 +41,7 @@ class Ids:
     @classmethod
     def of_store(cls, version: Version) -> "Ids":
         array = version.arrays["ids"]
-        grid, encoded = array.layout, replace(array, layout=_EncodedStrings.of(array.layout))
-
-        def pick(piece: tuple[int, Any, Any]) -> pa.Array:
-            return _texts(encoded.chunk((piece[0],)).take(piece[2]))
+        grid = array.layout
 
         def near(keys: pa.ChunkedArray, plan: Plan) -> tuple[np.ndarray, Ids] | None:
             workers = max(plan.workers, version.files.concurrency)
@@ -56,11 +52,9 @@ class Ids:
             )
             if rows is None:
                 return None
-            pieces = list(split_by_chunk(rows, grid.chunks[0]))
-            runs = (pieces[span] for span in spans(len(pieces), _READ_CHUNKS))
-            return rows, cls(lambda: (texts for run in runs for texts in concurrently(pick, run, workers)))
+            return rows, cls(lambda: map(_texts, encoded_ids(array, rows, workers)))
 
-        return cls(lambda: (_texts(encoded.chunk(index)) for index in grid.indices()), near)
+        return cls(lambda: map(_texts, encoded_ids(array, range(grid.shape[0]))), near)
 
     @classmethod
     def of_values(cls, values: Any) -> "Ids":
@@ -166,11 +160,29 @@ class Ids:
             yield start, pa.chunked_array(held)
 
 
+def encoded_ids(array: StoredArray[Grid], rows: Rows, workers: int = 1) -> Iterator[pa.Array]:
+    """The ids of some ascending rows as `EncodedStrings` has them, a chunk at a time."""
+    encoded = replace(array, layout=EncodedStrings.of(array.layout))
+
+    def read(piece: tuple[int, Any, Any]) -> pa.Array:
+        chunk, places = encoded.chunk((piece[0],)), piece[2]
+        return chunk[places] if isinstance(places, slice) else chunk.take(places)
+
+    pieces = list(split_by_chunk(rows, array.layout.chunks[0]))
+    for span in spans(len(pieces), 1 if workers == 1 else 8 * workers):
+        yield from concurrently(read, pieces[span], workers)
+
+
+def few_ids(array: StoredArray[Grid], rows: Rows) -> np.ndarray:
+    """As objects, without making one of every other id in their chunks."""
+    return pa.chunked_array(map(_texts, encoded_ids(array, rows)), pa.string()).fill_null("").to_numpy()
+
+
 def write_index(draft: Draft, plan: Plan) -> None:
     """Bring a draft's index in line with its ids, once those are written."""
 
     def read(number: int) -> pa.Array:
-        chunks = replace(draft.chunks("ids"), layout=_EncodedStrings.of(draft.record.grids["ids"]))
+        chunks = replace(draft.chunks("ids"), layout=EncodedStrings.of(draft.record.grids["ids"]))
         return without_zero_decimals(_texts(chunks.read((number,), int(draft.checksums["ids"][number]))))
 
     if draft.record.format > 2:
@@ -197,11 +209,11 @@ def _blank_as_null(texts: pa.Array) -> pa.Array:
     return pc.if_else(blank, None, texts) if blank.true_count else texts
 
 
-class _EncodedStrings(Grid):
-    """Gives a chunk of strings as Arrow bytes that still start with their lengths, and checks it so."""
+class EncodedStrings(Grid):
+    """Reads, checks and writes a chunk of strings as Arrow bytes that still start with their lengths."""
 
     @classmethod
-    def of(cls, grid: Grid) -> "_EncodedStrings":
+    def of(cls, grid: Grid) -> "EncodedStrings":
         return cls(grid.name, grid.dtype, grid.shape, grid.chunks)
 
     def decode(self, data: bytes, into: np.ndarray | None = None) -> np.ndarray:
@@ -215,5 +227,16 @@ class _EncodedStrings(Grid):
 
     def checksum(self, clipped: pa.Array) -> int:
         digest = xxh3_64(len(clipped).to_bytes(4, "little"))
-        digest.update(clipped.buffers()[2][4:])
+        digest.update(_items(clipped))
         return digest.intdigest() or 1
+
+    def encode(self, values: pa.Array) -> bytes:
+        (count,) = self.chunks
+        plain = b"".join([count.to_bytes(4, "little"), _items(values), bytes(4 * (count - len(values)))])
+        return Grid(self.name, "uint8", (len(plain),), (len(plain),)).encode(np.frombuffer(plain, np.uint8))
+
+
+def _items(encoded: pa.Array) -> pa.Buffer:
+    _, offsets, data = encoded.buffers()
+    start, stop = np.frombuffer(offsets, np.int32)[[encoded.offset, encoded.offset + len(encoded)]].tolist()
+    return data[start:stop]

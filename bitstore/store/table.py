@@ -19,6 +19,7 @@ from bitstore.store.conditions import ColumnType, Condition
 from bitstore.store.format.columns import StoredColumns, StoredRows
 from bitstore.store.format.layout import Grid
 from bitstore.store.format.version import StoredArray, Version
+from bitstore.store.ids import few_ids
 from bitstore.tables import Block, from_values, stored_names, stored_target, to_frame, to_series
 from bitstore.tables.cells.arrays import as_cells
 from bitstore.tables.roles import Names
@@ -30,6 +31,7 @@ FRAME_ROWS = 2**16
 FRAME_BYTES = 2**23
 FRAME_CELLS = 2**21
 FIRST_ROWS = 1024
+FEW_ROWS = 2**10
 # What a row takes at the peak while a column of text becomes codes.
 TEXT_BYTES = 250
 # What a string or a decimal takes as a Python object.
@@ -121,7 +123,8 @@ class StoredTable:
 
     def gather(self, name: str, rows: Rows) -> np.ndarray:
         """Some rows of the Zarr array `target` or `ids`."""
-        return gather(self.version.arrays[name], rows)
+        is_few = name == "ids" and len(rows) <= FEW_ROWS and bool((np.diff(rows) > 0).all())
+        return (few_ids if is_few else gather)(self.version.arrays[name], rows)
 
     def own_target(self, rows: Rows) -> tuple[Target, np.ndarray]:
         """The target of the build, as codes of its labels or as numbers."""

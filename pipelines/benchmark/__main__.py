@@ -19,6 +19,7 @@ GROUPS = [
     "building",
     "reading",
     "growing",
+    "changing",
     "history",
     "following",
     "chunks",

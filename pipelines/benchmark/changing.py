@@ -17,15 +17,13 @@ from pipelines.samples import write_in_parts
 
 narrow = partial(customers, n_numbers=8, n_categories=2)
 SCATTERED = 1_000
-# So that the bits of five million rows take 640 MB. A wider store has more to rewrite, and more to build.
-NODES = 1024
 LANCE = {"Lance's merge_insert": "plain.lance", "the same, with an index on the id": "indexed.lance"}
 
 
 def prepare(n_rows: int, with_lance: bool, folder: Path) -> None:
     source = write_in_parts(folder / "table.parquet", narrow, n_rows, 250_000)
     (folder / "first").mkdir()
-    bitstore.build(source, folder / "first/store", "target", id="id", nodes=NODES)
+    bitstore.build(source, folder / "first/store", "target", id="id")
     random = np.random.default_rng(0)
     ids = random.choice(n_rows, min(SCATTERED, n_rows // 10), replace=False) + 1
     pd.DataFrame({"id": ids, "target": random.choice(["yes", "no"], len(ids))}).to_parquet(folder / "labels")
@@ -72,7 +70,7 @@ def lance_labels(name: str, folder: Path) -> Job:
 
 def build(folder: Path) -> Job:
     source = folder / "table.parquet"
-    return lambda: bitstore.build(source, folder / "work/new", "target", id="id", nodes=NODES).id_name
+    return lambda: bitstore.build(source, folder / "work/new", "target", id="id").id_name
 
 
 def correct(folder: Path) -> Job:
@@ -103,14 +101,16 @@ def parquet_ids(folder: Path) -> Job:
 def append(name: str, folder: Path) -> Job:
     more = narrow(100, 10**9)
     if name == "small":
-        bitstore.build(narrow(20_000, 1), folder / "first/small", "target", id="id", nodes=NODES)
+        bitstore.build(narrow(20_000, 1), folder / "first/small", "target", id="id")
         restore(folder)
     return lambda: bitstore.append(folder / "work" / name, more, grow=False).id_name
 
 
 def contests(quick: bool) -> Iterator[Contest]:
     n_rows, rounds = (1_000, 1) if quick else (5_000_000, 3)
-    contest = partial(Contest, prepare=partial(prepare, n_rows, False), tidy=restore, threads=2, rounds=rounds)
+    contest = partial(
+        Contest, prepare=partial(prepare, n_rows, False), tidy=restore, threads=2, rounds=rounds
+    )
     yield contest(
         f"1,000 late labels in {n_rows:,} rows",
         prepare=partial(prepare, n_rows, True),
@@ -118,11 +118,20 @@ def contests(quick: bool) -> Iterator[Contest]:
     )
     yield contest(
         f"changes beside a build of {n_rows:,} rows",
-        sides={"build": build, "update, 1,000 cells of a feature": correct, "delete, 1 % of the rows": delete},
+        sides={
+            "build": build,
+            "update, 1,000 cells of a feature": correct,
+            "delete, 1 % of the rows": delete,
+        },
+        rounds=min(rounds, 2),
     )
     yield contest(
         f"one id among {n_rows:,}",
-        sides={"get": get, "the store's id column as a frame": stored_ids, "pandas.read_parquet": parquet_ids},
+        sides={
+            "get": get,
+            "the store's id column as a frame": stored_ids,
+            "pandas.read_parquet": parquet_ids,
+        },
         tidy=id,
         rounds=3 * rounds,
     )

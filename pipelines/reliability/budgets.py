@@ -31,6 +31,7 @@ COMMANDS = {
     "append": "append store more.csv",
     "update": "update store more.csv --insert",
     "delete": "delete store --where 'x0 > 2'",
+    "drop": "drop store x3",
     "show": "show store -o rows.csv",
     "verify": "verify store",
     "train": "train store -o other.model",

@@ -44,6 +44,7 @@ class Jobs:
             "more": more,
             "drifted": more.assign(x2=more.x2 + 10, colour=more.colour.replace("red", "black")),
             "column": first[["name"]].assign(extra=first.x0 * first.x1).iloc[::-1],
+            "fixes": first[["name"]].assign(x3=first.x3 + 10, y="c").iloc[::-7],
             "other": other.assign(extra=other.x0 * other.x1),
         }
         self.files = {name: folder / f"{name}.csv" for name in tables}
@@ -51,7 +52,16 @@ class Jobs:
             table.to_csv(self.files[name], index=False)
 
     def changes(self) -> dict[str, Job]:
-        jobs = (self.append, self.growing_append, self.add, self.widen, self.overwrite)
+        jobs = (
+            self.append,
+            self.growing_append,
+            self.add,
+            self.widen,
+            self.update,
+            self.delete,
+            self.drop,
+            self.overwrite,
+        )
         return {job.__name__.replace("_", " "): job for job in jobs}
 
     def build(self, location: Path | str) -> None:
@@ -70,6 +80,15 @@ class Jobs:
 
     def widen(self, location: Path | str) -> None:
         bitstore.widen(location, nodes=WIDER)
+
+    def update(self, location: Path | str) -> None:
+        bitstore.update(location, self.files["fixes"])
+
+    def delete(self, location: Path | str) -> None:
+        bitstore.delete(location, "x0 > 1")
+
+    def drop(self, location: Path | str) -> None:
+        bitstore.drop(location, "x1")
 
     def overwrite(self, location: Path | str) -> None:
         bitstore.build(self.files["more"], location, "y", nodes=NODES, id="name", overwrite=True)

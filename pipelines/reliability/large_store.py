@@ -1,4 +1,4 @@
-"""The peak memory of each command on a store four times the budget. It takes about 6 GB of disk."""
+"""The peak memory of each command on a store four times the budget. It takes about 12 GB of disk."""
 
 import shutil
 import sys
@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 import bitstore
 from pipelines.benchmark.growing import customers, new_column
@@ -56,6 +57,20 @@ def budget(folder: Path, n_rows: int = 2_500_000) -> Iterator[Row]:
     for name, *options in (("--at", 1), ("--where", "x4 > -2", "--without", "x3")):
         yield run(f"copy {name}", "copy", store, folder / "copy", name, *options)
         shutil.rmtree(folder / "copy")
+    narrow(n_rows // 50, n_rows + n_rows // 200).to_parquet(file := folder / "change.parquet")
+    yield run("update --insert", "update", store, file, "--insert")
+    ids = np.random.default_rng(1).permutation(n_rows + n_rows // 40 - 1) + 1
+    pd.DataFrame({"id": ids[::100]}).to_parquet(file)
+    yield run("delete --ids", "delete", store, "--ids", file)
+    ids = np.delete(ids, np.s_[::100])
+    for name, change in (
+        ("half of the labels", {"id": ids[::2], "target": "yes"}),
+        ("a whole column", {"id": ids, "x6": np.sin(ids).round(3)}),
+        ("a column of another type", {"id": ids, "x7": np.where(ids % 3, "some", "many")}),
+    ):
+        pd.DataFrame(change).to_parquet(file)
+        yield run(f"update, {name}", "update", store, file)
+    yield run("drop", "drop", store, "x5")
     yield run("compact", "compact", store)
     yield run("delete --erase", "delete", store, "--where", "x4 < -2.33", "--erase")
 

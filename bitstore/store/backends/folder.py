@@ -148,8 +148,13 @@ class Folder(WritableFiles):
         """Remove the folders that held these keys, where they are empty now."""
         folders = {folder for key in keys for folder in _folders_of(key)}
         for folder in sorted(folders, reverse=True):
-            with suppress(OSError):
-                self._fenced(folder).rmdir()
+            try:
+                if folder in folders:
+                    self._fenced(folder).rmdir()
+            except FileNotFoundError:
+                pass
+            except OSError:  # It holds something, and so do those around it.
+                folders.difference_update(_folders_of(folder))
 
     def _fenced(self, key: str) -> Path:
         """A path that passes through the folder of drafts, and so leads nowhere once that is gone.

@@ -21,6 +21,7 @@ from bitstore.store.format.columns import StoredColumns, StoredRows, encode_part
 from bitstore.store.format.layout import PART_BYTES, Grid, Index
 from bitstore.store.format.version import StoredArray, Version
 from bitstore.store.format.writer import ChunkWriter, Draft
+from bitstore.store.ids import EncodedStrings, encoded_ids
 from bitstore.store.joining import in_store_order
 from bitstore.store.operations.encoding import ENCODED_ROWS, LAYER_SCRATCH, MOST_UPLOADS, Encoding
 from bitstore.store.table import StoredWords, gather, picked, within
@@ -238,6 +239,10 @@ def _write_array(
     task: _ArrayTask, writer: ChunkWriter[Grid], old: StoredArray[Grid] | None, recoded: np.ndarray | None
 ) -> Written:
     grid, rows = writer.layout, task.rows
+    chunks = range(rows.start // grid.chunks[0], grid.counts[0])
+    if old and grid.dtype == "string" and not len(task.changed):  # They move without becoming objects.
+        ids = pa.concat_arrays(encoded_ids(old, task.sources))
+        return _write_chunks(replace(writer, layout=EncodedStrings.of(grid)), ids, chunks)
     values = np.full(
         len(rows), {"int32": MISSING, "float64": np.nan, "string": ""}[grid.dtype], grid.numpy_type
     )
@@ -245,12 +250,10 @@ def _write_array(
         stored = gather(old, task.sources)
         values[: len(stored)] = stored if recoded is None else np.append(recoded, MISSING)[stored]
     values[task.changed - rows.start] = task.values
-    return _write_chunks(writer, values, range(rows.start // grid.chunks[0], grid.counts[0]))
+    return _write_chunks(writer, values, chunks)
 
 
-def _write_chunks(
-    writer: ChunkWriter[Grid], values: np.ndarray, chunks: Iterable[int], *column: int
-) -> Written:
+def _write_chunks(writer: ChunkWriter[Grid], values: Any, chunks: Iterable[int], *column: int) -> Written:
     pieces = zip(chunks, spans(len(values), writer.layout.chunks[0]), strict=False)
     return [((row, *column), writer.write((row, *column), values[span])) for row, span in pieces]
 
