@@ -75,10 +75,10 @@ def _working_bytes(model: Model) -> int:
     """The libraries, the model as protocol buffers and in the runtime, and a kernel's unpacked centres."""
     predictor: Any = model.predictor
     forests = predictor.forests if isinstance(predictor, Blend) else [getattr(predictor, "trees", None)]
-    size = sum(len(trees.leaves) * (800 + 120 * trees.n_outputs) for trees in forests if trees is not None)
+    size = sum(len(trees.leaves) * (1600 + 50 * trees.n_outputs) for trees in forests if trees is not None)
     size += 1000 * sum(len(column.levels) for column in model.schema.columns)
     if kernel := getattr(predictor, "kernel", None):
-        size += len(kernel.centres) * (3 * len(np.unique(kernel.nodes)) + 40 * BATCH_ROWS)
+        size += len(kernel.centres) * 3 * len(np.unique(kernel.nodes))
     return 2**27 + size + 40 * BATCH_ROWS * len(model.nodes)
 
 

@@ -191,7 +191,8 @@ class Alphabet:
         numbers, owners, unreadable = self.read(strings)
         counts = strings.filled(np.int64(0)).op("ScatterElements", owners, owners * 0 + 1, reduction="add")
         places = strings.graph.concat([owners.expand(), repeat(counts)[1].expand()])
-        rows = strings.filled(np.int64(NOTHING), counts.reduce("Max", 0, keep=True).at_least(1))
+        width = strings.graph.concat([counts, [1]], axis=0).reduce("Max", 0, keep=True)
+        rows = strings.filled(np.int64(NOTHING), width)
         return self.strip(rows.op("ScatterND", places, numbers), str.isspace), unreadable
 
 

@@ -95,33 +95,39 @@ class _Bits:
         return mix(mix(words) + np.arange(n_words)).cumsum(1).take([-1], axis=1)
 
     def raw_scores(self, trees: TreeEnsemble) -> Tensor:
-        """The baseline is a first tree of one leaf, so that the sum has the kernel's order."""
-        sizes = np.diff(trees.offsets, prepend=0)
+        """The baseline is a first tree of one leaf, so that the sum has the kernel's order.
+
+        Leaves of several outputs would take five times the room in the operator. So there each tree only
+        names its leaf, which is then looked up.
+        """
+        sizes, is_single = np.diff(trees.offsets, prepend=0), trees.n_outputs == 1
+        # Each tree lists its splits and then its leaves.
         owners = np.arange(len(sizes)).repeat(2 * sizes + 1)
         numbers = np.arange(len(owners)) - owners.searchsorted(owners)
-        is_split, (nodes, *children) = numbers < sizes[owners], trees.splits.T
-        splits = np.zeros((3, len(owners)), np.int64)
-        leaves_from = sizes[owners[is_split]]
-        splits[:, is_split] = (
-            self.places[nodes],
-            *np.where(np.less(children, 0), leaves_from + np.invert(children), children),
+        is_split, splits = numbers < sizes[owners], np.zeros((len(owners), 3), np.int64)
+        splits[is_split] = np.where(
+            trees.splits < 0, sizes[owners[is_split], None] + ~trees.splits, trees.splits
         )
-        leaves, n_outputs = np.vstack([trees.baseline, trees.leaves]), trees.n_outputs
-        return self.bits.cast(np.float32).op(
+        leaves, leaf_owners = np.vstack([trees.baseline, trees.leaves]), owners[~is_split]
+        firsts = leaf_owners.searchsorted(np.arange(len(sizes)))
+        found = self.bits.cast(np.float32).op(
             "TreeEnsembleRegressor",
-            n_targets=n_outputs,
+            n_targets=1 if is_single else len(sizes),
             nodes_treeids=owners.tolist(),
             nodes_nodeids=numbers.tolist(),
-            nodes_modes=np.where(is_split, "BRANCH_LEQ", "LEAF").tolist(),
+            nodes_modes=[b"BRANCH_LEQ" if each else b"LEAF" for each in is_split.tolist()],
             nodes_values=[0.5] * len(owners),
-            nodes_featureids=splits[0].tolist(),
-            nodes_truenodeids=splits[1].tolist(),
-            nodes_falsenodeids=splits[2].tolist(),
-            target_treeids=owners[~is_split].repeat(n_outputs).tolist(),
-            target_nodeids=numbers[~is_split].repeat(n_outputs).tolist(),
-            target_ids=[*range(n_outputs)] * len(leaves),
-            target_weights=leaves.ravel().tolist(),
+            nodes_featureids=self.places[splits[:, 0]].tolist(),
+            nodes_truenodeids=splits[:, 1].tolist(),
+            nodes_falsenodeids=splits[:, 2].tolist(),
+            target_treeids=leaf_owners.tolist(),
+            target_nodeids=numbers[~is_split].tolist(),
+            target_ids=[0] * len(leaves) if is_single else leaf_owners.tolist(),
+            target_weights=(
+                leaves[:, 0] if is_single else np.arange(len(leaves), dtype=float) - firsts[leaf_owners]
+            ).tolist(),
         )
+        return found if is_single else (found.cast(np.int64) + firsts).of(leaves).reduce("Sum")
 
     def kernel_scores(self, kernel: KernelExpansion) -> Tensor:
         """The distance of rows x and z is Σx + Σz - 2xz, and the last term a product of byte matrices."""
