@@ -32,7 +32,6 @@ from bitstore.model.description import read_description
 from bitstore.runtime import Memory, Plan, tell, track
 from bitstore.store import At, ColumnNames, Conditions, View, is_store
 from bitstore.workflows.onnx import write_onnx
-from bitstore.workflows.rows import predicting_model
 from bitstore.workflows.selection import Selection, as_view, check_not_inputs
 
 FORMATS = {".libsvm": "libsvm", ".svm": "libsvm", ".parquet": "parquet", ".pq": "parquet", ".npy": "npy"}
@@ -77,7 +76,7 @@ def export(
         if name := next(filter(given.get, given), None):
             raise BitstoreError(f"{option(name)} applies to a store's bits, not to a model. Leave it out.")
         check_not_inputs(path, store)
-        write_onnx(predicting_model(store), path, overwrite, Plan.of(memory))
+        write_onnx(store, path, overwrite, Plan.of(memory))
         return [path]
     if hasattr(store, "to_model") or (isinstance(store, str | os.PathLike) and read_description(store)):
         raise BitstoreError(f"A model is exported to ONNX. Name the file NAME{ONNX}, not {path.name}.")

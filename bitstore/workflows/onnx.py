@@ -1,5 +1,6 @@
 """A model as an ONNX file, which is kept only if ONNX Runtime predicts with it what the model does."""
 
+import os
 from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
@@ -15,14 +16,16 @@ from bitstore.layer.encoders.text import Terms
 from bitstore.layer.features import DAY, Feature
 from bitstore.matrix import spans
 from bitstore.messages import option
-from bitstore.model import Model
+from bitstore.model import Model, read_model
 from bitstore.model.blend import Blend
+from bitstore.model.trees import BoostedTrees
 from bitstore.runtime import Plan, tell
 from bitstore.schema import Column
 from bitstore.tables.block import BlockBuilder
 from bitstore.tables.cells.columns import WITH_WORDS
 from bitstore.tables.cells.dates import Moments
 from bitstore.tables.cells.levels import is_hidden
+from bitstore.workflows.rows import as_model
 
 TOLERANCE = 1e-4
 """Of a probability, or as a share of a number or of the usual size of the predictions."""
@@ -51,35 +54,46 @@ _RESPELLINGS: tuple[Callable[[str], str], ...] = (
 )
 
 
-def write_onnx(model: Model, path: Path, overwrite: bool, plan: Plan) -> None:
+def write_onnx(given: Any, path: Path, overwrite: bool, plan: Plan) -> None:
+    """`given` is a fitted model or its file."""
     if not (find_spec("onnx") and find_spec("onnxruntime")):
         raise BitstoreError('ONNX needs an extra package. In a clone of bitstore: pip install ".[onnx]"')
-    from bitstore.model.onnx import to_onnx
+    from bitstore.model.onnx.conversion import to_onnx
+    from bitstore.model.onnx.predictors import EXPORTED
 
+    if isinstance(given, str | os.PathLike):
+        model, (name, *_) = read_model(given)
+    else:
+        model, name = as_model(given), type(given).__name__
+    if not isinstance(model.predictor, EXPORTED):
+        raise BitstoreError(
+            f"A model of {name} cannot be exported to ONNX. The default model, boost, svm, logistic, ridge "
+            f"and k-means can: train one of those, such as with {option('model', 'boost')}."
+        )
     with whole_file(path, overwrite) as draft:
         plan = plan.reserve(_working_bytes(model), "exporting this model")
-        proto = to_onnx(model)
-        if proto.ByteSize() > LARGEST_FILE:
+        if draft.write_bytes(to_onnx(model).SerializeToString()) > LARGEST_FILE:
             raise BitstoreError(
                 "This model is too large for an ONNX file, which holds 2 GB. Train it on fewer "
                 f"{option('nodes')}, or with fewer trees."
             )
-        draft.write_bytes(proto.SerializeToString())
-        del proto
         _check(model, draft, plan)
     if count := len(model.schema.derived):
         tell(f"The file takes {count:,} history and related columns as inputs. Read them from the store.")
 
 
 def _working_bytes(model: Model) -> int:
-    """The libraries, the model as protocol buffers and in the runtime, and a kernel's unpacked centres."""
-    predictor: Any = model.predictor
-    forests = predictor.forests if isinstance(predictor, Blend) else [getattr(predictor, "trees", None)]
-    size = sum(len(trees.leaves) * (1600 + 50 * trees.n_outputs) for trees in forests if trees is not None)
-    size += 1000 * sum(len(column.levels) for column in model.schema.columns)
-    if kernel := getattr(predictor, "kernel", None):
-        size += len(kernel.centres) * 3 * len(np.unique(kernel.nodes))
-    return 2**27 + size + 40 * BATCH_ROWS * len(model.nodes)
+    """The libraries, the model as protocol buffers and in the runtime, and a batch of rows."""
+    predictor, schema = model.predictor, model.schema
+    n_levels = sum(len(column.levels) for column in schema.columns)
+    node_bytes = 40 * BATCH_ROWS + 24 * predictor.n_classes
+    node_bytes += 0 if model.known_layer.has_rules else 40 * (len(schema.columns) + n_levels)
+    size = 2**26 + 1000 * n_levels + node_bytes * len(model.nodes)
+    forests = [predictor.trees] if isinstance(predictor, BoostedTrees) else []
+    if isinstance(predictor, Blend):
+        forests, kernel = predictor.forests, predictor.kernel
+        size += 3 * len(kernel.centres) * len(np.unique(kernel.nodes)) if kernel else 0
+    return size + sum(len(trees.leaves) * (1600 + 50 * trees.n_outputs) for trees in forests)
 
 
 def _check(model: Model, path: Path, plan: Plan) -> None:

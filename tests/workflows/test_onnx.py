@@ -14,7 +14,7 @@ import bitstore
 from bitstore import BitstoreError
 from bitstore.model import linear_part, read_model
 from bitstore.model.offset import Offset
-from bitstore.model.onnx import predictors
+from bitstore.model.onnx import conversion
 from bitstore.model.trees import Start
 from pipelines.accuracy.shipping import inputs_of, run
 from tests.model.test_migrations import MODELS, RECORDED
@@ -191,8 +191,8 @@ def test_an_offset_is_added_and_may_not_be_empty(shipped, name, link):
 
 
 def test_a_file_that_predicts_differently_is_not_kept(tmp_path, hook):
-    outputs = predictors.outputs
-    hook(sys.modules["bitstore.model.onnx.conversion"], "outputs", lambda *given: outputs(*given) * 1.001)
+    outputs = conversion.outputs
+    hook(conversion, "outputs", lambda *given: outputs(*given) * 1.001)
     with pytest.raises(BitstoreError, match="predicts differently"):
         bitstore.export(MODELS / "format2/boost_numbers.model", tmp_path / "model.onnx")
     assert not [*tmp_path.iterdir()]
@@ -202,8 +202,8 @@ def test_what_cannot_be_exported_is_refused_with_the_way_out(tmp_path, monkeypat
     boost, path, rows = MODELS / "format2/boost_two.model", tmp_path / "model.onnx", shops(60)
     clashing = every_bit(rows.rename(columns={"price": "prediction"}))
     for model, file, options, message in [
-        (MODELS / "format2/knn_two.model", path, {}, "model='boost'"),
-        (MODELS / "format2/nearest.model", path, {}, "predicts nothing"),
+        (MODELS / "format2/knn_two.model", path, {}, "KNeighborsClassifier.*model='boost'"),
+        (MODELS / "format2/nearest.model", path, {}, "NearestNeighbors"),
         (replace(read_model(boost)[0], layer=None), path, {}, "no known layer"),
         (clashing, path, {}, "'prediction'.*Rename"),
         (bitstore.build(rows, tmp_path / "store", "size"), path, {}, "Only a model"),

@@ -26,6 +26,8 @@ _USUAL = (
 )
 _LAST_CHANGED = 0x2FFFF
 """No later character is changed by normalisation."""
+_SIGNS = range(0x600, 0x10A0)
+"""Arabic and the scripts of South Asia."""
 _STEP = 8
 
 
@@ -144,10 +146,19 @@ class Alphabet:
     def _unreadable(self) -> str:
         """Matches a text whose folding is not that of its characters one by one, or that has a long word."""
         changed, joining = _unicode()
-        known = {ord(each) for each in self.listed if len(fold(each)) <= LONGEST_FOLD}
-        faults = [one_of([*(changed - known | joining)]), f"[^ ]{{{self.longest_word + 1}}}"]
+        known = {
+            ord(c) for c in self.listed if len(fold(c)) <= LONGEST_FOLD and self.numbers.keys() >= {*fold(c)}
+        }
+        # Signs such as Bengali's long a join only a few letters, and are common after the others.
+        signs = {point for point in known & joining if point in _SIGNS}
+        faults = [one_of([*(changed - known | joining - signs)]), f"[^ ]{{{self.longest_word + 1}}}"]
+        for sign in map(chr, sorted(signs)):
+            letters = (c for c in self.listed if ord(c) in _SIGNS and not unicodedata.combining(c))
+            apart = [ord(c) for c in letters if fold(c + sign) == c + sign]
+            faults.append(f"[^ {one_of(apart)[1:] if apart else ']'}{sign}")
         # Normalisation sorts the marks that follow each other.
-        ranks = {point: [*map(unicodedata.combining, fold(chr(point)))] for point in known - joining}
+        forms = {point: unicodedata.normalize("NFKC", chr(point)) for point in known - joining | signs}
+        ranks = {point: [*map(unicodedata.combining, form)] for point, form in forms.items()}
         for rank in sorted({each[0] for each in ranks.values()} - {0}):
             before = [point for point, each in ranks.items() if each[-1] > rank]
             faults.append(one_of(before) + one_of([p for p, each in ranks.items() if each[0] == rank]))

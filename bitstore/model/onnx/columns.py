@@ -159,7 +159,7 @@ class Columns:
             local = seconds + self.finite(self.inputs[offset])
             self.flag(local.op("IsNaN") & ~seconds.op("IsNaN"))
             return local
-        if not column.zone or not self.schema.rules.all_kinds:
+        if not column.zone:
             return seconds
         changes, offsets = _zone_changes(column.zone)
         if not len(changes):

@@ -8,12 +8,10 @@ from typing import Any
 import numpy as np
 import onnx
 
-from bitstore.errors import BitstoreError
-from bitstore.messages import option
 from bitstore.model.fitted import Model
 from bitstore.model.onnx.columns import Columns
 from bitstore.model.onnx.graph import Graph, Tensor
-from bitstore.model.onnx.predictors import EXPORTED, outputs
+from bitstore.model.onnx.predictors import outputs
 
 NO_ANSWER = {"f": np.nan, "i": -(2**63), "O": ""}
 """The prediction for a row that the graph cannot read as bitstore does, by the kind of its type."""
@@ -31,11 +29,7 @@ def labels_of(model: Model) -> np.ndarray:
 
 
 def to_onnx(model: Model) -> onnx.ModelProto:
-    if not isinstance(model.predictor, EXPORTED):
-        raise BitstoreError(
-            "Only the default model, boost, svm, logistic, ridge and k-means can be exported to ONNX. Train "
-            f"one of those, such as with {option('model', 'boost')}."
-        )
+    """The model's predictor must be one of `predictors.EXPORTED`."""
     graph = Graph()
     columns = Columns(graph, model.schema)
     matrix = outputs(columns, model)

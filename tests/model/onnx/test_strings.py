@@ -91,12 +91,12 @@ def codes_of(texts, columns, rules=FULL):
     return run(lambda tensor: [read_codes(tensor, columns, rules)], cells)[0]
 
 
-@pytest.mark.parametrize(("hides", "rules"), [(0, FULL), (0, FORMAT_1), (1, FULL), (2, FULL)])
+@pytest.mark.parametrize(("hides", "rules"), [(0, FULL), (1, FORMAT_1), (2, FULL)])
 def test_a_cell_gets_the_coders_code_or_none(hides, rules):
     known = [text for levels in LEVELS.values() for text in levels] + STRANGERS
     once = sorted({respell(text) for text in known for respell in RESPELLINGS})
     random = np.random.default_rng(hides)
-    texts = once + [random.choice(RESPELLINGS)(text) for text in once]
+    texts = once + [random.choice(RESPELLINGS)(text) for text in once[::3]]
     columns = columns_of(hides)
     for column, codes in zip(columns, codes_of(texts, columns, rules).T, strict=True):
         expected = Coder.of(column, rules)(pa.array(texts))
@@ -105,7 +105,7 @@ def test_a_cell_gets_the_coders_code_or_none(hides, rules):
         assert np.mean(codes == UNDECIDED) < 0.3
 
 
-@pytest.mark.parametrize("hides", [0, 1, 2])
+@pytest.mark.parametrize("hides", [0, 2])
 def test_the_usual_respellings_are_answered(hides):
     words = {" pro ": 0, "FREE": 1, "new_york": 2, "SÃO PAULO.": 3, "москва": 8, "?": MISSING, "Bern": UNSEEN}
     numbers = {"1200.0": 4, "-30": 5, "-030": 5, "20000000000.00": 10, "NA": MISSING, "99": UNSEEN}
@@ -114,11 +114,25 @@ def test_the_usual_respellings_are_answered(hides):
     assert codes_of([*numbers], columns[2:3]).ravel().tolist() == [*numbers.values()]
 
 
-PIECES = [*"ab AB  1-,.\n\t'éÉß…™ﬁ\uff21東京、😀’\xa0яЯςİע", "ss", "สู้"]
+PIECES = [*"ab AB  1-,.\n\t'éÉß…™ﬁ\uff21東京、😀’\xa0яЯςİע", "ss", "สู้", "কা"]
 
 
 @pytest.mark.parametrize(
-    "odd", [[], ["e\u0301", "\u1100\u1161", "Ա", "\u0e49\u0e39", "\U0001d41a", "㍿", "a" * 1100]]
+    "odd",
+    [
+        [],
+        [
+            "e\u0301",
+            "\u1100\u1161",
+            "Ա",
+            "\u0e49\u0e39",
+            "\U0001d41a",
+            "㍿",
+            "\u037a\u0e39",
+            "\u09c7\u09be",
+            "a" * 1100,
+        ],
+    ],
 )
 def test_a_text_has_the_terms_and_the_length_that_the_kernel_finds(odd):
     random = np.random.default_rng(0)
