@@ -287,6 +287,15 @@ def test_a_copy_of_bits_without_some_columns_holds_nothing_of_them(path, tmp_pat
         bitstore.copy(path, tmp_path / "none", without=[*without, "b"])
 
 
+def test_a_dense_store_widens_again_once_its_deleted_rows_are_erased(path):
+    kit.build(FIRST, path, kind="dense", nodes=64)
+    bitstore.delete(path, "a > 0.5")
+    with pytest.raises(BitstoreError, match="only on the rows that it was fitted on"):
+        bitstore.widen(path, nodes=128)
+    store = bitstore.widen(bitstore.compact(path, keep=1), nodes=128)
+    assert kit.contents(store) == kit.expected(store.layer, [FIRST[FIRST.a <= 0.5]])
+
+
 def test_a_level_that_was_corrected_away_is_erased_and_late_labels_change_no_bit(path):
     table = FIRST.assign(colour=FIRST.colour.replace("red", "secret"))
     bits = kit.build(table, path).bits.words()

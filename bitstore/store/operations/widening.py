@@ -86,14 +86,10 @@ class Widen(InPlaceJob):
                 f"This store has its layer from another one. Give that store with {option('like')}, "
                 f"widened to {self.nodes:,} nodes or more."
             )
-        if dense and old.edited:
-            raise StoreError(
-                "A dense layer's nodes follow from the rows of the build, which have changed since. Build a "
-                "wider store from this one's table."
-            )
         if old.columns:
             schema = self.old_layer.schema.select(names)
-            return StoredColumns.of(self.base).table(schema, old.batch_rows[0] if dense else None)
+            rows = range(old.rows)[: old.batches[0].rows if dense else None]
+            return StoredColumns.of(self.base).table(schema, rows)
         if dense:
             return self.tables[0]
         raise StoreError(
