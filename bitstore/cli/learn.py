@@ -156,6 +156,10 @@ Monotone = Annotated[
         metavar="COL=1|-1", help="The prediction may only rise, or only fall, with this column. Repeatable."
     ),
 ]
+Offset = Annotated[
+    str | None,
+    Option(metavar="COL", help="Add this column to the raw score, such as the logarithm of an exposure."),
+]
 Optimize = Annotated[
     str | None,
     Option(
@@ -228,6 +232,7 @@ def train(
     time_column: Time = None,
     time_order: TimeOrder = False,
     monotone: Monotone = None,
+    offset: Offset = None,
     optimize: Optimize = None,
     param: Parameters = None,
     encoding: Encoding = None,
@@ -257,6 +262,7 @@ def train(
         groups=groups,
         times=_times(time_column, time_order),
         monotone=_signs(monotone),
+        offset=offset,
         optimize=optimize,
         time_limit=_seconds(time_limit),
         parameters=_parameters(param, encoding),
@@ -273,6 +279,8 @@ def train(
         show(f"Validation {validation}.")
     if thresholds := reports.threshold_text(info):
         show(f"Thresholds {thresholds}.")
+    if offset_effect := reports.offset_text(info):
+        show(f"Offset: {offset_effect}.")
     if monotone_effects := reports.monotone_text(info):
         show(f"Other things equal, {monotone_effects}.")
 
@@ -382,6 +390,7 @@ def evaluate(
     time_column: Time = None,
     time_order: TimeOrder = False,
     monotone: Monotone = None,
+    offset: Offset = None,
     optimize: Optimize = None,
     param: Parameters = None,
     tried: Annotated[
@@ -421,6 +430,7 @@ def evaluate(
         groups=groups,
         times=_times(time_column, time_order),
         monotone=_signs(monotone),
+        offset=offset,
         optimize=optimize,
         parameters=_parameters(param, encoding),
         try_=_tried(tried),

@@ -59,6 +59,14 @@ def monotone_text(info: dict[str, Any]) -> str | None:
     return f"{subject} {', '.join([*moves[:-1], 'and ' * (len(moves) > 1) + moves[-1]])}"
 
 
+def offset_text(info: dict[str, Any]) -> str | None:
+    if not (offset := info.get("offset")):
+        return None
+    if offset["link"] == "logit":
+        return f"{offset['column']!r} is added to the log-odds of {info['labels'][1]!r}"
+    return f"{offset['column']!r} is added to the {'logarithm of the ' * (offset['link'] == 'log')}prediction"
+
+
 def _listed(values: Sequence[Any]) -> str:
     rest = len(values) - _MOST_NAMES
     return ", ".join(map(repr, values[:_MOST_NAMES])) + (f" and {rest:,} more" if rest > 0 else "")
@@ -74,6 +82,7 @@ def show_model_info(path: str, info: dict[str, Any]) -> None:
         "classes": _listed(info["labels"]),
         "thresholds": threshold_text(info),
         **{f"{kind} columns": _listed(names) for kind, names in by_type.items()},
+        "offset": offset_text(info),
         "monotone": monotone_text(info),
         "validation": validation_text(info),
         "rows": info["rows"] and f"{info['rows']:,}",

@@ -12,7 +12,7 @@ from bitstore.layer.layer import (
     fit_layer,
     rules_for,
 )
-from bitstore.layer.restriction import restrict, without_hindsight
+from bitstore.layer.restriction import restrict, without_columns, without_hindsight
 
 __all__ = [
     "DEFAULT_KIND",
@@ -26,5 +26,6 @@ __all__ = [
     "node_directions",
     "restrict",
     "rules_for",
+    "without_columns",
     "without_hindsight",
 ]

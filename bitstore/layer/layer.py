@@ -479,12 +479,16 @@ def fit_layer(
     return Layer(group.schema, (group,))
 
 
-def fit_and_encode(table: Table, source: Any, memory: Memory | Plan, **settings: Any) -> BitMatrix:
+def fit_and_encode(
+    table: Table, source: Any, memory: Memory | Plan, keeps_cells: bool = False, **settings: Any
+) -> BitMatrix:
     """The bits of a table under a layer that is fitted to it. A small table is read only once for both."""
     plan = Plan.of(memory)
     if table.n_rows * table.row_bytes <= min(HELD_BYTES, plan.spare // 8):
         table = _HeldTable(table)
-    return fit_layer(table, plan=plan, **settings).encode_table(table, source, plan)
+    return fit_layer(table, plan=plan, **settings).encode_table(
+        table, source, plan, None, keeps_cells or None
+    )
 
 
 class _HeldTable(Table):

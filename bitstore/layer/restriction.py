@@ -94,6 +94,15 @@ def restrict(
     return X, Layer(group.schema, (group,), original)
 
 
+def without_columns(X: BitMatrix, names: Sequence[str]) -> BitMatrix:
+    """Without the nodes that read any of these columns."""
+    if not names or not (reads := X.layer.nodes_reading(names)[as_array(X.nodes)]).any():
+        return X
+    if reads.all():
+        raise BitstoreError(f"Without {listing(names)} no node is left to learn from. Choose more columns.")
+    return X[:, ~reads]
+
+
 def without_hindsight(X: BitMatrix, times: np.ndarray | None) -> BitMatrix:
     """Without the nodes that tell an appended row whether its level occurs at a later time.
 

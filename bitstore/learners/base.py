@@ -1,5 +1,6 @@
 """What every estimator shares: its training rows, and the `Model` through which it predicts."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
 from importlib.metadata import version
@@ -13,9 +14,10 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from bitstore.errors import BitstoreError
-from bitstore.layer import Layer, restrict
+from bitstore.layer import Layer, restrict, without_columns
 from bitstore.learners.leaks import check_no_leak, target_name, without_carried_history
 from bitstore.learners.monotone import with_directions, with_monotone_columns
+from bitstore.learners.offsets import OFFSET_ROW_BYTES, fit_offset, with_offset_column
 from bitstore.learners.random_layer import checked_table, default_bits
 from bitstore.learners.targets import (
     class_factors,
@@ -119,12 +121,16 @@ class BitLearner(BaseEstimator):
         return self._restricted(X, plan), plan
 
     def _restricted(
-        self, given: BitMatrix, plan: Plan, target: str | None = None, **options: Any
+        self,
+        given: BitMatrix,
+        plan: Plan,
+        target: str | None = None,
+        unread: Sequence[str] = (),
+        **options: Any,
     ) -> BitMatrix:
         """Note the nodes that these training rows may use, and the part of the layer that the model keeps."""
-        X, self.layer_ = restrict(
-            without_carried_history(given, target), plan, is_classifier(self) or is_regressor(self), **options
-        )
+        X = without_columns(without_carried_history(given, target), unread)
+        X, self.layer_ = restrict(X, plan, is_classifier(self) or is_regressor(self), **options)
         self.nodes_ = X.nodes
         if self.n_features_in_ == given.n_nodes:  # it counts nodes, and not the columns of a raw table
             self.n_features_in_ = X.n_nodes
@@ -138,7 +144,7 @@ class BitLearner(BaseEstimator):
         if isinstance(X, BitMatrix):
             self.n_features_in_ = X.n_nodes
         else:
-            X = default_bits(self, X, self.memory)
+            X = default_bits(self, X, self.memory, keeps_cells=getattr(self, "offset", None) is not None)
         if not len(X):
             raise BitstoreError("There are no rows to train on.")
         self.training_ = {"version": _version(), "rows": len(X), "store": X.origin and X.origin.store}
@@ -176,9 +182,14 @@ class BitLearner(BaseEstimator):
             check_no_leak(data.X, data.y, data.classes, data.name, plan)
         constraints = getattr(self, "monotonic_cst", None)
         data = with_monotone_columns(data, constraints)
-        X = self._restricted(
-            data.X, plan, data.name, groups=given.groups, times=given.times, private=not data.is_fold
-        )
+        if (name := getattr(self, "offset", None)) is not None:
+            plan = plan.reserve(OFFSET_ROW_BYTES * len(data), "the offsets")
+            self.offset_, offsets = fit_offset(data, name, self._tweedie_power(), plan)
+            data = replace(data, offsets=offsets)
+        options = {"groups": given.groups, "times": given.times, "private": not data.is_fold}
+        X = self._restricted(data.X, plan, data.name, self._unread_columns(data), **options)
+        if self.offset_ and self.layer_:
+            self.layer_ = with_offset_column(self.layer_, data.X.layer.schema, self.offset_)
         data = with_directions(replace(data, X=X), constraints)
         self.training_ = {**(self.training_ or {}), "rows": len(data), "unlabelled": data.n_unlabelled}
         if data.monotone:
@@ -191,6 +202,16 @@ class BitLearner(BaseEstimator):
             return data, plan
         factors = class_factors(class_weight, data.classes, data.y, data.weights)
         return replace(data, weights=data.weights * factors[data.y]), plan
+
+    def _unread_columns(self, data: TrainingData) -> list[str]:
+        """The offset, and whatever a store derives from its present value or that of a monotone column."""
+        offset = [self.offset_.column] if self.offset_ else []
+        sources = [*offset, *data.monotone]
+        return offset + data.X.layer.schema.dependents(sources) if sources else []
+
+    def _tweedie_power(self) -> float | None:
+        """Override this where a loss may have a log link."""
+        return None
 
     def _checked_thresholds(self) -> np.ndarray:
         if not hasattr(self, "predict_proba"):

@@ -67,6 +67,8 @@ def _find_copies(data: TrainingData, plan: Plan) -> tuple[np.ndarray, np.ndarray
     purpose = f"looking for copies among {len(data):,} rows"
     plan = plan.reserve(10 * len(data) + 96 * min(len(data), 2 * SAMPLE_ROWS), purpose)
     keys = _bit_keys(data.X, plan, purpose)
+    if data.offsets is not None:
+        keys += pd.util.hash_array(data.offsets + 0.0) * np.uint64(3)  # unlike the hash of an equal target
     # Sampling by key takes all the rows with the same bits, or none of them.
     step = len(data) // SAMPLE_ROWS + 1
     blocks = spans(len(keys), SAMPLE_ROWS)

@@ -8,7 +8,7 @@ import pandas as pd
 import pyarrow as pa
 
 from bitstore.errors import BitstoreError
-from bitstore.learners.monotone import without_columns
+from bitstore.layer import without_columns
 from bitstore.learners.training_data import TrainingData
 from bitstore.matrix import BitMatrix, Origin
 from bitstore.messages import option, quote

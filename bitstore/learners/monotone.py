@@ -9,24 +9,22 @@ import numpy as np
 from bitstore.errors import BitstoreError
 from bitstore.layer import node_directions
 from bitstore.learners.training_data import TrainingData
-from bitstore.matrix import BitMatrix
 from bitstore.messages import listing, option, quote
 from bitstore.runtime import tell
 from bitstore.tables import name_key
 
 
 def with_monotone_columns(data: TrainingData, constraints: Any) -> TrainingData:
-    """Note the constrained columns, and leave out those that a store derives from their present values."""
+    """Note the constrained columns. The model will not read those derived from their present values."""
     if constraints is None or not (signs := _column_signs(data, constraints)):
         return data
     derived = data.X.layer.schema.dependents(signs)
-    X = without_columns(data.X, derived)
-    if X is not data.X and not data.is_fold:
+    if derived and not data.is_fold:
         tell(
             f"The model does not read {listing(derived)}, since these could move it the wrong way when a "
             "monotone column changes."
         )
-    return replace(data, X=X, monotone=signs)
+    return replace(data, monotone=signs)
 
 
 def with_directions(data: TrainingData, constraints: Any) -> TrainingData:
@@ -45,14 +43,6 @@ def with_directions(data: TrainingData, constraints: Any) -> TrainingData:
     if np.isnan(directions).all():
         raise BitstoreError(f"None of these nodes can keep to {option('monotone')}. Train with more nodes.")
     return replace(data, directions=directions)
-
-
-def without_columns(X: BitMatrix, names: list[str]) -> BitMatrix:
-    if not names or not (reads := X.layer.nodes_reading(names)[X.nodes]).any():
-        return X
-    if reads.all():
-        raise BitstoreError(f"Without {listing(names)} no node is left to learn from. Choose more columns.")
-    return X[:, ~reads]
 
 
 def _is_sign(value: Any) -> bool:

@@ -60,9 +60,9 @@ def _open_for_fitting(estimator: BaseEstimator, X: Any, memory: Memory, kind: st
     return table
 
 
-def default_bits(estimator: BaseEstimator, X: Any, memory: Memory) -> BitMatrix:
+def default_bits(estimator: BaseEstimator, X: Any, memory: Memory, keeps_cells: bool = False) -> BitMatrix:
     """The bits of a raw training table, under the default layer for it."""
-    return fit_and_encode(_open_for_fitting(estimator, X, memory, DEFAULT_KIND), X, memory)
+    return fit_and_encode(_open_for_fitting(estimator, X, memory, DEFAULT_KIND), X, memory, keeps_cells)
 
 
 class RandomLayer(TransformerMixin, BaseEstimator):

@@ -40,6 +40,8 @@ class TrainingData:
     """The columns with which the prediction may only rise (1) or only fall (-1)."""
     directions: np.ndarray | None = None
     """What that asks of each node of X, as `node_directions` gives it. None if nothing is asked."""
+    offsets: np.ndarray | None = None
+    """What is added to each row's raw score."""
 
     @classmethod
     def of(
@@ -84,8 +86,15 @@ class TrainingData:
     def __getitem__(self, rows: slice | np.ndarray) -> "TrainingData":
         y, splitter = self.y[rows], self.splitter[rows]
         weights = _taken(self.weights, rows, len(y))
+        offsets = None if self.offsets is None else self.offsets[rows]
         return replace(
-            self, X=self.X[rows], y=y, weights=weights, splitter=splitter, rows=self.positions[rows]
+            self,
+            X=self.X[rows],
+            y=y,
+            weights=weights,
+            splitter=splitter,
+            rows=self.positions[rows],
+            offsets=offsets,
         )
 
     @property

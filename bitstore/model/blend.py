@@ -201,7 +201,10 @@ class BlendLinks(Plain):
 
     def check_state(self) -> None:
         names = self.main.name, self.log and self.log.name
-        require(names in (("logit", None), ("identity", None), ("identity", "log")), "its links do not fit")
+        require(
+            names in (("logit", None), ("identity", None), ("identity", "log"), ("log", None)),
+            "its links do not fit",
+        )
 
 
 def weighted_sum(terms: Terms, weights: np.ndarray) -> np.ndarray:

@@ -68,6 +68,7 @@ def evaluate(
     groups: Any = None,
     times: Any = None,
     monotone: Mapping[str, int] | None = None,
+    offset: str | None = None,
     folds: int = 5,
     test: Any = None,
     optimize: str | None = None,
@@ -118,7 +119,7 @@ def evaluate(
             f"{quote(min(twice))} is in both {option('parameters')} and {option('try_')}. Choose one."
         )
     named = make_models(several, data.target.task, memory, seed, parameters or {})
-    constrain(named, monotone)
+    constrain(named, monotone, offset)
     compared = candidates(named, try_ or {})
     if optimize is not None:
         for each in compared:

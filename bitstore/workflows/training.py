@@ -48,6 +48,7 @@ def train(
     groups: Any = None,
     times: Any = None,
     monotone: Mapping[str, int] | None = None,
+    offset: str | None = None,
     optimize: str | None = None,
     time_limit: float | None = None,
     parameters: dict[str, Any] | None = None,
@@ -62,7 +63,7 @@ def train(
     `times` are columns' names or arrays, and `times=True` is the stored order. `optimize` picks thresholds
     for "f1" or "balanced_accuracy".
     `monotone` maps columns to 1 or -1: the prediction, or the probability of the second of two classes, then
-    never falls, or never rises, as that column rises.
+    never falls, or never rises, as that column rises. `offset` is a column that is added to the raw score.
     With an `output`, a long fit that was interrupted goes on from its checkpoint.
     """
     check_not_inputs(output, store, labels)
@@ -75,7 +76,7 @@ def train(
     data.check_classes()
     settings = (parameters or {}) | ({} if time_limit is None else {"time_limit": time_limit})
     [(_, learner)] = named = make_models([model], data.target.task, memory, seed, settings)
-    constrain(named, monotone)
+    constrain(named, monotone, offset)
     if optimize is not None:
         check_optimize(optimize, learner, data, plan)
         if time_limit is not None:

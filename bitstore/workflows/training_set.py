@@ -129,9 +129,9 @@ def plan_for(memory: Any, models: list[Any]) -> Plan:
     return Plan.of(next((each for each in given if each is not None), None))
 
 
-def constrain(named: list[tuple[str, Any]], monotone: Mapping[str, int] | None) -> None:
+def constrain(named: list[tuple[str, Any]], monotone: Mapping[str, int] | None, offset: str | None) -> None:
     """Give these options to every learner, or refuse one that cannot keep to them."""
-    for keyword, name, value in (("monotone", "monotonic_cst", monotone),):
+    for keyword, name, value in (("monotone", "monotonic_cst", monotone), ("offset", "offset", offset)):
         for title, learner in named if value is not None else ():
             if not isinstance(learner, BitLearner) or name not in learner.get_params(deep=False):
                 raise BitstoreError(

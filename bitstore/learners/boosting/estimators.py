@@ -14,10 +14,18 @@ from bitstore.learners.boosting.checkpoint import hold
 from bitstore.learners.boosting.gradient_boosting import boost, paged
 from bitstore.learners.boosting.grower import features_if_wide
 from bitstore.learners.boosting.intervals import fit_intervals
-from bitstore.learners.boosting.losses import REGRESSION_LOSSES, LogLoss, Loss, power_mean, regression_loss
+from bitstore.learners.boosting.losses import (
+    REGRESSION_LOSSES,
+    LogLoss,
+    Loss,
+    power_mean,
+    regression_loss,
+    tweedie_power,
+)
 from bitstore.learners.boosting.settings import BoostParameters, Settings
 from bitstore.learners.boosting.stand_in import with_stand_in
 from bitstore.learners.copies import merge_copies
+from bitstore.learners.offsets import less_offset, with_offset
 from bitstore.learners.random_layer import seed_from
 from bitstore.learners.start import DatedNodes, FittedStart, Sample, fit_start, start_bytes
 from bitstore.learners.training_data import TrainingData
@@ -38,6 +46,7 @@ class _Boost(BoostParameters, BitLearner):
     early_stopping: Annotated[bool, OneOf(True, False, "auto")] = True
     validation_fraction: Annotated[float | None, Positive(below=1)] = None
     monotonic_cst: Any = None
+    offset: str | None = None
     time_limit: TimeLimit = None
     checkpoint: str | os.PathLike[str] | None = None
     random_state: Any = 0
@@ -54,7 +63,8 @@ class _Boost(BoostParameters, BitLearner):
 
     def _fit(self, data: TrainingData, plan: Plan) -> None:
         began, seconds, seed = time.monotonic(), self.time_limit or math.inf, seed_from(self.random_state)
-        data = merge_copies(data, plan) if self.early_stopping else data
+        real = merge_copies(data, plan) if self.early_stopping else data
+        data = less_offset(real, self.offset_)
         loss, held_out = self._loss(data), self._held_out(data, seed)
         settings = Settings.of(self, len(data), loss.n_outputs, validates=held_out is not None)
         way_out = f"lower {parameter('max_iter')} or {parameter('max_leaf_nodes')}"
@@ -71,11 +81,20 @@ class _Boost(BoostParameters, BitLearner):
             final["node_weights"] = dated.allowed(trained=is_earlier)
             is_earlier[held_out] = False
             trial["node_weights"] = dated.allowed(trained=is_earlier)
-            if sample and loss.n_outputs == 1 and (start := _cheap_start(sample, loss, held_out, seed, rest)):
+            has_start = loss.n_outputs == 1 and data.offsets is None
+            if sample and has_start and (start := _cheap_start(sample, loss, held_out, seed, rest)):
                 trial["start"], final["start"] = start.before(0), start.before(None)
         with hold(self.checkpoint), paged(data.X, loss.n_outputs, rest) as pages:
             run = partial(
-                boost, pages, data.y, data.weights, loss, self, seed=seed, directions=data.directions
+                boost,
+                pages,
+                data.y,
+                data.weights,
+                loss,
+                self,
+                seed=seed,
+                directions=data.directions,
+                offsets=data.offsets,
             )
             run = partial(run, node_features=features_if_wide(data.X), checkpoint=self.checkpoint)
             fit = run(held_out=held_out, deadline=began + seconds / (1 + refits), **trial)
@@ -85,7 +104,7 @@ class _Boost(BoostParameters, BitLearner):
         )
         self.validation_error_ = None
         if len(fit.held_out):
-            self._validate(data, fit.held_out, loss.predict(fit.held_out_scores), sample, seed, plan)
+            self._validate(real, fit.held_out, loss.predict(fit.held_out_scores), sample, seed, plan)
 
     def _held_out(self, data: TrainingData, seed: int) -> np.ndarray | None:
         if not self.early_stopping or len(data) < FEWEST_TO_HOLD_OUT:
@@ -134,6 +153,7 @@ class BoostClassifier(_Boost, ProbabilisticClassifier):
 
     `monotonic_cst` maps columns to 1 or -1: the prediction, or the probability of the second of two classes,
     then never falls, or never rises, as that column rises. It may also list 1, 0 or -1 for each column.
+    `offset` names a column that is added to the raw score, and that the trees do not read.
 
     A long fit returns its best model so far after about `time_limit` seconds, and with a `checkpoint` path
     goes on where it was interrupted.
@@ -172,6 +192,9 @@ class BoostRegressor(_Boost, IntervalRegressor):
     quantile: Annotated[float | None, Positive(below=1)] = None
     power: TweediePower = None
 
+    def _tweedie_power(self) -> float | None:
+        return tweedie_power(self.loss, self.power)
+
     def _loss(self, data: TrainingData) -> Loss:
         return regression_loss(self.loss, data.y, data.weights, self.quantile, self.power)
 
@@ -184,7 +207,8 @@ class BoostRegressor(_Boost, IntervalRegressor):
         seed: int,
         plan: Plan,
     ) -> None:
-        self.validation_error_ = power_mean(predicted - data.y[rows], 0.0, data.weights[rows], 2)
+        residuals, data, predicted = with_offset(data, rows, predicted, self.offset_)
+        self.validation_error_ = power_mean(residuals, 0.0, data.weights[rows], 2)
         plan = plan.reserve(self.trees_.nbytes + data.y.nbytes, "this model")
         stretches = None
         if data.splitter.times is not None:

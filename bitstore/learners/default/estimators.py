@@ -11,11 +11,20 @@ import scipy.stats
 
 from bitstore.errors import BitstoreError
 from bitstore.learners.base import BitLearner, IntervalRegressor, ProbabilisticClassifier
-from bitstore.learners.boosting.estimators import TimeLimit
+from bitstore.learners.boosting.estimators import TimeLimit, TweediePower
 from bitstore.learners.boosting.intervals import fit_intervals
-from bitstore.learners.boosting.losses import LogLoss, PoissonLoss, power_mean, squared_error
+from bitstore.learners.boosting.losses import (
+    TWEEDIE_POWERS,
+    LogLoss,
+    PoissonLoss,
+    SquaredError,
+    power_mean,
+    regression_loss,
+    tweedie_power,
+)
 from bitstore.learners.copies import merge_copies
 from bitstore.learners.default.fitting import Options, fit_blend, reserve_blend
+from bitstore.learners.offsets import less_offset, with_offset
 from bitstore.learners.random_layer import seed_from
 from bitstore.learners.training_data import TrainingData
 from bitstore.messages import parameter
@@ -48,8 +57,10 @@ class _DefaultModel(BitLearner):
         memory: Memory = None,
         *,
         monotonic_cst: Any = None,
+        offset: str | None = None,
     ) -> None:
         self.monotonic_cst = monotonic_cst
+        self.offset = offset
         self.alpha = alpha
         self.solver = solver
         self.time_limit = time_limit
@@ -66,12 +77,19 @@ class _DefaultModel(BitLearner):
         """Start the clock, refuse a budget that is too small before any bit is read, and merge copies."""
         ridge, seconds = self.alpha and float(self.alpha), self.time_limit or math.inf
         seed = seed_from(self.random_state)
-        solver = self.solver if data.directions is None else self._trees_only("keep to monotone effects")
-        options = Options(solver, ridge, time.monotonic(), seconds, self.checkpoint, seed)
+        options = Options(self._solver(data), ridge, time.monotonic(), seconds, self.checkpoint, seed)
         reserve_blend(data, n_outputs, options, plan)
         return merge_copies(data, plan), options
 
-    def _trees_only(self, job: str) -> str:
+    def _solver(self, data: TrainingData) -> str:
+        if data.directions is not None:
+            job = "keep to monotone effects"
+        elif self._tweedie_power():
+            job = "take this loss"
+        elif data.classes is not None and data.offsets is not None:
+            job = "take an offset for classes"
+        else:
+            return self.solver
         if self.solver != "auto":
             raise BitstoreError(f"The kernel cannot {job}. Leave {parameter('solver')} out.")
         return "trees"
@@ -82,8 +100,8 @@ class KernelClassifier(_DefaultModel, ProbabilisticClassifier):
 
     It blends boosted trees with kernel ridge on a Hamming distance in which the columns have learned weights.
     On a large table the kernel is fitted only if a trial says that it helps. `solver="blend"` fits it always,
-    and `solver="exact"` fits it alone. `alpha` fixes its ridge. `monotonic_cst` is as in
-    `BoostClassifier`, and leaves the kernel out.
+    and `solver="exact"` fits it alone. `alpha` fixes its ridge. `monotonic_cst` and `offset` are as
+    in `BoostClassifier`, and leave the kernel out.
 
     A long fit returns its best model so far after about `time_limit` seconds, and with a `checkpoint`
     path goes on where it was interrupted. `validation_error_` is the error on rows left out of fitting.
@@ -100,9 +118,17 @@ class KernelClassifier(_DefaultModel, ProbabilisticClassifier):
         memory: Memory = None,
         *,
         monotonic_cst: Any = None,
+        offset: str | None = None,
     ) -> None:
         super().__init__(
-            alpha, solver, time_limit, checkpoint, random_state, memory, monotonic_cst=monotonic_cst
+            alpha,
+            solver,
+            time_limit,
+            checkpoint,
+            random_state,
+            memory,
+            monotonic_cst=monotonic_cst,
+            offset=offset,
         )
         self.class_weight = class_weight
 
@@ -113,7 +139,10 @@ class KernelClassifier(_DefaultModel, ProbabilisticClassifier):
         data, options = self._begin(data, loss.n_outputs, plan)
         folded, fitted = fit_blend(data, loss, None, options, plan)
         self.predictor_, self.alpha_ = fitted.blend, fitted.ridge
-        wrong = loss.predict(fitted.scores).argmax(axis=1) != folded.y[fitted.rows]
+        wrong = (
+            loss.predict(folded.held_out(fitted.rows).with_offsets(fitted.scores)).argmax(axis=1)
+            != folded.y[fitted.rows]
+        )
         self.validation_error_ = float(np.average(wrong, weights=folded.weights[fitted.rows]))
 
 
@@ -121,19 +150,53 @@ class KernelRegressor(_DefaultModel, IntervalRegressor):
     """The default regressor: a blend of boosted trees and kernel ridge. It needs no tuning.
 
     The parameters are those of `KernelClassifier`, and `predict_interval` gives bounds for each prediction.
+    `loss` may also be "poisson", "gamma" or "tweedie", with `power`, as in `BoostRegressor`. Those leave the
+    kernel out, and an `offset` alone does not.
 
     If no training target is negative, no prediction is, and only a trend goes below the least of them.
     `validation_error_` is the RMSE on rows left out of fitting.
     """
 
+    def __init__(
+        self,
+        alpha: Alpha = None,
+        solver: Solver = "auto",
+        time_limit: TimeLimit = None,
+        checkpoint: str | os.PathLike[str] | None = None,
+        random_state: Any = 0,
+        memory: Memory = None,
+        *,
+        monotonic_cst: Any = None,
+        offset: str | None = None,
+        loss: Annotated[str, OneOf("squared_error", *TWEEDIE_POWERS)] = "squared_error",
+        power: TweediePower = None,
+    ) -> None:
+        super().__init__(
+            alpha,
+            solver,
+            time_limit,
+            checkpoint,
+            random_state,
+            memory,
+            monotonic_cst=monotonic_cst,
+            offset=offset,
+        )
+        self.loss = loss
+        self.power = power
+
+    def _tweedie_power(self) -> float | None:
+        return tweedie_power(self.loss, self.power)
+
     def _fit(self, data: TrainingData, plan: Plan) -> None:
         real, options = self._begin(data, 1, plan)
-        data = without_typo(real)
-        non_negative, loss = bool(data.y.min() >= 0), squared_error(data.y, data.weights)
-        # In time, a target that varies widely may grow by a factor, whatever its skew.
-        may_grow = data.splitter.times is not None and loss.scale > LEAST_VARIATION * loss.center
-        skew = _skew(loss.targets(data.y[:: len(data) // SAMPLE_ROWS + 1]))
-        is_skewed = non_negative and data.y.any() and (skew > LEAST_SKEW or may_grow)
+        data = less_offset(real, self.offset_)
+        # The other losses grow slowly with a far target, and expect some.
+        data = data if self._tweedie_power() else without_typo(data)
+        non_negative, loss = (
+            bool(data.y.min() >= 0),
+            regression_loss(self.loss, data.y, data.weights, None, self.power),
+        )
+        is_skewed = isinstance(loss, SquaredError) and non_negative and _is_skewed(data, loss)
         poisson = PoissonLoss(power_mean(data.y, 0.0, data.weights, 1)) if is_skewed else None
         folded, fitted = fit_blend(data, loss, poisson, options, plan)
         may_fall = fitted.blend.starts and (folded.in_time or not any(map(len, fitted.blend.forests)))
@@ -141,12 +204,19 @@ class KernelRegressor(_DefaultModel, IntervalRegressor):
         self.predictor_ = replace(fitted.blend, floor=floor)
         self.alpha_ = fitted.ridge
         predicted = np.maximum(loss.predict(fitted.scores), self.predictor_.floor)
-        actual = real.y[folded.sample[fitted.rows]]
-        self.validation_error_ = power_mean(predicted - actual, 0.0, folded.weights[fitted.rows], 2)
+        rows = folded.sample[fitted.rows]
+        residuals, real, predicted = with_offset(real, rows, predicted, self.offset_)
+        self.validation_error_ = power_mean(residuals, 0.0, folded.weights[fitted.rows], 2)
         plan = plan.reserve(self.predictor_.nbytes + data.y.nbytes, "this model")
         stretches = folded.folds if folded.in_time else None
-        rows = folded.sample[fitted.rows]
         self.intervals_ = fit_intervals(real, rows, predicted, folded.cells, stretches, plan, folded.seed)
+
+
+def _is_skewed(data: TrainingData, loss: SquaredError) -> bool:
+    # In time, a target that varies widely may grow by a factor, whatever its skew.
+    may_grow = data.splitter.times is not None and loss.scale > LEAST_VARIATION * loss.center
+    skew = _skew(loss.targets(data.y[:: len(data) // SAMPLE_ROWS + 1]))
+    return bool(data.y.any() and (skew > LEAST_SKEW or may_grow))
 
 
 def _skew(values: np.ndarray) -> float:

@@ -10,7 +10,7 @@ from itertools import islice
 import numpy as np
 
 from bitstore.learners.boosting.checkpoint import hold
-from bitstore.learners.boosting.losses import LogLoss, PoissonLoss, SquaredError
+from bitstore.learners.boosting.losses import LogLoss, Loss, PoissonLoss
 from bitstore.learners.boosting.stand_in import with_stand_in
 from bitstore.learners.default import kernel, trees
 from bitstore.learners.default.folded import (
@@ -104,7 +104,7 @@ def reserve_blend(data: TrainingData, n_outputs: int, options: Options, plan: Pl
 
 def fit_blend(
     data: TrainingData,
-    loss: LogLoss | SquaredError,
+    loss: Loss,
     poisson: PoissonLoss | None,
     options: Options,
     plan: Plan,

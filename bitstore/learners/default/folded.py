@@ -9,7 +9,7 @@ from scipy.optimize import minimize
 from scipy.special import expit
 
 from bitstore.learners.boosting.grower import features_if_wide
-from bitstore.learners.boosting.losses import LogLoss, PoissonLoss, SquaredError
+from bitstore.learners.boosting.losses import LogLoss, Loss, PoissonLoss, SquaredError
 from bitstore.learners.start import DatedNodes, Sample
 from bitstore.learners.training_data import TrainingData
 from bitstore.matrix import BitMatrix
@@ -29,20 +29,25 @@ STRETCH_ROWS = 2**20
 class HeldOut:
     """Rows on which the parts are judged. `baseline` holds the raw scores of the best constant."""
 
-    loss: LogLoss | SquaredError
+    loss: Loss
     y: np.ndarray
     weights: np.ndarray
     baseline: np.ndarray
+    offsets: np.ndarray | None = None
+    """What is added to any raw scores of these rows, as a column."""
+
+    def with_offsets(self, raw: np.ndarray) -> np.ndarray:
+        return raw if self.offsets is None else raw + self.offsets
 
     def losses(self, raw: np.ndarray) -> np.ndarray:
-        raw = np.broadcast_to(raw, (len(self.y), self.loss.n_outputs))
+        raw = np.broadcast_to(self.with_offsets(raw), (len(self.y), self.loss.n_outputs))
         return self.loss.pointwise(raw, self.loss.targets(self.y))
 
     def mean_loss(self, raw: np.ndarray) -> float:
         return float(np.average(self.losses(raw), weights=self.weights))
 
     def _smoothed_targets(self) -> np.ndarray:
-        if isinstance(self.loss, SquaredError):
+        if not isinstance(self.loss, LogLoss):
             return self.loss.targets(self.y)[:, None]
         # As in Platt scaling, a little doubt keeps the weights finite when no row is misclassified.
         doubt, classes = 1 / (len(self.y) + 2), np.arange(self.loss.n_classes)[-self.loss.n_outputs :]
@@ -52,6 +57,12 @@ class HeldOut:
         """Each row's negative log-likelihood, and its slope in the raw scores."""
         if isinstance(self.loss, SquaredError):
             return np.square(raw - expected)[:, 0] / 2, raw - expected
+        if isinstance(self.loss, PoissonLoss):
+            raw, power = raw.clip(-self.loss.link.bound, self.loss.link.bound), self.loss.power
+            return self.loss.pointwise(raw, expected[:, 0]), (np.exp(raw) - expected) * np.exp(
+                (1 - power) * raw
+            )
+        raw = self.with_offsets(raw)
         if self.loss.n_outputs == 1:
             return (np.logaddexp(0, raw) - raw * expected)[:, 0], expit(raw) - expected
         tops = raw.max(axis=1, keepdims=True)
@@ -65,12 +76,13 @@ class HeldOut:
         shares = self.weights / self.weights.sum()
         if isinstance(self.loss, LogLoss):
             return float(1 / (shares @ shares))
-        squares = shares * self.losses(raw) + 1e-20
+        # The Tweedie losses are half deviances, and a deviance is their squared error.
+        squares = shares * self.losses(raw) * (1 + isinstance(self.loss, PoissonLoss)) + 1e-20
         return float(min(3 * squares.sum() / (squares @ squares), len(shares) / squares.sum()))
 
     def class_shifts(self, raw: np.ndarray) -> np.ndarray:
         """What to add to the raw scores so that each class is expected about as often as it is seen."""
-        probabilities, weights = self.loss.predict(raw), self.weights / self.weights.mean()
+        probabilities, weights = self.loss.predict(self.with_offsets(raw)), self.weights / self.weights.mean()
         seen = np.bincount(self.y, weights, probabilities.shape[1])
         shifts = np.log((seen + PRIOR_ROWS) / (weights @ probabilities + PRIOR_ROWS))
         return np.diff(shifts) if self.loss.n_outputs == 1 else shifts
@@ -136,7 +148,7 @@ class FoldedData:
     """Trees learn from all of `data`. All else works on the `sample`, whose `bits` may be cached."""
 
     data: TrainingData
-    loss: LogLoss | SquaredError
+    loss: Loss
     """The loss in whose raw scores all parts are blended."""
     poisson: PoissonLoss | None
     """For a skewed target, the loss of the parts that learn its logarithm."""
@@ -216,7 +228,8 @@ class FoldedData:
         return self.loss.baseline(self.loss.targets(self.y), self.weights)
 
     def held_out(self, rows: np.ndarray) -> HeldOut:
-        return HeldOut(self.loss, self.y[rows], self.weights[rows], self.baseline)
+        offsets = None if self.data.offsets is None else self.data.offsets[self.sample[rows], None]
+        return HeldOut(self.loss, self.y[rows], self.weights[rows], self.baseline, offsets)
 
     def frequent_outputs(self, most: int) -> np.ndarray:
         n_outputs = self.loss.n_outputs
@@ -232,7 +245,9 @@ class FoldedData:
             return (y[:, None] == np.arange(loss.n_classes)[-loss.n_outputs :][outputs]).astype(np.float64)
         return loss.targets(y)[:, None].astype(np.float64)
 
-    def estimates(self, raw: np.ndarray) -> np.ndarray:
-        """Raw scores in the units of `expected`."""
-        loss = self.loss
+    def estimates(self, raw: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """The raw scores of these rows of the sample, in the units of `expected`."""
+        loss, raw = self.loss, self.held_out(rows).with_offsets(raw)
+        if isinstance(loss, PoissonLoss):
+            return loss.predict(raw)[:, None] / loss.scale
         return loss.predict(raw)[:, -loss.n_outputs :] if isinstance(loss, LogLoss) else raw

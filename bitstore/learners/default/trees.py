@@ -181,6 +181,7 @@ class _Fitter:
             node_weights=offered,
             node_features=folded.wide_features,
             directions=folded.data.directions,
+            offsets=folded.data.offsets,
             deadline=self.deadline,
             checkpoint=folded.checkpoint,
         )
@@ -305,7 +306,8 @@ def _fit_starts(folded: FoldedData, plan: Plan) -> Starts:
     losses = {False: folded.loss} | ({True: folded.poisson} if folded.poisson else {})
     if folded.poisson and not folded.in_time:
         del losses[False]
-    if folded.cells is None or not has_start(len(folded.data), folded.loss.n_outputs):
+    data = folded.data
+    if folded.cells is None or data.offsets is not None or not has_start(len(data), folded.loss.n_outputs):
         return {}
     return {
         log: start
@@ -368,7 +370,7 @@ def fit_trees(folded: FoldedData, deadline: float, plan: Plan) -> FittedTrees:
             fitter.close()  # free the pages, since choosing the target means needs their memory
             rows, scores = _out_of_fold(folded, boosters, _shares(folded, boosters))
             if means := target_means.fit_target_means(
-                folded, factors, n_many, rows, folded.estimates(scores), plan
+                folded, factors, n_many, rows, folded.estimates(scores, rows), plan
             ):
                 fitter = stack.enter_context(closing(_Fitter(folded, starts, means, deadline, plan)))
                 _extend(boosters, fitter, [(WITH_MEANS, fold) for fold in raced])
