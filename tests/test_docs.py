@@ -99,18 +99,22 @@ def made_up_flights(package, name):
     """A few rows with the columns of the tutorial's tables."""
     rng, hours = (
         np.random.default_rng(list(name.encode())),
-        pd.date_range("2013-01-01", periods=100, freq="7h", tz="UTC"),
+        pd.date_range("2013-01-01", periods=100, freq="87h", tz="UTC"),
     )
     table = pd.MultiIndex.from_product(
         [hours, ["EWR", "JFK", "LGA"]], names=["time_hour", "origin"]
     ).to_frame(False)
+    table["time_hour"] = table["time_hour"].dt.strftime("%Y-%m-%dT%H:%M:%SZ")
     numbers = {
-        "weather": ["temp", "wind_speed", "precip", "visib"],
-        "flights": ["distance", "dep_delay", "arr_delay"],
+        "weather": ["humid", "wind_speed", "precip", "visib"],
+        "flights": ["dep_delay"],
+        "planes": ["year", "seats"],
     }
     words = {"carrier": rng.choice(["AA", "UA"], 300), "dest": rng.choice(["BOS", "LAX"], 300)}
     return table.assign(
-        rownames=range(300), **words, **{each: rng.gamma(2, 8, 300) for each in numbers[name]}
+        tailnum=[f"N{row % (300 if name == 'planes' else 20)}" for row in range(300)],
+        **words,
+        **{each: rng.gamma(2, 8, 300) for each in numbers[name]},
     )
 
 
