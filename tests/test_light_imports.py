@@ -8,6 +8,7 @@ from tests.tables.every_type import every_type
 
 COMMANDS = """
 build first.parquet -o timed.zarr --target numbers --time day --entity plan --nodes 256
+add timed.zarr rows.parquet --on plan --time day
 build first.parquet -o new.zarr --target classes --id key --nodes 256
 append new.zarr rows.parquet
 add new.zarr column.csv
