@@ -206,7 +206,7 @@ class KernelRegressor(_DefaultModel, IntervalRegressor):
         predicted = np.maximum(loss.predict(fitted.scores), self.predictor_.floor)
         rows = folded.sample[fitted.rows]
         residuals, real, predicted = with_offset(real, rows, predicted, self.offset_)
-        self.validation_error_ = power_mean(residuals, 0.0, folded.weights[fitted.rows], 2)
+        self.validation_error_ = power_mean(residuals, 0.0, real.weights[rows], 2)
         plan = plan.reserve(self.predictor_.nbytes + data.y.nbytes, "this model")
         stretches = folded.folds if folded.in_time else None
         self.intervals_ = fit_intervals(real, rows, predicted, folded.cells, stretches, plan, folded.seed)
