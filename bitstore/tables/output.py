@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterable
 from itertools import chain
 from pathlib import Path
-from typing import IO
+from typing import IO, TypeAlias
 
 import pandas as pd
 import pyarrow as pa
@@ -21,7 +21,7 @@ from bitstore.tables.cells.numbers import is_number
 
 Destination = str | os.PathLike[str] | None
 """A path; None or "-" for CSV on standard output."""
-Rows = pd.DataFrame | pa.RecordBatch
+Rows: TypeAlias = pd.DataFrame | pa.RecordBatch
 
 _TEXTS = pa.list_(pa.string())
 _PARQUET = (".parquet", ".pq")

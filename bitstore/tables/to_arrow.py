@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from decimal import Decimal
+from typing import Any
 
 import pandas as pd
 import pyarrow as pa
@@ -81,7 +82,7 @@ class ArrowColumn:
         return (as_text(cells) if is_text_type(cells.type) else cells).cast(self._values)
 
 
-def _decimal_for(*kinds: pa.DataType | None) -> pa.DataType | None:
+def _decimal_for(*kinds: Any) -> pa.DataType | None:
     """The type of 128 bits for both decimals and integers, if there is one."""
     if None in kinds or not any(map(pa.types.is_decimal, kinds)):
         return None

@@ -1,8 +1,10 @@
 """`show`: a store's rows as a table again."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import pandas as pd
+import pyarrow as pa
 
 from bitstore.messages import option
 from bitstore.runtime import Memory, Plan, tell, track
@@ -32,9 +34,14 @@ def show(
     view, columns = shown(store, where, only, at, plan := Plan.of(memory))
     if output is None:
         return view.table(columns, plan)
-    with track("Writing rows", view.n_rows) as advance:
-        batches = (advance(len(batch)) or batch for batch in view.to_arrow(columns, plan))
-        write_table(output, batches, overwrite)
+
+    def batches() -> Iterator[pa.RecordBatch]:
+        with track("Writing rows", view.n_rows) as advance:
+            for batch in view.to_arrow(columns, plan):
+                yield batch
+                advance(len(batch))
+
+    write_table(output, batches(), overwrite)
     return None
 
 

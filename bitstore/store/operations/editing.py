@@ -37,6 +37,7 @@ from bitstore.store.store import as_names
 from bitstore.store.table import StoredTable, picked
 from bitstore.tables import ReadOptions
 from bitstore.tables.readers import Hints
+from bitstore.tables.readers.streams import SpooledStream, rereadable
 
 
 def delete(
@@ -181,7 +182,8 @@ class Delete(Edit):
     command = "delete"
 
     def __init__(self, base: Version, plan: Plan, where: list[str], ids: Any, options: ReadOptions) -> None:
-        is_table = isinstance(ids, str | os.PathLike) or hasattr(ids, "columns")
+        ids = rereadable(list(ids)) if isinstance(ids, Iterator) else ids  # Of ids, or of frames.
+        is_table = isinstance(ids, str | os.PathLike | SpooledStream) or hasattr(ids, "columns")
         super().__init__(base, Inputs([with_index_as_column(ids, base.record.id)] * is_table), plan)
         self.where, self.ids = where, None
         if ids is not None:

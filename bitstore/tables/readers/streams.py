@@ -7,7 +7,7 @@ import pickle
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
-from typing import Any
+from typing import Any, TypeAlias
 
 import pandas as pd
 import pyarrow as pa
@@ -20,7 +20,7 @@ from bitstore.tables.readers.arrow import ArrowTable
 from bitstore.tables.readers.memory import InMemory, arrow_errors, open_object
 from bitstore.tables.source import BATCH_CELLS, Hints, RawBatch, Source, batch_rows
 
-Rows = pd.DataFrame | pa.Table
+Rows: TypeAlias = pd.DataFrame | pa.Table
 _WHOLE = (pd.DataFrame, pa.Table, pa.RecordBatch)
 
 

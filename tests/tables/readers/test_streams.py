@@ -110,6 +110,29 @@ def test_every_function_takes_a_stream(tmp_path):
         assert (model.predict(reader(more)) == (more.a > 0)).mean() > 0.9
 
 
+def test_a_store_with_history_takes_streams_as_it_takes_frames(tmp_path):
+    rows = kit.frame(260).assign(day=pd.date_range("2024-01-01", periods=260))
+    colours = pd.DataFrame({"colour": ["red", "green", "blue"], "warmth": [9.5, 4, 1]})
+
+    def results(given, location):
+        kit.build(given(rows[:200]), location, time="day", entity="colour")
+        bitstore.add(location, given(colours), on="colour", name="colours")
+        bitstore.append(location, given(rows[200:250]))
+        bitstore.update(location, given(rows[:90][["name"]].assign(b=0.25)))
+        bitstore.delete(location, ids=given(rows[90:160][["name"]]))
+        store = bitstore.open(location)
+        model = bitstore.train(store, model="boost", parameters={"max_iter": 9})
+        predicted = bitstore.predict(model, given(rows[250:]), store=store, probabilities=True)
+        return store.table(), predicted
+
+    with sizes.shrunk(SHORT_PIECES):
+        pairs = zip(
+            results(frames, tmp_path / "streams"), results(pd.DataFrame, tmp_path / "frames"), strict=True
+        )
+    for found, expected in pairs:
+        pd.testing.assert_frame_equal(found, expected)
+
+
 def failing():
     yield kit.frame(50, 1)
     raise ConnectionError("lost")
@@ -148,6 +171,9 @@ def test_commands_read_any_format_from_stdin(tmp_path, monkeypatch):
         both[["name"]].assign(c=1.5).to_json(orient="records", lines=True).encode(), "add store - --carry c"
     )
     assert set(bitstore.open("store").table()["c"]) == {1.5}
+
+    piped(b"name,c\n" + first.name[0].encode() + b",2.5\n", "update store -")
+    assert bitstore.open("store").head(2)["c"].tolist() == [2.5, 1.5]
 
     labels = both[["name"]].assign(high=both.a > 0).to_csv(index=False).encode()
     piped(labels, "train store --model boost --labels - -o model")
