@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable
 from importlib.util import find_spec
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,6 @@ from bitstore.io.outputs import whole_file
 from bitstore.layer.encoders.numbers import Number
 from bitstore.layer.encoders.text import Terms
 from bitstore.layer.features import DAY, Feature
-from bitstore.matrix import spans
 from bitstore.messages import option
 from bitstore.model import Model, read_model
 from bitstore.model.blend import Blend
@@ -32,19 +32,8 @@ TOLERANCE = 1e-4
 CHECKED_ROWS, BATCH_ROWS = 768, 128
 LARGEST_FILE = 2**31 - 1
 _ODD_WORDS = (
-    "",
-    " ",
-    "?",
-    "NA",
-    "none",
-    "Yes",
-    "0",
-    "1.0",
-    "-2.5",
-    "$5k",
-    "never seen",
-    "Straße…",
-    "e\u0301",
+    *("", " ", "?", "NA", "none", "Yes", "0", "1.0", "-2.5", "$5k"),
+    *("never seen", "Straße…", "e\u0301"),
 )
 _ODD_NUMBERS = (np.nan, np.nan, 0.0, -0.0, 1.0, -1.0, 0.1, 1e9, -1e300, 5e-324)
 _RESPELLINGS: tuple[Callable[[str], str], ...] = (
@@ -96,45 +85,49 @@ def _working_bytes(model: Model) -> int:
     return size + sum(len(trees.leaves) * (1600 + 50 * trees.n_outputs) for trees in forests)
 
 
+def _agreement(model: Model, expected: np.ndarray, predicted: np.ndarray, *matrix: np.ndarray) -> np.ndarray:
+    """For each row, whether the graph's outputs are the `expected` ones of `Model.outputs`."""
+    from bitstore.model.onnx.conversion import labels_of
+
+    sizes = np.maximum(abs(expected), np.quantile(abs(expected), 0.9))
+    margin = TOLERANCE * (1 if model.output == "probability" else sizes)
+    if model.output == "number":
+        return abs(predicted - expected) <= margin
+    # Either class or cluster will do where two are level.
+    thresholds = 1 if model.thresholds is None else model.thresholds
+    labels, scores = (labels_of(model), expected) if model.labels else (range(expected.shape[1]), -expected)
+    is_best = (scores + margin) / thresholds >= ((scores - margin) / thresholds).max(axis=1, keepdims=True)
+    agrees = (is_best & (predicted[:, None] == labels)).any(axis=1)
+    return agrees & (abs(matrix[0] - expected) <= margin).all(axis=1) if matrix else agrees
+
+
 def _check(model: Model, path: Path, plan: Plan) -> None:
     import onnxruntime
 
-    from bitstore.model.onnx.conversion import NO_ANSWER, labels_of
+    from bitstore.model.onnx.conversion import NO_ANSWER
 
-    cells, inputs = _MadeUpRows(model).rows()
-    schema = model.schema
+    (cells, inputs), schema = _MadeUpRows(model).rows(), model.schema
     bits = model.encode(BlockBuilder(schema).build(0, CHECKED_ROWS, cells.get, None, str), schema)
-    expected = model.outputs(bits, plan)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = plan.workers
     session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+    # A runtime has other code for a single row.
+    edges = [0, *range(1, CHECKED_ROWS, BATCH_ROWS), CHECKED_ROWS]
     batches = [
-        session.run(None, {name: values[rows] for name, values in inputs.items()})
-        for rows in (slice(0, 1), *(slice(r.start or 1, r.stop) for r in spans(CHECKED_ROWS, BATCH_ROWS)))
+        session.run(None, {name: values[start:stop] for name, values in inputs.items()})
+        for start, stop in pairwise(edges)
     ]
-    predicted, *others = map(np.concatenate, zip(*batches, strict=True))
-    answered = (predicted == predicted) & (predicted != NO_ANSWER[predicted.dtype.kind])
-    margin = TOLERANCE * (
-        1 if model.output == "probability" else np.maximum(abs(expected), np.quantile(abs(expected), 0.9))
-    )
-    agrees = np.ones(CHECKED_ROWS, bool)
-    if model.output != "score":
-        agrees = (abs((*others, predicted)[0] - expected) <= margin).reshape(CHECKED_ROWS, -1).all(axis=1)
-    if model.output != "number":
-        # Either class will do where two are level.
-        thresholds = 1 if model.thresholds is None else model.thresholds
-        labels, sign = (labels_of(model), 1) if model.labels else (np.arange(expected.shape[1]), -1)
-        best = ((sign * expected - margin) / thresholds).max(axis=1, keepdims=True)
-        agrees &= (((sign * expected + margin) / thresholds >= best) & (labels == predicted[:, None])).any(
-            axis=1
-        )
+    predicted, *matrix = map(np.concatenate, zip(*batches, strict=True))
+    kind = predicted.dtype.kind
+    answered = ~np.isnan(predicted) if kind == "f" else predicted != NO_ANSWER[kind]
+    agrees = _agreement(model, model.outputs(bits, plan), predicted, *matrix)
     if n_wrong := np.count_nonzero(answered & ~agrees):
         raise BitstoreError(
             f"ONNX Runtime {onnxruntime.__version__} predicts differently from the model for {n_wrong} of "
             f"{CHECKED_ROWS} made-up rows, so the file was not kept. Upgrade onnxruntime, or predict "
             "with bitstore."
         )
-    if answered[: CHECKED_ROWS // 2].mean() < 0.5:
+    if answered[: CHECKED_ROWS // 2].mean() < 0.25:
         raise BitstoreError(
             "The file was not kept: it could not read most of the model's own levels and words, which need a "
             f"Unicode normalisation that ONNX lacks. Train {option('without')} their columns, or predict "

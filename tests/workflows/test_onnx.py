@@ -17,6 +17,7 @@ from bitstore.model.offset import Offset
 from bitstore.model.onnx import conversion
 from bitstore.model.trees import Start
 from pipelines.accuracy.shipping import inputs_of, run
+from tests.cli import runner
 from tests.model.test_migrations import MODELS, RECORDED
 from tests.tables.every_type import WORDS, every_type
 
@@ -188,6 +189,21 @@ def test_an_offset_is_added_and_may_not_be_empty(shipped, name, link):
     session = shipped(model := replace(model, offset=Offset("size", link, 0.5, 1.0, np.arange(3.0))))
     assert_same(session, model, rows)
     assert np.isnan(run(session, rows.assign(size=np.nan))[-1]).all()
+
+
+@pytest.mark.parametrize("learner", ["kernel", "boost"])
+def test_the_command_exports_a_model_with_history(tmp_path, learner):
+    sales = pd.DataFrame(
+        {"day": pd.date_range("2024-01-01", periods=150).repeat(2), "shop": ["a", "b"] * 150}
+    )
+    sales["sold"] = np.arange(300) * np.resize([1, 3], 300) + np.random.default_rng(0).normal(0, 3, 300)
+    store = bitstore.build(sales, tmp_path / "store", "sold", time="day", entity="shop")
+    model = bitstore.train(store, tmp_path / "sales.model", model=learner)
+    assert model.to_model().predictor.linear_parts
+    said = runner.run("export", tmp_path / "sales.model", "-o", tmp_path / "sales.onnx").err
+    assert "history and related columns as inputs" in said
+    (predicted,) = run(onnxruntime.InferenceSession(tmp_path / "sales.onnx"), store.table())
+    np.testing.assert_allclose(predicted, bitstore.predict(model, store)["prediction"], atol=1e-3)
 
 
 def test_a_file_that_predicts_differently_is_not_kept(tmp_path, hook):

@@ -154,8 +154,8 @@ class Alphabet:
         faults = [one_of([*(changed - known | joining - signs)]), f"[^ ]{{{self.longest_word + 1}}}"]
         for sign in map(chr, sorted(signs)):
             letters = (c for c in self.listed if ord(c) in _SIGNS and not unicodedata.combining(c))
-            apart = [ord(c) for c in letters if fold(c + sign) == c + sign]
-            faults.append(f"[^ {one_of(apart)[1:] if apart else ']'}{sign}")
+            apart = [*range(128), *(ord(c) for c in letters if fold(c + sign) == c + sign)]
+            faults.append(f"[^{one_of(apart)[1:]}{sign}")
         # Normalisation sorts the marks that follow each other.
         forms = {point: unicodedata.normalize("NFKC", chr(point)) for point in known - joining | signs}
         ranks = {point: [*map(unicodedata.combining, form)] for point, form in forms.items()}

@@ -1,6 +1,5 @@
 """A graph's inputs, and the parts of a `Block` that they become."""
 
-from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
@@ -13,7 +12,7 @@ from bitstore.messages import quote
 from bitstore.model.onnx.characters import any_case
 from bitstore.model.onnx.graph import Graph, Tensor
 from bitstore.model.onnx.levels import UNDECIDED, read_codes, read_numbers
-from bitstore.model.onnx.text import Sets, Term, Texts
+from bitstore.model.onnx.text import Sets, Texts
 from bitstore.schema import MISSING, Column, Schema
 from bitstore.tables.cells.arrays import BLANKS, NA_MARKS, NA_WORDS
 from bitstore.tables.cells.columns import parse_finite
@@ -137,15 +136,6 @@ class Columns:
             self._readers |= dict.fromkeys(names, reader)
             self.flag(reader.unreadable)
         return self._readers[name]
-
-    def marks(
-        self, terms: Sequence[Term], n_characters: int | None = None
-    ) -> list[tuple[list[Term], Tensor]]:
-        """The terms in groups, each with a float32 matrix of the rows that hold them."""
-        groups: dict[Texts | Sets, list[Term]] = {}
-        for term in dict.fromkeys(terms):
-            groups.setdefault(self.texts(term[0]), []).append(term)
-        return [(own, reader.marks(own, n_characters)) for reader, own in groups.items()]
 
     def _text(self, name: str) -> Tensor:
         cells = self.inputs[name]

@@ -43,7 +43,7 @@ def _cast(cells: Tensor) -> Tensor:
 def read_numbers(cells: Tensor, known: dict[str, float], style: str, rules: Rules) -> tuple[Tensor, Tensor]:
     """The values of cells that may be words, and the mask of numbers such as $5k that are not `known`."""
     listed, values = cells.look_up(known, np.inf), _cast(cells)
-    grammar = "|".join(number_pattern(mark, rules)[1:-1] for mark in {".", style})
+    grammar = "|".join(number_pattern(mark, rules)[1:-1] for mark in sorted({".", style}))
     unread = values.op("IsNaN") & cells.matches(f"{SPACES}(?:{grammar}){SPACES}|(?s:.*[\uff00-\uff3f].*)")
     unread = unread | cells.matches(r" *[-+]?\d*\..*") if style == "," else unread
     return listed.op("IsInf").choose(values, listed), listed.op("IsInf") & unread

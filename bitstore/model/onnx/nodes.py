@@ -23,7 +23,7 @@ from bitstore.layer.program import NodeTable
 from bitstore.model.onnx.characters import wrapped
 from bitstore.model.onnx.columns import Columns
 from bitstore.model.onnx.graph import Tensor
-from bitstore.model.onnx.text import Term
+from bitstore.model.onnx.text import Sets, Term, Texts
 from bitstore.schema import MISSING, UNSEEN
 
 # A category's terms are looked up in a table of up to this size. Those of one with more levels are computed.
@@ -126,12 +126,13 @@ class _Pool:
             self.columns.vocabularies.setdefault(feature.column.name, []).extend(
                 getattr(feature, "terms", ())
             )
-        sides: dict[Term, list[int]] = {}
+        wanted: dict[Texts | Sets, dict[Term, list[int]]] = {}
         for feature, own in self._of(Terms):
+            sides = wanted.setdefault(self.columns.texts(feature.column.name), {})
             for side, index in zip(own.tolist(), self.table.indices[own // 2].tolist(), strict=True):
                 sides.setdefault((feature.column.name, feature.kind, feature.terms[index]), []).append(side)
-        for terms, marks in self.columns.marks([*sides]):
-            self._add(marks, [sides[term] for term in terms])
+        for reader, sides in wanted.items():
+            self._add(reader.marks([*sides]), [*sides.values()])
 
     def _add_numbers(self) -> None:
         if not (read := self._of(Number)):

@@ -110,6 +110,7 @@ class _Bits:
         )
         leaves, leaf_owners = np.vstack([trees.baseline, trees.leaves]), owners[~is_split]
         firsts = leaf_owners.searchsorted(np.arange(len(sizes)))
+        values = leaves[:, 0] if is_single else np.arange(len(leaves), dtype=float) - firsts[leaf_owners]
         found = self.bits.cast(np.float32).op(
             "TreeEnsembleRegressor",
             n_targets=1 if is_single else len(sizes),
@@ -123,20 +124,20 @@ class _Bits:
             target_treeids=leaf_owners.tolist(),
             target_nodeids=numbers[~is_split].tolist(),
             target_ids=[0] * len(leaves) if is_single else leaf_owners.tolist(),
-            target_weights=(
-                leaves[:, 0] if is_single else np.arange(len(leaves), dtype=float) - firsts[leaf_owners]
-            ).tolist(),
+            target_weights=values.tolist(),
         )
         return found if is_single else (found.cast(np.int64) + firsts).of(leaves).reduce("Sum")
 
     def kernel_scores(self, kernel: KernelExpansion) -> Tensor:
         """The distance of rows x and z is Σx + Σz - 2xz, and the last term a product of byte matrices."""
-        totals, (distinct, firsts) = np.bincount(kernel.nodes, kernel.counts), np.unique(kernel.nodes, True)
+        distinct, firsts = np.unique(kernel.nodes, return_index=True)
+        totals = np.bincount(kernel.nodes, kernel.counts)
         # A node that counts for more than a byte holds stands several times.
         shares = (totals[distinct] - np.arange(0, totals.max(), 255)[:, None]).clip(0, 255).astype(np.int32)
         firsts, counts = firsts[shares.nonzero()[1]], shares[shares > 0]
         own = self.take(kernel.nodes[firsts], np.int32) * counts
-        own_sums, own, scores = own.reduce("Sum", keep=True), own.cast(np.uint8), own.like(0).cast(float)
+        own_sums, own = own.reduce("Sum", keep=True), own.cast(np.uint8)
+        scores = own.graph.constant(kernel.means)
         for tile in spans(len(kernel.centres), TILE_CENTRES):
             words, padding = kernel.centres[tile].words(), ((0, (tile.start - tile.stop) % 8), (0, 0))
             bits = np.pad(np.unpackbits(words.view(np.uint8), axis=1, bitorder="little")[:, firsts], padding)
@@ -145,7 +146,7 @@ class _Bits:
             distances = own_sums + bits @ counts - own.op("MatMulInteger", centres) * 2
             exponents = (distances.cast(kernel.coefficients.dtype) * -kernel.decay).at_least(LEAST_EXPONENT)
             scores += exponents.op("Exp").cast(np.float64) @ np.pad(kernel.coefficients[tile], padding)
-        return scores + kernel.means
+        return scores
 
 
 def _product(columns: Columns, model: Model, weights: np.ndarray) -> Tensor:
@@ -231,9 +232,8 @@ def _linear_part(part: LinearPart, columns: Columns) -> Tensor:
             codes = cells.op("IsNaN").choose(MISSING, (cells + 0.0).look_up(known, UNSEEN))
         scores += codes.reshape(-1).of(levels.weights).cast(np.float64)
     for words in part.words:
-        ((_, marks),) = columns.marks(
-            [(words.column, "words", term) for term in words.terms], SAMPLE_CHARACTERS
-        )
+        terms = [(words.column, "words", term) for term in words.terms]
+        marks = columns.texts(words.column).marks(terms, SAMPLE_CHARACTERS)
         counts = marks.reduce("Sum", keep=True).cast(np.float64)
         scores += marks.cast(np.float64) @ words.weights / counts.at_least(1).op("Sqrt")
     return scores
@@ -249,10 +249,7 @@ def _number_terms(terms: NumberTerms, columns: Columns) -> Tensor:
     periods, is_empty = np.where(is_wave, terms.constants, 1), x.op("IsNaN")
     turns = x.op("Mod", periods, fmod=1) / periods + (forms == COSINE) / 4
     logs = (x / 2 + terms.constants / 2).at_least(1e-300).op("Log") + np.log(2)
-    for chosen, values in (
-        (is_wave, (turns * (2 * np.pi)).op("Sin")),
-        (forms == LOG, logs),
-        (forms == EMPTY, is_empty),
-    ):
+    waves = (turns * (2 * np.pi)).op("Sin")
+    for chosen, values in ((is_wave, waves), (forms == LOG, logs), (forms == EMPTY, is_empty)):
         x = graph.constant(chosen).choose(values.cast(np.float64), x) if chosen.any() else x
     return (is_empty & (forms != EMPTY)).choose(0, x.at_least(terms.low).at_most(terms.high) - terms.centres)
