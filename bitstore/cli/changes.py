@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from bitstore.cli.console import show_json, show_table
+from bitstore.cli.console import show, show_json, show_table
 from bitstore.cli.options import AsJson, StoreArgument, computes, must_exist
 from bitstore.cli.reading import reads_table
 from bitstore.cli.stores import Tables, _show_size
@@ -66,7 +66,9 @@ def delete(
     from bitstore.store.operations import delete
 
     result = delete(location, where, ids=ids, erase=erase, dry_run=dry_run, memory=memory, **reading)
-    if not dry_run:
+    if dry_run:
+        show(f"{result.n_rows:,} of {result.store.n_rows:,} rows would be deleted.")
+    else:
         _show_size(result.snapshot)
 
 

@@ -118,6 +118,30 @@ def _constant(groups: Sequence[NodeGroup], column: Column) -> list[Feature]:
     return [Number(column, none, 0.0, 1.0, low, low, high, none, none)] if low == high else []
 
 
+def crowded_columns(groups: Sequence[NodeGroup], table: Table, plan: Plan) -> list[str]:
+    """The columns of numbers in which most of these rows differ, yet lie between the same two cuts."""
+    numbers: dict[str, list[Number]] = {column.name: [] for column in table.schema.columns}
+    for feature in (feature for group in groups for feature in group.features):
+        if isinstance(feature, Number) and not feature.is_derived and len(feature.cuts):
+            numbers.get(feature.column.name, []).append(feature)
+    if not any(numbers.values()):
+        return []
+    survey, crowded = survey_table(table, plan), []
+    for name, features in numbers.items():
+        if features:
+            values, counts = np.unique(survey.numbers(table.schema.column(name)), return_counts=True)
+            n_rows, cuts = (
+                counts[~np.isnan(values)].sum(),
+                np.unique(np.concatenate([f.cuts for f in features])),
+            )
+            # Values past the old range get nodes as those of an append do.
+            inside = (min(f.low for f in features) <= values) & (values <= max(f.high for f in features))
+            gaps, counts = cuts.searchsorted(values[inside]), counts[inside]
+            own = counts[gaps == np.bincount(gaps, counts, 1).argmax()]
+            crowded += [name] * bool(2 * (own.sum() - own.max(initial=0)) > n_rows)
+    return crowded
+
+
 def for_more_width(groups: Sequence[NodeGroup], table: Table, n_nodes: int, plan: Plan) -> NodeGroup:
     """Nodes on all the columns, with a seed of their own."""
     return MixedGroup.fit(table, n_nodes, _next_seed(groups), True, plan)

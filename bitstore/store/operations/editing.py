@@ -52,18 +52,16 @@ def delete(
 ) -> View:
     """Take rows out of a store, all or nothing, and open the result.
 
-    They are those that meet `where`, or else have one of the `ids`: a list, or a file or frame with the id
-    column. Earlier versions still hold them, unless `erase`. With `dry_run`, nothing changes, and the result
-    is a view of the rows that would go.
+    They are those that meet `where`, or else have one of the `ids`: a list, or a frame or the name of a file
+    with the id column. Earlier versions still hold them, unless `erase`. With `dry_run`, nothing changes, and
+    the result is a view of the rows that would go.
     """
     if bool(as_names(where)) == (ids is not None):
         raise BitstoreError(f"Say which rows to delete, with either {option('where')} or {option('ids')}.")
     opened, plan = store.open(location), Plan.of(memory)
     choice = (as_names(where), ids, ReadOptions.of(reading))
     if dry_run:
-        gone = Delete(opened.snapshot, plan, *choice).gone
-        tell(f"{len(gone):,} of {opened.n_rows:,} rows would be deleted.")
-        return opened.take(as_array(gone))
+        return opened.take(as_array(Delete(opened.snapshot, plan, *choice).gone))
     with writing(for_writing(location)) as writer:
         job = Delete(writer.version(), plan, *choice)
         if erase:

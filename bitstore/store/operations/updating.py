@@ -11,6 +11,7 @@ import pyarrow as pa
 from bitstore import store
 from bitstore.errors import TableError
 from bitstore.layer import Layer, fit_layer
+from bitstore.layer.growth import crowded_columns
 from bitstore.matrix import Nodes
 from bitstore.messages import listing, option, quote
 from bitstore.runtime import Memory, Plan, tell
@@ -309,6 +310,11 @@ class Update(Edit):
             like, source = table.schema.select(names), self.inputs.table
             return open_table(source, like=like, options=self.options, memory=self.plan, quiet=True)
 
+        if self.grow and layer.groups and self._is_whole(self.matched.rows):
+            # Their nodes stay, but they get as many again as a new column would.
+            layer = replace(
+                layer, schema=layer.schema.without(crowded_columns(layer.groups, table, self.plan))
+            )
         if not layer.groups:
             fitted = fit_layer(
                 read([c.name for c in table.schema.columns]), seed=self.old_layer.seed, plan=self.plan

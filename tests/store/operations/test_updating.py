@@ -73,6 +73,17 @@ def test_new_values_get_nodes_as_in_append(path, tmp_path):
     assert bitstore.update(tmp_path / "fixed", patch, grow=False).n_nodes == old.n_nodes
 
 
+def test_a_whole_column_in_other_units_gets_nodes_that_tell_its_values_apart(path):
+    random = np.random.default_rng(0)
+    table = kit.frame(200).assign(a=np.append(0, random.uniform(0, 5000, 199)))
+    old = kit.build(table, path)
+    assert bitstore.update(path, table[["name"]].assign(a=random.permutation(table.a))).n_nodes == old.n_nodes
+    store = bitstore.update(path, (table := table.assign(a=table.a / 1000))[["name", "a"]])
+    check(store, table)
+    assert store.layer.agrees_with(old.layer, range(old.n_nodes))
+    assert len(np.unique(store.select(only="a").bits.words(), axis=0)) > 100
+
+
 def test_every_type_of_column_is_updated_and_inserted(path):
     table = every_type(0, 90).assign(name=range(90))
     other = table[::-1].assign(name=range(90))
