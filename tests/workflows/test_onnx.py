@@ -191,6 +191,14 @@ def test_an_offset_is_added_and_may_not_be_empty(shipped, name, link):
     assert np.isnan(run(session, rows.assign(size=np.nan))[-1]).all()
 
 
+def test_a_default_model_of_claims_takes_its_offset_as_an_input(shipped):
+    rows, random = shops(300)[["price", "colour"]], np.random.default_rng(0)
+    rows["exposure"] = np.log(random.uniform(0.1, 1, 300))
+    claims = random.poisson(np.exp(rows["exposure"] + (rows["colour"] == "red"))) * random.gamma(2, 1, 300)
+    model = bitstore.KernelRegressor(loss="tweedie", offset="exposure").fit(rows, claims)
+    assert_same(shipped(model), model, rows)
+
+
 @pytest.mark.parametrize("learner", ["kernel", "boost"])
 def test_the_command_exports_a_model_with_history(tmp_path, learner):
     sales = pd.DataFrame(
