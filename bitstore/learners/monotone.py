@@ -18,6 +18,8 @@ def with_monotone_columns(data: TrainingData, constraints: Any) -> TrainingData:
     """Note the constrained columns. The model will not read those derived from their present values."""
     if constraints is None or not (signs := _column_signs(data, constraints)):
         return data
+    if not data.X.layer.has_rules:
+        raise BitstoreError(f"A dense layer cannot be monotone. Build with {option('kind', 'mixed')}.")
     derived = data.X.layer.schema.dependents(signs)
     if derived and not data.is_fold:
         tell(

@@ -82,7 +82,8 @@ def _logit(raw: np.ndarray, link: Link) -> np.ndarray:
     logits = raw if link.scale == 1 else link.scale * raw
     if raw.shape[1] == 1:  # NumPy is slow to reduce an axis of two
         odds = np.exp(logits[:, 0].clip(-700, 700))
-        return np.column_stack([1 / (1 + odds), odds / (1 + odds)])
+        exact = np.minimum(odds, 2.0**53)  # past this, adding 1 rounds up and down in turn
+        return np.column_stack([1 / (1 + odds), exact / (1 + exact)])
     odds = np.exp(logits - logits.max(axis=1, keepdims=True))
     return odds / odds.sum(axis=1, keepdims=True)
 

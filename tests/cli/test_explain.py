@@ -70,3 +70,20 @@ def test_export_of_some_rows_for_another_target(folder, tmp_path):
         and out["age"].tolist() == ages[ages > 60].tolist()
     )
     np.testing.assert_array_equal(out.iloc[:, 1:], store.bits.bits()[ages > 60][:, nodes])
+
+
+def test_a_monotone_effect_is_said_in_words_and_shown(folder):
+    model, words = folder / "monotone.model", "the probability of 'young' never rises as 'age' rises"
+    assert words in run("train", folder / "rows.zarr", "-o", model, "--monotone", "AGE=-1").out
+    assert words in run("info", model).out
+    header, *lines = run("explain --effect age --top 5", model, folder / "rows.csv").out.splitlines()
+    assert header.split(maxsplit=1) == ["age", "probability of 'young'"]
+    shares = [float(line.split()[1]) for line in lines]
+    assert len(shares) == 5 and shares == sorted(shares, reverse=True) and shares[0] - shares[-1] > 0.8
+    assert "\x1b" not in run("explain --effect", "mood\x1b[31m", model).out
+    for flags, message in [
+        ("--monotone age", "COL=1"),
+        ("--monotone age=1 --monotone age=-1", "two signs"),
+        ("--monotone age=1 --model boost --model svm", "'svm' cannot take --monotone"),
+    ]:
+        assert message in run(f"evaluate {flags}", folder / "rows.zarr", code=1).err

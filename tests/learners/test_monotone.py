@@ -1,5 +1,7 @@
 """Monotone effects hold exactly, on noise and on targets that go the other way."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,7 +11,10 @@ import bitstore
 from bitstore import BitMatrix, BitstoreError, BoostClassifier, BoostRegressor, KernelRegressor
 from bitstore.kernels.trees import order_leaves
 from bitstore.learners.boosting import pages
+from bitstore.model.links import Link
+from bitstore.tables import open_table
 
+FIXTURES = Path(__file__).parents[1] / "fixtures"
 SIGNS = {"income": -1, "debt": 1, "product": 1, "day": -1, "owner": 1, "term": -1}
 
 
@@ -101,6 +106,47 @@ def test_a_store_with_grown_and_added_groups(kind, tmp_path):
     bitstore.train(tmp_path / "s", tmp_path / "m", model="boost", monotone=signs, where="age > 20")
     assert_monotone(bitstore.load(tmp_path / "m"), table, signs := {"debt": 1, "income": -1, "day": 1})
     assert bitstore.model_info(tmp_path / "m")["monotone"] == signs
+
+
+@pytest.mark.parametrize("name", ["boost", "kernel"])
+def test_history_that_reads_the_present_value_is_left_out(name, tmp_path):
+    table = applicants(1500)[0][["day", "city", "debt"]].sort_values("day")
+    y = np.sin(table["debt"] - table.groupby("city")["debt"].shift().fillna(50)) + table["debt"] / 50
+    store = bitstore.build(table.assign(y=y), tmp_path / "s", "y", time="day", entity="city")
+    model = bitstore.train(store, model=name, monotone={"debt": 1})
+    assert "last debt by city" in model.columns_
+    rows = table[-20:].assign(day=table["day"].max() + pd.Timedelta(days=1))
+    predicted = [bitstore.predict(model, rows.assign(debt=debt), store=store) for debt in range(30, 70, 4)]
+    assert np.diff([each["prediction"] for each in predicted], axis=0).min() >= 0
+
+
+@pytest.mark.parametrize("path", ["format1/defaults.zip", "format2/mixed.zip"])
+def test_older_stores(path):
+    store = bitstore.open(FIXTURES / path)
+    name = next(column.name for column in store.layer.schema.columns if column.kind == "number")
+    y = np.random.default_rng(0).normal(size=store.n_rows)
+    model = BoostRegressor(monotonic_cst={name: -1}, early_stopping=False, max_iter=64).fit(store.bits, y)
+    layer, slot = model.layer_, model.layer_.schema.number_index[name]
+    rows = layer.typical_rows(50) or next(
+        open_table(FIXTURES / "format1/first.csv", like=layer.schema).blocks(50)
+    )
+    predicted = []
+    for value in np.sort(rows.numbers[:, slot][~np.isnan(rows.numbers[:, slot])]):
+        rows.numbers[:, slot] = value
+        predicted.append(model.predict(model.to_model().encode(rows, layer.schema)))
+    assert np.diff(predicted, axis=0).max() == 0 > np.diff(predicted, axis=0).min()
+
+
+def test_a_dense_layer_is_refused():
+    table, y = applicants(100)
+    bits = bitstore.RandomLayer(64, "dense").fit_transform(table[["debt", "age"]])
+    for setting in ({"monotonic_cst": {"debt": 1}}, {"offset": "debt"}):
+        with pytest.raises(BitstoreError, match="dense layer cannot"):
+            BoostRegressor(**setting).fit(bits, y)
+
+
+def test_probabilities_near_one_keep_their_order():
+    assert (np.diff(Link("logit").predict(np.linspace(15, 40, 10**5)[:, None])[:, 1]) >= 0).all()
 
 
 def test_a_list_has_an_entry_for_each_column_or_for_each_node_of_plain_bits():

@@ -1,6 +1,7 @@
 """An effect is the mean prediction for the rows with one column set to a value."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -78,3 +79,10 @@ def test_other_columns_are_refused(model):
         bitstore.explain(model, effect="age")
     with pytest.raises(BitstoreError, match="'tags' is a set"):
         bitstore.explain(model, effect="tags")
+
+
+@pytest.mark.parametrize("path", ["format1/svm_many", "format2/kernel_blend_numbers", "format2/kmeans"])
+def test_older_models(path):
+    path = Path(__file__).parents[1] / f"fixtures/models/{path}.model"
+    effect = bitstore.explain(path, path.with_name("rows.csv"), effect="count", top=3)["effect"]
+    assert len({json.dumps({**point, "value": 0}) for point in effect["points"]}) > 1
