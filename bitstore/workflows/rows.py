@@ -253,7 +253,7 @@ def open_rows(
         store = as_view(store, at)
     options = ReadOptions.of(reading)
     schema = replace(model.schema, null_label=model.null_label) if known else model.schema
-    server = None if store is None else server_for(as_view(store).snapshot, schema)
+    server = None if store is None or not schema.derived else server_for(as_view(store).snapshot, schema)
     schema = server.raw_schema(schema) if server else schema
     is_row = type(source) is dict and not (labelled or reading)
     if server and is_row and (row := open_row(source, schema, [column.name for column in server.raw])):

@@ -82,11 +82,12 @@ def training_data(
 
     if (weights := per_row(weight, "regression", "weight")) is not None:
         weights = np.where(known, encode_numbers(weights, n_rows), 1.0)
-    groups = per_row(groups, "classification", "groups")
+    groups, schema = per_row(groups, "classification", "groups"), view.layer.schema
+    is_own_time = times is None or (isinstance(times, str) and view.find(times) == schema.time)
     times = per_row(np.arange(n_rows) if times is True else times, "regression", "times")
     if groups is None and times is None:
         times = stored_times(view.bits, plan)
-    data = TrainingData.of(view.bits, values, classes, weights, groups, times)
+    data = TrainingData.of(view.bits, values, classes, weights, groups, times, gap=schema.gap * is_own_time)
     # A fold may lack the rows which show that the store is out of order, so all the rows decide.
     return view, replace(
         data, X=without_hindsight(data.X, data.splitter.times), name=name or target_name(data, y, plan)

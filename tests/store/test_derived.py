@@ -1,5 +1,6 @@
 """History and related tables through the store's commands, against pandas."""
 
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -240,6 +241,7 @@ def test_bad_tables_are_refused_and_change_nothing(path, table, options, message
         ({"time": "shop", "entity": None}, "no dates or numbers"),
         ({"time": "sold"}, "the target"),
         ({"entity": "shpo"}, "entity='shpo' is not a column"),
+        ({"kind": "dense"}, "dense"),
         ({"gap": 7}, "not a gap between dates"),
         ({"drop": "shop"}, "carry='shop'"),
     ],
@@ -303,11 +305,14 @@ def test_a_target_that_equals_its_history_is_no_leak(path):
     assert bitstore.train(build(table, path, carry="shop"), model="ridge").target_.name == "sold"
 
 
-def test_folds_follow_the_stores_time(path, tmp_path):
-    store = build(table := sales(0, 200, (0, 60), missing=0), path)
-    bitstore.evaluate(store, "ridge", folds=1, output=tmp_path / "tested.csv")
+def test_folds_follow_the_stores_time_and_leave_its_gap(path, tmp_path):
+    store = build(table := sales(0, 200, (0, 60), missing=0), path, gap="5d")
+    [scores] = bitstore.evaluate(store, "ridge", folds=1, output=tmp_path / "tested.csv")
     is_tested = table["id"].isin(pd.read_csv(tmp_path / "tested.csv")["id"])
-    assert table["day"][is_tested].min() > table["day"][~is_tested].max()
+    first = table["day"][is_tested].min()
+    assert first > table["day"][~is_tested].max()
+    guess = table["sold"][table["day"] < first - pd.Timedelta(days=5)].mean()
+    assert scores["trivial"]["mae"] == pytest.approx((table["sold"][is_tested] - guess).abs().mean())
     by_default = bitstore.BoostRegressor().fit(store.bits, store.target)
     by_hand = bitstore.BoostRegressor().fit(store.bits, store.target, times=table["day"])
     assert by_default.validation_error_ == by_hand.validation_error_
@@ -484,3 +489,20 @@ def test_an_interrupted_job_changes_nothing_and_goes_on(path, job):
         pass
     check(bitstore.open(path), table, after)
     assert bitstore.verify(path).ok
+
+
+def test_a_store_of_format_2_gains_history_and_a_lookup_of_every_type(path):
+    shutil.unpack_archive(Path(__file__).parents[1] / "fixtures/format2/mixed.zip", path)
+    old = bitstore.open(path)
+    table, words = old.table(), old.bits.words()
+    bitstore.add(path, time="day", entity="member")
+    store = bitstore.add(path, table.drop(columns="label")[5:], on="name", name="twin")
+    assert np.array_equal(store.bits[:, : old.n_nodes].words(), words)
+    for name in ("amount", "seen", "job", "review"):
+        assert store.table()[f"twin.{name}"][5:].equals(table[name][5:])
+    model = bitstore.train(store, model="logistic", only=["history", "twin"])
+    stored, served = (
+        bitstore.predict(model, rows, probabilities=True, store=given)
+        for rows, given in ((store, None), (table, store))
+    )
+    assert np.array_equal(stored["probability_stay"], served["probability_stay"])

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from bitstore.errors import BitstoreError, LayerMismatchError, TableError
+from bitstore.errors import LayerMismatchError, TableError
 from bitstore.history import History, LateRows, Lookup, Rows, Summaries, summarise
 from bitstore.messages import listing, option, quote
 from bitstore.runtime import Plan, tell
@@ -194,8 +194,6 @@ def _with_derived(block: Block, raw: Schema, cells: Cells, schema: Schema) -> Bl
 
 def _check_definitions(version: Version, schema: Schema) -> None:
     known = version.layer.schema.derived if version.record.columns else {}
-    if not schema.derived:
-        raise BitstoreError(f"This model reads no history or related table, so leave {option('store')} out.")
     if absent := [name for name, derived in schema.derived.items() if known.get(name) != derived]:
         raise LayerMismatchError(
             f"{version.files} does not derive {listing(absent, 3)} as the model's own store did. Give that "

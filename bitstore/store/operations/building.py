@@ -7,7 +7,7 @@ from itertools import chain
 from typing import Any, NoReturn
 
 from bitstore import store
-from bitstore.errors import LayerMismatchError, TableError
+from bitstore.errors import BitstoreError, LayerMismatchError, TableError
 from bitstore.io.outputs import check_apart
 from bitstore.layer import DEFAULT_KIND, Layer, check_settings, fit_layer, rules_for
 from bitstore.messages import option
@@ -102,6 +102,11 @@ class Build(TableJob):
         if lent and any(chosen[name] != usual[name] for name in ("kind", "seed", "scale")):
             raise LayerMismatchError(
                 f"{option('like')} brings its own kind, seed and scaling. Leave those options out."
+            )
+        if timeline and chosen["kind"] == "dense":
+            raise BitstoreError(
+                "Every node of a dense layer reads every column, so it could not tell a column's past from "
+                f"its present. For history, leave {option('kind')} out."
             )
         self.nodes = None if chosen["n_nodes"] is None else int(chosen["n_nodes"])
         identity = lent.identity if lent else ""

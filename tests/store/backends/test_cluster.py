@@ -1,6 +1,7 @@
 import os
 import socket
 from contextlib import nullcontext
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -11,11 +12,12 @@ from bitstore import BitstoreError, StoreError
 from bitstore.runtime import listening, map_tasks, parallel, worker_count
 from bitstore.runtime.progress import Listener
 from bitstore.store.format.version import StoredArray
-from bitstore.store.operations import building
+from bitstore.store.operations import building, chunk_shapes
 from bitstore.tables import Part
 from pipelines.reliability import services
 from tests import sizes
 from tests.store import kit
+from tests.store.test_derived import sales, visits
 
 TABLES = [kit.frame(20), kit.frame(15, 1, ["maybe"])]
 
@@ -133,3 +135,21 @@ def test_an_absent_scheduler_is_refused(shrink):
         unused.bind(("127.0.0.1", 0))  # ours, and not listening
         with parallel.connect(f"tcp://127.0.0.1:{unused.getsockname()[1]}"):
             pass
+
+
+def test_a_cluster_derives_the_same_columns_in_s3(scheduler, url, path):
+    first, late, events = (
+        sales(0, 40, (0, 9), missing=0),
+        sales(90, 9, (5, 12), missing=0),
+        visits(20, (0, 9)),
+    )
+
+    def derived(location):
+        bitstore.build(first, location, "sold", id="id", nodes=64, time="day", entity="shop")
+        bitstore.add(location, events[["shop", "at"]], on="shop", time="at")
+        return bitstore.append(location, late)
+
+    with mock.patch.dict(chunk_shapes.CHUNKS, bits=(32, 64)):
+        reference = derived(path)
+        with Client(scheduler):
+            assert kit.contents(derived(url)) == kit.contents(reference)
