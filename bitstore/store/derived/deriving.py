@@ -1,7 +1,7 @@
 """Bringing a draft's derived columns in line with its rows: for the new rows alone, wherever that will do."""
 
 from collections.abc import Collection, Iterable, Iterator
-from contextlib import ExitStack, closing, suppress
+from contextlib import closing, suppress
 from dataclasses import replace
 
 import numpy as np
@@ -108,18 +108,17 @@ class _Derivation:
         draft, relation, rows, events = self.draft, self.relation, self.own.rows(first), None
         if relation.table:
             events = related_rows(draft, relation, len(old.table.sizes) if old and old.table else 0)
-        with summarise(
-            history, rows, self.plan, events, old.state if old else None, StoreShelf(draft)
-        ) as summaries:
+        state, last = (old.state, old.last) if old else (None, None)
+        with summarise(history, rows, self.plan, events, state, StoreShelf(draft)) as summaries:
             self._write(self._tables(summaries, first), first)
         if relation.table and rows.n_rows and self._are_new(first):
             self._tell_unmatched(summaries.unmatched, rows.n_rows, "no earlier event")
-        last, wait = latest_time(history, rows if events is None else events, old.last if old else None)
-        if (
-            relation.table and relation.last is None and last is not None
-        ):  # The rows may run on past the events.
-            wait = max(wait, summaries.state.last - last)
-        return replace(relation, state=summaries.state, last=last, wait=max(wait, relation.wait))
+        last, wait = latest_time(history, rows if events is None else events, last)
+        if relation.table and relation.last is None and last is not None:
+            wait = max(wait, summaries.state.last - last)  # The rows may run on past the last event.
+        elif relation.table or old:
+            wait = max(wait, relation.wait)
+        return replace(relation, state=summaries.state, last=last, wait=wait)
 
     def _tables(self, summaries: Summaries, first: int) -> Iterator[pa.Table]:
         edges = self.parts.edges[self.parts.edges >= first] - first
@@ -160,12 +159,9 @@ class _Derivation:
         draft, parts, height = self.draft, self.parts, self.draft.record.chunks["bits"][0]
         numbers = range(int(np.searchsorted(parts.edges, first)), parts.counts[0])
         plan = self.plan.reserve_tasks(2 * PART_BYTES, "the derived columns")
-        with ExitStack() as stack:
-            with locally():
-                files = stack.enter_context(
-                    closing(map_tasks(encode_part, tables, workers=plan.workers, ahead=1))
-                )
-            advance = stack.enter_context(track("Storing derived columns", len(numbers)))
+        with locally():
+            files = map_tasks(encode_part, tables, workers=plan.workers, ahead=1)
+        with closing(files), track("Storing derived columns", len(numbers)) as advance:
             for number, data in zip(numbers, files, strict=True):
                 if (known := draft.checksums[parts.name][number]) != parts.checksum(data):
                     if known or draft.prefix:  # Otherwise the file is new or lost, and no value changes.
