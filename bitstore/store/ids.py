@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 from xxhash import xxh3_64
@@ -61,9 +62,8 @@ class Ids:
         """From one id or any collection of them, of any type."""
         if isinstance(values, str | bytes) or not isinstance(values, Iterable):
             values = [values]
-        texts = as_text(
-            as_cells(values if hasattr(values, "dtype") or hasattr(values, "type") else list(values))
-        )
+        is_array = isinstance(values, np.ndarray | pd.Series | pd.Index | pa.Array | pa.ChunkedArray)
+        texts = as_text(as_cells(values if is_array else list(values)))
         return cls(lambda: [texts])
 
     @classmethod
