@@ -44,8 +44,8 @@ class ListedGroup(NodeGroup):
         is_read = table.features != NO_COLUMN
         table.features[is_read] = np.searchsorted(kept, table.features[is_read])
         summary, features = group.summary and group.summary.select(schema), (group.features[i] for i in kept)
-        common = (schema, len(nodes), group.seed, group.scale, summary)
-        return cls(*common, tuple(features), **cls.arrays_of(np.arange(len(nodes)), table))
+        arrays = cls.arrays_of(np.arange(len(nodes)), table)
+        return cls(schema, len(nodes), group.seed, group.scale, summary, tuple(features), **arrays)
 
     @staticmethod
     def arrays_of(nodes: np.ndarray, table: NodeTable) -> Arrays:

@@ -4,15 +4,19 @@ A column keeps its type as long as that suits the new cells, since the user may 
 """
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from bitstore.errors import TableError
 from bitstore.runtime import Plan
 from bitstore.schema import UNSEEN, Column, Schema, Target
-from bitstore.tables.cells.arrays import as_text, flags, holds_numbers
+from bitstore.tables.block import BlockBuilder
+from bitstore.tables.cells.arrays import as_text, flags, holds_numbers, is_text_type
 from bitstore.tables.cells.levels import Coder
 from bitstore.tables.labels import label_codes
 from bitstore.tables.opening import open_table, read_column
@@ -56,7 +60,7 @@ def with_other_types(
         drop_identifiers=False,
     )
     found = open_table(source, options=options, rules=like.rules, values=True, memory=plan, quiet=True).schema
-    new, styles, lenient = {}, {}, []
+    new, styles, lenient = {}, dict[str, str](), []
     for column in found.stored:
         old = doubtful[column.name]
         if column.is_empty or (column.kind, column.size, column.form) == (old.kind, old.size, old.form):
@@ -82,6 +86,10 @@ def _suits(column: Column, cells: pa.Array, like: Schema) -> bool:
     """True where the first cells settle it. An empty column takes any type as it is."""
     if column.is_empty or (column.kind == "number" and (holds_numbers(cells) or column.name in like.lenient)):
         return True
+    if column.is_numeric and is_text_type(cells.type):
+        with suppress(TableError):
+            numbers = BlockBuilder(like, like.styles).reader(column).read(cells).numbers
+            return np.count_nonzero(~np.isnan(numbers)) == len(cells) - as_text(cells).null_count > 0
     if column.kind not in ("category", "boolean") or pa.types.is_nested(cells.type):
         return False
     codes = Coder.of(column, like.rules)(cells)

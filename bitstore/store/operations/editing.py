@@ -194,7 +194,7 @@ class Delete(Edit):
 
     def _listed(self, options: ReadOptions) -> Ids:
         """The table's id column, or else its only one, which then has no header."""
-        name, source = self.old.id if options.id is None else options.id, self.inputs.table
+        name, source = str(self.old.id) if options.id is None else options.id, self.inputs.table
         for header in (True, False) if options.header is None else (options.header,):
             hints = Hints(replace(options, id=name, header=header), plan=self.plan, every_row=True)
             cells = RawColumns(source, hints)
@@ -208,7 +208,7 @@ class Delete(Edit):
         return cells.ids(cells.names[0])
 
     def identity(self) -> Any:
-        return [self.where, None if self.ids is None else xxh3_64_hexdigest(hashes(self.ids))]
+        return [self.where, None if self.ids is None else xxh3_64_hexdigest(hashes(self.ids).data)]
 
     @cached_property
     def gone(self) -> Rows:
@@ -216,9 +216,8 @@ class Delete(Edit):
             return StoredTable(self.base).where(self.where, range(self.old.rows), self.plan)
         rows, places = Join.of(self.base, self.plan).matches(Ids(lambda: [self.ids]))
         if len(unknown := self.ids.filter(np.bincount(places, minlength=len(self.ids)) == 0)):
-            tell(
-                f"The store has no row for {len(unknown):,} of the ids: {listing(unknown[:10].to_pylist())}."
-            )
+            shown = listing(unknown[:10].to_pylist())
+            tell(f"The store has no row for {len(unknown):,} of the ids: {shown}.")
         return np.unique(rows)
 
     def kept_rows(self) -> Rows:

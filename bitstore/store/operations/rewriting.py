@@ -166,10 +166,11 @@ class Rewriter:
                 rows = _rows_of(chunks[some], grid)
                 sources = picked(self.rows, rows)
                 places = rows.searchsorted(within(changed, range(rows[0], rows[-1] + 1)))
-                updates = (
-                    [(touched - nodes.start, places, of_changed.take(len(places)))] if len(places) else []
-                )
-                updates += [(new - nodes.start, slice(None), of_all.take(len(rows)))] if len(new) else []
+                updates: list[tuple[np.ndarray, Any, np.ndarray]] = []
+                if len(places):
+                    updates.append((touched - nodes.start, places, of_changed.take(len(places))))
+                if len(new):
+                    updates.append((new - nodes.start, slice(None), of_all.take(len(rows))))
                 yield _BitsTask(chunks[some].tolist(), BitMatrix(old, sources, kept), updates)
 
         with closing(of_changed.words), closing(of_all.words):

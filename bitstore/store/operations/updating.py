@@ -103,14 +103,10 @@ class Update(Edit):
         schema = self.old_layer.schema
         hints = Hints(self.options, target, schema, self.plan, not self.insert, schema.rules)
         cells = RawColumns(self.inputs.table, hints)
-        if (
-            self.old.id is not None
-            and cells.named
-            and self.options.id == self.old.id
-            and not cells.has(self.old.id)
-        ):
+        name = self.old.id
+        if name is not None and name == self.options.id and cells.named and not cells.has(name):
             raise TableError(
-                f"Rows are found by the store's id, {quote(self.old.id)}, and the table has only "
+                f"Rows are found by the store's id, {quote(name)}, and the table has only "
                 f"{listing(cells.names, 30)}. Add that column, or name it with {option('id')}."
             )
         return cells
@@ -121,10 +117,9 @@ class Update(Edit):
         if isinstance(self.target, str | int):
             return self.cells.resolve([self.target], "target")[0]
         own = self.old.target
-        is_given = own and self.target is None and self.cells.has(own.name)
-        return (
-            self.cells.resolve([own.name])[0] if own and is_given and not self._is_dropped(own.name) else None
-        )
+        if own and self.target is None and self.cells.has(own.name) and not self._is_dropped(own.name):
+            return self.cells.resolve([own.name])[0]
+        return None
 
     def _is_dropped(self, name: str) -> bool:
         return name_key(name) in map(name_key, self.cells.resolve(self.options.drop))
@@ -138,9 +133,8 @@ class Update(Edit):
                     f"{quote(name)} is a column of the store already. Update it without {option('target')}, "
                     "which you give when you train."
                 )
-            schema = replace(
-                schema, target=name or labels, layout=(*dict.fromkeys([*schema.layout, name or labels]),)
-            )
+            name = name or labels
+            schema = replace(schema, target=name, layout=tuple(dict.fromkeys([*schema.layout, name])))
         absent = {*schema.derived} | {
             name
             for name in (column.name for column in schema.stored)
@@ -184,13 +178,10 @@ class Update(Edit):
     def _with_other_types(self, like: Schema, labels: Target | None) -> Matched | None:
         """None unless the table has every stored row, and calls for another type in some column."""
         source, column, names = self.inputs.table, self.target_column, self.cells.sources[0].names
+        options = self.options
         head = next(self.cells.batches([*(each.name for each in like.stored), *filter(None, [column])]))
-        like, retyped = with_other_types(source, names, head, like, self.options, self.plan)
-        if (
-            labels
-            and column
-            and is_other_target(source, column, head[column], labels, self.options, self.plan)
-        ):
+        like, retyped = with_other_types(source, names, head, like, options, self.plan)
+        if labels and column and is_other_target(source, column, head[column], labels, options, self.plan):
             retyped, labels = [*retyped, labels.name], None
         if retyped and self._is_whole(rows := self._rows_of(table := self._open(like, labels))):
             return Matched(table, rows, retyped)
@@ -203,7 +194,7 @@ class Update(Edit):
         if derived := [name for name in others if self.stored.find(name) in self.old_layer.schema.derived]:
             return TableError(
                 f"The store derives {listing(derived, 3)} itself. Update the columns that it comes from, or "
-                f"for a related table, drop that and add it again."
+                "for a related table, drop that and add it again."
             )
         return TableError(
             f"The store has no column {listing(others, 30)}, so nothing would change. If one holds labels, "
@@ -281,15 +272,15 @@ class Update(Edit):
         old, read = self.old_layer.schema, table.schema
         columns: dict[str, Column] = {column.name: column for column in read.stored}
         target = record.target.name if record.target else None
-        given = {*columns, *[target] * bool(table.target)}
         # Types must also hold the values of the rows that stay as they are.
-        is_whole = self._is_whole(self.matched.rows)
-        dtypes = read.dtypes if is_whole else with_earlier_rows(read, old).dtypes
-        dtypes = {name: dtype for name, dtype in old.dtypes.items() if name not in given} | {
-            name: dtypes[name] for name in given & dtypes.keys()
-        }
-        if record.rows > self.old.rows:
-            dtypes[str(record.id)] = with_earlier_rows(read, old).dtype(str(record.id))
+        promoted, given = (
+            with_earlier_rows(read, old),
+            [*columns, *([target] if target and table.target else ())],
+        )
+        typed = read if self._is_whole(self.matched.rows) else promoted
+        dtypes = old.dtypes | {name: typed.dtype(name) for name in given}
+        if record.id is not None and record.rows > self.old.rows:
+            dtypes[record.id] = promoted.dtype(record.id)
         rest = old.without(self.matched.retyped)
         return replace(
             old,
@@ -312,14 +303,11 @@ class Update(Edit):
 
         if self.grow and layer.groups and self._is_whole(self.matched.rows):
             # Their nodes stay, but they get as many again as a new column would.
-            layer = replace(
-                layer, schema=layer.schema.without(crowded_columns(layer.groups, table, self.plan))
-            )
+            crowded = crowded_columns(layer.groups, table, self.plan)
+            layer = replace(layer, schema=layer.schema.without(crowded))
         if not layer.groups:
-            fitted = fit_layer(
-                read([c.name for c in table.schema.columns]), seed=self.old_layer.seed, plan=self.plan
-            )
-            layer = replace(fitted, former=layer.former)
+            rows = read([column.name for column in table.schema.columns])
+            layer = replace(fit_layer(rows, seed=self.old_layer.seed, plan=self.plan), former=layer.former)
         elif len(layer.schema.columns) < len(schema.columns):
             layer = layer.added(schema, read, self.plan)
         if self.grow and table.schema.columns:
@@ -354,11 +342,10 @@ class Update(Edit):
         names += [record.target.name] if table.target and record.target else []
         inserted = f", and inserted {n_new:,}" * bool(n_new)
         tell(f"Updated {listing(names) or 'nothing'} in {table.n_rows - n_new:,} row(s){inserted}.")
-        if n_new and (absent := [name for name in self.stored.kinds if name not in (*names, record.id)]):
+        filled = {*names, record.id, *layer.schema.derived}
+        if n_new and (absent := [name for name in self.stored.kinds if name not in filled]):
             tell(f"The table lacks {listing(absent)}, which the new rows have as missing.")
         if retyped:
-            tell(
-                f"{listing(retyped)} changed type. Models that read it, or predict it, must be trained again."
-            )
+            tell(f"{listing(retyped)} changed type, so models that read or predict it must be trained again.")
         elif record.nodes > self.old.nodes:
             self.tell_growth(layer)

@@ -129,6 +129,14 @@ def test_a_whole_column_may_have_another_type(path, tmp_path, name, values, opti
     check(bitstore.append(path, more), pd.concat([table, more]))
 
 
+def test_a_whole_column_of_text_is_read_as_the_store_has_read_it(path, tmp_path):
+    table = kit.frame(24).assign(day=[f"{day + 1:02}/03/2024" for day in range(24)])
+    layer = kit.build(kit.csv(tmp_path / "table.csv", table), path).layer
+    column = table[["name"]].assign(day="01/02/2024", a=[0, 1] * 12)
+    store = bitstore.update(path, kit.csv(tmp_path / "column.csv", column))
+    assert store.layer.identity == layer.identity and set(store.table().day) == {pd.Timestamp(2024, 2, 1)}
+
+
 def test_the_only_feature_may_change_its_type(path):
     table = kit.frame()[["name", "a", "y"]]
     kit.build(table, path)
