@@ -53,11 +53,6 @@ class Derived:
     table: str | None = None
     """The related table that has the events. None if they are the table's own rows."""
 
-    @property
-    def is_level(self) -> bool:
-        """Whether it is a forecast of `source` in the same units, from its past and up to date."""
-        return not self.present and self.statistic in ("last", "mean", "seasonal")
-
     def _is_sound(self) -> bool:
         texts = [self.name, *self.key, *(t for t in (self.source, self.level, self.table) if t is not None)]
         is_seasonal = self.statistic in get_args(OfSeasons)
@@ -85,8 +80,6 @@ class History:
     event_time: str
     dated: bool
     gap: float
-    longest_wait: float
-    """The longest that the rows went without a new time."""
     columns: tuple[Derived, ...]
     """Those with the same key stand together."""
     table: str | None = None
@@ -96,21 +89,10 @@ class History:
         return tuple(dict.fromkeys(column.key for column in self.columns))
 
     @property
-    def entities(self) -> tuple[tuple[str, ...], ...]:
-        return tuple(key for key in self.keys if key)
-
-    @property
     def row_columns(self) -> list[str]:
         """What a row must have for its history to be looked up."""
-        return self._reads(self.time, [column for column in self.columns if column.present])
-
-    @property
-    def event_columns(self) -> list[str]:
-        return self._reads(self.event_time, self.columns)
-
-    def _reads(self, time: str, columns: Collection[Derived]) -> list[str]:
-        keys = (name for key in self.keys for name in key)
-        return list(dict.fromkeys([time, *keys, *(c.source for c in columns if c.source is not None)]))
+        present = (column.source for column in self.columns if column.present and column.source is not None)
+        return list(dict.fromkeys([self.time, *(name for key in self.keys for name in key), *present]))
 
     def times(self, rows: pa.Table) -> np.ndarray:
         return numbers(column_of(rows, self.time))
@@ -144,7 +126,6 @@ class History:
                 and keys == sorted(keys, key=history.keys.index)
                 and type(history.time) is type(history.event_time) is str
                 and 0 <= history.gap < math.inf
-                and history.longest_wait >= 0
             )
         except (KeyError, TypeError, ValueError):
             sound = False

@@ -91,7 +91,7 @@ def infer_history(
     targets = sample.signals(target) if target in sample.columns else others[:MOST_TARGETS]
     derived = [*_first_entity_columns(paces[keys[0]], targets, others)]
     derived += [column for key in keys[1:] for column in _further_columns(paces[key], targets)]
-    return _named(replace(history, longest_wait=paces[()].longest_wait), derived)
+    return _named(history, derived)
 
 
 def infer_events(
@@ -100,7 +100,6 @@ def infer_events(
     columns: Sequence[Column],
     on: Sequence[str],
     event_time: str,
-    rows: Rows,
     time: Column,
     gap: Any = None,
 ) -> History:
@@ -109,15 +108,13 @@ def infer_events(
     pace = _paces(events, replace(history, time=event_time), [key := tuple(on)])[key]
     sample = _Sample(events, [c for c in columns if c.name not in (event_time, *key)], key)
     derived = [replace(column, table=name) for column in _event_columns(pace, sample.varying_signals())]
-    return _named(
-        replace(history, table=name, longest_wait=_paces(rows, history, [()])[()].longest_wait), derived
-    )
+    return _named(replace(history, table=name), derived)
 
 
 def _first_entity_columns(pace: "_Pace", targets: list[Signal], others: list[Signal]) -> Iterator[Derived]:
     """With no entity, the whole table is the first."""
     short, middle, long = pace.half_lives
-    yield from pace.of_rows("count", *[0] * bool(pace.key), short, middle, long)
+    yield from pace.of_rows("count", *[0] * bool(pace.key), short, middle)
     yield from pace.of_rows("since last", 0)
     yield from pace.of_rows("since first", 0) if pace.key else ()
     for signal in targets:
@@ -137,15 +134,14 @@ def _first_entity_columns(pace: "_Pace", targets: list[Signal], others: list[Sig
 
 
 def _further_columns(pace: "_Pace", targets: list[Signal]) -> Iterator[Derived]:
+    """The whole table has no slow summaries. They would only tell the time, and so mislead on later rows."""
     short, middle, long = pace.half_lives
     if pace.key:
-        yield from pace.of_rows("count", 0, short, middle, long)
+        yield from pace.of_rows("count", 0, short, middle)
         yield from pace.of_rows("since last", 0)
     for signal in targets:
-        if pace.key:
-            yield from pace.of(signal, "last", 0)
-            yield from pace.of(signal, "mean", 0)
-        yield from pace.of(signal, "mean", short, long)
+        yield from pace.of(signal, "last", 0) if pace.key else ()
+        yield from pace.of(signal, "mean", *([0, short, long] if pace.key else [short]))
         yield from pace.of_seasons(signal, "seasonal")
 
 
@@ -183,7 +179,7 @@ def empty_history(time: Column, event_time: Column, gap: Any) -> History:
             f"The times cannot be compared: the rows' {quote(time.name)} holds {kinds[0]}, and the events' "
             f"{quote(event_time.name)} holds {kinds[1]}. Write both alike."
         )
-    return History(time.name, event_time.name, time.kind == "date", parse_gap(gap, time), 0.0, ())
+    return History(time.name, event_time.name, time.kind == "date", parse_gap(gap, time), ())
 
 
 def parse_gap(gap: Any, time: Column) -> float:
@@ -253,24 +249,11 @@ class _Pace:
         self._hours.add(keys[changes], hours[changes])
 
     @cached_property
-    def waits(self) -> np.ndarray:
-        """Between two times of an entity."""
-        steps = np.diff(self._times.pairs)
-        return steps.imag[steps.real == 0]
-
-    @property
-    def longest_wait(self) -> float:
-        steps = np.diff(self._hours.pairs).imag
-        return float(max(self.waits.max(initial=0), steps.max(initial=0) if self._is_cut else 0))
-
-    @property
-    def _is_cut(self) -> bool:
-        return len(self._times.pairs) == SAMPLE_ROWS
-
-    @cached_property
     def step(self) -> float:
-        if len(self.waits):
-            return float(np.median(self.waits))
+        """The usual wait between two times of an entity."""
+        steps = np.diff(self._times.pairs)
+        if len(waits := steps.imag[steps.real == 0]):
+            return float(np.median(waits))
         return float(self.last - self.first) / 10 or (DAY if self.history.dated else 1.0)
 
     @cached_property

@@ -49,7 +49,7 @@ def ours(decayed: bool, folder: Path) -> Job:
     ]
     if decayed:
         columns += [of_amount("mean", half_life=float(days * DAY)) for days in HALF_LIVES]
-    history = History("time", "time", True, 0.0, 0.0, (*columns, replace(columns[3], present=True)))
+    history = History("time", "time", True, 0.0, (*columns, replace(columns[3], present=True)))
     file = pq.ParquetFile(folder / "events.parquet", pre_buffer=False)
     rows = Rows(file.metadata.num_rows, lambda names: map(pa.table, file.iter_batches(columns=names)))
 

@@ -80,7 +80,7 @@ def everything(seed, dated=True, table=None):
         made += [Derived("", "last", key, "sales", present=True)] * (table is None)
         columns += made
     named = tuple(replace(column, name=str(at), table=table) for at, column in enumerate(columns))
-    return History("when", "when", dated, [0, 3, 45][seed % 3] * day, 0.0, named, table)
+    return History("when", "when", dated, [0, 3, 45][seed % 3] * day, named, table)
 
 
 def computed(history, frame, events=None, plan=PLAN, **more):

@@ -53,7 +53,7 @@ def test_an_inferred_history_has_readable_names_and_the_values_that_they_promise
         "price less last price by shop",
         "share of offer=yes over 6 months by shop",
         "days since last row by shop",
-        "mean sales over 2 years overall",
+        "mean sales over 1.5 months overall",
     } <= set(names(history))
     assert len(set(names(history))) == len(history.columns)
     assert not any(c.source == "town" or (c.source == "sales" and c.present) for c in history.columns)
@@ -92,9 +92,8 @@ def test_a_count_of_weeks_has_a_season_and_other_numbers_have_none():
 
 def test_the_description_does_not_depend_on_the_order_of_the_rows_and_survives_json():
     history = inferred(MONTHLY, entities=[["shop"], ["town", "offer"]], gap="36h")
-    assert inferred(MONTHLY.sample(frac=1, random_state=0), entities=history.entities, gap="36h") == history
+    assert inferred(MONTHLY.sample(frac=1, random_state=0), entities=history.keys[:2], gap="36h") == history
     assert History.from_json(json.loads(json.dumps(history.to_json()))) == history
-    assert history.longest_wait == 31 * DAY
 
 
 @pytest.mark.parametrize("change", [{"statistic": "median"}, {"half_life": -1}, {"source": 3}, {"lag": "x"}])
@@ -118,7 +117,7 @@ def test_a_related_tables_rare_kinds_are_counted_and_its_thousands_of_codes_are_
         code=rng.integers(2000, size=6000).astype(str),
     )
     history = infer_events(
-        "log", rows_of(events), columns_of(events), ["shop"], "when", rows_of(MONTHLY), Column("when", "date")
+        "log", rows_of(events), columns_of(events), ["shop"], "when", Column("when", "date")
     )
     assert {(c.source, c.level) for c in history.columns if c.source} == {
         ("kind", k) for k in set(events["kind"])
@@ -152,7 +151,7 @@ def test_times_and_entities_that_cannot_serve_are_refused():
     rows, columns = rows_of(MONTHLY), columns_of(MONTHLY)
     for time in (Column("when", "number"), Column("when", "date", zone="UTC")):
         with pytest.raises(TableError, match="cannot be compared"):
-            infer_events("log", rows, columns, ["shop"], "when", rows, time)
+            infer_events("log", rows, columns, ["shop"], "when", time)
 
 
 @pytest.mark.parametrize("n_rows", [1, 3])

@@ -304,8 +304,7 @@ class AddRelated(_AddsDerived):
         if gap is None:
             gap = timedelta(seconds=schema.gap) if clock.kind == "date" else schema.gap
         columns = [*table.schema.columns, table.schema.column(event_time)]
-        events, rows = _rows_of(table, keys), OwnRows.of(self.base).rows()
-        return infer_events(self.name, events, columns, list(keys), event_time, rows, clock, gap)
+        return infer_events(self.name, _rows_of(table, keys), columns, list(keys), event_time, clock, gap)
 
     def write_values(self, draft: Draft) -> None:
         _keep_table(
