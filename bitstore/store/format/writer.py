@@ -144,7 +144,7 @@ class ChunkWriter(Generic[AnyLayout]):
 
 @dataclass(frozen=True)
 class FileWriter:
-    """Writes the content of named files, in any process. `Draft.kept` then gives it its name."""
+    """Writes the content of named files, in any process. `Draft.all_kept` then names them."""
 
     files: WritableFiles
 
@@ -192,15 +192,19 @@ class Draft:
             ours, theirs = self.record.layouts[name].unchanged_from(record.layouts[name])
             self.checksums[name][ours] = checksums[name][theirs]
 
-    def _change(self, record: Record) -> None:
+    def change(self, record: Record, written: Iterable[str] = ()) -> None:
+        """Go on with another record. `written` are the hashes of its files that `file_writer` has written."""
         record.check_limits()
         earlier = self.record, self.checksums
         self._lay_out(record)
         self._inherit(*earlier)
+        for digest in written:
+            self.checksums[HASHED][record.hashed.digests.index(digest)] = int(digest, 16) or 1
+            self._unflushed.append(f"{HASHED}/{digest}")
 
     def grow(self, record: Record, layer: "Layer") -> None:
         """Go on with a larger record, once the chunks written so far have shown what it must be."""
-        self._change(record)
+        self.change(record)
         self.write_layer(layer)
 
     def replace(self, name: str, indices: Iterable[Index]) -> None:
@@ -209,32 +213,20 @@ class Draft:
         for index in indices:
             self.checksums[name][index] = 0
 
-    def note(self, name: str, value: Any) -> None:
-        self._change(replace(self.record, notes=self.record.notes | {name: value}))
-
     def file_writer(self) -> FileWriter:
         return FileWriter(self.files)
 
     def keep(self, name: str, data: bytes) -> None:
         """Give the version a named file, in the place of any that it has of this name."""
-        self.kept(name, self.file_writer().write(data))
-
-    def kept(self, name: str, digest: str) -> None:
-        self.all_kept({name: digest})
+        self.all_kept({name: self.file_writer().write(data)})
 
     def all_kept(self, digests: dict[str, str]) -> None:
+        """The same for files that `file_writer` has written, by their hashes."""
         self.change(replace(self.record, files=self.record.files | digests), digests.values())
-
-    def change(self, record: Record, written: Iterable[str] = ()) -> None:
-        """Go on with another record. `written` are the hashes of its files that `file_writer` has written."""
-        self._change(record)
-        for digest in written:
-            self.checksums[HASHED][record.hashed.digests.index(digest)] = int(digest, 16) or 1
-            self._unflushed.append(f"{HASHED}/{digest}")
 
     def discard(self, *names: str) -> None:
         files = {name: digest for name, digest in self.record.files.items() if name not in names}
-        self._change(replace(self.record, files=files))
+        self.change(replace(self.record, files=files))
 
     def named(self, name: str) -> NamedFile:
         return NamedFile(self._readable, self.record.files[name])
@@ -284,22 +276,13 @@ class Draft:
 
     def forget_missing(self, present: Collection[str]) -> None:
         """Count the chunks whose files are gone as not written. Committed ones are left to a repair."""
-        checksums = self.all_checksums.copy()
-        self.all_checksums[:] = 0
-        if self.base:
-            self._inherit(
-                self.base.record, {name: array.checksums for name, array in self.base.arrays.items()}
-            )
-        is_committed = self.all_checksums == checksums
-        # A draft that was staged midway has its earlier chunks in place, and named files always are.
-        replaced = self.base.record.chunk_keys() if self.base and self.prefix else ()
+        fresh = Draft(self.files, self.check_lock, self.job, self.record, self.base, False)
+        # Named files are written in place, and so were the first chunks of a draft that was staged midway.
+        is_own = (key for key in present if self.base or key.startswith(HASHED))
+        in_place = set(is_own) - (self.base.record.chunk_keys() if self.base else set())
         keys = (layout.key(index) for layout in self.record.layouts.values() for index in layout.indices())
-        is_there = [
-            self.prefix + key in present
-            or (key in present and key not in replaced and (bool(self.base) or key.startswith(HASHED)))
-            for key in keys
-        ]
-        self.all_checksums[:] = np.where(is_committed | is_there, checksums, 0)
+        is_there = [self.prefix + key in present or key in in_place for key in keys]
+        self.all_checksums[(self.all_checksums != fresh.all_checksums) & np.logical_not(is_there)] = 0
 
     def chunks(self, name: str) -> ChunkWriter[Any]:
         old = self.base.arrays.get(name) if self.base else None
