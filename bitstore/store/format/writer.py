@@ -111,7 +111,8 @@ class ChunkWriter(Generic[AnyLayout]):
             )
         checksum = self.layout.checksum(values)
         # An edit often leaves a chunk as it was, and earlier versions then need no copy of it.
-        if not (self.prefix and old and old.layout == self.layout and old.checksums[index] == checksum):
+        is_same = self.prefix and old and old.layout == self.layout and old.checksums[index] == checksum
+        if not is_same or self.files.read(key, 1) is not None:  # The draft may have staged other values.
             self.files.write(key, self.layout.encode(values), not self.syncs_later(index))
         return checksum
 
