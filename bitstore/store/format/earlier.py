@@ -141,14 +141,14 @@ class _Excerpt(NamedTuple):
 
 
 @lru_cache(2)
-def _merged_table(files: Any, digest: str, keys: tuple[str, ...]) -> Any:
+def _merged_table(files: Files, digest: str, keys: tuple[str, ...]) -> Any:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
     return pq.ParquetFile(pa.BufferReader(read_hashed(files, digest, *keys))).read(use_threads=False)
 
 
-def _cut_out(files: Files, excerpt: _Excerpt) -> Rebuilt:
+def _cut_out(files: Any, excerpt: _Excerpt) -> Rebuilt:
     import pyarrow as pa  # `bitstore info` reads no columns.
     import pyarrow.parquet as pq
 

@@ -337,7 +337,7 @@ class CopyRemains(Job):
 
     def identity(self) -> Any:
         remains, rows = self.remains, self.remains.rows
-        chosen = repr(rows) if isinstance(rows, range) else xxh3_64_hexdigest(rows)
+        chosen = repr(rows) if isinstance(rows, range) else xxh3_64_hexdigest(rows.data)
         return [remains.source.commit.checksums, chosen, sorted(remains.without), self.nodes, self.bits_only]
 
     def prepare(self) -> Change:

@@ -80,6 +80,16 @@ def test_a_cluster_appends_widens_and_repairs(scheduler, path, tmp_path):
     assert kit.contents(store) == kit.expected(store.layer, TABLES)
 
 
+def test_a_cluster_merges_erases_and_copies_an_earlier_version(scheduler, path, tmp_path):
+    first = kit.contents(kit.build(TABLES[0], path, nodes=70))
+    bitstore.append(path, TABLES[1], grow=False)
+    with Client(scheduler):
+        bitstore.compact(path)
+        assert kit.contents(bitstore.copy(path, tmp_path / "copy", at=1)) == first
+        store = bitstore.delete(path, "y != 'maybe'", erase=True)
+    assert kit.contents(store) == kit.expected(store.layer, TABLES[1:])
+
+
 def test_shared_arguments_are_sent_once(scheduler):
     sent = []
 
