@@ -203,7 +203,7 @@ class Delete(Edit):
         if len(cells.names) != 1:
             raise TableError(
                 f"The table of ids has no column {quote(name)}. Name the right one with {option('id')}, or "
-                "give a file with one id on each line."
+                "give a file with one id on each line, in quotes if it holds a separator."
             )
         return cells.ids(cells.names[0])
 

@@ -102,7 +102,8 @@ class TableJob(Job):
     def _write_added(self, draft: Draft, number: int) -> None:
         """Write the files of the columns that an `add` brought, from its table in the store's order."""
         group, parts = (draft.record.columns or ())[number], draft.record.column_parts[number]
-        if number not in self.added and draft.record.moved_batches:
+        is_new = self.base is not None and number >= len(self.base.record.column_parts)
+        if not is_new and draft.record.moved_batches:
             raise _outdated(draft.files)
         table, rows = self.added.get(number) or self._read_added(draft, number)
         held = table.working_bytes + PART_BYTES + (0 if rows is None else 12 * len(rows))

@@ -133,6 +133,14 @@ def test_a_killed_job_leaves_one_version_or_the_next_and_resumes(tmp_path, job, 
     assert steps > 20 and "Resuming" in caplog.text
 
 
+def test_an_add_resumes_after_rows_were_deleted(path):
+    kit.build(table := kit.frame(), path)
+    bitstore.delete(path, "a > 0")
+    table = table.query("a <= 0").assign(extra=lambda rows: rows.b * 2)
+    assert kit.dies(8, lambda: bitstore.add(path, table[["name", "extra"]]))
+    check(bitstore.add(path, table[["name", "extra"]]), table)
+
+
 def test_the_jobs_work_in_s3_and_leave_readers_on_their_version(path):
     with services.s3_server() as bucket:
         reader = bitstore.copy(kit.build(kit.frame(), path, 64), place := f"{bucket}/store")
