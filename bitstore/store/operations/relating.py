@@ -93,8 +93,8 @@ def _columns(schema: Schema, key: Key, keyword: str) -> list[str]:
 
 def _sides(on: Key, schema: Schema) -> tuple[list[str], list[str]]:
     """A key's columns in the store, and as they were given for the related table."""
-    parts, is_ours = _parts(on, names := _names(schema)), lambda part: names.find(part) is not None
-    pairs = [[part] if is_ours(part) else part.split("=", 1) for part in parts]
+    names = _names(schema)
+    pairs = [part.split("=", 1) if names.find(part) is None else [part] for part in _parts(on, names)]
     return _columns(schema, [pair[0] for pair in pairs], "on"), [pair[-1] for pair in pairs]
 
 
@@ -103,11 +103,7 @@ def check_timeline(table: Table, timeline: Timeline) -> None:
     time, entities = timeline.columns(table.schema)
     _check_usable(table, table.schema, [time], "time")
     _check_usable(table, table.schema, (name for entity in entities for name in entity), "entity")
-    clock = (
-        Column(time, "text")
-        if time not in [c.name for c in table.schema.stored]
-        else table.schema.column(time)
-    )
+    clock = next((column for column in table.schema.stored if column.name == time), Column(time, "text"))
     empty_history(clock, clock, timeline.gap)
 
 
@@ -158,8 +154,7 @@ def with_history(owner: Version | Draft, timeline: Timeline) -> tuple[Record, Sc
 def _with_time(schema: Schema, history: History) -> Schema:
     if schema.time not in (None, history.time):
         raise TableError(
-            f"The store's time is {quote(schema.time)}, and it has only one. Use "
-            f"{option('time', schema.time)}."
+            f"The store has a time already, and can have only one. Use {option('time', schema.time)}."
         )
     if schema.time and history.table:
         return schema
@@ -223,8 +218,7 @@ class AddHistory(_AddsDerived):
     def prepare(self) -> Change:
         if HISTORY in self.relations:
             raise StoreError(
-                f"The store has a history already. To derive another, first drop {quote(HISTORY)} with "
-                f"`drop`."
+                f"The store has a history already. To derive another, first `drop` {quote(HISTORY)}."
             )
         return self.changed(*with_history(self.base, self.timeline))
 
