@@ -176,8 +176,8 @@ class BitLearner(BaseEstimator):
 
     def _prepared(self, data: TrainingData, plan: Plan) -> tuple[TrainingData, Plan]:
         """Note the target and its classes, refuse a target that the bits give away, and weigh the classes."""
-        plan = plan.expecting(FIT_ROW_BYTES * len(data))
         given, data = data.splitter.splittable(), data.for_fitting()
+        plan = plan.expecting(FIT_ROW_BYTES * len(data)).measured()  # The training set is now in memory.
         if not data.is_fold:  # whoever cut the folds has checked all their rows
             check_no_leak(data.X, data.y, data.classes, data.name, plan)
         constraints = getattr(self, "monotonic_cst", None)

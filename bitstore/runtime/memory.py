@@ -129,16 +129,23 @@ class Plan:
     """An estimate of what the whole job will reserve. It only raises the budget that a refusal names."""
     is_light: bool = False
     """Whether the process has not loaded scikit-learn, as every job that fits a model does first."""
+    is_default: bool = False
+    """Whether the budget is a share of free memory, which already excludes what this process holds."""
 
     @classmethod
     def of(cls, memory: "Memory | Plan" = None, workers: int | None = None) -> "Plan":
         """The plan of a job that starts here, or the one that a larger job has handed down."""
         if isinstance(memory, Plan):
             return memory
-        is_light = "sklearn" not in sys.modules
-        # The default is a share of free memory, which already excludes what this process holds.
-        crowding = 0 if memory is None else _crowding(LIGHT_BASELINE if is_light else BASELINE)
-        return cls(parse_size(memory), workers or worker_count(), crowding=crowding, is_light=is_light)
+        is_light, workers = "sklearn" not in sys.modules, workers or worker_count()
+        return cls(parse_size(memory), workers, is_light=is_light, is_default=memory is None).measured()
+
+    def measured(self) -> "Plan":
+        """With what the process now holds as its crowding, for the step after one that left much behind."""
+        if self.is_default:
+            return self
+        held = _crowding(LIGHT_BASELINE if self.is_light else BASELINE)
+        return replace(self, crowding=max(self.crowding, held))
 
     @staticmethod
     def smallest_budget(room: float, is_light: bool = False) -> int:
