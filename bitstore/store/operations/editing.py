@@ -236,7 +236,8 @@ class Delete(Edit):
         groups, stale = [], list[str]()
         for group, parts in zip(old.columns or (), old.column_parts, strict=True):
             sizes = np.array(group.sizes) - np.diff(gone.searchsorted(parts.edges))
-            groups.append(replace(group, sizes=tuple(sizes[sizes > 0].tolist())))
+            # An added table no longer has a row for each of the first rows.
+            groups.append(replace(group, sizes=tuple(sizes[sizes > 0].tolist()), source=None))
             stale += keys_from(parts, parts.overlapping(range(gone[0], gone[0] + 1)).start)
         for grid in old.grids.values():
             stale += keys_from(grid, gone[0] // grid.chunks[0])

@@ -141,6 +141,14 @@ def test_an_add_resumes_after_rows_were_deleted(path):
     check(bitstore.add(path, table[["name", "extra"]]), table)
 
 
+def test_rows_are_appended_after_an_add_and_a_deletion(path):
+    table = kit.frame(60).assign(extra=np.arange(60) % 7)
+    kit.build(table[:50].drop(columns="extra"), path)
+    bitstore.add(path, table[:50][["name", "extra"]])
+    bitstore.delete(path, "index < 5")
+    check(bitstore.append(path, table[50:]), table[5:])
+
+
 def test_the_jobs_work_in_s3_and_leave_readers_on_their_version(path):
     with services.s3_server() as bucket:
         reader = bitstore.copy(kit.build(kit.frame(), path, 64), place := f"{bucket}/store")
