@@ -100,6 +100,8 @@ class Rules:
     """No node reads how many rows have a level."""
     one_zero: bool = True
     """A layer's summary has 0 for -0, since processors sort the two differently."""
+    digit_codes: bool = True
+    """A frame's strings of digits are a category too, and even a few whole numbers may get a code's hash."""
     keeps_spaces: bool = True
     """A text file's cells are stored with the spaces around them."""
 
@@ -121,7 +123,7 @@ def _without(rules: Rules, name: str, switches: str) -> Rules:
 _MIXED_ONLY = "all_kinds multiples periods local_clock merges_spellings"
 _SINCE_FORMAT_3 = (
     "merged_cells split_headers predicts_empty_rows quotes_as_text omits_counts one_zero "
-    "cased_units finds_codes dotted_months narrow_identifiers keeps_spaces"
+    "cased_units finds_codes dotted_months narrow_identifiers digit_codes keeps_spaces"
 )
 FULL = Rules("full 3")
 BASIC = _without(FULL, "basic 3", _MIXED_ONLY)

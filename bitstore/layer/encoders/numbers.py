@@ -315,8 +315,10 @@ def _order(tests: np.ndarray) -> np.ndarray:
 # Whole numbers that are codes, such as products or postcodes: bits of a hash, which tell them apart.
 
 HASH_BITS = 24
-# With fewer codes, the cuts alone tell them apart. Fewer rows say too little about each code.
-LEAST_CODES, LEAST_HASHED_ROWS = 200, 4096
+# With FEW_CODES or fewer, the cuts alone tell them apart. Fewer rows say too little about each code.
+FEW_CODES, LEAST_CODES, LEAST_HASHED_ROWS = 30, 200, 4096
+# Short of LEAST_CODES, the second differences of the counts must also sum to this share of the rows.
+ROUGH = 0.7
 # In a smooth distribution, the counts of neighbouring values differ by their sampling error. If the squares
 # of the differences are this many times larger, the order of the values says little about them.
 SPIKY = 3
@@ -353,18 +355,21 @@ class Hash(BitFeature):
         return ((hashes >> indices & np.uint64(1)) << places).sum(axis=1, keepdims=True)
 
 
-def _look_like_codes(values: np.ndarray) -> bool:
+def _look_like_codes(values: np.ndarray, least: int) -> bool:
     distinct, counts = np.unique(values, return_counts=True)
-    if not LEAST_CODES < len(distinct) <= len(values) / 2 or (distinct != np.rint(distinct)).any():
+    if not least < len(distinct) <= len(values) / 2 or (distinct != np.rint(distinct)).any():
         return False
     # The commonest value is left out, since many an amount is often 0.
     distinct, counts = (np.delete(array, counts.argmax()) for array in (distinct, counts))
     is_spiky = np.square(np.diff(counts)).sum() > SPIKY * 2 * counts.sum()
+    if len(distinct) < LEAST_CODES:  # With so few values, a smooth distribution takes large steps too.
+        is_spiky &= np.abs(np.diff(counts, 2)).sum() > ROUGH * counts.sum()
     return bool(is_spiky and counts[distinct % 5 == 0].sum() < ROUND_SHARE * counts.sum())
 
 
 def fit_hashes(column: Column, survey: Survey, budget: Budget) -> Iterator[Fitted]:
     if column.kind == "number" and not budget.known and budget.fill >= HASH_BITS:
         values = survey.numbers(column)
-        if len(values) >= LEAST_HASHED_ROWS and _look_like_codes(values[~np.isnan(values)]):
+        least = FEW_CODES if survey.schema.rules.digit_codes else LEAST_CODES
+        if len(values) >= LEAST_HASHED_ROWS and _look_like_codes(values[~np.isnan(values)], least):
             yield Fitted(Hash(column), np.arange(HASH_BITS))

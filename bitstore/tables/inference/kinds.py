@@ -91,6 +91,8 @@ def reads_as_values(name: str, profile: Profile, roles: Roles) -> bool:
         profile.rules.all_kinds and profile.has_long_integers and _are_long_codes(profile)
     ):
         return False
+    if roles.typed and name not in roles.carry and _are_digit_strings(profile):
+        return False
     if not profile.n_strays:  # A few values such as 3B, which repeat, are a category.
         return not (_is_shortened(profile) and len(profile.values) <= min(FEW, profile.n_filled / 2))
     if profile.rules.all_kinds and profile.first_word:
@@ -194,6 +196,21 @@ def are_codes(profile: Profile) -> bool:
     if not (profile.rules.finds_codes and profile.n_numbers):
         return False
     return _has_lettered_codes(profile) or _has_open_bands(profile) or _has_padded_twins(profile)
+
+
+def _are_digit_strings(profile: Profile) -> bool:
+    """Whether the source holds plain digits as strings, and they repeat as the levels of a category do."""
+    rules, first, levels = profile.rules, profile.numbers.first, profile.levels
+    if not (rules.digit_codes and rules.all_kinds and first and first.text.isdigit()) or profile.n_strays:
+        return False
+    if profile.has_fractions or not all(map(is_text_type, profile.arrow_types)):
+        return False
+    if profile.has_gaps:  # A second pass will tell.
+        return True
+    repeat = levels.n_cells < FEWEST_ROWS or levels.share < NEARLY_ALL
+    return (
+        repeat and not levels.overflowed and all(text.isdigit() or is_missing(text) for text in levels.sample)
+    )
 
 
 def _is_shortened(profile: Profile) -> bool:
