@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bitstore.learners.folds import recency, wins
-from bitstore.learners.start.design import FORECAST, NUMBER, TREND, Design
+from bitstore.learners.start.design import NUMBER, TREND, Design
 from bitstore.learners.start.sample import Sample
 from bitstore.learners.start.solver import means_of, solve
 from bitstore.learners.training_data import TrainingData
@@ -22,11 +22,12 @@ FOLLOWED = (0.0, 0.25, 0.5, 0.75, 1.0)
 
 
 class _Form(NamedTuple):
-    has_trend: bool = True
+    has_numbers: bool = True
+    """Whether it reads other numbers than the time and the target's history."""
+    has_levels: bool = True
+    has_trend: bool = False
     forgets: bool = False
     """Whether old rows weigh less."""
-    is_lean: bool = False
-    """Whether it reads only time and history."""
     followed: float = 1.0
 
 
@@ -111,48 +112,47 @@ def _expected(y: np.ndarray, link: Link, n_outputs: int) -> np.ndarray:
 
 
 def _allowed(design: Design, form: _Form) -> np.ndarray:
-    roles = np.append(design.roles, NUMBER)
-    return ((roles != TREND) | form.has_trend) & ((roles != NUMBER) | (not form.is_lean))
+    numbers = ((design.roles != TREND) | form.has_trend) & ((design.roles != NUMBER) | form.has_numbers)
+    return np.append(numbers, form.has_levels)
 
 
 def _best_form(
     design: Design, link: str, expected: np.ndarray, weights: np.ndarray, folds: np.ndarray
 ) -> tuple[_Form, float]:
     """The form that best foretells the latest stretches, and the share of a constant's loss it removes."""
-    has_more = bool(design.parts) or (design.roles == NUMBER).any()
-    leans = (False, True)[: 1 + bool((design.roles == FORECAST).any() and has_more)]
-    forms = [_Form(*each) for each in product((False, True)[: 1 + len(design.trends)], (False, True), leans)]
     stretches, by_fold = range(min(3, folds.max())), recency(folds)
     if not stretches:
-        return _Form(has_trend=False), 0.0
+        return _Form(), 0.0
     is_before = np.arange(len(by_fold)) > np.array(stretches)[:, None]
-    losses: dict[_Form, np.ndarray] = {}
-    for form in forms:
-        factors = (is_before * (by_fold if form.forgets else 1.0)).T
-        allowed = np.tile(_allowed(design, form), (len(stretches), 1))
+    trends, losses = design.dense[:, 1 + design.trends], dict[_Form, np.ndarray]()
+
+    def winner(forms: list[_Form]) -> _Form:
+        """The best of those that win against the first."""
+        new = [form for form in forms if form not in losses]
+        factors = np.vstack([is_before * (by_fold if form.forgets else 1.0) for form in new]).T
+        allowed = np.array([_allowed(design, form) for form in new]).repeat(len(stretches), axis=0)
         solution = solve(design, link, expected, weights, folds, factors / factors.max(axis=0), allowed)
-        for at in stretches:
-            rows, trends = folds == at, design.dense[:, 1 + design.trends]
+        for model, (form, at) in enumerate(product(new, stretches)):
+            rows = folds == at
             beyond = trends[rows] - trends[rows].clip(*design.trend_range(folds > at))
-            ahead = beyond @ solution.dense[1 + design.trends, at]
-            for share in FOLLOWED if form.has_trend else FOLLOWED[:1]:
-                means = means_of(solution.scores[rows, at] - (1 - share) * ahead, link)
-                key = form._replace(followed=share)
-                losses.setdefault(key, np.zeros(len(stretches)))[at] = _loss(
-                    means, expected[rows], weights[rows], link
-                )
-    trivial = sum(
-        _loss(
-            np.average(expected[folds > at], 0, weights[folds > at]),
-            expected[folds == at],
-            weights[folds == at],
-            link,
-        )
-        for at in stretches
-    )
-    rival = min((f for f in losses if not (f.has_trend or f.forgets)), key=lambda form: losses[form].sum())
-    bolder = [form for form in losses if wins(losses[form], losses[rival], link != "logit")]
-    best = min([rival, *bolder], key=lambda form: losses[form].sum())
+            ahead = beyond @ solution.dense[1 + design.trends, model]
+            for share in FOLLOWED if form.has_trend else FOLLOWED[-1:]:
+                means = means_of(solution.scores[rows, model] - (1 - share) * ahead, link)
+                own = losses.setdefault(form._replace(followed=share), np.zeros(len(stretches)))
+                own[at] = _loss(means, expected[rows], weights[rows], link)
+        bolder = [form for form in losses if wins(losses[form], losses[forms[0]], link != "logit")]
+        return min([forms[0], *bolder], key=lambda form: losses[form].sum())
+
+    has_numbers, has_levels = bool((design.roles == NUMBER).any()), bool(design.parts)
+    best = _Form(has_numbers, has_levels)
+    if fewer := [best._replace(has_numbers=False)] * has_numbers + [_Form(False, False)] * has_levels:
+        best = winner([best, *dict.fromkeys(fewer)])
+    ways = product((False, True)[: 1 + len(design.trends)], (False, True))
+    best = winner([best._replace(has_trend=has_trend, forgets=forgets) for has_trend, forgets in ways])
+    trivial = 0.0
+    for at in stretches:
+        mean = np.average(expected[folds > at], 0, weights[folds > at])
+        trivial += _loss(mean, expected[folds == at], weights[folds == at], link)
     return best, 1 - losses[best].sum() / (trivial or 1)
 
 
