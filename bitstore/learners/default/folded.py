@@ -21,6 +21,8 @@ PRIOR_ROWS = 5
 
 N_FOLDS = 10
 SAMPLE_ROWS, SAMPLE_CELLS = 2**17, 2**21
+NEW_CLASS = 0.1
+"""A class is new in a stretch if the earlier rows have less than this share of its rows there."""
 STRETCH_ROWS = 2**20
 """In time, up to three stretches are held out in turn, while their number times the rows is below this."""
 
@@ -202,6 +204,19 @@ class FoldedData:
         return range(min(most_stretches(self.data), max(1, np.count_nonzero(earlier > 1 / 3))))
 
     @cached_property
+    def foreseen(self) -> np.ndarray | None:
+        """By fold and class, the weight of a held-out row: next to none if its class was all but unknown before.
+
+        No model could have foretold such rows, so they would only favour the vaguest. None if there are none.
+        """
+        if not self.in_time or (classes := self.data.classes) is None:
+            return None
+        cells = self.folds[self.sample].astype(np.int64) * len(classes) + self.y
+        counts = np.bincount(cells, minlength=self.n_folds * len(classes)).reshape(self.n_folds, -1)
+        is_new = counts.sum(axis=0) - counts.cumsum(axis=0) < NEW_CLASS * counts
+        return np.where(is_new, 1e-6, 1.0) if is_new[self.stretches].any() else None
+
+    @cached_property
     def dated(self) -> DatedNodes:
         return DatedNodes.of(self.data, self.cells)
 
@@ -229,7 +244,10 @@ class FoldedData:
 
     def held_out(self, rows: np.ndarray) -> HeldOut:
         offsets = None if self.data.offsets is None else self.data.offsets[self.sample[rows], None]
-        return HeldOut(self.loss, self.y[rows], self.weights[rows], self.baseline, offsets)
+        weights = self.weights[rows]
+        if self.foreseen is not None:
+            weights = weights * self.foreseen[self.folds[self.sample[rows]], self.y[rows]]
+        return HeldOut(self.loss, self.y[rows], weights, self.baseline, offsets)
 
     def frequent_outputs(self, most: int) -> np.ndarray:
         n_outputs = self.loss.n_outputs

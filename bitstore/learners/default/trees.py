@@ -33,7 +33,7 @@ BAGGING_WORK, STOPPING_TREES = 10**8, 100
 """More folds get a booster until the rows times the trees reach this, with those grown only to stop."""
 MODEL_BYTES = 2**26
 LEAST_SHARE = 0.05
-FAR_BEHIND, ALL_REFITTED_ROWS = 2.0, 10_000
+FAR_BEHIND, LARGE_ROWS = 2.0, 10_000
 BARE_MARGIN, BARE_LOSS = 0.02, 0.2
 """A start needs no trees if it is this close to their blend, and leaves this share of a constant's loss."""
 MOST_START_OUTPUTS, START_CELLS = 16, 2**22
@@ -148,11 +148,14 @@ class _Fitter:
 
     def _weights(self, kind: Kind, fold: int | None) -> np.ndarray:
         folded = self.folded
-        if not folded.in_time or not (kind.recent or fold):
+        if not folded.in_time or not (kind.recent or fold or folded.foreseen is not None):
             return folded.data.weights
         factors = recency(folded.folds) if kind.recent else np.ones(folded.n_folds)
         factors[: fold or 0] = 0  # the rows after the held-out ones
-        return folded.data.weights * factors[folded.folds]
+        weights = folded.data.weights * factors[folded.folds]
+        if fold is not None and folded.foreseen is not None:
+            weights[folded.folds == fold] *= folded.foreseen[fold, folded.data.y[folded.folds == fold]]
+        return weights
 
     def _boost(self, kind: Kind, fold: int | None, rates: tuple[float, ...] | None = None) -> Boosted:
         if not kind.has_trees:
@@ -242,15 +245,13 @@ def _shares(folded: FoldedData, boosters: list[Booster]) -> dict[Kind, float]:
     held_out = folded.held_out(np.concatenate([folded.rows_of(fold) for fold in range(n_folds)]))
     terms = {kind: np.vstack([booster.scores for booster in own[:n_folds]]) for kind, own in by_kind.items()}
     kinds = [kind for kind in terms if kind.has_trees]
-    if steady := [kind for kind in kinds if not kind.recent]:
+    # A new class shows that times change, whatever the losses say.
+    if (steady := [kind for kind in kinds if not kind.recent]) and folded.foreseen is None:
         # A stretch shows just one way in which the latest rows can mislead, so a blend's gain proves little.
         losses = {kind: np.array([_loss(folded, each) for each in by_kind[kind][:n_folds]]) for kind in kinds}
         rival = min((losses[kind] for kind in steady), key=np.sum)
-        kinds = (
-            kinds
-            if any(wins(losses[kind], rival, folded.data.classes is None) for kind in kinds if kind.recent)
-            else steady
-        )
+        if not any(wins(losses[kind], rival, folded.data.classes is None) for kind in kinds if kind.recent):
+            kinds = steady
     blended = [terms[kind] for kind in kinds]
     weights = held_out.fit_weights(blended, np.full(len(kinds), 1 / len(kinds)), total_sd=0.01)
     weights[weights < LEAST_SHARE * weights.max()] = 0
@@ -333,10 +334,10 @@ def _raced_kinds(folded: FoldedData, starts: Starts) -> list[Kind]:
 
 
 def _race(fitter: _Fitter, folds: range) -> list[Booster]:
-    """Boosters of each kind on these folds. In time, one that is far behind on the latest stops there."""
+    """Boosters of each kind on these folds. On a large table in time, one that is far behind stops early."""
     folded, boosters, kinds = fitter.folded, list[Booster](), _raced_kinds(fitter.folded, fitter.starts)
     _extend(boosters, fitter, [(kind, 0) for kind in kinds])
-    if folded.in_time:
+    if folded.in_time and len(folded.data) > LARGE_ROWS:
         losses = [_loss(folded, booster) for booster in boosters]
         best = min(loss for loss, each in zip(losses, boosters, strict=True) if each.kind.has_trees)
         boosters = [each for each, loss in zip(boosters, losses, strict=True) if loss <= FAR_BEHIND * best]
@@ -347,7 +348,7 @@ def _race(fitter: _Fitter, folds: range) -> list[Booster]:
 
 def _refitted(fitter: _Fitter, boosters: list[Booster]) -> list[Booster]:
     """On all the rows. On a large table, a kind keeps only its booster with the median number of rounds."""
-    if len(fitter.folded.data) > ALL_REFITTED_ROWS:
+    if len(fitter.folded.data) > LARGE_ROWS:
         ordered = (sorted(own, key=lambda each: len(each.rates)) for own in _by_kind(boosters).values())
         boosters = [own[len(own) // 2] for own in ordered]
     return [fitter.refit(booster) for booster in boosters]
