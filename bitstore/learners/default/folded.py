@@ -205,7 +205,7 @@ class FoldedData:
 
     @cached_property
     def foreseen(self) -> np.ndarray | None:
-        """By fold and class, the weight of a held-out row: next to none if its class was all but unknown before.
+        """By fold and class, the weight of a held-out row: next to none if its class is new there.
 
         No model could have foretold such rows, so they would only favour the vaguest. None if there are none.
         """

@@ -334,7 +334,7 @@ def _raced_kinds(folded: FoldedData, starts: Starts) -> list[Kind]:
 
 
 def _race(fitter: _Fitter, folds: range) -> list[Booster]:
-    """Boosters of each kind on these folds. On a large table in time, one that is far behind stops early."""
+    """Boosters of each kind on these folds. On a large table in time, a kind far behind stops early."""
     folded, boosters, kinds = fitter.folded, list[Booster](), _raced_kinds(fitter.folded, fitter.starts)
     _extend(boosters, fitter, [(kind, 0) for kind in kinds])
     if folded.in_time and len(folded.data) > LARGE_ROWS:
