@@ -271,7 +271,7 @@ class HeldCells:
             self._blocks.append(cells)
             yield block
 
-    def blocks(self, schema: Schema, rows: range | np.ndarray, plan: Plan) -> Iterator[Block]:
+    def blocks(self, schema: Schema, rows: range | np.ndarray, plan: Plan | None = None) -> Iterator[Block]:
         if not {c.name for c in schema.columns} <= {c.name for c in self.schema.columns}:
             return
         if not self.is_whole:
@@ -286,6 +286,17 @@ class HeldCells:
                 taken = taken if stop - done == len(block) else taken.take(np.array(rows[done:stop]) - first)
                 yield replace(taken, start=done)
             first, done = first + len(block), stop
+
+    def part(self, rows: np.ndarray) -> "HeldCells | None":
+        """The origin of a copy of these rows, so that bits keep their cells when they are pickled."""
+        distinct, again = np.unique(rows, return_inverse=True)
+        if not self.is_whole or not (blocks := list(self.blocks(self.schema, distinct))):
+            return None
+        index, is_all = (
+            None if self.index is None else self.index[rows],
+            len(rows) == len(distinct) == self.own_rows,
+        )
+        return HeldCells(self.schema, [Block.join(blocks).take(again)], index, self.own_rows if is_all else 0)
 
     def cells(self, names: Sequence[str], rows: np.ndarray, plan: Plan) -> pd.DataFrame:
         """Numbers and the text of levels. Dates, free text, sets and vectors are left out."""

@@ -36,7 +36,7 @@ if TYPE_CHECKING:
 
 
 class Origin(Protocol):
-    """Lets a learner compare its target with the columns behind the bits, and name the store."""
+    """The columns behind the bits, which a linear start and the check for leaks read, and their store."""
 
     @property
     def store(self) -> str | None:
@@ -58,7 +58,7 @@ class Origin(Protocol):
     def own_rows(self) -> int:
         """The number of source rows if the layer was fitted to those alone, and otherwise 0."""
 
-    def blocks(self, schema: Schema, rows: np.ndarray, plan: Plan) -> Iterator[Any]:
+    def blocks(self, schema: Schema, rows: Rows, plan: Plan) -> Iterator[Any]:
         """The cells in some of `rows` as the layer reads them, numbered from 0. No block if none is known."""
 
     def cells(self, names: Sequence[str], rows: np.ndarray, plan: Plan) -> pd.DataFrame:
@@ -232,10 +232,11 @@ class BitMatrix:
         if not self.in_memory:
             return BitMatrix, (self.source, self.rows, self.nodes, self.layer, self.origin)
         # A block of an in-memory matrix travels to a worker without the rest of that matrix.
+        origin = self.origin.part(self.source_rows()) if hasattr(self.origin, "part") else None  # type: ignore[union-attr]
         if self.layer is None:
-            return BitMatrix.from_words, (self.words(), self.n_nodes)
+            return BitMatrix, (ArrayWords(self.words()), range(len(self)), range(self.n_nodes), None, origin)
         words = self.source.read(self.rows, range(words_for(stop_of(self.nodes))))
-        return BitMatrix, (ArrayWords(words), range(len(self)), self.nodes, self.layer)
+        return BitMatrix, (ArrayWords(words), range(len(self)), self.nodes, self.layer, origin)
 
 
 def _dask_block(matrix: BitMatrix, block_info: Any = None) -> np.ndarray:

@@ -277,7 +277,10 @@ class Blend(Predictor):
             self,
             plan=plan,
             result_bytes=(16 + 4 * len(self.starts)) * n_outputs,
-            per_row=tuple(start.scores(X, plan) if start else None for start in (self.start, self.log_start)),
+            per_row=tuple(
+                start and start.scores(X, plan, start is not self.starts[0])
+                for start in (self.start, self.log_start)
+            ),
             row_bytes=32 * X.n_words + picked + 96 * n_outputs + 1024,
             task_bytes=TILE_BYTES,
             block_rows=8192,

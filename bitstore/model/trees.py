@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Annotated
+from weakref import WeakSet
 
 import numpy as np
 
@@ -194,21 +195,26 @@ class Start(Plain):
     def nbytes(self) -> int:
         return self.linear.nbytes + (self.stand_in.nbytes if self.stand_in is not None else 0)
 
-    def scores(self, X: BitMatrix, plan: Plan) -> np.ndarray:
+    def scores(self, X: BitMatrix, plan: Plan, quiet: bool = False) -> np.ndarray:
         if (scores := self.linear.scores_behind(X, plan)) is not None:
             return scores
         if self.stand_in is None:
             raise BitstoreError("This model reads raw columns, and these bits have none. Give the raw rows.")
-        tell(
-            "These bits come without their columns, so the model's linear part is estimated from the bits "
-            "and follows no trend. For exact predictions, give the raw rows or a store that has the columns."
-        )
+        if not quiet and self not in _REMARKED:  # a long table is predicted in many batches
+            _REMARKED.add(self)
+            tell(
+                "These bits come without their columns, so the model's linear part is estimated from them "
+                "and follows no trend. For exact predictions, give the raw rows or a store with its columns."
+            )
         return _raw_scores(X, self.stand_in, plan)
 
     def check_shape(self, n_nodes: int, n_outputs: int) -> None:
         trees = self.stand_in
         fits = trees is None or (trees.n_outputs == n_outputs and (trees.nodes < n_nodes).all())
         require(fits and len(self.linear.bias) == n_outputs, "its linear part does not fit it")
+
+
+_REMARKED: WeakSet[Start] = WeakSet()
 
 
 def _raw_scores(X: BitMatrix, trees: TreeEnsemble, plan: Plan) -> np.ndarray:

@@ -70,13 +70,11 @@ class _Boost(BoostParameters, BitLearner):
         way_out = f"lower {parameter('max_iter')} or {parameter('max_leaf_nodes')}"
         rest = plan.reserve(2 * settings.model_bytes + settings.round_bytes, "the trees", way_out)
         # Rows in time order hold out the latest, which are too valuable to lose. So a second fit takes all.
-        refits, sample = held_out is not None and data.splitter.times is not None, None
-        if refits or (held_out is not None and data.classes is None):  # intervals need the columns' ranges
-            n_sampled = Sample.size(data, SAMPLED_ROWS if refits else SAMPLED_ROWS // 4)
-            rest = rest.reserve(Sample.nbytes(data, n_sampled) + 20 * len(data) * refits, "the linear start")
-            sample = Sample.of(data, n_sampled, rest)
-        start, trial, final = None, dict[str, Any](), dict[str, Any]()
+        refits = held_out is not None and data.splitter.times is not None
+        sample, start, trial, final = None, None, dict[str, Any](), dict[str, Any]()
         if refits and held_out is not None:
+            size = Sample.nbytes(data, Sample.size(data, SAMPLED_ROWS)) + 20 * len(data)
+            sample = Sample.of(data, SAMPLED_ROWS, rest := rest.reserve(size, "the linear start"))
             is_earlier, dated = np.ones(len(data), bool), DatedNodes.of(data, sample)
             final["node_weights"] = dated.allowed(trained=is_earlier)
             is_earlier[held_out] = False
@@ -211,7 +209,9 @@ class BoostRegressor(_Boost, IntervalRegressor):
         self.validation_error_ = power_mean(residuals, 0.0, data.weights[rows], 2)
         plan = plan.reserve(self.trees_.nbytes + data.y.nbytes, "this model")
         stretches = None
-        if data.splitter.times is not None:
+        if data.splitter.times is None:
+            sample = Sample.of(data, SAMPLED_ROWS // 4, plan)  # for the ranges of the columns
+        else:
             stretches = np.ones(len(data), np.uint8)
             stretches[rows] = 0
         self.intervals_ = fit_intervals(data, rows, predicted, sample, stretches, plan, seed)

@@ -69,18 +69,19 @@ def fit_start(
         folds[sample.rows].astype(np.int64),
         folds.max() + 1,
     )
-    form, parts = _Form(), folds % N_PARTS
+    n_parts = N_PARTS if stretches or n_outputs > 1 else 2 * N_PARTS  # as many as one vector holds
+    form, parts = _Form(), (n_folds - 1 - folds) % n_parts
     if stretches:
         form, gain = _best_form(design, link.name, expected, weights, own_folds)
-        parts = np.random.default_rng(seed).integers(N_PARTS, size=len(data), dtype=np.uint8)
+        parts = np.random.default_rng(seed).integers(n_parts, size=len(data), dtype=np.uint8)
         if is_cheap and gain < 0.02:
             return None
     windows, by_fold = [*stretches, None], recency(folds) if form.forgets else np.ones(n_folds)
     is_before = np.array([np.arange(n_folds) > (-1 if each is None else each) for each in windows])
-    factors = np.einsum("f,wf,pq->fpwq", by_fold, is_before, 1 - np.eye(N_PARTS)).reshape(
-        n_folds * N_PARTS, -1
+    factors = np.einsum("f,wf,pq->fpwq", by_fold, is_before, 1 - np.eye(n_parts)).reshape(
+        n_folds * n_parts, -1
     )
-    cells = own_folds * N_PARTS + parts[sample.rows]
+    cells = own_folds * n_parts + parts[sample.rows]
     allowed = np.tile(_allowed(design, form), (factors.shape[1], 1))
     solution = solve(design, link.name, expected, weights, cells, factors / factors.max(axis=0), allowed)
     if not (np.isfinite(solution.dense).all() and np.isfinite(solution.sparse).all()):
@@ -89,19 +90,19 @@ def fit_start(
     for at, window in enumerate(windows):
         if not (seen := is_before[at][own_folds]).any():
             return None
-        own = (each[:, N_PARTS * at : N_PARTS * (at + 1)] for each in (solution.dense, solution.sparse))
-        dense, sparse = (each.reshape(len(each), N_PARTS * n_outputs) for each in own)
+        own = (each[:, n_parts * at : n_parts * (at + 1)] for each in (solution.dense, solution.sparse))
+        dense, sparse = (each.reshape(len(each), n_parts * n_outputs) for each in own)
         models[window] = design.linear_part(dense, sparse, seen, form.followed)
     del design, solution
     scores = {window: np.empty((len(data), n_outputs), np.float32) for window in windows}
     for places, block in read_cells(data.X, sample.schema, plan):
         for window, model in models.items():
-            by_part = model.scores(block, sample.schema).reshape(len(block), N_PARTS, n_outputs)
+            by_part = model.scores(block, sample.schema).reshape(len(block), n_parts, n_outputs)
             scores[window][places] = by_part[np.arange(len(block)), parts[places]]
             if window is not None:
                 is_later = folds[places] <= window
                 scores[window][np.r_[places][is_later]] = by_part[is_later].mean(axis=1)
-    return FittedStart(models[None].mapped(np.tile(np.eye(n_outputs), (N_PARTS, 1)) / N_PARTS), scores)
+    return FittedStart(models[None].mapped(np.tile(np.eye(n_outputs), (n_parts, 1)) / n_parts), scores)
 
 
 def _expected(y: np.ndarray, link: Link, n_outputs: int) -> np.ndarray:

@@ -109,7 +109,7 @@ class DatedNodes:
 
     data: TrainingData
     days: np.ndarray
-    """Those on the day of a month."""
+    """Those that can single out days: on the day of a month, or on a moment and a part of its own date."""
     moments: np.ndarray
     """Those on the time itself, or on a month that has not yet come round twice."""
     alone: np.ndarray
@@ -129,7 +129,9 @@ class DatedNodes:
 
         days = np.array([*(f.kind == "day" for f in layer.features), False])
         moments = np.array([*(is_moment(columns[f.column].name, f.kind) for f in layer.features), False])
-        return cls(data, days[read].any(axis=1), moments[read].any(axis=1), read[:, 1] < 0)
+        is_alone, on_moment = read[:, 1] < 0, moments[read].any(axis=1)
+        is_within_date = ~is_alone & (layer.node_columns(data.X.nodes)[:, 1] < 0)
+        return cls(data, days[read].any(axis=1) | (on_moment & is_within_date), on_moment, is_alone)
 
     def allowed(self, days: bool = False, trained: np.ndarray | None = None) -> np.ndarray:
         """The mask of the other nodes, with or without those on days.

@@ -207,7 +207,7 @@ def _are_digit_strings(profile: Profile) -> bool:
         return False
     if profile.has_gaps:  # A second pass will tell.
         return True
-    repeat = levels.n_cells < FEWEST_ROWS or levels.share < NEARLY_ALL
+    repeat = levels.share < NEARLY_ALL
     return (
         repeat and not levels.overflowed and all(text.isdigit() or is_missing(text) for text in levels.sample)
     )

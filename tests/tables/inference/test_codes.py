@@ -139,3 +139,19 @@ def test_every_spelling_of_an_offset_is_a_zone(zone, hours, read, tmp_path):
 def test_an_unknown_zone_is_named(read):
     with pytest.raises(TableError, match="'Mars/Olympus' is unknown"):
         read(pa.table({"x": pa.array([0], pa.timestamp("us", "Mars/Olympus"))}))
+
+
+def test_a_frames_strings_of_digits_are_a_category_with_numbers(read):
+    zips = [f"{2134 + 7 * (n % 30):05}" for n in range(300)]
+    column = only(read(pd.DataFrame({"zip": zips})))
+    assert (column.kind, column.with_numbers, set(column.levels)) == ("category", True, set(zips))
+    assert only(read(pd.DataFrame({"zip": zips}), rules=FORMAT_2_FULL)).kind == "number"
+    for amounts in ([str(n * n) for n in range(300)], ["1", "2.5"] * 9, ["1", "-2"] * 9, ["1", "$2"] * 9):
+        assert only(read(pd.DataFrame({"x": amounts}))).kind == "number"
+
+
+def test_a_few_dozen_codes_get_a_hash_and_as_many_ages_do_not():
+    rng = np.random.default_rng(0)
+    zips = 98001 + rng.choice(70, 5000, p=rng.dirichlet(np.full(70, 1.5)))
+    layer = bitstore.RandomLayer().fit(pd.DataFrame({"zip": zips, "age": rng.poisson(40, 5000)})).layer_
+    assert [feature.name for feature in layer.features if feature.kind == "hash"] == ["hash(zip)"]
