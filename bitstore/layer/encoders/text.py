@@ -161,7 +161,7 @@ class Terms(BitFeature):
             return
         rows = np.arange(0, len(cells), max(1, -(-cls.size_of(cells) // COUNTED_BYTES)))
         split = cls.split(cells.take(rows))
-        firsts, counts = _frequent_terms(split, None if codes is None else codes[rows])
+        firsts, counts = frequent_terms(split, None if codes is None else codes[rows])
         shares = counts / len(rows)
         if known:
             old = hash_terms([term for feature in known for term in feature.terms])
@@ -186,7 +186,7 @@ def least_rows(n_rows: int) -> int:
     return min(LEAST_ROWS, 1 + n_rows // 50)
 
 
-def _frequent_terms(split: Split, codes: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+def frequent_terms(split: Split, codes: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
     """The first occurrence of each useful term and its number of rows, the most frequent first."""
     n_rows = len(split.ends)
     if not len(split.hashes):

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import scipy.sparse
 
+from bitstore.layer.encoders.text import frequent_terms
 from bitstore.learners.start.sample import Sample, correlations
 from bitstore.learners.start.seasons import periods_of
 from bitstore.matrix import spans
@@ -249,10 +250,8 @@ def _words(sample: Sample) -> Iterator[Found]:
         if not (column.has_text or column.kind == "set"):
             continue
         split = split_cells(sample.cells.arrays[column.name])
-        terms = pd.factorize(split.hashes)[0]
-        firsts, counts = np.flatnonzero(np.diff(np.maximum.accumulate(terms), prepend=-1)), np.bincount(terms)
-        chosen = np.argsort(-counts, kind="stable")[: min(MOST_WORDS, np.count_nonzero(counts >= 3))]
-        if texts := [text for first in firsts[chosen] if (text := split.text(first))]:
+        firsts = frequent_terms(split, None)[0][:MOST_WORDS]
+        if texts := [text for first in firsts if (text := split.text(first))]:
             part = WordWeights(column.name, texts, _blank(len(texts)))
             rows, places, values = part.entries(sample.cells)
             entries = values.astype(np.float32), (rows.astype(np.int32), places.astype(np.int32))

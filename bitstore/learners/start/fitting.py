@@ -70,7 +70,8 @@ def fit_start(
         folds.max() + 1,
     )
     n_parts = N_PARTS if stretches or n_outputs > 1 else 2 * N_PARTS  # as many as one vector holds
-    form, parts = _Form(), (n_folds - 1 - folds) % n_parts
+    # The first folds are raced on, so theirs are the smallest parts.
+    form, parts = _Form(), np.where(folds < n_parts, folds, n_parts - 1 - folds % n_parts)
     if stretches:
         form, gain = _best_form(design, link.name, expected, weights, own_folds)
         parts = np.random.default_rng(seed).integers(n_parts, size=len(data), dtype=np.uint8)

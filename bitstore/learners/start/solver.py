@@ -15,7 +15,7 @@ from bitstore.model.linear_part import WordWeights
 SWEEPS, WARM_SWEEPS, RETUNED_EVERY = 12, 2, 2
 LEFT_OUT = 1e20
 """The penalty of a term that a model may not use."""
-WORD_OVERLAP = 0.5
+WORD_OVERLAP = 0.25
 """Words occur together, so they have about this share of the degrees of freedom that they seem to."""
 
 
