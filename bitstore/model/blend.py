@@ -278,7 +278,7 @@ class Blend(Predictor):
             plan=plan,
             result_bytes=(16 + 4 * len(self.starts)) * n_outputs,
             per_row=tuple(
-                start and start.scores(X, plan, start is not self.starts[0])
+                start.scores(X, plan, start is not self.starts[0]) if start else None
                 for start in (self.start, self.log_start)
             ),
             row_bytes=32 * X.n_words + picked + 96 * n_outputs + 1024,

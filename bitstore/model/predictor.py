@@ -108,7 +108,7 @@ def predict_blocks(
         step -= step % X.chunk_rows
     blocks = spans(len(X), multiple_of * max(1, step // multiple_of))
     X, order = in_source_order(X)
-    places = blocks if isinstance(order, slice) else [order[rows] for rows in blocks]
+    places: list[Any] = blocks if isinstance(order, slice) else [order[rows] for rows in blocks]
     items = (
         (prefetched(X[rows]), *(None if values is None else values[own] for values in per_row))
         for rows, own in zip(blocks, places, strict=True)

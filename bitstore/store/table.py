@@ -343,7 +343,7 @@ class StoreOrigin:
         saw_others = record.layer.borrowed or record.lacks_rows
         return 0 if saw_others else record.rows
 
-    def blocks(self, schema: Schema, rows: np.ndarray, plan: Plan) -> Iterator[Block]:
+    def blocks(self, schema: Schema, rows: Rows, plan: Plan) -> Iterator[Block]:
         return self.table.blocks(rows, schema, plan) if self.table.record.columns else iter(())
 
     def cells(self, names: Sequence[str], rows: np.ndarray, plan: Plan) -> pd.DataFrame:

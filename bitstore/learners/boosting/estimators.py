@@ -98,7 +98,7 @@ class _Boost(BoostParameters, BitLearner):
             fit = run(held_out=held_out, deadline=began + seconds / (1 + refits), **trial)
             trees = run(rates=fit.rates, **final).trees if refits else fit.trees
         self.predictor_ = BoostedTrees(
-            trees, loss.link, start and with_stand_in(start.linear, data, rest, seed)
+            trees, loss.link, with_stand_in(start.linear, data, rest, seed) if start else None
         )
         self.validation_error_ = None
         if len(fit.held_out):

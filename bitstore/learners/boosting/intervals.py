@@ -46,7 +46,7 @@ def _horizons(sample: Sample, rows: np.ndarray, stretches: np.ndarray, plan: Pla
 
 def _beyond(sample: Sample, time_rate: float) -> LinearPart | None:
     """A factor of 1 inside the ranges of the time and of the numbers that matter, and of more outside."""
-    names, lows, highs, rates = [], [], [], []
+    names, ranges, rates = [], [], []
     some = slice(None, None, len(sample) // MOST_ROWS + 1)
     y = sample.data.y[sample.rows[some]]
     y = y / (np.abs(y).max() or 1)
@@ -58,11 +58,12 @@ def _beyond(sample: Sample, time_rate: float) -> LinearPart | None:
         shares = np.nan_to_num((x[some, None] - low) / (high - low), nan=0.5)
         relevance = float(correlations(shares, y)[0] ** 2)
         if name in sample.moments or relevance > LEAST_RELEVANCE:
-            names, lows, highs = [*names, name], [*lows, low], [*highs, high]
+            names.append(name)
+            ranges.append((low, high))
             rates.append(time_rate if name in sample.moments else relevance)
     if not names:
         return None
-    low, high, is_time = np.array(lows), np.array(highs), np.isin(names, sample.moments)
+    (low, high), is_time = np.transpose(ranges), np.isin(names, sample.moments)
     # Like columns leave their ranges together, so they share one rate.
     slopes = np.where(is_time, rates, 2 * np.array(rates) / max(1, np.sum(rates, where=~is_time))) / (
         high - low

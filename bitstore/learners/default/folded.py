@@ -201,7 +201,7 @@ class FoldedData:
     def stretches(self) -> range:
         """The folds that trees foretell from the rows before them. Those must be a third of all or more."""
         earlier = 1 - np.bincount(self.folds).cumsum() / len(self.folds)
-        return range(min(most_stretches(self.data), max(1, np.count_nonzero(earlier > 1 / 3))))
+        return range(min(most_stretches(self.data), max(1, int((earlier > 1 / 3).sum()))))
 
     @cached_property
     def foreseen(self) -> np.ndarray | None:

@@ -34,6 +34,8 @@ BAGGING_WORK, STOPPING_TREES = 10**8, 100
 MODEL_BYTES = 2**26
 LEAST_SHARE = 0.05
 FAR_BEHIND, LARGE_ROWS = 2.0, 10_000
+BREAK = 4.0
+"""Times have changed if the latest stretch has this many times the loss of any other."""
 BARE_MARGIN, BARE_LOSS = 0.02, 0.2
 """A start needs no trees if it is this close to their blend, and leaves this share of a constant's loss."""
 MOST_START_OUTPUTS, START_CELLS = 16, 2**22
@@ -238,20 +240,30 @@ def _loss(folded: FoldedData, booster: Booster) -> float:
     return folded.held_out(folded.rows_of(booster.fold)).mean_loss(booster.scores)
 
 
+def _admitted(folded: FoldedData, by_kind: dict[Kind, list[Booster]]) -> list[Kind]:
+    """The kinds that may be blended. Those that follow the latest rows must earn their place.
+
+    A stretch shows just one way in which the latest rows can mislead, so a gain in the blend proves little.
+    """
+    recent, steady = ([kind for kind in by_kind if kind.recent == each] for each in (True, False))
+    if not (recent and steady):
+        return list(by_kind)
+    losses = {kind: np.array([_loss(folded, booster) for booster in own]) for kind, own in by_kind.items()}
+    rival = min((losses[kind] for kind in steady), key=np.sum)
+    # A break or a new class in the latest stretch is nothing that a held-out booster could have followed.
+    if len(rival) > 1 and rival[0] > BREAK * rival[1:].max():
+        return recent
+    has_won = any(wins(losses[kind], rival, folded.data.classes is None) for kind in recent)
+    return list(by_kind) if has_won or folded.foreseen is not None else steady
+
+
 def _shares(folded: FoldedData, boosters: list[Booster]) -> dict[Kind, float]:
     """The weights of the kinds, on the folds that all of them have run."""
     by_kind = _by_kind(boosters)
     n_folds = min(map(len, by_kind.values()))
     held_out = folded.held_out(np.concatenate([folded.rows_of(fold) for fold in range(n_folds)]))
     terms = {kind: np.vstack([booster.scores for booster in own[:n_folds]]) for kind, own in by_kind.items()}
-    kinds = [kind for kind in terms if kind.has_trees]
-    # A new class shows that times change, whatever the losses say.
-    if (steady := [kind for kind in kinds if not kind.recent]) and folded.foreseen is None:
-        # A stretch shows just one way in which the latest rows can mislead, so a blend's gain proves little.
-        losses = {kind: np.array([_loss(folded, each) for each in by_kind[kind][:n_folds]]) for kind in kinds}
-        rival = min((losses[kind] for kind in steady), key=np.sum)
-        if not any(wins(losses[kind], rival, folded.data.classes is None) for kind in kinds if kind.recent):
-            kinds = steady
+    kinds = _admitted(folded, {kind: own[:n_folds] for kind, own in by_kind.items() if kind.has_trees})
     blended = [terms[kind] for kind in kinds]
     weights = held_out.fit_weights(blended, np.full(len(kinds), 1 / len(kinds)), total_sd=0.01)
     weights[weights < LEAST_SHARE * weights.max()] = 0

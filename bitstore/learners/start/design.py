@@ -128,7 +128,7 @@ def _forecasts(sample: Sample) -> dict[str, str]:
     history = [name for name, d in derived if d.table is None and d.column == data.name]
     if data.classes is not None:
         return {name: name for name in history if name in sample.schema.number_index}
-    y, errors, known = data.y[sample.rows[some]] / 2, {}, {}
+    y, errors, known = data.y[sample.rows[some]] / 2, dict[str, float](), {}
     spread = np.abs(y - np.median(y))
     for name in sample.schema.number_index:
         x = sample.numbers(name)[some] / 2
@@ -181,10 +181,10 @@ def _dense(
     sample: Sample, terms: list[_Term], link: str, expected: np.ndarray
 ) -> tuple[NumberTerms, np.ndarray, np.ndarray, np.ndarray]:
     """The terms that vary, with their ranges and centres; their roles; their scales; and their values."""
-    columns, fills, forms, constants, roles = map(list, zip(*terms, strict=True)) if terms else [[]] * 5
-    forms, roles, zeros = np.array(forms, np.uint8), np.array(roles, np.int64), np.zeros(len(terms))
+    forms, roles = np.array([t.form for t in terms], np.uint8), np.array([t.role for t in terms], int)
+    names, zeros = ([t.column for t in terms], [t.fill for t in terms]), np.zeros(len(terms))
     numbers = NumberTerms(
-        columns, fills, forms, np.array(constants, float), zeros, zeros, zeros, zeros[:, None]
+        *names, forms, np.array([t.constant for t in terms]), zeros, zeros, zeros, zeros[:, None]
     )
     probed = numbers.unclipped(sample.cells.take(_probe(sample)), sample.schema)
     ordered, counts = np.sort(probed, axis=0), np.count_nonzero(~np.isnan(probed), axis=0)
