@@ -35,7 +35,7 @@ MODEL_BYTES = 2**26
 LEAST_SHARE = 0.05
 FAR_BEHIND, LARGE_ROWS = 2.0, 10_000
 BREAK = 4.0
-"""Times have changed if the latest stretch has this many times the loss of any other."""
+"""Times have changed if the latest stretch has this many times any other's loss, in many of its rows."""
 BARE_MARGIN, BARE_LOSS = 0.02, 0.2
 """A start needs no trees if it is this close to their blend, and leaves this share of a constant's loss."""
 MOST_START_OUTPUTS, START_CELLS = 16, 2**22
@@ -249,11 +249,13 @@ def _admitted(folded: FoldedData, by_kind: dict[Kind, list[Booster]]) -> list[Ki
     if not (recent and steady):
         return list(by_kind)
     losses = {kind: np.array([_loss(folded, booster) for booster in own]) for kind, own in by_kind.items()}
-    rival = min((losses[kind] for kind in steady), key=np.sum)
+    best = min(steady, key=lambda kind: losses[kind].sum())
     # A break or a new class in the latest stretch is nothing that a held-out booster could have followed.
-    if len(rival) > 1 and rival[0] > BREAK * rival[1:].max():
+    by_row = (folded.held_out(folded.rows_of(each.fold)).losses(each.scores) for each in by_kind[best])
+    latest, *earlier = np.array([[own.mean(), np.quantile(own, 0.75)] for own in by_row])
+    if earlier and (latest > BREAK * np.max(earlier, axis=0)).all():
         return recent
-    has_won = any(wins(losses[kind], rival, folded.data.classes is None) for kind in recent)
+    has_won = any(wins(losses[kind], losses[best], folded.data.classes is None) for kind in recent)
     return list(by_kind) if has_won or folded.foreseen is not None else steady
 
 
