@@ -112,7 +112,9 @@ def plot_effect(effect: dict[str, Any], path: PlotPath, overwrite: bool) -> None
                     other.set_xlim(-0.5, len(names) - 0.5)
             units = {"duration": ", in seconds", "time of day": ", in hours"}.get(effect["kind"], "")
             axes.set(xlabel=name + units, ylabel=subject)
-            if effect["kind"] == "date":
+            if all(isinstance(place, int) for place in places):
+                axes.locator_params("x", integer=True)
+            elif effect["kind"] == "date":
                 from matplotlib.dates import ConciseDateFormatter
 
                 axes.xaxis.set_major_formatter(ConciseDateFormatter(axes.xaxis.get_major_locator()))
