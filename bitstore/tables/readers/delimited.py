@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from copy import copy
 from dataclasses import replace
+from functools import lru_cache
 from itertools import chain, islice
 from pathlib import Path
 
@@ -308,7 +309,8 @@ class Delimited(Source):
             ) from None
 
 
-def _words_of(header: Sequence[str] | None) -> dict[int, str]:
+@lru_cache(1)
+def _words_of(header: tuple[str, ...] | None) -> dict[int, str]:
     """The names by which a copy of the header can be told from data."""
     return {j: name for j, name in enumerate(header or ()) if name and not is_value(name)}
 
