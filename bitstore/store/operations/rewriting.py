@@ -30,6 +30,8 @@ from bitstore.tables.stored import joined_values
 
 # A task writes this many chunks of the target or the ids, since it also reads the one before them.
 TASK_CHUNKS = 4
+TASK_BYTES = 2**23
+"""The most words that one task encodes."""
 _NONE = np.empty(0, np.int64)
 _PURPOSE = "rewriting the store"
 
@@ -155,8 +157,10 @@ class Rewriter:
         changed = changed[np.isin(changed // height, chunks)]
         step = max(1, ENCODED_ROWS // height)
         plan = self.plan.reserve(17 * len(changed) + 8 * grid.shape[0] * bool(len(new)), _PURPOSE)
-        encoding = self._encoding_bytes(touched) + self._encoding_bytes(new)
-        plan = plan.reserve_tasks((3 * step + 6) * grid.chunk_bytes + encoding, _PURPOSE)
+        # A worker either encodes or writes, but the words that it has encoded wait until they are written.
+        encoding = [self._encoding_bytes(touched if len(changed) else _NONE), self._encoding_bytes(new)]
+        waiting = 2 * TASK_BYTES * np.count_nonzero(encoding)
+        plan = plan.reserve_tasks(max((3 * step + 6) * grid.chunk_bytes, *encoding) + waiting, _PURPOSE)
         of_changed = _Cutter(self._encoded(touched, changed, plan))
         of_all = _Cutter(self._encoded(new, _rows_of(chunks, grid) if len(new) else _NONE, plan))
         old = StoredWords(self.source.arrays["bits"])
@@ -177,15 +181,15 @@ class Rewriter:
             self._run("bits", _write_bits, tasks(), plan, column, words_for(len(nodes)))
 
     def _encoding_bytes(self, nodes: np.ndarray) -> int:
+        """What one task of `_encoded` takes."""
         if not len(nodes):
             return 0
-        layer, groups = self.draft.layer, self.draft.record.columns or ()
-        schema, height = layer.schema_for(nodes), max(max(group.sizes) for group in groups)
-        reading = self.draft.columns().read_bytes(stored_names(schema, [c.name for c in schema.columns]))
-        return reading + LAYER_SCRATCH + 24 * height * words_for(len(nodes))
+        names = [column.name for column in self.draft.layer.schema_for(nodes).columns]
+        reading = self.draft.columns().read_bytes(stored_names(self.draft.layer.schema, names))
+        return reading + LAYER_SCRATCH + 2 * TASK_BYTES
 
     def _encoded(self, nodes: np.ndarray, rows: np.ndarray, plan: Plan) -> Iterator[np.ndarray]:
-        """The words of some nodes for these rows of the draft, a file at a time."""
+        """The words of some nodes for these rows of the draft, from one file at a time."""
         if not len(rows):
             return
         layer, columns = self.draft.layer, self.draft.columns()
@@ -198,7 +202,9 @@ class Rewriter:
             for start in range(0, whole.n_rows, height)
             for run in columns.runs(whole.rows[start : start + height], names)
         )
-        wanted = ((run, own) for run in runs if len(own := within(rows, run.rows)))
+        step = max(1, TASK_BYTES // (8 * words_for(len(nodes))))
+        pieces = ((run, within(rows, run.rows)) for run in runs)
+        wanted = ((run, own[span]) for run, own in pieces for span in spans(len(own), step))
         yield from map_tasks(_encode, wanted, names, layer, nodes, schema, workers=plan.workers, ahead=1)
 
 
