@@ -19,6 +19,7 @@ from scipy.stats import gmean
 import bitstore
 from bitstore.runtime import listening
 from bitstore.runtime.progress import Listener
+from pipelines.accuracy import boosters
 from pipelines.measure import SHARED_DATA, print_table
 
 MODELS = {"default": "kernel", "boost": "boost"}
@@ -63,6 +64,15 @@ def scores(model: Any, rows: Any, truth: np.ndarray, task: str) -> dict[str, flo
     return {"loss": float(-np.log(given.clip(1e-6)).mean()), "coverage": np.nan}
 
 
+def lightgbm_seconds(path: Path, task: str) -> float:
+    """The CPU time of LightGBM's defaults on one thread, given the store's columns as a frame."""
+    table = bitstore.open(path).table()
+    X, y = boosters.prepared(table.drop(columns="target")), table["target"]
+    model, began = boosters.PEERS["lightgbm"](task, X), time.process_time()
+    model.fit(X, y)
+    return time.process_time() - began
+
+
 def measure(
     folder: Path, spec: Any, history: bool, models: list[str], holdout: bool
 ) -> Iterator[dict[str, Any]]:
@@ -77,10 +87,11 @@ def measure(
             began = time.process_time()
             fitted[name] = bitstore.train(path, model=MODELS[name], times=None if history else spec.time)
             seconds[name] = time.process_time() - began
+        peer = {"lightgbm": lightgbm_seconds(path, spec.task) if "boost" in models else np.nan}
         bitstore.append(path, test)
         rows = bitstore.open(path).take(len(training) + np.arange(len(test)))
         for name, model in fitted.items():
-            found = scores(model, rows, test["target"].to_numpy(), spec.task)
+            found = scores(model, rows, test["target"].to_numpy(), spec.task) | peer
             yield {"table": spec.name, "history": history, "model": name, "seconds": seconds[name]} | found
 
 
@@ -109,7 +120,7 @@ def main() -> None:
                     results.append(result)
                     yield line(result)
         for (history, model), group in pd.DataFrame(results).groupby(["history", "model"]):
-            means = {name: gmean(group[name]) for name in ("loss", "plain", "by_hand", "seconds")}
+            means = {name: gmean(group[name]) for name in ("loss", "plain", "by_hand", "seconds", "lightgbm")}
             yield line(
                 means
                 | {"table": "mean", "history": history, "model": model, "coverage": group["coverage"].mean()}
@@ -117,12 +128,23 @@ def main() -> None:
 
     ratios = ["against the better peer", "against it with hand-made history"]
     print_table(
-        ["table", "history", "model", "loss", *ratios, f"{COVERAGE:.0%} interval covers", "CPU s"], lines()
+        [
+            "table",
+            "history",
+            "model",
+            "loss",
+            *ratios,
+            f"{COVERAGE:.0%} interval covers",
+            "CPU s",
+            "LightGBM's",
+        ],
+        lines(),
     )
 
 
 def line(result: dict[str, Any]) -> list[str]:
-    styles = {"loss": ".5g", "plain": ".3f", "by_hand": ".3f", "coverage": ".1%", "seconds": ".1f"}
+    styles = {"loss": ".5g", "plain": ".3f", "by_hand": ".3f", "coverage": ".1%", "seconds": ".2f"}
+    styles["lightgbm"] = styles["seconds"]
     figures = [
         "" if np.isnan(result[name]) else format(result[name], style) for name, style in styles.items()
     ]
