@@ -34,6 +34,7 @@ BAGGING_WORK, STOPPING_TREES = 10**8, 100
 MODEL_BYTES = 2**26
 LEAST_SHARE = 0.05
 FAR_BEHIND, LARGE_ROWS = 2.0, 10_000
+LEAST_START_GAIN = 0.0005
 BREAK = 4.0
 """Times have changed if the latest stretch has this many times any other's loss, in many of its rows."""
 BARE_MARGIN, BARE_LOSS = 0.02, 0.2
@@ -266,15 +267,22 @@ def _shares(folded: FoldedData, boosters: list[Booster]) -> dict[Kind, float]:
     held_out = folded.held_out(np.concatenate([folded.rows_of(fold) for fold in range(n_folds)]))
     terms = {kind: np.vstack([booster.scores for booster in own[:n_folds]]) for kind, own in by_kind.items()}
     kinds = _admitted(folded, {kind: own[:n_folds] for kind, own in by_kind.items() if kind.has_trees})
-    blended = [terms[kind] for kind in kinds]
-    weights = held_out.fit_weights(blended, np.full(len(kinds), 1 / len(kinds)), total_sd=0.01)
-    weights[weights < LEAST_SHARE * weights.max()] = 0
-    shares = dict(zip(kinds, weights / weights.sum(), strict=True))
-    # Where a linear start leaves nothing to learn, trees would only spoil it past the range of training.
-    enough = min(
-        (1 + BARE_MARGIN) * held_out.mean_loss(weighted_sum(blended, weights / weights.sum())),
-        BARE_LOSS * held_out.mean_loss(folded.baseline),
-    )
+
+    def blend(kinds: list[Kind]) -> tuple[dict[Kind, float], float]:
+        own = [terms[kind] for kind in kinds]
+        weights = held_out.fit_weights(own, np.full(len(own), 1 / len(own)), total_sd=0.01)
+        weights[weights < LEAST_SHARE * weights.max()] = 0
+        weights /= weights.sum()
+        return dict(zip(kinds, weights, strict=True)), held_out.mean_loss(weighted_sum(own, weights))
+
+    shares, loss = blend(kinds)
+    # A start makes a model read raw columns, so it goes where enough rows say that it adds nothing.
+    others = [kind for kind in kinds if not kind.started]
+    if not folded.in_time and len(held_out.y) >= RACE_ROWS and 0 < len(others) < len(kinds):
+        plain, plain_loss = blend(others)
+        shares = plain if loss > (1 - LEAST_START_GAIN) * plain_loss else shares
+    # Where a start leaves nothing to learn, trees would only spoil it past the range of training.
+    enough = min((1 + BARE_MARGIN) * loss, BARE_LOSS * held_out.mean_loss(folded.baseline))
     bare = {kind: held_out.mean_loss(terms[kind]) for kind in terms if not kind.has_trees}
     if bare and min(bare.values()) <= enough:
         shares = {min(bare, key=bare.__getitem__): 1.0}

@@ -121,6 +121,7 @@ def _probe(sample: Sample) -> slice:
     return slice(None, None, len(sample) // _PROBED_ROWS + 1)
 
 
+@np.errstate(over="ignore", invalid="ignore")
 def _forecasts(sample: Sample) -> dict[str, str]:
     """The columns that foretell the target, each with the best one that stands in where it is missing."""
     some, data = _probe(sample), sample.data
