@@ -128,9 +128,7 @@ def _best_form(
     is_before = np.arange(len(by_fold)) > np.array(stretches)[:, None]
     trends, losses = design.dense[:, 1 + design.trends], dict[_Form, np.ndarray]()
 
-    def winner(forms: list[_Form]) -> _Form:
-        """The best of those that win against the first."""
-        new = [form for form in forms if form not in losses]
+    def measure(new: list[_Form]) -> None:
         factors = np.vstack([is_before * (by_fold if form.forgets else 1.0) for form in new]).T
         allowed = np.array([_allowed(design, form) for form in new]).repeat(len(stretches), axis=0)
         solution = solve(design, link, expected, weights, folds, factors / factors.max(axis=0), allowed)
@@ -142,15 +140,23 @@ def _best_form(
                 means = means_of(solution.scores[rows, model] - (1 - share) * ahead, link)
                 own = losses.setdefault(form._replace(followed=share), np.zeros(len(stretches)))
                 own[at] = _loss(means, expected[rows], weights[rows], link)
+
+    def winner(forms: list[_Form]) -> _Form:
+        """The best of all those measured that win against the first of these."""
+        if new := [form for form in forms if form not in losses]:
+            measure(new)
         bolder = [form for form in losses if wins(losses[form], losses[forms[0]], link != "logit")]
         return min([forms[0], *bolder], key=lambda form: losses[form].sum())
 
-    has_numbers, has_levels = bool((design.roles == NUMBER).any()), bool(design.parts)
-    best = _Form(has_numbers, has_levels)
-    if fewer := [best._replace(has_numbers=False)] * has_numbers + [_Form(False, False)] * has_levels:
-        best = winner([best, *dict.fromkeys(fewer)])
-    ways = product((False, True)[: 1 + len(design.trends)], (False, True))
-    best = winner([best._replace(has_trend=has_trend, forgets=forgets) for has_trend, forgets in ways])
+    def in_time(has_numbers: bool, has_levels: bool) -> _Form:
+        ways = product((False, True)[: 1 + len(design.trends)], (False, True))
+        return winner([_Form(has_numbers, has_levels, *way) for way in ways])
+
+    # The trend comes first, since without it the numbers that drift with time seem to do harm.
+    best = in_time(bool((design.roles == NUMBER).any()), bool(design.parts))
+    fewer = [best._replace(has_numbers=False), best._replace(has_numbers=False, has_levels=False)]
+    if (leaner := winner([*dict.fromkeys([best, *fewer])]))[:2] != best[:2]:
+        best = in_time(leaner.has_numbers, leaner.has_levels)
     trivial = 0.0
     for at in stretches:
         mean = np.average(expected[folds > at], 0, weights[folds > at])
