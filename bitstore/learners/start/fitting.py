@@ -152,11 +152,14 @@ def _best_form(
         ways = product((False, True)[: 1 + len(design.trends)], (False, True))
         return winner([_Form(has_numbers, has_levels, *way) for way in ways])
 
-    # The trend comes first, since without it the numbers that drift with time seem to do harm.
-    best = in_time(bool((design.roles == NUMBER).any()), bool(design.parts))
-    fewer = [best._replace(has_numbers=False), best._replace(has_numbers=False, has_levels=False)]
-    if (leaner := winner([*dict.fromkeys([best, *fewer])]))[:2] != best[:2]:
-        best = in_time(leaner.has_numbers, leaner.has_levels)
+    # Forward selection. The trend comes first, since without it the numbers that drift seem to do harm.
+    best = in_time(False, bool(design.parts))
+    others = [
+        best._replace(has_numbers=bool((design.roles == NUMBER).any())),
+        best._replace(has_levels=False),
+    ]
+    if (other := winner([*dict.fromkeys([best, *others])]))[:2] != best[:2]:
+        best = in_time(other.has_numbers, other.has_levels)
     trivial = 0.0
     for at in stretches:
         mean = np.average(expected[folds > at], 0, weights[folds > at])
