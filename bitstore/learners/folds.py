@@ -154,11 +154,9 @@ def recency(stretches: np.ndarray) -> np.ndarray:
     return 0.5 ** ((sizes.cumsum() - sizes / 2) / len(stretches) / HALF_LIFE)
 
 
-def wins(losses: np.ndarray, rival: np.ndarray, are_squares: bool) -> bool:
+def wins(losses: np.ndarray, rival: np.ndarray, are_squares: bool, margin: float = CLEAR_MARGIN) -> bool:
     """Whether a bolder model earns its place: on every stretch, or by a clear margin on their sum."""
-    return bool(
-        (losses < rival).all() or losses.sum() < (1 - CLEAR_MARGIN) ** (1 + are_squares) * rival.sum()
-    )
+    return bool((losses < rival).all() or losses.sum() < (1 - margin) ** (1 + are_squares) * rival.sum())
 
 
 def _release_large_groups(held: np.ndarray, sizes: np.ndarray, most: float) -> None:

@@ -17,6 +17,8 @@ from bitstore.runtime import Plan
 
 N_PARTS = 4
 """The rows are dealt into parts, and each part's scores come from a fit without it."""
+MARGIN = 0.15
+"""A bolder form must lower the loss this much, or on every stretch. Trees can make up for a timid one."""
 FOLLOWED = (0.0, 0.25, 0.5, 0.75, 1.0)
 """The shares of a trend that may be followed past the last training row."""
 
@@ -145,7 +147,7 @@ def _best_form(
         """The best of all those measured that win against the first of these."""
         if new := [form for form in forms if form not in losses]:
             measure(new)
-        bolder = [form for form in losses if wins(losses[form], losses[forms[0]], link != "logit")]
+        bolder = [form for form in losses if wins(losses[form], losses[forms[0]], link != "logit", MARGIN)]
         return min([forms[0], *bolder], key=lambda form: losses[form].sum())
 
     def in_time(has_numbers: bool, has_levels: bool) -> _Form:
