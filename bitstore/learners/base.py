@@ -9,7 +9,6 @@ from typing import Annotated, Any, Self
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, is_classifier, is_regressor
-from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
@@ -226,6 +225,8 @@ class BitLearner(BaseEstimator):
 
     def _score(self, X: Any, y: Any, sample_weight: Any) -> float:
         """Accuracy or R² over the rows that have a target, which is read as `fit` reads it."""
+        from sklearn.metrics import accuracy_score, r2_score  # `train` need not wait for this import
+
         y, sample_weight = in_order_of_rows(X, y=y, sample_weight=sample_weight)
         predicted = self.predict(X)
         weights = row_weights(sample_weight, len(predicted))
