@@ -15,7 +15,7 @@ from unittest import mock
 import numpy as np
 
 import bitstore
-from bitstore import StoreError
+from bitstore import StoreError, TableError
 from bitstore.store.backends import bucket as leases
 from bitstore.store.backends.files import LEDGER, LOCK, TEMPORARY
 from bitstore.store.backends.locations import for_writing
@@ -54,7 +54,7 @@ class Suspended:
         try:
             job()
             os._exit(0)
-        except StoreError:
+        except (StoreError, TableError):  # Its table may not fit a store that has been replaced.
             os._exit(REFUSED)
         finally:
             os._exit(1)
