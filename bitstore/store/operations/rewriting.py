@@ -159,7 +159,7 @@ class Rewriter:
         plan = self.plan.reserve(17 * len(changed) + 8 * grid.shape[0] * bool(len(new)), _PURPOSE)
         # A worker either encodes or writes, but the words that it has encoded wait until they are written.
         encoding = [self._encoding_bytes(touched if len(changed) else _NONE), self._encoding_bytes(new)]
-        waiting = 2 * TASK_BYTES * np.count_nonzero(encoding)
+        waiting = 2 * TASK_BYTES * sum(map(bool, encoding))
         plan = plan.reserve_tasks(max((3 * step + 6) * grid.chunk_bytes, *encoding) + waiting, _PURPOSE)
         of_changed = _Cutter(self._encoded(touched, changed, plan))
         of_all = _Cutter(self._encoded(new, _rows_of(chunks, grid) if len(new) else _NONE, plan))
