@@ -40,7 +40,9 @@ def lightgbm(task: str, is_stopped: bool, settings: dict[str, Any], X: pd.DataFr
     model = boosters.PEERS["lightgbm"](task, X).set_params(**settings)
     if not is_stopped:
         return model.fit(X, y)
-    model.set_params(n_estimators=2000, learning_rate=0.05, monotone_constraints_method="advanced")
+    model.set_params(n_estimators=2000, learning_rate=0.05)
+    if "monotone_constraints" in settings:  # without any, this method crashes LightGBM 4.7
+        model.set_params(monotone_constraints_method="advanced")
     held, stop = np.arange(len(y)) % 10 == 0, early_stopping(30, verbose=False)
     return model.fit(X[~held], y[~held], eval_X=X[held], eval_y=y[held], callbacks=[stop])
 
