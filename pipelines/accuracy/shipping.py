@@ -40,7 +40,9 @@ def inputs_of(session: onnxruntime.InferenceSession, rows: pd.DataFrame) -> dict
             values = np.array(["" if pd.isna(value) else str(value) for value in cells], object)
         elif "1970" in meaning:
             times = cells if cells.dtype.kind == "M" else cells.astype("string")
-            values = (pd.to_datetime(times, utc=True) - pd.Timestamp(0, tz="UTC")).dt.total_seconds()
+            values = (
+                pd.to_datetime(times, utc=True) - pd.Timestamp("1970-01-01", tz="UTC")
+            ).dt.total_seconds()
         elif meaning in ("seconds", "seconds since midnight"):
             values = pd.to_timedelta(cells.astype("string")).dt.total_seconds()
         else:
