@@ -1,7 +1,7 @@
 """The peak memory of each command on a store four times the budget. It takes about 12 GB of disk."""
 
+import argparse
 import shutil
-import sys
 import tempfile
 from collections.abc import Iterator
 from functools import partial
@@ -19,7 +19,7 @@ from pipelines.samples import write_in_parts
 Row = tuple[Any, ...]
 
 
-def budget(folder: Path, n_rows: int = 2_500_000) -> Iterator[Row]:
+def budget(folder: Path, n_rows: int) -> Iterator[Row]:
     """Whole commands under --memory 640MB, on a store whose bits take four times that."""
     narrow = partial(customers, n_numbers=8, n_categories=2)
     source, store = write_in_parts(folder / "table.parquet", narrow, n_rows, 50_000), folder / "store"
@@ -75,7 +75,14 @@ def budget(folder: Path, n_rows: int = 2_500_000) -> Iterator[Row]:
     yield run("delete --erase", "delete", store, "--where", "x4 < -2.33", "--erase")
 
 
-if __name__ == "__main__":
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m pipelines.reliability.large_store", description=__doc__)
+    parser.add_argument("--rows", type=int, default=2_500_000)
+    options = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
-        rows = budget(Path(name), *map(int, sys.argv[1:]))
+        rows = budget(Path(name), options.rows)
         print_table(next(rows), rows)
+
+
+if __name__ == "__main__":
+    main()
