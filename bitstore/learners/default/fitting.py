@@ -147,6 +147,10 @@ def _with_kernel(folded: FoldedData, forest: FittedTrees | None, options: Option
     n_rows, deadline = len(folded.data), options.deadline(KERNEL_TIME)
     if forest and (options.solver == "trees" or time.monotonic() > deadline):
         return _blended(folded, forest, None)
+    is_bare = options.solver == "auto" and not folded.kernel_base
+    has_start = forest and (forest.start or forest.log_start)
+    if forest and has_start and is_bare and trees.is_foretold(folded, 1 - _explained(folded, forest)):
+        return _blended(folded, forest, None)
     always = options.solver == "blend" or (n_rows <= FREE_ROWS and not folded.in_time)
     if forest is None or n_rows <= EXACT_ROWS:
         metric = kernel.fit_metric(folded, np.arange(n_rows), deadline, plan)

@@ -41,6 +41,8 @@ BARE_MARGIN, BARE_LOSS = 0.02, 0.2
 """A start needs no trees if it is this close to their blend, and leaves this share of a constant's loss."""
 MOST_START_OUTPUTS, START_CELLS = 16, 2**22
 """Past so many classes, or so many rows times classes, a linear start costs more than it gives."""
+FORETOLD_LOSS = 0.1
+"""As a share of a constant's loss."""
 
 
 @dataclass(frozen=True)
@@ -260,6 +262,14 @@ def _admitted(folded: FoldedData, by_kind: dict[Kind, list[Booster]]) -> list[Ki
     return list(by_kind) if has_won or folded.foreseen is not None else steady
 
 
+def is_foretold(folded: FoldedData, loss_share: float) -> bool:
+    """Whether numbers in time follow from a start so closely that only parts with the start may be blended.
+
+    The others cannot leave the range that they saw, and held-out stretches need not show what that costs.
+    """
+    return folded.in_time and folded.data.classes is None and loss_share < FORETOLD_LOSS
+
+
 def _shares(folded: FoldedData, boosters: list[Booster]) -> dict[Kind, float]:
     """The weights of the kinds, on the folds that all of them have run."""
     by_kind = _by_kind(boosters)
@@ -267,6 +277,12 @@ def _shares(folded: FoldedData, boosters: list[Booster]) -> dict[Kind, float]:
     held_out = folded.held_out(np.concatenate([folded.rows_of(fold) for fold in range(n_folds)]))
     terms = {kind: np.vstack([booster.scores for booster in own[:n_folds]]) for kind, own in by_kind.items()}
     kinds = _admitted(folded, {kind: own[:n_folds] for kind, own in by_kind.items() if kind.has_trees})
+    started = [kind for kind in kinds if kind.started]
+    if any(
+        is_foretold(folded, held_out.mean_loss(terms[kind]) / (held_out.mean_loss(folded.baseline) or 1))
+        for kind in started
+    ):
+        kinds = started
 
     def blend(kinds: list[Kind]) -> tuple[dict[Kind, float], float]:
         own = [terms[kind] for kind in kinds]
