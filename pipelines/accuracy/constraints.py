@@ -41,7 +41,7 @@ def lightgbm(task: str, is_stopped: bool, settings: dict[str, Any], X: pd.DataFr
     if not is_stopped:
         return model.fit(X, y)
     model.set_params(n_estimators=2000, learning_rate=0.05)
-    if "monotone_constraints" in settings:  # without any, this method crashes LightGBM 4.7
+    if "monotone_constraints" in settings:  # without any, this method can crash LightGBM 4.7
         model.set_params(monotone_constraints_method="advanced")
     held, stop = np.arange(len(y)) % 10 == 0, early_stopping(30, verbose=False)
     return model.fit(X[~held], y[~held], eval_X=X[held], eval_y=y[held], callbacks=[stop])
