@@ -211,6 +211,8 @@ class Source:
     """Positions of columns that pandas would read with NA for a missing value."""
     typed = True
     """Whether a cell of text was meant as text, as it is in a frame but not in a CSV file."""
+    partition_keys: Collection[str] = ()
+    """Columns that come from the names of folders, and so are text whatever they mean."""
     separator: str | None = None
     label: int | None = None
     """The position of the target, in a format that fixes it."""

@@ -1,11 +1,9 @@
 """The peak memory of streams into and out of a store, for a table four times the budget.
 
-    python -m pipelines.reliability.streams [ROWS]
-
 It takes about 8 GB of disk.
 """
 
-import sys
+import argparse
 import tempfile
 from collections.abc import Iterator
 from contextlib import chdir
@@ -30,7 +28,7 @@ assert duckdb.sql("select count(x0) from store").fetchall() == [(len(store),)]
 """
 
 
-def peaks(n_rows: int = 5_000_000) -> Iterator[tuple[Any, ...]]:
+def peaks(n_rows: int) -> Iterator[tuple[Any, ...]]:
     def row(name: str, run: Run) -> tuple[Any, ...]:
         return name, f"{run.seconds:.1f}", f"{run.peak_bytes / 1e6:.0f}"
 
@@ -46,6 +44,9 @@ def peaks(n_rows: int = 5_000_000) -> Iterator[tuple[Any, ...]]:
 
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rows", type=int, default=5_000_000)
+    n_rows = parser.parse_args().rows
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
-        rows = peaks(*map(int, sys.argv[1:]))
+        rows = peaks(n_rows)
         print_table(next(rows), rows)

@@ -295,17 +295,16 @@ class VersionFiles(_Wrapper):
         self._files.read_ahead(key, following)
 
     def alternatives(self) -> Iterator[Files]:
-        yield self._files  # Another thread may have followed the log since our first try.
-        yield from self._files.alternatives()
-        while (newest := read_commit(self.store)) != self._newest:
-            try:
-                self._files, self._newest = self._follow(newest), newest
-            except DamageError:
-                if read_commit(self.store) == newest:  # Otherwise a writer committed while we looked.
-                    raise
-                continue
-            yield self._files
-            yield from self._files.alternatives()
+        tried = None
+        while self._files is not tried:  # Another thread may follow the log at any moment.
+            yield (tried := self._files)
+            yield from tried.alternatives()
+            while (newest := read_commit(self.store)) != self._newest:
+                try:
+                    self._files, self._newest = self._follow(newest), newest
+                except DamageError:
+                    if read_commit(self.store) == newest:  # Otherwise a writer committed while we looked.
+                        raise
 
     def _follow(self, newest: Commit | None) -> Files:
         if newest and newest.record:

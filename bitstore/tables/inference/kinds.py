@@ -91,7 +91,8 @@ def reads_as_values(name: str, profile: Profile, roles: Roles) -> bool:
         profile.rules.all_kinds and profile.has_long_integers and _are_long_codes(profile)
     ):
         return False
-    if roles.typed and name not in roles.carry and _are_digit_strings(profile):
+    is_typed = roles.typed and name not in roles.sources[0].partition_keys
+    if is_typed and name not in roles.carry and _are_digit_strings(profile):
         return False
     if not profile.n_strays:  # A few values such as 3B, which repeat, are a category.
         return not (_is_shortened(profile) and len(profile.values) <= min(FEW, profile.n_filled / 2))

@@ -223,6 +223,7 @@ class Parquet(ArrowSource):
         if keys:
             self.origin = "/".join(file.path.parts[-1 - len(keys) :])
             self.set_names([*self.names, *keys])
+            self.partition_keys = self.names[-len(keys) :]
         self.groups = {i: metadata.row_group(i).num_rows for i in range(metadata.num_row_groups)}
         self.n_rows = metadata.num_rows
         groups = [metadata.row_group(i) for i, n_rows in self.groups.items() if n_rows]
