@@ -3,11 +3,12 @@
 import io
 import os
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, fields
 from pathlib import Path
+from types import MappingProxyType
 
 import numpy as np
 from filelock import Timeout
@@ -21,7 +22,8 @@ _MARK = b"bitstore checkpoint 2\n"
 _ANY_VERSION = b"bitstore checkpoint "
 _DIGEST_BYTES = 16
 
-_held: ContextVar[frozenset[Path]] = ContextVar("held", default=frozenset())
+_held: ContextVar[Mapping[Path, bool]] = ContextVar("held", default=MappingProxyType({}))
+"""The checkpoints that this run holds, and whether an earlier run left each."""
 
 
 @contextmanager
@@ -42,7 +44,7 @@ def hold(checkpoint: str | os.PathLike[str] | None) -> Iterator[None]:
         raise ModelError(
             f"Another run is using {path}. Wait for it to end, or choose another path."
         ) from None
-    token = _held.set(_held.get() | {path})
+    token = _held.set({**_held.get(), path: path.exists()})
     try:
         _check_is_ours(path)
         yield
@@ -100,7 +102,8 @@ class Checkpoint:
             file.seek(0)
             file.write(_MARK)
             file.truncate(end)
-        if rounds:
+        # Two boosters of one run may be the same fit.
+        if rounds and _held.get().get(self.path.resolve(), True):
             tell(f"Going on from tree {sum(len(round_.trees) for round_ in rounds):,} in {self.path}.")
         return rounds
 

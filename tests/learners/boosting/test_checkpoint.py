@@ -3,6 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
+import bitstore
 from bitstore.errors import ModelError
 from bitstore.learners.boosting import BoostParameters
 from bitstore.learners.boosting.checkpoint import hold
@@ -69,3 +70,11 @@ def test_a_file_that_is_no_checkpoint_is_kept(tmp_path):
     with pytest.raises(ModelError, match="not a checkpoint"):
         fitted(**OPTIONS, checkpoint=tmp_path / "notes")
     assert [path.read_text() for path in tmp_path.iterdir()] == ["my notes"]
+
+
+def test_a_fit_that_one_run_repeats_is_not_said_to_be_resumed(tmp_path, caplog):
+    X = bitstore.BitMatrix.from_bits(np.random.default_rng(0).integers(2, size=(200, 64)))
+    model = bitstore.BoostRegressor(max_iter=64, checkpoint=tmp_path / "checkpoint")
+    with hold(model.checkpoint):
+        first, second = (model.fit(X, X.bits()[:, :3].sum(axis=1)).predict(X) for _ in range(2))
+    assert first.tolist() == second.tolist() and "Going on" not in caplog.text
