@@ -9,7 +9,7 @@ import pandas as pd
 
 import bitstore
 from pipelines.benchmark.commands import orders
-from pipelines.benchmark.contest import Contest, Job
+from pipelines.benchmark.contest import Contest, Job, Later
 
 RATES, LEAVES = [0.05, 0.1, 0.2], [8, 16, 32, 64]
 
@@ -26,6 +26,7 @@ def ours(folder: Path) -> Job:
 
 def grid_search(folder: Path) -> Job:
     """Each core has a process, the frame is ready in memory, and the best model is not fitted again."""
+    from joblib.externals.loky import get_reusable_executor
     from lightgbm import LGBMClassifier
     from sklearn.model_selection import GridSearchCV
 
@@ -34,7 +35,16 @@ def grid_search(folder: Path) -> Job:
     y, grid = X.pop("returned"), {"learning_rate": RATES, "num_leaves": LEAVES}
     model = LGBMClassifier(n_jobs=1, verbose=-1)
     search = GridSearchCV(model, grid, scoring="neg_log_loss", n_jobs=2, refit=False)
-    return lambda: -search.fit(X, y).best_score_
+
+    def finish() -> float:
+        get_reusable_executor().shutdown()  # Idle workers would keep this process for five minutes.
+        return -search.best_score_
+
+    def job() -> Later:
+        search.fit(X, y)
+        return Later(finish)
+
+    return job
 
 
 def as_good(our_loss: float, their_loss: float) -> None:
