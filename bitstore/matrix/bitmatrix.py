@@ -1,7 +1,6 @@
 """`BitMatrix`, the lazy matrix of bits that users hold, and the ways to read it inside a budget."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from functools import partial
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
@@ -11,13 +10,13 @@ import numpy as np
 import pandas as pd
 
 from bitstore.errors import BitstoreError
+from bitstore.kernels.bits import is_ascending
 from bitstore.matrix.encodings import as_numbers, count_features
 from bitstore.matrix.sources import (
     ArrayWords,
-    HeldRows,
+    Cache,
     Nodes,
     Rows,
-    Stacked,
     WordSource,
     as_array,
     expect,
@@ -325,31 +324,14 @@ def load(X: BitMatrix, plan: Plan) -> np.ndarray:
     return words
 
 
-def held(X: BitMatrix, plan: Plan) -> tuple[BitMatrix, Plan]:
-    """The same matrix for many fits, read once if it fits in half of what is spare, and the plan left.
-
-    Unlike `cached`, it keeps its rows' and nodes' numbers, and its origin. The rows must ascend.
-    """
-    whole = BitMatrix(X.source, X.rows, range(stop_of(X.nodes)))
-    if (
-        on_cluster()
-        or X.in_memory
-        or 2 * whole.nbytes + plan.workers * (X.scratch + 2 * _LOAD_BYTES) > plan.spare
-    ):
-        return X, plan
-    source = HeldRows(X.rows, ArrayWords(load(whole, plan)))
-    # Like a cache, it shrinks what is elastic and causes no refusal.
-    return BitMatrix(source, X.rows, X.nodes, X.layer, X.origin), replace(
-        plan, crowding=plan.crowding + whole.nbytes
-    )
-
-
 def cached(X: BitMatrix, plan: Plan) -> BitMatrix:
     """The same matrix with as many leading rows held in memory as `plan.spare` allows.
 
     Reserve everything else first. A fixed head serves repeated scans better than evicting would.
-    On a cluster nothing is cached, so that bits do not flow through the client. Chosen nodes are held
-    side by side and numbered from 0, so the result keeps the layer only if they are its first nodes.
+    On a cluster nothing is cached, so that bits do not flow through the client.
+
+    Rows that do not ascend, and nodes that are not the source's first, are held side by side and numbered
+    from 0. The result then has no origin, and for such nodes no layer.
     """
     reading = plan.workers * (X.scratch + 2 * _LOAD_BYTES)
     n_rows = min(len(X), (plan.spare - reading) // (8 * X.n_words + 24))
@@ -357,8 +339,10 @@ def cached(X: BitMatrix, plan: Plan) -> BitMatrix:
     if on_cluster() or n_rows < 1 or (X.in_memory and (is_prefix or n_rows < len(X))):
         return X
     head = ArrayWords(load(X[:n_rows], plan))
-    source = head if n_rows == len(X) else Stacked(head, n_rows, X[n_rows:])
-    return BitMatrix(source, range(len(X)), range(X.n_nodes), X.layer if is_prefix else None)
+    if not (is_prefix and (isinstance(X.rows, range) or is_ascending(X.rows))):
+        X = BitMatrix(X, range(len(X)), range(X.n_nodes), X.layer if is_prefix else None)
+    source = Cache(X.rows[:n_rows], head, None if n_rows == len(X) else X.source)
+    return BitMatrix(source, X.rows, X.nodes, X.layer, X.origin)
 
 
 # Rows in small batches. Their order follows from the shape and the seed; a budget only sets the reading.

@@ -56,54 +56,46 @@ class ArrayWords:
 
 
 @dataclass(frozen=True, eq=False)
-class HeldRows:
-    """Some ascending rows of another source, held in memory under the numbers that they have there."""
+class Cache:
+    """Some ascending rows of a source, held in memory under the numbers that they have there."""
 
     numbers: Rows
     held: ArrayWords
-    chunk_rows = 0
-    scratch = 0
-
-    def read(self, rows: Rows, words: range) -> np.ndarray:
-        if not isinstance(self.numbers, range):
-            return self.held.read(np.searchsorted(self.numbers, as_array(rows)), words)
-        first = self.numbers.start
-        return self.held.read(
-            range(rows.start - first, rows.stop - first) if isinstance(rows, range) else rows - first, words
-        )
-
-
-@dataclass(frozen=True, eq=False)
-class Stacked:
-    """The rows of `head`, then the rows of `tail`."""
-
-    head: WordSource
-    head_rows: int
-    tail: WordSource
+    rest: WordSource | None = None
+    """The source, if rows after the held ones will be read."""
 
     @property
     def chunk_rows(self) -> int:
-        return self.tail.chunk_rows
+        return 0 if self.rest is None else self.rest.chunk_rows
 
     @property
     def scratch(self) -> int:
-        return self.tail.scratch
+        return 0 if self.rest is None else self.rest.scratch
 
     def read(self, rows: Rows, words: range) -> np.ndarray:
-        if isinstance(rows, range) and rows.stop <= self.head_rows:
-            return self.head.read(rows, words)
-        if isinstance(rows, range) and rows.start >= self.head_rows:
-            return self.tail.read(range(rows.start - self.head_rows, rows.stop - self.head_rows), words)
+        if self.rest is None or not len(later := self._later(rows)):
+            return self.held.read(self._places(rows), words)
+        if len(later) == len(rows):
+            return self.rest.read(rows, words)
         rows = as_array(rows)
-        in_head = rows < self.head_rows
-        result = np.empty((len(rows), len(words)), np.uint64)
-        result[in_head] = self.head.read(rows[in_head], words)
-        result[~in_head] = self.tail.read(rows[~in_head] - self.head_rows, words)
+        is_held, result = rows <= self.numbers[-1], np.empty((len(rows), len(words)), np.uint64)
+        result[is_held] = self.held.read(self._places(rows[is_held]), words)
+        result[~is_held] = self.rest.read(later, words)
         return result
 
     def expect(self, rows: Rows, words: range) -> None:
-        rows = as_array(rows)
-        expect(self.tail, rows[rows >= self.head_rows] - self.head_rows, words)
+        if self.rest is not None:
+            expect(self.rest, self._later(rows), words)
+
+    def _later(self, rows: Rows) -> Rows:
+        stop = int(self.numbers[-1]) + 1
+        return range(max(rows.start, stop), rows.stop) if isinstance(rows, range) else rows[rows >= stop]
+
+    def _places(self, rows: Rows) -> Rows:
+        if not isinstance(self.numbers, range):
+            return _range_if_consecutive(np.searchsorted(self.numbers, as_array(rows)))
+        first = self.numbers.start
+        return range(rows.start - first, rows.stop - first) if isinstance(rows, range) else rows - first
 
 
 # Reading any rows and words of a matrix that is kept in tiles: a store's chunks, or a model file's.
@@ -162,11 +154,15 @@ def select(numbers: Rows, key: Any, unit: str) -> Rows:
     else:
         index = _positions(key, len(numbers), unit)
         chosen = index + numbers.start if isinstance(numbers, range) else numbers[index]
-    if not len(chosen):
+    return _range_if_consecutive(chosen)
+
+
+def _range_if_consecutive(rows: Rows) -> Rows:
+    if not len(rows):
         return range(0)
-    if isinstance(chosen, np.ndarray) and chosen[-1] - chosen[0] == len(chosen) - 1 and is_ascending(chosen):
-        return range(chosen[0], chosen[-1] + 1)
-    return chosen
+    if isinstance(rows, np.ndarray) and rows[-1] - rows[0] == len(rows) - 1 and is_ascending(rows):
+        return range(rows[0], rows[-1] + 1)
+    return rows
 
 
 def _positions(key: Any, size: int, unit: str) -> np.ndarray:

@@ -14,7 +14,7 @@ import psutil
 
 from bitstore.errors import BudgetError
 from bitstore.messages import option
-from bitstore.runtime.parallel import worker_count
+from bitstore.runtime.parallel import joblib_workers, worker_count
 
 Memory = int | str | None
 """Bytes, a size such as "1GB" (10⁹ bytes), or None for half of what is available."""
@@ -138,7 +138,16 @@ class Plan:
         if isinstance(memory, Plan):
             return memory
         is_light, workers = "sklearn" not in sys.modules, workers or worker_count()
-        return cls(parse_size(memory), workers, is_light=is_light, is_default=memory is None).measured()
+        plan = cls(parse_size(memory), workers, is_light=is_light, is_default=memory is None)
+        return plan.shared(joblib_workers()) if plan.is_default else plan.measured()
+
+    def shared(self, n_jobs: int) -> "Plan":
+        """For one of several jobs that run at once. It gets its share of what is spare, and no refusal."""
+        return replace(self, crowding=self.crowding + self.spare - self.spare // n_jobs)
+
+    def holding(self, size: int) -> "Plan":
+        """For the steps after one that has filled a cache of `size` bytes."""
+        return replace(self, crowding=self.crowding + size) if self.is_default else self.measured()
 
     def measured(self) -> "Plan":
         """With what the process now holds as its crowding, for the step after one that left much behind."""

@@ -9,19 +9,23 @@ Dask is imported on first use, so that commands which compute nothing start quic
 import os
 import platform
 import sys
+import threading
+import time
 import warnings
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from contextvars import Context, ContextVar
 from functools import cache, lru_cache, partial
 from itertools import chain, islice
-from threading import Lock, RLock
+from multiprocessing import current_process
+from multiprocessing.dummy import Process as PoolThread
 from typing import Any, TypeVar
 from uuid import uuid4
 from weakref import WeakKeyDictionary, WeakSet
 
+import psutil
 from threadpoolctl import ThreadpoolController, threadpool_limits
 
 from bitstore.errors import BitstoreError
@@ -96,18 +100,42 @@ def with_workers(count: int) -> Iterator[None]:
         yield
 
 
+def _pool_threads() -> list[threading.Thread]:
+    """This thread and its siblings if it is in a `ThreadPool`, as on joblib's threading backend."""
+    own = threading.current_thread()
+    if not isinstance(own, PoolThread):
+        return [own]
+    return [thread for thread in threading.enumerate() if isinstance(thread, PoolThread)]
+
+
+@lru_cache(1)
+def _loky_processes(second: int) -> int:
+    """joblib tells a worker nothing of the others, so they are counted. A pool can be resized."""
+    count = 0
+    for sibling in psutil.Process(os.getppid()).children():
+        with suppress(psutil.Error):  # It has just ended.
+            count += "popen_loky" in " ".join(sibling.cmdline())
+    return max(1, count)
+
+
+def joblib_workers() -> int:
+    """The workers of joblib that share this machine, if the caller is one of them, and otherwise 1."""
+    is_loky = current_process().name.startswith("LokyProcess")
+    return len(_pool_threads()) * (_loky_processes(int(time.monotonic())) if is_loky else 1)
+
+
 def worker_count() -> int:
-    """Tasks that run at once: Dask's `num_workers` setting, or else the cluster's threads or our cores."""
+    """Tasks that run at once: Dask's `num_workers`, or else the cluster's threads or our share of cores."""
     import dask
     from dask.system import CPU_COUNT
 
     if chosen := dask.config.get("num_workers", None):
         return int(chosen)
     client = _client()
-    return CPU_COUNT if client is None else max(1, sum(client.nthreads().values()))
+    return max(1, CPU_COUNT // joblib_workers() if client is None else sum(client.nthreads().values()))
 
 
-_blas_lock = RLock()  # the garbage collector may close a generator's block inside another's
+_blas_lock = threading.RLock()  # the garbage collector may close a generator's block inside another's
 _blas_limits = ExitStack()
 _blas_blocks = 0
 
@@ -161,8 +189,11 @@ def map_tasks(
 
 
 @cache
-def _shared_threads(workers: int) -> ThreadPoolExecutor:
-    """The allocator keeps freed memory for each thread, so new threads on every call would add up."""
+def _shared_threads(workers: int, caller: int) -> ThreadPoolExecutor:
+    """The allocator keeps freed memory for each thread, so new threads on every call would add up.
+
+    Each thread of a joblib search has only its share of the workers, and so needs a pool of its own.
+    """
     return ThreadPoolExecutor(workers, initializer=_inside_task.set, initargs=(True,))
 
 
@@ -219,15 +250,15 @@ class _Submitter:
     """Hands one call's tasks to the shared threads. After `close`, none of them is running or will start."""
 
     def __init__(self, workers: int) -> None:
-        self.workers = workers
+        self.pool = _shared_threads(workers, _pool_threads().index(threading.current_thread()))
         self.futures: WeakSet[Future[Any]] = WeakSet()
-        self.lock, self.closed = Lock(), False
+        self.lock, self.closed = threading.Lock(), False
 
     def submit(self, task: Callable[..., Any], /, *arguments: Any, **named: Any) -> Future[Any]:
         with self.lock:
             if self.closed:
                 raise CancelledError
-            future = _shared_threads(self.workers).submit(task, *arguments, **named)
+            future = self.pool.submit(task, *arguments, **named)
             self.futures.add(future)
         return future
 

@@ -20,7 +20,7 @@ from bitstore.learners.folds import one_for_each_row
 from bitstore.learners.leaks import check_no_leak
 from bitstore.learners.registry import make_models
 from bitstore.learners.training_data import TrainingData
-from bitstore.matrix import as_array, held, map_blocks, spans
+from bitstore.matrix import BitMatrix, as_array, cached, map_blocks, spans, stop_of
 from bitstore.messages import option, quote
 from bitstore.runtime import Memory, Plan, each_remark_once, map_tasks, tell, track
 from bitstore.runtime.progress import with_remarks
@@ -132,7 +132,7 @@ def evaluate(
 
     results, n_results = Evaluation(), len(compared) * len(widths)
     with track("Evaluating", n_results * trial.n_folds) as advance, each_remark_once():
-        X, plan = held(data.X, plan)
+        X, plan = _read_once(data.X, plan)
         trial = replace(trial, train=replace(data, X=X))
         sheet = _ScoreSheet(trial, segments, plan)
 
@@ -164,6 +164,14 @@ def evaluate(
     return results
 
 
+def _read_once(X: BitMatrix, plan: Plan) -> tuple[BitMatrix, Plan]:
+    """The bits in memory, if they fit in half of what is spare, and the plan that is left."""
+    whole = BitMatrix(X.source, X.rows, range(stop_of(X.nodes)), X.layer, X.origin)
+    if X.in_memory or 2 * whole.nbytes > plan.spare or not (whole := cached(whole, plan)).in_memory:
+        return X, plan
+    return whole[:, X.nodes], plan.holding(whole.nbytes)
+
+
 def _fit_folds(
     runs: list[tuple[Any, "Trial"]], optimize: str | None, plan: Plan
 ) -> Iterator[tuple[Outcomes, float]]:
@@ -179,7 +187,7 @@ def _fit_folds(
     ):
         return (_fit_fold(fold, optimize, plan) for fold in folds)
     # A small booster gains little from a second core, so each fit gets one.
-    share = replace(plan, workers=1, crowding=plan.crowding + plan.spare - plan.spare // workers)
+    share = replace(plan.shared(workers), workers=1)
     return map_tasks(with_remarks(_fit_fold), folds, optimize, share, workers=workers)
 
 

@@ -8,7 +8,7 @@ from hypothesis import given, strategies as st
 from bitstore import BitMatrix, BitstoreError, BudgetError
 from bitstore.matrix import cached, load, map_blocks
 from bitstore.matrix.bitmatrix import _by_chunks
-from bitstore.matrix.sources import ArrayWords, Stacked
+from bitstore.matrix.sources import ArrayWords, Cache
 from bitstore.runtime import Plan
 from tests import sizes
 
@@ -98,8 +98,20 @@ def test_stray_tail_bits_are_masked_and_the_callers_array_is_untouched():
 @given(row_keys, st.integers(1, 39))
 def test_a_cached_head_and_a_lazy_tail_read_as_one(rows, n_head):
     X = lazy()
-    both = BitMatrix(Stacked(ArrayWords(X[:n_head].words()), n_head, X[n_head:]), range(40), range(300))
+    both = BitMatrix(Cache(range(n_head), ArrayWords(X[:n_head].words()), X), range(40), range(300))
     np.testing.assert_array_equal(both[rows, 64:].bits(), BITS[rows][:, 64:])
+
+
+@given(row_keys, st.integers(1, 30), st.booleans())
+def test_a_cache_of_any_size_gives_the_same_rows_and_keeps_ascending_numbers(rows, n_held, ascending):
+    chosen = np.random.default_rng(n_held).permutation(40)[:25]
+    X = lazy()[np.sort(chosen) if ascending else chosen]
+    plan = Plan(10**9, workers=1)
+    held = cached(X, plan.reserve(plan.spare - X.scratch - 2**23 - n_held * (8 * X.n_words + 24), "the rest"))
+    assert held.in_memory == (n_held >= 25)
+    assert np.array_equal(held.source_rows(), X.source_rows()) == ascending
+    picked = np.arange(40)[rows] % 25
+    np.testing.assert_array_equal(held[picked].words(), X[picked].words())
 
 
 def test_a_cache_is_read_once_and_only_when_the_budget_allows():

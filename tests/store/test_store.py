@@ -15,7 +15,7 @@ from numcodecs import Zstd
 import bitstore
 from bitstore import StoreError
 from bitstore.matrix import BitMatrix, map_blocks
-from bitstore.matrix.sources import ArrayWords, Stacked
+from bitstore.matrix.sources import ArrayWords, Cache
 from bitstore.runtime import Plan
 from bitstore.store import is_store
 from bitstore.store.backends.folder import Folder
@@ -216,7 +216,7 @@ def test_bits_are_compressed_only_where_that_saves_a_fifth():
 
 def test_a_pass_asks_for_each_chunk_before_it_reads_it_and_for_no_other(path, hook):
     X = kit.build(kit.frame(200), path, nodes=400).bits[40:, :200]
-    X = BitMatrix(Stacked(ArrayWords(X[:30].words()), 30, X[30:]), range(len(X)), X.nodes)
+    X = BitMatrix(Cache(range(30), ArrayWords(X[:30].words()), X), range(len(X)), X.nodes)
     expected, seen, read = set(), set(), Folder.read
 
     def reading(self, key, limit):
