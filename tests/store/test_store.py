@@ -10,7 +10,6 @@ import pandas as pd
 import pytest
 import zarr
 from hypothesis import given, strategies as st
-from numcodecs import Zstd
 
 import bitstore
 from bitstore import StoreError
@@ -19,7 +18,6 @@ from bitstore.matrix.sources import ArrayWords, Cache
 from bitstore.runtime import Plan
 from bitstore.store import is_store
 from bitstore.store.backends.folder import Folder
-from bitstore.store.format.layout import Grid
 from tests.store import kit
 
 
@@ -202,16 +200,6 @@ def test_every_window_of_rows_and_words_reads_as_in_memory(path, nodes):
         if first < min(last, nodes):
             window = np.s_[top:bottom, first:last]
             np.testing.assert_array_equal(X[window].words(), expected[window].words())
-
-
-def test_bits_are_compressed_only_where_that_saves_a_fifth():
-    grid = Grid("bits", "uint64", (1024, 128), (1024, 128))
-    for zeros, stored_as_it_is in ((13, True), (64, False)):
-        words = np.random.default_rng(0).integers(0, 2**64, grid.chunks, np.uint64)
-        words[:, :zeros] = 0
-        data = grid.encode(words)
-        assert (len(data) >= words.nbytes) == stored_as_it_is
-        assert Zstd().decode(data[:-4]) == words.tobytes()
 
 
 def test_a_pass_asks_for_each_chunk_before_it_reads_it_and_for_no_other(path, hook):

@@ -74,6 +74,10 @@ class WritableFiles(Files, Protocol):
 
     def move(self, key: str, new_key: str) -> None: ...
 
+    def prune(self, keys: Iterable[str]) -> None:
+        """Remove the folders that are empty since the files with these keys have moved."""
+        return
+
     def delete(self, keys: list[str]) -> None: ...
 
     def lock(self) -> AbstractContextManager[Callable[[], None]]:

@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from itertools import accumulate
@@ -100,16 +100,16 @@ class Folder(WritableFiles):
             _advise(file.fileno(), "WILLNEED")
 
     def write(self, key: str, data: bytes, synced: bool = True) -> None:
-        draft = f"{self.drafts}/{uuid4().hex}"
+        draft = self.root / f"{self.drafts}/{uuid4().hex}"
         try:
             with self._as_writer():
-                with (self.root / draft).open("xb") as file:
+                with draft.open("xb") as file:
                     file.write(data)
                     file.flush()
                     (sync_file if synced else _release)(file.fileno())
                 self._rename(draft, key)
         except BaseException:
-            (self.root / draft).unlink(missing_ok=True)
+            draft.unlink(missing_ok=True)
             raise
 
     def sync(self, key: str) -> None:
@@ -127,25 +127,26 @@ class Folder(WritableFiles):
         concurrently(sync, folders, most=min(16, 1 + len(folders) // 8))
 
     def move(self, key: str, new_key: str) -> None:
-        self._check_lock()
         with self._as_writer():
-            self._rename(key, new_key)
-        self._prune([key])
+            self._rename(self._fenced(key), new_key)
 
-    def _rename(self, key: str, new_key: str) -> None:
-        source, target = self._fenced(key), self._fenced(new_key)
-        (self.root / new_key).parent.mkdir(parents=True, exist_ok=True)
-        replace_file(source, target)
+    def _rename(self, source: Path, key: str) -> None:
+        target = self._fenced(key)
+        try:
+            replace_file(source, target)
+        except FileNotFoundError:
+            self._check_lock()
+            os.makedirs(f"{self.root}/{key.rpartition('/')[0]}", exist_ok=True)  # noqa: PTH103
+            replace_file(source, target)
 
     def delete(self, keys: list[str]) -> None:
         self._check_lock()
         for key in keys:
             with suppress(FileNotFoundError):
                 when_unshared(self._fenced(key).unlink)
-        self._prune(keys)
+        self.prune(keys)
 
-    def _prune(self, keys: list[str]) -> None:
-        """Remove the folders that held these keys, where they are empty now."""
+    def prune(self, keys: Iterable[str]) -> None:
         folders = {folder for key in keys for folder in _folders_of(key)}
         for folder in sorted(folders, reverse=True):
             try:

@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache, cached_property, reduce
 from itertools import product
 from typing import Any, Self
 
@@ -28,7 +28,10 @@ NUMBER_TYPES = (
     *("float32", "float64"),
 )
 _LEVEL = 1
-_UNCOMPRESSED = -(2**17)  # zstd's fastest level only frames the bytes.
+_PROBED_BYTES = 2**15
+# A zstd frame's magic number, and a descriptor that announces one segment and 4 bytes for its size.
+_FRAME_START = b"\x28\xb5\x2f\xfd\xa0"
+_BLOCK_BYTES = 2**17
 # Of any bytes that end in their own CRC. Whole bytes, unlike a view of them, are checked without the GIL.
 _CRC_OF_SOUND_DATA = 0x48674BC7
 
@@ -177,9 +180,20 @@ def _codec(name: str, **settings: int) -> Any:
     return numcodecs.get_codec({"id": name, **settings})
 
 
-def _compresses_well(sample: np.ndarray) -> bool:
-    """Saving less than a fifth of the space is not worth slowing every read several times over."""
-    return len(_codec("zstd", level=_LEVEL).encode(sample)) < 0.8 * sample.nbytes
+def _compresses_well(plain: np.ndarray) -> bool:
+    """Unless bytes shrink to about half, zstd takes longer than a disk does for what it saves."""
+    sample = plain[:_PROBED_BYTES]
+    return len(_codec("zstd", level=_LEVEL).encode(sample)) < 0.55 * len(sample)
+
+
+def _uncompressed_frame(plain: np.ndarray) -> Iterator[Any]:
+    """The pieces of a zstd frame that holds these bytes in raw blocks (RFC 8878, section 3.1.1)."""
+    yield _FRAME_START + len(plain).to_bytes(4, "little")
+    for start in range(0, len(plain), _BLOCK_BYTES):
+        block = plain[start : start + _BLOCK_BYTES]
+        is_last = start + len(block) == len(plain)
+        yield (len(block) << 3 | is_last).to_bytes(3, "little")
+        yield block
 
 
 @dataclass(frozen=True)
@@ -262,19 +276,18 @@ class Grid(ChunkLayout):
         return np.ascontiguousarray(values, self.numpy_type)
 
     def encode(self, values: np.ndarray) -> bytes:
-        level = _LEVEL
-        if values.shape != self.chunks:
-            values = self.padded(values)
-        elif self.name == "bits" and not _compresses_well(self.serialise(values[: len(values) // 8 + 1])):
-            level = _UNCOMPRESSED
-        plain = self.serialise(values)
-        if memoryview(plain).nbytes > MAX_CHUNK_BYTES:
+        is_whole = values.shape == self.chunks
+        plain = np.frombuffer(self.serialise(values if is_whole else self.padded(values)), np.uint8)
+        if len(plain) > MAX_CHUNK_BYTES:
             raise StoreError(
                 f"The id column is too long: a store holds {MAX_CHUNK_BYTES // self.chunks[0]:,} bytes "
                 "a row on average. Choose a column of short names or numbers."
             )
-        packed = _codec("zstd", level=level).encode(plain)
-        return packed + google_crc32c.value(packed).to_bytes(4, "little")
+        if self.name == "bits" and is_whole and not _compresses_well(plain):
+            pieces = list(_uncompressed_frame(plain))
+        else:
+            pieces = [_codec("zstd", level=_LEVEL).encode(plain)]
+        return b"".join([*pieces, reduce(google_crc32c.extend, pieces, 0).to_bytes(4, "little")])
 
     def decode(self, data: bytes, into: np.ndarray | None = None) -> np.ndarray:
         """The whole chunk, in `into` if given. Damage raises ValueError, and never inflates past a chunk."""

@@ -512,6 +512,7 @@ class Writer:
             self._sweep(commit, STAGE)
         for keys in (staged.difference(hidden), hidden):
             concurrently(lambda key: files.move(f"{STAGE}/{key}", key), keys, files.concurrency)
+        files.prune([*removed, *(f"{STAGE}/{key}" for key in (*staged, *hidden))])
         if record.layer_file:
             current = {*_ledger_keys(commit), *documents}
             current |= {

@@ -1,0 +1,19 @@
+import numpy as np
+import pytest
+import zarr
+
+from bitstore.store.format.layout import Grid
+from bitstore.store.format.record import metadata_bytes
+
+
+@pytest.mark.parametrize("chunks", [(1, 1), (31, 1), (1024, 16), (1024, 48), (1025, 16), (1024, 128)])
+@pytest.mark.parametrize("n_bits", [2, 48, 64])
+def test_bits_are_compressed_only_where_that_halves_them_and_zarr_reads_both(tmp_path, chunks, n_bits):
+    words = np.random.default_rng(0).integers(0, 2**n_bits, chunks, np.uint64)
+    grid = Grid("bits", "uint64", chunks, chunks)
+    (path := tmp_path / grid.key((0, 0))).parent.mkdir(parents=True)
+    path.write_bytes(data := grid.encode(words))
+    (tmp_path / "bits/zarr.json").write_bytes(metadata_bytes(grid.metadata(), {}))
+    np.testing.assert_array_equal(zarr.open_array(tmp_path / "bits")[:], words)
+    np.testing.assert_array_equal(grid.decode(data), words)
+    assert (len(data) < words.nbytes) == (n_bits == 2 and words.size > 1)
