@@ -90,9 +90,17 @@ class Scratch:
     def read(self, offset: int, into: Into) -> Into:
         """Fill a contiguous array."""
         with self._lock:
+            self._file.flush()  # drops what was read ahead, which a memory map may have changed
             self._file.seek(offset)
             self._file.readinto(into)  # type: ignore[arg-type]
         return into
+
+    def fileno(self) -> int:
+        """The file's descriptor. Asking for it moves to disk what is still in memory."""
+        with self._lock:
+            self._file.rollover()
+            self._file.flush()
+            return self._file.fileno()
 
     def get(self, extent: Extent) -> bytes:
         with self._lock:
