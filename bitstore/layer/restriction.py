@@ -34,6 +34,8 @@ COUNTED_ROWS = 2**17
 NODE_BYTES = 300
 # A learner holds out this share of its latest rows, or some groups, which are here dealt into so many folds.
 LATE_SHARE, GROUP_FOLDS = 0.1, 8
+# So many of a store's first rows must be later than all training rows to count as their future.
+LATER_SHARE = 0.01
 # A column's levels belong to groups if there are nearly as many levels as pairs of a level and a group.
 NESTED_SHARE = 0.95
 
@@ -55,7 +57,7 @@ def restrict(
     """
     if X.layer is None:
         return X, None
-    X = _without_nested_levels(without_hindsight(X, times), groups, plan)
+    X = _without_nested_levels(without_hindsight(X, times, plan), groups, plan)
     layer: Layer = X.layer.prefix(stop_of(X.nodes))
     rows = X.rows if isinstance(X.rows, range) else np.unique(X.rows)
     saw_others, schema = _saw_other_rows(X, len(rows)), layer.schema_for(X.nodes)
@@ -103,19 +105,19 @@ def without_columns(X: BitMatrix, names: Sequence[str]) -> BitMatrix:
     return X[:, ~reads]
 
 
-def without_hindsight(X: BitMatrix, times: np.ndarray | None) -> BitMatrix:
+def without_hindsight(X: BitMatrix, times: np.ndarray | None, plan: Plan) -> BitMatrix:
     """Without the nodes that tell an appended row whether its level occurs at a later time.
 
     The first nodes of a store know only the levels of its first rows. That is the past of the appended rows,
     unless they were appended out of order.
     """
-    if times is None or not (names := _grown_columns(X)):
+    if not (names := _grown_columns(X)) or not (leaks := _reading_levels(X, names)).any():
         return X
-    is_first = X.source_rows() < X.layer.groups[0].summary.n_rows
-    if is_first.all() or not is_first.any():
+    n_first = min(X.layer.groups[0].summary.n_rows, len(X.origin.rows))
+    if (is_first := X.source_rows() < n_first).all():
         return X
-    is_older = times[~is_first] < np.quantile(times[is_first], 1 - LATE_SHARE)
-    if is_older.mean() < LATE_SHARE or not (leaks := _reading_levels(X, names)).any():
+    is_older = times is not None and is_first.any() and _are_older(times[~is_first], times[is_first])
+    if not is_older and (np.count_nonzero(is_first) >= n_first or not _stop_early(X, n_first, plan)):
         return X
     cause = (
         f"Rows were appended that are older than the store's first rows, so the bits of {listing(names)} "
@@ -125,6 +127,30 @@ def without_hindsight(X: BitMatrix, times: np.ndarray | None) -> BitMatrix:
         raise BitstoreError(f"{cause} Build the store again from all the files.")
     tell(f"{cause} The model does not read them. To use them, build the store again from all the files.")
     return X[:, ~leaks]
+
+
+def _are_older(appended: np.ndarray, first: np.ndarray) -> bool:
+    return bool(np.mean(appended < np.quantile(first, 1 - LATE_SHARE)) >= LATE_SHARE)
+
+
+def _stop_early(X: BitMatrix, n_first: int, plan: Plan) -> bool:
+    """Whether these rows end before the store's first rows do, as those of `day < 2024` may.
+
+    Unless the store has a time, any date or number may be one.
+    """
+    whole = X.layer.schema
+    clocks = tuple(c for c in whole.stored if c.is_numeric and whole.time in (None, c.name))
+    if not clocks or whole.row_cells:
+        return False
+    schema, size = replace(whole, columns=clocks, carried=()), max(256, min(4096, 2**20 // len(clocks)))
+    chosen = np.unique(X[spread_rows(len(X), size, 0)].source_rows()), spread_rows(n_first, size, 0)
+    own, first = ([block.numbers for block in X.origin.blocks(schema, rows, plan)] for rows in chosen)
+    if not own:
+        return False
+    # A sample's last value is exceeded by one row in as many as it has.
+    own_cells = np.concatenate(own)
+    least = LATER_SHARE + 10 / np.maximum(1, np.count_nonzero(~np.isnan(own_cells), axis=0))
+    return bool(((np.concatenate(first) > np.fmax.reduce(own_cells)).mean(axis=0) > least).any())
 
 
 def _without_nested_levels(X: BitMatrix, groups: np.ndarray | None, plan: Plan) -> BitMatrix:
@@ -146,7 +172,7 @@ def _without_nested_levels(X: BitMatrix, groups: np.ndarray | None, plan: Plan) 
 def _grown_columns(X: BitMatrix) -> list[str]:
     """The columns to which appended rows have brought many levels."""
     first = X.layer.groups[0]
-    if X.origin is None or not X.origin.own_rows or not X.layer.has_rules or first.summary is None:
+    if not (X.origin and (X.origin.own_rows or X.origin.store) and X.layer.has_rules and first.summary):
         return []
     now = X.layer.schema
     return [

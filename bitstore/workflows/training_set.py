@@ -90,7 +90,7 @@ def training_data(
     data = TrainingData.of(view.bits, values, classes, weights, groups, times, gap=schema.gap * is_own_time)
     # A fold may lack the rows which show that the store is out of order, so all the rows decide.
     return view, replace(
-        data, X=without_hindsight(data.X, data.splitter.times), name=name or target_name(data, y, plan)
+        data, X=without_hindsight(data.X, data.splitter.times, plan), name=name or target_name(data, y, plan)
     )
 
 

@@ -106,6 +106,25 @@ def test_older_rows_that_are_appended_do_not_see_the_first_ones(in_order, tmp_pa
     assert ("customer" in bitstore.train(store, model="boost", times="t").columns_) == in_order
 
 
+@pytest.mark.parametrize("cut", ["in order", "reversed", "interleaved", "reversed, less a row"])
+def test_a_choice_of_early_rows_does_not_see_the_later_first_ones(cut, tmp_path):
+    table = orders(gap=400)
+    is_first = table.index % 2 == 0 if cut == "interleaved" else (table.index < 1500) == (cut == "in order")
+    store = bitstore.append(
+        build(table[is_first], path := tmp_path / "s.zarr", carry="t").location, table[~is_first]
+    )
+    if "less" in cut:
+        store = bitstore.delete(path, "index == 7")
+    end = table.t[1499 if "reversed" in cut else 2000]
+    model = bitstore.train(store, model="boost", where=f"t < {end}")
+    assert ("customer" in model.columns_) == (cut == "in order")
+    assert model.validation_error_ > 0.5 - 2 * NOISE
+    early = store.select(where=f"t < {end}")
+    assert BoostClassifier(max_iter=1).fit(early.bits, early.target).columns_ == model.columns_
+    for rows in (f"t >= {end}", "index % 5 > 0"):
+        assert "customer" in bitstore.train(store, model="boost", where=rows).columns_
+
+
 def test_which_levels_have_nodes_depends_on_the_training_rows_alone():
     table = orders(gap=400)
     bits, rows = RandomLayer().fit_transform(table[["customer"]]), splits(table)["time"]
