@@ -13,6 +13,7 @@ from bitstore.layer.layer import (
     rules_for,
 )
 from bitstore.layer.restriction import restrict, without_columns, without_hindsight
+from bitstore.layer.traces import holds_other_values
 
 __all__ = [
     "DEFAULT_KIND",
@@ -23,6 +24,7 @@ __all__ = [
     "fit_and_encode",
     "fit_layer",
     "former_bits",
+    "holds_other_values",
     "node_directions",
     "restrict",
     "rules_for",

@@ -438,6 +438,51 @@ def test_no_deleted_value_survives(path, tmp_path, way):
     assert bitstore.verify(path).ok
 
 
+@pytest.mark.parametrize("way", ["erase", "compact", "copy", "where"])
+def test_erasure_takes_the_related_rows_that_only_deleted_rows_had(path, tmp_path, way):
+    table, events = sales(0, 120, (0, 30)).replace({"b": "zyzzyva"}), visits(90, (0, 30))
+    events.loc[events.shop == "b", ["shop", "spent", "paid"]] = "zyzzyva", 123456.75, "cheque"
+    shops = SHOPS.replace({"b": "zyzzyva"}).astype(
+        {"town": pd.CategoricalDtype(["Oslo", "Lima", "Bern"], True)}
+    )
+    build(table, path)
+    bitstore.add(path, shops, on="shop", name="shops")
+    bitstore.add(path, events, on="shop", time="at", name="visits")
+    needles = [b"zyzzyva", b"Oslo", b"cheque", b"123456.75"]
+    assert all(holds(path, needle) for needle in needles)
+    if way != "where":
+        bitstore.delete(path, "shop == 'zyzzyva'", erase=way == "erase")
+    if way == "compact":
+        bitstore.delete(path, ids=[table.id[table.shop == "a"].iloc[0]])
+        table = table.drop(table.index[table.shop == "a"][0])
+        bitstore.compact(path, keep=1)
+    elif way != "erase":
+        bitstore.copy(
+            path, path := tmp_path / "copy.zarr", where="shop != 'zyzzyva'" if way == "where" else None
+        )
+    assert [needle for needle in needles if holds(path, needle)] == []
+    # No row has had the shop z, so it stays for those to come.
+    new = sales(500, 6, (30, 32)).assign(shop=["z", "a"] * 3)
+    table = pd.concat([table[table.shop != "zyzzyva"], new], ignore_index=True)
+    store = bitstore.append(path, new)
+    assert store.table()["town"][-6:].tolist() == ["Bern", "Lima"] * 3
+    check(store, table, events, shops.assign(town=shops.town.cat.remove_categories("Oslo")))
+    assert bitstore.verify(path).ok
+
+
+def test_a_plain_deletion_keeps_related_rows_and_erasure_may_empty_a_table(path):
+    table = sales(0, 60, (0, 30), missing=0)
+    build(table, path)
+    bitstore.add(path, SHOPS[:1], on="shop", name="shops")
+    bitstore.add(path, visits(40, (0, 30)).assign(shop="a"), on="shop", time="at", name="visits")
+    bitstore.delete(path, "shop == 'a'")
+    new = sales(500, 2, (30, 31)).assign(shop="a")
+    assert bitstore.append(path, new).table()["area"][-2:].tolist() == [10, 10]
+    assert bitstore.compact(path, keep=1).table()["area"][-2:].tolist() == [10, 10]
+    bitstore.delete(path, "shop == 'a'", erase=True)
+    assert not holds(path, b"Lima") and bitstore.append(path, new).table()["area"].isna().all()
+
+
 @pytest.mark.parametrize("way", ["erase", "copy"])
 def test_no_dropped_column_survives_in_a_related_table(path, tmp_path, way):
     table, events = sales(0, 60, (0, 30)), visits(60, (0, 30))

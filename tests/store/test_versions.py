@@ -306,6 +306,32 @@ def test_a_level_that_was_corrected_away_is_erased_and_late_labels_change_no_bit
     assert bitstore.compact(path, keep=1).version == 4 and traces(path) == []
 
 
+@pytest.mark.parametrize("way", ["compact", "copy"])
+@pytest.mark.parametrize(("column", "value"), [("a", 0.5), ("remark", "it went well"), ("colour", "red")])
+def test_nothing_is_left_of_a_value_that_was_overwritten(path, way, column, value):
+    table = people()[["name", column]].assign(
+        b=FIRST.b[0] + np.arange(90) % 7, y=np.resize(["no", "yes"], 90)
+    )
+    table["name"] = [f"n{row}" for row in range(90)]
+    kit.build(table, path, nodes=None, text="remark" if column == "remark" else None)
+    bitstore.update(path, table[["name"]][10:40].assign(**{column: value}))
+    assert any(key.startswith("layer") for key in traces(path))
+    store = bitstore.compact(path, keep=1) if way == "compact" else bitstore.copy(path, path.with_name("c"))
+    assert traces(Path(store.location)) == []
+
+
+@pytest.mark.parametrize("kind", ["mixed", "pairs", "dense"])
+def test_a_correction_that_leaves_the_layers_values_in_the_table_changes_no_layer(path, kind):
+    table = people().assign(
+        a=np.arange(90) % 9 + 0.1, day=pd.Timestamp(0) + pd.to_timedelta(np.arange(90) % 5, "D")
+    )
+    kit.build(table, path, kind=kind, drop=["office"] + ["remark"] * (kind != "mixed"))
+    names = [name for name in ("name", "a", "day", "remark") if name in bitstore.open(path).columns]
+    store = bitstore.update(path, table[names][1:2].assign(name=table.name[0]))
+    for other in (bitstore.copy(path, path.with_name("c")), bitstore.compact(path, keep=1)):
+        assert other.layer.identities == store.layer.identities
+
+
 @pytest.mark.usefixtures("stopped_clock")
 @pytest.mark.parametrize("keep", [None, 1])
 def test_compact_is_all_or_nothing_and_finishes_when_it_is_run_again(path, tmp_path, keep):

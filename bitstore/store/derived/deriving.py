@@ -1,6 +1,6 @@
 """Bringing a draft's derived columns in line with its rows: for the new rows alone, wherever that will do."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import closing, suppress
 from dataclasses import replace
 
@@ -10,7 +10,7 @@ import pyarrow as pa
 from bitstore.history import History, LateRows, Rows, Summaries, summarise
 from bitstore.messages import quote
 from bitstore.runtime import Plan, locally, map_tasks, tell, track
-from bitstore.schema import Column
+from bitstore.schema import Column, Schema
 from bitstore.store.derived.lookups import LookupTable, key_texts
 from bitstore.store.derived.relations import (
     OwnRows,
@@ -63,14 +63,18 @@ def derive(draft: Draft, plan: Plan, changed: Collection[str] | None = None) -> 
         draft.change(record, (page for name, page in pages.items() if is_whole or name not in held))
 
 
-def drop_unread_columns(draft: Draft, source: Version | Draft) -> None:
-    """Give the draft narrower files for each of the source's related tables that it no longer reads whole."""
+def prune_related(draft: Draft, source: Version, rest: Mapping[str, tuple[Rows, Schema]]) -> None:
+    """Write those of the source's related tables again that lose columns, or are left with `rest`."""
     for relation in relations_of(draft.record):
         if relation.table:
-            theirs, names = related_schema(source, relation), needed_columns(relation, draft.layer.schema)
-            if len(names) < len(theirs.stored):
-                parts = related_rows(source, replace(relation, history=None)).read(names)
-                keep_rows(draft, replace(relation, table=replace(relation.table, sizes=())), parts, theirs)
+            whole = related_rows(source, replace(relation, history=None)), related_schema(source, relation)
+            (rows, theirs), names = (
+                rest.get(relation.name, whole),
+                needed_columns(relation, draft.layer.schema),
+            )
+            if relation.name in rest or len(names) < len(theirs.stored):
+                emptied = replace(relation, table=replace(relation.table, sizes=()))
+                keep_rows(draft, emptied, rows.read(names), theirs)
 
 
 class _Derivation:

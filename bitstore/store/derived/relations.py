@@ -20,6 +20,8 @@ from bitstore.tables import stored_column
 
 NOTE = "relations"
 """The key of the record's note that lists them."""
+DELETED = "deleted"
+"""A related table's file of the keys that only deleted rows had."""
 _STATES = f"{CACHE}history/"
 _OWN_ROWS = 2**16
 
@@ -101,7 +103,7 @@ def relations_of(record: Record) -> list[Relation]:
 
 def with_relations(record: Record, relations: Sequence[Relation]) -> Record:
     """The record with these relations, and without the files that only its former ones had."""
-    kept = {name for relation in relations for name in (*relation.files, *relation.pages)}
+    kept = {name for each in relations for name in (*each.files, each.file(DELETED), *each.pages)}
     files = {n: at for n, at in record.files.items() if n in kept or not n.startswith(("related/", _STATES))}
     notes = record.notes | {NOTE: json.loads(json.dumps([relation.to_json() for relation in relations]))}
     return replace(record, files=files, notes={name: note for name, note in notes.items() if note != []})

@@ -38,7 +38,7 @@ from bitstore.store.format.version import (
     open_version,
 )
 from bitstore.store.format.writer import ChunkWriter, Draft, check_ours, disk_space, writing
-from bitstore.store.operations.job import Change, Job
+from bitstore.store.operations.job import OVERWRITTEN, Change, Job
 from bitstore.store.operations.verifying import chunk_batches, chunk_plan, inspect
 
 
@@ -90,7 +90,7 @@ def copy_version(
         raise StoreError("A copy cannot be its source, lie inside it or hold it. Choose another place.")
     to_zip = isinstance(place, Path) and is_zip(place)
     job: Job
-    if where or without or source.record.deleted_at:
+    if where or without or source.record.deleted_at or _holds_overwritten(source, memory):
         from bitstore.store.operations.erasing import CopyRemains
 
         job = CopyRemains.of(source, where, without, nodes, bits_only, overwrite, Plan.of(memory))
@@ -229,3 +229,11 @@ def _encode_chunk(chunk: tuple[StoredArray[Any] | bytes, ChunkLayout, Index]) ->
     source, layout, index = chunk
     values = source if isinstance(source, bytes) else layout.clip(index, source.chunk(index))
     return layout.key(index), layout.encode(values), layout.checksum(values)
+
+
+def _holds_overwritten(source: Version, memory: Memory | Plan) -> bool:
+    if OVERWRITTEN not in source.record.notes:
+        return False
+    from bitstore.store.operations.erasing import Remains
+
+    return Remains(source, range(source.record.rows), (), Plan.of(memory)).has_unused_values

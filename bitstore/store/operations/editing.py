@@ -18,8 +18,9 @@ from bitstore.messages import listing, option, quote
 from bitstore.runtime import Memory, Plan, tell
 from bitstore.store import ColumnNames, Conditions, Location, Store, View
 from bitstore.store.backends.locations import for_writing
-from bitstore.store.derived.deriving import derive, drop_unread_columns
-from bitstore.store.derived.relations import relations_of, without_derived
+from bitstore.store.derived.deriving import derive, prune_related
+from bitstore.store.derived.orphans import note_deleted_keys
+from bitstore.store.derived.relations import without_derived
 from bitstore.store.format.columns import names_by_group
 from bitstore.store.format.layout import ChunkLayout
 from bitstore.store.format.record import Record
@@ -30,7 +31,7 @@ from bitstore.store.ids import Ids, write_index
 from bitstore.store.joining import Join, RawColumns, with_index_as_column
 from bitstore.store.operations import erasing
 from bitstore.store.operations.inputs import Inputs
-from bitstore.store.operations.job import Change
+from bitstore.store.operations.job import OVERWRITTEN, Change
 from bitstore.store.operations.rewriting import Patch, Rewriter
 from bitstore.store.operations.table_job import InPlaceJob
 from bitstore.store.store import as_names
@@ -71,8 +72,6 @@ def delete(
             tell("No row matches, so none was deleted.")
         elif draft := job.run(writer):
             tell(f"Deleted {job.old.rows - draft.record.rows:,} of {job.old.rows:,} rows.")
-            if tables := [relation.name for relation in relations_of(job.old) if relation.table]:
-                tell(f"The related {listing(tables)} stay(s) whole, with any rows that have the same keys.")
         _finish(writer, erase, "rows", plan)
         return store.open(location)
 
@@ -139,6 +138,9 @@ class Edit(InPlaceJob):
             record = replace(
                 record, notes=record.notes | {erasing.ERASING: [self.digest, self.base.number + 1]}
             )
+        if names := self.changed_columns():
+            names = sorted({*names, *record.notes.get(OVERWRITTEN, ())})
+            record = replace(record, notes=record.notes | {OVERWRITTEN: names})
         settings = replace(record.layer, identity=layer.identity)
         return Change(with_layer(replace(record, layer=settings), layer), layer, set(stale), edits=True)
 
@@ -147,7 +149,7 @@ class Edit(InPlaceJob):
         nodes = range(0) if draft.layer.schema.derived else self.kept_nodes()
         rewriter = Rewriter(draft, self.base, self.kept_rows(), nodes, self.plan, self.patch())
         rewriter.write_values()
-        drop_unread_columns(draft, self.base)
+        prune_related(draft, self.base, {})
         derive(draft, self.plan, self.changed_columns())
         rewriter.write_bits()
         write_index(draft, self.plan)
@@ -243,6 +245,10 @@ class Delete(Edit):
             stale += keys_from(grid, gone[0] // grid.chunks[0])
         record = replace(old, rows=old.rows - len(gone), columns=old.columns and tuple(groups))
         return self.change(record, self.old_layer, stale)
+
+    def write(self, draft: Draft) -> None:
+        super().write(draft)
+        note_deleted_keys(draft, self.base, self.kept_rows(), self.plan)
 
 
 class Drop(Edit):

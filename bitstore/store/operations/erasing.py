@@ -5,7 +5,7 @@ behind hashes would not do, since such values can be guessed. So the layer is fi
 are left. Models keep their own layers, and with them encode the stored columns.
 """
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from typing import Any
@@ -14,16 +14,18 @@ import numpy as np
 import pyarrow as pa
 from xxhash import xxh3_64_hexdigest
 
+from bitstore import history
 from bitstore.errors import StoreError
-from bitstore.layer import Layer, fit_layer
+from bitstore.layer import Layer, fit_layer, holds_other_values
 from bitstore.matrix import Rows
 from bitstore.messages import option
 from bitstore.runtime import Plan, tell
 from bitstore.schema import BOOLEAN_LEVELS, Column, Schema
 from bitstore.store import ColumnNames, Conditions, Store, as_names
 from bitstore.store.backends.files import HASHED
-from bitstore.store.derived.deriving import derive, drop_unread_columns
-from bitstore.store.derived.relations import relations_of, without_derived
+from bitstore.store.derived.deriving import derive, prune_related
+from bitstore.store.derived.orphans import without_orphans
+from bitstore.store.derived.relations import DELETED, related_schema, relations_of, without_derived
 from bitstore.store.format import log
 from bitstore.store.format.columns import StoredColumns, StoredRows
 from bitstore.store.format.record import CACHE, ColumnGroup, Commit, Record, StoredTarget
@@ -32,10 +34,10 @@ from bitstore.store.format.writer import Draft, Writer
 from bitstore.store.ids import write_index
 from bitstore.store.operations.building import under_schema
 from bitstore.store.operations.encoding import Encoding, Pending
-from bitstore.store.operations.job import Change, Forget, Job
+from bitstore.store.operations.job import OVERWRITTEN, Change, Forget, Job
 from bitstore.store.operations.rewriting import Rewriter, read_rows
 from bitstore.store.table import FRAME_ROWS, StoredTable, within
-from bitstore.tables import Table, open_stored, stored_names
+from bitstore.tables import Block, Table, open_stored, stored_names
 
 ERASING = "erasing"
 """The note of a deletion that is to be erased next: its digest and version. A rerun then deletes no more."""
@@ -60,7 +62,7 @@ def erase(writer: Writer, plan: Plan, keep: int = 1) -> None:
     record, oldest = base.record, base.number - keep + 1
     is_due = keep == 1 or (0 < record.deleted_at <= oldest and bool(record.columns))
     job = Erase(base, plan, keep, amends=writer.committed) if record.edited and is_due else None
-    if job and (record.deleted_at or (record.columns and job.remains.has_unused_values)):
+    if job and (record.deleted_at or job.remains.has_unused_values):
         writer.recovered = None  # That was the deletion, whose digest this job shares.
         job.run(writer)
         if keep > 1:
@@ -101,19 +103,35 @@ class Remains:
             check_erasable(source)
         self.without = source.layer.schema.with_dependents([*without, *self._shares_of_lost_classes()])
 
+    @cached_property
+    def related(self) -> dict[str, tuple[history.Rows, Schema]]:
+        """What is left of the related tables that lose rows."""
+        found = {}
+        for relation in relations_of(self.source.record):
+            if relation.table and (rows := without_orphans(self.source, relation, self.rows, self.plan)):
+                found[relation.name] = rows, _with_values_of(rows, related_schema(self.source, relation))
+        return found
+
     def _shares_of_lost_classes(self) -> Iterator[str]:
         """The columns of history that are named after a class which no row has."""
 
         @cache
-        def classes(name: str) -> set[str]:
-            target, codes = self.stored.column(name, self.rows, "classification", self.plan)
-            return {str(target.labels[code]).casefold() for code in np.unique(codes[codes >= 0])}
+        def classes(table: str | None, name: str) -> set[str] | None:
+            labels: Sequence[Any]
+            if table in self.related and (column := self.related[table][1].column(name)).kind == "category":
+                labels = column.levels
+            elif table is None and self.stored.kinds[name] == "category":
+                target, codes = self.stored.column(name, self.rows, "classification", self.plan)
+                labels = [target.labels[code] for code in np.unique(codes[codes >= 0])]
+            else:
+                return None
+            return {str(label).casefold() for label in labels}
 
-        own = (each.history for each in relations_of(self.source.record) if each.history and not each.table)
-        for column in (column for history in own for column in history.columns):
-            has_words = column.level and self.stored.kinds[str(column.source)] == "category"
-            if has_words and str(column.level).casefold() not in classes(column.source):
-                yield column.name
+        for relation in relations_of(self.source.record):
+            for column in relation.history.columns if relation.history else ():
+                left = classes(column.table, column.source) if column.level else None
+                if left is not None and str(column.level).casefold() not in left:
+                    yield column.name
 
     @property
     def changes_history(self) -> bool:
@@ -162,34 +180,41 @@ class Remains:
 
     def _order(self, name: str) -> tuple[str, ...]:
         """The categories of an ordered categorical that occur."""
+        if derived := self.source.layer.schema.derived.get(name):
+            if derived.table in self.related:
+                return self.related[derived.table][1].dtype(str(derived.column)).order
+            return self.source.layer.schema.dtype(name).order
         frames = self.stored.frames([name], self.rows, self.plan) if name in self.stored.kinds else ()
         used = {value for frame in frames for value in frame[name].dropna().unique()}
         return tuple(value for value in self.source.layer.schema.dtype(name).order if value in used)
 
     def _used(self, schema: Schema) -> tuple[Column, ...]:
         """The schema's columns without the levels that no row has. Looked-up ones are their table's."""
-        coded = schema.select(
-            column.name for column in schema.columns if column.levels and not column.derived
-        )
-        is_used = {column.name: np.zeros(len(column.levels) + 2, bool) for column in coded.columns}
-        for block in self.stored.blocks(self.rows, coded, self.plan) if is_used else ():
-            for name, place in coded.code_index.items():
-                is_used[name][block.codes[:, place]] = True
-
-        def pruned(column: Column) -> Column:
-            fixed = BOOLEAN_LEVELS if column.kind == "boolean" else ()
-            pairs = zip(column.levels, is_used.get(column.name, ()), strict=False)
-            levels = tuple(level for level, used in pairs if used or level in fixed)
-            null_means = tuple(level for level in column.null_means if not level or level in levels)
-            return replace(column, levels=levels, null_means=null_means)
-
-        return tuple(column if column.derived else pruned(column) for column in schema.columns)
+        own = schema.select(column.name for column in schema.columns if not column.derived)
+        used = _used_levels(own, lambda coded: self.stored.blocks(self.rows, coded, self.plan))
+        for column in schema.columns:
+            if (derived := column.derived) and not derived.is_summary and derived.table in self.related:
+                theirs = self.related[derived.table][1].column(str(derived.column))
+                used[column.name] = replace(theirs, name=column.name, derived=derived)
+        return tuple(used.get(column.name, column) for column in schema.columns)
 
     @property
     def has_unused_values(self) -> bool:
-        """Whether the store knows a level or a class that no row has, as after a correction."""
+        """Whether the store knows a level, class, word or number that no row has, as after a correction."""
+        if not self.source.record.columns:
+            return False
         old, new, recoded = self.source.layer.schema, self.schema, self.target[1]
-        return new.stored != old.stored or new.dtypes != old.dtypes or recoded is not None
+        is_same = new.stored == old.stored and new.dtypes == old.dtypes and recoded is None
+        return not is_same or self._layer_holds_overwritten
+
+    @cached_property
+    def _layer_holds_overwritten(self) -> bool:
+        record, layer = self.source.record, self.source.layer
+        names = layer.schema.with_dependents(record.notes.get(OVERWRITTEN, ())) - self.without
+        schema = layer.schema.select(column.name for column in layer.schema.columns if column.name in names)
+        if record.layer.borrowed or not (schema.columns and record.columns):
+            return False
+        return holds_other_values(layer, schema, self.stored.blocks(self.rows, schema, self.plan))
 
     @cached_property
     def layer(self) -> tuple[Layer, np.ndarray | None]:
@@ -197,7 +222,7 @@ class Remains:
         old, record = self.source.layer, self.source.record
         layer, nodes = old.without(self.without)
         is_clean = not self.lacks_rows and self.schema.columns == layer.schema.columns
-        if layer.groups and (record.layer.borrowed or is_clean):
+        if layer.groups and (record.layer.borrowed or (is_clean and not self._layer_holds_overwritten)):
             groups = tuple(replace(group, schema=_plain(group.schema)) for group in layer.groups)
             return replace(layer, schema=self.schema, groups=groups), nodes
         n_nodes = None if record.default_nodes == record.nodes and old.kind == "mixed" else record.nodes
@@ -217,7 +242,8 @@ class Remains:
         record = replace(
             old,
             rows=len(self.rows),
-            notes={name: note for name, note in old.notes.items() if name != ERASING},
+            files={name: at for name, at in old.files.items() if not name.endswith(f"/{DELETED}")},
+            notes={name: note for name, note in old.notes.items() if name not in (ERASING, OVERWRITTEN)},
             layer=replace(
                 old.layer, identity=layer.identity, borrowed=old.layer.borrowed and not is_refitted
             ),
@@ -234,7 +260,7 @@ class Remains:
         nodes = np.empty(0, np.int64) if nodes is None else nodes[: draft.record.nodes]
         rewriter = Rewriter(draft, self.source, self.rows, nodes, self.plan)
         rewriter.write_values(self.target[1])
-        drop_unread_columns(draft, self.source)
+        prune_related(draft, self.source, self.related)
         for name, digest in draft.record.files.items():
             if not draft.checksums[HASHED][draft.record.hashed.digests.index(digest)]:
                 draft.keep(name, self.source.file(name))
@@ -253,6 +279,40 @@ class Remains:
             pending = Pending.of(draft, range(draft.record.rows), values=False)
             Encoding(draft, self.plan).from_tables(pending, {0: self.table(draft.layer.schema)})
         write_index(draft, self.plan)
+
+
+def _used_levels(schema: Schema, read: Callable[[Schema], Iterable[Block]]) -> dict[str, Column]:
+    """The schema's columns that have levels, with only those that occur in the blocks."""
+    coded = schema.select(column.name for column in schema.columns if column.levels)
+    is_used = {column.name: np.zeros(len(column.levels) + 2, bool) for column in coded.columns}
+    for block in read(coded) if is_used else ():
+        for name, place in coded.code_index.items():
+            is_used[name][block.codes[:, place]] = True
+
+    def pruned(column: Column) -> Column:
+        fixed = BOOLEAN_LEVELS if column.kind == "boolean" else ()
+        pairs = zip(column.levels, is_used[column.name], strict=False)
+        levels = tuple(level for level, used in pairs if used or level in fixed)
+        null_means = tuple(level for level in column.null_means if not level or level in levels)
+        return replace(column, levels=levels, null_means=null_means)
+
+    return {column.name: pruned(column) for column in coded.columns}
+
+
+def _with_values_of(rows: history.Rows, schema: Schema) -> Schema:
+    """A related table's schema, with only the levels and categories that these rows have."""
+
+    def read(coded: Schema) -> Iterable[Block]:
+        return open_stored(coded, [rows]).batches()
+
+    def order(name: str, known: tuple[str, ...]) -> tuple[str, ...]:
+        used = {str(value) for part in rows.read([name]) for value in part[name].unique().to_pylist()}
+        return tuple(value for value in known if str(value) in used)
+
+    carried = replace(schema, columns=schema.carried, rules=schema.rules.for_carried)
+    used = _used_levels(schema, read) | _used_levels(carried, read)
+    orders = {name: replace(d, order=order(name, d.order)) for name, d in schema.dtypes.items() if d.order}
+    return replace(schema.updated(used.values()), dtypes=schema.dtypes | orders)
 
 
 def _plain(schema: Schema) -> Schema:

@@ -17,6 +17,9 @@ from bitstore.store.format.writer import Draft, Writer
 if TYPE_CHECKING:
     from bitstore.layer import Layer
 
+OVERWRITTEN = "overwritten"
+"""The note that names the columns whose former cells the layer may still hold."""
+
 
 class Change(NamedTuple):
     """What a job will commit."""
