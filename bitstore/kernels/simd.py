@@ -6,14 +6,14 @@ reordered or fused behind the caller's back, so results are the same on every pr
 
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
 
 import numba
 import numpy as np
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba.core import cgutils, types
 from numba.core.caching import FunctionCache
 from numba.core.codegen import get_host_cpu_features
@@ -32,6 +32,8 @@ WIDE = "+avx512f" in _FEATURES
 """Whether there are 32 registers of 512 bits. It sets tile sizes, never results."""
 COUNTS_BITS = "+avx512vpopcntdq" in _FEATURES
 """Whether one instruction counts the bits of such a register. It picks a method, never a result."""
+_AVX2 = "+avx2" in _FEATURES
+_NEON = binding.get_process_triple().startswith(("arm64", "aarch64"))  # macOS may list no features
 
 
 class _KernelCache(FunctionCache):
@@ -114,6 +116,20 @@ def _call(builder: Any, name: str, result: Any, arguments: list[Any]) -> Any:
 def _call_llvm(builder: Any, name: str, vector: Vector, arguments: list[Any], result: Any = None) -> Any:
     suffix = f"v{vector.lanes}{'f' if vector.dtype in types.real_domain else 'i'}{vector.dtype.bitwidth}"
     return _call(builder, f"llvm.{name}.{suffix}", result or arguments[0].type, arguments)
+
+
+def _lanes(builder: Any, vector: Any, chosen: Sequence[int], following: Any = None) -> Any:
+    places = ir.VectorType(cgutils.int32_t, len(chosen))([*chosen])
+    return builder.shuffle_vector(vector, following or vector, places)
+
+
+def _halves(builder: Any, vector: Any) -> list[Any]:
+    half = vector.type.count // 2
+    return [_lanes(builder, vector, range(first, first + half)) for first in (0, half)]
+
+
+def _joined(builder: Any, low: Any, high: Any) -> Any:
+    return _lanes(builder, low, range(2 * low.type.count), high)
 
 
 @intrinsic(prefer_literal=True)
@@ -236,27 +252,20 @@ def ternary(_: Any, a: Any, b: Any, c: Any, table: Any) -> Any:
         return None
 
     def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-        def lanes(one: Any, other: Any, chosen: range) -> Any:
-            return builder.shuffle_vector(one, other, ir.VectorType(cgutils.int32_t, len(chosen))([*chosen]))
-
-        def apply(chosen: range) -> Any:
-            parts = [lanes(vector, vector, chosen) for vector in arguments[:3]]
-            code = cgutils.int32_t(table.literal_value)
-            return _call(builder, "llvm.x86.avx512.pternlog.q.512", parts[0].type, [*parts, code])
-
-        return lanes(apply(range(8)), apply(range(8, 16)), range(16))
+        code = cgutils.int32_t(table.literal_value)
+        halves = (
+            _call(builder, "llvm.x86.avx512.pternlog.q.512", parts[0].type, [*parts, code])
+            for parts in zip(*(_halves(builder, vector) for vector in arguments[:3]), strict=True)
+        )
+        return _joined(builder, *halves)
 
     return a(a, b, c, table), generate
 
 
-def _lanes(builder: Any, vector: Any, chosen: range) -> Any:
-    return builder.shuffle_vector(vector, vector, ir.VectorType(cgutils.int32_t, len(chosen))([*chosen]))
-
-
 def _fold(builder: Any, vector: Any, combine: Callable[[Any, Any], Any]) -> Any:
     """Combine the two halves of a vector until one lane is left. The order is fixed."""
-    while (half := vector.type.count // 2) > 0:
-        vector = combine(_lanes(builder, vector, range(half)), _lanes(builder, vector, range(half, 2 * half)))
+    while vector.type.count > 1:
+        vector = combine(*_halves(builder, vector))
     return builder.extract_element(vector, cgutils.int32_t(0))
 
 
@@ -329,15 +338,20 @@ def pack(_: Any, mask: Any) -> Any:
 
 @intrinsic(prefer_literal=True)
 def unpack(_: Any, word: Any, lanes: Any) -> Any:
-    """The low `lanes` bits of an integer as a mask."""
-    if not isinstance(lanes, types.IntegerLiteral):
+    """The low `lanes` bits of an integer as a mask. Their number is a multiple of 8."""
+    if not isinstance(lanes, types.IntegerLiteral) or lanes.literal_value % 8:
         return None
     mask = Vector(types.boolean, lanes.literal_value)
 
     def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-        return builder.bitcast(
-            builder.trunc(arguments[0], ir.IntType(mask.lanes)), context.get_value_type(mask)
-        )
+        bits = builder.trunc(arguments[0], ir.IntType(mask.lanes))
+        if _AVX2:
+            return builder.bitcast(bits, context.get_value_type(mask))
+        # For NEON, LLVM would make that cast lane by lane. So each lane tests its bit in a copy of its byte.
+        octets = builder.bitcast(bits, ir.VectorType(cgutils.int8_t, mask.lanes // 8))
+        copies = _lanes(builder, octets, [lane // 8 for lane in range(mask.lanes)])
+        own = builder.and_(copies, copies.type([1 << lane % 8 for lane in range(mask.lanes)]))
+        return builder.icmp_unsigned("!=", own, copies.type(None))
 
     return mask(word, lanes), generate
 
@@ -350,8 +364,14 @@ _SET_LANES = np.argsort(
 
 def _permute(builder: Any, vector: Any, lanes: Any) -> Any:
     """`vector[lanes]`, for 8 lanes of 32 bits."""
-    if "+avx2" in _FEATURES:
+    if _AVX2:
         return _call(builder, "llvm.x86.avx2.permd", vector.type, [vector, lanes])
+    if _NEON:  # it looks up bytes, 16 at a time
+        octets = ir.VectorType(cgutils.int8_t, 32)
+        places = builder.add(builder.mul(lanes, lanes.type(0x04040404)), lanes.type(0x03020100))
+        table, halves = (_halves(builder, builder.bitcast(whole, octets)) for whole in (vector, places))
+        found = (_call(builder, "llvm.aarch64.neon.tbl2.v16i8", half.type, [*table, half]) for half in halves)
+        return builder.bitcast(_joined(builder, *found), vector.type)
     result = ir.VectorType(vector.type.element, lanes.type.count)(ir.Undefined)
     for lane in map(cgutils.int32_t, range(lanes.type.count)):
         value = builder.extract_element(vector, builder.extract_element(lanes, lane))

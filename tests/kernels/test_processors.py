@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 SCRIPT = """
@@ -33,20 +34,35 @@ DIGEST = "6e8a22b06eb73b2c15d7993de7e95014fb89d82e54e3d89fc5dec0f28587e597"
 x86 = pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="needs an x86-64 processor")
 
 
-# Numba compiles for its own machine alone, so this hands LLVM the code that it made for plain x86-64.
-FOR_ARM = r"""
-import re
-import llvmlite.binding as llvm
-from bitstore.kernels import hamming as distances, nodes as encoding, trees as growing
+FOR_APPLE_SILICON = """
+from pipelines.apple_silicon import assembly, become_m1, count
 
-llvm.initialize_all_targets()
-llvm.initialize_all_asmprinters()
-machine = llvm.Target.from_triple("aarch64-unknown-linux-gnu").create_target_machine(features="+neon")
-for kernel in (encoding._encode_pairs, encoding.encode_dense, distances.add_by_lookups, growing.grow):
-    code = kernel.inspect_llvm(kernel.signatures[0]).replace("llvm.x86.atomic", "reference_count")
-    code = re.sub(r'^target .*|immarg|"target-(cpu|features)"="[^"]*"', "", code, flags=re.M)
-    module = llvm.parse_assembly(code)
-    print(len(re.findall(r"\bv\d+\.(?:4s|8h)\b", machine.emit_assembly(module))))
+become_m1()
+import numpy as np
+from numba import int32, uint64
+from bitstore.kernels.simd import *
+
+def unpacking(words, cells):
+    for i in range(len(words)):
+        some = load(cells, 64 * i, 64)
+        store(cells, 64 * i, where(unpack(element(words, i), 64), 0, some))
+
+def packing(words, cells):
+    for i in range(len(words)):
+        put(words, i, pack(load(cells, 64 * i, 64) > 0))
+
+def counting(words, cells):
+    for i in range(len(words)):
+        store(words, 16 * i, popcount(load(words, 16 * i, 16)))
+
+def appending(words, cells):
+    end = 0
+    for i in range(len(words)):
+        some = load(cells, 16 * i, 16)
+        end = append(cells, end, some, some > 0)
+
+for function in (unpacking, packing, counting, appending):
+    print(*count(assembly(kernel(function), (uint64[::1], int32[::1]))))
 """
 
 
@@ -70,11 +86,14 @@ def test_the_code_for_avx2_gives_the_same_bits_and_trees(on_host):
 
 
 @x86
-def test_the_code_for_sse2_gives_the_same_bits_and_compiles_to_neon(on_host, tmp_path):
-    settings = {"NUMBA_CPU_NAME": "x86-64", "NUMBA_CPU_FEATURES": "+sse2", "NUMBA_CACHE_DIR": str(tmp_path)}
-    bits, trees, *vector_operands = run(SCRIPT + FOR_ARM, settings)
-    assert [bits, trees] == on_host
-    assert len(vector_operands) == 4 and min(map(int, vector_operands)) > 20
+def test_the_code_for_sse2_gives_the_same_bits_and_trees(on_host):
+    assert run(SCRIPT, {"NUMBA_CPU_NAME": "x86-64", "NUMBA_CPU_FEATURES": "+sse2"}) == on_host
+
+
+def test_masks_stay_in_vectors_on_apple_silicon():
+    counts = np.array(run(FOR_APPLE_SILICON, {}), int).reshape(4, 3)
+    instructions, on_vectors, lane_moves = counts.T
+    assert (on_vectors > instructions / 2).all() and (lane_moves <= 8).all(), counts
 
 
 def test_a_kernel_runs_where_no_folder_can_hold_its_code(tmp_path):
