@@ -2,25 +2,34 @@
 
 A command is timed from the start of its process, as is the peer's script. A function is timed in a process
 that has run it once before. The models differ, so the sides are only checked to write as many rows.
+Run as a module, this prints the saved ratios as one table.
 """
 
+import io
+import os
 import shlex
 import shutil
+import subprocess
+import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import chdir
+from contextlib import chdir, redirect_stderr
 from functools import partial
+from importlib.util import find_spec
+from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from pipelines.benchmark import contest
+from pipelines.benchmark import report
 from pipelines.benchmark.contest import Contest, Job, Later
+from pipelines.measure import RESULTS, print_table
 
 SMALL, LARGE = 2000, 200_000
 # These peers compare all pairs of rows, or explain each row, so their tables are this much shorter.
 QUADRATIC, PER_ROW = 10, 200
+N_APPENDS = 10
 
 
 class Task(NamedTuple):
@@ -54,6 +63,24 @@ X, y = read("table.csv")
 points = scale(pd.get_dummies(X).fillna(0).astype(float))
 """
 SAVED = "X, y = read('table.csv')\nimport joblib\n"
+LANCE = "import lance; table = lance.dataset('changed-table.lance')\n"
+HISTORY = """
+X, y = read("table.csv")
+past = X.filter(like="x").assign(returned=y).iloc[X["placed"].argsort(kind="stable")]
+by_shop, placed = past.groupby(X["shop"]), X["placed"][past.index].groupby(X["shop"])
+count = by_shop.cumcount()
+last, mean = by_shop.shift().add_prefix("last "), (by_shop.cumsum() - past).div(count, axis=0)
+X = X.assign(count=count, since=placed.diff()).join([last, mean.add_prefix("mean ")])
+"""
+SCORES = "['accuracy', 'balanced_accuracy', 'roc_auc', 'neg_log_loss', 'f1', 'average_precision']"
+FOLDED = "import lightgbm; from sklearn import metrics as m, model_selection as s\n" + (
+    "model, (X, y) = lightgbm.LGBMClassifier(verbose=-1), read('table.csv')\n"
+)
+UNPACKED = """
+import numpy as np, zarr
+words = zarr.open_group("table.zarr", mode="r")["bits"][:]
+bits = np.unpackbits(words.view(np.uint8), axis=1, bitorder="little")
+"""
 
 TASKS = {
     "build": Task(
@@ -61,6 +88,18 @@ TASKS = {
         "build('table.csv', 'out.zarr', 'returned', id='order')",
         "pandas and LightGBM's Dataset",
         READ + "X, y = read('table.csv')" + BINNED,
+    ),
+    "build from stdin": Task(
+        "build - --target returned --id order -o out.zarr",
+        "build('-', 'out.zarr', 'returned', id='order')",
+        "pandas and LightGBM's Dataset",
+        READ + "import sys; X, y = read(sys.stdin.buffer)" + BINNED,
+    ),
+    "build --time": Task(
+        "build table.csv --target returned --id order --time placed --entity shop -o out.zarr",
+        "build('table.csv', 'out.zarr', 'returned', id='order', time='placed', entity='shop')",
+        "pandas and LightGBM's Dataset",
+        READ + HISTORY + BINNED,
     ),
     "info": Task(
         "info table.zarr",
@@ -71,24 +110,64 @@ TASKS = {
     "show": Task(
         "show table.zarr -o out.csv",
         "show('table.zarr', 'out.csv')",
-        "pandas, from Parquet",
-        "import pandas; pandas.read_parquet('table.parquet').to_csv('out.csv', index=False)",
+        "DuckDB, from Parquet",
+        "import duckdb; duckdb.read_parquet('table.parquet').write_csv('out.csv')",
     ),
     "append": Task(
-        "append grown.zarr new.csv",
-        "append('grown.zarr', 'new.csv')",
+        "append changed-table.zarr new.csv",
+        "append('changed-table.zarr', 'new.csv')",
         "pandas and LightGBM's Dataset, again",
         READ + "X, y = map(pd.concat, zip(read('table.csv'), read('new.csv')))" + BINNED,
     ),
     "add": Task(
-        "add grown.zarr column.csv",
-        "add('grown.zarr', 'column.csv')",
+        "add changed-table.zarr column.csv",
+        "add('changed-table.zarr', 'column.csv')",
         "pandas and LightGBM's Dataset, again",
         READ + "X, y = read('table.csv'); X = X.join(pd.read_csv('column.csv', index_col='order'))" + BINNED,
     ),
+    "add --on": Task(
+        "add changed-table.zarr shops.csv --on shop",
+        "add('changed-table.zarr', 'shops.csv', on='shop')",
+        "pandas and LightGBM's Dataset, again",
+        READ + "X, y = read('table.csv')\n"
+        "shops = pd.read_csv('shops.csv', index_col='shop', dtype={'region': 'category'})\n"
+        "X = X.join(shops, on='shop').astype({'shop': 'category'})" + BINNED,
+    ),
+    "update": Task(
+        "update changed-table.zarr late.csv",
+        "update('changed-table.zarr', 'late.csv')",
+        "Lance",
+        LANCE + "import pyarrow as pa, pyarrow.csv; late = pa.csv.read_csv('late.csv')\n"
+        "late = late.cast(pa.schema(map(table.schema.field, late.column_names)))\n"
+        "table.merge_insert('order').when_matched_update_all().execute(late)",
+    ),
+    "delete": Task(
+        "delete changed-table.zarr --where 'x5 > 2.326'",
+        "delete('changed-table.zarr', 'x5 > 2.326')",
+        "Lance",
+        LANCE + "table.delete('x5 > 2.326')",
+    ),
+    "drop": Task(
+        "drop changed-table.zarr x5",
+        "drop('changed-table.zarr', 'x5')",
+        "Lance",
+        LANCE + "table.drop_columns(['x5'])",
+    ),
+    "versions": Task(
+        "versions aged.zarr",
+        "versions('aged.zarr')",
+        "Lance",
+        "import lance; lance.dataset('aged.lance').versions()",
+    ),
+    "compact": Task(
+        "compact changed-aged.zarr",
+        "compact('changed-aged.zarr')",
+        "Lance",
+        "import lance; lance.dataset('changed-aged.lance').optimize.compact_files()",
+    ),
     "widen": Task(
-        "widen grown.zarr --nodes 8192",
-        "widen('grown.zarr', nodes=8192)",
+        "widen changed-table.zarr --nodes 8192",
+        "widen('changed-table.zarr', nodes=8192)",
         "a new build",
         "import bitstore; bitstore.build('table.csv', 'out.zarr', 'returned', id='order', nodes=8192)",
     ),
@@ -104,6 +183,15 @@ TASKS = {
         "copy('table.zarr', 'out.zip')",
         "zipfile, tested",
         "import shutil, zipfile; zipfile.ZipFile(shutil.make_archive('out', 'zip', 'table.zarr')).testzip()",
+    ),
+    "copy --where": Task(
+        "copy table.zarr out.zarr --where 'x5 > 0'",
+        "copy('table.zarr', 'out.zarr', where='x5 > 0')",
+        "pandas on Parquet, and LightGBM's Dataset",
+        "import pandas as pd; X = pd.read_parquet('table.parquet', filters=[('x5', '>', 0)])\n"
+        "X.to_parquet('out.parquet'); y = X.pop('returned')\n"
+        "X = X.drop(columns='order').astype({'shop': 'category', 'channel': 'category', 'placed': 'int64'})"
+        + BINNED,
     ),
     "train": Task(
         "train table.zarr -o out.model",
@@ -126,9 +214,25 @@ TASKS = {
         "evaluate table.zarr --model boost",
         "evaluate('table.zarr', 'boost')",
         "LightGBM",
-        READ + "import lightgbm; from sklearn.model_selection import cross_validate\n"
-        "cross_validate(lightgbm.LGBMClassifier(verbose=-1), *read('table.csv'), scoring=['accuracy', "
-        "'balanced_accuracy', 'roc_auc', 'neg_log_loss', 'f1', 'average_precision'])",
+        READ + FOLDED + f"s.cross_validate(model, X, y, scoring={SCORES})",
+        QUADRATIC,
+    ),
+    "evaluate --try": Task(
+        "evaluate table.zarr --model boost --try learning_rate=0.05,0.1",
+        "evaluate('table.zarr', 'boost', try_={'learning_rate': [0.05, 0.1]})",
+        "LightGBM",
+        READ + FOLDED + "grid = {'learning_rate': [0.05, 0.1]}\n"
+        f"s.GridSearchCV(model, grid, scoring={SCORES}, refit=False).fit(X, y)",
+        QUADRATIC,
+    ),
+    "evaluate --by": Task(
+        "evaluate table.zarr --model boost --by channel",
+        "evaluate('table.zarr', 'boost', by='channel')",
+        "LightGBM",
+        READ + FOLDED + "X['p'] = s.cross_val_predict(model, X, y, method='predict_proba')[:, 1]\n"
+        "for p in [X['p'], *dict(iter(X.groupby('channel')['p'])).values()]:\n"
+        "    [f(y[p.index], p) for f in (m.roc_auc_score, m.log_loss, m.average_precision_score)]\n"
+        "    [f(y[p.index], p > 0.5) for f in (m.accuracy_score, m.balanced_accuracy_score, m.f1_score)]",
         QUADRATIC,
     ),
     "predict": Task(
@@ -161,6 +265,13 @@ TASKS = {
         "X = X.sample(min(2000, len(X)), random_state=0)\n"
         "permutation_importance(model, X, y[X.index], scoring='neg_log_loss')",
     ),
+    "explain --effect": Task(
+        "explain boost.model new.csv --effect x0",
+        "explain('boost.model', 'new.csv', effect='x0')",
+        "LightGBM and scikit-learn",
+        READ + LOADED + "from sklearn.inspection import partial_dependence\n"
+        "partial_dependence(model, X.sample(min(2000, len(X)), random_state=0), 'x0', grid_resolution=20)",
+    ),
     "cluster": Task(
         "cluster table.zarr -k 5 -o out.csv",
         "cluster('table.zarr', 5, 'out.csv')",
@@ -188,13 +299,40 @@ TASKS = {
         "pd.DataFrame({'distance': far.ravel(), 'returned': y.iloc[near.ravel()]}).to_csv('out.csv')",
         QUADRATIC,
     ),
-    "export": Task(
+    "export .npy": Task(
         "export table.zarr -o out.npy",
         "export('table.zarr', 'out.npy')",
         "Zarr and NumPy",
-        "import numpy as np, zarr; words = zarr.open_group('table.zarr', mode='r')['bits'][:]\n"
-        "np.save('out.npy', np.unpackbits(words.view(np.uint8), axis=1, bitorder='little'))",
+        UNPACKED + "np.save('out.npy', bits)",
         QUADRATIC,
+    ),
+    "export .parquet": Task(
+        "export table.zarr -o out.parquet",
+        "export('table.zarr', 'out.parquet')",
+        "Zarr and pyarrow",
+        UNPACKED + "import pyarrow as pa, pyarrow.parquet as pq\n"
+        "table = pa.table({f'node_{at}': node for at, node in enumerate(bits.view(bool).T.copy())})\n"
+        "pq.write_table(table, 'out.parquet', compression='zstd', write_statistics=False)",
+        QUADRATIC,
+    ),
+    "export .libsvm": Task(
+        "export table.zarr -o out.libsvm",
+        "export('table.zarr', 'out.libsvm')",
+        "Zarr and NumPy",
+        UNPACKED + "entries = np.array([b' %d:1' % (at + 1) for at in range(bits.shape[1])])\n"
+        "with open('out.libsvm', 'wb') as file:\n"
+        "    for row in bits.view(bool):\n"
+        "        file.write(b'0%b\\n' % entries[row].tobytes().replace(b'\\0', b''))",
+        QUADRATIC,
+    ),
+    "export .onnx": Task(
+        "export boost.model -o out.onnx",
+        "export('boost.model', 'out.onnx')",
+        "onnxmltools",
+        "import joblib, onnxmltools; from onnxmltools.convert.common.data_types import FloatTensorType\n"
+        "model = joblib.load('lightgbm.joblib')\n"
+        "inputs = [('X', FloatTensorType([None, model.n_features_]))]\n"
+        "onnxmltools.utils.save_model(onnxmltools.convert_lightgbm(model, initial_types=inputs), 'out.onnx')",
     ),
 }
 
@@ -217,32 +355,48 @@ def orders(n_rows: int, seed: int) -> Any:
 
 
 def prepare(cache: Path, n_rows: int, folder: Path) -> None:
-    """The tables, the store and the models of each size are made once, and copied for each contest."""
-    import bitstore
-
+    """The tables, the stores and the models of each size are made once, and linked into each contest."""
     if not (made := cache / str(n_rows)).exists():
         made.mkdir()
         with chdir(made):
-            table = orders(n_rows, 0)
-            table.to_csv("table.csv", index=False)
-            table.to_parquet("table.parquet")
-            orders(max(100, n_rows // 2), 1).to_csv("new.csv", index=False)
-            table[["order"]].assign(extra=table["x3"] * table["x4"]).to_csv("column.csv", index=False)
-            table[["order", "returned"]][::10].to_csv("few.csv", index=False)
-            bitstore.train(
-                bitstore.build("table.csv", "table.zarr", "returned", id="order"),
-                "boost.model",
-                model="boost",
-            )
-            exec(TASKS["train boost"].script.replace("out.model", "lightgbm.joblib"), {})
-    shutil.copytree(made, folder, dirs_exist_ok=True)
+            _write_inputs(n_rows)
+    shutil.copytree(made, folder, dirs_exist_ok=True, copy_function=os.link)
     tidy(folder)
 
 
+def _write_inputs(n_rows: int) -> None:
+    import lance
+    import pandas as pd
+
+    import bitstore
+
+    table = orders(n_rows, 0)
+    table.to_csv("table.csv", index=False)
+    table.to_parquet("table.parquet")
+    orders(max(100, n_rows // 2), 1).to_csv("new.csv", index=False)
+    table[["order"]].assign(extra=table["x3"] * table["x4"]).to_csv("column.csv", index=False)
+    table[["order", "returned"]][::10].to_csv("few.csv", index=False)
+    table[["order"]].assign(returned=1 - table["returned"])[::100].to_csv("late.csv", index=False)
+    shops = {"shop": table["shop"].unique(), "area": np.arange(40) * 7.5, "region": list("NESW") * 10}
+    pd.DataFrame(shops).to_csv("shops.csv", index=False)
+    bitstore.train(
+        bitstore.build("table.csv", "table.zarr", "returned", id="order"), "boost.model", model="boost"
+    )
+    exec(TASKS["train boost"].script.replace("out.model", "lightgbm.joblib"), {})
+    lance.write_dataset(table, "table.lance")
+    for kind in ("zarr", "lance"):
+        shutil.copytree(f"table.{kind}", f"aged.{kind}", copy_function=os.link)
+    for day in range(N_APPENDS):
+        bitstore.append("aged.zarr", more := orders(100, 2 + day))
+        lance.write_dataset(more, "aged.lance", mode="append")
+
+
 def tidy(folder: Path) -> None:
-    for path in (*folder.glob("out*"), *folder.glob("grown.zarr")):
+    """A job that changes a store gets a fresh copy. No format changes a file in place, so links serve."""
+    for path in (*folder.glob("out*"), *folder.glob("changed-*")):
         shutil.rmtree(path) if path.is_dir() else path.unlink()
-    shutil.copytree(folder / "table.zarr", folder / "grown.zarr")
+    for path in (*folder.glob("*.zarr"), *folder.glob("*.lance")):
+        shutil.copytree(path, folder / f"changed-{path.name}", copy_function=os.link)
 
 
 def _rows_written(folder: Path) -> Later:
@@ -251,7 +405,10 @@ def _rows_written(folder: Path) -> Later:
 
 def in_new_process(arguments: list[str], folder: Path) -> Job:
     def job() -> Later:
-        contest.command(*arguments)(folder)()
+        with (folder / "table.csv").open() as stdin:
+            subprocess.run(
+                [sys.executable, *arguments], cwd=folder, stdin=stdin, capture_output=True, check=True
+            )
         return _rows_written(folder)
 
     return job
@@ -259,33 +416,60 @@ def in_new_process(arguments: list[str], folder: Path) -> Job:
 
 def in_this_process(code: str, folder: Path) -> Job:
     def job() -> Later:
-        with chdir(folder):
+        with chdir(folder), Path("table.csv").open() as sys.stdin, redirect_stderr(io.StringIO()):
             exec(code, {})
         return _rows_written(folder)
 
     return job
 
 
+def _sizes(task: Task) -> tuple[int, int]:
+    return SMALL if task.large_share < PER_ROW else SMALL // 10, max(SMALL, LARGE // task.large_share)
+
+
+def _name(task: str, n_rows: int, way: str) -> str:
+    return f"{task}, {n_rows:,} rows, {way}"
+
+
 def contests(quick: bool) -> Iterator[Contest]:
     with tempfile.TemporaryDirectory() as cache:
         for name, task in [("score", TASKS["score"])] if quick else TASKS.items():
-            small = SMALL if task.large_share < PER_ROW else SMALL // 10
-            for n_rows in [200] if quick else (small, max(SMALL, LARGE // task.large_share)):
-                function = {
-                    "bitstore": partial(in_this_process, f"import bitstore; bitstore.{task.function}"),
-                    task.peer: partial(in_this_process, task.script),
-                }
-                command = {
-                    "bitstore": partial(in_new_process, ["-m", "bitstore", *shlex.split(task.command)]),
-                    task.peer: partial(in_new_process, ["-c", task.script]),
-                }
+            if task.peer == "onnxmltools" and not find_spec(task.peer):
+                continue
+            function = {
+                "bitstore": partial(in_this_process, f"import bitstore; bitstore.{task.function}"),
+                task.peer: partial(in_this_process, task.script),
+            }
+            command = {
+                "bitstore": partial(in_new_process, ["-m", "bitstore", *shlex.split(task.command)]),
+                task.peer: partial(in_new_process, ["-c", task.script]),
+            }
+            for n_rows in [200] if quick else _sizes(task):
                 for way, sides in (("function", function), ("command", command))[: 1 if quick else 2]:
-                    ready = partial(prepare, Path(cache), n_rows)
+                    is_brief = way == "function" and n_rows == _sizes(task)[0]
                     yield Contest(
-                        f"{name}, {n_rows:,} rows, {way}",
-                        ready,
+                        _name(name, n_rows, way),
+                        partial(prepare, Path(cache), n_rows),
                         sides,
                         tidy=tidy,
                         threads=2,
-                        rounds=1 if quick else 3,
+                        rounds=3 if is_brief else 1,
+                        shares_processes=True,
                     )
+
+
+def _ratios(name: str, task: Task) -> Iterator[str]:
+    for n_rows, way in product(_sizes(task), ("function", "command")):
+        result = report.Saved(RESULTS / "benchmark", False).read(_name(name, n_rows, way))
+        ratio = result and float(f"{report.ratio(result, result['sides'][1]):.2g}")
+        yield f"{ratio:g}×" if ratio else ""
+
+
+if __name__ == "__main__":
+    print_table(
+        ["job", "peer", "small: Python", "command", "large: Python", "command", "large rows"],
+        (
+            [f"`{name}`", task.peer, *_ratios(name, task), f"{_sizes(task)[1]:,}"]
+            for name, task in TASKS.items()
+        ),
+    )

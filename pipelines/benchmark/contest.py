@@ -8,7 +8,7 @@ from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 from multiprocessing import get_context
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -51,6 +51,8 @@ class Contest:
     """Clears what a run leaves in the folder, untimed."""
     threads: int = 1
     rounds: int = 5
+    shares_processes: bool = False
+    """Whether the sides reuse the processes of earlier contests, with their imports and their peak memory."""
 
 
 class Timing(NamedTuple):
@@ -70,15 +72,20 @@ def _command(arguments: list[str], folder: Path) -> Job:
 def hold(contest: Contest) -> tuple[dict[str, Timing], Any]:
     """Each side's timing, and our answer once the peers' are found to agree with it.
 
-    A side has a process of its own, so that its peak memory is its own. A first, untimed run fills the
-    caches. Then the sides take turns, so that a slow minute slows them all.
+    A side has a process of its own, so that its peak memory is its own. The sides take turns, so that a slow
+    minute slows them all. There is one extra round, and each side's slowest is left out: as a rule that is
+    the first, which fills the caches.
     """
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        with _process(contest.threads) as helper:
-            helper.submit(contest.prepare, folder).result()
         sides = contest.sides | contest.limits
-        processes = {name: stack.enter_context(_process(contest.threads)) for name in sides}
+        if contest.shares_processes:
+            _shared(contest.threads, None).submit(contest.prepare, folder).result()
+            processes = {name: _shared(contest.threads, place) for place, name in enumerate(sides)}
+        else:
+            with _process(contest.threads) as helper:
+                helper.submit(contest.prepare, folder).result()
+            processes = {name: stack.enter_context(_process(contest.threads)) for name in sides}
         runs: dict[str, list[tuple[float, int, Any]]] = {name: [] for name in sides}
         for turn in range(contest.rounds + 1):
             for name, side in sides.items():
@@ -87,8 +94,9 @@ def hold(contest: Contest) -> tuple[dict[str, Timing], Any]:
     ours, *peers = (runs[name][-1][2] for name in contest.sides)
     for theirs in peers:
         contest.agree(ours, theirs)
-    timings = {name: Timing([seconds for seconds, *_ in run[1:]], run[-1][1]) for name, run in runs.items()}
-    return timings, ours
+    peaks = {name: 0 if contest.shares_processes else run[-1][1] for name, run in runs.items()}
+    kept = {name: sorted(seconds for seconds, *_ in run)[:-1] for name, run in runs.items()}
+    return {name: Timing(kept[name], peaks[name]) for name in sides}, ours
 
 
 def _process(threads: int) -> ProcessPoolExecutor:
@@ -98,6 +106,11 @@ def _process(threads: int) -> ProcessPoolExecutor:
     return ProcessPoolExecutor(1, context, initializer=_hold_to, initargs=(threads,))
 
 
+@cache
+def _shared(threads: int, place: int | None) -> ProcessPoolExecutor:
+    return _process(threads)
+
+
 def _hold_to(threads: int) -> None:
     os.environ.update(dict.fromkeys(_THREAD_SETTINGS, str(threads)))
     threadpool_limits(threads)  # for the libraries that are loaded already
@@ -105,14 +118,14 @@ def _hold_to(threads: int) -> None:
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:threads])
 
 
-_job: Job | None = None
+_jobs: dict[Path, Job] = {}
 
 
 def _run(side: Side, folder: Path, last: bool) -> tuple[float, int, Any]:
     """The job's seconds, the peak memory of this process or of its commands, and the last run's answer."""
-    global _job
-    _job = _job or side(folder)
-    answer, seconds = timed(_job)
+    if folder not in _jobs:
+        _jobs[folder] = side(folder)
+    answer, seconds = timed(_jobs[folder])
     peak = peak_bytes(children=True)
     if last and isinstance(answer, Later):
         answer = answer.collect()

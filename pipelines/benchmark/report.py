@@ -61,7 +61,7 @@ def _rows(result: Result) -> Iterator[list[str]]:
             f"{100 * (max(side['seconds']) - min(side['seconds'])) / median:.0f} %",
             f"{float(f'{amount / median:.3g}'):,g} {unit}/s" if amount else "",
             f"**{speed}**" if number else "",
-            "" if side["limit"] else f"{side['peak_bytes'] / 1e6:,.0f}",
+            "" if side["limit"] or not side["peak_bytes"] else f"{side['peak_bytes'] / 1e6:,.0f}",
         ]
 
 
