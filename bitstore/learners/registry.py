@@ -75,8 +75,11 @@ OTHER_CLASSES = (
 
 def model_names() -> str:
     """The names in a sentence, for the help."""
-    *others, last = MODELS
-    return f"{', '.join(others)} or {last}"
+    default, quick, *others, last = MODELS
+    return (
+        f"{default}, the most accurate, or {quick}, which is several times quicker. There are also "
+        f"{', '.join(others)} and {last}"
+    )
 
 
 def find_model(name: str) -> NamedModel:

@@ -126,11 +126,13 @@ def test_prediction_refuses_a_missing_column_and_another_layer():
 
 
 def test_the_demo():
-    lines = [line.split() for line in run("demo").out.splitlines()]
-    errors = [float(line[1].rstrip("%;")) for line in lines if line[:1] == ["error"]]
-    assert len(errors) == 3 and errors[0] < 4 and max(errors) < 10
-    true, predicted = (line[1:] for line in lines if line[:1] in (["true"], ["predicted"]))
-    assert sum(map(str.__eq__, true, predicted)) >= 9
+    text = run("demo").out
+    lines = [line.split() for line in text.splitlines()]
+    losses = [
+        float(line.split()[-3]) for line in text.splitlines() if line.startswith(("bitstore", "CatBoost"))
+    ]
+    assert len(losses) >= 2 and losses[0] < 0.98 * min(losses[1:])
+    assert ["4", "delete", "19,983"] in lines and sum(line[:1] in (["new1"], ["new3"]) for line in lines) == 2
 
 
 QUICK_LINES = """
