@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
+from dataclasses import dataclass
 from functools import wraps
 from typing import Any, Protocol, TypeVar
 
@@ -31,25 +32,37 @@ class Listener:
         pass
 
 
+@dataclass(eq=False)
+class _Bar:
+    label: str
+    total: float | None
+    done: float = 0.0
+    note: str = ""
+
+    def to_html(self) -> str:
+        state = f' value="{self.done}" max="{self.total}"' if self.total else ""
+        return f"<div><progress{state}></progress> {html.escape(f'{self.label} {self.note}')}</div>"
+
+
 class _NotebookBars:
     """The running jobs of a notebook's cell, as one HTML output that appears after a delay."""
 
     DELAY, INTERVAL = 1.0, 0.25
 
     def __init__(self) -> None:
-        self.bars: list[list[Any]] = []
+        self.bars: list[_Bar] = []
         self.handle: Any = None
         self.due = 0.0
 
     @contextmanager
     def track(self, label: str, total: float | None) -> Iterator[Advance]:
-        bar: list[Any] = [label, total, 0.0, ""]
+        bar = _Bar(label, total)
         if not self.bars:
             self.due = time.monotonic() + self.DELAY
         self.bars.append(bar)
 
         def advance(amount: float = 1, note: str = "") -> None:
-            bar[2:] = bar[2] + amount, note or bar[3]
+            bar.done, bar.note = bar.done + amount, note or bar.note
             if time.monotonic() >= self.due:
                 self._draw()
 
@@ -62,7 +75,7 @@ class _NotebookBars:
             timer.cancel()
             if total is None:
                 timer.join()
-            self.bars = [other for other in self.bars if other is not bar]
+            self.bars.remove(bar)
             if not self.bars and self.handle:
                 self._draw()
                 self.handle = None
@@ -70,13 +83,7 @@ class _NotebookBars:
     def _draw(self) -> None:
         from IPython.display import display
 
-        lines = (
-            "<div><progress{}></progress> {}</div>".format(
-                f' value="{done}" max="{total}"' if total else "", html.escape(f"{label} {note}")
-            )
-            for label, total, done, note in self.bars
-        )
-        content = {"text/html": "".join(lines), "text/plain": ""}
+        content = {"text/html": "".join(bar.to_html() for bar in tuple(self.bars)), "text/plain": ""}
         if self.handle:
             self.handle.update(content, raw=True)
         else:
