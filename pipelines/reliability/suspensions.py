@@ -90,10 +90,11 @@ def files_of(location: Location) -> dict[str, bytes | None]:
 
 
 def check_suspensions(folder: Path, wanted: int) -> Counter[str]:
-    """Half of the writers are in S3 and half in a folder."""
+    """Every job has its turn, in S3 and in a folder. Those that replace committed files come first."""
     jobs, random, tally = Jobs(folder, rows=1_300), np.random.default_rng(2), Counter[str]()
     jobs.build(start := folder / "start")
     firsts, numbers, steps = jobs.changes(), count(), dict[tuple[str, str], int]()
+    names = sorted(firsts, key=lambda name: name not in ("update", "delete", "drop"))
 
     @cache
     def outcome(*sequence: Job) -> object:
@@ -138,7 +139,7 @@ def check_suspensions(folder: Path, wanted: int) -> Counter[str]:
             return ["writers", where, name, verdict, *["had committed"] * had_committed]
 
         while (number := tally["writers"]) < wanted:
-            name = list(firsts)[number // 2 % len(firsts)]
+            name = names[(number + number // len(names)) % len(names)]
             second = jobs.overwrite_other if random.random() < 0.3 else jobs.append_other
             tally.update(trial(("in S3", "in a folder")[number % 2], name, firsts[name], second))
     return tally
