@@ -112,6 +112,8 @@ class Budget:
     """The column's features in earlier groups. If it has any, only values new to them get nodes."""
     is_small_batch: bool = False
     """Whether the rows are few beside those of the earlier groups."""
+    least_step: float = SMALL_STEP
+    """By what share of its width such rows must be past a range to get cuts."""
     was_empty: bool = False
     """Whether the column was empty in the rows of those groups."""
 

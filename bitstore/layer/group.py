@@ -137,5 +137,6 @@ def features_from_record(
     return tuple(features)
 
 
+@cache
 def _pool_types() -> list[str]:
     return sorted({dtype for kind in Feature.kinds.values() for dtype in kind.array_types.values()})

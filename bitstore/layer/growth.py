@@ -79,7 +79,9 @@ def for_new_columns(
     return replace(group, schema=schema.select(names), n_nodes=64 * max(1, words_for(group.n_nodes)))
 
 
-def for_new_values(groups: Sequence[NodeGroup], table: Table, plan: Plan) -> NodeGroup | None:
+def for_new_values(
+    groups: Sequence[NodeGroup], table: Table, plan: Plan, least_step: float
+) -> NodeGroup | None:
     """Nodes for what the table's rows hold and no group tells apart; None if there is too little of it."""
     known: dict[str, list[Feature]] = {}
     for feature in (feature for group in groups for feature in group.features):
@@ -89,7 +91,9 @@ def for_new_values(groups: Sequence[NodeGroup], table: Table, plan: Plan) -> Nod
     # The new rows get the share of a column's nodes that they would have in a layer fitted on all rows.
     n_old = sum(g.summary.n_rows if g.summary else table.n_rows for g in groups)
     budget, share = budget_for(columns, table.schema.rules), table.n_rows / (table.n_rows + n_old)
-    partial_budget = replace(budget.times(max(SMALL_STEP, share)), is_small_batch=share < SMALL_STEP)
+    partial_budget = replace(
+        budget.times(max(SMALL_STEP, share)), is_small_batch=share < SMALL_STEP, least_step=least_step
+    )
     empty = {column.name for group in groups for column in group.schema.columns if column.is_empty}
     fitted: list[Fitted] = []
     for column in columns:

@@ -13,14 +13,14 @@ from bitstore.errors import BitstoreError, LayerMismatchError
 from bitstore.kernels.nodes import NO_COLUMN
 from bitstore.layer import growth
 from bitstore.layer.basic import DenseGroup, PairsGroup
-from bitstore.layer.features import Encode, Feature
+from bitstore.layer.features import SMALL_STEP, Encode, Feature
 from bitstore.layer.group import Arrays, NodeGroup
 from bitstore.layer.listed import ListedGroup
 from bitstore.layer.mixed import MixedGroup
-from bitstore.layer.program import Assembly, NodeTable
+from bitstore.layer.program import Assembly, NodeTable, compile_nodes
 from bitstore.layer.summary import Summary, typical_rows
 from bitstore.layer.survey import HeldCells, is_narrow
-from bitstore.matrix import BitMatrix, words_for
+from bitstore.matrix import BitMatrix, as_array, words_for
 from bitstore.messages import option
 from bitstore.runtime import Memory, Plan, map_tasks, tell
 from bitstore.runtime.parallel import locally
@@ -350,12 +350,13 @@ class Layer:
             )
         return self._with(schema, growth.for_new_columns(self.groups, self.schema, schema, read, plan))
 
-    def grown(self, table: Table, plan: Plan) -> "Layer":
+    def grown(self, table: Table, plan: Plan, least_step: float = SMALL_STEP) -> "Layer":
         """With nodes for the values that are new in these rows, or else the layer itself.
 
-        The table's schema is the layer's, with any new levels after the old ones.
+        The table's schema is the layer's, with any new levels after the old ones. A small batch must pass
+        a column's range by `least_step` of its width.
         """
-        group = growth.for_new_values(self.groups, table, plan) if self.has_rules else None
+        group = growth.for_new_values(self.groups, table, plan, least_step) if self.has_rules else None
         return self if group is None else self._with(table.schema, group)
 
     def describe_growth(self, old: "Layer") -> str:
@@ -415,14 +416,16 @@ def _numbers(nodes: range | bytes) -> range | np.ndarray:
 # Describing nodes takes far longer than passing a few rows through them, so the last results are kept.
 @lru_cache(maxsize=8)
 def _encoder(layer: Layer, nodes: range | bytes) -> Encode:
-    parts = [
-        (layer.groups[number].encoder(own), places) for number, places, own in layer.by_group(_numbers(nodes))
-    ]
-    if len(parts) == 1:
-        return parts[0][0]
-    assembly = Assembly(len(_numbers(nodes)))
-    for encode, places in parts:
-        assembly.add(encode, np.arange(len(places)), places)
+    """The groups after the first are compiled as one, since appends may have left many small ones."""
+    numbers = as_array(_numbers(nodes))
+    is_first = numbers < layer.starts[1]
+    if is_first.all():
+        return layer.groups[0].encoder(numbers)
+    assembly, first, later = Assembly(len(numbers)), np.flatnonzero(is_first), np.flatnonzero(~is_first)
+    if len(first):
+        assembly.add(layer.groups[0].encoder(numbers[first]), np.arange(len(first)), first)
+    later = later[np.argsort(numbers[later], kind="stable")]
+    assembly.add(compile_nodes(*layer.describe(numbers[later])), np.arange(len(later)), later)
     return assembly
 
 
@@ -519,7 +522,7 @@ def _to_record(schema: Schema, groups: Sequence[NodeGroup]) -> tuple[dict[str, A
         record, own = group.to_record()
         record |= {name: getattr(group, name) for name in ("kind", "seed", "scale", "identity")}
         if group.schema.columns != schema.columns:
-            record["own_schema"] = replace(group.schema, carried=()).to_json()
+            record["own_schema"] = _own_schema_to_json(group.schema, schema)
         if group.summary:
             own |= {f"summary_{name}": array for name, array in group.summary.to_arrays(group.schema).items()}
         records.append(record | {"start": start} if number else record)
@@ -527,6 +530,27 @@ def _to_record(schema: Schema, groups: Sequence[NodeGroup]) -> tuple[dict[str, A
         start += group.n_nodes
     later = {"groups": records[1:]} if len(records) > 1 else {}
     return records[0] | later | {"n_nodes": start, "schema": schema.to_json()}, arrays
+
+
+def _own_schema_to_json(own: Schema, schema: Schema) -> dict[str, Any]:
+    """Levels that are the first ones of the layer's column are given as their number."""
+    record, levels = (
+        replace(own, carried=()).to_json(),
+        {c.name: c.levels for c in schema.columns if c.levels},
+    )
+    for entry, column in zip(record["columns"], own.columns, strict=True):
+        if column.levels and levels.get(column.name, ())[: len(column.levels)] == column.levels:
+            entry["levels"] = len(column.levels)
+    return record
+
+
+def _own_schema_from_json(record: dict[str, Any], schema: Schema) -> Schema:
+    def spelled(entry: dict[str, Any]) -> dict[str, Any]:
+        if type(count := entry["levels"]) is not int:
+            return entry
+        return entry | {"levels": list(schema.column(entry["name"]).levels[:count])}
+
+    return Schema.from_json(record | {"columns": list(map(spelled, record["columns"]))})
 
 
 def _from_record(record: dict[str, Any], arrays: Arrays) -> Layer:
@@ -572,7 +596,7 @@ def _own_arrays(arrays: Arrays, prefix: str) -> Arrays:
 
 def _read_group(record: dict[str, Any], arrays: Arrays, schema: Schema, n_nodes: int) -> NodeGroup:
     kind, seed = (KINDS | {ListedGroup.kind: ListedGroup})[record["kind"]], record["seed"]
-    schema = Schema.from_json(record["own_schema"]) if "own_schema" in record else schema
+    schema = _own_schema_from_json(record["own_schema"], schema) if "own_schema" in record else schema
     summary = Summary.from_arrays(own, schema) if (own := _own_arrays(arrays, "summary_")) else None
     group = kind(schema, n_nodes, seed, record["scale"], summary, **kind.fields_from(record, arrays, schema))
     if isinstance(group, DenseGroup):

@@ -137,7 +137,7 @@ def _evenly(count: int, size: int) -> np.ndarray:
 
 
 def _n_quantiles(schema: Schema) -> int:
-    return int(np.clip(2**17 // len(schema.columns), 1, 64))
+    return min(max(1, 2**17 // len(schema.columns)), 64)
 
 
 def _describe_numbers(numbers: Any, picks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -153,11 +153,15 @@ def _levels(by_count: np.ndarray, counts: np.ndarray, budget: Budget) -> np.ndar
 def _new_levels(by_count: np.ndarray, counts: np.ndarray, budget: Budget) -> np.ndarray:
     """Nodes for the frequent levels that have none, if together they are common enough."""
     known = budget.known_as(Levels.kind)
-    covered = [old.codes if old.n_nodes else old.points.view(np.int32) for old in known]
-    new = by_count[~np.isin(by_count, np.concatenate([by_count[:0], *covered]))]
-    # An old level is covered by the random sets. It gets a node only once it is common by itself.
-    is_old = (new >= 0) & (new < min((len(old.column.levels) for old in known), default=0))
-    new = new[counts[new] >= np.where(is_old, max(20, 5 * NOVEL_SHARE * counts.sum()), LEAST_ROWS)]
+    nodes = [old.codes if old.n_nodes else old.points.view(np.int32) for old in known]
+    covered = np.unique(np.concatenate([by_count[:0], *nodes]))
+    new = by_count[~np.isin(by_count, covered)]
+    # An old level is covered by the random sets, and where many levels lack a node, a small batch has a few
+    # rows of some by chance. Such a level gets a node only once it is common by itself.
+    is_old = new < min((len(old.column.levels) for old in known), default=0)
+    is_crowded = budget.is_small_batch and len(counts) - len(covered) > MANY_LEVELS
+    must_be_common = (new >= 0) & (is_old | is_crowded)
+    new = new[counts[new] >= np.where(must_be_common, max(20, 5 * NOVEL_SHARE * counts.sum()), LEAST_ROWS)]
     new = new[: max(budget.nodes, MANY_LEVELS)]
     if (share := counts[new].sum() / max(1, counts.sum())) <= NOVEL_SHARE or not known:
         return new[:0]

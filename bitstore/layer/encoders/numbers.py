@@ -12,7 +12,6 @@ import numpy as np
 from bitstore.kernels.draws import draws
 from bitstore.layer.features import (
     NOVEL_SHARE,
-    SMALL_STEP,
     BitFeature,
     Budget,
     CellFeature,
@@ -236,7 +235,7 @@ class Number(CellFeature):
         n_rows, cuts, tests = int(counts.sum()) + n_empty, np.empty(0), np.empty(0, np.uint8)
         for test, edge, past in ((BELOW, low, values < low), (ABOVE, high, values > high)):
             step = values.item(-1) - high if test == ABOVE else low - values.item(0)
-            if budget.is_small_batch and step < SMALL_STEP * (high - low):
+            if budget.is_small_batch and step < budget.least_step * (high - low):
                 continue
             if (count := int(counts[past].sum())) > max(1, NOVEL_SHARE * n_rows):
                 at = np.searchsorted(values[past], edge)

@@ -21,7 +21,7 @@ from bitstore.messages import option, quote
 from bitstore.store.backends.files import CHECKSUMS, HASHED, KEPT, STAGE, Files
 from bitstore.store.format import log
 from bitstore.store.format.damage import ConflictError, DamageError, Rebuilt, read_hashed
-from bitstore.store.format.layout import LAYER
+from bitstore.store.format.layout import LAYER, NUMBER_TYPES
 from bitstore.store.format.record import Commit, Document, Record, read_commit, time_in
 
 At = int | str | date | None
@@ -35,7 +35,9 @@ def kept_key(version: int, key: str) -> str:
 
 
 def join_arrays(arrays: Arrays) -> bytes:
-    return b"".join(values.astype(values.dtype.newbyteorder("<")).tobytes() for values in arrays.values())
+    return b"".join(
+        np.ascontiguousarray(values, values.dtype.newbyteorder("<")) for values in arrays.values()
+    )
 
 
 def read_layer_file(files: Files, record: Record, *keys: str) -> Arrays:
@@ -48,7 +50,7 @@ def read_layer_file(files: Files, record: Record, *keys: str) -> Arrays:
     arrays, offset = {}, 0
     for name, (dtype, length) in sorted(record.layer_arrays.items()):
         # The copy is aligned, whatever the offset.
-        arrays[name] = np.frombuffer(data, np.dtype(dtype).newbyteorder("<"), length, offset).copy()
+        arrays[name] = np.frombuffer(data, NUMBER_TYPES[dtype], length, offset).copy()
         offset += arrays[name].nbytes
     return arrays
 

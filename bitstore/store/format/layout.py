@@ -23,10 +23,10 @@ MAX_FILE_BYTES = 2**31 - 2**20
 PART_BYTES = 2**24
 """What the rows of one Parquet file should take in memory while they are encoded."""
 MAX_CHUNK_BYTES = 2**26
-NUMBER_TYPES = (
-    *("bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
-    *("float32", "float64"),
-)
+NUMBER_TYPES = {
+    name: np.dtype(name).newbyteorder("<")
+    for name in "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float32 float64".split()  # noqa: SIM905
+}
 _LEVEL = 1
 _PROBED_BYTES = 2**15
 # A zstd frame's magic number, and a descriptor that announces one segment and 4 bytes for its size.
@@ -214,7 +214,7 @@ class Grid(ChunkLayout):
 
     @cached_property
     def numpy_type(self) -> np.dtype:
-        return np.dtype(object) if self.dtype == "string" else np.dtype(self.dtype).newbyteorder("<")
+        return np.dtype(object) if self.dtype == "string" else NUMBER_TYPES[self.dtype]
 
     @cached_property
     def chunk_bytes(self) -> int:

@@ -243,7 +243,7 @@ class Record:
 
     @cached_property
     def layer_bytes(self) -> int:
-        return sum(np.dtype(dtype).itemsize * length for dtype, length in self.layer_arrays.values())
+        return sum(NUMBER_TYPES[dtype].itemsize * length for dtype, length in self.layer_arrays.values())
 
     @cached_property
     def batch_rows(self) -> dict[int, range]:
@@ -401,10 +401,13 @@ _FIELDS_SINCE_FORMAT_3 = ("files", "notes", "edited", "moved_batches", "deleted_
 
 def _layer_arrays(fields: Document) -> dict[str, tuple[str, int]]:
     """They are checked together, since a layer that has grown often has a thousand."""
-    arrays = {name: (dtype, _count(length, 0)) for name, (dtype, length) in fields.items()}
+    arrays = {name: (dtype, length) for name, (dtype, length) in fields.items()}
+    dtypes, lengths = zip(*arrays.values(), strict=True)
     _matching("/".join(arrays), f"[a-z0-9_]{{1,80}}(/[a-z0-9_]{{1,80}}){{{len(arrays) - 1}}}")
-    if not {dtype for dtype, _ in arrays.values()} <= set(NUMBER_TYPES):
+    if not set(dtypes) <= NUMBER_TYPES.keys() or set(map(type, lengths)) != {int}:
         raise ValueError("an array's type is unknown")
+    for length in (min(lengths), max(lengths)):
+        _count(length, 0)
     return arrays
 
 

@@ -18,7 +18,7 @@ from bitstore.runtime import concurrently
 from bitstore.store.backends.files import CHECKSUMS, HASHED, LEDGER, Files
 from bitstore.store.format.damage import ConflictError, DamageError, Rebuilt, checked, read_hashed
 from bitstore.store.format.earlier import At, Rewind, VersionFiles, find, join_arrays, read_layer_file, stamps
-from bitstore.store.format.layout import LAYER, ChunkLayout, Grid, HashedFiles, Index
+from bitstore.store.format.layout import LAYER, NUMBER_TYPES, ChunkLayout, Grid, HashedFiles, Index
 from bitstore.store.format.record import (
     FORMAT,
     MALFORMED,
@@ -286,6 +286,8 @@ def open_version(files: Files, at: At = None) -> Version:
             return version
 
 
+# NumPy takes microseconds to name a type, and a layer that has grown has a thousand arrays.
+_TYPE_NAMES = {np.dtype(name): name for name in NUMBER_TYPES}
 # A layer is serialised once for its record and once for its file, which takes seconds if it is very wide.
 _serialised: WeakKeyDictionary["Layer", dict[str, np.ndarray]] = WeakKeyDictionary()
 
@@ -310,7 +312,7 @@ def with_layer(record: Record, layer: "Layer") -> Record:
         record,
         format=FORMAT,
         nodes=layer.n_nodes,
-        layer_arrays={name: (values.dtype.name, len(values)) for name, values in arrays.items()},
+        layer_arrays={name: (_TYPE_NAMES[values.dtype], len(values)) for name, values in arrays.items()},
         layer_file=xxh3_64_hexdigest(join_arrays(arrays)),
         chunks={name: shape for name, shape in record.chunks.items() if name != "layer"},
     )

@@ -6,6 +6,7 @@ from typing import Any
 
 from bitstore import store
 from bitstore.errors import StoreError, TableError
+from bitstore.layer.features import SMALL_STEP
 from bitstore.messages import listing, option, quote
 from bitstore.runtime import Memory, Plan, tell
 from bitstore.store import Location, Store
@@ -21,8 +22,11 @@ from bitstore.store.operations.relating import AppendRelated
 from bitstore.store.operations.table_job import InPlaceJob
 from bitstore.tables import ReadOptions, Table, name_key, open_table, with_earlier_rows
 
-# Counts pass their range with nearly every row, so history gets new nodes only as the store grows this much.
-_HISTORY_STEP = 1.1
+# Each time the store has grown by this factor, the rows since the last time may get nodes together. That
+# serves history, whose counts pass their range with nearly every row, and appends too small to show a drift.
+_GROWTH_STEP = 1.1
+# So a small append gets cuts of its own only for a jump, which no steady drift makes between two steps.
+_JUMP = 1 / 8
 
 
 def append(
@@ -112,7 +116,8 @@ class Append(InPlaceJob):
             schema = replace(
                 schema, columns=columns, carried=(*schema.carried, *(c for c in carried if c.derived))
             )
-        layer = replace(before.grown(table, self.plan) if grow and not derived else before, schema=schema)
+        layer = before.grown(table, self.plan, _JUMP) if grow and not derived else before
+        layer = replace(layer, schema=schema)
         more = old.columns and column_group(table, old.rows)
         record = replace(
             old,
@@ -123,18 +128,29 @@ class Append(InPlaceJob):
         )
         return Change(with_layer(record, layer), layer)
 
+    def write(self, draft: Draft) -> None:
+        is_small = draft.record.rows - self.old.rows < SMALL_STEP * draft.record.rows
+        if is_small and not self.derives(draft) and (rows := self._since_last_step(draft)):
+            self.write_values(draft)
+            self.grow_nodes(draft, draft.layer.schema, rows)
+        super().write(draft)
+
     def write_derived(self, draft: Draft) -> None:
         """The layer can grow only now, since the new rows' derived values may be new too."""
         super().write_derived(draft)
-        if not (self.grow and self.can_grow):
-            return
-        schema, rows = draft.layer.schema, range(self.old.rows, draft.record.rows)
-        before, after = (int(math.log(n_rows, _HISTORY_STEP)) for n_rows in (rows.start, rows.stop))
-        if after > before:
-            rows = range(min(rows.start, int(_HISTORY_STEP**before)), rows.stop)
-        else:
-            schema = schema.without({name for name, derived in schema.derived.items() if derived.is_summary})
-        self.grow_nodes(draft, schema, rows)
+        schema = draft.layer.schema
+        if rows := self._since_last_step(draft):
+            self.grow_nodes(draft, schema, rows)
+        elif self.grow and self.can_grow:
+            summaries = {name for name, derived in schema.derived.items() if derived.is_summary}
+            self.grow_nodes(draft, schema.without(summaries), range(self.old.rows, draft.record.rows))
+
+    def _since_last_step(self, draft: Draft) -> range | None:
+        """The rows that may get nodes together, if this append takes the store past a step."""
+        before, after = (int(math.log(record.rows, _GROWTH_STEP)) for record in (self.old, draft.record))
+        if after > before and self.grow and self.can_grow:
+            return range(min(self.old.rows, int(_GROWTH_STEP**before)), draft.record.rows)
+        return None
 
     def _check_new_files(self) -> None:
         seen = self.inputs.among(self.old.batches.candidates(self.inputs.fingerprints))

@@ -2,14 +2,17 @@ import shutil
 import subprocess
 import sys
 from itertools import pairwise
+from unittest import mock
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import bitstore
 from bitstore import LayerMismatchError, StoreError, TableError
 from bitstore.store.backends.folder import Folder
 from bitstore.store.format.writer import writing
+from bitstore.store.operations import chunk_shapes
 from tests.store import kit
 
 
@@ -48,6 +51,30 @@ def test_append_adds_the_nodes_that_tell_new_values_apart(path, caplog, nodes):
     for column, values in {"a": [3.5, 4.5], "colour": ["shade 1", "shade 2"], "step": [2, 4]}.items():
         one, other = store.layer.transform(tables[2][:1].loc[[0, 0]].assign(**{column: values})).bits()
         assert (one != other).any()
+
+
+def orders(rows):
+    """The time rises, and users keep coming."""
+    random = np.random.default_rng(rows.start)
+    users = random.integers(rows.start // 8, rows.start // 8 + 60, len(rows))
+    return pd.DataFrame({"time": rows, "user": [f"user {number}" for number in users], "y": "yes"})
+
+
+def test_small_appends_get_nodes_for_a_slow_drift_together_and_for_a_jump_at_once(path):
+    tables = [orders(range(1000)), *(orders(range(at, at + 25)) for at in range(1000, 1400, 25))]
+    with mock.patch.dict(chunk_shapes.CHUNKS, bits=(512, 16), target=(512,), table=(512,)):
+        first = bitstore.build(tables[0], path, "y", nodes=256)
+    for table in tables[1:]:
+        store = bitstore.append(path, table)
+    assert len(store.layer.groups) == 5  # One for each power of 1.1 that the rows have passed.
+    np.testing.assert_array_equal(store.bits.words(), store.layer.transform(pd.concat(tables)).words())
+    later = pd.DataFrame({"time": range(1000, 1400, 40), "user": "user 0"})
+    assert len(np.unique(store.layer.transform(later)[:, first.n_nodes :].words(), axis=0)) == len(later)
+    # Each group has its users as a number, and not as a list.
+    assert store.snapshot.layer_arrays["json"].tobytes().count(b'"user 1"') == 1
+    for change in ({"time": 5000}, {"user": "robot"}):
+        before, store = store, bitstore.append(path, tables[-1].assign(**change))
+        assert store.n_nodes > before.n_nodes
 
 
 def test_bits_left_by_an_interrupted_widening_do_not_become_those_of_new_nodes(path):
