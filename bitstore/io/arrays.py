@@ -5,15 +5,21 @@ Where an array is kept follows from its length alone, and never from the budget.
 
 import mmap
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from bitstore.io.scratch import Scratch, check_room
+from bitstore.runtime import Plan
 
 MEMORY_ROWS = 2**20
 """An array that is collected from more rows than this goes to disk."""
 BLOCK_ROWS = 2**18
+_SLICE_ROWS = 2**20
+"""A slice of at most this many rows is an ordinary array."""
+_GROUPING_BYTES = 112
+"""What a row takes while it is sorted into its group."""
 _REDUCTIONS = (np.add, np.minimum, np.maximum, np.fmin, np.fmax, np.logical_and, np.logical_or)
 
 
@@ -35,10 +41,11 @@ class DiskArray(np.ndarray):
 
     def __getitem__(self, key: Any) -> Any:
         if self._file and isinstance(key, slice):
-            rows = range(len(self))[key]
-            if rows == range(len(self)):
+            if key == slice(None):
                 return self
-            return collect(map(self._read, (rows[part] for part in row_blocks(len(rows)))))
+            if len(rows := range(len(self))[key]) <= _SLICE_ROWS:
+                return self._read(rows)
+            return collect(self._read(rows[part]) for part in row_blocks(len(rows)))
         if self._file and isinstance(key, int | np.integer):
             row = range(len(self))[key]
             return self._read(range(row, row + 1))[0]
@@ -106,6 +113,11 @@ def rows_in_memory(n_rows: int) -> int:
     return min(n_rows, MEMORY_ROWS)
 
 
+def thinned(values: np.ndarray) -> np.ndarray:
+    """All the values or, of a long array, about a block of them at even steps."""
+    return values[:: len(values) // BLOCK_ROWS] if is_long(len(values)) else values
+
+
 def row_blocks(n_rows: int) -> Iterator[slice]:
     """At least one block, so that an empty result has a type."""
     return (slice(start, min(start + BLOCK_ROWS, n_rows)) for start in range(0, max(1, n_rows), BLOCK_ROWS))
@@ -160,6 +172,53 @@ def blockwise(function: Callable[..., np.ndarray], *arguments: Any) -> np.ndarra
     )
 
 
+def groupwise(
+    function: Callable[..., Sequence[np.ndarray]],
+    keys: np.ndarray,
+    *columns: np.ndarray,
+    plan: Plan,
+    purpose: str,
+) -> Sequence[np.ndarray]:
+    """Apply `function(keys, *columns)`, whose results for a row follow from the rows with its key.
+
+    Keys are uint64 hashes. On disk, the rows are partitioned by them. Each part keeps their order.
+    """
+    if not is_on_disk(keys):
+        plan.reserve(_GROUPING_BYTES * len(keys), purpose)
+        return function(keys, *columns)
+    n_parts, blocks, counts = len(keys) // (2 * BLOCK_ROWS) + 1, list(row_blocks(len(keys))), []
+
+    def sort(rows: slice) -> list[np.ndarray]:
+        parts = ((keys[rows] >> 32) % n_parts).astype(np.uint16)
+        counts.append(np.bincount(parts, minlength=n_parts))
+        order = np.argsort(parts, kind="stable")
+        return [order.astype(np.int32), *(values[rows][order] for values in (keys, *columns))]
+
+    def transposed(arrays: Sequence[np.ndarray], sizes: np.ndarray) -> Iterator[list[np.ndarray]]:
+        """The arrays hold a matrix of runs with these sizes, row by row. Join the runs of each column."""
+        runs = [slice(*ends) for ends in pairwise([0, *sizes.cumsum().tolist()])]
+        for column in range(sizes.shape[1]):
+            yield [np.concatenate([each[run] for run in runs[column :: sizes.shape[1]]]) for each in arrays]
+
+    def unsort(rows: slice, results: list[np.ndarray]) -> list[np.ndarray]:
+        places = np.empty(len(results[0]), np.int64)
+        places[orders[rows]] = np.arange(len(places))
+        return [values[places] for values in results]
+
+    orders, *by_block = collect_each(map(sort, blocks))
+    sizes = np.array(counts)
+    plan.reserve(_GROUPING_BYTES * sizes.sum(axis=0).max(), purpose)
+    by_part = collect_each(function(*part) for part in transposed(by_block, sizes) if len(part[0]))
+    return collect_each(map(unsort, blocks, transposed(by_part, sizes.T)))
+
+
+def row_numbers(rows: range | np.ndarray) -> np.ndarray:
+    """A range of step 1 as an array, which is on disk if it is long."""
+    if not isinstance(rows, range):
+        return rows
+    return collect(rows.start + np.arange(part.start, part.stop) for part in row_blocks(len(rows)))
+
+
 def true_rows(mask: np.ndarray) -> np.ndarray:
     """`np.flatnonzero`, in blocks for a mask on disk."""
     if not is_on_disk(mask):
@@ -167,7 +226,8 @@ def true_rows(mask: np.ndarray) -> np.ndarray:
     return collect(rows.start + np.flatnonzero(mask[rows]) for rows in row_blocks(len(mask)))
 
 
-def ascends(values: np.ndarray) -> bool:
-    """Whether each value is greater than the one before it."""
+def ascends(values: range | np.ndarray, strictly: bool = True) -> bool:
+    if isinstance(values, range):
+        return True
     blocks = (values[rows.start : rows.stop + 1] for rows in row_blocks(len(values)))
-    return all((block[1:] > block[:-1]).all() for block in blocks)
+    return all((np.greater if strictly else np.greater_equal)(own[1:], own[:-1]).all() for own in blocks)

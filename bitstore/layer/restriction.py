@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bitstore.errors import BitstoreError
+from bitstore.io.arrays import ascends, row_numbers, thinned
 from bitstore.kernels.bits import pick, transposed
 from bitstore.kernels.nodes import NO_COLUMN
 from bitstore.layer.encoders.categories import LEAST_ROWS, MANY_LEVELS, RANDOM_SET, LevelCount, Levels
@@ -59,7 +60,7 @@ def restrict(
         return X, None
     X = _without_nested_levels(without_hindsight(X, times, plan), groups, plan)
     layer: Layer = X.layer.prefix(stop_of(X.nodes))
-    rows = X.rows if isinstance(X.rows, range) else np.unique(X.rows)
+    rows = X.rows if ascends(X.rows) else np.unique(X.rows)
     saw_others, schema = _saw_other_rows(X, len(rows)), layer.schema_for(X.nodes)
     is_mixed = layer.kind == "mixed" or len(layer.groups) > 1
     has_counts = supervised and is_mixed and any(f.kind == LevelCount.kind for f in layer.features)
@@ -114,10 +115,10 @@ def without_hindsight(X: BitMatrix, times: np.ndarray | None, plan: Plan) -> Bit
     if not (names := _grown_columns(X)) or not (leaks := _reading_levels(X, names)).any():
         return X
     n_first = min(X.layer.groups[0].summary.n_rows, len(X.origin.rows))
-    if (is_first := X.source_rows() < n_first).all():
+    if (is_first := row_numbers(X.rows) < n_first).all():
         return X
     is_older = times is not None and is_first.any() and _are_older(times[~is_first], times[is_first])
-    if not is_older and (np.count_nonzero(is_first) >= n_first or not _stop_early(X, n_first, plan)):
+    if not is_older and (is_first.sum() >= n_first or not _stop_early(X, n_first, plan)):
         return X
     cause = (
         f"Rows were appended that are older than the store's first rows, so the bits of {listing(names)} "
@@ -130,7 +131,7 @@ def without_hindsight(X: BitMatrix, times: np.ndarray | None, plan: Plan) -> Bit
 
 
 def _are_older(appended: np.ndarray, first: np.ndarray) -> bool:
-    return bool(np.mean(appended < np.quantile(first, 1 - LATE_SHARE)) >= LATE_SHARE)
+    return bool(np.mean(appended < np.quantile(thinned(first), 1 - LATE_SHARE)) >= LATE_SHARE)
 
 
 def _stop_early(X: BitMatrix, n_first: int, plan: Plan) -> bool:

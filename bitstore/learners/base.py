@@ -13,6 +13,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from bitstore.errors import BitstoreError
+from bitstore.io.arrays import blockwise, in_memory
 from bitstore.layer import Layer, restrict, without_columns
 from bitstore.learners.leaks import check_no_leak, target_name, without_carried_history
 from bitstore.learners.monotone import with_directions, with_monotone_columns
@@ -26,7 +27,7 @@ from bitstore.learners.targets import (
     encode_target,
     row_weights,
 )
-from bitstore.learners.training_data import TrainingData, stored_times
+from bitstore.learners.training_data import FIT_ROW_BYTES, TrainingData, stored_times
 from bitstore.matrix import BitMatrix, Nodes
 from bitstore.model.fields import IF_SET, Array, require
 from bitstore.model.fitted import Model, select_nodes
@@ -39,9 +40,6 @@ from bitstore.schema import Target
 from bitstore.tables import in_order_of
 from bitstore.tables.cells.arrays import PANDAS_NA
 from bitstore.tables.labels import ambiguous_nulls
-
-FIT_ROW_BYTES = 48
-"""About what a learner holds for each training row."""
 
 
 class BitLearner(BaseEstimator):
@@ -175,16 +173,17 @@ class BitLearner(BaseEstimator):
 
     def _prepared(self, data: TrainingData, plan: Plan) -> tuple[TrainingData, Plan]:
         """Note the target and its classes, refuse a target that the bits give away, and weigh the classes."""
+        data = data if self._streams() else data.in_memory(plan)
         given, data = data.splitter.splittable(), data.for_fitting()
-        plan = plan.expecting(FIT_ROW_BYTES * len(data)).measured()  # The training set is now in memory.
+        plan = plan.expecting(FIT_ROW_BYTES * data.n_held).measured()  # The training set is now in memory.
         if not data.is_fold:  # whoever cut the folds has checked all their rows
             check_no_leak(data.X, data.y, data.classes, data.name, plan)
         constraints = getattr(self, "monotonic_cst", None)
         data = with_monotone_columns(data, constraints)
         if (name := getattr(self, "offset", None)) is not None:
-            plan = plan.reserve(OFFSET_ROW_BYTES * len(data), "the offsets")
+            plan = plan.reserve(OFFSET_ROW_BYTES * data.n_held, "the offsets")
             self.offset_, offsets = fit_offset(data, name, self._tweedie_power(), plan)
-            data = replace(data, offsets=offsets)
+            data = replace(data, offsets=offsets if self._streams() else in_memory(offsets))
         options = {"groups": given.groups, "times": given.times, "private": not data.is_fold}
         X = self._restricted(data.X, plan, data.name, self._unread_columns(data), **options)
         if self.offset_ and self.layer_:
@@ -200,13 +199,17 @@ class BitLearner(BaseEstimator):
         if (class_weight := getattr(self, "class_weight", None)) is None:
             return data, plan
         factors = class_factors(class_weight, data.classes, data.y, data.weights)
-        return replace(data, weights=data.weights * factors[data.y]), plan
+        return replace(data, weights=data.weights * blockwise(factors.take, data.y)), plan
 
     def _unread_columns(self, data: TrainingData) -> list[str]:
         """The offset, and whatever a store derives from its present value or that of a monotone column."""
         offset = [self.offset_.column] if self.offset_ else []
         sources = [*offset, *data.monotone]
         return offset + data.X.layer.schema.dependents(sources) if sources else []
+
+    def _streams(self) -> bool:
+        """Override this if `_fit` reads the training set's arrays in blocks, so they may stay on disk."""
+        return False
 
     def _tweedie_power(self) -> float | None:
         """Override this where a loss may have a log link."""

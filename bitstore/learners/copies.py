@@ -6,13 +6,16 @@ rows are separate observations, and new rows will equal them too, so those are l
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from bitstore.io.arrays import blockwise, collect, groupwise, in_memory, is_on_disk, row_numbers, true_rows
 from bitstore.learners.folds import Split
 from bitstore.learners.training_data import TrainingData
-from bitstore.matrix import BitMatrix, map_blocks, spans, without_layer
+from bitstore.matrix import BitMatrix, map_blocks, without_layer
 from bitstore.runtime import Plan
 
 COMPARED_NODES = 8192
@@ -31,27 +34,39 @@ ALL = 0
 _BLOCK_WORDS = 2**18
 
 
+class _Copies(NamedTuple):
+    kept: np.ndarray
+    """The ascending rows that are kept. Of copies, that is the earliest."""
+    originals: np.ndarray
+    """For each row, the kept row that it repeats, or itself."""
+    weights: np.ndarray
+    """For each kept row, the total weight of its copies and itself."""
+
+    @property
+    def places(self) -> np.ndarray:
+        """Each row's place among the kept ones."""
+        return self.kept.searchsorted(self.originals)
+
+
 def merge_copies(data: TrainingData, plan: Plan) -> TrainingData:
     """The data with each row's copies merged into it. It gets their total weight."""
     if (found := _find_copies(data, plan)) is None:
         return data
-    kept, places = found
-    merged = data[kept]
-    return replace(merged, weights=np.bincount(places, data.weights), splitter=merged.splitter.splittable())
+    merged = data[found.kept]
+    return replace(merged, weights=found.weights, splitter=merged.splitter.splittable())
 
 
 def splits_by_originals(data: TrainingData, n_folds: int, seed: int, plan: Plan) -> Iterator[Split]:
     """`Splitter.splits`, with each copy on the side of the row that it repeats."""
     if (found := _find_copies(data, plan)) is None:
         return data.splitter.splits(n_folds, seed)
-    kept, places = found
-    splits = data.splitter[kept].splittable().splits(n_folds, seed)
+    splits, places = data.splitter[found.kept].splittable().splits(n_folds, seed), found.places
     return ((train[places], test[places]) for train, test in splits)
 
 
 def independent_units(data: TrainingData, plan: Plan) -> np.ndarray:
     """A number for each row, which it shares with its copies."""
-    return np.arange(len(data)) if (found := _find_copies(data, plan)) is None else found[1]
+    return np.arange(len(data)) if (found := _find_copies(data, plan)) is None else found.places
 
 
 def hash_rows(words: np.ndarray) -> np.ndarray:
@@ -62,70 +77,76 @@ def hash_rows(words: np.ndarray) -> np.ndarray:
     return np.vecdot(mixed, factors)
 
 
-def _find_copies(data: TrainingData, plan: Plan) -> tuple[np.ndarray, np.ndarray] | None:
-    """The ascending rows that are kept, and each row's place among them. Of copies, the earliest is kept."""
+def _find_copies(data: TrainingData, plan: Plan) -> _Copies | None:
     purpose = f"looking for copies among {len(data):,} rows"
-    plan = plan.reserve(10 * len(data) + 96 * min(len(data), 2 * SAMPLE_ROWS), purpose)
-    keys = _bit_keys(data.X, plan, purpose)
-    if data.offsets is not None:
-        keys += pd.util.hash_array(data.offsets + 0.0) * np.uint64(3)  # unlike the hash of an equal target
+    plan = plan.reserve(10 * data.n_held + 96 * min(len(data), 2 * SAMPLE_ROWS), purpose)
+    like_targets = (lambda values: values) if is_on_disk(data.y) else in_memory
+    keys = like_targets(_bit_keys(data, plan, purpose))
     # Sampling by key takes all the rows with the same bits, or none of them.
     step = len(data) // SAMPLE_ROWS + 1
-    blocks = spans(len(keys), SAMPLE_ROWS)
-    sample = np.flatnonzero(np.concatenate([(keys[rows] >> 32) % step == 0 for rows in blocks]))
+    sample = true_rows(blockwise(lambda own: (own >> 32) % step == 0, keys))
     sample = sample[:: len(sample) // (2 * SAMPLE_ROWS) + 1]  # a few very common rows can overfill it
     if not len(sample) or (size := _copies_per_row(data, sample, keys[sample], step)) == 1:
         return None
-    plan.reserve(96 * len(data), purpose)
-    originals = _originals(_codes(keys, data.y), size, data.splitter.times)
-    is_kept = originals == np.arange(len(data))
-    return np.flatnonzero(is_kept), (np.cumsum(is_kept) - 1)[originals]
+    rows, keys = like_targets(row_numbers(range(len(data)))), blockwise(_with_targets, keys, data.y)
+    columns = rows, data.weights, *([] if data.splitter.times is None else [data.splitter.times])
+    originals, weights = groupwise(
+        partial(_originals, size, len(data)), keys, *columns, plan=plan, purpose=purpose
+    )
+    kept = true_rows(originals == rows)
+    return _Copies(kept, originals, weights[kept])
 
 
-def _bit_keys(X: BitMatrix, plan: Plan, purpose: str) -> np.ndarray:
-    X, keys = without_layer(X)[:, :COMPARED_NODES], np.empty(len(X), np.uint64)
+def _bit_keys(data: TrainingData, plan: Plan, purpose: str) -> np.ndarray:
+    X = without_layer(data.X)[:, :COMPARED_NODES]
     block_rows = max(X.chunk_rows, _BLOCK_WORDS // X.n_words)
     plan = plan.reserve_tasks(24 * min(len(X), block_rows) * X.n_words + X.scratch, purpose)
-    for rows, part in map_blocks(hash_rows, X, plan=plan, block_rows=block_rows):
-        keys[rows] = part
-    return keys
+    keys = collect(part for _, part in map_blocks(hash_rows, X, plan=plan, block_rows=block_rows))
+    # The factor keeps an offset's hash unlike that of an equal target.
+    return keys if data.offsets is None else keys + blockwise(_hashes, data.offsets) * np.uint64(3)
 
 
-def _codes(keys: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """Numbers from 0, in order of appearance, that are equal where both the bits and the target are."""
-    return pd.factorize(keys + pd.util.hash_array(y + 0.0))[0]  # adding 0 makes -0.0 equal 0.0
+def _hashes(values: np.ndarray) -> np.ndarray:
+    return pd.util.hash_array(values + 0.0)  # adding 0 makes -0.0 equal 0.0
 
 
-def _is_common(counts: np.ndarray) -> np.ndarray:
-    return counts > max(10, COMMON_SHARE * counts.sum())
+def _with_targets(keys: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """Keys that are equal where both the bits and the target are."""
+    return keys + _hashes(y)
 
 
-def _originals(codes: np.ndarray, size: int, times: np.ndarray | None) -> np.ndarray:
-    """The row that each row repeats, or itself. Equal rows are taken `size` at a time."""
-    order = np.argsort(codes, kind="stable") if times is None else np.lexsort((times, codes))
-    counts = np.bincount(codes)
+def _is_common(counts: np.ndarray, n_rows: int) -> np.ndarray:
+    return counts > max(10, COMMON_SHARE * n_rows)
+
+
+def _originals(
+    size: int, n_rows: int, keys: np.ndarray, rows: np.ndarray, weights: np.ndarray, *times: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """For some rows, the row that each repeats and its total weight. Equal rows go `size` at a time."""
+    codes = pd.factorize(keys)[0]
+    order, counts = np.lexsort((*times, codes)), np.bincount(codes)
     ranks = np.arange(len(codes)) - (np.cumsum(counts) - counts).repeat(counts)
     if size == ALL:
-        ranks[_is_common(counts).repeat(counts)] = 0
+        ranks[_is_common(counts, n_rows).repeat(counts)] = 0
     else:
         ranks = np.where(ranks < (counts - counts % size).repeat(counts), ranks % size, 0)
     originals = np.empty_like(order)
     originals[order] = order[np.arange(len(codes)) - ranks]
-    return originals
+    return rows[originals], np.bincount(originals, weights, len(rows))
 
 
 def _copies_per_row(data: TrainingData, rows: np.ndarray, keys: np.ndarray, step: int) -> int:
     """How many equal rows are one observation, or `ALL`, judged on one row in `step`. 1 for no copies."""
     y = data.y[rows]
-    codes = _codes(keys, y)
+    codes = pd.factorize(_with_targets(keys, y))[0]
     counts = np.bincount(codes)
-    is_repeated = ((counts > 1) & ~_is_common(counts))[codes]
+    is_repeated = ((counts > 1) & ~_is_common(counts, len(y)))[codes]
     strata = np.zeros(len(y), int) if data.classes is None else y
     surplus = np.bincount(strata, is_repeated * (1 - 1 / counts[codes]))
     if not (surplus > LEAST_SHARE * np.bincount(strata)).any():
         return 1
     patterns = pd.factorize(keys)[0]
-    rest = ~_is_common(np.bincount(patterns))[patterns]
+    rest = ~_is_common(np.bincount(patterns), len(y))[patterns]
     by_nature = (
         step * (patterns.max() + 1) < FEW_PATTERNS
         or _targets_disagree(patterns[rest], y[rest])

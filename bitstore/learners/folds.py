@@ -1,6 +1,6 @@
 """Training and held-out rows, for cross-validation and early stopping."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from copy import copy
 from typing import Any
 
@@ -8,6 +8,9 @@ import numpy as np
 import pandas as pd
 
 from bitstore.errors import BitstoreError
+from bitstore.io.arrays import blockwise, is_long, is_on_disk, row_numbers, rows_in_memory, true_rows
+from bitstore.layer.survey import spread_rows
+from bitstore.learners.targets import class_totals
 
 Split = tuple[np.ndarray, np.ndarray]
 """Masks of the training rows and of the test rows."""
@@ -41,21 +44,24 @@ class Splitter:
         if n_rows is None:
             n_rows = next(len(values) for values in (y, groups, times) if values is not None)
         self.y = np.broadcast_to(np.int8(0), n_rows) if y is None else y
-        self.groups = None if groups is None else _group_codes(one_for_each_row(groups, n_rows, "groups"))
-        self.times = None if times is None else _time_ranks(one_for_each_row(times, n_rows, "times"))
-        self.known = None
-        """With a gap, how many of the ranked times lie more than that before each row."""
-        if gap and self.times is not None:
-            distinct = np.unique(np.asarray(times, np.float64))
-            self.known = distinct.searchsorted(distinct - gap)[self.times]
+        self.groups = None if groups is None else _group_codes(groups, n_rows)
+        self.times = (
+            None if times is None else _time_numbers(np.asanyarray(times, float) if gap else times, n_rows)
+        )
+        self.gap = gap
 
     def __len__(self) -> int:
         return len(self.y)
 
     def __getitem__(self, rows: slice | np.ndarray) -> "Splitter":
-        part = copy(self)
-        vars(part).update({name: values[rows] for name, values in vars(self).items() if values is not None})
-        return part
+        return self.with_arrays(lambda values: values[rows])
+
+    def with_arrays(self, change: Callable[[np.ndarray], np.ndarray]) -> "Splitter":
+        changed = copy(self)
+        vars(changed).update(
+            {n: change(each) for n, each in vars(self).items() if isinstance(each, np.ndarray)}
+        )
+        return changed
 
     @property
     def n_units(self) -> int:
@@ -76,7 +82,7 @@ class Splitter:
         """The same, without groups or times that are alike in every row and so would allow no split."""
         loose = copy(self)
         for name in ("groups", "times"):
-            if (keys := getattr(self, name)) is not None and not np.ptp(keys):
+            if (keys := getattr(self, name)) is not None and keys.min() == keys.max():
                 setattr(loose, name, None)
         return loose
 
@@ -101,9 +107,9 @@ class Splitter:
         )
 
     def _clear_of(self, train: np.ndarray, test: np.ndarray) -> np.ndarray:
-        if self.known is None or self.times is None:
+        if not self.gap or self.times is None:
             return train
-        if not (train := train & (self.times < self.known[test].min())).any():
+        if not (train := train & (self.times < self.times[test].min() - self.gap)).any():
             raise BitstoreError(
                 "No row is more than the gap earlier than the first test rows. Use fewer folds."
             )
@@ -111,6 +117,8 @@ class Splitter:
 
     def stretches(self, seed: int) -> np.ndarray:
         """Each row's stretch of time as uint8, where 0 is the latest. The first three are the longest."""
+        if self._is_sampled:
+            return self._by_sample(lambda sample: sample.stretches(seed))
         slices = self.folds(100, seed)
         sizes = np.bincount(slices)[::-1]
         numbers = STRETCH_EDGES.searchsorted((sizes.cumsum() - sizes / 2) / len(self))
@@ -118,6 +126,11 @@ class Splitter:
 
     def holdout(self, share: float, seed: int) -> np.ndarray:
         """A mask of about `share` of the rows. With two units or more, neither side is empty."""
+        if self._is_sampled:
+            return self._by_sample(
+                lambda sample: sample.holdout(share, seed),
+                lambda groups: pd.util.hash_array(groups ^ seed) < share * 2**64,
+            )
         units, order, places = self._arranged(seed)
         held = np.zeros(len(order), bool)
         if places is None:
@@ -130,6 +143,33 @@ class Splitter:
             held[order] = places > 1 - share
             held[order[0]], held[order[-1]] = False, True
         return held if units is None else held[units]
+
+    @property
+    def _is_sampled(self) -> bool:
+        """Whether the times or the groups are too many to sort, so that a sample of the rows is split."""
+        return is_long(len(self)) and (self.groups is None) != (self.times is None)
+
+    def _by_sample(
+        self,
+        split: Callable[["Splitter"], np.ndarray],
+        of_other_groups: Callable[[np.ndarray], np.ndarray] | None = None,
+    ) -> np.ndarray:
+        """Each row's part is that of its group in the sample, or that of the last time up to its own."""
+        keys = self.groups if self.times is None else self.times
+        assert keys is not None
+        rows = spread_rows(len(self), rows_in_memory(len(self)) // 4, 0)
+        # One key might fill the sample, and leave nothing to split.
+        rows[[0, -1]] = [true_rows(keys == end)[0] for end in (keys.min(), keys.max())]
+        distinct, firsts = np.unique(keys[rows], return_index=True)
+        parts = split(self[rows])[firsts]
+        if of_other_groups and self.times is None:
+            known = pd.Index(distinct)
+            return blockwise(
+                lambda own: np.where((at := known.get_indexer(own)) < 0, of_other_groups(own), parts[at]),
+                keys,
+            )
+        starts = np.flatnonzero(np.append(True, parts[1:] != parts[:-1]))
+        return blockwise(lambda own: parts[starts][distinct[starts].searchsorted(own, "right") - 1], keys)
 
     def _arranged(self, seed: int) -> tuple[np.ndarray | None, np.ndarray, np.ndarray | None]:
         """Each row's unit (None if it is its own), the units in the order of dealing, and their places.
@@ -144,13 +184,16 @@ class Splitter:
             means = np.bincount(units, self.y) / sizes
             is_class = self.y.dtype.kind != "f" and not (means % 1).any()
             return units, stratified_order(means.astype(np.int64) if is_class else means, seed), None
-        order = np.argsort(np.bincount(units, self.times) / sizes, kind="stable")
+        order = np.arange(len(sizes))
+        if self.groups is not None:
+            ranks = np.unique(self.times, return_inverse=True)[1]
+            order = np.argsort(np.bincount(units, ranks) / sizes, kind="stable")
         return units, order, (np.cumsum(sizes[order]) - sizes[order] / 2) / len(self)
 
 
 def recency(stretches: np.ndarray) -> np.ndarray:
     """For each stretch, the weight of its rows in a model that forgets."""
-    sizes = np.bincount(stretches)
+    sizes = class_totals(stretches, np.broadcast_to(1.0, len(stretches)), int(stretches.max()) + 1)
     return 0.5 ** ((sizes.cumsum() - sizes / 2) / len(stretches) / HALF_LIFE)
 
 
@@ -190,14 +233,37 @@ def one_for_each_row(values: Any, n_rows: int, name: str) -> pd.Series:
     return pd.Series(values, copy=False)
 
 
-def _group_codes(groups: pd.Series) -> np.ndarray:
-    codes, names = pd.factorize(groups)
+def _group_codes(groups: Any, n_rows: int) -> np.ndarray:
+    """Whole numbers from 0. On disk they are hashes, since a table of the groups may not fit in memory."""
+    if is_on_disk(groups):
+        return (
+            blockwise(_hashed_groups, groups, row_numbers(range(n_rows))) if groups.dtype != int else groups
+        )
+    codes, names = pd.factorize(one_for_each_row(groups, n_rows, "groups"))
     missing = np.flatnonzero(codes < 0)
     codes[missing] = len(names) + np.arange(len(missing))
     return codes
 
 
+def _hashed_groups(groups: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    return np.where(pd.isna(groups), rows, (pd.util.hash_array(groups + 0.0) >> 1).astype(np.int64))
+
+
+def _time_numbers(times: Any, n_rows: int) -> np.ndarray:
+    """Numbers as they are, and other times as their ranks."""
+    if not is_on_disk(times):
+        times = one_for_each_row(times, n_rows, "times")
+        times = times.to_numpy() if times.dtype in (np.float64, np.int64) else _time_ranks(times)
+    if (is_missing := np.isnan(times)).any():
+        raise BitstoreError(
+            f"Row {true_rows(is_missing)[0] + 1:,} has no time, counting the rows that have a target. "
+            "Fill it in, or leave such rows out."
+        )
+    return times
+
+
 def _time_ranks(times: pd.Series) -> np.ndarray:
+    """NaN where a time is missing."""
     if isinstance(times.dtype, pd.CategoricalDtype) and not times.cat.ordered:
         times = times.astype(object)
     if pd.api.types.infer_dtype(times) == "string":  # the order of texts is not that of their times
@@ -208,9 +274,4 @@ def _time_ranks(times: pd.Series) -> np.ndarray:
                 "The times are text, and not all of it is like 2024-12-31. Convert them with pd.to_datetime."
             ) from None
     ranks = pd.factorize(times, sort=True)[0]
-    if len(ranks) and ranks.min() < 0:
-        raise BitstoreError(
-            f"Row {ranks.argmin() + 1:,} has no time, counting the rows that have a target. Fill it in, or "
-            "leave such rows out."
-        )
-    return ranks
+    return np.where(ranks < 0, np.nan, ranks)

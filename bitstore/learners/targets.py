@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from bitstore.errors import BitstoreError
+from bitstore.io.arrays import blockwise, is_on_disk, row_blocks
 from bitstore.matrix import spans
 from bitstore.messages import option
 from bitstore.runtime import tell
@@ -70,13 +71,14 @@ def sorted_classes(target: Target, values: np.ndarray) -> tuple[np.ndarray | Non
     if target.task == "regression":
         return None, values
     present = np.zeros(len(target.labels) + 1, bool)
-    present[values] = True
+    for rows in row_blocks(len(values)):
+        present[values[rows]] = True
     order = sorted(np.flatnonzero(present[:-1]).tolist(), key=target.labels.__getitem__)
     places = np.full(len(present), -1, np.int32)
     places[order] = np.arange(len(order))
     classes = _in_natural_type(np.array([target.labels[code] for code in order], object))
     _check_discrete(classes, len(values))
-    return classes, places[values]
+    return classes, blockwise(places.take, values)
 
 
 def _in_natural_type(classes: np.ndarray) -> np.ndarray:
@@ -203,7 +205,8 @@ def encode_numbers(y: Any, n_rows: int) -> np.ndarray:
 
 def row_weights(sample_weight: Any, n_rows: int) -> np.ndarray:
     """float64 weights, checked. The default is a read-only view of ones that takes no memory."""
-    weights = np.asarray(1.0 if sample_weight is None else sample_weight, np.float64)
+    weights = 1.0 if sample_weight is None else sample_weight
+    weights = weights if is_on_disk(weights) else np.asarray(weights, np.float64)
     if weights.shape not in ((), (n_rows,)):
         raise BitstoreError(
             f"sample_weight has shape {weights.shape}. Give one weight for each of {n_rows:,} rows."
@@ -212,7 +215,7 @@ def row_weights(sample_weight: Any, n_rows: int) -> np.ndarray:
         raise BitstoreError(
             "Sample weights must be finite and not negative, and not all weights can be zero."
         )
-    return np.broadcast_to(weights, n_rows)
+    return weights if is_on_disk(weights) else np.broadcast_to(weights, n_rows)
 
 
 def class_factors(
@@ -220,7 +223,7 @@ def class_factors(
 ) -> np.ndarray:
     """The weight of each class, from "balanced" or a dict by label."""
     if isinstance(class_weight, str) and class_weight == "balanced":
-        mass = np.bincount(codes, weights, len(classes))
+        mass = class_totals(codes, weights, len(classes))
         return mass.sum() / (len(classes) * mass)
     if not isinstance(class_weight, dict):
         raise BitstoreError(f'class_weight must be "balanced" or a dict by label, not {class_weight!r}.')

@@ -7,18 +7,28 @@ from typing import Any
 import numpy as np
 
 from bitstore.errors import BitstoreError
+from bitstore.io.arrays import blockwise, in_memory, is_on_disk, row_numbers, rows_in_memory, true_rows
 from bitstore.learners.folds import Splitter, one_for_each_row
 from bitstore.learners.targets import class_totals, has_target, row_weights
 from bitstore.matrix import BitMatrix
 from bitstore.messages import option
 from bitstore.model.fitted import positive_class
+from bitstore.model.linear_part import read_numbers
 from bitstore.runtime import Plan, tell
 from bitstore.schema import Target
+
+FIT_ROW_BYTES = 48
+"""About what a learner holds for each training row."""
+_TARGET_BYTES = 24  # a row's target, in the forms that are held at once
+_EXTRA_BYTES = 24  # its weight, and its group or time
 
 
 @dataclass(frozen=True)
 class TrainingData:
-    """Every row has a target and a weight. `y` holds float64 numbers or int32 indices into `classes`."""
+    """Every row has a target and a weight. `y` holds float64 numbers or int32 indices into `classes`.
+
+    The arrays of a long table may be on disk, as `DiskArray`s.
+    """
 
     X: BitMatrix
     y: np.ndarray
@@ -63,12 +73,12 @@ class TrainingData:
         if not known.all():
             tell(f"Left out {len(X) - known.sum():,} of {len(X):,} rows, whose target is empty.")
         weights = row_weights(sample_weight, len(X))
-        if not (usable := known & (weights > 0)).any():
+        if not (usable := known if _is_constant(weights) else known & (weights > 0)).any():
             raise BitstoreError("Every row that has a target has a weight of zero. Check the weights.")
-        rows = None if usable.all() else np.flatnonzero(usable)
+        rows = None if usable.all() else true_rows(usable)
         kept = slice(None) if rows is None else rows
         order = {
-            key: one_for_each_row(values, len(X), key).iloc[kept]
+            key: values[kept] if is_on_disk(values) else one_for_each_row(values, len(X), key).iloc[kept]
             for key, values in (("groups", groups), ("times", times))
             if values is not None
         }
@@ -97,9 +107,30 @@ class TrainingData:
             offsets=offsets,
         )
 
+    def in_memory(self, plan: Plan) -> "TrainingData":
+        """With no array on disk, for whoever needs all the rows at once."""
+        has_extras = self.sample_weight is not None or not self.splitter.rows_are_independent
+        if is_on_disk(self.y):
+            check_targets_fit(len(self), has_extras, plan)
+        X, y = self.X, in_memory(self.y)
+        return replace(
+            self,
+            X=BitMatrix(X.source, in_memory(X.rows), X.nodes, X.layer, X.origin),
+            y=y,
+            splitter=self.splitter.with_arrays(lambda each: y if each is self.y else in_memory(each)),
+            **{name: in_memory(getattr(self, name)) for name in ("weights", "rows", "offsets")},
+        )
+
+    @property
+    def n_held(self) -> int:
+        """For how many rows at most an array is in memory at once."""
+        return rows_in_memory(len(self)) if is_on_disk(self.y) else len(self)
+
     @property
     def positions(self) -> np.ndarray:
-        return np.arange(len(self)) if self.rows is None else self.rows
+        if self.rows is not None:
+            return self.rows
+        return row_numbers(range(len(self))) if is_on_disk(self.y) else np.arange(len(self))
 
     @property
     def sample_weight(self) -> np.ndarray | None:
@@ -140,23 +171,28 @@ class TrainingData:
         self.check_classes()
         y, classes = self.y, self.classes
         if classes is not None and not (present := self.class_counts() > 0).all():
-            y, classes = (np.cumsum(present, dtype=np.int32) - 1)[y], classes[present]
+            y, classes = blockwise((np.cumsum(present, dtype=np.int32) - 1).take, y), classes[present]
         splitter = Splitter(y, self.splitter.groups, self.splitter.times).splittable()
         data = replace(self, y=y, classes=classes, splitter=splitter)
         return data if classes is self.classes else data._with_positive()
+
+
+def check_targets_fit(n_rows: int, has_extras: bool, plan: Plan) -> None:
+    row_bytes = _TARGET_BYTES + _EXTRA_BYTES * has_extras
+    plan = plan.expecting((row_bytes + FIT_ROW_BYTES) * n_rows)
+    plan.reserve(row_bytes * n_rows, f"the targets of {n_rows:,} rows")
 
 
 def stored_times(X: BitMatrix, plan: Plan) -> np.ndarray | None:
     """Each row's time, if the bits are those of a store that has a time column."""
     if X.layer is None or X.origin is None or not X.origin.store or (name := X.layer.schema.time) is None:
         return None
-    schema = replace(X.layer.schema, columns=(X.layer.schema.column(name),), carried=())
-    rows, again = np.unique(X.source_rows(), return_inverse=True)
-    if not (blocks := [block.numbers[:, 0] for block in X.origin.blocks(schema, rows, plan)]):
+    if (times := read_numbers(X, X.layer.schema, name, plan)) is None or np.isnan(
+        first := np.fmin.reduce(times)
+    ):
         return None
-    times = np.concatenate(blocks)[again]
     # Rows with no time count as the first, so they are trained on and never tested.
-    return None if np.isnan(times).all() else np.nan_to_num(times, nan=np.nanmin(times))
+    return np.fmax(times, first)
 
 
 def _is_constant(weights: np.ndarray) -> bool:

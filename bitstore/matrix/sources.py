@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from bitstore.io.arrays import ascends, blockwise, true_rows
 from bitstore.kernels.bits import add_ascending, is_ascending, pick
 
 Rows = range | np.ndarray
@@ -160,7 +161,7 @@ def select(numbers: Rows, key: Any, unit: str) -> Rows:
 def _range_if_consecutive(rows: Rows) -> Rows:
     if not len(rows):
         return range(0)
-    if isinstance(rows, np.ndarray) and rows[-1] - rows[0] == len(rows) - 1 and is_ascending(rows):
+    if isinstance(rows, np.ndarray) and rows[-1] - rows[0] == len(rows) - 1 and ascends(rows):
         return range(rows[0], rows[-1] + 1)
     return rows
 
@@ -168,14 +169,13 @@ def _range_if_consecutive(rows: Rows) -> Rows:
 def _positions(key: Any, size: int, unit: str) -> np.ndarray:
     index = np.atleast_1d(key)
     if index.dtype == bool and index.shape == (size,):
-        return np.flatnonzero(index)
+        return true_rows(index)
     if index.ndim != 1 or (index.size and index.dtype.kind not in "iu"):
         raise IndexError(f"Pick {unit}s with a slice, {unit} numbers or a mask of {size:,} booleans.")
     if index.size and not -size <= int(index.min()) <= int(index.max()) < size:
         raise IndexError(f"A {unit} number is out of range for {size:,} {unit}s.")
-    index = index.astype(np.int64)
-    index[index < 0] += size
-    return index
+    index = index.astype(np.int64, copy=False)
+    return blockwise(np.mod, index, size) if index.size and index.min() < 0 else index
 
 
 def stop_of(nodes: Nodes) -> int:

@@ -1,6 +1,6 @@
 """A linear model on a row's raw cells. Unlike trees on bits, it follows a number past the training range."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Annotated
@@ -10,6 +10,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from bitstore.io.arrays import ascends, collect_each, row_blocks
 from bitstore.layer.encoders.text import Items, Split, Words, hash_terms
 from bitstore.layer.survey import SAMPLE_CHARACTERS
 from bitstore.matrix import BitMatrix, spans
@@ -37,6 +38,35 @@ def read_cells(X: BitMatrix, schema: Schema, plan: Plan) -> Iterator[tuple[slice
         span = slice(*repeats.searchsorted([block.start, block.start + len(block)]))
         is_plain = span.stop - span.start == len(block)
         yield order[span], block if is_plain else block.take(repeats[span] - block.start)
+
+
+def map_cells(
+    function: Callable[[np.ndarray, Block], Sequence[np.ndarray]], X: BitMatrix, schema: Schema, plan: Plan
+) -> list[np.ndarray] | None:
+    """The arrays that `function(places in X, cells)` gives, in the order of X. None if cells are lacking."""
+
+    def results() -> Iterator[list[np.ndarray]]:
+        for rows in row_blocks(len(X)) if ascends(X.rows) else [slice(0, len(X))]:
+            arrays: list[np.ndarray] = []
+            n_left = size = rows.stop - rows.start
+            for places, block in read_cells(X[rows], schema, plan):
+                parts, n_left = function(rows.start + np.r_[places], block), n_left - len(block)
+                arrays = arrays or [np.empty((size, *part.shape[1:]), part.dtype) for part in parts]
+                for array, part in zip(arrays, parts, strict=True):
+                    array[places] = part
+            if n_left:
+                return
+            yield arrays
+
+    arrays = collect_each(results())
+    return arrays if arrays and len(arrays[0]) == len(X) else None
+
+
+def read_numbers(X: BitMatrix, schema: Schema, name: str, plan: Plan) -> np.ndarray | None:
+    """A stored column of the cells behind the bits, if they are at hand."""
+    schema = replace(schema.select(()), columns=(schema.column(name),))
+    found = map_cells(lambda _, block: [numbers_of(block, schema, [name])[:, 0]], X, schema, plan)
+    return found[0] if found else None
 
 
 def numbers_of(block: Block, schema: Schema, names: list[str]) -> np.ndarray:

@@ -6,10 +6,11 @@ from typing import Annotated, Literal
 import numpy as np
 
 from bitstore.errors import BitstoreError
+from bitstore.io.arrays import rows_in_memory
 from bitstore.matrix import BitMatrix
 from bitstore.messages import option, quote
 from bitstore.model.fields import Array, Plain, require
-from bitstore.model.linear_part import numbers_of, read_cells
+from bitstore.model.linear_part import read_numbers
 from bitstore.runtime import Plan
 from bitstore.schema import Schema
 
@@ -56,10 +57,10 @@ class Offset(Plain):
 
 def read_offsets(X: BitMatrix, schema: Schema, name: str, plan: Plan) -> np.ndarray:
     """A column of the cells behind the bits. Every row must have a number there."""
-    schema, offsets, n_read = schema.select([name]), np.empty(len(X)), 0
-    for places, block in read_cells(X, schema, plan.reserve(offsets.nbytes, "the offsets")):
-        offsets[places], n_read = numbers_of(block, schema, [name])[:, 0], n_read + len(block)
-    if n_read < len(X):
+    if not len(X):
+        return np.empty(0)
+    offsets = read_numbers(X, schema, name, plan.reserve(8 * rows_in_memory(len(X)), "the offsets"))
+    if offsets is None:
         raise BitstoreError(
             f"The offset is the column {quote(name)}, and these bits come without it. Give the raw rows, or "
             "a store that keeps its columns."

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from bitstore.io.arrays import ascends
 from bitstore.matrix import STRIP_WORDS, BitMatrix, prefetched, spans, without_layer
 from bitstore.model.fields import Plain
 from bitstore.model.linear_part import LinearPart
@@ -129,7 +130,7 @@ def _call(item: tuple[Any, ...], function: Callable[..., np.ndarray], *shared: A
 
 def in_source_order(X: BitMatrix) -> tuple[BitMatrix, slice | np.ndarray]:
     """`X[order], order`, such that consecutive rows share chunks however X was shuffled."""
-    if isinstance(X.rows, range) or (X.rows[1:] >= X.rows[:-1]).all():
+    if ascends(X.rows, strictly=False):
         return without_layer(X), slice(None)
     order = np.argsort(X.rows, kind="stable")
     return without_layer(X)[order], order

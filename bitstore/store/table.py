@@ -10,11 +10,20 @@ import pandas as pd
 import pyarrow as pa
 
 from bitstore.errors import BitstoreError, StoreError
+from bitstore.io.arrays import (
+    blockwise,
+    collect,
+    in_memory,
+    is_long,
+    row_blocks,
+    rows_in_memory,
+    true_rows,
+)
 from bitstore.matrix import Rows, read_tiles, split_by_chunk
 from bitstore.matrix.sources import as_array
 from bitstore.messages import listing, option, quote
 from bitstore.runtime import Plan, locally, map_tasks
-from bitstore.schema import INFERRED, MISSING, Column, Dtype, Schema, Target, Task
+from bitstore.schema import INFERRED, MISSING, UNSEEN, Column, Dtype, Schema, Target, Task
 from bitstore.store.conditions import ColumnType, Condition
 from bitstore.store.format.columns import StoredColumns, StoredRows
 from bitstore.store.format.layout import Grid
@@ -22,6 +31,7 @@ from bitstore.store.format.version import StoredArray, Version
 from bitstore.store.ids import few_ids
 from bitstore.tables import Block, from_values, stored_names, stored_target, to_frame, to_series
 from bitstore.tables.cells.arrays import as_cells
+from bitstore.tables.inference.target import MOST_NUMERIC_CLASSES
 from bitstore.tables.roles import Names
 from bitstore.tables.stored import stored_columns
 from bitstore.tables.to_arrow import ArrowColumn, arrow_schema
@@ -128,7 +138,8 @@ class StoredTable:
 
     def own_target(self, rows: Rows) -> tuple[Target, np.ndarray]:
         """The target of the build, as codes of its labels or as numbers."""
-        stored, values = self.record.target, self.gather("target", rows)
+        stored = self.record.target
+        values = collect(self.gather("target", rows[part]) for part in row_blocks(len(rows)))
         assert stored
         if stored.labels and len(values) and not MISSING <= values.min() <= values.max() < len(stored.labels):
             raise StoreError(f"The target of {self.version.files} has codes without a label. Build it again.")
@@ -141,6 +152,48 @@ class StoredTable:
         """A column read as a target is: int32 codes of its labels, or float64."""
         if self.record.target and name == self.record.target.name and task in (None, self.record.target.task):
             return self.own_target(rows)
+        keys = self._keys(name, rows, plan) if is_long(len(rows)) else None
+        found = None if keys is None else self._column_by_keys(name, rows, keys, task, plan)
+        return found or self._whole_column(name, rows, task, plan)
+
+    def _keys(self, name: str, rows: Rows, plan: Plan) -> np.ndarray | None:
+        """Each row's number or level, as float64, for a column that has nothing else."""
+        if name in self._own:
+            return None if self._own[name] == "id" else self.own_target(rows)[1] + 0.0
+        column = self.schema.column(name)
+        if column.has_numbers == column.has_codes or column.has_text or self.schema.row_cells:
+            return None
+        if column.has_numbers and self._is_exact(name):
+            return None
+        schema = replace(self.schema.select(()), columns=(column,))
+        blocks = (block for part in row_blocks(len(rows)) for block in self.blocks(rows[part], schema, plan))
+        keys = collect((block.codes if column.has_codes else block.numbers)[:, 0] + 0.0 for block in blocks)
+        return None if column.has_codes and (keys == UNSEEN).any() else keys
+
+    def _column_by_keys(
+        self, name: str, rows: Rows, keys: np.ndarray, task: Task | None, plan: Plan
+    ) -> tuple[Target, np.ndarray] | None:
+        """Read the first row with each key, and some more to guess the task by. The other rows follow."""
+        are_numbers = name not in self._own and self.schema.column(name).has_numbers
+        most = {"regression": -1, None: MOST_NUMERIC_CLASSES}.get(task, FRAME_ROWS) if are_numbers else 2**20
+        firsts = pd.Series(keys[:0])
+        for part in row_blocks(len(keys)):
+            block = pd.Series(keys[part], range(part.start, part.stop))
+            firsts = pd.concat([firsts, block.drop_duplicates()]).drop_duplicates()
+            if firsts.count() > most:
+                return (
+                    (Target(name, "regression"), keys) if are_numbers and task != "classification" else None
+                )
+        if (firsts.abs() >= 2**53).any():  # Different whole numbers may have one key.
+            return None
+        places = np.union1d(firsts.index, np.arange(0, len(rows), len(rows) // FRAME_ROWS + 1))
+        target, values = self._whole_column(name, picked(rows, places), task, plan)
+        known, values = pd.Index(firsts), values[places.searchsorted(firsts.index)]
+        return target, blockwise(lambda own: values[known.get_indexer(own)], keys)
+
+    def _whole_column(
+        self, name: str, rows: Rows, task: Task | None, plan: Plan
+    ) -> tuple[Target, np.ndarray]:
         row_bytes = TEXT_BYTES if self.kinds[name] in ("id", "text") else 48
         plan = plan.reserve(len(rows) * row_bytes, f"the column {quote(name)}")
         if self._own.get(name) == "id" and task != "regression":
@@ -303,11 +356,11 @@ class StoredTable:
         """Those of the rows that meet every condition. They are judged as if joined by `and`."""
         conditions = [Condition(text, self._type_of, self.kinds) for text in texts]
         names = list(dict.fromkeys(name for condition in conditions for name in condition.columns))
-        plan = plan.reserve(9 * len(rows) + 4 * FRAME_BYTES, "choosing rows")
+        plan = plan.reserve(9 * rows_in_memory(len(rows)) + 4 * FRAME_BYTES, "choosing rows")
         row_wise = all(condition.row_wise for condition in conditions)
         frames = self.frames(names, rows, plan) if row_wise else [self.frame(names, rows, plan)]
-        masks = [np.logical_and.reduce([condition(frame) for condition in conditions]) for frame in frames]
-        return picked(rows, np.concatenate(masks))
+        masks = (np.logical_and.reduce([condition(frame) for condition in conditions]) for frame in frames)
+        return picked(rows, collect(masks))
 
     def blocks(self, rows: Rows, schema: Schema, plan: Plan) -> Iterator[Block]:
         """The rows' cells as the layer reads them, numbered from 0."""
@@ -353,7 +406,7 @@ class StoreOrigin:
 
 def picked(numbers: Rows, key: np.ndarray) -> Rows:
     """`numbers[key]` for a mask or ascending positions, as a range if they are consecutive."""
-    positions = np.flatnonzero(key) if key.dtype == bool else key
+    positions = true_rows(key) if key.dtype == bool else key
     chosen = positions + numbers.start if isinstance(numbers, range) else numbers[positions]
     if len(chosen) and chosen[-1] - chosen[0] == len(chosen) - 1:
         return range(int(chosen[0]), int(chosen[-1]) + 1)
@@ -362,6 +415,7 @@ def picked(numbers: Rows, key: np.ndarray) -> Rows:
 
 def as_labels(target: Target, values: np.ndarray) -> np.ndarray:
     """Each row's label, with None where it is missing; for regression the numbers as they are."""
+    values = in_memory(values)
     if target.task == "regression":
         return values
     labels = np.array([*target.labels, None], object)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
+from bitstore.io.arrays import blockwise, true_rows
 from bitstore.learners.boosting.checkpoint import hold
 from bitstore.learners.registry import make_models
 from bitstore.learners.saving import save
@@ -72,7 +73,16 @@ def train(
     selection = Selection(target, without, only, where, nodes, task)
     plan = plan_for(memory, [model])
     store = as_view(store, at)
-    _, data = training_data(store, selection, plan, labels=labels, weight=weight, groups=groups, times=times)
+    _, data = training_data(
+        store,
+        selection,
+        plan,
+        labels=labels,
+        weight=weight,
+        groups=groups,
+        times=times,
+        on_disk=optimize is None,
+    )
     data.check_classes()
     settings = (parameters or {}) | ({} if time_limit is None else {"time_limit": time_limit})
     [(_, learner)] = named = make_models([model], data.target.task, memory, seed, settings)
@@ -143,10 +153,11 @@ def _point_to_thresholds(model: Any, data: TrainingData) -> None:
     """Say so if the model all but ignores a rare class."""
     if data.classes is None or not hasattr(model, "predict_proba"):
         return
-    shares = np.bincount(data.y, minlength=len(data.classes)) / len(data)
+    shares = data.class_rows() / len(data)
     rare = (shares > 0) & (shares < RARE / np.count_nonzero(shares))
-    if not len(rows := np.flatnonzero(rare[data.y])):
+    if not rare.any():
         return
+    rows = true_rows(blockwise(rare.take, data.y))
     rows = rows[:: -(-len(rows) // CHECKED_ROWS)]
     with listening(Listener()):
         found = model.predict(data.X[rows]) == data.classes[data.y[rows]]

@@ -10,12 +10,13 @@ from sklearn.base import BaseEstimator, clone, is_classifier
 from sklearn.utils.validation import has_fit_parameter
 
 from bitstore.errors import BitstoreError, TableError
+from bitstore.io.arrays import blockwise, is_long, is_on_disk, row_numbers, rows_in_memory, true_rows
 from bitstore.layer import without_hindsight
-from bitstore.learners.base import FIT_ROW_BYTES, BitLearner
+from bitstore.learners.base import BitLearner
 from bitstore.learners.folds import one_for_each_row
 from bitstore.learners.leaks import target_name
 from bitstore.learners.targets import encode_numbers, encode_target, has_target, sorted_classes
-from bitstore.learners.training_data import TrainingData, stored_times
+from bitstore.learners.training_data import TrainingData, check_targets_fit, stored_times
 from bitstore.messages import option, parameter
 from bitstore.runtime import Plan, tell
 from bitstore.schema import MISSING, Task
@@ -25,9 +26,6 @@ from bitstore.workflows.labels import LabelTable
 from bitstore.workflows.metrics import Outcomes, guessed, outcomes_of
 from bitstore.workflows.rows import as_model
 from bitstore.workflows.selection import Selection, as_view, feeds_layer, require_target
-
-_TARGET_BYTES = 24  # a row's target, in the forms that are held at once
-_EXTRA_BYTES = 24  # its weight, and its group or time
 
 
 def training_data(
@@ -40,12 +38,15 @@ def training_data(
     weight: Any = None,
     groups: Any = None,
     times: Any = None,
+    on_disk: bool = False,
 ) -> tuple[View, TrainingData]:
     """The chosen part of the store, and those of its rows that can be learned from.
 
     `weight`, `groups` and `times` are columns' names, or arrays with a value for each chosen row.
     `times=True` takes the rows to be stored in the order of time. With neither `groups` nor `times`, the
     rows are split by the store's time column, if it has one.
+
+    With `on_disk`, a long table's arrays may be left in temporary files.
     """
     if groups is not None and times is not None:
         raise BitstoreError("Groups and time order are two ways to split the rows. Choose one.")
@@ -63,31 +64,34 @@ def training_data(
         name, (classes, values) = None, encode_target(y, view.n_rows, selection.task)
     n_rows, known = view.n_rows, has_target(values)
     extras = (weight, groups, times, view.layer.schema.time)
-    row_bytes = _TARGET_BYTES + _EXTRA_BYTES * any(given is not None for given in extras)
-    plan = plan.expecting((row_bytes + FIT_ROW_BYTES) * n_rows)
-    plan.reserve(row_bytes * n_rows, f"the targets of {n_rows:,} rows")
+    n_held = rows_in_memory(n_rows) if on_disk and is_on_disk(values) else n_rows
+    check_targets_fit(n_held, any(given is not None for given in extras), plan)
 
     def per_row(given: Any, task: Task, keyword: str) -> np.ndarray | None:
         if given is None:
             return None
         cells = _column(view, table, given, task, keyword, plan) if isinstance(given, str) else given
         meaning = keyword.removesuffix("s")
-        cells = one_for_each_row(cells, n_rows, f"{meaning}s").to_numpy()
-        if task == "regression" and (empty := pd.isna(cells) & known).any():
+        if not is_on_disk(cells) or len(cells) != n_rows:
+            cells = one_for_each_row(cells, n_rows, f"{meaning}s").to_numpy()
+        if task == "regression" and (empty := blockwise(pd.isna, cells) & known).any():
             raise BitstoreError(
-                f"Row {view.rows[empty.argmax()] + 1:,} has no {meaning}. Fill it in, or leave it out with "
-                f"{option('where')}."
+                f"Row {view.rows[true_rows(empty)[0]] + 1:,} has no {meaning}. Fill it in, or leave it out "
+                f"with {option('where')}."
             )
         return cells
 
     if (weights := per_row(weight, "regression", "weight")) is not None:
-        weights = np.where(known, encode_numbers(weights, n_rows), 1.0)
+        weights = blockwise(
+            lambda own, is_known: np.where(is_known, encode_numbers(own, len(own)), 1.0), weights, known
+        )
     groups, schema = per_row(groups, "classification", "groups"), view.layer.schema
     is_own_time = times is None or (isinstance(times, str) and view.find(times) == schema.time)
-    times = per_row(np.arange(n_rows) if times is True else times, "regression", "times")
+    times = per_row(row_numbers(range(n_rows)) if times is True else times, "regression", "times")
     if groups is None and times is None:
         times = stored_times(view.bits, plan)
     data = TrainingData.of(view.bits, values, classes, weights, groups, times, gap=schema.gap * is_own_time)
+    data = data if on_disk else data.in_memory(plan)
     # A fold may lack the rows which show that the store is out of order, so all the rows decide.
     return view, replace(
         data, X=without_hindsight(data.X, data.splitter.times, plan), name=name or target_name(data, y, plan)
@@ -112,6 +116,8 @@ def _column(
     if table is not None and table.has(name):
         values = table.column(name, task)[1][view.rows]
     else:
+        if is_long(view.n_rows) and view.columns.get(view.find(name) or "") == "number":
+            task = "regression"  # Numbers tell the groups apart as well as a table of labels would.
         try:
             values = view.column(name, task, plan, option(keyword))[1]
         except TableError:  # Its way out would be an option of `build`.
@@ -121,7 +127,7 @@ def _column(
             raise BitstoreError(
                 f"{option(keyword)} needs {kind} for each row, which {name!r} does not have."
             ) from None
-    return values if task == "regression" else np.where(values == MISSING, np.nan, values)
+    return values if task == "regression" else blockwise(np.where, values == MISSING, np.nan, values)
 
 
 def plan_for(memory: Any, models: list[Any]) -> Plan:
@@ -156,6 +162,7 @@ def fitted(learner: BaseEstimator, data: TrainingData, plan: Plan) -> Any:
     if isinstance(learner, BitLearner):
         return clone(learner).fit_data(data, plan)
     # Such as a search over the parameters of one of our learners.
+    data = data.in_memory(plan)
     given = {
         "sample_weight": data.sample_weight,
         "groups": data.splitter.groups,

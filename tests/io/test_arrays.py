@@ -12,6 +12,7 @@ N_ROWS = 1000
 def short_blocks(monkeypatch):
     monkeypatch.setattr("bitstore.io.arrays.MEMORY_ROWS", 100)
     monkeypatch.setattr("bitstore.io.arrays.BLOCK_ROWS", 37)
+    monkeypatch.setattr("bitstore.io.arrays._SLICE_ROWS", 100)
 
 
 def on_disk(values):

@@ -9,6 +9,7 @@ from typing import Annotated, Any
 
 import numpy as np
 
+from bitstore.io.arrays import blockwise, collect, row_blocks
 from bitstore.learners.base import BitLearner, IntervalRegressor, ProbabilisticClassifier
 from bitstore.learners.boosting.checkpoint import hold
 from bitstore.learners.boosting.gradient_boosting import boost, paged
@@ -32,7 +33,7 @@ from bitstore.learners.training_data import TrainingData
 from bitstore.messages import parameter
 from bitstore.model.trees import BoostedTrees, TreeEnsemble
 from bitstore.ranges import OneOf, Positive
-from bitstore.runtime import Memory, Plan, one_blas_thread
+from bitstore.runtime import Memory, Plan, on_cluster, one_blas_thread
 
 FEWEST_TO_HOLD_OUT = 50
 SAMPLED_ROWS = 2**14
@@ -73,12 +74,11 @@ class _Boost(BoostParameters, BitLearner):
         refits = held_out is not None and data.splitter.times is not None
         sample, start, trial, final = None, None, dict[str, Any](), dict[str, Any]()
         if refits and held_out is not None:
-            size = Sample.nbytes(data, Sample.size(data, SAMPLED_ROWS)) + 20 * len(data)
+            size = Sample.nbytes(data, Sample.size(data, SAMPLED_ROWS)) + 20 * data.n_held
             sample = Sample.of(data, SAMPLED_ROWS, rest := rest.reserve(size, "the linear start"))
-            is_earlier, dated = np.ones(len(data), bool), DatedNodes.of(data, sample)
-            final["node_weights"] = dated.allowed(trained=is_earlier)
-            is_earlier[held_out] = False
-            trial["node_weights"] = dated.allowed(trained=is_earlier)
+            dated = DatedNodes.of(data, sample)
+            final["node_weights"] = dated.allowed(trained=np.broadcast_to(True, len(data)))
+            trial["node_weights"] = dated.allowed(trained=~held_out)
             has_start = loss.n_outputs == 1 and data.offsets is None
             if sample and has_start and (start := _cheap_start(sample, loss, held_out, seed, rest)):
                 trial["start"], final["start"] = start.before(0), start.before(None)
@@ -101,18 +101,25 @@ class _Boost(BoostParameters, BitLearner):
             trees, loss.link, with_stand_in(start.linear, data, rest, seed) if start else None
         )
         self.validation_error_ = None
-        if len(fit.held_out):
-            self._validate(real, fit.held_out, loss.predict(fit.held_out_scores), sample, seed, plan)
+        if held_out is not None and len(fit.held_out):
+            self._validate(
+                real, held_out, fit.held_out, loss.predict(fit.held_out_scores), sample, seed, plan
+            )
 
     def _held_out(self, data: TrainingData, seed: int) -> np.ndarray | None:
+        """A mask."""
         if not self.early_stopping or len(data) < FEWEST_TO_HOLD_OUT:
             return None
         if data.splitter.times is not None and self.validation_fraction is None:
-            return np.flatnonzero(data.splitter.stretches(seed) == 0)
+            return data.splitter.stretches(seed) == 0
         share = self.validation_fraction or float(np.clip(25_000 / len(data), 0.05, 0.1))
         if data.splitter.chance_suffices:
-            return np.random.default_rng(seed).integers(len(data), size=math.ceil(share * len(data)))
-        return np.flatnonzero(data.splitter.holdout(share, seed))
+            rng = np.random.default_rng(seed)
+            return collect(rng.random(rows.stop - rows.start) < share for rows in row_blocks(len(data)))
+        return data.splitter.holdout(share, seed)
+
+    def _streams(self) -> bool:
+        return not on_cluster()  # whose workers are sent the whole arrays
 
     def _loss(self, data: TrainingData) -> Loss:
         raise NotImplementedError
@@ -120,13 +127,14 @@ class _Boost(BoostParameters, BitLearner):
     def _validate(
         self,
         data: TrainingData,
+        held_out: np.ndarray,
         rows: np.ndarray,
         predicted: np.ndarray,
         sample: Sample | None,
         seed: int,
         plan: Plan,
     ) -> None:
-        """Set what follows from the predictions for the held-out rows."""
+        """Set what follows from the predictions for some `rows` of the mask `held_out`."""
         raise NotImplementedError
 
 
@@ -135,8 +143,7 @@ def _cheap_start(
 ) -> FittedStart | None:
     """A start on the time and the target's history alone."""
     plan = plan.reserve(start_bytes(sample.data, len(sample), 1), "the linear start")
-    stretches = sample.data.splitter.stretches(seed).clip(1)
-    stretches[held_out] = 0
+    stretches = sample.data.splitter.stretches(seed).clip(1) * ~held_out
     with one_blas_thread():
         return fit_start(sample, loss.link, 1, stretches, range(1), seed, plan, is_cheap=True)
 
@@ -165,6 +172,7 @@ class BoostClassifier(_Boost, ProbabilisticClassifier):
     def _validate(
         self,
         data: TrainingData,
+        held_out: np.ndarray,
         rows: np.ndarray,
         predicted: np.ndarray,
         sample: Sample | None,
@@ -199,6 +207,7 @@ class BoostRegressor(_Boost, IntervalRegressor):
     def _validate(
         self,
         data: TrainingData,
+        held_out: np.ndarray,
         rows: np.ndarray,
         predicted: np.ndarray,
         sample: Sample | None,
@@ -207,11 +216,10 @@ class BoostRegressor(_Boost, IntervalRegressor):
     ) -> None:
         residuals, data, predicted = with_offset(data, rows, predicted, self.offset_)
         self.validation_error_ = power_mean(residuals, 0.0, data.weights[rows], 2)
-        plan = plan.reserve(self.trees_.nbytes + data.y.nbytes, "this model")
+        plan = plan.reserve(self.trees_.nbytes + 8 * data.n_held, "this model")
         stretches = None
         if data.splitter.times is None:
             sample = Sample.of(data, SAMPLED_ROWS // 4, plan)  # for the ranges of the columns
         else:
-            stretches = np.ones(len(data), np.uint8)
-            stretches[rows] = 0
+            stretches = blockwise(np.uint8, ~held_out)
         self.intervals_ = fit_intervals(data, rows, predicted, sample, stretches, plan, seed)

@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 import xxhash
 
+from bitstore.io.arrays import blockwise
 from bitstore.learners.boosting.checkpoint import Checkpoint, Round, hold
 from bitstore.learners.boosting.grower import (
     NodeSampler,
@@ -124,7 +125,10 @@ def boost(
     problem = _problem(pages, y, weights, loss, settings, held_out, start)
     baseline = TreeEnsemble.constant(problem.start[0] if start is None else np.zeros(loss.n_outputs))
     if offsets is not None:
-        problem = replace(problem, start=problem.start + offsets[pages.order, None].astype(np.float32))
+        shifted = blockwise(
+            lambda own, start: start + own[:, None].astype(np.float32), offsets[pages.order], problem.start
+        )
+        problem = replace(problem, start=shifted)
     prior = pages.node_weights.copy()
     if node_weights is not None:
         prior[: len(node_weights)] *= node_weights
@@ -158,8 +162,9 @@ def _problem(
     held_out: np.ndarray | None,
     start: np.ndarray | None,
 ) -> BoostProblem:
-    mask = np.zeros(len(y), bool)
-    if held_out is not None:
+    mask = np.broadcast_to(False, len(y)) if held_out is None else held_out
+    if mask.dtype != bool:
+        mask = np.zeros(len(y), bool)
         mask[held_out] = True
     y, weights, mask = y[pages.order], weights[pages.order], mask[pages.order]
     mean_weight = sum(float((weights[rows] / len(y)).sum()) for rows in spans(len(y), SAMPLE_ROWS))
@@ -168,13 +173,13 @@ def _problem(
         baseline = loss.baseline(loss.targets(y[rows]), weights[rows] / mean_weight)
         start = baseline.astype(np.float32)[None]
     else:
-        start = np.reshape(start, (len(y), loss.n_outputs))[pages.order]
+        start = (start if start.ndim == 2 else start[:, None])[pages.order]
     return BoostProblem(y, weights, mean_weight, mask, start, loss, settings)
 
 
 def _sample_of_training_rows(held_out: np.ndarray) -> np.ndarray:
     """All the rows that are not held out or, of a long table, about `SAMPLE_ROWS` of them."""
-    rng, share = np.random.default_rng(0), SAMPLE_ROWS / (len(held_out) - np.count_nonzero(held_out))
+    rng, share = np.random.default_rng(0), SAMPLE_ROWS / (len(held_out) - held_out.sum())
     parts = (rows.start + np.flatnonzero(~held_out[rows]) for rows in spans(len(held_out), SAMPLE_ROWS))
     return np.concatenate([rows[rng.random(len(rows)) < share] for rows in parts])
 

@@ -4,6 +4,7 @@ A page is a random sample of the rows, however the table is sorted. Its layout f
 alone, so the budget decides where a page is kept and never what is in it.
 """
 
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,6 +13,7 @@ from itertools import pairwise, product
 import numpy as np
 import xxhash
 
+from bitstore.io.arrays import collect, is_on_disk, rows_in_memory
 from bitstore.io.scratch import Scratch, check_room
 from bitstore.kernels.bits import padded_transpose
 from bitstore.kernels.simd import aligned_zeros
@@ -88,6 +90,29 @@ class PageLayout:
         """The table's row at each place of a page. Padding gets numbers past the last row."""
         places = np.arange(*segment.indices(self.page_rows))
         return places * self.n_pages + (page + self._shifts[segment]) % self.n_pages
+
+    def deal(self, values: np.ndarray) -> Callable[[int], np.ndarray]:
+        """From a page to the entries of its rows. Padding gets the last row's, and one row may serve all.
+
+        A page's rows lie all over the table, so an array on disk is first rewritten in runs of one page.
+        """
+        if not is_on_disk(values):
+            return lambda page: values[np.minimum(self.rows(page), len(values) - 1)]
+        n_pages = self.n_pages
+        runs = spans(self.page_rows, max(BLOCK, rows_in_memory(self.n_rows) // n_pages))
+
+        def by_page(run: slice) -> np.ndarray:
+            first = min(run.start * n_pages, len(values) - 1)
+            rows = np.concatenate([self.rows(page, run) for page in range(n_pages)]) - first
+            return values[first : run.stop * n_pages].take(rows, axis=0, mode="clip")
+
+        dealt, sizes = (
+            collect(map(by_page, runs)),
+            [(run.start * n_pages, run.stop - run.start) for run in runs],
+        )
+        return lambda page: np.concatenate(
+            [dealt[at + page * size : at + (page + 1) * size] for at, size in sizes]
+        )
 
 
 class PageStore:

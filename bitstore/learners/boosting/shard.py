@@ -10,6 +10,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from bitstore.io.arrays import rows_in_memory
 from bitstore.kernels.simd import aligned_zeros
 from bitstore.kernels.trees import BLOCK
 from bitstore.learners.boosting.grower import (
@@ -57,16 +58,17 @@ class BoostProblem:
 class PageRows:
     """The padded targets, weights and scores of a page that is in use."""
 
-    def __init__(self, rows: np.ndarray, problem: BoostProblem) -> None:
-        real = rows < len(problem.y)
-        self.rows = rows = np.where(real, rows, 0)
-        self.y = problem.loss.targets(problem.y[rows])
-        self.weights = (problem.weights[rows] / problem.mean_weight * real).astype(np.float32)
-        self.held_out = np.flatnonzero(problem.held_out[rows] & real)
+    def __init__(self, rows: np.ndarray, problem: BoostProblem, *own: np.ndarray) -> None:
+        """`own` has these rows' entries of the problem's arrays."""
+        y, weights, is_held_out, start = own
+        self.rows, real = rows, rows < len(problem.y)
+        self.y = problem.loss.targets(y)
+        self.weights = (weights / problem.mean_weight * real).astype(np.float32)
+        self.held_out = np.flatnonzero(is_held_out & real)
         self.held_out_weights = self.weights[self.held_out].astype(np.float64)
         self.weights[self.held_out] = 0
         self.scores = aligned_zeros((len(rows), padded_width(problem.loss.n_outputs)), np.float32)
-        self.scores[:, : problem.loss.n_outputs] = problem.start[rows % len(problem.start)]
+        self.scores[:, : problem.loss.n_outputs] = start
         self.loss, self.total_loss = problem.loss, 0.0
 
     def part(self, rows: slice = slice(0, None)) -> ScoredRows:
@@ -86,7 +88,10 @@ def reserve_shard(plan: Plan, layout: PageLayout, X: BitMatrix) -> Plan:
     """Set aside all that a process takes, other than the trees and the pages that it keeps in memory."""
     purpose = f"boosting on {layout.n_rows:,} rows"
     in_use = min(layout.n_pages, MAX_TASKS) * layout.page_rows * (32 + 4 * padded_width(layout.n_outputs))
-    plan = plan.reserve(in_use + 2 * layout.n_rows + 64 * layout.n_nodes, purpose)
+    plan = plan.reserve(
+        in_use + 32 * rows_in_memory(layout.n_rows) * (layout.n_pages > MAX_TASKS) + 64 * layout.n_nodes,
+        purpose,
+    )
     return plan.reserve_tasks(
         max(TreeGrower.size(layout.page_rows, layout.n_outputs), layout.read_bytes + X.scratch), purpose
     )
@@ -114,6 +119,9 @@ class Shard:
     def begin(self, problem: BoostProblem) -> None:
         """Forget the fit before, and start another on the same pages."""
         self.problem = problem
+        self.dealt = [
+            self.layout.deal(each) for each in (problem.y, problem.weights, problem.held_out, problem.start)
+        ]
         self.rounds: list[TreeEnsemble] = []
         self.in_use: dict[int, PageRows] = {}
         self.rounds_seen = dict.fromkeys(self.store.pages, 0)
@@ -190,7 +198,7 @@ class Shard:
         return arrived
 
     def _page_rows(self, page: int) -> PageRows:
-        rows = PageRows(self.layout.rows(page), self.problem)
+        rows = PageRows(self.layout.rows(page), self.problem, *(own(page) for own in self.dealt))
         if self.rounds_seen[page]:
             self.store.take_scores(page, rows.scores)
         return rows

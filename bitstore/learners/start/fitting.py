@@ -6,14 +6,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bitstore.io.arrays import collect, in_memory, is_on_disk, row_blocks
 from bitstore.learners.folds import recency, wins
 from bitstore.learners.start.design import NUMBER, TREND, Design
 from bitstore.learners.start.sample import Sample
 from bitstore.learners.start.solver import means_of, solve
 from bitstore.learners.training_data import TrainingData
-from bitstore.model.linear_part import LinearPart, read_cells
+from bitstore.model.linear_part import LinearPart, map_cells
 from bitstore.model.links import Link
 from bitstore.runtime import Plan
+from bitstore.tables import Block
 
 N_PARTS = 4
 """The rows are dealt into parts, and each part's scores come from a fit without it."""
@@ -72,13 +74,14 @@ def fit_start(
         folds.max() + 1,
     )
     n_parts = N_PARTS if stretches or n_outputs > 1 else 2 * N_PARTS  # as many as one vector holds
-    # The first folds are raced on, so theirs are the smallest parts.
-    form, parts = _Form(), np.where(folds < n_parts, folds, n_parts - 1 - folds % n_parts)
     if stretches:
         form, gain = _best_form(design, link.name, expected, weights, own_folds)
-        parts = np.random.default_rng(seed).integers(n_parts, size=len(data), dtype=np.uint8)
         if is_cheap and gain < 0.02:
             return None
+        rng, sizes = np.random.default_rng(seed), (rows.stop - rows.start for rows in row_blocks(len(data)))
+        parts = collect(rng.integers(n_parts, size=size, dtype=np.uint8) for size in sizes)
+    else:  # The first folds are raced on, so theirs are the smallest parts.
+        form, parts = _Form(), np.where(folds < n_parts, folds, n_parts - 1 - folds % n_parts)
     windows, by_fold = [*stretches, None], recency(folds) if form.forgets else np.ones(n_folds)
     is_before = np.array([np.arange(n_folds) > (-1 if each is None else each) for each in windows])
     factors = np.einsum("f,wf,pq->fpwq", by_fold, is_before, 1 - np.eye(n_parts)).reshape(
@@ -97,15 +100,21 @@ def fit_start(
         dense, sparse = (each.reshape(len(each), n_parts * n_outputs) for each in own)
         models[window] = design.linear_part(dense, sparse, seen, form.followed)
     del design, solution
-    scores = {window: np.empty((len(data), n_outputs), np.float32) for window in windows}
-    for places, block in read_cells(data.X, sample.schema, plan):
+
+    def scores_of(places: np.ndarray, block: Block) -> list[np.ndarray]:
+        scores, own_parts, own_folds = [], parts[places], folds[places]
         for window, model in models.items():
             by_part = model.scores(block, sample.schema).reshape(len(block), n_parts, n_outputs)
-            scores[window][places] = by_part[np.arange(len(block)), parts[places]]
+            scores.append(by_part[np.arange(len(block)), own_parts].astype(np.float32))
             if window is not None:
-                is_later = folds[places] <= window
-                scores[window][np.r_[places][is_later]] = by_part[is_later].mean(axis=1)
-    return FittedStart(models[None].mapped(np.tile(np.eye(n_outputs), (n_parts, 1)) / n_parts), scores)
+                scores[-1][own_folds <= window] = by_part[own_folds <= window].mean(axis=1)
+        return scores
+
+    if (scores := map_cells(scores_of, data.X, sample.schema, plan)) is None:
+        return None
+    scores = scores if is_on_disk(data.y) else list(map(in_memory, scores))
+    linear = models[None].mapped(np.tile(np.eye(n_outputs), (n_parts, 1)) / n_parts)
+    return FittedStart(linear, dict(zip(windows, scores, strict=True)))
 
 
 def _expected(y: np.ndarray, link: Link, n_outputs: int) -> np.ndarray:

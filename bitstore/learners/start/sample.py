@@ -141,7 +141,8 @@ class DatedNodes:
         """
         barred = self.moments
         if trained is not None and (times := self.data.splitter.times) is not None:
-            rows = np.flatnonzero(trained)
+            rows = np.arange(0, len(trained), len(trained) // 2**18 + 1)
+            rows = rows[trained[rows]]
             rows = rows[:: len(rows) // 4096 + 1]
             ends = rows[np.argsort(times[rows], kind="stable")[[int((1 - LAST_FEW) * len(rows)), -1]]]
             first, last = np.unpackbits(self.data.X[ends].words().view(np.uint8), 1, len(barred), "little")
