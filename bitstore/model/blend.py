@@ -63,16 +63,19 @@ class Metric(Plain):
         """How many times each entry of `nodes` counts."""
         return np.where(np.arange(len(self.nodes)) < 64 * self.heavy_words, self.factor, 1)
 
-    def kernel(self, A: BitMatrix, B: BitMatrix, dtype: Any) -> np.ndarray:
-        """The kernel of every pair of rows. Both matrices hold the bits of `nodes`."""
+    def distances(self, A: BitMatrix, B: BitMatrix) -> np.ndarray:
+        """The int32 H of every pair of rows. Both matrices hold the bits of `nodes`."""
         distances, light = np.zeros((len(A), len(B)), np.int32), 64 * self.heavy_words
         if light:
             distances_between(A[:, :light], B[:, :light], distances)
             distances *= self.factor
         if light < A.n_nodes:
             distances_between(A[:, light:], B[:, light:], distances)
-        values = np.multiply(distances, -self.decay, dtype=dtype)
-        if -self.decay * (A.n_nodes + light * (self.factor - 1)) < LEAST_EXPONENT:
+        return distances
+
+    def kernel(self, A: BitMatrix, B: BitMatrix, dtype: Any) -> np.ndarray:
+        values = np.multiply(self.distances(A, B), -self.decay, dtype=dtype)
+        if -self.decay * (A.n_nodes + 64 * self.heavy_words * (self.factor - 1)) < LEAST_EXPONENT:
             np.maximum(values, LEAST_EXPONENT, out=values)
         return np.exp(values, out=values)
 
@@ -255,18 +258,22 @@ class Blend(Predictor):
         parts = (*self.forests, *self.starts, self.kernel, self.means)
         return sum(part.nbytes for part in parts if part is not None)
 
-    def terms(self, X: BitMatrix, log_start: np.ndarray | None = None) -> Terms:
-        terms = []
-        if self.forests:
-            words = X.words()
-            X = BitMatrix.from_words(words, X.n_nodes)
-            words = np.hstack([words, self.means.encode(words)]) if self.means else words
-        if self.trees is not None:
-            terms.append(self.trees.raw_scores(words))
-        if self.log_trees is not None:
-            logs = self.log_trees.raw_scores(words)
-            terms.append(self.links.from_log(logs if log_start is None else logs + log_start))
-        return terms + (self.links.kernel_terms(self.kernel.scores(X)) if self.kernel else [])
+    def combine(
+        self,
+        trees: np.ndarray | None,
+        log_trees: np.ndarray | None,
+        kernel: np.ndarray | None,
+        start: np.ndarray | None,
+        log_start: np.ndarray | None,
+    ) -> np.ndarray:
+        """The outputs, from the (rows, outputs) raw scores of the parts that the blend has."""
+        terms = [] if trees is None else [trees]
+        if log_trees is not None:
+            terms.append(self.links.from_log(log_trees if log_start is None else log_trees + log_start))
+        if kernel is not None:
+            terms += self.links.kernel_terms(kernel)
+        raw = weighted_sum(terms, self.weights) + self.bias
+        return np.maximum(self.links.main.predict(raw if start is None else raw + start), self.floor)
 
     def outputs(self, X: BitMatrix, plan: Plan) -> np.ndarray:
         n_outputs, picked = len(self.bias), len(self.kernel.nodes) // 4 if self.kernel else 0
@@ -323,5 +330,9 @@ class Blend(Predictor):
 def _predict_block(
     block: BitMatrix, start: np.ndarray | None, log_start: np.ndarray | None, blend: Blend
 ) -> np.ndarray:
-    raw = weighted_sum(blend.terms(block, log_start), blend.weights) + blend.bias
-    return np.maximum(blend.links.main.predict(raw if start is None else raw + start), blend.floor)
+    if blend.forests:
+        words = block.words()
+        block = BitMatrix.from_words(words, block.n_nodes)
+        words = np.hstack([words, blend.means.encode(words)]) if blend.means else words
+    trees, logs = (None if own is None else own.raw_scores(words) for own in (blend.trees, blend.log_trees))
+    return blend.combine(trees, logs, blend.kernel.scores(block) if blend.kernel else None, start, log_start)
