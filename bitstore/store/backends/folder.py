@@ -1,10 +1,13 @@
-"""A store in a folder."""
+"""A store in a folder. Its paths are text, since pathlib would take longer than writing a chunk."""
+
+# ruff: noqa: PTH103, PTH106, PTH112, PTH114, PTH123, PTH208
 
 import os
 import shutil
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import accumulate
 from pathlib import Path
 from uuid import uuid4
@@ -32,7 +35,7 @@ def _is_clutter(key: str) -> bool:
 
 
 def _folders_of(key: str) -> list[str]:
-    """The folders on the way to a key, without the root. pathlib would take longer than writing a chunk."""
+    """The folders on the way to a key, without the root."""
     return list(accumulate(key.split("/")[:-1], "{}/{}".format))
 
 
@@ -65,14 +68,14 @@ class Folder(WritableFiles):
         return str(self.root)
 
     def read(self, key: str, limit: int) -> bytes | None:
-        path = self.root / key
+        path = f"{self.root}/{key}"
 
         def content() -> bytes | None:
             try:
-                with path.open("rb", buffering=0) as file:
+                with open(path, "rb", buffering=0) as file:
                     return file.read(min(limit, os.fstat(file.fileno()).st_size))
             except OSError as error:
-                if isinstance(error, FileNotFoundError | NotADirectoryError) or path.is_dir():
+                if isinstance(error, FileNotFoundError | NotADirectoryError) or os.path.isdir(path):
                     return None
                 raise
 
@@ -91,29 +94,29 @@ class Folder(WritableFiles):
     def record_copies(self) -> list[str]:
         """Each service has its own names, such as "zarr (conflicted copy).json" and "zarr-LAPTOP.json"."""
         with suppress(OSError):
-            names = os.listdir(self.root)  # noqa: PTH208
+            names = os.listdir(self.root)
             return sorted(name for name in names if "zarr" in name and name != RECORD)
         return []
 
     def expect(self, key: str) -> None:
-        with suppress(OSError), (self.root / key).open("rb", buffering=0) as file:
+        with suppress(OSError), open(f"{self.root}/{key}", "rb", buffering=0) as file:
             _advise(file.fileno(), "WILLNEED")
 
     def write(self, key: str, data: bytes, synced: bool = True) -> None:
-        draft = self.root / f"{self.drafts}/{uuid4().hex}"
+        draft = f"{self.root}/{self.drafts}/{uuid4().hex}"
         try:
             with self._as_writer():
-                with draft.open("xb") as file:
+                with open(draft, "xb") as file:
                     file.write(data)
                     file.flush()
                     (sync_file if synced else _release)(file.fileno())
                 self._rename(draft, key)
         except BaseException:
-            draft.unlink(missing_ok=True)
+            Path(draft).unlink(missing_ok=True)
             raise
 
     def sync(self, key: str) -> None:
-        with self._as_writer(), when_unshared(lambda: (self.root / key).open("r+b", buffering=0)) as file:
+        with self._as_writer(), when_unshared(partial(open, f"{self.root}/{key}", "r+b", 0)) as file:
             fsync(file.fileno())
             _release(file.fileno())
 
@@ -130,20 +133,20 @@ class Folder(WritableFiles):
         with self._as_writer():
             self._rename(self._fenced(key), new_key)
 
-    def _rename(self, source: Path, key: str) -> None:
-        target = self._fenced(key)
+    def _rename(self, source: str, key: str) -> None:
+        rename = partial(os.replace, source, self._fenced(key))
         try:
-            replace_file(source, target)
+            when_unshared(rename)
         except FileNotFoundError:
             self._check_lock()
-            os.makedirs(f"{self.root}/{key.rpartition('/')[0]}", exist_ok=True)  # noqa: PTH103
-            replace_file(source, target)
+            os.makedirs(f"{self.root}/{key.rpartition('/')[0]}", exist_ok=True)
+            when_unshared(rename)
 
     def delete(self, keys: list[str]) -> None:
         self._check_lock()
         for key in keys:
             with suppress(FileNotFoundError):
-                when_unshared(self._fenced(key).unlink)
+                when_unshared(partial(os.unlink, self._fenced(key)))
         self.prune(keys)
 
     def prune(self, keys: Iterable[str]) -> None:
@@ -151,27 +154,27 @@ class Folder(WritableFiles):
         for folder in sorted(folders, reverse=True):
             try:
                 if folder in folders:
-                    self._fenced(folder).rmdir()
+                    os.rmdir(self._fenced(folder))
             except FileNotFoundError:
                 pass
             except OSError:  # It holds something, and so do those around it.
                 folders.difference_update(_folders_of(folder))
 
-    def _fenced(self, key: str) -> Path:
+    def _fenced(self, key: str) -> str:
         """A path that passes through the folder of drafts, and so leads nowhere once that is gone.
 
         Windows shortens such a path before it follows it, but there a held lock cannot be deleted.
         """
         self._refuse_links(key)
-        return self.root / f"{self.drafts}{'/..' * len(self.drafts.split('/'))}/{key}"
+        return f"{self.root}/{self.drafts}{'/..' * len(self.drafts.split('/'))}/{key}"
 
     def _refuse_links(self, key: str) -> None:
         """A store from someone else may hold links, and writing must not follow them."""
-        if any(os.path.islink(f"{self.root}/{folder}") for folder in _folders_of(key)):  # noqa: PTH114
+        if any(os.path.islink(f"{self.root}/{folder}") for folder in _folders_of(key)):
             raise StoreError(f"{self} has a link on the way to {key}. Copy the store, and change the copy.")
 
     def _check_lock(self) -> None:
-        if not (self.root / self.drafts).is_dir():
+        if not os.path.isdir(f"{self.root}/{self.drafts}"):
             raise StoreError(
                 f"Another process has taken over {self}, or it is gone, or a worker cannot see it. On a "
                 "cluster, use S3 or a folder that every worker has under the same path."

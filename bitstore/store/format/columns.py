@@ -33,14 +33,14 @@ def encode_part(values: pa.Table) -> bytes:
     """A Parquet file. Numbers that hardly repeat are split into bytes, which LZ4 packs five times quicker."""
     values = values.combine_chunks() if values.num_columns else _blank(len(values))
     sink, split = pa.BufferOutputStream(), _varied_numbers(values)
-    # With a small limit, Parquet soon gives up on the dictionary of a column whose values do not repeat.
+    # At its limit, Parquet gives up on the dictionary of a column whose values do not repeat.
     pq.write_table(
         values,
         sink,
         compression="lz4",
         use_dictionary=[name for name in values.column_names if name not in split] if split else True,
         use_byte_stream_split=list(split),
-        dictionary_pagesize_limit=2**14,
+        dictionary_pagesize_limit=2**17,
         write_statistics=False,
     )
     return sink.getvalue().to_pybytes()

@@ -28,7 +28,7 @@ NUMBER_TYPES = {
     for name in "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float32 float64".split()  # noqa: SIM905
 }
 _LEVEL = 1
-_PROBED_BYTES = 2**15
+_PROBED_BYTES = 2**14
 # A zstd frame's magic number, and a descriptor that announces one segment and 4 bytes for its size.
 _FRAME_START = b"\x28\xb5\x2f\xfd\xa0"
 _BLOCK_BYTES = 2**17
