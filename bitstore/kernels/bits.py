@@ -37,13 +37,16 @@ def padded_transpose(words: np.ndarray, rows: np.ndarray | None = None) -> np.nd
     lines = np.empty(len(rows) + -len(rows) % SIDE, np.int32)
     lines[: len(rows)], lines[len(rows) :] = rows, rows[-1] if len(rows) else 0
     columns = aligned_zeros((64 * words.shape[1], len(lines) // 64), np.uint64)
-    transpose_into(words, lines, columns)
+    transpose_into(words, lines, columns, aligned_zeros(8 * SIDE, np.uint64))
     return columns
 
 
-def transpose_into(source: np.ndarray, lines: np.ndarray, target: np.ndarray) -> None:
-    """Write the transpose of `source[lines]` to `target`. Both sides are multiples of 512 bits."""
-    _transpose(read_only(source, np.uint64), lines, target, aligned_zeros(8 * SIDE, np.uint64))
+def transpose_into(source: np.ndarray, lines: np.ndarray, target: np.ndarray, square: np.ndarray) -> None:
+    """Write the transpose of `source[lines]` to `target`. Both sides are multiples of 512 bits.
+
+    `square` is scratch space of 512 by 512 bits.
+    """
+    _transpose(read_only(source, np.uint64), lines, target, square)
 
 
 @inlined

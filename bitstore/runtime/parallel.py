@@ -39,7 +39,7 @@ CONCURRENCY = 32
 CONNECT_SECONDS = 10
 
 _local = ContextVar("local", default=False)
-_inside_task = ContextVar("inside_task", default=False)
+inside_task = ContextVar("inside_task", default=False)
 
 
 def _client() -> Any:
@@ -181,7 +181,7 @@ def map_tasks(
 
     With one worker and `ahead=1`, nothing can overlap, so the calling thread does the work without Dask.
     """
-    if _inside_task.get():  # waiting here for the other threads could leave none to do the work
+    if inside_task.get():  # waiting here for the other threads could leave none to do the work
         return (function(item, *shared) for item in items)
     if (client := _client()) is not None:
         return _on_cluster(client, function, iter(items), shared, ahead)
@@ -194,7 +194,7 @@ def _shared_threads(workers: int, caller: int) -> ThreadPoolExecutor:
 
     Each thread of a joblib search has only its share of the workers, and so needs a pool of its own.
     """
-    return ThreadPoolExecutor(workers, initializer=_inside_task.set, initargs=(True,))
+    return ThreadPoolExecutor(workers, initializer=inside_task.set, initargs=(True,))
 
 
 @cache
@@ -275,7 +275,7 @@ def _in_this_process(
         first = deque(islice(items, 2 if workers * ahead > 1 else 0))
         if len(first) < 2:  # handing a single task to a thread would take longer than predicting a row
             context = Context()
-            context.run(_inside_task.set, True)
+            context.run(inside_task.set, True)
             yield from map(lambda item: context.run(function, item, *shared), chain(first, items))  # noqa: C417
         else:
             early = (first.popleft() for _ in range(len(first)))

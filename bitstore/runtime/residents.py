@@ -5,9 +5,9 @@ residents instead, so that only each step's arguments and results travel.
 """
 
 import time
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
+from copy import copy
 from dataclasses import replace
 from typing import Any, Protocol, TypeVar
 
@@ -21,21 +21,6 @@ ATTEMPTS = 4
 POLL_SECONDS = 2
 WORKER_SHARE = 0.7
 """Dask pauses a worker that holds much more than this share of its memory limit."""
-
-
-class Threads:
-    """A pool for a resident's steps, which can be too short to be worth a Dask graph."""
-
-    def __init__(self, count: int) -> None:
-        self.pool = ThreadPoolExecutor(count) if count > 1 else None
-
-    def map(self, function: Callable[[Any], Result], items: Iterable[Any]) -> Iterator[Result]:
-        items = list(items)
-        return self.pool.map(function, items) if self.pool and len(items) > 1 else map(function, items)
-
-    def close(self) -> None:
-        if self.pool:
-            self.pool.shutdown(cancel_futures=True)
 
 
 class Residents(Protocol):
@@ -58,6 +43,9 @@ def residents(kind: Any, *shared: Any, plan: Plan, most: int) -> Iterator[Reside
 class _Local:
     def __init__(self, resident: Any) -> None:
         self.resident = resident
+
+    def __copy__(self) -> "_Local":
+        return _Local(copy(self.resident))
 
     def call(self, method: Callable[..., Result], *arguments: Any, changes: bool = True) -> list[Result]:
         return [method(self.resident, *arguments)]

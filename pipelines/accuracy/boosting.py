@@ -22,7 +22,7 @@ import pandas as pd
 from sklearn.metrics import log_loss
 
 import bitstore
-from bitstore.runtime.residents import Threads
+from bitstore.runtime.threads import Threads
 from pipelines.accuracy import boosters, business
 from pipelines.benchmark.__main__ import AVX2
 from pipelines.measure import SHARED_DATA, print_table, run_bitstore, run_python, timed

@@ -9,7 +9,7 @@ from scipy.optimize import minimize
 
 import bitstore
 from bitstore import BitMatrix, BitstoreError, BoostClassifier, BoostRegressor, KernelRegressor
-from bitstore.kernels.trees import order_leaves
+from bitstore.kernels.growing import order_leaves
 from bitstore.learners.boosting import pages
 from bitstore.model.links import Link
 from bitstore.tables import open_table

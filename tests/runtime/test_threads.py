@@ -1,76 +1,80 @@
 import gc
 import threading
+import weakref
+from concurrent.futures import CancelledError
+from contextvars import ContextVar
 
-import numpy  # noqa: F401 (loads a BLAS)
+import numpy as np
 import pytest
-from threadpoolctl import threadpool_info, threadpool_limits
 
-from bitstore.runtime import background, concurrently, map_tasks
+from bitstore.runtime.threads import Threads
 
-
-def thread_of(_):
-    return threading.current_thread()
+WAIT = 60
 
 
-def nested_sum(count):
-    return sum(map_tasks(abs, range(count), workers=1))
+@pytest.mark.parametrize("count", [1, 2, 5])
+def test_nested_calls_keep_their_order_and_their_context_on_no_more_threads_than_asked(count):
+    threads, seen, name = Threads(count), set(), ContextVar("name")
+    name.set("outer")
+
+    def tree(depth):
+        seen.add(threading.get_ident())
+        return list(threads.map(tree, range(depth))) if depth else name.get()
+
+    def expected(depth):
+        return list(map(expected, range(depth))) if depth else "outer"
+
+    assert tree(9) == expected(9)
+    assert len(seen) <= count
 
 
-def test_calls_share_their_threads():
-    assert len({thread for _ in range(5) for thread in map_tasks(thread_of, range(8), workers=2)}) <= 2
+def test_a_thread_that_waits_helps_with_the_steps_of_the_call_that_it_waits_for():
+    threads, meeting = Threads(2), threading.Barrier(2, timeout=WAIT)
+
+    def job(n_steps):
+        meeting.wait()
+        return sorted(threads.map(lambda _: meeting.wait(), range(n_steps)))
+
+    assert list(threads.map(job, [0, 2])) == [[], [0, 1]]
+    assert list(threads.map(job, [2, 0])) == [[0, 1], []]
 
 
-def test_a_task_may_map_tasks_of_its_own():
-    assert list(map_tasks(nested_sum, [3, 4], workers=1)) == [3, 6]
+def test_an_error_stops_the_calls_beside_it_at_their_next_fork():
+    threads, meeting, ends = Threads(2), threading.Barrier(2, timeout=WAIT), []
+
+    def job(number):
+        meeting.wait()
+        if not number:
+            raise KeyError("first")
+        try:
+            while True:
+                list(threads.map(abs, range(2)))
+        except CancelledError:
+            ends.append(number)
+            raise
+
+    with pytest.raises(KeyError, match="first"):
+        list(threads.map(job, range(10)))
+    assert ends == [1]
 
 
-def test_with_nothing_to_overlap_the_caller_does_the_work():
-    assert set(map_tasks(thread_of, range(3), workers=1, ahead=1)) == {threading.current_thread()}
+def test_a_call_for_later_runs_once_and_on_one_thread_only_if_it_is_asked_for():
+    calls, began = [], threading.Event()
+    with Threads(1).later(lambda: calls.append("unasked")):
+        pass
+    with Threads(2).later(lambda: began.set() or calls.append("asked") or 7) as result:
+        assert began.wait(WAIT)
+        assert (result(), result()) == (7, 7)
+    assert calls == ["asked"]
 
 
-def test_waiting_calls_run_together_keep_their_order_and_may_nest():
-    together = threading.Barrier(5, timeout=60)
-    assert concurrently(lambda n: (together.wait(), n)[1], range(10), most=5) == list(range(10))
-    outer = [background(concurrently, abs, range(n)) for n in range(200)]  # more than there are threads
-    assert [sum(future.result(60)) for future in outer] == [sum(range(n)) for n in range(200)]
-
-
-def test_an_error_stops_further_calls_and_waits_for_those_under_way():
-    began, failed, ended = threading.Event(), threading.Event(), []
-
-    def call(number):
-        if number == 0:
-            began.wait(60)
-            raise KeyError
-        began.set()
-        failed.wait(0.2)
-        ended.append(number)
-
-    with pytest.raises(KeyError):
-        concurrently(call, range(100), most=2)
-    assert ended[0] == 1 and len(ended) < 50
-
-
-def blas_threads(_):
-    return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
-
-
-def test_a_lone_task_runs_in_the_callers_thread_as_it_would_in_another():
-    assert list(map_tasks(thread_of, [0], workers=2)) == [threading.current_thread()]
-    assert list(map_tasks(nested_sum, [4], workers=2)) == [6]
-    assert next(map_tasks(blas_threads, [0], workers=2)) <= {1}
-    assert list(map_tasks(abs, [], workers=2)) == []
-    assert threading.current_thread() not in map_tasks(thread_of, range(2), workers=2)
-
-
-@pytest.mark.skipif(not blas_threads(0), reason="threadpoolctl cannot limit this BLAS, such as Accelerate")
-def test_blas_keeps_one_thread_until_the_last_pass_ends_and_then_gets_its_own_back():
-    gc.collect()  # passes that other tests left unfinished
-    with threadpool_limits(2, "blas"):
-        before = blas_threads(0)
-        first, second = (map_tasks(abs, range(9), workers=2) for _ in range(2))
-        assert next(first) == next(second) == 0
-        first.close()
-        assert blas_threads(0) == {1}
-        second.close()
-        assert blas_threads(0) == before != {1}
+def test_nothing_is_kept_once_the_results_are_in():
+    gc.disable()
+    try:
+        array = np.ones(3)
+        reference = weakref.ref(array)
+        assert list(Threads(2).map(array.__getitem__, range(3))) == [1, 1, 1]
+        del array
+        assert reference() is None
+    finally:
+        gc.enable()

@@ -8,25 +8,19 @@ alone, so the model is the same on any number of threads or processes.
 import math
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from copy import copy
 from dataclasses import dataclass, replace
-from itertools import pairwise
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
 import numpy as np
 import xxhash
 
 from bitstore.io.arrays import blockwise
 from bitstore.learners.boosting.checkpoint import Checkpoint, Round, hold
-from bitstore.learners.boosting.grower import (
-    NodeSampler,
-    TreeTask,
-    best_nodes,
-    leaf_values,
-    monotone_leaves,
-    pooled_l2,
-)
+from bitstore.learners.boosting.grower import NodeSampler, TreeGrower, TreeTask, best_nodes
 from bitstore.learners.boosting.losses import SAMPLE_ROWS, Loss
 from bitstore.learners.boosting.pages import PageLayout
 from bitstore.learners.boosting.settings import MAX_TASKS, BoostParameters, Schedule, Settings
@@ -34,8 +28,12 @@ from bitstore.learners.boosting.shard import BoostProblem, Shard, reserve_shard
 from bitstore.matrix import BitMatrix, spans, without_layer
 from bitstore.model.predictor import in_source_order
 from bitstore.model.trees import TreeEnsemble
-from bitstore.runtime import Plan, track
+from bitstore.runtime import Plan, on_cluster, track
+from bitstore.runtime.progress import with_remarks
 from bitstore.runtime.residents import Residents, residents
+from bitstore.runtime.threads import Threads
+
+Result = TypeVar("Result")
 
 STAY = 4
 """The most rounds in a row on the same pages."""
@@ -51,6 +49,16 @@ class Pages:
     node_weights: np.ndarray
     digest: bytes
     shards: Residents
+    fits: Threads
+    """Those on which fits run side by side."""
+
+    def map(self, fit: Callable[["Pages", Any], Result], items: Iterable[Any]) -> Iterator[Result]:
+        """`fit(pages, item)` for each item, side by side and without progress bars if these pages allow."""
+        if self.fits.count == 1:
+            return map(partial(fit, self), items)
+        return self.fits.map(
+            with_remarks(lambda item: fit(replace(self, shards=copy(self.shards)), item)), items
+        )
 
     def call(self, method: Any, *arguments: Any, changes: bool = True) -> list[Any]:
         """Run a method that gives results by page or by turn on the shards, and list them in that order."""
@@ -84,9 +92,12 @@ def paged(X: BitMatrix, n_outputs: int, plan: Plan, extra: BitMatrix | None = No
     )
     layout = PageLayout(len(X), len(weights), n_outputs)
     plan = reserve_shard(plan, layout, X)
+    # The rounds of several pages are long, and share out well as they are.
+    has_room = layout.page_bytes + plan.workers * layout.n_rows * (96 + 24 * n_outputs) < plan.spare
+    fits = Threads(plan.workers if has_room and layout.n_pages == 1 and not on_cluster() else 1)
     with residents(Shard, layout, plan=plan, most=MAX_TASKS) as shards:
         digests = _merged(shards.call(Shard.read, parts))
-        yield Pages(layout, order, weights, np.array(digests, np.uint64).tobytes(), shards)
+        yield Pages(layout, order, weights, np.array(digests, np.uint64).tobytes(), shards, fits)
 
 
 def boost(
@@ -217,13 +228,8 @@ def _with_pooled_leaves(
 ) -> TreeEnsemble:
     """Refit the leaves on all the pages in use, since the page that chose a tree's splits overfits them."""
     parts, counts = zip(*pages.call(Shard.leaf_sums, trees, turns, rate, changes=False), strict=True)
-    sums = sum(parts[1:], parts[0])
-    l2 = pooled_l2(sums, sum(counts) * len(trees), problem.loss, problem.settings)
-    values = leaf_values(sums, l2, rate, problem.loss)
-    for tree, (start, stop) in enumerate(pairwise(trees.offsets.tolist())):
-        own = slice(start + tree, stop + tree + 1)
-        monotone_leaves(values[own], sums[own], l2, trees.splits[start:stop], problem.directions)
-    return replace(trees, leaves=values[:, : trees.n_outputs])
+    grower = TreeGrower(problem.loss, problem.settings, problem.directions)
+    return grower.with_leaves(trees, sum(parts[1:], parts[0]), sum(counts), rate)
 
 
 def _tasks(

@@ -1,30 +1,33 @@
 """One task of a round: the 512 nodes that it is offered, the splits of its trees, and their leaves."""
 
 import math
+import threading
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from bitstore.kernels.bits import transpose_into
-from bitstore.kernels.simd import aligned_zeros
-from bitstore.kernels.trees import (
-    BLOCK,
-    DEPTH,
+from bitstore.kernels.growing import (
     LEAF_FIELDS,
+    LEAST_ENTRIES,
     PLANES,
     START,
     STOP,
     SUM,
-    add_leaves,
+    Buffers,
+    TreeRules,
+    boost_trees,
     count,
-    grow,
-    list_rows,
-    order_leaves,
-    route,
+    leaf_values,
+    penalty,
 )
-from bitstore.learners.boosting.losses import Derivatives, Loss
+from bitstore.kernels.losses import COPIES
+from bitstore.kernels.simd import aligned_zeros
+from bitstore.kernels.trees import BLOCK
+from bitstore.learners.boosting.losses import Loss
 from bitstore.learners.boosting.settings import Settings
 from bitstore.matrix import BitMatrix, spans
 from bitstore.model.trees import TreeEnsemble, kernel_input, mask_space, padded_width
@@ -40,9 +43,7 @@ SPREAD = 2
 SCREENED = 2 * BLOCK
 NODES_A_ROUND = 16 * BLOCK
 """Screening so many nodes takes about a third of the time of a round."""
-
-LEAST_ENTRIES = 2048
-"""A list is at least this long, since sampling a small page saves no time and only adds noise."""
+_NO_SEEDS = np.empty(0, np.int64)
 
 Columns = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 """From nodes, `columns, lines` such that `columns[lines[i]]` is the column of `nodes[i]`."""
@@ -112,51 +113,39 @@ class ScoredRows(NamedTuple):
     first: int = 0
 
 
-class LeafFitter:
-    """Boosts a copy of some rows' scores, a tree at a time. It holds the buffers of one thread."""
+class Workspace(threading.local):
+    """Each thread's buffers for pages of one shape. They serve all the fits on those pages."""
 
-    def __init__(self, n_rows: int, loss: Loss, settings: Settings) -> None:
-        self.loss, self.settings = loss, settings
-        shape = n_rows, padded_width(loss.n_outputs)
-        self.buffers = [aligned_zeros(size, np.float32) for size in (shape, n_rows, n_rows, shape)]
-        self.masks, self.leaf_numbers = mask_space(settings.n_leaves), aligned_zeros(n_rows, np.uint16)
+    def __init__(self, n_rows: int, n_outputs: int) -> None:
+        self.shape = n_rows, padded_width(n_outputs)
+        self.n_leaves, self.subsample = 0, 0.0
 
-    def begin(self, rows: ScoredRows) -> None:
-        self.rows = Derivatives(rows.y, rows.weights, *(buffer[: len(rows.y)] for buffer in self.buffers))
-        self.rows.scores[:] = rows.scores
-        self.first_row, self.leaf_of = rows.first, self.leaf_numbers[: len(rows.y)]
-        self.n_weighted = int(np.count_nonzero(rows.weights))
+    def buffers(self, n_rows: int, rules: TreeRules) -> Buffers:
+        if rules.n_leaves > self.n_leaves or rules.subsample > self.subsample:
+            self._enlarge(max(rules.n_leaves, self.n_leaves), max(rules.subsample, self.subsample))
+        if n_rows == self.shape[0]:
+            return self.whole
+        return Buffers(*(array[:n_rows] for array in self.whole[:5]), *self.whole[5:])
 
-    def sums(self, splits: np.ndarray, columns: np.ndarray, lines: np.ndarray) -> np.ndarray:
-        """Send the rows, whose derivatives must be up to date, down a tree, and sum them in each leaf."""
-        route(columns, lines, self.first_row, splits, self.masks, self.leaf_of)
-        return self.loss.leaf_sums(self.rows, self.leaf_of, len(splits) + 1)
-
-    def add(self, values: np.ndarray) -> None:
-        """Add these values of the last tree's leaves to the scores."""
-        add_leaves(self.leaf_of, values, self.rows.scores)
-
-
-def leaf_values(sums: np.ndarray, l2: float, rate: float, loss: Loss) -> np.ndarray:
-    """Newton's step for each leaf, from the (leaves, 2, outputs) sums of gradients and hessians."""
-    steps = sums[:, 0] / (sums[:, 1] + np.float32(max(l2, 1e-6)))
-    return np.minimum(np.maximum(steps, -loss.largest_step), loss.largest_step) * np.float32(rate)
-
-
-def monotone_leaves(
-    values: np.ndarray, sums: np.ndarray, l2: float, splits: np.ndarray, directions: np.ndarray | None
-) -> np.ndarray:
-    """Change one tree's `leaf_values` in place, so that it follows the `directions` of its nodes, if any."""
-    if directions is not None:
-        order_leaves(
-            kernel_input(splits), directions, sums[:, 1, 0] + np.float32(max(l2, 1e-6)), values[:, 0]
+    def _enlarge(self, n_leaves: int, subsample: float) -> None:
+        n_rows, self.n_leaves, self.subsample = self.shape[0], n_leaves, subsample
+        longest = int(1.01 * max(LEAST_ENTRIES, subsample * n_rows)) + n_rows + 128
+        self.square = aligned_zeros(8 * BLOCK, np.uint64)
+        self.whole: Buffers = Buffers(
+            scores=aligned_zeros(self.shape, np.float32),
+            probabilities=aligned_zeros(self.shape, np.float32),
+            gradients=aligned_zeros(n_rows, np.float32),
+            hessians=aligned_zeros(n_rows, np.float32),
+            leaf_of=aligned_zeros(n_rows, np.uint16),
+            tile=aligned_zeros((n_rows + 1, 8), np.uint64),
+            entries=aligned_zeros(2 * longest, np.int32),
+            spare=aligned_zeros(longest, np.int32),
+            leaves=np.zeros((n_leaves, LEAF_FIELDS), np.int64),
+            histograms=aligned_zeros((n_leaves, 2, BLOCK), np.int32),
+            planes=aligned_zeros(8 * PLANES, np.uint64),
+            masks=mask_space(n_leaves),
+            copies=aligned_zeros(2 * COPIES * n_leaves, np.float32),
         )
-    return values
-
-
-def pooled_l2(sums: np.ndarray, n_rows: int, loss: Loss, settings: Settings) -> float:
-    """The L2 penalty for leaves that together hold this many rows."""
-    return settings.l2(float(sums[:, 1].sum(dtype=np.float64)) / max(1, n_rows * loss.n_outputs))
 
 
 @dataclass(frozen=True, eq=False)
@@ -169,106 +158,100 @@ class TreeTask:
     seed: int
 
 
-class Limits(NamedTuple):
-    """The settings of one tree, scaled to the whole-number gradients and hessians that are counted."""
-
-    l2: float
-    least: float
-    """A leaf has more entries for hessians than this."""
-    gradient_unit: float
-    hessian_unit: float
-
-    @property
-    def gain_unit(self) -> float:
-        return self.gradient_unit**2 / self.hessian_unit
-
-
 class TreeGrower:
-    """Chooses splits by counting. It holds the buffers of one thread."""
+    """Grows the trees of one fit, with the buffers of whichever thread calls it."""
 
-    def __init__(
-        self, n_rows: int, loss: Loss, settings: Settings, directions: np.ndarray | None = None
-    ) -> None:
-        self.loss, self.settings, self.fitter = loss, settings, LeafFitter(n_rows, loss, settings)
-        self.directions = directions
-        self.tile = aligned_zeros((n_rows + 1, 8), np.uint64)
-        longest = int(1.01 * max(LEAST_ENTRIES, settings.subsample * n_rows)) + n_rows + 128
-        self.entries, self.spare = aligned_zeros(2 * longest, np.int32), aligned_zeros(longest, np.int32)
-        self.leaves = np.zeros((settings.n_leaves, LEAF_FIELDS), np.int64)
-        self.histograms = aligned_zeros((settings.n_leaves, 2, BLOCK), np.int32)
-        self.planes = aligned_zeros(8 * PLANES, np.uint64)
+    def __init__(self, loss: Loss, settings: Settings, directions: np.ndarray | None = None) -> None:
+        self.directions, self.width = directions, padded_width(loss.n_outputs)
+        self.quantile: float | None = getattr(loss, "quantile", None)
+        self.rules = TreeRules(
+            loss.kind,
+            float(getattr(loss, "power", 0)),
+            loss.n_outputs,
+            loss.largest_step,
+            int(settings.n_leaves),
+            int(settings.max_depth or settings.n_leaves),
+            int(settings.min_samples_leaf),
+            -1.0 if settings.l2_regularization is None else float(settings.l2_regularization),
+            float(settings.subsample),
+        )
 
     @staticmethod
     def size(n_rows: int, n_outputs: int) -> int:
         """The bytes that a task takes, with the columns of a page that is on disk."""
         return n_rows * (64 + 128 + 96 + 12 * padded_width(n_outputs)) + 2**21
 
-    def grow(self, task: TreeTask, rows: ScoredRows, columns_of: Columns) -> TreeEnsemble:
+    def grow(self, task: TreeTask, rows: ScoredRows, columns_of: Columns, room: Workspace) -> TreeEnsemble:
         """The task's trees, each fitted to what the scores and the trees before it leave."""
-        loss, fitter, rng, trees = self.loss, self.fitter, np.random.default_rng(task.seed), []
-        columns, lines = columns_of(task.nodes)
-        transpose_into(columns, lines, self.tile)
-        fitter.begin(rows)
-        directions = None if self.directions is None else self.directions[task.nodes]
-        for left in reversed(range(task.n_trees)):
-            limits = self._list_rows(rng)
-            splits, gains = self._splits(columns, lines, limits, directions)
-            # The sample chose the splits, and every row of the page has a say in the leaves.
-            sums, l2 = fitter.sums(splits, columns, lines), limits.l2 * limits.hessian_unit
-            values = monotone_leaves(leaf_values(sums, l2, task.rate, loss), sums, l2, splits, directions)
-            if left:
-                fitter.add(values)
-            trees.append((splits, values[:, : loss.n_outputs], gains))
-        offsets = np.cumsum([0] + [len(tree[0]) for tree in trees])
-        splits, values, gains = map(np.concatenate, zip(*trees, strict=True))
-        splits[:, 0] = task.nodes[splits[:, 0]]
-        return TreeEnsemble(splits, offsets, values, gains, np.zeros(loss.n_outputs))
+        return self._grow(task, rows, columns_of, room, self.rules)[0]
 
-    def screen(self, task: TreeTask, rows: ScoredRows, columns_of: Columns) -> np.ndarray:
+    def screen(self, task: TreeTask, rows: ScoredRows, columns_of: Columns, room: Workspace) -> np.ndarray:
         """The gain of each of the task's nodes as the first split of a tree, however many they are."""
-        self.fitter.begin(rows)
-        limits = self._list_rows(np.random.default_rng(task.seed))
-        root, groups = self.leaves[0].tolist(), spans(len(task.nodes), BLOCK)
-        counts = np.empty((len(groups), 2, BLOCK), np.int32)
+        # A tree that may not split leaves the lists of its root in the buffers.
+        stump = replace(task, nodes=np.resize(task.nodes, BLOCK), n_trees=1)
+        l2, least, unit = self._grow(stump, rows, columns_of, room, self.rules._replace(max_depth=0))[1]
+        own, groups = room.buffers(len(rows.y), self.rules), spans(len(task.nodes), BLOCK)
+        root, counts = own.leaves[0].tolist(), np.empty((len(groups), 2, BLOCK), np.int32)
         for group, span in enumerate(groups):
-            transpose_into(*columns_of(np.resize(task.nodes[span], BLOCK)), self.tile)
+            transpose_into(*columns_of(np.resize(task.nodes[span], BLOCK)), own.tile, room.square)
             for kind in range(2):
                 listed = root[START + kind], root[STOP + kind], root[SUM + kind]
-                count(self.tile, self.entries, *listed, self.planes, counts, (2 * group + kind) * BLOCK)
+                count(own.tile, own.entries, *listed, own.planes, counts, (2 * group + kind) * BLOCK)
         g, h = (counts[:, kind].ravel()[: len(task.nodes)].astype(np.float64) for kind in range(2))
-        (all_g, all_h), l2 = root[SUM : SUM + 2], limits.l2
+        all_g, all_h = root[SUM : SUM + 2]
         gains = g**2 / (h + l2) + (all_g - g) ** 2 / (all_h - h + l2) - all_g**2 / (all_h + l2)
-        is_allowed = np.minimum(h, all_h - h) > limits.least
+        is_allowed = np.minimum(h, all_h - h) > least
         if self.directions is not None:
             is_allowed &= (g / (h + l2) - (all_g - g) / (all_h - h + l2)) * self.directions[task.nodes] >= 0
-        return np.where(is_allowed, gains.clip(0) * limits.gain_unit, 0)
+        return np.where(is_allowed, gains.clip(0) * unit, 0)
 
-    def _list_rows(self, rng: np.random.Generator) -> Limits:
-        """Take the derivatives, and make the root's lists from them."""
-        rows, n_weighted = self.fitter.rows, max(1, self.fitter.n_weighted)
-        self.loss.differentiate(rows, rng)
-        length, seed = (
-            float(max(LEAST_ENTRIES, self.settings.subsample * n_weighted)),
-            int(rng.random() * 2**31),
-        )
-        n_gradients, balance, gradient_unit = list_rows(rows.gradients, length, seed, self.entries)
-        n_hessians, _, hessian_unit = list_rows(rows.hessians, length, seed, self.entries[n_gradients:])
-        root = self.leaves[0]
-        root[START] = root[DEPTH] = 0
-        root[START + 1] = root[STOP] = n_gradients
-        root[STOP + 1], root[SUM], root[SUM + 1] = n_gradients + n_hessians, balance, n_hessians
-        entries_a_row = length / n_weighted
-        # With many classes, the hessian that is listed is that of half of them.
-        l2 = self.settings.l2(hessian_unit * entries_a_row * min(1, 2 / self.loss.n_outputs))
-        least = (self.settings.min_samples_leaf - 0.5) * entries_a_row
-        return Limits(min(l2 / hessian_unit, 1e9) + 1e-3, least, gradient_unit, hessian_unit)
+    def leaf_sums(
+        self, trees: TreeEnsemble, rate: float, rows: ScoredRows, columns_of: Columns, room: Workspace
+    ) -> np.ndarray:
+        """The (leaves, 2, width) sums of gradients and hessians, as the rows are boosted by these splits."""
+        own, parts = room.buffers(len(rows.y), self.rules), []
+        for batch in trees.batches(2 * BLOCK):  # a page on disk has only so many columns at hand
+            nodes, sums = batch.nodes, np.zeros((len(batch.leaves), 2, self.width), np.float32)
+            given = (kernel_input(array) for array in (batch.compact().splits, batch.offsets, batch.gains))
+            sides = np.zeros((len(batch), self.width), np.float32) if self.width > 1 else None
+            outputs = sums, np.empty((len(sums), self.width), np.float32)
+            cases = sides, self.quantile, self._directions(nodes)
+            boost_trees(self.rules, own, *rows, *columns_of(nodes), rate, _NO_SEEDS, *given, *outputs, *cases)
+            parts.append(sums)
+            rows = rows._replace(scores=own.scores)
+        return np.concatenate(parts)
 
-    def _splits(
-        self, columns: np.ndarray, lines: np.ndarray, limits: Limits, directions: np.ndarray | None
-    ) -> tuple[np.ndarray, np.ndarray]:
-        most = len(self.leaves) - 1
-        splits, gains = np.empty((most, 3), np.int32), np.empty(most, np.int32)
-        bounds = limits.l2, limits.least, int(self.settings.max_depth or most)
-        buffers = self.leaves, self.histograms, self.planes, self.spare
-        n_splits = grow(self.tile, columns, lines, self.entries, *bounds, *buffers, splits, gains, directions)
-        return splits[:n_splits], gains[:n_splits].view(np.float32) * limits.gain_unit
+    def with_leaves(self, trees: TreeEnsemble, sums: np.ndarray, n_rows: int, rate: float) -> TreeEnsemble:
+        """The trees with the leaves that follow from the `leaf_sums` of so many rows."""
+        rules, values = self.rules, np.empty((len(sums), self.width), np.float32)
+        mass = float(sums[:, 1].sum(dtype=np.float64))
+        l2 = penalty(rules.l2, mass / max(1, n_rows * len(trees) * rules.n_outputs))
+        for tree, (start, stop) in enumerate(pairwise(trees.offsets.tolist())):
+            own, splits = slice(start + tree, stop + tree + 1), kernel_input(trees.splits[start:stop])
+            leaf_values(sums[own], l2, rules.largest_step, rate, splits, self.directions, values[own])
+        return replace(trees, leaves=values[:, : trees.n_outputs])
+
+    def _directions(self, nodes: np.ndarray) -> np.ndarray | None:
+        return None if self.directions is None else self.directions[nodes]
+
+    def _grow(
+        self, task: TreeTask, rows: ScoredRows, columns_of: Columns, room: Workspace, rules: TreeRules
+    ) -> tuple[TreeEnsemble, tuple[float, float, float]]:
+        own, (columns, lines) = room.buffers(len(rows.y), rules), columns_of(task.nodes)
+        transpose_into(columns, lines, own.tile, room.square)
+        rng, most = np.random.default_rng(task.seed), task.n_trees * rules.n_leaves
+        seeds = np.empty(task.n_trees, np.int64)
+        sides = np.zeros((task.n_trees, self.width), np.float32) if self.width > 1 else None
+        for tree in range(task.n_trees):
+            if sides is not None:  # A tree tells these classes from the others, and its leaves move them all.
+                sides[tree, rng.permutation(rules.n_outputs)[: rules.n_outputs // 2]] = 1
+            seeds[tree] = int(rng.random() * 2**31)
+        splits, offsets = np.empty((most, 3), np.int32), np.zeros(task.n_trees + 1, np.int64)
+        gains, values = np.empty(most, np.float32), np.empty((most, self.width), np.float32)
+        outputs = splits, offsets, gains, np.zeros((most, 2, self.width), np.float32), values
+        cases = sides, self.quantile, self._directions(task.nodes)
+        limits = boost_trees(rules, own, *rows, columns, lines, task.rate, seeds, *outputs, *cases)
+        n_splits = offsets.item(-1)
+        splits, values = splits[:n_splits], values[: n_splits + task.n_trees, : rules.n_outputs]
+        splits[:, 0] = task.nodes.take(splits[:, 0])
+        return TreeEnsemble(splits, offsets, values, gains[:n_splits], np.zeros(rules.n_outputs)), limits

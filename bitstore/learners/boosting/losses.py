@@ -1,4 +1,4 @@
-"""The losses: their derivatives, the best value of a leaf, and what raw scores stand for."""
+"""The losses, and what raw scores stand for. Their derivatives are in `kernels/losses.py`."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -7,19 +7,10 @@ from typing import ClassVar
 import numpy as np
 
 from bitstore.errors import BitstoreError
-from bitstore.kernels.trees import (
-    COPIES,
-    logistic,
-    poisson,
-    softmax,
-    sum_by_leaf,
-    sum_classes_by_leaf,
-    tweedie,
-)
+from bitstore.kernels.losses import HUBER, LOGISTIC, PINBALL, POISSON, SQUARED, TWEEDIE
 from bitstore.matrix import spans
 from bitstore.messages import parameter
 from bitstore.model.links import Link
-from bitstore.model.trees import padded_width
 
 TWEEDIE_POWERS = {"poisson": 1.0, "gamma": 2.0, "tweedie": 1.5}
 """The losses with a log link. Under each, a target's variance is proportional to this power of its mean."""
@@ -27,22 +18,11 @@ REGRESSION_LOSSES = ("squared_error", "absolute_error", "huber", "quantile", *TW
 SAMPLE_ROWS = 2**18
 
 
-@dataclass(eq=False)
-class Derivatives:
-    """A page's rows, as one task sees them. All are float32, and a gradient points downhill."""
-
-    y: np.ndarray
-    weights: np.ndarray
-    scores: np.ndarray
-    gradients: np.ndarray
-    hessians: np.ndarray
-    scratch: np.ndarray
-    """Of the shape of the scores: the probabilities of many classes, or the residuals of numbers."""
-
-
 class Loss(ABC):
     """A loss of raw scores, which are float32 of shape (rows, outputs)."""
 
+    kind: ClassVar[int]
+    """Its number among the kernels' losses."""
     largest_step: ClassVar[float] = np.inf
     """Newton's step overshoots where there is almost no curvature."""
 
@@ -59,10 +39,6 @@ class Loss(ABC):
         """The best constant scores."""
 
     @abstractmethod
-    def differentiate(self, rows: Derivatives, rng: np.random.Generator) -> None:
-        """Fill in the weighted gradients and hessians by which a tree is split."""
-
-    @abstractmethod
     def pointwise(self, raw: np.ndarray, targets: np.ndarray) -> np.ndarray:
         """Each row's loss, which is not negative."""
 
@@ -75,18 +51,13 @@ class Loss(ABC):
         """Probabilities or values, as float64."""
         return self.link.predict(raw)
 
-    def leaf_sums(self, rows: Derivatives, leaf_of: np.ndarray, n_leaves: int) -> np.ndarray:
-        """The (leaves, 2, padded outputs) sums of gradients and hessians, whose ratio is a leaf's step."""
-        sums = np.zeros((n_leaves, COPIES, 2, 1), np.float32)
-        sum_by_leaf(leaf_of, rows.gradients, rows.hessians, sums)
-        return sums.sum(axis=1)
-
 
 @dataclass
 class LogLoss(Loss):
     """Targets are the numbers of classes. Two classes have one output, the log-odds of the second."""
 
     n_classes: int
+    kind = LOGISTIC
     largest_step = 4.0
 
     @property
@@ -105,35 +76,6 @@ class LogLoss(Loss):
         logs = np.log(np.where(mass > 0, mass, weights.mean() / 2) / mass.sum())
         return logs[1:] - logs[0] if self.n_outputs == 1 else logs
 
-    def differentiate(self, rows: Derivatives, rng: np.random.Generator) -> None:
-        if self.n_outputs == 1:
-            logistic(rows.scores, rows.y, rows.weights, rows.gradients, rows.hessians)
-            return
-        side = self.side(rng)
-        softmax(
-            rows.scores,
-            rows.y,
-            rows.weights,
-            self.n_classes,
-            side,
-            rows.scratch,
-            rows.gradients,
-            rows.hessians,
-        )
-
-    def side(self, rng: np.random.Generator) -> np.ndarray:
-        """A tree is split to tell these random classes from the others, and then its leaves move them all."""
-        side = np.zeros(padded_width(self.n_classes), np.float32)
-        side[rng.permutation(self.n_classes)[: self.n_classes // 2]] = 1
-        return side
-
-    def leaf_sums(self, rows: Derivatives, leaf_of: np.ndarray, n_leaves: int) -> np.ndarray:
-        if self.n_outputs == 1:
-            return super().leaf_sums(rows, leaf_of, n_leaves)
-        sums = np.zeros((n_leaves, 2, rows.scores.shape[1]), np.float32)
-        sum_classes_by_leaf(leaf_of, rows.scratch, rows.y, rows.weights, sums)
-        return sums
-
     def pointwise(self, raw: np.ndarray, targets: np.ndarray) -> np.ndarray:
         if self.n_outputs == 1:
             margins = raw[:, 0] * (2.0 * targets.astype(np.float64) - 1)
@@ -147,6 +89,7 @@ class SquaredError(Loss):
 
     center: float
     scale: float
+    kind = SQUARED
 
     @property
     def link(self) -> Link:
@@ -158,13 +101,6 @@ class SquaredError(Loss):
     def baseline(self, targets: np.ndarray, weights: np.ndarray) -> np.ndarray:
         return np.average(targets, weights=weights.astype(np.float64), keepdims=True)
 
-    def differentiate(self, rows: Derivatives, rng: np.random.Generator) -> None:
-        self._gradients(np.subtract(rows.y, rows.scores[:, 0], rows.scratch[:, 0]), rows)
-        rows.hessians = rows.weights
-
-    def _gradients(self, residuals: np.ndarray, rows: Derivatives) -> None:
-        np.multiply(residuals, rows.weights, rows.gradients)
-
     def pointwise(self, raw: np.ndarray, targets: np.ndarray) -> np.ndarray:
         return np.square(targets - raw[:, 0], dtype=np.float64)
 
@@ -174,21 +110,10 @@ class PinballLoss(SquaredError):
     """The loss of a quantile. At 0.5 it is half the absolute error."""
 
     quantile: float
+    kind = PINBALL
 
     def baseline(self, targets: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        return quantiles_by_leaf(np.zeros(len(targets), np.uint16), 1, targets, weights, self.quantile)
-
-    def _gradients(self, residuals: np.ndarray, rows: Derivatives) -> None:
-        slopes = np.float32(self.quantile) * (residuals > 0) - np.float32(1 - self.quantile) * (residuals < 0)
-        super()._gradients(slopes, rows)
-
-    def leaf_sums(self, rows: Derivatives, leaf_of: np.ndarray, n_leaves: int) -> np.ndarray:
-        """A leaf's best step is the quantile of its residuals."""
-        sums = super().leaf_sums(rows, leaf_of, n_leaves)
-        sums[:, 0, 0] = sums[:, 1, 0] * quantiles_by_leaf(
-            leaf_of, n_leaves, rows.scratch[:, 0], rows.weights, self.quantile
-        )
-        return sums
+        return np.quantile(targets, [self.quantile], method="inverted_cdf", weights=weights)
 
     def pointwise(self, raw: np.ndarray, targets: np.ndarray) -> np.ndarray:
         residuals = np.subtract(targets, raw[:, 0], dtype=np.float64)
@@ -203,27 +128,10 @@ class HuberLoss(SquaredError):
     """
 
     quantile: float
+    kind = HUBER
 
     def baseline(self, targets: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        return quantiles_by_leaf(np.zeros(len(targets), np.uint16), 1, targets, weights, 0.5)
-
-    def _bound(self, rows: Derivatives) -> np.float32:
-        step = len(rows.y) // 4096 + 1
-        sizes, weights = np.abs(rows.scratch[::step, 0]), rows.weights[::step]
-        return quantiles_by_leaf(
-            np.zeros(len(sizes), np.uint16), 1, sizes, weights * (sizes > 0), self.quantile
-        )[0]
-
-    def _gradients(self, residuals: np.ndarray, rows: Derivatives) -> None:
-        bound = self._bound(rows)
-        super()._gradients(residuals.clip(-bound, bound), rows)
-
-    def leaf_sums(self, rows: Derivatives, leaf_of: np.ndarray, n_leaves: int) -> np.ndarray:
-        """Friedman's step: the median, and from there the mean of the clipped residuals."""
-        residuals, bound = rows.scratch[:, 0], self._bound(rows)
-        medians = quantiles_by_leaf(leaf_of, n_leaves, residuals, rows.weights, 0.5)[leaf_of]
-        super()._gradients(medians + (residuals - medians).clip(-bound, bound), rows)
-        return super().leaf_sums(rows, leaf_of, n_leaves)
+        return np.quantile(targets, [0.5], method="inverted_cdf", weights=weights)
 
     def pointwise(self, raw: np.ndarray, targets: np.ndarray) -> np.ndarray:
         return np.abs(np.subtract(targets, raw[:, 0], dtype=np.float64))
@@ -234,6 +142,7 @@ class PoissonLoss(Loss):
     """Half the Poisson deviance. Raw scores are `log(value / scale)`."""
 
     scale: float
+    kind = POISSON
     largest_step = 2.0
     power = 1.0
 
@@ -247,9 +156,6 @@ class PoissonLoss(Loss):
     def baseline(self, targets: np.ndarray, weights: np.ndarray) -> np.ndarray:
         return np.log(np.average(targets, weights=weights.astype(np.float64), keepdims=True).clip(1e-9))
 
-    def differentiate(self, rows: Derivatives, rng: np.random.Generator) -> None:
-        poisson(rows.scores, rows.y, rows.weights, rows.gradients, rows.hessians)
-
     def pointwise(self, raw: np.ndarray, targets: np.ndarray) -> np.ndarray:
         return half_deviance(targets.astype(np.float64), raw[:, 0].astype(np.float64), self.power)
 
@@ -259,9 +165,7 @@ class TweedieLoss(PoissonLoss):
     """Half the Tweedie deviance, for a power above 1 and up to 2, which is the gamma distribution."""
 
     power: float
-
-    def differentiate(self, rows: Derivatives, rng: np.random.Generator) -> None:
-        tweedie(rows.scores, rows.y, rows.weights, self.power, rows.gradients, rows.hessians)
+    kind = TWEEDIE
 
 
 def half_deviance(y: np.ndarray, logs: np.ndarray, power: float) -> np.ndarray:
@@ -272,26 +176,6 @@ def half_deviance(y: np.ndarray, logs: np.ndarray, power: float) -> np.ndarray:
         return logs - np.log(y + 1e-300) + y * np.exp(-logs) - 1
     a, b = 1 - power, 2 - power
     return y**b / (a * b) - y * np.exp(a * logs) / a + np.exp(b * logs) / b
-
-
-def quantiles_by_leaf(
-    leaf_of: np.ndarray, n_leaves: int, values: np.ndarray, weights: np.ndarray, quantile: float
-) -> np.ndarray:
-    """The weighted quantile of at most 2²⁰ float32 values in each leaf, or 0 where they weigh nothing."""
-    # One sort of whole numbers orders by leaf and then by value, and carries each row's number along.
-    bits = np.ascontiguousarray(values).view(np.int32)
-    ordered = (bits ^ (bits >> 31 | np.int32(-(2**31)))).view(np.uint32)
-    keys = (
-        leaf_of.astype(np.uint64) << 52
-        | ordered.astype(np.uint64) << 20
-        | np.arange(len(values), dtype=np.uint64)
-    )
-    keys.sort()
-    order = (keys & (2**20 - 1)).view(np.int64)
-    mass = np.append(0, weights[order].cumsum(dtype=np.float64))
-    bounds = mass[np.append(keys.searchsorted(np.arange(n_leaves, dtype=np.uint64) << 52), len(keys))]
-    chosen = mass.searchsorted(bounds[:-1] + quantile * np.diff(bounds)) - 1
-    return np.where(np.diff(bounds) > 0, values[order[chosen.clip(0, len(order) - 1)]], np.float32(0))
 
 
 def regression_loss(

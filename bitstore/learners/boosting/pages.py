@@ -22,7 +22,7 @@ from bitstore.learners.boosting.settings import MAX_TASKS
 from bitstore.matrix import BitMatrix, spans
 from bitstore.model.trees import padded_width, rounded_up
 from bitstore.runtime import track
-from bitstore.runtime.residents import Threads
+from bitstore.runtime.threads import Threads
 
 PAGE_ROWS = 2**16
 """A page has at least this many rows, and fewer than twice as many. Smaller pages give worse splits."""

@@ -12,7 +12,6 @@ MAX_TASKS = 8
 """The most tasks that grow trees side by side in a round."""
 TREES_A_TASK = 4
 TREES_WITHOUT_STOPPING = 256
-L2_FACTOR = 5
 DEFAULT_MODEL_BYTES = 2**26
 WARM_UP = 3
 """Monotone trees reach the default rate in this round, since they cannot take back an overshoot."""
@@ -94,10 +93,6 @@ class Settings:
             seed=seed,
             rates=rates,
         )
-
-    def l2(self, mean_hessian: float) -> float:
-        """The L2 penalty. A fixed default would all but stop the learning of well-separated classes."""
-        return L2_FACTOR * mean_hessian**0.5 if self.l2_regularization is None else self.l2_regularization
 
     @property
     def n_tasks(self) -> int:

@@ -1,11 +1,8 @@
 """What one process holds during boosting: its pages, and the scores of their rows."""
 
-import threading
 from collections.abc import Callable, Iterator
-from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
-from itertools import pairwise
 from typing import TypeVar
 
 import numpy as np
@@ -18,10 +15,8 @@ from bitstore.learners.boosting.grower import (
     ScoredRows,
     TreeGrower,
     TreeTask,
+    Workspace,
     best_nodes,
-    leaf_values,
-    monotone_leaves,
-    pooled_l2,
 )
 from bitstore.learners.boosting.losses import Loss
 from bitstore.learners.boosting.pages import PageLayout, PageStore
@@ -29,12 +24,12 @@ from bitstore.learners.boosting.settings import MAX_TASKS, Settings
 from bitstore.matrix import BitMatrix, spans
 from bitstore.model.trees import TreeEnsemble, padded_width, rounded_up
 from bitstore.runtime import Plan
-from bitstore.runtime.residents import Threads
+from bitstore.runtime.threads import Threads
 
 Result = TypeVar("Result")
 
-ROWS_A_THREAD = 8192
-"""The Python between a tree's kernels holds the GIL, so a thread must have this many rows' work to help."""
+ROWS_A_THREAD = 2048
+"""The tasks of a page with no more rows than this are too short to hand to another thread."""
 LEAST_CELLS, SHARED_CELLS = 2**13, 2**16
 """The fewest scores in a task that adds trees to them, and in one that sums them by leaf."""
 
@@ -102,8 +97,8 @@ class Shard:
 
     def __init__(self, index: int, count: int, plan: Plan, layout: PageLayout) -> None:
         self.index, self.count, self.layout = index, count, layout
-        useful = layout.page_rows * (12 + layout.n_outputs) // (12 * ROWS_A_THREAD)
-        self.workers, self.threads = plan.workers, Threads(min(plan.workers, useful) if useful > 2 else 1)
+        self.readers, self.room = Threads(plan.workers), Workspace(layout.page_rows, layout.n_outputs)
+        self.threads = self.readers if layout.page_rows > ROWS_A_THREAD else Threads(1)
         self.store = PageStore(layout, self._pages(range(max(MAX_TASKS, layout.n_pages))), plan.spare)
 
     def _is_mine(self, turn: int) -> bool:
@@ -113,11 +108,10 @@ class Shard:
         return sorted({turn % self.layout.n_pages for turn in turns if self._is_mine(turn)})
 
     def read(self, parts: list[BitMatrix]) -> dict[int, int]:
-        with closing(Threads(self.workers)) as threads:
-            return self.store.read(parts, threads)
+        return self.store.read(parts, self.readers)
 
     def begin(self, problem: BoostProblem) -> None:
-        """Forget the fit before, and start another on the same pages."""
+        """Start another fit on the same pages. Its state is all new, so copies of a shard share none."""
         self.problem = problem
         self.dealt = [
             self.layout.deal(each) for each in (problem.y, problem.weights, problem.held_out, problem.start)
@@ -125,7 +119,7 @@ class Shard:
         self.rounds: list[TreeEnsemble] = []
         self.in_use: dict[int, PageRows] = {}
         self.rounds_seen = dict.fromkeys(self.store.pages, 0)
-        self.of_thread = threading.local()
+        self.grower = TreeGrower(problem.loss, problem.settings, problem.directions)
 
     def add(self, rounds: list[TreeEnsemble], turns: range) -> dict[int, tuple[float, float, float]]:
         """Take in new rounds, and return what they did to the held-out loss of the pages of these turns."""
@@ -139,12 +133,12 @@ class Shard:
 
     def grow(self, tasks: list[TreeTask]) -> dict[int, TreeEnsemble]:
         """The trees of this process's tasks, by turn. Their pages are those that `add` was last given."""
-        return self._run(TreeGrower.grow, tasks)
+        return self._run(self.grower.grow, tasks)
 
     def screen(self, tasks: list[TreeTask]) -> dict[int, np.ndarray]:
         """The best of each task's nodes, by turn, as rows of a node and its gain."""
         return self._run(
-            lambda grower, task, *page: best_nodes(np.column_stack([task.nodes, grower.screen(task, *page)])),
+            lambda task, *page: best_nodes(np.column_stack([task.nodes, self.grower.screen(task, *page)])),
             tasks,
         )
 
@@ -153,25 +147,14 @@ class Shard:
 
         Turns that have the same page share out its rows, if those are enough to be worth it.
         """
-        layout, loss, settings = self.layout, self.problem.loss, self.problem.settings
+        layout = self.layout
         parts = self._spans(max(1, MAX_TASKS // layout.n_pages), SHARED_CELLS)
 
         def run(turn: int) -> tuple[int, tuple[np.ndarray, int]]:
-            page, fitter = turn % layout.n_pages, self._grower().fitter
-            rng, sums = np.random.default_rng(0), []
-            fitter.begin(self.in_use[page].part(parts[turn % MAX_TASKS // layout.n_pages]))
-            # A batch may number the nodes anew.
-            originals = (trees.splits[start:stop] for start, stop in pairwise(trees.offsets.tolist()))
-            for batch, columns, lines in self._batches(page, trees):
-                for start, stop in pairwise(batch.offsets.tolist()):
-                    loss.differentiate(fitter.rows, rng)
-                    sums.append(fitter.sums(batch.splits[start:stop], columns, lines))
-                    l2 = pooled_l2(sums[-1], fitter.n_weighted, loss, settings)
-                    values = leaf_values(sums[-1], l2, rate, loss)
-                    fitter.add(
-                        monotone_leaves(values, sums[-1], l2, next(originals), self.problem.directions)
-                    )
-            return turn, (np.concatenate(sums), fitter.n_weighted)
+            page = turn % layout.n_pages
+            rows = self.in_use[page].part(parts[turn % MAX_TASKS // layout.n_pages])
+            sums = self.grower.leaf_sums(trees, rate, rows, partial(self.store.columns, page), self.room)
+            return turn, (sums, int(np.count_nonzero(rows.weights)))
 
         return dict(self.threads.map(run, filter(self._is_mine, turns[: layout.n_pages * len(parts)])))
 
@@ -185,7 +168,6 @@ class Shard:
         }
 
     def close(self) -> None:
-        self.threads.close()
         self.store.close()
 
     def _use(self, pages: list[int]) -> list[int]:
@@ -239,21 +221,13 @@ class Shard:
             for batch in trees.batches(2 * BLOCK):
                 yield batch.compact(), *self.store.columns(page, batch.nodes)
 
-    def _grower(self) -> TreeGrower:
-        if not hasattr(self.of_thread, "grower"):
-            problem = self.problem
-            self.of_thread.grower = TreeGrower(
-                self.layout.page_rows, problem.loss, problem.settings, problem.directions
-            )
-        return self.of_thread.grower
-
     def _run(
-        self, step: Callable[[TreeGrower, TreeTask, ScoredRows, Columns], Result], tasks: list[TreeTask]
+        self, step: Callable[[TreeTask, ScoredRows, Columns, Workspace], Result], tasks: list[TreeTask]
     ) -> dict[int, Result]:
         def run(task: TreeTask) -> tuple[int, Result]:
             page = task.turn % self.layout.n_pages
             return task.turn, step(
-                self._grower(), task, self.in_use[page].part(), partial(self.store.columns, page)
+                task, self.in_use[page].part(), partial(self.store.columns, page), self.room
             )
 
         return dict(self.threads.map(run, [task for task in tasks if self._is_mine(task.turn)]))

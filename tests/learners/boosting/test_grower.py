@@ -7,7 +7,14 @@ from hypothesis import given, strategies as st
 from bitstore import RandomLayer
 from bitstore.kernels.bits import padded_transpose
 from bitstore.learners.boosting import BoostParameters
-from bitstore.learners.boosting.grower import NodeSampler, ScoredRows, TreeGrower, TreeTask, features_if_wide
+from bitstore.learners.boosting.grower import (
+    NodeSampler,
+    ScoredRows,
+    TreeGrower,
+    TreeTask,
+    Workspace,
+    features_if_wide,
+)
 from bitstore.learners.boosting.losses import SquaredError
 from bitstore.learners.boosting.settings import Settings
 from bitstore.matrix import BitMatrix
@@ -15,11 +22,13 @@ from tests.learners.boosting.kit import leaves_of, problem
 
 
 def one_tree(bits, y, **settings):
-    grower = TreeGrower(len(y), SquaredError(0.0, 1.0), Settings.of(BoostParameters(**settings), len(y), 1))
+    grower = TreeGrower(SquaredError(0.0, 1.0), Settings.of(BoostParameters(**settings), len(y), 1))
     nodes = np.arange(512, dtype=np.int32) % bits.shape[1]
     columns, y = padded_transpose(BitMatrix.from_bits(bits).words()), y.astype(np.float32)
-    rows = ScoredRows(y, np.ones_like(y), np.zeros((len(y), 1)))
-    return grower.grow(TreeTask(0, nodes, 1, 1.0, 0), rows, lambda nodes: (columns, nodes))
+    rows = ScoredRows(y, np.ones_like(y), np.zeros((len(y), 1), np.float32))
+    return grower.grow(
+        TreeTask(0, nodes, 1, 1.0, 0), rows, lambda nodes: (columns, nodes), Workspace(len(y), 1)
+    )
 
 
 def exact_gains(bits, y, l2, least):

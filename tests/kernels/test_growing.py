@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given, strategies as st
 
-from bitstore.kernels.trees import PLANES, count, list_rows
+from bitstore.kernels.growing import PLANES, count, list_rows
 from bitstore.matrix import BitMatrix
 
 
