@@ -11,8 +11,9 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from bitstore.kernels.decimals import LEADING_ZERO, LONG
 from bitstore.schema import DTYPE_NAMES, INFERRED, NO_VALUES, Column, Dtype, Schema
-from bitstore.tables.cells.arrays import as_text, flags, is_text_type
+from bitstore.tables.cells.arrays import as_text, flags, is_text_type, text_buffers
 from bitstore.tables.cells.numbers import is_number, number_in
 from bitstore.tables.evidence import Evidence
 from bitstore.tables.source import RawBatch, Source
@@ -180,6 +181,8 @@ def _type_number_texts(
                 found[name] = replace(found[name], name="")
         if seen.has_long_integers:
             found[name] = promote(found[name], Dtype("object", long=True))
+        if not seen.n_strays and not seen.numbers.shapes & (LEADING_ZERO | LONG):
+            continue
         (whole if seen.is_integer else large if seen.numbers.largest >= 1e12 else others)[name] = text
     for name in _columns_with(whole, _zero_padded):
         found[name] = replace(found[name], name="str")
@@ -211,9 +214,8 @@ def _strings(text: pa.Array) -> pa.Array:
 
 def _bytes(text: pa.Array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Where each cell starts, its length, and the bytes of all."""
-    _, offsets, data = text.buffers()
-    ends = np.frombuffer(offsets, np.int32, len(text) + 1, 4 * text.offset)
-    return ends[:-1], np.diff(ends), np.frombuffer(data or b" ", np.uint8)
+    ends, data = text_buffers(text)
+    return ends[:-1], np.diff(ends), data
 
 
 def _zero_padded(text: pa.Array) -> np.ndarray:

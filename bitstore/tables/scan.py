@@ -19,14 +19,15 @@ from bitstore.tables.evidence import Evidence, Locate
 from bitstore.tables.readers.spool import Replay, Spool
 from bitstore.tables.recipe import FileRecipe, Recipe, SourceRecipe
 from bitstore.tables.roles import Positions, Roles
-from bitstore.tables.source import RawBatch
+from bitstore.tables.source import RawBatch, Source
 from bitstore.tables.spellings import add_together
 from bitstore.tables.table import Piece, locate, reading_bytes
 
 CellsOf = Callable[[str], Any]
 """A batch's cells by the column's name, or None if the file lacks it."""
 
-_FEW_ROWS = 8192
+_SPOOL_SHARE = 16
+"""Parsed batches stay in memory in one such part of what the budget has to spare."""
 
 
 class Scan:
@@ -46,7 +47,8 @@ class Scan:
         self.n_rows = 0
         self.evidence: dict[str, Evidence] = {}
         self.notes = [note for source in sources for note in source.notes]
-        self._spool = Spool() if any(source.spooled for source in sources) else None
+        in_memory = self.plan.spare // _SPOOL_SHARE if self.plan else 0
+        self._spool = Spool(in_memory) if any(source.spooled for source in sources) else None
         self._row_cells: float | None = None
         self._cell_bytes: dict[str, int] = {}
         stored = [column.name for column in roles.like.stored] if roles.like else roles.features
@@ -69,12 +71,12 @@ class Scan:
             raise TableError(f"There are no rows in {self.roles.sources[0].origin}.")
 
     def run_again(self, evidence: Mapping[str, Evidence]) -> None:
-        """Gather other evidence about some columns, from the sources themselves."""
+        """Gather other evidence about some columns, from the sources themselves, and spool them anew."""
         if evidence:
             self.evidence.update(evidence)
             self._pass(partial(self._scan_again, names=evidence))
 
-    def drop_spool(self) -> None:
+    def _drop_spool(self) -> None:
         """Make later passes parse the text again."""
         if self._spool:
             self._spool.close()
@@ -99,7 +101,7 @@ class Scan:
         for column in schema.stored:
             found = self.evidence.get(column.name)
             if found and not found.was_read_as(column, styles.get(column.name)):
-                self.drop_spool()
+                self._drop_spool()
         read = {*(column.name for column in schema.stored), roles.target, roles.id}
         source = SourceRecipe(
             [self._file(number, read) for number in range(len(roles.sources))],
@@ -160,8 +162,7 @@ class Scan:
             yield piece.n_rows
             return
         piece.replay = Replay(self._spool, source.origin) if self._spool and source.spooled else None
-        batches = source.batches(wanted)
-        for batch in _read_ahead(batches) if source.spooled and worker_count() > 1 else batches:
+        for number, batch in enumerate(_batches(source, wanted)):
             first, cells_of = start + piece.n_rows, cache(partial(_cells, batch, positions))
             parsed = self._gather(piece, names, batch.n_rows, cells_of, partial(locate, source, batch, first))
             for name in verbatim:
@@ -171,10 +172,7 @@ class Scan:
                 watch(cells_of, slice(first, first + batch.n_rows))
             if piece.replay:
                 parsed |= {name: cells_of(name) for name in (*verbatim, *exact)}
-                try:
-                    piece.replay.add(batch.n_rows, {positions[name]: cells for name, cells in parsed.items()})
-                except OSError:
-                    self.drop_spool()
+                self._keep(piece, number, batch.n_rows, parsed)
             if is_sparse(batch.matrix):
                 self._row_cells = max(self._row_cells or 1, batch.matrix.nnz / batch.n_rows)
             if batch.lines is not None:
@@ -185,11 +183,19 @@ class Scan:
 
     def _scan_again(self, piece: Piece, start: int, names: Collection[str]) -> Iterator[int]:
         here = {name: piece.positions[name] for name in names if name in piece.positions}
-        for batch in piece.source.batches(sorted(here.values())):
+        for number, batch in enumerate(_batches(piece.source, sorted(here.values()))):
+            place, texts = partial(locate, piece.source, batch, start), {}
             for name, position in here.items():
-                self._add(name, batch.cells(position), partial(locate, piece.source, batch, start))
+                parsed = self._add(name, cells := batch.cells(position), place)
+                texts[name] = parsed if cells.type == pa.string() else cells
+            self._keep(piece, number, batch.n_rows, texts)
             start += batch.n_rows
             yield batch.n_rows
+
+    def _keep(self, piece: Piece, number: int, n_rows: int, parsed: Mapping[str, pa.Array]) -> None:
+        columns = {piece.positions[name]: cells for name, cells in parsed.items()}
+        if piece.replay and not piece.replay.put(number, n_rows, columns):
+            self._drop_spool()
 
     def _gather(
         self, piece: Piece, names: list[str], n_rows: int, cells_of: CellsOf, place: Locate
@@ -201,7 +207,7 @@ class Scan:
             for name in names
             if (found := self.evidence[name]).watches_numbers or piece.positions[name] not in numeric
         }
-        for group, columns in add_together(wanted, cells_of) if n_rows < _FEW_ROWS else ():
+        for group, columns in add_together(wanted, cells_of):
             numbers = _narrow(pa.array(columns.ravel()))
             parsed |= {name: numbers.slice(slot * n_rows, n_rows) for slot, name in enumerate(group)}
         for name in wanted:
@@ -232,6 +238,11 @@ def styles_of(decisions: Mapping[str, Decision]) -> dict[str, str]:
 
 def _cells(batch: RawBatch, positions: Positions, name: str) -> pa.Array | None:
     return batch.cells(positions[name]) if name in positions else None
+
+
+def _batches(source: Source, wanted: list[int]) -> Iterator[RawBatch]:
+    batches = source.batches(wanted)
+    return _read_ahead(batches) if source.spooled and worker_count() > 1 else batches
 
 
 def _read_ahead(batches: Iterator[RawBatch]) -> Iterator[RawBatch]:

@@ -44,6 +44,7 @@ from bitstore.tables.cells.numbers import (
     is_number,
     parse_numbers,
     plain_numbers,
+    shapes_of,
 )
 from bitstore.tables.evidence import SAMPLE_SIZE, Distinct, Evidence, Example, Locate, as_dictionary
 
@@ -159,6 +160,8 @@ class NumberTally(Tally):
         self.largest = 0.0
         """The largest absolute value."""
         self.infinite: Example | None = None
+        self.shapes = 0
+        """Those of the texts that may be numbers, as `shapes_of` gives them."""
         self.grouping = Grouping()
         self.currencies: set[str] = set()
         self.suffixed: set[str] = set()
@@ -177,6 +180,7 @@ class NumberTally(Tally):
         comma = (
             parse_numbers(texts, ",", self.rules) if contains(texts, ".") or contains(texts, ",") else point
         )
+        self.shapes |= shapes_of(texts)[0]
         self.grouping.add(texts, point, comma)
         self.add_signs(texts, ~np.isnan(np.fmax(point, comma)))
         return {".": point, ",": comma}
@@ -369,11 +373,14 @@ class Spellings(Evidence):
             return self._add_text(cells if cells.type == pa.string() else as_text(cells), locate)
         return cells
 
-    def add_counted(self, values: np.ndarray, count: int, largest: float, mark: str | None) -> None:
+    def add_counted(
+        self, values: np.ndarray, count: int, largest: float, shapes: int, mark: str | None
+    ) -> None:
         """Add finite plain numbers that were read with the proven mark, or that have no mark."""
         self.n_filled += count
         self.numbers.add_alike(count, (mark,) if mark else DECIMAL_MARKS)
         self.numbers.largest = max(self.numbers.largest, largest)
+        self.numbers.shapes |= shapes
         if mark:
             self._assumed.add(mark)
         elif largest > self.numbers.grouping.largest_plain:
@@ -405,6 +412,7 @@ class Spellings(Evidence):
             values = parse_numbers(text, mark or ".", self.rules)
             numbers.add_signs(text, ~np.isnan(values))
             words = np.flatnonzero(np.isnan(values) & flags(text.is_valid()))
+        numbers.shapes |= shapes_of(text)[0]
         self._add_numbers(values, text, (mark,) if mark else DECIMAL_MARKS, locate)
         if not mark:
             numbers.grouping.add_plain(values)
@@ -522,23 +530,27 @@ def add_together(
 ) -> list[tuple[list[str], np.ndarray]]:
     """Parse the text of all the columns of plain numbers at once. Gives their names and a row for each.
 
-    A wide table's batches have few rows, so that calls for each column would cost more than its cells.
+    Calls for each column would cost more than its cells, above all in the short batches of a wide table.
     """
     groups: dict[str | None, dict[str, Spellings]] = {}
     for name, found in evidence.items():
-        if isinstance(found, Spellings) and found.only_counts and cells_of(name).type == pa.string():
+        if isinstance(found, Spellings) and found.only_counts and isinstance(cells_of(name), pa.StringArray):
             groups.setdefault(found.numbers.proven, {})[name] = found
     parsed = []
     for mark, group in groups.items():
         text = pa.concat_arrays(list(map(cells_of, group)))
         values = plain_numbers(text, mark or ".") if mark or not contains(text, ".") else None
-        if values is None or np.isinf(values).any():
+        if values is None:
             continue
         columns = values.reshape(len(group), -1)
-        counts = np.count_nonzero(~np.isnan(columns), axis=1).tolist()
-        sizes = np.fmax.reduce(np.abs(columns), axis=1, initial=0).tolist()
-        for found, column, count, largest in zip(group.values(), columns, counts, sizes, strict=True):
-            found.add_counted(column, count, largest, mark)
+        sizes = np.maximum(np.fmax.reduce(columns, 1, initial=0), -np.fmin.reduce(columns, 1, initial=0))
+        if sizes.max() == np.inf:
+            continue
+        empty = np.isnan(columns)
+        counts = columns.shape[1] - (np.count_nonzero(empty, 1) if empty.any() else np.zeros(len(group), int))
+        facts = zip(columns, counts.tolist(), sizes.tolist(), shapes_of(text, len(group)), strict=True)
+        for found, own in zip(group.values(), facts, strict=True):
+            found.add_counted(*own, mark)
         parsed.append((list(group), columns))
     return parsed
 

@@ -30,6 +30,7 @@ TRUTH = {"true": 1, "t": 1, "yes": 1, "y": 1, "false": 0, "f": 0, "no": 0, "n": 
 
 _LISTS = (list, tuple, set, np.ndarray)
 _UNCONVERTIBLE = (pa.ArrowException, OverflowError, TypeError, ValueError)
+_FEW_CELLS = 500
 _BLANKS = pa.array(BLANKS)
 _NA = pa.array(NA_WORDS | NA_MARKS)
 NO_TEXT = pa.scalar(None, pa.string())
@@ -37,9 +38,11 @@ NO_TEXT = pa.scalar(None, pa.string())
 
 def as_cells(values: Any, keep_decimals: bool = False) -> pa.Array:
     """A column as one Arrow array. Values of one type keep that type, and a mixture becomes text."""
-    cells = values if isinstance(values, pa.Array | pa.ChunkedArray) else _to_arrow(values)
+    cells = values if isinstance(values, (pa.Array, pa.ChunkedArray)) else _to_arrow(values)
     if isinstance(cells, pa.ChunkedArray):
         cells = cells.chunk(0) if cells.num_chunks == 1 else cells.combine_chunks()
+    if isinstance(cells, (pa.StringArray, pa.DoubleArray)):
+        return cells
     if isinstance(cells.type, pa.BaseExtensionType):  # Periods and intervals, or Arrow's tensors.
         from_pandas = cells.type.extension_name.startswith("pandas.")
         return as_cells(cells.to_pandas() if from_pandas else cells.storage)
@@ -161,6 +164,8 @@ def as_text(cells: pa.Array) -> pa.Array:
         return pc.if_else(
             whole, cells.cast(pa.int64(), safe=False).cast(pa.string()), cells.cast(pa.string())
         )
+    if cells.type == pa.string() and len(cells) > _FEW_CELLS and _is_trimmed(cells):
+        return cells
     try:
         text = pc.utf8_trim_whitespace(cells if cells.type == pa.string() else cells.cast(pa.string()))
     except pa.ArrowException:
@@ -170,11 +175,28 @@ def as_text(cells: pa.Array) -> pa.Array:
     return blanked(text, pc.is_in(text, _BLANKS))
 
 
+def _is_trimmed(text: pa.Array) -> bool:
+    """True if every cell starts and ends in visible ASCII, and none is blank."""
+    ends, data = text_buffers(text)
+    if not (ends[1:] > ends[:-1]).all():
+        return False
+    firsts, lasts = data.take(ends[:-1]).view(np.int8), data.take(ends[1:] - 1).view(np.int8)
+    return min(firsts.min(), lasts.min()) > ord(" ") and not (firsts == ord("?")).any()
+
+
+def text_buffers(text: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+    """Where each cell starts and the last one ends, and the bytes that these places count. Both are views."""
+    _, offsets, data = text.buffers()
+    ends = np.frombuffer(offsets or bytes(4), np.int32, len(text) + 1, 4 * text.offset * bool(offsets))
+    codes = np.frombuffer(data or b" ", np.uint8)
+    ends.flags.writeable = codes.flags.writeable = False  # Numba would compile once more for writable ones.
+    return ends, codes
+
+
 def text_bytes(text: pa.Array) -> tuple[np.ndarray, bytes]:
     """The bytes of all the cells, and the places in them at which each starts and the last one ends."""
-    _, offsets, data = text.buffers()
-    ends = np.frombuffer(offsets, np.int32, len(text) + 1, 4 * text.offset)
-    return ends - ends[0], data[int(ends[0]) : int(ends[-1])].to_pybytes() if data else b""
+    ends, data = text_buffers(text)
+    return ends - ends[0], data[ends[0] : ends[-1]].tobytes()
 
 
 def half_width(text: pa.Array) -> pa.Array:

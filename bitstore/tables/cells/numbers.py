@@ -1,6 +1,7 @@
 """The grammar of numbers as people write them. Every spelling of a number gives the same float64."""
 
 import re
+from contextlib import suppress
 from decimal import Decimal
 from functools import cache
 
@@ -8,8 +9,19 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from bitstore.kernels import decimals
 from bitstore.schema import DECIMAL_MARKS, FULL, Rules
-from bitstore.tables.cells.arrays import NO_TEXT, as_text, flags, floats, half_width, is_na, text_bytes
+from bitstore.tables.cells.arrays import (
+    NO_TEXT,
+    as_text,
+    flags,
+    floats,
+    half_width,
+    is_missing,
+    is_na,
+    text_buffers,
+    text_bytes,
+)
 
 _CURRENCIES = "$€£¥₹"
 _CURRENCY = f"[{_CURRENCIES}]"
@@ -93,38 +105,48 @@ def currencies_in(text: pa.Array, are_numbers: np.ndarray) -> set[str]:
     return {sign for sign in signs if contains(text.filter(are_numbers), sign)}
 
 
-def _cast(text: pa.Array, decimal: str) -> tuple[np.ndarray, np.ndarray] | None:
-    """The values of the cells that end in a digit, if those are plain numbers, and a mask of the others.
+def shapes_of(text: pa.Array, n_columns: int = 1) -> list[int]:
+    """The bits of `kernels.decimals` for the cells of each column. The columns follow one another."""
+    decimals.find_shapes(*text_buffers(text), shapes := np.empty(n_columns, np.int64))
+    return shapes.tolist()
 
-    This is the hot path of reading text, and a cast that fails is slow, so the bytes are looked at first.
-    """
+
+def may_hold_twins(shapes: int) -> bool:
+    """Whether cells of these shapes may have both 01 and 1, or both 3.10 and 3.1."""
+    padded = shapes & decimals.LEADING_ZERO and (shapes & decimals.LENGTHS).bit_count() > 1
+    return bool(padded or (shapes & decimals.TRAILING_ZERO and shapes & decimals.ONE_DECIMAL))
+
+
+def _cast(text: pa.Array, decimal: str) -> tuple[np.ndarray, np.ndarray]:
+    """The values of plain numbers, and a mask of the filled cells that are left to the grammar."""
+    values, states = np.empty(len(text)), np.empty(len(text), np.uint8)
+    decimals.read_decimals(*text_buffers(text), ord(decimal), values, states)
+    if text.null_count:
+        empty = flags(text.is_null())
+        values[empty], states[empty] = np.nan, decimals.DONE
+    if not states.any():
+        return values, states.view(bool)
     ends, data = text_bytes(text)
-    if not data or text.null_count == len(text):
-        return np.full(len(text), np.nan), np.zeros(len(text), bool)
     if b" " in data and len(text_bytes(trimmed := pc.ascii_trim_whitespace(text))[1]) < len(data):
         return _cast(trimmed, decimal)
-    if _other(decimal).encode() in data:
-        return None
-    plain = (np.frombuffer(data, np.uint8).take(ends[1:] - 1) - ord("0") < 10) & (ends[1:] > ends[:-1])
-    filled = flags(text.is_valid()) if text.null_count else True
-    plain &= filled
-    validity = None if plain.all() else pa.py_buffer(np.packbits(plain, bitorder="little"))
-    data = data.replace(b",", b".") if decimal == "," else data
-    chosen = pa.Array.from_buffers(pa.string(), len(text), [validity, pa.py_buffer(ends), pa.py_buffer(data)])
-    try:
-        if len(chosen) > 256:
-            chosen[:16].cast(pa.float64())
-        return floats(chosen.cast(pa.float64())), ~plain & filled
-    except pa.ArrowInvalid:
-        return None
+    # Arrow rounds long numbers and those with an exponent. A cast that fails is slow, so a few are tried first.
+    if (long := states == decimals.ENDS_IN_DIGIT).any() and _other(decimal).encode() not in data:
+        data = data.replace(b",", b".") if decimal == "," else data
+        buffers = map(pa.py_buffer, (np.packbits(long, bitorder="little"), ends, data))
+        chosen = pa.Array.from_buffers(pa.string(), len(text), list(buffers))
+        with suppress(pa.ArrowInvalid):
+            chosen.slice(long.argmax(), 16).cast(pa.float64())
+            np.copyto(values, floats(chosen.cast(pa.float64())), where=long)
+            return values, states == decimals.OTHER
+    return values, states != decimals.DONE
 
 
 def plain_numbers(text: pa.Array, decimal: str) -> np.ndarray | None:
     """The values, if every cell is missing or a plain number with this decimal mark."""
-    if (found := _cast(text, decimal)) is None:
-        return None
-    values, rest = found
+    values, rest = _cast(text, decimal)
     if rest.any():
+        if not is_missing(text[int(rest.argmax())].as_py().strip()):
+            return None
         others = as_text(pc.unique(text.filter(rest)))
         if is_na(others).true_count + others.null_count < len(others):
             return None
@@ -133,11 +155,8 @@ def plain_numbers(text: pa.Array, decimal: str) -> np.ndarray | None:
 
 def parse_numbers(text: pa.Array, decimal: str, rules: Rules = FULL) -> np.ndarray:
     """The value of each cell, or NaN where it is not a number with this decimal mark."""
-    if (found := _cast(text, decimal)) is None:
-        return _parse_spelled(text, decimal, rules)
-    values, rest = found
+    values, rest = _cast(text, decimal)
     if rest.any():
-        values = values.copy()
         values[rest] = _parse_spelled(text.filter(rest), decimal, rules)
     return values
 

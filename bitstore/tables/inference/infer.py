@@ -99,7 +99,6 @@ def _feature_profiles(roles: Roles, rules: Rules) -> dict[str, Profile]:
             may_be_days=rules.all_kinds,
             may_be_months=True,
             whole=watch_whole_numbers(name, roles, n_rows) if watch else None,
-            n_text_rows=n_rows // 2,
         )
         for name in roles.features
         if watch or name in words or not roles.holds_numbers(name)
@@ -108,9 +107,7 @@ def _feature_profiles(roles: Roles, rules: Rules) -> dict[str, Profile]:
 
 def carried_profile(name: str, roles: Roles, rules: Rules) -> Profile:
     gather = name in roles.categorical | roles.text
-    return Profile(
-        rules.for_carried, gather, may_be_days=True, may_be_months=True, n_text_rows=100_000, watch_zeros=True
-    )
+    return Profile(rules.for_carried, gather, may_be_days=True, may_be_months=True, watch_zeros=True)
 
 
 def complete(scan: Scan, profiles: Mapping[str, Profile], drop_identifiers: bool) -> dict[str, Profile]:
@@ -121,8 +118,6 @@ def complete(scan: Scan, profiles: Mapping[str, Profile], drop_identifiers: bool
         for name, each in profiles.items()
         if _has_lost_levels(name, each, roles)
     }
-    if lost:
-        scan.drop_spool()
     scan.run_again(lost)
     profiles |= lost
     many = [
@@ -130,8 +125,6 @@ def complete(scan: Scan, profiles: Mapping[str, Profile], drop_identifiers: bool
         for name, each in profiles.items()
         if _has_many_levels(name, each, roles, scan.n_rows, drop_identifiers)
     ]
-    if any(profiles[name].has_gaps for name in many):
-        scan.drop_spool()
     scan.run_again(large := {name: profiles[name].again(large=True) for name in many})
     return profiles | large
 
@@ -149,6 +142,7 @@ def _has_lost_levels(name: str, profile: Profile, roles: Roles) -> bool:
     # Whether dates among numbers are slips depends on how many of them differ, which only the levels tell.
     has_stray_dates = profile.kind == "number" and profile.n_dates > 0
     is_certain = not profile.n_strays or (profile.has_many_values and not has_stray_dates)
+    is_certain = is_certain and not profile.may_have_twins
     return name not in roles.numeric and not (is_certain and reads_as_values(name, profile, roles))
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from bitstore.errors import TableError
 from bitstore.messages import listing, option, quote
@@ -242,9 +243,13 @@ def _has_open_bands(profile: Profile) -> bool:
 
 def _has_padded_twins(profile: Profile) -> bool:
     """Whether the column has both 01 and 1, or has the version 3.10 beside 3.1 or 3.9."""
-    if profile.has_many_values or not (profile.number_texts.texts or profile.levels.n_cells):
+    if profile.has_many_values or not profile.levels.n_cells:
         return False
-    texts = profile.number_texts.texts.union(profile.levels.sample)
+    levels = profile.levels.values
+    texts = {
+        *profile.levels.sample,
+        *levels.filter(pc.match_substring_regex(levels, r"^[\d.]+$")).to_pylist(),
+    }
     whole = [text for text in texts if text.isdigit()]
     if len({text.lstrip("0") for text in whole}) < len(whole):
         return True

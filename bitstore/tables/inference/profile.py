@@ -3,7 +3,6 @@
 import re
 from copy import deepcopy
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -21,16 +20,14 @@ from bitstore.tables.cells.arrays import (
     holds_numbers,
     is_text_type,
     lengths,
-    text_bytes,
 )
-from bitstore.tables.cells.numbers import LEADING_ZERO
+from bitstore.tables.cells.numbers import LEADING_ZERO, may_hold_twins
 from bitstore.tables.evidence import Distinct, Locate
-from bitstore.tables.spellings import MOST_CODES, Spellings, Tally, first_text
+from bitstore.tables.spellings import Spellings, Tally, first_text
 
 NEARLY_ALL = 0.9
 _MOST_RUNS = 10_000
 _NO_CODE = re.compile(r"-\d|\.\d{3}")
-_PADDED = r"^\s*0\d|\.[1-9]0\s*$"
 
 
 @dataclass
@@ -93,37 +90,6 @@ class WholeNumbers:
             self.possible, self.sample = False, np.empty(0)
 
 
-class NumberTexts:
-    """The text of a column's first numbers, which shows whether it has both 01 and 1, or 3.10 and 3.1."""
-
-    def __init__(self, n_rows: int = 0) -> None:
-        self.n_left = n_rows
-        self._parts: list[pa.Array] = []
-        self._may_be_padded = False
-
-    def add(self, text: pa.Array) -> None:
-        text = pa.concat_arrays([text[: self.n_left]])  # A copy, which does not hold the whole batch.
-        ends, data = text_bytes(text)
-        is_start_with_marks = not self._parts and (b"-" in data or b"." in data)
-        if is_start_with_marks and any(map(_NO_CODE.search, text[:8].drop_null().to_pylist())):
-            self.n_left = 0
-            return
-        self.n_left -= len(text)
-        self._parts.append(text)
-        if data and not self._may_be_padded:
-            firsts = np.frombuffer(data, np.uint8).take(ends[:-1][ends[1:] - ends[:-1] > 1])
-            self._may_be_padded = b"." in data or b"0" in firsts.tobytes() or b" " in data
-
-    @cached_property
-    def texts(self) -> set[str]:
-        """The distinct ones once the scan is over, or none if they cannot be such codes."""
-        if not (self._may_be_padded and self._parts):
-            return set()
-        texts = pc.unique(pa.concat_arrays(self._parts))
-        are_padded = len(texts) <= MOST_CODES and pc.match_substring_regex(texts, _PADDED).true_count
-        return set(as_text(texts).drop_null().to_pylist()) if are_padded else set()
-
-
 class Profile(Spellings):
     """With `gather`, it keeps the distinct texts even of cells that are numbers or dates."""
 
@@ -135,7 +101,6 @@ class Profile(Spellings):
         may_be_days: bool = False,
         may_be_months: bool = False,
         whole: WholeNumbers | None = None,
-        n_text_rows: int = 0,
         watch_zeros: bool = False,
         large: bool = False,
     ) -> None:
@@ -150,7 +115,7 @@ class Profile(Spellings):
         self.lists = Lists()
         self._takes_lists = rules.all_kinds and not gather
         self.whole = whole or WholeNumbers()
-        self.number_texts = NumberTexts(n_text_rows if rules.finds_codes else 0)
+        self._starts_as_measure = False
         self.leading_zeros = False if watch_zeros else None
         """Whether a whole number is written as 007 is, if that is watched."""
 
@@ -175,12 +140,18 @@ class Profile(Spellings):
         return 0 < self.lists.count == self.n_filled
 
     @property
+    def may_have_twins(self) -> bool:
+        """Whether it takes the distinct texts to tell if there are both 01 and 1, or 3.10 and 3.1."""
+        may_be_codes = self.rules.finds_codes and not (self._starts_as_measure or self.has_many_values)
+        return may_be_codes and self.n_numbers > 0 and may_hold_twins(self.numbers.shapes)
+
+    @property
     def watches_numbers(self) -> bool:
         return super().watches_numbers or self.keeps_text or self.whole.possible
 
     @property
     def only_counts(self) -> bool:
-        return super().only_counts and self.leading_zeros is not False and not self.number_texts.n_left
+        return super().only_counts and self.leading_zeros is not False
 
     @property
     def n_bytes(self) -> int:
@@ -202,8 +173,10 @@ class Profile(Spellings):
             self.leading_zeros = pc.match_substring_regex(cells, LEADING_ZERO).true_count > 0
         return super().add(cells, locate)
 
-    def add_counted(self, values: np.ndarray, count: int, largest: float, mark: str | None) -> None:
-        super().add_counted(values, count, largest, mark)
+    def add_counted(
+        self, values: np.ndarray, count: int, largest: float, shapes: int, mark: str | None
+    ) -> None:
+        super().add_counted(values, count, largest, shapes, mark)
         self.has_gaps = True
 
     def _add_lists(self, cells: pa.Array) -> pa.Array | None:
@@ -221,13 +194,15 @@ class Profile(Spellings):
         super()._add_alike(tally, values, cells, styles, locate)
         self._start_words()
         if not self.keeps_text:
+            if not self.has_gaps and tally is self.numbers and cells.type == pa.string():
+                self._starts_as_measure = any(map(_NO_CODE.search, filter(None, cells[:8].to_pylist())))
             self.has_gaps = True
-            if self.number_texts.n_left and tally is self.numbers and cells.type == pa.string():
-                self.number_texts.add(cells)
         elif not self.levels.overflowed:
             spellings, indices = distinct(cells)
             self.levels.add(as_text(spellings), np.bincount(indices, minlength=len(spellings)), self.declared)
-            self._add_values(values)
+            distinct_values = np.full(len(spellings), np.nan)
+            distinct_values[indices] = values
+            self._add_values(distinct_values)
 
     def _watch_numbers(self, values: np.ndarray, cells: pa.Array, locate: Locate) -> None:
         super()._watch_numbers(values, cells, locate)

@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 
 from bitstore.errors import TableError
 from bitstore.messages import listing, option
-from bitstore.tables.cells.arrays import as_cells, as_text, flags, floats, holds_numbers
+from bitstore.tables.cells.arrays import as_cells, as_text, flags, floats, holds_numbers, text_buffers
 from bitstore.tables.cells.numbers import is_number, parse_numbers
 from bitstore.tables.layout.dialect import Row, is_value, is_word
 from bitstore.tables.layout.header import has_words_for_numbers
@@ -54,7 +54,7 @@ class FooterSearch:
 
     def __init__(self, source: Source, first_rows: list[Row], hints: Hints) -> None:
         self.origin, self.names, self.hints = source.origin, source.names, hints
-        self.first_words = {cell for row in first_rows[:-_MOST_SUMMARY_ROWS] for cell in row[:_MOST_COLUMNS]}
+        self.first_rows = first_rows[:-_MOST_SUMMARY_ROWS]
         self.n_rows = 0
         """How many rows the pass has left out."""
         self.notes: list[str] = []
@@ -108,7 +108,8 @@ class FooterSearch:
 
     def _is_level(self, word: str) -> bool:
         like = self.hints.like
-        return word in self.first_words or bool(like and any(word in c.levels for c in like.columns))
+        is_early = any(word in row[:_MOST_COLUMNS] for row in self.first_rows)
+        return is_early or bool(like and any(word in c.levels for c in like.columns))
 
 
 def _explain(footer: Footer, origin: str, line: int | None, cells: str) -> str:
@@ -242,7 +243,7 @@ def _refuse_subtotals(head: RawBatch, origin: str) -> None:
 def _find_subtotals(columns: Sequence[pa.Array]) -> list[int]:
     """The first rows that say "total" and add up the rows above or below them, up to the next such row."""
     labels = [cells.cast(pa.string()) for cells in columns[:_MOST_LABELLED] if _holds_text(cells)]
-    if not labels:
+    if not (labels := list(filter(_has_letters, labels))):
         return []
     text = pa.concat_arrays(labels)
     short = flags(pc.less(pc.binary_length(text), 80))
@@ -268,6 +269,11 @@ def _find_subtotals(columns: Sequence[pa.Array]) -> list[int]:
         if equal.any(0).sum() > 1 or (equal.any() and is_plain):
             return rows[equal.any((0, 1))][:3].tolist()
     return []
+
+
+def _has_letters(text: pa.Array) -> bool:
+    ends, data = text_buffers(text)
+    return bool(data[ends[0] : ends[-1]].max(initial=0) >= ord("A"))
 
 
 # Notes

@@ -115,7 +115,10 @@ def has_words_for_numbers(names: Sequence[str], row: Sequence[str], like: Schema
 
 def _extent(row: Row) -> int:
     """The number of cells up to the last one that is filled."""
-    return next((len(row) - back for back, cell in enumerate(reversed(row)) if cell), 0)
+    extent = len(row)
+    while extent and not row[extent - 1]:
+        extent -= 1
+    return extent
 
 
 def _least_width(n_names: int, body: list[Row]) -> int:

@@ -15,12 +15,11 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from bitstore.errors import TableError
-from bitstore.io.scratch import Extent
 from bitstore.messages import listing, option, quote
 from bitstore.tables.cells.arrays import as_cells, holds_numbers
 from bitstore.tables.limits import check_width
 from bitstore.tables.readers.files import TableFile, partition_of
-from bitstore.tables.readers.spool import Spool
+from bitstore.tables.readers.spool import Kept, Spool
 from bitstore.tables.source import (
     BATCH_BYTES,
     BATCH_CELLS,
@@ -317,10 +316,10 @@ class Parquet(ArrowSource):
         strips = (
             self._direct(file, group, wanted[j : j + width], step) for j in range(0, len(wanted), width)
         )
-        for extents in zip(*[list(map(partial(self._stage, spool), strip)) for strip in strips], strict=True):
-            yield {position: cells for extent in extents for position, cells in spool.columns(extent).items()}
+        for batch in zip(*[list(map(partial(self._stage, spool), strip)) for strip in strips], strict=True):
+            yield {position: cells for kept in batch for position, cells in spool.columns(kept).items()}
 
-    def _stage(self, spool: Spool, columns: dict[int, pa.Array]) -> Extent:
+    def _stage(self, spool: Spool, columns: dict[int, pa.Array]) -> Kept:
         try:
             return spool.put(columns)
         except OSError as error:

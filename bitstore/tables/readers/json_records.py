@@ -12,12 +12,11 @@ import numpy as np
 import pyarrow as pa
 
 from bitstore.errors import TableError
-from bitstore.io.scratch import Extent
 from bitstore.messages import quote
 from bitstore.tables.cells.arrays import as_cells
 from bitstore.tables.limits import MAX_LINE, check_width
 from bitstore.tables.readers.files import CHUNK, open_lines
-from bitstore.tables.readers.spool import Spool
+from bitstore.tables.readers.spool import Kept, Spool
 from bitstore.tables.source import PYTHON_CELLS, RawBatch, Source, SourceLayout, batch_rows
 
 Record = dict[str, Any]
@@ -93,7 +92,7 @@ class JsonRecords(Source):
         self.path, self.origin, self.encoding = path, path.name, encoding
         self.layout = SourceLayout("json", encoding)
         self.spool: Spool | None = spool
-        self.extents: list[tuple[list[str], Extent]] = []
+        self.runs: list[tuple[list[str], Kept]] = []
         self.keys = column_keys(map(self._spool_run, self._parsed()), self.origin)
         if not self.keys:
             raise TableError(f"There are no rows in {self.origin}.")
@@ -113,15 +112,15 @@ class JsonRecords(Source):
         """Spool the run if there is room, and give one record that has its keys, with null for empty ones."""
         try:
             if self.spool:
-                extent = self.spool.put(dict(enumerate([pa.array(run.lines), *run.columns.values()])))
-                self.extents.append((list(run.columns), extent))
+                kept = self.spool.put(dict(enumerate([pa.array(run.lines), *run.columns.values()])))
+                self.runs.append((list(run.columns), kept))
         except OSError:
             self.spool = None
         return {key: None if cells.null_count == len(cells) else True for key, cells in run.columns.items()}
 
     def _replayed(self, spool: Spool) -> Iterator[_Run]:
-        for keys, extent in self.extents:
-            lines, *columns = spool.columns(extent).values()
+        for keys, kept in self.runs:
+            lines, *columns = spool.columns(kept).values()
             yield _Run(lines.to_numpy(), dict(zip(keys, columns, strict=True)))
 
     def _parsed(self) -> Iterator[_Run]:
