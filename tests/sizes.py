@@ -37,7 +37,7 @@ SMALL_PARQUET_PAGES = {
     "tables.readers.arrow._MOST_PAGE_BYTES": 300,
 }
 SMALL_JSON_CHUNKS = {"tables.readers.json_records.CHUNK": 100}
-SMALL_SPOOL = {"tables.readers.spool._ALWAYS_FITS": 3000}
+SMALL_SPOOL = {"tables.readers.spool._ALWAYS_FITS": 3000, "tables.scan._SPOOL_SHARE": 2**60}
 SMALLER_SPOOL = {"tables.readers.spool._ALWAYS_FITS": 2000}
 ONE_SPOOL_PIECE = {"tables.readers.spool._PIECE_BATCHES": 1000}
 

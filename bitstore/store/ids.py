@@ -16,7 +16,7 @@ from bitstore.runtime import Plan, concurrently
 from bitstore.store import id_index
 from bitstore.store.format.layout import MAX_CHUNK_BYTES, Grid, Index
 from bitstore.store.format.version import StoredArray, Version
-from bitstore.store.format.writer import Draft
+from bitstore.store.format.writer import ChunkWriter, Draft
 from bitstore.tables import Table
 from bitstore.tables.cells.arrays import as_cells, as_text
 
@@ -73,7 +73,7 @@ class Ids:
 
     @classmethod
     def of_table(cls, table: Table) -> "Ids":
-        return cls.of_arrays(lambda: (block.ids for block in table.only_ids().batches()))
+        return cls(lambda: (_blank_as_null(block.ids) for block in table.only_ids().batches()))
 
     def head(self, n_rows: int) -> "Ids":
         def read() -> Iterator[pa.Array]:
@@ -178,11 +178,24 @@ def few_ids(array: StoredArray[Grid], rows: Rows) -> np.ndarray:
     return pa.chunked_array(map(_texts, encoded_ids(array, rows)), pa.string()).fill_null("").to_numpy()
 
 
+def encoded_chunks(draft: Draft) -> ChunkWriter[Any]:
+    """The writer of a draft's ids, for chunks as `EncodedStrings` has them."""
+    chunks = draft.chunks("ids")
+    old = chunks.old and replace(chunks.old, layout=EncodedStrings.of(chunks.old.layout))
+    return replace(chunks, layout=EncodedStrings.of(chunks.layout), old=old)
+
+
+def with_lengths(texts: pa.Array) -> pa.Array:
+    """Strings as `EncodedStrings` has them."""
+    lengths = pc.binary_length(texts).view(pa.binary(4)).cast(pa.binary())
+    return pc.binary_join_element_wise(lengths, texts.view(pa.binary()), b"")
+
+
 def write_index(draft: Draft, plan: Plan) -> None:
     """Bring a draft's index in line with its ids, once those are written."""
 
     def read(number: int) -> pa.Array:
-        chunks = replace(draft.chunks("ids"), layout=EncodedStrings.of(draft.record.grids["ids"]))
+        chunks = encoded_chunks(draft)
         return without_zero_decimals(_texts(chunks.read((number,), int(draft.checksums["ids"][number]))))
 
     if draft.record.format > 2:
@@ -219,8 +232,10 @@ class EncodedStrings(Grid):
     def decode(self, data: bytes, into: np.ndarray | None = None) -> np.ndarray:
         return Grid(self.name, "uint8", (MAX_CHUNK_BYTES,), (MAX_CHUNK_BYTES,)).decode(data)
 
-    def clip(self, index: Index, values: np.ndarray) -> pa.Array:
+    def clip(self, index: Index, values: np.ndarray | pa.Array) -> pa.Array:
         (rows,) = self.region(index)
+        if isinstance(values, pa.Array):
+            return values[: rows.stop - rows.start]
         item_offsets(values, offsets := np.empty(rows.stop - rows.start + 1, np.int32))
         buffers = [None, pa.py_buffer(offsets), pa.py_buffer(values[: offsets[-1]])]
         return pa.Array.from_buffers(pa.binary(), len(offsets) - 1, buffers)

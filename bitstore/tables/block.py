@@ -33,8 +33,8 @@ class Block:
     """int32, in the order of `Schema.code_index`: an index into the levels, MISSING or UNSEEN."""
     target: np.ndarray | None = None
     """int32 indices into the labels or MISSING; for regression float64, with NaN for missing."""
-    ids: np.ndarray | None = None
-    """The text of the `--id` column."""
+    ids: pa.Array | None = None
+    """The text of the `--id` column, which is empty where it is missing."""
     arrays: dict[str, Any] = field(default_factory=dict)
     """By column: Arrow strings for text, Arrow lists of strings for a set, a float32 matrix for a vector
     (a missing row is NaN), and float64 seconds on the local clock for a date that has a zone."""

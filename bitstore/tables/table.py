@@ -164,7 +164,7 @@ class SourcePart(Part):
             own = None if self.labels is None else self.labels[done : done + batch.n_rows]
             target = self.target(cells_of(self.target.name) if own is None else own)
         if self.id_name is not None:
-            ids = as_text(cells_of(self.id_name)).fill_null("").to_numpy(zero_copy_only=False)
+            ids = as_text(cells_of(self.id_name)).fill_null("")
         return block if target is None and ids is None else replace(block, target=target, ids=ids)
 
 

@@ -8,9 +8,10 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass, replace
 from itertools import groupby, pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from bitstore.layer import Layer
 from bitstore.runtime import Plan, map_tasks, on_cluster, track
@@ -20,6 +21,7 @@ from bitstore.store.format.columns import encode_part, names_by_group
 from bitstore.store.format.layout import ColumnParts, Grid, Index
 from bitstore.store.format.record import ColumnGroup, Record
 from bitstore.store.format.writer import ChunkWriter, Draft
+from bitstore.store.ids import encoded_chunks, with_lengths
 from bitstore.store.operations import chunk_shapes
 from bitstore.tables import Block, Part, Table
 from bitstore.tables.block import TEXT_BYTES
@@ -180,7 +182,7 @@ class Patch(NamedTuple):
 
     name: str
     corner: Index
-    values: np.ndarray
+    values: np.ndarray | pa.Array
 
 
 @dataclass(frozen=True)
@@ -245,7 +247,10 @@ def _run_task(task: BlockTask, writer: BlockWriter) -> list[Written | Patch]:
     results: list[Written | Patch] = []
     for block in task.blocks:
         rows = range(block.start, block.start + len(block))
-        results += [Patch(name, (block.start,), getattr(block, name)) for name in task.arrays]
+        for name in task.arrays:
+            results.append(
+                Patch(name, (block.start,), with_lengths(block.ids) if name == "ids" else block.target)
+            )
         for group, number in task.parts:
             if int(writer.parts[group].layout.edges[number]) in rows:
                 results.append(writer.write_part(block, group, number))
@@ -288,7 +293,7 @@ class Encoding:
 
     def __init__(self, draft: Draft, plan: Plan) -> None:
         self.draft, self.plan = draft, plan
-        self._unfinished: dict[tuple[str, Index], np.ndarray] = {}
+        self._unfinished: dict[tuple[str, Index], Any] = {}
 
     def from_tables(self, pending: Pending, tables: Mapping[int, Table]) -> None:
         """`tables` are given by the store's row at which each starts."""
@@ -379,17 +384,22 @@ class Encoding:
     def _put_together(self, patch: Patch) -> Iterator[Written]:
         """Write each chunk that has its last rows in the patch. Its other rows have come before."""
         name, (start, *rest), values = patch
-        writer = self.draft.chunks(name)
+        writer = encoded_chunks(self.draft) if name == "ids" else self.draft.chunks(name)
         height, *widths = writer.layout.chunks
         column = [at // width for at, width in zip(rest, widths, strict=True)]
         words = [slice(at % width, None) for at, width in zip(rest, widths, strict=True)]
         for row in range(start // height, -(-(start + len(values)) // height)):
             if self.draft.checksums[name][index := (row, *column)]:
                 continue
-            if (chunk := self._unfinished.get((name, index))) is None:
-                chunk = self._unfinished[name, index] = writer.begun(index)
-            top = max(0, start - row * height)
+            top, chunk = max(0, start - row * height), self._unfinished.pop((name, index), None)
             piece = values[max(0, row * height - start) : (row + 1) * height - start]
-            chunk[slice(top, top + len(piece)), *words] = piece
-            if top + len(piece) == len(chunk):
-                yield Written(name, index, writer.write(index, self._unfinished.pop((name, index))))
+            if name == "ids":
+                before = writer.old.chunk(index) if top and chunk is None and writer.old else chunk
+                chunk = pa.concat_arrays([before[:top], piece]) if top else piece
+            else:
+                chunk = writer.begun(index) if chunk is None else chunk
+                chunk[slice(top, top + len(piece)), *words] = piece
+            if row * height + top + len(piece) == writer.layout.region(index)[0].stop:
+                yield Written(name, index, writer.write(index, chunk))
+            else:
+                self._unfinished[name, index] = chunk

@@ -129,7 +129,7 @@ def _cast(text: pa.Array, decimal: str) -> tuple[np.ndarray, np.ndarray]:
     ends, data = text_bytes(text)
     if b" " in data and len(text_bytes(trimmed := pc.ascii_trim_whitespace(text))[1]) < len(data):
         return _cast(trimmed, decimal)
-    # Arrow rounds long numbers and those with an exponent. A cast that fails is slow, so a few are tried first.
+    # Arrow rounds long numbers and those with an exponent. A cast that fails is slow, so a few go first.
     if (long := states == decimals.ENDS_IN_DIGIT).any() and _other(decimal).encode() not in data:
         data = data.replace(b",", b".") if decimal == "," else data
         buffers = map(pa.py_buffer, (np.packbits(long, bitorder="little"), ends, data))

@@ -1,3 +1,4 @@
+import re
 from decimal import Decimal
 
 import numpy as np
@@ -6,8 +7,38 @@ import pytest
 from hypothesis import given, strategies as st
 
 from bitstore import TableError
+from bitstore.kernels import decimals
 from bitstore.schema import Schema
-from bitstore.tables.cells.numbers import is_number, parse_numbers
+from bitstore.tables.cells.numbers import is_number, parse_numbers, shapes_of
+
+PLAIN = st.from_regex(r"-?[0-9]{0,10}\.?[0-9]{1,10}(e-?[0-9])?", fullmatch=True)
+
+
+@given(
+    st.lists(PLAIN | st.sampled_from([None, "", "-", "NA", "1.2.3", "--1", "1-2", "x1"])),
+    st.sampled_from(".,"),
+)
+def test_plain_numbers_are_the_floats_that_python_reads(cells, mark):
+    expected = np.array([float(cell) if cell and is_number(cell) else np.nan for cell in cells])
+    text = pa.array(["9", *(cell and cell.replace(".", mark) for cell in cells)], pa.string())[1:]
+    np.testing.assert_array_equal(found := parse_numbers(text, mark), expected)
+    np.testing.assert_array_equal(np.signbit(found), np.signbit(expected))
+
+
+@given(st.lists(st.tuples(*[st.text("001. x", max_size=5) | PLAIN] * 2), min_size=1))
+def test_the_shapes_of_cells_are_those_that_patterns_find(rows):
+    patterns = {
+        decimals.LONG: ".{15}",
+        decimals.LEADING_ZERO: r"^0(\d|\d.*\d)$",
+        decimals.ONE_DECIMAL: r"\.\d$",
+        decimals.TRAILING_ZERO: r"\..0$|^\.0$",
+    } | {2**length: rf"^.{{{length - 1}}}\d$" for length in range(1, 26)}
+    columns = list(zip(*rows, strict=True))
+    assert shapes_of(pa.array([*columns[0], *columns[1]]), 2) == [
+        sum(bit for bit, pattern in patterns.items() if any(re.search(pattern, c.strip()) for c in cells))
+        for cells in columns
+    ]
+
 
 UNITS = {"{}%": -2, "${}K": 3, "{}k": 3, "£{}m": 6, "{} million": 6, "{}bn €": 9, "${} B": 9, "{}": 0}
 

@@ -42,6 +42,21 @@ def test_codes_are_levels_and_no_numbers(codes, column, read, small_batches):
 
 
 @pytest.mark.parametrize(
+    ("usual", "late"),
+    [(["1", "2"], "01"), (["01", "02"], "1"), (["3.1", "3.2"], "3.10"), (["7", "8"], " 007 ")],
+)
+def test_a_twin_is_found_in_the_last_of_many_rows(usual, late, column, shrink):
+    shrink({"tables.readers.delimited.CHUNK": 2**16})
+    got = column([*usual * 55_000, late])
+    assert [only(got).levels[code] for code in got.codes[-3:, 0]] == [*usual, late.strip()]
+
+
+def test_padded_numbers_without_a_twin_stay_numbers(column, small_batches):
+    cells = [f"{number % 120:02}" for number in range(500)]
+    assert column(cells).numbers[:, 0].tolist() == list(map(int, cells))
+
+
+@pytest.mark.parametrize(
     ("cells", "last"),
     [
         ([*(str(n * 13) for n in range(40)), "12K", "3M", "2B"], 2e9),

@@ -185,7 +185,11 @@ def test_id_is_carried_as_written(read, file):
     path = file("code,x\n007,1.5\n,2.5\n1e3,1\n")
     assert read(path, id="code").block.ids.tolist() == ["007", "", "1e3"]
     kept = read(path, id="code", keep="code")
-    assert (read(path, id=1).numbers.shape, kept.numbers[0, 0], kept.block.ids[0]) == ((3, 1), 7, "007")
+    assert (read(path, id=1).numbers.shape, kept.numbers[0, 0], kept.block.ids[0].as_py()) == (
+        (3, 1),
+        7,
+        "007",
+    )
 
 
 def test_too_many_levels(read, shrink):

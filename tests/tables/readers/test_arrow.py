@@ -40,7 +40,7 @@ def test_partitions_are_columns(writer, shop, read, tmp_path):
     ):
         assert read(source, "target", id="key").kinds == frame.kinds
         got = read(source, like=frame)
-        rows = got.block.ids.astype(int)
+        rows = np.asarray(got.block.ids).astype(int)
         assert sorted(rows) == list(range(90))
         np.testing.assert_array_equal(got.numbers, frame.numbers[rows])
         np.testing.assert_array_equal(got.codes, frame.codes[rows])
@@ -99,7 +99,7 @@ def test_an_index_is_a_column_only_on_request(names, shop, read, tmp_path):
     for source in sources:
         assert list(read(source).kinds) == list(shop)
     if names[0]:
-        assert list(read(tmp_path / "pandas", id="order").block.ids) == list(map(str, levels[0]))
+        assert read(tmp_path / "pandas", id="order").block.ids.tolist() == list(map(str, levels[0]))
         kept = read(tmp_path / "pandas", keep="order")
         for source in sources:
             assert list(read(source, like=kept).numbers[:, -1]) == list(levels[0])

@@ -107,7 +107,7 @@ def test_ids_past_the_range_of_floats_stay_exact(form, read, file):
         "columns": {name: [row[name] for row in rows] for name in rows[0]},
         "json": file(json.dumps(rows)),
     }[form]
-    assert list(read(source, id=1).block.ids[1:]) == [str(2**60 + row) for row in (1, 2, 3)]
+    assert read(source, id=1).block.ids[1:].tolist() == [str(2**60 + row) for row in (1, 2, 3)]
 
 
 def test_labels_in_a_frame_of_one_column_stay_exact(read):

@@ -7,8 +7,10 @@ from bitstore.tables import Block
 from tests import sizes
 
 
-@pytest.fixture
-def spooled(shop, read, file, small_batches):
+@pytest.fixture(params=["in memory", "in a file"])
+def spooled(request, shop, read, file, small_batches, shrink):
+    if request.param == "in a file":
+        shrink(sizes.SMALL_SPOOL)
     got = read(file(shop.drop(columns="target").to_csv(index=False)), shop["target"].to_numpy())
     assert len(got.table.local_parts()) > 1
     return got
@@ -25,6 +27,20 @@ def test_a_spooled_file_is_read_from_any_row(spooled):
         block = next(spooled.table.blocks(5, start))
         assert block.start == start
         np.testing.assert_array_equal(block.numbers, spooled.numbers[start : start + 5])
+
+
+@pytest.mark.parametrize("footer", ["", "\n# Source: the shop's own books\n"])
+def test_a_column_that_turns_out_a_category_is_spooled_anew(footer, read, file, small_batches):
+    codes = [*map(str, np.arange(300) % 7), *(["none of these"] * 200)]
+    path = file(
+        "x,code,y\n" + "".join(f"{row / 8},{code},{row % 2}\n" for row, code in enumerate(codes)) + footer
+    )
+    got = read(path, "y")
+    assert [got.table.schema.column("code").levels[code] for code in got.codes[:, 0]] == codes
+    np.testing.assert_array_equal(got.numbers[:, 0], np.arange(500) / 8)
+    if not footer:
+        path.unlink()
+        np.testing.assert_array_equal(next(got.table.blocks(500)).codes, got.codes)
 
 
 @pytest.mark.parametrize("kind", ["mixed", "pairs"])
