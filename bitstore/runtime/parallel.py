@@ -268,6 +268,21 @@ class _Submitter:
         wait([future for future in list(self.futures) if not future.cancel()])
 
 
+def computed_ahead(items: Iterator[Item]) -> Iterator[Item]:
+    """The same items, none of them None. A worker's thread makes each while the caller has the one before."""
+    if inside_task.get() or (workers := worker_count()) == 1:
+        yield from items
+        return
+    pool = _Submitter(workers)
+    try:
+        coming = pool.submit(next, items, None)
+        while (item := coming.result()) is not None:
+            coming = pool.submit(next, items, None)
+            yield item
+    finally:
+        pool.close()
+
+
 def _in_this_process(
     function: Callable[..., Result], items: Iterator[Any], shared: tuple[Any, ...], workers: int, ahead: int
 ) -> Generator[Result, None, None]:

@@ -10,7 +10,8 @@ import pyarrow as pa
 
 from bitstore.errors import TableError
 from bitstore.messages import option, quote
-from bitstore.runtime import Memory, Plan, background, track, worker_count
+from bitstore.runtime import Memory, Plan, track
+from bitstore.runtime.parallel import computed_ahead
 from bitstore.schema import Schema
 from bitstore.tables.cells.arrays import holds_numbers, is_sparse
 from bitstore.tables.decisions import Context, Decision, TargetDecision
@@ -241,19 +242,9 @@ def _cells(batch: RawBatch, positions: Positions, name: str) -> pa.Array | None:
 
 
 def _batches(source: Source, wanted: list[int]) -> Iterator[RawBatch]:
+    """The next chunk of text is split while this one is looked at, since the two cost about the same."""
     batches = source.batches(wanted)
-    return _read_ahead(batches) if source.spooled and worker_count() > 1 else batches
-
-
-def _read_ahead(batches: Iterator[RawBatch]) -> Iterator[RawBatch]:
-    """Split the next chunk of text while this one is looked at, since the two cost about the same."""
-    coming = background(next, batches, None)
-    try:
-        while batch := coming.result():
-            coming = background(next, batches, None)
-            yield batch
-    finally:
-        coming.exception()  # Waits, so that no thread holds the file after an error.
+    return computed_ahead(batches) if source.spooled else batches
 
 
 def _narrow(cells: pa.Array) -> pa.Array:
