@@ -14,24 +14,24 @@ from .errors import (
     TableError as TableError,
 )
 from .layer import Layer as Layer
-from .learners.boosting import BoostClassifier as BoostClassifier, BoostRegressor as BoostRegressor
-from .learners.default import KernelClassifier as KernelClassifier, KernelRegressor as KernelRegressor
 from .learners.distances import hamming_distances as hamming_distances
-from .learners.kmeans import KMeans as KMeans
-from .learners.linear import (
+from .learners.estimators import (
+    LMNN as LMNN,
+    BoostClassifier as BoostClassifier,
+    BoostRegressor as BoostRegressor,
+    KernelClassifier as KernelClassifier,
+    KernelRegressor as KernelRegressor,
+    KMeans as KMeans,
+    KNeighborsClassifier as KNeighborsClassifier,
+    KNeighborsRegressor as KNeighborsRegressor,
+    LabelPropagation as LabelPropagation,
     LinearSVC as LinearSVC,
     LogisticRegression as LogisticRegression,
+    NearestNeighbors as NearestNeighbors,
+    RandomLayer as RandomLayer,
     Ridge as Ridge,
     RidgeClassifier as RidgeClassifier,
 )
-from .learners.lmnn import LMNN as LMNN
-from .learners.neighbors import (
-    KNeighborsClassifier as KNeighborsClassifier,
-    KNeighborsRegressor as KNeighborsRegressor,
-    NearestNeighbors as NearestNeighbors,
-)
-from .learners.propagation import LabelPropagation as LabelPropagation
-from .learners.random_layer import RandomLayer as RandomLayer
 from .learners.registry import make_model as make_model
 from .learners.saving import load as load, save as save
 from .matrix import BitMatrix as BitMatrix

@@ -35,6 +35,10 @@ def command_line() -> Iterator[None]:
         _on_command_line = before
 
 
+def in_command() -> bool:
+    return _on_command_line
+
+
 def option(keyword: str, value: Any = None) -> str:
     """An option as the user would give it: `skip_rows=2` in Python, and `--skip-rows 2` in a command.
 

@@ -1,7 +1,12 @@
-"""The store's commands, and those that apply the two main models, need neither scikit-learn nor SciPy."""
+"""The store's commands, and those that apply the two main models, need neither scikit-learn nor SciPy.
+
+Those that learn need no scikit-learn.
+"""
 
 import subprocess
 import sys
+
+from sklearn.base import is_classifier
 
 import bitstore
 from tests.tables.every_type import every_type
@@ -29,6 +34,18 @@ predict {model} table.zarr
 score {model} rows.parquet
 explain {model} --repeats 1
 info {model}
+"""
+LEARNING = """
+train table.zarr --model boost -o boost.model
+train table.zarr --model boost --target numbers -o numbers.model
+evaluate table.zarr --model boost --folds 2 --by plan
+cluster table.zarr -k 2 --only amount --save clusters.model
+neighbors table.zarr rows.parquet
+"""
+LEARNING_WITH_SCIPY = """
+train table.zarr -o kernel.model
+evaluate table.zarr --model ridge --folds 2 --try alpha=1,10
+propagate table.zarr
 """
 PROGRAM = """
 import shlex, sys
@@ -64,3 +81,6 @@ def test_the_commands_run_without_those_libraries(tmp_path):
     # Now that the kernels are compiled, Numba must not load SciPy's BLAS either.
     loaded = "{'scipy.linalg', 'scipy.sparse', 'scipy.special', 'sklearn'} & sys.modules.keys()"
     run(tmp_path, "\n".join(applying.splitlines()[:3]), end=f"assert not {loaded}, {loaded}")
+    run(tmp_path, LEARNING + LEARNING_WITH_SCIPY, start="sys.modules['sklearn'] = None")
+    run(tmp_path, LEARNING.replace(".model", ".model --overwrite"), end=f"assert not {loaded}, {loaded}")
+    assert is_classifier(bitstore.load(tmp_path / "boost.model"))

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from bitstore.errors import BitstoreError
-from bitstore.learners.base import BitLearner
+from bitstore.learners.estimators import Estimator
 from bitstore.model.libraries import LibraryPredictor
 
 
@@ -23,7 +23,7 @@ def refusals_of(library: str) -> Iterator[None]:
         raise BitstoreError(f"{library} cannot go on: {reason}") from error
 
 
-class Adapter(BitLearner):
+class Adapter(Estimator):
     """A learner that hands `encoding`'s features to another library."""
 
     encoding: str

@@ -14,6 +14,7 @@ from bitstore.adapters.base import Adapter
 from bitstore.errors import BitstoreError
 from bitstore.learners.base import BitClassifier, BitRegressor
 from bitstore.learners.copies import splits_by_originals
+from bitstore.learners.estimators import Classifier, Regressor
 from bitstore.learners.folds import Split
 from bitstore.learners.random_layer import seed_from
 from bitstore.learners.targets import class_factors
@@ -274,7 +275,7 @@ def _fold_errors(
 
 
 @dataclass(eq=False, repr=False)
-class LiblinearClassifier(BitClassifier, _LiblinearAdapter):
+class LiblinearClassifier(BitClassifier, Classifier, _LiblinearAdapter):
     """liblinear's linear SVM, or with `loss="logistic"` its logistic regression, one class against the rest.
 
     `C` is a number, or a list to cross-validate: by default the powers of ten from 1e-6 to 100. Of equal
@@ -324,7 +325,7 @@ class LiblinearClassifier(BitClassifier, _LiblinearAdapter):
 
 
 @dataclass(eq=False, repr=False)
-class LiblinearRegressor(BitRegressor, _LiblinearAdapter):
+class LiblinearRegressor(BitRegressor, Regressor, _LiblinearAdapter):
     """liblinear's support vector regression with a squared loss, and `C` as in `LiblinearClassifier`.
 
     The target is standardised for the solver, so `epsilon`, the error that costs nothing, is in standard

@@ -41,6 +41,7 @@ from bitstore.model.libraries import WORKING_MEMORY, ArrayModel, Features, Libra
 from bitstore.model.links import Link, OutputKind
 from bitstore.ranges import Count
 from bitstore.runtime import Memory, Plan, track
+from bitstore.schema import Task
 
 # The mini-batch of scikit-learn's MLP. A block holds a whole number of them.
 STEP_ROWS = 200
@@ -220,7 +221,11 @@ class Unpacked(Adapter):
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> np.ndarray:
         return self.fit(X, sample_weight=sample_weight).labels_
 
-    @available_if(lambda self: is_classifier(self) or is_regressor(self))
+    @property
+    def task(self) -> Task | None:  # type: ignore[override]
+        return "classification" if is_classifier(self) else "regression" if is_regressor(self) else None
+
+    @available_if(lambda self: self.task is not None)
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         return self._score(X, y, sample_weight)
 

@@ -10,6 +10,7 @@ from bitstore.adapters.base import Adapter, refusals_of
 from bitstore.errors import BitstoreError
 from bitstore.learners.base import BitRegressor, ProbabilisticClassifier, in_order_of_rows
 from bitstore.learners.copies import merge_copies
+from bitstore.learners.estimators import Classifier, Regressor
 from bitstore.learners.folds import Splitter
 from bitstore.learners.random_layer import seed_from
 from bitstore.learners.targets import codes_among, encode_classes, encode_numbers
@@ -149,7 +150,7 @@ def _rows_with_target(X: BitMatrix, y: np.ndarray, known: np.ndarray) -> Trainin
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class XGBClassifier(_XGBoost, ProbabilisticClassifier):
+class XGBClassifier(Classifier, _XGBoost, ProbabilisticClassifier):
     """XGBoost's trees on every bit or on words. Its parameters keep their names and defaults.
 
     From 10,000 rows on, or given an `eval_set`, training stops once 10 rounds have not lowered the loss on
@@ -175,7 +176,7 @@ class XGBClassifier(_XGBoost, ProbabilisticClassifier):
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class XGBRegressor(_XGBoost, BitRegressor):
+class XGBRegressor(Regressor, _XGBoost, BitRegressor):
     """XGBoost's trees for a numeric target, under squared error. See `XGBClassifier` for the parameters."""
 
     def _fit(self, data: TrainingData, plan: Plan, eval_set: Any = None) -> None:

@@ -1,16 +1,19 @@
-"""What every estimator shares: its training rows, and the `Model` through which it predicts."""
+"""What every learner shares: its parameters, its training rows, and the `Model` through which it predicts.
 
+Learners need no scikit-learn, which takes longer to import than a small fit. `estimators.py` adds it.
+"""
+
+import inspect
+import warnings
 from collections.abc import Sequence
+from copy import deepcopy
 from dataclasses import replace
 from functools import cache
 from importlib.metadata import version
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, is_classifier, is_regressor
-from sklearn.utils import Tags
-from sklearn.utils.validation import check_is_fitted
 
 from bitstore.errors import BitstoreError
 from bitstore.io.arrays import blockwise, in_memory
@@ -18,14 +21,10 @@ from bitstore.layer import Layer, restrict, without_columns
 from bitstore.learners.leaks import check_no_leak, target_name, without_carried_history
 from bitstore.learners.monotone import with_directions, with_monotone_columns
 from bitstore.learners.offsets import OFFSET_ROW_BYTES, fit_offset, with_offset_column
-from bitstore.learners.random_layer import checked_table, default_bits
+from bitstore.learners.random_layer import check_fitted, checked_table, default_bits
 from bitstore.learners.targets import (
     class_factors,
-    codes_among,
-    encode_classes,
-    encode_numbers,
     encode_target,
-    row_weights,
 )
 from bitstore.learners.training_data import FIT_ROW_BYTES, TrainingData, stored_times
 from bitstore.matrix import BitMatrix, Nodes
@@ -36,19 +35,19 @@ from bitstore.model.predictor import Predictor
 from bitstore.model.trees import Intervals
 from bitstore.ranges import Positive, check, check_parameters
 from bitstore.runtime import Memory, Plan
-from bitstore.schema import Target
+from bitstore.schema import Target, Task
 from bitstore.tables import in_order_of
-from bitstore.tables.cells.arrays import PANDAS_NA
-from bitstore.tables.labels import ambiguous_nulls
 
 
-class BitLearner(BaseEstimator):
+class BitLearner:
     """A learner on a `BitMatrix`. Any other input is a raw table, and goes through the layer.
 
     Fitted on a raw table, a learner makes the default layer for it. A subclass's `fit` sets `predictor_`, and
     annotates any other fitted attribute, so that it is saved and is checked when it is loaded.
     """
 
+    task: ClassVar[Task | None] = None
+    """None for a learner that takes no target."""
     memory: Memory
 
     # The fields of `Model`, which describes them.
@@ -67,17 +66,27 @@ class BitLearner(BaseEstimator):
     feature_names_in_: Annotated[np.ndarray, Array("O", "input columns"), IF_SET]
     validation_error_: Annotated[float | None, IF_SET]
 
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in sorted(inspect.signature(type(self)).parameters)}
+
+    def set_params(self, **parameters: Any) -> Self:
+        vars(self).update(parameters)
+        return self
+
+    def __sklearn_clone__(self) -> Self:
+        return type(self)(**deepcopy(self.get_params()))
+
     @property
     def columns_(self) -> list[str] | None:
         """The raw columns that the model reads, or None if its bits came from no known layer."""
-        check_is_fitted(self, "nodes_")
+        check_fitted(self, "nodes_")
         if self.layer_ is None:
             return None
         return [column.name for column in self.to_model().schema.columns]
 
     def to_model(self) -> Model:
         """The fitted model as plain data. It shares its arrays with this learner."""
-        check_is_fitted(self, "predictor_")
+        check_fitted(self, "predictor_")
         return Model(
             self._predictor(),
             self.layer_,
@@ -97,7 +106,7 @@ class BitLearner(BaseEstimator):
 
     def encode(self, X: Any, memory: Memory | Plan = None) -> BitMatrix:
         """The nodes that this model was trained on, from bits of its layer or from raw rows."""
-        check_is_fitted(self, "nodes_")
+        check_fitted(self, "nodes_")
         if isinstance(X, BitMatrix):
             return select_nodes(X, self.layer_, self.nodes_)
         if self.layer_ is None:
@@ -127,7 +136,7 @@ class BitLearner(BaseEstimator):
     ) -> BitMatrix:
         """Note the nodes that these training rows may use, and the part of the layer that the model keeps."""
         X = without_columns(without_carried_history(given, target), unread)
-        X, self.layer_ = restrict(X, plan, is_classifier(self) or is_regressor(self), **options)
+        X, self.layer_ = restrict(X, plan, self.task is not None, **options)
         self.nodes_ = X.nodes
         if self.n_features_in_ == given.n_nodes:  # it counts nodes, and not the columns of a raw table
             self.n_features_in_ = X.n_nodes
@@ -167,7 +176,7 @@ class BitLearner(BaseEstimator):
         X, plan = self._given_bits(X), Plan.of(self.memory)
         if groups is None and times is None:
             times = stored_times(X, plan)
-        classes, values = encode_target(y, len(X), "classification" if is_classifier(self) else "regression")
+        classes, values = encode_target(y, len(X), self.task or "regression")
         data = TrainingData.of(X, values, classes, weights, groups, times)
         return self._prepared(replace(data, name=target_name(data, y, plan)), plan)
 
@@ -226,37 +235,6 @@ class BitLearner(BaseEstimator):
             )
         return thresholds
 
-    def _score(self, X: Any, y: Any, sample_weight: Any) -> float:
-        """Accuracy or R² over the rows that have a target, which is read as `fit` reads it."""
-        from sklearn.metrics import accuracy_score, r2_score  # `train` need not wait for this import
-
-        y, sample_weight = in_order_of_rows(X, y=y, sample_weight=sample_weight)
-        predicted = self.predict(X)
-        weights = row_weights(sample_weight, len(predicted))
-        if is_classifier(self):
-            metric, (classes, codes) = accuracy_score, encode_classes(y, len(predicted))
-            known, actual = codes >= 0, codes_among(self.classes_, classes, codes)
-            nulls = ~known if known.all() else pd.isna(np.asarray(y, object).ravel())
-            if nulls.any() and (lost := self._class_of_nulls(classes)) is not None:
-                actual[nulls], known[nulls] = lost, True
-            predicted = pd.Index(self.classes_).get_indexer(predicted)
-        else:
-            metric, actual = r2_score, encode_numbers(y, len(predicted))
-            known = ~np.isnan(actual)
-        if not known.any():
-            raise BitstoreError("No row has a target, so there is nothing to score.")
-        return float(metric(actual[known], predicted[known], sample_weight=weights[known]))
-
-    def _class_of_nulls(self, present: np.ndarray) -> int | None:
-        """The class, such as None, that pandas has read as null if labels with these classes lack it."""
-        labels = self.classes_.tolist()
-        words = PANDAS_NA.intersection(labels)
-        if not words or not words.isdisjoint(present.tolist()):
-            return None
-        if (label := self.to_model().null_label) is None:
-            raise BitstoreError(ambiguous_nulls("the labels", words))
-        return labels.index(label)
-
     def saved_parameters(self) -> dict[str, Any]:
         """The parameters as a model file holds them, with no local path."""
         return {
@@ -267,13 +245,8 @@ class BitLearner(BaseEstimator):
         """Undo `saved_parameters`, and `require` that the parameters suit the predictor."""
         model = self.to_model()
         model.check_state()
-        fits = is_classifier(self) == bool(model.labels) and is_regressor(self) == (model.output == "number")
-        require(fits, "its predictor does not fit its learner")
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = tags.input_tags.sparse = tags.input_tags.string = True
-        return tags
+        task = "classification" if model.labels else "regression" if model.output == "number" else None
+        require(self.task == task, "its predictor does not fit its learner")
 
 
 class _Supervised(BitLearner):
@@ -285,15 +258,13 @@ class _Supervised(BitLearner):
         return self
 
 
-class BitClassifier(ClassifierMixin, _Supervised):
+class BitClassifier(_Supervised):
     """The base class of classifiers. A subclass defines `_fit`."""
+
+    task = "classification"
 
     def predict(self, X: Any) -> np.ndarray:
         return self.to_model().predict(*self._input(X))
-
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The accuracy on the rows that have a label."""
-        return self._score(X, y, sample_weight)
 
 
 class ProbabilisticClassifier(BitClassifier):
@@ -301,15 +272,13 @@ class ProbabilisticClassifier(BitClassifier):
         return self.to_model().outputs(*self._input(X))
 
 
-class BitRegressor(RegressorMixin, _Supervised):
+class BitRegressor(_Supervised):
     """The base class of regressors. A subclass defines `_fit`."""
+
+    task = "regression"
 
     def predict(self, X: Any) -> np.ndarray:
         return self.to_model().predict(*self._input(X))
-
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """R² on the rows that have a target."""
-        return self._score(X, y, sample_weight)
 
 
 class IntervalRegressor(BitRegressor):
@@ -319,6 +288,21 @@ class IntervalRegressor(BitRegressor):
         """The (rows, 2) bounds that hold the target for about this share of rows like the training ones."""
         model, (X, plan) = self.to_model(), self._input(X)
         return model.bounds(X, model.predict(X, plan), coverage, plan)
+
+
+def clone(learner: Any) -> Any:
+    """An unfitted copy of one of our learners, or of any scikit-learn estimator."""
+    if isinstance(learner, BitLearner):
+        return learner.__sklearn_clone__()
+    from sklearn.base import clone
+
+    return clone(learner)
+
+
+def warn_unconverged(message: str, stacklevel: int) -> None:
+    from sklearn.exceptions import ConvergenceWarning
+
+    warnings.warn(message, ConvergenceWarning, stacklevel=stacklevel + 1)
 
 
 def in_order_of_rows(X: Any, **per_row: Any) -> list[Any]:

@@ -5,17 +5,14 @@ runs at once. Their centres are float32 (nodes, runs, clusters), and the float64
 by the rows that moved.
 """
 
-import warnings
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Annotated, Any, NamedTuple, Self
 
 import numpy as np
-from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
-from sklearn.exceptions import ConvergenceWarning
 
 from bitstore.errors import BitstoreError
 from bitstore.kernels.neighbors import move_rows, seed_labels
-from bitstore.learners.base import BitLearner, in_order_of_rows
+from bitstore.learners.base import BitLearner, in_order_of_rows, warn_unconverged
 from bitstore.learners.distances import distances_in_memory
 from bitstore.learners.passes import add_node_sums, reserve_pass, sample_rows, sweep
 from bitstore.learners.random_layer import seed_from
@@ -42,7 +39,7 @@ One that trails by more than the share `_HOPELESS` ends at any pace.
 
 
 @dataclass(eq=False, repr=False)
-class KMeans(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, BitLearner):
+class KMeans(BitLearner):
     """k-means with the squared Euclidean distance between the bits and real-valued centres.
 
     `init` is "k-means++" or a (clusters, nodes) array, and `n_init` is the number of random starts. Fitting
@@ -93,7 +90,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, Bi
         self.labels_[order] = best.labels
         if not best.converged:
             message = f"KMeans has not converged after {best.n_iter:,} passes. Raise max_iter or tol."
-            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+            warn_unconverged(message, stacklevel=3)
         return self
 
     def _start(self, X: BitMatrix, weights: np.ndarray, n_runs: int, plan: Plan, passes: Plan) -> np.ndarray:
@@ -127,10 +124,6 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, Bi
     @property
     def cluster_centers_(self) -> np.ndarray:
         return self.predictor_.centres.T
-
-    @property
-    def _n_features_out(self) -> int:
-        return len(self.cluster_centers_)
 
     def predict(self, X: Any) -> np.ndarray:
         return self.to_model().predict(*self._input(X))

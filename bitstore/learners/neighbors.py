@@ -4,12 +4,12 @@ from dataclasses import replace
 from typing import Annotated, Any, Self, get_args
 
 import numpy as np
-from sklearn.utils.validation import check_is_fitted
 
 from bitstore.kernels.bits import pick
 from bitstore.kernels.linear import transposed_times
 from bitstore.learners.base import BitLearner, BitRegressor, ProbabilisticClassifier
 from bitstore.learners.copies import hash_rows
+from bitstore.learners.random_layer import check_fitted
 from bitstore.learners.training_data import TrainingData
 from bitstore.matrix import BitMatrix, load, spans, without_layer
 from bitstore.model.index import BAND_ROWS, InvertedIndex, nearest_centres
@@ -62,7 +62,7 @@ class NearestNeighbors(BitLearner):
 
     def kneighbors(self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True) -> Any:
         """Distances and row numbers, nearest first. Without X, each training row's nearest other rows."""
-        check_is_fitted(self)
+        check_fitted(self, "predictor_")
         k = self.n_neighbors if n_neighbors is None else n_neighbors
         queries, plan = (None, Plan.of(self.memory)) if X is None else self._input(X)
         distances, rows = self.predictor_.search(queries, k, plan)

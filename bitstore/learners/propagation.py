@@ -1,6 +1,5 @@
 """Label propagation on a sparse graph of nearest neighbours."""
 
-import warnings
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Annotated, Any, Self
 
@@ -8,9 +7,8 @@ import numpy as np
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components
 from scipy.sparse.linalg import LinearOperator, cg
-from sklearn.exceptions import ConvergenceWarning
 
-from bitstore.learners.base import ProbabilisticClassifier, in_order_of_rows
+from bitstore.learners.base import ProbabilisticClassifier, in_order_of_rows, warn_unconverged
 from bitstore.learners.leaks import check_no_leak
 from bitstore.learners.neighbors import fit_index
 from bitstore.learners.targets import encode_partial_classes
@@ -176,7 +174,7 @@ class LabelPropagation(ProbabilisticClassifier):
                 advance()
         if not converged:
             message = f"LabelPropagation has not converged after {self.n_iter_:,} steps. Raise max_iter."
-            warnings.warn(message, ConvergenceWarning, stacklevel=4)
+            warn_unconverged(message, stacklevel=4)
         totals = shares.sum(axis=1, keepdims=True)
         return np.divide(shares, totals, out=shares, where=totals > 0)
 

@@ -1,12 +1,8 @@
-"""The layer as a scikit-learn transformer."""
+"""The layer as a transformer, and what learners take by scikit-learn's conventions."""
 
-from typing import Annotated, Any, Self, cast
+from typing import Annotated, Any, cast
 
 import numpy as np
-import scipy.sparse
-from sklearn.base import BaseEstimator, TransformerMixin
-from sklearn.utils import Tags, check_random_state
-from sklearn.utils.validation import check_is_fitted, validate_data
 
 from bitstore.errors import BitstoreError
 from bitstore.layer import DEFAULT_KIND, Layer, fit_and_encode, fit_layer, rules_for
@@ -22,15 +18,24 @@ def seed_from(random_state: Any) -> int:
     """An integer seed from any of scikit-learn's forms of `random_state`."""
     if isinstance(random_state, int | np.integer):
         return int(random_state)
+    from sklearn.utils import check_random_state
+
     return int(check_random_state(random_state).randint(2**31))
+
+
+def check_fitted(learner: Any, attribute: str) -> None:
+    if not hasattr(learner, attribute):
+        from sklearn.utils.validation import check_is_fitted
+
+        check_is_fitted(learner, attribute)
 
 
 def _is_plain_array(X: Any) -> bool:
     named = hasattr(X, "columns") or hasattr(X, "dask")
-    return not named and (hasattr(X, "__array__") or isinstance(X, list | tuple) or scipy.sparse.issparse(X))
+    return not named and (hasattr(X, "__array__") or isinstance(X, list | tuple) or hasattr(X, "tocsr"))
 
 
-def checked_table(estimator: BaseEstimator, X: Any, reset: bool) -> Any:
+def checked_table(estimator: Any, X: Any, reset: bool) -> Any:
     """Hold arrays to scikit-learn's contract. Tables with named columns are matched by name instead."""
     if not _is_plain_array(X):
         return X
@@ -41,10 +46,12 @@ def checked_table(estimator: BaseEstimator, X: Any, reset: bool) -> Any:
             "A uint64 array looks like packed words: wrap it with BitMatrix.from_words(words, n_nodes). "
             "If it is a table, convert it to float."
         )
+    from sklearn.utils.validation import validate_data
+
     return validate_data(estimator, X, reset=reset, dtype=None, accept_sparse="csr", ensure_all_finite=False)
 
 
-def _open_for_fitting(estimator: BaseEstimator, X: Any, memory: Memory, kind: str) -> Table:
+def _open_for_fitting(estimator: Any, X: Any, memory: Memory, kind: str) -> Table:
     """Open a raw table, and note its columns on the estimator."""
     X = checked_table(estimator, X, reset=True)
     options = ReadOptions(drop_identifiers=not _is_plain_array(X))
@@ -60,12 +67,12 @@ def _open_for_fitting(estimator: BaseEstimator, X: Any, memory: Memory, kind: st
     return table
 
 
-def default_bits(estimator: BaseEstimator, X: Any, memory: Memory, keeps_cells: bool = False) -> BitMatrix:
+def default_bits(estimator: Any, X: Any, memory: Memory, keeps_cells: bool = False) -> BitMatrix:
     """The bits of a raw training table, under the default layer for it."""
     return fit_and_encode(_open_for_fitting(estimator, X, memory, DEFAULT_KIND), X, memory, keeps_cells)
 
 
-class RandomLayer(TransformerMixin, BaseEstimator):
+class RandomLayer:
     """Pass a table through random threshold nodes. `transform` gives a `BitMatrix` in memory.
 
     Columns need no preprocessing. `kind` is "mixed", "pairs" or "dense". With no `n_nodes`, a mixed
@@ -108,19 +115,9 @@ class RandomLayer(TransformerMixin, BaseEstimator):
         return bits
 
     def transform(self, X: Any) -> BitMatrix:
-        check_is_fitted(self)
+        check_fitted(self, "layer_")
         return self.layer_.transform(checked_table(self, X, reset=False), self.memory)
 
-    def set_output(self, *, transform: str | None = None) -> Self:
-        """The output stays a `BitMatrix`, which learners need. Only a pipeline's other steps change."""
-        return self
-
     def to_model(self) -> Model:
-        check_is_fitted(self)
+        check_fitted(self, "layer_")
         return Model(Predictor(), self.layer_, range(self.layer_.n_nodes))
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = tags.input_tags.sparse = tags.input_tags.string = True
-        tags.transformer_tags.preserves_dtype = []
-        return tags

@@ -1,4 +1,4 @@
-"""Every learner, by name. A new learner is its own module and one entry here.
+"""Every learner, by name. A new learner is its own module, an entry here and a line in `estimators.py`.
 
 The CLI's help, `make_model`, `load` and the contract tests all follow these entries. A learner is imported
 only when it is asked for, so that the help waits for neither Numba nor scikit-learn.
@@ -9,6 +9,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from bitstore.errors import BitstoreError
+from bitstore.messages import in_command
 
 if TYPE_CHECKING:
     from bitstore.runtime import Memory
@@ -93,8 +94,11 @@ def all_paths() -> list[str]:
     return [*filter(None, named), *OTHER_CLASSES]
 
 
-def resolve(path: str) -> Any:
+def resolve(path: str, is_bare: bool = False) -> Any:
+    """The public estimator or, if `is_bare`, the learner inside it, which needs no scikit-learn."""
     module, name = path.rsplit(".", 1)
+    if module.startswith("learners.") and not is_bare:
+        module = "learners.estimators"
     return getattr(import_module(f"bitstore.{module}"), name)
 
 
@@ -104,7 +108,7 @@ def _named(name: str, task: "Task") -> Any:
     if (path := find_model(name).path(task)) is None:
         suited = ", ".join(other for other, model in MODELS.items() if model.path(task))
         raise BitstoreError(f"The model {name!r} does not do {task}. Choose from: {suited}.")
-    return resolve(path)()
+    return resolve(path, is_bare=in_command())()
 
 
 def parameter_paths(model: Any) -> dict[str, str]:
@@ -128,7 +132,7 @@ def make_models(
     models: Sequence[Any], task: "Task", memory: "Memory", seed: int, parameters: dict[str, Any]
 ) -> list[tuple[str, Any]]:
     """Named, unfitted learners from names or learners. A parameter goes to each one that has it."""
-    from sklearn.base import clone
+    from bitstore.learners.base import clone
 
     named = [(m, _named(m, task)) if isinstance(m, str) else (type(m).__name__, clone(m)) for m in models]
     check_parameter_names(named, parameters)

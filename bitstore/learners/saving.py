@@ -5,8 +5,6 @@ from dataclasses import fields
 from inspect import signature
 from typing import Any
 
-from sklearn.pipeline import Pipeline
-
 from bitstore.errors import BitstoreError, ModelError
 from bitstore.learners.base import BitLearner
 from bitstore.learners.random_layer import RandomLayer
@@ -23,10 +21,10 @@ _MODEL_ATTRIBUTES = {f"{field.name}_": field.name for field in fields(Model)}
 
 def save(model: Any, path: str | os.PathLike[str], overwrite: bool = False) -> None:
     """Write a fitted learner with its layer. An older file is replaced only once the new one is whole."""
-    if isinstance(model, Pipeline) and len(model) == 2 and isinstance(model[0], RandomLayer):
+    if _is_pipeline(model) and len(model) == 2 and isinstance(model[0], RandomLayer):
         model = model[1]  # it carries the layer, and reads raw rows by itself
     kind = type(model)
-    if not isinstance(model, BitLearner | RandomLayer) or _class_named(kind.__name__) is not kind:
+    if not any(_class_named(kind.__name__, is_bare) is kind for is_bare in (True, False)):
         raise ModelError(f"A {kind.__name__} cannot be saved: model files hold bitstore's own learners.")
     plain = model.to_model()
     if isinstance(library := plain.predictor, LibraryPredictor):
@@ -47,22 +45,26 @@ def load(path: str | os.PathLike[str]) -> Any:
 def as_learner(given: Any) -> BitLearner:
     """The learner itself, the last step of a pipeline, or the winner of a search."""
     given = getattr(given, "best_estimator_", given)
-    if isinstance(given, Pipeline):
+    if _is_pipeline(given):
         return as_learner(given[-1])
     if not isinstance(given, BitLearner):
         raise BitstoreError(f"Give a model file or a fitted bitstore learner, not a {type(given).__name__}.")
     return given
 
 
-def description_of(learner: BitLearner | RandomLayer) -> dict[str, Any]:
+def description_of(learner: Any) -> dict[str, Any]:
     error = getattr(learner, "validation_error_", None)
     return describe(learner.to_model(), type(learner).__name__, learner.get_params(), error)
 
 
-def _class_named(name: str) -> Any:
+def _is_pipeline(given: Any) -> bool:
+    return hasattr(given, "named_steps")
+
+
+def _class_named(name: str, is_bare: bool = False) -> Any:
     """One of the registry's estimators, or None."""
     paths = {path.rsplit(".", 1)[1]: path for path in all_paths()}
-    kind = resolve(paths[name]) if name in paths else None
+    kind = resolve(paths[name], is_bare) if name in paths else None
     return kind if isinstance(kind, type) else None
 
 
@@ -70,7 +72,7 @@ def _attributes(kind: type) -> dict[str, Any]:
     return {name: hint for name, hint in declared_fields(kind).items() if name.endswith("_")}
 
 
-def _saved_fields(learner: BitLearner | RandomLayer) -> dict[str, Any]:
+def _saved_fields(learner: Any) -> dict[str, Any]:
     """The parameters, and the fitted attributes that the `Model` does not hold."""
     declared = _attributes(type(learner))
     attributes = {name: value for name, value in vars(learner).items() if name[-1] == "_" and name[0] != "_"}
@@ -82,7 +84,7 @@ def _saved_fields(learner: BitLearner | RandomLayer) -> dict[str, Any]:
     return parameters | {name: value for name, value in attributes.items() if name not in _MODEL_ATTRIBUTES}
 
 
-def restore_learner(model: Model, saved: SavedLearner) -> BitLearner | RandomLayer:
+def restore_learner(model: Model, saved: SavedLearner) -> Any:
     """The estimator around a model, or one of `DAMAGE`."""
     kind = _class_named(saved.name)
     require(

@@ -26,7 +26,7 @@ COMPILER = 120_000_000
 USABLE_SHARE = 0.85
 """Allocators keep freed pages for a while, so at most this share of the rest is handed out."""
 LIGHT_BASELINE, LIGHT_SHARE = 320_000_000, 0.8
-"""The same without scikit-learn, when no model is fitted. It includes compiling the commonest kernels."""
+"""The same when no model is fitted. It includes compiling the commonest kernels."""
 MARGIN = 300_000_000
 """What a refusal adds for a job's later steps: more than the buffers of fixed size that any step reserves."""
 
@@ -128,7 +128,7 @@ class Plan:
     expected: int = 0
     """An estimate of what the whole job will reserve. It only raises the budget that a refusal names."""
     is_light: bool = False
-    """Whether the process has not loaded scikit-learn, as every job that fits a model does first."""
+    """Whether the process has loaded neither scikit-learn nor the learners, and so fits no model."""
     is_default: bool = False
     """Whether the budget is a share of free memory, which already excludes what this process holds."""
 
@@ -137,8 +137,10 @@ class Plan:
         """The plan of a job that starts here, or the one that a larger job has handed down."""
         if isinstance(memory, Plan):
             return memory
-        is_light, workers = "sklearn" not in sys.modules, workers or worker_count()
-        plan = cls(parse_size(memory), workers, is_light=is_light, is_default=memory is None)
+        is_light = "sklearn" not in sys.modules and "bitstore.learners.base" not in sys.modules
+        plan = cls(
+            parse_size(memory), workers or worker_count(), is_light=is_light, is_default=memory is None
+        )
         return plan.shared(joblib_workers()) if plan.is_default else plan.measured()
 
     def shared(self, n_jobs: int) -> "Plan":

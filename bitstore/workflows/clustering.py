@@ -9,9 +9,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-import scipy.sparse
-from sklearn.metrics import adjusted_rand_score, silhouette_score
-from sklearn.metrics.cluster import contingency_matrix
+import scipy
 
 from bitstore.errors import BitstoreError
 from bitstore.layer.rules import rule_of
@@ -19,7 +17,9 @@ from bitstore.layer.survey import SAMPLE_CHARACTERS, shortened
 from bitstore.learners import saving
 from bitstore.learners.distances import hamming_distances
 from bitstore.learners.kmeans import KMeans
+from bitstore.learners.registry import resolve
 from bitstore.matrix import as_array
+from bitstore.messages import in_command
 from bitstore.model.file import check_destination
 from bitstore.runtime import Memory, Plan, tell
 from bitstore.schema import MISSING, Column, Schema
@@ -28,6 +28,7 @@ from bitstore.tables import Block, check_output, write_table
 from bitstore.workflows import plots
 from bitstore.workflows.blocks import block_rows, row_bytes, take_rows
 from bitstore.workflows.frames import Output, row_frames
+from bitstore.workflows.metrics import agreement, silhouette
 from bitstore.workflows.results import Clusters, ClusterScores, Displayed, TextTable
 from bitstore.workflows.selection import Selection, as_view, check_not_inputs
 
@@ -94,9 +95,9 @@ def cluster(
     sample = np.sort(np.random.default_rng(0).choice(len(X), n_sampled, replace=False))
     distances = np.sqrt(hamming_distances(X[sample], memory=plan), dtype=np.float32)
     scores: list[dict[str, Any]] = []
-    all_labels, best = {}, None
+    all_labels, best, kind = {}, None, resolve("learners.kmeans.KMeans", is_bare=in_command())
     for count in counts:
-        model = KMeans(count, n_init=restarts, random_state=seed, memory=memory).fit_bits(X, plan)
+        model = kind(count, n_init=restarts, random_state=seed, memory=memory).fit_bits(X, plan)
         all_labels[count] = model.labels_
         scores.insert(0, _scores(model, sample, distances, classes))
         if best is None or _silhouette_or_worst(scores[0]) >= _silhouette_or_worst(best[0]):
@@ -133,14 +134,9 @@ def _scores(
         "smallest": int(np.bincount(clusters).min()),
     }
     is_defined = 1 < len(np.unique(clusters[sample])) < len(sample)
-    record["silhouette"] = (
-        float(silhouette_score(distances, clusters[sample], metric="precomputed")) if is_defined else None
-    )
+    record["silhouette"] = silhouette(distances, clusters[sample]) if is_defined else None
     if classes is not None and (known := classes >= 0).any():
-        record["adjusted_rand_index"] = adjusted_rand_score(classes[known], clusters[known])
-        # The share of rows that are of their cluster's most common class.
-        counts = contingency_matrix(classes[known], clusters[known], sparse=True)
-        record["purity"] = float(counts.max(axis=0).sum() / known.sum())
+        record |= agreement(classes[known], clusters[known])
     return record
 
 
@@ -194,8 +190,8 @@ class _ClusterSample:
 
     def shares(self, rows: np.ndarray, marks: np.ndarray, n_marks: int) -> tuple[np.ndarray, np.ndarray]:
         """(clusters, marks) twice: the share of a cluster's rows that have a mark, and of the other rows."""
-        places = (self.labels[rows], marks)
-        counts = scipy.sparse.coo_array((self.weights[rows], places), (len(self.sizes), n_marks)).toarray()
+        places = self.labels[rows] * np.int64(n_marks) + marks
+        counts = np.bincount(places, self.weights[rows], len(self.sizes) * n_marks).reshape(-1, n_marks)
         sizes = self.sizes[:, None]
         return counts / sizes, (counts.sum(axis=0) - counts) / (sizes.sum() - sizes)
 

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.special import stdtrit
-from sklearn.base import clone
+import scipy
 
 from bitstore.errors import BitstoreError
+from bitstore.learners.base import clone
 from bitstore.learners.registry import check_parameter_names, parameter_paths
 from bitstore.messages import option, quote
 from bitstore.ranges import check_parameters
@@ -150,6 +150,8 @@ def _margin(totals: np.ndarray, weights: np.ndarray, inflation: float) -> float 
     if len(shares) < 2:
         return None
     variance = np.sum((totals - shares * totals.sum()) ** 2 / (1 - shares))
+    if not variance:  # The best model against itself, which need not wait for SciPy to load.
+        return 0.0
     # Clusters of unequal weight count as fewer.
     freedom = max(1.0, 1 / np.sum(shares**2) - 1)
-    return float(stdtrit(freedom, 0.975) * np.sqrt(inflation * variance))
+    return float(scipy.special.stdtrit(freedom, 0.975) * np.sqrt(inflation * variance))

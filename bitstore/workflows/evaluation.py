@@ -11,7 +11,6 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-import scipy.sparse
 
 from bitstore.errors import BitstoreError, LayerMismatchError
 from bitstore.learners.boosting import BoostClassifier, BoostRegressor
@@ -183,7 +182,7 @@ def _fit_folds(
     if (
         workers < 2
         or not is_small
-        or not all(type(each) in (BoostClassifier, BoostRegressor) for each, _ in runs)
+        or not all(isinstance(each, BoostClassifier | BoostRegressor) for each, _ in runs)
     ):
         return (_fit_fold(fold, optimize, plan) for fold in folds)
     # A small booster gains little from a second core, so each fit gets one.
@@ -407,7 +406,7 @@ def _hash_cells(block: Block) -> np.ndarray:
     return _hash_matrix(np.column_stack([_hash_part(part) for part in parts]))
 
 
-def _hash_part(part: np.ndarray | scipy.sparse.csr_array | pa.Array) -> np.ndarray:
+def _hash_part(part: Any) -> np.ndarray:
     if isinstance(part, pa.Array):
         texts = pc.binary_join(part, "\0") if pa.types.is_list(part.type) else part
         return pd.util.hash_array(texts.to_numpy(zero_copy_only=False))

@@ -163,3 +163,33 @@ def _roc_auc(hits: np.ndarray, false_alarms: np.ndarray) -> float:
 
 def _average_precision(hits: np.ndarray, false_alarms: np.ndarray) -> float:
     return (np.diff(hits, prepend=0) * hits / (hits + false_alarms)).sum() / hits[-1]
+
+
+def silhouette(distances: np.ndarray, labels: np.ndarray) -> float:
+    """The mean silhouette of rows in two clusters or more, from the distances between all of them."""
+    _, labels, sizes = np.unique(labels, return_inverse=True, return_counts=True)
+    totals = distances @ (labels[:, None] == np.arange(len(sizes))).astype(distances.dtype)
+    own, n_others = (np.arange(len(labels)), labels), sizes[labels] - 1
+    inside, means = totals[own] / np.maximum(n_others, 1), totals / sizes
+    means[own] = np.inf
+    outside = means.min(axis=1)
+    larger = np.maximum(inside, outside)
+    return float(np.mean((outside - inside) * (n_others > 0) / np.where(larger > 0, larger, 1)))
+
+
+def agreement(classes: np.ndarray, clusters: np.ndarray) -> Scores:
+    """The purity is the share of the rows that are of their cluster's most common class."""
+    width = np.int64(classes.max()) + 1
+    cells, counts = np.unique(clusters * width + classes, return_counts=True)
+    np.maximum.at(largest := np.zeros(clusters.max() + 1, np.int64), cells // width, counts)
+    # The ordered pairs of rows that share both, a class, a cluster or anything, as Python's exact integers.
+    both, by_class, by_cluster, total = (
+        sum(size * (size - 1) for size in sizes.tolist())
+        for sizes in (counts, np.bincount(classes), np.bincount(clusters), np.array([len(classes)]))
+    )
+    chance = 2 * by_class * by_cluster
+    most = total * (by_class + by_cluster) - chance
+    return {
+        "adjusted_rand_index": (2 * total * both - chance) / most if most else 1.0,
+        "purity": float(largest.sum() / len(classes)),
+    }

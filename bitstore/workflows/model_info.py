@@ -11,6 +11,6 @@ def model_info(model: Any) -> dict[str, Any]:
     is_file = isinstance(model, str | os.PathLike)
     if is_file and (description := read_description(model)):
         return description
-    from bitstore.learners.saving import as_learner, description_of, load  # scikit-learn takes a second
+    from bitstore.learners.saving import as_learner, description_of, load  # They are slow to load.
 
     return description_of(load(model) if is_file else as_learner(model))

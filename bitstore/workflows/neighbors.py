@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bitstore import LabelPropagation
 from bitstore.errors import BitstoreError
 from bitstore.learners.neighbors import NearestNeighbors
 from bitstore.learners.targets import sorted_classes
@@ -134,6 +133,8 @@ def propagate(
     classes, codes = sorted_classes(found, y)
     if classes is None or not (given := codes >= 0).any():
         raise BitstoreError("No row has a label, so there is nothing to spread. Label at least one row.")
+    from bitstore.learners.propagation import LabelPropagation  # Its solvers are slow to load.
+
     model = LabelPropagation(neighbors, memory=memory).fit_codes(view.bits, classes, codes, plan)
     source = np.array(["nearest", "propagated", "given"], object)[model.reached_.astype(int) + given]
     columns = {"prediction": model.transduction_, "confidence": model.confidence_, "source": source}

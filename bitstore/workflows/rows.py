@@ -41,7 +41,7 @@ def as_model(given: Any) -> Model:
         return given
     if isinstance(given, str | os.PathLike):
         return read_model(given)[0]
-    from bitstore.learners.saving import as_learner  # imports scikit-learn, which a file does not need
+    from bitstore.learners.saving import as_learner  # A file needs no learner.
 
     return as_learner(given).to_model()
 

@@ -7,9 +7,9 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from sklearn.base import clone
 
 from bitstore.io.arrays import blockwise, true_rows
+from bitstore.learners.base import clone
 from bitstore.learners.boosting.checkpoint import hold
 from bitstore.learners.registry import make_models
 from bitstore.learners.saving import save

@@ -1,18 +1,17 @@
 """The training set that `train` and `evaluate` choose from a store, and fitting a learner to a part of it."""
 
+import inspect
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator, clone, is_classifier
-from sklearn.utils.validation import has_fit_parameter
 
 from bitstore.errors import BitstoreError, TableError
 from bitstore.io.arrays import blockwise, is_long, is_on_disk, row_numbers, rows_in_memory, true_rows
 from bitstore.layer import without_hindsight
-from bitstore.learners.base import BitLearner
+from bitstore.learners.base import BitLearner, clone
 from bitstore.learners.folds import one_for_each_row
 from bitstore.learners.leaks import target_name
 from bitstore.learners.targets import encode_numbers, encode_target, has_target, sorted_classes
@@ -150,14 +149,15 @@ def constrain(named: list[tuple[str, Any]], monotone: Mapping[str, int] | None, 
             learner.set_params(**{name: value})
 
 
-def fitted(learner: BaseEstimator, data: TrainingData, plan: Plan) -> Any:
+def fitted(learner: Any, data: TrainingData, plan: Plan) -> Any:
     """A copy of the learner, fitted to these rows."""
     kind = type(learner).__name__
-    if is_classifier(learner) != (data.classes is not None):
+    arguments = inspect.signature(learner.fit).parameters
+    if _is_classifier(learner) != (data.classes is not None):
         raise BitstoreError(
             f"A {kind} does not do {data.target.task}. Choose another, or set {option('task')}."
         )
-    if data.sample_weight is not None and not has_fit_parameter(learner, "sample_weight"):
+    if data.sample_weight is not None and "sample_weight" not in arguments:
         raise BitstoreError(f"A {kind} cannot weigh its rows. Choose another {option('model')}.")
     if isinstance(learner, BitLearner):
         return clone(learner).fit_data(data, plan)
@@ -168,8 +168,16 @@ def fitted(learner: BaseEstimator, data: TrainingData, plan: Plan) -> Any:
         "groups": data.splitter.groups,
         "times": data.splitter.times,
     }
-    extras = {name: v for name, v in given.items() if v is not None and has_fit_parameter(learner, name)}
+    extras = {name: v for name, v in given.items() if v is not None and name in arguments}
     return clone(learner).fit(data.X, data.y if data.classes is None else data.classes[data.y], **extras)
+
+
+def _is_classifier(learner: Any) -> bool:
+    if isinstance(learner, BitLearner):
+        return learner.task == "classification"
+    from sklearn.base import is_classifier
+
+    return is_classifier(learner)
 
 
 def trivial_outcomes(train: TrainingData, test: TrainingData) -> Outcomes:

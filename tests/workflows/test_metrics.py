@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from sklearn import metrics
 
-from bitstore.workflows.metrics import Outcomes, scores_of
+from bitstore.workflows.metrics import Outcomes, agreement, scores_of, silhouette
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -45,3 +45,22 @@ def test_the_scores_of_classes_with_ties_zeros_and_absent_classes(seed):
     }
     outcomes = Outcomes(truth, predicted, weights, shares, shares[np.arange(40), truth])
     assert scores_of(outcomes, n_classes, positive) == pytest.approx(expected, rel=1e-12)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_the_scores_of_clusters_are_those_of_scikit_learn(seed):
+    rng = np.random.default_rng(seed)
+    n_rows = rng.integers(8, 60)
+    points = rng.integers(3, size=(n_rows, 1 + seed % 3))  # Many rows are equal.
+    distances = np.abs(points[:, None] - points).sum(axis=2).astype(np.float32)
+    clusters, classes = rng.integers(5, size=n_rows) * 2, rng.integers(1 + seed % 4, size=n_rows)
+    clusters[0] = 11  # A cluster of one row.
+    expected = metrics.silhouette_score(distances, clusters, metric="precomputed")
+    assert silhouette(distances, clusters) == pytest.approx(expected, abs=1e-6)
+    for found in (clusters, classes):
+        assert agreement(classes, found) == pytest.approx(
+            {
+                "adjusted_rand_index": metrics.adjusted_rand_score(classes, found),
+                "purity": metrics.cluster.contingency_matrix(classes, found).max(axis=0).sum() / n_rows,
+            }
+        )

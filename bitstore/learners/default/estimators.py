@@ -7,7 +7,6 @@ from dataclasses import replace
 from typing import Annotated, Any
 
 import numpy as np
-import scipy.stats
 
 from bitstore.errors import BitstoreError
 from bitstore.learners.base import BitLearner, IntervalRegressor, ProbabilisticClassifier
@@ -220,7 +219,8 @@ def _is_skewed(data: TrainingData, loss: SquaredError) -> bool:
 
 
 def _skew(values: np.ndarray) -> float:
-    return scipy.stats.skew(values.astype(np.float64)) if np.ptp(values) else 0.0
+    deviations = values - values.mean(dtype=np.float64)
+    return np.mean(deviations**3) / np.mean(deviations**2) ** 1.5 if np.ptp(values) else 0.0
 
 
 def without_typo(data: TrainingData) -> TrainingData:

@@ -1,14 +1,18 @@
 """The linear estimators. With more than two classes, each stands against the rest, as in liblinear."""
 
-import warnings
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Annotated, Any, ClassVar
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
 
 from bitstore.errors import BitstoreError
-from bitstore.learners.base import BitClassifier, BitLearner, BitRegressor, ProbabilisticClassifier
+from bitstore.learners.base import (
+    BitClassifier,
+    BitLearner,
+    BitRegressor,
+    ProbabilisticClassifier,
+    warn_unconverged,
+)
 from bitstore.learners.copies import merge_copies
 from bitstore.learners.folds import Splitter
 from bitstore.learners.linear.fitting import Search, fit_linear
@@ -80,10 +84,9 @@ class _Linear(BitLearner):
         self.predictor_ = Linear(solution.weights, solution.intercepts, self._link)
         self.n_iter_, self.converged_ = max(1, solution.n_iter), solution.converged
         if not solution.converged:
-            warnings.warn(
+            warn_unconverged(
                 f"{type(self).__name__} has not converged after {solution.n_iter:,} passes. Raise max_iter, "
                 "or regularise more (a smaller C or a larger alpha).",
-                ConvergenceWarning,
                 stacklevel=4,
             )
         return values, best

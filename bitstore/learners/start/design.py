@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-import scipy.sparse
+import scipy  # Its parts load on first use, and most fits have no start.
 
 from bitstore.layer.encoders.text import frequent_terms
 from bitstore.learners.start.sample import Sample, correlations
@@ -61,7 +61,7 @@ class Design:
     dense: np.ndarray
     parts: list[LevelWeights | WordWeights]
     slots: list[np.ndarray]
-    sparse: scipy.sparse.csc_array
+    sparse: "scipy.sparse.csc_array"
 
     @classmethod
     def of(cls, sample: Sample, link: str, expected: np.ndarray, is_cheap: bool) -> "Design":
@@ -217,7 +217,7 @@ def _dense(
     return numbers, roles[kept][chosen], scales, dense
 
 
-Found = tuple[LevelWeights | WordWeights, np.ndarray, scipy.sparse.csc_array]
+Found = tuple[LevelWeights | WordWeights, np.ndarray, "scipy.sparse.csc_array"]
 
 
 def _blank(n_rows: int) -> np.ndarray:

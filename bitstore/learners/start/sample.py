@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy.stats import rankdata
+import pandas as pd
 
 from bitstore.layer.features import DAY
 from bitstore.layer.survey import SAMPLE_CHARACTERS, is_narrow, shortened, spread_rows
@@ -88,8 +88,8 @@ class Sample:
         some, names = slice(None, None, len(self) // 1024 + 1), list(self.schema.number_index)
         numbers = numbers_of(self.cells.take(some), self.schema, names)
         known = ~np.isnan(numbers)
-        ranks = rankdata(np.where(known, numbers, -np.inf), axis=0)  # history is missing at first
-        closeness = np.abs(correlations(ranks, rankdata(times[self.rows[some]]))) * (known.mean(axis=0) > 0.5)
+        ranks = _ranks(np.where(known, numbers, -np.inf))  # history is missing at first
+        closeness = np.abs(correlations(ranks, _ranks(times[self.rows[some]]))) * (known.mean(axis=0) > 0.5)
         order = np.argsort(-closeness, kind="stable")
         return [names[at] for at in order if closeness[at] > LEAST_RANK_CORRELATION]
 
@@ -149,3 +149,8 @@ class DatedNodes:
             barred = barred & self.alone & (first != last)
         allowed = ~(barred | (self.days & (not days)))
         return allowed if allowed.any() else ~allowed
+
+
+def _ranks(values: np.ndarray) -> np.ndarray:
+    """Within each column. Ties get their mean rank."""
+    return pd.DataFrame(values).rank().to_numpy().reshape(values.shape)

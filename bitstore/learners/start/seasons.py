@@ -1,7 +1,7 @@
 """The periods with which a target comes round: those of the calendar, and those of its periodogram."""
 
 import numpy as np
-from scipy.optimize import minimize_scalar
+import scipy
 
 from bitstore.layer.features import DAY
 from bitstore.learners.start.sample import YEAR
@@ -62,4 +62,5 @@ def _strongest(t: np.ndarray, series: np.ndarray, periods: list[float]) -> float
         waves = [t[-1] / count / k for k in (1, 2) if k == 1 or t[-1] / count > 4 * step]
         return float(np.square(_left_over(t, series, periods + waves)).sum())
 
-    return t[-1] / minimize_scalar(error, bounds=(near - 0.25, near + 0.25), options={"xatol": 1e-3}).x
+    best = scipy.optimize.minimize_scalar(error, bounds=(near - 0.25, near + 0.25), options={"xatol": 1e-3})
+    return t[-1] / best.x
