@@ -75,7 +75,7 @@ def hot_kernels() -> Iterator[tuple[str, Any]]:
     words = bitstore.RandomLayer(512, "dense").fit_transform(X).words()
     words.flags.writeable = False
     for add in (hamming.add_by_rows, hamming.add_by_lookups):
-        add(words, words, np.zeros((len(X), len(X)), np.int32), 0, words.shape[1])
+        add(words, words, np.zeros((len(X), len(X)), np.int32), 0, 0, words.shape[1], 1)
     for name, module in sorted(sys.modules.items()):
         if name.startswith("bitstore.kernels.") and hasattr(module, "load"):
             for kernel in vars(module).values():

@@ -37,20 +37,26 @@ _STAIR = 256  # rows in each step of a triangle
 def hamming(a: np.ndarray, b: np.ndarray, n_words: int | None = None) -> np.ndarray:
     """The int32 distances between the rows of two uint64 matrices, or between their first `n_words`."""
     distances = np.zeros((len(a), len(b)), np.int32)
-    add_hamming(a, b, distances, 0, n_words)
+    add_hamming(a, b, distances, words=slice(n_words))
     return distances
 
 
 def add_hamming(
-    a: np.ndarray, b: np.ndarray, distances: np.ndarray, left: int = 0, n_words: int | None = None
+    a: np.ndarray,
+    b: np.ndarray,
+    distances: np.ndarray,
+    left: int = 0,
+    words: slice = slice(None),
+    times: int = 1,
 ) -> None:
-    """Add the distances to a C-contiguous int32 matrix from column `left` on, piece by piece."""
+    """Add `times` the distances in these words to a C-contiguous int32 matrix, from column `left` on."""
     if a.shape[1] != b.shape[1] or len(distances) != len(a) or not 0 <= left <= distances.shape[1] - len(b):
         raise ValueError(f"Cannot compare words of shapes {a.shape} and {b.shape} into {distances.shape}.")
-    counted = a.shape[1] if n_words is None else min(n_words, a.shape[1])
+    start, stop, _ = words.indices(a.shape[1])
     by_panels = add_by_parities if COUNTS_BITS else add_by_lookups
     add = by_panels if min(len(a), len(b)) >= _FEWEST_ROWS else add_by_rows
-    add(read_only(a, np.uint64), read_only(b, np.uint64), distances, left, counted)
+    if start < stop:
+        add(read_only(a, np.uint64), read_only(b, np.uint64), distances, left, start, stop, times)
 
 
 def add_lower_hamming(a: np.ndarray, distances: np.ndarray) -> None:
@@ -68,18 +74,21 @@ def mirror(distances: np.ndarray) -> None:
 
 
 @kernel
-def add_by_rows(a: np.ndarray, b: np.ndarray, distances: np.ndarray, left: int, counted: int) -> None:
+def add_by_rows(
+    a: np.ndarray, b: np.ndarray, distances: np.ndarray, left: int, start: int, stop: int, times: int
+) -> None:
     n_words = a.shape[1]
-    whole = counted - counted % 16
+    whole = stop - (stop - start) % 8
     for j in range(len(b)):
         for i in range(len(a)):
-            counts = splat(np.uint64(0), 16)
-            for w in range(0, whole, 16):
-                counts = counts + popcount(load(a, i * n_words + w, 16) ^ load(b, j * n_words + w, 16))
+            counts = splat(np.uint64(0), 8)
+            for w in range(start, whole, 8):
+                counts = counts + popcount(load(a, i * n_words + w, 8) ^ load(b, j * n_words + w, 8))
             distance = total(counts)
-            for w in range(whole, counted):
-                distance += popcount(a[i, w] ^ b[j, w])
-            distances[i, left + j] += distance
+            for w in range(whole, stop):
+                distance += popcount(element(a, i * n_words + w) ^ element(b, j * n_words + w))
+            at = i * distances.shape[1] + left + j
+            put(distances, at, element(distances, at) + times * np.int64(distance))
 
 
 # Distances for processors that count a vector's bits at once: five instructions for two words, not six.
@@ -115,9 +124,11 @@ def _advance(falls: Any, before: Any, panel: np.ndarray, w: int, band: np.ndarra
     return falls + popcount(ternary(before, middle, after, FALLS)), after
 
 
-def add_by_parities(a: np.ndarray, b: np.ndarray, distances: np.ndarray, left: int, counted: int) -> None:
+def add_by_parities(
+    a: np.ndarray, b: np.ndarray, distances: np.ndarray, left: int, start: int, stop: int, times: int
+) -> None:
     panel, band = aligned_zeros(DEPTH * PANEL, np.uint64), np.empty(DEPTH * min(BAND, len(a) + 3), np.uint64)
-    _add_by_parities(a, b, distances, left, counted, panel, band, np.empty(4 * PANEL, np.int32))
+    _add_by_parities(a, b, distances, left, start, stop, times, panel, band, np.empty(4 * PANEL, np.int32))
 
 
 @kernel
@@ -126,7 +137,9 @@ def _add_by_parities(
     b: np.ndarray,
     distances: np.ndarray,
     left: int,
-    counted: int,
+    start: int,
+    stop: int,
+    times: int,
     panel: np.ndarray,
     band: np.ndarray,
     tile: np.ndarray,
@@ -136,8 +149,8 @@ def _add_by_parities(
     a_lanes, b_lanes = len(tile) // PANEL, len(tile) // 4
     for top in range(0, len(a), BAND):
         height = min(BAND, len(a) - top)
-        for first in range(0, counted, DEPTH):
-            depth = min(DEPTH, counted - first)
+        for first in range(start, stop, DEPTH):
+            depth = min(DEPTH, stop - first)
             for i in range(0, height, 4):
                 _interleave(a, top + i, a_lanes, first, depth, band, i * DEPTH)
             for j in range(0, n_b, PANEL):
@@ -153,10 +166,10 @@ def _add_by_parities(
                             f1, p1 = _advance(f1, p1, panel, v, band, i * DEPTH + 1)
                             f2, p2 = _advance(f2, p2, panel, v, band, i * DEPTH + 2)
                             f3, p3 = _advance(f3, p3, panel, v, band, i * DEPTH + 3)
-                    store(tile, 0, convert(f0 + f0 + popcount(p0), np.int32))
-                    store(tile, PANEL, convert(f1 + f1 + popcount(p1), np.int32))
-                    store(tile, 2 * PANEL, convert(f2 + f2 + popcount(p2), np.int32))
-                    store(tile, 3 * PANEL, convert(f3 + f3 + popcount(p3), np.int32))
+                    store(tile, 0, convert(f0 + f0 + popcount(p0), np.int32) * times)
+                    store(tile, PANEL, convert(f1 + f1 + popcount(p1), np.int32) * times)
+                    store(tile, 2 * PANEL, convert(f2 + f2 + popcount(p2), np.int32) * times)
+                    store(tile, 3 * PANEL, convert(f3 + f3 + popcount(p3), np.int32) * times)
                     for r in range(min(4, height - i)):
                         at = (top + i + r) * distances.shape[1] + left + j
                         if j + PANEL <= n_b:
@@ -219,7 +232,9 @@ def _add_word(table: np.ndarray, word: int, sums: np.ndarray, at: int) -> None:
 
 
 @kernel
-def add_by_lookups(a: np.ndarray, b: np.ndarray, distances: np.ndarray, left: int, counted: int) -> None:
+def add_by_lookups(
+    a: np.ndarray, b: np.ndarray, distances: np.ndarray, left: int, start: int, stop: int, times: int
+) -> None:
     n_b, n_words = b.shape
     band, sums = (
         np.empty(LOOKUP_DEPTH * PITCH, np.int64),
@@ -229,8 +244,8 @@ def add_by_lookups(a: np.ndarray, b: np.ndarray, distances: np.ndarray, left: in
     quarters = aligned(4 * LOOKUP_PANEL, np.uint16)
     for top in range(0, len(a), LOOKUP_BAND):
         height = min(LOOKUP_BAND, len(a) - top)
-        for first in range(0, counted, LOOKUP_DEPTH):
-            depth = min(LOOKUP_DEPTH, counted - first)
+        for first in range(start, stop, LOOKUP_DEPTH):
+            depth = min(LOOKUP_DEPTH, stop - first)
             for i in range(height):
                 for w in range(depth):
                     band[np.uint64(w * PITCH + i)] = element(a, (top + i) * n_words + first + w)
@@ -255,7 +270,23 @@ def add_by_lookups(a: np.ndarray, b: np.ndarray, distances: np.ndarray, left: in
                 for i in range(height):
                     row = distances[top + i, left + j : left + j + lanes]
                     for lane in range(lanes):
-                        row[lane] += element(sums, i * LOOKUP_PANEL + lane)
+                        row[lane] += times * element(sums, i * LOOKUP_PANEL + lane)
+
+
+# A function of the distance, as a table with an entry for each.
+
+
+def look_up(table: np.ndarray, distances: np.ndarray) -> np.ndarray:
+    """`table[distances]`, in their place if it fits. Bounds are not checked."""
+    values = distances.view(table.dtype) if table.itemsize == 4 else np.empty(distances.shape, table.dtype)
+    _look_up(table, distances, values)
+    return values
+
+
+@kernel
+def _look_up(table: np.ndarray, distances: np.ndarray, values: np.ndarray) -> None:
+    for at in range(distances.size):
+        put(values, at, element(table, element(distances, at)))
 
 
 # Hamming distances under node weights for chosen pairs of rows, and their gradient in the weights.
@@ -265,7 +296,7 @@ def add_by_lookups(a: np.ndarray, b: np.ndarray, distances: np.ndarray, left: in
 def weighted_distances(words: np.ndarray, others: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """The sum of float32 `weights`, 64 a word, over the nodes where rows i and `others[i, j]` differ."""
     n_words = words.shape[1]
-    distances, lanes = np.empty(others.shape, np.float32), np.empty(64, np.float32)
+    distances = np.empty(others.shape, np.float32)
     for i in range(len(others)):
         for j in range(others.shape[1]):
             one, other = i * n_words, others[i, j] * n_words
@@ -273,8 +304,7 @@ def weighted_distances(words: np.ndarray, others: np.ndarray, weights: np.ndarra
             for w in range(n_words):
                 differ = unpack(element(words, one + w) ^ element(words, other + w), 64)
                 sums = where(differ, sums + load(weights, 64 * w, 64), sums)
-            store(lanes, 0, sums)
-            distances[i, j] = lanes.sum()
+            distances[i, j] = total(sums)
     return distances
 
 

@@ -2,7 +2,7 @@
 
 The kernel of two rows is `exp(-the summed weights of the nodes in which they differ)`. `node_weights` learns
 those weights. A few thousand rows are then solved exactly, with held-out scores in closed form, and more by
-`sweeps`, which never holds their matrix.
+`sweeps`, which never holds their matrix. `thinned` then leaves fewer centres to predict with.
 """
 
 import math
@@ -10,6 +10,7 @@ import time
 from collections.abc import Iterator
 from functools import partial
 from operator import call
+from typing import Any
 
 import numpy as np
 import scipy.linalg
@@ -215,13 +216,24 @@ def leave_folds_out(
     return min(map(solve, RIDGES.tolist() if ridge is None else [ridge]), key=lambda trial: trial[0])[1:]
 
 
-def _kernel_times(
-    rows: np.ndarray, centres: np.ndarray, X: BitMatrix, metric: Metric, coefficients: np.ndarray
+def _kernel_times(X: BitMatrix, centres: BitMatrix, metric: Metric, coefficients: np.ndarray) -> np.ndarray:
+    result = np.zeros((len(X), math.prod(coefficients.shape[1:])))
+    for some in spans(len(centres), BLOCK_ROWS):
+        flat = coefficients[some].reshape(some.stop - some.start, -1)
+        result += metric.kernel(X, centres[some], np.float32) @ flat
+    return result.reshape(len(X), *coefficients.shape[1:])
+
+
+def _products(X: BitMatrix, *shared: Any) -> list[partial[np.ndarray]]:
+    return [partial(_kernel_times, X[rows], *shared) for rows in spans(len(X), TILE_ROWS)]
+
+
+def kernel_times(
+    X: BitMatrix, centres: BitMatrix, metric: Metric, coefficients: np.ndarray, plan: Plan
 ) -> np.ndarray:
-    own, result = X[rows], np.zeros((len(rows), coefficients[0].size))
-    for some in (centres[span] for span in spans(len(centres), BLOCK_ROWS)):
-        result += metric.kernel(own, X[some], np.float32) @ coefficients[some].reshape(len(some), -1)
-    return result
+    """The kernel of these rows and the centres, times coefficients whose first axis is the centres."""
+    tasks = _products(X, centres, metric, coefficients)
+    return np.concatenate(list(map_tasks(call, tasks, workers=plan.workers)))
 
 
 def _factor(X: BitMatrix, metric: Metric, ridges: np.ndarray) -> np.ndarray:
@@ -235,34 +247,29 @@ def sweeps(
     metric: Metric,
     targets: np.ndarray,
     ridges: np.ndarray,
-    held_out: list[np.ndarray],
+    left_out: np.ndarray,
     rng: np.random.Generator,
     deadline: float,
     plan: Plan,
-) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """After each sweep, yield the coefficients of all the rows, and the scores of those that are held out.
+) -> Iterator[np.ndarray]:
+    """Yield the float32 coefficients after each sweep, in an array that the next one changes.
 
     Each step of block Gauss-Seidel solves one block of rows exactly, against distances that are counted
-    afresh. One model for each fold and one on all the rows are solved side by side, at little extra cost.
+    afresh. Several models are solved side by side, at little extra cost.
 
-    `X` holds the bits of the metric's nodes. `ridges` has one ridge for each row, and `held_out` the rows of
-    each fold.
+    `X` holds the bits of the metric's nodes. `targets` and the coefficients are (rows, models, outputs).
+    Each row has a ridge, and is `left_out` of one model. Model 0 leaves out none.
     """
-    n_rows, n_models = len(X), len(held_out) + 1
-    ridges = np.maximum(ridges, LEAST_RIDGE)
-    folds = [np.setdiff1d(np.arange(n_rows), np.concatenate(held_out)), *held_out]
-    coefficients = np.zeros((n_rows, n_models, targets.shape[1]), np.float32)
-    solved = np.zeros(n_rows, bool)
-
-    def products(rows: np.ndarray, models: slice) -> list[partial[np.ndarray]]:
-        shared = (np.flatnonzero(solved), X, metric, coefficients[:, models])  # the others are still zero
-        return [partial(_kernel_times, rows[span], *shared) for span in spans(len(rows), TILE_ROWS)]
+    ridges, solved = np.maximum(ridges, LEAST_RIDGE), np.zeros(len(X), bool)
+    coefficients = np.zeros(targets.shape, np.float32)
 
     def solve(block: np.ndarray, fold: int) -> None:
-        tasks = [partial(_factor, X[block], metric, ridges[block]), *products(block, slice(None))]
-        factor, *parts = map_tasks(call, tasks, workers=plan.workers)
-        fitted = np.vstack(parts).reshape(len(block), n_models, -1)
-        residuals = targets[block, None] - fitted - ridges[block, None, None] * coefficients[block]
+        own, known = X[block], slice(None) if solved.all() else solved  # the others are still zero
+        products = _products(own, X[known], metric, coefficients[known])
+        factor, *parts = map_tasks(
+            call, [partial(_factor, own, metric, ridges[block]), *products], workers=plan.workers
+        )
+        residuals = targets[block] - np.concatenate(parts) - ridges[block, None, None] * coefficients[block]
         if fold:
             residuals[:, fold] = 0
         step = scipy.linalg.cho_solve(
@@ -272,15 +279,32 @@ def sweeps(
         solved[block] = True
 
     while time.monotonic() < deadline:
-        with track("Solving the kernel", n_rows) as advance:
-            for fold, rows in enumerate(folds):
-                n_blocks = -(-len(rows) // BLOCK_ROWS)
-                for block in np.array_split(rng.permutation(rows), n_blocks) if n_blocks else ():
+        with track("Solving the kernel", len(X)) as advance:
+            for fold in np.unique(left_out).tolist():
+                rows = rng.permutation(np.flatnonzero(left_out == fold))
+                for block in np.array_split(rows, -(-len(rows) // BLOCK_ROWS)):
                     if time.monotonic() < deadline:
                         solve(block, fold)
                         advance(len(block))
-            scores = np.zeros(targets.shape)
-            for fold, rows in enumerate(held_out, 1):
-                tasks = products(rows, slice(fold, fold + 1))
-                scores[rows] = np.vstack(list(map_tasks(call, tasks, workers=plan.workers)))
-        yield coefficients[:, 0].copy(), scores
+        yield coefficients
+
+
+def thinned(
+    X: BitMatrix,
+    metric: Metric,
+    coefficients: np.ndarray,
+    left_out: np.ndarray,
+    count: int,
+    rng: np.random.Generator,
+    deadline: float,
+    plan: Plan,
+) -> tuple[np.ndarray, np.ndarray]:
+    """`count` of the rows, and coefficients with which they alone give about the scores of all.
+
+    The rows with the largest coefficients stay, and one sweep fits them to what the others added.
+    """
+    order = np.argsort(-np.square(coefficients[:, 0]).sum(axis=1), kind="stable")
+    kept, dropped = np.sort(order[:count]), np.sort(order[count:])
+    lost = kernel_times(X[kept], X[dropped], metric, coefficients[dropped], plan)
+    changes = sweeps(X[kept], metric, lost, np.zeros(count), left_out[kept], rng, deadline, plan)
+    return kept, coefficients[kept] + next(changes, np.float32(0))

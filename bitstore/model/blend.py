@@ -1,18 +1,19 @@
 """The default model: a linear start, trees, target means and a kernel expansion, added with weights."""
 
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Annotated, Any
 
 import numpy as np
 
 from bitstore.kernels.bits import pick
 from bitstore.kernels.draws import mix
-from bitstore.matrix import BitMatrix, spans, words_for
+from bitstore.kernels.hamming import add_hamming, look_up
+from bitstore.matrix import STRIP_WORDS, BitMatrix, spans, words_for
 from bitstore.model.fields import Array, Plain, require
 from bitstore.model.linear_part import LinearPart
 from bitstore.model.links import Link, OutputKind
-from bitstore.model.predictor import Predictor, predict_blocks
-from bitstore.model.search import distances_between
+from bitstore.model.predictor import Predictor, predict_blocks, strips
 from bitstore.model.trees import Start, TreeEnsemble
 from bitstore.runtime import Plan
 
@@ -28,6 +29,11 @@ LEAST_EXPONENT = -60
 """Denormal floats are slow, and this floor keeps clear of them."""
 TILE_CENTRES, TILE_ROWS = 3072, 256
 TILE_BYTES = 16 * TILE_CENTRES * TILE_ROWS
+
+
+@lru_cache(maxsize=4)
+def _exponentials(decay: float, count: int, dtype: np.dtype) -> np.ndarray:
+    return np.exp(np.maximum(np.multiply(np.arange(count), -decay, dtype=dtype), LEAST_EXPONENT))
 
 
 @dataclass(eq=False)
@@ -65,19 +71,20 @@ class Metric(Plain):
 
     def distances(self, A: BitMatrix, B: BitMatrix) -> np.ndarray:
         """The int32 H of every pair of rows. Both matrices hold the bits of `nodes`."""
-        distances, light = np.zeros((len(A), len(B)), np.int32), 64 * self.heavy_words
-        if light:
-            distances_between(A[:, :light], B[:, :light], distances)
-            distances *= self.factor
-        if light < A.n_nodes:
-            distances_between(A[:, light:], B[:, light:], distances)
+        distances = np.zeros((len(A), len(B)), np.int32)
+        for strip, (a, b) in enumerate(zip(strips(A), strips(B), strict=True)):
+            heavy = max(0, self.heavy_words - strip * STRIP_WORDS)
+            add_hamming(a, b, distances, words=slice(heavy), times=self.factor)
+            add_hamming(a, b, distances, words=slice(heavy, None))
         return distances
 
+    def values(self, dtype: Any) -> np.ndarray:
+        """The kernel at each distance. Looking it up is faster than an exponential."""
+        n_words = words_for(len(self.nodes)) + self.heavy_words * (self.factor - 1)
+        return _exponentials(self.decay, 64 * n_words + 1, np.dtype(dtype))
+
     def kernel(self, A: BitMatrix, B: BitMatrix, dtype: Any) -> np.ndarray:
-        values = np.multiply(self.distances(A, B), -self.decay, dtype=dtype)
-        if -self.decay * (A.n_nodes + 64 * self.heavy_words * (self.factor - 1)) < LEAST_EXPONENT:
-            np.maximum(values, LEAST_EXPONENT, out=values)
-        return np.exp(values, out=values)
+        return look_up(self.values(dtype), self.distances(A, B))
 
     def check_state(self) -> None:
         fault = "its kernel is malformed"

@@ -22,9 +22,9 @@ _TASK_WORDS = 2**24  # words compared, below which another thread gains nothing
 _TASK_BYTES = 56 * 2**20
 
 
-def distances_between(A: BitMatrix, B: BitMatrix, add_to: np.ndarray | None = None) -> np.ndarray:
+def distances_between(A: BitMatrix, B: BitMatrix) -> np.ndarray:
     """The int32 Hamming distances, holding one strip of each side at a time."""
-    distances = np.zeros((len(A), len(B)), np.int32) if add_to is None else add_to
+    distances = np.zeros((len(A), len(B)), np.int32)
     for a, b in zip(strips(A), strips(B), strict=True):
         add_hamming(a, b, distances)
     return distances

@@ -44,9 +44,10 @@ def test_each_method_adds_what_numpy_counts(method, n_a, n_b, n_words, bits):
     a, b = random_words(rng, n_a, n_words), random_words(rng, n_b, n_words)
     if bits == "opposite":
         a[:], b[:] = a[0], ~a[0]
+    start, stop, times = n_a % 3 * n_words // 7, n_words - n_b % 2 * n_words // 5, 1 + n_words % 32
     fenced = np.full((n_a + 2, n_b + 4), 7, np.int32)
-    method(read_only(a, np.uint64), read_only(b, np.uint64), fenced[1:-1], 3, n_words)
-    counts = [np.bitwise_count(row ^ b).sum(axis=1) for row in a]
+    method(read_only(a, np.uint64), read_only(b, np.uint64), fenced[1:-1], 3, start, stop, times)
+    counts = [times * np.bitwise_count(row ^ b)[:, start:stop].sum(axis=1) for row in a]
     np.testing.assert_array_equal(fenced - 7, np.pad(counts, ((1, 1), (3, 1))))
 
 

@@ -81,19 +81,30 @@ def test_sweeps_converge_to_exact_kernel_ridge_with_and_without_each_fold(shrink
     shrink(sizes.SMALL_KERNEL_BLOCKS)
     rng = np.random.default_rng(0)
     bits, targets, weights = rng.random((300, 100)) < 0.5, rng.normal(size=(300, 2)), rng.uniform(0.5, 2, 300)
-    folds, kernel = (
-        [np.arange(0, 300, 5), np.arange(1, 300, 5)],
-        np.exp(-0.03 * cdist(bits, bits, "cityblock")),
+    left_out, kernel = np.resize([1, 2, 0, 0, 0], 300), np.exp(-0.03 * cdist(bits, bits, "cityblock"))
+    X, metric, shared = BitMatrix.from_bits(bits), Metric(np.arange(100), 0.03), np.stack([targets] * 3, 1)
+    sweeps = kernel_ridge.sweeps(X, metric, shared, 3 / weights, left_out, rng, np.inf, Plan.of())
+    *_, coefficients = islice(sweeps, 40)
+    scores = kernel_ridge.kernel_times(X, X, metric, coefficients, Plan.of())
+    for model in range(3):
+        rest = (left_out != model) | (model == 0)
+        exact = KernelRidge(3, kernel="precomputed").fit(kernel[rest][:, rest], targets[rest], weights[rest])
+        np.testing.assert_allclose(coefficients[rest, model], exact.dual_coef_, atol=1e-3)
+        np.testing.assert_allclose(scores[:, model], exact.predict(kernel[:, rest]), atol=2e-3)
+
+
+def test_thinning_projects_a_model_on_its_heaviest_rows():
+    rng = np.random.default_rng(0)
+    bits, coefficients = rng.random((200, 100)) < 0.5, rng.normal(size=(200, 2, 3)).astype(np.float32)
+    X, metric, left_out = BitMatrix.from_bits(bits), Metric(np.arange(100), 0.03), np.zeros(200, int)
+    kept, thin = kernel_ridge.thinned(X, metric, coefficients, left_out, 50, rng, np.inf, Plan.of())
+    sizes, kernel = (
+        np.linalg.norm(coefficients[:, 0], axis=1),
+        np.exp(-0.03 * cdist(bits[kept], bits, "cityblock")),
     )
-    X, metric = BitMatrix.from_bits(bits), Metric(np.arange(100), 0.03)
-    sweeps = kernel_ridge.sweeps(X, metric, targets, 3 / weights, folds, rng, np.inf, Plan.of())
-    *_, (coefficients, scores) = islice(sweeps, 40)
-    whole = KernelRidge(3, kernel="precomputed").fit(kernel, targets, weights)
-    np.testing.assert_allclose(coefficients, whole.dual_coef_, atol=1e-3)
-    for rows in folds:
-        rest = np.setdiff1d(np.arange(300), rows)
-        model = KernelRidge(3, kernel="precomputed").fit(kernel[rest][:, rest], targets[rest], weights[rest])
-        np.testing.assert_allclose(scores[rows], model.predict(kernel[rows][:, rest]), atol=2e-3)
+    assert len(kept) == 50 and sizes[kept].min() > np.delete(sizes, kept).max()
+    expected = np.linalg.solve(kernel[:, kept], kernel @ coefficients.reshape(200, 6))
+    np.testing.assert_allclose(thin.reshape(50, 6), expected, atol=0.01)
 
 
 def log_likelihood(bits, weights, ridges, targets):

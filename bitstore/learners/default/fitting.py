@@ -3,7 +3,6 @@
 import math
 import os
 import time
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
 
@@ -41,6 +40,8 @@ FREE_ROWS = 6000
 LEAST_EXPLAINED = 0.35
 """Where the trees remove less of the loss than this, most of it is noise, which no kernel removes."""
 LEAST_GAIN = 0.002
+THINNING_COST = 0.002
+"""The share of the held-out log loss or RMSE that a kernel with fewer centres may add."""
 KERNEL_SHARE = 0.4
 """The kernel's weight in the blend before any held-out row is seen."""
 
@@ -171,7 +172,7 @@ def _with_kernel(folded: FoldedData, forest: FittedTrees | None, options: Option
         return _blended(folded, forest, None)
     n_centres = kernel.most_centres(len(folded.y), folded.loss.n_outputs)
     rows = kernel.some_rows(folded, n_centres)
-    sweeps = kernel.solve_by_sweeps(folded, metric, rows, trial.ridge, n_folds, deadline, plan)
+    sweeps = kernel.Sweeps(folded, metric, rows, trial.ridge, n_folds, deadline, plan)
     # A sweep's time is quadratic in the rows, so on a larger table it must gain more to justify another.
     return _after_sweeps(folded, forest, sweeps, LEAST_GAIN * min(n_centres / FREE_ROWS, 3) ** 2, always)
 
@@ -188,9 +189,12 @@ def _explained(folded: FoldedData, forest: FittedTrees) -> float:
 
 
 def _after_sweeps(
-    folded: FoldedData, forest: FittedTrees, sweeps: Iterator[FittedKernel], wanted: float, always: bool
+    folded: FoldedData, forest: FittedTrees, sweeps: kernel.Sweeps, wanted: float, always: bool
 ) -> FittedBlend:
-    """Sweep while the blend gains `wanted`. If the kernel is `always` kept, its own gain also counts."""
+    """Sweep while the blend gains `wanted`. If the kernel is `always` kept, its own gain also counts.
+
+    The kernel then keeps as few centres as cost the blend next to nothing.
+    """
     best, gain, loss = _blended(folded, forest, None), 0.0, math.inf
     for done, fitted in enumerate(islice(sweeps, kernel.MOST_SWEEPS)):
         blended = _blended(folded, forest, fitted)
@@ -200,7 +204,13 @@ def _after_sweeps(
             best = blended
         if done and gain - last_gain < wanted and (not always or loss > (1 - 2 * wanted) * last_loss):
             break
-    return best
+    if best.blend.kernel is None:
+        return best
+    least = best.kernel_gain - THINNING_COST * (1 - best.kernel_gain) * (
+        1 if isinstance(folded.loss, LogLoss) else 2
+    )
+    thinned = (_blended(folded, forest, fitted) for fitted in sweeps.thinned())
+    return next((blended for blended in thinned if blended.kernel_gain >= least), best)
 
 
 def _rows_worth_a_kernel(folded: FoldedData, trial: FittedKernel, plan: Plan) -> float:
@@ -224,6 +234,8 @@ def _blended(folded: FoldedData, forest: FittedTrees | None, fitted: FittedKerne
     if len(parts) == 2 and shares.min() < trees.LEAST_SHARE * shares.max():
         shares = np.where(shares < shares.max(), 0, shares.sum())
     scores = weighted_sum([term - baseline for term in terms], shares) + baseline
+    if not shares[-1] and len(parts) == 2:  # a kernel of no weight would only slow the predictions
+        parts, shares, fitted = parts[:1], shares[:1], None
     # In time, the held-out rows' classes would be counted twice, since the trees are fitted again with them.
     shift = held_out.class_shifts(scores) if is_class and not folded.in_time else 0
     bias = baseline * (1 - shares.sum()) + shift + (shares[-1] * fitted.bias if fitted else 0)

@@ -21,6 +21,8 @@ RELEVANCE_ROWS = 8192
 MOST_CANDIDATES = 8192
 LEAST_PICKED, MOST_PICKED = 4096, 8192
 MOST_CENTRES, CENTRE_CELLS = 2**16, 2**20
+FEWEST_CENTRES = 3000
+"""So few predict about as fast as the trees, and are not thinned further."""
 MOST_FOLDS, MOST_SWEEPS = 4, 20
 TRIAL_TREES = BoostParameters(learning_rate=0.15, max_iter=512, tol=0.003)
 
@@ -53,7 +55,7 @@ def working_bytes(X: BitMatrix, n_rows: int, n_outputs: int, exact: bool, by_fol
         min(n_rows, RELEVANCE_ROWS) * (n_candidates // 8 + 24 * n_outputs)
         + kernel_ridge.relevance_bytes(n_rows, n_candidates),
         n_exact * ((21 if by_folds else 13) * n_exact + 120 * n_outputs + row_bytes),
-        n_centres * (row_bytes + 8 * n_outputs * (MOST_FOLDS + 8))
+        n_centres * (3 * row_bytes // 2 + 8 * n_outputs * (2 * MOST_FOLDS + 8))
         + kernel_ridge.SWEEP_TASK_BYTES * bool(n_centres),
     ]
     return max(steps) + X.scratch + 2**23
@@ -180,24 +182,61 @@ def solve_in_time(
         count = n_rows if affordable >= n_rows else int(min(affordable, 2 * count))
 
 
-def solve_by_sweeps(
-    folded: FoldedData,
-    metric: Metric,
-    rows: np.ndarray,
-    ridge: float,
-    n_folds: int,
-    deadline: float,
-    plan: Plan,
-) -> Iterator[FittedKernel]:
-    """A better kernel after each sweep, with out-of-fold scores for the first folds."""
-    centres, (targets, means) = _centres(folded, metric, rows, plan), _targets(folded, rows)
-    folds = _folds_among(folded, rows, n_folds)
-    held, ridges = np.sort(np.concatenate(folds)), ridge / folded.weights[rows]
-    plan = plan.reserve(centres.nbytes, "the kernel").reserve_tasks(
-        kernel_ridge.SWEEP_TASK_BYTES, "the kernel"
-    )
-    for coefficients, scores in kernel_ridge.sweeps(
-        centres, metric, targets, ridges, folds, folded.random(3), deadline, plan
-    ):
-        expansion = KernelExpansion(**vars(metric), centres=centres, coefficients=coefficients, means=means)
-        yield _calibrated(folded, expansion, ridge, rows[held], scores[held])
+class Sweeps:
+    """A kernel on many rows, beside one for each of the first folds, which gives its held-out scores."""
+
+    def __init__(
+        self,
+        folded: FoldedData,
+        metric: Metric,
+        rows: np.ndarray,
+        ridge: float,
+        n_folds: int,
+        deadline: float,
+        plan: Plan,
+    ) -> None:
+        self.folded, self.metric, self.rows, self.ridge = folded, metric, rows, ridge
+        self.deadline, self.rng = deadline, folded.random(3)
+        self.X, (targets, self.means) = _centres(folded, metric, rows, plan), _targets(folded, rows)
+        self.targets = np.broadcast_to(targets[:, None], (len(rows), n_folds + 1, targets.shape[1]))
+        folds = folded.folds[folded.sample[rows]]
+        self.left_out = np.where(folds < n_folds, folds + 1, 0)
+        plan = plan.reserve(3 * self.X.nbytes // 2, "the kernel")
+        self.plan = plan.reserve_tasks(kernel_ridge.SWEEP_TASK_BYTES, "the kernel")
+
+    def __iter__(self) -> Iterator[FittedKernel]:
+        """A better kernel after each sweep."""
+        ridges = self.ridge / self.folded.weights[self.rows]
+        for coefficients in kernel_ridge.sweeps(
+            self.X, self.metric, self.targets, ridges, self.left_out, self.rng, self.deadline, self.plan
+        ):
+            self.coefficients = coefficients
+            yield self._fitted(self.X, coefficients)
+
+    def thinned(self) -> Iterator[FittedKernel]:
+        """The last sweep's kernel on a quarter of its centres, and then on half."""
+        for count in (len(self.X) // 4, len(self.X) // 2):
+            if count >= FEWEST_CENTRES and time.monotonic() < self.deadline:
+                kept, coefficients = kernel_ridge.thinned(
+                    self.X,
+                    self.metric,
+                    self.coefficients,
+                    self.left_out,
+                    count,
+                    self.rng,
+                    self.deadline,
+                    self.plan,
+                )
+                yield self._fitted(BitMatrix.from_words(self.X[kept].words(), self.X.n_nodes), coefficients)
+
+    def _fitted(self, centres: BitMatrix, coefficients: np.ndarray) -> FittedKernel:
+        held, scores = self.left_out > 0, np.zeros((len(self.X), len(self.means)))
+        for model in np.unique(self.left_out[held]).tolist():
+            rows = self.left_out == model
+            scores[rows] = kernel_ridge.kernel_times(
+                self.X[rows], centres, self.metric, coefficients[:, model], self.plan
+            )
+        expansion = KernelExpansion(
+            **vars(self.metric), centres=centres, coefficients=coefficients[:, 0].copy(), means=self.means
+        )
+        return _calibrated(self.folded, expansion, self.ridge, self.rows[held], scores[held])
