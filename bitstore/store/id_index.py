@@ -83,7 +83,8 @@ class Segment:
             places = np.repeat(stops - counts.cumsum(), counts) + np.arange(counts.sum())
             return (entries[places] & mask).astype(np.int64) + first_row
 
-        buckets = [item for item in enumerate(_split(wanted, self.n_buckets)) if len(item[1])]
+        edges = _edges(wanted, self.n_buckets)
+        buckets = [(at, wanted[edges[at] : edges[at + 1]]) for at in np.flatnonzero(np.diff(edges)).tolist()]
         return concurrently(search, buckets, workers)
 
     def buckets(self, read: Callable[[int], pa.Array]) -> Iterator[list[np.ndarray]]:
@@ -112,10 +113,14 @@ class Segment:
         return entries[np.asarray(texts.is_valid())] if texts.null_count else entries
 
 
+def _edges(values: np.ndarray, count: int) -> np.ndarray:
+    """Where sorted numbers part by their first bits, into a power of two of equal ranges."""
+    bounds = np.arange(count, dtype=np.uint64) * np.uint64(2**64 // count % 2**64)
+    return np.append(values.searchsorted(bounds), len(values))
+
+
 def _split(values: np.ndarray, count: int) -> list[np.ndarray]:
-    """Sorted numbers by their first bits, into a power of two of equal ranges."""
-    bounds = np.arange(1, count, dtype=np.uint64) * np.uint64(2**64 // count % 2**64)
-    return np.split(values, values.searchsorted(bounds))
+    return np.split(values, _edges(values, count)[1:-1])
 
 
 def candidate_rows(version: Version, texts: pa.Array, workers: int) -> np.ndarray | None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -161,16 +162,22 @@ class Ids:
 
 
 def encoded_ids(array: StoredArray[Grid], rows: Rows, workers: int = 1) -> Iterator[pa.Array]:
-    """The ids of some ascending rows as `EncodedStrings` has them, a chunk at a time."""
-    encoded = replace(array, layout=EncodedStrings.of(array.layout))
+    """The ids of some ascending rows as `EncodedStrings` has them, a few chunks at a time."""
 
     def read(piece: tuple[int, Any, Any]) -> pa.Array:
-        chunk, places = encoded.chunk((piece[0],)), piece[2]
+        chunk, places = _encoded_chunk(array, piece[0]), piece[2]
         return chunk[places] if isinstance(places, slice) else chunk.take(places)
 
     pieces = list(split_by_chunk(rows, array.layout.chunks[0]))
     for span in spans(len(pieces), 1 if workers == 1 else 8 * workers):
-        yield from concurrently(read, pieces[span], workers)
+        found = concurrently(read, pieces[span], workers)
+        yield pa.concat_arrays(found) if found[1:] else found[0]
+
+
+# Every lookup reads the last chunk, which the index does not cover, and `get` reads a match's chunk twice.
+@lru_cache(2)
+def _encoded_chunk(array: StoredArray[Grid], number: int) -> pa.Array:
+    return replace(array, layout=EncodedStrings.of(array.layout)).chunk((number,))
 
 
 def few_ids(array: StoredArray[Grid], rows: Rows) -> np.ndarray:
@@ -218,8 +225,8 @@ def _memory(texts: pa.Array | pa.ChunkedArray) -> int:
 
 
 def _blank_as_null(texts: pa.Array) -> pa.Array:
-    blank = pc.equal(pc.binary_length(texts), 0)
-    return pc.if_else(blank, None, texts) if blank.true_count else texts
+    is_filled = pc.binary_length(texts).cast(pa.bool_())
+    return pc.if_else(is_filled, texts, None) if is_filled.false_count else texts
 
 
 class EncodedStrings(Grid):

@@ -29,11 +29,11 @@ from bitstore.store.format.columns import StoredColumns, StoredRows
 from bitstore.store.format.layout import Grid
 from bitstore.store.format.version import StoredArray, Version
 from bitstore.store.ids import few_ids
-from bitstore.tables import Block, from_values, stored_names, stored_target, to_frame, to_series
+from bitstore.tables import Block, from_values, stored_names, stored_target, to_series
 from bitstore.tables.cells.arrays import as_cells
 from bitstore.tables.inference.target import MOST_NUMERIC_CLASSES
 from bitstore.tables.roles import Names
-from bitstore.tables.stored import stored_columns
+from bitstore.tables.stored import side_by_side, stored_columns, to_columns
 from bitstore.tables.to_arrow import ArrowColumn, arrow_schema
 
 # Each of pandas' calls has a fixed cost, so the rows of several files make one frame.
@@ -323,12 +323,10 @@ class StoredTable:
 
     def _frame(self, names: Sequence[str], rows: Rows, tables: list[pa.Table]) -> pd.DataFrame:
         typed = [name for name in names if name not in self._own]
-        frame = to_frame(tables, self.schema, typed) if typed else pd.DataFrame(index=range(len(rows)))
-        if own := {name: self._own_series(name, rows) for name in names if name in self._own}:
-            frame = pd.concat([frame, pd.DataFrame(own)], axis=1)[list(names)]
-        return frame.set_axis(
-            pd.RangeIndex(rows.start, rows.stop) if isinstance(rows, range) else pd.Index(rows)
-        )
+        columns = to_columns(tables, self.schema, typed)
+        columns |= {name: self._own_series(name, rows) for name in names if name in self._own}
+        index = pd.RangeIndex(rows.start, rows.stop) if isinstance(rows, range) else pd.Index(rows)
+        return side_by_side({name: columns[name] for name in names}, index)
 
     def _own_series(self, name: str, rows: Rows) -> pd.Series:
         """The id or the target, in the type in which a frame or a Parquet file had it."""

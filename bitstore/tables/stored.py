@@ -1,6 +1,6 @@
 """The typed values that a store keeps, read as blocks, as a frame or as a target."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
@@ -283,19 +283,37 @@ def to_frame(
     values: pa.Table | Iterable[pa.Table], schema: Schema, names: Iterable[str] | None = None
 ) -> pd.DataFrame:
     """The named columns, or all, from one table or several in order, in the user's types."""
-    tables, columns = _listed(values), schema.stored if names is None else list(map(schema.column, names))
+    tables = _listed(values)
+    return side_by_side(to_columns(tables, schema, names), pd.RangeIndex(sum(map(len, tables))))
+
+
+def to_columns(
+    tables: list[pa.Table], schema: Schema, names: Iterable[str] | None = None
+) -> dict[str, pd.Series | np.ndarray]:
+    """The columns of `to_frame`."""
+    columns = schema.stored if names is None else list(map(schema.column, names))
     found: dict[str, Any] = {}
     if all(_has(table, SPARSE) for table in tables):
         packed = [c.name for c in columns if c.kind == "number" and not any(_has(t, c.name) for t in tables)]
         pieces = [_unpacked(table, packed) for table in tables]
         found = {name: np.concatenate([piece[name] for piece in pieces]) for name in packed}
-    series = {
+    return {
         c.name: found[c.name]
         if c.name in found
         else to_series(_whole_column(tables, schema, c.name), c, schema.dtype(c.name))
         for c in columns
     }
-    return pd.DataFrame(series, index=pd.RangeIndex(sum(map(len, tables))))
+
+
+def side_by_side(columns: Mapping[str, pd.Series | np.ndarray], index: pd.Index) -> pd.DataFrame:
+    """A frame of columns in their order of rows. Aligning them would take longer than reading a few rows."""
+
+    def cells(column: pd.Series | np.ndarray) -> Any:
+        if isinstance(column, np.ndarray):
+            return column
+        return column.set_axis(index) if column.dtype == object else column.array  # Or pandas guesses a type.
+
+    return pd.DataFrame({name: cells(column) for name, column in columns.items()}, index)
 
 
 def stored_target(
