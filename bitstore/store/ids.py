@@ -237,7 +237,7 @@ class EncodedStrings(Grid):
         return cls(grid.name, grid.dtype, grid.shape, grid.chunks)
 
     def decode(self, data: bytes, into: np.ndarray | None = None) -> np.ndarray:
-        return Grid(self.name, "uint8", (MAX_CHUNK_BYTES,), (MAX_CHUNK_BYTES,)).decode(data)
+        return self.decompress(data)
 
     def clip(self, index: Index, values: np.ndarray | pa.Array) -> pa.Array:
         (rows,) = self.region(index)

@@ -196,6 +196,15 @@ def _uncompressed_frame(plain: np.ndarray) -> Iterator[Any]:
         yield block
 
 
+def _stated_size(frame: bytes) -> int:
+    """The size of a zstd frame's content, or 0 if its header does not say (RFC 8878, section 3.1.1.1)."""
+    descriptor = frame[4]
+    is_one_segment = descriptor >> 5 & 1
+    start = 6 - is_one_segment + (0, 1, 2, 4)[descriptor & 3]
+    length = (is_one_segment, 2, 4, 8)[descriptor >> 6]
+    return int.from_bytes(frame[start : start + length], "little") + 256 * (length == 2)
+
+
 @dataclass(frozen=True)
 class Grid(ChunkLayout):
     """One Zarr array: its chunks, and how a chunk becomes bytes."""
@@ -289,16 +298,24 @@ class Grid(ChunkLayout):
             pieces = [_codec("zstd", level=_LEVEL).encode(plain)]
         return b"".join([*pieces, reduce(google_crc32c.extend, pieces, 0).to_bytes(4, "little")])
 
-    def decode(self, data: bytes, into: np.ndarray | None = None) -> np.ndarray:
-        """The whole chunk, in `into` if given. Damage raises ValueError, and never inflates past a chunk."""
+    def decompress(self, data: bytes, into: np.ndarray | None = None) -> np.ndarray:
+        """The chunk's serialised bytes. Damage raises ValueError, and never inflates past a chunk."""
         packed = np.frombuffer(data, np.uint8)[:-4]
-        if not len(packed) or google_crc32c.value(data) != _CRC_OF_SOUND_DATA:
+        if len(packed) < 6 or google_crc32c.value(data) != _CRC_OF_SOUND_DATA:
             raise ValueError("its CRC is wrong")
-        plain = np.empty(self.chunk_bytes, np.uint8) if into is None else into.reshape(-1).view(np.uint8)
+        size = self.chunk_bytes
+        if self.dtype == "string":  # Room for the longest strings would take longer to get than to fill.
+            size = min(size, 4 + (_stated_size(data) or size))
+        plain = np.empty(size, np.uint8) if into is None else into.reshape(-1).view(np.uint8)
         try:
             _codec("zstd").decode(packed, plain)
         except RuntimeError as error:
             raise ValueError("it does not decompress") from error
+        return plain
+
+    def decode(self, data: bytes, into: np.ndarray | None = None) -> np.ndarray:
+        """The whole chunk, in `into` if given."""
+        plain = self.decompress(data, into)
         if self.dtype != "string":
             return plain.view(self.numpy_type).reshape(self.chunks)
         if plain[:4].view("<u4")[0] != self.chunks[0]:

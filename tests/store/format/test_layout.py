@@ -17,3 +17,10 @@ def test_bits_are_compressed_only_where_that_halves_them_and_zarr_reads_both(tmp
     np.testing.assert_array_equal(zarr.open_array(tmp_path / "bits")[:], words)
     np.testing.assert_array_equal(grid.decode(data), words)
     assert (len(data) < words.nbytes) == (n_bits == 2 and words.size > 1)
+
+
+@pytest.mark.parametrize("length", [0, 247, 248, 65_783, 65_784, 3_000_000])
+def test_strings_get_the_room_that_each_form_of_header_states(length):
+    grid, values = Grid("ids", "string", (1,), (1,)), np.array(["x" * length], object)
+    assert grid.decode(data := grid.encode(values)).tolist() == values.tolist()
+    assert 8 + length <= len(grid.decompress(data)) <= 12 + length
