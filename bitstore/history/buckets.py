@@ -1,6 +1,7 @@
 """Records on disk, in numbered buckets: the shuffle and the sort that history needs."""
 
 from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -8,6 +9,22 @@ from bitstore.io.scratch import Scratch
 from bitstore.kernels.history import TIME, order_by
 
 _SAMPLES_A_SLICE = 16
+
+
+class Grouped(NamedTuple):
+    """Records in the order of their buckets, with the place at which each bucket starts and the last ends."""
+
+    records: np.ndarray
+    bounds: np.ndarray
+
+    @classmethod
+    def of(cls, records: np.ndarray, buckets: np.ndarray, count: int) -> "Grouped":
+        """A row whose bucket is negative is left out."""
+        bounds, order = np.zeros(count + 1, np.int32), np.empty(len(records), np.int64)
+        order_by(buckets, bounds, order)
+        if bounds[-1] < len(records) or (buckets[1:] < buckets[:-1]).any():
+            records = records.take(order[: bounds[-1]], axis=0)
+        return cls(records, bounds)
 
 
 class Buckets:
@@ -19,16 +36,10 @@ class Buckets:
         self._batches: list[tuple[int, np.ndarray]] = []
         self.close = self._scratch.close
 
-    def add(self, records: np.ndarray, buckets: np.ndarray) -> None:
-        """A row whose bucket is negative is left out."""
-        bounds, order = np.zeros(len(self.sizes) + 1, np.int32), np.empty(len(records), np.int64)
-        order_by(buckets, bounds, order)
-        if not bounds[-1]:
-            return
-        if bounds[-1] < len(records) or (buckets[1:] < buckets[:-1]).any():
-            records = records.take(order[: bounds[-1]], axis=0)
-        self._batches.append((self._scratch.append(records)[0], bounds))
-        self.sizes += np.diff(bounds)
+    def add(self, grouped: Grouped) -> None:
+        if len(grouped.records):
+            self._batches.append((self._scratch.append(grouped.records)[0], grouped.bounds))
+            self.sizes += np.diff(grouped.bounds)
 
     def _extents(self, bucket: int) -> Iterator[tuple[int, int]]:
         for offset, bounds in self._batches:
@@ -67,7 +78,7 @@ def in_time_order(read: Callable[[], Iterable[np.ndarray]], size: int) -> Iterat
     edges = np.sort(np.concatenate(samples))[_SAMPLES_A_SLICE::_SAMPLES_A_SLICE]
     slices = Buckets(len(edges) + 1, records.shape[1])
     for records, ranks in _ranked(read(), size):
-        slices.add(records, edges.searchsorted(ranks, "right"))
+        slices.add(Grouped.of(records, edges.searchsorted(ranks, "right"), len(edges) + 1))
     for records in map(slices.read, np.flatnonzero(slices.sizes).tolist()):
         yield records.take(time_order(records), axis=0)
     slices.close()

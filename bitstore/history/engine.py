@@ -13,8 +13,9 @@ from itertools import chain
 from typing import NamedTuple, Self
 
 import numpy as np
+import pyarrow as pa
 
-from bitstore.history.buckets import Buckets, in_time_order, time_order
+from bitstore.history.buckets import Buckets, Grouped, in_time_order, time_order
 from bitstore.history.cells import Rows
 from bitstore.history.description import History
 from bitstore.history.program import Answers, Program, Slots, key_column
@@ -32,6 +33,7 @@ from bitstore.history.state import (
 from bitstore.io.scratch import check_room
 from bitstore.kernels.history import COUNT, ROW, TIME, VALUES, spread
 from bitstore.runtime import Plan, map_tasks, track
+from bitstore.runtime.parallel import locally
 
 TASK_BYTES = 2**24
 """What a task holds, unless the table is so large that it would then be shuffled in tiny pieces."""
@@ -53,17 +55,21 @@ class Summaries:
         answers = {p: Buckets(-(-n_rows // size), 1 + p.n_columns, np.float32) for p in programs}
 
         @lru_cache(2)
-        def block(index: int) -> np.ndarray:
-            columns = np.empty((n_columns, min(size, n_rows - index * size)), np.float32)
+        def block(index: int) -> list[tuple[slice, np.ndarray, np.ndarray]]:
+            """For each program its columns, its answers, and which of them is each row's."""
+            found = []
             for program, buckets in answers.items():
-                spread(buckets.read(index), columns[program.place])
-            return columns
+                values, sources = buckets.read(index), np.full(min(size, n_rows - index * size), -1, np.int32)
+                sources[values[:, 0].astype(np.intp)] = np.arange(len(values), dtype=np.int32)
+                found.append((program.place, values, sources))
+            return found
 
-        n_columns, self._answers, self._block = self.n_columns, answers, block
+        self._answers, self._block = answers, block
 
     def add(self, program: Program, rows: np.ndarray, answers: Answers) -> None:
         blocks, answers.values[:, 0] = np.divmod(rows, self.block_rows)
-        self._answers[program].add(answers.values, blocks)
+        buckets = self._answers[program]
+        buckets.add(Grouped.of(answers.values, blocks, len(buckets.sizes)))
         if program.place.start == 0:
             self.unmatched -= len(rows) - answers.unmatched
 
@@ -73,7 +79,8 @@ class Summaries:
         columns = np.empty((self.n_columns, max(0, stop - start)), np.float32)
         for first in range(start - start % size, stop, size) if start < stop else ():
             low, high = max(start, first), min(stop, first + size)
-            columns[:, low - start : high - start] = self._block(first // size)[:, low - first : high - first]
+            for place, values, sources in self._block(first // size):
+                spread(values, sources[low - first : high - first], columns[place], low - start)
         return columns.T
 
     def __enter__(self) -> Self:
@@ -115,7 +122,7 @@ def summarise(
     pages = None if shelf is None else Pages(shelf, _CACHE_BYTES)
     with track("History", rows.n_rows * len(passes)) as advance:
         for each in passes:
-            last = each.shuffle(task_bytes, old.last, pages)
+            last = each.shuffle(task_bytes, old.last, pages, plan.workers)
             states, tail = (RunWriter(pages), RunWriter(pages)) if pages else (None, None)
             for result in each.results(last - history.gap, pages, plan.workers):
                 summaries.add(each.program, result.rows, result.answers)
@@ -143,6 +150,20 @@ class _Result(NamedTuple):
     states: np.ndarray
     """Those that changed."""
     tail: np.ndarray
+
+
+def _by_partition(records: np.ndarray, count: int) -> Grouped:
+    """By the keys' leading bits, so that partitions follow one another as pages do. NO_KEY is left out."""
+    return Grouped.of(records, (key_column(records) >> 31) * count >> 32, count)
+
+
+def _shuffled(
+    batch: tuple[int, pa.Table], program: Program, as_events: bool, earliest: float, count: int
+) -> tuple[Grouped, float]:
+    """A batch's records by partition, and their latest time."""
+    start, table = batch
+    check_not_before(records := program.records(table, start, as_events), earliest)
+    return _by_partition(records, count), float(np.fmax.reduce(records[:, TIME], initial=-np.inf))
 
 
 def _compute(partition: _Partition | None, program: Program, horizon: float) -> _Result | None:
@@ -179,7 +200,7 @@ class _Pass:
         # Every record may have a key of its own.
         self.n_bytes = self.n_records * (self.record_bytes + 8 * program.width * bool(program.key))
 
-    def shuffle(self, task_bytes: int, last: float, pages: Pages | None) -> float:
+    def shuffle(self, task_bytes: int, last: float, pages: Pages | None, workers: int) -> float:
         """Put the records into their partitions, and return the latest time of a row."""
         program, own = self.program, self.events is None
         count = max(1, -(-self.n_bytes // task_bytes)) if program.key else 1
@@ -188,22 +209,23 @@ class _Pass:
         self._events = Buckets(count, program.event_width)
         self._queries = Buckets(count, program.event_width if own or program.present else VALUES)
 
-        def add(buckets: Buckets, records: np.ndarray) -> None:
-            # By the keys' leading bits, so that partitions follow one another as pages do. NO_KEY gives -1.
-            buckets.add(records, (key_column(records) >> 31) * count >> 32)
+        def add(buckets: Buckets, rows: Rows, as_events: bool, earliest: float) -> float:
+            batches, latest = rows.batches(program.reads(as_events), batch_rows), last
+            with locally():
+                shuffled = map_tasks(
+                    _shuffled, batches, program, as_events, earliest, count, workers=workers, ahead=2
+                )
+            for grouped, time in shuffled:
+                buckets.add(grouped)
+                latest = max(latest, time)
+            return latest
 
         for page in self.kept.tail:
             assert pages, "A state needs its shelf."
-            add(self._events, pages.read(page, program.event_width)[1])
-        for start, table in self.events.batches(program.reads(True), batch_rows) if self.events else ():
-            check_not_before(records := program.records(table, start, True), last - program.history.gap)
-            add(self._events, records)
-        latest = last
-        for start, table in self.rows.batches(program.reads(own), batch_rows):
-            check_not_before(records := program.records(table, start, own), last)
-            add(self._queries, records)
-            latest = float(np.fmax.reduce(records[:, TIME], initial=latest))
-        return latest
+            self._events.add(_by_partition(pages.read(page, program.event_width)[1], count))
+        if self.events:
+            add(self._events, self.events, True, last - program.history.gap)
+        return add(self._queries, self.rows, own, last)
 
     def results(self, horizon: float, pages: Pages | None, workers: int) -> Iterator[_Result]:
         sizes = self._events.sizes + self._queries.sizes

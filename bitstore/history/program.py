@@ -70,9 +70,10 @@ class Program:
         self.width = kernels.ACCUMULATORS
         """Of a state."""
         self._offsets: dict[tuple[int, ...], int] = {}
-        self._columns = np.array([self._compile(column) for column in derived], np.int64)
+        # Unsigned, so that the kernel tests no index for being negative.
+        self._columns = np.array([self._compile(column) for column in derived], np.uint32)
         rows = [(kind, at, *rest) for (kind, *rest), at in self._offsets.items()]
-        self._accumulators = np.array(rows, np.int64).reshape(-1, 6)
+        self._accumulators = np.array(rows, np.uint32).reshape(-1, 6)
         self._rings = self._accumulators[self._accumulators[:, 0] >= kernels.RING, 1]
         self.n_columns, self.event_width = len(derived), VALUES + len(self.signals)
 

@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from bitstore.kernels.draws import mix
-from bitstore.kernels.simd import borrowing, inlined, kernel
+from bitstore.kernels.simd import borrowing, element, inlined, kernel
 
 NO_KEY = -1
 KEY, TIME, ROW, VALUES = range(4)
@@ -80,8 +80,9 @@ def hash_texts(offsets: np.ndarray, text: np.ndarray, any_case: bool, keys: np.n
             for first in range(start, stop, 8):
                 word = np.uint64(0)
                 for at in range(first, min(stop, first + 8)):
-                    byte = text[at] + 32 * (any_case and 65 <= text[at] <= 90)
-                    word = (word << np.uint64(8)) | np.uint64(byte)
+                    byte = element(text, at)
+                    is_capital = any_case & (np.uint8(byte - 65) < 26)
+                    word = (word << np.uint64(8)) | np.uint64(byte + 32 * is_capital)
                 bits = mix(bits ^ word)
             keys[row] = _as_key(bits)
 
@@ -107,16 +108,19 @@ def order_by(groups: np.ndarray, bounds: np.ndarray, order: np.ndarray) -> None:
             bounds[groups[row] + 1] += 1
 
 
-@kernel
-def spread(pieces: np.ndarray, columns: np.ndarray) -> None:
-    """Copy rows that start with their place into the columns of a matrix, a few cached rows at a time."""
-    source = np.full(columns.shape[1], -1, np.int32)
-    for piece in range(len(pieces)):
-        source[int(pieces[piece, 0])] = piece
-    for first in range(0, len(source), 64):
+@borrowing
+def spread(pieces: np.ndarray, sources: np.ndarray, columns: np.ndarray, start: int) -> None:
+    """Copy the rows at `sources`, less their first word, into the columns of a matrix from `start` on.
+
+    A negative source gives NaN. A few cached rows go at a time.
+    """
+    width = pieces.shape[1]
+    for first in range(0, len(sources), 64):
+        rows = sources[first : first + 64]
         for column in range(len(columns)):
-            for row in range(first, min(len(source), first + 64)):
-                columns[column, row] = pieces[source[row], column + 1] if source[row] >= 0 else np.nan
+            out = columns[column, start + first :]
+            for row in range(len(rows)):
+                out[row] = element(pieces, rows[row] * width + column + 1) if rows[row] >= 0 else np.nan
 
 
 @inlined
@@ -280,12 +284,12 @@ def scan(
         query = query_order[step] if step < len(query_order) else -1
         cutoff = queries[query, TIME] - gap if query >= 0 else np.inf
         while folded < len(event_order) and events[event_order[folded], TIME] < cutoff:
-            event = event_order[folded]
-            _fold(states, event_slots[event], events, event, accumulators, scales, decays)
+            event = np.uint32(event_order[folded])
+            _fold(states, np.uint32(event_slots[event]), events, event, accumulators, scales, decays)
             folded += 1
         if query < 0:
             break
-        slot, time = query_slots[query], queries[query, TIME]
+        slot, time = np.uint32(query_slots[query]), queries[query, TIME]
         unmatched += states[slot, COUNT] == 0
         _set_decays(time - states[slot, LATEST] if states[slot, COUNT] > 0 else 0.0, scales, decays)
         for column in range(len(columns)):

@@ -29,8 +29,8 @@ from bitstore.tables.block import TEXT_BYTES
 TASK_CHUNKS = 16
 # A worker that reads its own rows pays for that again in each task, so its tasks are larger.
 READING_TASK_CHUNKS = 256
-# The rows that pass through the layer together. More of them would no longer fit in a core's cache.
 ENCODED_ROWS = 8192
+"""The rows that pass through the layer together. A pass takes twice as many if the budget has room."""
 AHEAD = 2
 # A task waits for S3 when it reads or replaces a chunk, so more of them run than there are cores.
 MOST_UPLOADS = 8
@@ -282,9 +282,9 @@ def reserve_encoding(
     plan = plan.expecting(held + task_bytes).reserve_compiling(layer.compiling_bytes)
     plan.reserve(held + task_bytes, "encoding this table")  # So that a refusal names the whole need.
     plan = plan.reserve(held, "encoding this table").reserve_tasks(task_bytes, "encoding this table")
-    more = plan.block_rows(
-        (AHEAD + 1) * row_bytes + encoded_row, int(np.clip(ENCODED_ROWS - height, 0, 7 * height))
-    )
+    # With short blocks, threads would spend much of their time in handing over the GIL.
+    most = int(np.clip(2 * ENCODED_ROWS - height, 0, 7 * height))
+    more = plan.block_rows((AHEAD + 1) * row_bytes + encoded_row, most)
     return plan, height + more // height * height
 
 
