@@ -6,8 +6,6 @@ from functools import cached_property
 from operator import attrgetter
 from typing import Any, Literal, get_args
 
-import pandas as pd
-
 from bitstore.errors import TableError
 from bitstore.messages import option
 
@@ -260,6 +258,8 @@ class Column:
         if not column._is_sound():
             raise ValueError("the fields do not fit together")
         if column.zone is not None:
+            import pandas as pd  # A plain `export` does without it.
+
             pd.DatetimeTZDtype(tz=column.zone)
         return column
 

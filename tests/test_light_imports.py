@@ -83,4 +83,6 @@ def test_the_commands_run_without_those_libraries(tmp_path):
     run(tmp_path, "\n".join(applying.splitlines()[:3]), end=f"assert not {loaded}, {loaded}")
     run(tmp_path, LEARNING + LEARNING_WITH_SCIPY, start="sys.modules['sklearn'] = None")
     run(tmp_path, LEARNING.replace(".model", ".model --overwrite"), end=f"assert not {loaded}, {loaded}")
+    end = "assert not {'pandas', 'numba', 'dask'} & sys.modules.keys()"
+    run(tmp_path, "export table.zarr -o bits.npy\nexport table.zarr -o bits.libsvm", end=end)
     assert is_classifier(bitstore.load(tmp_path / "boost.model"))

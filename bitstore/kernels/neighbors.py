@@ -130,31 +130,6 @@ def offer_keys(heaps: np.ndarray, keys: np.ndarray) -> None:
 
 
 @kernel
-def seed_labels(distances: np.ndarray, weights: np.ndarray, draws: np.ndarray) -> np.ndarray:
-    """Each row's nearest seed under greedy k-means++, from uniform (clusters, trials) `draws`.
-
-    There must be at least as many distinct rows as clusters.
-    """
-    n_rows = len(weights)
-    labels = np.zeros(n_rows, np.int32)
-    closest = distances[np.searchsorted(np.cumsum(weights), draws[0, 0] * weights.sum() * (1 - 1e-9))].copy()
-    for cluster in range(1, len(draws)):
-        edges = np.cumsum(weights * closest)
-        seed, lowest = 0, np.inf
-        for draw in draws[cluster]:
-            candidate = np.searchsorted(edges, draw * edges[-1] * (1 - 1e-9), side="right")
-            inertia = 0.0
-            for i in range(n_rows):
-                inertia += weights[i] * min(closest[i], distances[candidate, i])
-            if inertia < lowest:
-                seed, lowest = candidate, inertia
-        for i in range(n_rows):
-            if distances[seed, i] < closest[i]:
-                closest[i], labels[i] = distances[seed, i], cluster
-    return labels
-
-
-@kernel
 def _add(sums: np.ndarray, weight: float, distances: np.ndarray) -> None:
     for i in range(len(sums)):
         sums[i] += weight * distances[i]
@@ -197,4 +172,4 @@ def move_rows(distances: np.ndarray, weights: np.ndarray, labels: np.ndarray, k:
                 _add(sums[cluster], sign * weight, distances[i])
         if not moved:
             break
-    return spread.sum()
+    return sum(spread)  # Loading a kernel that calls NumPy's would import SciPy's BLAS.

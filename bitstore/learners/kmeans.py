@@ -11,7 +11,7 @@ from typing import Annotated, Any, NamedTuple, Self
 import numpy as np
 
 from bitstore.errors import BitstoreError
-from bitstore.kernels.neighbors import move_rows, seed_labels
+from bitstore.kernels.neighbors import move_rows
 from bitstore.learners.base import BitLearner, in_order_of_rows, warn_unconverged
 from bitstore.learners.distances import distances_in_memory
 from bitstore.learners.passes import add_node_sums, reserve_pass, sample_rows, sweep
@@ -212,9 +212,26 @@ def _restarts(
     runs = []
     for number in range(numbers.start, numbers.stop):
         draws = np.random.default_rng([seed, number + 1]).random((k, 2 + int(np.log(k))))
-        labels = seed_labels(distances, weights, draws)
+        labels = _seed_labels(distances, weights, draws)
         runs.append((move_rows(distances, weights, labels, k, max_iter), labels))
     return runs
+
+
+def _seed_labels(distances: np.ndarray, weights: np.ndarray, draws: np.ndarray) -> np.ndarray:
+    """Each row's nearest seed under greedy k-means++, from uniform (clusters, trials) `draws`.
+
+    There must be at least as many distinct rows as clusters.
+    """
+    labels, edges = np.zeros(len(weights), np.int32), weights.cumsum()
+    closest = distances[edges.searchsorted(draws[0, 0] * edges[-1] * (1 - 1e-9))]
+    for cluster in range(1, len(draws)):
+        edges = (weights * closest).cumsum()
+        trials = np.minimum(
+            closest, distances[edges.searchsorted(draws[cluster] * edges[-1] * (1 - 1e-9), "right")]
+        )
+        best = trials[(weights * trials).sum(axis=1).argmin()]
+        labels[best < closest], closest = cluster, best
+    return labels
 
 
 class _LloydResult(NamedTuple):

@@ -7,14 +7,14 @@ import numpy as np
 import pandas as pd
 
 from bitstore.errors import BitstoreError
-from bitstore.io.arrays import blockwise, is_on_disk, row_blocks
+from bitstore.io.arrays import is_on_disk
+from bitstore.learners.classes import MAX_CLASSES, check_discrete, in_natural_type
 from bitstore.matrix import spans
 from bitstore.messages import option
 from bitstore.runtime import tell
 from bitstore.schema import Target, Task
 from bitstore.tables import label_codes, merge_labels
 
-MAX_CLASSES = 100_000
 _BLOCK_ROWS = 2**19
 
 
@@ -66,38 +66,6 @@ def encode_target(y: Any, n_rows: int, task: Task) -> tuple[np.ndarray | None, n
     return encode_classes(y, n_rows) if task == "classification" else (None, encode_numbers(y, n_rows))
 
 
-def sorted_classes(target: Target, values: np.ndarray) -> tuple[np.ndarray | None, np.ndarray]:
-    """`encode_target` for a column that is already coded. Labels that no row has are left out."""
-    if target.task == "regression":
-        return None, values
-    present = np.zeros(len(target.labels) + 1, bool)
-    for rows in row_blocks(len(values)):
-        present[values[rows]] = True
-    order = sorted(np.flatnonzero(present[:-1]).tolist(), key=target.labels.__getitem__)
-    places = np.full(len(present), -1, np.int32)
-    places[order] = np.arange(len(order))
-    classes = _in_natural_type(np.array([target.labels[code] for code in order], object))
-    _check_discrete(classes, len(values))
-    return classes, blockwise(places.take, values)
-
-
-def _in_natural_type(classes: np.ndarray) -> np.ndarray:
-    """An array of objects as one of numbers or booleans, if that rounds nothing."""
-    if any(isinstance(label, str) for label in classes):
-        return classes
-    natural = np.array(classes.tolist())
-    return natural if natural.dtype.kind in "biuf" and natural.tolist() == classes.tolist() else classes
-
-
-def _check_discrete(classes: np.ndarray, n_rows: int) -> None:
-    fractional = classes.dtype.kind == "f" and (classes % 1 != 0).any()
-    if len(classes) > MAX_CLASSES or (fractional and len(classes) > n_rows / 2):
-        raise BitstoreError(
-            f"Unknown label type: the target has {len(classes):,} different values, which looks continuous "
-            f"rather than classes. Use a regressor ({option('task', 'regression')})."
-        )
-
-
 def encode_classes(y: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
     """The sorted labels, and each row's int32 index among them, which is -1 where the label is missing."""
     if isinstance(getattr(y, "dtype", None), pd.CategoricalDtype) and len(y) == n_rows:
@@ -113,8 +81,8 @@ def encode_classes(y: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
     if all(are_texts) and len(classes) <= MAX_CLASSES:
         classes, codes = _with_spellings_merged(classes, codes)
     elif classes.dtype == object:
-        classes = _in_natural_type(classes)
-    _check_discrete(classes, n_rows)
+        classes = in_natural_type(classes)
+    check_discrete(classes, n_rows)
     return classes, codes.astype(np.int32, copy=False)
 
 

@@ -7,10 +7,9 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 from uuid import uuid4
 
 import numpy as np
-import pandas as pd
 
 from bitstore.errors import BitstoreError
-from bitstore.kernels.bits import is_ascending
+from bitstore.io.arrays import ascends
 from bitstore.matrix.encodings import as_numbers, count_features
 from bitstore.matrix.sources import (
     ArrayWords,
@@ -32,6 +31,7 @@ from bitstore.schema import Schema
 
 if TYPE_CHECKING:
     import dask.array
+    import pandas as pd
 
 
 class Origin(Protocol):
@@ -46,7 +46,7 @@ class Origin(Protocol):
         """The number of that store's version."""
 
     @property
-    def index(self) -> pd.Index | None:
+    def index(self) -> "pd.Index | None":
         """The index of the frame that the rows came from, if they came from one."""
 
     @property
@@ -60,7 +60,7 @@ class Origin(Protocol):
     def blocks(self, schema: Schema, rows: Rows, plan: Plan) -> Iterator[Any]:
         """The cells in some of `rows` as the layer reads them, numbered from 0. No block if none is known."""
 
-    def cells(self, names: Sequence[str], rows: np.ndarray, plan: Plan) -> pd.DataFrame:
+    def cells(self, names: Sequence[str], rows: np.ndarray, plan: Plan) -> "pd.DataFrame":
         """The typed values in some of `rows`, which ascend. Columns that are not known are left out."""
 
 
@@ -318,7 +318,7 @@ def load(X: BitMatrix, plan: Plan) -> np.ndarray:
     tiles = [(rows, first) for rows in groups for first in range(0, X.n_words, width)]
     parts = (prefetched(X[rows, 64 * first : 64 * (first + width)]) for rows, first in tiles)
     words = np.empty((len(X), X.n_words), np.uint64)
-    loaded = map_tasks(BitMatrix.words, parts, workers=plan.workers, ahead=2)
+    loaded = map_tasks(BitMatrix.words, parts, workers=plan.workers, ahead=min(2, plan.workers))
     for (rows, first), part in zip(tiles, loaded, strict=True):
         words[rows, first : first + width] = part
     return words
@@ -339,7 +339,7 @@ def cached(X: BitMatrix, plan: Plan) -> BitMatrix:
     if on_cluster() or n_rows < 1 or (X.in_memory and (is_prefix or n_rows < len(X))):
         return X
     head = ArrayWords(load(X[:n_rows], plan))
-    if not (is_prefix and (isinstance(X.rows, range) or is_ascending(X.rows))):
+    if not (is_prefix and ascends(X.rows)):
         X = BitMatrix(X, range(len(X)), range(X.n_nodes), X.layer if is_prefix else None)
     source = Cache(X.rows[:n_rows], head, None if n_rows == len(X) else X.source)
     return BitMatrix(source, X.rows, X.nodes, X.layer, X.origin)

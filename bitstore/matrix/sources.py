@@ -8,7 +8,6 @@ from typing import Any, Protocol
 import numpy as np
 
 from bitstore.io.arrays import ascends, blockwise, true_rows
-from bitstore.kernels.bits import add_ascending, is_ascending, pick
 
 Rows = range | np.ndarray
 """A range of step 1, or int64 row numbers in any order, repeats allowed."""
@@ -208,7 +207,7 @@ def word_ranges(nodes: Nodes) -> list[range]:
     """The source's words that hold these nodes, leaving out every strip that holds none."""
     if isinstance(nodes, range):
         return [range(nodes.start // 64, words_for(nodes.stop))]
-    return [words for words, _ in _by_strip(nodes if is_ascending(nodes) else np.unique(nodes))]
+    return [words for words, _ in _by_strip(nodes if ascends(nodes) else np.unique(nodes))]
 
 
 def selecting_bytes(source: WordSource, nodes: Nodes) -> int:
@@ -222,7 +221,9 @@ def read_nodes(source: WordSource, rows: Rows, nodes: Nodes) -> np.ndarray:
     """C-contiguous words whose bit i is the node `nodes[i]`, with zeros after the last."""
     if isinstance(nodes, range):
         return _read_range(source, rows, nodes)
-    if not is_ascending(nodes):
+    from bitstore.kernels.bits import add_ascending, pick  # A range needs no Numba.
+
+    if not ascends(nodes):
         distinct, positions = np.unique(nodes, return_inverse=True)
         return pick(read_nodes(source, rows, distinct), positions)
     picked, strips = np.zeros((len(rows), words_for(len(nodes))), np.uint64), list(_by_strip(nodes))

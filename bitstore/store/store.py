@@ -17,12 +17,13 @@ from bitstore.messages import listing, option, quote
 from bitstore.runtime import Memory, Plan
 from bitstore.schema import Schema, Target, Task
 from bitstore.store import description
+from bitstore.store.arrays import StoredWords, as_labels
 from bitstore.store.backends.locations import Location, for_reading, holds_store
 from bitstore.store.format.earlier import At
 from bitstore.store.format.version import open_version
 from bitstore.store.ids import Ids
 from bitstore.store.joining import Join
-from bitstore.store.table import StoredTable, StoredWords, StoreOrigin, as_labels, picked
+from bitstore.store.table import StoredTable, StoreOrigin, picked
 from bitstore.tables import Block, regroup
 from bitstore.tables.to_arrow import ArrowColumn
 

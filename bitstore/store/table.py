@@ -13,21 +13,20 @@ from bitstore.errors import BitstoreError, StoreError
 from bitstore.io.arrays import (
     blockwise,
     collect,
-    in_memory,
     is_long,
     row_blocks,
     rows_in_memory,
     true_rows,
 )
-from bitstore.matrix import Rows, read_tiles, split_by_chunk
+from bitstore.matrix import Rows
 from bitstore.matrix.sources import as_array
 from bitstore.messages import listing, option, quote
 from bitstore.runtime import Plan, locally, map_tasks
 from bitstore.schema import INFERRED, MISSING, UNSEEN, Column, Dtype, Schema, Target, Task
+from bitstore.store.arrays import as_labels, gather, own_target
 from bitstore.store.conditions import ColumnType, Condition
 from bitstore.store.format.columns import StoredColumns, StoredRows
-from bitstore.store.format.layout import Grid
-from bitstore.store.format.version import StoredArray, Version
+from bitstore.store.format.version import Version
 from bitstore.store.ids import few_ids
 from bitstore.tables import Block, from_values, stored_names, stored_target, to_series
 from bitstore.tables.cells.arrays import as_cells
@@ -137,13 +136,7 @@ class StoredTable:
         return (few_ids if is_few else gather)(self.version.arrays[name], rows)
 
     def own_target(self, rows: Rows) -> tuple[Target, np.ndarray]:
-        """The target of the build, as codes of its labels or as numbers."""
-        stored = self.record.target
-        values = collect(self.gather("target", rows[part]) for part in row_blocks(len(rows)))
-        assert stored
-        if stored.labels and len(values) and not MISSING <= values.min() <= values.max() < len(stored.labels):
-            raise StoreError(f"The target of {self.version.files} has codes without a label. Build it again.")
-        return Target(**vars(stored)), values
+        return own_target(self.version, rows)
 
     def _own_values(self, name: str, rows: Rows) -> np.ndarray:
         return self.gather("ids", rows) if self._own[name] == "id" else as_labels(*self.own_target(rows))
@@ -411,19 +404,6 @@ def picked(numbers: Rows, key: np.ndarray) -> Rows:
     return chosen
 
 
-def as_labels(target: Target, values: np.ndarray) -> np.ndarray:
-    """Each row's label, with None where it is missing; for regression the numbers as they are."""
-    values = in_memory(values)
-    if target.task == "regression":
-        return values
-    labels = np.array([*target.labels, None], object)
-    if MISSING not in values and not any(isinstance(label, str) for label in target.labels):
-        natural = np.array(target.labels)
-        # Whole numbers past 64 bits would be rounded.
-        labels = natural if natural.tolist() == list(target.labels) else labels
-    return labels[values]
-
-
 def _as_target(name: str, values: np.ndarray, task: Task) -> tuple[Target, np.ndarray]:
     """The stored target read for the other task, or the ids read as numbers."""
     cells = pd.Series(values).replace("", None)
@@ -438,13 +418,6 @@ def _as_target(name: str, values: np.ndarray, task: Task) -> tuple[Target, np.nd
     return Target(name, task), numbers
 
 
-def gather(array: StoredArray[Grid], rows: Rows) -> np.ndarray:
-    values = np.empty(len(rows), array.layout.numpy_type)
-    for number, into, places in split_by_chunk(rows, array.layout.chunks[0]):
-        values[into] = array.chunk((number,))[places]
-    return values
-
-
 def within(rows: Rows, span: range) -> Rows:
     """Those of some ascending rows that lie in a span."""
     if isinstance(rows, range):
@@ -457,29 +430,3 @@ def _read_rows(item: tuple[StoredRows, Rows], names: list[str]) -> tuple[Rows, p
     values = pa.concat_tables(run.read(names))
     whole = isinstance(rows, range) and rows == run.rows
     return rows, values if whole else values.take(as_array(rows) - run.rows.start)
-
-
-@dataclass(frozen=True, eq=False)
-class StoredWords:
-    """The bits of a store, as the source of a `BitMatrix`."""
-
-    array: StoredArray[Grid]
-
-    @property
-    def chunk_rows(self) -> int:
-        return self.array.layout.chunks[0]
-
-    @property
-    def scratch(self) -> int:
-        # A chunk as stored, decoded and clipped, and the rows picked from it.
-        return 4 * self.array.layout.chunk_bytes
-
-    def read(self, rows: Rows, words: range) -> np.ndarray:
-        return read_tiles(rows, words, self.array.layout.chunks, self.array.chunk)
-
-    def expect(self, rows: Rows, words: range) -> None:
-        grid = self.array.layout
-        columns = [j for j, *_ in split_by_chunk(words, grid.chunks[1])]
-        for i, *_ in split_by_chunk(rows, grid.chunks[0]):
-            for j in columns:
-                self.array.files.expect(grid.key((i, j)))

@@ -4,7 +4,8 @@ import json
 import os
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import closing
 from itertools import chain
 from pathlib import Path
 from typing import IO, TypeAlias
@@ -16,6 +17,7 @@ import pyarrow.parquet as pq
 
 from bitstore.errors import TableError
 from bitstore.io.outputs import check_file, output_path, whole_file
+from bitstore.runtime import locally, map_tasks
 from bitstore.tables.cells.arrays import as_cells, decoded, is_text_type
 from bitstore.tables.cells.numbers import is_number
 
@@ -26,7 +28,8 @@ Rows: TypeAlias = pd.DataFrame | pa.RecordBatch
 _TEXTS = pa.list_(pa.string())
 _PARQUET = (".parquet", ".pq")
 _OTHER_FORMATS = re.compile(r"(?i)\.(?:xlsx?|ods|jsonl?|npy|zarr|gz|bz2|xz|zst|zip)")
-_CELLS_AT_ONCE = 2**17
+_CELLS_AT_ONCE = 2**16
+WORKER_BYTES = 2**25
 _FORMULA = re.compile(r"\s*[-+=@]")
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
@@ -43,10 +46,13 @@ def check_output(path: Destination, overwrite: bool = False) -> None:
     check_file(path, overwrite, TableError)
 
 
-def write_table(path: Destination, frames: Iterable[Rows], overwrite: bool = False) -> None:
-    """Write the frames one after another, as Parquet if the name says so and otherwise as CSV."""
+def write_table(path: Destination, frames: Iterable[Rows], overwrite: bool = False, workers: int = 1) -> None:
+    """Write the frames one after another, as Parquet if the name says so and otherwise as CSV.
+
+    Each worker formats CSV in `WORKER_BYTES`.
+    """
     if path is None or str(path) == "-":
-        _write_csv(sys.stdout, frames, ",")
+        _write_csv(sys.stdout, frames, ",", workers)
         return
     check_output(path, overwrite)
     suffix = Path(path).suffix.lower()
@@ -55,7 +61,7 @@ def write_table(path: Destination, frames: Iterable[Rows], overwrite: bool = Fal
             _write_parquet(draft, frames)
         else:
             with draft.open("w", encoding="utf-8", newline="") as file:
-                _write_csv(file, frames, "\t" if suffix == ".tsv" else ",")
+                _write_csv(file, frames, "\t" if suffix == ".tsv" else ",", workers)
 
 
 def _write_parquet(path: Path, frames: Iterable[Rows]) -> None:
@@ -92,30 +98,49 @@ def _printable(cells: pa.Array) -> pd.Series:
     return cells.to_pandas(types_mapper=pd.ArrowDtype if pa.types.is_integer(cells.type) else None)
 
 
-def _write_csv(file: IO[str], frames: Iterable[Rows], separator: str) -> None:
+def _write_csv(file: IO[str], frames: Iterable[Rows], separator: str, workers: int) -> None:
     """Arrow formats the cells, several times faster than pandas. Its own writer would quote all text."""
     terminal = file.isatty()
 
-    def write(columns: list[pa.Array]) -> None:
-        rows = pc.binary_join_element_wise(*columns, separator, null_handling="replace").to_pylist()
-        # A row of one missing cell must not look like an empty line.
-        file.write("".join(f"{row}\n" if row else '""\n' for row in rows))
+    def pieces() -> Iterator[Rows]:
+        for index, rows in enumerate(frames):
+            names = rows.columns if isinstance(rows, pd.DataFrame) else rows.column_names
+            if index == 0:
+                yield pd.DataFrame([list(map(str, names))])
+            step = max(1, _CELLS_AT_ONCE // len(names))
+            yield from (rows[start : start + step] for start in range(0, len(rows), step))
 
-    for index, frame in enumerate(map(as_printable, frames)):
-        if index == 0:
-            write([_escaped(pa.array([str(name)]), separator, terminal) for name in frame.columns])
-        step = max(1, _CELLS_AT_ONCE // frame.shape[1])
-        for start in range(0, len(frame), step):
-            rows = frame[start : start + step]
-            write([_as_text(column, separator, terminal) for _, column in rows.items()])
+    if workers == 1:  # `map_tasks` would hold the job that makes the frames to one BLAS thread.
+        file.writelines(_lines(rows, separator, terminal) for rows in pieces())
+        return
+    with locally():
+        texts = map_tasks(_lines, pieces(), separator, terminal, workers=workers, ahead=2)
+    with closing(texts):
+        file.writelines(texts)
 
 
-def _as_text(column: pd.Series, separator: str, terminal: bool) -> pa.Array:
+def _lines(rows: Rows, separator: str, terminal: bool) -> str:
+    columns = [column for _, column in rows.items()] if isinstance(rows, pd.DataFrame) else rows.columns
+    cells = (_as_text(column, separator, terminal) for column in columns)
+    lines = pc.binary_join_element_wise(*cells, separator, null_handling="replace")
+    if len(columns) == 1:  # A row of one missing cell must not look like an empty line.
+        lines = pc.if_else(pc.equal(lines, ""), '""', lines)
+    return pc.binary_join(pa.ListArray.from_arrays([0, len(lines)], lines), "\n")[0].as_py() + "\n"
+
+
+def _as_text(column: pd.Series | pa.Array, separator: str, terminal: bool) -> pa.Array:
+    if isinstance(column, pa.Array):
+        if is_text_type((column := decoded(column)).type):
+            return _escaped(column.cast(pa.string()), separator, terminal)
+        column = _printable(column)
     if column.dtype.kind in "iuf":
-        text = as_cells(column).cast(pa.string())
-        if column.dtype.kind == "f":  # Whole floats keep their point, so that they are read back as floats.
-            whole = pc.ascii_is_decimal(pc.ascii_ltrim(text, "-"))
-            text = pc.if_else(whole, pc.binary_join_element_wise(text, ".0", ""), text)
+        text = (numbers := as_cells(column)).cast(pa.string())
+        # Whole floats keep their point, so that they are read back as floats.
+        if column.dtype.kind == "f" and (is_whole := pc.equal(numbers, pc.trunc(numbers))).true_count:
+            whole = text.filter(is_whole := is_whole.fill_null(False))
+            lacks_point = pc.ascii_is_decimal(pc.ascii_ltrim(whole, "-"))
+            whole = pc.if_else(lacks_point, pc.binary_join_element_wise(whole, ".0", ""), whole)
+            text = pc.replace_with_mask(text, is_whole, whole)
         return text
     text = pa.array(column.astype(str), pa.string(), from_pandas=True)
     text = pc.if_else(column.notna().to_numpy(), text, pa.scalar(None, pa.string()))

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from bitstore.errors import BitstoreError
+from bitstore.learners.classes import sorted_classes
 from bitstore.learners.neighbors import NearestNeighbors
-from bitstore.learners.targets import sorted_classes
 from bitstore.matrix import as_array, spans
 from bitstore.messages import option
 from bitstore.model.search import check_neighbor_count

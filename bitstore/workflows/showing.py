@@ -11,6 +11,7 @@ from bitstore.runtime import Memory, Plan, tell, track
 from bitstore.store import ColumnNames, Conditions, View
 from bitstore.store.format.earlier import At
 from bitstore.tables import check_output, write_table
+from bitstore.tables.output import WORKER_BYTES
 from bitstore.workflows.frames import Output
 from bitstore.workflows.selection import as_view, check_not_inputs
 
@@ -34,6 +35,9 @@ def show(
     view, columns = shown(store, where, only, at, plan := Plan.of(memory))
     if output is None:
         return view.table(columns, plan)
+    # The first worker needs no room of its own, and the others take half of what is spare at most.
+    workers = min(plan.workers, 1 + plan.spare // (2 * WORKER_BYTES))
+    plan = plan.reserve((workers - 1) * WORKER_BYTES, "writing rows")
 
     def batches() -> Iterator[pa.RecordBatch]:
         with track("Writing rows", view.n_rows) as advance:
@@ -41,7 +45,7 @@ def show(
                 yield batch
                 advance(len(batch))
 
-    write_table(output, batches(), overwrite)
+    write_table(output, batches(), overwrite, workers)
     return None
 
 

@@ -12,9 +12,10 @@ from bitstore.errors import BitstoreError, TableError
 from bitstore.io.arrays import blockwise, is_long, is_on_disk, row_numbers, rows_in_memory, true_rows
 from bitstore.layer import without_hindsight
 from bitstore.learners.base import BitLearner, clone
+from bitstore.learners.classes import sorted_classes
 from bitstore.learners.folds import one_for_each_row
 from bitstore.learners.leaks import target_name
-from bitstore.learners.targets import encode_numbers, encode_target, has_target, sorted_classes
+from bitstore.learners.targets import encode_numbers, encode_target, has_target
 from bitstore.learners.training_data import TrainingData, check_targets_fit, stored_times
 from bitstore.messages import option, parameter
 from bitstore.runtime import Plan, tell

@@ -312,7 +312,7 @@ TASKS = {
         "Zarr and pyarrow",
         UNPACKED + "import pyarrow as pa, pyarrow.parquet as pq\n"
         "table = pa.table({f'node_{at}': node for at, node in enumerate(bits.view(bool).T.copy())})\n"
-        "pq.write_table(table, 'out.parquet', compression='zstd', write_statistics=False)",
+        "pq.write_table(table, 'out.parquet', use_dictionary=False, write_statistics=False)",
         QUADRATIC,
     ),
     "export .libsvm": Task(

@@ -3,7 +3,9 @@ import errno
 import sys
 from typing import Any
 
+import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 import typer
 from typer.testing import CliRunner
@@ -104,3 +106,13 @@ def test_flags_become_read_options():
         CliRunner().invoke(app, ["t.csv", *flags], catch_exceptions=False)
     given = {"header": False, "drop": ["a", "2"], "dayfirst": False, "skip_rows": 0}
     assert seen == [("t.csv", 1, {}), ("t.csv", 1, given)] and ReadOptions(**given).drop == ("a", "2")
+
+
+def test_workers_write_the_same_rows_in_order(tmp_path):
+    numbers = np.random.default_rng(0).choice([0.25, -3, 0, 1e21, np.inf, np.nan], 60_000)
+    frame = pd.DataFrame({"row": range(len(numbers)), "x": numbers, "note": ["a,b", "c"] * 30_000})
+    frame["half"] = np.arange(len(frame), dtype=np.float32).clip(0, 9).astype(np.float16) / 2
+    write_table(tmp_path / "one.csv", [frame])
+    write_table(tmp_path / "three.csv", [pa.RecordBatch.from_pandas(frame)], workers=3)
+    assert (tmp_path / "one.csv").read_bytes() == (tmp_path / "three.csv").read_bytes()
+    pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "three.csv"), frame.astype({"half": float}))

@@ -84,3 +84,17 @@ def test_nothing_is_lost_by_a_refusal_or_a_failure(store, tmp_path, hook):
     with pytest.raises(BitstoreError, match="No space"):
         bitstore.export(store, tmp_path / "x.npy", overwrite=True)
     assert [(file.name, file.read_text()) for file in tmp_path.iterdir()] == [("x.target.npy", "mine")]
+
+
+@pytest.mark.parametrize("n_nodes", [1, 7, 8, 66, 1003])
+def test_a_whole_store_by_its_path_at_any_width(tmp_path, n_nodes):
+    frame = pd.DataFrame(np.random.default_rng(n_nodes).normal(size=(75, 3)), columns=["u", "v", "y"])
+    store = bitstore.build(frame, tmp_path / "s.zarr", "y", nodes=n_nodes)
+    for name in ("x.npy", "x.libsvm", "x.parquet"):
+        bitstore.export(tmp_path / "s.zarr", tmp_path / name)
+    sparse, labels = load_svmlight_file(tmp_path / "x.libsvm", zero_based=False)
+    table = pd.read_parquet(tmp_path / "x.parquet")
+    for target in (labels, table.pop("y"), np.load(tmp_path / "x.target.npy")):
+        assert np.array_equal(target, frame["y"])
+    for bits in (sparse.toarray(), table.to_numpy(), np.load(tmp_path / "x.npy")):
+        assert np.array_equal(bits, store.bits.bits())

@@ -17,6 +17,7 @@ from bitstore.layer import Layer
 from bitstore.matrix import BitMatrix, Nodes, Rows, as_array, spans, words_for
 from bitstore.runtime import Plan, map_tasks, track
 from bitstore.schema import MISSING, Schema
+from bitstore.store.arrays import StoredWords, gather
 from bitstore.store.format.columns import StoredColumns, StoredRows, encode_part, names_by_group
 from bitstore.store.format.layout import PART_BYTES, Grid, Index
 from bitstore.store.format.version import StoredArray, Version
@@ -24,7 +25,7 @@ from bitstore.store.format.writer import ChunkWriter, Draft
 from bitstore.store.ids import EncodedStrings, encoded_ids
 from bitstore.store.joining import in_store_order
 from bitstore.store.operations.encoding import ENCODED_ROWS, LAYER_SCRATCH, MOST_UPLOADS, Encoding
-from bitstore.store.table import StoredWords, gather, picked, within
+from bitstore.store.table import picked, within
 from bitstore.tables import Table, from_values, regroup, stored_names
 from bitstore.tables.stored import joined_values
 
