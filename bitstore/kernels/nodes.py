@@ -138,6 +138,24 @@ def _fill_tiles(cells: np.ndarray, tiles: np.ndarray) -> bool:
     return largest > INFINITY
 
 
+def project_pairs(cells: np.ndarray, n_numeric: int, terms: Any) -> np.ndarray:
+    """The (nodes, 2, rows) terms of nodes on two columns. Their sum is what `encode_pairs` compares."""
+    columns = np.zeros((cells.shape[1], -(-len(cells) // 16) * 16), np.uint32)
+    columns[:, : len(cells)] = cells.T
+    values = np.empty((terms.size, columns.shape[1]), np.float32)
+    _project_pairs(columns, n_numeric, terms.ravel(), values)
+    return values[:, : len(cells)].reshape(len(terms), 2, len(cells))
+
+
+@kernel
+def _project_pairs(columns: np.ndarray, n_numeric: int, terms: Any, values: np.ndarray) -> None:
+    n_rows = columns.shape[1]
+    for at in range(len(terms)):
+        for row in range(0, n_rows, 16):
+            cells = load(columns, terms[at].column * n_rows + row, 16)
+            store(values, at * n_rows + row, _project(cells, terms[at], n_numeric))
+
+
 def encode_pairs(
     cells: np.ndarray, n_numeric: int, terms: Any, thresholds: np.ndarray, halves: np.ndarray
 ) -> None:

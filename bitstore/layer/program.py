@@ -1,6 +1,6 @@
 """From a description of some nodes to a function that encodes blocks of rows."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from bitstore.kernels.bits import find_runs, place_bits
-from bitstore.kernels.nodes import NO_COLUMN, TERM, encode_pairs, update_sparse_rows
+from bitstore.kernels.nodes import NO_COLUMN, TERM, encode_pairs, project_pairs, update_sparse_rows
 from bitstore.kernels.simd import read_only
 from bitstore.layer.encoders.numbers import Number, standardise, standardised_slabs
 from bitstore.layer.features import BitFeature, Encode, Feature
@@ -137,13 +137,25 @@ class CellNodes:
                 return self._encode_sparse(numbers)
         return self._encode(numbers, slots, self._other_cells(block, schema, code_slots))
 
-    def _encode(self, numbers: Any, slots: np.ndarray | None, others: list[np.ndarray]) -> np.ndarray:
-        words = np.empty((numbers.shape[0], words_for(len(self.thresholds))), np.uint64)
+    def project(self, block: Block, schema: Schema) -> np.ndarray:
+        """The (nodes, 2, rows) terms, if every node has two."""
+        slots, code_slots = self._slots(schema)
+        slabs = self._cells(block.numbers, slots, self._other_cells(block, schema, code_slots))
+        return project_pairs(np.concatenate([cells for _, cells in slabs]), self.n_numbers, self.terms)
+
+    def _cells(
+        self, numbers: Any, slots: np.ndarray | None, others: list[np.ndarray]
+    ) -> Iterator[tuple[slice, np.ndarray]]:
         origins, scales = self.origins[: len(self.plain)], self.scales[: len(self.plain)]
         for rows, slab in standardised_slabs(numbers, slots, origins, scales):
             cells = slab.view(np.uint32)
             if others:
                 cells = np.concatenate([cells, *(other[rows] for other in others)], axis=1)
+            yield rows, cells
+
+    def _encode(self, numbers: Any, slots: np.ndarray | None, others: list[np.ndarray]) -> np.ndarray:
+        words = np.empty((numbers.shape[0], words_for(len(self.thresholds))), np.uint64)
+        for rows, cells in self._cells(numbers, slots, others):
             halves = words[rows].view(np.uint32)
             encode_pairs(read_only(cells, np.uint32), self.n_numbers, self.terms, self.thresholds, halves)
         return words

@@ -1,22 +1,31 @@
 """`reasons`: how much each raw column moved each row's prediction, as Shapley values.
 
-A walk starts at a background row and takes over the explained row's cells one column at a time. The
-change at each step goes to that step's column, so a walk's effects add up to the row's prediction less
-the background row's. Each background row has its own random order of the columns and the reverse of it.
-Such a pair is exact where columns act alone or in twos, and the orders of different rows average out
-the rest.
+A tour starts at a background row, takes over the explained row's cells one column at a time, and gives them
+back in the same order. The change at each step goes to that step's column, so each way's effects add up to
+the row's prediction less the background row's. A tour is exact where columns act alone or in twos, and the
+random orders of different tours average out the rest. Where a prediction is linear in the scores of trees,
+their exact values take the place of what the tours found for them.
 """
 
-from collections.abc import Iterator
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from bitstore.errors import BitstoreError
-from bitstore.matrix import spans, words_for
+from bitstore.kernels.shapley import BACKGROUND_ROWS, ROWS, credit_steps
+from bitstore.matrix import BitMatrix, spans, words_for
 from bitstore.messages import option
+from bitstore.model.blend import Blend, KernelExpansion
 from bitstore.model.fitted import Model
+from bitstore.model.linear import Centres, Linear, squared_distances, squared_norms, with_ones
+from bitstore.model.linear_part import LinearPart, NumberTerms
+from bitstore.model.links import Link
+from bitstore.model.offset import Offset
+from bitstore.model.trees import BoostedTrees, TreeEnsemble
 from bitstore.ranges import Count, check
 from bitstore.runtime import Memory, Plan, listening, map_tasks, track
 from bitstore.runtime.progress import Advance, Listener
@@ -24,13 +33,16 @@ from bitstore.schema import Schema
 from bitstore.store import At, Conditions, is_store
 from bitstore.tables import Block
 from bitstore.workflows.blocks import differences, hybrids, positions, row_bytes, take_rows, typical_rows
+from bitstore.workflows.parts import Cells, ExactTrees, Kernel, Mixer, Part, Tours, Trees
 from bitstore.workflows.rows import EncodedRows, InputRows, open_rows, predicting_model
 
-# The default number of background rows keeps the predictions for one row near this many.
-PREDICTIONS_A_ROW = 1280
+# The default number of background rows keeps the steps for one row near this many.
+STEPS_A_ROW = 1280
 FEWEST_SAMPLES, MOST_SAMPLES = 8, 64
-_STEPS_AT_ONCE = 2**16
-_STEP_BYTES = 96
+MOST_WEIGHTS = 2**20
+"""A linear model with more is predicted whole, since its parts take far more memory than its bits."""
+_SCORES_AT_ONCE, _SCORE_BYTES = 2**16, 128
+_LINES_AT_ONCE = 2**20
 _HYBRID_BYTES = 2**24
 
 
@@ -92,25 +104,25 @@ class Explainer:
         self.places = positions(source.schema, {column.name for column in self.schema.columns})
         n_columns, generator = len(self.places), np.random.default_rng(seed)
         if samples is None:
-            samples = int(np.clip(PREDICTIONS_A_ROW // (2 * n_columns), FEWEST_SAMPLES, MOST_SAMPLES))
+            samples = int(np.clip(STEPS_A_ROW // (2 * n_columns), FEWEST_SAMPLES, MOST_SAMPLES))
         check(option("samples"), samples, Count())
-        hybrid_bytes = 4 * row_bytes(self.schema) + self.model.known_layer.cell_bytes
-        self.hybrids_at_once = max(1, _HYBRID_BYTES // (hybrid_bytes + 8 * words_for(len(self.model.nodes))))
-        steps = max(_STEPS_AT_ONCE, 2 * samples * n_columns)
-        task_bytes = 3 * _HYBRID_BYTES + _STEP_BYTES * steps  # with the predictions for the hybrids
-        self.workers = plan.reserve_tasks(task_bytes, "finding reasons").workers
-        self.background = self._background(source, background, samples, generator)
-        # Each background row starts equally many walks, so that the baseline is their plain mean.
-        n_pairs = -(-samples // len(self.background)) * len(self.background)
-        forward = generator.permuted(np.tile(np.arange(n_columns), (n_pairs, 1)), axis=1)
-        self.orders = np.concatenate([forward, forward[:, ::-1]])
-        steps_before = n_columns * np.arange(len(self.orders))[:, None]
-        self.ranks = (steps_before + np.argsort(self.orders, axis=1)).astype(np.int32)
-        """For each walk and column, the step that takes that column over, counted through all the walks."""
-        self.starts = np.arange(len(self.orders)) % len(self.background)
-        self.cells = (self.starts[:, None] * n_columns + self.orders).ravel()
-        """For each step, the cell of the background that it replaces."""
-        self.start_outputs = self._outputs(self.background)
+        background = self._background(source, background, samples, generator)
+        self.start_outputs = raw_outputs(self.model, self.schema, background, plan)
+        # Each background row starts equally many tours, so that the baseline is their plain mean.
+        starts = np.tile(np.arange(len(background)), -(-samples // len(background)))
+        orders = generator.permuted(np.tile(np.arange(n_columns), (len(starts), 1)), axis=1)
+        self.tours = Tours(starts, orders, np.argsort(orders, axis=1))
+        tour_scores = (1 + 2 * n_columns) * self.start_outputs.shape[1]
+        self.rows_at_once = int(np.clip(8 * _SCORES_AT_ONCE // tour_scores, 1, ROWS))
+        at_once = max(1, _SCORES_AT_ONCE // (self.rows_at_once * tour_scores))
+        found = _parts_of(self.model)
+        self.walker = (
+            _PartsWalker(self.model, background, at_once, plan, *found)
+            if found
+            else _WholeWalker(self.model, background, at_once, plan)
+        )
+        task_bytes = self.walker.task_bytes + _SCORE_BYTES * at_once * self.rows_at_once * tour_scores
+        self.workers = self.walker.plan.reserve_tasks(task_bytes, "finding reasons").workers
 
     def _background(
         self, source: InputRows, given: InputRows | None, samples: int, generator: np.random.Generator
@@ -126,9 +138,6 @@ class Explainer:
             given = source
         rows = np.sort(generator.choice(given.n_rows, min(samples, given.n_rows), replace=False))
         return given.take(rows).select(given.schema, self.schema)
-
-    def _outputs(self, block: Block) -> np.ndarray:
-        return raw_outputs(self.model, self.schema, block, self.plan)
 
     @property
     def baseline(self) -> float | dict[Any, float]:
@@ -146,7 +155,7 @@ class Explainer:
         """(rows, columns), for a few of the batch's rows at a time."""
         assert batch.block is not None
         block = batch.block.select(self.given_schema, self.schema)
-        step = max(1, _STEPS_AT_ONCE // max(self.orders.size, len(self.names)))
+        step = self.rows_at_once * int(np.clip(len(block) // (2 * self.workers * self.rows_at_once), 1, 4))
         parts = (take_rows(block, rows) for rows in spans(len(block), step))
         for found in map_tasks(_walk, parts, self, workers=self.workers, ahead=2):
             effects = np.zeros((len(found), len(self.names)))
@@ -166,34 +175,178 @@ class Explainer:
         return columns
 
     def walk(self, block: Block) -> np.ndarray:
-        n_rows, (n_walks, n_columns) = len(block), self.orders.shape
-        outputs = self._outputs(block)
-        explained = self._explained_outputs(outputs)
-        # A step that changes no cell changes no prediction, so it is passed over.
-        differ = differences(block, self.background, self.schema)
-        places = np.flatnonzero(differ.reshape(n_rows, -1).take(self.cells, axis=1))
-        rows = places // self.orders.size
-        steps = places - rows * self.orders.size  # counted through all of a row's walks
-        walks = steps // n_columns
-        is_first = np.diff(places // n_columns, prepend=-1) > 0
-        after = outputs[rows, explained[rows]]  # a walk's last step gives the row itself
-        both, inner = Block.join([block, self.background]), np.flatnonzero(~np.roll(is_first, -1))
-        for span in spans(len(inner), self.hybrids_at_once):
-            at = inner[span]
-            taken = self.ranks.take(walks[at], axis=0) <= steps[at, None].astype(np.int32)
-            mixed = hybrids(both, self.schema, rows[at], n_rows + self.starts[walks[at]], taken)
-            after[at] = self._outputs(mixed)[np.arange(len(at)), explained[rows[at]]]
-        before = np.where(
-            is_first, self.start_outputs[self.starts[walks], explained[rows]], np.roll(after, 1)
-        )
-        cells = rows * n_columns + self.orders.take(steps)
-        return np.bincount(cells, after - before, n_rows * n_columns).reshape(n_rows, n_columns) / n_walks
+        X, each = self.model.encode(block, self.schema), np.arange(len(block))
+        outputs = _outputs(self.model, X, self.plan)
+        positive = self.model.positive
+        explained = self.model.decide(outputs) if positive is None else np.full(len(block), positive)
+        effects = np.empty((len(block), len(self.places)))
+        for rows in spans(len(block), self.rows_at_once):
+            some = block.rows(rows.start, rows.stop), X.words()[rows], explained[rows]
+            effects[rows] = self.walker.effects(*some, self.tours).T
+        # Parts round their sums in another order than a prediction does. The largest effect makes up for it.
+        rest = (outputs - self.start_outputs.mean(axis=0))[each, explained] - effects.sum(axis=1)
+        effects[each, np.abs(effects).argmax(axis=1)] += rest * effects.any(axis=1)
+        return effects
 
-    def _explained_outputs(self, outputs: np.ndarray) -> np.ndarray:
-        """For each row, the output that its effects add up to."""
-        if (positive := self.model.positive) is not None:
-            return np.full(len(outputs), positive)
-        return self.model.decide(outputs)
+
+class _Walker(ABC):
+    task_bytes: int
+
+    def __init__(self, model: Model, background: Block, at_once: int, plan: Plan) -> None:
+        self.model, self.schema, self.background = model, model.schema, background
+        self.at_once, self.plan = at_once, plan
+
+    def effects(self, block: Block, words: np.ndarray, explained: np.ndarray, tours: Tours) -> np.ndarray:
+        """The (columns, rows) effects on each row's `explained` output."""
+        effects = np.zeros((tours.orders.shape[1], len(block)))
+        batches = [Tours(*(own[some] for own in tours)) for some in spans(len(tours.starts), self.at_once)]
+        for some, outputs in zip(batches, self._outputs(block, words, batches, effects), strict=True):
+            credit_steps(np.ascontiguousarray(outputs), explained, some.orders, effects)
+        return effects / len(tours.starts)
+
+    @abstractmethod
+    def _outputs(
+        self, block: Block, words: np.ndarray, batches: list[Tours], effects: np.ndarray
+    ) -> Iterator[np.ndarray]:
+        """The (tours, 1 + steps, rows, outputs) of each batch. What they leave out is added to `effects`."""
+
+
+class _WholeWalker(_Walker):
+    """For any model: each step is a new row to predict."""
+
+    task_bytes = 3 * _HYBRID_BYTES  # with the predictions for the hybrids
+
+    def _outputs(
+        self, block: Block, words: np.ndarray, batches: list[Tours], effects: np.ndarray
+    ) -> Iterator[np.ndarray]:
+        model, schema = self.model, self.schema
+        size = 4 * row_bytes(schema) + model.known_layer.cell_bytes + 8 * words_for(len(model.nodes))
+        for tours in batches:
+            starts = take_rows(self.background, tours.starts)
+            both, differ = Block.join([block, starts]), differences(starts, block, schema)
+            # A step that changes no cell changes no prediction, so it takes that of the step before.
+            differ = np.take_along_axis(differ.swapaxes(1, 2), tours.orders[..., None], axis=1)
+            is_new = np.concatenate([np.ones_like(differ[:, :1]), differ, differ], axis=1)
+            walked, steps, rows = np.nonzero(is_new)
+            found = []
+            for some in spans(len(rows), max(1, _HYBRID_BYTES // size)):
+                ranks, done = tours.ranks[walked[some]], steps[some, None]
+                taken = (ranks < done) & (done <= ranks + len(schema.columns))
+                mixed = hybrids(both, schema, rows[some], len(block) + walked[some], taken)
+                found.append(raw_outputs(model, schema, mixed, self.plan))
+            places = (is_new.cumsum().reshape(is_new.shape) - 1) * is_new
+            yield np.concatenate(found)[np.maximum.accumulate(places, axis=1)]
+
+
+_Sources = list[TreeEnsemble | KernelExpansion | LinearPart | None]
+
+
+def _parts_of(model: Model) -> tuple[_Sources, Callable[..., np.ndarray], float] | None:
+    """The parts, the function from their scores to the outputs, and its slope in the first if it has one."""
+    own, linear = model.predictor, lambda start: start and start.linear
+    if not model.known_layer.has_rules:
+        return None
+    if isinstance(own, BoostedTrees):
+        return [own.trees, linear(own.start)], partial(_linked, own.link), _slope(model, own.link)
+    if isinstance(own, Blend):
+        parts = [own.trees, own.log_trees, own.kernel, linear(own.start), linear(own.log_start)]
+        is_linear = own.trees is not None and own.floor == -np.inf
+        return parts, own.combine, own.weights[0] * _slope(model, own.links.main) * is_linear
+    if isinstance(own, Linear) and _fits(own.weights):
+        return [_stumps(own.weights, own.intercepts)], own.link.predict, 0
+    if isinstance(own, Centres) and _fits(weights := with_ones(own.centres)):
+        return [_stumps(weights, 0 * weights[0])], partial(_distances, squared_norms(own.centres)), 0
+    return None
+
+
+def _fits(weights: np.ndarray) -> bool:
+    return len(weights) * (8 + weights.shape[1]) <= MOST_WEIGHTS
+
+
+def _slope(model: Model, link: Link) -> float:
+    is_linear = link.name == "identity" and (not model.offset or model.offset.link == "identity")
+    return link.scale if is_linear else 0
+
+
+def _linked(link: Link, trees: np.ndarray, start: np.ndarray | None) -> np.ndarray:
+    return link.predict(trees if start is None else trees + start)
+
+
+def _distances(norms: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    return np.sqrt(squared_distances(scores, norms))
+
+
+def _stumps(weights: np.ndarray, intercepts: np.ndarray) -> TreeEnsemble:
+    """A linear model on bits, as a tree of one split for each node."""
+    nodes = np.arange(len(weights))
+    splits = np.column_stack([nodes, np.full((len(nodes), 2), [~0, ~1])])
+    leaves = np.stack([0 * weights, weights], axis=1).reshape(2 * len(nodes), -1)
+    return TreeEnsemble(splits, np.append(nodes, len(nodes)), leaves, 0 * nodes, intercepts)
+
+
+def _as_linear(offset: Offset) -> LinearPart:
+    names, form = [offset.column], np.zeros(1, np.uint8)
+    constants = np.array([[0], [-np.inf], [np.inf], [offset.centre]])
+    return LinearPart(np.zeros(1), NumberTerms(names, names, form, *constants, np.ones((1, 1))), [], [])
+
+
+class _PartsWalker(_Walker):
+    """For a model that is a function of a few sums. Its time is linear in the columns."""
+
+    def __init__(
+        self,
+        model: Model,
+        background: Block,
+        at_once: int,
+        plan: Plan,
+        sources: _Sources,
+        combine: Callable[..., np.ndarray],
+        slope: float,
+    ) -> None:
+        on_nodes = [own for own in sources if isinstance(own, TreeEnsemble | KernelExpansion)]
+        read = np.unique(np.concatenate([own.nodes for own in on_nodes]))
+        node_bytes = 16 * max(len(background), ROWS) * len(read)
+        plan = plan.reserve(node_bytes + sum(map(_part_bytes, on_nodes)), "finding reasons")
+        self.mixer = mixer = Mixer(model, read, getattr(model.predictor, "means", None))
+        super().__init__(model, background, min(at_once, max(1, _LINES_AT_ONCE // mixer.n_lines)), plan)
+        self.task_bytes = 16 * ROWS * len(read) + 8 * (self.at_once + BACKGROUND_ROWS) * mixer.n_lines + 2**23
+        self.starts = mixer.rows(background, model.encode(background, self.schema).words())
+        self.combine, self.slope = combine, slope
+        sources = [*sources, _as_linear(model.offset) if model.offset else None]
+        self.parts = [self._part(own, bool(slope) and own is sources[0]) for own in sources]
+
+    def _part(self, source: Any, is_exact: bool) -> Part | None:
+        if isinstance(source, TreeEnsemble):
+            return (ExactTrees if is_exact else Trees)(source, self.mixer, self.starts)
+        if isinstance(source, KernelExpansion):
+            return Kernel(source, self.mixer, self.starts)
+        return source and Cells(source, self.schema, self.background)
+
+    def _outputs(
+        self, block: Block, words: np.ndarray, batches: list[Tours], effects: np.ndarray
+    ) -> Iterator[np.ndarray]:
+        own = self.mixer.rows(block, words)
+        if isinstance(trees := self.parts[0], ExactTrees):
+            n_tours = sum(len(tours.starts) for tours in batches)
+            for starts in spans(len(self.background), BACKGROUND_ROWS):
+                exact = trees.effects(len(block), self.mixer.lines(own, self.starts, np.r_[starts]))
+                effects += self.slope * n_tours / len(self.background) * exact
+        for tours in batches:
+            lines = self.mixer.lines(own, self.starts, tours.starts)
+            scores = (part and part.scores(own, tours, lines) for part in self.parts)
+            *sums, offsets = (None if each is None else each.reshape(-1, each.shape[-1]) for each in scores)
+            outputs = self.combine(*sums)
+            if self.model.offset:
+                outputs = self.model.offset.apply(outputs, offsets[:, 0])
+            outputs = _as_scores(self.model, outputs)
+            yield outputs.reshape(len(lines), -1, len(block), outputs.shape[1])
+
+
+def _part_bytes(source: TreeEnsemble | KernelExpansion) -> int:
+    """What its `Part` takes while it is set up."""
+    if isinstance(source, KernelExpansion):
+        return 6 * source.centres.nbytes + 1024 * len(source.centres)
+    return 512 * len(source.splits) + 8 * source.leaves.nbytes
 
 
 def subject_of(model: Model, of_many_classes: str, of_clusters: str) -> str:
@@ -212,11 +365,17 @@ def _walk(block: Block, explainer: Explainer) -> np.ndarray:
 
 def raw_outputs(model: Model, schema: Schema, block: Block, plan: Plan) -> np.ndarray:
     """float64 (rows, outputs): the number that a model predicts, or a score for each class or cluster."""
-    X = model.encode(block, schema)
+    return _outputs(model, model.encode(block, schema), plan)
+
+
+def _outputs(model: Model, X: BitMatrix, plan: Plan) -> np.ndarray:
     with listening(Listener()):
         if model.output == "class":
             return np.eye(len(model.labels))[model.codes(X, plan)]
-        outputs = np.asarray(model.outputs(X, plan), np.float64)
+        return _as_scores(model, np.asarray(model.outputs(X, plan), np.float64))
+
+
+def _as_scores(model: Model, outputs: np.ndarray) -> np.ndarray:
     if model.output == "distance":
         return outputs.mean(axis=1, keepdims=True) - outputs
     return outputs[:, None] if model.output == "number" else outputs

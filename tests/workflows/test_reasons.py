@@ -1,11 +1,18 @@
+from dataclasses import replace
 from itertools import product
 from math import comb
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 
 import bitstore
+from bitstore.model.blend import Blend, BlendLinks, MeansTable, TargetMeans, combined_keys, level_keys
+from bitstore.model.fitted import Model
+from bitstore.model.linear_part import EMPTY, VALUE, LevelWeights, LinearPart, NumberTerms
+from bitstore.model.links import Link
+from bitstore.model.trees import BoostedTrees, Start, TreeEnsemble
 from tests import sizes
 from tests.workflows.customers import customers
 
@@ -13,43 +20,154 @@ COLUMNS = ["age", "calls", "plan", "noise", "joined", "spend"]
 NEW = customers(6, seed=1)[COLUMNS]
 
 
-def exact_shapley_values(predict, row, background):
+def exact_shapley_values(predict, rows, background):
     """From the definition: each column's weighted gain over every set of the others."""
-    n = len(row)
-    sets = list(product([False, True], repeat=n))
-    frames = [background.assign(**row[list(taken)]) for taken in sets]
-    worth = dict(
-        zip(
-            sets,
-            predict(pd.concat(frames, ignore_index=True)).reshape(len(sets), -1).mean(axis=1),
-            strict=True,
-        )
+    n = rows.shape[1]
+    sets = np.array(list(product([False, True], repeat=n)))
+    shares = np.array([1 / (n * comb(n - 1, size)) for size in range(n)] + [0])
+    weights = np.where(sets, shares[sets.sum(axis=1) - 1, None], -shares[sets.sum(axis=1), None])
+    own, taken, other = np.indices((len(rows), len(sets), len(background))).reshape(3, -1)
+    worth = predict(mixtures(rows, background, own, other, sets[taken]))
+    return worth.reshape(len(rows), len(sets), -1).mean(axis=2) @ weights
+
+
+def mixtures(rows, background, own, other, taken):
+    both = pd.concat([rows, background], ignore_index=True)
+    places = np.where(taken, own[:, None], len(rows) + other[:, None])
+    return pd.DataFrame({name: both[name].array.take(at) for name, at in zip(both, places.T, strict=True)})
+
+
+def error(found, exact):
+    return np.linalg.norm(np.asarray(found) - exact) / np.linalg.norm(exact)
+
+
+def shops(n_rows, seed):
+    """Five columns of several kinds, whose target has interactions of three."""
+    rng = np.random.default_rng(seed)
+    table = pd.DataFrame(
+        {
+            "a": rng.normal(size=n_rows),
+            "b": np.where(rng.random(n_rows) < 0.2, np.nan, rng.random(n_rows)),
+            "shop": rng.choice(list("abcdef"), n_rows),
+            "day": pd.Timestamp("2024-01-01") + pd.to_timedelta(rng.integers(9000, size=n_rows), "h"),
+            "note": [" ".join(words) for words in rng.choice(["red", "soft", "new", "old"], (n_rows, 5))],
+        }
     )
-    return [
-        sum(
-            (worth[(*s[:i], True, *s[i + 1 :])] - worth[s]) / (n * comb(n - 1, sum(s)))
-            for s in sets
-            if not s[i]
+    y = table["a"] * (table["b"].fillna(2) - 1) * (table["shop"] < "d") + (table["day"].dt.hour > 9)
+    return table, y + table["note"].str.contains("red") * table["a"]
+
+
+@pytest.mark.parametrize("kind, leaves", [("mixed", 2), ("mixed", 40), ("pairs", 12)])
+def test_trees_of_numbers_have_exact_effects(kind, leaves, monkeypatch):
+    monkeypatch.setattr("bitstore.workflows.parts._FIRST_CASES", 2**11)
+    (table, y), rows, background = shops(600, 0), shops(70, 1)[0], shops(18, 2)[0]
+    bits = bitstore.RandomLayer(512, kind).fit_transform(table)
+    model = bitstore.BoostRegressor(max_iter=32, max_leaf_nodes=leaves, early_stopping=False).fit(bits, y)
+    effects = bitstore.reasons(model, rows, background=background)
+    exact = exact_shapley_values(model.predict, rows[60:], background)
+    assert error(effects[60:].reindex(columns=table.columns, fill_value=0), exact) < 1e-5
+    pd.testing.assert_frame_equal(
+        bitstore.reasons(model, rows[:3], background=background), effects[:3], check_exact=True
+    )
+
+
+def test_paths_on_too_many_columns_are_sampled(monkeypatch):
+    (table, y), rows, background = shops(600, 0), shops(4, 1)[0], shops(3, 2)[0]
+    model = bitstore.BoostRegressor(max_iter=32, max_leaf_nodes=20, early_stopping=False).fit(table, y)
+    exact = exact_shapley_values(model.predict, rows, background)
+    monkeypatch.setattr("bitstore.workflows.parts.SLOTS", 3)
+    assert 1e-5 < error(bitstore.reasons(model, rows, background=background, samples=600), exact) < 0.02
+
+
+def test_a_path_may_read_as_many_columns_as_there_are_slots():
+    """One leaf is worth 1, where 27 columns are all set. They share it equally, whatever their slot."""
+    table = pd.DataFrame(np.random.default_rng(0).integers(2, size=(200, 27))).add_prefix("x")
+    model = bitstore.BoostRegressor(max_iter=4).fit(table, table["x0"] + 0.5).to_model()
+    rows = pd.DataFrame([[1] * 27, [0] * 27], columns=table.columns)
+    ones, zeros = model.layer.transform(rows).to_numpy().astype(bool)
+    columns = model.layer.node_columns()
+    parting = np.flatnonzero(ones & ~zeros & (columns[:, 1] < 0))
+    nodes = parting[np.unique(columns[parting, 0], return_index=True)[1]]
+    splits = np.column_stack([nodes, ~np.arange(27), [*range(1, 27), ~27]])
+    trees = TreeEnsemble(splits, [0, 27], np.eye(28)[:, 27:], np.zeros(27), [0])
+    model = replace(model, predictor=BoostedTrees(trees, Link("identity")), intervals=None)
+    np.testing.assert_allclose(bitstore.reasons(model, rows[:1], background=rows[1:]), 1 / 27, rtol=1e-5)
+    np.testing.assert_allclose(bitstore.reasons(model, rows[1:], background=rows[:1]), -1 / 27, rtol=1e-5)
+
+
+RELEASED = Path(__file__).parents[1] / "fixtures" / "models"
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "format1/kernel_blend_two",
+        "format1/kernel_exact_numbers",
+        "format1/ridge_on_later_nodes",
+        "format1/svm_many",
+        "format1/kmeans",
+        "format2/boost_many",
+        "format2/boost_poisson",
+        "format2/kernel_blend_many",
+        "format2/kernel_with_log_trees",
+        "format2/kernel_with_target_means",
+    ],
+)
+def test_parts_change_as_whole_predictions_do(name, monkeypatch):
+    model, rows = RELEASED / f"{name}.model", pd.read_csv((RELEASED / name).parent / "rows.csv")[:10]
+    monkeypatch.setattr("bitstore.workflows.reasons._slope", lambda *_: 0)
+    by_parts = bitstore.reasons(model, rows, background=rows, samples=4)
+    monkeypatch.setattr("bitstore.workflows.reasons._parts_of", lambda _: None)
+    assert error(by_parts, bitstore.reasons(model, rows, background=rows, samples=4).to_numpy()) < 1e-4
+
+
+@pytest.mark.parametrize("combinations", [[(0,), (0, 1)], [(1,), (0, 2), (0, 1, 2)]])
+def test_target_means_and_stand_ins_pass_their_effects_to_their_columns(combinations):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.choice(list("abc"), (200, 3)), columns=list("uvw"))
+    table[["x", "y"]] = np.where(rng.random((200, 2)) < 0.4, np.nan, rng.normal(size=(200, 2)))
+    bits = bitstore.RandomLayer(256).fit_transform(table)
+    columns = bits.layer.node_columns()
+    factors = [np.flatnonzero((columns == [column, -1]).all(axis=1)) for column in range(3)]
+    keys, tables = [level_keys(bits.words(), nodes) for nodes in factors], []
+    for combination in combinations:
+        known = np.unique(combined_keys(keys, combination))[1:]
+        tables.append(
+            MeansTable(combination, known, rng.integers(2**64, size=(len(known) + 1, 1), dtype="u8"))
         )
-        for i in range(n)
-    ]
+    nodes = rng.integers(192, 256 + 64 * len(tables), 90)
+    splits = np.column_stack([nodes, np.tile([[1, ~0], [~1, 2], [~2, ~3]], (30, 1))])
+    trees = TreeEnsemble(splits, 3 * np.arange(31), rng.normal(size=(120, 1)), np.zeros(90), [0])
+    limits = np.array([0, -9, 9, 0.5])[:, None].repeat(3, axis=1)
+    terms = NumberTerms(
+        list("xyy"), list("yyx"), np.array([VALUE, VALUE, EMPTY], "u1"), *limits, np.ones((3, 1))
+    )
+    start = Start(
+        LinearPart(np.ones(1), terms, [LevelWeights("u", None, np.eye(5, 1, dtype="f4"))], []), None
+    )
+    means, links = TargetMeans(factors, tables), BlendLinks(Link("identity", 3, 2))
+    blend = Blend(links, means, trees, None, None, np.full(1, 0.5), np.ones(1), start=start)
+    model, rows, background = Model(blend, bits.layer, range(256)), table[:6], table[6:10]
+    exact = exact_shapley_values(
+        lambda X: bitstore.predict(model, X)["prediction"].to_numpy(), rows, background
+    )
+    found = bitstore.reasons(model, rows, background=background, samples=800)
+    assert error(found, exact) < (1e-5 if len(combinations[-1]) < 3 else 0.02)
 
 
-def test_effects_approach_the_exact_shapley_values(store):
-    model, background = bitstore.train(store, model="logistic"), customers(8, seed=2)[COLUMNS]
-    exact = [
-        exact_shapley_values(lambda X: model.predict_proba(X)[:, 1], row, background)
-        for _, row in NEW.iterrows()
-    ]
-    for samples, tolerance in ((None, 0.03), (1024, 0.008)):
+@pytest.mark.parametrize("name, tolerance", [("logistic", 0.03), ("boost", 0.04), ("tree", 0.12)])
+def test_effects_approach_the_exact_shapley_values(store, name, tolerance):
+    model, background = bitstore.train(store, model=name), customers(8, seed=2)[COLUMNS]
+    exact = exact_shapley_values(lambda X: model.predict_proba(X)[:, 1], NEW, background)
+    for samples, most in ((None, tolerance), (1024, tolerance / 3.75)):
         effects = bitstore.reasons(model, NEW, background=background, samples=samples)
-        assert np.linalg.norm(effects[COLUMNS].to_numpy() - exact) < tolerance * np.linalg.norm(exact)
+        assert error(effects[COLUMNS], exact) < most
     assert effects.attrs["baseline"] == pytest.approx(model.predict_proba(background)[:, 1].mean())
 
 
 def test_effects_of_columns_that_act_alone_or_in_twos_are_exact(store):
     model, background = bitstore.train(store, model="ridge", target="value"), customers(3, seed=2)[COLUMNS]
-    exact = [exact_shapley_values(model.predict, row, background) for _, row in NEW[:2].iterrows()]
+    exact = exact_shapley_values(model.predict, NEW[:2], background)
     np.testing.assert_allclose(
         bitstore.reasons(model, NEW[:2], background=background, samples=3), exact, atol=1e-5
     )
