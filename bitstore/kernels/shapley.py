@@ -13,6 +13,7 @@ from itertools import product
 
 import numpy as np
 
+from bitstore.kernels.losses import exp
 from bitstore.kernels.simd import (
     borrowing,
     convert,
@@ -28,7 +29,6 @@ from bitstore.kernels.simd import (
     unpack,
     where,
 )
-from bitstore.kernels.trees import _exp as exp
 
 ROWS = 64
 BOTH_WAYS = 2 * ROWS

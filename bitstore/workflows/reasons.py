@@ -22,7 +22,7 @@ from bitstore.messages import option
 from bitstore.model.blend import Blend, KernelExpansion
 from bitstore.model.fitted import Model
 from bitstore.model.linear import Centres, Linear, squared_distances, squared_norms, with_ones
-from bitstore.model.linear_part import LinearPart, NumberTerms
+from bitstore.model.linear_part import VALUE, LinearPart, NumberTerms
 from bitstore.model.links import Link
 from bitstore.model.offset import Offset
 from bitstore.model.trees import BoostedTrees, TreeEnsemble
@@ -33,8 +33,8 @@ from bitstore.schema import Schema
 from bitstore.store import At, Conditions, is_store
 from bitstore.tables import Block
 from bitstore.workflows.blocks import differences, hybrids, positions, row_bytes, take_rows, typical_rows
-from bitstore.workflows.parts import Cells, ExactTrees, Kernel, Mixer, Part, Tours, Trees
 from bitstore.workflows.rows import EncodedRows, InputRows, open_rows, predicting_model
+from bitstore.workflows.tours import Cells, ExactTrees, Kernel, Mixer, Part, Tours, Trees
 
 # The default number of background rows keeps the steps for one row near this many.
 STEPS_A_ROW = 1280
@@ -93,7 +93,7 @@ class Explainer:
         self,
         source: InputRows,
         plan: Plan,
-        background: InputRows | None = None,
+        given: InputRows | None = None,
         samples: int | None = None,
         seed: int = 0,
     ) -> None:
@@ -106,7 +106,7 @@ class Explainer:
         if samples is None:
             samples = int(np.clip(STEPS_A_ROW // (2 * n_columns), FEWEST_SAMPLES, MOST_SAMPLES))
         check(option("samples"), samples, Count())
-        background = self._background(source, background, samples, generator)
+        background = self._background(source, given, samples, generator)
         self.start_outputs = raw_outputs(self.model, self.schema, background, plan)
         # Each background row starts equally many tours, so that the baseline is their plain mean.
         starts = np.tile(np.arange(len(background)), -(-samples // len(background)))
@@ -156,6 +156,7 @@ class Explainer:
         assert batch.block is not None
         block = batch.block.select(self.given_schema, self.schema)
         step = self.rows_at_once * int(np.clip(len(block) // (2 * self.workers * self.rows_at_once), 1, 4))
+        step = min(step, max(1, 4 * _SCORES_AT_ONCE // len(self.names)))
         parts = (take_rows(block, rows) for rows in spans(len(block), step))
         for found in map_tasks(_walk, parts, self, workers=self.workers, ahead=2):
             effects = np.zeros((len(found), len(self.names)))
@@ -285,9 +286,9 @@ def _stumps(weights: np.ndarray, intercepts: np.ndarray) -> TreeEnsemble:
 
 
 def _as_linear(offset: Offset) -> LinearPart:
-    names, form = [offset.column], np.zeros(1, np.uint8)
-    constants = np.array([[0], [-np.inf], [np.inf], [offset.centre]])
-    return LinearPart(np.zeros(1), NumberTerms(names, names, form, *constants, np.ones((1, 1))), [], [])
+    names, zero, far = [offset.column], np.zeros(1), np.full(1, np.inf)
+    term = NumberTerms(names, names, zero + VALUE, zero, -far, far, zero + offset.centre, np.ones((1, 1)))
+    return LinearPart(zero, term, [], [])
 
 
 class _PartsWalker(_Walker):
@@ -308,7 +309,7 @@ class _PartsWalker(_Walker):
         node_bytes = 16 * max(len(background), ROWS) * len(read)
         plan = plan.reserve(node_bytes + sum(map(_part_bytes, on_nodes)), "finding reasons")
         self.mixer = mixer = Mixer(model, read, getattr(model.predictor, "means", None))
-        super().__init__(model, background, min(at_once, max(1, _LINES_AT_ONCE // mixer.n_lines)), plan)
+        super().__init__(model, background, min(at_once, max(1, _LINES_AT_ONCE // (1 + mixer.n_lines))), plan)
         self.task_bytes = 16 * ROWS * len(read) + 8 * (self.at_once + BACKGROUND_ROWS) * mixer.n_lines + 2**23
         self.starts = mixer.rows(background, model.encode(background, self.schema).words())
         self.combine, self.slope = combine, slope
@@ -333,10 +334,10 @@ class _PartsWalker(_Walker):
                 effects += self.slope * n_tours / len(self.background) * exact
         for tours in batches:
             lines = self.mixer.lines(own, self.starts, tours.starts)
-            scores = (part and part.scores(own, tours, lines) for part in self.parts)
+            scores = (part.scores(own, tours, lines) if part else None for part in self.parts)
             *sums, offsets = (None if each is None else each.reshape(-1, each.shape[-1]) for each in scores)
             outputs = self.combine(*sums)
-            if self.model.offset:
+            if self.model.offset and offsets is not None:
                 outputs = self.model.offset.apply(outputs, offsets[:, 0])
             outputs = _as_scores(self.model, outputs)
             yield outputs.reshape(len(lines), -1, len(block), outputs.shape[1])

@@ -59,7 +59,7 @@ def shops(n_rows, seed):
 
 @pytest.mark.parametrize("kind, leaves", [("mixed", 2), ("mixed", 40), ("pairs", 12)])
 def test_trees_of_numbers_have_exact_effects(kind, leaves, monkeypatch):
-    monkeypatch.setattr("bitstore.workflows.parts._FIRST_CASES", 2**11)
+    monkeypatch.setattr("bitstore.workflows.tours._FIRST_CASES", 2**11)
     (table, y), rows, background = shops(600, 0), shops(70, 1)[0], shops(18, 2)[0]
     bits = bitstore.RandomLayer(512, kind).fit_transform(table)
     model = bitstore.BoostRegressor(max_iter=32, max_leaf_nodes=leaves, early_stopping=False).fit(bits, y)
@@ -75,7 +75,7 @@ def test_paths_on_too_many_columns_are_sampled(monkeypatch):
     (table, y), rows, background = shops(600, 0), shops(4, 1)[0], shops(3, 2)[0]
     model = bitstore.BoostRegressor(max_iter=32, max_leaf_nodes=20, early_stopping=False).fit(table, y)
     exact = exact_shapley_values(model.predict, rows, background)
-    monkeypatch.setattr("bitstore.workflows.parts.SLOTS", 3)
+    monkeypatch.setattr("bitstore.workflows.tours.SLOTS", 3)
     assert 1e-5 < error(bitstore.reasons(model, rows, background=background, samples=600), exact) < 0.02
 
 
@@ -84,7 +84,7 @@ def test_a_path_may_read_as_many_columns_as_there_are_slots():
     table = pd.DataFrame(np.random.default_rng(0).integers(2, size=(200, 27))).add_prefix("x")
     model = bitstore.BoostRegressor(max_iter=4).fit(table, table["x0"] + 0.5).to_model()
     rows = pd.DataFrame([[1] * 27, [0] * 27], columns=table.columns)
-    ones, zeros = model.layer.transform(rows).to_numpy().astype(bool)
+    ones, zeros = np.asarray(model.layer.transform(rows), bool)
     columns = model.layer.node_columns()
     parting = np.flatnonzero(ones & ~zeros & (columns[:, 1] < 0))
     nodes = parting[np.unique(columns[parting, 0], return_index=True)[1]]
@@ -234,3 +234,11 @@ def test_columns_that_no_tree_uses_have_no_effect_and_no_importance():
     np.testing.assert_allclose(effects.sum(axis=1), expected, atol=1e-5)
     importance = bitstore.column_importance(model, table).set_index("column")["importance"]
     assert importance.idxmax() == effects.abs().sum().idxmax() == "x41" and not importance[unused].any()
+
+
+@pytest.mark.parametrize("name", ["boost", "kernel", "ridge"])
+@pytest.mark.parametrize("n_values", [1, 50])
+def test_a_constant_prediction_has_no_reasons(name, n_values):
+    table = pd.DataFrame({"x": np.arange(50) % n_values + 0.5, "y": np.arange(50) % n_values * 3.5})
+    model = bitstore.make_model(name, "regression").fit(table, np.full(50, 2.5))
+    np.testing.assert_allclose(bitstore.reasons(model, table[:2]), 0, atol=1e-6)

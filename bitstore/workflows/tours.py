@@ -17,7 +17,7 @@ from bitstore.layer.program import CellNodes
 from bitstore.matrix import BitMatrix, as_array, words_for
 from bitstore.model.blend import KernelExpansion, TargetMeans, level_keys
 from bitstore.model.fitted import Model
-from bitstore.model.linear_part import LinearPart, numbers_of
+from bitstore.model.linear_part import LevelWeights, LinearPart, WordWeights, numbers_of
 from bitstore.model.trees import TreeEnsemble, kernel_input
 from bitstore.schema import Schema
 from bitstore.tables import Block
@@ -265,7 +265,8 @@ class Cells(Part):
         own[self.filled] *= ~is_missing
         alone = np.zeros((len(self.places), *own.shape[1:]))
         np.add.at(alone, self.columns, own)
-        for part in (*self.linear.levels, *self.linear.words):
+        others: list[LevelWeights | WordWeights] = [*self.linear.levels, *self.linear.words]
+        for part in others:
             alone[self.places[part.column]] += part.scores(block, schema)
         return alone, is_missing.astype(float), stand_ins[self.filled]
 
