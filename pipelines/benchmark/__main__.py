@@ -30,6 +30,7 @@ GROUPS = [
     "workers",
     "searching",
     "predicting",
+    "reasons",
     "shipping",
     "latency",
     "commands",
