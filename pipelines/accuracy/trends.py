@@ -30,6 +30,8 @@ SERIES: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "line and a cycle of 45": lambda t: 0.5 * t + 100 * wave(t, 45),
     "growth": lambda t: 100 * np.exp(t / 500),
     "growth and week": lambda t: 100 * np.exp(t / 600) * (1 + 0.2 * wave(t, 7)),
+    "growth from near 0": lambda t: 10 * np.exp(t / 300),
+    "decay": lambda t: 30 + 3000 * np.exp(-t / 300),
 }
 
 

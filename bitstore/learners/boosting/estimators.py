@@ -4,7 +4,6 @@ import math
 import os
 import time
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Annotated, Any
 
 import numpy as np
@@ -12,7 +11,7 @@ import numpy as np
 from bitstore.io.arrays import blockwise, collect, row_blocks
 from bitstore.learners.base import BitLearner, IntervalRegressor, ProbabilisticClassifier
 from bitstore.learners.boosting.checkpoint import hold
-from bitstore.learners.boosting.gradient_boosting import boost, paged
+from bitstore.learners.boosting.gradient_boosting import Boosted, boost, paged
 from bitstore.learners.boosting.grower import features_if_wide
 from bitstore.learners.boosting.intervals import fit_intervals
 from bitstore.learners.boosting.losses import (
@@ -25,15 +24,16 @@ from bitstore.learners.boosting.losses import (
 )
 from bitstore.learners.boosting.settings import BoostParameters, Settings
 from bitstore.learners.boosting.stand_in import with_stand_in
+from bitstore.learners.boosting.starts import Candidate, candidates_in_time
 from bitstore.learners.copies import merge_copies
 from bitstore.learners.offsets import less_offset, with_offset
 from bitstore.learners.random_layer import seed_from
-from bitstore.learners.start import DatedNodes, FittedStart, Sample, fit_start, start_bytes
+from bitstore.learners.start import DatedNodes, Sample
 from bitstore.learners.training_data import TrainingData
 from bitstore.messages import parameter
 from bitstore.model.trees import BoostedTrees, TreeEnsemble
 from bitstore.ranges import OneOf, Positive
-from bitstore.runtime import Memory, Plan, on_cluster, one_blas_thread
+from bitstore.runtime import Memory, Plan, on_cluster
 
 FEWEST_TO_HOLD_OUT = 50
 SAMPLED_ROWS = 2**14
@@ -72,38 +72,49 @@ class _Boost(BoostParameters, BitLearner):
         rest = plan.reserve(2 * settings.model_bytes + settings.round_bytes, "the trees", way_out)
         # Rows in time order hold out the latest, which are too valuable to lose. So a second fit takes all.
         refits = held_out is not None and data.splitter.times is not None
-        sample, start, trial, final = None, None, dict[str, Any](), dict[str, Any]()
+        sample, candidates = None, [Candidate(data.y, loss)]
+        trial_nodes = final_nodes = None
         if refits and held_out is not None:
-            size = Sample.nbytes(data, Sample.size(data, SAMPLED_ROWS)) + 20 * data.n_held
+            size = Sample.nbytes(data, Sample.size(data, SAMPLED_ROWS)) + 36 * data.n_held
             sample = Sample.of(data, SAMPLED_ROWS, rest := rest.reserve(size, "the linear start"))
             dated = DatedNodes.of(data, sample)
-            final["node_weights"] = dated.allowed(trained=np.broadcast_to(True, len(data)))
-            trial["node_weights"] = dated.allowed(trained=~held_out)
-            has_start = loss.n_outputs == 1 and data.offsets is None
-            if sample and has_start and (start := _cheap_start(sample, loss, held_out, seed, rest)):
-                trial["start"], final["start"] = start.before(0), start.before(None)
+            trial_nodes = dated.allowed(trained=~held_out)
+            final_nodes = dated.allowed(trained=np.broadcast_to(True, len(data)))
+            if sample and loss.n_outputs == 1 and data.offsets is None:
+                candidates = candidates_in_time(sample, loss, held_out, seed, rest)
         with hold(self.checkpoint), paged(data.X, loss.n_outputs, rest) as pages:
-            run = partial(
-                boost,
-                pages,
-                data.y,
-                data.weights,
-                loss,
-                self,
-                seed=seed,
-                directions=data.directions,
-                offsets=data.offsets,
-            )
-            run = partial(run, node_features=features_if_wide(data.X), checkpoint=self.checkpoint)
-            fit = run(held_out=held_out, deadline=began + seconds / (1 + refits), **trial)
-            trees = run(rates=fit.rates, **final).trees if refits else fit.trees
-        self.predictor_ = BoostedTrees(
-            trees, loss.link, with_stand_in(start.linear, data, rest, seed) if start else None
-        )
+
+            def run(candidate: Candidate, stretch: int | None, **options: Any) -> Boosted:
+                return boost(
+                    pages,
+                    candidate.y,
+                    data.weights,
+                    candidate.loss,
+                    self,
+                    seed=seed,
+                    start=candidate.start_before(stretch),
+                    offsets=data.offsets,
+                    node_features=features_if_wide(data.X),
+                    directions=data.directions,
+                    checkpoint=self.checkpoint,
+                    **options,
+                )
+
+            each = seconds / (len(candidates) + refits)
+            trials = [
+                (own, run(own, 0, held_out=held_out, node_weights=trial_nodes, deadline=began + turn * each))
+                for turn, own in enumerate(candidates, 1)
+            ]
+            if len(trials) > 1:
+                trials.sort(key=lambda trial: trial[0].error(trial[1], data))
+            best, fit = trials[0]
+            trees = run(best, None, rates=fit.rates, node_weights=final_nodes).trees if refits else fit.trees
+        start = with_stand_in(best.start.linear, data, rest, seed) if best.start else None
+        self.predictor_ = BoostedTrees(trees, best.loss.link, start)
         self.validation_error_ = None
         if held_out is not None and len(fit.held_out):
             self._validate(
-                real, held_out, fit.held_out, loss.predict(fit.held_out_scores), sample, seed, plan
+                real, held_out, fit.held_out, best.loss.predict(fit.held_out_scores), sample, seed, plan
             )
 
     def _held_out(self, data: TrainingData, seed: int) -> np.ndarray | None:
@@ -136,16 +147,6 @@ class _Boost(BoostParameters, BitLearner):
     ) -> None:
         """Set what follows from the predictions for some `rows` of the mask `held_out`."""
         raise NotImplementedError
-
-
-def _cheap_start(
-    sample: Sample, loss: Loss, held_out: np.ndarray, seed: int, plan: Plan
-) -> FittedStart | None:
-    """A start on the time and the target's history alone."""
-    plan = plan.reserve(start_bytes(sample.data, len(sample), 1), "the linear start")
-    stretches = sample.data.splitter.stretches(seed).clip(1) * ~held_out
-    with one_blas_thread():
-        return fit_start(sample, loss.link, 1, stretches, range(1), seed, plan, is_cheap=True)
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
