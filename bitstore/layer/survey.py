@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from bitstore.kernels.draws import mix, union
 from bitstore.runtime import Plan, map_tasks, track
-from bitstore.runtime.parallel import locally
+from bitstore.runtime.parallel import computed_ahead, locally
 from bitstore.schema import Column, Schema
 from bitstore.tables import Block, Part, Table
 
@@ -168,7 +168,10 @@ def survey_table(
     total, parts = _Tally(schema, rows, most), table.local_parts()
     with track("Surveying the columns", table.n_rows) as advance:
         if len(parts) < 2:
-            total.read(table.blocks(step), advance)
+            blocks = table.blocks(step)
+            total.read(
+                computed_ahead(blocks) if plan.workers > 1 and table.n_rows > step else blocks, advance
+            )
         else:
             # A task that starts from the distinct values found so far can pass over most of its own.
             tasks = ((part, total.distinct) for part in parts)

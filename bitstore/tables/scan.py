@@ -163,7 +163,7 @@ class Scan:
             yield piece.n_rows
             return
         piece.replay = Replay(self._spool, source.origin) if self._spool and source.spooled else None
-        for number, batch in enumerate(_batches(source, wanted)):
+        for number, batch in enumerate(self._batches(source, wanted)):
             first, cells_of = start + piece.n_rows, cache(partial(_cells, batch, positions))
             parsed = self._gather(piece, names, batch.n_rows, cells_of, partial(locate, source, batch, first))
             for name in verbatim:
@@ -184,7 +184,7 @@ class Scan:
 
     def _scan_again(self, piece: Piece, start: int, names: Collection[str]) -> Iterator[int]:
         here = {name: piece.positions[name] for name in names if name in piece.positions}
-        for number, batch in enumerate(_batches(piece.source, sorted(here.values()))):
+        for number, batch in enumerate(self._batches(piece.source, sorted(here.values()))):
             place, texts = partial(locate, piece.source, batch, start), {}
             for name, position in here.items():
                 parsed = self._add(name, cells := batch.cells(position), place)
@@ -192,6 +192,11 @@ class Scan:
             self._keep(piece, number, batch.n_rows, texts)
             start += batch.n_rows
             yield batch.n_rows
+
+    def _batches(self, source: Source, wanted: list[int]) -> Iterator[RawBatch]:
+        """The next batch of a file is read while this one is looked at, since the two cost about the same."""
+        has_room = source.spooled or (self.plan and self.plan.spare > source.working_bytes)
+        return computed_ahead(source.batches(wanted)) if has_room else source.batches(wanted)
 
     def _keep(self, piece: Piece, number: int, n_rows: int, parsed: Mapping[str, pa.Array]) -> None:
         columns = {piece.positions[name]: cells for name, cells in parsed.items()}
@@ -239,12 +244,6 @@ def styles_of(decisions: Mapping[str, Decision]) -> dict[str, str]:
 
 def _cells(batch: RawBatch, positions: Positions, name: str) -> pa.Array | None:
     return batch.cells(positions[name]) if name in positions else None
-
-
-def _batches(source: Source, wanted: list[int]) -> Iterator[RawBatch]:
-    """The next chunk of text is split while this one is looked at, since the two cost about the same."""
-    batches = source.batches(wanted)
-    return computed_ahead(batches) if source.spooled else batches
 
 
 def _narrow(cells: pa.Array) -> pa.Array:

@@ -402,10 +402,10 @@ class Spellings(Evidence):
     def _add_number_text(self, text: pa.Array, locate: Locate) -> pa.Array | None:
         numbers, words = self.numbers, None
         if not (mark := numbers.proven) and contains(text, "."):
-            proof = flags(pc.match_substring_regex(head := text[:64], SURELY_POINT))
-            if not proof.any() or (values := plain_numbers(text, mark := ".")) is None:
+            proofs = (row for row, cell in enumerate(text[:64]) if SURELY_POINT.match(cell.as_py() or ""))
+            if (proof := next(proofs, None)) is None or (values := plain_numbers(text, mark := ".")) is None:
                 return None
-            numbers.clash.setdefault(",", Example.first(proof, head, locate))
+            numbers.clash.setdefault(",", Example(text[proof].as_py().strip(), locate(proof)))
         elif (values := plain_numbers(text, mark or ".")) is None:
             if self.keeps_text or not self.has_many_values or (not mark and contains(text, ",")):
                 return None

@@ -171,7 +171,7 @@ class Build(TableJob):
         check_ours(files)
         if overwrite:
             check_apart(location, [self.source, self.like])
-        self.inputs.hash_ahead()
+        self.inputs.hash_ahead(self.plan)
         # No lock is needed to find the work done, so that also goes for a read-only store.
         commit = None if overwrite else read_commit(files)
         if commit and commit.state == "ready" and commit.record and self._made(commit.record):

@@ -1,6 +1,7 @@
 """The tables that a job is given, known by their content alone, and matched to a store's batches."""
 
 import json
+import math
 import os
 from collections.abc import Container, Iterable
 from contextlib import suppress
@@ -9,6 +10,9 @@ from functools import cached_property
 from pathlib import Path
 from threading import Thread
 from typing import Any
+
+import pandas as pd
+import pyarrow as pa
 
 from bitstore.errors import StoreError, TableError
 from bitstore.layer import rules_for
@@ -31,6 +35,8 @@ from bitstore.tables.readers import TableFile, find_files
 # The release that wrote format 1 refused a doubtful row, so those that it stored were taken as data.
 _FORMAT_1_READING = {"skip_footer": 0, "units": False}
 _HASHED_AHEAD_BYTES = 2**23
+_HASHING_BYTES = 2**28
+"""Room to hash a batch of a frame while the job reads another."""
 
 
 class Inputs:
@@ -49,16 +55,20 @@ class Inputs:
         self._stamps = _stamps(items)
         return items
 
-    def hash_ahead(self) -> None:
-        """Hash large files in the background, for a job that needs their fingerprints only later."""
-        if sum(size for size, _ in _stamps(self.items)) > _HASHED_AHEAD_BYTES:
+    def hash_ahead(self, plan: Plan) -> None:
+        """Hash large tables in the background, for a job that needs their fingerprints only later."""
+        is_frame = self.items and isinstance(self.items[0], pd.DataFrame | pa.Table)
+        if is_frame and plan.spare > _HASHING_BYTES:
+            size = 8 * math.prod(self.items[0].shape)
+        else:
+            size = sum(size for size, _ in _stamps(self.items))
+        if size > _HASHED_AHEAD_BYTES:
             self._hasher.start()
 
     def _hash_all(self) -> None:
-        with suppress(OSError):  # It comes up again when the fingerprint is asked for.
+        with suppress(OSError, TableError):  # It comes up again when the fingerprint is asked for.
             for position, item in enumerate(self.items):
-                if isinstance(item, os.PathLike):
-                    self._hashed[position] = fingerprint(item)
+                self._hashed[position] = fingerprint(item)
 
     @cached_property
     def fingerprints(self) -> list[str]:

@@ -164,10 +164,11 @@ def as_text(cells: pa.Array) -> pa.Array:
         return pc.if_else(
             whole, cells.cast(pa.int64(), safe=False).cast(pa.string()), cells.cast(pa.string())
         )
-    if cells.type == pa.string() and len(cells) > _FEW_CELLS and _is_trimmed(cells):
-        return cells
     try:
-        text = pc.utf8_trim_whitespace(cells if cells.type == pa.string() else cells.cast(pa.string()))
+        text = cells if cells.type == pa.string() else cells.cast(pa.string())
+        if len(text) > _FEW_CELLS and _is_trimmed(text):
+            return text
+        text = pc.utf8_trim_whitespace(text)
     except pa.ArrowException:
         text = pa.array(
             [None if value is None else _one_value(value) for value in cells.to_pylist()], pa.string()

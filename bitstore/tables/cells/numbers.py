@@ -34,7 +34,7 @@ _LETTER_MULTIPLE, _WORD_MULTIPLE = "[kKMB]", "(?i:bn|thousand|million|billion|tr
 _UNIT = rf"(?P<unit>%|{_MULTIPLE}\b)"
 SHORTENED = rf"^[-+]?[\d.,]+{_SPACE}?(?:{_LETTER_MULTIPLE}|{_WORD_MULTIPLE})$"
 """A number such as 3B, which may also be a code."""
-SURELY_POINT = r"^\s*[-+]?(?:\d+\.(?:\d\d?|\d{4,})|0?\.\d+)(?:[eE][-+]?\d+)?\s*$"
+SURELY_POINT = re.compile(r"\s*[-+]?(?:\d+\.(?:\d\d?|\d{4,})|0?\.\d+)(?:[eE][-+]?\d+)?\s*$", re.ASCII)
 """A plain number whose point cannot separate thousands."""
 LEADING_ZERO = r"^\s*0\d+\s*$"
 """A whole number such as 007, which is likely a code."""

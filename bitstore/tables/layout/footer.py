@@ -182,8 +182,10 @@ def cut_total(source: Source, hints: Hints) -> Source:
 
 def refuse_subtotals(source: Source) -> None:
     wanted = range(min(len(source.names), _MOST_SUMMED))
-    if any(j not in source.numeric for j in wanted) and (head := next(source.all_batches(wanted), None)):
-        _refuse_subtotals(head, source.origin)
+    labels = [j for j in wanted[:_MOST_LABELLED] if j not in source.numeric]
+    head = next(source.all_batches(labels), None) if labels else None
+    if head and len(_saying_total([head.cells(j)[:_HEAD_ROWS] for j in labels])[0]):
+        _refuse_subtotals(next(source.all_batches(wanted)), source.origin)
 
 
 def _may_end_in_sums(source: Source) -> bool:
@@ -242,20 +244,14 @@ def _refuse_subtotals(head: RawBatch, origin: str) -> None:
 
 def _find_subtotals(columns: Sequence[pa.Array]) -> list[int]:
     """The first rows that say "total" and add up the rows above or below them, up to the next such row."""
-    labels = [cells.cast(pa.string()) for cells in columns[:_MOST_LABELLED] if _holds_text(cells)]
-    if not (labels := list(filter(_has_letters, labels))):
+    rows, labels = _saying_total(columns[:_MOST_LABELLED])
+    if not len(rows):
         return []
-    text = pa.concat_arrays(labels)
-    short = flags(pc.less(pc.binary_length(text), 80))
-    places = np.flatnonzero(short)[flags(pc.match_substring_regex(text.filter(short), _SAYS_TOTAL))]
-    if not len(places):
-        return []
-    rows = np.unique(places % len(columns[0]))
     amounts = [as_text(cells) for cells in columns if holds_numbers(cells) or _holds_text(cells)]
     values = np.nan_to_num(_by_either_mark(amounts))
     totals, step = values[..., rows], _last_digit(values[..., :64])[..., None]
     values[..., rows] = 0
-    is_plain = any(map(_SUMMARY_WORD.fullmatch, _cells(as_text(text.take(places)))))
+    is_plain = any(map(_SUMMARY_WORD.fullmatch, labels))
     # The sums and counts of the runs between those rows. Each row is zero, so it may begin its run.
     edges = np.append(0, rows)
     sums, counts = np.add.reduceat(values, edges, -1), np.add.reduceat(1 * (values != 0), edges, -1)
@@ -269,6 +265,17 @@ def _find_subtotals(columns: Sequence[pa.Array]) -> list[int]:
         if equal.any(0).sum() > 1 or (equal.any() and is_plain):
             return rows[equal.any((0, 1))][:3].tolist()
     return []
+
+
+def _saying_total(columns: Sequence[pa.Array]) -> tuple[np.ndarray, Row]:
+    """The rows that have a short cell with a word such as "total", and those cells."""
+    texts = (cells.cast(pa.string()) for cells in columns if _holds_text(cells))
+    if not (labels := list(filter(_has_letters, texts))):
+        return np.empty(0, np.intp), []
+    text = pa.concat_arrays(labels)
+    short = flags(pc.less(pc.binary_length(text), 80))
+    places = np.flatnonzero(short)[flags(pc.match_substring_regex(text.filter(short), _SAYS_TOTAL))]
+    return np.unique(places % len(columns[0])), _cells(as_text(text.take(places)))
 
 
 def _has_letters(text: pa.Array) -> bool:
