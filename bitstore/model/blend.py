@@ -205,9 +205,9 @@ class BlendLinks(Plain):
         if self.main.output == "number":
             return [scores] if is_single else [scores[:, :1], self.from_log(scores[:, 1:])]
         # They act like logits where the classes are well apart, and like probabilities where they overlap.
-        shares = np.hstack([1 - scores, scores]) if is_single else scores
+        shares = np.concatenate([1 - scores, scores], axis=1) if is_single else scores
         terms = [shares, np.log(np.logaddexp(0, 50 * shares) / 50 + 1e-3)]
-        return [np.diff(term) for term in terms] if is_single else terms
+        return [term[:, 1:] - term[:, :1] for term in terms] if is_single else terms
 
     def check_state(self) -> None:
         names = self.main.name, self.log and self.log.name

@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from bitstore.io.arrays import ascends, collect_each, row_blocks
+from bitstore.layer import Layer
 from bitstore.layer.encoders.text import Items, Split, Words, hash_terms
 from bitstore.layer.survey import SAMPLE_CHARACTERS
 from bitstore.matrix import BitMatrix, spans
@@ -96,7 +97,7 @@ class NumberTerms(Plain):
         values = numbers_of(block, schema, self.columns)
         if self.fills != self.columns:
             values = np.where(np.isnan(values), numbers_of(block, schema, self.fills), values)
-        for form in np.unique(self.forms[self.forms != VALUE]).tolist():
+        for form in set(self.forms.tolist()) - {VALUE}:
             x, constants = values[:, self.forms == form], self.constants[self.forms == form]
             if form == LOG:
                 x = np.log(np.maximum(x / 2 + constants / 2, 1e-300)) + np.log(2)  # halves cannot overflow
@@ -108,7 +109,7 @@ class NumberTerms(Plain):
         return values
 
     def centred(self, values: np.ndarray) -> np.ndarray:
-        values = np.subtract(values.clip(self.low, self.high), self.centres, order="C")
+        values = np.subtract(np.minimum(np.maximum(values, self.low), self.high), self.centres, order="C")
         values[np.isnan(values)] = 0
         return values
 
@@ -225,19 +226,19 @@ class LinearPart(Plain):
 
     def scores(self, block: Block, schema: Schema) -> np.ndarray:
         """The float64 (rows, outputs) scores. A row's are the same in any block."""
-        scores = np.tile(self.bias, (len(block), 1))
+        scores = self.bias[None].repeat(len(block), axis=0)
         step = _SLAB_TEXTS if self.words else _SLAB_CELLS // (len(self.numbers.forms) + len(self.bias))
         for rows in spans(len(block), step):
-            slab = block if len(block) <= step else block.rows(rows.start, rows.stop)
+            slab, sums = block if len(block) <= step else block.rows(rows.start, rows.stop), scores[rows]
             for part in self.parts:
-                scores[rows] += part.scores(slab, schema)
+                sums += part.scores(slab, schema)
         return scores
 
     def scores_behind(self, X: BitMatrix, plan: Plan) -> np.ndarray | None:
         """The float32 scores of the cells behind these bits, read as their layer's schema says, or None."""
         if X.layer is None:
             return None
-        purpose, schema = f"the results for {len(X):,} rows", X.layer.schema.select(self.columns)
+        purpose, schema = f"the results for {len(X):,} rows", _schema_for(self, X.layer)
         plan = plan.reserve(len(X) * (4 * len(self.bias) + 24) + 64 * _SLAB_CELLS, purpose)
         scores, n_read = np.empty((len(X), len(self.bias)), np.float32), 0
         for places, block in read_cells(X, schema, plan):
@@ -256,3 +257,8 @@ class LinearPart(Plain):
     def check_state(self) -> None:
         fits = all(part.weights.shape[1] == len(self.bias) > 0 for part in self.parts)
         require(fits, "its linear part is malformed")
+
+
+@lru_cache(maxsize=8)
+def _schema_for(part: LinearPart, layer: Layer) -> Schema:
+    return layer.schema.select(part.columns)

@@ -142,4 +142,4 @@ def strips(X: BitMatrix) -> Iterator[np.ndarray]:
     for nodes in spans(X.n_nodes, step):
         if nodes.stop < X.n_nodes:
             prefetched(X[:, nodes.stop : nodes.stop + step])
-        yield X[:, nodes].words()
+        yield (X if X.n_nodes <= step else X[:, nodes]).words()

@@ -135,7 +135,7 @@ class TreeEnsemble(Plain):
         if self.splits[:, 0].max(initial=-1) >= 64 * words.shape[1]:
             raise ValueError("The trees split on nodes that these bits do not have.")
         if len(words) <= FEW_ROWS:
-            scores = np.tile(self.baseline, (len(words), 1))
+            scores = self.baseline[None].repeat(len(words), axis=0)
             add_walks(read_only(words, np.uint64), *self._kernel_arrays(), scores)
             return scores
         columns = padded_transpose(words)

@@ -145,6 +145,8 @@ class Plan:
 
     def shared(self, n_jobs: int) -> "Plan":
         """For one of several jobs that run at once. It gets its share of what is spare, and no refusal."""
+        if n_jobs == 1:
+            return self
         return replace(self, crowding=self.crowding + self.spare - self.spare // n_jobs)
 
     def holding(self, size: int) -> "Plan":
