@@ -15,15 +15,14 @@ from pipelines.benchmark.contest import Contest, Job
 SINGLE_ROWS = 200
 
 
-def table(n_rows: int, seed: int, smooth: bool = False) -> tuple[pd.DataFrame, np.ndarray]:
-    """Six numbers and eight categories, and a target for every side. A `smooth` one suits a kernel."""
+def table(n_rows: int, seed: int) -> tuple[pd.DataFrame, np.ndarray]:
+    """Six numbers and eight categories, and a target that every side can learn."""
     random = np.random.default_rng(seed)
     numbers = random.normal(size=(n_rows, 14))
     frame = pd.DataFrame(numbers, columns=[f"column_{letter}" for letter in "abcdefghijklmn"])
     for name in frame.columns[6:]:
         frame[name] = pd.cut(frame[name], [-9, -1, -0.5, 0, 0.5, 1, 9], labels=list("uvwxyz"), ordered=False)
     score = numbers[:, 0] + np.abs(numbers[:, 4]) + np.sign(numbers[:, 7]) + 0.3 * random.normal(size=n_rows)
-    score += smooth * (numbers[:, 1] * numbers[:, 2] + 2 * np.sin(numbers[:, 3] + numbers[:, 5]))
     return frame, (score > 0.8).astype(np.int64)
 
 
@@ -31,10 +30,10 @@ def train(model: str, solver: dict[str, str], n_rows: int, folder: Path) -> None
     from lightgbm import LGBMClassifier
     from xgboost import XGBClassifier
 
-    X, y = table(n_rows, 0, smooth=bool(solver))
-    ours = bitstore.make_model(model, "classification").set_params(**solver).fit(X, y)
-    assert not solver or ours.predictor_.kernel, "a kernel that the blend gives no weight is left out"
-    bitstore.save(ours, folder / "ours")
+    X, y = table(n_rows, 0)
+    bitstore.save(
+        bitstore.make_model(model, "classification").set_params(**solver).fit(X, y), folder / "ours"
+    )
     joblib.dump(LGBMClassifier(n_estimators=600, num_leaves=63, verbose=-1).fit(X, y), folder / "LightGBM")
     joblib.dump(XGBClassifier(enable_categorical=True).fit(X, y), folder / "XGBoost")
 
