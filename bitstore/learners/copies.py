@@ -64,9 +64,9 @@ def splits_by_originals(data: TrainingData, n_folds: int, seed: int, plan: Plan)
     return ((train[places], test[places]) for train, test in splits)
 
 
-def independent_units(data: TrainingData, plan: Plan) -> np.ndarray:
-    """A number for each row, which it shares with its copies."""
-    return np.arange(len(data)) if (found := _find_copies(data, plan)) is None else found.places
+def independent_units(data: TrainingData, keys: np.ndarray, plan: Plan) -> np.ndarray:
+    """A number for each row, which it shares with its copies. `keys` are hashes of the rows."""
+    return np.arange(len(data)) if (found := _find_copies(data, plan, keys)) is None else found.places
 
 
 def hash_rows(words: np.ndarray) -> np.ndarray:
@@ -77,11 +77,11 @@ def hash_rows(words: np.ndarray) -> np.ndarray:
     return np.vecdot(mixed, factors)
 
 
-def _find_copies(data: TrainingData, plan: Plan) -> _Copies | None:
+def _find_copies(data: TrainingData, plan: Plan, keys: np.ndarray | None = None) -> _Copies | None:
     purpose = f"looking for copies among {len(data):,} rows"
     plan = plan.reserve(10 * data.n_held + 96 * min(len(data), 2 * SAMPLE_ROWS), purpose)
     like_targets = (lambda values: values) if is_on_disk(data.y) else in_memory
-    keys = like_targets(_bit_keys(data, plan, purpose))
+    keys = like_targets(bit_keys(data, plan) if keys is None else keys)
     # Sampling by key takes all the rows with the same bits, or none of them.
     step = len(data) // SAMPLE_ROWS + 1
     sample = true_rows(blockwise(lambda own: (own >> 32) % step == 0, keys))
@@ -97,10 +97,11 @@ def _find_copies(data: TrainingData, plan: Plan) -> _Copies | None:
     return _Copies(kept, originals, weights[kept])
 
 
-def _bit_keys(data: TrainingData, plan: Plan, purpose: str) -> np.ndarray:
+def bit_keys(data: TrainingData, plan: Plan) -> np.ndarray:
+    """A uint64 for each row, from its bits and its offset."""
     X = without_layer(data.X)[:, :COMPARED_NODES]
     block_rows = max(X.chunk_rows, _BLOCK_WORDS // X.n_words)
-    plan = plan.reserve_tasks(24 * min(len(X), block_rows) * X.n_words + X.scratch, purpose)
+    plan = plan.reserve_tasks(24 * min(len(X), block_rows) * X.n_words + X.scratch, "looking for copies")
     keys = collect(part for _, part in map_blocks(hash_rows, X, plan=plan, block_rows=block_rows))
     # The factor keeps an offset's hash unlike that of an equal target.
     return keys if data.offsets is None else keys + blockwise(_hashes, data.offsets) * np.uint64(3)

@@ -13,13 +13,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from bitstore.errors import BitstoreError, LayerMismatchError
+from bitstore.io.arrays import in_memory
+from bitstore.learners.base import BitLearner
 from bitstore.learners.boosting import BoostClassifier, BoostRegressor
-from bitstore.learners.copies import independent_units
+from bitstore.learners.boosting.losses import tweedie_power
+from bitstore.learners.copies import bit_keys, hash_rows, independent_units
 from bitstore.learners.folds import one_for_each_row
 from bitstore.learners.leaks import check_no_leak
 from bitstore.learners.registry import make_models
 from bitstore.learners.training_data import TrainingData
-from bitstore.matrix import BitMatrix, as_array, cached, map_blocks, spans, stop_of
+from bitstore.matrix import BitMatrix, as_array, cached, spans, stop_of
 from bitstore.messages import option, quote
 from bitstore.runtime import Memory, Plan, each_remark_once, map_tasks, tell, track
 from bitstore.runtime.progress import with_remarks
@@ -28,9 +31,9 @@ from bitstore.store import At, ColumnNames, Conditions, View
 from bitstore.tables import Block, check_output, write_table
 from bitstore.workflows import plots
 from bitstore.workflows.blocks import block_rows
-from bitstore.workflows.comparison import LossTotals, blocks_of, candidates, differences
+from bitstore.workflows.comparison import Candidate, LossTotals, blocks_of, candidates, differences
 from bitstore.workflows.frames import FRAME_ROWS, after_ids, ids_at, probability_columns
-from bitstore.workflows.metrics import Outcomes, Scores, outcome_bytes, scores_of
+from bitstore.workflows.metrics import Outcomes, Scores, outcome_bytes, scores_of, with_deviances
 from bitstore.workflows.results import Evaluation
 from bitstore.workflows.rows import in_known_labels, stored_series
 from bitstore.workflows.segments import Segments
@@ -133,7 +136,7 @@ def evaluate(
     with track("Evaluating", n_results * trial.n_folds) as advance, each_remark_once():
         X, plan = _read_once(data.X, plan)
         trial = replace(trial, train=replace(data, X=X))
-        sheet = _ScoreSheet(trial, segments, plan)
+        sheet = _ScoreSheet(trial, segments, _deviance_power(compared), plan)
 
         def frames() -> Iterator[pd.DataFrame]:
             runs = [(each, trial.at_width(width)) for each, width in itertools.product(compared, widths)]
@@ -200,6 +203,14 @@ def _fit_fold(
     return replace(outcomes, folds=np.full(len(test), number, np.int32)), time.perf_counter() - began
 
 
+def _deviance_power(compared: list[Candidate]) -> float | None:
+    """That of the first Poisson, gamma or Tweedie loss. Deviances of different powers cannot be compared."""
+    learners: list[Any] = [each.learner for each in compared if isinstance(each.learner, BitLearner)]
+    return next(
+        filter(None, (tweedie_power(own.loss, own.power) for own in learners if hasattr(own, "power"))), None
+    )
+
+
 def _by_column(view: View, by: Any, plan: Plan) -> pd.Series:
     return stored_series(view, by, plan) if isinstance(by, str) else one_for_each_row(by, len(view), "by")
 
@@ -207,19 +218,19 @@ def _by_column(view: View, by: Any, plan: Plan) -> pd.Series:
 class _ScoreSheet:
     """Scores each model's outcomes on the trial's test rows, and keeps what it takes to compare them."""
 
-    def __init__(self, trial: "Trial", segments: Segments | None, plan: Plan) -> None:
-        self.trial = trial
-        self.rows, self.is_copy = trial.test_rows(plan)
+    def __init__(self, trial: "Trial", segments: Segments | None, power: float | None, plan: Plan) -> None:
+        self.trial, self.power = trial, power
+        self.rows, self.is_copy, self.blocks = trial.test_rows(plan)
         guesses = [trivial_outcomes(*split) for split in trial.splits()]
-        self.trivial, self.n_splits = Outcomes.join(guesses), len(guesses)
+        self.trivial, self.n_splits = with_deviances(Outcomes.join(guesses), power), len(guesses)
         self.segments = segments and segments[self.rows]
-        self.blocks = trial.blocks(self.rows, bool(self.is_copy.any()), plan)
         self.totals: list[LossTotals] = []
         self.totals_without_copies: list[LossTotals] = []
 
     def add(self, outcomes: Outcomes, seconds: float) -> Scores:
-        trial, is_new = self.trial, ~self.is_copy
-        result = trial.scores(outcomes) | {"seconds": round(seconds, 3)}
+        trial, is_new, outcomes = self.trial, ~self.is_copy, with_deviances(outcomes, self.power)
+        result = trial.scores(outcomes) | ({"power": self.power} if self.power else {})
+        result["seconds"] = round(seconds, 3)
         self.totals.append(LossTotals.of(outcomes, self.blocks, bool(trial.labels)))
         if is_new.any() and not is_new.all():
             guess = trial.scores(self.trivial[is_new], trivial=True)
@@ -305,8 +316,8 @@ class Trial:
         train, test = (data and replace(data, X=data.X[:, kept]) for data in (self.train, self.test))
         return replace(self, train=train or self.train, test=test)
 
-    def test_rows(self, plan: Plan) -> tuple[np.ndarray, np.ndarray]:
-        """For each outcome, its position in the tested view and whether training saw a copy of it."""
+    def test_rows(self, plan: Plan) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """For each outcome, its position in the tested view, whether training saw a copy, and its block."""
         from_cells = self.view.has_columns and (self.test_view or self.view).has_columns
         schema = self.view.layer.schema_for(self.train.X.nodes) if from_cells else None
         ours = row_hashes(self.view, self.train, schema, plan)
@@ -325,14 +336,19 @@ class Trial:
                 "these scores say nothing of new rows" if is_copy.all() else "the rest are also scored alone"
             )
             tell(f"{count}, so {rest}.")
-        return np.concatenate(places), is_copy
+        rows = np.concatenate(places)
+        return rows, is_copy, self._blocks(rows, theirs if is_copy.any() else None, plan)
 
-    def blocks(self, places: np.ndarray, has_copies: bool, plan: Plan) -> np.ndarray:
+    def _blocks(self, places: np.ndarray, hashes: np.ndarray | None, plan: Plan) -> np.ndarray:
         """For the outcomes at these places, blocks that keep groups, near times or copies together."""
         groups, times = self.tested.splitter.groups, self.tested.splitter.times
         units = groups if times is None else times
         if units is None:
-            units = independent_units(self.tested, plan) if has_copies else np.arange(len(self.tested))
+            units = (
+                np.arange(len(self.tested))
+                if hashes is None
+                else independent_units(self.tested, hashes, plan)
+            )
         return blocks_of(units[np.searchsorted(self.tested.positions, places)], times is not None)
 
     def scores(self, outcomes: Outcomes, trivial: bool = False) -> Scores:
@@ -383,27 +399,20 @@ def with_test(trial: Trial, test: View, selection: Selection, plan: Plan, **per_
     return replace(trial, n_folds=1, test_view=test, test=replace(tested, X=X, classes=classes, y=y))
 
 
-_BLOCK_CELLS = 2**19
-
-
 def row_hashes(view: View, data: TrainingData, schema: Schema | None, plan: Plan) -> np.ndarray:
     """A uint64 for each row, from its raw cells in the schema's columns or, with no schema, from its bits.
 
     Cells are preferred, since a narrow layer gives the same bits to rows that are merely close.
     """
-    if schema is not None:
-        return np.concatenate(
-            list(map(_hash_cells, view.take(data.positions).blocks(block_rows(schema), schema)))
-        )
-    X = data.X
-    plan = plan.reserve_tasks(32 * _BLOCK_CELLS + X.scratch, "looking for copies of rows")
-    hashed = map_blocks(_hash_matrix, X, plan=plan, block_rows=max(1, _BLOCK_CELLS // X.n_words))
-    return np.concatenate([hashes for _, hashes in hashed])
+    if schema is None:
+        return in_memory(bit_keys(data, plan))
+    blocks = view.take(data.positions).blocks(block_rows(schema), schema)
+    return np.concatenate(list(map(_hash_cells, blocks)))
 
 
 def _hash_cells(block: Block) -> np.ndarray:
     parts = (block.numbers, block.codes, *block.arrays.values())
-    return _hash_matrix(np.column_stack([_hash_part(part) for part in parts]))
+    return hash_rows(np.column_stack([_hash_part(part) for part in parts]))
 
 
 def _hash_part(part: Any) -> np.ndarray:
@@ -411,11 +420,7 @@ def _hash_part(part: Any) -> np.ndarray:
         texts = pc.binary_join(part, "\0") if pa.types.is_list(part.type) else part
         return pd.util.hash_array(texts.to_numpy(zero_copy_only=False))
     if isinstance(part, np.ndarray):
-        return _hash_matrix(np.nan_to_num(part.reshape(len(part), -1) + 0.0, nan=np.inf))  # one 0 and one NaN
-    cells = _hash_matrix(np.column_stack([part.indices, part.data])) * (part.data != 0)
+        numbers = np.nan_to_num(part.reshape(len(part), -1) + 0.0, nan=np.inf)  # one 0 and one NaN
+        return hash_rows(pd.util.hash_array(numbers.ravel()).reshape(numbers.shape))
+    cells = _hash_part(np.column_stack([part.indices, part.data])) * (part.data != 0)
     return np.diff(np.concatenate([np.zeros(1, np.uint64), cells.cumsum()])[part.indptr])
-
-
-def _hash_matrix(matrix: np.ndarray) -> np.ndarray:
-    factors = pd.util.hash_array(np.arange(matrix.shape[1])) | np.uint64(1)
-    return (pd.util.hash_array(matrix.ravel()).reshape(matrix.shape) * factors).sum(axis=1)

@@ -1,7 +1,7 @@
 """The scores of predictions against the truth. Each follows the definition in scikit-learn."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
@@ -33,6 +33,8 @@ class Outcomes:
     likelihoods: np.ndarray | None = None
     """The probability of each row's true class, if the model gives probabilities."""
     folds: np.ndarray | None = None
+    deviances: np.ndarray | None = None
+    """Each row's Tweedie deviance, if that is asked for. NaN where it is not defined."""
 
     def __len__(self) -> int:
         return len(self.truth)
@@ -70,6 +72,22 @@ def guessed(guess: float | np.ndarray, truth: np.ndarray) -> Outcomes:
     return Outcomes(truth, np.full(len(truth), guess.argmax(), np.int32), likelihoods=guess[truth])
 
 
+def with_deviances(outcomes: Outcomes, power: float | None) -> Outcomes:
+    """Under a power from 1, the Poisson loss, to 2, the gamma loss."""
+    if power is None:
+        return outcomes
+    y, mean = outcomes.truth, outcomes.predicted.astype(np.float64)
+    with np.errstate(all="ignore"):
+        if power == 1:
+            half = y * np.log(np.where(y > 0, y / mean, 1)) - y + mean
+        elif power == 2:
+            half = np.log(mean / y) + y / mean - 1
+        else:
+            a, b = 1 - power, 2 - power
+            half = y**b / (a * b) - y * mean**a / a + mean**b / b
+    return replace(outcomes, deviances=np.where((y >= 0) & (mean > 0) & np.isfinite(half), 2 * half, np.nan))
+
+
 def scores_of(outcomes: Outcomes, n_classes: int, positive: int | None, trivial: bool = False) -> Scores:
     """F1 and PR-AUC are those of the `positive` class, or else the mean over the classes.
 
@@ -85,7 +103,10 @@ def row_losses(outcomes: Outcomes, has_classes: bool) -> dict[str, np.ndarray]:
     Those of the RMSE are the squared errors.
     """
     if not has_classes:
-        return {"rmse": (outcomes.truth - outcomes.predicted) ** 2}
+        squares = {"rmse": (outcomes.truth - outcomes.predicted) ** 2}
+        if outcomes.deviances is None or np.isnan(outcomes.deviances).any():
+            return squares
+        return {"deviance": outcomes.deviances, **squares}
     errors = {"error": outcomes.truth != outcomes.predicted}
     if outcomes.likelihoods is None:
         return errors
@@ -97,11 +118,15 @@ def _number_scores(outcomes: Outcomes) -> Scores:
     errors = truth - outcomes.predicted
     squared_error = np.average(errors**2, weights=weights)
     variance = np.average((truth - np.average(truth, weights=weights)) ** 2, weights=weights)
-    return {
+    scores = {
         "rmse": np.sqrt(squared_error),
         "r2": 1 - squared_error / variance if np.ptp(truth) and variance else None,
         "mae": np.average(np.abs(errors), weights=weights),
     }
+    if outcomes.deviances is not None:
+        deviance = np.average(outcomes.deviances, weights=weights)
+        scores["deviance"] = None if np.isnan(deviance) else deviance
+    return scores
 
 
 def _class_scores(outcomes: Outcomes, n_classes: int, positive: int | None, trivial: bool) -> Scores:

@@ -18,6 +18,7 @@ _SCORES = {
     "rmse": ("RMSE", ".6g"),
     "r2": ("R²", ".4f"),
     "mae": ("MAE", ".6g"),
+    "deviance": ("deviance", ".6g"),
 }
 _MODEL = {"model": ("model", "")}
 _EVALUATION = {**_MODEL, "nodes": ("nodes", ","), **_SCORES, "seconds": ("seconds", ",.1f")}
@@ -67,7 +68,7 @@ def _segment_table(results: Sequence[Record], column: str) -> TextTable:
 
 def _comparison_table(results: Sequence[Record], loss: str) -> TextTable:
     name, style = _SCORES[loss]
-    style = "+.3g" if loss == "rmse" else f"+{style}"
+    style = "+.3g" if loss in ("rmse", "deviance") else f"+{style}"
     best, rows = best_of(results), []
     for result in sorted(results, key=lambda result: result["difference"]["mean"]):
         mean, low, high = (result["difference"][key] for key in ("mean", "low", "high"))

@@ -126,3 +126,28 @@ def test_several_models_and_widths_share_one_output(store, tmp_path):
     errors = (out["true"] != out["prediction"]).groupby([out["model"], out["nodes"]]).mean()
     assert errors.to_dict() == pytest.approx({(r["model"], r["nodes"]): r["error"] for r in results})
     assert results[-1]["log_loss"] is None and results[-1]["auc"] > 0.8
+
+
+@pytest.mark.parametrize(("loss", "power"), [("poisson", 1), ("tweedie", 1.5), ("gamma", 2)])
+def test_a_loss_for_counts_or_amounts_is_scored_and_compared_by_its_deviance(tmp_path, loss, power):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"x": rng.normal(size=200), "w": rng.integers(1, 4, 200)})
+    table["y"] = rng.poisson(np.exp(table["x"])) + (loss == "gamma") / 2
+    store = bitstore.build(table, tmp_path / "s.zarr", "y", task="regression", nodes=128)
+    options = {"parameters": {"loss": loss}, "weight": "w", "folds": 2, "by": table["x"] > 0}
+    result, out = predictions(store, tmp_path, "boost", **options)
+    expected = metrics.mean_tweedie_deviance(
+        out["true"], out["prediction"], sample_weight=table["w"], power=power
+    )
+    assert result["deviance"] == pytest.approx(expected) and expected < result["trivial"]["deviance"]
+    assert (result["power"], result["compared_by"]) == (power, "deviance")
+    assert all(segment["deviance"] > 0 for segment in result["by"].values())
+
+
+def test_a_prediction_below_zero_has_no_deviance(tmp_path):
+    x = np.random.default_rng(0).normal(size=200)
+    table = pd.DataFrame({"x": x, "y": 50 * (x + np.sin(99 * x)).clip(0)})
+    store = bitstore.build(table, tmp_path / "s.zarr", "y", nodes=128)
+    results = bitstore.evaluate(store, ["ridge", "boost"], parameters={"loss": "poisson"}, folds=2)
+    assert results[0]["deviance"] is None and results[1]["deviance"] > 0
+    assert results[0]["compared_by"] == "rmse" and "deviance" in results._repr_html_()
