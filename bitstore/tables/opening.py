@@ -39,6 +39,7 @@ def open_table(
     like_target: Target | None = None,
     options: ReadOptions = DEFAULTS,
     rules: Rules = BASIC,
+    by: str | None = None,
     values: bool = False,
     grow: bool = False,
     every_row: bool = False,
@@ -50,7 +51,7 @@ def open_table(
     `target` is a column's name, its position from 1, or the labels themselves. With `like`, the columns and
     their types are those of that schema, and `grow` appends new levels to them. With `like_target`, that
     target is read too if the table has it. With `values`, blocks also hold the values for a store to keep.
-    With `every_row`, no guess leaves a row out or refuses it.
+    With `every_row`, no guess leaves a row out or refuses it. The column `by` is carried too.
     """
     has_defaults = every_row and target is None and not (like_target or values) and options == DEFAULTS
     if type(source) is dict and like and has_defaults and (row := open_row(source, like)):
@@ -60,7 +61,7 @@ def open_table(
     plan = _plan(source, memory)
     sources = open_sources(source, Hints(options, name, like, plan, every_row, rules))
     labels = _without_footer(labels, sources)
-    scan = Scan(Roles(sources, options, target, labels, like, like_target), plan, values)
+    scan = Scan(Roles(sources, options, target, labels, like, like_target, by), plan, values)
     recipe = match(scan, like, like_target, grow) if like else infer(scan, rules)
     for note in () if quiet else recipe.notes:
         tell(note)

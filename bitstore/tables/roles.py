@@ -136,8 +136,10 @@ class Roles:
         labels: pa.Array | None = None,
         like: Schema | None = None,
         like_target: Target | None = None,
+        by: str | None = None,
     ) -> None:
-        """`labels` are the cells of a `target` that holds the labels themselves."""
+        """`labels` are the cells of a `target` that holds the labels themselves. `by` is carried too."""
+        self.by = by
         self.sources, self.options, self.labels, self.like = sources, options, labels, like
         self.apart, self.typed, self.lookup = labels is not None, sources[0].typed, Names(sources[0].names)
         try:
@@ -157,7 +159,9 @@ class Roles:
         self.unnamed = {self.names[position] for position in first.blank}
         self.target = self._find_target(target, like_target)
         self.id = None if options.id is None else self._find(options.id, "id")
-        self.carry = self._find_all(options.carry, "carry")
+        self.carry = self._find_all(options.carry, "carry") | self._find_all(
+            [self.by] if self.by else (), "by"
+        )
         self.categorical = self._find_all(() if like else options.categorical, "categorical")
         self.text = self._find_all(() if like else options.text, "text")
         self.numeric = self._find_all(options.numeric, "numeric")

@@ -384,7 +384,7 @@ def with_test(trial: Trial, test: View, selection: Selection, plan: Plan, **per_
         )
     chosen = Selection(name, where=selection.where, task=train.target.task)
     # An array is for the training rows. Groups and times are taken only if the test store has them too.
-    shared = {
+    shared: dict[str, Any] = {
         key: given
         for key, given in per_row.items()
         if given is True or (isinstance(given, str) and (key == "weight" or test.find(given)))

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bitstore.errors import BitstoreError, TableError
+from bitstore.errors import BitstoreError
 from bitstore.layer import DriftCheck
 from bitstore.matrix import BitMatrix, spans, words_for
 from bitstore.messages import listing, option, quote
@@ -264,25 +264,18 @@ def open_rows(
         options.id or schema.id,
         *(column.name for column in schema.columns),
     ]
-    if beside is not None and name_key(beside) not in [
-        name_key(name) for name in read if isinstance(name, str)
-    ]:
-        options = replace(options, carry=(*options.carry, beside))
-    try:
-        table = open_table(
-            source,
-            target=target,
-            like=schema,
-            like_target=known,
-            options=options,
-            memory=plan,
-            every_row=not labelled,
-            values=beside is not None or server is not None,
-        )
-    except TableError as error:  # The user named that column with another option.
-        if beside is None:
-            raise
-        raise TableError(str(error).replace(option("carry", beside), option("by", beside))) from None
+    is_read = beside is None or name_key(beside) in [name_key(name) for name in read if isinstance(name, str)]
+    table = open_table(
+        source,
+        target=target,
+        like=schema,
+        like_target=known,
+        options=options,
+        by=None if is_read else beside,
+        memory=plan,
+        every_row=not labelled,
+        values=beside is not None or server is not None,
+    )
     if known and known.labels and table.target:
         _tell_new_classes(check_labels(table.target, known))
     return TableRows(model, table, plan, server)

@@ -148,6 +148,8 @@ def test_a_prediction_below_zero_has_no_deviance(tmp_path):
     x = np.random.default_rng(0).normal(size=200)
     table = pd.DataFrame({"x": x, "y": 50 * (x + np.sin(99 * x)).clip(0)})
     store = bitstore.build(table, tmp_path / "s.zarr", "y", nodes=128)
-    results = bitstore.evaluate(store, ["ridge", "boost"], parameters={"loss": "poisson"}, folds=2)
+    results = bitstore.evaluate(
+        store, ["ridge", "boost"], parameters={"loss": "poisson", "alpha": 0.01}, folds=2
+    )
     assert results[0]["deviance"] is None and results[1]["deviance"] > 0
     assert results[0]["compared_by"] == "rmse" and "deviance" in results._repr_html_()
