@@ -5,6 +5,7 @@ import shutil
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import pandas as pd
@@ -20,7 +21,21 @@ SCATTERED = 1_000
 LANCE = {"Lance's merge_insert": "plain.lance", "the same, with an index on the id": "indexed.lance"}
 
 
-def prepare(n_rows: int, with_lance: bool, folder: Path) -> None:
+def prepare(n_rows: int, shared: Path, with_lance: bool, folder: Path) -> None:
+    """The table and its store are made once, for all the contests."""
+    if not (shared / "first").exists():
+        make(n_rows, shared)
+    shutil.copytree(shared, folder, copy_function=os.link, dirs_exist_ok=True)
+    for name in LANCE.values() if with_lance else ():
+        import lance
+
+        dataset = lance.write_dataset(pq.read_table(folder / "table.parquet"), folder / "first" / name)
+        if "indexed" in name:
+            dataset.create_scalar_index("id", "BTREE")
+    restore(folder)
+
+
+def make(n_rows: int, folder: Path) -> None:
     source = write_in_parts(folder / "table.parquet", narrow, n_rows, 250_000)
     (folder / "first").mkdir()
     bitstore.build(source, folder / "first/store", "target", id="id")
@@ -28,13 +43,6 @@ def prepare(n_rows: int, with_lance: bool, folder: Path) -> None:
     ids = random.choice(n_rows, min(SCATTERED, n_rows // 10), replace=False) + 1
     pd.DataFrame({"id": ids, "target": random.choice(["yes", "no"], len(ids))}).to_parquet(folder / "labels")
     pd.DataFrame({"id": ids, "x3": random.uniform(-1, 1, len(ids)).round(3)}).to_parquet(folder / "fixes")
-    for name in LANCE.values() if with_lance else ():
-        import lance
-
-        dataset = lance.write_dataset(pq.read_table(source), folder / "first" / name)
-        if "indexed" in name:
-            dataset.create_scalar_index("id", "BTREE")
-    restore(folder)
 
 
 def restore(folder: Path) -> None:
@@ -107,13 +115,16 @@ def append(name: str, folder: Path) -> Job:
 
 
 def contests(quick: bool) -> Iterator[Contest]:
-    n_rows, rounds = (1_000, 1) if quick else (5_000_000, 3)
-    contest = partial(
-        Contest, prepare=partial(prepare, n_rows, False), tidy=restore, threads=2, rounds=rounds
-    )
+    with TemporaryDirectory() as shared:
+        yield from _contests(*((1_000, 1) if quick else (5_000_000, 3)), Path(shared))
+
+
+def _contests(n_rows: int, rounds: int, shared: Path) -> Iterator[Contest]:
+    prepared = partial(prepare, n_rows, shared)
+    contest = partial(Contest, prepare=partial(prepared, False), tidy=restore, threads=2, rounds=rounds)
     yield contest(
         f"1,000 late labels in {n_rows:,} rows",
-        prepare=partial(prepare, n_rows, True),
+        prepare=partial(prepared, True),
         sides={"update": our_labels} | {by: partial(lance_labels, name) for by, name in LANCE.items()},
     )
     yield contest(

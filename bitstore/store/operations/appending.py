@@ -26,7 +26,7 @@ from bitstore.tables import ReadOptions, Table, name_key, open_table, with_earli
 # serves history, whose counts pass their range with nearly every row, and appends too small to show a drift.
 _GROWTH_STEP = 1.1
 # So a small append gets cuts of its own only for a jump, which no steady drift makes between two steps.
-_JUMP = 1 / 8
+_JUMP = 1 / 4
 
 
 def append(
