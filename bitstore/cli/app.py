@@ -16,6 +16,9 @@ from bitstore.cli.console import say, show, use_utf8, without_tokens
 from bitstore.errors import BitstoreError
 from bitstore.messages import command_line
 
+_LIBRARY_OBJECTS = 250_000
+"""The libraries make about so many objects as they load, and no collection starts before that."""
+
 
 class _Commands(TyperGroup):
     def invoke(self, ctx: Any) -> Any:
@@ -114,15 +117,18 @@ for command in (
     app.command(cls=_Command)(command)
 
 
-def _collect_more_often(*_: Any) -> None:
-    gc.set_threshold(50_000)
+def _spare_the_libraries(*_: Any) -> None:
+    """Runs before the first collection, which would take 0.1 s to find the libraries still in use."""
+    if gc.get_threshold()[0] == _LIBRARY_OBJECTS:
+        gc.freeze()
+        gc.unfreeze()  # This moves everything to the oldest generation.
+        gc.set_threshold(50_000)
 
 
 def main() -> None:
-    # The libraries make a great many objects as they load, so the first collection waits until they have.
-    gc.set_threshold(250_000)
-    if _collect_more_often not in gc.callbacks:
-        gc.callbacks.append(_collect_more_often)
+    gc.set_threshold(_LIBRARY_OBJECTS)
+    if _spare_the_libraries not in gc.callbacks:
+        gc.callbacks.append(_spare_the_libraries)
     atexit.register(gc.freeze)
     use_utf8()
     warnings.showwarning = lambda message, *_, **__: say(f"Warning: {message}")

@@ -5,7 +5,7 @@ pandas, Arrow and Numba take longer to import than a small store to export, so t
 
 import os
 from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
@@ -187,7 +187,8 @@ def _numbered_target(part: _Part) -> np.ndarray:
 def _write_behind(file: BinaryIO, pieces: Iterable[Any]) -> None:
     """Write each piece while the next is made, and have the disk take them meanwhile."""
     with ThreadPoolExecutor(2) as threads:
-        writing = syncing = threads.submit(file.flush)
+        writing: Future[Any] = threads.submit(file.flush)
+        syncing = writing
         for piece in pieces:
             writing.result()
             if syncing.done():
@@ -214,7 +215,7 @@ def _write_npy(part: _Part, features: _Features, plan: Plan, path: Path, beside:
 def _write_libsvm(part: _Part, features: _Features, plan: Plan, path: Path) -> None:
     X, target = part.bits, _numbered_target(part)
     n_features = count_features(X.n_nodes, features.encoding)
-    entries = _BitEntries(n_features) if features.encoding == "bits" else _word_entries
+    entries: Any = _BitEntries(n_features) if features.encoding == "bits" else _word_entries
 
     def lines(rows: slice, words: np.ndarray) -> bytes:
         values = features(words, X.n_nodes)
