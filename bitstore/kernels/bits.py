@@ -8,6 +8,7 @@ from bitstore.kernels.simd import (
     aligned_zeros,
     element,
     inlined,
+    interleave,
     kernel,
     load,
     popcount,
@@ -84,6 +85,14 @@ def _three_stages(square: np.ndarray, at: int, step: int) -> None:
         at += 2 * gap
 
 
+@inlined
+def _interleave_four(square: np.ndarray, at: int) -> tuple[Any, Any, Any, Any]:
+    """The words of four lines that are 128 apart, in turn."""
+    a, b = interleave(load(square, at, 8), load(square, at + 4 * SIDE, 8))
+    c, d = interleave(load(square, at + 2 * SIDE, 8), load(square, at + 6 * SIDE, 8))
+    return interleave(a, c) + interleave(b, d)
+
+
 @kernel
 def _transpose(source: np.ndarray, lines: np.ndarray, target: np.ndarray, square: np.ndarray) -> None:
     width, stride = source.shape[1], target.shape[1]
@@ -100,10 +109,13 @@ def _transpose(source: np.ndarray, lines: np.ndarray, target: np.ndarray, square
             for line in range(side // 8):
                 _three_stages(square, 64 * line, np.int64(1))
             # Each word is now in order, and what is left is to transpose the words.
-            for line in range(side):
-                at, first = (64 * word + line) * stride + 8 * block, 8 * (line & 63) + (line >> 6)
-                for part in range(8):
-                    put(target, at + part, element(square, SIDE * part + first))
+            for line in range(side // 8):
+                even, odd = _interleave_four(square, 8 * line), _interleave_four(square, 8 * line + SIDE)
+                at = (64 * word + line) * stride + 8 * block
+                for part in range(4):
+                    low, high = interleave(even[part], odd[part])
+                    store(target, at + 128 * part * stride, low)
+                    store(target, at + (128 * part + 64) * stride, high)
 
 
 # A new packed matrix from chosen nodes of another.

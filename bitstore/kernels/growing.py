@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from bitstore.kernels.draws import below, draw
 from bitstore.kernels.losses import (
     HUBER,
     differentiate,
@@ -71,9 +72,9 @@ def list_rows(values: np.ndarray, length: float, seed: int, entries: np.ndarray)
     scale, end, balance = np.float32(length / mass), 0, splat(np.int32(0), 16)
     for row in range(0, len(values), 16):
         value, rows = load(values, row, 16), lane_numbers(16) + row
-        draw = (reinterpret(rows, np.uint32) ^ seed) * 0x9E3779B1
-        draw = (draw ^ (draw >> 15)) * 0x85EBCA6B
-        uniform = convert(reinterpret(draw >> 12, np.int32), np.float32) * 2.0**-20
+        bits = (reinterpret(rows, np.uint32) ^ seed) * 0x9E3779B1
+        bits = (bits ^ (bits >> 15)) * 0x85EBCA6B
+        uniform = convert(reinterpret(bits >> 12, np.int32), np.float32) * 2.0**-20
         negative = value < 0
         times = convert(where(negative, zero - value, value) * scale + uniform, np.int32)
         balance = where(negative, balance - times, balance + times)
@@ -373,8 +374,41 @@ def order_leaves(splits: np.ndarray, directions: np.ndarray, weights: np.ndarray
         first[split], following[last[lower]], last[split] = first[lower], first[upper], last[upper]
 
 
+# The nodes that a round's tasks are offered.
+
+FOCUS = 0.5
+"""The most of a task's nodes that are drawn by their gains."""
+
+
+@borrowing
+def draw_nodes(gains: np.ndarray, prior: np.ndarray, seed: int, edges: np.ndarray, nodes: np.ndarray) -> None:
+    """Fill each row of `nodes` with one from each of 512 equal slices of the chances. `edges` is scratch."""
+    gained = focused = mass = 0.0
+    for node in range(len(gains)):
+        gained += element(gains, node)
+    scale = FOCUS / gained if gained > 0 else 0.0
+    for node in range(len(gains)):
+        put(edges, node, min(element(gains, node) * scale, 1 / BLOCK))
+        focused += element(edges, node)
+    for node in range(len(gains)):
+        mass += element(edges, node) + (1 - focused) * element(prior, node)
+        put(edges, node, mass)
+    first = last = 0
+    for part in range(BLOCK):
+        while last < len(gains) - 1 and element(edges, last) <= (part + 1) * (mass / BLOCK):
+            last += 1
+        for at in range(part, nodes.size, BLOCK):
+            point = (part + np.int64(draw(np.uint64(seed), at) >> np.uint64(40)) * 2.0**-24) * (mass / BLOCK)
+            node = first
+            for other in range(first, last):
+                node += element(edges, other) <= point
+            put(nodes, at, node)
+        first = last
+
+
 # A task's trees.
 
+GIVEN = -1
 L2_FACTOR = 5
 LEAST_ENTRIES = 2048
 """A list is at least this long, since sampling a small page saves no time and only adds noise."""
@@ -411,6 +445,16 @@ class Buffers(NamedTuple):
     planes: np.ndarray
     masks: np.ndarray
     copies: np.ndarray
+
+
+@inlined
+def _draw_side(key: np.uint64, n_classes: int, side: np.ndarray) -> None:
+    """A tree is split to tell a random half of the classes from the others, and its leaves move them all."""
+    wanted = n_classes // 2
+    for at in range(n_classes):
+        is_chosen = below(draw(key, at), n_classes - at) < wanted
+        put(side, at, is_chosen)
+        wanted -= is_chosen
 
 
 @inlined
@@ -459,21 +503,21 @@ def boost_trees(
     columns: np.ndarray,
     lines: np.ndarray,
     rate: float,
-    seeds: np.ndarray,
+    seed: int,
     splits: np.ndarray,
     offsets: np.ndarray,
     gains: np.ndarray,
     sums: np.ndarray,
     values: np.ndarray,
-    sides: np.ndarray | None,
+    side: np.ndarray | None,
     quantile: float | None,
     directions: np.ndarray | None,
 ) -> tuple[float, float, float]:
     """Boost a copy of the scores, in `own.scores`, and fill in the leaves' `sums` (from zero) and `values`.
 
-    With a seed for each tree, it also chooses the `splits`, `offsets` and `gains`, among the nodes of the
-    tile. With no seeds they are given. Many classes have a row of `sides` for each tree, and the Huber and
-    pinball losses a `quantile`. Numba compiles nothing for an argument that is None.
+    It chooses the `splits`, `offsets` and `gains` among the nodes of the tile, unless the seed is `GIVEN`.
+    Many classes have a `side`, which is zeros as wide as the scores, and the Huber and pinball losses have a
+    `quantile`. Numba compiles nothing for an argument that is None.
 
     Returns the last tree's L2 penalty and least hessian of a leaf, both in entries, and its unit of gain.
     """
@@ -488,19 +532,20 @@ def boost_trees(
     listed_l2, least, gain_unit = 0.0, (rules.min_samples_leaf - 0.5) * entries_a_row, 0.0
     gradients, hessians, leaf_of = own.gradients, own.hessians, own.leaf_of
     for tree in range(n_trees):
+        key = draw(np.uint64(seed), tree)
         if quantile is not None:
             shape = huber_bound(own.scores, y, weights, quantile) if rules.loss == HUBER else quantile
-        if sides is None:
+        if side is None:
             differentiate(rules.loss, shape, own.scores, y, weights, gradients, hessians)
-        if sides is not None:
-            side = sides[tree]
+        if side is not None:
+            _draw_side(key, rules.n_outputs, side)
             softmax(own.scores, y, weights, rules.n_outputs, side, own.probabilities, gradients, hessians)
 
         first, l2 = element(offsets, tree), 0.0
-        if len(seeds):
-            seed = element(seeds, tree)
-            middle, balance, gradient_unit = list_rows(gradients, length, seed, own.entries)
-            n_hessians, _, hessian_unit = list_rows(hessians, length, seed, own.entries[middle:])
+        if seed != GIVEN:
+            rounding = np.int64(key >> np.uint64(33))
+            middle, balance, gradient_unit = list_rows(gradients, length, rounding, own.entries)
+            n_hessians, _, hessian_unit = list_rows(hessians, length, rounding, own.entries[middle:])
             _put_list(own.leaves, np.int64(0), np.int64(0), middle, np.int64(balance))
             _put_list(own.leaves, np.int64(1), middle, middle + n_hessians, n_hessians)
             # With many classes, the hessian that is listed is that of half of them.
@@ -534,13 +579,13 @@ def boost_trees(
         if quantile is not None:
             centre, bound = (0.5, shape) if rules.loss == HUBER else (quantile, 0.0)
             robust_steps(leaf_of, len(own_sums), centre, bound, own.scores, y, weights, gradients)
-        if sides is None:
+        if side is None:
             sum_by_leaf(leaf_of, gradients, hessians, own.copies, own_sums)
-        if sides is not None:
+        if side is not None:
             sum_classes_by_leaf(leaf_of, own.probabilities, y, weights, own_sums)
-        if not len(seeds):
+        if seed == GIVEN:
             l2 = penalty(rules.l2, _total_hessian(own_sums) / (n_weighted * rules.n_outputs))
         leaf_values(own_sums, l2, rules.largest_step, rate, own_splits, directions, own_values)
-        if tree + 1 < n_trees or not len(seeds):
+        if tree + 1 < n_trees or seed == GIVEN:
             add_leaves(leaf_of, own_values, own.scores)
     return listed_l2, least, gain_unit

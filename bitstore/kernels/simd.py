@@ -235,6 +235,21 @@ def reinterpret(_: Any, vector: Any, dtype: Any) -> Any:
 
 
 @intrinsic
+def interleave(_: Any, one: Any, other: Any) -> Any:
+    """The lanes of both vectors in turn, as two vectors."""
+    pair, lanes = types.UniTuple(one, 2), one.lanes
+
+    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        turns = [lane // 2 + lane % 2 * lanes for lane in range(2 * lanes)]
+        halves = [
+            _lanes(builder, arguments[0], half, arguments[1]) for half in (turns[:lanes], turns[lanes:])
+        ]
+        return context.make_tuple(builder, pair, halves)
+
+    return pair(one, one), generate
+
+
+@intrinsic
 def popcount(_: Any, value: Any) -> Any:
     """Set bits in an integer, or in each lane."""
     if isinstance(value, Vector):

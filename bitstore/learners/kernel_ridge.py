@@ -15,17 +15,21 @@ from typing import Any
 import numpy as np
 import scipy.linalg
 import scipy.sparse
-from scipy.linalg import blas, lapack
+from scipy.linalg.lapack import dpttrf, dpttrs
 
 from bitstore.kernels.bits import pick
 from bitstore.kernels.linear import inverse_diagonals
+from bitstore.learners.lapack import blas, lapack
 from bitstore.matrix import BitMatrix, spans
-from bitstore.matrix.encodings import as_numbers
+from bitstore.matrix.encodings import as_integers, as_numbers
 from bitstore.model.blend import Metric
-from bitstore.runtime import Plan, map_tasks, track
+from bitstore.runtime import Plan, track
+from bitstore.runtime.threads import Threads
 
 BATCH_ROWS = 512
 N_STEPS = 16
+STRIP_WORDS = 8
+"""The bits of a batch become floats so many words at a time, which stay in the cache."""
 KERNEL_BITS = 2**14
 """The weights of a step are rounded to so many bits in all, so that its distances are counts."""
 ADAM_RATE = 0.3
@@ -39,7 +43,8 @@ MOST_BATCHES = 3
 RIDGES = 10.0 ** np.arange(-3, 2.1, 0.5)
 
 BLOCK_ROWS = 1024
-TILE_ROWS = 256
+TILE_ROWS = 160
+"""A block has seven tiles, which with its factor makes eight tasks."""
 SWEEP_TASK_BYTES = 24 * BLOCK_ROWS**2
 # Below this, rounding in float32 would outweigh the ridge where rows repeat.
 LEAST_RIDGE = 0.003
@@ -66,16 +71,17 @@ def _design(features: np.ndarray) -> tuple[scipy.sparse.csr_array, np.ndarray]:
 
 
 def likelihood_slopes(
-    bits: np.ndarray, kernel: np.ndarray, ridges: np.ndarray, targets: np.ndarray
+    words: np.ndarray, kernel: np.ndarray, ridges: np.ndarray, targets: np.ndarray, workers: int = 1
 ) -> tuple[np.ndarray, float]:
-    """The slopes of the log marginal likelihood in each node's weight, and in the log of the ridges.
+    """The slopes of the log marginal likelihood in each bit's weight, and in the log of the ridges.
 
-    `bits` is float32. The signal's variance is at its best value, and the kernel has a constant term of 1.
+    The signal's variance is at its best value, and the kernel has a constant term of 1.
     """
-    n_rows, n_outputs = targets.shape
-    factor = lapack.dpotrf((kernel + 1 + np.diag(ridges)).T, lower=1, overwrite_a=1)[0]
-    inverse = lapack.dpotri(factor, lower=1, overwrite_c=1)[0]
-    inverse += np.tril(inverse, -1).T
+    (n_rows, n_outputs), inverse = targets.shape, kernel + 1
+    inverse.flat[:: n_rows + 1] += ridges
+    for routine in ("dpotrf", "dpotri"):
+        lapack(routine, "L", n_rows, inverse, n_rows)
+    inverse = np.where(np.tri(n_rows, dtype=bool), inverse.T, inverse)
     solution = inverse @ targets
     variance = np.vdot(solution, targets) / targets.size + 1e-30
     slopes = (solution @ solution.T / variance - n_outputs * inverse) / 2
@@ -84,8 +90,15 @@ def likelihood_slopes(
     slopes *= kernel
     slopes.flat[:: n_rows + 1] -= slopes.sum(axis=1)
     slopes.flat[:: n_rows + 1] /= 2
-    product = blas.strmm(4.0, slopes.astype(np.float32).T, bits.T, side=1).T
-    return np.einsum("ij,ij->j", bits, product), ridge_slope
+    triangle, four = slopes.astype(np.float32), np.full(1, 4, np.float32)
+
+    def of_strip(strip: slice) -> np.ndarray:
+        width = 64 * (strip.stop - strip.start)
+        product = (bits := as_numbers(words[:, strip], width, "bits")).copy()
+        blas("strmm", "R", "U", "N", "N", width, n_rows, four, triangle, n_rows, product, width)
+        return np.einsum("ij,ij->j", bits, product)
+
+    return np.hstack([*Threads(workers).map(of_strip, spans(words.shape[1], STRIP_WORDS))]), ridge_slope
 
 
 def node_weights(
@@ -95,6 +108,7 @@ def node_weights(
     weights: np.ndarray,
     rng: np.random.Generator,
     deadline: float = math.inf,
+    workers: int = 1,
 ) -> np.ndarray:
     """How much each node should count in the kernel, by automatic relevance determination.
 
@@ -103,13 +117,12 @@ def node_weights(
     small batch of rows at each step.
     """
 
-    def batch() -> tuple[np.ndarray, np.ndarray]:
-        rows = rng.permutation(len(words))[:BATCH_ROWS]
-        return rows, as_numbers(words[rows], len(features), "bits")
+    def batch() -> np.ndarray:
+        return rng.permutation(len(words))[:BATCH_ROWS]
 
     design, deviations = _design(features)
     deviations = np.append([SHARPNESS_SD, RIDGE_SD], deviations)
-    shares = batch()[1].mean(axis=0, dtype=np.float64)
+    shares = as_integers(words[batch()], len(features), "bits").mean(axis=0, dtype=np.float64)
     parting = 2 * shares * (1 - shares) + 1e-4  # how often a node parts two rows
 
     def weights_at(parameters: np.ndarray) -> np.ndarray:
@@ -122,12 +135,12 @@ def node_weights(
     for step in range(1, N_STEPS + 1):
         if time.monotonic() > deadline:
             break
-        (rows, bits), current = batch(), weights_at(parameters)
+        rows, current = batch(), weights_at(parameters)
         ridges = FIRST_RIDGE * np.exp(parameters[1]) / weights[rows] + 1e-3
         slopes, ridge_slope = likelihood_slopes(
-            bits, _kernel_among(words[rows], current), ridges, targets[rows]
+            words[rows], _kernel_among(words[rows], current), ridges, targets[rows], workers
         )
-        slopes = slopes * current  # in the log weights
+        slopes = slopes[: len(features)] * current  # in the log weights
         relative = slopes - slopes.sum() * current * parting / (current @ parting)
         slope = (
             evidence * np.append([slopes.sum(), ridge_slope], design.T @ relative)
@@ -170,13 +183,13 @@ def leave_one_out(
     # A ridge below the rounding errors would leave the matrix singular where rows repeat.
     least = np.finfo(np.float64).eps * len(kernel) * kernel.trace()
     basis, diagonal, beside = _tridiagonal(kernel)
-    factors = [lapack.dpttrf(diagonal + max(each, least), beside)[:2] for each in ridges]
+    factors = [dpttrf(diagonal + max(each, least), beside)[:2] for each in ridges]
     pivots, multipliers = map(np.array, zip(*factors, strict=True))
     diagonals = inverse_diagonals(basis, pivots, np.pad(multipliers, ((0, 0), (1, 0))))
     rotated = basis @ (roots * targets)
 
     def solve(choice: int) -> tuple[np.ndarray, np.ndarray]:
-        solution = basis.T @ lapack.dpttrs(*factors[choice], rotated)[0]
+        solution = basis.T @ dpttrs(*factors[choice], rotated)[0]
         return solution, solution / diagonals[choice, :, None]
 
     best = int(np.argmin([np.square(solve(choice)[1]).sum() for choice in range(len(ridges))]))
@@ -186,9 +199,11 @@ def leave_one_out(
 
 def _tridiagonal(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """An orthogonal `basis`, in the place of the matrix, and the two diagonals of `basis matrix basisᵀ`."""
-    work = 64 * len(matrix)
-    reflectors, diagonal, beside, scales, _ = lapack.dsytrd(matrix.T, lower=1, lwork=work, overwrite_a=1)
-    return lapack.dorghr(reflectors, scales, lwork=work, overwrite_a=1)[0].T, diagonal, beside
+    size = len(matrix)
+    (diagonal, beside, scales), work = np.empty((3, size)), np.empty(64 * size)
+    lapack("dsytrd", "L", size, matrix, size, diagonal, beside, scales, work, len(work))
+    lapack("dorgtr", "L", size, matrix, size, scales, work, len(work))
+    return matrix, diagonal, beside[:-1]
 
 
 def leave_folds_out(
@@ -233,7 +248,7 @@ def kernel_times(
 ) -> np.ndarray:
     """The kernel of these rows and the centres, times coefficients whose first axis is the centres."""
     tasks = _products(X, centres, metric, coefficients)
-    return np.concatenate(list(map_tasks(call, tasks, workers=plan.workers)))
+    return np.concatenate([*Threads(plan.workers).map(call, tasks)])
 
 
 def _factor(X: BitMatrix, metric: Metric, ridges: np.ndarray) -> np.ndarray:
@@ -266,9 +281,8 @@ def sweeps(
     def solve(block: np.ndarray, fold: int) -> None:
         own, known = X[block], slice(None) if solved.all() else solved  # the others are still zero
         products = _products(own, X[known], metric, coefficients[known])
-        factor, *parts = map_tasks(
-            call, [partial(_factor, own, metric, ridges[block]), *products], workers=plan.workers
-        )
+        tasks = [partial(_factor, own, metric, ridges[block]), *products]
+        factor, *parts = Threads(plan.workers).map(call, tasks)
         residuals = targets[block] - np.concatenate(parts) - ridges[block, None, None] * coefficients[block]
         if fold:
             residuals[:, fold] = 0

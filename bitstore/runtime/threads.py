@@ -16,6 +16,7 @@ from threading import Condition, Lock, Thread
 from typing import Any, TypeVar
 
 from bitstore.runtime.parallel import inside_task
+from bitstore.runtime.progress import with_remarks
 
 Result = TypeVar("Result")
 
@@ -41,14 +42,14 @@ class Threads:
 
     @contextmanager
     def later(self, function: Callable[[], Result]) -> Iterator[Callable[[], Result]]:
-        """Give a function that waits for this one's result. An idle thread starts on it at once.
+        """Give a function that waits for this one's result. An idle thread starts it, without progress bars.
 
         If the block ends without asking for it, the call is dropped, or else ends at its next fork.
         """
         if self.count < 2:
             yield cache(function)
             return
-        with closing(_Fork(_pool(self.count), call, [function])) as fork:
+        with closing(_Fork(_pool(self.count), call, [with_remarks(function)])) as fork:
             yield cache(partial(fork.result, 0))
 
 

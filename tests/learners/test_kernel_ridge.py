@@ -119,10 +119,10 @@ def test_the_slopes_equal_finite_differences(n_rows, n_outputs, seed):
     bits, targets = (rng.random((n_rows, 6)) < 0.5).astype(np.float32), rng.normal(size=(n_rows, n_outputs))
     weights, ridges = rng.uniform(0.05, 0.5, 6), rng.uniform(0.1, 1, n_rows)
     kernel = np.exp(-cdist(bits * weights, bits * weights, "cityblock"))
-    slopes, ridge_slope = likelihood_slopes(bits, kernel, ridges, targets)
+    slopes, ridge_slope = likelihood_slopes(BitMatrix.from_bits(bits).words(), kernel, ridges, targets)
     at = log_likelihood(bits, weights, ridges, targets)
     moved = [log_likelihood(bits, weights * np.exp(step), ridges, targets) for step in 1e-6 * np.eye(6)]
-    np.testing.assert_allclose(slopes * weights, (np.array(moved) - at) / 1e-6, atol=2e-3)
+    np.testing.assert_allclose(slopes[:6] * weights, (np.array(moved) - at) / 1e-6, atol=2e-3)
     expected = (log_likelihood(bits, weights, ridges * np.exp(1e-6), targets) - at) / 1e-6
     assert ridge_slope == pytest.approx(expected, abs=2e-3)
 

@@ -8,7 +8,7 @@ alone, so the model is the same on any number of threads or processes.
 import math
 import os
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from copy import copy
 from dataclasses import dataclass, replace
@@ -52,13 +52,16 @@ class Pages:
     fits: Threads
     """Those on which fits run side by side."""
 
-    def map(self, fit: Callable[["Pages", Any], Result], items: Iterable[Any]) -> Iterator[Result]:
-        """`fit(pages, item)` for each item, side by side and without progress bars if these pages allow."""
-        if self.fits.count == 1:
+    def map(self, fit: Callable[["Pages", Any], Result], items: Sequence[Any]) -> Iterator[Result]:
+        """`fit(pages, item)` for each item: side by side, under one progress bar, if these pages allow."""
+        if min(self.fits.count, len(items)) < 2:
             return map(partial(fit, self), items)
-        return self.fits.map(
-            with_remarks(lambda item: fit(replace(self, shards=copy(self.shards)), item)), items
-        )
+        apart, results = with_remarks(lambda item: fit(replace(self, shards=copy(self.shards)), item)), []
+        with track(f"Boosting, {len(items)} models", len(items)) as advance:
+            for result in self.fits.map(apart, items):
+                results.append(result)
+                advance()
+        return iter(results)
 
     def call(self, method: Any, *arguments: Any, changes: bool = True) -> list[Any]:
         """Run a method that gives results by page or by turn on the shards, and list them in that order."""
@@ -237,7 +240,8 @@ def _tasks(
 ) -> list[TreeTask]:
     turns = turns[:n_trees]
     sizes = [len(range(at, n_trees, len(turns))) for at in range(len(turns))]
-    nodes, seeds = sampler.draw(len(turns), rng), rng.integers(2**63, size=len(turns)).tolist()
+    seed, *seeds = rng.integers(2**63, size=1 + len(turns)).tolist()
+    nodes = sampler.draw(len(turns), seed)
     return [
         TreeTask(turn, nodes[at], sizes[at], rate * len(turns), seeds[at]) for at, turn in enumerate(turns)
     ]

@@ -11,6 +11,7 @@ import numpy as np
 
 from bitstore.kernels.bits import transpose_into
 from bitstore.kernels.growing import (
+    GIVEN,
     LEAF_FIELDS,
     LEAST_ENTRIES,
     PLANES,
@@ -21,6 +22,7 @@ from bitstore.kernels.growing import (
     TreeRules,
     boost_trees,
     count,
+    draw_nodes,
     leaf_values,
     penalty,
 )
@@ -32,8 +34,6 @@ from bitstore.learners.boosting.settings import Settings
 from bitstore.matrix import BitMatrix, spans
 from bitstore.model.trees import TreeEnsemble, kernel_input, mask_space, padded_width
 
-FOCUS = 0.5
-"""The most of a task's nodes that are drawn by their gains."""
 MEMORY = 0.8
 """The share of a node's gain that is remembered from one round to the next."""
 WIDE = 16 * BLOCK
@@ -43,7 +43,6 @@ SPREAD = 2
 SCREENED = 2 * BLOCK
 NODES_A_ROUND = 16 * BLOCK
 """Screening so many nodes takes about a third of the time of a round."""
-_NO_SEEDS = np.empty(0, np.int64)
 
 Columns = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 """From nodes, `columns, lines` such that `columns[lines[i]]` is the column of `nodes[i]`."""
@@ -83,15 +82,14 @@ class NodeSampler:
     def record(self, trees: TreeEnsemble) -> None:
         self.unscreened_rounds += 1
         self.gains *= MEMORY
-        np.add.at(self.gains, trees.splits[:, 0], trees.gains / (trees.gains.sum(dtype=np.float64) or 1))
+        gains = trees.gains.astype(np.float64)
+        np.add.at(self.gains, trees.splits[:, 0].astype(np.intp), gains / (gains.sum() or 1))
 
-    def draw(self, n_tasks: int, rng: np.random.Generator) -> np.ndarray:
+    def draw(self, n_tasks: int, seed: int) -> np.ndarray:
         """A node from each of 512 equal slices of the chances, which spreads the cuts along each column."""
-        gains = self._spread_gains()
-        focus = np.minimum(gains * (FOCUS / (gains.sum() or 1)), 1 / BLOCK)
-        edges = (focus + (1 - focus.sum()) * self.prior).cumsum()
-        points = (np.arange(BLOCK) + rng.uniform(0, 0.999999, (n_tasks, BLOCK))) * (edges[-1] / BLOCK)
-        return edges.searchsorted(points, side="right").astype(np.int32)
+        nodes = np.empty((n_tasks, BLOCK), np.int32)
+        draw_nodes(self._spread_gains(), self.prior, seed, np.empty(len(self.prior)), nodes)
+        return nodes
 
     def _spread_gains(self) -> np.ndarray:
         """A node that gains speaks for the other cuts of its features, which may never have been offered."""
@@ -213,10 +211,9 @@ class TreeGrower:
         for batch in trees.batches(2 * BLOCK):  # a page on disk has only so many columns at hand
             nodes, sums = batch.nodes, np.zeros((len(batch.leaves), 2, self.width), np.float32)
             given = (kernel_input(array) for array in (batch.compact().splits, batch.offsets, batch.gains))
-            sides = np.zeros((len(batch), self.width), np.float32) if self.width > 1 else None
             outputs = sums, np.empty((len(sums), self.width), np.float32)
-            cases = sides, self.quantile, self._directions(nodes)
-            boost_trees(self.rules, own, *rows, *columns_of(nodes), rate, _NO_SEEDS, *given, *outputs, *cases)
+            cases = self._cases(nodes)
+            boost_trees(self.rules, own, *rows, *columns_of(nodes), rate, GIVEN, *given, *outputs, *cases)
             parts.append(sums)
             rows = rows._replace(scores=own.scores)
         return np.concatenate(parts)
@@ -231,26 +228,22 @@ class TreeGrower:
             leaf_values(sums[own], l2, rules.largest_step, rate, splits, self.directions, values[own])
         return replace(trees, leaves=values[:, : trees.n_outputs])
 
-    def _directions(self, nodes: np.ndarray) -> np.ndarray | None:
-        return None if self.directions is None else self.directions[nodes]
+    def _cases(self, nodes: np.ndarray) -> tuple[np.ndarray | None, float | None, np.ndarray | None]:
+        """The kernel's last arguments, which most fits do not have."""
+        side = np.zeros(self.width, np.float32) if self.width > 1 else None
+        return side, self.quantile, None if self.directions is None else self.directions[nodes]
 
     def _grow(
         self, task: TreeTask, rows: ScoredRows, columns_of: Columns, room: Workspace, rules: TreeRules
     ) -> tuple[TreeEnsemble, tuple[float, float, float]]:
         own, (columns, lines) = room.buffers(len(rows.y), rules), columns_of(task.nodes)
         transpose_into(columns, lines, own.tile, room.square)
-        rng, most = np.random.default_rng(task.seed), task.n_trees * rules.n_leaves
-        seeds = np.empty(task.n_trees, np.int64)
-        sides = np.zeros((task.n_trees, self.width), np.float32) if self.width > 1 else None
-        for tree in range(task.n_trees):
-            if sides is not None:  # A tree tells these classes from the others, and its leaves move them all.
-                sides[tree, rng.permutation(rules.n_outputs)[: rules.n_outputs // 2]] = 1
-            seeds[tree] = int(rng.random() * 2**31)
+        most = task.n_trees * rules.n_leaves
         splits, offsets = np.empty((most, 3), np.int32), np.zeros(task.n_trees + 1, np.int64)
         gains, values = np.empty(most, np.float32), np.empty((most, self.width), np.float32)
         outputs = splits, offsets, gains, np.zeros((most, 2, self.width), np.float32), values
-        cases = sides, self.quantile, self._directions(task.nodes)
-        limits = boost_trees(rules, own, *rows, columns, lines, task.rate, seeds, *outputs, *cases)
+        cases = self._cases(task.nodes)
+        limits = boost_trees(rules, own, *rows, columns, lines, task.rate, task.seed, *outputs, *cases)
         n_splits = offsets.item(-1)
         splits, values = splits[:n_splits], values[: n_splits + task.n_trees, : rules.n_outputs]
         splits[:, 0] = task.nodes.take(splits[:, 0])

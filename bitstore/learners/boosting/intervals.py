@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bitstore.learners.boosting.gradient_boosting import boost, paged
+from bitstore.learners.boosting.gradient_boosting import Boosted, Pages, boost, paged
 from bitstore.learners.boosting.losses import SquaredError
 from bitstore.learners.boosting.settings import BoostParameters
 from bitstore.learners.start import DatedNodes, Sample
@@ -100,18 +100,16 @@ def fit_intervals(
         sizes = np.log(residuals.clip(max=1e6 * typical) / typical + 0.5)
         halves, parts = rng.permutation(len(rows)) % 2, []
         ones, loss = np.ones(len(rows)), SquaredError(0.0, 1.0)
+
+        def without(pages: Pages, half: int) -> Boosted:
+            """A row's size must not have been learned from its own residual."""
+            held = halves == half
+            return boost(
+                pages, sizes, ones, loss, SIZE_TREES, seed=seed + half, held_out=held, node_weights=offered
+            )
+
         with locally(), paged(X, 1, plan) as pages:
-            for half in (0, 1):  # a row's size must not have been learned from its own residual
-                fit = boost(
-                    pages,
-                    sizes,
-                    ones,
-                    loss,
-                    SIZE_TREES,
-                    seed=seed + half,
-                    held_out=halves == half,
-                    node_weights=offered,
-                )
+            for fit in pages.map(without, range(2)):
                 logs[fit.held_out] = fit.held_out_scores[:, 0]
                 parts.append(fit.trees)
         power = min(

@@ -118,7 +118,7 @@ class Settings:
 
 def _n_tasks(rate: float) -> int:
     """The tasks' trees are averaged, so each takes a step of `n_tasks * rate`, which must not overshoot."""
-    return int(np.clip(1 / rate, 1, MAX_TASKS))
+    return int(min(max(1 / rate, 1), MAX_TASKS))
 
 
 def _tree_bytes(n_leaves: int, n_outputs: int) -> int:

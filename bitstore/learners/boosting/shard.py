@@ -30,7 +30,7 @@ Result = TypeVar("Result")
 
 ROWS_A_THREAD = 2048
 """The tasks of a page with no more rows than this are too short to hand to another thread."""
-LEAST_CELLS, SHARED_CELLS = 2**13, 2**16
+LEAST_CELLS, SHARED_CELLS = 2**12, 2**16
 """The fewest scores in a task that adds trees to them, and in one that sums them by leaf."""
 
 
@@ -191,8 +191,11 @@ class Shard:
     def _catch_up(self, pages: list[int]) -> None:
         """Add the trees that each page has not seen."""
         pages = [page for page in pages if self.rounds_seen[page] < len(self.rounds)]
-        # More tasks than a round has, since these are cheap to cut. A page on disk is read whole.
-        parts = self._spans(2 * MAX_TASKS // max(1, len(pages)), LEAST_CELLS)
+        if not pages:
+            return
+        parts = self._spans(
+            -(-self.threads.count // len(pages)), LEAST_CELLS
+        )  # but a page on disk is read whole
         jobs = [
             (page, rows)
             for page in pages

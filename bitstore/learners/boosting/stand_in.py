@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from bitstore.layer.survey import spread_rows
-from bitstore.learners.boosting.gradient_boosting import boost, paged
+from bitstore.learners.boosting.gradient_boosting import Pages, boost, paged
 from bitstore.learners.boosting.losses import SquaredError
 from bitstore.learners.boosting.settings import BoostParameters
 from bitstore.learners.training_data import TrainingData
@@ -23,11 +23,15 @@ def with_stand_in(linear: LinearPart, data: TrainingData, plan: Plan, seed: int)
     if data.is_fold:  # it is scored on bits of the same store, and thrown away
         return Start(linear, None)
     X = data.X[spread_rows(len(data), MOST_ROWS // math.isqrt(len(linear.bias)), seed)]
-    scores, parts = linear.scores_behind(X, plan), []
+    scores = linear.scores_behind(X, plan)
     assert scores is not None
-    ones, loss = np.ones(len(X)), SquaredError(0.0, 1.0)
+    ones, loss, outputs = np.ones(len(X)), SquaredError(0.0, 1.0), np.eye(scores.shape[1])
+
+    def fit(pages: Pages, at: int) -> TreeEnsemble:
+        y = scores[:, at].astype(np.float64)
+        trees = boost(pages, y, ones, loss, TREES, seed=seed, directions=data.directions).trees
+        return replace(trees, leaves=trees.leaves * outputs[at], baseline=trees.baseline * outputs[at])
+
     with locally(), paged(X, 1, plan) as pages:
-        for y, output in zip(scores.T.astype(np.float64), np.eye(scores.shape[1]), strict=True):
-            trees = boost(pages, y, ones, loss, TREES, seed=seed, directions=data.directions).trees
-            parts.append(replace(trees, leaves=trees.leaves * output, baseline=trees.baseline * output))
+        parts = list(pages.map(fit, range(len(outputs))))
     return Start(linear, TreeEnsemble.concatenate(parts))

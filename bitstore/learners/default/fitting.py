@@ -3,12 +3,16 @@
 import math
 import os
 import time
+from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice
 
 import numpy as np
 
 from bitstore.learners.boosting.checkpoint import hold
+from bitstore.learners.boosting.grower import TreeGrower
 from bitstore.learners.boosting.losses import LogLoss, Loss, PoissonLoss
 from bitstore.learners.boosting.stand_in import with_stand_in
 from bitstore.learners.default import kernel, trees
@@ -27,10 +31,11 @@ from bitstore.learners.folds import CLEAR_MARGIN
 from bitstore.learners.start import Sample, start_bytes
 from bitstore.learners.training_data import TrainingData
 from bitstore.matrix import cached, without_layer
-from bitstore.model.blend import Blend, weighted_sum
+from bitstore.model.blend import Blend, Metric, weighted_sum
 from bitstore.model.linear_part import LinearPart
-from bitstore.runtime import Plan, one_blas_thread
+from bitstore.runtime import Plan, on_cluster, one_blas_thread
 from bitstore.runtime.parallel import locally
+from bitstore.runtime.threads import Threads
 
 FEWEST_FOR_TREES = 40
 TREES_TIME, KERNEL_TIME = 0.7, 0.9
@@ -81,6 +86,9 @@ class FittedBlend:
     """The blend's linear start, which `fit_blend` puts in it."""
 
 
+Trial = tuple[Metric, FittedKernel] | None
+
+
 def reserve_blend(data: TrainingData, n_outputs: int, options: Options, plan: Plan) -> tuple[Plan, Plan]:
     """The plan beside what is held throughout, and what is left of it during the largest step."""
     n_rows, has_trees = len(data), options.has_trees(len(data))
@@ -111,6 +119,7 @@ def fit_blend(
     plan: Plan,
 ) -> tuple[FoldedData, FittedBlend]:
     plan, rest = reserve_blend(data, loss.n_outputs, options, plan)
+    working = plan.room - rest.room
     n_rows, n_sampled = len(data), options.n_sampled(len(data), loss.n_outputs)
     folds, rng = deal_folds(data, options.seed), np.random.default_rng(options.seed)
     sample = with_every_fold(rng.choice(n_rows, n_sampled, replace=False, shuffle=False), folds)
@@ -119,13 +128,27 @@ def fit_blend(
         bits, plan = cached(bits, rest), plan.reserve(bits.nbytes, "the sample")
     cells = Sample.of(data, SAMPLE_ROWS // loss.n_outputs, plan) if options.has_trees(n_rows) else None
     folded = FoldedData(data, loss, poisson, folds, sample, bits, options.seed, options.checkpoint, cells)
-    forest = None
+    aside, own_plan = _room_aside(folded, working, options, plan)
+    forest, early = None, dict[FoldedData, Callable[[], Trial]]()
     # BLAS threads gain little at these sizes, stall on a busy machine and change the rounding.
     with one_blas_thread(), hold(options.checkpoint):
-        if options.has_trees(n_rows):
-            forest = trees.fit_trees(folded, options.deadline(TREES_TIME), plan)
-        with locally():  # the kernel's steps are short, and wait on each other
-            fitted = _with_kernel(_for_kernel(folded, forest) if forest else folded, forest, options, plan)
+        with ExitStack() as stack:
+
+            def foresee(explained: float) -> None:
+                """The trees seldom change the kernel's trial, so one that is likely runs beside them."""
+                if aside.count > 1 and not folded.in_time and _is_tried(n_rows, explained, options):
+                    early[folded] = stack.enter_context(
+                        aside.later(partial(_trial, folded, options, own_plan))
+                    )
+
+            if options.has_trees(n_rows):
+                forest = trees.fit_trees(folded, options.deadline(TREES_TIME), own_plan, aside, foresee)
+            own, trial = _for_kernel(folded, forest) if forest else folded, None
+            stack.enter_context(locally())  # the kernel's steps are short, and wait on each other
+            if _has_kernel(own, forest, options):
+                trial = early[own]() if own in early else _trial(own, options, plan)
+        with locally():
+            fitted = _with_kernel(own, forest, trial, options, plan)
         start, log_start = (
             with_stand_in(linear, data, plan, options.seed) if linear else None
             for linear in (fitted.start, forest.log_start if forest else None)
@@ -144,32 +167,68 @@ def _for_kernel(folded: FoldedData, forest: FittedTrees) -> FoldedData:
     return folded
 
 
-def _with_kernel(folded: FoldedData, forest: FittedTrees | None, options: Options, plan: Plan) -> FittedBlend:
+def _room_aside(folded: FoldedData, working: int, options: Options, plan: Plan) -> tuple[Threads, Plan]:
+    """The threads on which the start and the kernel's trial run beside the trees, and the plan of each."""
+    third = plan.reserve(plan.spare * 2 // 3, "the steps beside the trees")
+    tasks = plan.workers * TreeGrower.size(len(folded.y), folded.loss.n_outputs)
+    if working + tasks + 2 * folded.X.nbytes > third.spare or options.seconds < math.inf or on_cluster():
+        return Threads(1), plan
+    return Threads(plan.workers), third
+
+
+def _is_tried(n_rows: int, explained: float, options: Options) -> bool:
+    is_promising = n_rows <= FREE_ROWS or explained >= LEAST_EXPLAINED
+    return options.solver == "blend" or (options.solver == "auto" and (is_promising or n_rows <= EXACT_ROWS))
+
+
+def _has_kernel(folded: FoldedData, forest: FittedTrees | None, options: Options) -> bool:
+    if forest is None:
+        return True
+    explained, is_bare = folded.explained(forest.rows, forest.scores), not folded.kernel_base
+    has_start = forest.start or forest.log_start
+    if has_start and is_bare and options.solver == "auto" and trees.is_foretold(folded, 1 - explained):
+        return False
+    return _is_tried(len(folded.data), explained, options) and time.monotonic() <= options.deadline(
+        KERNEL_TIME
+    )
+
+
+def _is_exact(n_rows: int, options: Options) -> bool:
+    return n_rows <= EXACT_ROWS or not options.has_trees(n_rows)
+
+
+def _judged_folds(folded: FoldedData) -> int:
+    return min(folded.n_held_out, kernel.MOST_FOLDS, max(1, folded.n_folds // 2))
+
+
+def _trial(folded: FoldedData, options: Options, plan: Plan) -> Trial:
+    """The metric, and the exact kernel of a small table or of a sample. None if the rest is not worth it."""
     n_rows, deadline = len(folded.data), options.deadline(KERNEL_TIME)
-    if forest and (options.solver == "trees" or time.monotonic() > deadline):
-        return _blended(folded, forest, None)
-    is_bare = options.solver == "auto" and not folded.kernel_base
-    has_start = forest and (forest.start or forest.log_start)
-    if forest and has_start and is_bare and trees.is_foretold(folded, 1 - _explained(folded, forest)):
-        return _blended(folded, forest, None)
-    always = options.solver == "blend" or (n_rows <= FREE_ROWS and not folded.in_time)
-    if forest is None or n_rows <= EXACT_ROWS:
+    if _is_exact(n_rows, options):
         metric = kernel.fit_metric(folded, np.arange(n_rows), deadline, plan)
-        blended = _blended(
-            folded, forest, kernel.solve_in_time(folded, metric, options.ridge, deadline, plan)
-        )
-        is_kept = always or not forest or blended.kernel_gain > _least_gain(folded)
-        return blended if is_kept else _blended(folded, forest, None)
-    is_tried = options.solver == "blend" or n_rows <= FREE_ROWS
-    if not is_tried and _explained(folded, forest) < LEAST_EXPLAINED:
-        return _blended(folded, forest, None)
-    n_folds = min(forest.n_folds, folded.n_held_out, kernel.MOST_FOLDS, max(1, folded.n_folds // 2))
-    not_held_out = np.flatnonzero(folded.folds[folded.sample] >= n_folds)
+        return metric, kernel.solve_in_time(folded, metric, options.ridge, deadline, plan)
+    not_held_out = np.flatnonzero(folded.folds[folded.sample] >= _judged_folds(folded))
     metric = kernel.fit_metric(folded, not_held_out, deadline, plan)
     trial_rows = kernel.some_rows(folded, kernel.TRIAL_ROWS)
     trial = kernel.solve_exactly(folded, metric, trial_rows, options.ridge, plan)
-    if not is_tried and min(n_rows, 2 * kernel.MOST_CENTRES) > _rows_worth_a_kernel(folded, trial, plan):
+    is_free = options.solver == "blend" or n_rows <= FREE_ROWS
+    if not is_free and min(n_rows, 2 * kernel.MOST_CENTRES) > _rows_worth_a_kernel(folded, trial, plan):
+        return None
+    return metric, trial
+
+
+def _with_kernel(
+    folded: FoldedData, forest: FittedTrees | None, tried: Trial, options: Options, plan: Plan
+) -> FittedBlend:
+    if tried is None:
         return _blended(folded, forest, None)
+    (metric, trial), n_rows, deadline = tried, len(folded.data), options.deadline(KERNEL_TIME)
+    always = options.solver == "blend" or (n_rows <= FREE_ROWS and not folded.in_time)
+    if forest is None or _is_exact(n_rows, options):
+        blended = _blended(folded, forest, trial)
+        is_kept = always or not forest or blended.kernel_gain > _least_gain(folded)
+        return blended if is_kept else _blended(folded, forest, None)
+    n_folds = min(forest.n_folds, _judged_folds(folded))
     n_centres = kernel.most_centres(len(folded.y), folded.loss.n_outputs)
     rows = kernel.some_rows(folded, n_centres)
     sweeps = kernel.Sweeps(folded, metric, rows, trial.ridge, n_folds, deadline, plan)
@@ -180,12 +239,6 @@ def _with_kernel(folded: FoldedData, forest: FittedTrees | None, options: Option
 def _least_gain(folded: FoldedData) -> float:
     """In time the kernel is judged on one stretch, which says less than as many shuffled rows."""
     return CLEAR_MARGIN if folded.in_time else LEAST_GAIN
-
-
-def _explained(folded: FoldedData, forest: FittedTrees) -> float:
-    """The share of the best constant's loss that the trees remove."""
-    held_out = folded.held_out(forest.rows)
-    return 1 - held_out.mean_loss(forest.scores) / (held_out.mean_loss(folded.baseline) or 1)
 
 
 def _after_sweeps(

@@ -249,6 +249,11 @@ class FoldedData:
             weights = weights * self.foreseen[self.folds[self.sample[rows]], self.y[rows]]
         return HeldOut(self.loss, self.y[rows], weights, self.baseline, offsets)
 
+    def explained(self, rows: np.ndarray, raw: np.ndarray) -> float:
+        """The share of the best constant's loss that these scores of held-out rows remove."""
+        held_out = self.held_out(rows)
+        return 1 - held_out.mean_loss(raw) / (held_out.mean_loss(self.baseline) or 1)
+
     def frequent_outputs(self, most: int) -> np.ndarray:
         n_outputs = self.loss.n_outputs
         counts = np.bincount(self.y, minlength=n_outputs) if n_outputs > 1 else np.zeros(1)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from bitstore.learners import kernel_ridge
-from bitstore.learners.boosting import BoostParameters, boost, paged
+from bitstore.learners.boosting import Boosted, BoostParameters, Pages, boost, paged
 from bitstore.learners.boosting.losses import LogLoss
 from bitstore.learners.default.folded import FoldedData, with_every_fold
 from bitstore.matrix import BitMatrix, load
@@ -89,7 +89,7 @@ def fit_metric(folded: FoldedData, rows: np.ndarray, deadline: float, plan: Plan
     halfway = (time.monotonic() + deadline) / 2  # the rest is for solving
     words = load(folded.bits[rows][:, candidates], plan)
     weights = kernel_ridge.node_weights(
-        words, folded.features[candidates], targets, folded.weights[rows], rng, halfway
+        words, folded.features[candidates], targets, folded.weights[rows], rng, halfway, plan.workers
     )
     counts, decay = kernel_ridge.counts_by_weight(weights, _n_picked(n_nodes))
     # The weights suit a batch, and more rows lie closer together, which calls for a narrower kernel.
@@ -140,9 +140,12 @@ def advantage_over_trees(folded: FoldedData, trial: FittedKernel, plan: Plan) ->
     folds = _folds_among(folded, rows, folded.n_held_out)
     folds = [np.concatenate(folds[at::5]) for at in range(min(5, len(folds)))]
     start = folded.kernel_base.held_out[rows] if folded.kernel_base else None
+
+    def without(pages: Pages, fold: np.ndarray) -> Boosted:
+        return boost(pages, y, weights, loss, TRIAL_TREES, held_out=fold, start=start)
+
     with paged(folded.bits[rows], loss.n_outputs, plan) as pages:
-        for fold in folds:
-            fit = boost(pages, y, weights, loss, TRIAL_TREES, held_out=fold, start=start)
+        for fit in pages.map(without, folds):
             scores[fit.held_out] = fit.held_out_scores
     scores, held_out = scores[np.isin(rows, trial.rows)], folded.held_out(trial.rows)
     return 1 - held_out.mean_loss((scores + trial.scores) / 2) / (held_out.mean_loss(scores) or 1)

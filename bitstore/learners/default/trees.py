@@ -9,8 +9,11 @@ weight there are then fitted again on all the rows.
 
 import math
 import time
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -26,6 +29,7 @@ from bitstore.model.linear_part import LinearPart
 from bitstore.model.predictor import predict_blocks
 from bitstore.model.trees import TreeEnsemble
 from bitstore.runtime import Plan
+from bitstore.runtime.threads import Threads
 
 RACE_ROWS, MOST_RACED = 2000, 2
 """The kinds race on as many folds as it takes to hold out this many rows, and on this many at most."""
@@ -75,6 +79,8 @@ LOG_STARTED = replace(STARTED, log=True)
 RECENT = [replace(kind, recent=True) for kind in (PLAIN, MULTIPLICATIVE, STARTED, LOG_STARTED)]
 BARE = [replace(kind, has_trees=False) for kind in (STARTED, LOG_STARTED)]
 KINDS = [PLAIN, SMOOTH, SHALLOW, MULTIPLICATIVE, WITH_MEANS, STARTED, LOG_STARTED, *RECENT, *BARE]
+Job = tuple[Kind, int]
+"""A kind of booster, and the fold that it holds out."""
 Starts = dict[bool, FittedStart]
 """The linear starts, by whether their raw scores are logarithms."""
 
@@ -131,7 +137,12 @@ class _Fitter:
     """Fits boosters on bits that it has read once."""
 
     def __init__(
-        self, folded: FoldedData, starts: Starts, means: TargetMeans | None, deadline: float, plan: Plan
+        self,
+        folded: FoldedData,
+        starts: Callable[[], Starts],
+        means: TargetMeans | None,
+        deadline: float,
+        plan: Plan,
     ) -> None:
         self.folded, self.starts, self.means, self.deadline = folded, starts, means, deadline
         self.plan = plan.reserve(means.nbytes if means else 0, "the target means")
@@ -151,6 +162,12 @@ class _Fitter:
         self.exits.close()
         self._pages = None
 
+    def map(self, fit: Callable[[Pages, Any], Booster], jobs: list[Any]) -> Iterator[Booster]:
+        """Side by side, unless the fit may be cut short. Then it finishes one booster at a time."""
+        if self.deadline < math.inf or self.folded.checkpoint is not None:
+            return map(partial(fit, self.pages), jobs)
+        return self.pages.map(fit, jobs)
+
     def _weights(self, kind: Kind, fold: int | None) -> np.ndarray:
         folded = self.folded
         if not folded.in_time or not (kind.recent or fold or folded.foreseen is not None):
@@ -162,10 +179,12 @@ class _Fitter:
             weights[folded.folds == fold] *= folded.foreseen[fold, folded.data.y[folded.folds == fold]]
         return weights
 
-    def _boost(self, kind: Kind, fold: int | None, rates: tuple[float, ...] | None = None) -> Boosted:
+    def _boost(
+        self, pages: Pages, kind: Kind, fold: int | None, rates: tuple[float, ...] | None = None
+    ) -> Boosted:
         if not kind.has_trees:
             return Boosted(TreeEnsemble.constant(np.zeros(1)), (), (), np.empty(0), np.empty(0))
-        folded, offered = self.folded, np.ones(len(self.pages.node_weights))
+        folded, offered = self.folded, np.ones(len(pages.node_weights))
         if kind.one_column and (own := folded.features[:, 1] < 0).any():
             offered[: len(own)] = own
         if folded.in_time:
@@ -177,7 +196,7 @@ class _Fitter:
         offered[64 * folded.X.n_words :] = kind.means
         seed = int(folded.random(4, KINDS.index(kind), N_FOLDS if fold is None else fold).integers(2**31))
         return boost(
-            self.pages,
+            pages,
             folded.data.y,
             self._weights(kind, fold),
             folded.poisson if kind.log and folded.poisson else folded.loss,
@@ -185,7 +204,7 @@ class _Fitter:
             seed=seed,
             rates=rates,
             held_out=None if fold is None else folded.folds == fold,
-            start=self.starts[kind.log].before(fold) if kind.started else None,
+            start=self.starts()[kind.log].before(fold) if kind.started else None,
             node_weights=offered,
             node_features=folded.wide_features,
             directions=folded.data.directions,
@@ -194,8 +213,8 @@ class _Fitter:
             checkpoint=folded.checkpoint,
         )
 
-    def fit(self, kind: Kind, fold: int) -> Booster:
-        folded, fit = self.folded, self._boost(kind, fold)
+    def fit(self, pages: Pages, job: Job) -> Booster:
+        (kind, fold), folded, fit = job, self.folded, self._boost(pages, *job)
         scores = predict_blocks(
             _scores,
             folded.bits[folded.rows_of(fold)],
@@ -209,27 +228,42 @@ class _Fitter:
             label=None,
         )
         if kind.started:
-            scores += self.starts[kind.log].before(fold)[folded.sample[folded.rows_of(fold)]]
+            scores += self.starts()[kind.log].before(fold)[folded.sample[folded.rows_of(fold)]]
         return Booster(
             kind, fold, fit.trees, fit.rates, folded.links.from_log(scores) if kind.log else scores
         )
 
-    def refit(self, booster: Booster) -> Booster:
+    def refit(self, pages: Pages, booster: Booster) -> Booster:
         """The same booster on all the rows. It keeps the scores of the one that held some out."""
-        trees = self._boost(booster.kind, None, booster.rates).trees
+        trees = self._boost(pages, booster.kind, None, booster.rates).trees
         return booster if time.monotonic() > self.deadline else replace(booster, trees=trees)
 
 
-def _extend(
-    boosters: list[Booster], fitter: _Fitter, jobs: list[tuple[Kind, int]], most_work: float = math.inf
-) -> None:
+def _extend(boosters: list[Booster], fitter: _Fitter, jobs: list[Job], most_work: float = math.inf) -> None:
     """Add a booster for each job, until the time is up, or the trees take too much memory or work."""
-    for job in jobs:
-        size = sum(booster.trees.nbytes for booster in boosters)
-        work = len(fitter.folded.data) * sum(len(booster.trees) + STOPPING_TREES for booster in boosters)
-        if boosters and (time.monotonic() > fitter.deadline or size > MODEL_BYTES or work > most_work):
-            return
-        boosters.append(fitter.fit(*job))
+    while count := _n_affordable(fitter.folded, boosters, jobs, most_work):
+        wave, jobs = jobs[:count], jobs[count:]
+        fitted = fitter.map(fitter.fit, wave)
+        for _ in wave:
+            if boosters and time.monotonic() > fitter.deadline:
+                return
+            boosters.append(next(fitted))
+
+
+def _n_affordable(folded: FoldedData, boosters: list[Booster], jobs: list[Job], most_work: float) -> int:
+    """How many jobs may start at once, if each takes the most memory, and the usual trees of its kind."""
+    n_rows, size = len(folded.data), sum(booster.trees.nbytes for booster in boosters)
+    work = {
+        kind: [n_rows * (len(booster.trees) + STOPPING_TREES) for booster in own]
+        for kind, own in _by_kind(boosters).items()
+    }
+    spent = float(sum(map(sum, work.values())))
+    for count, (kind, _) in enumerate(jobs):
+        if size > MODEL_BYTES or spent > most_work:
+            return count
+        size += Settings.of(kind.parameters, n_rows, folded.loss.n_outputs).model_bytes
+        spent += float(np.mean(work.get(kind, 0)))
+    return len(jobs)
 
 
 def _by_kind(boosters: list[Booster]) -> dict[Kind, list[Booster]]:
@@ -319,7 +353,7 @@ def _out_of_fold(
     return joined[order], np.vstack(scores)[order]
 
 
-def _assign_folds(shares: dict[Kind, float], folds: range) -> list[tuple[Kind, int]]:
+def _assign_folds(shares: dict[Kind, float], folds: range) -> list[Job]:
     """Each fold goes to the kind that is furthest behind its share."""
     owed, jobs = dict.fromkeys(shares, 0.0), []
     for fold in folds:
@@ -340,13 +374,15 @@ def _average(boosters: list[Booster], shares: dict[Kind, float]) -> TreeEnsemble
     return TreeEnsemble.concatenate(parts) if parts else None
 
 
-def _fit_starts(folded: FoldedData, plan: Plan) -> Starts:
+def _fit_starts(folded: FoldedData, deadline: float, plan: Plan) -> Starts:
     """A skewed target starts from its logarithm. In time, any target that has one tries both ways."""
     losses = {False: folded.loss} | ({True: folded.poisson} if folded.poisson else {})
     if folded.poisson and not folded.in_time:
         del losses[False]
     data = folded.data
     if folded.cells is None or data.offsets is not None or not has_start(len(data), folded.loss.n_outputs):
+        return {}
+    if time.monotonic() > deadline:
         return {}
     return {
         log: start
@@ -371,16 +407,29 @@ def _raced_kinds(folded: FoldedData, starts: Starts) -> list[Kind]:
     return list(filter(suits, KINDS))
 
 
-def _race(fitter: _Fitter, folds: range) -> list[Booster]:
+def _race(fitter: _Fitter, folds: range, foresee: Callable[[float], None]) -> list[Booster]:
     """Boosters of each kind on these folds. On a large table in time, a kind far behind stops early."""
-    folded, boosters, kinds = fitter.folded, list[Booster](), _raced_kinds(fitter.folded, fitter.starts)
-    _extend(boosters, fitter, [(kind, 0) for kind in kinds])
-    if folded.in_time and len(folded.data) > LARGE_ROWS:
+    folded, boosters = fitter.folded, list[Booster]()
+
+    def run(kinds: list[Kind], folds: range) -> None:
+        done = {(booster.kind, booster.fold) for booster in boosters}
+        _extend(
+            boosters, fitter, [(kind, fold) for fold in folds for kind in kinds if (kind, fold) not in done]
+        )
+        boosters.sort(key=lambda booster: (booster.fold, KINDS.index(booster.kind)))
+
+    run([PLAIN], folds[:1])
+    foresee(folded.explained(folded.rows_of(0), boosters[0].scores))
+    stops_early = folded.in_time and len(folded.data) > LARGE_ROWS
+    first = folds[:1] if stops_early or fitter.deadline < math.inf else folds
+    run(_raced_kinds(folded, {}), first)  # meanwhile the starts are fitted
+    run(kinds := _raced_kinds(folded, fitter.starts()), first)
+    if stops_early:
         losses = [_loss(folded, booster) for booster in boosters]
         best = min(loss for loss, each in zip(losses, boosters, strict=True) if each.kind.has_trees)
         boosters = [each for each, loss in zip(boosters, losses, strict=True) if loss <= FAR_BEHIND * best]
         kinds = [booster.kind for booster in boosters]
-    _extend(boosters, fitter, [(kind, fold) for fold in folds[1:] for kind in kinds])
+    run(kinds, folds)
     return boosters
 
 
@@ -389,22 +438,28 @@ def _refitted(fitter: _Fitter, boosters: list[Booster]) -> list[Booster]:
     if len(fitter.folded.data) > LARGE_ROWS:
         ordered = (sorted(own, key=lambda each: len(each.rates)) for own in _by_kind(boosters).values())
         boosters = [own[len(own) // 2] for own in ordered]
-    return [fitter.refit(booster) for booster in boosters]
+    return list(fitter.map(fitter.refit, boosters))
 
 
 def _share_of(shares: dict[Kind, float], log: bool, started: bool = False) -> float:
     return sum(share for kind, share in shares.items() if kind.log == log and kind.started >= started)
 
 
-def fit_trees(folded: FoldedData, deadline: float, plan: Plan) -> FittedTrees:
+def fit_trees(
+    folded: FoldedData, deadline: float, plan: Plan, aside: Threads, foresee: Callable[[float], None]
+) -> FittedTrees:
+    """Other steps run `aside` while the boosters do. `foresee` hears how much the first booster explains."""
     n_rows, n_folds = len(folded.data), folded.n_held_out
     raced = folded.stretches or range(min(n_folds, MOST_RACED, -(-RACE_ROWS * folded.n_folds // n_rows)))
-    starts = _fit_starts(folded, plan) if time.monotonic() < deadline else {}
     most_work = BAGGING_WORK * min(folded.loss.n_outputs, 4)  # many classes take more trees
     with ExitStack() as stack:
+        starts = stack.enter_context(aside.later(partial(_fit_starts, folded, deadline, plan)))
+        factors_of = stack.enter_context(aside.later(partial(target_means.factors_of, folded)))
+        if aside.count == 1:
+            starts()  # before the pages take its memory
         fitter = stack.enter_context(closing(_Fitter(folded, starts, None, deadline, plan)))
-        boosters = _race(fitter, raced)
-        factors, n_many = target_means.factors_of(folded)
+        boosters = _race(fitter, raced, foresee)
+        factors, n_many = factors_of()
         if n_many and time.monotonic() < deadline:
             fitter.close()  # free the pages, since choosing the target means needs their memory
             rows, scores = _out_of_fold(folded, boosters, _shares(folded, boosters))
@@ -429,9 +484,9 @@ def fit_trees(folded: FoldedData, deadline: float, plan: Plan) -> FittedTrees:
         n_folds=len({booster.fold for booster in boosters}),
         rows=rows,
         scores=scores,
-        start=starts[False] if start_share else None,
+        start=starts()[False] if start_share else None,
         start_share=start_share,
-        log_start=starts[True].linear.mapped(np.eye(1) * log_share / _share_of(shares, True))
+        log_start=starts()[True].linear.mapped(np.eye(1) * log_share / _share_of(shares, True))
         if log_share
         else None,
         recent_share=sum(share for kind, share in shares.items() if kind.recent),

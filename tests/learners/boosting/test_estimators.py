@@ -32,9 +32,10 @@ def test_robust_losses_ignore_wild_targets(loss):
 
 @pytest.mark.parametrize("quantile", [0.1, 0.9])
 def test_a_quantile_has_its_share_of_the_rows_below_it(quantile):
-    predicted = BoostRegressor(loss="quantile", quantile=quantile).fit(X, Y).predict(NEW)
+    models = (BoostRegressor(loss="quantile", quantile=quantile, random_state=seed) for seed in range(4))
+    predicted = np.array([model.fit(X, Y).predict(NEW) for model in models])
     assert np.mean(predicted > NEW_Y) == pytest.approx(quantile, abs=0.04)
-    assert np.corrcoef(predicted, NEW_SIGNAL)[0, 1] > 0.93
+    assert np.corrcoef(predicted, NEW_SIGNAL)[-1].min() > 0.93
 
 
 def test_counts_get_positive_means():

@@ -82,7 +82,7 @@ def test_a_sampled_tree_gains_nearly_as_much_as_one_from_long_lists():
 
 
 def test_nodes_are_drawn_by_their_weights_and_spread_evenly():
-    nodes = NodeSampler(np.repeat([1.0, 0.0, 3.0], 1024), None).draw(8, np.random.default_rng(0))
+    nodes = NodeSampler(np.repeat([1.0, 0.0, 3.0], 1024), None).draw(8, 0)
     for task in nodes:
         assert np.bincount(task // 256, minlength=12).tolist() == [32] * 4 + [0] * 4 + [96] * 4
 
@@ -95,6 +95,6 @@ def test_a_pair_that_gains_brings_in_the_cuts_of_both_its_features():
     weights = np.where(np.arange(30_000) == cuts[0], 0.0, 1.0)
     sampler = NodeSampler(weights, features)
     sampler.add_screened(np.array([[pair, 1.0]]))
-    offered = sampler.draw(8, np.random.default_rng(0))
+    offered = sampler.draw(8, 0)
     assert len(cuts) > 8 and np.isin([pair, *cuts[1:]], offered).all() and cuts[0] not in offered
     assert features_if_wide(X[:, :4096]) is None

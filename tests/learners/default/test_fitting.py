@@ -94,7 +94,9 @@ def test_the_latest_rows_are_held_out_and_then_learned_from():
 
 def test_workers_budget_interruptions_and_saving_do_not_change_the_model(as_if_large, tmp_path):
     whole, path = Watcher(), tmp_path / "checkpoint"
-    expected = fit(whole).predict_proba(X)
+    with dask.config.set(num_workers=5):
+        expected = fit().predict_proba(X)
+    np.testing.assert_array_equal(fit(whole, checkpoint=path).predict_proba(X), expected)
     with pytest.raises(KeyboardInterrupt):
         fit(Watcher(most=15), checkpoint=path)
     path.write_bytes(path.read_bytes()[:-9])  # as if killed while writing the last round
