@@ -7,11 +7,15 @@ from numba.extending import overload
 
 from bitstore.kernels.bits import transposed
 from bitstore.kernels.simd import (
+    WIDE,
     aligned,
+    convert,
     element,
+    fma,
     inlined,
     kernel,
     load,
+    prefetch,
     read_only,
     splat,
     store,
@@ -119,6 +123,8 @@ def _masked_sums(words: np.ndarray, values: np.ndarray, sums: np.ndarray) -> Non
     own = aligned(len(sums), np.float64)
     for top in range(0, n_rows, 16):
         for w in range(n_words):
+            prefetch(words, (top + 16) * n_words + 16 * w)  # the next rows, which are read out of order
+            prefetch(words, (top + 16) * n_words + 16 * w + 8)
             part = load(own, 64 * w, 64)
             for i in range(top, min(top + 16, n_rows)):
                 part = where(unpack(element(words, i * n_words + w), 64), part + element(values, i), part)
@@ -198,35 +204,73 @@ def _best_alpha(loss: int, target: float, cost: float, own: float, alpha: float,
     return target * cost * miss
 
 
+_SCORES = 16 if WIDE else 4  # a vector of so many for each of eight rows fills half of the registers
+
+
 @kernel
 def add_scores(
     table: np.ndarray,
     at: np.ndarray,
     rows: np.ndarray,
     shift: np.ndarray,
-    change: np.ndarray,
+    models: np.ndarray,
+    changes: np.ndarray,
     scores: np.ndarray,
 ) -> None:
-    """Add to `scores` what follows from a `change` of the weights of `rows`, which are `table[at]`."""
-    moved = np.flatnonzero(change)
-    if not len(moved):
-        return
-    # Four rows share each load and store of a score; a short last group is filled with rows of no weight.
-    lines, halves = np.full(len(moved) + 3, at[moved[0]]), np.zeros(len(moved) + 3)
-    for place, i in enumerate(moved):
-        lines[place], halves[place] = at[i], change[i] / 2
-    for first in range(0, len(moved), 4):
-        i, j, k, m = lines[first : first + 4]
-        a, b, c, d = table[i], table[j], table[k], table[m]
-        p, q, r, s = halves[first : first + 4]
-        for row in range(len(scores)):
-            scores[row] -= (p * a[row] + q * b[row]) + (r * c[row] + s * d[row])
-    total = shifted = 0.0
-    for i in moved:
-        total += change[i]
-        shifted += change[i] * shift[rows[i]]
-    for row in range(len(scores)):
-        scores[row] += shifted + total * shift[row]
+    """Add to `scores[models]` what follows from `changes` of the weights of `rows`, which are `table[at]`.
+
+    The models share each load of a distance. A change of 0 adds nothing, so no model depends on another.
+    """
+    n_rows, n_moved = scores.shape[1], 0
+    # A short last group of eight is filled with rows of no weight.
+    starts, halves = np.zeros(len(at) + 7, np.int64), np.zeros((len(models), len(at) + 7))
+    for i in range(len(at)):
+        has_moved = False
+        for m in range(len(models)):
+            halves[m, n_moved] = changes[m, i] / -2
+            has_moved |= changes[m, i] != 0
+        starts[n_moved] = at[i] * n_rows
+        n_moved += has_moved
+    whole = n_rows - n_rows % _SCORES
+    for first in range(0, n_moved, 8):
+        s0, s1, s2, s3, s4, s5, s6, s7 = starts[first : first + 8]
+        for j in range(0, whole, _SCORES):
+            d0, d1, d2, d3 = (
+                _run(table, s0 + j),
+                _run(table, s1 + j),
+                _run(table, s2 + j),
+                _run(table, s3 + j),
+            )
+            d4, d5, d6, d7 = (
+                _run(table, s4 + j),
+                _run(table, s5 + j),
+                _run(table, s6 + j),
+                _run(table, s7 + j),
+            )
+            for i in range(first, first + 8):
+                prefetch(table, element(starts, i) + j + 128)
+            for m in range(len(models)):
+                h, place = m * halves.shape[1] + first, element(models, m) * n_rows + j
+                sums = fma(d0, element(halves, h), load(scores, place, _SCORES))
+                sums = fma(d2, element(halves, h + 2), fma(d1, element(halves, h + 1), sums))
+                sums = fma(d4, element(halves, h + 4), fma(d3, element(halves, h + 3), sums))
+                sums = fma(d6, element(halves, h + 6), fma(d5, element(halves, h + 5), sums))
+                store(scores, place, fma(d7, element(halves, h + 7), sums))
+    for m, model in enumerate(models):
+        total = shifted = 0.0
+        for i in range(len(at)):
+            total += changes[m, i]
+            shifted += changes[m, i] * shift[rows[i]]
+            for j in range(whole, n_rows):
+                scores[model, j] -= changes[m, i] / 2 * table[at[i], j]
+        own = scores[model]
+        for j in range(n_rows):
+            own[j] += shifted + total * shift[j]
+
+
+@inlined
+def _run(table: np.ndarray, index: int) -> Any:
+    return convert(load(table, index, _SCORES), np.float64)
 
 
 @kernel
@@ -249,9 +293,9 @@ def descend(
     for start in range(0, len(rows), block):
         these, lines = rows[start : start + block], at[start : start + block]
         size = len(these)
-        gathered = np.zeros(size, np.bool_)
-        for model in models:
-            local, change = scores[model][these], np.zeros(size)
+        gathered, changes = np.zeros(size, np.bool_), np.zeros((len(models), size))
+        for m, model in enumerate(models):
+            local = scores[model][these]
             for visit in range(sweeps * size):
                 i = visit % size
                 row = these[i]
@@ -266,11 +310,11 @@ def descend(
                     for j in range(size):
                         products[i, j] = shift[row] + shift[these[j]] - table[lines[i], these[j]] / 2
                 alpha[model, row] = new
-                change[i] += new - old
+                changes[m, i] += new - old
                 line = products[i]
                 for j in range(size):
                     local[j] += (new - old) * line[j]
-            add_scores(table, lines, these, shift, change, scores[model])
+        add_scores(table, lines, these, shift, models, changes, scores)
 
 
 # The diagonal of an inverse matrix, from its tridiagonal form.

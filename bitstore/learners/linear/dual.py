@@ -21,7 +21,7 @@ from bitstore.runtime.parallel import locally
 OUTPUTS = 32  # solved together
 DESCENT_EPOCHS = 120
 NEWTON_ROWS = 2048
-_CHECK_EVERY = 4
+_CHECK_EVERY = 2
 _READ_ROWS = 256
 
 
@@ -39,7 +39,8 @@ class Products:
     def add(self, rows: np.ndarray, change: np.ndarray, scores: np.ndarray) -> np.ndarray:
         for span, table, at in self.distances.pieces(rows, _READ_ROWS):
             for part in spans(len(at), _READ_ROWS):  # the same order of additions in memory and on disk
-                add_scores(table, at[part], rows[span][part], self.shift, change[span][part], scores)
+                changes, only = change[span][None, part], np.arange(1)
+                add_scores(table, at[part], rows[span][part], self.shift, only, changes, scores[None])
         return scores
 
     def among(self, rows: np.ndarray) -> np.ndarray:
@@ -68,9 +69,11 @@ class Models:
     scores: np.ndarray
 
     @classmethod
-    def start(cls, targets: np.ndarray, costs: np.ndarray) -> "Models":
+    def start(cls, targets: np.ndarray, costs: np.ndarray, penalty: float) -> "Models":
+        """With a free intercept, the targets are centred as the products are."""
         costs = np.broadcast_to(costs, targets.shape)
-        return cls(targets.copy(), costs.copy(), np.zeros(targets.shape), np.zeros(targets.shape))
+        means = 0.0 if penalty else np.average(targets, axis=1, weights=costs, keepdims=True)
+        return cls(targets - means, costs.copy(), np.zeros(targets.shape), np.zeros(targets.shape))
 
     def __len__(self) -> int:
         return len(self.targets)
@@ -106,7 +109,7 @@ def run_descent(
 def _descend(models: Models, products: Products, loss: LinearLoss, tol: float, epochs: int) -> int:
     rng, live, n_rows = np.random.default_rng(0), np.arange(len(models)), len(products.shift)
     # Long rows cost more to fetch, so more is made of each block.
-    block, sweeps = (64, 1) if n_rows <= 4096 else (_READ_ROWS, 4)
+    block, sweeps = (16, 1) if n_rows <= 4096 else (_READ_ROWS, 4)
     for epoch in range(epochs):
         if epoch % _CHECK_EVERY == 0 and not len(live := live[models[live].open(loss, tol)]):
             return epoch
@@ -180,24 +183,30 @@ def solve_dual(
     X: BitMatrix, distances: Distances, objective: Objective, C: float, tol: float, max_iter: int, plan: Plan
 ) -> LinearFit:
     products, loss = Products.of(distances, objective), objective.loss
-    shares = objective.weights / objective.weights.sum()
     weights, intercepts = np.zeros((X.n_nodes, objective.n_outputs)), np.empty(objective.n_outputs)
     n_iter, converged = 0, True
     for outputs in spans(objective.n_outputs, OUTPUTS):
-        targets = objective.of_outputs(outputs).targets()
-        means = np.zeros(len(targets)) if objective.penalty else targets @ shares
-        models = Models.start(targets - means[:, None], C * objective.weights)
+        own = objective.of_outputs(outputs)
+        models = Models.start(own.targets(), C * own.weights, own.penalty)
         with track("Solving", None):
             descended = run_descent(products, models, loss, tol, min(max_iter, DESCENT_EPOCHS), plan)
             for index in range(len(models)):
                 epochs = descended + _finish(products, models[index], loss, tol, max_iter - descended)
                 n_iter = max(n_iter, epochs)
         converged = converged and not models.open(loss, tol).any()
-        alpha = models.alpha
-        if objective.penalty:
-            intercepts[outputs] = alpha.sum(axis=1) / objective.penalty
-        else:
-            alpha = alpha - alpha.sum(axis=1, keepdims=True) * shares
-            intercepts[outputs] = means - alpha @ (distances.ones / 2 - products.shift)
-        add_node_sums(X, alpha.T, weights[:, outputs], plan)
+        intercepts[outputs] = add_weights(X, products, own, models.alpha, weights[:, outputs], plan)
     return LinearFit(weights, intercepts, n_iter, converged)
+
+
+def add_weights(
+    X: BitMatrix, products: Products, objective: Objective, alpha: np.ndarray, weights: np.ndarray, plan: Plan
+) -> np.ndarray:
+    """Add what the rows' weights `alpha` make of the (nodes, outputs) `weights`. Returns the intercepts."""
+    if objective.penalty:
+        intercepts = alpha.sum(axis=1) / objective.penalty
+    else:
+        shares = objective.weights / objective.weights.sum()
+        alpha = alpha - alpha.sum(axis=1, keepdims=True) * shares
+        intercepts = objective.targets() @ shares - alpha @ (products.distances.ones / 2 - products.shift)
+    add_node_sums(X, alpha.T, weights, plan)
+    return intercepts

@@ -1,26 +1,28 @@
 """Choosing the solver, and C by cross-validation. Neither depends on the budget."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bitstore.learners.distances import Distances, all_distances
-from bitstore.learners.folds import Split, Splitter
-from bitstore.learners.linear import dual, primal
-from bitstore.learners.linear.dual import OUTPUTS, Models, Products, run_descent
+from bitstore.learners.distances import all_distances
+from bitstore.learners.folds import Splitter
+from bitstore.learners.linear import dual, hessian, primal
+from bitstore.learners.linear.dual import OUTPUTS, Models, Products, add_weights, run_descent
 from bitstore.learners.linear.objective import LinearFit, Objective
 from bitstore.learners.passes import reserve_pass
 from bitstore.matrix import BitMatrix, cached
 from bitstore.messages import option, parameter
+from bitstore.model.linear import from_scores
 from bitstore.model.predictor import in_source_order
 from bitstore.runtime import Plan, one_blas_thread, track
 
 MOST_DUAL_ROWS = 32_768  # their distances take 4.3 GB
 
 # Ranking values needs less precision than the final fit.
-_TOL, _EPOCHS = 1e-3, 60
+_TOL, _EPOCHS = 2e-3, 60
 _LAST = 7  # only these values may be skipped: at a very small C the loss is flat, and rises by chance
+_JUDGES = 3  # held-out rows for each fitted one, where there are plenty
 _GROUPS = 256  # the fewest groups in a sample
 
 
@@ -34,10 +36,12 @@ class Search:
     seed: int
 
 
+def _is_narrow(X: BitMatrix) -> bool:
+    return X.n_nodes <= hessian.MOST_NODES
+
+
 def uses_dual(X: BitMatrix) -> bool:
-    if X.n_nodes > primal.MOST_NODES:
-        return len(X) <= MOST_DUAL_ROWS
-    return len(X) <= min(4096, 2 * X.n_nodes)
+    return len(X) <= (min(4096, 2 * X.n_nodes) if _is_narrow(X) else MOST_DUAL_ROWS)
 
 
 # Dask owns the cores, and with one BLAS thread no sum depends on their number.
@@ -53,37 +57,113 @@ def fit_linear(
     plan = plan.reserve(
         8 * X.n_nodes * objective.n_outputs + per_row * len(X), purpose, f"use fewer {option('nodes')}"
     )
-    rng, together = np.random.default_rng(search.seed), min(objective.n_outputs, OUTPUTS)
-    losses = np.full(len(search.values), np.nan)
-    tuned = len(search.values) > 1 and len(X) > 1
-    splitter = search.splitter[order]
-    rows, repeats = tuning_rows(objective, splitter, search.most_rows, rng) if tuned else (np.arange(0), 1.0)
-    folds = min(search.folds, len(rows))
-    tuning_bytes = dual.working_bytes(len(rows), folds * together)
-
-    def choose(distances: Distances) -> None:
-        splits = splitter[rows].splittable().splits(folds, search.seed)
-        losses[:] = held_out_losses(distances, objective.of_rows(rows), search.values * repeats, splits, plan)
-
+    losses, tuned = np.full(len(search.values), np.nan), len(search.values) > 1 and len(X) > 1
+    tuning = _Tuning(X, objective, replace(search, splitter=search.splitter[order])) if tuned else None
     if not uses_dual(X):
         caching, solving = primal.plan_primal(plan, X, objective, purpose)
-        if tuned:
-            plan.reserve(tuning_bytes, "cross-validation", f"give {parameter('C')}")
-            with all_distances(X[rows], plan, tuning_bytes) as distances:
-                choose(distances)
-            del distances
-        best = _best(losses)
-        fit = primal.solve_primal(cached(X, caching), objective, search.values[best], tol, max_iter, solving)
-        return fit, best, losses
-    sampled = 0 < len(rows) < len(X)
-    later = max(tuning_bytes + 4 * len(rows) ** 2 * sampled, dual.working_bytes(len(X), together))
+        points = np.zeros((objective.n_outputs, X.n_nodes + 1))
+        if tuning:
+            if X.nbytes + tuning.nbytes + 4 * len(tuning.rows) ** 2 < caching.spare:  # so X is read once
+                X, plan = cached(X, caching), plan.reserve(X.nbytes, purpose)
+            losses = tuning.choose_and_start(X, points, plan)
+        C = search.values[_best(losses)]
+        fit = primal.solve_primal(cached(X, caching), objective, C, tol, max_iter, solving, points)
+        return fit, _best(losses), losses
+    together = min(objective.n_outputs, OUTPUTS)
+    sampled = len(tuning.rows) if tuning and len(tuning.rows) < len(X) else 0
+    later = max(tuning.nbytes + 4 * sampled**2 if tuning else 0, dual.working_bytes(len(X), together))
     solving = reserve_pass(plan.reserve(later, purpose), X, together, purpose)
     with all_distances(X, plan, solving.reserved - plan.reserved) as distances:
-        if tuned:
-            choose(distances.among(rows) if sampled else distances)
-        best = _best(losses)
-        fit = dual.solve_dual(X, distances, objective, search.values[best], tol, max_iter, solving)
-    return fit, best, losses
+        if tuning:
+            products = Products.of(distances.among(tuning.rows) if sampled else distances, tuning.objective)
+            losses = tuning.held_out_losses(products, plan)[0]
+            del products
+        fit = dual.solve_dual(X, distances, objective, search.values[_best(losses)], tol, max_iter, solving)
+    return fit, _best(losses), losses
+
+
+class _Tuning:
+    """Compares the candidates for C on a sample of the rows.
+
+    The sample is cut into folds, unless there are plenty of independent rows beside it. Then one fit on the
+    whole sample is judged on those, which takes a fifth of the time and has less noise.
+    """
+
+    def __init__(self, X: BitMatrix, objective: Objective, search: Search) -> None:
+        rng, most, splitter = np.random.default_rng(search.seed), search.most_rows, search.splitter
+        self.judges = np.arange(0)
+        if splitter.rows_are_independent and len(X) >= 2 * most and _is_narrow(X) and not uses_dual(X):
+            rows, repeats = tuning_rows(objective, splitter, (1 + _JUDGES) * most, rng)
+            is_fitted = splitter[rows].holdout(most / len(rows), search.seed)
+            self.rows, self.judges = rows[is_fitted], rows[~is_fitted]
+            self.splits = [(np.ones(len(self.rows), bool), np.zeros(len(self.rows), bool))]
+        else:
+            self.rows, repeats = tuning_rows(objective, splitter, most, rng)
+            folds = min(search.folds, len(self.rows))
+            self.splits = list(splitter[self.rows].splittable().splits(folds, search.seed))
+        self.values = search.values * repeats
+        if objective.n_outputs > OUTPUTS:
+            commonest = np.argsort(-np.bincount(objective.y[self.rows]), kind="stable")
+            objective = objective.of_outputs(commonest[:OUTPUTS])
+        self.objective, self.judged = objective.of_rows(self.rows), objective.of_rows(self.judges)
+        self.nbytes = dual.working_bytes(len(self.rows), len(self.splits) * objective.n_outputs)
+
+    def choose_and_start(self, X: BitMatrix, points: np.ndarray, plan: Plan) -> np.ndarray:
+        """The held-out losses. For narrow rows, the best model of the sample is written to `points`."""
+        way_out, objective = f"give {parameter('C')}", self.objective
+        working = plan.reserve(self.nbytes, "cross-validation", way_out)
+        sample, others = X[self.rows], X[self.judges]
+        if _is_narrow(X):
+            # Scattered rows cost a pass over a store, so all are read at once.
+            both, places = np.unique(np.concatenate([self.rows, self.judges]), return_inverse=True)
+            held = cached(X[both], working)
+            sample, others = held[places[: len(sample)]], held[places[len(sample) :]]
+            plan = plan.reserve(min(held.nbytes, working.spare), "the sample")
+
+        def judge(alpha: np.ndarray) -> float:
+            weights = np.zeros((X.n_nodes, len(alpha)))
+            intercepts = add_weights(sample, products, objective, alpha, weights, plan)
+            scores = from_scores(others, weights, np.add, intercepts, plan=plan).T
+            losses = objective.loss(np.ascontiguousarray(scores), self.judged.targets())[0]
+            return np.average(losses.mean(axis=0), weights=self.judged.weights)
+
+        with all_distances(sample, plan, self.nbytes) as distances:
+            products = Products.of(distances, objective)
+            losses, alpha = self.held_out_losses(products, plan, judge if len(others) else None)
+            if _is_narrow(X) and len(points) <= OUTPUTS:
+                points[:, -1] = add_weights(sample, products, objective, alpha, points[:, :-1].T, plan)
+        return losses
+
+    def held_out_losses(
+        self, products: Products, plan: Plan, judge: Callable[[np.ndarray], float] | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The mean held-out loss for each ascending C, and the folds' mean weights of rows at the best.
+
+        Each fit starts from the last, and every fold, value and class reads one matrix of distances. The
+        search ends once the loss has risen, on folds twice in a row, and the values not tried get NaN.
+        """
+        objective, n_folds, n_rises = self.objective, len(self.splits), 1 if judge else 2
+        masks = np.repeat(np.array(self.splits), objective.n_outputs, axis=0)
+        training, testing = masks[:, 0] * objective.weights, masks[:, 1] * objective.weights
+        models = Models.start(np.tile(objective.targets(), (n_folds, 1)), training, objective.penalty)
+        losses = np.full(len(self.values), np.nan)
+        with track("Choosing the regularisation", len(losses)) as advance:
+            for index, C in enumerate(self.values):
+                np.multiply(training, C, out=models.costs)
+                run_descent(products, models, objective.loss, _TOL, _EPOCHS, plan)
+                if judge:
+                    losses[index] = judge(models.alpha)
+                else:
+                    losses[index] = np.average(
+                        objective.loss(models.scores, models.targets)[0], weights=testing
+                    )
+                if not index or _best(losses) == index:
+                    alpha = models.alpha.reshape(n_folds, objective.n_outputs, -1).mean(axis=0)
+                may_end = index >= max(n_rises, len(losses) - _LAST)
+                if may_end and (np.diff(losses[index - n_rises : index + 1]) > 0).all():
+                    break
+                advance()
+        return losses, alpha
 
 
 def _best(losses: np.ndarray) -> int:
@@ -117,31 +197,3 @@ def _sample(objective: Objective, most: int, rng: np.random.Generator) -> np.nda
         counts = np.bincount(objective.y)
         keys *= np.minimum(1, 8 * len(counts) * counts / n_rows).astype(np.float32)[objective.y]
     return np.sort(np.argpartition(keys, most)[:most])
-
-
-def held_out_losses(
-    distances: Distances, objective: Objective, values: np.ndarray, splits: Iterable[Split], plan: Plan
-) -> np.ndarray:
-    """The mean held-out loss for each ascending C, each fit starting from the last.
-
-    Every fold, value and class reads one matrix of distances. The search ends once the loss has risen twice
-    in a row, and the values not tried get NaN.
-    """
-    if objective.n_outputs > OUTPUTS:
-        objective = objective.of_outputs(np.argsort(-np.bincount(objective.y), kind="stable")[:OUTPUTS])
-    masks = np.repeat(np.array(list(splits)), objective.n_outputs, axis=0)
-    training, testing = masks[:, 0] * objective.weights, masks[:, 1] * objective.weights
-    targets = np.tile(objective.targets(), (len(masks) // objective.n_outputs, 1))
-    if not objective.penalty:
-        targets -= np.average(targets, axis=1, weights=training, keepdims=True)
-    products, models = Products.of(distances, objective), Models.start(targets, training)
-    losses = np.full(len(values), np.nan)
-    with track("Choosing the regularisation", len(values)) as advance:
-        for index, C in enumerate(values):
-            np.multiply(training, C, out=models.costs)
-            run_descent(products, models, objective.loss, _TOL, _EPOCHS, plan)
-            losses[index] = np.average(objective.loss(models.scores, targets)[0], weights=testing)
-            if index >= max(2, len(values) - _LAST) and losses[index - 2] < losses[index - 1] < losses[index]:
-                break
-            advance()
-    return losses

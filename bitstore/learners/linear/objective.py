@@ -4,13 +4,14 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol
 
 import numpy as np
-from scipy.special import expit, xlogy
+from scipy.special import xlogy
 
 from bitstore.kernels import linear
 
 
 class LinearLoss(Protocol):
     code: int
+    is_quadratic: bool
 
     def __call__(self, scores: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The loss, and its first and second derivatives by the score."""
@@ -20,7 +21,7 @@ class LinearLoss(Protocol):
 
 
 class Squared:
-    code = linear.SQUARED
+    code, is_quadratic = linear.SQUARED, True
 
     def __call__(self, scores: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         errors = scores - targets
@@ -31,7 +32,7 @@ class Squared:
 
 
 class SquaredHinge(Squared):
-    code = linear.SQUARED_HINGE
+    code, is_quadratic = linear.SQUARED_HINGE, False
 
     def __call__(self, scores: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         short = np.maximum(1 - targets * scores, 0)
@@ -39,11 +40,15 @@ class SquaredHinge(Squared):
 
 
 class Logistic:
-    code = linear.LOGISTIC
+    code, is_quadratic = linear.LOGISTIC, False
 
     def __call__(self, scores: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        miss = expit(-targets * scores)
-        return np.logaddexp(0, -targets * scores), -targets * miss, miss * (1 - miss)
+        # NumPy has vector code for `exp` and `log1p`, and none for `logaddexp`.
+        wrong = -targets * scores
+        odds = np.exp(-np.abs(wrong))
+        likelier = 1 / (1 + odds)
+        miss = np.maximum(odds, wrong > 0) * likelier
+        return np.log1p(odds) + np.maximum(wrong, 0), -targets * miss, odds * likelier * likelier
 
     def dual(self, ratios: np.ndarray, targets: np.ndarray) -> np.ndarray:
         miss = np.clip(ratios * targets, 0, 1)

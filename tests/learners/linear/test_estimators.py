@@ -16,7 +16,7 @@ from bitstore import (
     RidgeClassifier,
 )
 from bitstore.learners.folds import Splitter
-from bitstore.learners.linear import fitting, primal
+from bitstore.learners.linear import fitting, hessian, primal
 from bitstore.learners.linear.fitting import tuning_rows
 from bitstore.learners.linear.objective import Objective, Squared
 from tests import sizes
@@ -34,12 +34,17 @@ def objective(n_rows=300, n_nodes=200, n_classes=2, seed=0):
     return BitMatrix.from_bits(bits), bits, labels, values, rng.uniform(0.2, 3, n_rows)
 
 
-@pytest.fixture(params=["descent", "newton", "node hessian", "row hessian"])
+@pytest.fixture(params=["descent", "newton", "node hessian", "low-rank hessian", "row hessian"])
 def solver(request, shrink, hook):
     hook(fitting, "uses_dual", lambda X: request.param in ("descent", "newton"))
     shrink(sizes.NARROW_HESSIAN_BANDS)
     if request.param == "newton":
         shrink(sizes.EARLY_NEWTON)
+    if request.param == "low-rank hessian":
+        shrink(sizes.LOW_RANK_HESSIAN)
+        hook(hessian, "_cost_in_passes", lambda *_: 100.0)
+    if request.param == "node hessian":
+        hook(hessian, "_cost_in_passes", lambda *_: 0.0)
     if request.param == "row hessian":
         shrink(sizes.ROW_HESSIAN)
     return request.param
@@ -122,6 +127,27 @@ def test_held_out_losses_are_those_of_separate_fits():
     ]
     np.testing.assert_allclose(model.cv_losses_, expected, rtol=0.02)
     assert model.alpha_ == model.alphas_[np.argmin(expected)]
+
+
+@pytest.mark.parametrize("is_ridge", [False, True])
+def test_plenty_of_rows_judge_one_fit_of_a_sample_which_then_starts_the_solver(is_ridge, hook):
+    X, bits, y, _, weights = objective(1500, 60, n_classes=3)
+    made, tuning = [], fitting._Tuning
+    hook(fitting, "_Tuning", lambda *given: made.append(tuning(*given)) or made[0])
+    model = (RidgeClassifier if is_ridge else LinearSVC)([0.1, 3.0], cv_rows=300, tol=1e-12).fit(
+        X, y, weights
+    )
+    rows, judges = made[0].rows, made[0].judges
+    assert (len(rows), len(np.setdiff1d(judges, rows))) == (300, 900)
+
+    def theirs(C):
+        return linear_model.RidgeClassifier(0.5 / C) if is_ridge else svm.LinearSVC(C=C, dual=False, tol=1e-9)
+
+    C, signs = made[0].values[0], np.where(y[judges, None] == np.arange(3), 1, -1)
+    short = 1 - signs * theirs(C).fit(bits[rows], y[rows], weights[rows]).decision_function(bits[judges])
+    losses = np.square(short if is_ridge else short.clip(0)).mean(axis=1)
+    assert model.cv_losses_[0] == pytest.approx(np.average(losses, weights=weights[judges]), rel=0.02)
+    assert_same_model(model, theirs(made[0].values[model.cv_losses_.argmin()]).fit(bits, y, weights))
 
 
 def test_the_grid_scales_with_the_nodes_and_follows_the_noise():
