@@ -106,14 +106,16 @@ def draw_pairs(
 @inlined
 def _term(tiles: np.ndarray, start: int, term: Any, n_numeric: int, plain: bool) -> Any:
     cells = load(tiles, start + term.column * PAIR_LANES, PAIR_LANES)
-    return reinterpret(cells, np.float32) * term.weight if plain else _project(cells, term, n_numeric)
+    if plain and term.column < n_numeric:
+        return reinterpret(cells, np.float32) * term.weight
+    return _project(cells, term, n_numeric)
 
 
 @inlined
 def _half_word(
     tiles: np.ndarray, start: int, terms: Any, thresholds: Any, first: int, n_numeric: int, plain: bool
 ) -> Any:
-    """The outputs of 32 nodes for the tile of rows at `start`. `plain` cells are numbers, none missing."""
+    """The outputs of 32 nodes for the tile of rows at `start`. If `plain`, no number is missing."""
     bits = splat(np.uint32(0), PAIR_LANES)
     for n in range(first, min(first + 32, len(thresholds))):
         one, other = terms[np.uint64(n), 0], terms[np.uint64(n), 1]
@@ -125,8 +127,8 @@ def _half_word(
 
 
 @inlined
-def _fill_tiles(cells: np.ndarray, tiles: np.ndarray) -> bool:
-    """Turn rows into tiles of (columns, PAIR_LANES), and tell whether any cell, as a number, is missing."""
+def _fill_tiles(cells: np.ndarray, tiles: np.ndarray, n_numeric: int) -> bool:
+    """Turn rows into tiles of (columns, PAIR_LANES), and tell whether any number is missing."""
     n_columns, largest = cells.shape[1], 0
     for left in range(0, n_columns, 16):  # a cache line of each row at a time
         for row in range(len(cells)):
@@ -134,7 +136,7 @@ def _fill_tiles(cells: np.ndarray, tiles: np.ndarray) -> bool:
             for column in range(left, min(left + 16, n_columns)):
                 cell = element(cells, row * n_columns + column)
                 tiles[np.uint64(start + column * PAIR_LANES)] = cell
-                largest = max(largest, cell & 0x7FFFFFFF)
+                largest = max(largest, cell & 0x7FFFFFFF if column < n_numeric else 0)
     return largest > INFINITY
 
 
@@ -182,7 +184,7 @@ def _encode_pairs(
     n_halves, step = (len(thresholds) + 63) // 64 * 2, len(tiles) // n_columns
     for top in range(0, n_rows, step):
         height = min(step, n_rows - top)
-        plain = not _fill_tiles(cells[top : top + height], tiles) and n_numeric == n_columns
+        plain = not _fill_tiles(cells[top : top + height], tiles, n_numeric)
         for first in range(0, n_halves, RUN):
             length = min(RUN, n_halves - first)
             for row in range(0, height, PAIR_LANES):

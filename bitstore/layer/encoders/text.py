@@ -143,13 +143,16 @@ class Terms(BitFeature):
         return partial(self._encode, vocabulary, index_terms(vocabulary))
 
     def _encode(self, vocabulary: np.ndarray, slots: np.ndarray, block: Block, schema: Schema) -> np.ndarray:
-        cells = block.arrays[self.column.name]
+        cells, places = block.arrays[self.column.name], None
+        if self.column.has_codes and len(cells) > 1:  # The levels of a category repeat.
+            encoded = cells.dictionary_encode(null_encoding="encode")
+            cells, places = encoded.dictionary, encoded.indices.to_numpy()
         words = np.zeros((len(cells), words_for(len(vocabulary))), np.uint64)
         for start, stop in pairwise(_slab_edges(cells)):
             for rows, slab in _in_pieces(cells[start:stop]):
                 split = self.split(slab)
                 mark_terms(split.hashes, split.ends, vocabulary, slots, words[start:stop][rows])
-        return words
+        return words if places is None else words.take(places, axis=0)
 
     @classmethod
     def fit(
