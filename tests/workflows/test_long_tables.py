@@ -8,6 +8,7 @@ import pytest
 
 import bitstore
 from bitstore.io.arrays import collect, is_on_disk
+from bitstore.learners.boosting.pages import PageLayout
 from bitstore.learners.folds import Splitter
 
 N_ROWS = 4000
@@ -104,6 +105,16 @@ def test_a_sample_splits_long_groups_and_times(on_disk, unmapped):
     assert held.mean() == pytest.approx(0.2, abs=0.06) and keys[held].min() > keys[~held].max()
     ranges = pd.Series(keys).groupby(whole(Splitter(times=given).stretches(0))).agg(["min", "max"]).to_numpy()
     assert len(ranges) == 10 and (np.diff(ranges[::-1].ravel()) > 0).all()
+
+
+@pytest.mark.parametrize("shape", [(20_000,), (25_601, 2)])
+def test_each_page_is_dealt_its_own_rows(shape, unmapped, monkeypatch):
+    monkeypatch.setattr("bitstore.learners.boosting.pages.PAGE_ROWS", 1100)
+    layout, values = PageLayout(shape[0], 64, 1), np.random.default_rng(0).normal(size=shape)
+    of_page = layout.deal(collect(np.array_split(values, 9)))
+    assert layout.n_pages == 16 and layout.page_rows > 1024
+    for page in range(layout.n_pages):
+        np.testing.assert_array_equal(of_page(page), values[layout.rows(page).clip(max=len(values) - 1)])
 
 
 def test_other_jobs_take_a_long_table_too(store, long):
