@@ -1,5 +1,6 @@
 """Declared fields: the types and shapes that an object from a model file must have."""
 
+from functools import cache
 from types import NoneType, UnionType
 from typing import Annotated, Any, ClassVar, Literal, Self, Union, get_args, get_origin, get_type_hints
 
@@ -60,6 +61,7 @@ class Plain:
         """Override this to `require` of a loaded object what its annotations cannot say."""
 
 
+@cache
 def declared_fields(kind: type) -> dict[str, Any]:
     """The public annotations of a class."""
     return {

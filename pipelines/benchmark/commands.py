@@ -446,14 +446,15 @@ def contests(quick: bool) -> Iterator[Contest]:
             }
             for n_rows in [200] if quick else _sizes(task):
                 for way, sides in (("function", function), ("command", command))[: 1 if quick else 2]:
-                    is_brief = way == "function" and n_rows == _sizes(task)[0]
+                    # The contests before a large command have filled its caches, so it runs once.
+                    rounds = (way == "function") + (n_rows == _sizes(task)[0])
                     yield Contest(
                         _name(name, n_rows, way),
                         partial(prepare, Path(cache), n_rows),
                         sides,
                         tidy=tidy,
                         threads=2,
-                        rounds=3 if is_brief else 1,
+                        rounds=rounds,
                         shares_processes=True,
                     )
 

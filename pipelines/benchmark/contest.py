@@ -74,7 +74,7 @@ def hold(contest: Contest) -> tuple[dict[str, Timing], Any]:
 
     A side has a process of its own, so that its peak memory is its own. The sides take turns, so that a slow
     minute slows them all. There is one extra round, and each side's slowest is left out: as a rule that is
-    the first, which fills the caches.
+    the first, which fills the caches. With no rounds, the extra one counts.
     """
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
@@ -95,7 +95,7 @@ def hold(contest: Contest) -> tuple[dict[str, Timing], Any]:
     for theirs in peers:
         contest.agree(ours, theirs)
     peaks = {name: 0 if contest.shares_processes else run[-1][1] for name, run in runs.items()}
-    kept = {name: sorted(seconds for seconds, *_ in run)[:-1] for name, run in runs.items()}
+    kept = {name: sorted(seconds for seconds, *_ in run)[: contest.rounds or 1] for name, run in runs.items()}
     return {name: Timing(kept[name], peaks[name]) for name in sides}, ours
 
 

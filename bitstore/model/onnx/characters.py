@@ -35,11 +35,19 @@ def fold(text: str) -> str:
     return unicodedata.normalize("NFKC", text).casefold()
 
 
+def _is_inert(points: range) -> bool:
+    """Whether none of these code points decomposes, combines or has a case, as in most of Unicode."""
+    text = np.array(points, "<u4").tobytes().decode("utf-32-le", "surrogatepass")
+    is_plain = unicodedata.is_normalized("NFKD", text) and text.casefold() == text
+    return is_plain and not any(map(unicodedata.combining, text))
+
+
 @cache
 def _unicode() -> tuple[set[int], set[int]]:
     """The code points that folding changes or moves, and those that it may join to the one before."""
     changed, joining = set(), {*range(0x1161, 0x1176), *range(0x11A8, 0x11C3)}  # Hangul's vowels and finals
-    for point in range(_LAST_CHANGED):
+    blocks = (range(start, start + 256) for start in range(0, _LAST_CHANGED, 256))
+    for point in (point for block in blocks if not _is_inert(block) for point in block):
         if fold(character := chr(point)) != character or unicodedata.combining(character):
             changed.add(point)
         parts = unicodedata.decomposition(character).split()
@@ -51,14 +59,15 @@ def _unicode() -> tuple[set[int], set[int]]:
 
 def one_of(points: Any) -> str:
     """A regular expression for any of these code points."""
-    points = np.unique(np.asarray(points, np.int64))
+    points = np.sort(np.asarray(points, np.int64))
     points = points[(points < 0xD800) | (points > 0xDFFF)]
-    runs = np.split(points, np.flatnonzero(np.diff(points) > 1) + 1) if len(points) else []
+    firsts, lasts = points[np.diff(points, prepend=-2) > 1], points[np.diff(points, append=2**32) > 1]
 
     def spell(point: int) -> str:
         return rf"\x{{{point:x}}}" if point < 0xA0 else chr(point)
 
-    ranges = "".join(spell(run[0]) + f"-{spell(run[-1])}" * (len(run) > 1) for run in runs)
+    runs = zip(firsts.tolist(), lasts.tolist(), strict=True)
+    ranges = "".join(spell(first) + f"-{spell(last)}" * (last > first) for first, last in runs)
     return f"[{ranges}]" if ranges else r"[^\x00-\x{10ffff}]"
 
 
@@ -174,8 +183,10 @@ class Alphabet:
         numbers = np.pad(character_classes().astype(np.int64) + 1, (0, 0x110000 - 0x40001), "edge")
         numbers[[*map(ord, self.listed)]] = [*self.numbers.values()]
         usual, marked = numbers[-1], words.preceded_by(places.of(markers))
+        points = np.flatnonzero(numbers != usual)
+        codes = numbers[points] ^ usual
         bits = [
-            f"(?s){skip}{one_of(np.flatnonzero((numbers ^ usual) >> bit & 1))}.*"
+            f"(?s){skip}{one_of(points[codes >> bit & 1 > 0])}.*"
             for bit in range(len(self.classes).bit_length())
         ]
         return _from_bits(marked, bits) ^ usual
