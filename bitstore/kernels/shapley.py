@@ -15,6 +15,7 @@ import numpy as np
 
 from bitstore.kernels.losses import exp
 from bitstore.kernels.simd import (
+    WIDE,
     borrowing,
     convert,
     element,
@@ -33,7 +34,7 @@ from bitstore.kernels.simd import (
 ROWS = 64
 BOTH_WAYS = 2 * ROWS
 OUTPUT_LANES = 8
-CENTRE_LANES = 32
+CENTRE_LANES = 128 if WIDE else 32
 
 
 @borrowing
@@ -100,19 +101,19 @@ def _route(lines: np.ndarray, line: int, forks: np.ndarray, fork: int, reached: 
 
 @inlined
 def _add_change(
-    leaves: np.ndarray, first: int, reached: np.ndarray, way: int, changes: np.ndarray, at: int
+    leaves: np.ndarray, first: int, unit: float, reached: np.ndarray, way: int, changes: np.ndarray, at: int
 ) -> None:
     """Add what the rows reach now, less what they reached before."""
     before, after, width = ROWS * way, ROWS * (2 + way), leaves.shape[1]
     change = load(reached, after, ROWS) - load(reached, before, ROWS)
     if width == 1:
-        store(changes, at, load(changes, at, ROWS) + change)
+        store(changes, at, load(changes, at, ROWS) + convert(change, np.float32) * unit)
         return
     moved = pack(change != 0)
     while moved:
         rest = moved & (moved - np.uint64(1))
         row, moved = np.int64(popcount((moved ^ rest) - np.uint64(1))), rest
-        old, new = np.int64(element(reached, before + row)), np.int64(element(reached, after + row))
+        old, new = element(reached, before + row) & 0xFFFF, element(reached, after + row) & 0xFFFF
         for lane in range(0, width, OUTPUT_LANES):
             place, gain = (at + row) * width + lane, load(leaves, (first + new) * width + lane, OUTPUT_LANES)
             move = gain - load(leaves, (first + old) * width + lane, OUTPUT_LANES)
@@ -126,6 +127,8 @@ def tour_trees(
     forks: np.ndarray,
     offsets: np.ndarray,
     leaves: np.ndarray,
+    levels: np.ndarray,
+    units: np.ndarray,
     visits: np.ndarray,
     updates: np.ndarray,
     column_visits: np.ndarray,
@@ -136,15 +139,15 @@ def tour_trees(
 ) -> None:
     """Add the (tours, steps, ROWS, outputs) changes of the scores.
 
-    The scratch `reached` holds, for both ways, what each row reached before a step and what it reaches from
-    each split; and then the leaves. That is a leaf's value or, with several outputs, its number. A fork is a
-    split: its present line, the bits in which the opposite one differs, its place in `reached`, those of its
-    children on either way, and its first line.
+    A leaf's level is its value in its tree's unit or, with several outputs, its number. The scratch `reached`
+    holds levels: for both ways, what each row reached before a step and what it reaches from each split, and
+    then the leaves. A fork is a split: its present line, the bits in which the opposite one differs, its place
+    in `reached`, those of its children on either way, and its first line.
 
     A visit is a tree and its first update, and each column has a run of visits. An update is a split and the
     bit by which its line changes. `tree_visits` says where each tree's visits end in the scratch `agenda`.
     """
-    n_columns, is_single = orders.shape[1], leaves.shape[1] == 1
+    n_columns = orders.shape[1]
     for tour in range(len(orders)):
         line = tour * lines.shape[1]
         for step in range(n_columns - 1, -1, -1):
@@ -158,7 +161,7 @@ def tour_trees(
         for tree in range(len(offsets) - 1):
             first, stop = element(offsets, tree), element(offsets, tree + 1)
             for leaf in range(stop - first + 1):
-                value = element(leaves, first + tree + leaf) if is_single else np.float32(leaf)
+                value = element(levels, first + tree + leaf)
                 store(reached, ROWS * (2 + 2 * (stop - first) + leaf), splat(value, ROWS))
             for fork in range(stop - 1, first - 1, -1):
                 put(forks, 8 * fork, element(forks, 8 * fork + 7))
@@ -175,7 +178,15 @@ def tour_trees(
                     _route(lines, line, forks, fork, reached)
                     update += 1
                 for way in range(2):
-                    _add_change(leaves, first + tree, reached, way, changes, (step + way * n_columns) * ROWS)
+                    _add_change(
+                        leaves,
+                        first + tree,
+                        element(units, tree),
+                        reached,
+                        way,
+                        changes,
+                        (step + way * n_columns) * ROWS,
+                    )
 
 
 # Exact values for trees, as in interventional TreeSHAP (Lundberg and others, 2020).

@@ -5,6 +5,7 @@ Columns are numbered as in the model's schema, and nodes as its trees have them.
 
 from abc import ABC, abstractmethod
 from dataclasses import replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -148,12 +149,24 @@ class Trees(Part):
         self.column_visits = columns[firsts].searchsorted(np.arange(self.n_columns + 1))
         self.tree_visits = np.bincount(visited, minlength=len(trees) + 1).cumsum()
 
+    @cached_property
+    def _levels(self) -> tuple[np.ndarray, np.ndarray]:
+        """The leaves in 16 bits, which halves the work and errs far less than sampling, and their units."""
+        firsts, sizes = self.offsets[:-1] + np.arange(len(self.offsets) - 1), np.diff(self.offsets) + 1
+        if self.leaves.shape[1] > 1:
+            return (np.arange(len(self.leaves)) - firsts.repeat(sizes)).astype(np.int16), np.ones(
+                len(sizes), np.float32
+            )
+        values = self.leaves[:, 0] - np.minimum.reduceat(self.leaves[:, 0], firsts).repeat(sizes)
+        units = (np.maximum.reduceat(values, firsts) / (2**15 - 1)).clip(1e-35)
+        return np.rint(values / units.repeat(sizes)).astype(np.int16), units
+
     def scores(self, own: Rows, tours: Tours, lines: np.ndarray) -> np.ndarray:
         changes = aligned_zeros((len(lines), 2 * self.n_columns, ROWS, self.leaves.shape[1]), np.float32)
         if self.leaves.any():
-            trees = self.forks.copy(), self.offsets, self.leaves
+            trees = self.forks.copy(), self.offsets, self.leaves, *self._levels
             visits = self.visits, self.updates, self.column_visits, self.tree_visits.copy()
-            scratch = np.empty_like(self.visits), aligned_zeros(3 * (self.most_leaves + 1) * ROWS, np.float32)
+            scratch = np.empty_like(self.visits), aligned_zeros(3 * (self.most_leaves + 1) * ROWS, np.int16)
             shapley.tour_trees(lines, tours.orders, *trees, *visits, *scratch, changes)
         return _accumulated(self.starts[tours.starts], changes, len(own.block))
 
