@@ -141,8 +141,8 @@ def tour_trees(
 
     A leaf's level is its value in its tree's unit or, with several outputs, its number. The scratch `reached`
     holds levels: for both ways, what each row reached before a step and what it reaches from each split, and
-    then the leaves. A fork is a split: its present line, the bits in which the opposite one differs, its place
-    in `reached`, those of its children on either way, and its first line.
+    then the leaves. A fork is a split: its present line, the bits in which the opposite one differs, its
+    place in `reached`, those of its children on either way, and its first line.
 
     A visit is a tree and its first update, and each column has a run of visits. An update is a split and the
     bit by which its line changes. `tree_visits` says where each tree's visits end in the scratch `agenda`.

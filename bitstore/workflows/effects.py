@@ -3,6 +3,7 @@
 This is the partial dependence of Friedman, and of scikit-learn.
 """
 
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -16,7 +17,7 @@ from bitstore.matrix import words_for
 from bitstore.messages import listing, option, quote
 from bitstore.model.fitted import Model
 from bitstore.ranges import Count, check
-from bitstore.runtime import Plan, tell, track
+from bitstore.runtime import Plan, map_tasks, tell, track
 from bitstore.schema import MISSING, Column, Schema
 from bitstore.store import At, Conditions
 from bitstore.tables import Block, name_key
@@ -53,7 +54,7 @@ def column_effect(
     if rows is not None:
         source = open_rows(model, rows, plan, reading, where=where, at=at, store=store)
         n_rows = min(max_rows, source.n_rows)
-        plan = source.plan.reserve(
+        plan = source.plan.reserve_tasks(
             n_rows * size, f"the effect on {n_rows:,} rows", f"lower {option('max_rows')}"
         )
         sample = source.take(
@@ -64,18 +65,18 @@ def column_effect(
             "A condition, a store and the options for reading need rows: bitstore explain MODEL FILE."
         )
     elif (typical := typical_rows(model, schema, min(max_rows, TYPICAL_ROWS), seed)) is not None:
-        sample, plan = typical, plan.reserve(len(typical) * size, "the effect")
+        sample, plan = typical, plan.reserve_tasks(len(typical) * size, "the effect")
     else:
         raise BitstoreError("This model's effects can be shown only on rows: bitstore explain MODEL FILE.")
     if derived := schema.dependents({column.name}):
         tell(f"The effect is that of {quote(column.name)} alone: {listing(derived)} stay as they are.")
 
     values, cells = _values(model, sample, schema, column, count)
-    both, narrow, points = Block.join([sample, cells]), model.compact(), []
+    narrow, points = model.compact(), []
+    both = Block.join([sample, cells]).select(schema, narrow.schema)
+    changes = ((column.name, np.full(len(both), place)) for place in range(len(sample), len(both)))
     with track("Varying the column", len(values)) as advance:
-        for place, value in enumerate(values, len(sample)):
-            varied = with_column_from(both, schema, column.name, np.full(len(both), place))
-            outputs = raw_outputs(narrow, narrow.schema, varied.select(schema, narrow.schema), plan)
+        for value, outputs in zip(values, varied_outputs(narrow, both, changes, plan), strict=True):
             points.append({"value": value, **_prediction(model, outputs[: len(sample)].mean(axis=0))})
             advance()
     kind = column.form if column.kind == "date" and column.form != "moment" else column.kind
@@ -86,6 +87,19 @@ def column_effect(
         "rows": 0 if rows is None else len(sample),
         "points": points,
     }
+
+
+def varied_outputs(
+    model: Model, block: Block, changes: Iterable[tuple[str, np.ndarray]], plan: Plan
+) -> Iterator[np.ndarray]:
+    """The outputs for the block after each change: a column, and the rows from which it takes its cells."""
+    return map_tasks(_varied, changes, model, model.schema, block, plan, workers=plan.workers)
+
+
+def _varied(
+    change: tuple[str, np.ndarray], model: Model, schema: Schema, block: Block, plan: Plan
+) -> np.ndarray:
+    return raw_outputs(model, schema, with_column_from(block, schema, *change), plan)
 
 
 def _column_named(schema: Schema, name: str) -> Column:

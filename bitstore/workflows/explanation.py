@@ -5,7 +5,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import asdict
-from functools import partial
 from typing import Any, cast
 
 import numpy as np
@@ -27,8 +26,8 @@ from bitstore.schema import Schema
 from bitstore.store import At, Conditions, View
 from bitstore.tables import Block
 from bitstore.workflows import plots
-from bitstore.workflows.blocks import positions, row_bytes, typical_rows, with_column_from
-from bitstore.workflows.effects import column_effect
+from bitstore.workflows.blocks import positions, row_bytes, typical_rows
+from bitstore.workflows.effects import column_effect, varied_outputs
 from bitstore.workflows.reasons import raw_outputs
 from bitstore.workflows.rows import InputRows, as_model, open_rows, predicting_model
 from bitstore.workflows.selection import check_not_inputs
@@ -132,7 +131,7 @@ def column_importance(
     else:
         n_rows = min(max_rows, max(32, TYPICAL_PREDICTIONS // (repeats * len(schema.columns))), 500)
     size = 3 * row_bytes(schema) + layer.cell_bytes + 8 * words_for(len(model.nodes))
-    plan = plan.reserve(n_rows * size, f"shuffling {n_rows:,} rows", f"lower {option('max_rows')}")
+    plan = plan.reserve_tasks(n_rows * size, f"shuffling {n_rows:,} rows", f"lower {option('max_rows')}")
     if rows is not None:
         sample, truth = _draw(source, n_rows, generator)
     elif (typical := typical_rows(model, schema, n_rows, seed)) is not None:
@@ -143,19 +142,19 @@ def column_importance(
 
     # Shuffling a column that the model does not use would change nothing.
     used = (narrow := model.compact()).schema
-    sample, outputs = sample.select(schema, used), partial(raw_outputs, narrow, used, plan=plan)
-
-    unshuffled = outputs(sample)
+    sample = sample.select(schema, used)
+    unshuffled = raw_outputs(narrow, used, sample, plan)
     name, measure = _change_from(model, unshuffled) if truth is None else _loss_on(model, unshuffled, truth)
     orders = [generator.permutation(len(sample)) for _ in range(repeats)]
-    losses = []
-    with track("Shuffling columns", len(used.columns)) as advance:
-        for column in used.columns:
-            shuffles = (with_column_from(sample, used, column.name, order) for order in orders)
-            losses.append([measure(outputs(shuffled)) for shuffled in shuffles])
+    changes, losses = [(column.name, order) for column in used.columns for order in orders], []
+    with track("Shuffling columns", len(changes)) as advance:
+        for outputs in varied_outputs(narrow, sample, changes, plan):
+            losses.append(measure(outputs))
             advance()
     baseline, rises = measure(unshuffled), np.zeros((len(schema.columns), repeats))
-    rises[positions(schema, {column.name for column in used.columns})] = np.array(losses) - baseline
+    rises[positions(schema, {column.name for column in used.columns})] = (
+        np.reshape(losses, (-1, repeats)) - baseline
+    )
     return _ranking(schema, rises, name, baseline, 0 if rows is None else len(sample))
 
 

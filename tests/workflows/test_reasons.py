@@ -10,7 +10,7 @@ import pytest
 import bitstore
 from bitstore.model.blend import Blend, BlendLinks, MeansTable, TargetMeans, combined_keys, level_keys
 from bitstore.model.fitted import Model
-from bitstore.model.linear_part import EMPTY, VALUE, LevelWeights, LinearPart, NumberTerms
+from bitstore.model.linear_part import EMPTY, VALUE, LevelWeights, LinearPart, NumberTerms, WordWeights
 from bitstore.model.links import Link
 from bitstore.model.trees import BoostedTrees, Start, TreeEnsemble
 from tests import sizes
@@ -242,3 +242,17 @@ def test_a_constant_prediction_has_no_reasons(name, n_values):
     table = pd.DataFrame({"x": np.arange(50) % n_values + 0.5, "y": np.arange(50) % n_values * 3.5})
     model = bitstore.make_model(name, "regression").fit(table, np.full(50, 2.5))
     np.testing.assert_allclose(bitstore.reasons(model, table[:2]), 0, atol=1e-6)
+
+
+@pytest.mark.parametrize("loss, tolerance", [("squared_error", 1e-5), ("poisson", 0.02)])
+def test_an_offset_and_a_start_on_levels_and_words_get_their_effects(loss, tolerance, tmp_path):
+    table, y = shops(500, 0)
+    table = table[["shop", "note"]].assign(base=table["a"] / 3)
+    store = bitstore.build(table.assign(y=y.abs()), tmp_path / "store", "y")
+    model = bitstore.train(store, model="boost", offset="base", parameters={"loss": loss}).to_model()
+    numbers = NumberTerms([], [], *np.empty((5, 0)), np.empty((0, 1)))
+    levels, words = LevelWeights("shop", None, np.eye(8, 1)), WordWeights("note", ["red"], np.ones((1, 1)))
+    start = Start(LinearPart(np.zeros(1), numbers, [levels], [words]), None)
+    model, rows = replace(model, predictor=replace(model.predictor, start=start)), table[:8]
+    exact = exact_shapley_values(lambda X: bitstore.predict(model, X)["prediction"].to_numpy(), rows, rows)
+    assert error(bitstore.reasons(model, rows, background=rows)[table.columns], exact) < tolerance
