@@ -149,11 +149,20 @@ def fit_blend(
                 trial = early[own]() if own in early else _trial(own, options, plan)
         with locally():
             fitted = _with_kernel(own, forest, trial, options, plan)
+        fitted = _without_idle_kernel(fitted) if options.solver == "auto" else fitted
         start, log_start = (
             with_stand_in(linear, data, plan, options.seed) if linear else None
             for linear in (fitted.start, forest.log_start if forest else None)
         )
     return folded, replace(fitted, blend=replace(fitted.blend, start=start, log_start=log_start))
+
+
+def _without_idle_kernel(fitted: FittedBlend) -> FittedBlend:
+    """A kernel of no weight would only slow the predictions."""
+    blend, n_forests = fitted.blend, len(fitted.blend.forests)
+    if not n_forests or blend.weights[n_forests:].any():
+        return fitted
+    return replace(fitted, blend=replace(blend, kernel=None, weights=blend.weights[:n_forests]), ridge=None)
 
 
 def _for_kernel(folded: FoldedData, forest: FittedTrees) -> FoldedData:
@@ -259,9 +268,8 @@ def _after_sweeps(
             break
     if best.blend.kernel is None:
         return best
-    least = best.kernel_gain - THINNING_COST * (1 - best.kernel_gain) * (
-        1 if isinstance(folded.loss, LogLoss) else 2
-    )
+    cost = THINNING_COST * (1 if isinstance(folded.loss, LogLoss) else 2)  # an RMSE is the loss's root
+    least = best.kernel_gain - cost * (1 - best.kernel_gain)
     thinned = (_blended(folded, forest, fitted) for fitted in sweeps.thinned())
     return next((blended for blended in thinned if blended.kernel_gain >= least), best)
 
@@ -287,8 +295,6 @@ def _blended(folded: FoldedData, forest: FittedTrees | None, fitted: FittedKerne
     if len(parts) == 2 and shares.min() < trees.LEAST_SHARE * shares.max():
         shares = np.where(shares < shares.max(), 0, shares.sum())
     scores = weighted_sum([term - baseline for term in terms], shares) + baseline
-    if not shares[-1] and len(parts) == 2:  # a kernel of no weight would only slow the predictions
-        parts, shares, fitted = parts[:1], shares[:1], None
     # In time, the held-out rows' classes would be counted twice, since the trees are fitted again with them.
     shift = held_out.class_shifts(scores) if is_class and not folded.in_time else 0
     bias = baseline * (1 - shares.sum()) + shift + (shares[-1] * fitted.bias if fitted else 0)

@@ -69,6 +69,28 @@ def test_a_few_hundred_rows_find_the_one_column_that_matters():
     assert model.node_importances_[model.layer_.node_columns()[:, 0] == 11].sum() > 0.5
 
 
+@pytest.mark.parametrize(("noise", "is_thinned"), [(1, True), (0, False)])
+def test_a_kernel_keeps_fewer_centres_only_where_that_costs_nothing(noise, is_thinned, as_if_large, shrink):
+    rng = np.random.default_rng(0)
+    table = rng.normal(size=(1600, 4))[:, :1]
+    bits, y = RandomLayer(700).fit_transform(table), np.sin(2 * table[:, 0]) + noise * rng.normal(size=1600)
+    whole = KernelRegressor(solver="blend").fit(bits[:600], y[:600])
+    shrink({"learners.default.kernel.FEWEST_CENTRES": 50})
+    thin = KernelRegressor(solver="blend").fit(bits[:600], y[:600])
+    assert len(whole.predictor_.kernel.centres) == 600
+    assert (len(thin.predictor_.kernel.centres) <= 300) == is_thinned
+    before, after = (root_mean_squared_error(each.predict(bits[600:]), y[600:]) for each in (whole, thin))
+    assert after < 1.01 * before
+
+
+def test_a_kernel_of_no_weight_is_left_out_unless_it_was_asked_for(shrink):
+    shrink({"learners.default.trees.LEAST_SHARE": 1})  # the better part takes all
+    y = np.sign(TABLE["size"].fillna(5) - 5) * TABLE["flag"]
+    usual, asked = (KernelRegressor(solver=solver).fit(X[:300], y[:300]) for solver in ("auto", "blend"))
+    assert asked.predictor_.kernel and not usual.predictor_.kernel
+    np.testing.assert_array_equal(usual.predict(X), asked.predict(X))
+
+
 def test_held_out_rows_are_not_learned_from(as_if_large):
     model = fit(y=np.random.default_rng(7).integers(2, size=1500))
     assert model.validation_error_ > 0.4
