@@ -14,7 +14,7 @@ DONE, ENDS_IN_DIGIT, OTHER = range(3)
 
 
 @inlined
-def _is_digit(byte: np.uint8) -> bool:
+def _is_digit(byte: int) -> np.bool:
     return np.uint8(byte - _ZERO) < 10
 
 
@@ -24,7 +24,7 @@ def read_decimals(
 ) -> None:
     """Read the short decimals, such as -12.5. Other cells get NaN, and only an empty one is DONE."""
     for cell in range(len(values)):
-        start, stop = np.int64(element(ends, cell)), np.int64(element(ends, cell + 1))
+        start, stop = int(element(ends, cell)), int(element(ends, cell + 1))
         value, state = np.nan, DONE
         if start < stop:
             is_negative = element(data, start) == _MINUS
@@ -35,7 +35,7 @@ def read_decimals(
                 for at in range(start, stop):
                     byte = element(data, at)
                     if _is_digit(byte):
-                        digits = 10 * digits + (np.int64(byte) - _ZERO)
+                        digits = 10 * digits + (byte - _ZERO)
                     else:
                         n_others, last_other = n_others + 1 + (byte != mark), at
                 if n_others < 2:
@@ -58,7 +58,7 @@ def find_shapes(ends: np.ndarray, data: np.ndarray, shapes: np.ndarray) -> None:
     for column in range(len(shapes)):
         found = 0
         for cell in range(column * n_rows, (column + 1) * n_rows):
-            start, stop = np.int64(element(ends, cell)), np.int64(element(ends, cell + 1))
+            start, stop = int(element(ends, cell)), int(element(ends, cell + 1))
             while start < stop and element(data, start) <= _SPACE:
                 start += 1
             while start < stop and element(data, stop - 1) <= _SPACE:
