@@ -108,8 +108,9 @@ ReadTile = Callable[[tuple[int, int], np.ndarray | None], np.ndarray]
 def read_tiles(rows: Rows, words: range, shape: tuple[int, ...], read_tile: ReadTile) -> np.ndarray:
     """The (rows, words) matrix, from tiles of this shape. Each tile is read once."""
     result, (height, width) = np.empty((len(rows), len(words)), np.uint64), shape
+    columns = list(split_by_chunk(words, width))
     for i, to_rows, from_rows in split_by_chunk(rows, height):
-        for j, to_words, from_words in split_by_chunk(words, width):
+        for j, to_words, from_words in columns:
             # Where a tile is a run of the result, it is decoded in place and NumPy skips the copy.
             is_whole = isinstance(rows, range) and result[to_rows].shape == (height, width)
             into = result[to_rows] if is_whole and words.start % width == 0 else None

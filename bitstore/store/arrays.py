@@ -58,7 +58,11 @@ class StoredWords:
         return 4 * self.array.layout.chunk_bytes
 
     def read(self, rows: Rows, words: range) -> np.ndarray:
-        return read_tiles(rows, words, self.array.layout.chunks, self.array.chunk)
+        return read_tiles(rows, words, self.array.layout.chunks, self._chunk)
+
+    def _chunk(self, index: tuple[int, int], into: np.ndarray | None) -> np.ndarray:
+        room = np.empty(self.array.layout.chunks, np.uint64) if into is None else into
+        return self.array.chunk(index, room)
 
     def expect(self, rows: Rows, words: range) -> None:
         grid = self.array.layout

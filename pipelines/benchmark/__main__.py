@@ -25,6 +25,7 @@ GROUPS = [
     "chunks",
     "sharing",
     "learners",
+    "linear",
     "neighbors",
     "streaming",
     "workers",

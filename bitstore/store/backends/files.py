@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
-from typing import Protocol
+from typing import Any, Protocol
 
 from bitstore.errors import StoreError
 
@@ -36,6 +36,10 @@ class Files(Protocol):
 
     def read(self, key: str, limit: int) -> bytes | None:
         """The first `limit` bytes of a file, or None if it is absent."""
+
+    def read_into(self, key: str, pieces: list[Any]) -> int:
+        """Fill these buffers in turn from a file, and return the bytes read: 0 unless that saves a copy."""
+        return 0
 
     def sizes(self, folder: str = "") -> Iterator[tuple[str, int]]:
         """The key and size of every file below a folder, or nothing where files cannot be listed."""

@@ -4,12 +4,14 @@
 
 import os
 import shutil
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import accumulate
 from pathlib import Path
+from typing import Any
 from uuid import uuid4
 
 from filelock import Timeout
@@ -53,6 +55,18 @@ def _release(descriptor: int) -> None:
     _advise(descriptor, "DONTNEED")
 
 
+def _using(path: str, use: Callable[[int], Any]) -> Any:
+    """`use(descriptor)`, or None after an error. A file object would slow a pass over cached chunks."""
+    try:
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            return use(descriptor)
+        finally:
+            os.close(descriptor)
+    except OSError:
+        return None
+
+
 @dataclass(frozen=True)
 class Folder(WritableFiles):
     """Fenced writes: every change goes through the writer's own drafts folder, which the next writer removes.
@@ -81,6 +95,11 @@ class Folder(WritableFiles):
 
         return when_unshared(content)
 
+    def read_into(self, key: str, pieces: list[Any]) -> int:
+        if sys.platform == "win32":  # It has no such call.
+            return 0
+        return _using(f"{self.root}/{key}", lambda descriptor: os.readv(descriptor, pieces)) or 0
+
     def sizes(self, folder: str = "") -> Iterator[tuple[str, int]]:
         with suppress(FileNotFoundError, NotADirectoryError), os.scandir(f"{self.root}/{folder}") as entries:
             for entry in entries:
@@ -99,8 +118,7 @@ class Folder(WritableFiles):
         return []
 
     def expect(self, key: str) -> None:
-        with suppress(OSError), open(f"{self.root}/{key}", "rb", buffering=0) as file:
-            _advise(file.fileno(), "WILLNEED")
+        _using(f"{self.root}/{key}", partial(_advise, advice="WILLNEED"))
 
     def write(self, key: str, data: bytes, synced: bool = True) -> None:
         draft = f"{self.root}/{self.drafts}/{uuid4().hex}"

@@ -290,6 +290,9 @@ class VersionFiles(_Wrapper):
     def read(self, key: str, limit: int) -> bytes | None:
         return self._files.read(key, limit)
 
+    def read_into(self, key: str, pieces: list[Any]) -> int:
+        return self._files.read_into(key, pieces)
+
     def expect(self, key: str) -> None:
         self._files.expect(key)
 

@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache, cached_property, reduce
+from functools import cache, cached_property, lru_cache, reduce
 from itertools import product
 from typing import Any, Self
 
@@ -13,7 +13,7 @@ import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from bitstore.errors import StoreError
-from bitstore.store.backends.files import HASHED, LEDGER
+from bitstore.store.backends.files import HASHED, LEDGER, Files
 
 Index = tuple[int, ...]
 
@@ -196,6 +196,23 @@ def _uncompressed_frame(plain: np.ndarray) -> Iterator[Any]:
         yield block
 
 
+@lru_cache(16)
+def _headers(size: int) -> list[bytes]:
+    """What comes before each raw block in a frame of this size."""
+    pieces = _uncompressed_frame(np.empty(size, np.uint8))
+    first, second, *others = (piece for piece in pieces if isinstance(piece, bytes))
+    return [first + second, *others]
+
+
+def read_uncompressed(files: Files, key: str, into: np.ndarray) -> bool:
+    """Read a chunk's raw blocks straight into `into`. False unless its file is such a frame and a CRC."""
+    plain, pieces = into.data.cast("B"), list[Any]()
+    for number, header in enumerate(headers := _headers(len(plain))):
+        pieces += bytearray(len(header)), plain[number * _BLOCK_BYTES : (number + 1) * _BLOCK_BYTES]
+    n_read = files.read_into(key, [*pieces, bytearray(5)])  # Room for more than the CRC shows a longer file.
+    return n_read == sum(map(len, pieces)) + 4 and pieces[::2] == headers
+
+
 def _stated_size(frame: bytes) -> int:
     """The size of a zstd frame's content, or 0 if its header does not say (RFC 8878, section 3.1.1.1)."""
     descriptor = frame[4]
@@ -268,6 +285,12 @@ class Grid(ChunkLayout):
             values = values.copy()
             values[:, -1] &= np.uint64(2**64 - 1 >> self.spare_bits)
         return values
+
+    def is_full(self, index: Index) -> bool:
+        """Whether `clip` leaves all of this chunk, so that its checksum covers every bit."""
+        ends = zip(index, self.chunks, self.shape, strict=True)
+        has_spare_bits = self.spare_bits and index[1] == self.counts[1] - 1
+        return not has_spare_bits and all((at + 1) * chunk <= size for at, chunk, size in ends)
 
     def padded(self, values: np.ndarray) -> np.ndarray:
         """A whole chunk, with the fill value past `values`."""

@@ -18,7 +18,15 @@ from bitstore.runtime import concurrently
 from bitstore.store.backends.files import CHECKSUMS, HASHED, LEDGER, Files
 from bitstore.store.format.damage import ConflictError, DamageError, Rebuilt, checked, read_hashed
 from bitstore.store.format.earlier import At, Rewind, VersionFiles, find, join_arrays, read_layer_file, stamps
-from bitstore.store.format.layout import LAYER, NUMBER_TYPES, ChunkLayout, Grid, HashedFiles, Index
+from bitstore.store.format.layout import (
+    LAYER,
+    NUMBER_TYPES,
+    ChunkLayout,
+    Grid,
+    HashedFiles,
+    Index,
+    read_uncompressed,
+)
 from bitstore.store.format.record import (
     FORMAT,
     MALFORMED,
@@ -87,6 +95,11 @@ def checked_chunk(
 def read_chunk(
     files: Files, key: str, layout: ChunkLayout, index: Index, checksum: int, into: np.ndarray | None = None
 ) -> Any:
+    is_full = isinstance(layout, Grid) and layout.is_full(index)
+    if into is not None and is_full and read_uncompressed(files, key, into):
+        # The checksum proves the values, so the CRC is needed only to tell what is wrong with them.
+        with suppress(DamageError):
+            return checked_chunk(files, key, layout, index, checksum, into)
     return checked_chunk(files, key, layout, index, checksum, decode_chunk(files, key, layout, into))
 
 
