@@ -72,7 +72,7 @@ class _Boost(BoostParameters, BitLearner):
         rest = plan.reserve(2 * settings.model_bytes + settings.round_bytes, "the trees", way_out)
         # Rows in time order hold out the latest, which are too valuable to lose. So a second fit takes all.
         refits = held_out is not None and data.splitter.times is not None
-        sample, candidates = None, [Candidate(data.y, loss)]
+        sample, candidates = None, [Candidate(loss)]
         trial_nodes = final_nodes = None
         if refits and held_out is not None:
             size = Sample.nbytes(data, Sample.size(data, SAMPLED_ROWS)) + 36 * data.n_held
@@ -87,7 +87,7 @@ class _Boost(BoostParameters, BitLearner):
             def run(candidate: Candidate, stretch: int | None, **options: Any) -> Boosted:
                 return boost(
                     pages,
-                    candidate.y,
+                    data.y,
                     data.weights,
                     candidate.loss,
                     self,

@@ -139,7 +139,7 @@ class HuberLoss(SquaredError):
 
 @dataclass
 class PoissonLoss(Loss):
-    """Half the Poisson deviance. Raw scores are `log(value / scale)`."""
+    """Half the Poisson deviance. Raw scores are `log(value / scale)`, and a negative target counts as 0."""
 
     scale: float
     kind = POISSON
@@ -151,7 +151,7 @@ class PoissonLoss(Loss):
         return Link("log", scale=self.scale, bound=25.0)
 
     def targets(self, y: np.ndarray) -> np.ndarray:
-        return (y / self.scale).astype(np.float32)
+        return (y / self.scale).clip(0).astype(np.float32)
 
     def baseline(self, targets: np.ndarray, weights: np.ndarray) -> np.ndarray:
         return np.log(np.average(targets, weights=weights.astype(np.float64), keepdims=True).clip(1e-9))

@@ -1,6 +1,6 @@
 """What `boost` starts from in time: a line on the time and the target's history, or steady growth."""
 
-from dataclasses import replace
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -15,12 +15,12 @@ LEAST_FACTOR = 1.5
 """A target that changes by less than this factor from its first rows to its last is close to a line."""
 MOST_NEGATIVE = 0.2
 """Noise may take this share of a growing target below 0."""
+_PROBED_ROWS, _END_SHARE = 2**14, 0.15
 
 
 class Candidate(NamedTuple):
     """One way to boost a training set."""
 
-    y: np.ndarray
     loss: Loss
     start: FittedStart | None = None
 
@@ -41,35 +41,41 @@ def candidates_in_time(
     data = sample.data
     plan = plan.reserve(start_bytes(data, len(sample), 1), "the linear start")
     stretches = data.splitter.stretches(seed).clip(1) * ~held_out
-    own_stretches = stretches[sample.rows]
-    latest, earliest = (sample.rows[own_stretches == at] for at in (0, own_stretches.max()))
+    latest = sample.rows[held_out[sample.rows]]
 
-    def fitted(y: np.ndarray, loss: Loss) -> Candidate:
-        own = replace(sample, data=replace(data, y=y))
+    def fitted(loss: Loss) -> Candidate:
         with one_blas_thread():
-            return Candidate(y, loss, fit_start(own, loss.link, 1, stretches, range(1), seed, plan, True))
+            start = fit_start(sample, loss.link, 1, stretches, range(1), seed, plan, is_cheap=True)
+        return Candidate(loss, start)
 
-    line = fitted(data.y, loss)
-    if type(loss) is not SquaredError or line.start is None or not len(latest):
+    line = fitted(loss)
+    if (
+        type(loss) is not SquaredError
+        or line.start is None
+        or not len(latest)
+        or not changes_by_a_factor(data)
+    ):
         return [line]
     on_line = loss.predict(line.start.before(0)[latest])
-    if not _may_be_exponential(data.y[sample.rows], data.y[earliest], data.y[latest], on_line):
+    misses = (data.y[latest] / 2 - on_line / 2) / loss.scale
+    if misses.mean() <= 2 * misses.std() / len(misses) ** 0.5:  # growth and decay both end above their line
         return [line]
-    y = data.y.clip(0)
-    growth = fitted(y, PoissonLoss(power_mean(y, 0.0, data.weights, 1)))
+    growth = fitted(PoissonLoss(power_mean(data.y, 0.0, data.weights, 1)))
     if growth.start is None:
         return [line]
     on_curve = growth.loss.predict(growth.start.before(0)[latest])
     return [line, growth] if _rmse(on_curve, data, latest) < _rmse(on_line, data, latest) else [line]
 
 
-def _may_be_exponential(y: np.ndarray, first: np.ndarray, last: np.ndarray, on_line: np.ndarray) -> bool:
-    """Whether the target changes by a factor, and ends above its line, as growth and decay both do."""
-    unit = np.abs(y).max() or 1.0
-    low, high = sorted((np.mean(first / unit), np.mean(last / unit)))
-    misses = last / unit - on_line / unit
-    is_convex = misses.mean() > 2 * misses.std() / len(misses) ** 0.5
-    return bool(np.mean(y < 0) < MOST_NEGATIVE and high > LEAST_FACTOR * max(low, 0) and is_convex)
+def changes_by_a_factor(data: TrainingData) -> bool:
+    """Whether the target is mostly positive, and much larger at one end of time than at the other."""
+    if (times := data.splitter.times) is None:
+        return False
+    some = slice(None, None, len(data) // _PROBED_ROWS + 1)
+    y = data.y[some][np.argsort(times[some], kind="stable")]
+    y, size = y / (np.abs(y).max() or 1), math.ceil(_END_SHARE * len(y))
+    low, high = sorted((y[:size].mean(), y[-size:].mean()))
+    return bool(np.mean(y < 0) < MOST_NEGATIVE and high > LEAST_FACTOR * max(low, 0))
 
 
 def _rmse(predicted: np.ndarray, data: TrainingData, rows: np.ndarray) -> float:

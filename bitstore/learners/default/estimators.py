@@ -21,6 +21,7 @@ from bitstore.learners.boosting.losses import (
     regression_loss,
     tweedie_power,
 )
+from bitstore.learners.boosting.starts import changes_by_a_factor
 from bitstore.learners.copies import merge_copies
 from bitstore.learners.default.fitting import Options, fit_blend, reserve_blend
 from bitstore.learners.offsets import less_offset, with_offset
@@ -195,7 +196,7 @@ class KernelRegressor(_DefaultModel, IntervalRegressor):
             bool(data.y.min() >= 0),
             regression_loss(self.loss, data.y, data.weights, None, self.power),
         )
-        is_skewed = isinstance(loss, SquaredError) and non_negative and _is_skewed(data, loss)
+        is_skewed = isinstance(loss, SquaredError) and _is_skewed(data, loss)
         poisson = PoissonLoss(power_mean(data.y, 0.0, data.weights, 1)) if is_skewed else None
         folded, fitted = fit_blend(data, loss, poisson, options, plan)
         may_fall = fitted.blend.starts and (folded.in_time or not any(map(len, fitted.blend.forests)))
@@ -214,6 +215,8 @@ class KernelRegressor(_DefaultModel, IntervalRegressor):
 def _is_skewed(data: TrainingData, loss: SquaredError) -> bool:
     # In time, a target that varies widely may grow by a factor, whatever its skew.
     may_grow = data.splitter.times is not None and loss.scale > LEAST_VARIATION * loss.center
+    if data.y.min() < 0:
+        return may_grow and changes_by_a_factor(data)
     skew = _skew(loss.targets(data.y[:: len(data) // SAMPLE_ROWS + 1]))
     return bool(data.y.any() and (skew > LEAST_SKEW or may_grow))
 

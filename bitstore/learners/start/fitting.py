@@ -121,7 +121,8 @@ def _expected(y: np.ndarray, link: Link, n_outputs: int) -> np.ndarray:
     """The (rows, outputs) targets in the units of `means_of`."""
     if link.name == "logit":
         return (y[:, None] == np.arange(max(2, n_outputs))[-n_outputs:]).astype(np.float32)
-    return (link.raw_scores(y) if link.name == "identity" else (y / link.scale).astype(np.float32))[:, None]
+    means = link.raw_scores(y) if link.name == "identity" else (y / link.scale).clip(0).astype(np.float32)
+    return means[:, None]
 
 
 def _allowed(design: Design, form: _Form) -> np.ndarray:

@@ -37,17 +37,14 @@ def test_lines_and_seasons_go_on(name, signal):
 
 
 @pytest.mark.parametrize("name", MODELS)
-def test_growth_goes_on(name):
-    y = 50 * np.exp(T / 300) + NOISE
-    assert rmse(forecaster(name, y).predict(DAYS[600:]) - y[600:]) < 3 * 5
-
-
 @pytest.mark.parametrize(
-    "signal", [4 * np.exp(T / 200), 2000 * np.exp(-T / 200), 50 + T], ids=["from near 0", "decay", "a line"]
+    "signal",
+    [50 * np.exp(T / 300), 4 * np.exp(T / 200), 2000 * np.exp(-T / 200)],
+    ids=["growth", "from near 0", "decay"],
 )
-def test_boost_takes_a_factor_only_where_that_foretells_better(signal):
+def test_growth_goes_on(name, signal):
     y = signal + NOISE
-    assert rmse(forecaster("boost", y).predict(DAYS[600:]) - y[600:]) < 3 * 5
+    assert rmse(forecaster(name, y).predict(DAYS[600:]) - y[600:]) < 3 * 5
 
 
 def test_a_line_goes_on_without_times_and_one_far_cell_goes_only_so_far():
