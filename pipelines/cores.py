@@ -127,6 +127,7 @@ def traced(job: Callable[[], Any]) -> Call:
             stack.enter_context(patch.object(owner, name, stand_in))
         stack.enter_context(parallel.with_workers(8))
         stack.enter_context(parallel.one_blas_thread())
+        stack.callback(signal.signal, signal.SIGALRM, signal.getsignal(signal.SIGALRM))
         ctypes.CDLL(None).signal(signal.SIGALRM, ctypes.c_void_p(_sampler().address))
         _samples[0] = 0
         signal.setitimer(signal.ITIMER_REAL, SAMPLED_EVERY, SAMPLED_EVERY)

@@ -423,7 +423,7 @@ class TreeRules(NamedTuple):
     largest_step: float
     n_leaves: int
     max_depth: int
-    min_samples_leaf: int
+    min_samples_leaf: float
     l2: float
     """Negative for the default, which follows the hessians."""
     subsample: float

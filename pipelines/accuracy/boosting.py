@@ -8,13 +8,12 @@ import os
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
-from unittest.mock import patch
 
 import dask
 import numpy as np
@@ -22,9 +21,9 @@ import pandas as pd
 from sklearn.metrics import log_loss
 
 import bitstore
-from bitstore.runtime.threads import Threads
 from pipelines.accuracy import boosters, business
 from pipelines.benchmark.__main__ import AVX2
+from pipelines.cores import TICK, scheduled, ticks_of, traced
 from pipelines.measure import SHARED_DATA, print_table, run_bitstore, run_python, timed
 from pipelines.reliability.services import cluster
 from pipelines.samples import write_in_parts
@@ -159,49 +158,30 @@ def large(options: argparse.Namespace) -> None:
     )
 
 
-def critical_path(job: Callable[[], Any]) -> tuple[float, float]:
-    """A job's CPU seconds, and those left if every step took only as long as its longest task."""
-    hidden = 0.0
-
-    def traced(_: Threads, function: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
-        nonlocal hidden
-        seconds = [0.0]
-        for item in items:
-            began = time.process_time()
-            result = function(item)
-            seconds.append(time.process_time() - began)
-            hidden += min(seconds[-1], max(seconds[:-1]))
-            yield result
-
-    with patch.object(Threads, "map", traced), dask.config.set(num_workers=1):
-        began = time.process_time()
-        job()
-        work = time.process_time() - began
-    return work, work - hidden
-
-
 def parallel(options: argparse.Namespace) -> None:
-    """The critical path of a fit, and the same fit on a cluster of two worker processes."""
+    """A fit on eight cores, from its trace, and the same fit on a cluster of two worker processes."""
     from distributed import Client
 
     with generated_store(5000 if options.quick else 1_000_000) as (_, store):
         models = [_fit_store(store, max_iter=32)]
-        work, path = critical_path(lambda: models.append(_fit_store(store)))
+        trace = traced(lambda: models.append(_fit_store(store)))
         with cluster() as address, Client(address) as client:
             _fit_store(store, max_iter=32)
             began = [time.process_time(), *client.run(time.process_time).values()]
             remote, seconds = timed(partial(_fit_store, store))
             own, *theirs = np.subtract([time.process_time(), *client.run(time.process_time).values()], began)
+    work = len(ticks_of(trace))
+    figures = [f"{work * TICK:.1f}", f"{work / scheduled(trace, 8):.1f}×", f"{seconds:.1f}"]
     for name in ("splits", "leaves"):
         np.testing.assert_array_equal(getattr(remote.trees_, name), getattr(models[-1].trees_, name))
     print_table(
         [
             "CPU s on one thread",
-            "critical path",
+            "8 cores, traced",
             "seconds on the cluster",
             "the client's and scheduler's share of its CPU",
         ],
-        [[f"{work:.1f}", f"1/{work / path:.1f}", f"{seconds:.1f}", f"{own / (own + sum(theirs)):.1%}"]],
+        [[*figures, f"{own / (own + sum(theirs)):.1%}"]],
     )
 
 

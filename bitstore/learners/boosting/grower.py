@@ -168,8 +168,8 @@ class TreeGrower:
             loss.n_outputs,
             loss.largest_step,
             int(settings.n_leaves),
-            int(settings.max_depth or settings.n_leaves),
-            int(settings.min_samples_leaf),
+            int(min(settings.max_depth or math.inf, settings.n_leaves)),
+            float(settings.min_samples_leaf),
             -1.0 if settings.l2_regularization is None else float(settings.l2_regularization),
             float(settings.subsample),
         )

@@ -4,7 +4,9 @@ While a model is fitted, each fold has means that leave it out, so no row sees i
 come from the earlier folds alone, as those of new rows will.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import reduce
 from itertools import combinations
 
 import numpy as np
@@ -15,6 +17,7 @@ from bitstore.learners.default.folded import N_FOLDS, FoldedData
 from bitstore.matrix import BitMatrix, Rows, map_blocks, without_layer
 from bitstore.model.blend import Combination, MeansTable, TargetMeans, combined_keys, level_keys
 from bitstore.runtime import Plan
+from bitstore.runtime.threads import Threads
 
 MOST_CANDIDATES, MOST_FACTORS, MOST_TABLES, MOST_KEYS = 64, 10, 12, 2**18
 MOST_FACTOR_NODES = 1024
@@ -144,6 +147,7 @@ def fit_target_means(
     rows: np.ndarray,
     predicted: np.ndarray,
     plan: Plan,
+    threads: Threads,
 ) -> TargetMeans | None:
     """Choose tables by forward selection, beside what the trees `predicted` for these held-out rows."""
     step = plan.block_rows(16 * folded.bits.n_words, 8192)
@@ -163,17 +167,16 @@ def fit_target_means(
     def sums_of(combination: Combination) -> _Sums:
         return _Sums(combined_keys(keys, combination), values, folds, folded.in_time)
 
-    def consider(combination: Combination) -> None:
-        if combination not in sizes and combination[0] < n_many:
-            sums = sums_of(combination)
-            means, sizes[combination] = _means(sums.out_of_fold(rows)), len(sums.keys)
-            for direction in directions:
-                means = _without(means, direction)
-            candidates[combination] = means.astype(np.float32)
+    def unexplained(combination: Combination) -> tuple[np.ndarray, int]:
+        sums = sums_of(combination)
+        return reduce(_without, directions, _means(sums.out_of_fold(rows))).astype(np.float32), len(sums.keys)
 
-    for size in (1, 2):
-        for combination in combinations(range(len(keys)), size):
-            consider(combination)
+    def consider(offered: Iterable[Combination]) -> None:
+        new = [each for each in dict.fromkeys(offered) if each not in sizes and each[0] < n_many]
+        for each, found in zip(new, threads.map(unexplained, new), strict=True):
+            candidates[each], sizes[each] = found
+
+    consider(each for size in (1, 2) for each in combinations(range(len(keys)), size))
     chosen: list[Combination] = []
     while len(chosen) < MOST_TABLES:
         room = MOST_KEYS - sum(sizes[each] for each in chosen)
@@ -189,17 +192,17 @@ def fit_target_means(
         residuals = _without(residuals, directions[-1])
         for each, means in candidates.items():
             candidates[each] = _without(means, directions[-1])
-        for factor in range(len(keys)) if len(chosen) <= 3 else ():
-            consider(tuple(sorted({*best, factor})))
+        if len(chosen) <= 3:
+            consider(tuple(sorted({*best, factor})) for factor in range(len(keys)))
     if not chosen:
         return None
     # A combination is often unseen, and then the trees fall back on its factors.
     used = sorted({factor for each in chosen for factor in each})
-    tables = [
-        _table(tuple(map(used.index, each)), sums_of(each), folded.n_folds)
-        for each in sorted({*chosen, *((factor,) for factor in used)})
-    ]
-    return TargetMeans([factors[at] for at in used], tables)
+    tables = threads.map(
+        lambda each: _table(tuple(map(used.index, each)), sums_of(each), folded.n_folds),
+        sorted({*chosen, *((factor,) for factor in used)}),
+    )
+    return TargetMeans([factors[at] for at in used], list(tables))
 
 
 def out_of_fold_words(means: TargetMeans, X: BitMatrix, folds: np.ndarray) -> BitMatrix:

@@ -464,7 +464,7 @@ def fit_trees(
             fitter.close()  # free the pages, since choosing the target means needs their memory
             rows, scores = _out_of_fold(folded, boosters, _shares(folded, boosters))
             if means := target_means.fit_target_means(
-                folded, factors, n_many, rows, folded.estimates(scores, rows), plan
+                folded, factors, n_many, rows, folded.estimates(scores, rows), plan, aside
             ):
                 fitter = stack.enter_context(closing(_Fitter(folded, starts, means, deadline, plan)))
                 _extend(boosters, fitter, [(WITH_MEANS, fold) for fold in raced])
