@@ -1,5 +1,6 @@
 import dask
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.spatial.distance import cdist
 from sklearn.base import clone
@@ -158,3 +159,20 @@ def test_pipelines_grid_search_and_cross_validation():
     assert search.best_params_ == {"randomlayer__n_nodes": 512}
     assert search.best_score_ > 0.8
     assert cross_val_score(KernelClassifier(), X, classes_of(TABLE), cv=3).mean() > 0.8
+
+
+@pytest.mark.parametrize("is_linear", [False, True])
+def test_steps_side_by_side_give_the_model_of_one_thread(is_linear):
+    """A linear target changes what the kernel fits, so the trial that ran beside the trees is dropped."""
+    rng = np.random.default_rng(0)
+    table = (
+        pd.DataFrame(rng.normal(size=(250, 6)))
+        .add_prefix("x")
+        .assign(shop=[f"s{n % 40}" for n in range(250)])
+    )
+    y = table.iloc[:, :6].sum(axis=1) if is_linear else np.sin(3 * table["x0"]) + np.sin(np.arange(250) % 40)
+    y, intervals = y + rng.normal(0, 0.3, 250), []
+    for workers in (1, 4):
+        with dask.config.set(num_workers=workers):
+            intervals.append(KernelRegressor().fit(table, y).predict_interval(table))
+    np.testing.assert_array_equal(*intervals)
