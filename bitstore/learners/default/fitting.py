@@ -128,26 +128,10 @@ def fit_blend(
         bits, plan = cached(bits, rest), plan.reserve(bits.nbytes, "the sample")
     cells = Sample.of(data, SAMPLE_ROWS // loss.n_outputs, plan) if options.has_trees(n_rows) else None
     folded = FoldedData(data, loss, poisson, folds, sample, bits, options.seed, options.checkpoint, cells)
-    aside, own_plan = _room_aside(folded, working, options, plan)
-    forest, early = None, dict[FoldedData, Callable[[], Trial]]()
     # BLAS threads gain little at these sizes, stall on a busy machine and change the rounding.
     with one_blas_thread(), hold(options.checkpoint):
-        with ExitStack() as stack:
-
-            def foresee(explained: float) -> None:
-                """The trees seldom change the kernel's trial, so one that is likely runs beside them."""
-                if aside.count > 1 and not folded.in_time and _is_tried(n_rows, explained, options):
-                    early[folded] = stack.enter_context(
-                        aside.later(partial(_trial, folded, options, own_plan))
-                    )
-
-            if options.has_trees(n_rows):
-                forest = trees.fit_trees(folded, options.deadline(TREES_TIME), own_plan, aside, foresee)
-            own, trial = _for_kernel(folded, forest) if forest else folded, None
-            stack.enter_context(locally())  # the kernel's steps are short, and wait on each other
-            if _has_kernel(own, forest, options):
-                trial = early[own]() if own in early else _trial(own, options, plan)
-        with locally():
+        forest, own, trial = _trees_and_trial(folded, working, options, plan)
+        with locally():  # the kernel's steps are short, and wait on each other
             fitted = _with_kernel(own, forest, trial, options, plan)
         fitted = _without_idle_kernel(fitted) if options.solver == "auto" else fitted
         start, log_start = (
@@ -163,6 +147,32 @@ def _without_idle_kernel(fitted: FittedBlend) -> FittedBlend:
     if not n_forests or blend.weights[n_forests:].any():
         return fitted
     return replace(fitted, blend=replace(blend, kernel=None, weights=blend.weights[:n_forests]), ridge=None)
+
+
+def _trees_and_trial(
+    folded: FoldedData, working: int, options: Options, plan: Plan
+) -> tuple[FittedTrees | None, FoldedData, Trial]:
+    """The trees, the rows as the kernel is to see them, and its trial.
+
+    The trees seldom change what the kernel sees, so a trial that is likely to be needed runs beside them.
+    """
+    if not options.has_trees(len(folded.data)):
+        with locally():
+            return None, folded, _trial(folded, options, plan)
+    (aside, own_plan), early = _room_aside(folded, working, options, plan), list[Callable[[], Trial]]()
+
+    def foresee(explained: float) -> None:
+        if aside.count > 1 and not folded.in_time and _is_tried(len(folded.data), explained, options):
+            early.append(stack.enter_context(aside.later(partial(_trial, folded, options, own_plan))))
+
+    with ExitStack() as stack:
+        forest = trees.fit_trees(folded, options.deadline(TREES_TIME), own_plan, aside, foresee)
+        if not _has_kernel(own := _for_kernel(folded, forest), forest, options):
+            return forest, own, None
+        if early and own is folded:
+            return forest, own, early[0]()
+    with locally():
+        return forest, own, _trial(own, options, plan)
 
 
 def _for_kernel(folded: FoldedData, forest: FittedTrees) -> FoldedData:
@@ -190,16 +200,13 @@ def _is_tried(n_rows: int, explained: float, options: Options) -> bool:
     return options.solver == "blend" or (options.solver == "auto" and (is_promising or n_rows <= EXACT_ROWS))
 
 
-def _has_kernel(folded: FoldedData, forest: FittedTrees | None, options: Options) -> bool:
-    if forest is None:
-        return True
+def _has_kernel(folded: FoldedData, forest: FittedTrees, options: Options) -> bool:
     explained, is_bare = folded.explained(forest.rows, forest.scores), not folded.kernel_base
     has_start = forest.start or forest.log_start
     if has_start and is_bare and options.solver == "auto" and trees.is_foretold(folded, 1 - explained):
         return False
-    return _is_tried(len(folded.data), explained, options) and time.monotonic() <= options.deadline(
-        KERNEL_TIME
-    )
+    has_time = time.monotonic() <= options.deadline(KERNEL_TIME)
+    return has_time and _is_tried(len(folded.data), explained, options)
 
 
 def _is_exact(n_rows: int, options: Options) -> bool:
