@@ -115,17 +115,16 @@ class _Fork:
         """While it waits, the thread only takes calls that this fork waits for, lest it be away for long."""
         while True:
             with self.pool.lock:
-                while not (self.error or index in self.results or (fork := self._descendant())):
-                    self.changed.wait()
+                self.changed.wait_for(lambda: self.error or index in self.results or self._descendants())
                 if self.error:
                     raise self.error
                 if index in self.results:
                     return self.results.pop(index)
-                step = fork.take()
+                step = self._descendants()[0].take()
             step()
 
-    def _descendant(self) -> "_Fork | None":
-        return next((fork for fork in self.pool.forks if self in fork.lineage), None)
+    def _descendants(self) -> list["_Fork"]:
+        return [fork for fork in self.pool.forks if self in fork.lineage]
 
     def _stop(self, error: BaseException) -> None:
         with self.pool.lock:

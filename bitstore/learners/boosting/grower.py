@@ -123,7 +123,7 @@ class Workspace(threading.local):
             self._enlarge(max(rules.n_leaves, self.n_leaves), max(rules.subsample, self.subsample))
         if n_rows == self.shape[0]:
             return self.whole
-        return Buffers(*(array[:n_rows] for array in self.whole[:5]), *self.whole[5:])
+        return Buffers._make([*(array[:n_rows] for array in self.whole[:5]), *self.whole[5:]])
 
     def _enlarge(self, n_leaves: int, subsample: float) -> None:
         n_rows, self.n_leaves, self.subsample = self.shape[0], n_leaves, subsample
