@@ -36,7 +36,7 @@ def kept_key(version: int, key: str) -> str:
 
 def join_arrays(arrays: Arrays) -> bytes:
     return b"".join(
-        np.ascontiguousarray(values, values.dtype.newbyteorder("<")) for values in arrays.values()
+        np.ascontiguousarray(values, values.dtype.newbyteorder("<")).data for values in arrays.values()
     )
 
 
