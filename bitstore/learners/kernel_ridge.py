@@ -315,9 +315,12 @@ def thinned(
 ) -> tuple[np.ndarray, np.ndarray]:
     """`count` of the rows, and coefficients with which they alone give about the scores of all.
 
-    The rows with the largest coefficients stay, and one sweep fits them to what the others added.
+    The rows with the largest coefficients stay. Those are the hard ones, so a random eighth stays too, to
+    cover the rest. One sweep then fits them to what the others added.
     """
-    order = np.argsort(-np.square(coefficients[:, 0]).sum(axis=1), kind="stable")
+    sizes = np.square(coefficients).sum(axis=(1, 2))
+    sizes[rng.permutation(len(X))[: len(X) // 8]] = np.inf
+    order = np.argsort(-sizes, kind="stable")
     kept, dropped = np.sort(order[:count]), np.sort(order[count:])
     lost = kernel_times(X[kept], X[dropped], metric, coefficients[dropped], plan)
     changes = sweeps(X[kept], metric, lost, np.zeros(count), left_out[kept], rng, deadline, plan)

@@ -93,16 +93,16 @@ def test_sweeps_converge_to_exact_kernel_ridge_with_and_without_each_fold(shrink
         np.testing.assert_allclose(scores[:, model], exact.predict(kernel[:, rest]), atol=2e-3)
 
 
-def test_thinning_projects_a_model_on_its_heaviest_rows():
+def test_thinning_projects_a_model_on_the_rows_that_stay():
     rng = np.random.default_rng(0)
     bits, coefficients = rng.random((200, 100)) < 0.5, rng.normal(size=(200, 2, 3)).astype(np.float32)
     X, metric, left_out = BitMatrix.from_bits(bits), Metric(np.arange(100), 0.03), np.zeros(200, int)
     kept, thin = kernel_ridge.thinned(X, metric, coefficients, left_out, 50, rng, np.inf, Plan.of())
     sizes, kernel = (
-        np.linalg.norm(coefficients[:, 0], axis=1),
+        np.linalg.norm(coefficients, axis=(1, 2)),
         np.exp(-0.03 * cdist(bits[kept], bits, "cityblock")),
     )
-    assert len(kept) == 50 and sizes[kept].min() > np.delete(sizes, kept).max()
+    assert len(kept) == 50 and np.isin(np.argsort(sizes)[-25:], kept).all()
     expected = np.linalg.solve(kernel[:, kept], kernel @ coefficients.reshape(200, 6))
     np.testing.assert_allclose(thin.reshape(50, 6), expected, atol=0.01)
 

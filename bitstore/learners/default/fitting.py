@@ -45,8 +45,8 @@ FREE_ROWS = 6000
 LEAST_EXPLAINED = 0.35
 """Where the trees remove less of the loss than this, most of it is noise, which no kernel removes."""
 LEAST_GAIN = 0.002
-THINNING_COST = 0.002
-"""The share of the held-out log loss or RMSE that a kernel with fewer centres may add."""
+THINNING_COST = 0.003
+"""The share of the held-out log loss or RMSE that fewer centres may add. New rows lose half or less."""
 KERNEL_SHARE = 0.4
 """The kernel's weight in the blend before any held-out row is seen."""
 
