@@ -105,7 +105,7 @@ class Trace:
             self.note(calls)
             return result
 
-        yield join
+        yield cache(join)
 
     def finish(self) -> Call:
         self.note()

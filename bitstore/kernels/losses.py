@@ -165,7 +165,7 @@ def sum_classes_by_leaf(
 
 
 @inlined
-def _byte(value: np.float32, shift: int) -> int:
+def _byte(value: np.float32, shift: int) -> np.int64:
     """A byte of the whole number that has the value's place among all floats."""
     bits = np.int64(np.float32(value).view(np.int32))
     return (bits ^ (bits >> 31 | 2**31)) >> shift & 255

@@ -24,5 +24,5 @@ def _routine(library: str, name: str) -> Any:
 
 def _pointer(argument: str | int | np.ndarray) -> Any:
     if isinstance(argument, np.ndarray):
-        return ctypes.byref(ctypes.c_char.from_buffer(argument))  # it refuses one that is not contiguous
+        return ctypes.byref(ctypes.c_char.from_buffer(argument.data))  # it refuses one that is not contiguous
     return argument.encode() if isinstance(argument, str) else ctypes.byref(ctypes.c_int(argument))
