@@ -51,12 +51,13 @@ SMALL_ROW_GROUPS = {"matrix.sources.GROUP_ROWS": 16}
 
 # Learners and models
 SHORT_PAGES = {"learners.boosting.pages.PAGE_ROWS": 1024}
+ALWAYS_THREADS = {"learners.boosting.shard.FEWEST_FOR_THREADS": 1}
 SMALL_PAGES = {
     "learners.boosting.pages.PAGE_ROWS": 1024,
     "learners.boosting.pages.READ_BYTES": 2**14,
     "learners.boosting.pages.STRIP_NODES": 512,
     "learners.boosting.pages.GAP_BYTES": 128,
-    "learners.boosting.shard.ROWS_A_THREAD": 1,
+    "learners.boosting.shard.FEWEST_FOR_THREADS": 1,
     "learners.boosting.shard.LEAST_CELLS": 2,
 }
 SMALL_BOOSTING_SAMPLES = {

@@ -24,7 +24,7 @@ from bitstore.learners.boosting.grower import NodeSampler, TreeGrower, TreeTask,
 from bitstore.learners.boosting.losses import SAMPLE_ROWS, Loss
 from bitstore.learners.boosting.pages import PageLayout
 from bitstore.learners.boosting.settings import MAX_TASKS, BoostParameters, Schedule, Settings
-from bitstore.learners.boosting.shard import BoostProblem, Shard, reserve_shard
+from bitstore.learners.boosting.shard import BoostProblem, Shard, gains_from_threads, reserve_shard
 from bitstore.matrix import BitMatrix, spans, without_layer
 from bitstore.model.predictor import in_source_order
 from bitstore.model.trees import TreeEnsemble
@@ -97,7 +97,8 @@ def paged(X: BitMatrix, n_outputs: int, plan: Plan, extra: BitMatrix | None = No
     plan = reserve_shard(plan, layout, X)
     # The rounds of several pages are long, and share out well as they are.
     has_room = layout.page_bytes + plan.workers * layout.n_rows * (96 + 24 * n_outputs) < plan.spare
-    fits = Threads(plan.workers if has_room and layout.n_pages == 1 and not on_cluster() else 1)
+    is_one_page = layout.n_pages == 1 and not on_cluster()
+    fits = Threads(plan.workers if has_room and is_one_page and gains_from_threads(layout) else 1)
     with residents(Shard, layout, plan=plan, most=MAX_TASKS) as shards:
         digests = _merged(shards.call(Shard.read, parts))
         yield Pages(layout, order, weights, np.array(digests, np.uint64).tobytes(), shards, fits)

@@ -28,8 +28,8 @@ from bitstore.runtime.threads import Threads
 
 Result = TypeVar("Result")
 
-ROWS_A_THREAD = 2048
-"""The tasks of a page with no more rows than this are too short to hand to another thread."""
+FEWEST_FOR_THREADS = 4096
+"""A task on fewer rows is too short to pay for handing the GIL from thread to thread."""
 LEAST_CELLS, SHARED_CELLS = 2**12, 2**16
 """The fewest scores in a task that adds trees to them, and in one that sums them by leaf."""
 
@@ -79,6 +79,11 @@ class PageRows:
         return before, self.total_loss, float(self.held_out_weights.sum())
 
 
+def gains_from_threads(layout: PageLayout) -> bool:
+    """Twelve classes make a task about twice as long."""
+    return layout.page_rows * (12 + layout.n_outputs) >= 12 * FEWEST_FOR_THREADS
+
+
 def reserve_shard(plan: Plan, layout: PageLayout, X: BitMatrix) -> Plan:
     """Set aside all that a process takes, other than the trees and the pages that it keeps in memory."""
     purpose = f"boosting on {layout.n_rows:,} rows"
@@ -98,7 +103,7 @@ class Shard:
     def __init__(self, index: int, count: int, plan: Plan, layout: PageLayout) -> None:
         self.index, self.count, self.layout = index, count, layout
         self.readers, self.room = Threads(plan.workers), Workspace(layout.page_rows, layout.n_outputs)
-        self.threads = self.readers if layout.page_rows > ROWS_A_THREAD else Threads(1)
+        self.threads = self.readers if gains_from_threads(layout) else Threads(1)
         self.store = PageStore(layout, self._pages(range(max(MAX_TASKS, layout.n_pages))), plan.spare)
 
     def _is_mine(self, turn: int) -> bool:

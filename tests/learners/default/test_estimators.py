@@ -19,6 +19,7 @@ from bitstore import (
     RandomLayer,
 )
 from bitstore.learners.kernel_ridge import RIDGES
+from tests import sizes
 from tests.samples import classes_of, mixed_table, signal
 
 TABLE = mixed_table(150)
@@ -162,8 +163,9 @@ def test_pipelines_grid_search_and_cross_validation():
 
 
 @pytest.mark.parametrize("is_linear", [False, True])
-def test_steps_side_by_side_give_the_model_of_one_thread(is_linear):
+def test_steps_side_by_side_give_the_model_of_one_thread(is_linear, shrink):
     """A linear target changes what the kernel fits, so the trial that ran beside the trees is dropped."""
+    shrink(sizes.ALWAYS_THREADS)
     rng = np.random.default_rng(0)
     table = (
         pd.DataFrame(rng.normal(size=(250, 6)))
