@@ -4,7 +4,7 @@ A tour starts at a background row, takes over the explained row's cells one colu
 back in the same order. The change at each step goes to that step's column, so each way's effects add up to
 the row's prediction less the background row's. A tour is exact where columns act alone or in twos, and the
 random orders of different tours average out the rest. Where a prediction is linear in the scores of trees,
-their exact values take the place of what the tours found for them.
+those take no tours and get exact values.
 """
 
 from abc import ABC, abstractmethod
@@ -40,7 +40,7 @@ from bitstore.workflows.tours import Cells, ExactTrees, Kernel, Mixer, Part, Tou
 STEPS_A_ROW = 1280
 FEWEST_SAMPLES, MOST_SAMPLES = 8, 64
 MOST_WEIGHTS = 2**20
-"""A linear model with more is predicted whole, since its parts take far more memory than its bits."""
+"""A linear model with more, counting 8 for each node, is predicted whole: its parts take too much memory."""
 _SCORES_AT_ONCE, _SCORE_BYTES = 2**16, 128
 _LINES_AT_ONCE = 2**20
 _HYBRID_BYTES = 2**24
@@ -121,7 +121,8 @@ class Explainer:
             if found
             else _WholeWalker(self.model, background, at_once, plan)
         )
-        task_bytes = self.walker.task_bytes + _SCORE_BYTES * at_once * self.rows_at_once * tour_scores
+        n_rows = max(self.rows_at_once, 8)  # trees fill a whole word of rows, in fewer bytes each
+        task_bytes = self.walker.task_bytes + _SCORE_BYTES * at_once * n_rows * tour_scores
         self.workers = self.walker.plan.reserve_tasks(task_bytes, "finding reasons").workers
 
     def _background(
@@ -243,7 +244,7 @@ _Sources = list[TreeEnsemble | KernelExpansion | LinearPart | None]
 
 
 def _parts_of(model: Model) -> tuple[_Sources, Callable[..., np.ndarray], float] | None:
-    """The parts, the function from their scores to the outputs, and its slope in the first if it has one."""
+    """The parts, the function from their scores to the outputs, and its slope in the first part or else 0."""
     own, linear = model.predictor, lambda start: start and start.linear
     if not model.known_layer.has_rules:
         return None
