@@ -126,7 +126,8 @@ def row_blocks(n_rows: int) -> Iterator[slice]:
 class _Collector:
     def __init__(self) -> None:
         self.held: list[np.ndarray] = []
-        self.n_rows, self.file = 0, None
+        self.n_rows = 0
+        self.file: Scratch | None = None
 
     def add(self, block: np.ndarray) -> None:
         self.held.append(block)

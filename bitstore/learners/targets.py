@@ -173,8 +173,8 @@ def encode_numbers(y: Any, n_rows: int) -> np.ndarray:
 
 def row_weights(sample_weight: Any, n_rows: int) -> np.ndarray:
     """float64 weights, checked. The default is a read-only view of ones that takes no memory."""
-    weights = 1.0 if sample_weight is None else sample_weight
-    weights = weights if is_on_disk(weights) else np.asarray(weights, np.float64)
+    given: Any = 1.0 if sample_weight is None else sample_weight
+    weights = given if is_on_disk(given) else np.asarray(given, np.float64)
     if weights.shape not in ((), (n_rows,)):
         raise BitstoreError(
             f"sample_weight has shape {weights.shape}. Give one weight for each of {n_rows:,} rows."

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from bitstore.io.arrays import blockwise, collect, row_blocks
+from bitstore.io.arrays import collect, row_blocks
 from bitstore.learners.base import BitLearner, IntervalRegressor, ProbabilisticClassifier
 from bitstore.learners.boosting.checkpoint import hold
 from bitstore.learners.boosting.gradient_boosting import Boosted, boost, paged
@@ -222,5 +222,5 @@ class BoostRegressor(_Boost, IntervalRegressor):
         if data.splitter.times is None:
             sample = Sample.of(data, SAMPLED_ROWS // 4, plan)  # for the ranges of the columns
         else:
-            stretches = blockwise(np.uint8, ~held_out)
+            stretches = ~held_out * np.uint8(1)
         self.intervals_ = fit_intervals(data, rows, predicted, sample, stretches, plan, seed)

@@ -25,7 +25,7 @@ class Candidate(NamedTuple):
     start: FittedStart | None = None
 
     def start_before(self, stretch: int | None) -> np.ndarray | None:
-        return self.start and self.start.before(stretch)
+        return self.start.before(stretch) if self.start else None
 
     def error(self, fit: Boosted, data: TrainingData) -> float:
         return _rmse(self.loss.predict(fit.held_out_scores), data, fit.held_out)
