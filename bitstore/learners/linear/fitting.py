@@ -85,14 +85,15 @@ def fit_linear(
 class _Tuning:
     """Compares the candidates for C on a sample of the rows.
 
-    The sample is cut into folds, unless there are plenty of independent rows beside it. Then one fit on the
-    whole sample is judged on those, which takes a fifth of the time and has less noise.
+    The sample is cut into folds, each with a fit for every class. So where classes have plenty of independent
+    rows beside the sample, one fit on all of it is judged on those instead, in a fifth of the time.
     """
 
     def __init__(self, X: BitMatrix, objective: Objective, search: Search) -> None:
         rng, most, splitter = np.random.default_rng(search.seed), search.most_rows, search.splitter
         self.judges = np.arange(0)
-        if splitter.rows_are_independent and len(X) >= 2 * most and _is_narrow(X) and not uses_dual(X):
+        has_plenty = splitter.rows_are_independent and len(X) >= 2 * most and not uses_dual(X)
+        if has_plenty and objective.positives is not None and _is_narrow(X):
             rows, repeats = tuning_rows(objective, splitter, (1 + _JUDGES) * most, rng)
             is_fitted = splitter[rows].holdout(most / len(rows), search.seed)
             self.rows, self.judges = rows[is_fitted], rows[~is_fitted]

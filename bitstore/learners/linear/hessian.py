@@ -73,7 +73,7 @@ class InverseHessian:
         self.intercept_curvature = self.total + penalty
         self.centring = self.total / self.intercept_curvature
         # The Hessian's trace bounds the number of directions that the sample has to show.
-        size = np.clip(self.total * X.n_nodes / 24, _ROW_SAMPLE, _NODE_SAMPLE)
+        size = np.clip(self.total * X.n_nodes * max(effort, 3) / 72, _ROW_SAMPLE, _NODE_SAMPLE)
         is_narrow = X.n_nodes <= MOST_NODES
         self.rows = sample_rows(curvature, int(size) if is_narrow else _ROW_SAMPLE, np.random.default_rng(0))
         self.basis, scale, depth = curvature[self.rows], self.total / len(self.rows), len(self.rows)

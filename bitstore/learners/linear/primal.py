@@ -55,6 +55,8 @@ class _Preconditioner:
         """Each row's, which every pass writes."""
         self.inverses: dict[int, InverseHessian] = {}
         self.made = np.zeros(count, int)
+        # A squared loss keeps its first factor to the end, and all its outputs gain by it.
+        self.effort = 6 * objective.n_outputs**0.5 if objective.loss.is_quadratic else 3
 
     def keep(self, going: np.ndarray) -> None:
         if len(self.inverses) > 1:
@@ -68,7 +70,7 @@ class _Preconditioner:
         wanted = wanted if count > 1 else wanted.mean(keepdims=True) >= 0.5
         due = [at for at in range(count) if not n_iter or (wanted[at] and self._is_stale(at, n_iter))]
         # An output pays a share of each pass, and the longer a fit has taken the more a good factor is worth.
-        effort = (3 + n_iter / 4) / count**0.3
+        effort = (self.effort + n_iter / 4) / count**0.3
         for at in due:
             self.inverses.pop(at, None)  # The budget does not hold both.
             self.inverses[at] = InverseHessian(
