@@ -129,7 +129,7 @@ class LinearSVC(_WithC):
     """A linear support vector machine with the squared hinge loss.
 
     `C` is a number, a list of candidates, or None for a default grid. Candidates are compared by `cv` folds
-    on at most `cv_rows` rows, and the best is `C_`.
+    on at most `cv_rows` rows, or on other rows if there are plenty, and the best is `C_`.
 
     Fitting stops once the objective is within the fraction `tol` of its minimum, or after `max_iter` passes.
     """

@@ -144,7 +144,7 @@ class _Tuning:
         search ends once the loss has risen, on folds twice in a row, and the values not tried get NaN.
         """
         objective, n_folds, n_rises = self.objective, len(self.splits), 1 if judge else 2
-        masks = np.repeat(np.array(self.splits), objective.n_outputs, axis=0)
+        masks: np.ndarray = np.repeat(np.array(self.splits), objective.n_outputs, axis=0)
         training, testing = masks[:, 0] * objective.weights, masks[:, 1] * objective.weights
         models = Models.start(np.tile(objective.targets(), (n_folds, 1)), training, objective.penalty)
         losses = np.full(len(self.values), np.nan)

@@ -60,7 +60,7 @@ class _Preconditioner:
 
     def keep(self, going: np.ndarray) -> None:
         if len(self.inverses) > 1:
-            kept = np.flatnonzero(going)
+            kept = np.flatnonzero(going).tolist()
             self.curvatures, self.made = [self.curvatures[at] for at in kept], self.made[kept]
             self.inverses = {new: self.inverses[old] for new, old in enumerate(kept)}
 
