@@ -71,7 +71,10 @@ def hot_kernels() -> Iterator[tuple[str, Any]]:
     X, y = table(700, 0)
     for name in ("kernel", "boost", "logistic", "knn", "lmnn"):
         for target in (y, y + (X["column_a"] > 1)):
-            bitstore.make_model(name, "classification").fit(X, target).predict(X)
+            model = bitstore.make_model(name, "classification").fit(X, target)
+            model.predict(X)
+            if name in ("kernel", "boost"):
+                bitstore.predict(model, X[:20], reasons=1)
     words = bitstore.RandomLayer(512, "dense").fit_transform(X).words()
     words.flags.writeable = False
     for add in (hamming.add_by_rows, hamming.add_by_lookups):

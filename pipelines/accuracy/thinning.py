@@ -1,4 +1,4 @@
-"""What fewer centres cost and save, on business tables whose default model has a large kernel.
+"""What fewer centres cost and save, on business tables where a large kernel gains the default model most.
 
 Every fourth row is tested, and up to 20,000 of the others train. Times are CPU time on one thread, and
 LightGBM has 600 trees of 63 leaves.
@@ -20,7 +20,7 @@ from pipelines.accuracy import boosters
 from pipelines.accuracy.business import read, row_losses
 from pipelines.measure import SHARED_DATA, print_table, timed
 
-TABLES = ("diamonds", "king_county", "videogame_sales")
+TABLES = ("diamonds", "king_county")
 MOST_ROWS = 20_000
 
 
@@ -40,16 +40,16 @@ def row(name: str) -> list[str]:
     from lightgbm import LGBMRegressor
 
     X, y = read(SHARED_DATA / "business", name)
-    whole, thin = bitstore.KernelRegressor(), bitstore.KernelRegressor()
+    # The trial keeps the kernel for only some splits of these tables.
+    whole, thin = (bitstore.KernelRegressor(solver="blend") for _ in range(2))
     with patch.object(kernel, "FEWEST_CENTRES", MOST_ROWS):
         before = measure(whole, X, y)
     after = measure(thin, X, y)
     lightgbm = LGBMRegressor(n_estimators=600, num_leaves=63, n_jobs=1, verbose=-1)
     peer = measure(lightgbm, boosters.prepared(X), y)
-    expansions = (model.predictor_.kernel for model in (whole, thin))
     return [
         name,
-        " → ".join(f"{len(own.centres) if own else 0:,}" for own in expansions),
+        " → ".join(f"{len(model.predictor_.kernel.centres):,}" for model in (whole, thin)),
         f"{after[0] / before[0] - 1:+.2%}",
         f"{before[1]:.1f} → {after[1]:.1f}",
         f"{peer[2] / before[2]:.1f}× → {peer[2] / after[2]:.1f}×",
