@@ -10,7 +10,6 @@ import time
 from collections.abc import Iterator
 from functools import partial
 from operator import call
-from typing import Any
 
 import numpy as np
 import scipy.linalg
@@ -43,8 +42,7 @@ MOST_BATCHES = 3
 RIDGES = 10.0 ** np.arange(-3, 2.1, 0.5)
 
 BLOCK_ROWS = 1024
-TILE_ROWS = 160
-"""A block has seven tiles, which with its factor makes eight tasks."""
+TILE_ROWS = 128
 SWEEP_TASK_BYTES = 24 * BLOCK_ROWS**2
 # Below this, rounding in float32 would outweigh the ridge where rows repeat.
 LEAST_RIDGE = 0.003
@@ -239,22 +237,23 @@ def _kernel_times(X: BitMatrix, centres: BitMatrix, metric: Metric, coefficients
     return result.reshape(len(X), *coefficients.shape[1:])
 
 
-def _products(X: BitMatrix, *shared: Any) -> list[partial[np.ndarray]]:
-    return [partial(_kernel_times, X[rows], *shared) for rows in spans(len(X), TILE_ROWS)]
-
-
 def kernel_times(
     X: BitMatrix, centres: BitMatrix, metric: Metric, coefficients: np.ndarray, plan: Plan
 ) -> np.ndarray:
     """The kernel of these rows and the centres, times coefficients whose first axis is the centres."""
-    tasks = _products(X, centres, metric, coefficients)
-    return np.concatenate([*Threads(plan.workers).map(call, tasks)])
+    tiles = (X[rows] for rows in spans(len(X), TILE_ROWS))
+    parts = Threads(plan.workers).map(lambda tile: _kernel_times(tile, centres, metric, coefficients), tiles)
+    return np.concatenate(list(parts))
 
 
-def _factor(X: BitMatrix, metric: Metric, ridges: np.ndarray) -> np.ndarray:
-    system = metric.kernel(X, X, np.float32).astype(np.float64)
-    system.flat[:: len(system) + 1] += ridges
-    return np.linalg.cholesky(system)
+def _factor(X: BitMatrix, metric: Metric, ridges: np.ndarray, buffer: np.ndarray) -> np.ndarray:
+    """The Cholesky factor, in the lower triangle. New memory for each would take as long to map as this."""
+    system = buffer[: len(X) ** 2].reshape(len(X), -1)
+    for rows in spans(len(X), 2 * TILE_ROWS):
+        system[rows, rows.start :] = metric.kernel(X[rows], X[rows.start :], np.float32)
+    system.flat[:: len(X) + 1] += ridges
+    lapack("dpotrf", "L", len(X), system, len(X))
+    return system.T
 
 
 def sweeps(
@@ -276,30 +275,33 @@ def sweeps(
     Each row has a ridge, and is `left_out` of one model. Model 0 leaves out none.
     """
     ridges, solved = np.maximum(ridges, LEAST_RIDGE), np.zeros(len(X), bool)
-    coefficients = np.zeros(targets.shape, np.float32)
+    coefficients, buffers = np.zeros(targets.shape, np.float32), np.empty((plan.workers, BLOCK_ROWS**2))
 
-    def solve(block: np.ndarray, fold: int) -> None:
-        own, known = X[block], slice(None) if solved.all() else solved  # the others are still zero
-        products = _products(own, X[known], metric, coefficients[known])
-        tasks = [partial(_factor, own, metric, ridges[block]), *products]
-        factor, *parts = Threads(plan.workers).map(call, tasks)
-        residuals = targets[block] - np.concatenate(parts) - ridges[block, None, None] * coefficients[block]
-        if fold:
+    def solve(block: np.ndarray, factor: np.ndarray) -> None:
+        known = slice(None) if solved.all() else solved  # the others are still zero
+        fitted = kernel_times(X[block], X[known], metric, coefficients[known], plan)
+        residuals = targets[block] - fitted - ridges[block, None, None] * coefficients[block]
+        if fold := left_out[block[0]]:
             residuals[:, fold] = 0
-        step = scipy.linalg.cho_solve(
-            (factor.T, False), residuals.reshape(len(block), -1), check_finite=False
-        )
+        step = scipy.linalg.cho_solve((factor, True), residuals.reshape(len(block), -1), check_finite=False)
         coefficients[block] += step.reshape(residuals.shape)
         solved[block] = True
 
+    def solve_each(blocks: list[np.ndarray]) -> None:
+        """A factor does not depend on the blocks before it, so each thread makes one ahead."""
+        tasks = (partial(_factor, X[own], metric, ridges[own], buffers[at]) for at, own in enumerate(blocks))
+        for block, factor in zip(blocks, list(Threads(plan.workers).map(call, tasks)), strict=True):
+            if time.monotonic() < deadline:
+                solve(block, factor)
+                advance(len(block))
+
     while time.monotonic() < deadline:
+        folds = (rng.permutation(np.flatnonzero(left_out == fold)) for fold in np.unique(left_out))
+        blocks = [block for rows in folds for block in np.array_split(rows, -(-len(rows) // BLOCK_ROWS))]
         with track("Solving the kernel", len(X)) as advance:
-            for fold in np.unique(left_out).tolist():
-                rows = rng.permutation(np.flatnonzero(left_out == fold))
-                for block in np.array_split(rows, -(-len(rows) // BLOCK_ROWS)):
-                    if time.monotonic() < deadline:
-                        solve(block, fold)
-                        advance(len(block))
+            for some in spans(len(blocks), plan.workers):
+                if time.monotonic() < deadline:
+                    solve_each(blocks[some])
         yield coefficients
 
 
