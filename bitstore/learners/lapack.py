@@ -10,7 +10,10 @@ from numba.extending import get_cython_function_address
 
 def lapack(name: str, *arguments: str | int | np.ndarray) -> None:
     """Call a routine with all of Fortran's arguments but `info`. It sees each matrix transposed."""
-    _routine("lapack", name)(*map(_pointer, (*arguments, 0)))
+    info = np.zeros(1, np.intc)
+    _routine("lapack", name)(*map(_pointer, (*arguments, info)))
+    if info[0]:
+        raise np.linalg.LinAlgError(f"LAPACK's {name} failed with the code {info[0]}.")
 
 
 def blas(name: str, *arguments: str | int | np.ndarray) -> None:
