@@ -5,6 +5,7 @@ that has run it once before. The models differ, so the sides are only checked to
 Run as a module, this prints the saved ratios as one table.
 """
 
+import argparse
 import io
 import os
 import shlex
@@ -467,6 +468,7 @@ def _ratios(name: str, task: Task) -> Iterator[str]:
 
 
 if __name__ == "__main__":
+    argparse.ArgumentParser(description="Print the saved ratios of the group as one table.").parse_args()
     print_table(
         ["job", "peer", "small: Python", "command", "large: Python", "command", "large rows"],
         (
