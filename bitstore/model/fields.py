@@ -52,7 +52,8 @@ class Plain:
     @classmethod
     def from_fields(cls, fields: dict[str, Any]) -> Self:
         """The object that a file describes, or a ValueError."""
-        check_fields(cls, declared_fields(cls), fields)
+        kind: type = cls
+        check_fields(kind, declared_fields(kind), fields)
         vars(instance := object.__new__(cls)).update(fields)
         instance.check_state()
         return instance
