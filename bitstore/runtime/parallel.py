@@ -108,6 +108,11 @@ def _pool_threads() -> list[threading.Thread]:
     return [thread for thread in threading.enumerate() if isinstance(thread, PoolThread)]
 
 
+def joblib_thread() -> int:
+    """The caller's number among the threads of a joblib search, and otherwise 0."""
+    return _pool_threads().index(threading.current_thread())
+
+
 @lru_cache(1)
 def _loky_processes(second: int) -> int:
     """joblib tells a worker nothing of the others, so they are counted. A pool can be resized."""
@@ -250,7 +255,7 @@ class _Submitter:
     """Hands one call's tasks to the shared threads. After `close`, none of them is running or will start."""
 
     def __init__(self, workers: int) -> None:
-        self.pool = _shared_threads(workers, _pool_threads().index(threading.current_thread()))
+        self.pool = _shared_threads(workers, joblib_thread())
         self.futures: WeakSet[Future[Any]] = WeakSet()
         self.lock, self.closed = threading.Lock(), False
 

@@ -15,7 +15,7 @@ from operator import call
 from threading import Condition, Lock, Thread
 from typing import Any, TypeVar
 
-from bitstore.runtime.parallel import inside_task
+from bitstore.runtime.parallel import inside_task, joblib_thread
 from bitstore.runtime.progress import with_remarks
 
 Result = TypeVar("Result")
@@ -35,8 +35,13 @@ class Threads:
         items = list(items)
         return map(function, items) if min(self.count, len(items)) < 2 else self._forked(function, items)
 
+    def _own_pool(self) -> "_Pool":
+        """Each thread of a joblib search has its own, and so do the calls that it has forked."""
+        lineage = _lineage.get()
+        return _pool(self.count, lineage[0].pool.caller if lineage else joblib_thread())
+
     def _forked(self, function: Callable[[Any], Result], items: list[Any]) -> Iterator[Result]:
-        with closing(_Fork(_pool(self.count), function, items)) as fork:
+        with closing(_Fork(self._own_pool(), function, items)) as fork:
             for index in range(len(items)):
                 yield fork.result(index)
 
@@ -49,13 +54,13 @@ class Threads:
         if self.count < 2:
             yield cache(function)
             return
-        with closing(_Fork(_pool(self.count), call, [with_remarks(function)])) as fork:
+        with closing(_Fork(self._own_pool(), call, [with_remarks(function)])) as fork:
             yield cache(partial(fork.result, 0))
 
 
 class _Pool:
-    def __init__(self, count: int) -> None:
-        self.lock, self.forks = Lock(), list[_Fork]()
+    def __init__(self, count: int, caller: int) -> None:
+        self.caller, self.lock, self.forks = caller, Lock(), list[_Fork]()
         self.has_work = Condition(self.lock)
         for _ in range(count - 1):
             Thread(target=self._serve, name="bitstore", daemon=True).start()
