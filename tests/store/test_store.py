@@ -2,6 +2,7 @@ import pickle
 import shutil
 import warnings
 import zipfile
+from collections import defaultdict
 from itertools import product
 
 import dask.array
@@ -44,16 +45,27 @@ def test_some_ids_are_read_without_the_others(wide, rows):
     assert wide[0].ids_of(rows).tolist() == kit.frame(70).name.tolist()[rows]
 
 
+def before_reads(hook, note):
+    """Call `note(key, method)` before each read of a file, in place or as bytes."""
+
+    def noting(read):
+        return lambda self, key, room: note(key, read.__name__) or read(self, key, room)
+
+    for name in ("read", "read_into"):
+        hook(Folder, name, noting(getattr(Folder, name)))
+
+
 def test_a_selection_reads_only_its_own_chunks_and_only_when_asked(wide, hook):
-    keys, read = [], Folder.read
-    hook(Folder, "read", lambda self, key, limit: keys.append(key) or read(self, key, limit))
+    keys = defaultdict(list)
+    before_reads(hook, lambda key, method: keys[key].append(method))
     store = bitstore.open(wide[0].location)
     assert not [key for key in keys if "/c/" in key]
     selection = store.bits[10:60][[7, 30], :100]
     assert not [key for key in keys if key.startswith(("bits/c", "target/c"))]
     keys.clear()
     selection.words()
-    assert keys == ["bits/c/1/0", "bits/c/2/0"]
+    assert list(keys) == ["bits/c/1/0", "bits/c/2/0"]
+    assert all(len(set(methods)) == len(methods) for methods in keys.values())
 
 
 def test_plain_zarr_and_dask_read_a_store_that_has_grown(path):
@@ -205,14 +217,13 @@ def test_every_window_of_rows_and_words_reads_as_in_memory(path, nodes):
 def test_a_pass_asks_for_each_chunk_before_it_reads_it_and_for_no_other(path, hook):
     X = kit.build(kit.frame(200), path, nodes=400).bits[40:, :200]
     X = BitMatrix(Cache(range(30), ArrayWords(X[:30].words()), X), range(len(X)), X.nodes)
-    expected, seen, read = set(), set(), Folder.read
+    expected, seen = set(), set()
 
-    def reading(self, key, limit):
+    def reading(key, _):
         assert key in expected
         seen.add(key)
-        return read(self, key, limit)
 
     hook(Folder, "expect", lambda self, key: expected.add(key))
-    hook(Folder, "read", reading)
+    before_reads(hook, reading)
     list(map_blocks(len, X, plan=Plan.of(), block_rows=25))
     assert seen == expected == {f"bits/c/{i}/{j}" for i in range(4, 13) for j in range(2)}
