@@ -54,7 +54,7 @@ def demo(*, memory: str | None) -> None:
         show("\n4. Predict new orders. The store looks up their history.\n")
         show("  bitstore predict returns.model new.csv --store orders.zarr --probabilities --reasons 1\n")
         new = store.head(3, ["order", *_COLUMNS]).assign(day="2026-01-01", order=["new1", "new2", "new3"])
-        result = bitstore.predict(model, new, store=store, probabilities=True, reasons=1, memory=memory)
+        result: Any = bitstore.predict(model, new, store=store, probabilities=True, reasons=1, memory=memory)
         rows = result.assign(share=result["probability_yes"].map("{:.0%}".format))
         show_table(("order", "returned", "main reason"), rows[["order", "share", "reason_1"]].values, (0, 2))
     show("\nOn a table of your own:\n")

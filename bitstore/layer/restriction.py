@@ -114,6 +114,7 @@ def without_hindsight(X: BitMatrix, times: np.ndarray | None, plan: Plan) -> Bit
     """
     if not (names := _grown_columns(X)) or not (leaks := _reading_levels(X, names)).any():
         return X
+    assert X.origin
     n_first = min(X.layer.groups[0].summary.n_rows, len(X.origin.rows))
     if (is_first := row_numbers(X.rows) < n_first).all():
         return X
@@ -139,6 +140,7 @@ def _stop_early(X: BitMatrix, n_first: int, plan: Plan) -> bool:
 
     Unless the store has a time, any date or number may be one.
     """
+    assert X.origin
     whole = X.layer.schema
     clocks = tuple(c for c in whole.stored if c.is_numeric and whole.time in (None, c.name))
     if not clocks or whole.row_cells:
