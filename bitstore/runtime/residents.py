@@ -113,7 +113,9 @@ class _OnCluster:
     def close(self) -> None:
         actors, self.actors = self.actors, {}
         for address in actors.keys() & self._alive():
-            with suppress(OSError, RuntimeError):  # This worker has just gone too, and holds nothing.
+            with suppress(
+                OSError, RuntimeError, ValueError
+            ):  # This worker has just gone too, and holds nothing.
                 actors[address].close().result(POLL_SECONDS)
 
     def _alive(self) -> set[str]:
@@ -141,7 +143,7 @@ class _OnCluster:
         number, self.n_calls = self.n_calls, self.n_calls + 1
         try:
             answers = {at: actor.call(number, method, arguments) for at, actor in self.actors.items()}
-        except RuntimeError:  # This is how Dask says that an actor's worker is gone.
+        except (RuntimeError, ValueError):  # This is how Dask's versions say that an actor's worker is gone.
             raise _WorkerLost from None
         return [self._result(answer, address) for address, answer in answers.items()]
 

@@ -171,6 +171,8 @@ def _cell_bytes(cells: Any) -> np.ndarray | int:
     if isinstance(cells, pd.arrays.ArrowExtensionArray):
         return _cell_bytes(cells.__arrow_array__())
     if isinstance(cells, pd.Categorical):
+        if cells.categories.dtype == object:
+            return _cell_bytes(np.asarray(cells))
         sizes_of_levels = _cell_bytes(cells.categories.array)
         return np.append(sizes_of_levels, 0)[cells.codes] if isinstance(sizes_of_levels, np.ndarray) else 0
     if isinstance(cells, np.ndarray | pd.arrays.NumpyExtensionArray):

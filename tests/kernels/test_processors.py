@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from llvmlite.binding import llvm_version_info
 
 SCRIPT = """
 import hashlib
@@ -90,6 +91,9 @@ def test_the_code_for_sse2_gives_the_same_bits_and_trees(on_host):
     assert run(SCRIPT, {"NUMBA_CPU_NAME": "x86-64", "NUMBA_CPU_FEATURES": "+sse2"}) == on_host
 
 
+@pytest.mark.skipif(
+    llvm_version_info < (20,), reason="older versions of LLVM turn the masks into scalar code"
+)
 def test_masks_stay_in_vectors_on_apple_silicon():
     counts = np.array(run(FOR_APPLE_SILICON, {}), int).reshape(4, 3)
     instructions, on_vectors, lane_moves = counts.T

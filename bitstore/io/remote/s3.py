@@ -31,13 +31,15 @@ _RETRIES = {"mode": "legacy", "total_max_attempts": 7}
 
 
 class _RetryRules:
-    """What botocore's rules lack. A call gives the pause before a retry, False for no retry, or None."""
+    """What botocore's rules lack. A call gives the pause before a retry, or None to leave it to them."""
 
     answered = False
 
-    def __call__(self, response: Any, attempts: int, **_: Any) -> float | None:
-        if response is None:  # A service that has never answered is more likely mistyped than down.
-            return None if self.answered or attempts < 3 else False
+    def __call__(self, response: Any, attempts: int, caught_exception: Any, **_: Any) -> float | None:
+        if response is None:
+            if self.answered or attempts < 3:
+                return None
+            raise caught_exception  # A service that has never answered is more likely mistyped than down.
         self.answered = True
         # Two conditional requests have overlapped, and S3 asks for this one to be repeated.
         conflict = response[0].status_code == HTTPStatus.CONFLICT and attempts < ATTEMPTS

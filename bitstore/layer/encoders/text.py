@@ -168,7 +168,9 @@ class Terms(BitFeature):
         shares = counts / len(rows)
         if known:
             old = hash_terms([term for feature in known for term in feature.terms])
-            is_new = ~np.isin(split.hashes[firsts], old) & (counts >= max(20, NOVEL_SHARE * len(rows)))
+            is_new = ~np.isin(split.hashes[firsts], old, kind="sort") & (
+                counts >= max(20, NOVEL_SHARE * len(rows))
+            )
             firsts, shares = firsts[is_new], shares[is_new]
         # Long texts would outweigh the other columns, so they lose their commonest terms.
         distances = np.cumsum(2 * shares * (1 - shares))

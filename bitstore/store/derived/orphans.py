@@ -18,6 +18,7 @@ from bitstore.store.format.version import Version
 from bitstore.store.format.writer import Draft
 from bitstore.store.id_index import hashes
 
+# Keys are looked up by sorting, since the tables of NumPy 2.0 overflow past 2⁶³.
 _KEY = np.dtype("<u8")
 
 
@@ -35,7 +36,7 @@ def _orphaned(source: Version, relation: Relation, kept: matrix.Rows, plan: Plan
     keys = np.concatenate([_keys(part, names) for part in OwnRows.of(source).rows().read(names)])
     earlier = np.frombuffer(source.file(name) if name in source.record.files else b"", _KEY)
     gone = np.union1d(earlier, np.delete(keys, kept))
-    return gone[(gone > 0) & ~np.isin(gone, keys[kept])]
+    return gone[(gone > 0) & ~np.isin(gone, keys[kept], kind="sort")]
 
 
 def note_deleted_keys(draft: Draft, source: Version, kept: matrix.Rows, plan: Plan) -> None:
@@ -65,4 +66,4 @@ class _Rest:
 
     def read(self, names: list[str]) -> Iterator[pa.Table]:
         for part in self.rows.read(list(dict.fromkeys([*names, *self.names]))):
-            yield part.filter(~np.isin(_keys(part, self.names), self.orphaned)).select(names)
+            yield part.filter(~np.isin(_keys(part, self.names), self.orphaned, kind="sort")).select(names)
