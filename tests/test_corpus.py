@@ -7,14 +7,13 @@ import numpy as np
 import pytest
 
 import bitstore
-from tests.fixtures.corpus.make import FOLDER, READING, digest, source
+from tests.fixtures.corpus.make import FOLDER, LAYOUT, READING, digest, source
 
 RECORDED = {
     f"{path.stem}/{key}": results
     for path in sorted(FOLDER.glob("format*.json"))
     for key, results in json.loads(path.read_bytes()).items()
 }
-LAYOUT = ("encoding", "units")
 
 
 @pytest.fixture(scope="session")
@@ -52,7 +51,7 @@ def test_a_released_layer_gives_the_file_the_bits_that_it_did(released, key, tmp
     np.testing.assert_array_equal(new.target, bitstore.open(old).target)
 
 
-@pytest.mark.parametrize("key", [key for key in RECORDED if not key.startswith("format2") or "mixed" in key])
+@pytest.mark.parametrize("key", [key for key in RECORDED if key.startswith("format1") or "mixed" in key])
 def test_a_released_store_is_repaired_to_the_same_bits(released, key, tmp_path):
     store = shutil.copytree(released / f"{key}.zarr", tmp_path / "old.zarr")
     for part in ("bits", "table"):

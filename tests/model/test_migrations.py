@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 from pathlib import Path
 from zipfile import ZipFile
 
@@ -9,6 +10,7 @@ import numpy as np
 import pytest
 
 import bitstore
+from bitstore.model.file import CLASSES, FORMAT_VERSION, MANIFEST
 
 MODELS = Path(__file__).parents[1] / "fixtures" / "models"
 RECORDED = {
@@ -30,6 +32,14 @@ def test_a_released_model_gives_the_recorded_results_also_when_saved_again(name,
                 np.testing.assert_allclose(found, expected, rtol=1e-5, atol=1e-6)
             else:
                 assert found.tolist() == expected
+
+
+def test_the_released_models_have_every_class_that_a_file_can_name():
+    found = set()
+    for path in MODELS.glob(f"format{FORMAT_VERSION}/*.model"):
+        with ZipFile(path) as archive:
+            found.update(re.findall(r'"object": ?\["(\w+)"', archive.read(MANIFEST).decode()))
+    assert found == set(CLASSES)
 
 
 def test_a_released_model_keeps_the_positive_class_that_its_weights_gave(tmp_path):
