@@ -128,8 +128,9 @@ def evaluate(
             check_optimize(optimize, each.learner, data, plan)
     n_tested = len(trial.tested)
     kernel_bytes = _KERNEL_BYTES * min(len(several) - 1, _MOST_KERNEL_SETS)
-    size = kernel_bytes + n_tested * outcome_bytes(len(trial.labels)) + plots.PLOT_BYTES * (plot is not None)
+    size = kernel_bytes + n_tested * outcome_bytes(len(trial.labels))
     plan = plan.reserve(size, f"{len(compared)} model(s) and the scores of {n_tested:,} rows")
+    plan.reserve(plots.PLOT_BYTES * (plot is not None), "a plot")  # It is drawn once the fits have ended.
     segments = None if by is None else Segments.of(_by_column(trial.test_view or view, by, plan))
 
     results, n_results = Evaluation(), len(compared) * len(widths)
