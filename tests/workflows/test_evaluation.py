@@ -145,8 +145,8 @@ def test_a_loss_for_counts_or_amounts_is_scored_and_compared_by_its_deviance(tmp
 
 
 def test_a_prediction_below_zero_has_no_deviance(tmp_path):
-    x = np.random.default_rng(0).normal(size=200)
-    table = pd.DataFrame({"x": x, "y": 50 * (x + np.sin(99 * x)).clip(0)})
+    x, z = np.random.default_rng(0).normal(size=(2, 200))
+    table = pd.DataFrame({"x": x, "z": z, "y": 50 * (x * z).clip(0)})
     store = bitstore.build(table, tmp_path / "s.zarr", "y", nodes=128)
     results = bitstore.evaluate(
         store, ["ridge", "boost"], parameters={"loss": "poisson", "alpha": 0.01}, folds=2

@@ -304,7 +304,7 @@ def test_a_recorded_layout_gives_the_same_rows_whatever_the_guesses_would_say(fo
     if form == "frame":
         given = table
     elif form == "report":
-        given.write_text("Sales\n" + table.to_csv(index=False, sep=";") + "\nSource: the shop\n")
+        given.write_bytes(f"Sales\n{table.to_csv(index=False, sep=';')}\nSource: the shop\n".encode())
     elif form == "libsvm":
         given.write_text("1 0:2 3:1\n" * 90)
     else:
