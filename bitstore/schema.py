@@ -305,7 +305,7 @@ class Dtype:
     nullable: bool = False
     """Whether a missing value is pandas' NA."""
     long: bool = False
-    """Whether float64 cannot hold all the numbers."""
+    """Whether float64 cannot hold all the numbers, or microseconds all the times."""
     categorical: bool = False
     order: tuple[str, ...] = ()
     """The categories of an ordered categorical."""

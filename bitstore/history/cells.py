@@ -13,7 +13,7 @@ from bitstore.kernels.simd import read_only
 from bitstore.schema import FULL
 from bitstore.tables.cells.arrays import as_cells, as_text, flags, floats, holds_numbers
 from bitstore.tables.cells.columns import has_words, parse_finite
-from bitstore.tables.cells.dates import WITH_OFFSETS, Moments
+from bitstore.tables.cells.dates import Moments, holds_times
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ def numbers(cells: pa.Array) -> np.ndarray:
     if holds_numbers(cells):
         values = floats(cells)
         return np.where(np.isinf(values), np.nan, values)
-    if pa.types.is_temporal(cells.type) or cells.type == WITH_OFFSETS:
+    if holds_times(cells):
         moments = cells.cast(pa.timestamp("us"), safe=False) if pa.types.is_timestamp(cells.type) else cells
         times = Moments.of(moments).times
         return np.where(np.isnat(times), np.nan, times.view(np.int64))
@@ -77,7 +77,7 @@ def hashes(cells: pa.Array, any_case: bool = False) -> np.ndarray:
         kernels.hash_texts(ends, read_only(np.frombuffer(text or b"", np.uint8), np.uint8), any_case, keys)
     elif pa.types.is_integer(kind) and kind != pa.uint64():
         kernels.hash_integers(read_only(cells.fill_null(0).to_numpy(), np.int64), keys)
-    elif pa.types.is_floating(kind) or pa.types.is_temporal(kind) or kind == WITH_OFFSETS:
+    elif pa.types.is_floating(kind) or holds_times(cells):
         values = numbers(cells)
         whole = (np.floor(values) == values) & (np.abs(values) < 2.0**63)
         kernels.hash_integers(read_only(np.where(whole, values, 0), np.int64), keys)

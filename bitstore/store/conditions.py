@@ -26,7 +26,7 @@ from bitstore.errors import BitstoreError
 from bitstore.messages import listing, option, quote
 from bitstore.schema import DATE_ORDERS, FULL, Column, Dtype, Rules
 from bitstore.tables.cells.arrays import TRUTH, as_cells, as_text
-from bitstore.tables.cells.dates import parse_dates
+from bitstore.tables.cells.dates import parse_dates, plain_times
 from bitstore.tables.cells.levels import Coder
 from bitstore.tables.cells.numbers import parse_numbers
 
@@ -461,7 +461,8 @@ def _read_date(text: str, about: ColumnType | None) -> pd.Timestamp:
         moments = parse_dates(pa.array([text.strip()]), order, FULL, column.first_year).moments
         if not np.isnat(moments.times[0]):
             in_utc = moments.offsets is not None and not np.isnat(moments.offsets[0])
-            found.add(pd.Timestamp(moments.times.view("M8[us]")[0], tz="UTC" if in_utc else None))
+            times = moments.as_type(pa.timestamp("us"), False, with_nanoseconds=True)
+            found.add(pd.Timestamp(plain_times(times, None).to_numpy()[0], tz="UTC" if in_utc else None))
     if len(found) > 1:
         raise ValueError(f"the date {quote(text)} is ambiguous. Write the year first, as in '2024-03-01'.")
     return found.pop() if found else pd.to_datetime(text, dayfirst=orders == ["day first"])

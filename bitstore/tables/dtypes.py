@@ -68,6 +68,7 @@ class DtypeFinder:
     def __init__(self, names: Iterable[str]) -> None:
         self.names = list(dict.fromkeys(names))
         self._found = dict.fromkeys(self.names, NO_VALUES)
+        self._with_nanoseconds: set[str] = set()
 
     def add(
         self,
@@ -91,6 +92,8 @@ class DtypeFinder:
             if position in source.nullable and dtype != NO_VALUES:
                 dtype = replace(dtype, nullable=True)
             found[name], seen = dtype, evidence.get(name)
+            if isinstance(seen, Spellings) and seen.dates.has_nanoseconds:
+                self._with_nanoseconds.add(name)
             has_numbers = isinstance(seen, Spellings) and seen.n_numbers and not dtype.categorical
             if has_numbers and dtype.name in ("", "str") and is_text_type(cells_of(name).type):
                 texts[name] = cells_of(name)
@@ -106,11 +109,13 @@ class DtypeFinder:
         """The types that say more than the schema's columns do."""
         columns = {column.name: column for column in schema.stored}
         kept = {*columns, schema.target, schema.id}
-        return {
+        found = {
             name: dtype
             for name, dtype in self._found.items()
             if name in kept and dtype != INFERRED and not _is_implied(dtype, columns.get(name))
         }
+        dates = (name for name, column in columns.items() if column.kind == "date")
+        return found | {name: Dtype(long=True) for name in dates if name in self._with_nanoseconds}
 
 
 def _is_implied(dtype: Dtype, column: Column | None) -> bool:

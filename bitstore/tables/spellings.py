@@ -225,6 +225,7 @@ class DateTally(Tally):
         """The earliest and the latest time, in seconds."""
         self.has_days = False
         """Whether any cell is more exact than a month."""
+        self.has_nanoseconds = False
         self.typed_form: DateForm | None = None
         self.named_zone: str | None = None
         self._day_offsets = np.empty(0, np.int64)
@@ -245,6 +246,7 @@ class DateTally(Tally):
         self.short_years |= dates.short_years
         self.short_days |= dates.short_days
         self.has_days |= dates.has_days
+        self.has_nanoseconds |= dates.moments.nanoseconds is not None
         if dates.has_durations:
             self.typed_form = "duration"
         if (offsets := dates.moments.offsets) is not None:
@@ -252,8 +254,9 @@ class DateTally(Tally):
             pairs = dates.moments.times[zoned] // _DAY * _MINUTES + offsets[zoned] // _MINUTE + _MINUTES // 2
             self._day_offsets = np.union1d(self._day_offsets, pd.unique(pairs))
 
-    def add_type(self, kind: pa.DataType) -> None:
+    def add_typed(self, moments: Moments, kind: pa.DataType) -> None:
         self.has_days = True
+        self.has_nanoseconds |= moments.nanoseconds is not None
         self.named_zone = self.named_zone or getattr(kind, "tz", None)
         if pa.types.is_time(kind) or pa.types.is_duration(kind):
             self.typed_form = "time of day" if pa.types.is_time(kind) else "duration"
@@ -363,8 +366,8 @@ class Spellings(Evidence):
         if holds_numbers(cells):
             self._add_numbers(floats(cells), cells, DECIMAL_MARKS, locate)
         elif pa.types.is_temporal(cells.type):
-            self.dates.add_type(cells.type)
-            self._add_dates(Moments.of(cells), cells, DATE_ORDERS, locate)
+            self.dates.add_typed(moments := Moments.of(cells), cells.type)
+            self._add_dates(moments, cells, DATE_ORDERS, locate)
         elif holds_lists(cells):
             self._add_lists(cells)
         elif pa.types.is_boolean(cells.type):

@@ -26,7 +26,7 @@ from bitstore.tables.cells.arrays import (
     sparse,
 )
 from bitstore.tables.cells.columns import PLAIN_NUMBER, has_words, stored_numbers
-from bitstore.tables.cells.dates import WITH_OFFSETS, Moments
+from bitstore.tables.cells.dates import has_time_fields, plain_times, with_own_offsets
 from bitstore.tables.inference.target import MOST_NUMERIC_CLASSES
 from bitstore.tables.opening import read_column
 from bitstore.tables.options import ReadOptions
@@ -198,8 +198,8 @@ def _unpacked(values: pa.Table, names: list[str]) -> dict[str, np.ndarray]:
 
 def in_users_type(cells: pa.Array, column: Column, dtype: Dtype) -> pa.Array:
     """The first type that holds every value. Numbers that Arrow has no type for stay as their digits."""
-    if cells.type == WITH_OFFSETS:
-        return cells.flatten()[0].cast(pa.timestamp("us", column.zone))
+    if has_time_fields(cells):
+        return plain_times(cells, column.zone)
     if column.kind in ("date", "vector") or dtype.name in ("str", "decimal"):
         return cells
     if dtype.name not in ("", "null", "object"):
@@ -245,8 +245,8 @@ def to_series(cells: pa.Array, column: Column, dtype: Dtype) -> pd.Series:
         series = to_series(numbers, column, dtype)
         series = series if dtype.name == "str" else series.astype(object)
         return series.mask(flags(words.is_valid()), words.to_pandas())
-    if column.many_zones and cells.type == WITH_OFFSETS:
-        return Moments.of(cells).to_objects()
+    if column.many_zones and has_time_fields(cells) and "offset" in cells.type.names:
+        return with_own_offsets(cells)
     cells = in_users_type(cells, column, dtype)
     if are_decimals(cells, dtype):
         read = Decimal if dtype.name == "decimal" else _exact_number

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from bitstore.schema import Column, Dtype
 from bitstore.tables.cells.arrays import as_text, is_text_type
 from bitstore.tables.cells.columns import has_words
-from bitstore.tables.cells.dates import WITH_OFFSETS
+from bitstore.tables.cells.dates import has_time_fields
 from bitstore.tables.stored import NULLABLE, are_decimals, categorical, in_users_type
 
 
@@ -36,13 +36,14 @@ class ArrowColumn:
         if (is_empty := cells.null_count == len(cells)) and not self._is_empty:
             return
         kind = self._own_type(cells)
-        kind = kind if self._is_empty or kind == self._values else _decimal_for(kind, self._values)
+        kind = kind if self._is_empty or kind == self._values else _for_both(kind, self._values)
         self._values, self._is_empty = kind or cells.type, is_empty
         if self._is_ordered:
             self._is_ordered = categorical(self._cast(cells), self.dtype.order).cat.ordered
         is_declared = self.dtype.name not in ("", "null") and not self.dtype.long
         is_final = is_declared or (self._values == cells.type and not pa.types.is_integer(cells.type))
-        self.is_settled = is_final and not (is_empty or self._is_ordered)
+        may_overflow = getattr(self._values, "unit", None) == "ns"
+        self.is_settled = is_final and not (is_empty or self._is_ordered or may_overflow)
 
     @property
     def type(self) -> pa.DataType:
@@ -63,7 +64,7 @@ class ArrowColumn:
         if has_words(cells):
             values, words = cells.flatten()
             return pc.coalesce(words, as_text(self._plain(values)))
-        return in_users_type(cells, self.column, self.dtype) if cells.type == WITH_OFFSETS else cells
+        return in_users_type(cells, self.column, self.dtype) if has_time_fields(cells) else cells
 
     def _own_type(self, cells: pa.Array) -> pa.DataType | None:
         if self.column.is_numeric and self.column.levels:
@@ -79,7 +80,15 @@ class ArrowColumn:
     def _cast(self, cells: pa.Array) -> pa.Array:
         if cells.type == self._values:
             return cells
+        if pa.types.is_temporal(cells.type):
+            return cells.cast(self._values, safe=False)
         return (as_text(cells) if is_text_type(cells.type) else cells).cast(self._values)
+
+
+def _for_both(one: Any, other: pa.DataType) -> pa.DataType | None:
+    if pa.types.is_temporal(other):  # Only microseconds reach a date such as 9999-12-31.
+        return other if other.unit == "us" else one
+    return _decimal_for(one, other)
 
 
 def _decimal_for(*kinds: Any) -> pa.DataType | None:

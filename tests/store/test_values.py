@@ -163,3 +163,71 @@ def test_a_damaged_file_of_an_earlier_batch_is_written_again_with_all_its_digits
     (path / "table/0/0.parquet").unlink()
     assert bitstore.verify(path, first).ok
     pd.testing.assert_frame_equal(bitstore.open(path).table(), table, check_exact=True)
+
+
+TICKS = pd.Series(pd.to_datetime(1_700_000_000_000_000_001 + STEPS * 1001, unit="ns")).mask(np.arange(N) == 7)
+FINE = pd.DataFrame(
+    {
+        "x": TABLE.x,
+        "tick": TICKS,
+        "before_1970": TICKS - pd.Timedelta(days=30_000),
+        "paris": TICKS.dt.tz_localize("UTC").dt.tz_convert("Europe/Paris"),
+        "delhi": TICKS.dt.tz_localize("UTC").dt.tz_convert("+05:30"),
+        "wait": TICKS - TICKS[0],
+    }
+)
+
+
+def assert_same_times(got, wanted):
+    assert got.isna().equals(wanted.isna()) and (got.dropna() == wanted.dropna()).all(axis=None)
+
+
+@pytest.mark.parametrize("role", ["keep", "carry"])
+@pytest.mark.parametrize("form", ["frame", "csv"])
+def test_nanoseconds_come_back(path, tmp_path, role, form):
+    table = FINE if form == "frame" else FINE.drop(columns="paris")  # Text does not name its zone.
+    table.to_csv(file := tmp_path / "ticks.csv", index=False)
+    store = bitstore.build(table if form == "frame" else file, path, nodes=256, **{role: list(table)[1:]})
+    assert_same_times(store.table(), table)
+    assert_same_times(pa.table(store).to_pandas(), table)
+    assert list(store.select(where=f"tick == '{TICKS[3]}'").rows) == [3]
+    assert len(store.select(where=f"tick > '{TICKS[3] - pd.Timedelta(1)}'")) == (TICKS[3] <= TICKS).sum()
+    assert_bits_come_again(store)
+
+
+def test_nanoseconds_change_no_bit(path, tmp_path):
+    coarse = FINE[["x"]].assign(tick=TICKS.dt.floor("us"))
+    words = bitstore.build(coarse, tmp_path / "coarse", nodes=256).bits.words()
+    assert np.array_equal(bitstore.build(FINE[["x", "tick"]], path, nodes=256).bits.words(), words)
+
+
+def test_nanoseconds_outlast_every_change(path):
+    table = FINE[["x", "tick"]].assign(key=[f"k{row}" for row in range(N)])
+    table.loc[:29, "tick"] = TICKS[:30].dt.floor("s")
+    bitstore.build(table[:30], path, nodes=64, id="key")
+    bitstore.append(path, table[30:])
+    table.loc[2, "tick"] = TICKS[2]
+    bitstore.update(path, table.loc[[2], ["key", "tick"]])
+    bitstore.delete(path, ids=["k0"], erase=True)
+    assert_same_times(bitstore.open(path).table().tick, table.tick[1:].reset_index(drop=True))
+
+
+def test_an_open_end_beside_nanoseconds_gives_microseconds(path, tmp_path):
+    bitstore.build(FINE[["x", "tick"]], path, nodes=64)
+    (file := tmp_path / "open.csv").write_text("x,tick\n1,9999-12-31 23:59:59.9999999\n")
+    store = bitstore.append(path, file)
+    wanted = np.append(TICKS.to_numpy("M8[us]"), np.datetime64("9999-12-31T23:59:59.999999"))
+    for got in (store.table(), pa.table(store).to_pandas()):
+        np.testing.assert_array_equal(got.tick.to_numpy(), wanted)
+
+
+def test_times_with_nanoseconds_have_a_history(path, tmp_path):
+    table = FINE[["x", "tick"]].assign(shop=cycle(["north", "south"])).dropna()
+    stores = [
+        bitstore.build(each, place, "x", nodes=64, time="tick", entity="shop").table().drop(columns="tick")
+        for each, place in (
+            (table, path),
+            (table.assign(tick=table.tick.dt.floor("us")), tmp_path / "coarse"),
+        )
+    ]
+    pd.testing.assert_frame_equal(*stores)

@@ -16,7 +16,7 @@ from bitstore.schema import Column
 from bitstore.store.ids import LOOKUP_BYTES, Ids, without_zero_decimals
 from bitstore.tables.cells.arrays import as_cells, as_text
 from bitstore.tables.cells.columns import PLAIN_NUMBER, has_words
-from bitstore.tables.cells.dates import WITH_OFFSETS
+from bitstore.tables.cells.dates import has_time_fields
 
 _SEPARATOR = "\x1f"
 _KEY_BYTES = 150
@@ -26,7 +26,7 @@ _KEY_BYTES = 150
 def _text(cells: pa.Array) -> pa.Array:
     if has_words(cells):
         return pc.coalesce(*map(_text, cells.flatten()))
-    if cells.type == WITH_OFFSETS:
+    if has_time_fields(cells):
         cells = cells.flatten()[0]
     return without_zero_decimals(
         as_text(cells.cast(pa.int64()) if pa.types.is_temporal(cells.type) else cells)

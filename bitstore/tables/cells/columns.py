@@ -28,7 +28,7 @@ from bitstore.tables.cells.arrays import (
     is_text_type,
     lengths,
 )
-from bitstore.tables.cells.dates import NO_TIME, WITH_OFFSETS, Moments, is_fixed, number_dates, parse_dates
+from bitstore.tables.cells.dates import NO_TIME, Moments, holds_times, is_fixed, number_dates, parse_dates
 from bitstore.tables.cells.levels import Coder
 from bitstore.tables.cells.numbers import number_in, parse_numbers
 
@@ -155,17 +155,16 @@ class DateReader(NumericReader):
             local = moments.local().seconds
         elif self.rules.local_clock:  # The training times had no zone, so they were on the local clock.
             moments = moments.local()
-        return Parts(moments.seconds, None, local, moments.as_type(self._stored_type) if values else None)
+        return Parts(moments.seconds, None, local, self._stored(moments) if values else None)
 
-    @property
-    def _stored_type(self) -> pa.DataType:
-        zone = self.column.zone
-        if self.column.form != "moment":
-            return pa.duration("us")
-        return WITH_OFFSETS if zone and is_fixed(zone) else pa.timestamp("us", zone)
+    def _stored(self, moments: Moments) -> pa.Array:
+        zone, is_moment = self.column.zone, self.column.form == "moment"
+        with_offsets = bool(is_moment and zone and is_fixed(zone))
+        kind = pa.timestamp("us", "UTC" if with_offsets else zone) if is_moment else pa.duration("us")
+        return moments.as_type(kind, with_offsets, with_nanoseconds=self.dtype.long)
 
     def _moments(self, cells: pa.Array) -> Moments:
-        if pa.types.is_temporal(cells.type) or cells.type == WITH_OFFSETS:
+        if holds_times(cells):
             return Moments.of(cells)
         if pa.types.is_dictionary(cells.type):
             spellings, indices = distinct(cells)

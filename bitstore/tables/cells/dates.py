@@ -5,7 +5,8 @@ each is matched once, and the digits are then read from their places for all its
 """
 
 import re
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from datetime import timezone
 from functools import cache, lru_cache
 from typing import Any
@@ -19,8 +20,8 @@ from bitstore.schema import DATE_ORDERS, FIRST_YEAR, FULL, Rules
 from bitstore.tables.cells.arrays import flags, half_width, text_bytes
 
 NO_TIME = np.timedelta64("NaT", "us")
-WITH_OFFSETS = pa.struct({"time": pa.timestamp("us", "UTC"), "offset": pa.duration("us")})
-"""The Arrow type of times that each have an offset of their own."""
+TIME_FIELDS = ("time", "offset", "nanosecond")
+"""Those of a struct of times, which has one or both of the last two."""
 
 _FIXED_ZONE = re.compile(r"([-+])(\d\d):(\d\d)")
 ZONE_YEARS = np.array(["1700", "2200"], "M8[us]")
@@ -35,35 +36,41 @@ class Moments:
     """Since 1970: in UTC, or on the cell's clock if it has no offset. A time of day counts from midnight."""
     offsets: np.ndarray | None = None
     """From UTC, and NaT for a cell that has none. None if no cell has one."""
+    nanoseconds: np.ndarray | None = None
+    """What is left below a microsecond, as int16, or None. They are only kept, and no bit reads them."""
 
     @classmethod
     def of(cls, cells: pa.Array) -> "Moments":
         """From Arrow's dates, times and durations, or from what `to_arrow` gave."""
-        if cells.type == WITH_OFFSETS:
-            return cls(*map(_microseconds, cells.flatten()))
+        if has_time_fields(cells):
+            fields = dict(zip(cells.type.names, cells.flatten(), strict=True))
+            moments = (
+                cls.of(fields["time"])
+                if "offset" not in fields
+                else cls(*map(_microseconds, cells.flatten()[:2]))
+            )
+            finer = fields.get("nanosecond")
+            return replace(moments, nanoseconds=None if finer is None else finer.fill_null(0).to_numpy())
         times, zone = _microseconds(cells), getattr(cells.type, "tz", None)
-        return cls(times, zone and offsets_in(zone, times, local=False))
+        return cls(times, zone and offsets_in(zone, times, local=False), _nanoseconds(cells))
 
     def to_arrow(self) -> pa.Array:
-        if self.offsets is None:
-            return _arrow(self.times, pa.timestamp("us"))
-        parts = [_arrow(self.times, WITH_OFFSETS[0].type), _arrow(self.offsets, WITH_OFFSETS[1].type)]
-        return pa.StructArray.from_arrays(parts, fields=list(WITH_OFFSETS))
+        has_offsets = self.offsets is not None
+        kind = pa.timestamp("us", "UTC" if has_offsets else None)
+        return self.as_type(kind, has_offsets, self.nanoseconds is not None)
 
-    def as_type(self, kind: pa.DataType) -> pa.Array:
-        return self.to_arrow() if kind == WITH_OFFSETS else _arrow(self.times, kind)
-
-    def to_objects(self) -> pd.Series:
-        """Timestamps that each have their own offset, which no column of one pandas type can hold."""
-        assert self.offsets is not None
-        objects, times = np.full(len(self.times), None), pd.DatetimeIndex(self.times.view("M8[us]"), tz="UTC")
-        for offset in np.unique(self.offsets[~np.isnat(self.times)]):
-            rows = (self.offsets == offset) & ~np.isnat(self.times)
-            objects[rows] = times[rows].tz_convert(timezone(offset.item())).astype(object)
-        return pd.Series(objects, dtype=object)
+    def as_type(self, kind: pa.DataType, with_offsets: bool, with_nanoseconds: bool) -> pa.Array:
+        fields = {"time": _arrow(self.times, kind)}
+        if with_offsets:
+            assert self.offsets is not None
+            fields["offset"] = _arrow(self.offsets, pa.duration("us"))
+        if with_nanoseconds:
+            finer = np.zeros(len(self.times), np.int16) if self.nanoseconds is None else self.nanoseconds
+            fields["nanosecond"] = pa.array(finer)
+        return pa.StructArray.from_arrays(fields.values(), fields) if len(fields) > 1 else fields["time"]
 
     def take(self, rows: np.ndarray) -> "Moments":
-        return Moments(self.times[rows], None if self.offsets is None else self.offsets[rows])
+        return Moments(*(None if part is None else part[rows] for part in vars(self).values()))
 
     @property
     def seconds(self) -> np.ndarray:
@@ -73,7 +80,8 @@ class Moments:
         """The times that the cells' own clocks show."""
         if self.offsets is None:
             return self
-        return Moments(np.where(np.isnat(self.offsets), self.times, self.times + self.offsets))
+        times = np.where(np.isnat(self.offsets), self.times, self.times + self.offsets)
+        return Moments(times, None, self.nanoseconds)
 
     def in_zone(self, zone: str) -> "Moments":
         """Give every cell an offset. One that had none is taken to be on the zone's clock."""
@@ -83,8 +91,43 @@ class Moments:
         in_zone = offsets_in(zone, times, local=False)
         # A fixed zone does not know summer time, so a cell's own offset is better, unless that is UTC.
         if is_fixed(zone):
-            return Moments(times, np.where(naive | (offsets.view(np.int64) == 0), in_zone, offsets))
-        return Moments(times, in_zone)
+            in_zone = np.where(naive | (offsets.view(np.int64) == 0), in_zone, offsets)
+        return Moments(times, in_zone, self.nanoseconds)
+
+
+def has_time_fields(cells: pa.Array) -> bool:
+    names = cells.type.names if pa.types.is_struct(cells.type) else []
+    return names[:1] == ["time"] and set(names) <= set(TIME_FIELDS)
+
+
+def holds_times(cells: pa.Array) -> bool:
+    return pa.types.is_temporal(cells.type) or has_time_fields(cells)
+
+
+def plain_times(cells: pa.StructArray, zone: str | None) -> pa.Array:
+    """A struct of times in one zone, and in nanoseconds if it has them and their 584 years hold it."""
+    times, names = cells.flatten()[0], cells.type.names
+    is_duration = pa.types.is_duration(times.type)
+    if "nanosecond" in names:
+        with suppress(pa.ArrowInvalid):
+            counts = pc.add_checked(
+                pc.multiply_checked(times.view(pa.int64()), 1000), cells.field("nanosecond")
+            )
+            return counts.view(pa.duration("ns") if is_duration else pa.timestamp("ns", zone))
+    return times if is_duration else times.cast(pa.timestamp("us", zone))
+
+
+def with_own_offsets(cells: pa.StructArray) -> pd.Series:
+    """Timestamps that each have their own offset, which no column of one pandas type can hold."""
+    times, offsets = (
+        pd.DatetimeIndex(plain_times(cells, "UTC").to_pandas()),
+        _microseconds(cells.field("offset")),
+    )
+    objects = np.full(len(times), None)
+    for offset in np.unique(offsets[times.notna()]):
+        rows = (offsets == offset) & times.notna()
+        objects[rows] = times[rows].tz_convert(timezone(offset.item())).astype(object)
+    return pd.Series(objects, dtype=object)
 
 
 def is_fixed(zone: str) -> bool:
@@ -114,6 +157,14 @@ def _microseconds(cells: pa.Array) -> np.ndarray:
     )
 
 
+def _nanoseconds(cells: pa.Array) -> np.ndarray | None:
+    if getattr(cells.type, "unit", None) != "ns":
+        return None
+    # The cast to microseconds rounds toward zero.
+    rest = np.fmod(cells.view(pa.int64()).fill_null(0).to_numpy(), 1000).astype(np.int16)
+    return rest if rest.any() else None
+
+
 def _arrow(times: np.ndarray, kind: pa.DataType) -> pa.Array:
     return pa.array(times.view(np.int64), mask=np.isnat(times)).view(kind)
 
@@ -130,8 +181,9 @@ _ZONE_HOURS = {
     "aest": 10, "aedt": 11, "est": -5, "edt": -4, "cst": -6, "cdt": -5, "mst": -7, "mdt": -6,
     "pst": -8, "pdt": -7,
 }  # fmt: skip
+_FRACTION = r"(?:[.,](?P<fraction>\d{1,6})(?P<finer>\d{0,3})\d*)?"
 _CLOCK = (
-    r"(?P<hour>\d\d?)[:.](?P<minute>\d\d)(?:[:.](?P<second>\d\d)(?:[.,](?P<fraction>\d{1,6})\d*)?)?"
+    rf"(?P<hour>\d\d?)[:.](?P<minute>\d\d)(?:[:.](?P<second>\d\d){_FRACTION})?"
     "(?: |\u202f)?"
     r"(?:(?P<half>[ap])\.?m\.?)? ?"
     rf"(?P<utc>{'|'.join(_ZONE_HOURS)})?"
@@ -165,7 +217,7 @@ _COMPACT_TIME = (
 _DURATION = rf"(?P<minus>-)?(?P<days>\d{{1,6}}) days?(?:,? \+?{_CLOCK})?"
 
 # A time of day, or a duration of any length such as 82:01:00.
-_HOURS = r"(?P<hours>\d{1,4}):(?P<minute>\d\d)(?::(?P<second>\d\d)(?:[.,](?P<fraction>\d{1,6})\d*)?)?"
+_HOURS = rf"(?P<hours>\d{{1,4}}):(?P<minute>\d\d)(?::(?P<second>\d\d){_FRACTION})?"
 
 _IP_ADDRESS = r"^\d+\.\d+\.\d+\.\d"
 DATE_LIKE = r"(?i)\d[-/]\d+[-/]\d|\d\d\.\d\d\.\d\d|\d\. ?\d+\. ?\d{4}|\d{4}\.\d+\.\d|\d:\d\d|" + (
@@ -243,6 +295,7 @@ def parse_dates(text: pa.Array, order: str, rules: Rules = FULL, first_year: int
         return Dates(Moments.of(stamps))
     text = half_width(text) if rules.more_spellings else text
     times, offsets = np.full(len(text), NO_TIME), np.full(len(text), NO_TIME)
+    nanoseconds = np.zeros(len(text), np.int16)
     short_years: set[int] = set()
     short_days: set[int] = set()
     found: set[str] = set()
@@ -255,11 +308,14 @@ def parse_dates(text: pa.Array, order: str, rules: Rules = FULL, first_year: int
         times[rows], offsets[rows] = _times(numbers, words, first_year)
         if (valid := ~np.isnat(times[rows])).any():
             found.update(words)
+            if finer := words.get("finer"):
+                nanoseconds[rows] = valid * _number(digits, *match.span("finer")) * 10 ** (3 - len(finer))
             if len(words.get("year", "")) == 2:
                 short_years.update(np.flatnonzero(np.bincount(numbers["year"][valid])).tolist())
                 if "day" in words and match.span("day") == (0, 2):
                     short_days.update(np.flatnonzero(np.bincount(numbers["day"][valid])).tolist())
-    moments = Moments(times, offsets if found & {"utc", "sign"} and order != "time of day" else None)
+    is_zoned = found & {"utc", "sign"} and order != "time of day"
+    moments = Moments(times, offsets if is_zoned else None, nanoseconds if nanoseconds.any() else None)
     has_days = bool(found & {"day", "hour", "hours", "days"})
     has_durations = "days" in found or ("hours" in found and (times > np.timedelta64(1, "D")).any())
     return Dates(

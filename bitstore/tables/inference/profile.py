@@ -27,7 +27,7 @@ from bitstore.tables.spellings import Spellings, Tally, first_text
 
 NEARLY_ALL = 0.9
 _MOST_RUNS = 10_000
-_NO_CODE = re.compile(r"-\d|\.\d{3}")
+_NO_CODE = re.compile(r"-\d+\.\d|\.\d{3}")
 
 
 @dataclass

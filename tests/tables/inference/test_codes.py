@@ -43,7 +43,13 @@ def test_codes_are_levels_and_no_numbers(codes, column, read, small_batches):
 
 @pytest.mark.parametrize(
     ("usual", "late"),
-    [(["1", "2"], "01"), (["01", "02"], "1"), (["3.1", "3.2"], "3.10"), (["7", "8"], " 007 ")],
+    [
+        (["1", "2"], "01"),
+        (["-1", "1"], "01"),
+        (["01", "02"], "1"),
+        (["3.1", "3.2"], "3.10"),
+        (["7", "8"], " 007 "),
+    ],
 )
 def test_a_twin_is_found_in_the_last_of_many_rows(usual, late, column, shrink):
     shrink({"tables.readers.delimited.CHUNK": 2**16})
