@@ -59,8 +59,8 @@ for line in filter(str.strip, sys.stdin):
 
 
 def run(folder, lines, start="", end=""):
-    command = [sys.executable, "-c", PROGRAM.format(start=start, end=end)]
-    done = subprocess.run(command, cwd=folder, input=lines, text=True, capture_output=True)
+    command = [sys.executable, "-X", "utf8", "-c", PROGRAM.format(start=start, end=end)]
+    done = subprocess.run(command, cwd=folder, input=lines, encoding="utf-8", capture_output=True)
     assert done.returncode == 0, done.stderr
 
 

@@ -125,7 +125,7 @@ def test_show_chooses_rows_columns_and_versions(tmp_path, monkeypatch):
     assert run("show store --at 1").frame().equals(frame)
     red = frame[frame.colour == "red"][["name", "y", "a"]]
     assert run("show store --at 1 --only Y --only a --where \"colour == 'red'\"").out == red.to_csv(
-        index=False
+        index=False, lineterminator="\n"
     )
     assert bitstore.show("store", where="colour == 'red'", only=["y", "a"], at=1).equals(red)
     assert run("show store --only a --where 'a > 9'")[:2] == ("name,a\n", "No row meets --where.\n")

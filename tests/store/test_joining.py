@@ -108,7 +108,7 @@ def test_an_index_that_was_saved_with_its_frame_is_not_overlooked(join, tmp_path
 
 def test_a_file_is_searched_for_ids_in_the_layout_that_its_scan_found(path, tmp_path):
     kit.build(kit.frame(N), path, carry="a")
-    (source := tmp_path / "more.csv").write_text(kit.frame(9, 1).to_csv(index=False, header=False))
+    kit.frame(9, 1).to_csv(source := tmp_path / "more.csv", index=False, header=False)
     assert bitstore.append(path, source).n_rows == N + 9
     (source := tmp_path / "new.csv").write_text("A title\n\nv;w\n" + "1,5;2\n2,5;3\n3,5;1\n" * 43)
     assert bitstore.add(path, source).table("v").v[:3].tolist() == [1.5, 2.5, 3.5]
