@@ -5,11 +5,12 @@ import os
 import re
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from itertools import chain
 from pathlib import Path
 from typing import IO, TypeAlias
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -18,7 +19,7 @@ import pyarrow.parquet as pq
 from bitstore.errors import TableError
 from bitstore.io.outputs import check_file, output_path, whole_file
 from bitstore.runtime import locally, map_tasks
-from bitstore.tables.cells.arrays import as_cells, decoded, is_text_type
+from bitstore.tables.cells.arrays import as_cells, decoded, holds_numbers, is_text_type
 from bitstore.tables.cells.numbers import is_number
 
 Destination = str | os.PathLike[str] | None
@@ -129,22 +130,43 @@ def _lines(rows: Rows, separator: str, terminal: bool) -> str:
 
 
 def _as_text(column: pd.Series | pa.Array, separator: str, terminal: bool) -> pa.Array:
+    if isinstance(column, pd.Series) and column.dtype.kind in "iufM":
+        column = as_cells(column)
     if isinstance(column, pa.Array):
         if is_text_type((column := decoded(column)).type):
             return _escaped(column.cast(pa.string()), separator, terminal)
+        if holds_numbers(column):
+            return _numbers_as_text(column)
+        if pa.types.is_timestamp(column.type) and not column.type.tz:
+            return _times_as_text(column)
         column = _printable(column)
-    if column.dtype.kind in "iuf":
-        text = (numbers := as_cells(column)).cast(pa.string())
-        # Whole floats keep their point, so that they are read back as floats.
-        if column.dtype.kind == "f" and (is_whole := pc.equal(numbers, pc.trunc(numbers))).true_count:
-            whole = text.filter(is_whole := is_whole.fill_null(False))
-            lacks_point = pc.ascii_is_decimal(pc.ascii_ltrim(whole, "-"))
-            whole = pc.if_else(lacks_point, pc.binary_join_element_wise(whole, ".0", ""), whole)
-            text = pc.replace_with_mask(text, is_whole, whole)
-        return text
     text = pa.array(column.astype(str), pa.string(), from_pandas=True)
     text = pc.if_else(column.notna().to_numpy(), text, pa.scalar(None, pa.string()))
     return text if column.dtype.kind in "bmM" else _escaped(as_cells(text), separator, terminal)
+
+
+def _numbers_as_text(numbers: pa.Array) -> pa.Array:
+    """Whole floats keep their point, so that they are read back as floats."""
+    if pa.types.is_integer(numbers.type):
+        return numbers.cast(pa.string())
+    values = numbers.to_numpy(zero_copy_only=False)
+    text = pa.array(values, from_pandas=True).cast(pa.string())
+    if (is_whole := values == np.trunc(values)).any():
+        whole = text.filter(is_whole := pa.array(is_whole))
+        lacks_point = pc.ascii_is_decimal(pc.ascii_ltrim(whole, "-"))
+        whole = pc.if_else(lacks_point, pc.binary_join_element_wise(whole, ".0", ""), whole)
+        text = pc.replace_with_mask(text, is_whole, whole)
+    return text
+
+
+def _times_as_text(times: pa.Array) -> pa.Array:
+    """With no more digits than the finest of them needs."""
+    for unit in ("s", "ms", "us"):
+        with suppress(pa.ArrowInvalid):
+            times = times.cast(pa.timestamp(unit))
+            break
+    are_days = times.type.unit == "s" and not (times.view(pa.int64()).drop_null().to_numpy() % 86_400).any()
+    return (times.cast(pa.date32()) if are_days else times).cast(pa.string())
 
 
 def _escaped(text: pa.Array, separator: str, terminal: bool) -> pa.Array:

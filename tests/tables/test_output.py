@@ -51,6 +51,10 @@ def test_cells_are_written_as_pandas_writes_them(name, tmp_path):
             7: [1, "a\tb", None, 'é, "x"', -2.5],
             "level": pd.Categorical(["a", None, "", "b", "a"]),
             "time": pd.to_datetime(["2024-01-01 10:00", None, *["2024-03-01 00:30"] * 3]),
+            "day": np.array(["1700-01-31", "NaT", "1969-12-31", "2024-02-29", "9999-12-31"], "M8[us]"),
+            "milli": np.array([1500, -1500, 0, 0, 86_400_000], "M8[ms]").astype("M8[ns]"),
+            "nano": np.array([1, -1, 0, 0, 2**60], "M8[ns]"),
+            "zoned": pd.date_range("2024-03-30", periods=5, tz="Europe/Paris"),
         }
     )
     for columns in (frame, frame[["level"]], frame[:0]):

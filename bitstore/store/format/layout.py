@@ -315,7 +315,7 @@ class Grid(ChunkLayout):
                 f"The id column is too long: a store holds {MAX_CHUNK_BYTES // self.chunks[0]:,} bytes "
                 "a row on average. Choose a column of short names or numbers."
             )
-        if self.name == "bits" and is_whole and not _compresses_well(plain):
+        if self.name == "bits" and len(values) == self.chunks[0] and not _compresses_well(plain):
             pieces = list(_uncompressed_frame(plain))
         else:
             pieces = [_codec("zstd", level=_LEVEL).encode(plain)]

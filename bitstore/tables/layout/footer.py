@@ -7,7 +7,7 @@ import re
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, cached_property
 from itertools import pairwise
 from typing import Literal, NamedTuple
 
@@ -108,8 +108,11 @@ class FooterSearch:
 
     def _is_level(self, word: str) -> bool:
         like = self.hints.like
-        is_early = any(word in row[:_MOST_COLUMNS] for row in self.first_rows)
-        return is_early or bool(like and any(word in c.levels for c in like.columns))
+        return word in self._early_cells or bool(like and any(word in c.levels for c in like.columns))
+
+    @cached_property
+    def _early_cells(self) -> set[str]:
+        return set().union(*(row[:_MOST_COLUMNS] for row in self.first_rows))
 
 
 def _explain(footer: Footer, origin: str, line: int | None, cells: str) -> str:

@@ -198,6 +198,8 @@ def _find_named_header(rows: list[Row], most: int, hints: Hints) -> int | None:
 
 def _find_known_names(rows: list[Row], like: Schema) -> int | None:
     known = {name_key(column.name) for column in like.columns}
+    if known.issubset(map(name_key, rows[0])):
+        return 0
     found = [len(known.intersection(map(name_key, row))) for row in rows]
     return found.index(max(found)) if 2 * max(found) >= len(known) else None
 
