@@ -1,7 +1,7 @@
 """Generated lines, seasons and growth, predicted half as far again as the training range.
 
 Each figure is the RMSE over the noise's standard deviation, which a perfect forecast has at 1. The share that
-the 90 % interval covers stands beside it.
+the 90 % interval covers stands beside it. Both are means over several draws of the noise.
 """
 
 import argparse
@@ -48,12 +48,16 @@ def scores(model: str, series: str, dated: bool, seed: int) -> tuple[float, floa
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seed", type=int, default=0)
-    seed = parser.parse_args().seed
+    parser.add_argument("--seeds", type=int, default=5, help="the draws of the noise (5)")
+    seeds = range(parser.parse_args().seeds)
+
+    def cell(model: str, series: str, dated: bool) -> str:
+        return "{:.2f}; {:.0%}".format(*np.mean([scores(model, series, dated, seed) for seed in seeds], 0))
+
     runs = [(model, dated) for model in MODELS for dated in (True, False)]
     print_table(
         ["series", *(f"{model}, {'dates' if dated else 'numbers'}" for model, dated in runs)],
-        ([name, *("{:.2f}; {:.0%}".format(*scores(m, name, d, seed)) for m, d in runs)] for name in SERIES),
+        ([name, *(cell(model, name, dated) for model, dated in runs)] for name in SERIES),
     )
 
 

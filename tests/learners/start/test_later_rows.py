@@ -47,6 +47,16 @@ def test_growth_goes_on(name, signal):
     assert rmse(forecaster(name, y).predict(DAYS[600:]) - y[600:]) < 3 * 5
 
 
+def test_a_target_that_follows_a_column_follows_it_into_a_boom():
+    rng = np.random.default_rng(0)
+    table = DAYS.assign(
+        last_price=rng.uniform(100, 200, 900) * np.where(T < 600, 1, 1.3), z=rng.normal(size=900)
+    )
+    y = table["last_price"] + 6 * np.sin(3 * table["z"]) + NOISE / 5
+    errors = (forecaster("kernel", y, table).predict(table[600:]) - y[600:])[table["last_price"][600:] > 220]
+    assert abs(errors.mean()) < 2
+
+
 def test_a_line_goes_on_without_times_and_one_far_cell_goes_only_so_far():
     model = KernelRegressor().fit(T[:600, None] + 0.5, T[:600] + NOISE[:600])
     assert rmse(model.predict(T[600:, None] + 0.5) - T[600:]) < 5
