@@ -201,6 +201,8 @@ class BitLearner:
         self.training_ = {**(self.training_ or {}), "rows": len(data), "unlabelled": data.n_unlabelled}
         if data.monotone:
             self.training_["monotone"] = dict(data.monotone)
+        if power := self._tweedie_power():
+            self.training_["power"] = power
         self.target_ = data.target if data.name else None
         if data.classes is None:
             return data, plan

@@ -14,7 +14,14 @@ from bitstore.model.fitted import Model
 from bitstore.runtime import Memory, Plan, tell, track
 from bitstore.store import At, Conditions
 from bitstore.workflows import plots
-from bitstore.workflows.metrics import Outcomes, guessed, outcome_bytes, outcomes_of, scores_of
+from bitstore.workflows.metrics import (
+    Outcomes,
+    guessed,
+    outcome_bytes,
+    outcomes_of,
+    scores_of,
+    with_deviances,
+)
 from bitstore.workflows.results import ScoreReport
 from bitstore.workflows.rows import InputRows, StoreRows, open_rows, predicting_model
 from bitstore.workflows.segments import Segments
@@ -71,13 +78,16 @@ def score(
     size = source.n_rows * outcome_bytes(len(labels)) + plots.PLOT_BYTES * (plot is not None)
     plan = source.plan.reserve(size, f"the scores of {source.n_rows:,} rows")
     _tell_if_trained_on(source)
-    outcomes = _outcomes(source, labels, plan)
+    power = (model.training or {}).get("power")
+    outcomes = with_deviances(_outcomes(source, labels, plan), power)
     trivial = guessed(_trivial_guess(model, outcomes.truth, len(labels)), outcomes.truth)
+    trivial = with_deviances(trivial, power)
     report |= {
         "target": source.target.name,
         "rows": len(outcomes),
         **({} if positive is None else {"positive": labels[positive]}),
         **scores_of(outcomes, len(labels), positive),
+        **({"power": power} if power else {}),
         "trivial": scores_of(trivial, len(labels), positive, trivial=True),
     }
     if by is not None:

@@ -142,6 +142,9 @@ def test_a_loss_for_counts_or_amounts_is_scored_and_compared_by_its_deviance(tmp
     assert result["deviance"] == pytest.approx(expected) and expected < result["trivial"]["deviance"]
     assert (result["power"], result["compared_by"]) == (power, "deviance")
     assert all(segment["deviance"] > 0 for segment in result["by"].values())
+    model = bitstore.train(store, file := tmp_path / "model", model="boost", parameters={"loss": loss})
+    expected = metrics.mean_tweedie_deviance(table["y"], model.predict(table), power=power)
+    assert bitstore.score(file, table)["deviance"] == pytest.approx(expected)
 
 
 def test_a_prediction_below_zero_has_no_deviance(tmp_path):

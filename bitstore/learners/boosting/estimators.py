@@ -3,7 +3,7 @@
 import math
 import os
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Annotated, Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from bitstore.learners.boosting.losses import (
     REGRESSION_LOSSES,
     LogLoss,
     Loss,
+    PinballLoss,
     power_mean,
     regression_loss,
     tweedie_power,
@@ -37,9 +38,19 @@ from bitstore.runtime import Memory, Plan, on_cluster
 
 FEWEST_TO_HOLD_OUT = 50
 SAMPLED_ROWS = 2**14
+FEWEST_IN_TAIL = 20
 
 TimeLimit = Annotated[float | None, Positive()]
 TweediePower = Annotated[float | None, Positive(least=1, most=2)]
+
+
+def _with_true_share(fit: Boosted, loss: PinballLoss, data: TrainingData) -> Boosted:
+    """Trees lean toward their own rows, so a quantile is shifted until it holds on the held-out ones."""
+    if len(rows := fit.held_out) * min(loss.quantile, 1 - loss.quantile) < FEWEST_IN_TAIL:
+        return fit
+    shift = loss.baseline(loss.targets(data.y[rows]) - fit.held_out_scores[:, 0], data.weights[rows])
+    trees = replace(fit.trees, baseline=fit.trees.baseline + shift)
+    return replace(fit, trees=trees, held_out_scores=fit.held_out_scores + shift)
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -108,6 +119,8 @@ class _Boost(BoostParameters, BitLearner):
             if len(trials) > 1:
                 trials.sort(key=lambda trial: trial[0].error(trial[1], data))
             best, fit = trials[0]
+            if isinstance(loss, PinballLoss) and not refits:
+                fit = _with_true_share(fit, loss, data)
             trees = run(best, None, rates=fit.rates, node_weights=final_nodes).trees if refits else fit.trees
         start = with_stand_in(best.start.linear, data, rest, seed) if best.start else None
         self.predictor_ = BoostedTrees(trees, best.loss.link, start)

@@ -34,7 +34,7 @@ def test_robust_losses_ignore_wild_targets(loss):
 def test_a_quantile_has_its_share_of_the_rows_below_it(quantile):
     models = (BoostRegressor(loss="quantile", quantile=quantile, random_state=seed) for seed in range(4))
     predicted = np.array([model.fit(X, Y).predict(NEW) for model in models])
-    assert np.mean(predicted > NEW_Y) == pytest.approx(quantile, abs=0.04)
+    assert np.mean(predicted > NEW_Y) == pytest.approx(quantile, abs=0.015)
     assert np.corrcoef(predicted, NEW_SIGNAL)[-1].min() > 0.93
 
 
