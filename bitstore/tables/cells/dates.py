@@ -70,7 +70,8 @@ class Moments:
         return pa.StructArray.from_arrays(fields.values(), fields) if len(fields) > 1 else fields["time"]
 
     def take(self, rows: np.ndarray) -> "Moments":
-        return Moments(*(None if part is None else part[rows] for part in vars(self).values()))
+        others = (None if part is None else part[rows] for part in (self.offsets, self.nanoseconds))
+        return Moments(self.times[rows], *others)
 
     @property
     def seconds(self) -> np.ndarray:
