@@ -148,6 +148,7 @@ class Folder(WritableFiles):
         concurrently(sync, folders, most=min(16, 1 + len(folders) // 8))
 
     def move(self, key: str, new_key: str) -> None:
+        self._check_lock()  # On Windows the path alone is no fence.
         with self._as_writer():
             self._rename(self._fenced(key), new_key)
 
