@@ -22,11 +22,17 @@ _FIRST_CELLS, _BLOCK_CELLS = 2**15, 2**19
 
 
 def check_no_leak(
-    X: BitMatrix, y: np.ndarray, classes: np.ndarray | None, name: str | None, plan: Plan
+    X: BitMatrix,
+    y: np.ndarray,
+    classes: np.ndarray | None,
+    name: str | None,
+    plan: Plan,
+    few_labels: bool = False,
 ) -> None:
     """Refuse a target that a column of the nodes gives away, as `build` would leave that column out.
 
     `y` holds numbers, or indices into `classes`. `name` is the target's, if that is known.
+    A good predictor may match all of `few_labels`, so there an unproven copy draws only a remark.
     """
     if X.origin is None or X.layer is None:
         return
@@ -39,7 +45,9 @@ def check_no_leak(
     check = LeakCheck(name, (column.name for column in columns), recodings)
     _compare(check, X, X.origin, y, classes, plan)
     deciding = check.deciding(classes is not None)
-    found = check.found(classes is not None, is_sample=check.n_labels < len(X))
+    found = check.found(classes is not None, is_sample=few_labels or check.n_labels < len(X))
+    if few_labels:
+        deciding = list(dict.fromkeys([*deciding, *check.found(classes is not None)]))
     if recodings and name is not None and name == X.layer.groups[0].schema.target:
         # The build has already judged these against this very target.
         judged = {column.name for column in columns if column.matches_target}

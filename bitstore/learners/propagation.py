@@ -128,7 +128,7 @@ class LabelPropagation(ProbabilisticClassifier):
 
     def _propagate(self, X: BitMatrix, classes: np.ndarray, codes: np.ndarray, plan: Plan) -> Self:
         self.classes_ = classes
-        check_no_leak(X[codes >= 0], codes[codes >= 0], self.classes_, None, plan)
+        check_no_leak(X[codes >= 0], codes[codes >= 0], self.classes_, None, plan, few_labels=True)
         self.class_counts_ = np.bincount(codes[codes >= 0]).astype(np.float64)
         X = without_layer(X)
         check_neighbor_count(self.n_neighbors, len(X), of_themselves=True)

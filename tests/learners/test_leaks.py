@@ -55,6 +55,13 @@ def test_files_arrays_and_partial_labels_are_checked_too(tmp_path):
         bitstore.LabelPropagation().fit(TABLE, np.where(np.arange(700) % 5, -1, TABLE["count"]))
 
 
+def test_a_good_predictor_that_matches_a_few_labels_is_spread_with_a_remark(caplog):
+    labels = np.where(np.arange(700) < 40, TABLE["flag"], -1)
+    model = bitstore.LabelPropagation().fit(TABLE, labels)
+    assert np.mean(model.transduction_ == TABLE["flag"]) > 0.7
+    assert "'flag' alone decides the target" in caplog.text
+
+
 def test_a_target_that_differs_in_the_last_row_is_learned(store):
     y = TABLE["count"] + 99 * (np.arange(700) == 699)
     for X in (store.bits, TABLE):
