@@ -254,7 +254,8 @@ class Number(CellFeature):
         gaps = _choose_gaps(masses, budget)
         below, above = values[gaps] / 2, values[gaps + 1] / 2  # halves cannot overflow
         steps = cls.round_steps[(np.searchsorted(cls.round_steps, above - below, "right") - 1).clip(0)]
-        multiples, middles = np.rint((below + above) / steps), below + above
+        with np.errstate(over="ignore"):  # Two far values may be clipped to one, which leaves no gap.
+            multiples, middles = np.rint((below + above) / steps), below + above
         # A tenth is not a float, so dividing by ten gives rounder results than multiplying by it.
         cuts = np.where(steps < 1, multiples / np.rint(1 / steps).clip(1), multiples * steps) + 0.0
         return np.where((values[gaps] < cuts) & (cuts < values[gaps + 1]), cuts, middles)

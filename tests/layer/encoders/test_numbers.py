@@ -19,6 +19,13 @@ def test_far_cells_do_not_decide_a_columns_scale(kind, far):
     assert np.corrcoef(distances(clean), distances(dirty))[0, 1] > 0.98
 
 
+@pytest.mark.filterwarnings("error")
+def test_two_far_values_on_one_side_are_told_from_the_rest():
+    values = np.r_[np.arange(100.0), 1e20, 1e50][:, None]
+    bits = fitted(values, 1024, "mixed").transform(values).bits()
+    assert len(np.unique(bits[:101], axis=0)) == 101
+
+
 @pytest.mark.parametrize(
     "values",
     [
