@@ -117,7 +117,7 @@ def joblib_thread() -> int:
 def _loky_processes(second: int) -> int:
     """joblib tells a worker nothing of the others, so they are counted. A pool can be resized."""
     count = 0
-    for sibling in psutil.Process(os.getppid()).children():
+    for sibling in psutil.Process(psutil.Process().ppid()).children():
         with suppress(psutil.Error):  # It has just ended.
             count += "popen_loky" in " ".join(sibling.cmdline())
     return max(1, count)
